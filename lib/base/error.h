@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * A failed call returns a positive errno, as verbs do, and leaves a reason for its thread.
+ * Bad packets are not errors: they are counted.
+ */
+
+#ifndef UROCE_BASE_ERROR_H
+#define UROCE_BASE_ERROR_H
+
+#include "base/compiler.h"
+
+#define UROCE_REASON_SIZE 256
+
+uroce_cold uroce_printf(2) void uroce_set_error(int error, const char *format, ...);
+
+/* Sets errno and the reason. `error` is evaluated twice, and errno itself may be passed. */
+#define uroce_fail(error, ...) (uroce_set_error(error, __VA_ARGS__), (error))
+#define uroce_fail_null(error, ...) (uroce_set_error(error, __VA_ARGS__), NULL)
+
+/* The reason for this thread's latest failure. */
+const char *uroce_reason(void);
+
+#endif

@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* From headers to a frame. Inline, so that a caller's headers never leave its registers. */
+
+#ifndef UROCE_WIRE_BUILD_H
+#define UROCE_WIRE_BUILD_H
+
+#include "base/compiler.h"
+#include "wire/path.h"
+
+static uroce_always_inline void
+uroce_build_network(uint8_t *frame, const struct uroce_path *path, uint32_t transport_len)
+{
+	uint8_t *network = frame + path->network_at;
+	uint32_t after_ip = transport_len;
+
+	memcpy(frame, path->header, sizeof(path->header));
+	if (path->framing != UROCE_FRAMING_GRH) {
+		after_ip += UROCE_UDP_LEN;
+		uroce_put16(frame + path->bth_at - UROCE_UDP_LEN + UROCE_UDP_LENGTH, after_ip);
+	}
+	if (path->framing == UROCE_FRAMING_IPV4) {
+		uint32_t sum = path->ipv4_sum + UROCE_IPV4_LEN + after_ip;
+
+		uroce_put16(network + UROCE_IPV4_LENGTH, UROCE_IPV4_LEN + after_ip);
+		uroce_put16(network + UROCE_IPV4_CHECKSUM, ~(sum + (sum >> 16)));
+	} else {
+		uroce_put16(network + UROCE_IPV6_LENGTH, after_ip);
+	}
+}
+
+static uroce_always_inline void
+uroce_build_extensions(uint8_t *at, uint16_t flags, const struct uroce_headers *hdr)
+{
+	if (flags & UROCE_F_DETH) {
+		uroce_put32(at, hdr->qkey);
+		uroce_put32(at + 4, hdr->src_qpn & UROCE_24_BITS);
+		at += UROCE_DETH_LEN;
+	}
+	if (flags & UROCE_F_XRCETH) {
+		uroce_put32(at, hdr->srqn & UROCE_24_BITS);
+		at += UROCE_XRCETH_LEN;
+	}
+	if (flags & UROCE_F_RETH) {
+		uroce_put64(at, hdr->va);
+		uroce_put32(at + 8, hdr->rkey);
+		uroce_put32(at + 12, hdr->dma_len);
+		at += UROCE_RETH_LEN;
+	} else if (flags & UROCE_F_ATOMICETH) {
+		uroce_put64(at, hdr->va);
+		uroce_put32(at + 8, hdr->rkey);
+		uroce_put64(at + 12, hdr->swap_add);
+		uroce_put64(at + 20, hdr->compare);
+		if (flags & UROCE_F_MASKS) {
+			uroce_put64(at + UROCE_ATOMICETH_LEN, hdr->swap_mask);
+			uroce_put64(at + UROCE_ATOMICETH_LEN + 8, hdr->compare_mask);
+		}
+	} else if (flags & UROCE_F_AETH) {
+		uroce_put32(at, (uint32_t)hdr->syndrome << 24 | (hdr->msn & UROCE_24_BITS));
+		if (flags & UROCE_F_ATOMICACK)
+			uroce_put64(at + UROCE_AETH_LEN, hdr->original);
+	}
+	if (flags & (UROCE_F_IMMDT | UROCE_F_IETH))
+		uroce_put32(at, hdr->imm);
+}
+
+/*
+ * Writes all of a frame but its payload and ICRC, into UROCE_MAX_FRAME bytes at `frame->data`.
+ * Returns where the payload goes.
+ */
+static uroce_always_inline uint8_t *
+uroce_build(struct uroce_frame *frame, const struct uroce_path *path,
+	    const struct uroce_headers *hdr)
+{
+	const struct uroce_opcode_info *info = &uroce_opcodes[hdr->opcode];
+	uint32_t pad = -hdr->payload_len & 3;
+	uint32_t transport_len = info->header_len + hdr->payload_len + pad + UROCE_ICRC_LEN;
+	uint8_t *bth = frame->data + path->bth_at;
+	uint8_t *payload = bth + info->header_len;
+	uint32_t flags = UROCE_BTH_MIGRATED | pad << UROCE_BTH_PAD_SHIFT |
+			 (hdr->solicited ? UROCE_BTH_SOLICITED : 0);
+
+	frame->len = path->bth_at + transport_len;
+	frame->route = path->route;
+	uroce_build_network(frame->data, path, transport_len);
+	uroce_put32(bth, (uint32_t)hdr->opcode << 24 | flags << 16 | UROCE_PKEY_DEFAULT);
+	uroce_put32(bth + UROCE_BTH_QPN, hdr->dest_qpn & UROCE_24_BITS);
+	uroce_put32(bth + UROCE_BTH_PSN,
+		    (hdr->ack_req ? UROCE_BTH_ACK_REQ : 0) | (hdr->psn & UROCE_24_BITS));
+	uroce_build_extensions(bth + UROCE_BTH_LEN, info->flags, hdr);
+	/* The pad; what is left over of these four bytes lies under the ICRC. */
+	uroce_put32(payload + hdr->payload_len, 0);
+	return payload;
+}
+
+#endif

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "wire/gid.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+#define MAX_VLAN 4094
+
+bool
+uroce_gid_is_ipv4(const union ibv_gid *gid)
+{
+	union ibv_gid mapped = uroce_gid_from_ipv4(gid->raw + UROCE_GID_IPV4_AT);
+
+	return uroce_gid_equal(gid, &mapped);
+}
+
+bool
+uroce_gid_is_unspecified(const union ibv_gid *gid)
+{
+	if (uroce_gid_is_ipv4(gid))
+		return uroce_get32(gid->raw + UROCE_GID_IPV4_AT) == 0;
+	return gid->global.subnet_prefix == 0 && gid->global.interface_id == 0;
+}
+
+bool
+uroce_gid_is_multicast(const union ibv_gid *gid)
+{
+	return uroce_gid_is_ipv4(gid) ? gid->raw[UROCE_GID_IPV4_AT] >> 4 == 0xe
+				      : gid->raw[0] == 0xff;
+}
+
+void
+uroce_gid_multicast_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN])
+{
+	uint32_t low = uroce_get32(gid->raw + UROCE_GID_IPV4_AT);
+	bool ipv4 = uroce_gid_is_ipv4(gid);
+
+	/* 01:00:5e and 23 bits (RFC 1112), or 33:33 and 32 bits (RFC 2464). */
+	uroce_put16(mac, ipv4 ? 0x0100 : 0x3333);
+	uroce_put32(mac + 2, ipv4 ? 0x5e000000 | (low & 0x7fffff) : low);
+}
+
+struct uroce_gid_text
+uroce_gid_text(const union ibv_gid *gid)
+{
+	struct uroce_gid_text out;
+
+	if (uroce_gid_is_ipv4(gid))
+		inet_ntop(AF_INET, gid->raw + UROCE_GID_IPV4_AT, out.text, sizeof(out.text));
+	else
+		inet_ntop(AF_INET6, gid->raw, out.text, sizeof(out.text));
+	return out;
+}
+
+static bool
+parse_number(const char *text, unsigned long min, unsigned long max, unsigned long *value)
+{
+	char *end;
+
+	*value = strtoul(text, &end, 10);
+	return end != text && *end == '\0' && *value >= min && *value <= max;
+}
+
+static int
+parse_host(char *text, struct uroce_address *address)
+{
+	const char *host = strsep(&text, "/");
+	unsigned long prefix;
+	uint8_t ipv4[4];
+	bool is_ipv4;
+
+	if (inet_pton(AF_INET, host, ipv4) == 1)
+		address->gid = uroce_gid_from_ipv4(ipv4);
+	else if (inet_pton(AF_INET6, host, address->gid.raw) != 1)
+		return uroce_fail(EINVAL, "'%s' is not an IPv4 or IPv6 address", host);
+	if (uroce_gid_is_unspecified(&address->gid) || uroce_gid_is_multicast(&address->gid))
+		return uroce_fail(EINVAL, "%s cannot be a port's own address", host);
+	is_ipv4 = uroce_gid_is_ipv4(&address->gid);
+	if (text != NULL && !parse_number(text, 0, is_ipv4 ? 32 : 128, &prefix))
+		return uroce_fail(EINVAL, "'/%s' is not a prefix length for %s", text, host);
+	address->framing = is_ipv4 ? UROCE_FRAMING_IPV4 : UROCE_FRAMING_IPV6;
+	return 0;
+}
+
+int
+uroce_address_parse(const char *text, struct uroce_address *address)
+{
+	char copy[96];
+	char *rest = copy;
+	unsigned long vlan;
+
+	*address = (struct uroce_address){0};
+	if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy))
+		return uroce_fail(EINVAL, "'%.40s...' is too long to be an address", text);
+	if (parse_host(strsep(&rest, ","), address) != 0)
+		return EINVAL;
+	while (rest != NULL) {
+		const char *option = strsep(&rest, ",");
+
+		if (strcmp(option, "v1") == 0)
+			address->framing = UROCE_FRAMING_GRH;
+		else if (strncmp(option, "vlan=", 5) == 0 &&
+			 parse_number(option + 5, 1, MAX_VLAN, &vlan))
+			address->vlan = (uint16_t)vlan;
+		else
+			return uroce_fail(EINVAL,
+					  "address option '%s' is neither v1 nor vlan=1 to %d",
+					  option, MAX_VLAN);
+	}
+	return 0;
+}

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A GID is an IPv6 address, or ::ffff:a.b.c.d for an IPv4 one. */
+
+#ifndef UROCE_WIRE_GID_H
+#define UROCE_WIRE_GID_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "wire/headers.h"
+
+#define UROCE_GID_IPV4_AT 12
+
+/* One of a port's own addresses: an entry of its GID table. */
+struct uroce_address {
+	union ibv_gid gid;
+	uint16_t vlan; /* 0 for none */
+	uint8_t framing;
+};
+
+struct uroce_gid_text {
+	char text[46];
+};
+
+static inline union ibv_gid
+uroce_gid_from_ipv4(const uint8_t *ip)
+{
+	union ibv_gid gid = {.raw = {[10] = 0xff, [11] = 0xff}};
+
+	memcpy(gid.raw + UROCE_GID_IPV4_AT, ip, 4);
+	return gid;
+}
+
+static inline bool
+uroce_gid_equal(const union ibv_gid *a, const union ibv_gid *b)
+{
+	return memcmp(a->raw, b->raw, sizeof(a->raw)) == 0;
+}
+
+bool uroce_gid_is_ipv4(const union ibv_gid *gid);
+bool uroce_gid_is_unspecified(const union ibv_gid *gid);
+bool uroce_gid_is_multicast(const union ibv_gid *gid);
+void uroce_gid_multicast_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN]);
+struct uroce_gid_text uroce_gid_text(const union ibv_gid *gid);
+
+/* Reads ADDRESS[/PREFIX][,vlan=ID][,v1]. Returns 0 or EINVAL. */
+int uroce_address_parse(const char *text, struct uroce_address *address);
+
+#endif

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include <isa-l/crc.h>
+
+#include "wire/icrc_pvt.h"
+
+#define ONES8(at) [at] = 0xff
+#define ONES16(at) ONES8(at), ONES8((at) + 1)
+#define CLASS_FLOW_AND_HOPS [0] = 0x0f, ONES8(1), ONES16(2), ONES8(UROCE_IPV6_HOPS)
+/* The byte of congestion bits that precedes the QP number. */
+#define BTH(at) ONES8((at) + UROCE_BTH_QPN)
+#define UDP_AND_BTH(at) ONES16((at) + UROCE_UDP_CHECKSUM), BTH((at) + UROCE_UDP_LEN)
+
+const uint8_t uroce_icrc_masks[UROCE_FRAMINGS][UROCE_ICRC_MASK_LEN] = {
+	[UROCE_FRAMING_IPV4] = {ONES8(UROCE_IPV4_TOS), ONES8(UROCE_IPV4_TTL),
+				ONES16(UROCE_IPV4_CHECKSUM), UDP_AND_BTH(UROCE_IPV4_LEN)},
+	[UROCE_FRAMING_IPV6] = {CLASS_FLOW_AND_HOPS, UDP_AND_BTH(UROCE_IPV6_LEN)},
+	[UROCE_FRAMING_GRH] = {CLASS_FLOW_AND_HOPS, BTH(UROCE_IPV6_LEN)},
+};
+
+static bool
+portable_usable(void)
+{
+	return true;
+}
+
+static uint32_t
+portable_compute(const uint8_t *network, uint32_t len, enum uroce_framing framing)
+{
+	uint8_t masked[UROCE_IPV6_LEN + UROCE_UDP_LEN + UROCE_BTH_LEN];
+	uint32_t masked_len = uroce_network_len(framing) + UROCE_BTH_LEN;
+	uint32_t crc;
+
+	for (uint32_t i = 0; i < masked_len; i++)
+		masked[i] = network[i] | uroce_icrc_masks[framing][i];
+	/* ISA-L inverts the register on the way in and on the way out. */
+	crc = crc32_gzip_refl(~UROCE_ICRC_SEED, masked, masked_len);
+	return crc32_gzip_refl(crc, network + masked_len, len - masked_len);
+}
+
+static uint32_t
+portable_append(uint8_t *network, uint32_t len, enum uroce_framing framing, const uint8_t *payload,
+		uint32_t payload_len)
+{
+	memcpy(network + len, payload, payload_len);
+	return portable_compute(network, len + payload_len, framing);
+}
+
+static const struct uroce_icrc_kernel portable = {"portable", portable_usable, portable_compute,
+						  portable_append};
+
+const struct uroce_icrc_kernel *const uroce_icrc_kernels[] = {
+#ifdef __x86_64__
+	&uroce_icrc_clmul512,
+	&uroce_icrc_clmul256,
+	&uroce_icrc_clmul128,
+#endif
+	&portable,
+	NULL,
+};
+
+struct uroce_icrc_kernel uroce_icrc;
+
+__attribute__((constructor)) static void
+choose_kernel(void)
+{
+	const struct uroce_icrc_kernel *const *kernel = uroce_icrc_kernels;
+
+	while (!(*kernel)->usable())
+		kernel++;
+	uroce_icrc = **kernel;
+}

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include <immintrin.h>
+
+#define TARGET __attribute__((target("sse4.1,pclmul")))
+#define VECTOR __m128i
+#define VECTOR_BITS 128
+#define vector_load(at) _mm_loadu_si128((const void *)(at))
+#define vector_store(at, v) _mm_storeu_si128((void *)(at), v)
+#define vector_fold(v, by) (_mm_clmulepi64_si128(v, by, 0x00) ^ _mm_clmulepi64_si128(v, by, 0x11))
+#define vector_broadcast(block) (block)
+#define vector_widen(block) (block)
+
+#include "wire/icrc_x86.h"
+
+static bool
+usable(void)
+{
+	__builtin_cpu_init();
+	return __builtin_cpu_supports("sse4.1") && __builtin_cpu_supports("pclmul");
+}
+
+const struct uroce_icrc_kernel uroce_icrc_clmul128 = {"clmul128", usable, compute, append};

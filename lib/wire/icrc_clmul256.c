@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include <immintrin.h>
+
+#define TARGET __attribute__((target("avx2,pclmul,vpclmulqdq")))
+#define VECTOR __m256i
+#define VECTOR_BITS 256
+#define vector_load(at) _mm256_loadu_si256((const void *)(at))
+#define vector_store(at, v) _mm256_storeu_si256((void *)(at), v)
+#define vector_fold(v, by) \
+	(_mm256_clmulepi64_epi128(v, by, 0x00) ^ _mm256_clmulepi64_epi128(v, by, 0x11))
+#define vector_broadcast(block) _mm256_broadcastsi128_si256(block)
+#define vector_widen(block) _mm256_zextsi128_si256(block)
+
+#include "wire/icrc_x86.h"
+
+static bool
+usable(void)
+{
+	__builtin_cpu_init();
+	return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq");
+}
+
+const struct uroce_icrc_kernel uroce_icrc_clmul256 = {"clmul256", usable, compute, append};

@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What the ICRC kernels share. */
+
+#ifndef UROCE_WIRE_ICRC_PVT_H
+#define UROCE_WIRE_ICRC_PVT_H
+
+#include "wire/icrc.h"
+
+/* The CRC register after the eight leading bytes of ones. */
+#define UROCE_ICRC_SEED UINT32_C(0xdebb20e3)
+
+/* Bits to read as ones, from the network header on. Zeros follow, as far as any kernel looks. */
+#define UROCE_ICRC_MASK_LEN (64 + UROCE_ICRC_STRIDE)
+extern const uint8_t uroce_icrc_masks[UROCE_FRAMINGS][UROCE_ICRC_MASK_LEN];
+
+extern const struct uroce_icrc_kernel uroce_icrc_clmul128;
+extern const struct uroce_icrc_kernel uroce_icrc_clmul256;
+extern const struct uroce_icrc_kernel uroce_icrc_clmul512;
+
+#endif

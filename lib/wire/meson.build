@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'gid.c',
+        'icrc.c',
+        'opcode.c',
+        'parse.c',
+        'path.c',
+)
+if host_machine.cpu_family() == 'x86_64'
+    sources += files('icrc_clmul128.c', 'icrc_clmul256.c', 'icrc_clmul512.c')
+endif

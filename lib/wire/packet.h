@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A packet's transport headers in host order: what the parser fills and the builder reads. */
+
+#ifndef UROCE_WIRE_PACKET_H
+#define UROCE_WIRE_PACKET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "wire/headers.h"
+#include "wire/opcode.h"
+
+/* An Ethernet frame, without its FCS. */
+struct uroce_frame {
+	uint8_t *data;
+	uint32_t len;
+	uint32_t route; /* of a frame to send: enum uroce_route */
+};
+
+/* Past `payload_len`, only the fields of the opcode's own headers mean anything. */
+struct uroce_headers {
+	uint8_t opcode;
+	bool solicited;
+	bool ack_req;
+	uint32_t dest_qpn;
+	uint32_t psn;
+	uint32_t payload_len; /* without the pad */
+
+	uint32_t qkey; /* DETH */
+	uint32_t src_qpn;
+	uint32_t srqn; /* XRCETH */
+	uint32_t rkey; /* RETH, AtomicETH */
+	uint64_t va;
+	uint32_t dma_len; /* RETH */
+	uint32_t imm;	  /* ImmDt, IETH */
+	uint32_t msn;	  /* AETH */
+	uint8_t syndrome;
+	uint64_t original; /* AtomicAckETH */
+	uint64_t swap_add; /* AtomicETH */
+	uint64_t compare;
+	uint64_t swap_mask; /* masked atomics */
+	uint64_t compare_mask;
+};
+
+/* A received packet. It points into its frame. */
+struct uroce_packet {
+	struct uroce_headers hdr;
+	const struct uroce_opcode_info *info;
+	const uint8_t *network; /* the IP header or GRH */
+	const uint8_t *payload;
+	uint32_t covered_len; /* from `network` to the ICRC */
+	uint16_t vlan;	      /* 0 when untagged */
+	uint16_t pkey;
+	uint8_t priority;
+	uint8_t framing;
+};
+
+#endif

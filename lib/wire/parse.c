@@ -1,0 +1,173 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "wire/parse.h"
+
+#include "base/compiler.h"
+#include "wire/gid.h"
+
+/* Lengths come from the headers, never from the frame: Ethernet pads short ones. */
+static enum uroce_parse_result
+parse_ipv4(const uint8_t *ip, uint32_t room, uint32_t *len)
+{
+	if (uroce_unlikely(room < UROCE_IPV4_LEN))
+		return UROCE_PARSE_TRUNCATED;
+	if (uroce_unlikely(ip[UROCE_IPV4_PROTOCOL] != UROCE_NEXT_UDP))
+		return UROCE_PARSE_NOT_ROCE;
+	if (uroce_unlikely(ip[0] != UROCE_IPV4_NO_OPTIONS ||
+			   (uroce_get16(ip + UROCE_IPV4_FRAGMENT) & UROCE_IPV4_IS_FRAGMENT) != 0 ||
+			   uroce_ipv4_sum(ip) != 0xffff))
+		return UROCE_PARSE_BAD_IP;
+	*len = uroce_get16(ip + UROCE_IPV4_LENGTH);
+	return UROCE_PARSE_OK;
+}
+
+static enum uroce_parse_result
+parse_ipv6(const uint8_t *ip, uint32_t room, uint8_t next_header, uint32_t *len)
+{
+	if (room < UROCE_IPV6_LEN)
+		return UROCE_PARSE_TRUNCATED;
+	if (ip[UROCE_IPV6_NEXT] != next_header)
+		return UROCE_PARSE_NOT_ROCE;
+	if (ip[0] >> 4 != 6)
+		return UROCE_PARSE_BAD_IP;
+	*len = UROCE_IPV6_LEN + uroce_get16(ip + UROCE_IPV6_LENGTH);
+	return UROCE_PARSE_OK;
+}
+
+/* Everything before the BTH. `*len` counts from the network header to the end of the ICRC. */
+static enum uroce_parse_result
+parse_network(const uint8_t *frame, uint32_t room, struct uroce_packet *pkt, uint32_t *len)
+{
+	enum uroce_parse_result result;
+	uint32_t at = UROCE_ETH_LEN;
+	uint16_t tag = 0;
+	uint16_t type;
+
+	if (uroce_unlikely(room < UROCE_ETH_LEN + UROCE_VLAN_LEN))
+		return UROCE_PARSE_TRUNCATED;
+	type = uroce_get16(frame + UROCE_ETH_TYPE);
+	if (type == UROCE_ETHERTYPE_VLAN) {
+		tag = uroce_get16(frame + UROCE_ETH_LEN);
+		type = uroce_get16(frame + UROCE_ETH_TYPE + UROCE_VLAN_LEN);
+		at += UROCE_VLAN_LEN;
+	}
+	pkt->vlan = tag & UROCE_VLAN_ID_MASK;
+	pkt->priority = tag >> UROCE_VLAN_PRIORITY_SHIFT;
+	pkt->network = frame + at;
+	room -= at;
+
+	if (uroce_likely(type == UROCE_ETHERTYPE_IPV4)) {
+		pkt->framing = UROCE_FRAMING_IPV4;
+		result = parse_ipv4(pkt->network, room, len);
+	} else if (type == UROCE_ETHERTYPE_IPV6) {
+		pkt->framing = UROCE_FRAMING_IPV6;
+		result = parse_ipv6(pkt->network, room, UROCE_NEXT_UDP, len);
+	} else if (type == UROCE_ETHERTYPE_ROCEV1) {
+		pkt->framing = UROCE_FRAMING_GRH;
+		result = parse_ipv6(pkt->network, room, UROCE_NEXT_BTH, len);
+	} else {
+		return UROCE_PARSE_NOT_ROCE;
+	}
+	if (uroce_unlikely(result != UROCE_PARSE_OK))
+		return result;
+
+	if (pkt->framing != UROCE_FRAMING_GRH) {
+		uint32_t udp_at = uroce_network_len(pkt->framing) - UROCE_UDP_LEN;
+
+		if (uroce_unlikely(room < udp_at + UROCE_UDP_LEN))
+			return UROCE_PARSE_TRUNCATED;
+		if (uroce_unlikely(uroce_get16(pkt->network + udp_at + UROCE_UDP_DEST) !=
+				   UROCE_UDP_PORT))
+			return UROCE_PARSE_NOT_ROCE;
+		if (uroce_unlikely(udp_at + uroce_get16(pkt->network + udp_at + UROCE_UDP_LENGTH) !=
+				   *len))
+			return UROCE_PARSE_BAD_LENGTH;
+	}
+	return uroce_likely(*len <= room) ? UROCE_PARSE_OK : UROCE_PARSE_TRUNCATED;
+}
+
+static void
+parse_extensions(const uint8_t *at, uint16_t flags, struct uroce_headers *hdr)
+{
+	if (flags & UROCE_F_DETH) {
+		hdr->qkey = uroce_get32(at);
+		hdr->src_qpn = uroce_get32(at + 4) & UROCE_24_BITS;
+		at += UROCE_DETH_LEN;
+	}
+	if (flags & UROCE_F_XRCETH) {
+		hdr->srqn = uroce_get32(at) & UROCE_24_BITS;
+		at += UROCE_XRCETH_LEN;
+	}
+	if (flags & UROCE_F_RETH) {
+		hdr->va = uroce_get64(at);
+		hdr->rkey = uroce_get32(at + 8);
+		hdr->dma_len = uroce_get32(at + 12);
+		at += UROCE_RETH_LEN;
+	} else if (flags & UROCE_F_ATOMICETH) {
+		hdr->va = uroce_get64(at);
+		hdr->rkey = uroce_get32(at + 8);
+		hdr->swap_add = uroce_get64(at + 12);
+		hdr->compare = uroce_get64(at + 20);
+		if (flags & UROCE_F_MASKS) {
+			hdr->swap_mask = uroce_get64(at + UROCE_ATOMICETH_LEN);
+			hdr->compare_mask = uroce_get64(at + UROCE_ATOMICETH_LEN + 8);
+		}
+	} else if (flags & UROCE_F_AETH) {
+		hdr->syndrome = at[0];
+		hdr->msn = uroce_get32(at) & UROCE_24_BITS;
+		if (flags & UROCE_F_ATOMICACK)
+			hdr->original = uroce_get64(at + UROCE_AETH_LEN);
+	}
+	if (flags & (UROCE_F_IMMDT | UROCE_F_IETH))
+		hdr->imm = uroce_get32(at);
+}
+
+enum uroce_parse_result
+uroce_parse(const uint8_t *frame, uint32_t frame_len, struct uroce_packet *pkt)
+{
+	const struct uroce_opcode_info *info;
+	enum uroce_parse_result result;
+	uint32_t len, bth_at, overhead;
+	const uint8_t *bth;
+
+	result = parse_network(frame, frame_len, pkt, &len);
+	if (uroce_unlikely(result != UROCE_PARSE_OK))
+		return result;
+	bth_at = uroce_network_len(pkt->framing);
+	if (uroce_unlikely(len < bth_at + UROCE_BTH_LEN + UROCE_ICRC_LEN || len % 4 != 0))
+		return UROCE_PARSE_BAD_LENGTH;
+
+	bth = pkt->network + bth_at;
+	info = &uroce_opcodes[bth[0]];
+	if (uroce_unlikely(bth[UROCE_BTH_FLAGS] & UROCE_BTH_VERSION))
+		return UROCE_PARSE_BAD_VERSION;
+	if (uroce_unlikely(info->op == UROCE_OP_NONE))
+		return UROCE_PARSE_BAD_OPCODE;
+	overhead = bth_at + info->header_len + ((bth[UROCE_BTH_FLAGS] >> UROCE_BTH_PAD_SHIFT) & 3) +
+		   UROCE_ICRC_LEN;
+	if (uroce_unlikely(len < overhead || (len > overhead && !(info->flags & UROCE_F_PAYLOAD))))
+		return UROCE_PARSE_BAD_LENGTH;
+
+	pkt->info = info;
+	pkt->payload = bth + info->header_len;
+	pkt->covered_len = len - UROCE_ICRC_LEN;
+	pkt->pkey = uroce_get16(bth + UROCE_BTH_PKEY);
+	/* Hardware sets reserved bits beside the QP number and the PSN. */
+	pkt->hdr.opcode = bth[0];
+	pkt->hdr.solicited = bth[UROCE_BTH_FLAGS] & UROCE_BTH_SOLICITED;
+	pkt->hdr.dest_qpn = uroce_get32(bth + UROCE_BTH_QPN) & UROCE_24_BITS;
+	pkt->hdr.ack_req = uroce_get32(bth + UROCE_BTH_PSN) & UROCE_BTH_ACK_REQ;
+	pkt->hdr.psn = uroce_get32(bth + UROCE_BTH_PSN) & UROCE_24_BITS;
+	pkt->hdr.payload_len = len - overhead;
+	parse_extensions(bth + UROCE_BTH_LEN, info->flags, &pkt->hdr);
+	return UROCE_PARSE_OK;
+}
+
+void
+uroce_packet_dest_gid(const struct uroce_packet *pkt, union ibv_gid *gid)
+{
+	if (pkt->framing == UROCE_FRAMING_IPV4)
+		*gid = uroce_gid_from_ipv4(pkt->network + UROCE_IPV4_DEST);
+	else
+		memcpy(gid, pkt->network + UROCE_IPV6_DEST, sizeof(*gid));
+}

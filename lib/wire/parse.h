@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* From a frame to a packet. */
+
+#ifndef UROCE_WIRE_PARSE_H
+#define UROCE_WIRE_PARSE_H
+
+#include <infiniband/verbs.h>
+
+#include "wire/packet.h"
+
+enum uroce_parse_result {
+	UROCE_PARSE_OK,
+	UROCE_PARSE_NOT_ROCE,
+	UROCE_PARSE_TRUNCATED,
+	UROCE_PARSE_BAD_IP,
+	UROCE_PARSE_BAD_LENGTH,
+	UROCE_PARSE_BAD_VERSION,
+	UROCE_PARSE_BAD_OPCODE,
+};
+
+/* Reads nothing past `len`. The ICRC is left to uroce_icrc_ok(). */
+enum uroce_parse_result uroce_parse(const uint8_t *frame, uint32_t len, struct uroce_packet *pkt);
+
+void uroce_packet_dest_gid(const struct uroce_packet *pkt, union ibv_gid *gid);
+
+#endif

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The way to one peer, as a template of all the headers before the BTH. */
+
+#ifndef UROCE_WIRE_PATH_H
+#define UROCE_WIRE_PATH_H
+
+#include <infiniband/verbs.h>
+
+#include "wire/gid.h"
+#include "wire/packet.h"
+
+/* Where a frame goes: a set. Multicast takes both. */
+enum uroce_route {
+	UROCE_ROUTE_WIRE = 1,
+	UROCE_ROUTE_LOCAL = 2, /* back into the device that built it */
+};
+
+struct uroce_path {
+	uint8_t header[72]; /* with the lengths and the IPv4 checksum zero */
+	uint8_t network_at;
+	uint8_t bth_at;
+	uint8_t framing;
+	uint8_t route;
+	uint16_t vlan;
+	uint16_t ipv4_sum; /* of the template's IPv4 header */
+};
+
+struct uroce_path_conf {
+	struct uroce_address source;
+	union ibv_gid dest;
+	uint8_t source_mac[UROCE_MAC_LEN];
+	uint8_t dest_mac[UROCE_MAC_LEN];
+	uint32_t flow_label;
+	uint8_t traffic_class;
+	uint8_t hop_limit;
+	uint8_t priority;
+	uint8_t route;
+};
+
+void uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf);
+
+/* Sets the UDP source port as Linux does: from the flow label, or from the QPs if that is 0. */
+void uroce_path_set_flow(struct uroce_path *path, uint32_t flow_label, uint32_t local_qpn,
+			 uint32_t remote_qpn);
+
+/* Whether `pkt` came back along the path: from its destination, to its source, on its VLAN. */
+static inline bool
+uroce_path_matches(const struct uroce_path *path, const struct uroce_packet *pkt)
+{
+	const uint8_t *ours = path->header + path->network_at;
+	const uint8_t *theirs = pkt->network;
+
+	if (pkt->framing != path->framing || pkt->vlan != path->vlan)
+		return false;
+	if (path->framing == UROCE_FRAMING_IPV4)
+		return memcmp(ours + UROCE_IPV4_SOURCE, theirs + UROCE_IPV4_DEST, 4) == 0 &&
+		       memcmp(ours + UROCE_IPV4_DEST, theirs + UROCE_IPV4_SOURCE, 4) == 0;
+	return memcmp(ours + UROCE_IPV6_SOURCE, theirs + UROCE_IPV6_DEST, 16) == 0 &&
+	       memcmp(ours + UROCE_IPV6_DEST, theirs + UROCE_IPV6_SOURCE, 16) == 0;
+}
+
+#endif
