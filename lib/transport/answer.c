@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What a reliable responder sends: READ and atomic responses in PSN order, then an ACK or NAK. */
+#include "transport/roles.h"
+
+#define PLAIN_ACK (UROCE_AETH_ACK | UROCE_AETH_NO_CREDIT_INFO)
+
+static struct uroce_answer *
+answer_at(const struct uroce_responder *resp, uint32_t index)
+{
+	return &resp->answers[index & (resp->answer_capacity - 1)];
+}
+
+/* Whether it has been sent to its end at least once. */
+static bool
+is_finished(const struct uroce_answer *answer)
+{
+	return answer->high_psn == answer->end_psn;
+}
+
+/* A requester within its depth has had all of the answer that this one would displace. */
+bool
+uroce_answer_has_room(const struct uroce_qp *qp)
+{
+	const struct uroce_responder *resp = &qp->resp;
+
+	if (resp->answers_kept < qp->max_dest_rd_atomic)
+		return true;
+	return qp->max_dest_rd_atomic != 0 &&
+	       is_finished(answer_at(resp, resp->answer_end - qp->max_dest_rd_atomic));
+}
+
+void
+uroce_answer_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t pd, uint64_t value)
+{
+	struct uroce_responder *resp = &qp->resp;
+	bool read = pkt->info->op == UROCE_OP_READ;
+	uint32_t length = read ? pkt->hdr.dma_len : 0;
+	uint32_t psn = resp->expected_psn;
+
+	resp->expected_psn += uroce_psn_count(length, qp->mtu_shift);
+	*answer_at(resp, resp->answer_end++) = (struct uroce_answer){
+		.value = value,
+		.first_psn = psn,
+		.end_psn = resp->expected_psn,
+		.from_psn = psn,
+		.next_psn = psn,
+		.high_psn = psn,
+		.length = length,
+		.rkey = pkt->hdr.rkey,
+		.pd = pd,
+		.msn = ++resp->msn,
+		.op = pkt->info->op,
+		.pending = true,
+	};
+	resp->answers_kept = UROCE_MIN(resp->answers_kept + 1, qp->max_dest_rd_atomic);
+	if (resp->answer_end - resp->answering > resp->answers_kept)
+		resp->answering = resp->answer_end - resp->answers_kept;
+	/* The response acknowledges whatever came before it. */
+	if (resp->due == UROCE_DUE_ACK)
+		resp->due = UROCE_DUE_NOTHING;
+	uroce_responder_wake(qp);
+}
+
+static bool
+repeats(const struct uroce_qp *qp, const struct uroce_answer *answer,
+	const struct uroce_packet *pkt, uint32_t psn)
+{
+	uint32_t psns = answer->op == UROCE_OP_READ && pkt->info->op == UROCE_OP_READ
+				? uroce_psn_count(pkt->hdr.dma_len, qp->mtu_shift)
+				: 1;
+
+	return answer->op == pkt->info->op && !uroce_psn_before(psn, answer->first_psn) &&
+	       !uroce_psn_before(answer->end_psn, psn + psns);
+}
+
+/* A duplicate READ reads again, from where it says. A duplicate atomic gets the saved result. */
+void
+uroce_answer_again(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
+{
+	struct uroce_responder *resp = &qp->resp;
+
+	for (uint32_t age = 1; age <= resp->answers_kept; age++) {
+		struct uroce_answer *answer = answer_at(resp, resp->answer_end - age);
+
+		if (!repeats(qp, answer, pkt, psn))
+			continue;
+		if (answer->op == UROCE_OP_READ) {
+			answer->value = pkt->hdr.va;
+			answer->rkey = pkt->hdr.rkey;
+			answer->length = pkt->hdr.dma_len;
+		}
+		answer->from_psn = answer->next_psn = psn;
+		answer->pending = true;
+		if (resp->answer_end - resp->answering < age)
+			resp->answering = resp->answer_end - age;
+		uroce_responder_wake(qp);
+		return;
+	}
+	UROCE_COUNT(qp, drop_stale_request);
+}
+
+void
+uroce_answer_cancel_from(struct uroce_responder *resp, uint32_t psn)
+{
+	for (uint32_t index = resp->answering; index != resp->answer_end; index++)
+		if (uroce_psn_before(psn, answer_at(resp, index)->end_psn))
+			answer_at(resp, index)->pending = false;
+}
+
+static void
+send_acknowledge(struct uroce_qp *qp, struct uroce_tx *tx, uint8_t syndrome, uint32_t psn)
+{
+	struct uroce_headers hdr = {
+		.opcode = qp->service | UROCE_ACK,
+		.dest_qpn = qp->dest_qpn,
+		.psn = psn,
+		.syndrome = syndrome,
+		.msn = qp->resp.msn,
+	};
+
+	if ((syndrome & UROCE_AETH_KIND) == UROCE_AETH_NAK)
+		UROCE_COUNT(qp, tx_naks);
+	uroce_tx_add(tx, &qp->path, &hdr, &qp->resp.stream, NULL, 0);
+}
+
+/* The key is checked on every turn, since the region may have gone meanwhile. */
+static bool
+open_source(const struct uroce_qp *qp, const struct uroce_answer *answer,
+	    struct uroce_spans *source)
+{
+	struct uroce_accessor who = uroce_qp_accessor(qp, answer->pd);
+	uint64_t addr = answer->value;
+
+	if (answer->length != 0 &&
+	    !uroce_key_translate(&who, answer->rkey, IBV_ACCESS_REMOTE_READ, &addr, answer->length))
+		return false;
+	uroce_spans_init_one(source, addr, answer->length);
+	return true;
+}
+
+static void
+deny(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answer)
+{
+	answer->pending = false;
+	/*
+	 * A duplicate can be a stray, of a READ whose memory was rightly taken back after it had
+	 * completed. The requester then ignores the NAK, and this QP must live on too.
+	 */
+	if (is_finished(answer))
+		send_acknowledge(qp, tx, UROCE_NAK_ACCESS, answer->next_psn);
+	else
+		uroce_responder_refuse(qp, answer->next_psn, UROCE_ACCESS_DENIED);
+}
+
+static void
+send_answer(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answer)
+{
+	static const uint8_t read_opcodes[] = {
+		[UROCE_FIRST] = UROCE_READ_FIRST,
+		[UROCE_MIDDLE] = UROCE_READ_MIDDLE,
+		[UROCE_LAST] = UROCE_READ_LAST,
+		[UROCE_ONLY] = UROCE_READ_ONLY,
+	};
+	uint32_t first_psn =
+		qp->transport->restart_resumed_reads ? answer->from_psn : answer->first_psn;
+	bool has_result = answer->op == UROCE_OP_CMP_SWAP || answer->op == UROCE_OP_FETCH_ADD;
+	struct uroce_headers hdr = {
+		.dest_qpn = qp->dest_qpn,
+		.syndrome = PLAIN_ACK,
+		.msn = answer->msn,
+		.original = answer->value,
+	};
+	struct uroce_spans source;
+
+	if (uroce_unlikely(!open_source(qp, answer, &source))) {
+		deny(qp, tx, answer);
+		return;
+	}
+	while (answer->pending && uroce_tx_room(tx) != 0) {
+		uint32_t offset = (answer->next_psn - answer->from_psn) << qp->mtu_shift;
+		uint32_t left = answer->length - offset;
+		unsigned int position;
+
+		answer->pending = left > uroce_qp_mtu(qp);
+		hdr.psn = answer->next_psn++;
+		hdr.payload_len = UROCE_MIN(left, uroce_qp_mtu(qp));
+		position = (hdr.psn == first_psn ? UROCE_FIRST : 0) |
+			   (answer->pending ? 0 : UROCE_LAST);
+		hdr.opcode = qp->service | (has_result ? UROCE_ATOMIC_ACK : read_opcodes[position]);
+		uroce_tx_add(tx, &qp->path, &hdr, &qp->resp.stream, &source, offset);
+		if (uroce_unlikely(uroce_psn_before(hdr.psn, answer->high_psn)))
+			UROCE_COUNT(qp, retransmits);
+		else
+			answer->high_psn = answer->next_psn;
+	}
+}
+
+static void
+send_due(struct uroce_qp *qp, struct uroce_tx *tx)
+{
+	struct uroce_responder *resp = &qp->resp;
+
+	if (resp->refusal != 0) {
+		send_acknowledge(qp, tx, resp->refusal, resp->refusal_psn);
+	} else if (resp->due == UROCE_DUE_ACK) {
+		send_acknowledge(qp, tx, PLAIN_ACK, resp->plain_psn);
+	} else {
+		send_acknowledge(qp, tx,
+				 resp->due == UROCE_DUE_RNR_NAK ? UROCE_AETH_RNR | qp->min_rnr_timer
+								: UROCE_NAK_SEQUENCE,
+				 resp->expected_psn);
+		resp->gap_reported = true;
+	}
+	resp->refusal = 0;
+	resp->due = UROCE_DUE_NOTHING;
+}
+
+bool
+uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx)
+{
+	struct uroce_responder *resp = &qp->resp;
+
+	while (resp->answering != resp->answer_end) {
+		struct uroce_answer *answer = answer_at(resp, resp->answering);
+
+		if (!answer->pending) {
+			resp->answering++;
+			continue;
+		}
+		if (uroce_tx_room(tx) == 0)
+			return true;
+		uroce_qp_touch(qp);
+		send_answer(qp, tx, answer);
+	}
+	if (resp->due == UROCE_DUE_NOTHING && resp->refusal == 0)
+		return false;
+	if (uroce_tx_room(tx) == 0)
+		return true;
+	send_due(qp, tx);
+	return false;
+}

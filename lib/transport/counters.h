@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What each lcore counts. Where mlx5 has a counter for the same thing, it has mlx5's name. */
+
+#ifndef UROCE_TRANSPORT_COUNTERS_H
+#define UROCE_TRANSPORT_COUNTERS_H
+
+#include <stdint.h>
+
+#define UROCE_COUNTERS(X) \
+	X(rx_packets, "frames received") \
+	X(tx_packets, "frames built") \
+	X(retransmits, "request packets and READ responses sent again") \
+	X(duplicate_request, "requests that had already been executed") \
+	X(out_of_sequence, "requests that came ahead of their turn") \
+	X(out_of_buffer, "requests that found no receive posted") \
+	X(tx_naks, "NAKs sent, other than RNR") \
+	X(rx_naks, "NAKs received, other than RNR") \
+	X(rx_rnr_naks, "RNR NAKs received") \
+	X(rx_cnps, "congestion notifications received") \
+	X(implied_nak_seq_err, "responses that showed an earlier one to be lost") \
+	X(local_ack_timeout_err, "timeouts that spent a retry") \
+	X(early_retries, "resends ahead of the timeout, after a recent loss") \
+	X(refused_requests, "requests that were invalid or not permitted") \
+	X(memory_faults, "copies that the program's memory did not allow") \
+	X(lost_completions, "completions that found their CQ full") \
+	X(lost_events, "events that found their descriptor full") \
+	X(handed_over, "frames passed to the lcore that owns their QP") \
+	X(drop_not_roce, "frames that are not RoCE") \
+	X(drop_truncated, "frames shorter than their headers say") \
+	X(drop_bad_ip, "fragments, IP options or a wrong header checksum") \
+	X(drop_bad_length, "lengths that contradict each other or the opcode") \
+	X(drop_bad_version, "an unknown transport version") \
+	X(drop_bad_opcode, "an opcode of no known service") \
+	X(drop_bad_icrc, "a wrong ICRC") \
+	X(drop_bad_pkey, "another partition's P_Key") \
+	X(drop_bad_qkey, "a Q_Key other than the QP's") \
+	X(drop_no_qp, "an unknown QP or multicast group") \
+	X(drop_qp_state, "a QP that is not ready to receive") \
+	X(drop_wrong_service, "an opcode that the QP's service lacks") \
+	X(drop_wrong_address, "addresses or a VLAN other than the connection's or the port's") \
+	X(drop_stale_response, "responses to nothing that is outstanding") \
+	X(drop_stale_request, "duplicates of a READ or atomic that is no longer remembered") \
+	X(drop_broken_message, "UC packets whose message had lost an earlier one") \
+	X(drop_oversized, "frames larger than any RoCE packet") \
+	X(drop_handover_full, "frames for an lcore that was too far behind") \
+	X(drop_port_stalled, "frames to send while the port was down or stuck")
+
+struct uroce_counters {
+#define UROCE_COUNTER_FIELD(name, help) uint64_t name;
+	UROCE_COUNTERS(UROCE_COUNTER_FIELD)
+#undef UROCE_COUNTER_FIELD
+};
+
+#endif

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The engine's side of a completion queue. */
+
+#ifndef UROCE_TRANSPORT_CQ_H
+#define UROCE_TRANSPORT_CQ_H
+
+#include "queue/entry.h"
+#include "transport/transport.h"
+
+struct uroce_cq {
+	struct uroce_object object;
+	struct uroce_ring ring;
+	struct uroce_scope *scope;
+	struct uroce_event_sink *channel; /* or NULL */
+	SLIST_ENTRY(uroce_cq) filled_link;
+	uint32_t cookie;
+	bool filled;	/* has entries that are not yet published */
+	bool solicited; /* one of those is solicited, or an error */
+	bool overrun;	/* for good */
+};
+
+void uroce_cq_overrun(struct uroce_cq *cq);
+
+/* Shows programs their new completions, and sends the events that they asked for. */
+void uroce_cq_publish_all(struct uroce_transport *transport);
+
+/* Moves the unread completions into `ring`, which is empty. False if they do not fit. */
+bool uroce_cq_move(struct uroce_cq *cq, struct uroce_ring ring);
+
+/* False when the queue has overrun. */
+static inline bool
+uroce_cq_add(struct uroce_cq *cq, const struct ibv_wc *wc, bool solicited)
+{
+	struct uroce_transport *transport = cq->scope->transport;
+	struct uroce_cqe *cqe;
+
+	if (uroce_unlikely(cq->overrun || !uroce_ring_has_room(&cq->ring))) {
+		uroce_cq_overrun(cq);
+		return false;
+	}
+	cqe = uroce_ring_entry(&cq->ring, cq->ring.index++);
+	cqe->wc = *wc;
+	cqe->time_ns = transport->now_ns;
+	cq->solicited |= solicited || wc->status != IBV_WC_SUCCESS;
+	if (!cq->filled) {
+		cq->filled = true;
+		SLIST_INSERT_HEAD(&transport->filled, cq, filled_link);
+	}
+	return true;
+}
+
+#endif

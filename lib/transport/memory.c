@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "transport/memory.h"
+
+static const struct uroce_span *
+find_span(const struct uroce_spans *spans, uint64_t *offset)
+{
+	const struct uroce_span *span = spans->span;
+
+	while (*offset >= span->len)
+		*offset -= span++->len;
+	return span;
+}
+
+void
+uroce_mem_scatter(struct uroce_stream *stream, uint32_t psn, const struct uroce_spans *spans,
+		  uint64_t offset, const void *bytes, uint32_t len, bool ends_message)
+{
+	const uint8_t *from = bytes;
+
+	if (len == 0)
+		return;
+	for (const struct uroce_span *span = find_span(spans, &offset); len > 0; span++) {
+		uint32_t part = UROCE_MIN(len, span->len - offset);
+
+		len -= part;
+		uroce_mem_write(stream, psn, span->addr + offset, from, part,
+				ends_message && len == 0);
+		from += part;
+		offset = 0;
+	}
+}
+
+void
+uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, const struct uroce_spans *spans,
+		 uint64_t offset, void *bytes, uint32_t len)
+{
+	struct uroce_mem *mem = stream->mem;
+	uint8_t *to = bytes;
+
+	if (len == 0)
+		return;
+	for (const struct uroce_span *span = find_span(spans, &offset); len > 0; span++) {
+		uint32_t part = UROCE_MIN(len, span->len - offset);
+		uint64_t addr = span->addr + offset;
+
+		if (uroce_mem_is_direct(mem) || spans->in_ring) {
+			memcpy(to, (const void *)(uintptr_t)addr, part);
+		} else {
+			mem->queued = true;
+			mem->ops->read(mem,
+				       &(struct uroce_copy){stream, addr, to, part, psn, false});
+		}
+		to += part;
+		len -= part;
+		offset = 0;
+	}
+}
+
+uint64_t
+uroce_atomic_result(const struct uroce_atomic *atomic, uint64_t original)
+{
+	uint64_t mask = atomic->swap_mask;
+
+	switch (atomic->op) {
+	case UROCE_OP_CMP_SWAP:
+		if ((original ^ atomic->compare) & atomic->compare_mask)
+			return original;
+		return (original & ~mask) | (atomic->swap_add & mask);
+	case UROCE_OP_FETCH_ADD:
+		/* With the boundary bits clear no carry passes them; their own sum is an XOR. */
+		return ((original & ~mask) + (atomic->swap_add & ~mask)) ^
+		       ((original ^ atomic->swap_add) & mask);
+	default:
+		return atomic->swap_add;
+	}
+}
+
+/* A CPU atomic, so that it holds against other lcores and the program itself. */
+static uint64_t
+atomic_direct(uint64_t addr, const struct uroce_atomic *atomic)
+{
+	_Atomic uint64_t *word = (_Atomic uint64_t *)(uintptr_t)addr;
+	uint64_t original = atomic_load_explicit(word, memory_order_relaxed);
+
+	while (!atomic_compare_exchange_weak_explicit(word, &original,
+						      uroce_atomic_result(atomic, original),
+						      memory_order_acq_rel, memory_order_relaxed))
+		;
+	return original;
+}
+
+bool
+uroce_mem_atomic(struct uroce_stream *stream, uint32_t psn, uint64_t addr,
+		 const struct uroce_atomic *atomic, uint64_t *original)
+{
+	struct uroce_mem *mem = stream->mem;
+
+	if (uroce_mem_is_direct(mem)) {
+		*original = atomic_direct(addr, atomic);
+		return true;
+	}
+	uroce_mem_flush(mem);
+	if (!stream->failed && !mem->ops->atomic(mem, addr, atomic, original))
+		uroce_copy_failed(&(struct uroce_copy){.stream = stream, .psn = psn});
+	return !stream->failed;
+}

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The only way to a program's memory. A back end may put a copy off until the next flush, and may
+ * then fail it; so nothing that depends on a copy happens before that flush.
+ */
+
+#ifndef UROCE_TRANSPORT_MEMORY_H
+#define UROCE_TRANSPORT_MEMORY_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/compiler.h"
+#include "base/limits.h"
+#include "wire/opcode.h"
+
+struct uroce_mem;
+
+/* The copies of one role of one QP. After one fails, a back end skips the stream's later ones. */
+struct uroce_stream {
+	struct uroce_mem *mem;
+	uint32_t failed_psn;
+	bool failed;
+};
+
+struct uroce_copy {
+	struct uroce_stream *stream;
+	uint64_t addr; /* the program's */
+	void *bytes;   /* the engine's; valid until the flush */
+	uint32_t len;  /* never 0 */
+	uint32_t psn;
+	bool ends_message; /* its last byte must be stored last, after a release fence */
+};
+
+/* The plain forms are the masked ones with these masks: all ones to swap, none to add. */
+struct uroce_atomic {
+	enum uroce_op op; /* CMP_SWAP, FETCH_ADD or ATOMIC_WRITE */
+	uint64_t swap_add;
+	uint64_t compare;
+	uint64_t swap_mask; /* to add: the bits whose carry is dropped */
+	uint64_t compare_mask;
+};
+
+struct uroce_mem_ops {
+	void (*write)(struct uroce_mem *mem, const struct uroce_copy *copy);
+	void (*read)(struct uroce_mem *mem, const struct uroce_copy *copy);
+	/* Called with nothing queued. False when the word cannot be reached. */
+	bool (*atomic)(struct uroce_mem *mem, uint64_t addr, const struct uroce_atomic *atomic,
+		       uint64_t *original);
+	/* Does the queued copies in order, and calls uroce_copy_failed() for one that fails. */
+	void (*flush)(struct uroce_mem *mem);
+};
+
+struct uroce_mem {
+	const struct uroce_mem_ops
+		*ops; /* NULL: the memory is this process's, and copied at once */
+	bool queued;
+};
+
+/* Checked buffers, as the program's addresses. Empty ones are left out. */
+struct uroce_spans {
+	uint64_t total;
+	uint32_t count;
+	bool in_ring; /* inline data, which the engine can always reach directly */
+	struct uroce_span {
+		uint64_t addr;
+		uint32_t len;
+	} span[UROCE_MAX_SGE];
+};
+
+static inline void
+uroce_spans_init_one(struct uroce_spans *spans, uint64_t addr, uint32_t len)
+{
+	spans->total = len;
+	spans->count = 1;
+	spans->in_ring = false;
+	spans->span[0] = (struct uroce_span){addr, len};
+}
+
+static inline void
+uroce_copy_failed(const struct uroce_copy *copy)
+{
+	copy->stream->failed = true;
+	copy->stream->failed_psn = copy->psn;
+}
+
+static inline bool
+uroce_mem_is_direct(const struct uroce_mem *mem)
+{
+	return uroce_likely(mem->ops == NULL);
+}
+
+static inline void
+uroce_mem_flush(struct uroce_mem *mem)
+{
+	if (uroce_unlikely(mem->queued)) {
+		mem->ops->flush(mem);
+		mem->queued = false;
+	}
+}
+
+static inline void
+uroce_store_direct(uint64_t addr, const uint8_t *bytes, uint32_t len, bool ends_message)
+{
+	uint8_t *to = (uint8_t *)(uintptr_t)addr;
+
+	memcpy(to, bytes, len - ends_message);
+	/* Programs poll this byte, and then read the rest. */
+	if (ends_message)
+		__atomic_store_n(to + len - 1, bytes[len - 1], __ATOMIC_RELEASE);
+}
+
+static inline void
+uroce_mem_write(struct uroce_stream *stream, uint32_t psn, uint64_t addr, const void *bytes,
+		uint32_t len, bool ends_message)
+{
+	struct uroce_mem *mem = stream->mem;
+
+	if (uroce_mem_is_direct(mem)) {
+		uroce_store_direct(addr, bytes, len, ends_message);
+	} else {
+		mem->queued = true;
+		mem->ops->write(mem, &(struct uroce_copy){stream, addr, (void *)bytes, len, psn,
+							  ends_message});
+	}
+}
+
+/* Both move `len` bytes at `offset` into the spans, which must hold that many. */
+void uroce_mem_scatter(struct uroce_stream *stream, uint32_t psn, const struct uroce_spans *spans,
+		       uint64_t offset, const void *bytes, uint32_t len, bool ends_message);
+void uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, const struct uroce_spans *spans,
+		      uint64_t offset, void *bytes, uint32_t len);
+
+/* Flushes first. False, with the stream failed, if this or an earlier access could not be made. */
+bool uroce_mem_atomic(struct uroce_stream *stream, uint32_t psn, uint64_t addr,
+		      const struct uroce_atomic *atomic, uint64_t *original);
+
+/* What a word that held `original` holds afterwards. */
+uint64_t uroce_atomic_result(const struct uroce_atomic *atomic, uint64_t original);
+
+#endif

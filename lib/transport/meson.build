@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'answer.c',
+        'completer.c',
+        'cq.c',
+        'execute.c',
+        'keys.c',
+        'memory.c',
+        'qp.c',
+        'qp_modify.c',
+        'receive.c',
+        'requester.c',
+        'responder.c',
+        'retry.c',
+        'transport.c',
+        'wheel.c',
+)

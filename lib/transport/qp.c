@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A QP's life, its errors, and the checks that every packet for it meets. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "queue/doorbell.h"
+#include "transport/roles.h"
+
+static bool
+has_own_rq(const struct uroce_qp *qp)
+{
+	return qp->rq == &qp->own_rq;
+}
+
+static enum uroce_service
+service_of(enum ibv_qp_type type)
+{
+	switch (type) {
+	case IBV_QPT_RC:
+		return UROCE_RC;
+	case IBV_QPT_UC:
+		return UROCE_UC;
+	case IBV_QPT_UD:
+		return UROCE_UD;
+	default:
+		return UROCE_XRC;
+	}
+}
+
+int
+uroce_qp_init(struct uroce_qp *qp)
+{
+	uint32_t max_recv_sge = qp->rq != NULL ? qp->rq->max_sge : UROCE_MAX_SGE;
+
+	qp->service = service_of(qp->type);
+	qp->req.requests = calloc(UROCE_MAX(qp->req.sq.capacity, 1), sizeof(*qp->req.requests));
+	qp->resp.held_sges = calloc(UROCE_MAX(max_recv_sge, 1), sizeof(*qp->resp.held_sges));
+	if (qp->req.requests == NULL || qp->resp.held_sges == NULL)
+		return uroce_fail(ENOMEM, "no memory for a QP of %u requests", qp->req.sq.capacity);
+	uroce_qp_reset(qp);
+	return 0;
+}
+
+static void
+detach(struct uroce_qp *qp)
+{
+	uroce_turn_cancel(&qp->req.turn);
+	uroce_turn_cancel(&qp->resp.turn);
+	uroce_wheel_remove(&qp->transport->wheel, &qp->req.timer);
+	free(qp->resp.answers);
+}
+
+void
+uroce_qp_fini(struct uroce_qp *qp)
+{
+	detach(qp);
+	free(qp->req.requests);
+	free(qp->resp.held_sges);
+}
+
+static void
+discard_posted(struct uroce_ring *queue)
+{
+	queue->index += uroce_ring_count(queue);
+	uroce_ring_release(queue);
+}
+
+void
+uroce_qp_reset(struct uroce_qp *qp)
+{
+	detach(qp);
+	if (qp->req.sq.capacity != 0)
+		discard_posted(&qp->req.sq);
+	if (has_own_rq(qp)) {
+		discard_posted(&qp->own_rq.ring);
+		uroce_work_ignore(&qp->own_rq.ring);
+	}
+	qp->req = (struct uroce_requester){
+		.sq = qp->req.sq,
+		.requests = qp->req.requests,
+		.sending = qp->req.sq.index,
+		.admitted = qp->req.sq.index,
+		.stream.mem = qp->scope->mem,
+	};
+	qp->resp = (struct uroce_responder){
+		.held_sges = qp->resp.held_sges,
+		.stream.mem = qp->scope->mem,
+		.turn.responder = true,
+	};
+	qp->state = IBV_QPS_RESET;
+	qp->established = false;
+	qp->mtu_shift = __builtin_ctz(qp->transport->port_mtu);
+}
+
+void
+uroce_qp_raise(struct uroce_qp *qp, enum ibv_event_type type)
+{
+	uroce_scope_post(qp->scope, qp->scope->async, type, qp->cookie);
+}
+
+void
+uroce_qp_enter_error(struct uroce_qp *qp)
+{
+	if (qp->state != IBV_QPS_ERR && has_own_rq(qp))
+		uroce_work_listen(&qp->own_rq.ring);
+	else if (qp->state != IBV_QPS_ERR)
+		qp->last_wqe_due = qp->rq != NULL;
+	qp->state = IBV_QPS_ERR;
+	uroce_requester_halt(qp);
+	uroce_qp_touch(qp);
+}
+
+void
+uroce_qp_abort(struct uroce_qp *qp)
+{
+	qp->resp.answering = qp->resp.answer_end;
+	uroce_qp_enter_error(qp);
+}
+
+void
+uroce_qp_fatal(struct uroce_qp *qp)
+{
+	if (qp->state == IBV_QPS_ERR)
+		return;
+	uroce_qp_abort(qp);
+	uroce_qp_raise(qp, IBV_EVENT_QP_FATAL);
+}
+
+void
+uroce_qp_settle(struct uroce_qp *qp)
+{
+	if (uroce_unlikely(qp->resp.stream.failed))
+		uroce_responder_settle(qp);
+	if (qp->req.sq.index != qp->req.sq.limit || qp->req.draining)
+		uroce_completer_settle(qp);
+	if (uroce_likely(qp->state != IBV_QPS_ERR))
+		return;
+
+	uroce_receive_flush(qp, IBV_WC_WR_FLUSH_ERR);
+	if (qp->last_wqe_due) {
+		/* The event promises that the QP's last receive can be polled. */
+		uroce_cq_publish_all(qp->transport);
+		uroce_qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+		qp->last_wqe_due = false;
+	}
+}
+
+void
+uroce_qp_doorbell(struct uroce_qp *qp, bool receive_queue)
+{
+	if (uroce_likely(!receive_queue && qp->req.sq.capacity != 0))
+		uroce_work_listen(&qp->req.sq);
+	else if (receive_queue && has_own_rq(qp) && qp->state == IBV_QPS_ERR)
+		uroce_work_listen(&qp->own_rq.ring);
+	if (uroce_likely(qp->state == IBV_QPS_RTS))
+		uroce_requester_wake(qp);
+	else
+		uroce_qp_touch(qp);
+}
+
+/* Which of a QP's two roles its type has. */
+static bool
+has_role_for(const struct uroce_qp *qp, const struct uroce_opcode_info *info)
+{
+	return info->service == qp->service &&
+	       qp->type != (info->flags & UROCE_F_RESPONSE ? IBV_QPT_XRC_RECV : IBV_QPT_XRC_SEND);
+}
+
+void
+uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
+{
+	/* A multicast packet can need more receipts than a burst has packets. */
+	if (uroce_unlikely(qp->transport->receipt_count == UROCE_BURST))
+		uroce_transport_settle(qp->transport);
+
+	if (uroce_unlikely(qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR)) {
+		UROCE_COUNT(qp, drop_qp_state);
+	} else if (qp->service != UROCE_UD && uroce_unlikely(!uroce_path_matches(&qp->path, pkt))) {
+		UROCE_COUNT(qp, drop_wrong_address);
+	} else if (uroce_unlikely(pkt->info->op == UROCE_OP_CNP)) {
+		UROCE_COUNT(qp, rx_cnps);
+	} else if (uroce_unlikely(!has_role_for(qp, pkt->info))) {
+		UROCE_COUNT(qp, drop_wrong_service);
+	} else {
+		uroce_qp_touch(qp);
+		if (pkt->info->flags & UROCE_F_RESPONSE)
+			uroce_completer_input(qp, pkt);
+		else
+			uroce_responder_input(qp, pkt);
+	}
+}

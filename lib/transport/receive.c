@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Taking receives from their queue, and completing them. */
+#include "transport/roles.h"
+
+static struct uroce_cq *
+cq_for(const struct uroce_qp *qp, const struct uroce_rq *rq)
+{
+	return rq->cq != NULL ? rq->cq : qp->recv_cq;
+}
+
+enum uroce_verdict
+uroce_receive_take(struct uroce_qp *qp, struct uroce_rq *rq)
+{
+	struct uroce_responder *resp = &qp->resp;
+	const struct uroce_recv_wqe *entry;
+	struct uroce_recv_wqe wqe;
+
+	if (resp->held_from != NULL)
+		return UROCE_EXECUTED;
+	if (uroce_unlikely(!uroce_ring_has_entry(&rq->ring))) {
+		UROCE_COUNT(qp, out_of_buffer);
+		return UROCE_NO_RECEIVE;
+	}
+	entry = uroce_ring_entry(&rq->ring, rq->ring.index++);
+	uroce_ring_copy_out(&wqe, entry, sizeof(wqe));
+	resp->held_from = rq;
+	resp->held_wr_id = wqe.wr_id;
+	resp->held_count = UROCE_MIN(wqe.count, rq->max_sge);
+	for (uint32_t i = 0; i < resp->held_count; i++)
+		uroce_ring_copy_out(&resp->held_sges[i], (const struct ibv_sge *)(entry + 1) + i,
+				    sizeof(struct ibv_sge));
+	uroce_ring_release(&rq->ring);
+
+	if (uroce_unlikely(rq->limit != 0) && uroce_ring_count(&rq->ring) < rq->limit) {
+		rq->limit = 0;
+		uroce_scope_post(qp->scope, qp->scope->async, IBV_EVENT_SRQ_LIMIT_REACHED,
+				 rq->cookie);
+	}
+	return wqe.count <= rq->max_sge ? UROCE_EXECUTED : UROCE_RECEIVE_BAD_BUFFER;
+}
+
+struct uroce_receipt *
+uroce_receive_finish(struct uroce_qp *qp, enum ibv_wc_status status)
+{
+	struct uroce_transport *transport = qp->transport;
+	struct uroce_receipt *receipt = &transport->receipts[transport->receipt_count++];
+	struct uroce_responder *resp = &qp->resp;
+
+	*receipt = (struct uroce_receipt){
+		.qp = qp,
+		.cq = cq_for(qp, resp->held_from),
+		.first_psn = resp->first_psn,
+		.last_psn = resp->expected_psn,
+		.wc = {.wr_id = resp->held_wr_id,
+		       .status = status,
+		       .opcode = IBV_WC_RECV,
+		       .qp_num = qp->qpn,
+		       .src_qp = qp->dest_qpn},
+	};
+	resp->held_from = NULL;
+	return receipt;
+}
+
+void
+uroce_receipt_deliver(struct uroce_receipt *receipt)
+{
+	const struct uroce_stream *stream = &receipt->qp->resp.stream;
+
+	if (uroce_unlikely(stream->failed) &&
+	    !uroce_psn_before(receipt->last_psn, stream->failed_psn))
+		receipt->wc.status = uroce_psn_before(stream->failed_psn, receipt->first_psn)
+					     ? IBV_WC_WR_FLUSH_ERR
+					     : IBV_WC_LOC_PROT_ERR;
+	uroce_qp_complete(receipt->qp, receipt->cq, &receipt->wc, receipt->solicited);
+}
+
+static void
+complete_empty(struct uroce_qp *qp, const struct uroce_rq *rq, uint64_t wr_id,
+	       enum ibv_wc_status status)
+{
+	struct ibv_wc wc = {
+		.wr_id = wr_id, .status = status, .opcode = IBV_WC_RECV, .qp_num = qp->qpn};
+
+	uroce_qp_complete(qp, cq_for(qp, rq), &wc, false);
+}
+
+void
+uroce_receive_flush(struct uroce_qp *qp, enum ibv_wc_status status)
+{
+	struct uroce_ring *ring = &qp->own_rq.ring;
+
+	if (qp->resp.held_from != NULL)
+		complete_empty(qp, qp->resp.held_from, qp->resp.held_wr_id, status);
+	qp->resp.held_from = NULL;
+	if (qp->rq != &qp->own_rq)
+		return;
+
+	for (uroce_ring_count(ring); ring->index != ring->limit; ring->index++) {
+		struct uroce_recv_wqe wqe;
+
+		uroce_ring_copy_out(&wqe, uroce_ring_entry(ring, ring->index), sizeof(wqe));
+		complete_empty(qp, qp->rq, wqe.wr_id, IBV_WC_WR_FLUSH_ERR);
+	}
+	uroce_ring_release(ring);
+}

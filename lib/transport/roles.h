@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * What the parts of a QP ask of one another.
+ *
+ *   requester.c  work requests to packets       responder.c  which requests to execute, and NAKs
+ *   completer.c  responses to completions       execute.c    their checks and effects
+ *   retry.c      timers and resending           answer.c     responses
+ *                                               receive.c    receive queues
+ */
+
+#ifndef UROCE_TRANSPORT_ROLES_H
+#define UROCE_TRANSPORT_ROLES_H
+
+#include "transport/qp.h"
+#include "transport/tx.h"
+#include "wire/aeth.h"
+
+#define UROCE_COUNT(qp, counter) ((qp)->transport->counters.counter++)
+
+static inline uint32_t
+uroce_qp_mtu(const struct uroce_qp *qp)
+{
+	return UINT32_C(1) << qp->mtu_shift;
+}
+
+static inline bool
+uroce_qp_is_reliable(const struct uroce_qp *qp)
+{
+	return qp->service == UROCE_RC || qp->service == UROCE_XRC;
+}
+
+static inline struct uroce_accessor
+uroce_qp_accessor(const struct uroce_qp *qp, uint32_t pd)
+{
+	return (struct uroce_accessor){&qp->scope->keys, pd, qp->qpn};
+}
+
+/* Has the QP settled at the end of this batch. */
+static inline void
+uroce_qp_touch(struct uroce_qp *qp)
+{
+	if (!qp->touched) {
+		qp->touched = true;
+		SLIST_INSERT_HEAD(&qp->transport->touched, qp, touched_link);
+	}
+}
+
+void uroce_qp_settle(struct uroce_qp *qp);
+void uroce_qp_raise(struct uroce_qp *qp, enum ibv_event_type type);
+/* Enters the error state. The responder still sends what it had accepted before. */
+void uroce_qp_enter_error(struct uroce_qp *qp);
+/* The same, and it reads no more of the program's memory. */
+void uroce_qp_abort(struct uroce_qp *qp);
+void uroce_qp_reset(struct uroce_qp *qp);
+
+/* Adds a completion; a full CQ is fatal to the QP. */
+static inline void
+uroce_qp_complete(struct uroce_qp *qp, struct uroce_cq *cq, const struct ibv_wc *wc, bool solicited)
+{
+	if (uroce_unlikely(!uroce_cq_add(cq, wc, solicited)))
+		uroce_qp_fatal(qp);
+}
+
+/* The requester. */
+
+static inline struct uroce_request *
+uroce_request_at(const struct uroce_requester *req, uint32_t index)
+{
+	return &req->requests[index & (req->sq.capacity - 1)];
+}
+
+static inline uint8_t
+uroce_request_traits(const struct uroce_request *request)
+{
+	return uroce_wr_kinds[request->opcode].traits;
+}
+
+static inline const struct ibv_sge *
+uroce_request_sges(const struct uroce_requester *req, uint32_t index)
+{
+	return (const void *)((const struct uroce_send_wqe *)uroce_ring_entry(&req->sq, index) + 1);
+}
+
+/* Asks for a turn if there may be something to send. */
+static inline void
+uroce_requester_wake(struct uroce_qp *qp)
+{
+	if (qp->req.sending != qp->req.sq.limit)
+		uroce_turn_request(&qp->transport->bulk, &qp->req.turn);
+}
+
+/* The two outputs fill what room they can, and return whether they have more. */
+bool uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx);
+/* Makes `psn` the next to be sent. */
+void uroce_requester_seek(struct uroce_requester *req, uint32_t psn);
+/* Fails the request that holds `psn`, once those before it have completed. */
+void uroce_requester_fail(struct uroce_qp *qp, uint32_t psn, enum ibv_wc_status status);
+void uroce_requester_halt(struct uroce_qp *qp);
+
+void uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
+void uroce_completer_settle(struct uroce_qp *qp);
+
+void uroce_retry_on_send(struct uroce_qp *qp, uint32_t first_psn);
+void uroce_retry_on_progress(struct uroce_qp *qp);
+void uroce_retry_on_gap(struct uroce_qp *qp);
+void uroce_retry_on_rnr(struct uroce_qp *qp, uint8_t timer_code);
+void uroce_retry_expire(struct uroce_qp *qp);
+
+/* The responder. */
+
+enum uroce_verdict {
+	UROCE_EXECUTED,
+	UROCE_NO_RECEIVE,
+	UROCE_INVALID_REQUEST,
+	UROCE_RECEIVE_TOO_SMALL,
+	UROCE_RECEIVE_BAD_BUFFER,
+	UROCE_ACCESS_DENIED,
+	UROCE_ACCESS_DENIED_IMM,
+	UROCE_CANNOT_INVALIDATE,
+	UROCE_MEMORY_FAULT,
+};
+
+void uroce_responder_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
+void uroce_responder_settle(struct uroce_qp *qp);
+/* Reports a fatal verdict on the request at `psn` to the program and the peer. */
+void uroce_responder_refuse(struct uroce_qp *qp, uint32_t psn, enum uroce_verdict verdict);
+
+static inline void
+uroce_responder_wake(struct uroce_qp *qp)
+{
+	uroce_turn_request(&qp->transport->prompt, &qp->resp.turn);
+}
+
+/* Executes a connected service's packet as `expected_psn`, and if it can, moves that on. */
+enum uroce_verdict uroce_execute(struct uroce_qp *qp, const struct uroce_packet *pkt);
+enum uroce_verdict uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt);
+
+bool uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx);
+bool uroce_answer_has_room(const struct uroce_qp *qp);
+/* Queues the response to the request at `expected_psn`. `value` is as in struct uroce_answer. */
+void uroce_answer_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t pd,
+		      uint64_t value);
+void uroce_answer_again(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn);
+/* Gives up the answers that end after `psn`. */
+void uroce_answer_cancel_from(struct uroce_responder *resp, uint32_t psn);
+
+/* Takes the next receive of `rq`, unless one is held already. */
+enum uroce_verdict uroce_receive_take(struct uroce_qp *qp, struct uroce_rq *rq);
+/* Lets go of the held receive. The caller fills in what else its completion says. */
+struct uroce_receipt *uroce_receive_finish(struct uroce_qp *qp, enum ibv_wc_status status);
+void uroce_receipt_deliver(struct uroce_receipt *receipt);
+/* Completes the held receive with `status`, and flushes the QP's own queue. */
+void uroce_receive_flush(struct uroce_qp *qp, enum ibv_wc_status status);
+
+#endif

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * One lcore's transport: which QPs have something to send, their timers, and what waits for the
+ * next flush of memory. It is given packets, buffers and the time, and calls nothing outside.
+ *
+ * Work comes in batches. While one runs, QPs only queue copies and note what they did;
+ * uroce_transport_settle() then flushes, and only after that shows anything to a program.
+ */
+
+#ifndef UROCE_TRANSPORT_TRANSPORT_H
+#define UROCE_TRANSPORT_TRANSPORT_H
+
+#include <infiniband/verbs.h>
+#include <sys/queue.h>
+
+#include "base/table.h"
+#include "queue/notify.h"
+#include "transport/counters.h"
+#include "transport/memory.h"
+#include "transport/wheel.h"
+#include "wire/packet.h"
+#include "wire/path.h"
+
+#define UROCE_BURST 32
+
+struct uroce_cq;
+struct uroce_qp;
+
+/* Where a program's events go. `post` returns false if it has no room. */
+struct uroce_event_sink {
+	bool (*post)(struct uroce_event_sink *sink, const struct uroce_event *event);
+};
+
+/* What the QPs of one context share. */
+struct uroce_scope {
+	struct uroce_transport *transport;
+	struct uroce_mem *mem;
+	struct uroce_event_sink *async;
+	struct uroce_table keys; /* struct uroce_region */
+	struct uroce_table ahs;	 /* struct uroce_ah */
+	struct uroce_table srqs; /* struct uroce_rq */
+};
+
+struct uroce_ah {
+	struct uroce_object object;
+	uint32_t pd;
+	uint32_t flow_label;
+	struct uroce_path path;
+};
+
+/* A requester's or a responder's place in a queue for the port. */
+struct uroce_turn {
+	TAILQ_ENTRY(uroce_turn) link;
+	struct uroce_turn_queue *queue; /* NULL when it has nothing to send */
+	bool responder;
+};
+TAILQ_HEAD(uroce_turn_queue, uroce_turn);
+
+/* A receive completion that waits for the flush. */
+struct uroce_receipt {
+	struct uroce_qp *qp;
+	struct uroce_cq *cq;
+	uint32_t first_psn;
+	uint32_t last_psn;
+	bool solicited;
+	struct ibv_wc wc;
+};
+
+struct uroce_transport {
+	uint64_t now_ns;
+	struct uroce_turn_queue prompt; /* responders with a first turn to take: mostly one ACK */
+	struct uroce_turn_queue bulk;	/* everything else, round robin */
+	SLIST_HEAD(, uroce_qp) touched; /* to be settled */
+	SLIST_HEAD(, uroce_cq) filled;	/* to be published */
+	uint32_t receipt_count;
+	uint32_t port_mtu;
+	bool restart_resumed_reads; /* answer one with First or Only, not Middle or Last */
+	struct uroce_counters counters;
+	struct uroce_receipt receipts[UROCE_BURST];
+	struct uroce_wheel wheel;
+};
+
+/* `transport` is zeroed. */
+void uroce_transport_init(struct uroce_transport *transport);
+
+/* Every call below takes the time from here. Fires the timers that are due; returns how many. */
+unsigned int uroce_transport_advance(struct uroce_transport *transport, uint64_t now_ns);
+
+/* Ends a batch. The packets given to uroce_qp_input() may be freed afterwards. */
+void uroce_transport_settle(struct uroce_transport *transport);
+
+/*
+ * Builds up to `room` frames, at most a burst, in the buffers of `frames`, and settles. Returns
+ * the buffers used. A frame whose memory could not be read has length 0, and is not to be sent.
+ */
+unsigned int uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *frames,
+				    unsigned int room);
+
+static inline bool
+uroce_transport_has_output(const struct uroce_transport *transport)
+{
+	return !TAILQ_EMPTY(&transport->prompt) || !TAILQ_EMPTY(&transport->bulk);
+}
+
+static inline void
+uroce_turn_request(struct uroce_turn_queue *queue, struct uroce_turn *turn)
+{
+	if (turn->queue == NULL) {
+		turn->queue = queue;
+		TAILQ_INSERT_TAIL(queue, turn, link);
+	}
+}
+
+static inline void
+uroce_turn_cancel(struct uroce_turn *turn)
+{
+	if (turn->queue != NULL) {
+		TAILQ_REMOVE(turn->queue, turn, link);
+		turn->queue = NULL;
+	}
+}
+
+void uroce_scope_post(struct uroce_scope *scope, struct uroce_event_sink *sink,
+		      enum ibv_event_type type, uint32_t cookie);
+
+#endif
