@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Creating, changing and destroying QPs. */
+#include "base/names.h"
+#include "device/context.h"
+
+static bool
+sends(uint32_t type)
+{
+	return type != IBV_QPT_XRC_RECV;
+}
+
+/* An XRC QP's receives are in whichever SRQ each message names. */
+static bool
+receives(uint32_t type)
+{
+	return type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV;
+}
+
+/* Fills in whatever `qp` refers to, and checks that it all fits the type. */
+static int
+find_parts(struct uroce_context *context, const struct uroce_command *command, struct uroce_qp *qp)
+{
+	uint32_t type = command->qp.type;
+
+	if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && receives(type))
+		return uroce_fail(
+			type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER ? EOPNOTSUPP : EINVAL,
+			"QP type %u (%s) is not supported", type, uroce_qp_type_name(type));
+	if (command->qp.masked_atomics && type != IBV_QPT_RC)
+		return uroce_fail(EINVAL, "masked atomics need an RC QP");
+	if (!sends(type)) {
+		qp->xrcd = command->qp.xrcd;
+		return uroce_object_find(context, UROCE_KIND_XRCD, qp->xrcd) != NULL ? 0 : EINVAL;
+	}
+	qp->pd = command->pd;
+	if (uroce_object_find(context, UROCE_KIND_PD, qp->pd) == NULL ||
+	    (qp->send_cq = uroce_object_find(context, UROCE_KIND_CQ, command->qp.send_cq)) == NULL)
+		return EINVAL;
+	if (!receives(type))
+		return 0;
+	if ((qp->recv_cq = uroce_object_find(context, UROCE_KIND_CQ, command->qp.recv_cq)) == NULL)
+		return EINVAL;
+	if (command->qp.srq != 0 &&
+	    (qp->rq = uroce_object_find(context, UROCE_KIND_SRQ, command->qp.srq)) == NULL)
+		return EINVAL;
+	if (qp->rq != NULL && qp->rq->xrcd != 0)
+		return uroce_fail(EINVAL, "an XRC SRQ cannot be attached to a QP");
+	return 0;
+}
+
+static int
+check_capacities(struct uroce_qp *qp)
+{
+	struct ibv_qp_cap *cap = &qp->cap;
+
+	if (!sends(qp->type))
+		cap->max_send_wr = cap->max_send_sge = cap->max_inline_data = 0;
+	if (!receives(qp->type) || qp->rq != NULL)
+		cap->max_recv_wr = cap->max_recv_sge = 0;
+	if (uroce_check_limit("max_send_wr", cap->max_send_wr, UROCE_MAX_WR) != 0 ||
+	    uroce_check_limit("max_recv_wr", cap->max_recv_wr, UROCE_MAX_WR) != 0 ||
+	    uroce_check_limit("max_send_sge", cap->max_send_sge, UROCE_MAX_SGE) != 0 ||
+	    uroce_check_limit("max_recv_sge", cap->max_recv_sge, UROCE_MAX_SGE) != 0 ||
+	    uroce_check_limit("max_inline_data", cap->max_inline_data, UROCE_MAX_INLINE) != 0)
+		return EINVAL;
+	return 0;
+}
+
+/* Raises the capacities to what the ring holds. */
+static struct uroce_block *
+carve_send_ring(struct uroce_context *context, struct uroce_qp *qp, struct uroce_ring_place *place)
+{
+	struct ibv_qp_cap *cap = &qp->cap;
+	uint32_t least =
+		sizeof(struct ibv_sge) + (qp->masked_atomics ? sizeof(struct uroce_wqe_masks) : 0);
+	uint32_t room = UROCE_MAX(cap->max_send_sge * sizeof(struct ibv_sge), cap->max_inline_data);
+	uint32_t stride = uroce_align_up(sizeof(struct uroce_send_wqe) + UROCE_MAX(room, least),
+					 UROCE_CACHE_LINE);
+
+	cap->max_send_wr = uroce_round_up_pow2(cap->max_send_wr);
+	cap->max_inline_data = stride - sizeof(struct uroce_send_wqe);
+	cap->max_send_sge = UROCE_MIN(cap->max_inline_data / sizeof(struct ibv_sge), UROCE_MAX_SGE);
+	return uroce_arenas_carve(&context->arenas, cap->max_send_wr, stride, &qp->req.sq, place);
+}
+
+static int
+carve_rings(struct uroce_context *context, struct uroce_device_qp *owner, struct uroce_reply *reply)
+{
+	struct uroce_qp *qp = &owner->qp;
+
+	if (sends(qp->type) &&
+	    (owner->blocks[0] = carve_send_ring(context, qp, &reply->rings[0])) == NULL)
+		return ENOMEM;
+	if (!receives(qp->type) || qp->rq != NULL)
+		return 0;
+	owner->blocks[1] = uroce_rq_carve(context, &qp->own_rq, &qp->cap.max_recv_wr,
+					  &qp->cap.max_recv_sge, &reply->rings[1]);
+	if (owner->blocks[1] == NULL)
+		return ENOMEM;
+	qp->own_rq.pd = qp->pd;
+	qp->rq = &qp->own_rq;
+	return 0;
+}
+
+static void
+use_others(struct uroce_context *context, const struct uroce_qp *qp, int change)
+{
+	context->qp_count += change;
+	uroce_object_use(context, UROCE_KIND_PD, qp->pd, change);
+	uroce_object_use(context, UROCE_KIND_XRCD, qp->xrcd, change);
+	if (qp->send_cq != NULL)
+		qp->send_cq->object.users += change;
+	if (qp->recv_cq != NULL)
+		qp->recv_cq->object.users += change;
+	if (qp->rq != NULL && qp->rq != &qp->own_rq)
+		qp->rq->object.users += change;
+}
+
+int
+uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *command,
+		    struct uroce_reply *reply)
+{
+	struct uroce_lane *lane = context->lane;
+	struct uroce_qp wanted = {
+		.scope = &context->scope,
+		.transport = &lane->transport,
+		.type = command->qp.type,
+		.cap = command->qp.cap,
+		.cookie = command->cookie,
+		.signal_all = command->qp.signal_all != 0,
+		.masked_atomics = command->qp.masked_atomics != 0,
+	};
+	struct uroce_device_qp *owner;
+	int error = find_parts(context, command, &wanted);
+
+	if (error != 0 || (error = check_capacities(&wanted)) != 0)
+		return error;
+	if (context->qp_count == UROCE_MAX_QP)
+		return uroce_fail(ENOMEM, "the limit of %d QPs in a context is reached",
+				  UROCE_MAX_QP);
+	owner = uroce_object_create(context, UROCE_KIND_QP, sizeof(*owner));
+	if (owner == NULL)
+		return ENOMEM;
+	wanted.object = owner->qp.object;
+	wanted.qpn = wanted.object.id << lane->lane_bits | lane->index;
+	owner->qp = wanted;
+	use_others(context, &owner->qp, 1);
+	if (carve_rings(context, owner, reply) != 0 || uroce_qp_init(&owner->qp) != 0) {
+		uroce_object_destroy(context, UROCE_KIND_QP, owner);
+		return ENOMEM;
+	}
+	reply->handle = wanted.qpn;
+	reply->qp.cap = owner->qp.cap;
+	return 0;
+}
+
+void
+uroce_release_qp(struct uroce_context *context, void *object)
+{
+	struct uroce_device_qp *owner = object;
+
+	uroce_groups_leave_all(context->lane, &owner->qp);
+	uroce_qp_fini(&owner->qp);
+	use_others(context, &owner->qp, -1);
+	uroce_arenas_return(owner->blocks[0]);
+	uroce_arenas_return(owner->blocks[1]);
+}
+
+int
+uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *command,
+		    struct uroce_reply *reply)
+{
+	struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+	const struct ibv_qp_attr *attr = &command->modify.attr;
+	unsigned int mask = command->modify.mask;
+	struct uroce_path path;
+	int error = qp != NULL ? uroce_qp_check_modify(qp, attr, mask) : EINVAL;
+
+	if (error != 0)
+		return error;
+	if (mask & IBV_QP_AV) {
+		if (attr->ah_attr.is_global && uroce_gid_is_multicast(&attr->ah_attr.grh.dgid))
+			return uroce_fail(EINVAL, "only UD can send to the group %s",
+					  uroce_gid_text(&attr->ah_attr.grh.dgid).text);
+		error = uroce_route_resolve(context->lane->device, &attr->ah_attr, &path);
+	}
+	if (error == 0)
+		error = uroce_qp_modify(qp, attr, mask, &path);
+	uroce_qp_query(qp, &reply->qp);
+	return error;
+}
+
+int
+uroce_cmd_query_qp(struct uroce_context *context, const struct uroce_command *command,
+		   struct uroce_reply *reply)
+{
+	const struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+
+	if (qp == NULL)
+		return EINVAL;
+	uroce_qp_query(qp, &reply->qp);
+	return 0;
+}

@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Shared receive queues. */
+#include "device/context.h"
+#include "queue/doorbell.h"
+
+struct uroce_block *
+uroce_rq_carve(struct uroce_context *context, struct uroce_rq *rq, uint32_t *max_wr,
+	       uint32_t *max_sge, struct uroce_ring_place *place)
+{
+	struct uroce_block *block;
+
+	rq->max_sge = *max_sge = UROCE_MAX(*max_sge, 1);
+	block = uroce_arenas_carve(&context->arenas, *max_wr,
+				   sizeof(struct uroce_recv_wqe) +
+					   rq->max_sge * sizeof(struct ibv_sge),
+				   &rq->ring, place);
+	if (block != NULL) {
+		*max_wr = rq->ring.capacity;
+		uroce_work_ignore(&rq->ring);
+	}
+	return block;
+}
+
+static void
+use_others(struct uroce_context *context, const struct uroce_rq *rq, int change)
+{
+	uroce_object_use(context, UROCE_KIND_PD, rq->pd, change);
+	uroce_object_use(context, UROCE_KIND_XRCD, rq->xrcd, change);
+	if (rq->cq != NULL)
+		rq->cq->object.users += change;
+}
+
+int
+uroce_cmd_create_srq(struct uroce_context *context, const struct uroce_command *command,
+		     struct uroce_reply *reply)
+{
+	struct ibv_srq_attr attr = command->srq.attr;
+	struct uroce_device_srq *srq;
+	struct uroce_cq *cq = NULL;
+
+	if (attr.max_wr == 0)
+		return uroce_fail(EINVAL, "an SRQ needs a max_wr of at least 1");
+	if (uroce_check_limit("max_wr", attr.max_wr, UROCE_MAX_WR) != 0 ||
+	    uroce_check_limit("max_sge", attr.max_sge, UROCE_MAX_SGE) != 0 ||
+	    uroce_object_find(context, UROCE_KIND_PD, command->pd) == NULL)
+		return EINVAL;
+	if (command->srq.xrcd != 0 &&
+	    (uroce_object_find(context, UROCE_KIND_XRCD, command->srq.xrcd) == NULL ||
+	     (cq = uroce_object_find(context, UROCE_KIND_CQ, command->srq.cq)) == NULL))
+		return EINVAL;
+
+	srq = uroce_object_create(context, UROCE_KIND_SRQ, sizeof(*srq));
+	if (srq == NULL)
+		return ENOMEM;
+	srq->rq.pd = command->pd;
+	srq->rq.xrcd = command->srq.xrcd;
+	srq->rq.cq = cq;
+	srq->rq.cookie = command->cookie;
+	use_others(context, &srq->rq, 1);
+	srq->block =
+		uroce_rq_carve(context, &srq->rq, &attr.max_wr, &attr.max_sge, &reply->rings[0]);
+	if (srq->block == NULL) {
+		uroce_object_destroy(context, UROCE_KIND_SRQ, srq);
+		return ENOMEM;
+	}
+	reply->handle = srq->rq.object.id;
+	reply->srq = attr;
+	return 0;
+}
+
+int
+uroce_cmd_modify_srq(struct uroce_context *context, const struct uroce_command *command,
+		     struct uroce_reply *reply)
+{
+	struct uroce_rq *rq = uroce_object_find(context, UROCE_KIND_SRQ, command->handle);
+
+	if (rq == NULL ||
+	    uroce_check_limit("srq_limit", command->srq.attr.srq_limit, rq->ring.capacity) != 0)
+		return EINVAL;
+	rq->limit = command->srq.attr.srq_limit;
+	return 0;
+}
+
+int
+uroce_cmd_query_srq(struct uroce_context *context, const struct uroce_command *command,
+		    struct uroce_reply *reply)
+{
+	const struct uroce_rq *rq = uroce_object_find(context, UROCE_KIND_SRQ, command->handle);
+
+	if (rq == NULL)
+		return EINVAL;
+	reply->srq = (struct ibv_srq_attr){rq->ring.capacity, rq->max_sge, rq->limit};
+	return 0;
+}
+
+void
+uroce_release_srq(struct uroce_context *context, void *object)
+{
+	struct uroce_device_srq *srq = object;
+	struct uroce_qp *qp;
+
+	/* An XRC QP is not counted as a user, but may be half way through a message. */
+	if (srq->rq.xrcd != 0) {
+		UROCE_TABLE_FOREACH(qp, &context->lane->qps)
+			if (qp->resp.held_from == &srq->rq)
+				uroce_qp_fatal(qp);
+		uroce_transport_settle(context->scope.transport);
+	}
+	use_others(context, &srq->rq, -1);
+	uroce_arenas_return(srq->block);
+}

@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The control path between a program and a device. Commands and replies hold no pointers, so the
+ * same ones serve a function call and a socket. The device trusts nothing in a command.
+ */
+
+#ifndef UROCE_DEVICE_COMMAND_H
+#define UROCE_DEVICE_COMMAND_H
+
+#include <infiniband/verbs.h>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "queue/ring.h"
+#include "wire/gid.h"
+
+#define UROCE_MAX_ARENAS 64
+
+enum uroce_command_op {
+	UROCE_CMD_OPEN,	 /* first */
+	UROCE_CMD_CLOSE, /* last: destroys whatever is left */
+	UROCE_CMD_QUERY_PORT,
+	UROCE_CMD_QUERY_COUNTER,
+	UROCE_CMD_DESTROY,
+	UROCE_CMD_CREATE_PD,
+	UROCE_CMD_CREATE_XRCD,
+	UROCE_CMD_CREATE_CHANNEL,
+	UROCE_CMD_REGISTER,
+	UROCE_CMD_REREGISTER,
+	UROCE_CMD_CREATE_WINDOW,
+	UROCE_CMD_CREATE_AH,
+	UROCE_CMD_CREATE_CQ,
+	UROCE_CMD_RESIZE_CQ,
+	UROCE_CMD_CREATE_SRQ,
+	UROCE_CMD_MODIFY_SRQ,
+	UROCE_CMD_QUERY_SRQ,
+	UROCE_CMD_CREATE_QP,
+	UROCE_CMD_MODIFY_QP,
+	UROCE_CMD_QUERY_QP,
+	UROCE_CMD_ATTACH,
+	UROCE_CMD_DETACH,
+	UROCE_CMD_OPS
+};
+
+/* In the order in which a context's objects can be destroyed. */
+enum uroce_kind {
+	UROCE_KIND_QP,
+	UROCE_KIND_SRQ,
+	UROCE_KIND_CQ,
+	UROCE_KIND_CHANNEL,
+	UROCE_KIND_AH,
+	UROCE_KIND_KEY,
+	UROCE_KIND_XRCD,
+	UROCE_KIND_PD,
+	UROCE_KINDS
+};
+
+/* Objects are named by handles, which are never 0. A QP's is its number. */
+struct uroce_command {
+	uint32_t op;
+	uint32_t handle; /* of the object acted on */
+	uint32_t pd;	 /* of the object to create */
+	uint32_t cookie; /* by which its events are to name it */
+	union {
+		uint32_t kind; /* DESTROY */
+		uint32_t window_type;
+		char counter[32];
+		union ibv_gid group;
+		struct ibv_ah_attr ah;
+		struct {
+			uint64_t addr;
+			uint64_t length;
+			uint64_t iova;
+			uint32_t access;
+			uint32_t changes; /* REREGISTER: enum ibv_rereg_mr_flags */
+		} region;
+		struct {
+			int32_t entries;
+			uint32_t channel;
+		} cq;
+		struct {
+			struct ibv_srq_attr attr;
+			uint32_t xrcd;
+			uint32_t cq;
+		} srq;
+		struct {
+			struct ibv_qp_cap cap;
+			uint32_t type;
+			uint32_t send_cq;
+			uint32_t recv_cq;
+			uint32_t srq;
+			uint32_t xrcd;
+			uint8_t signal_all;
+			uint8_t masked_atomics;
+		} qp;
+		struct {
+			struct ibv_qp_attr attr;
+			uint32_t mask;
+		} modify;
+	};
+};
+
+struct uroce_port_info {
+	uint64_t guid; /* in network order */
+	uint32_t mtu;
+	uint32_t address_count;
+	struct uroce_address addresses[UROCE_MAX_GIDS];
+	bool link_up;
+	bool atomics_global; /* atomic against the CPU's too */
+};
+
+struct uroce_reply {
+	int32_t error;
+	int32_t fd; /* OPEN, CREATE_CHANNEL: where events are read. It becomes the program's. */
+	uint32_t handle;
+	uint32_t key;
+	struct uroce_ring_place rings[2]; /* a QP's send and receive rings; any other's one ring */
+	union {
+		char reason[UROCE_REASON_SIZE];
+		uint64_t counter;
+		struct uroce_port_info port;
+		struct ibv_srq_attr srq;
+		struct ibv_qp_attr qp;
+	};
+};
+
+#endif

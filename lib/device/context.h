@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A program's objects on a lane, and the commands that make and change them. */
+
+#ifndef UROCE_DEVICE_CONTEXT_H
+#define UROCE_DEVICE_CONTEXT_H
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "device/arena.h"
+#include "transport/qp.h"
+
+struct uroce_context {
+	struct uroce_ring doorbells;
+	LIST_ENTRY(uroce_context) link;
+	struct uroce_scope scope;
+	struct uroce_lane *lane;
+	struct uroce_table pds;
+	struct uroce_table xrcds;
+	struct uroce_table cqs;
+	struct uroce_table channels;
+	uint32_t qp_count;
+	struct uroce_block *doorbell_block;
+	struct uroce_arenas arenas;
+};
+
+/* The transport's objects, with the memory of their rings. */
+struct uroce_device_qp {
+	struct uroce_qp qp;
+	struct uroce_block *blocks[2];
+};
+
+struct uroce_device_cq {
+	struct uroce_cq cq;
+	struct uroce_block *block;
+	struct uroce_device_channel *channel;
+};
+
+struct uroce_device_srq {
+	struct uroce_rq rq;
+	struct uroce_block *block;
+};
+
+struct uroce_device_channel {
+	struct uroce_object object;
+	struct uroce_event_sink *sink;
+};
+
+/* Returns 0, or an errno with its reason and nothing changed. */
+typedef int uroce_command_fn(struct uroce_context *context, const struct uroce_command *command,
+			     struct uroce_reply *reply);
+
+uroce_command_fn uroce_cmd_destroy, uroce_cmd_create_pd, uroce_cmd_create_xrcd;
+uroce_command_fn uroce_cmd_register, uroce_cmd_reregister, uroce_cmd_create_window;
+uroce_command_fn uroce_cmd_query_port, uroce_cmd_create_ah;
+uroce_command_fn uroce_cmd_create_channel, uroce_cmd_create_cq, uroce_cmd_resize_cq;
+uroce_command_fn uroce_cmd_create_srq, uroce_cmd_modify_srq, uroce_cmd_query_srq;
+uroce_command_fn uroce_cmd_create_qp, uroce_cmd_modify_qp, uroce_cmd_query_qp;
+uroce_command_fn uroce_cmd_attach, uroce_cmd_detach;
+
+/* Each gives back what its kind of object holds, short of the object's own memory. */
+typedef void uroce_release_fn(struct uroce_context *context, void *object);
+
+uroce_release_fn uroce_release_qp, uroce_release_srq, uroce_release_cq, uroce_release_channel;
+uroce_release_fn uroce_release_ah, uroce_release_key;
+
+/* The context's own object of that kind and handle. NULL, with a reason. */
+void *uroce_object_find(struct uroce_context *context, enum uroce_kind kind, uint32_t handle);
+
+/* A zeroed object, in its table. NULL, with a reason. */
+void *uroce_object_create(struct uroce_context *context, enum uroce_kind kind, size_t size);
+
+/* Also undoes a creation that failed half way. */
+void uroce_object_destroy(struct uroce_context *context, enum uroce_kind kind, void *object);
+void uroce_objects_destroy_all(struct uroce_context *context);
+
+/* Counts one user more or less of the object that `handle` names; 0 names none. */
+void uroce_object_use(struct uroce_context *context, enum uroce_kind kind, uint32_t handle,
+		      int change);
+
+/* Makes a receive ring for `rq`, and raises the two sizes to what it holds. */
+struct uroce_block *uroce_rq_carve(struct uroce_context *context, struct uroce_rq *rq,
+				   uint32_t *max_wr, uint32_t *max_sge,
+				   struct uroce_ring_place *place);
+
+int uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,
+			struct uroce_path *path);
+/* Whether a datagram is for one of the port's addresses, or for a group on one of its networks. */
+bool uroce_route_accepts(const struct uroce_device *device, const struct uroce_packet *pkt);
+
+void uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
+void uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_qp *qp);
+
+unsigned int uroce_context_answer_doorbells(struct uroce_context *context);
+
+static inline struct uroce_qp *
+uroce_lane_find_qp(const struct uroce_lane *lane, uint32_t qpn)
+{
+	struct uroce_qp *qp = uroce_table_find(&lane->qps, qpn >> lane->lane_bits);
+
+	return qp != NULL && qp->qpn == qpn ? qp : NULL;
+}
+
+static inline int
+uroce_check_limit(const char *name, uint32_t value, uint32_t limit)
+{
+	return value <= limit
+		       ? 0
+		       : uroce_fail(EINVAL, "%s is %u, above the limit of %u", name, value, limit);
+}
+
+#endif

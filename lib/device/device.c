@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The device and its data path. */
+#include "device/context.h"
+#include "queue/doorbell.h"
+#include "wire/icrc.h"
+#include "wire/parse.h"
+
+struct uroce_device *
+uroce_device_create(const struct uroce_device_conf *conf)
+{
+	size_t size = sizeof(struct uroce_device) + conf->lanes * sizeof(struct uroce_lane);
+	struct uroce_device *device;
+
+	if (conf->lanes < 1 || conf->lanes > UROCE_MAX_LANES)
+		return uroce_fail_null(EINVAL, "a device runs on 1 to %d lcores, not %u",
+				       UROCE_MAX_LANES, conf->lanes);
+	device = aligned_alloc(alignof(struct uroce_device), size);
+	if (device == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for a device");
+	memset(device, 0, size);
+	device->conf = *conf;
+	for (uint32_t i = 0; i < conf->lanes; i++) {
+		struct uroce_lane *lane = &device->lanes[i];
+
+		lane->device = device;
+		lane->index = i;
+		lane->lane_bits = __builtin_ctz(uroce_round_up_pow2(conf->lanes));
+		lane->qps.last_id = conf->random(conf->arg);
+		uroce_transport_init(&lane->transport);
+		lane->transport.port_mtu = conf->mtu;
+		lane->transport.restart_resumed_reads = conf->restart_resumed_reads;
+	}
+	return device;
+}
+
+void
+uroce_device_destroy(struct uroce_device *device)
+{
+	for (uint32_t i = 0; i < device->conf.lanes; i++)
+		uroce_table_free(&device->lanes[i].qps);
+	free(device);
+}
+
+uint32_t
+uroce_device_steer(const struct uroce_device *device, const struct uroce_frame *frame)
+{
+	struct uroce_packet pkt;
+	uint32_t lane;
+
+	if (uroce_parse(frame->data, frame->len, &pkt) != UROCE_PARSE_OK)
+		return UROCE_STEER_ANY;
+	if (pkt.hdr.dest_qpn == UROCE_MULTICAST_QPN)
+		return UROCE_STEER_ALL;
+	lane = pkt.hdr.dest_qpn & (uroce_round_up_pow2(device->conf.lanes) - 1);
+	return lane < device->conf.lanes ? lane : UROCE_STEER_ANY;
+}
+
+unsigned int
+uroce_context_answer_doorbells(struct uroce_context *context)
+{
+	struct uroce_ring *doorbells = &context->doorbells;
+	uint32_t count = uroce_ring_count(doorbells);
+
+	if (count == 0)
+		return 0;
+	for (uint32_t i = 0; i < count; i++) {
+		struct uroce_qp *qp;
+		uint32_t doorbell;
+
+		uroce_ring_copy_out(&doorbell, uroce_ring_entry(doorbells, doorbells->index++),
+				    sizeof(doorbell));
+		/* Before the QP can be rung for again, or the ring could need one more place. */
+		uroce_ring_release(doorbells);
+		qp = uroce_lane_find_qp(context->lane, doorbell & UROCE_24_BITS);
+		if (uroce_likely(qp != NULL && qp->scope == &context->scope))
+			uroce_qp_doorbell(qp, doorbell & UROCE_DOORBELL_RECEIVE);
+	}
+	if (uroce_unlikely(!SLIST_EMPTY(&context->scope.transport->touched)))
+		uroce_transport_settle(context->scope.transport);
+	return count;
+}
+
+unsigned int
+uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns)
+{
+	unsigned int work = uroce_transport_advance(&lane->transport, now_ns);
+	struct uroce_context *context;
+
+	LIST_FOREACH(context, &lane->contexts, link)
+		work += uroce_context_answer_doorbells(context);
+	return work;
+}
+
+static uroce_cold void
+count_malformed(struct uroce_counters *counters, enum uroce_parse_result result)
+{
+	uint64_t *const reasons[] = {
+		[UROCE_PARSE_NOT_ROCE] = &counters->drop_not_roce,
+		[UROCE_PARSE_TRUNCATED] = &counters->drop_truncated,
+		[UROCE_PARSE_BAD_IP] = &counters->drop_bad_ip,
+		[UROCE_PARSE_BAD_LENGTH] = &counters->drop_bad_length,
+		[UROCE_PARSE_BAD_VERSION] = &counters->drop_bad_version,
+		[UROCE_PARSE_BAD_OPCODE] = &counters->drop_bad_opcode,
+	};
+
+	++*reasons[result];
+}
+
+static void
+receive_one(struct uroce_lane *lane, const struct uroce_frame *frame)
+{
+	struct uroce_counters *counters = &lane->transport.counters;
+	struct uroce_packet pkt;
+	enum uroce_parse_result result = uroce_parse(frame->data, frame->len, &pkt);
+	struct uroce_qp *qp;
+
+	if (uroce_unlikely(result != UROCE_PARSE_OK)) {
+		count_malformed(counters, result);
+		return;
+	}
+	qp = uroce_lane_find_qp(lane, pkt.hdr.dest_qpn);
+	if (uroce_unlikely(!uroce_icrc_ok(&pkt)))
+		counters->drop_bad_icrc++;
+	/* We are a full member of the default partition, so either kind of member matches. */
+	else if (uroce_unlikely((pkt.pkey & UROCE_PKEY_BASE) != UROCE_PKEY_BASE))
+		counters->drop_bad_pkey++;
+	else if (pkt.info->service == UROCE_UD && !uroce_route_accepts(lane->device, &pkt))
+		counters->drop_wrong_address++;
+	else if (uroce_likely(qp != NULL))
+		uroce_qp_input(qp, &pkt);
+	else if (pkt.hdr.dest_qpn == UROCE_MULTICAST_QPN)
+		uroce_groups_input(lane, &pkt);
+	else
+		counters->drop_no_qp++;
+}
+
+void
+uroce_lane_receive(struct uroce_lane *lane, const struct uroce_frame *frames, unsigned int count)
+{
+	lane->transport.counters.rx_packets += count;
+	for (unsigned int i = 0; i < count; i++)
+		receive_one(lane, &frames[i]);
+	uroce_transport_settle(&lane->transport);
+}

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * One NIC without its port. It is divided into lanes, one for each lcore. A lane owns its contexts
+ * with all their objects, and shares nothing that changes with any other; so every call on a lane
+ * comes from the one thread that runs it.
+ */
+
+#ifndef UROCE_DEVICE_DEVICE_H
+#define UROCE_DEVICE_DEVICE_H
+
+#include <stdatomic.h>
+
+#include "device/command.h"
+#include "transport/transport.h"
+
+/* What a context needs of the system, and of the process that its program is in. */
+struct uroce_host {
+	struct uroce_mem *mem;
+	/* Zeroed memory that the program can map by `index`; NULL if there is none. */
+	void *(*arena_open)(struct uroce_host *host, uint32_t index, uint64_t size);
+	void (*arena_close)(struct uroce_host *host, void *arena, uint64_t size);
+	/* A queue of events, and the descriptor that they are read from; NULL with errno set. */
+	struct uroce_event_sink *(*sink_open)(struct uroce_host *host, int32_t *fd);
+	void (*sink_close)(struct uroce_host *host, struct uroce_event_sink *sink);
+	struct uroce_context *context; /* the device's: set by OPEN, cleared by CLOSE */
+};
+
+/* The callbacks are called by commands only, and from any lane. */
+struct uroce_device_conf {
+	struct uroce_address addresses[UROCE_MAX_GIDS];
+	uint32_t address_count;
+	uint8_t mac[UROCE_MAC_LEN];
+	uint32_t mtu; /* the largest path MTU, in bytes */
+	uint32_t lanes;
+	bool restart_resumed_reads;
+	/* Keys and QP numbers are as hard to guess as this is. */
+	uint32_t (*random)(void *arg);
+	/* Finds the next hop to another host. Returns 0, or an errno with its reason. */
+	int (*resolve)(void *arg, const struct uroce_address *source, const union ibv_gid *dest,
+		       uint8_t mac[UROCE_MAC_LEN]);
+	void *arg;
+};
+
+struct uroce_lane {
+	alignas(UROCE_CACHE_LINE) const struct uroce_device *device;
+	uint32_t index;
+	uint32_t lane_bits;
+	struct uroce_table qps; /* by number, without the low bits that name the lane */
+	LIST_HEAD(, uroce_context) contexts;
+	LIST_HEAD(, uroce_group) groups;
+	uint32_t group_count;
+	struct uroce_transport transport;
+};
+
+struct uroce_device {
+	struct uroce_device_conf conf;
+	atomic_bool link_up;
+	struct uroce_lane lanes[];
+};
+
+/* NULL, with a reason. */
+struct uroce_device *uroce_device_create(const struct uroce_device_conf *conf);
+/* Its contexts have been closed. */
+void uroce_device_destroy(struct uroce_device *device);
+
+#define UROCE_STEER_ALL UINT32_MAX	 /* multicast */
+#define UROCE_STEER_ANY (UINT32_MAX - 1) /* a frame that no lane will accept */
+
+/* The lane that must receive `frame`. Safe from any thread. */
+uint32_t uroce_device_steer(const struct uroce_device *device, const struct uroce_frame *frame);
+
+/*
+ * A pass is uroce_lane_advance() and then any of the others. It sets the time, fires timers and
+ * answers doorbells, and returns how many of those there were.
+ */
+unsigned int uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns);
+
+/* The frames are not changed, and may be freed on return. */
+void uroce_lane_receive(struct uroce_lane *lane, const struct uroce_frame *frames,
+			unsigned int count);
+
+/* As uroce_transport_output(). Each buffer holds UROCE_MAX_FRAME bytes. */
+static inline unsigned int
+uroce_lane_transmit(struct uroce_lane *lane, struct uroce_frame *frames, unsigned int room)
+{
+	return uroce_transport_output(&lane->transport, frames, room);
+}
+
+static inline bool
+uroce_lane_has_output(const struct uroce_lane *lane)
+{
+	return uroce_transport_has_output(&lane->transport);
+}
+
+/* When a pass is next needed, if no packet, doorbell or command comes first. */
+static inline uint64_t
+uroce_lane_deadline(const struct uroce_lane *lane)
+{
+	return uroce_wheel_deadline(&lane->transport.wheel);
+}
+
+/* No copy is outstanding between calls, so memory that this deregisters is never touched again. */
+void uroce_lane_execute(struct uroce_lane *lane, struct uroce_host *host,
+			const struct uroce_command *command, struct uroce_reply *reply);
+
+#endif

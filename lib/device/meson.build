@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'arena.c',
+        'cmd_cq.c',
+        'cmd_memory.c',
+        'cmd_qp.c',
+        'cmd_srq.c',
+        'context.c',
+        'device.c',
+        'multicast.c',
+        'object.c',
+        'route.c',
+)

@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Multicast groups. Each lane knows only its own members, and is given every multicast frame. */
+#include "device/context.h"
+#include "wire/parse.h"
+
+struct uroce_group {
+	LIST_ENTRY(uroce_group) link;
+	union ibv_gid gid;
+	uint32_t count;
+	struct uroce_qp *members[UROCE_MAX_GROUP_QPS];
+};
+
+static struct uroce_group *
+find_group(const struct uroce_lane *lane, const union ibv_gid *gid)
+{
+	struct uroce_group *group;
+
+	LIST_FOREACH(group, &lane->groups, link)
+		if (uroce_gid_equal(&group->gid, gid))
+			break;
+	return group;
+}
+
+/* The QP's place among the members, or their count. */
+static uint32_t
+place_of(const struct uroce_group *group, const struct uroce_qp *qp)
+{
+	uint32_t place = 0;
+
+	while (place < group->count && group->members[place] != qp)
+		place++;
+	return place;
+}
+
+static bool
+leave(struct uroce_lane *lane, struct uroce_group *group, struct uroce_qp *qp)
+{
+	uint32_t place = place_of(group, qp);
+
+	if (place == group->count)
+		return false;
+	group->members[place] = group->members[--group->count];
+	qp->object.users--;
+	if (group->count == 0) {
+		LIST_REMOVE(group, link);
+		lane->group_count--;
+		free(group);
+	}
+	return true;
+}
+
+void
+uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_qp *qp)
+{
+	struct uroce_group *next;
+
+	for (struct uroce_group *group = LIST_FIRST(&lane->groups); qp->object.users != 0;
+	     group = next) {
+		next = LIST_NEXT(group, link);
+		leave(lane, group, qp);
+	}
+}
+
+int
+uroce_cmd_attach(struct uroce_context *context, const struct uroce_command *command,
+		 struct uroce_reply *reply)
+{
+	struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+	struct uroce_lane *lane = context->lane;
+	struct uroce_group *group = find_group(lane, &command->group);
+
+	if (qp == NULL)
+		return EINVAL;
+	if (qp->type != IBV_QPT_UD)
+		return uroce_fail(EINVAL, "only a UD QP can join a group");
+	if (!uroce_gid_is_multicast(&command->group))
+		return uroce_fail(EINVAL, "%s is not a multicast address",
+				  uroce_gid_text(&command->group).text);
+	if (group == NULL) {
+		if (lane->group_count == UROCE_MAX_GROUPS ||
+		    (group = calloc(1, sizeof(*group))) == NULL)
+			return uroce_fail(ENOMEM, "no room for another group; the limit is %d",
+					  UROCE_MAX_GROUPS);
+		group->gid = command->group;
+		LIST_INSERT_HEAD(&lane->groups, group, link);
+		lane->group_count++;
+	}
+	if (place_of(group, qp) != group->count)
+		return 0;
+	if (group->count == UROCE_MAX_GROUP_QPS)
+		return uroce_fail(ENOMEM, "the limit of %d QPs in a group is reached",
+				  UROCE_MAX_GROUP_QPS);
+	group->members[group->count++] = qp;
+	qp->object.users++;
+	return 0;
+}
+
+int
+uroce_cmd_detach(struct uroce_context *context, const struct uroce_command *command,
+		 struct uroce_reply *reply)
+{
+	struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+	struct uroce_group *group = find_group(context->lane, &command->group);
+
+	if (qp == NULL || group == NULL || !leave(context->lane, group, qp))
+		return uroce_fail(EINVAL, "the QP is not in the group %s",
+				  uroce_gid_text(&command->group).text);
+	return 0;
+}
+
+void
+uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
+{
+	const struct uroce_group *group;
+	union ibv_gid gid;
+
+	uroce_packet_dest_gid(pkt, &gid);
+	group = find_group(lane, &gid);
+	if (group == NULL) {
+		lane->transport.counters.drop_no_qp++;
+		return;
+	}
+	for (uint32_t i = 0; i < group->count; i++)
+		uroce_qp_input(group->members[i], pkt);
+}

@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What all kinds of object share: tables, handles, limits and destruction. */
+#include "device/context.h"
+
+static const struct {
+	const char *name;
+	const char *users;
+	uint32_t limit;
+	uroce_release_fn *release;
+} kinds[UROCE_KINDS] = {
+	[UROCE_KIND_QP] = {"QP", "multicast groups", UROCE_MAX_LANE_QP, uroce_release_qp},
+	[UROCE_KIND_SRQ] = {"SRQ", "QPs", UROCE_MAX_OBJECTS, uroce_release_srq},
+	[UROCE_KIND_CQ] = {"CQ", "queues", UROCE_MAX_OBJECTS, uroce_release_cq},
+	[UROCE_KIND_CHANNEL] = {"completion channel", "CQs", UROCE_MAX_OBJECTS,
+				uroce_release_channel},
+	[UROCE_KIND_AH] = {"address handle", "", UROCE_MAX_OBJECTS, uroce_release_ah},
+	[UROCE_KIND_KEY] = {"memory key", "windows", UROCE_MAX_KEYS, uroce_release_key},
+	[UROCE_KIND_XRCD] = {"XRC domain", "objects", UROCE_MAX_OBJECTS, NULL},
+	[UROCE_KIND_PD] = {"protection domain", "objects", UROCE_MAX_OBJECTS, NULL},
+};
+
+static struct uroce_table *
+table_of(struct uroce_context *context, enum uroce_kind kind)
+{
+	struct uroce_table *const tables[UROCE_KINDS] = {
+		[UROCE_KIND_QP] = &context->lane->qps, [UROCE_KIND_SRQ] = &context->scope.srqs,
+		[UROCE_KIND_CQ] = &context->cqs,       [UROCE_KIND_CHANNEL] = &context->channels,
+		[UROCE_KIND_AH] = &context->scope.ahs, [UROCE_KIND_KEY] = &context->scope.keys,
+		[UROCE_KIND_XRCD] = &context->xrcds,   [UROCE_KIND_PD] = &context->pds,
+	};
+
+	return tables[kind];
+}
+
+/* Only the table of QPs holds other contexts' objects. */
+static bool
+is_own(const struct uroce_context *context, enum uroce_kind kind, const void *object)
+{
+	return kind != UROCE_KIND_QP || ((const struct uroce_qp *)object)->scope == &context->scope;
+}
+
+void *
+uroce_object_find(struct uroce_context *context, enum uroce_kind kind, uint32_t handle)
+{
+	void *object = kind == UROCE_KIND_QP ? uroce_lane_find_qp(context->lane, handle)
+					     : uroce_table_find(table_of(context, kind), handle);
+
+	if (object != NULL && is_own(context, kind, object))
+		return object;
+	if (handle == 0)
+		return uroce_fail_null(EINVAL, "no %s of this context was given", kinds[kind].name);
+	return uroce_fail_null(EINVAL, "this context has no %s %#x", kinds[kind].name, handle);
+}
+
+void *
+uroce_object_create(struct uroce_context *context, enum uroce_kind kind, size_t size)
+{
+	const struct uroce_device_conf *conf = &context->lane->device->conf;
+	struct uroce_table *table = table_of(context, kind);
+	uint32_t after = kind == UROCE_KIND_KEY ? conf->random(conf->arg) : table->last_id;
+	uint32_t id_mask =
+		UROCE_TABLE_ID_MASK >> (kind == UROCE_KIND_QP ? context->lane->lane_bits : 0);
+	struct uroce_object *object;
+
+	if (table->count == kinds[kind].limit)
+		return uroce_fail_null(ENOMEM, "the limit of %u %ss is reached", kinds[kind].limit,
+				       kinds[kind].name);
+	object = calloc(1, size);
+	if (object != NULL && uroce_table_add_after(table, object, after, id_mask) == 0)
+		return object;
+	free(object);
+	return uroce_fail_null(ENOMEM, "no memory for another %s", kinds[kind].name);
+}
+
+void
+uroce_object_use(struct uroce_context *context, enum uroce_kind kind, uint32_t handle, int change)
+{
+	struct uroce_object *object = uroce_table_find(table_of(context, kind), handle);
+
+	if (object != NULL)
+		object->users += change;
+}
+
+void
+uroce_object_destroy(struct uroce_context *context, enum uroce_kind kind, void *object)
+{
+	if (kinds[kind].release != NULL)
+		kinds[kind].release(context, object);
+	uroce_table_remove(table_of(context, kind), object);
+	free(object);
+}
+
+void
+uroce_objects_destroy_all(struct uroce_context *context)
+{
+	struct uroce_region *region;
+	void *object;
+
+	UROCE_TABLE_FOREACH(region, &context->scope.keys)
+		uroce_window_unbind(region);
+	for (enum uroce_kind kind = 0; kind < UROCE_KINDS; kind++) {
+		UROCE_TABLE_FOREACH(object, table_of(context, kind))
+			if (is_own(context, kind, object))
+				uroce_object_destroy(context, kind, object);
+		if (kind != UROCE_KIND_QP)
+			uroce_table_free(table_of(context, kind));
+	}
+}
+
+int
+uroce_cmd_destroy(struct uroce_context *context, const struct uroce_command *command,
+		  struct uroce_reply *reply)
+{
+	enum uroce_kind kind = command->kind % UROCE_KINDS;
+	struct uroce_object *object = uroce_object_find(context, kind, command->handle);
+
+	if (object == NULL)
+		return EINVAL;
+	if (object->users != 0)
+		return uroce_fail(EBUSY, "the %s is still in use (%s: %u)", kinds[kind].name,
+				  kinds[kind].users, object->users);
+	uroce_object_destroy(context, kind, object);
+	return 0;
+}
+
+static int
+create_domain(struct uroce_context *context, enum uroce_kind kind, struct uroce_reply *reply)
+{
+	struct uroce_object *domain = uroce_object_create(context, kind, sizeof(*domain));
+
+	if (domain == NULL)
+		return ENOMEM;
+	reply->handle = domain->id;
+	return 0;
+}
+
+int
+uroce_cmd_create_pd(struct uroce_context *context, const struct uroce_command *command,
+		    struct uroce_reply *reply)
+{
+	return create_domain(context, UROCE_KIND_PD, reply);
+}
+
+int
+uroce_cmd_create_xrcd(struct uroce_context *context, const struct uroce_command *command,
+		      struct uroce_reply *reply)
+{
+	return create_domain(context, UROCE_KIND_XRCD, reply);
+}

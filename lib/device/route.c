@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The port's addresses, and paths from them to others. */
+#include "device/context.h"
+#include "wire/parse.h"
+
+#define DEFAULT_HOP_LIMIT 64
+
+int
+uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *command,
+		     struct uroce_reply *reply)
+{
+	const struct uroce_device *device = context->lane->device;
+	const uint8_t *mac = device->conf.mac;
+	/* The MAC address as a modified EUI-64, like any RoCE adapter's. */
+	const uint8_t guid[] = {mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
+
+	memcpy(&reply->port.guid, guid, sizeof(guid));
+	memcpy(reply->port.addresses, device->conf.addresses, sizeof(reply->port.addresses));
+	reply->port.address_count = device->conf.address_count;
+	reply->port.mtu = device->conf.mtu;
+	reply->port.link_up = atomic_load_explicit(&device->link_up, memory_order_relaxed);
+	reply->port.atomics_global = uroce_mem_is_direct(context->scope.mem);
+	return 0;
+}
+
+/* Whether the port is on the network of `address`; with `exactly`, whether it has that address. */
+static bool
+has_address(const struct uroce_device *device, const struct uroce_address *address, bool exactly)
+{
+	for (uint32_t i = 0; i < device->conf.address_count; i++) {
+		const struct uroce_address *own = &device->conf.addresses[i];
+
+		if (own->framing == address->framing && own->vlan == address->vlan &&
+		    (!exactly || uroce_gid_equal(&own->gid, &address->gid)))
+			return true;
+	}
+	return false;
+}
+
+bool
+uroce_route_accepts(const struct uroce_device *device, const struct uroce_packet *pkt)
+{
+	struct uroce_address dest = {.vlan = pkt->vlan, .framing = pkt->framing};
+
+	uroce_packet_dest_gid(pkt, &dest.gid);
+	return has_address(device, &dest, pkt->hdr.dest_qpn != UROCE_MULTICAST_QPN);
+}
+
+static int
+check_destination(const struct uroce_device_conf *conf, const struct ibv_ah_attr *attr)
+{
+	const union ibv_gid *dest = &attr->grh.dgid;
+	const struct uroce_address *source;
+
+	if (!attr->is_global)
+		return uroce_fail(
+			EINVAL,
+			"RoCE has no LIDs: set is_global, and give the peer's GID in grh.dgid");
+	if (attr->port_num != 1)
+		return uroce_fail(EINVAL, "ah_attr.port_num is %u, but the only port is 1",
+				  attr->port_num);
+	if (attr->grh.sgid_index >= conf->address_count)
+		return uroce_fail(EINVAL, "GID index %u is empty: the port has 0 to %u",
+				  attr->grh.sgid_index, conf->address_count - 1);
+	source = &conf->addresses[attr->grh.sgid_index];
+	if (uroce_gid_is_unspecified(dest))
+		return uroce_fail(EINVAL, "the destination GID is zero");
+	if (source->framing != UROCE_FRAMING_GRH &&
+	    uroce_gid_is_ipv4(dest) != uroce_gid_is_ipv4(&source->gid))
+		return uroce_fail(ENETUNREACH,
+				  "%s cannot be reached from GID %u, %s: one is IPv4 and one IPv6",
+				  uroce_gid_text(dest).text, attr->grh.sgid_index,
+				  uroce_gid_text(&source->gid).text);
+	return 0;
+}
+
+int
+uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,
+		    struct uroce_path *path)
+{
+	const struct uroce_device_conf *conf = &device->conf;
+	struct uroce_path_conf way = {
+		.dest = attr->grh.dgid,
+		.flow_label = attr->grh.flow_label & UROCE_FLOW_LABEL_MASK,
+		.traffic_class = attr->grh.traffic_class,
+		.hop_limit = attr->grh.hop_limit != 0 ? attr->grh.hop_limit : DEFAULT_HOP_LIMIT,
+		.priority = attr->sl,
+		.route = UROCE_ROUTE_WIRE,
+	};
+	int error = check_destination(conf, attr);
+
+	if (error != 0)
+		return error;
+	way.source = conf->addresses[attr->grh.sgid_index];
+	memcpy(way.source_mac, conf->mac, UROCE_MAC_LEN);
+	if (uroce_gid_is_multicast(&way.dest)) {
+		uroce_gid_multicast_mac(&way.dest, way.dest_mac);
+		way.route |= UROCE_ROUTE_LOCAL;
+	} else if (has_address(
+			   device,
+			   &(struct uroce_address){way.dest, way.source.vlan, way.source.framing},
+			   true)) {
+		memcpy(way.dest_mac, conf->mac, UROCE_MAC_LEN);
+		way.route = UROCE_ROUTE_LOCAL;
+	} else {
+		error = conf->resolve(conf->arg, &way.source, &way.dest, way.dest_mac);
+	}
+	if (error == 0)
+		uroce_path_init(path, &way);
+	return error;
+}
+
+int
+uroce_cmd_create_ah(struct uroce_context *context, const struct uroce_command *command,
+		    struct uroce_reply *reply)
+{
+	struct uroce_path path;
+	struct uroce_ah *ah;
+	int error;
+
+	if (uroce_object_find(context, UROCE_KIND_PD, command->pd) == NULL)
+		return EINVAL;
+	error = uroce_route_resolve(context->lane->device, &command->ah, &path);
+	if (error != 0)
+		return error;
+	ah = uroce_object_create(context, UROCE_KIND_AH, sizeof(*ah));
+	if (ah == NULL)
+		return ENOMEM;
+	ah->pd = command->pd;
+	ah->path = path;
+	ah->flow_label = command->ah.grh.flow_label & UROCE_FLOW_LABEL_MASK;
+	uroce_object_use(context, UROCE_KIND_PD, ah->pd, 1);
+	reply->handle = ah->object.id;
+	return 0;
+}
+
+void
+uroce_release_ah(struct uroce_context *context, void *object)
+{
+	uroce_object_use(context, UROCE_KIND_PD, ((struct uroce_ah *)object)->pd, -1);
+}

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A context whose device is in the same process: the system's side of it, and its channel. */
+
+#ifndef UROCE_HOST_LOCAL_H
+#define UROCE_HOST_LOCAL_H
+
+#include "device/device.h"
+
+/* Runs a command on the thread that owns the lane. */
+typedef void uroce_run_fn(void *owner, struct uroce_host *host, const struct uroce_command *command,
+			  struct uroce_reply *reply);
+
+/* With `mem` NULL, memory is reached directly. Returns NULL, with a reason. */
+struct ibv_context *uroce_local_open(uroce_run_fn *run, void *owner, struct uroce_mem *mem);
+
+#endif

@@ -1,0 +1,175 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A context, and the life of its objects. */
+#include <unistd.h>
+
+#include "base/names.h"
+#include "verbs/objects.h"
+
+const char *
+uroce_last_error(void)
+{
+	return uroce_reason();
+}
+
+const char *
+uroce_wc_status_str(enum ibv_wc_status status)
+{
+	return uroce_wc_status_name(status);
+}
+
+int
+uroce_call(struct ibv_context *context, const struct uroce_command *command,
+	   struct uroce_reply *reply)
+{
+	struct uroce_channel *channel = uroce_user_context(context)->channel;
+
+	channel->call(channel, command, reply);
+	return reply->error == 0 ? 0 : uroce_fail(reply->error, "%s", reply->reason);
+}
+
+struct uroce_ring
+uroce_map_ring(struct ibv_context *context, const struct uroce_ring_place *place)
+{
+	struct uroce_channel *channel = uroce_user_context(context)->channel;
+
+	if (place->capacity == 0)
+		return (struct uroce_ring){0};
+	return uroce_ring_view(channel->map(channel, place->arena), place);
+}
+
+/* These are the calls that the inline functions of verbs.h make. */
+static void
+set_operations(struct verbs_context *verbs)
+{
+	verbs->sz = sizeof(*verbs);
+	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+	verbs->context.ops = (struct ibv_context_ops){
+		.post_send = uroce_post_send,
+		.post_recv = uroce_post_recv,
+		.post_srq_recv = uroce_post_srq_recv,
+		.poll_cq = uroce_poll_cq,
+		.req_notify_cq = uroce_req_notify_cq,
+		.alloc_mw = uroce_alloc_mw,
+		.bind_mw = uroce_bind_mw,
+		.dealloc_mw = uroce_dealloc_mw,
+	};
+}
+
+struct ibv_context *
+uroce_open_channel(struct uroce_channel *channel)
+{
+	struct uroce_user_context *user = calloc(1, sizeof(*user));
+	struct ibv_context *context;
+	struct uroce_reply reply;
+
+	if (user == NULL) {
+		channel->close(channel);
+		return uroce_fail_null(ENOMEM, "no memory for a context");
+	}
+	context = &user->verbs.context;
+	user->channel = channel;
+	if (uroce_call(context, &(struct uroce_command){.op = UROCE_CMD_OPEN}, &reply) != 0) {
+		channel->close(channel);
+		free(user);
+		errno = reply.error;
+		return NULL;
+	}
+	user->doorbells = uroce_map_ring(context, &reply.rings[0]);
+	user->port = reply.port;
+	user->device = (struct ibv_device){
+		.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB, .name = "uroce0"};
+	set_operations(&user->verbs);
+	context->device = &user->device;
+	context->cmd_fd = -1;
+	context->async_fd = reply.fd;
+	context->num_comp_vectors = 1;
+	pthread_mutex_init(&context->mutex, NULL);
+	pthread_cond_init(&user->acknowledged, NULL);
+	return context;
+}
+
+static void
+free_record(struct uroce_record *record)
+{
+	if (record->kind == UROCE_KIND_CHANNEL)
+		close(((struct uroce_user_channel *)record)->ibv.fd);
+	free(record);
+}
+
+int
+uroce_close_device(struct ibv_context *context)
+{
+	struct uroce_user_context *user = uroce_user_context(context);
+	struct uroce_record *record;
+	struct uroce_reply reply;
+	int error = uroce_call(context, &(struct uroce_command){.op = UROCE_CMD_CLOSE}, &reply);
+
+	if (error != 0)
+		return error;
+	UROCE_TABLE_FOREACH(record, &user->records)
+		free_record(record);
+	uroce_table_free(&user->records);
+	close(context->async_fd);
+	user->channel->close(user->channel);
+	pthread_cond_destroy(&user->acknowledged);
+	pthread_mutex_destroy(&context->mutex);
+	free(user);
+	return 0;
+}
+
+/* Afterwards no event names the record, and none that did is still in the program's hands. */
+static void
+forget(struct ibv_context *context, struct uroce_record *record)
+{
+	struct uroce_user_context *user = uroce_user_context(context);
+
+	pthread_mutex_lock(&context->mutex);
+	uroce_table_remove(&user->records, &record->object);
+	while (record->events_taken != 0)
+		pthread_cond_wait(&user->acknowledged, &context->mutex);
+	pthread_mutex_unlock(&context->mutex);
+}
+
+void *
+uroce_record_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
+		    struct uroce_command *command, struct uroce_reply *reply)
+{
+	struct uroce_record *record = calloc(1, size);
+	int error = ENOMEM;
+
+	if (record != NULL) {
+		record->kind = kind;
+		pthread_mutex_lock(&context->mutex);
+		error = uroce_table_add(&uroce_user_context(context)->records, &record->object);
+		pthread_mutex_unlock(&context->mutex);
+	}
+	if (error != 0) {
+		free(record);
+		return uroce_fail_null(ENOMEM, "no memory for another object");
+	}
+	command->cookie = record->object.id;
+	if (uroce_call(context, command, reply) != 0) {
+		forget(context, record);
+		free(record);
+		errno = reply->error;
+		return NULL;
+	}
+	record->handle = reply->handle;
+	return record;
+}
+
+int
+uroce_record_destroy(struct ibv_context *context, struct uroce_record *record)
+{
+	struct uroce_command command = {
+		.op = UROCE_CMD_DESTROY, .handle = record->handle, .kind = record->kind};
+	struct uroce_reply reply;
+	int error = uroce_call(context, &command, &reply);
+
+	if (error == 0) {
+		forget(context, record);
+		free_record(record);
+	}
+	return error;
+}

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Completion queues. */
+#include "queue/notify.h"
+#include "verbs/objects.h"
+
+struct ibv_cq *
+uroce_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+		struct ibv_comp_channel *channel, int comp_vector)
+{
+	struct uroce_command command = {.op = UROCE_CMD_CREATE_CQ,
+					.cq = {cqe, UROCE_HANDLE_IN(context, channel, channel)}};
+	struct uroce_reply reply;
+	struct uroce_user_cq *cq;
+
+	if (comp_vector != 0)
+		return uroce_fail_null(EINVAL, "comp_vector is %d, but the only one is 0",
+				       comp_vector);
+	cq = uroce_record_create(context, UROCE_KIND_CQ, sizeof(*cq), &command, &reply);
+	if (cq == NULL)
+		return NULL;
+	cq->ring = uroce_map_ring(context, &reply.rings[0]);
+	cq->ibv = (struct ibv_cq){
+		.context = context,
+		.channel = channel,
+		.cq_context = cq_context,
+		.handle = reply.handle,
+		.cqe = (int)cq->ring.capacity,
+	};
+	return &cq->ibv;
+}
+
+int
+uroce_resize_cq(struct ibv_cq *cq, int cqe)
+{
+	struct uroce_command command = {
+		.op = UROCE_CMD_RESIZE_CQ, .handle = cq->handle, .cq.entries = cqe};
+	struct uroce_reply reply;
+	int error = uroce_call(cq->context, &command, &reply);
+
+	if (error == 0) {
+		uroce_user_cq(cq)->ring = uroce_map_ring(cq->context, &reply.rings[0]);
+		cq->cqe = (int)reply.rings[0].capacity;
+	}
+	return error;
+}
+
+int
+uroce_destroy_cq(struct ibv_cq *cq)
+{
+	return uroce_record_destroy(cq->context, &uroce_user_cq(cq)->record);
+}
+
+int
+uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	struct uroce_ring *ring = &uroce_user_cq(cq)->ring;
+	/* Read before the tail, so that every completion from before the overrun is seen. */
+	bool overrun = atomic_load_explicit(&ring->shared->overrun, memory_order_acquire);
+	int waiting = (int)uroce_ring_count(ring);
+
+	if (waiting == 0 && uroce_unlikely(overrun))
+		return -uroce_fail(EOVERFLOW,
+				   "the CQ overran its %u entries, and completions were lost",
+				   ring->capacity);
+	count = UROCE_MIN(count, waiting);
+	if (count <= 0)
+		return 0;
+	for (int i = 0; i < count; i++)
+		wc[i] = ((const struct uroce_cqe *)uroce_ring_entry(ring, ring->index++))->wc;
+	uroce_ring_release(ring);
+	return count;
+}
+
+int
+uroce_req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+	uroce_notify_arm(&uroce_user_cq(cq)->ring,
+			 solicited_only ? UROCE_ARMED_SOLICITED : UROCE_ARMED_ANY);
+	return 0;
+}

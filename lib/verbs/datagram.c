@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Address handles and multicast groups. */
+#include "verbs/objects.h"
+
+struct ibv_ah *
+uroce_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct uroce_command command = {.op = UROCE_CMD_CREATE_AH, .pd = pd->handle, .ah = *attr};
+	struct uroce_reply reply;
+	struct uroce_user_ah *ah =
+		uroce_record_create(pd->context, UROCE_KIND_AH, sizeof(*ah), &command, &reply);
+
+	if (ah == NULL)
+		return NULL;
+	ah->ibv = (struct ibv_ah){pd->context, pd, reply.handle};
+	return &ah->ibv;
+}
+
+struct ibv_ah *
+uroce_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh, uint8_t port_num)
+{
+	const struct uroce_port_info *port = &uroce_user_context(pd->context)->port;
+	const uint8_t *header = (const uint8_t *)grh;
+	struct ibv_ah_attr attr = {.is_global = 1, .port_num = port_num};
+	enum uroce_framing framing = UROCE_FRAMING_IPV4;
+	union ibv_gid own;
+
+	if (!(wc->wc_flags & IBV_WC_GRH))
+		return uroce_fail_null(EINVAL, "the completion is not a datagram's");
+	if (header[0] >> 4 == 6) {
+		framing = header[UROCE_IPV6_NEXT] == UROCE_NEXT_BTH ? UROCE_FRAMING_GRH
+								    : UROCE_FRAMING_IPV6;
+		memcpy(&attr.grh.dgid, header + UROCE_IPV6_SOURCE, sizeof(own));
+		memcpy(&own, header + UROCE_IPV6_DEST, sizeof(own));
+		attr.grh.traffic_class = (uint8_t)(uroce_get32(header) >> 20);
+		attr.grh.flow_label = uroce_get32(header) & UROCE_FLOW_LABEL_MASK;
+	} else {
+		header += sizeof(*grh) - UROCE_IPV4_LEN;
+		attr.grh.dgid = uroce_gid_from_ipv4(header + UROCE_IPV4_SOURCE);
+		own = uroce_gid_from_ipv4(header + UROCE_IPV4_DEST);
+		attr.grh.traffic_class = header[UROCE_IPV4_TOS];
+	}
+	/* The answer to a multicast comes from the first address of its kind. */
+	for (; attr.grh.sgid_index < port->address_count; attr.grh.sgid_index++) {
+		const struct uroce_address *address = &port->addresses[attr.grh.sgid_index];
+
+		if (address->framing == framing &&
+		    (uroce_gid_equal(&address->gid, &own) || uroce_gid_is_multicast(&own)))
+			return uroce_create_ah(pd, &attr);
+	}
+	return uroce_fail_null(ENOENT, "the header names %s, which is not one of the port's GIDs",
+			       uroce_gid_text(&own).text);
+}
+
+int
+uroce_destroy_ah(struct ibv_ah *ah)
+{
+	return uroce_record_destroy(ah->context, &uroce_user_ah(ah)->record);
+}
+
+static int
+change_membership(struct ibv_qp *qp, enum uroce_command_op op, const union ibv_gid *gid)
+{
+	struct uroce_reply reply;
+
+	return uroce_call(qp->context,
+			  &(struct uroce_command){.op = op, .handle = qp->handle, .group = *gid},
+			  &reply);
+}
+
+int
+uroce_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return change_membership(qp, UROCE_CMD_ATTACH, gid);
+}
+
+int
+uroce_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return change_membership(qp, UROCE_CMD_DETACH, gid);
+}

@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * Checks a range at registration. The embedded engine copies with plain loads and stores, so a
+ * range that is not there, or not writable, would otherwise let a peer crash the program.
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "verbs/objects.h"
+
+/* Up to this size it is quicker to fault the pages in than to read the process's map. */
+#define PROBE_LIMIT ((size_t)64 * 1024)
+
+static bool
+probe(void *addr, size_t length, bool writable)
+{
+#ifdef MADV_POPULATE_WRITE
+	size_t skew = (uintptr_t)addr % (size_t)sysconf(_SC_PAGESIZE);
+
+	return length <= PROBE_LIMIT &&
+	       madvise((void *)((uintptr_t)addr - skew), length + skew,
+		       writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0;
+#else
+	return false;
+#endif
+}
+
+/* The first address from `at` on, and below `end`, that lacks the rights; else `end` or more. */
+static uintptr_t
+first_unusable(FILE *maps, uintptr_t at, uintptr_t end, bool writable)
+{
+	char *line = NULL;
+	size_t size = 0;
+
+	/* Each line starts "low-high rwxp", in rising order. */
+	while (at < end && getline(&line, &size, maps) > 0) {
+		char *rest;
+		uintptr_t low = strtoumax(line, &rest, 16);
+		uintptr_t high = strtoumax(rest + 1, &rest, 16);
+
+		if (high <= at)
+			continue;
+		if (low > at || rest[1] != 'r' || (writable && rest[2] != 'w'))
+			break;
+		at = high;
+	}
+	free(line);
+	return at;
+}
+
+int
+uroce_check_mapping(void *addr, size_t length, bool writable)
+{
+	uintptr_t end = (uintptr_t)addr + length;
+	uintptr_t at;
+	FILE *maps;
+
+	if (end < (uintptr_t)addr)
+		return uroce_fail(EINVAL, "%zu bytes from %p wrap around the address space", length,
+				  addr);
+	if (length == 0 || probe(addr, length, writable))
+		return 0;
+	maps = fopen("/proc/self/maps", "re");
+	if (maps == NULL)
+		return uroce_fail(errno, "cannot check the range: /proc/self/maps: %s",
+				  strerror(errno));
+	at = first_unusable(maps, (uintptr_t)addr, end, writable);
+	fclose(maps);
+	if (at < end)
+		return uroce_fail(EFAULT,
+				  "%zu bytes from %p: the memory at %#" PRIxPTR
+				  " is not mapped, or not %s",
+				  length, addr, at, writable ? "writable" : "readable");
+	return 0;
+}

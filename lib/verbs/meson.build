@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'connect.c',
+        'context.c',
+        'cq.c',
+        'datagram.c',
+        'events.c',
+        'mapping.c',
+        'memory.c',
+        'post.c',
+        'qp.c',
+        'query.c',
+        'srq.c',
+)

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The program's side of each object. */
+
+#ifndef UROCE_VERBS_OBJECTS_H
+#define UROCE_VERBS_OBJECTS_H
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/table.h"
+#include "queue/entry.h"
+#include "verbs/channel.h"
+#include "verbs/uroce.h"
+
+/* What the context knows of every object, so that events can name it and closing can free it. */
+struct uroce_record {
+	struct uroce_object object; /* its id is the cookie */
+	enum uroce_kind kind;
+	uint32_t handle;
+	uint32_t events_taken; /* and not yet acknowledged */
+};
+
+struct uroce_user_context {
+	struct uroce_ring doorbells;
+	struct uroce_channel *channel;
+	struct uroce_port_info port; /* as it was at the opening */
+	struct uroce_table records;  /* under the context's mutex, like every `events_taken` */
+	pthread_cond_t acknowledged;
+	struct ibv_device device;
+	struct verbs_context verbs;
+};
+
+/* Each is a record followed by the verbs object. */
+#define UROCE_USER_OBJECT(name, verbs_type, ...) \
+	struct uroce_user_##name { \
+		struct uroce_record record; \
+		struct verbs_type ibv; \
+		__VA_ARGS__ \
+	}; \
+	static inline struct uroce_user_##name *uroce_user_##name(const struct verbs_type *ibv) \
+	{ \
+		return UROCE_CONTAINER_OF(ibv, struct uroce_user_##name, ibv); \
+	}
+
+/* clang-format off */
+UROCE_USER_OBJECT(pd, ibv_pd, )
+UROCE_USER_OBJECT(xrcd, ibv_xrcd, )
+UROCE_USER_OBJECT(mr, ibv_mr, int access;)
+UROCE_USER_OBJECT(mw, ibv_mw, )
+UROCE_USER_OBJECT(ah, ibv_ah, )
+UROCE_USER_OBJECT(channel, ibv_comp_channel, )
+UROCE_USER_OBJECT(cq, ibv_cq, struct uroce_ring ring;)
+UROCE_USER_OBJECT(srq, ibv_srq, struct uroce_ring ring; uint32_t max_sge;)
+UROCE_USER_OBJECT(qp, ibv_qp,
+	struct uroce_ring sq;
+	struct uroce_ring rq;
+	struct ibv_qp_cap cap;
+	bool signal_all;
+	bool masked_atomics;
+	bool no_rd_atomic; /* max_rd_atomic is 0 */
+)
+/* clang-format on */
+
+static inline struct uroce_user_context *
+uroce_user_context(const struct ibv_context *context)
+{
+	return UROCE_CONTAINER_OF(context, struct uroce_user_context, verbs.context);
+}
+
+/* The handle of an optional object. Another context's gets one that the device will refuse. */
+#define UROCE_HANDLE_IN(owner, name, object) \
+	((object) == NULL		? 0 \
+	 : (object)->context == (owner) ? uroce_user_##name(object)->record.handle \
+					: UINT32_MAX)
+
+/* Runs a command. Returns 0, or its errno with the reason taken over. */
+int uroce_call(struct ibv_context *context, const struct uroce_command *command,
+	       struct uroce_reply *reply);
+
+/* Runs a command that creates an object, and returns `size` bytes with its record first. */
+void *uroce_record_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
+			  struct uroce_command *command, struct uroce_reply *reply);
+/* Destroys the object and, if the device agrees, frees the record. */
+int uroce_record_destroy(struct ibv_context *context, struct uroce_record *record);
+
+/* An empty view if `place` has no ring. */
+struct uroce_ring uroce_map_ring(struct ibv_context *context, const struct uroce_ring_place *place);
+
+/* Returns 0, or EFAULT unless the whole range is mapped, readable and, if asked, writable. */
+int uroce_check_mapping(void *addr, size_t length, bool writable);
+
+int uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int uroce_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int uroce_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
+int uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+int uroce_req_notify_cq(struct ibv_cq *cq, int solicited_only);
+
+#endif

@@ -1,0 +1,292 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * Posting work. Whatever can be known to be wrong here is refused here, with a reason; keys are
+ * the engine's to check, and it checks the rest again.
+ */
+#include <inttypes.h>
+
+#include "base/names.h"
+#include "queue/doorbell.h"
+#include "verbs/objects.h"
+
+#define SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
+
+static void
+publish(struct uroce_user_qp *qp, struct uroce_ring *queue)
+{
+	struct uroce_user_context *context = uroce_user_context(qp->ibv.context);
+
+	if (!uroce_work_publish(queue))
+		return;
+	uroce_doorbell_ring(&context->doorbells,
+			    qp->ibv.qp_num | (queue == &qp->rq ? UROCE_DOORBELL_RECEIVE : 0));
+	if (context->channel->wake != NULL)
+		context->channel->wake(context->channel);
+}
+
+static uroce_always_inline int
+write_buffers(const struct uroce_user_qp *qp, const struct ibv_send_wr *wr,
+	      struct uroce_send_wqe *wqe, const struct uroce_wr_kind *kind)
+{
+	uint64_t limit = qp->ibv.qp_type == IBV_QPT_UD
+				 ? uroce_user_context(qp->ibv.context)->port.mtu
+				 : UROCE_MAX_MESSAGE;
+	/* Programs set the flag on READs too, and hardware takes no notice. */
+	bool inlined = (wr->send_flags & IBV_SEND_INLINE) && (kind->traits & UROCE_WR_GATHERS);
+	uint32_t max_sge = kind->traits & UROCE_WR_MASKED ? 1 : qp->cap.max_send_sge;
+	uint8_t *at = (uint8_t *)(wqe + 1);
+	uint64_t length = 0;
+
+	if (uroce_unlikely((uint32_t)wr->num_sge > max_sge))
+		return uroce_fail(EINVAL, "%d SGEs were posted, and the QP takes %u", wr->num_sge,
+				  max_sge);
+	for (int i = 0; i < wr->num_sge; i++)
+		length += wr->sg_list[i].length;
+	if (uroce_unlikely(length > limit))
+		return uroce_fail(EINVAL,
+				  "a message of %" PRIu64 " bytes is above the limit of %" PRIu64
+				  " for %s",
+				  length, limit, uroce_qp_type_name(qp->ibv.qp_type));
+	if (uroce_unlikely((kind->traits & UROCE_WR_WORD) && length != sizeof(uint64_t)))
+		return uroce_fail(EINVAL, "%s needs a buffer of 8 bytes, not %" PRIu64, kind->name,
+				  length);
+
+	if (!inlined) {
+		wqe->count = wr->num_sge;
+		for (int i = 0; i < wr->num_sge; i++)
+			((struct ibv_sge *)at)[i] = wr->sg_list[i];
+		return 0;
+	}
+	if (uroce_unlikely(length > qp->cap.max_inline_data))
+		return uroce_fail(EINVAL,
+				  "%" PRIu64 " bytes were posted inline, and max_inline_data is %u",
+				  length, qp->cap.max_inline_data);
+	wqe->flags |= IBV_SEND_INLINE;
+	wqe->count = length;
+	for (int i = 0; i < wr->num_sge; at += wr->sg_list[i++].length)
+		if (wr->sg_list[i].length != 0)
+			memcpy(at, (const void *)(uintptr_t)wr->sg_list[i].addr,
+			       wr->sg_list[i].length);
+	return 0;
+}
+
+static int
+write_local(const struct uroce_user_qp *qp, const struct ibv_send_wr *wr,
+	    struct uroce_send_wqe *wqe)
+{
+	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+
+	wqe->count = 0;
+	if (wr->opcode == IBV_WR_LOCAL_INV) {
+		wqe->imm = wr->invalidate_rkey;
+		return 0;
+	}
+	if (wr->bind_mw.mw == NULL || wr->bind_mw.mw->context != qp->ibv.context ||
+	    (info->mr == NULL && info->length != 0))
+		return uroce_fail(EINVAL, "a bind needs a window and a region of the QP's context");
+	if (wr->bind_mw.mw->type !=
+	    (wqe->flags & UROCE_SEND_BIND_TYPE_1 ? IBV_MW_TYPE_1 : IBV_MW_TYPE_2))
+		return uroce_fail(EINVAL, "a window of type 1 is bound by ibv_bind_mw(), and of "
+					  "type 2 by ibv_post_send()");
+	wqe->rkey = wr->bind_mw.mw->rkey;
+	wqe->imm = wr->bind_mw.rkey;
+	wqe->remote_addr = info->addr;
+	wqe->bind.length = info->length;
+	wqe->bind.lkey = info->mr != NULL ? info->mr->lkey : 0;
+	wqe->bind.access = info->mw_access_flags;
+	return 0;
+}
+
+/* Where the request goes, and its operands. */
+static uroce_always_inline int
+write_target(const struct uroce_user_qp *qp, const struct ibv_send_wr *wr,
+	     struct uroce_send_wqe *wqe, const struct uroce_wr_kind *kind)
+{
+	wqe->imm = wr->opcode == IBV_WR_SEND_WITH_INV ? wr->invalidate_rkey : be32toh(wr->imm_data);
+	if (qp->ibv.qp_type == IBV_QPT_UD) {
+		if (uroce_unlikely(wr->wr.ud.ah == NULL ||
+				   wr->wr.ud.ah->context != qp->ibv.context))
+			return uroce_fail(EINVAL,
+					  "a datagram needs an address handle of the QP's context");
+		wqe->target = wr->wr.ud.remote_qpn;
+		wqe->ud.ah = wr->wr.ud.ah->handle;
+		wqe->ud.qkey = wr->wr.ud.remote_qkey;
+		return 0;
+	}
+	wqe->target = wr->qp_type.xrc.remote_srqn;
+	wqe->remote_addr = wr->wr.rdma.remote_addr;
+	wqe->rkey = wr->wr.rdma.rkey;
+	if (uroce_likely(!(kind->traits & UROCE_WR_ANSWERED)))
+		return 0;
+
+	if (uroce_unlikely(qp->no_rd_atomic))
+		return uroce_fail(EINVAL, "%s needs a max_rd_atomic of at least 1", kind->name);
+	if (uroce_unlikely((kind->traits & UROCE_WR_WORD) &&
+			   wr->wr.rdma.remote_addr % sizeof(uint64_t) != 0))
+		return uroce_fail(EINVAL, "%s needs an address aligned to 8 bytes, not %#" PRIx64,
+				  kind->name, wr->wr.rdma.remote_addr);
+	if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+		bool adding = wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+
+		wqe->rkey = wr->wr.atomic.rkey;
+		wqe->atomic.swap_add = adding ? wr->wr.atomic.compare_add : wr->wr.atomic.swap;
+		wqe->atomic.compare = adding ? 0 : wr->wr.atomic.compare_add;
+	}
+	return 0;
+}
+
+/* Fills the ring's next entry, and takes it if all is well. */
+static uroce_always_inline int
+write_send(struct uroce_user_qp *qp, const struct ibv_send_wr *wr, unsigned int opcode,
+	   uint8_t own_flags)
+{
+	const struct uroce_wr_kind *kind = &uroce_wr_kinds[opcode];
+	struct uroce_send_wqe *wqe;
+	int error;
+
+	if (uroce_unlikely(qp->ibv.state < IBV_QPS_RTS))
+		return uroce_fail(EINVAL, "the QP is in %s, and cannot send before RTS",
+				  uroce_qp_state_name(qp->ibv.state));
+	if (uroce_unlikely(!uroce_wr_allowed(opcode, qp->ibv.qp_type)))
+		return uroce_fail(EINVAL, "a QP of type %s has no %s",
+				  uroce_qp_type_name(qp->ibv.qp_type), kind->name);
+	if (uroce_unlikely(!uroce_ring_has_room(&qp->sq)))
+		return uroce_fail(ENOMEM, "the send queue is full, with %u requests",
+				  qp->sq.capacity);
+
+	wqe = uroce_ring_entry(&qp->sq, qp->sq.index);
+	wqe->wr_id = wr->wr_id;
+	wqe->opcode = opcode;
+	wqe->flags = (wr->send_flags & SEND_FLAGS & ~IBV_SEND_INLINE) | own_flags;
+	if (uroce_unlikely(kind->traits & UROCE_WR_LOCAL))
+		error = write_local(qp, wr, wqe);
+	else if ((error = write_target(qp, wr, wqe, kind)) == 0)
+		error = write_buffers(qp, wr, wqe, kind);
+	qp->sq.index += error == 0;
+	return error;
+}
+
+int
+uroce_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	struct uroce_user_qp *qp = uroce_user_qp(ibv);
+	uint32_t before = qp->sq.index;
+	int error = 0;
+
+	for (; wr != NULL; wr = wr->next) {
+		if (uroce_likely(wr->opcode <= IBV_WR_SEND_WITH_INV ||
+				 wr->opcode == IBV_WR_ATOMIC_WRITE))
+			error = write_send(qp, wr, wr->opcode, 0);
+		else
+			error = uroce_fail(EINVAL, "work request opcode %d is not supported",
+					   wr->opcode);
+		if (uroce_unlikely(error != 0)) {
+			*bad_wr = wr;
+			break;
+		}
+	}
+	if (qp->sq.index != before)
+		publish(qp, &qp->sq);
+	return error;
+}
+
+int
+uroce_post_masked_atomic(struct ibv_qp *ibv, const struct ibv_send_wr *wr,
+			 uint64_t compare_add_mask, uint64_t swap_mask)
+{
+	struct uroce_user_qp *qp = uroce_user_qp(ibv);
+	bool adding = wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	struct uroce_wqe_masks masks = {adding ? compare_add_mask : swap_mask,
+					adding ? 0 : compare_add_mask};
+	struct uroce_send_wqe *wqe;
+	int error;
+
+	if (!qp->masked_atomics)
+		return uroce_fail(EINVAL,
+				  "the QP was not created with UROCE_QP_CREATE_MASKED_ATOMICS");
+	if (wr->next != NULL || (!adding && wr->opcode != IBV_WR_ATOMIC_CMP_AND_SWP))
+		return uroce_fail(EINVAL,
+				  "a masked atomic is one compare-and-swap or fetch-and-add");
+	error = write_send(qp, wr, adding ? UROCE_WR_MASKED_FETCH_ADD : UROCE_WR_MASKED_CMP_SWAP,
+			   0);
+	if (error != 0)
+		return error;
+	wqe = uroce_ring_entry(&qp->sq, qp->sq.index - 1);
+	memcpy((struct ibv_sge *)(wqe + 1) + 1, &masks, sizeof(masks));
+	publish(qp, &qp->sq);
+	return 0;
+}
+
+int
+uroce_bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+	struct uroce_user_qp *qp = uroce_user_qp(ibv);
+	struct ibv_send_wr wr = {
+		.wr_id = bind->wr_id,
+		.opcode = IBV_WR_BIND_MW,
+		.send_flags = bind->send_flags,
+		.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info},
+	};
+	int error = write_send(qp, &wr, IBV_WR_BIND_MW, UROCE_SEND_BIND_TYPE_1);
+
+	if (error == 0) {
+		mw->rkey = wr.bind_mw.rkey;
+		publish(qp, &qp->sq);
+	}
+	return error;
+}
+
+static int
+write_receives(struct uroce_ring *ring, uint32_t max_sge, struct ibv_recv_wr *wr,
+	       struct ibv_recv_wr **bad_wr)
+{
+	for (; wr != NULL; wr = wr->next) {
+		struct uroce_recv_wqe *wqe;
+
+		if (uroce_unlikely((uint32_t)wr->num_sge > max_sge)) {
+			*bad_wr = wr;
+			return uroce_fail(EINVAL, "%d SGEs were posted, and the queue takes %u",
+					  wr->num_sge, max_sge);
+		}
+		if (uroce_unlikely(!uroce_ring_has_room(ring))) {
+			*bad_wr = wr;
+			return uroce_fail(ENOMEM, "the receive queue is full, with %u requests",
+					  ring->capacity);
+		}
+		wqe = uroce_ring_entry(ring, ring->index++);
+		wqe->wr_id = wr->wr_id;
+		wqe->count = wr->num_sge;
+		for (int i = 0; i < wr->num_sge; i++)
+			((struct ibv_sge *)(wqe + 1))[i] = wr->sg_list[i];
+	}
+	return 0;
+}
+
+int
+uroce_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct uroce_user_qp *qp = uroce_user_qp(ibv);
+	int error;
+
+	if (uroce_unlikely(qp->rq.capacity == 0 || ibv->state == IBV_QPS_RESET)) {
+		*bad_wr = wr;
+		return uroce_fail(EINVAL,
+				  qp->rq.capacity == 0
+					  ? "the QP has no receive queue: post to an SRQ"
+					  : "the QP is in RESET, and takes receives from INIT on");
+	}
+	error = write_receives(&qp->rq, qp->cap.max_recv_sge, wr, bad_wr);
+	publish(qp, &qp->rq);
+	return error;
+}
+
+int
+uroce_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct uroce_user_srq *srq = uroce_user_srq(ibv);
+	int error = write_receives(&srq->ring, srq->max_sge, wr, bad_wr);
+
+	uroce_ring_publish(&srq->ring);
+	return error;
+}
