@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "cli.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_SECONDS 86400
+
+const char *cli_command;
+static const char *option_name;
+
+static void
+print_name(void)
+{
+	fprintf(stderr, "uroce%s%s", cli_command != NULL ? " " : "",
+		cli_command != NULL ? cli_command : "");
+}
+
+static void
+complain(const char *format, va_list args)
+{
+	print_name();
+	fputs(": ", stderr);
+	vfprintf(stderr, format, args);
+	fputc('\n', stderr);
+}
+
+void
+cli_usage_error(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	complain(format, args);
+	va_end(args);
+	fputs("Try '", stderr);
+	print_name();
+	fputs(" --help'.\n", stderr);
+	exit(CLI_USAGE);
+}
+
+int
+cli_failure(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	complain(format, args);
+	va_end(args);
+	return CLI_FAILED;
+}
+
+int
+cli_next_option(int argc, char **argv, const struct option *options, const char *help)
+{
+	int index = 0;
+	int option = getopt_long(argc, argv, ":h", options, &index);
+
+	option_name = options[index].name;
+	if (option == 'h') {
+		fputs(help, stdout);
+		exit(CLI_DONE);
+	}
+	if (option == ':')
+		cli_usage_error("%s needs a value", argv[optind - 1]);
+	if (option == '?' && isgraph(optopt))
+		cli_usage_error("-%c is not an option", optopt);
+	if (option == '?')
+		cli_usage_error(optopt != 0 ? "%s: that option takes no value"
+					    : "%s is not an option",
+				argv[optind - 1]);
+	return option;
+}
+
+void
+cli_expect_end(int argc, char **argv)
+{
+	if (optind < argc)
+		cli_usage_error("unexpected argument '%s'", argv[optind]);
+}
+
+uint64_t
+cli_number(uint64_t min, uint64_t max)
+{
+	uint64_t value;
+	char *end;
+
+	errno = 0;
+	value = strtoull(optarg, &end, 10);
+	if (!isdigit((unsigned char)*optarg) || *end != '\0' || errno != 0 || value < min ||
+	    value > max)
+		cli_usage_error("--%s takes a whole number from %" PRIu64 " to %" PRIu64
+				", not '%s'",
+				option_name, min, max, optarg);
+	return value;
+}
+
+/* The decimal number that `optarg` starts with, or NaN. `*rest` is what follows it and any space.
+ */
+static double
+leading_number(const char **rest)
+{
+	char *end;
+	double value = strtod(optarg, &end);
+
+	*rest = end + strspn(end, " ");
+	return end != optarg && strpbrk(optarg, "xX") == NULL ? value : NAN;
+}
+
+uint64_t
+cli_size(uint64_t max)
+{
+	static const char units[] = "kmg";
+	const char *rest;
+	double bytes = leading_number(&rest);
+	const char *unit = *rest != '\0' ? strchr(units, tolower((unsigned char)*rest)) : NULL;
+
+	if (unit != NULL) {
+		bytes *= 1 << 10 * (unit - units + 1);
+		rest += strcasecmp(rest + 1, "ib") == 0 ? 2 : 1;
+	}
+	if ((*rest != '\0' && strcasecmp(rest, "b") != 0) || !(bytes >= 0))
+		cli_usage_error("--%s takes a size such as 64, 4k or 1MiB, not '%s'", option_name,
+				optarg);
+	if (bytes > (double)max)
+		cli_usage_error("--%s is at most %s, not %s", option_name, cli_size_text(max).text,
+				optarg);
+	if (bytes != (double)(uint64_t)bytes)
+		cli_usage_error("--%s %s is not a whole number of bytes", option_name, optarg);
+	return (uint64_t)bytes;
+}
+
+double
+cli_seconds(void)
+{
+	const char *rest;
+	double seconds = leading_number(&rest);
+
+	if (*rest != '\0' || !(seconds > 0 && seconds <= MAX_SECONDS))
+		cli_usage_error("--%s takes a number above 0 and up to %d, not '%s'", option_name,
+				MAX_SECONDS, optarg);
+	return seconds;
+}
+
+double
+cli_probability(void)
+{
+	const char *rest;
+	double chance = leading_number(&rest);
+
+	if (*rest == '%') {
+		chance /= 100;
+		rest++;
+	}
+	if (*rest != '\0' || !(chance >= 0 && chance <= 1))
+		cli_usage_error("--%s takes a probability from 0 to 1, or 0%% to 100%%, not '%s'",
+				option_name, optarg);
+	return chance;
+}
+
+int
+cli_choice(const char *what, const char *word, const char *const *choices)
+{
+	char list[128] = "";
+
+	for (int i = 0; choices[i] != NULL; i++) {
+		size_t len = strlen(list);
+
+		if (word != NULL && strcasecmp(word, choices[i]) == 0)
+			return i;
+		snprintf(list + len, sizeof(list) - len, "%s%s",
+			 i == 0			  ? ""
+			 : choices[i + 1] != NULL ? ", "
+						  : " or ",
+			 choices[i]);
+	}
+	if (word == NULL)
+		cli_usage_error("%s is missing: give %s", what, list);
+	cli_usage_error("%s is %s, not '%s'", what, list, word);
+}
+
+struct cli_text
+cli_size_text(uint64_t bytes)
+{
+	static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
+	struct cli_text out;
+	size_t unit = 0;
+
+	for (; bytes != 0 && bytes % 1024 == 0 && unit + 1 < UROCE_DIM(units); unit++)
+		bytes /= 1024;
+	snprintf(out.text, sizeof(out.text), "%" PRIu64 " %s", bytes, units[unit]);
+	return out;
+}
+
+json_t *
+cli_json_real(double value)
+{
+	return isnan(value) ? json_null() : json_real(value);
+}
+
+void
+cli_print_json(json_t *object)
+{
+	json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
+	putchar('\n');
+	json_decref(object);
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What the subcommands share: options, errors and output. */
+
+#ifndef UROCE_CLI_H
+#define UROCE_CLI_H
+
+#include <getopt.h>
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/compiler.h"
+
+enum cli_status {
+	CLI_DONE,
+	CLI_FAILED,
+	CLI_USAGE,
+};
+
+/* The running subcommand, for messages. */
+extern const char *cli_command;
+
+int cmd_bench(int argc, char **argv);
+int cmd_demo(int argc, char **argv);
+int cmd_perf(int argc, char **argv);
+
+_Noreturn uroce_printf(1) void cli_usage_error(const char *format, ...);
+/* Returns CLI_FAILED. */
+uroce_printf(1) int cli_failure(const char *format, ...);
+
+/* getopt_long() that exits on a bad option, and after printing `help` for one whose value is 'h'.
+ */
+int cli_next_option(int argc, char **argv, const struct option *options, const char *help);
+/* Exits if an argument is left over. */
+void cli_expect_end(int argc, char **argv);
+
+/* Each reads `optarg`, the value of the option just returned, and exits if it is bad. */
+uint64_t cli_number(uint64_t min, uint64_t max);
+uint64_t cli_size(uint64_t max);
+double cli_seconds(void);
+double cli_probability(void);
+
+/* The index of `word` in `choices`, which ends with NULL. Exits if it is not there. */
+int cli_choice(const char *what, const char *word, const char *const *choices);
+
+struct cli_text {
+	char text[24];
+};
+
+/* "64 KiB", or "100 B". */
+struct cli_text cli_size_text(uint64_t bytes);
+
+/* null for a NaN, which stands for "not measured". */
+json_t *cli_json_real(double value);
+/* Prints and frees. */
+void cli_print_json(json_t *object);
+
+#endif

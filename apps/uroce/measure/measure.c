@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "measure/measure.h"
+
+#include <errno.h>
+#include <math.h>
+
+#include "measure/pair.h"
+
+const char *const metric_units[] = {
+	[METRIC_GBPS] = "Gb/s", [METRIC_MOPS] = "M/s", [METRIC_P50] = "us"};
+
+int
+measure(const struct workload *load, struct outcome *outcome)
+{
+	static end_fn *const stacks[] = {
+		[STACK_UROCE] = rdma_end, [STACK_BARE] = bare_end, [STACK_TCP] = tcp_end};
+	struct outcome ends[2];
+	int error = pair_run(stacks[load->stack], load, ends);
+
+	if (error != 0)
+		return error;
+	*outcome = ends[END_CLIENT];
+	outcome->messages += ends[END_SERVER].messages;
+	outcome->retransmits += ends[END_SERVER].retransmits;
+	outcome->naks += ends[END_SERVER].naks;
+	outcome->verified =
+		outcome->verified && ends[END_SERVER].verified && outcome->messages != 0;
+	if (load->latency) {
+		outcome->gbps = outcome->mops = NAN;
+	} else {
+		outcome->mops = (double)outcome->messages / outcome->seconds / 1e6;
+		outcome->gbps = outcome->mops * load->size * 8 / 1e3;
+		outcome->p50_us = outcome->p99_us = NAN;
+	}
+	return 0;
+}
+
+int
+measure_metric(const struct workload *load, enum metric metric, double *value)
+{
+	struct outcome outcome;
+	int error = measure(load, &outcome);
+
+	if (error != 0)
+		return error;
+	if (!outcome.verified)
+		return uroce_fail(EIO, "the bytes that arrived differ from those sent");
+	*value = metric == METRIC_GBPS	 ? outcome.gbps
+		 : metric == METRIC_MOPS ? outcome.mops
+					 : outcome.p50_us;
+	return 0;
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The bytes that measurements move. No two words of the pattern are alike, so a byte in the wrong
+ * place is found. A message is a piece of it, whose first 8 bytes give way to a stamp.
+ */
+
+#ifndef UROCE_MEASURE_PATTERN_H
+#define UROCE_MEASURE_PATTERN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "base/compiler.h"
+
+/* Each stack walks a buffer of at least this size, as a real program's data would be. */
+#define WALK_BYTES ((size_t)1 << 20)
+
+/* `origin` is where `bytes` lies in the pattern: a multiple of 8. */
+void pattern_fill(uint8_t *bytes, size_t len, uint64_t origin);
+bool pattern_matches(const uint8_t *bytes, size_t len, uint64_t origin);
+
+static inline void
+stamp_put(uint8_t *message, size_t len, uint64_t stamp)
+{
+	if (uroce_likely(len >= sizeof(stamp)))
+		memcpy(message, &stamp, sizeof(stamp));
+	else
+		memcpy(message, &stamp, len);
+}
+
+/* A message too short for all of the stamp must have as much as fits. */
+static inline bool
+stamp_matches(const uint8_t *message, size_t len, uint64_t stamp)
+{
+	if (uroce_likely(len >= sizeof(stamp)))
+		return memcmp(message, &stamp, sizeof(stamp)) == 0;
+	return memcmp(message, &stamp, len) == 0;
+}
+
+static inline bool
+body_matches(const uint8_t *message, size_t len, uint64_t origin)
+{
+	const size_t skip = sizeof(uint64_t);
+
+	return len <= skip || pattern_matches(message + skip, len - skip, origin + skip);
+}
+
+#endif

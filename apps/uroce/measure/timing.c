@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "measure/timing.h"
+
+static unsigned int
+bucket_of(uint64_t ns)
+{
+	int shift = UROCE_MAX(63 - __builtin_clzll(ns | 1) - HISTOGRAM_BITS, 0);
+
+	return (shift << HISTOGRAM_BITS) + (ns >> shift);
+}
+
+static double
+percentile_ns(const struct histogram *histogram, double share)
+{
+	unsigned int bucket = 0;
+	int shift;
+
+	for (uint64_t seen = histogram->counts[0]; (double)seen < share * (double)histogram->total;)
+		seen += histogram->counts[++bucket];
+	shift = UROCE_MAX((int)(bucket >> HISTOGRAM_BITS) - 1, 0);
+	return (double)((uint64_t)(bucket - (shift << HISTOGRAM_BITS)) << shift);
+}
+
+void
+time_trips(const struct workload *load, struct outcome *outcome, unsigned int legs,
+	   uint64_t (*trip)(void *arg, uint64_t number), void *arg)
+{
+	static struct histogram histogram;
+	struct run run = run_start(load);
+
+	while (run_goes_on(&run, histogram.total, clock_ns())) {
+		histogram.counts[bucket_of(trip(arg, histogram.total))]++;
+		histogram.total++;
+	}
+	outcome->seconds = run_seconds(&run);
+	outcome->messages = histogram.total;
+	outcome->p50_us = percentile_ns(&histogram, 0.5) / 1e3 / legs;
+	outcome->p99_us = percentile_ns(&histogram, 0.99) / 1e3 / legs;
+}

@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'cli.c',
+        'cmd_bench.c',
+        'cmd_demo.c',
+        'cmd_perf.c',
+        'main.c',
+        'measure/bare.c',
+        'measure/measure.c',
+        'measure/pair.c',
+        'measure/pattern.c',
+        'measure/rdma.c',
+        'measure/rdma_ping.c',
+        'measure/rdma_stream.c',
+        'measure/tcp.c',
+        'measure/timing.c',
+)

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Getting a context's commands to the lcore that owns it. */
+#include <sched.h>
+#include <time.h>
+
+#include "engine/worker.h"
+#include "host/local.h"
+
+#define PATIENCE_SECONDS 5
+
+static void
+execute(struct uroce_worker *worker, const struct uroce_call *call)
+{
+	struct uroce_engine *engine = worker->engine;
+	bool was_open = call->host->context != NULL;
+
+	atomic_store_explicit(&engine->device->link_up, uroce_port_is_up(engine->port),
+			      memory_order_relaxed);
+	uroce_lane_execute(worker->lane, call->host, call->command, call->reply);
+	if (was_open != (call->host->context != NULL))
+		engine->contexts += was_open ? -1 : 1;
+}
+
+void
+uroce_worker_serve_call(struct uroce_worker *worker)
+{
+	/* The caller may have given up meanwhile. */
+	struct uroce_call *call =
+		atomic_exchange_explicit(&worker->call, NULL, memory_order_acquire);
+
+	if (call != NULL) {
+		execute(worker, call);
+		atomic_store_explicit(&call->done, true, memory_order_release);
+	}
+}
+
+static time_t
+seconds_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec;
+}
+
+static bool
+replace_call(struct uroce_worker *worker, struct uroce_call *expected, struct uroce_call *call)
+{
+	return atomic_compare_exchange_strong(&worker->call, &expected, call);
+}
+
+/* False if the worker did not take the call in time. */
+static bool
+call_across(struct uroce_worker *worker, struct uroce_call *call)
+{
+	time_t give_up = seconds_now() + PATIENCE_SECONDS;
+	bool posted = false;
+
+	while (!atomic_load_explicit(&call->done, memory_order_acquire)) {
+		posted = posted || replace_call(worker, NULL, call);
+		if (seconds_now() > give_up && (!posted || replace_call(worker, call, NULL)))
+			return false;
+		/* The caller may be a worker too, and the other may be waiting for it. */
+		uroce_engine_poll(worker->engine);
+		sched_yield();
+	}
+	return true;
+}
+
+static void
+run(void *owner, struct uroce_host *host, const struct uroce_command *command,
+    struct uroce_reply *reply)
+{
+	struct uroce_call call = {.host = host, .command = command, .reply = reply};
+	struct uroce_worker *worker = owner;
+
+	if (uroce_worker_self(worker->engine) == worker) {
+		/* A program that closes right after its last receive still owes the ACK. */
+		uroce_worker_send(worker);
+		execute(worker, &call);
+	} else if (!call_across(worker, &call)) {
+		reply->error = ETIMEDOUT;
+		snprintf(reply->reason, sizeof(reply->reason),
+			 "lcore %u has not called uroce_engine_poll() for %d seconds",
+			 worker->lcore, PATIENCE_SECONDS);
+	}
+}
+
+struct ibv_context *
+uroce_engine_open(struct uroce_engine *engine, unsigned int index)
+{
+	if (index >= engine->worker_count)
+		return uroce_fail_null(EINVAL, "lcore index %u is outside the engine's 0 to %u",
+				       index, engine->worker_count - 1);
+	return uroce_local_open(run, &engine->workers[index], NULL);
+}

@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Setting an engine up and taking it down. */
+#include <rte_cycles.h>
+#include <rte_launch.h>
+#include <sys/random.h>
+
+#include "engine/worker.h"
+
+static int
+parse_addresses(const char *text, struct uroce_device_conf *device)
+{
+	char one[128];
+
+	for (text += strspn(text, " "); *text != '\0'; text += strspn(text, " ")) {
+		size_t len = strcspn(text, " ");
+
+		if (device->address_count == UROCE_MAX_GIDS)
+			return uroce_fail(EINVAL, "a port has at most %d addresses",
+					  UROCE_MAX_GIDS);
+		snprintf(one, sizeof(one), "%.*s", (int)len, text);
+		if (uroce_address_parse(one, &device->addresses[device->address_count++]) != 0)
+			return EINVAL;
+		text += len;
+	}
+	return device->address_count != 0 ? 0 : uroce_fail(EINVAL, "a port needs an address");
+}
+
+static int
+check_conf(const struct uroce_engine_conf *conf)
+{
+	const double chances[] = {conf->loss, conf->reorder, conf->duplicate, conf->corrupt};
+
+	for (size_t i = 0; i < RTE_DIM(chances); i++)
+		if (!(chances[i] >= 0 && chances[i] <= 1))
+			return uroce_fail(EINVAL, "a fault's chance is from 0 to 1, not %g",
+					  chances[i]);
+	if (rte_lcore_count() == 0)
+		return uroce_fail(
+			ENODEV,
+			"DPDK is not running: call uroce_eal_init() or rte_eal_init() first");
+	if (conf->lcore_count > UROCE_MAX_LANES)
+		return uroce_fail(EINVAL, "an engine runs on at most %d lcores, not %u",
+				  UROCE_MAX_LANES, conf->lcore_count);
+	if (conf->lcore_count == 0 && rte_lcore_id() == LCORE_ID_ANY && rte_thread_register() != 0)
+		return uroce_fail(ENOSPC, "DPDK has no lcore number left for this thread");
+	return 0;
+}
+
+static uint32_t
+system_random(void *arg)
+{
+	uint32_t value;
+
+	/* Only the first moments after boot can make this wait, and only a signal can make it fail.
+	 */
+	while (getrandom(&value, sizeof(value), 0) != sizeof(value))
+		RTE_VERIFY(errno == EINTR);
+	return value;
+}
+
+static int
+resolve(void *arg, const struct uroce_address *source, const union ibv_gid *dest,
+	uint8_t mac[UROCE_MAC_LEN])
+{
+	struct uroce_port *port = arg;
+
+	return port->driver->resolve(port, dest, mac);
+}
+
+/* As many as can be in flight at once, so that the data path never finds the pool empty. */
+static unsigned int
+buffers_needed(unsigned int workers)
+{
+	unsigned int each = 2 * UROCE_BURST + UROCE_OUTLET_SIZE + 2 * UROCE_PORT_RING;
+
+	return workers * (each + workers * (UROCE_HANDOVER_RING + UROCE_OUTLET_SIZE));
+}
+
+static int
+open_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
+{
+	struct uroce_device_conf device = {
+		.lanes = engine->worker_count,
+		.restart_resumed_reads = conf->restart_resumed_reads,
+		.random = system_random,
+		.resolve = resolve,
+	};
+
+	if (parse_addresses(conf->addresses != NULL ? conf->addresses : "127.0.0.1", &device) != 0)
+		return EINVAL;
+	engine->port =
+		uroce_port_open(conf->port != NULL ? conf->port : "local", &device.addresses[0].gid,
+				engine->worker_count, buffers_needed(engine->worker_count));
+	if (engine->port == NULL)
+		return errno;
+	memcpy(device.mac, engine->port->mac, UROCE_MAC_LEN);
+	device.mtu = engine->port->mtu;
+	device.arg = engine->port;
+	engine->device = uroce_device_create(&device);
+	return engine->device != NULL ? 0 : errno;
+}
+
+static struct rte_ring *
+create_ring(void)
+{
+	struct rte_ring *ring =
+		aligned_alloc(RTE_CACHE_LINE_SIZE, rte_ring_get_memsize(UROCE_HANDOVER_RING));
+
+	if (ring == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for the rings between lcores");
+	rte_ring_init(ring, "uroce", UROCE_HANDOVER_RING, RING_F_SP_ENQ | RING_F_SC_DEQ);
+	return ring;
+}
+
+static void
+free_ring(struct rte_ring *ring)
+{
+	void *mbuf;
+
+	while (ring != NULL && rte_ring_sc_dequeue(ring, &mbuf) == 0)
+		rte_pktmbuf_free(mbuf);
+	free(ring);
+}
+
+static int
+init_worker(struct uroce_engine *engine, const struct uroce_engine_conf *conf, unsigned int index)
+{
+	unsigned int lcore = conf->lcore_count != 0 ? conf->lcores[index] : rte_lcore_id();
+	struct uroce_worker *worker = &engine->workers[index];
+
+	if (lcore >= RTE_MAX_LCORE || rte_eal_lcore_role(lcore) == ROLE_OFF ||
+	    engine->by_lcore[lcore] != NULL)
+		return uroce_fail(EINVAL, "lcore %u is not one of EAL's, or is named twice", lcore);
+	engine->by_lcore[lcore] = worker;
+	worker->engine = engine;
+	worker->lane = &engine->device->lanes[index];
+	worker->index = index;
+	worker->lcore = lcore;
+	worker->has_queue = index < engine->port->queues;
+	worker->impairment.faults =
+		(struct uroce_faults){conf->loss, conf->reorder, conf->duplicate, conf->corrupt};
+	worker->impairment.rng.state = conf->fault_seed * UROCE_MAX_LANES + index;
+
+	if (rte_pktmbuf_alloc_bulk(engine->port->pool, worker->buffers, UROCE_BURST) != 0)
+		return uroce_fail(ENOMEM, "no packet buffers for lcore %u", lcore);
+	for (unsigned int i = 0; i < UROCE_BURST; i++)
+		worker->frames[i].data = rte_pktmbuf_mtod(worker->buffers[i], uint8_t *);
+	if (!worker->has_queue && (worker->to_wire.ring = worker->outbox = create_ring()) == NULL)
+		return ENOMEM;
+	for (unsigned int from = 0; from < engine->worker_count; from++)
+		if (from != index && (engine->workers[from].to_worker[index].ring =
+					      worker->inbox[from] = create_ring()) == NULL)
+			return ENOMEM;
+	return 0;
+}
+
+static void
+free_worker(struct uroce_worker *worker)
+{
+	rte_pktmbuf_free_bulk(worker->buffers + worker->spent, UROCE_BURST - worker->spent);
+	rte_pktmbuf_free_bulk(worker->to_wire.mbufs, worker->to_wire.count);
+	rte_pktmbuf_free(worker->impairment.late);
+	free_ring(worker->outbox);
+	for (unsigned int i = 0; i < UROCE_MAX_LANES; i++) {
+		rte_pktmbuf_free_bulk(worker->to_worker[i].mbufs, worker->to_worker[i].count);
+		free_ring(worker->inbox[i]);
+	}
+}
+
+static int
+run_lcore(void *arg)
+{
+	struct uroce_engine *engine = arg;
+
+	while (!atomic_load_explicit(&engine->stopping, memory_order_relaxed))
+		uroce_engine_poll(engine);
+	return 0;
+}
+
+static int
+launch(struct uroce_worker *worker)
+{
+	if (worker->lcore == rte_lcore_id())
+		return 0;
+	if (worker->lcore == rte_get_main_lcore() ||
+	    rte_eal_lcore_role(worker->lcore) != ROLE_RTE ||
+	    rte_eal_remote_launch(run_lcore, worker->engine, worker->lcore) != 0)
+		return uroce_fail(EBUSY, "lcore %u is not an idle worker lcore", worker->lcore);
+	worker->launched = true;
+	return 0;
+}
+
+static int
+start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
+{
+	int error = open_device(engine, conf);
+
+	engine->ns_per_cycle = (UROCE_SECOND << 32) / rte_get_tsc_hz();
+	/* A little in the past, in case another CPU's counter is behind this one's. */
+	engine->first_cycle = rte_rdtsc() - rte_get_tsc_hz();
+	engine->impaired = conf->loss + conf->reorder + conf->duplicate + conf->corrupt > 0;
+	engine->yield_when_idle = conf->yield_when_idle;
+	for (unsigned int i = 0; error == 0 && i < engine->worker_count; i++)
+		error = init_worker(engine, conf, i);
+	if (error == 0 && conf->pcap != NULL &&
+	    (engine->capture = uroce_capture_open(conf->pcap)) == NULL)
+		error = errno;
+	for (unsigned int i = 0; error == 0 && !conf->polled_by_program && i < engine->worker_count;
+	     i++)
+		error = launch(&engine->workers[i]);
+	return error;
+}
+
+struct uroce_engine *
+uroce_engine_create_sized(const struct uroce_engine_conf *given, size_t given_size)
+{
+	struct uroce_engine_conf conf = {0};
+	struct uroce_engine *engine;
+	unsigned int workers;
+	size_t size;
+	int error;
+
+	if (given_size > sizeof(conf))
+		return uroce_fail_null(EINVAL, "the program was built for a later uroce than %s",
+				       UROCE_VERSION);
+	memcpy(&conf, given, given_size);
+	if (check_conf(&conf) != 0)
+		return NULL;
+	workers = UROCE_MAX(conf.lcore_count, 1);
+	size = sizeof(*engine) + workers * sizeof(struct uroce_worker);
+	engine = aligned_alloc(alignof(struct uroce_engine), size);
+	if (engine == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for an engine");
+	memset(engine, 0, size);
+	engine->worker_count = workers;
+	error = start(engine, &conf);
+	if (error == 0)
+		return engine;
+	uroce_engine_destroy(engine);
+	errno = error;
+	return NULL;
+}
+
+int
+uroce_engine_destroy(struct uroce_engine *engine)
+{
+	int error = 0;
+
+	if (engine->contexts != 0)
+		return uroce_fail(EBUSY, "%u contexts are still open", engine->contexts);
+	engine->stopping = true;
+	for (unsigned int i = 0; i < engine->worker_count; i++)
+		if (engine->workers[i].launched)
+			rte_eal_wait_lcore(engine->workers[i].lcore);
+	for (unsigned int i = 0; i < engine->worker_count; i++)
+		free_worker(&engine->workers[i]);
+	if (engine->capture != NULL)
+		error = uroce_capture_close(engine->capture);
+	if (engine->device != NULL)
+		uroce_device_destroy(engine->device);
+	if (engine->port != NULL)
+		uroce_port_close(engine->port);
+	free(engine);
+	return error;
+}

@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "engine/impair.h"
+
+#define MAX_DELAY_NS (50 * UROCE_US)
+
+unsigned int
+uroce_impair(struct uroce_impairment *link, struct rte_mbuf *mbufs[UROCE_IMPAIRED_BURST],
+	     unsigned int count, uint64_t now_ns)
+{
+	struct rte_mbuf *sent[UROCE_BURST];
+	unsigned int out = 0;
+
+	memcpy(sent, mbufs, count * sizeof(struct rte_mbuf *));
+	for (unsigned int i = 0; i < count; i++) {
+		struct rte_mbuf *mbuf = sent[i], *overtaken = link->late;
+		struct uroce_fate fate =
+			uroce_faults_apply(&link->faults, &link->rng,
+					   rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len);
+
+		if (fate.lost) {
+			rte_pktmbuf_free(mbuf);
+			continue;
+		}
+		if (fate.duplicated) {
+			rte_mbuf_refcnt_update(mbuf, 1);
+			mbufs[out++] = mbuf;
+		}
+		link->late = fate.late ? mbuf : NULL;
+		link->late_until_ns = now_ns + MAX_DELAY_NS;
+		if (!fate.late)
+			mbufs[out++] = mbuf;
+		if (overtaken != NULL)
+			mbufs[out++] = overtaken;
+	}
+	if (link->late != NULL && now_ns >= link->late_until_ns) {
+		mbufs[out++] = link->late;
+		link->late = NULL;
+	}
+	return out;
+}

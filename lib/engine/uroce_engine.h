@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/**
+ * @file
+ * The embedded engine: an RDMA NIC inside a DPDK program.
+ *
+ * An engine owns one port and runs on one or more lcores. Each context is opened on one of them,
+ * which then does all of its work. An lcore either runs the engine's own loop, or belongs to the
+ * program, which calls uroce_engine_poll() from a loop of its own. Errors are as in uroce.h.
+ */
+
+#ifndef UROCE_ENGINE_H
+#define UROCE_ENGINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "uroce.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct uroce_engine;
+
+/** Zero is a good value for every field. */
+struct uroce_engine_conf {
+	/**
+	 * "local" (the default), whose QPs reach only one another; or "memif:NAME[,queues=N]", a
+	 * link to the other engine of this user that opens the same NAME, with as many queues.
+	 */
+	const char *port;
+	/** The GID table: ADDRESS[,vlan=ID][,v1], several apart by spaces. By default 127.0.0.1. */
+	const char *addresses;
+
+	/**
+	 * The lcores to run on; by default the calling thread alone. The caller's own is left for
+	 * it to poll. On the others, which must be idle, the engine launches its loop.
+	 */
+	const unsigned int *lcores;
+	unsigned int lcore_count;
+	/** Launch nothing: the program calls uroce_engine_poll() on every one of the lcores. */
+	bool polled_by_program;
+	/** A pass that finds no work yields the CPU. For lcores that share one. */
+	bool yield_when_idle;
+
+	/** Answer a resumed READ with First or Only, as qib does, instead of Middle or Last. */
+	bool restart_resumed_reads;
+
+	/** For tests: the chance, from 0 to 1, of each fault for every frame sent. */
+	double loss, reorder, duplicate, corrupt;
+	uint64_t fault_seed;
+	/** For tests: a pcap file to record frames in, as sent (before faults) and as received. */
+	const char *pcap;
+};
+
+/**
+ * Starts DPDK for a program that has no other use for it: no hugepages, no PCI devices, no files.
+ * `lcores` is the value of EAL's --lcores, such as "0@2,1@3"; NULL makes the calling thread the
+ * only lcore, and leaves it free to move. A DPDK program calls rte_eal_init() instead.
+ */
+int uroce_eal_init(const char *lcores);
+
+struct uroce_engine *uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size);
+
+/** Opens the port and starts the lcores. A memif link comes up later, when its peer is there. */
+static inline struct uroce_engine *
+uroce_engine_create(const struct uroce_engine_conf *conf)
+{
+	return uroce_engine_create_sized(conf, sizeof(*conf));
+}
+
+/**
+ * Fails with EBUSY, and does nothing, while contexts are open. The program has stopped polling.
+ * Any other error is from writing the pcap file; the engine is then gone all the same.
+ */
+int uroce_engine_destroy(struct uroce_engine *engine);
+
+/**
+ * Opens a context on the engine's lcore number `index`, counted in `lcores` from 0.
+ *
+ * Control calls on the context run at once on that lcore's own thread. From another thread they
+ * wait for its next pass, and fail with ETIMEDOUT if there is none in five seconds.
+ */
+struct ibv_context *uroce_engine_open(struct uroce_engine *engine, unsigned int index);
+
+/**
+ * Makes one pass for the calling lcore: timers, doorbells, a burst out and a burst in. Nothing
+ * moves between calls, not even an ACK. Returns 0 if there was nothing to do, or if the engine
+ * does not run on this lcore.
+ */
+unsigned int uroce_engine_poll(struct uroce_engine *engine);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The poll loop: frames between the port, the other workers and the lane. */
+#include "engine/worker.h"
+
+#include <rte_cycles.h>
+#include <sched.h>
+
+/* An outlet that takes nothing for this long drops frames until it moves again. */
+#define STALL_NS (100 * UROCE_MS)
+
+static uint64_t
+clock_ns(const struct uroce_engine *engine)
+{
+	__extension__ typedef unsigned __int128 wide;
+
+	/* Never 0, which stands for "no time" in several places. */
+	return 1 +
+	       (uint64_t)((wide)(rte_rdtsc() - engine->first_cycle) * engine->ns_per_cycle >> 32);
+}
+
+/* Sends what it can. A peer that has stopped must not hold up the rest, nor hide from timeouts. */
+static void
+drain(struct uroce_worker *worker, struct uroce_outlet *outlet, uint64_t *drops)
+{
+	uint64_t now_ns = worker->lane->transport.now_ns;
+	unsigned int sent = 0;
+
+	if (outlet->ring != NULL)
+		sent = rte_ring_sp_enqueue_burst(outlet->ring, (void **)outlet->mbufs,
+						 outlet->count, NULL);
+	else if (likely(worker->link_up))
+		sent = rte_eth_tx_burst(worker->engine->port->id, worker->index, outlet->mbufs,
+					outlet->count);
+
+	outlet->count -= sent;
+	if (likely(sent != 0)) {
+		outlet->stuck_since_ns = 0;
+		if (outlet->count != 0)
+			memmove(outlet->mbufs, outlet->mbufs + sent,
+				outlet->count * sizeof(struct rte_mbuf *));
+	} else if (outlet->stuck_since_ns == 0) {
+		outlet->stuck_since_ns = now_ns;
+	} else if (now_ns - outlet->stuck_since_ns > STALL_NS) {
+		rte_pktmbuf_free_bulk(outlet->mbufs, outlet->count);
+		*drops += outlet->count;
+		outlet->count = 0;
+	}
+}
+
+static void
+drain_handovers(struct uroce_worker *worker)
+{
+	worker->handovers_waiting = 0;
+	for (unsigned int i = 0; i < worker->engine->worker_count; i++) {
+		struct uroce_outlet *outlet = &worker->to_worker[i];
+
+		if (outlet->count != 0)
+			drain(worker, outlet, &worker->lane->transport.counters.drop_handover_full);
+		worker->handovers_waiting += outlet->count;
+	}
+}
+
+static struct uroce_frame
+frame_of(const struct rte_mbuf *mbuf)
+{
+	return (struct uroce_frame){rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len, 0};
+}
+
+/* Gives the lane frames that are its own, and frees them. */
+static void
+accept_frames(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
+{
+	struct uroce_frame frames[UROCE_IMPAIRED_BURST];
+	unsigned int whole = 0;
+
+	for (unsigned int i = 0; i < count; i++)
+		if (likely(mbufs[i]->nb_segs == 1))
+			frames[whole++] = frame_of(mbufs[i]);
+	worker->lane->transport.counters.drop_oversized += count - whole;
+	worker->lane->transport.counters.rx_packets += count - whole;
+	uroce_lane_receive(worker->lane, frames, whole);
+	rte_pktmbuf_free_bulk(mbufs, count);
+}
+
+static void
+hand_over(struct uroce_worker *worker, unsigned int to, struct rte_mbuf *mbuf)
+{
+	struct uroce_outlet *outlet = &worker->to_worker[to];
+
+	outlet->mbufs[outlet->count++] = mbuf;
+	worker->handovers_waiting++;
+	worker->lane->transport.counters.handed_over++;
+}
+
+/* Passes on the frames that other workers own. Returns how many stay, at the front of `mbufs`. */
+static unsigned int
+steer(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
+{
+	const struct uroce_engine *engine = worker->engine;
+	unsigned int kept = 0;
+
+	for (unsigned int i = 0; i < count; i++) {
+		struct uroce_frame frame = frame_of(mbufs[i]);
+		uint32_t owner = uroce_device_steer(engine->device, &frame);
+
+		if (owner == UROCE_STEER_ALL) {
+			rte_mbuf_refcnt_update(mbufs[i], (int16_t)(engine->worker_count - 1));
+			for (unsigned int to = 0; to < engine->worker_count; to++)
+				if (to != worker->index)
+					hand_over(worker, to, mbufs[i]);
+		} else if (owner != UROCE_STEER_ANY && owner != worker->index) {
+			hand_over(worker, owner, mbufs[i]);
+			continue;
+		}
+		mbufs[kept++] = mbufs[i];
+	}
+	if (worker->handovers_waiting != 0)
+		drain_handovers(worker);
+	return kept;
+}
+
+static void
+deliver(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
+{
+	if (worker->engine->worker_count > 1)
+		count = steer(worker, mbufs, count);
+	accept_frames(worker, mbufs, count);
+}
+
+/* Returns the frames built. Each mbuf carries its route in `hash.usr`. */
+static unsigned int
+build(struct uroce_worker *worker, struct rte_mbuf **mbufs)
+{
+	unsigned int count = 0;
+
+	worker->spent = uroce_lane_transmit(worker->lane, worker->frames, UROCE_BURST);
+	for (unsigned int i = 0; i < worker->spent; i++) {
+		struct rte_mbuf *mbuf = worker->buffers[i];
+
+		mbuf->pkt_len = mbuf->data_len = worker->frames[i].len;
+		mbuf->hash.usr = worker->frames[i].route;
+		if (likely(mbuf->pkt_len != 0))
+			mbufs[count++] = mbuf;
+		else
+			rte_pktmbuf_free(mbuf);
+	}
+	return count;
+}
+
+static void
+replace_buffers(struct uroce_worker *worker)
+{
+	if (unlikely(rte_pktmbuf_alloc_bulk(worker->engine->port->pool, worker->buffers,
+					    worker->spent) != 0))
+		return;
+	for (unsigned int i = 0; i < worker->spent; i++)
+		worker->frames[i].data = rte_pktmbuf_mtod(worker->buffers[i], uint8_t *);
+	worker->spent = 0;
+}
+
+static void
+route(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
+{
+	struct uroce_outlet *wire = &worker->to_wire;
+	uint32_t routes =
+		UROCE_ROUTE_LOCAL | (worker->engine->port->queues != 0 ? UROCE_ROUTE_WIRE : 0);
+	unsigned int local = 0;
+
+	for (unsigned int i = 0; i < count; i++) {
+		struct rte_mbuf *mbuf = mbufs[i];
+		uint32_t way = mbuf->hash.usr & routes;
+
+		if (way & UROCE_ROUTE_WIRE)
+			wire->mbufs[wire->count++] = mbuf;
+		if (unlikely(way & UROCE_ROUTE_LOCAL)) {
+			mbufs[local++] = mbuf;
+			if (way & UROCE_ROUTE_WIRE)
+				rte_mbuf_refcnt_update(mbuf, 1);
+		}
+	}
+	if (wire->count != 0)
+		drain(worker, wire, &worker->lane->transport.counters.drop_port_stalled);
+	if (unlikely(local != 0))
+		deliver(worker, mbufs, local);
+}
+
+static unsigned int
+transmit(struct uroce_worker *worker)
+{
+	struct uroce_engine *engine = worker->engine;
+	struct rte_mbuf *mbufs[UROCE_IMPAIRED_BURST];
+	unsigned int count = 0;
+
+	if (uroce_lane_has_output(worker->lane) && likely(worker->spent == 0))
+		count = build(worker, mbufs);
+	if (unlikely(engine->capture != NULL) && count != 0)
+		uroce_capture_write(engine->capture, mbufs, count);
+	if (unlikely(engine->impaired))
+		count = uroce_impair(&worker->impairment, mbufs, count,
+				     worker->lane->transport.now_ns);
+	if (count != 0)
+		route(worker, mbufs, count);
+	/* Only now, so that the frames did not wait for it. */
+	if (worker->spent != 0)
+		replace_buffers(worker);
+	return count;
+}
+
+/* Takes frames from the workers that send through this one's queue. */
+static unsigned int
+send_for_others(struct uroce_worker *worker)
+{
+	struct uroce_engine *engine = worker->engine;
+	struct uroce_outlet *wire = &worker->to_wire;
+	unsigned int queues = engine->port->queues;
+	unsigned int senders = (engine->worker_count - 1 - worker->index) / queues;
+	unsigned int count = 0;
+
+	/* An equal share each, of what leaves room for this worker's own burst. */
+	for (unsigned int i = 1; i <= senders; i++)
+		count += rte_ring_sc_dequeue_burst(
+			engine->workers[worker->index + i * queues].outbox,
+			(void **)wire->mbufs + wire->count + count, UROCE_BURST / senders, NULL);
+	wire->count += count;
+	return count;
+}
+
+unsigned int
+uroce_worker_send(struct uroce_worker *worker)
+{
+	struct uroce_engine *engine = worker->engine;
+	unsigned int work = uroce_lane_advance(worker->lane, clock_ns(engine));
+
+	worker->link_up = worker->has_queue && uroce_port_enter(engine->port, worker->index);
+	if (unlikely(worker->handovers_waiting != 0))
+		drain_handovers(worker);
+	if (worker->to_wire.count != 0)
+		drain(worker, &worker->to_wire,
+		      &worker->lane->transport.counters.drop_port_stalled);
+	if (worker->to_wire.count != 0 || worker->handovers_waiting != 0)
+		return work;
+	if (unlikely(engine->worker_count > 1) && worker->has_queue)
+		work += send_for_others(worker);
+	return work + transmit(worker);
+}
+
+static unsigned int
+receive(struct uroce_worker *worker)
+{
+	struct uroce_engine *engine = worker->engine;
+	struct rte_mbuf *mbufs[UROCE_BURST];
+	unsigned int total = 0;
+
+	if (likely(worker->link_up && worker->handovers_waiting == 0))
+		total = rte_eth_rx_burst(engine->port->id, worker->index, mbufs, UROCE_BURST);
+	if (total != 0) {
+		if (unlikely(engine->capture != NULL))
+			uroce_capture_write(engine->capture, mbufs, total);
+		deliver(worker, mbufs, total);
+	}
+	/* Always taken, whatever is stuck: so two workers never wait for each other. */
+	for (unsigned int from = 0; from < engine->worker_count; from++) {
+		unsigned int count =
+			from == worker->index
+				? 0
+				: rte_ring_sc_dequeue_burst(worker->inbox[from], (void **)mbufs,
+							    UROCE_BURST, NULL);
+
+		if (count != 0)
+			accept_frames(worker, mbufs, count);
+		total += count;
+	}
+	return total;
+}
+
+unsigned int
+uroce_engine_poll(struct uroce_engine *engine)
+{
+	struct uroce_worker *worker = uroce_worker_self(engine);
+	unsigned int work;
+
+	if (unlikely(worker == NULL))
+		return 0;
+	/* Sending comes first, so that a program's reply and the ACK of its request leave together.
+	 */
+	work = uroce_worker_send(worker);
+	if (unlikely(atomic_load_explicit(&worker->call, memory_order_relaxed) != NULL)) {
+		uroce_worker_serve_call(worker);
+		work++;
+	}
+	work += receive(worker);
+	if (unlikely(engine->yield_when_idle) && work == 0)
+		sched_yield();
+	return work;
+}

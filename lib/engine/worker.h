@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The engine's inside: a worker is one lcore, with its lane of the device. */
+
+#ifndef UROCE_ENGINE_WORKER_H
+#define UROCE_ENGINE_WORKER_H
+
+#include <rte_mbuf.h>
+#include <rte_ring.h>
+
+#include "device/device.h"
+#include "drivers/port.h"
+#include "engine/capture.h"
+#include "engine/impair.h"
+#include "engine/uroce_engine.h"
+
+#define UROCE_HANDOVER_RING 128
+/* A burst sent, with its duplicates and a late frame; or one received. Never both at once. */
+#define UROCE_OUTLET_SIZE (UROCE_IMPAIRED_BURST + UROCE_BURST)
+
+/*
+ * Frames on their way to the port or to another worker. No more are made while any are left over,
+ * so a full ring slows the senders down instead of losing their packets.
+ */
+struct uroce_outlet {
+	struct rte_ring *ring; /* NULL: the worker's own queue of the port */
+	unsigned int count;
+	uint64_t stuck_since_ns; /* 0 while it moves */
+	struct rte_mbuf *mbufs[UROCE_OUTLET_SIZE];
+};
+
+/* A command from another thread, on that thread's stack. */
+struct uroce_call {
+	struct uroce_host *host;
+	const struct uroce_command *command;
+	struct uroce_reply *reply;
+	atomic_bool done;
+};
+
+struct uroce_worker {
+	struct uroce_engine *engine;
+	struct uroce_lane *lane;
+	unsigned int index;
+	unsigned int lcore;
+	bool has_queue; /* the port's queue pair of the same index */
+	bool link_up;	/* during this pass */
+	bool launched;
+	unsigned int handovers_waiting; /* frames in `to_worker` */
+
+	/* Buffers to build the next burst in. The first `spent` have left, and must be replaced. */
+	unsigned int spent;
+	struct rte_mbuf *buffers[UROCE_BURST];
+	struct uroce_frame frames[UROCE_BURST];
+
+	/* Without a queue, this leads through a ring to worker number index % queues. */
+	struct uroce_outlet to_wire;
+	struct uroce_impairment impairment;
+	struct uroce_outlet to_worker[UROCE_MAX_LANES];
+
+	/* What other threads read on their data path, or write. */
+	alignas(RTE_CACHE_LINE_SIZE) struct rte_ring *inbox[UROCE_MAX_LANES]; /* by sender */
+	struct rte_ring *outbox; /* the ring of `to_wire` */
+	alignas(RTE_CACHE_LINE_SIZE) _Atomic(struct uroce_call *) call;
+};
+
+struct uroce_engine {
+	struct uroce_device *device;
+	struct uroce_port *port;
+	struct uroce_capture *capture; /* or NULL */
+	uint64_t ns_per_cycle;	       /* with 32 bits of fraction */
+	uint64_t first_cycle;
+	bool impaired;
+	bool yield_when_idle;
+	atomic_bool stopping;
+	_Atomic unsigned int contexts;
+	unsigned int worker_count;
+	struct uroce_worker *by_lcore[RTE_MAX_LCORE];
+	struct uroce_worker workers[];
+};
+
+/* The calling thread's, or NULL. */
+static inline struct uroce_worker *
+uroce_worker_self(const struct uroce_engine *engine)
+{
+	unsigned int lcore = rte_lcore_id();
+
+	return lcore < RTE_MAX_LCORE ? engine->by_lcore[lcore] : NULL;
+}
+
+/* The first half of a pass: timers, doorbells and a burst out. Returns the work done. */
+unsigned int uroce_worker_send(struct uroce_worker *worker);
+
+/* Runs the command that waits in `call`. */
+void uroce_worker_serve_call(struct uroce_worker *worker);
+
+#endif

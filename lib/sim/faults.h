@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What a bad link does to packets. The simulator and the engine's own link draw from the same. */
+
+#ifndef UROCE_SIM_FAULTS_H
+#define UROCE_SIM_FAULTS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* SplitMix64: any seed is good, and the same seed gives the same numbers. */
+struct uroce_rng {
+	uint64_t state;
+};
+
+static inline uint64_t
+uroce_rng_next(struct uroce_rng *rng)
+{
+	uint64_t z = rng->state += UINT64_C(0x9e3779b97f4a7c15);
+
+	z = (z ^ z >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+	z = (z ^ z >> 27) * UINT64_C(0x94d049bb133111eb);
+	return z ^ z >> 31;
+}
+
+/* `bound` is not 0. */
+static inline uint64_t
+uroce_rng_below(struct uroce_rng *rng, uint64_t bound)
+{
+	return uroce_rng_next(rng) % bound;
+}
+
+static inline bool
+uroce_rng_chance(struct uroce_rng *rng, double probability)
+{
+	return probability > 0 && (double)(uroce_rng_next(rng) >> 11) * 0x1p-53 < probability;
+}
+
+/* Probabilities, each met once by every packet. */
+struct uroce_faults {
+	double loss;
+	double reorder;
+	double duplicate;
+	double corrupt;
+};
+
+struct uroce_fate {
+	bool lost;
+	bool late;
+	bool duplicated;
+};
+
+/* Decides a frame's fate. Corruption, of one bit anywhere in it, is done here and now. */
+static inline struct uroce_fate
+uroce_faults_apply(const struct uroce_faults *faults, struct uroce_rng *rng, uint8_t *frame,
+		   uint32_t len)
+{
+	struct uroce_fate fate;
+
+	if (uroce_rng_chance(rng, faults->corrupt)) {
+		uint64_t bit = uroce_rng_below(rng, UINT64_C(8) * len);
+
+		frame[bit / 8] ^= 1 << bit % 8;
+	}
+	fate.lost = uroce_rng_chance(rng, faults->loss);
+	fate.late = uroce_rng_chance(rng, faults->reorder);
+	fate.duplicated = uroce_rng_chance(rng, faults->duplicate);
+	return fate;
+}
+
+#endif

@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+project('uroce', 'c',
+        version: '0.1.0',
+        license: 'BSD-3-Clause',
+        meson_version: '>= 0.61',
+        default_options: ['c_std=c11', 'warning_level=2', 'optimization=3', 'debug=true'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+        '-D_GNU_SOURCE',
+        '-DUROCE_VERSION="@0@"'.format(meson.project_version()),
+        cc.get_supported_arguments(
+                '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wundef', '-Wvla',
+                '-Wformat-security', '-Wno-unused-parameter', '-Wno-missing-field-initializers'),
+        language: 'c')
+
+# Only the headers of libibverbs are used.
+verbs_headers = dependency('libibverbs').partial_dependency(compile_args: true)
+isal = dependency('libisal')
+threads = dependency('threads')
+dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+pcap = dependency('libpcap', include_type: 'system')
+jansson = dependency('jansson')
+
+# Sources name a header by its directory: "wire/parse.h", "drivers/port.h".
+includes = include_directories('lib', '.')
+public_includes = include_directories('lib/verbs', 'lib/engine')
+
+subdir('drivers')
+driver_sources = sources
+subdir('lib')
+subdir('apps')
+
+# Here, so that it is build/uroce.
+program = executable('uroce', sources,
+        include_directories: include_directories('apps/uroce'),
+        dependencies: [engine, isal, jansson])
+
+if get_option('tests')
+    subdir('test')
+endif
