@@ -121,7 +121,7 @@ send_acknowledge(struct uroce_qp *qp, struct uroce_tx *tx, uint8_t syndrome, uin
 
 	if ((syndrome & UROCE_AETH_KIND) == UROCE_AETH_NAK)
 		UROCE_COUNT(qp, tx_naks);
-	uroce_tx_add(tx, &qp->path, &hdr, &qp->resp.stream, NULL, 0);
+	uroce_tx_begin(tx, &qp->path, &hdr, &qp->resp.stream);
 }
 
 /* The key is checked on every turn, since the region may have gone meanwhile. */

@@ -30,33 +30,49 @@ uroce_tx_room(const struct uroce_tx *tx)
 	return tx->until - tx->count;
 }
 
+/* Starts the next frame, and returns where its payload goes. */
+static uroce_always_inline uint8_t *
+uroce_tx_begin(struct uroce_tx *tx, const struct uroce_path *path, const struct uroce_headers *hdr,
+	       const struct uroce_stream *stream)
+{
+	unsigned int index = tx->count++;
+
+	tx->notes[index] =
+		(struct uroce_tx_note){stream, hdr->psn, path->network_at, path->framing, false};
+	return uroce_build(&tx->frames[index], path, hdr);
+}
+
+/* Adds a packet whose payload is in this process. */
+static uroce_always_inline void
+uroce_tx_add_direct(struct uroce_tx *tx, const struct uroce_path *path,
+		    const struct uroce_headers *hdr, const struct uroce_stream *stream,
+		    const uint8_t *from)
+{
+	uint8_t *payload = uroce_tx_begin(tx, path, hdr, stream);
+	uint32_t len = hdr->payload_len;
+
+	if (len % UROCE_ICRC_STRIDE != 0) {
+		memcpy(payload, from, len);
+	} else if (len != 0) {
+		uint8_t *network = tx->frames[tx->count - 1].data + path->network_at;
+
+		uroce_icrc_store(payload + len, uroce_icrc.append(network, payload - network,
+								  path->framing, from, len));
+		tx->notes[tx->count - 1].sealed = true;
+	}
+}
+
 /* Adds a packet whose payload, if it has one, is at `offset` in `source`. */
 static uroce_always_inline void
 uroce_tx_add(struct uroce_tx *tx, const struct uroce_path *path, const struct uroce_headers *hdr,
 	     struct uroce_stream *stream, const struct uroce_spans *source, uint32_t offset)
 {
-	struct uroce_tx_note *note = &tx->notes[tx->count];
-	struct uroce_frame *frame = &tx->frames[tx->count++];
-	uint8_t *payload = uroce_build(frame, path, hdr);
-	uint8_t *network = frame->data + path->network_at;
-	uint32_t len = hdr->payload_len;
-	const uint8_t *from;
-
-	*note = (struct uroce_tx_note){stream, hdr->psn, path->network_at, path->framing, false};
-	if (len == 0)
-		return;
-	if (uroce_unlikely(source->count != 1 || !uroce_mem_is_direct(stream->mem))) {
-		uroce_mem_gather(stream, hdr->psn, source, offset, payload, len);
-		return;
-	}
-	from = (const uint8_t *)(uintptr_t)(source->span[0].addr + offset);
-	if (len % UROCE_ICRC_STRIDE == 0) {
-		uroce_icrc_store(payload + len, uroce_icrc.append(network, payload - network,
-								  path->framing, from, len));
-		note->sealed = true;
-	} else {
-		memcpy(payload, from, len);
-	}
+	if (hdr->payload_len != 0 && source->count == 1 && uroce_mem_is_direct(stream->mem))
+		uroce_tx_add_direct(tx, path, hdr, stream,
+				    (const uint8_t *)(uintptr_t)(source->span[0].addr + offset));
+	else
+		uroce_mem_gather(stream, hdr->psn, source, offset,
+				 uroce_tx_begin(tx, path, hdr, stream), hdr->payload_len);
 }
 
 /*

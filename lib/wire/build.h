@@ -8,25 +8,29 @@
 #include "base/compiler.h"
 #include "wire/path.h"
 
+#define UROCE_IPV4_TEMPLATE_LEN 48 /* Ethernet, a tag, IPv4 and UDP, in whole vectors */
+
+/* A store to the frame could change anything, for all the compiler knows: so all is read first. */
 static uroce_always_inline void
 uroce_build_network(uint8_t *frame, const struct uroce_path *path, uint32_t transport_len)
 {
 	uint8_t *network = frame + path->network_at;
-	uint32_t after_ip = transport_len;
+	uint32_t udp_len = UROCE_UDP_LEN + transport_len;
+	uint32_t sum = path->ipv4_sum + UROCE_IPV4_LEN + udp_len;
+	enum uroce_framing framing = path->framing;
 
-	memcpy(frame, path->header, sizeof(path->header));
-	if (path->framing != UROCE_FRAMING_GRH) {
-		after_ip += UROCE_UDP_LEN;
-		uroce_put16(frame + path->bth_at - UROCE_UDP_LEN + UROCE_UDP_LENGTH, after_ip);
-	}
-	if (path->framing == UROCE_FRAMING_IPV4) {
-		uint32_t sum = path->ipv4_sum + UROCE_IPV4_LEN + after_ip;
-
-		uroce_put16(network + UROCE_IPV4_LENGTH, UROCE_IPV4_LEN + after_ip);
+	if (uroce_likely(framing == UROCE_FRAMING_IPV4)) {
+		memcpy(frame, path->header, UROCE_IPV4_TEMPLATE_LEN);
+		uroce_put16(network + UROCE_IPV4_LENGTH, UROCE_IPV4_LEN + udp_len);
 		uroce_put16(network + UROCE_IPV4_CHECKSUM, ~(sum + (sum >> 16)));
-	} else {
-		uroce_put16(network + UROCE_IPV6_LENGTH, after_ip);
+		uroce_put16(network + UROCE_IPV4_LEN + UROCE_UDP_LENGTH, udp_len);
+		return;
 	}
+	memcpy(frame, path->header, sizeof(path->header));
+	uroce_put16(network + UROCE_IPV6_LENGTH,
+		    framing == UROCE_FRAMING_GRH ? transport_len : udp_len);
+	if (framing == UROCE_FRAMING_IPV6)
+		uroce_put16(network + UROCE_IPV6_LEN + UROCE_UDP_LENGTH, udp_len);
 }
 
 static uroce_always_inline void
@@ -75,6 +79,7 @@ uroce_build(struct uroce_frame *frame, const struct uroce_path *path,
 	const struct uroce_opcode_info *info = &uroce_opcodes[hdr->opcode];
 	uint32_t pad = -hdr->payload_len & 3;
 	uint32_t transport_len = info->header_len + hdr->payload_len + pad + UROCE_ICRC_LEN;
+	uint16_t extensions = info->flags;
 	uint8_t *bth = frame->data + path->bth_at;
 	uint8_t *payload = bth + info->header_len;
 	uint32_t flags = UROCE_BTH_MIGRATED | pad << UROCE_BTH_PAD_SHIFT |
@@ -87,7 +92,7 @@ uroce_build(struct uroce_frame *frame, const struct uroce_path *path,
 	uroce_put32(bth + UROCE_BTH_QPN, hdr->dest_qpn & UROCE_24_BITS);
 	uroce_put32(bth + UROCE_BTH_PSN,
 		    (hdr->ack_req ? UROCE_BTH_ACK_REQ : 0) | (hdr->psn & UROCE_24_BITS));
-	uroce_build_extensions(bth + UROCE_BTH_LEN, info->flags, hdr);
+	uroce_build_extensions(bth + UROCE_BTH_LEN, extensions, hdr);
 	/* The pad; what is left over of these four bytes lies under the ICRC. */
 	uroce_put32(payload + hdr->payload_len, 0);
 	return payload;
