@@ -59,6 +59,9 @@ struct uroce_device {
 	struct uroce_lane lanes[];
 };
 
+/* Fills the GID table from addresses apart by spaces. Returns 0 or EINVAL. */
+int uroce_device_parse_addresses(struct uroce_device_conf *conf, const char *text);
+
 /* NULL, with a reason. */
 struct uroce_device *uroce_device_create(const struct uroce_device_conf *conf);
 /* Its contexts have been closed. */

@@ -1,10 +1,31 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The port's addresses, and paths from them to others. */
+#include <stdio.h>
+
 #include "device/context.h"
 #include "wire/parse.h"
 
 #define DEFAULT_HOP_LIMIT 64
+
+int
+uroce_device_parse_addresses(struct uroce_device_conf *conf, const char *text)
+{
+	char one[128];
+
+	for (text += strspn(text, " "); *text != '\0'; text += strspn(text, " ")) {
+		size_t len = strcspn(text, " ");
+
+		if (conf->address_count == UROCE_MAX_GIDS)
+			return uroce_fail(EINVAL, "a port has at most %d addresses",
+					  UROCE_MAX_GIDS);
+		snprintf(one, sizeof(one), "%.*s", (int)len, text);
+		if (uroce_address_parse(one, &conf->addresses[conf->address_count++]) != 0)
+			return EINVAL;
+		text += len;
+	}
+	return conf->address_count != 0 ? 0 : uroce_fail(EINVAL, "a port needs an address");
+}
 
 int
 uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *command,

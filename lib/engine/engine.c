@@ -8,25 +8,6 @@
 #include "engine/worker.h"
 
 static int
-parse_addresses(const char *text, struct uroce_device_conf *device)
-{
-	char one[128];
-
-	for (text += strspn(text, " "); *text != '\0'; text += strspn(text, " ")) {
-		size_t len = strcspn(text, " ");
-
-		if (device->address_count == UROCE_MAX_GIDS)
-			return uroce_fail(EINVAL, "a port has at most %d addresses",
-					  UROCE_MAX_GIDS);
-		snprintf(one, sizeof(one), "%.*s", (int)len, text);
-		if (uroce_address_parse(one, &device->addresses[device->address_count++]) != 0)
-			return EINVAL;
-		text += len;
-	}
-	return device->address_count != 0 ? 0 : uroce_fail(EINVAL, "a port needs an address");
-}
-
-static int
 check_conf(const struct uroce_engine_conf *conf)
 {
 	const double chances[] = {conf->loss, conf->reorder, conf->duplicate, conf->corrupt};
@@ -87,7 +68,8 @@ open_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 		.resolve = resolve,
 	};
 
-	if (parse_addresses(conf->addresses != NULL ? conf->addresses : "127.0.0.1", &device) != 0)
+	if (uroce_device_parse_addresses(&device, conf->addresses != NULL ? conf->addresses
+									  : "127.0.0.1") != 0)
 		return EINVAL;
 	engine->port =
 		uroce_port_open(conf->port != NULL ? conf->port : "local", &device.addresses[0].gid,

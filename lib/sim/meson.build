@@ -1,4 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 sources = files(
+        'memory.c',
+        'network.c',
+        'sim.c',
 )
