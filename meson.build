@@ -39,4 +39,5 @@ program = executable('uroce', sources,
 
 if get_option('tests')
     subdir('test')
+    subdir('dts')
 endif

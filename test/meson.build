@@ -5,6 +5,7 @@ criterion = dependency('criterion', include_type: 'system')
 executable('unit', files(
         'talk.c',
         'talk_script.c',
+        'test_captures.c',
         'test_deferred.c',
         'test_icrc.c',
         'test_malformed.c',
@@ -13,4 +14,13 @@ executable('unit', files(
         'test_transfer.c',
         'test_verbs.c',
         'test_wheel.c',
-), dependencies: [core, criterion])
+), dependencies: [core, criterion, pcap])
+
+# test_engine.c counts the calls of these.
+wrapped = []
+foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'pthread_mutex_lock']
+    wrapped += '-Wl,--wrap=' + name
+endforeach
+
+executable('engine', files('rig.c', 'test_engine.c'),
+        link_args: wrapped, dependencies: [engine, criterion])

@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""What the system suites share."""
+
+import json
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+UROCE = BUILD / "uroce"
+# Only a hang takes this long. Nothing here measures speed.
+PATIENCE = 120
+
+
+def run(*command, **options):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True,
+                          timeout=PATIENCE, **options)
+
+
+def output(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def perf(arguments, *more, **options):
+    return json.loads(output(UROCE, "perf", *arguments.split(), *more, "--json", **options))
+
+
+def tshark(path, fields):
+    """One dictionary for each frame, of the fields that it has."""
+    # Left on, these take some payloads for messages of their own.
+    guessers = ["rpcordma", "smb_direct", "infiniband_sdp", "iser", "nvme-rdma", "lnet", "smc",
+                "fcoib"]
+    text = output("tshark", "-r", path, "-T", "fields", "-E", "occurrence=f",
+                  "-o", "ip.check_checksum:TRUE",
+                  *[f"--disable-protocol={name}" for name in guessers],
+                  *[f"-e{field}" for field in fields])
+    return [{field: value for field, value in zip(fields, line.split("\t")) if value}
+            for line in text.splitlines()]
