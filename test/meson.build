@@ -3,6 +3,7 @@
 criterion = dependency('criterion', include_type: 'system')
 
 executable('unit', files(
+        'leaks.c',
         'talk.c',
         'talk_script.c',
         'test_captures.c',
@@ -22,5 +23,5 @@ foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'pthread_mutex_l
     wrapped += '-Wl,--wrap=' + name
 endforeach
 
-executable('engine', files('rig.c', 'test_engine.c'),
+executable('engine', files('leaks.c', 'rig.c', 'test_engine.c'),
         link_args: wrapped, dependencies: [engine, criterion])

@@ -195,28 +195,28 @@ start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 }
 
 struct uroce_engine *
-uroce_engine_create_sized(const struct uroce_engine_conf *given, size_t given_size)
+uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
 {
-	struct uroce_engine_conf conf = {0};
+	struct uroce_engine_conf whole = {0};
 	struct uroce_engine *engine;
 	unsigned int workers;
-	size_t size;
+	size_t bytes;
 	int error;
 
-	if (given_size > sizeof(conf))
+	if (size > sizeof(whole))
 		return uroce_fail_null(EINVAL, "the program was built for a later uroce than %s",
 				       UROCE_VERSION);
-	memcpy(&conf, given, given_size);
-	if (check_conf(&conf) != 0)
+	memcpy(&whole, conf, size);
+	if (check_conf(&whole) != 0)
 		return NULL;
-	workers = UROCE_MAX(conf.lcore_count, 1);
-	size = sizeof(*engine) + workers * sizeof(struct uroce_worker);
-	engine = aligned_alloc(alignof(struct uroce_engine), size);
+	workers = UROCE_MAX(whole.lcore_count, 1);
+	bytes = sizeof(*engine) + workers * sizeof(struct uroce_worker);
+	engine = aligned_alloc(alignof(struct uroce_engine), bytes);
 	if (engine == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for an engine");
-	memset(engine, 0, size);
+	memset(engine, 0, bytes);
 	engine->worker_count = workers;
-	error = start(engine, &conf);
+	error = start(engine, &whole);
 	if (error == 0)
 		return engine;
 	uroce_engine_destroy(engine);

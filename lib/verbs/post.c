@@ -168,16 +168,16 @@ write_send(struct uroce_user_qp *qp, const struct ibv_send_wr *wr, unsigned int 
 }
 
 int
-uroce_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	struct uroce_user_qp *qp = uroce_user_qp(ibv);
-	uint32_t before = qp->sq.index;
+	struct uroce_user_qp *user = uroce_user_qp(qp);
+	uint32_t before = user->sq.index;
 	int error = 0;
 
 	for (; wr != NULL; wr = wr->next) {
 		if (uroce_likely(wr->opcode <= IBV_WR_SEND_WITH_INV ||
 				 wr->opcode == IBV_WR_ATOMIC_WRITE))
-			error = write_send(qp, wr, wr->opcode, 0);
+			error = write_send(user, wr, wr->opcode, 0);
 		else
 			error = uroce_fail(EINVAL, "work request opcode %d is not supported",
 					   wr->opcode);
@@ -186,53 +186,53 @@ uroce_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr *
 			break;
 		}
 	}
-	if (qp->sq.index != before)
-		publish(qp, &qp->sq);
+	if (user->sq.index != before)
+		publish(user, &user->sq);
 	return error;
 }
 
 int
-uroce_post_masked_atomic(struct ibv_qp *ibv, const struct ibv_send_wr *wr,
-			 uint64_t compare_add_mask, uint64_t swap_mask)
+uroce_post_masked_atomic(struct ibv_qp *qp, const struct ibv_send_wr *wr, uint64_t compare_add_mask,
+			 uint64_t swap_mask)
 {
-	struct uroce_user_qp *qp = uroce_user_qp(ibv);
+	struct uroce_user_qp *user = uroce_user_qp(qp);
 	bool adding = wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 	struct uroce_wqe_masks masks = {adding ? compare_add_mask : swap_mask,
 					adding ? 0 : compare_add_mask};
 	struct uroce_send_wqe *wqe;
 	int error;
 
-	if (!qp->masked_atomics)
+	if (!user->masked_atomics)
 		return uroce_fail(EINVAL,
 				  "the QP was not created with UROCE_QP_CREATE_MASKED_ATOMICS");
 	if (wr->next != NULL || (!adding && wr->opcode != IBV_WR_ATOMIC_CMP_AND_SWP))
 		return uroce_fail(EINVAL,
 				  "a masked atomic is one compare-and-swap or fetch-and-add");
-	error = write_send(qp, wr, adding ? UROCE_WR_MASKED_FETCH_ADD : UROCE_WR_MASKED_CMP_SWAP,
+	error = write_send(user, wr, adding ? UROCE_WR_MASKED_FETCH_ADD : UROCE_WR_MASKED_CMP_SWAP,
 			   0);
 	if (error != 0)
 		return error;
-	wqe = uroce_ring_entry(&qp->sq, qp->sq.index - 1);
+	wqe = uroce_ring_entry(&user->sq, user->sq.index - 1);
 	memcpy((struct ibv_sge *)(wqe + 1) + 1, &masks, sizeof(masks));
-	publish(qp, &qp->sq);
+	publish(user, &user->sq);
 	return 0;
 }
 
 int
-uroce_bind_mw(struct ibv_qp *ibv, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+uroce_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
-	struct uroce_user_qp *qp = uroce_user_qp(ibv);
+	struct uroce_user_qp *user = uroce_user_qp(qp);
 	struct ibv_send_wr wr = {
 		.wr_id = bind->wr_id,
 		.opcode = IBV_WR_BIND_MW,
 		.send_flags = bind->send_flags,
 		.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info},
 	};
-	int error = write_send(qp, &wr, IBV_WR_BIND_MW, UROCE_SEND_BIND_TYPE_1);
+	int error = write_send(user, &wr, IBV_WR_BIND_MW, UROCE_SEND_BIND_TYPE_1);
 
 	if (error == 0) {
 		mw->rkey = wr.bind_mw.rkey;
-		publish(qp, &qp->sq);
+		publish(user, &user->sq);
 	}
 	return error;
 }
@@ -264,29 +264,29 @@ write_receives(struct uroce_ring *ring, uint32_t max_sge, struct ibv_recv_wr *wr
 }
 
 int
-uroce_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	struct uroce_user_qp *qp = uroce_user_qp(ibv);
+	struct uroce_user_qp *user = uroce_user_qp(qp);
 	int error;
 
-	if (uroce_unlikely(qp->rq.capacity == 0 || ibv->state == IBV_QPS_RESET)) {
+	if (uroce_unlikely(user->rq.capacity == 0 || qp->state == IBV_QPS_RESET)) {
 		*bad_wr = wr;
 		return uroce_fail(EINVAL,
-				  qp->rq.capacity == 0
+				  user->rq.capacity == 0
 					  ? "the QP has no receive queue: post to an SRQ"
 					  : "the QP is in RESET, and takes receives from INIT on");
 	}
-	error = write_receives(&qp->rq, qp->cap.max_recv_sge, wr, bad_wr);
-	publish(qp, &qp->rq);
+	error = write_receives(&user->rq, user->cap.max_recv_sge, wr, bad_wr);
+	publish(user, &user->rq);
 	return error;
 }
 
 int
-uroce_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+uroce_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	struct uroce_user_srq *srq = uroce_user_srq(ibv);
-	int error = write_receives(&srq->ring, srq->max_sge, wr, bad_wr);
+	struct uroce_user_srq *user = uroce_user_srq(srq);
+	int error = write_receives(&user->ring, user->max_sge, wr, bad_wr);
 
-	uroce_ring_publish(&srq->ring);
+	uroce_ring_publish(&user->ring);
 	return error;
 }
