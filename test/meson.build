@@ -25,3 +25,6 @@ endforeach
 
 executable('engine', files('leaks.c', 'rig.c', 'test_engine.c'),
         link_args: wrapped, dependencies: [engine, criterion])
+
+executable('random', files('random/main.c', 'random/model.c', 'random/program.c', 'random/world.c'),
+        dependencies: core)

@@ -1,0 +1,322 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Making a random network and its connections, and taking them down. */
+#include "world.h"
+
+#include <stdio.h>
+
+#define NODE_MEMORY (16 << 20)
+#define ADDRESSES 4
+#define TIMEOUT 10
+#define TIMEOUT_NS (UINT64_C(4096) << TIMEOUT)
+#define RIGHTS \
+	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
+	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND)
+
+struct world world;
+
+uint8_t *
+node_alloc(struct node *node, size_t len)
+{
+	uint8_t *bytes = node->memory + node->used;
+
+	node->used += uroce_align_up(len, sizeof(uint64_t));
+	must(node->used <= NODE_MEMORY);
+	return bytes;
+}
+
+void
+fill_random(uint8_t *bytes, size_t len)
+{
+	for (size_t at = 0; at < len; at += sizeof(uint64_t))
+		memcpy(bytes + at, &(uint64_t){uroce_rng_next(&world.rng)},
+		       UROCE_MIN(len - at, sizeof(uint64_t)));
+}
+
+static void
+digest_frame(void *arg, const struct uroce_sim_host *from, const struct uroce_frame *frame)
+{
+	/* The ICRC stands for the frame. */
+	struct uroce_rng mix = {tally.digest ^ uroce_sim_now(world.sim) << 32 ^
+				uroce_get32(frame->data + frame->len - UROCE_ICRC_LEN)};
+
+	tally.digest = uroce_rng_next(&mix);
+	tally.frames++;
+}
+
+static void
+create_shared_inbox(struct node *node, struct inbox *inbox, enum ibv_srq_type type)
+{
+	inbox->node = node;
+	inbox->srq = uroce_create_srq_ex(
+		node->context, &(struct ibv_srq_init_attr_ex){
+				       .attr = {MAX_FLOWS * MAX_OPS, MAX_SGES, 0},
+				       .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+						    IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+				       .srq_type = type,
+				       .pd = node->pd,
+				       .xrcd = node->xrcd,
+				       .cq = node->cq});
+	must(inbox->srq != NULL);
+}
+
+static void
+create_node(unsigned int index)
+{
+	static const double rates[] = {10, 25, 100};
+	static alignas(8) uint8_t memories[MAX_NODES][NODE_MEMORY];
+	struct node *node = &world.nodes[index];
+	struct uroce_sim_host_conf conf = {0};
+	char addresses[128];
+
+	snprintf(addresses, sizeof(addresses),
+		 "192.0.2.%1$u 198.51.100.%1$u,vlan=9 2001:db8::%1$u fe80::%1$u,v1", index + 1);
+	conf.addresses = addresses;
+	conf.lanes = 1 + below(3);
+	conf.pass_ns = one_in(2) ? 0 : below(20 * UROCE_US);
+	conf.ragged = one_in(2);
+	conf.restart_resumed_reads = one_in(4);
+	conf.link.gbps = rates[below(UROCE_DIM(rates))];
+	conf.link.delay_ns = below(one_in(4) ? 100 * UROCE_US : 2 * UROCE_US);
+	node->calm = conf.link;
+	node->deferred = one_in(2);
+	node->memory = memories[index];
+	must((node->host = uroce_sim_add_host(world.sim, &conf)) != NULL);
+	node->context = uroce_sim_open(node->host, below(conf.lanes),
+				       node->deferred ? uroce_sim_mem_init(&node->mem) : NULL);
+	must(node->context != NULL && (node->pd = uroce_alloc_pd(node->context)) != NULL);
+	must((node->cq = uroce_create_cq(node->context, 2 * MAX_FLOWS * MAX_OPS, NULL, NULL, 0)) !=
+	     NULL);
+	must((node->xrcd = uroce_open_xrcd(node->context, &(struct ibv_xrcd_init_attr){0})) !=
+	     NULL);
+	/* Chosen addresses keep this process's own out of the packets, so that a run can be
+	 * replayed. */
+	must((node->mr = uroce_reg_mr_iova(node->pd, node->memory, NODE_MEMORY, NODE_IOVA,
+					   IBV_ACCESS_LOCAL_WRITE)) != NULL);
+	create_shared_inbox(node, &node->shared, IBV_SRQT_BASIC);
+	create_shared_inbox(node, &node->xrc, IBV_SRQT_XRC);
+}
+
+static struct ibv_qp *
+create_qp(struct node *node, enum ibv_qp_type type, bool shared)
+{
+	struct ibv_qp *qp = uroce_create_qp_ex(
+		node->context,
+		&(struct ibv_qp_init_attr_ex){
+			.send_cq = node->cq,
+			.recv_cq = node->cq,
+			.srq = shared ? node->shared.srq : NULL,
+			.cap = {1 + below(MAX_OPS), MAX_OPS, MAX_SGES, MAX_SGES, 200},
+			.qp_type = type,
+			.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
+				     IBV_QP_INIT_ATTR_CREATE_FLAGS,
+			.pd = node->pd,
+			.xrcd = node->xrcd,
+			.create_flags = type == IBV_QPT_RC ? UROCE_QP_CREATE_MASKED_ATOMICS : 0});
+
+	must(qp != NULL);
+	return qp;
+}
+
+/* SQD is the one state in which a connected QP's timers can be changed. */
+static void
+set_timers(struct ibv_qp *qp, bool endless_rnr)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_SQD, .timeout = TIMEOUT, .min_rnr_timer = 1 + below(12)};
+
+	attr.rnr_retry = endless_rnr ? 7 : below(4);
+	must(uroce_modify_qp(qp, &attr, IBV_QP_STATE) == 0);
+	must(uroce_modify_qp(qp, &attr, IBV_QP_TIMEOUT | IBV_QP_RNR_RETRY | IBV_QP_MIN_RNR_TIMER) ==
+	     0);
+	attr.qp_state = IBV_QPS_RTS;
+	must(uroce_modify_qp(qp, &attr, IBV_QP_STATE) == 0);
+}
+
+static struct flow *
+create_flow(struct node *from, struct node *to, struct ibv_qp *qp, struct ibv_qp *peer,
+	    const struct uroce_endpoint *remote)
+{
+	struct flow *flow = &world.flows[world.flow_count++];
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+	bool zero_based = one_in(4);
+
+	must(uroce_query_qp(qp, &attr, 0, &init) == 0);
+	flow->from = from;
+	flow->to = to;
+	flow->qp = qp;
+	flow->peer = peer;
+	flow->mtu = 128 << attr.path_mtu;
+	flow->depth = init.cap.max_send_wr;
+	flow->reliable = qp->qp_type == IBV_QPT_RC || qp->qp_type == IBV_QPT_XRC_SEND;
+	flow->planned = below(MAX_OPS + 1);
+	flow->own = (struct inbox){.node = to, .qp = peer};
+	flow->inbox = qp->qp_type == IBV_QPT_XRC_SEND ? &to->xrc
+		      : peer->srq != NULL	      ? &to->shared
+						      : &flow->own;
+	flow->ah = uroce_create_ah(
+		from->pd,
+		&(struct ibv_ah_attr){.grh = {.dgid = remote->gid, .sgid_index = remote->gid_index},
+				      .is_global = 1,
+				      .port_num = 1});
+
+	flow->target = node_alloc(to, TARGET_ROOM);
+	flow->initial = node_alloc(to, TARGET_ROOM);
+	flow->model = node_alloc(to, TARGET_ROOM);
+	fill_random(flow->initial, TARGET_ROOM);
+	memcpy(flow->target, flow->initial, TARGET_ROOM);
+	memcpy(flow->model, flow->initial, TARGET_ROOM);
+	flow->target_iova = zero_based ? 0 : below(UINT64_C(1) << 60) * 8;
+	flow->target_mr =
+		uroce_reg_mr_iova(to->pd, flow->target, TARGET_ROOM, flow->target_iova + zero_based,
+				  RIGHTS | (zero_based ? IBV_ACCESS_ZERO_BASED : 0));
+	must(flow->ah != NULL && flow->target_mr != NULL);
+	if (qp->qp_type == IBV_QPT_RC && !zero_based)
+		must((flow->window = uroce_alloc_mw(to->pd, IBV_MW_TYPE_2)) != NULL);
+	return flow;
+}
+
+static void
+plan_doom(struct flow *flow)
+{
+	enum doom doom = 1 + below(DOOMS - 1);
+	struct node *faulty = doom == DOOM_LOCAL_FAULT ? flow->from : flow->to;
+
+	if (flow->planned == 0 || (doom == DOOM_NO_RECEIVE && flow->inbox != &flow->own))
+		return;
+	if (doom == DOOM_LOCAL_FAULT || doom == DOOM_REMOTE_FAULT) {
+		if (!faulty->deferred || faulty->mem.bad_to != 0)
+			return;
+		/* Nothing else comes here. A local fault moves the range to its buffer, once that
+		 * exists. */
+		faulty->mem.bad_from = (uintptr_t)flow->target + TARGET_LEN;
+		faulty->mem.bad_to = (uintptr_t)flow->target + TARGET_ROOM;
+	}
+	flow->doom = doom;
+	flow->doom_at = below(flow->planned);
+}
+
+static void
+create_connection(void)
+{
+	static const enum ibv_qp_type types[] = {IBV_QPT_RC,	   IBV_QPT_RC, IBV_QPT_RC,
+						 IBV_QPT_XRC_SEND, IBV_QPT_UC, IBV_QPT_UD};
+	enum ibv_qp_type type = types[below(UROCE_DIM(types))];
+	unsigned int first = below(world.node_count), gid_index = below(ADDRESSES);
+	struct node *nodes[] = {&world.nodes[first],
+				&world.nodes[(first + !one_in(10)) % world.node_count]};
+	struct uroce_endpoint ends[2];
+	struct ibv_qp *qps[2];
+	struct flow *flow;
+
+	for (int i = 0; i < 2; i++) {
+		qps[i] = create_qp(nodes[i],
+				   i == 1 && type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type,
+				   type == IBV_QPT_RC && one_in(4));
+		must(uroce_query_endpoint(qps[i], gid_index, &ends[i]) == 0);
+		ends[i].psn = (one_in(2) ? -below(200) : below(UINT32_MAX)) & 0xffffff;
+		ends[i].mtu = IBV_MTU_256 + below(5);
+		ends[i].rd_atomic = 1 + below(16);
+	}
+	for (int i = 0; i < 2; i++)
+		must(uroce_connect_qp(qps[i], &ends[i], &ends[1 - i]) == 0);
+	flow = create_flow(nodes[0], nodes[1], qps[0], qps[1], &ends[1]);
+	if (type != IBV_QPT_XRC_SEND) {
+		flow->reverse = create_flow(nodes[1], nodes[0], qps[1], qps[0], &ends[0]);
+		flow->reverse->reverse = flow;
+	}
+	if (!flow->reliable)
+		return;
+	if (one_in(3))
+		plan_doom(flow);
+	set_timers(qps[0], flow->doom != DOOM_NO_RECEIVE);
+	set_timers(qps[1], true);
+}
+
+void
+world_create(uint64_t seed)
+{
+	memset(&world, 0, sizeof(world));
+	world.seed = world.rng.state = seed;
+	must((world.sim = uroce_sim_create(uroce_rng_next(&world.rng))) != NULL);
+	uroce_sim_set_tap(world.sim, digest_frame, NULL);
+	world.stormy = !one_in(4);
+	world.node_count = 2 + below(MAX_NODES - 1);
+	for (unsigned int i = 0; i < world.node_count; i++)
+		create_node(i);
+	for (uint64_t count = 1 + below(MAX_FLOWS / 2); count > 0; count--)
+		create_connection();
+	if (one_in(20)) {
+		world.severed = &world.nodes[0];
+		world.sever_at_ns = uroce_sim_now(world.sim) + below(UROCE_MS);
+	}
+}
+
+static double
+random_chance(void)
+{
+	return one_in(3) ? 0 : (double)below(one_in(4) ? 400 : 60) / 1000;
+}
+
+static void
+make_stormy(struct uroce_sim_link *link)
+{
+	link->faults.loss = random_chance();
+	link->faults.reorder = random_chance();
+	link->faults.duplicate = random_chance();
+	link->faults.corrupt = random_chance();
+	link->reorder_ns = below(one_in(4) ? 2 * TIMEOUT_NS : 20 * UROCE_US);
+	link->burst = random_chance() / 10;
+	link->burst_frames = below(40);
+	link->cut = one_in(16);
+}
+
+/*
+ * A storm lasts under three timeouts and a calm at least three, so seven retries always see a QP
+ * through. Any failure that was not planned is then a fault of the transport, and never bad luck.
+ */
+static void
+change_weather(uint64_t now_ns)
+{
+	world.storm_now = world.stormy && !world.storm_now;
+	world.weather_until_ns =
+		now_ns + (world.storm_now ? 1 + below(3 * TIMEOUT_NS) : 3 * TIMEOUT_NS);
+	for (unsigned int i = 0; i < world.node_count; i++) {
+		*uroce_sim_link(world.nodes[i].host) = world.nodes[i].calm;
+		if (world.storm_now)
+			make_stormy(uroce_sim_link(world.nodes[i].host));
+	}
+}
+
+void
+world_run(uint64_t duration_ns)
+{
+	uint64_t now_ns = uroce_sim_now(world.sim);
+
+	if (now_ns >= world.weather_until_ns)
+		change_weather(now_ns);
+	if (world.severed != NULL && now_ns >= world.sever_at_ns)
+		uroce_sim_link(world.severed->host)->cut = true;
+	uroce_sim_run(world.sim, UROCE_MIN(duration_ns, world.weather_until_ns - now_ns));
+}
+
+/* One object at a time: a count of users that has leaked makes one of these fail. */
+void
+world_destroy(void)
+{
+	for (struct flow *flow = world.flows; flow < world.flows + world.flow_count; flow++) {
+		must(uroce_destroy_qp(flow->qp) == 0 &&
+		     (flow->reverse != NULL || uroce_destroy_qp(flow->peer) == 0));
+		must(flow->window == NULL || uroce_dealloc_mw(flow->window) == 0);
+		must(uroce_dereg_mr(flow->target_mr) == 0 && uroce_destroy_ah(flow->ah) == 0);
+	}
+	for (struct node *node = world.nodes; node < world.nodes + world.node_count; node++) {
+		must(uroce_destroy_srq(node->shared.srq) == 0 &&
+		     uroce_destroy_srq(node->xrc.srq) == 0);
+		must(uroce_close_xrcd(node->xrcd) == 0 && uroce_destroy_cq(node->cq) == 0);
+		must(uroce_dereg_mr(node->mr) == 0 && uroce_dealloc_pd(node->pd) == 0);
+		must(uroce_close_device(node->context) == 0 && node->mem.count == 0);
+	}
+	uroce_sim_destroy(world.sim);
+}
