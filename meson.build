@@ -15,6 +15,12 @@ add_project_arguments(
                 '-Wformat-security', '-Wno-unused-parameter', '-Wno-missing-field-initializers'),
         language: 'c')
 
+if get_option('b_sanitize') == 'thread'
+    # rte_ring as it is on Arm: the x86 form relies on an ordering that the sanitizer cannot see.
+    add_project_arguments('-DRTE_USE_C11_MEM_MODEL', '-DUROCE_TSAN',
+            cc.get_supported_arguments('-Wno-tsan'), language: 'c')
+endif
+
 # Only the headers of libibverbs are used.
 verbs_headers = dependency('libibverbs').partial_dependency(compile_args: true)
 isal = dependency('libisal')

@@ -52,6 +52,22 @@ def test_odd_shapes(arguments):
     assert result["verified"] is True and result["messages"] == iters
 
 
+@pytest.mark.parametrize("arguments", [
+    "send --transport uc", "write --transport uc", "send --transport ud",
+    "send --transport ud --size 5 --qps 10", "write --transport uc --size 64 --chain 3"])
+@pytest.mark.parametrize("faults", ["", "--loss 5% --corrupt 5% --reorder 5%"])
+def test_unreliable_services_count_what_arrives(arguments, faults):
+    result = perf(f"{arguments} {faults} --iters 1000 --check-all")
+    assert result["verified"] is True and result["retransmits"] == 0
+    assert 0 < result["messages"] <= (950 if faults else 1000)
+
+
+@pytest.mark.parametrize("arguments", ["send --transport uc", "write --transport uc",
+                                       "send --transport ud"])
+def test_unreliable_latency(arguments):
+    assert perf(arguments, "--lat", "--iters", 100)["verified"] is True
+
+
 @pytest.mark.parametrize("text, size", [
     ("4k", 4096), ("4K", 4096), ("4KB", 4096), ("4kib", 4096), ("1MiB", 2**20), ("0.5k", 512),
     ("100B", 100), ("2 KiB", 2048)])

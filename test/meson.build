@@ -8,11 +8,17 @@ executable('unit', files(
         'talk_script.c',
         'test_captures.c',
         'test_deferred.c',
+        'test_field_reports.c',
+        'test_hardware.c',
         'test_icrc.c',
+        'test_keys.c',
         'test_malformed.c',
+        'test_queues.c',
         'test_requester.c',
         'test_responder.c',
+        'test_states.c',
         'test_transfer.c',
+        'test_unreliable.c',
         'test_verbs.c',
         'test_wheel.c',
 ), dependencies: [core, criterion, pcap])
@@ -23,8 +29,10 @@ foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'pthread_mutex_l
     wrapped += '-Wl,--wrap=' + name
 endforeach
 
-executable('engine', files('leaks.c', 'rig.c', 'test_engine.c'),
+executable('engine', files('leaks.c', 'rig.c', 'rig_pool.c', 'test_engine.c'),
         link_args: wrapped, dependencies: [engine, criterion])
+
+executable('lcores', files('lcores.c', 'rig.c', 'rig_pool.c'), dependencies: engine)
 
 executable('random', files('random/main.c', 'random/model.c', 'random/program.c', 'random/world.c'),
         dependencies: core)

@@ -28,6 +28,9 @@ rig_start(unsigned int lcores)
 			len += snprintf(text + len, sizeof(text) - len, "%d,", cpu);
 	text[len - 1] = ')';
 	must(uroce_eal_init(text) == 0);
+#ifdef UROCE_TSAN
+	rig_use_visible_pool();
+#endif
 }
 
 const char *
@@ -67,6 +70,15 @@ rig_await_link(struct rig *rig)
 		usleep(1000);
 		must(uroce_query_port(rig->context, 1, &port) == 0);
 	} while (port.state != IBV_PORT_ACTIVE);
+}
+
+uint64_t
+rig_counter(const struct rig *rig, const char *name)
+{
+	uint64_t value = 0;
+
+	must(uroce_query_counter(rig->context, name, &value) == 0);
+	return value;
 }
 
 struct ibv_qp *

@@ -5,7 +5,6 @@
 #ifndef UROCE_TEST_RIG_H
 #define UROCE_TEST_RIG_H
 
-#include <criterion/criterion.h>
 #include <errno.h>
 #include <uroce_engine.h>
 
@@ -29,12 +28,15 @@ struct rig {
 
 /* Starts DPDK with that many lcores, all free to run on any CPU. */
 void rig_start(unsigned int lcores);
+void rig_use_visible_pool(void);
 /* A memif port that no other test has, with `options` after its name. */
 const char *rig_memif(const char *options);
 
 void rig_open(struct rig *rig, struct uroce_engine *engine, unsigned int index);
 void rig_close(struct rig *rig);
 void rig_await_link(struct rig *rig);
+
+uint64_t rig_counter(const struct rig *rig, const char *name);
 
 struct ibv_qp *rig_qp(struct rig *rig, enum ibv_qp_type type);
 /* Returns the QP of `a`, and if `other` is given, that of `b` there. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The embedded engine on real DPDK ports. */
-#include <stdatomic.h>
+#include <criterion/criterion.h>
 #include <sys/prctl.h>
 
 #include "rig.h"
@@ -92,15 +92,6 @@ Test(engine, the_data_path_makes_no_system_call_allocation_or_lock)
 	close_pair();
 }
 
-static uint64_t
-counter(const struct rig *rig, const char *name)
-{
-	uint64_t value = 0;
-
-	must(uroce_query_counter(rig->context, name, &value) == 0);
-	return value;
-}
-
 Test(engine, a_full_port_holds_the_sender_back_and_loses_nothing)
 {
 	struct ibv_qp *qps[8];
@@ -114,12 +105,13 @@ Test(engine, a_full_port_holds_the_sender_back_and_loses_nothing)
 	for (int pass = 0; pass < 100; pass++)
 		uroce_engine_poll(near.engine);
 	/* What the ring holds, and one burst. */
-	cr_assert_leq(counter(&near, "tx_packets") - counter(&near, "drop_port_stalled"), 256 + 32);
+	cr_assert_leq(rig_counter(&near, "tx_packets") - rig_counter(&near, "drop_port_stalled"),
+		      256 + 32);
 	for (int i = 0; i < 8 * 8; i++)
 		cr_assert_eq(rig_await(&near, far.engine).status, IBV_WC_SUCCESS);
 	/* Only a machine that stood still for a tenth of a second could have dropped any. */
-	cr_assert(counter(&far, "out_of_sequence") == 0 ||
-		  counter(&near, "drop_port_stalled") != 0);
+	cr_assert(rig_counter(&far, "out_of_sequence") == 0 ||
+		  rig_counter(&near, "drop_port_stalled") != 0);
 	close_pair();
 }
 
@@ -133,7 +125,7 @@ Test(engine, a_peer_that_stops_polling_ends_in_an_error_and_not_a_hang)
 	rig_post(&near, qp, IBV_WR_RDMA_WRITE, RIG_MEMORY, far.mr);
 	cr_assert_eq(rig_await(&near, NULL).status, IBV_WC_RETRY_EXC_ERR);
 	cr_assert_eq(rig_await(&near, NULL).status, IBV_WC_WR_FLUSH_ERR);
-	cr_assert_gt(counter(&near, "drop_port_stalled"), 0);
+	cr_assert_gt(rig_counter(&near, "drop_port_stalled"), 0);
 	close_pair();
 }
 

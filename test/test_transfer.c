@@ -181,6 +181,22 @@ Test(transfer, messages_of_two_gibibytes)
 	}
 }
 
+Test(transfer, a_small_send_waits_for_a_turn_of_a_huge_write_and_not_for_all_of_it)
+{
+	start(1 << 30, IBV_MTU_4096, (struct uroce_sim_link){.gbps = 100});
+	struct ibv_qp *bulk = add_qp(&near);
+
+	join(bulk, add_qp(&far), IBV_MTU_4096);
+	post_on(bulk, IBV_WR_RDMA_WRITE, 0, 1 << 30);
+	uroce_sim_run(sim, 100 * UROCE_US);
+	uint64_t start_ns = uroce_sim_now(sim);
+
+	move(IBV_WR_SEND, 1, 64);
+	/* Virtual time: a burst takes 11 us, and the whole WRITE 88 ms. */
+	cr_assert_lt(uroce_sim_now(sim) - start_ns, 25 * UROCE_US);
+	stop();
+}
+
 static const struct uroce_sim_link bad_link = {
 	.gbps = 25, .delay_ns = 2000, .faults = {0.05, 0.05, 0.05, 0.05}, .reorder_ns = 20000};
 

@@ -42,6 +42,20 @@ static const struct comparison comparisons[] = {
 	{"64 B WRITE rate", "bare port", METRIC_MOPS, 0.5, {SMALL}, {SMALL, .stack = STACK_BARE}},
 	{"64 B SEND latency", "bare port", METRIC_P50, 2, {PING}, {PING, .stack = STACK_BARE}},
 	{"64 B SEND latency", "kernel TCP", METRIC_P50, 0.125, {PING}, {PING, .stack = STACK_TCP}},
+	{"64 B WRITE, 10,000 QPs", "one QP", METRIC_MOPS, 0.5, {SMALL, .qps = 10000}, {SMALL}},
+	{"64 B WRITE, 100,000 idle",
+	 "none idle",
+	 METRIC_MOPS,
+	 0.95,
+	 {SMALL, .idle_qps = 100000},
+	 {SMALL}},
+	/* Waiting for the whole of that WRITE would make it a hundred thousand times slower. */
+	{"64 B SEND beside 1 GiB",
+	 "alone",
+	 METRIC_P50,
+	 1000,
+	 {PING, .background = 1 << 30},
+	 {PING}},
 };
 
 struct settings {

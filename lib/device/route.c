@@ -104,7 +104,8 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 	struct uroce_path_conf way = {
 		.dest = attr->grh.dgid,
 		.flow_label = attr->grh.flow_label & UROCE_FLOW_LABEL_MASK,
-		.traffic_class = attr->grh.traffic_class,
+		/* ECT would promise to slow down when asked. */
+		.traffic_class = attr->grh.traffic_class & ~UROCE_ECN_BITS,
 		.hop_limit = attr->grh.hop_limit != 0 ? attr->grh.hop_limit : DEFAULT_HOP_LIMIT,
 		.priority = attr->sl,
 		.route = UROCE_ROUTE_WIRE,

@@ -3,6 +3,7 @@
 /* Setting an engine up and taking it down. */
 #include <rte_cycles.h>
 #include <rte_launch.h>
+#include <sched.h>
 #include <sys/random.h>
 
 #include "engine/worker.h"
@@ -157,6 +158,9 @@ run_lcore(void *arg)
 
 	while (!atomic_load_explicit(&engine->stopping, memory_order_relaxed))
 		uroce_engine_poll(engine);
+	/* EAL orders this lcore's end before the wait for it too, but where no sanitizer can see.
+	 */
+	atomic_store_explicit(&uroce_worker_self(engine)->stopped, true, memory_order_release);
 	return 0;
 }
 
@@ -232,9 +236,13 @@ uroce_engine_destroy(struct uroce_engine *engine)
 	if (engine->contexts != 0)
 		return uroce_fail(EBUSY, "%u contexts are still open", engine->contexts);
 	engine->stopping = true;
-	for (unsigned int i = 0; i < engine->worker_count; i++)
-		if (engine->workers[i].launched)
-			rte_eal_wait_lcore(engine->workers[i].lcore);
+	for (unsigned int i = 0; i < engine->worker_count; i++) {
+		if (!engine->workers[i].launched)
+			continue;
+		while (!atomic_load_explicit(&engine->workers[i].stopped, memory_order_acquire))
+			sched_yield();
+		rte_eal_wait_lcore(engine->workers[i].lcore);
+	}
 	for (unsigned int i = 0; i < engine->worker_count; i++)
 		free_worker(&engine->workers[i]);
 	if (engine->capture != NULL)

@@ -22,10 +22,9 @@ uroce_impair(struct uroce_impairment *link, struct rte_mbuf *mbufs[UROCE_IMPAIRE
 			rte_pktmbuf_free(mbuf);
 			continue;
 		}
-		if (fate.duplicated) {
-			rte_mbuf_refcnt_update(mbuf, 1);
-			mbufs[out++] = mbuf;
-		}
+		if (fate.duplicated &&
+		    (mbufs[out] = rte_pktmbuf_copy(mbuf, mbuf->pool, 0, UINT32_MAX)) != NULL)
+			out++;
 		link->late = fate.late ? mbuf : NULL;
 		link->late_until_ns = now_ns + MAX_DELAY_NS;
 		if (!fate.late)

@@ -83,11 +83,23 @@ accept_frames(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int
 	rte_pktmbuf_free_bulk(mbufs, count);
 }
 
+/* A frame that goes several ways is copied, so that no mbuf ever has two lcores using it. */
+static struct rte_mbuf *
+copy_of(struct uroce_worker *worker, const struct rte_mbuf *mbuf)
+{
+	struct rte_mbuf *copy = rte_pktmbuf_copy(mbuf, mbuf->pool, 0, UINT32_MAX);
+
+	worker->lane->transport.counters.drop_no_buffer += copy == NULL;
+	return copy;
+}
+
 static void
 hand_over(struct uroce_worker *worker, unsigned int to, struct rte_mbuf *mbuf)
 {
 	struct uroce_outlet *outlet = &worker->to_worker[to];
 
+	if (unlikely(mbuf == NULL))
+		return;
 	outlet->mbufs[outlet->count++] = mbuf;
 	worker->handovers_waiting++;
 	worker->lane->transport.counters.handed_over++;
@@ -105,10 +117,10 @@ steer(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
 		uint32_t owner = uroce_device_steer(engine->device, &frame);
 
 		if (owner == UROCE_STEER_ALL) {
-			rte_mbuf_refcnt_update(mbufs[i], (int16_t)(engine->worker_count - 1));
+
 			for (unsigned int to = 0; to < engine->worker_count; to++)
 				if (to != worker->index)
-					hand_over(worker, to, mbufs[i]);
+					hand_over(worker, to, copy_of(worker, mbufs[i]));
 		} else if (owner != UROCE_STEER_ANY && owner != worker->index) {
 			hand_over(worker, owner, mbufs[i]);
 			continue;
@@ -174,9 +186,8 @@ route(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
 		if (way & UROCE_ROUTE_WIRE)
 			wire->mbufs[wire->count++] = mbuf;
 		if (unlikely(way & UROCE_ROUTE_LOCAL)) {
-			mbufs[local++] = mbuf;
-			if (way & UROCE_ROUTE_WIRE)
-				rte_mbuf_refcnt_update(mbuf, 1);
+			mbufs[local] = way & UROCE_ROUTE_WIRE ? copy_of(worker, mbuf) : mbuf;
+			local += mbufs[local] != NULL;
 		}
 	}
 	if (wire->count != 0)

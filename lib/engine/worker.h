@@ -45,6 +45,7 @@ struct uroce_worker {
 	bool has_queue; /* the port's queue pair of the same index */
 	bool link_up;	/* during this pass */
 	bool launched;
+	atomic_bool stopped;
 	unsigned int handovers_waiting; /* frames in `to_worker` */
 
 	/* Buffers to build the next burst in. The first `spent` have left, and must be replaced. */

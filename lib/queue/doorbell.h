@@ -7,7 +7,8 @@
  * and if it was clear, puts the QP's number in the context's doorbell ring. The engine clears it
  * when it has taken that doorbell. Both change the one word atomically, so either the
  * engine sees the new tail or the program sees the clear bit. A queue is in the doorbell ring at
- * most once, so a ring with a place for every queue never fills.
+ * most once, so a ring with a place for every queue never fills. Both changes acquire and release:
+ * the entries pass one way, and the doorbell's freed place the other.
  *
  * The engine listens to a send queue always, and to a receive queue only while flushing it.
  */
@@ -29,7 +30,7 @@ static inline bool
 uroce_work_publish(struct uroce_ring *queue)
 {
 	return !(atomic_exchange_explicit(&queue->shared->tail, queue->index | UROCE_TAIL_QUIET,
-					  memory_order_release) &
+					  memory_order_acq_rel) &
 		 UROCE_TAIL_QUIET);
 }
 
@@ -50,7 +51,7 @@ uroce_work_listen(struct uroce_ring *queue)
 {
 	uroce_ring_learn_tail(queue,
 			      atomic_fetch_and_explicit(&queue->shared->tail, ~UROCE_TAIL_QUIET,
-							memory_order_acquire));
+							memory_order_acq_rel));
 }
 
 /* Engine: asks for no doorbells. */

@@ -25,7 +25,7 @@ struct uroce_event {
 static inline void
 uroce_notify_arm(struct uroce_ring *cq, enum uroce_arming arming)
 {
-	atomic_fetch_or_explicit(&cq->shared->armed, arming, memory_order_acq_rel);
+	atomic_fetch_or_explicit(&cq->shared->armed, arming, memory_order_acquire);
 }
 
 /* Engine, after publishing: whether an event is due. If so, the CQ is disarmed. */
@@ -35,7 +35,7 @@ uroce_notify_take(struct uroce_ring *cq, bool solicited)
 	uint32_t wanted = UROCE_ARMED_ANY | (solicited ? UROCE_ARMED_SOLICITED : 0);
 
 	/* Or-ing nothing in is a read that also publishes. */
-	if (!(atomic_fetch_or_explicit(&cq->shared->armed, 0, memory_order_acq_rel) & wanted))
+	if (!(atomic_fetch_or_explicit(&cq->shared->armed, 0, memory_order_release) & wanted))
 		return false;
 	/* An arming that this wipes out came before the event that is about to be sent. */
 	atomic_store_explicit(&cq->shared->armed, 0, memory_order_relaxed);

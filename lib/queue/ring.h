@@ -5,7 +5,7 @@
  * the engine share. Each side has its own view, and takes nothing from the shared memory but the
  * other's index: a program that scribbles there cannot lead the engine outside the ring.
  *
- * test/model/rings.pml checks the ordering here and in doorbell.h; keep them in step.
+ * The models in test/model check the ordering here, in doorbell.h and in notify.h.
  */
 
 #ifndef UROCE_QUEUE_RING_H

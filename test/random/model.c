@@ -45,7 +45,8 @@ atomic_result(const struct op *op, uint64_t word)
 static bool
 is_executed(const struct op *op)
 {
-	return op->doom == DOOM_NONE || (op->doom == DOOM_LOCAL_FAULT && op_fetches(op)) || (op->doom == DOOM_REMOTE_FAULT && op->opcode == IBV_WR_RDMA_READ);
+	return op->doom == DOOM_NONE || (op->doom == DOOM_LOCAL_FAULT && op_fetches(op)) ||
+	       (op->doom == DOOM_REMOTE_FAULT && op->opcode == IBV_WR_RDMA_READ);
 }
 
 void

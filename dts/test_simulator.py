@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Random programs on random networks, and that their check bites."""
+
+import json
+import shlex
+
+import pytest
+
+from support import BUILD, ROOT, output, run
+
+RANDOM = BUILD / "test/random"
+SEEDS = 2000
+
+
+def test_ten_thousand_seeds_pass_and_reach_every_operation_and_error():
+    summary, *counts = output(RANDOM, 1, 5 * SEEDS).splitlines()
+    assert summary.startswith("10000 seeds passed")
+    assert len(counts) == 13 + 9 and all(int(line.split()[0]) > 50 for line in counts)
+
+
+def test_a_seed_replays_every_frame_at_the_same_time():
+    assert output(RANDOM, 77, 50) == output(RANDOM, 77, 50) != output(RANDOM, 78, 50)
+
+
+def with_bug(program, path, old, new, directory):
+    """Builds `program` again, with one change in a copy of one source file."""
+    source = (ROOT / path).read_text()
+    assert source.count(old) == 1
+    (directory / "planted.c").write_text(source.replace(old, new))
+    command = next(shlex.split(entry["command"])
+                   for entry in json.loads((BUILD / "compile_commands.json").read_text())
+                   if entry["file"].endswith(path))
+    output(*command[:command.index("-MD")], "-w", "-O1", "-o", directory / "planted.o",
+           "-c", directory / "planted.c", cwd=BUILD)
+    link = shlex.split(output("ninja", "-t", "commands", "-s", program, cwd=BUILD))
+    # An object file that comes first keeps its twin in the archive from being used.
+    output(link[0], "-o", directory / "program", directory / "planted.o", *link[3:], cwd=BUILD)
+    return directory / "program"
+
+
+BUGS = {
+    "a duplicate atomic is executed again": (
+        "responder.c", "uroce_answer_again(qp, pkt, psn);",
+        "{ uint32_t e = resp->expected_psn; resp->expected_psn = psn;"
+        "if (pkt->info->op == UROCE_OP_FETCH_ADD) uroce_execute(qp, pkt);"
+        "else uroce_answer_again(qp, pkt, psn); resp->expected_psn = e; }"),
+    "a packet after a gap is executed": (
+        "responder.c", "if (uroce_unlikely(psn != resp->expected_psn)) {",
+        "if (psn == resp->expected_psn + 1) resp->expected_psn++;"
+        "if (psn != resp->expected_psn) {"),
+    "an ACK completes a READ": (
+        "completer.c", "if (req->answers_owed == 0)", "if (req->answers_owed <= 1)"),
+    "a resumed READ starts at its first address": ("requester.c", "hdr.va += offset;", ""),
+    "the PSN does not wrap": (
+        "responder.c", "uroce_psn_near(resp->expected_psn, pkt->hdr.psn)", "pkt->hdr.psn"),
+    "the fence is ignored": ("requester.c", "if ((flags & IBV_SEND_FENCE) &&", "if (0 &&"),
+    "a duplicate is not acknowledged": (
+        "responder.c", "if (pkt->info->op == UROCE_OP_SEND || pkt->info->op == UROCE_OP_WRITE)",
+        "if (0)"),
+    "the retry count is never reloaded": (
+        "retry.c", "req->retries_left = qp->retry_cnt;\n\treq->rnr", "req->rnr"),
+    "an RNR wait never ends": (
+        "retry.c", "req->rnr_waiting = false;\n\t\turoce_requester_wake(qp);", ""),
+    "a failed copy is reported as a success": (
+        "receive.c", "if (uroce_unlikely(stream->failed) &&", "if (0 &&"),
+    "UC goes on after a gap": (
+        "responder.c", "psn != resp->expected_psn || resp->message == UROCE_OP_NONE",
+        "resp->message == UROCE_OP_NONE"),
+    "an invalidated window still works": (
+        "keys.c", "\turoce_window_unbind(window);\n\treturn true;",
+        "uint32_t a = window->access; uint64_t l = window->length; uroce_window_unbind(window);"
+        "window->access = a; window->length = l; return true;"),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, tmp_path):
+    name, old, new = BUGS[bug]
+    done = run(with_bug("test/random", f"lib/transport/{name}", old, new, tmp_path), 1, SEEDS)
+    print(done.stdout)
+    assert done.returncode == 1 and "replay it with" in done.stdout
+
+
+@pytest.mark.parametrize("arguments", ["write", "send", "read", "faa", "send --lat",
+                                       "send --transport ud"])
+def test_perf_notices_a_wrong_byte(arguments, damaging_uroce):
+    done = run(damaging_uroce, "perf", *arguments.split(), "--iters", 10, "--json")
+    assert done.returncode == 1 and json.loads(done.stdout)["verified"] is False
+
+
+@pytest.fixture(scope="module")
+def damaging_uroce(tmp_path_factory):
+    """Changes the last byte of a packet's payload after its ICRC has been checked."""
+    return with_bug("uroce", "lib/transport/qp.c", "\t\turoce_qp_touch(qp);\n\t\tif (pkt->info",
+                    "uint32_t n = pkt->hdr.payload_len; if (n) ((uint8_t *)pkt->payload)[n - 1]++;"
+                    "((struct uroce_packet *)pkt)->hdr.original++;"
+                    "uroce_qp_touch(qp); if (pkt->info", tmp_path_factory.mktemp("damaging"))
