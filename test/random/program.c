@@ -110,7 +110,7 @@ choose_window_op(struct flow *flow, struct op *op, struct ibv_send_wr *wr)
 			inbound->target_mr, inbound->target_iova, TARGET_ROOM,
 			IBV_ACCESS_ZERO_BASED | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
 				IBV_ACCESS_REMOTE_ATOMIC};
-	} else if (inbound->window_state == WINDOW_BOUND && inbound->done == inbound->posted) {
+	} else if (inbound->window_state == WINDOW_BOUND && inbound->succeeded == inbound->posted) {
 		op->opcode = IBV_WR_LOCAL_INV;
 		wr->invalidate_rkey = inbound->window_key;
 	} else {
