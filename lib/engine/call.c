@@ -78,6 +78,8 @@ run(void *owner, struct uroce_host *host, const struct uroce_command *command,
 	if (uroce_worker_self(worker->engine) == worker) {
 		/* A program that closes right after its last receive still owes the ACK. */
 		uroce_worker_send(worker);
+		if (worker->lane->transport.prompt_waited)
+			uroce_worker_send(worker);
 		execute(worker, &call);
 	} else if (!call_across(worker, &call)) {
 		reply->error = ETIMEDOUT;

@@ -293,8 +293,8 @@ uroce_engine_poll(struct uroce_engine *engine)
 
 	if (unlikely(worker == NULL))
 		return 0;
-	/* Sending comes first, so that a program's reply and the ACK of its request leave together.
-	 */
+	/* Sending comes first, so that a program sees what came, and replies, before the ACK is
+	 * built. */
 	work = uroce_worker_send(worker);
 	if (unlikely(atomic_load_explicit(&worker->call, memory_order_relaxed) != NULL)) {
 		uroce_worker_serve_call(worker);

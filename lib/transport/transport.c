@@ -60,14 +60,12 @@ uroce_transport_settle(struct uroce_transport *transport)
 	uroce_cq_publish_all(transport);
 }
 
-/* Gives turns from the head of `queue` until the burst holds `until` frames. */
+/* Gives turns from the head of `queue` until the burst is full. */
 static void
-serve(struct uroce_transport *transport, struct uroce_turn_queue *queue, struct uroce_tx *tx,
-      unsigned int until)
+serve(struct uroce_transport *transport, struct uroce_turn_queue *queue, struct uroce_tx *tx)
 {
 	struct uroce_turn *turn;
 
-	tx->until = until;
 	while (uroce_tx_room(tx) != 0 && (turn = TAILQ_FIRST(queue)) != NULL) {
 		bool more;
 
@@ -91,10 +89,19 @@ uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *fr
 
 	tx.frames = frames;
 	tx.count = 0;
-	/* ACKs do not wait behind bulk data, and a stream of small READs cannot starve it. */
-	serve(transport, &transport->prompt, &tx, (room + 1) / 2);
-	serve(transport, &transport->bulk, &tx, room);
-	serve(transport, &transport->prompt, &tx, room);
+	tx.room = room;
+	/*
+	 * Responders sit out every other burst if there is something else to send. So a reply is
+	 * not slowed by the ACK of the request that it answers, and neither queue can starve the
+	 * other.
+	 */
+	if (!transport->prompt_waited)
+		serve(transport, &transport->bulk, &tx);
+	transport->prompt_waited = tx.count != 0 && !TAILQ_EMPTY(&transport->prompt);
+	if (tx.count == 0) {
+		serve(transport, &transport->prompt, &tx);
+		serve(transport, &transport->bulk, &tx);
+	}
 	flush_memory(transport);
 	transport->counters.tx_packets += uroce_tx_seal(&tx);
 	uroce_transport_settle(transport);

@@ -75,6 +75,7 @@ struct uroce_transport {
 	SLIST_HEAD(, uroce_cq) filled;	/* to be published */
 	uint32_t receipt_count;
 	uint32_t port_mtu;
+	bool prompt_waited;	    /* through the last burst */
 	bool restart_resumed_reads; /* answer one with First or Only, not Middle or Last */
 	struct uroce_counters counters;
 	struct uroce_receipt receipts[UROCE_BURST];

@@ -13,7 +13,7 @@
 struct uroce_tx {
 	struct uroce_frame *frames;
 	unsigned int count;
-	unsigned int until;
+	unsigned int room;
 	/* What is needed to finish each frame after the flush. */
 	struct uroce_tx_note {
 		const struct uroce_stream *stream;
@@ -27,7 +27,7 @@ struct uroce_tx {
 static inline unsigned int
 uroce_tx_room(const struct uroce_tx *tx)
 {
-	return tx->until - tx->count;
+	return tx->room - tx->count;
 }
 
 /* Starts the next frame, and returns where its payload goes. */
