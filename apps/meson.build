@@ -2,4 +2,5 @@
 
 example = executable('write_and_read', 'examples/write_and_read.c', dependencies: engine)
 
+subdir('ibverbs')
 subdir('uroce')

@@ -11,7 +11,7 @@ TestSuite(keys, .timeout = 120);
 
 /* Over bytes 100 to 200 of the memory, or with `len` 0 over nothing. Returns the new key. */
 static uint32_t
-bind(struct ibv_mw *mw, uint64_t len, unsigned int access)
+bind_window(struct ibv_mw *mw, uint64_t len, unsigned int access)
 {
 	struct ibv_mw_bind_info info = {talk.mr, TALK_IOVA + 100, len, access};
 	struct ibv_send_wr wr = {.wr_id = ++talk.last_wr_id,
@@ -47,7 +47,7 @@ Test(keys, a_window_gives_its_own_range_and_rights)
 		talk_start();
 		talk.mr = uroce_reg_mr_iova(talk.pd, talk.memory, 1000, TALK_IOVA,
 					    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
-		uint32_t key = bind(uroce_alloc_mw(talk.pd, 1 + i % 2), 100, REMOTE);
+		uint32_t key = bind_window(uroce_alloc_mw(talk.pd, 1 + i % 2), 100, REMOTE);
 
 		completes("1 SUCCESS BIND_MW");
 		inject("WRITE_ONLY psn=0 at=100 len=100 rkey=%u; READ_REQUEST psn=1 at=192 rkey=%u",
@@ -64,14 +64,14 @@ Test(keys, type_1_is_rebound_at_will_and_holds_its_region_meanwhile)
 {
 	talk_start();
 	struct ibv_mw *mw = uroce_alloc_mw(talk.pd, IBV_MW_TYPE_1);
-	uint32_t old = bind(mw, 100, REMOTE);
+	uint32_t old = bind_window(mw, 100, REMOTE);
 
-	cr_assert_neq(bind(mw, 50, REMOTE), old);
+	cr_assert_neq(bind_window(mw, 50, REMOTE), old);
 	completes("1 SUCCESS; 2 SUCCESS");
 	refused(EBUSY, "windows", uroce_dereg_mr(talk.mr));
 	cr_assert_eq(uroce_rereg_mr(talk.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0),
 		     IBV_REREG_MR_ERR_INPUT);
-	bind(mw, 0, 0);
+	bind_window(mw, 0, 0);
 	completes("3 SUCCESS");
 	denied(0, "WRITE_ONLY at=100", old);
 	cr_assert_eq(uroce_dereg_mr(talk.mr), 0);
@@ -82,7 +82,7 @@ Test(keys, type_2_ends_by_a_local_or_a_remote_invalidate)
 {
 	for (int remote = 0; remote < 2; remote++) {
 		talk_start();
-		uint32_t key = bind(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_2), 100,
+		uint32_t key = bind_window(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_2), 100,
 				    REMOTE | IBV_ACCESS_ZERO_BASED);
 
 		inject("WRITE_ONLY psn=0 va=2 rkey=%u", key);
@@ -104,7 +104,7 @@ Test(keys, type_2_ends_by_a_local_or_a_remote_invalidate)
 Test(keys, type_2_serves_only_the_qp_that_bound_it)
 {
 	talk_start();
-	uint32_t key = bind(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_2), 100, REMOTE);
+	uint32_t key = bind_window(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_2), 100, REMOTE);
 
 	completes("1 SUCCESS");
 	talk.qp = uroce_create_qp(talk.pd, &(struct ibv_qp_init_attr){.send_cq = talk.cq,
@@ -127,11 +127,11 @@ Test(keys, a_bad_bind_or_invalidate_fails)
 						    fault == 1 ? IBV_ACCESS_LOCAL_WRITE
 							       : IBV_ACCESS_MW_BIND);
 		if (fault == 3) {
-			bind(mw, 100, REMOTE);
+			bind_window(mw, 100, REMOTE);
 			completes("SUCCESS");
 		}
 		if (fault < 5)
-			bind(mw, fault == 4 ? TALK_MEMORY : 100, REMOTE);
+			bind_window(mw, fault == 4 ? TALK_MEMORY : 100, REMOTE);
 		else
 			post("LOCAL_INV key=%u",
 			     fault == 5 ? talk.mr->rkey
@@ -146,7 +146,7 @@ Test(keys, a_window_is_no_lkey_and_local_requests_complete_in_their_turn)
 {
 	talk_start();
 	post("SEND_INV key=5");
-	uint32_t key = bind(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_2), 100, REMOTE);
+	uint32_t key = bind_window(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_2), 100, REMOTE);
 
 	post("LOCAL_INV key=%u fence", key);
 	expect("SEND_ONLY_INV imm=5");
@@ -155,7 +155,7 @@ Test(keys, a_window_is_no_lkey_and_local_requests_complete_in_their_turn)
 	inject("WRITE_ONLY psn=0 at=100 rkey=%u ack; ACK psn=0", key);
 	expect("ACK");
 	completes("1 SUCCESS; 2 SUCCESS; 3 SUCCESS");
-	post("SEND at=100 lkey=%u", bind(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_1), 100, REMOTE));
+	post("SEND at=100 lkey=%u", bind_window(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_1), 100, REMOTE));
 	completes("4 SUCCESS; 5 LOC_PROT_ERR");
 	talk_close();
 }

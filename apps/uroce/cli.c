@@ -14,6 +14,7 @@
 #define MAX_SECONDS 86400
 
 const char *cli_command;
+bool cli_options_come_first;
 static const char *option_name;
 
 static void
@@ -61,7 +62,8 @@ int
 cli_next_option(int argc, char **argv, const struct option *options, const char *help)
 {
 	int index = 0;
-	int option = getopt_long(argc, argv, ":h", options, &index);
+	int option =
+		getopt_long(argc, argv, cli_options_come_first ? "+:h" : ":h", options, &index);
 
 	option_name = options[index].name;
 	if (option == 'h') {

@@ -20,10 +20,14 @@ enum cli_status {
 
 /* The running subcommand, for messages. */
 extern const char *cli_command;
+/* Whatever follows the first word that is no option belongs to another program. */
+extern bool cli_options_come_first;
 
 int cmd_bench(int argc, char **argv);
 int cmd_demo(int argc, char **argv);
 int cmd_perf(int argc, char **argv);
+int cmd_run(int argc, char **argv);
+int cmd_serve(int argc, char **argv);
 
 _Noreturn uroce_printf(1) void cli_usage_error(const char *format, ...);
 /* Returns CLI_FAILED. */

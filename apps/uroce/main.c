@@ -12,6 +12,8 @@ static const struct {
 	const char *summary;
 } commands[] = {
 	{"demo", cmd_demo, "move verified data between two processes, beside kernel TCP"},
+	{"run", cmd_run, "run an unmodified libibverbs program on uroce"},
+	{"serve", cmd_serve, "be the daemon that such programs attach to"},
 	{"perf", cmd_perf,
 	 "measure one operation's bandwidth or latency, with link faults if wanted"},
 	{"bench", cmd_bench, "compare with the bare port and kernel TCP, in alternating pairs"},

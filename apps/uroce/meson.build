@@ -5,6 +5,8 @@ sources = files(
         'cmd_bench.c',
         'cmd_demo.c',
         'cmd_perf.c',
+        'cmd_run.c',
+        'cmd_serve.c',
         'main.c',
         'measure/bare.c',
         'measure/measure.c',

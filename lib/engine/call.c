@@ -9,16 +9,21 @@
 
 #define PATIENCE_SECONDS 5
 
-static void
-execute(struct uroce_worker *worker, const struct uroce_call *call)
+void
+uroce_worker_execute(struct uroce_worker *worker, struct uroce_host *host,
+		     const struct uroce_command *command, struct uroce_reply *reply)
 {
 	struct uroce_engine *engine = worker->engine;
-	bool was_open = call->host->context != NULL;
+	bool was_open = host->context != NULL;
 
+	/* A program that closes right after its last receive still owes the ACK. */
+	uroce_worker_send(worker);
+	if (worker->lane->transport.prompt_waited)
+		uroce_worker_send(worker);
 	atomic_store_explicit(&engine->device->link_up, uroce_port_is_up(engine->port),
 			      memory_order_relaxed);
-	uroce_lane_execute(worker->lane, call->host, call->command, call->reply);
-	if (was_open != (call->host->context != NULL))
+	uroce_lane_execute(worker->lane, host, command, reply);
+	if (was_open != (host->context != NULL))
 		engine->contexts += was_open ? -1 : 1;
 }
 
@@ -30,7 +35,7 @@ uroce_worker_serve_call(struct uroce_worker *worker)
 		atomic_exchange_explicit(&worker->call, NULL, memory_order_acquire);
 
 	if (call != NULL) {
-		execute(worker, call);
+		uroce_worker_execute(worker, call->host, call->command, call->reply);
 		atomic_store_explicit(&call->done, true, memory_order_release);
 	}
 }
@@ -76,11 +81,7 @@ run(void *owner, struct uroce_host *host, const struct uroce_command *command,
 	struct uroce_worker *worker = owner;
 
 	if (uroce_worker_self(worker->engine) == worker) {
-		/* A program that closes right after its last receive still owes the ACK. */
-		uroce_worker_send(worker);
-		if (worker->lane->transport.prompt_waited)
-			uroce_worker_send(worker);
-		execute(worker, &call);
+		uroce_worker_execute(worker, host, command, reply);
 	} else if (!call_across(worker, &call)) {
 		reply->error = ETIMEDOUT;
 		snprintf(reply->reason, sizeof(reply->reason),

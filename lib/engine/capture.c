@@ -15,14 +15,9 @@ struct uroce_capture {
 };
 
 struct uroce_capture *
-uroce_capture_open(const char *path)
+uroce_capture_open(FILE *file)
 {
-	FILE *file = fopen(path, "we");
-	struct uroce_capture *capture;
-
-	if (file == NULL)
-		return uroce_fail_null(errno, "cannot write %s: %s", path, strerror(errno));
-	capture = calloc(1, sizeof(*capture));
+	struct uroce_capture *capture = calloc(1, sizeof(*capture));
 	if (capture != NULL)
 		capture->handle = pcap_open_dead_with_tstamp_precision(DLT_EN10MB, UINT16_MAX,
 								       PCAP_TSTAMP_PRECISION_NANO);
@@ -33,11 +28,13 @@ uroce_capture_open(const char *path)
 	}
 	/* On failure this closes the file. */
 	capture->dumper = pcap_dump_fopen(capture->handle, file);
-	if (capture->dumper != NULL)
+	if (capture->dumper != NULL) {
+		pcap_dump_flush(capture->dumper);
 		return capture;
+	}
 	pcap_close(capture->handle);
 	free(capture);
-	return uroce_fail_null(EIO, "cannot write %s", path);
+	return uroce_fail_null(EIO, "cannot write the capture's header");
 }
 
 void

@@ -9,8 +9,8 @@
 
 struct uroce_capture;
 
-/* NULL, with a reason. */
-struct uroce_capture *uroce_capture_open(const char *path);
+/* Takes over `file`, even on failure. NULL, with a reason. */
+struct uroce_capture *uroce_capture_open(FILE *file);
 void uroce_capture_write(struct uroce_capture *capture, struct rte_mbuf *const *mbufs,
 			 unsigned int count);
 /* Returns 0, or the errno of a write that failed. */

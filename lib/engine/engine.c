@@ -178,6 +178,17 @@ launch(struct uroce_worker *worker)
 }
 
 static int
+start_capture(struct uroce_engine *engine, const char *path)
+{
+	FILE *file = fopen(path, "we");
+
+	if (file == NULL)
+		return uroce_fail(errno, "cannot write %s: %s", path, strerror(errno));
+	engine->capture = uroce_capture_open(file);
+	return engine->capture != NULL ? 0 : errno;
+}
+
+static int
 start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 {
 	int error = open_device(engine, conf);
@@ -189,9 +200,8 @@ start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 	engine->yield_when_idle = conf->yield_when_idle;
 	for (unsigned int i = 0; error == 0 && i < engine->worker_count; i++)
 		error = init_worker(engine, conf, i);
-	if (error == 0 && conf->pcap != NULL &&
-	    (engine->capture = uroce_capture_open(conf->pcap)) == NULL)
-		error = errno;
+	if (error == 0 && conf->pcap != NULL)
+		error = start_capture(engine, conf->pcap);
 	for (unsigned int i = 0; error == 0 && !conf->polled_by_program && i < engine->worker_count;
 	     i++)
 		error = launch(&engine->workers[i]);

@@ -3,8 +3,11 @@
 sources = files(
         'call.c',
         'capture.c',
+        'client.c',
+        'daemon.c',
         'eal.c',
         'engine.c',
         'impair.c',
+        'listener.c',
         'worker.c',
 )

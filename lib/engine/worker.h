@@ -91,6 +91,10 @@ uroce_worker_self(const struct uroce_engine *engine)
 /* The first half of a pass: timers, doorbells and a burst out. Returns the work done. */
 unsigned int uroce_worker_send(struct uroce_worker *worker);
 
+/* On the worker's own thread. */
+void uroce_worker_execute(struct uroce_worker *worker, struct uroce_host *host,
+			  const struct uroce_command *command, struct uroce_reply *reply);
+
 /* Runs the command that waits in `call`. */
 void uroce_worker_serve_call(struct uroce_worker *worker);
 

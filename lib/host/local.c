@@ -3,14 +3,11 @@
 #include "host/local.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include "host/sink.h"
 #include "verbs/channel.h"
-
-#define PIPE_LIMIT (1 << 20) /* what Linux allows an ordinary user */
 
 struct local {
 	struct uroce_channel channel;
@@ -19,11 +16,6 @@ struct local {
 	uroce_run_fn *run;
 	void *owner;
 	void *arenas[UROCE_MAX_ARENAS];
-};
-
-struct pipe_sink {
-	struct uroce_event_sink sink;
-	int fd;
 };
 
 static void *
@@ -44,39 +36,6 @@ static void
 arena_close(struct uroce_host *host, void *arena, uint64_t size)
 {
 	munmap(arena, size);
-}
-
-static bool
-sink_post(struct uroce_event_sink *sink, const struct uroce_event *event)
-{
-	int fd = ((struct pipe_sink *)sink)->fd;
-
-	if (write(fd, event, sizeof(*event)) > 0)
-		return true;
-	return fcntl(fd, F_SETPIPE_SZ, PIPE_LIMIT) > 0 && write(fd, event, sizeof(*event)) > 0;
-}
-
-static struct uroce_event_sink *
-sink_open(struct uroce_host *host, int32_t *fd)
-{
-	struct pipe_sink *sink = malloc(sizeof(*sink));
-	int ends[2];
-
-	if (sink == NULL || pipe2(ends, O_CLOEXEC) != 0) {
-		free(sink);
-		return uroce_fail_null(errno, "cannot make a pipe for events: %s", strerror(errno));
-	}
-	fcntl(ends[1], F_SETFL, O_NONBLOCK);
-	*sink = (struct pipe_sink){{sink_post}, ends[1]};
-	*fd = ends[0];
-	return &sink->sink;
-}
-
-static void
-sink_close(struct uroce_host *host, struct uroce_event_sink *sink)
-{
-	close(((struct pipe_sink *)sink)->fd);
-	free(sink);
 }
 
 static void
@@ -109,8 +68,8 @@ uroce_local_open(uroce_run_fn *run, void *owner, struct uroce_mem *mem)
 		return uroce_fail_null(ENOMEM, "no memory for a context");
 	*local = (struct local){
 		.channel = {channel_call, channel_map, NULL, channel_close},
-		.host = {mem != NULL ? mem : &local->direct, arena_open, arena_close, sink_open,
-			 sink_close, NULL},
+		.host = {mem != NULL ? mem : &local->direct, arena_open, arena_close,
+			 uroce_pipe_sink_open, uroce_pipe_sink_close, NULL},
 		.run = run,
 		.owner = owner,
 	};

@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 sources = files(
+        'foreign.c',
         'local.c',
+        'sink.c',
 )

@@ -135,7 +135,7 @@ void *
 uroce_record_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
 		    struct uroce_command *command, struct uroce_reply *reply)
 {
-	struct uroce_record *record = calloc(1, size);
+	struct uroce_record *record = calloc(1, size + uroce_user_context(context)->room[kind]);
 	int error = ENOMEM;
 
 	if (record != NULL) {

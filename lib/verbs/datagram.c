@@ -17,40 +17,52 @@ uroce_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	return &ah->ibv;
 }
 
-struct ibv_ah *
-uroce_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh, uint8_t port_num)
+int
+uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struct ibv_wc *wc,
+		      const struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
-	const struct uroce_port_info *port = &uroce_user_context(pd->context)->port;
+	const struct uroce_port_info *port = &uroce_user_context(context)->port;
 	const uint8_t *header = (const uint8_t *)grh;
-	struct ibv_ah_attr attr = {.is_global = 1, .port_num = port_num};
 	enum uroce_framing framing = UROCE_FRAMING_IPV4;
 	union ibv_gid own;
 
+	*attr = (struct ibv_ah_attr){.is_global = 1, .port_num = port_num};
+
 	if (!(wc->wc_flags & IBV_WC_GRH))
-		return uroce_fail_null(EINVAL, "the completion is not a datagram's");
+		return uroce_fail(EINVAL, "the completion is not a datagram's");
 	if (header[0] >> 4 == 6) {
 		framing = header[UROCE_IPV6_NEXT] == UROCE_NEXT_BTH ? UROCE_FRAMING_GRH
 								    : UROCE_FRAMING_IPV6;
-		memcpy(&attr.grh.dgid, header + UROCE_IPV6_SOURCE, sizeof(own));
+		memcpy(&attr->grh.dgid, header + UROCE_IPV6_SOURCE, sizeof(own));
 		memcpy(&own, header + UROCE_IPV6_DEST, sizeof(own));
-		attr.grh.traffic_class = (uint8_t)(uroce_get32(header) >> 20);
-		attr.grh.flow_label = uroce_get32(header) & UROCE_FLOW_LABEL_MASK;
+		attr->grh.traffic_class = (uint8_t)(uroce_get32(header) >> 20);
+		attr->grh.flow_label = uroce_get32(header) & UROCE_FLOW_LABEL_MASK;
 	} else {
 		header += sizeof(*grh) - UROCE_IPV4_LEN;
-		attr.grh.dgid = uroce_gid_from_ipv4(header + UROCE_IPV4_SOURCE);
+		attr->grh.dgid = uroce_gid_from_ipv4(header + UROCE_IPV4_SOURCE);
 		own = uroce_gid_from_ipv4(header + UROCE_IPV4_DEST);
-		attr.grh.traffic_class = header[UROCE_IPV4_TOS];
+		attr->grh.traffic_class = header[UROCE_IPV4_TOS];
 	}
 	/* The answer to a multicast comes from the first address of its kind. */
-	for (; attr.grh.sgid_index < port->address_count; attr.grh.sgid_index++) {
-		const struct uroce_address *address = &port->addresses[attr.grh.sgid_index];
+	for (; attr->grh.sgid_index < port->address_count; attr->grh.sgid_index++) {
+		const struct uroce_address *address = &port->addresses[attr->grh.sgid_index];
 
 		if (address->framing == framing &&
 		    (uroce_gid_equal(&address->gid, &own) || uroce_gid_is_multicast(&own)))
-			return uroce_create_ah(pd, &attr);
+			return 0;
 	}
-	return uroce_fail_null(ENOENT, "the header names %s, which is not one of the port's GIDs",
-			       uroce_gid_text(&own).text);
+	return uroce_fail(ENOENT, "the header names %s, which is not one of the port's GIDs",
+			  uroce_gid_text(&own).text);
+}
+
+struct ibv_ah *
+uroce_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh, uint8_t port_num)
+{
+	struct ibv_ah_attr attr;
+
+	return uroce_init_ah_from_wc(pd->context, port_num, wc, grh, &attr) == 0
+		       ? uroce_create_ah(pd, &attr)
+		       : NULL;
 }
 
 int

@@ -8,8 +8,10 @@ sources = files(
         'events.c',
         'mapping.c',
         'memory.c',
+        'message.c',
         'post.c',
         'qp.c',
         'query.c',
+        'remote.c',
         'srq.c',
 )

@@ -27,16 +27,19 @@ struct uroce_user_context {
 	struct uroce_port_info port; /* as it was at the opening */
 	struct uroce_table records;  /* under the context's mutex, like every `events_taken` */
 	pthread_cond_t acknowledged;
+	/* For the drop-in library. */
+	bool threaded; /* doorbells are rung under the mutex */
+	bool told_fatal;
+	size_t room[UROCE_KINDS]; /* zeroed bytes to add behind each new verbs object */
 	struct ibv_device device;
 	struct verbs_context verbs;
 };
 
-/* Each is a record followed by the verbs object. */
+/* Each starts with its record, and ends with the verbs object. */
 #define UROCE_USER_OBJECT(name, verbs_type, ...) \
 	struct uroce_user_##name { \
 		struct uroce_record record; \
-		struct verbs_type ibv; \
-		__VA_ARGS__ \
+		__VA_ARGS__ struct verbs_type ibv; \
 	}; \
 	static inline struct uroce_user_##name *uroce_user_##name(const struct verbs_type *ibv) \
 	{ \
@@ -89,6 +92,13 @@ struct uroce_ring uroce_map_ring(struct ibv_context *context, const struct uroce
 
 /* Returns 0, or EFAULT unless the whole range is mapped, readable and, if asked, writable. */
 int uroce_check_mapping(void *addr, size_t length, bool writable);
+
+int uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struct ibv_wc *wc,
+			  const struct ibv_grh *grh, struct ibv_ah_attr *attr);
+
+/* The two halves of uroce_post_send(), for one request and for all that have been staged. */
+int uroce_stage_send(struct ibv_qp *qp, const struct ibv_send_wr *wr);
+void uroce_publish_sends(struct ibv_qp *qp);
 
 int uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 int uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);

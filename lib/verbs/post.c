@@ -19,8 +19,12 @@ publish(struct uroce_user_qp *qp, struct uroce_ring *queue)
 
 	if (!uroce_work_publish(queue))
 		return;
+	if (context->threaded)
+		pthread_mutex_lock(&qp->ibv.context->mutex);
 	uroce_doorbell_ring(&context->doorbells,
 			    qp->ibv.qp_num | (queue == &qp->rq ? UROCE_DOORBELL_RECEIVE : 0));
+	if (context->threaded)
+		pthread_mutex_unlock(&qp->ibv.context->mutex);
 	if (context->channel->wake != NULL)
 		context->channel->wake(context->channel);
 }
@@ -167,6 +171,26 @@ write_send(struct uroce_user_qp *qp, const struct ibv_send_wr *wr, unsigned int 
 	return error;
 }
 
+static uroce_always_inline int
+stage(struct uroce_user_qp *qp, const struct ibv_send_wr *wr)
+{
+	if (uroce_unlikely(wr->opcode > IBV_WR_SEND_WITH_INV && wr->opcode != IBV_WR_ATOMIC_WRITE))
+		return uroce_fail(EINVAL, "work request opcode %d is not supported", wr->opcode);
+	return write_send(qp, wr, wr->opcode, 0);
+}
+
+int
+uroce_stage_send(struct ibv_qp *qp, const struct ibv_send_wr *wr)
+{
+	return stage(uroce_user_qp(qp), wr);
+}
+
+void
+uroce_publish_sends(struct ibv_qp *qp)
+{
+	publish(uroce_user_qp(qp), &uroce_user_qp(qp)->sq);
+}
+
 int
 uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
@@ -175,12 +199,7 @@ uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **
 	int error = 0;
 
 	for (; wr != NULL; wr = wr->next) {
-		if (uroce_likely(wr->opcode <= IBV_WR_SEND_WITH_INV ||
-				 wr->opcode == IBV_WR_ATOMIC_WRITE))
-			error = write_send(user, wr, wr->opcode, 0);
-		else
-			error = uroce_fail(EINVAL, "work request opcode %d is not supported",
-					   wr->opcode);
+		error = stage(user, wr);
 		if (uroce_unlikely(error != 0)) {
 			*bad_wr = wr;
 			break;

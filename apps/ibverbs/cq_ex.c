@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The extended CQ: one completion at a time, read field by field. */
+#include "drop_in.h"
+
+#define KNOWN_FIELDS (IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
+
+static int
+next_poll(struct ibv_cq_ex *ex)
+{
+	struct drop_in_cq *cq = (struct drop_in_cq *)ex;
+	struct uroce_ring *ring = &uroce_user_cq(ibv_cq_ex_to_cq(ex))->ring;
+	int count;
+
+	if (!uroce_ring_has_entry(ring)) {
+		/* With no room given, this only tells of an overrun. */
+		count = uroce_poll_cq(ibv_cq_ex_to_cq(ex), 0, NULL);
+		return count < 0 ? -count : ENOENT;
+	}
+	cq->current = *(const struct uroce_cqe *)uroce_ring_entry(ring, ring->index++);
+	uroce_ring_release(ring);
+	ex->wr_id = cq->current.wc.wr_id;
+	ex->status = cq->current.wc.status;
+	return 0;
+}
+
+static void
+end_poll(struct ibv_cq_ex *ex)
+{
+	pthread_mutex_unlock(&ex->mutex);
+}
+
+static int
+start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	int error;
+
+	if (attr->comp_mask != 0)
+		return STATUS(uroce_fail(EINVAL, "comp_mask %#x is unknown", attr->comp_mask));
+	pthread_mutex_lock(&ex->mutex);
+	error = next_poll(ex);
+	if (error != 0)
+		end_poll(ex);
+	return error == ENOENT && drop_in_idle(ex->context) != 0 ? EIO : error;
+}
+
+#define READER(type, name, field) \
+	static type read_##name(struct ibv_cq_ex *ex) \
+	{ \
+		return ((struct drop_in_cq *)ex)->current.field; \
+	}
+READER(enum ibv_wc_opcode, opcode, wc.opcode)
+READER(uint32_t, vendor_err, wc.vendor_err)
+READER(uint32_t, byte_len, wc.byte_len)
+READER(__be32, imm_data, wc.imm_data)
+READER(uint32_t, qp_num, wc.qp_num)
+READER(uint32_t, src_qp, wc.src_qp)
+READER(unsigned int, wc_flags, wc.wc_flags)
+READER(uint32_t, slid, wc.slid)
+READER(uint8_t, sl, wc.sl)
+READER(uint8_t, dlid_path_bits, wc.dlid_path_bits)
+READER(uint64_t, completion_ts, time_ns)
+
+static struct ibv_cq_ex *
+create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+	struct ibv_cq_ex *ex;
+
+	if ((attr->wc_flags & ~(uint64_t)KNOWN_FIELDS) ||
+	    (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) ||
+	    (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED))
+		return OBJECT(uroce_fail_null(
+			EOPNOTSUPP, "an extended CQ has only the standard fields and a timestamp"));
+	ex = (struct ibv_cq_ex *)ibv_create_cq(context, (int)attr->cqe, attr->cq_context,
+					       attr->channel, (int)attr->comp_vector);
+	if (ex == NULL)
+		return NULL;
+	ex->start_poll = start_poll;
+	ex->next_poll = next_poll;
+	ex->end_poll = end_poll;
+	ex->read_opcode = read_opcode;
+	ex->read_vendor_err = read_vendor_err;
+	ex->read_byte_len = read_byte_len;
+	ex->read_imm_data = read_imm_data;
+	ex->read_qp_num = read_qp_num;
+	ex->read_src_qp = read_src_qp;
+	ex->read_wc_flags = read_wc_flags;
+	ex->read_slid = read_slid;
+	ex->read_sl = read_sl;
+	ex->read_dlid_path_bits = read_dlid_path_bits;
+	ex->read_completion_ts = read_completion_ts;
+	return ex;
+}
+
+void
+drop_in_install_cq_ex(struct verbs_context *verbs)
+{
+	verbs->create_cq_ex = create_cq_ex;
+}

@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "cli.h"
+#include "verbs/remote.h"
+
+#define START_ATTEMPTS 200
+#define ATTEMPT_US 20000
+/* Out of the way of the descriptors that shells redirect. */
+#define LEASE_FD 200
+
+/* As a shell's. */
+#define CANNOT_EXECUTE 126
+#define NOT_FOUND 127
+
+static const char help[] =
+	"Usage: uroce run [--loss P] [--pcap FILE] -- PROGRAM [ARGUMENT...]\n"
+	"\n"
+	"Runs a libibverbs program on uroce. If no daemon is up, it starts a private one on a "
+	"local\n"
+	"port, which ends when idle. Signals and the exit status are the program's own.\n"
+	"\n"
+	"  --loss P      lose that share of the daemon's packets meanwhile, as 0.01 or 1%\n"
+	"  --pcap FILE   record the daemon's packets meanwhile\n"
+	"\n"
+	"Example:\n"
+	"  uroce run -- ib_write_bw              # in one terminal\n"
+	"  uroce run -- ib_write_bw localhost    # in another\n";
+
+static _Noreturn void
+become_daemon(const char *self, int log)
+{
+	int null = open("/dev/null", O_RDWR);
+
+	/* A grandchild in a session of its own, so that the program never meets it. */
+	if (setsid() < 0 || fork() != 0)
+		_exit(0);
+	dup2(null, STDIN_FILENO);
+	dup2(null, STDOUT_FILENO);
+	dup2(log, STDERR_FILENO);
+	closefrom(STDERR_FILENO + 1);
+	execl(self, "uroce", "serve", "--exit-when-idle", NULL);
+	_exit(1);
+}
+
+/* Returns once a new daemon is ready or has failed, with the line in which it says which. */
+static void
+start_daemon(const char *self, char *line, size_t size)
+{
+	size_t len = 0;
+	int log[2];
+	pid_t child;
+
+	if (pipe(log) != 0)
+		return;
+	child = fork();
+	if (child == 0)
+		become_daemon(self, log[1]);
+	close(log[1]);
+	if (child > 0)
+		waitpid(child, NULL, 0);
+	while (len + 1 < size && read(log[0], line + len, 1) == 1 && line[len] != '\n')
+		len++;
+	line[len] = '\0';
+	close(log[0]);
+}
+
+/* Several runs may start daemons at once, and one may be on its way out; the lock picks one. */
+static int
+take_lease(const char *self, double loss, int pcap_fd)
+{
+	char line[512] = "";
+
+	for (int attempt = 0; attempt < START_ATTEMPTS; attempt++) {
+		int lease = uroce_remote_lease(loss, pcap_fd);
+
+		if (lease >= 0 || errno != ENODEV)
+			return lease;
+		if (attempt != 0 && strstr(line, "another daemon") == NULL &&
+		    strstr(line, "uroce0 is on") == NULL)
+			break;
+		if (attempt != 0)
+			usleep(ATTEMPT_US);
+		start_daemon(self, line, sizeof(line));
+	}
+	uroce_set_error(ENODEV, "the daemon did not start: %s", line);
+	return -1;
+}
+
+static int
+select_libraries(const char *self)
+{
+	const char *others = getenv("LD_LIBRARY_PATH");
+	char copy[PATH_MAX], directory[PATH_MAX + 32], library[PATH_MAX + 64];
+	char *path;
+
+	snprintf(copy, sizeof(copy), "%s", self);
+	snprintf(directory, sizeof(directory), "%s/%s", dirname(copy), UROCE_DROP_IN);
+	snprintf(library, sizeof(library), "%s/libibverbs.so.1", directory);
+	if (access(library, R_OK) != 0)
+		return cli_failure("cannot read %s: %s", library, strerror(errno));
+	if (asprintf(&path, "%s%s%s", directory, others != NULL && *others != '\0' ? ":" : "",
+		     others != NULL ? others : "") < 0)
+		return cli_failure("out of memory");
+	setenv("LD_LIBRARY_PATH", path, 1);
+	free(path);
+	return CLI_DONE;
+}
+
+int
+cmd_run(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{"loss", required_argument, NULL, 1},
+		{"pcap", required_argument, NULL, 2},
+		{"help", no_argument, NULL, 'h'},
+		{0},
+	};
+	const char *pcap = NULL;
+	char self[PATH_MAX];
+	int option, pcap_fd = -1, lease;
+	double loss = 0;
+
+	cli_options_come_first = true;
+	while ((option = cli_next_option(argc, argv, options, help)) != -1) {
+		if (option == 1)
+			loss = cli_probability();
+		else
+			pcap = optarg;
+	}
+	if (optind == argc)
+		cli_usage_error("the program is missing");
+	if (realpath("/proc/self/exe", self) == NULL)
+		return cli_failure("cannot find itself in /proc/self/exe: %s", strerror(errno));
+	/* The daemon empties the file, once it has agreed to write it. */
+	if (pcap != NULL &&
+	    (pcap_fd = open(pcap, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666)) < 0)
+		return cli_failure("cannot write %s: %s", pcap, strerror(errno));
+	lease = take_lease(self, loss, pcap_fd);
+	if (lease < 0)
+		return cli_failure("%s", uroce_reason());
+	if (select_libraries(self) != CLI_DONE)
+		return CLI_FAILED;
+
+	/* The program and its children inherit the lease. */
+	if (fcntl(lease, F_DUPFD, LEASE_FD) < 0)
+		fcntl(lease, F_SETFD, 0);
+	execvp(argv[optind], argv + optind);
+	option = errno == ENOENT ? NOT_FOUND : CANNOT_EXECUTE;
+	cli_failure("cannot run %s: %s", argv[optind], strerror(errno));
+	return option;
+}

@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "engine/client.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "host/sink.h"
+
+void *
+uroce_memfd_create(uint64_t size, bool writable_by_others, int *fd)
+{
+	void *memory = MAP_FAILED;
+
+	*fd = memfd_create("uroce", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (*fd < 0)
+		return NULL;
+	if (ftruncate(*fd, (off_t)size) == 0)
+		memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
+	if (memory != MAP_FAILED &&
+	    fcntl(*fd, F_ADD_SEALS,
+		  F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL |
+			  (writable_by_others ? 0 : F_SEAL_FUTURE_WRITE)) == 0)
+		return memory;
+	if (memory != MAP_FAILED)
+		munmap(memory, size);
+	close(*fd);
+	return NULL;
+}
+
+/* No command makes more than two rings. */
+static void *
+arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
+{
+	struct uroce_client *client = (struct uroce_client *)host;
+	void *arena = uroce_memfd_create(size, true, &client->fds.fd[client->fds.count]);
+
+	if (arena != NULL)
+		client->answer.arena_sizes[client->fds.count++] = size;
+	return arena;
+}
+
+static void
+arena_close(struct uroce_host *host, void *arena, uint64_t size)
+{
+	munmap(arena, size);
+}
+
+void
+uroce_client_accept(struct uroce_daemon *daemon, int socket)
+{
+	struct uroce_client *client = calloc(1, sizeof(*client));
+
+	if (client == NULL || epoll_ctl(daemon->epoll, EPOLL_CTL_ADD, socket,
+					&(struct epoll_event){EPOLLIN, {client}}) != 0) {
+		free(client);
+		close(socket);
+		return;
+	}
+	client->host = (struct uroce_host){&client->mem.mem,	  arena_open,
+					   arena_close,		  uroce_pipe_sink_open,
+					   uroce_pipe_sink_close, NULL};
+	client->daemon = daemon;
+	client->socket = socket;
+	client->wake_fd = client->mem.fd = -1;
+	LIST_INSERT_HEAD(&daemon->clients, client, link);
+	daemon->client_count++;
+}
+
+/* The port has the highest loss that any lease asks for. */
+static void
+apply_loss(struct uroce_daemon *daemon)
+{
+	const struct uroce_client *client;
+	double loss = 0;
+
+	LIST_FOREACH(client, &daemon->clients, link)
+		loss = UROCE_MAX(loss, client->loss);
+	daemon->engine->workers[0].impairment.faults.loss = loss;
+	daemon->engine->impaired = loss > 0;
+}
+
+static int
+start_capture(struct uroce_client *client, struct uroce_fds *fds)
+{
+	struct uroce_daemon *daemon = client->daemon;
+	struct stat status;
+	FILE *file;
+
+	if (daemon->capturing != NULL)
+		return uroce_fail(
+			EBUSY,
+			"another program's --pcap already records all of this daemon's packets");
+	/* A write to anything else could block every client. */
+	if (fstat(fds->fd[0], &status) != 0 || !S_ISREG(status.st_mode) ||
+	    ftruncate(fds->fd[0], 0) != 0 || (file = fdopen(fds->fd[0], "w")) == NULL)
+		return uroce_fail(EINVAL, "--pcap needs a regular file that can be written");
+	fds->count = 0;
+	daemon->engine->capture = uroce_capture_open(file);
+	if (daemon->engine->capture == NULL)
+		return errno;
+	daemon->capturing = client;
+	return 0;
+}
+
+static int
+admit_lease(struct uroce_client *client, const struct uroce_hello *hello, struct uroce_fds *fds)
+{
+	int error = fds->count != 0 ? start_capture(client, fds) : 0;
+
+	if (error != 0)
+		return error;
+	client->kind = UROCE_CLIENT_LEASE;
+	client->loss = hello->loss;
+	apply_loss(client->daemon);
+	return 0;
+}
+
+static int
+admit_context(struct uroce_client *client, const struct uroce_hello *hello, struct uroce_fds *fds)
+{
+	struct ucred peer;
+	socklen_t len = sizeof(peer);
+	struct statfs system;
+	int memory = -1;
+
+	if (fds->count != 0 && fstatfs(fds->fd[0], &system) == 0 &&
+	    system.f_type == PROC_SUPER_MAGIC)
+		memory = fds->fd[--fds->count];
+	/* Another user could get a process id to name a process that is not theirs. */
+	if (getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &len) != 0 ||
+	    peer.uid != geteuid())
+		peer.pid = 0;
+	if (uroce_foreign_init(&client->mem, peer.pid, memory, hello->nonce_at, hello->nonce) != 0)
+		return EPERM;
+	/* Edge-triggered, so that it need never be read. */
+	client->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (client->wake_fd < 0 || epoll_ctl(client->daemon->epoll, EPOLL_CTL_ADD, client->wake_fd,
+					     &(struct epoll_event){EPOLLIN | EPOLLET, {NULL}}) != 0)
+		return uroce_fail(errno, "the daemon has no descriptor left: %s", strerror(errno));
+	client->kind = UROCE_CLIENT_CONTEXT;
+	return 0;
+}
+
+static bool
+serve_hello(struct uroce_client *client)
+{
+	struct uroce_welcome welcome = {0};
+	struct uroce_hello hello;
+	struct uroce_fds fds;
+
+	if (!uroce_message_receive(client->socket, &hello, sizeof(hello), &fds))
+		return false;
+	if (strncmp(hello.release, UROCE_VERSION, sizeof(hello.release)) != 0)
+		welcome.error = uroce_fail(EPROTO,
+					   "the daemon is uroce %s, and the program's library is "
+					   "not: restart the daemon",
+					   UROCE_VERSION);
+	else if (fds.count > 1 || !(hello.loss >= 0 && hello.loss <= 1))
+		welcome.error = uroce_fail(EPROTO, "the greeting is malformed");
+	else if (client->daemon->client_count > UROCE_MAX_CLIENTS)
+		welcome.error = uroce_fail(EUSERS, "the daemon has its limit of %d connections",
+					   UROCE_MAX_CLIENTS);
+	else
+		welcome.error =
+			(hello.is_lease ? admit_lease : admit_context)(client, &hello, &fds);
+	if (welcome.error != 0)
+		snprintf(welcome.reason, sizeof(welcome.reason), "%s", uroce_reason());
+	uroce_fds_close(&fds);
+	if (client->kind == UROCE_CLIENT_CONTEXT)
+		fds = (struct uroce_fds){2, {client->wake_fd, client->daemon->status_fd}};
+	return uroce_message_send(client->socket, &welcome, sizeof(welcome), &fds) &&
+	       welcome.error == 0;
+}
+
+static bool
+serve_command(struct uroce_client *client)
+{
+	struct uroce_answer_message *answer = &client->answer;
+	struct uroce_command command;
+	bool sent;
+
+	if (!uroce_message_receive(client->socket, &command, sizeof(command), NULL))
+		return false;
+	uroce_worker_execute(&client->daemon->engine->workers[0], &client->host, &command,
+			     &answer->reply);
+	answer->arena_count = client->fds.count;
+	if (answer->reply.fd >= 0)
+		client->fds.fd[client->fds.count++] = answer->reply.fd;
+	/* The socket does not block, so a client that never reads is dropped and stalls nobody. */
+	sent = uroce_message_send(client->socket, answer, sizeof(*answer), &client->fds);
+	uroce_fds_close(&client->fds);
+	return sent && client->host.context != NULL;
+}
+
+void
+uroce_client_serve(struct uroce_client *client)
+{
+	/* A lease has nothing to say after its hello. */
+	if (client->kind == UROCE_CLIENT_LEASE ||
+	    !(client->kind == UROCE_CLIENT_NEW ? serve_hello : serve_command)(client))
+		uroce_client_drop(client);
+}
+
+void
+uroce_client_drop(struct uroce_client *client)
+{
+	struct uroce_daemon *daemon = client->daemon;
+
+	if (client->host.context != NULL)
+		uroce_worker_execute(&daemon->engine->workers[0], &client->host,
+				     &(struct uroce_command){.op = UROCE_CMD_CLOSE},
+				     &client->answer.reply);
+	if (daemon->capturing == client) {
+		if (uroce_capture_close(daemon->engine->capture) != 0)
+			fprintf(stderr, "uroce serve: %s\n", uroce_reason());
+		daemon->engine->capture = NULL;
+		daemon->capturing = NULL;
+	}
+	LIST_REMOVE(client, link);
+	daemon->client_count--;
+	if (client->loss > 0)
+		apply_loss(daemon);
+	/* The program may still have the eventfd open, which would keep it in the set. */
+	if (client->wake_fd >= 0) {
+		epoll_ctl(daemon->epoll, EPOLL_CTL_DEL, client->wake_fd, NULL);
+		close(client->wake_fd);
+	}
+	if (client->mem.fd >= 0)
+		close(client->mem.fd);
+	close(client->socket);
+	free(client);
+}

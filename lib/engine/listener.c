@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "engine/listener.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "verbs/message.h"
+
+static int
+take_lock(struct uroce_listener *listener)
+{
+	struct stat status;
+
+	snprintf(listener->lock_path, sizeof(listener->lock_path), "%s.lock",
+		 listener->address.sun_path);
+	for (;;) {
+		listener->lock = open(listener->lock_path,
+				      O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+		if (listener->lock < 0)
+			return uroce_fail(errno,
+					  "cannot make %s: %s; UROCE_SOCKET names another place",
+					  listener->lock_path, strerror(errno));
+		if (flock(listener->lock, LOCK_EX | LOCK_NB) != 0) {
+			close(listener->lock);
+			return uroce_fail(EADDRINUSE,
+					  "another daemon is on %s: stop it, or set UROCE_SOCKET",
+					  listener->address.sun_path);
+		}
+		/* Otherwise this is the file of a daemon that has just left. */
+		if (fstat(listener->lock, &status) != 0 || status.st_nlink != 0)
+			return 0;
+		close(listener->lock);
+	}
+}
+
+static int
+bind_socket(struct uroce_listener *listener, const struct group *group)
+{
+	const char *path = listener->address.sun_path;
+	struct stat status;
+
+	/* With the lock held, a socket here was left by a daemon that was killed. */
+	if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
+		return uroce_fail(
+			EEXIST, "%s is there, and is not a socket: set another UROCE_SOCKET", path);
+	unlink(path);
+	listener->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	/* Nobody can connect before listen(), by when the rights are set. */
+	if (listener->socket < 0 ||
+	    bind(listener->socket, (void *)&listener->address, sizeof(listener->address)) != 0 ||
+	    (group != NULL && chown(path, -1, group->gr_gid) != 0) ||
+	    chmod(path, S_IRUSR | S_IWUSR | (group != NULL ? S_IRGRP | S_IWGRP : 0)) != 0 ||
+	    listen(listener->socket, SOMAXCONN) != 0)
+		return uroce_fail(errno, "cannot listen on %s: %s", path, strerror(errno));
+	return 0;
+}
+
+int
+uroce_listener_open(struct uroce_listener *listener, const char *group)
+{
+	const struct group *entry = group != NULL ? getgrnam(group) : NULL;
+	int error;
+
+	listener->socket = -1;
+	if (group != NULL && entry == NULL)
+		return uroce_fail(EINVAL, "there is no group '%s'", group);
+	if ((error = uroce_socket_address(&listener->address)) != 0 ||
+	    (error = take_lock(listener)) != 0)
+		return error;
+	error = bind_socket(listener, entry);
+	if (error != 0)
+		uroce_listener_close(listener);
+	return error;
+}
+
+void
+uroce_listener_close(struct uroce_listener *listener)
+{
+	if (listener->socket >= 0) {
+		unlink(listener->address.sun_path);
+		close(listener->socket);
+	}
+	unlink(listener->lock_path);
+	close(listener->lock);
+}

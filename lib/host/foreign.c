@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "host/foreign.h"
+
+#include <errno.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+/*
+ * The kernel copies remote ranges in order, but promises nothing within one. So a message's last
+ * byte is a range of its own, and where stores can pass one another, a call of its own.
+ */
+#ifdef __x86_64__
+#define STORES_STAY_IN_ORDER true
+#else
+#define STORES_STAY_IN_ORDER false
+#endif
+
+/* Returns the bytes moved before the first fault. */
+static size_t
+move_by_file(const struct uroce_foreign_mem *mem, const struct uroce_copy *copies,
+	     unsigned int count, bool writing)
+{
+	size_t moved = 0;
+
+	for (const struct uroce_copy *copy = copies; copy < copies + count; moved += copy++->len)
+		if ((writing ? pwrite(mem->fd, copy->bytes, copy->len, (off_t)copy->addr)
+			     : pread(mem->fd, copy->bytes, copy->len, (off_t)copy->addr)) !=
+		    (ssize_t)copy->len)
+			break;
+	return moved;
+}
+
+/* Each remote range costs as much as copying a few kilobytes, so neighbours are merged. */
+static size_t
+move(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigned int count,
+     bool writing)
+{
+	struct iovec local[UROCE_FOREIGN_COPIES], remote[UROCE_FOREIGN_COPIES];
+	unsigned int ranges = 0;
+	ssize_t moved;
+
+	if (mem->pid == 0)
+		return move_by_file(mem, copies, count, writing);
+	for (unsigned int i = 0; i < count; i++) {
+		local[i] = (struct iovec){copies[i].bytes, copies[i].len};
+		if (i != 0 && !copies[i].ends_message &&
+		    copies[i - 1].addr + copies[i - 1].len == copies[i].addr)
+			remote[ranges - 1].iov_len += copies[i].len;
+		else
+			remote[ranges++] =
+				(struct iovec){(void *)(uintptr_t)copies[i].addr, copies[i].len};
+	}
+	moved = (writing ? process_vm_writev : process_vm_readv)(mem->pid, local, count, remote,
+								 ranges, 0);
+	if (moved >= 0 || errno != EPERM)
+		return moved > 0 ? moved : 0;
+	/* The program has named another tracer, or made itself undumpable. */
+	mem->pid = 0;
+	return move_by_file(mem, copies, count, writing);
+}
+
+static void
+flush(struct uroce_mem *base)
+{
+	struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
+
+	while (mem->count != 0) {
+		size_t moved = move(mem, mem->queue, mem->count, mem->writing);
+		unsigned int next = 0, left = 0;
+
+		for (; next < mem->count && moved >= mem->queue[next].len; next++)
+			moved -= mem->queue[next].len;
+		if (next < mem->count)
+			uroce_copy_failed(&mem->queue[next]);
+		for (; next < mem->count; next++)
+			if (!mem->queue[next].stream->failed)
+				mem->queue[left++] = mem->queue[next];
+		mem->count = left;
+	}
+}
+
+static void
+enqueue(struct uroce_mem *base, const struct uroce_copy *copy, bool writing)
+{
+	struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
+
+	if (mem->count == UROCE_FOREIGN_COPIES || mem->writing != writing)
+		flush(base);
+	mem->writing = writing;
+	if (copy->len != 0 && !copy->stream->failed)
+		mem->queue[mem->count++] = *copy;
+}
+
+static void
+write_later(struct uroce_mem *mem, const struct uroce_copy *copy)
+{
+	struct uroce_copy body = *copy, last = *copy;
+
+	body.len -= copy->ends_message;
+	body.ends_message = false;
+	enqueue(mem, &body, true);
+	if (!copy->ends_message)
+		return;
+	if (!STORES_STAY_IN_ORDER) {
+		flush(mem);
+		atomic_thread_fence(memory_order_release);
+	}
+	last.addr += body.len;
+	last.bytes = (uint8_t *)last.bytes + body.len;
+	last.len = 1;
+	enqueue(mem, &last, true);
+}
+
+static void
+read_later(struct uroce_mem *mem, const struct uroce_copy *copy)
+{
+	enqueue(mem, copy, false);
+}
+
+static bool
+move_word(struct uroce_foreign_mem *mem, uint64_t addr, uint64_t *word, bool writing)
+{
+	return move(mem, &(struct uroce_copy){.addr = addr, .bytes = word, .len = sizeof(*word)}, 1,
+		    writing) == sizeof(*word);
+}
+
+/* Atomic among QPs, because one lcore runs them all; not against the program's own CPU. */
+static bool
+atomic_now(struct uroce_mem *base, uint64_t addr, const struct uroce_atomic *atomic,
+	   uint64_t *original)
+{
+	struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
+	uint64_t result;
+
+	if (!move_word(mem, addr, original, false))
+		return false;
+	result = uroce_atomic_result(atomic, *original);
+	return result == *original || move_word(mem, addr, &result, true);
+}
+
+int
+uroce_foreign_init(struct uroce_foreign_mem *mem, pid_t pid, int fd, uint64_t nonce_at,
+		   uint64_t nonce)
+{
+	static const struct uroce_mem_ops ops = {write_later, read_later, atomic_now, flush};
+	uint64_t found;
+
+	*mem = (struct uroce_foreign_mem){.mem.ops = &ops, .pid = pid, .fd = fd};
+	if (move_word(mem, nonce_at, &found, false) && found == nonce)
+		return 0;
+	mem->pid = 0;
+	if (move_word(mem, nonce_at, &found, false) && found == nonce)
+		return 0;
+	return uroce_fail(
+		EPERM, "the daemon cannot reach this program's memory: ptrace limits forbid it, "
+		       "and the program "
+		       "could not open /proc/self/mem. Mount /proc, and do not run it set-user-ID");
+}

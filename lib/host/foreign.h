@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The memory of another process, reached by batched system calls. */
+
+#ifndef UROCE_HOST_FOREIGN_H
+#define UROCE_HOST_FOREIGN_H
+
+#include <sys/types.h>
+
+#include "transport/memory.h"
+
+#define UROCE_FOREIGN_COPIES 128
+
+struct uroce_foreign_mem {
+	struct uroce_mem mem;
+	pid_t pid;    /* for process_vm_readv() and _writev(); 0 if they may not be used */
+	int fd;	      /* its /proc/self/mem, which is slower, and needs no permission; or -1 */
+	bool writing; /* the queue holds copies in one direction */
+	unsigned int count;
+	struct uroce_copy queue[UROCE_FOREIGN_COPIES];
+};
+
+/*
+ * Finds a way that reaches the process which has `nonce` at `nonce_at`. Returns 0, or EPERM with a
+ * reason. `fd` stays the caller's to close.
+ */
+int uroce_foreign_init(struct uroce_foreign_mem *mem, pid_t pid, int fd, uint64_t nonce_at,
+		       uint64_t nonce);
+
+#endif

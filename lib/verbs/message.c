@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "verbs/message.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define CONTROL_SIZE CMSG_SPACE(UROCE_MESSAGE_FDS * sizeof(int))
+
+bool
+uroce_message_send(int socket, const void *bytes, size_t len, const struct uroce_fds *fds)
+{
+	alignas(struct cmsghdr) char control[CONTROL_SIZE] = {0};
+	struct msghdr message = {.msg_iov = &(struct iovec){(void *)bytes, len}, .msg_iovlen = 1};
+	ssize_t sent;
+
+	if (fds != NULL && fds->count != 0) {
+		struct cmsghdr *rights = (struct cmsghdr *)control;
+
+		*rights = (struct cmsghdr){CMSG_LEN(fds->count * sizeof(int)), SOL_SOCKET,
+					   SCM_RIGHTS};
+		memcpy(CMSG_DATA(rights), fds->fd, fds->count * sizeof(int));
+		message.msg_control = control;
+		message.msg_controllen = CMSG_SPACE(fds->count * sizeof(int));
+	}
+	do
+		sent = sendmsg(socket, &message, MSG_NOSIGNAL);
+	while (sent < 0 && errno == EINTR);
+	return sent == (ssize_t)len;
+}
+
+bool
+uroce_message_receive(int socket, void *bytes, size_t len, struct uroce_fds *fds)
+{
+	alignas(struct cmsghdr) char control[CONTROL_SIZE];
+	struct msghdr message = {.msg_iov = &(struct iovec){bytes, len}, .msg_iovlen = 1};
+	const struct cmsghdr *rights;
+	ssize_t got;
+
+	if (fds != NULL) {
+		fds->count = 0;
+		message.msg_control = control;
+		message.msg_controllen = CMSG_LEN(sizeof(fds->fd));
+	}
+	do
+		got = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+	while (got < 0 && errno == EINTR);
+	if (got < 0)
+		return false;
+	if (fds != NULL && (rights = CMSG_FIRSTHDR(&message)) != NULL &&
+	    rights->cmsg_type == SCM_RIGHTS) {
+		fds->count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+		memcpy(fds->fd, CMSG_DATA(rights), fds->count * sizeof(int));
+	}
+	if (got == (ssize_t)len && !(message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
+		return true;
+	if (fds != NULL)
+		uroce_fds_close(fds);
+	errno = got == 0 ? ECONNRESET : message.msg_flags & MSG_CTRUNC ? EMFILE : EPROTO;
+	return false;
+}
+
+void
+uroce_fds_close(struct uroce_fds *fds)
+{
+	while (fds->count > 0)
+		close(fds->fd[--fds->count]);
+}
+
+int
+uroce_socket_address(struct sockaddr_un *address)
+{
+	const char *path = secure_getenv("UROCE_SOCKET"),
+		   *directory = secure_getenv("XDG_RUNTIME_DIR");
+	char fallback[32];
+	struct stat status;
+	int len;
+
+	*address = (struct sockaddr_un){.sun_family = AF_UNIX};
+	if (path != NULL && *path != '\0') {
+		len = snprintf(address->sun_path, sizeof(address->sun_path), "%s", path);
+	} else {
+		/* After su, the variable names another user's directory. */
+		if (directory == NULL || stat(directory, &status) != 0 ||
+		    status.st_uid != geteuid()) {
+			snprintf(fallback, sizeof(fallback), "/tmp/uroce-%u", geteuid());
+			directory = fallback;
+			mkdir(directory, S_IRWXU);
+			if (lstat(directory, &status) != 0 || !S_ISDIR(status.st_mode) ||
+			    status.st_uid != geteuid())
+				return uroce_fail(EACCES,
+						  "%s is not a directory of yours: remove it, or "
+						  "set UROCE_SOCKET",
+						  directory);
+		}
+		len = snprintf(address->sun_path, sizeof(address->sun_path), "%s/uroce.sock",
+			       directory);
+	}
+	if (len >= (int)sizeof(address->sun_path))
+		return uroce_fail(ENAMETOOLONG,
+				  "the socket's path has %d bytes, and the limit is %zu: set a "
+				  "shorter UROCE_SOCKET",
+				  len, sizeof(address->sun_path) - 1);
+	return 0;
+}

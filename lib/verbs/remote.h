@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A context whose device is in the daemon. */
+
+#ifndef UROCE_VERBS_REMOTE_H
+#define UROCE_VERBS_REMOTE_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+/* NULL, with a reason; ENODEV if no daemon is up. */
+struct ibv_context *uroce_remote_open(void);
+
+/*
+ * Keeps the daemon up while the returned descriptor is open, with that loss on its port and, unless
+ * `pcap_fd` is -1, a capture into that file. Returns -1, with a reason; ENODEV if none is up.
+ */
+int uroce_remote_lease(double loss, int pcap_fd);
+
+/* For a program that has found a CQ empty. False once the daemon has gone. */
+bool uroce_remote_idle(struct ibv_context *context);
+
+#endif
