@@ -3,6 +3,7 @@
 /* The embedded engine on real DPDK ports. */
 #include <criterion/criterion.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "rig.h"
 
@@ -141,6 +142,34 @@ Test(engine, a_program_that_closes_at_once_still_acknowledges)
 	rig_await(&far, near.engine);
 	cr_assert_eq(uroce_destroy_qp(peer), 0);
 	cr_assert_eq(rig_await(&near, NULL).status, IBV_WC_SUCCESS);
+	close_pair();
+}
+
+Test(engine, an_ack_that_waits_in_the_port_beats_the_timeout)
+{
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_SQD, .timeout = 1};
+	struct ibv_qp *qp, *bulk;
+
+	rig_start(1);
+	open_memif_pair((struct uroce_engine_conf){0});
+	qp = rig_connect(&near, &far, NULL);
+	bulk = rig_connect(&far, &near, NULL);
+	must(uroce_modify_qp(qp, &attr, IBV_QP_STATE) == 0 &&
+	     uroce_modify_qp(qp, &attr, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT) == 0);
+	attr.qp_state = IBV_QPS_RTS;
+	must(uroce_modify_qp(qp, &attr, IBV_QP_STATE) == 0);
+
+	/* The ACK comes behind several bursts, while this side makes only control calls. */
+	rig_post(&far, bulk, IBV_WR_RDMA_WRITE, RIG_MEMORY / 2, near.mr);
+	while (uroce_engine_poll(far.engine) != 0)
+		;
+	rig_post(&near, qp, IBV_WR_RDMA_WRITE, 8, far.mr);
+	for (int i = 0; i < 20; i++) {
+		cr_assert_eq(rig_counter(&near, "local_ack_timeout_err"), 0);
+		uroce_engine_poll(far.engine);
+		usleep(100);
+	}
+	cr_assert_eq(rig_await(&near, far.engine).status, IBV_WC_SUCCESS);
 	close_pair();
 }
 

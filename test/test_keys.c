@@ -83,7 +83,7 @@ Test(keys, type_2_ends_by_a_local_or_a_remote_invalidate)
 	for (int remote = 0; remote < 2; remote++) {
 		talk_start();
 		uint32_t key = bind_window(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_2), 100,
-				    REMOTE | IBV_ACCESS_ZERO_BASED);
+					   REMOTE | IBV_ACCESS_ZERO_BASED);
 
 		inject("WRITE_ONLY psn=0 va=2 rkey=%u", key);
 		cr_assert(talk_filled(102, 110, TALK_FILL));
@@ -112,6 +112,23 @@ Test(keys, type_2_serves_only_the_qp_that_bound_it)
 								      .qp_type = IBV_QPT_RC});
 	talk_advance(IBV_QPS_RTS);
 	denied(0, "WRITE_ONLY at=100", key);
+	talk_close();
+}
+
+Test(keys, the_program_can_invalidate_a_window_whose_qp_has_gone)
+{
+	talk_start();
+	uint32_t key = bind_window(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_2), 100, REMOTE);
+
+	completes("1 SUCCESS");
+	cr_assert_eq(uroce_destroy_qp(talk.qp), 0);
+	talk.qp = uroce_create_qp(talk.pd, &(struct ibv_qp_init_attr){.send_cq = talk.cq,
+								      .recv_cq = talk.cq,
+								      .qp_type = IBV_QPT_RC});
+	talk_advance(IBV_QPS_RTS);
+	post("LOCAL_INV key=%u", key);
+	completes("2 SUCCESS");
+	cr_assert_eq(uroce_dereg_mr(talk.mr), 0);
 	talk_close();
 }
 
@@ -155,7 +172,8 @@ Test(keys, a_window_is_no_lkey_and_local_requests_complete_in_their_turn)
 	inject("WRITE_ONLY psn=0 at=100 rkey=%u ack; ACK psn=0", key);
 	expect("ACK");
 	completes("1 SUCCESS; 2 SUCCESS; 3 SUCCESS");
-	post("SEND at=100 lkey=%u", bind_window(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_1), 100, REMOTE));
+	post("SEND at=100 lkey=%u",
+	     bind_window(uroce_alloc_mw(talk.pd, IBV_MW_TYPE_1), 100, REMOTE));
 	completes("4 SUCCESS; 5 LOC_PROT_ERR");
 	talk_close();
 }

@@ -48,13 +48,30 @@ Test(queues, solicited_arming_waits_for_a_solicited_receive_or_an_error)
 	talk_close();
 }
 
-Test(queues, an_event_for_an_object_that_has_gone_is_not_delivered)
+Test(queues, an_object_takes_its_unread_events_with_it_and_leaves_the_others)
 {
 	talk_start();
+	struct ibv_qp *first = talk.qp;
+
+	talk.qp = uroce_create_qp(talk.pd, &(struct ibv_qp_init_attr){.send_cq = talk.cq,
+								      .recv_cq = talk.cq,
+								      .qp_type = IBV_QPT_RC});
+	talk_advance(IBV_QPS_RTS);
+	inject("WRITE_ONLY rkey=1 qpn=%u; SEND_LAST", first->qp_num);
+	talk_skip();
+	cr_assert_eq(uroce_destroy_qp(first), 0);
+	raises("QP_REQ_ERR");
+
+	cr_assert_eq(talk_move(IBV_QPS_RESET), 0);
+	talk_advance(IBV_QPS_RTS);
+	post("RECV");
+	ibv_req_notify_cq(talk.cq, 0);
 	inject("WRITE_ONLY rkey=1");
 	talk_skip();
-	cr_assert(is_readable(talk.context->async_fd));
-	cr_assert_eq(uroce_destroy_qp(talk.qp), 0);
+	cr_assert(is_readable(talk.context->async_fd) && is_readable(talk.channel->fd));
+	cr_assert(uroce_destroy_qp(talk.qp) == 0 && uroce_destroy_cq(talk.cq) == 0);
+	cr_assert_not(is_readable(talk.context->async_fd) || is_readable(talk.channel->fd));
+	talk.cq = uroce_create_cq(talk.context, 1, NULL, NULL, 0);
 	talk_close();
 }
 
@@ -81,6 +98,7 @@ Test(queues, an_overrun_keeps_what_fitted_and_ends_the_qp)
 	talk_start(.cqe = 2);
 	post("RECV; RECV; RECV");
 	inject("SEND_ONLY psn=0; SEND_ONLY psn=1; SEND_ONLY psn=2");
+	expect("NAK_OPERATION psn=2");
 	raises("CQ_ERR; QP_FATAL");
 	completes("1 SUCCESS; 2 SUCCESS");
 	refused(-EOVERFLOW, "overran", ibv_poll_cq(talk.cq, 1, &talk.wc));

@@ -156,6 +156,17 @@ Test(responder, a_stray_duplicate_of_a_finished_read_does_not_end_the_qp)
 	talk_close();
 }
 
+Test(responder, a_duplicate_read_needs_the_right_as_much_as_the_first)
+{
+	talk_start();
+	inject("READ_REQUEST psn=0");
+	talk_skip();
+	cr_assert_eq(uroce_modify_qp(talk.qp, &(struct ibv_qp_attr){0}, IBV_QP_ACCESS_FLAGS), 0);
+	inject("READ_REQUEST psn=0 at=100 dma=256");
+	cr_assert_eq(talk_counter("refused_requests"), 1);
+	talk_close();
+}
+
 Test(responder, more_reads_than_the_depth_are_invalid)
 {
 	talk_start();

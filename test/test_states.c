@@ -198,6 +198,23 @@ Test(states, err_stops_a_read_that_is_being_answered)
 	talk_close();
 }
 
+Test(states, a_qp_that_goes_while_the_port_is_busy_still_sends_its_ack)
+{
+	for (int reset = 0; reset < 2; reset++) {
+		talk_start();
+		uroce_sim_link(talk.host)->gbps = 1;
+		post("RECV; WRITE");
+		talk_skip();
+		inject("SEND_ONLY ack");
+		completes("1 SUCCESS");
+		cr_assert_eq(reset ? talk_move(IBV_QPS_RESET) : uroce_destroy_qp(talk.qp), 0);
+		expect(NOTHING);
+		wait_us(10);
+		expect("ACK psn=0 qpn=196");
+		talk_close();
+	}
+}
+
 Test(states, reset_forgets_everything_without_completions)
 {
 	talk_start();
@@ -205,6 +222,10 @@ Test(states, reset_forgets_everything_without_completions)
 	inject("FETCH_ADD psn=0; SEND_FIRST psn=1");
 	talk_skip();
 	cr_assert_eq(talk_move(IBV_QPS_RESET), 0);
+	struct ibv_qp_attr attr;
+
+	cr_assert_eq(uroce_query_qp(talk.qp, &attr, 0, &(struct ibv_qp_init_attr){0}), 0);
+	cr_assert(attr.dest_qp_num == 0 && attr.qp_access_flags == 0 && attr.timeout == 0);
 	wait_us(1000000);
 	talk_advance(IBV_QPS_RTS);
 	post("RECV; SEND");

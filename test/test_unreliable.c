@@ -130,6 +130,23 @@ Test(unreliable, a_datagram_starts_with_its_network_header_which_leads_back)
 	}
 }
 
+Test(unreliable, the_answer_to_a_multicast_is_on_its_vlan)
+{
+	talk_start(.type = IBV_QPT_UD, .addresses = "192.0.2.1 198.51.100.1,vlan=7",
+		   .peer = "198.51.100.2,vlan=7");
+	talk.peer.dest = uroce_gid_from_ipv4((const uint8_t[]){239, 0, 0, 1});
+	cr_assert_eq(uroce_attach_mcast(talk.qp, &talk.peer.dest, 0), 0);
+	post("RECV");
+	inject("SEND_ONLY qpn=0xffffff");
+	completes("1 SUCCESS");
+	talk.ah = uroce_create_ah_from_wc(talk.pd, &talk.wc, (struct ibv_grh *)talk_word(0), 1);
+	post("SEND");
+	expect("SEND_ONLY");
+	cr_assert_eq(uroce_get32(talk.sent.data + UROCE_ETH_TYPE), 0x81000007);
+	completes("2 SUCCESS");
+	talk_close();
+}
+
 Test(unreliable, strange_datagrams_do_not_end_the_qp)
 {
 	talk_start(.type = IBV_QPT_UD);

@@ -51,6 +51,7 @@ Test(verbs, creation_names_what_is_wrong)
 	refused_null(EINVAL, "type 1 or 2", uroce_alloc_mw(talk.pd, 3));
 	refused(EINVAL, "no port 2", uroce_query_port(talk.context, 2, &(struct ibv_port_attr){0}));
 	refused(EINVAL, "GID index 16", uroce_query_gid(talk.context, 1, 16, &(union ibv_gid){0}));
+	refused(EINVAL, "is empty", uroce_query_endpoint(talk.qp, 1, &(struct uroce_endpoint){0}));
 	refused(ENOENT, "'nope'", uroce_query_counter(talk.context, "nope", &(uint64_t){0}));
 	cr_assert_not_null(create_qp(IBV_QPT_RC, (struct ibv_qp_cap){32768, 32768, 16, 16, 976}));
 	cr_assert_eq(uroce_close_device(other), 0);
@@ -79,6 +80,13 @@ Test(verbs, registration_checks_the_rights_and_the_mapping)
 	refused_null(EFAULT, "not writable",
 		     uroce_reg_mr(talk.pd, memory, size, IBV_ACCESS_LOCAL_WRITE));
 	cr_assert_not_null(uroce_reg_mr(talk.pd, memory, size, IBV_ACCESS_REMOTE_READ));
+	uint8_t *empty_file =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memfd_create("empty", 0), 0);
+
+	refused_null(EFAULT, "beyond its file",
+		     uroce_reg_mr(talk.pd, empty_file, page, TALK_RIGHTS));
+	refused_null(EFAULT, "beyond its file",
+		     uroce_reg_mr(talk.pd, empty_file, size, TALK_RIGHTS));
 	cr_assert_eq(munmap(memory + page, page), 0);
 	refused_null(EFAULT, "not mapped", uroce_reg_mr(talk.pd, memory, size, 0));
 	talk_close();

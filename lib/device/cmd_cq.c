@@ -104,7 +104,10 @@ uroce_release_cq(struct uroce_context *context, void *object)
 {
 	struct uroce_device_cq *cq = object;
 
-	if (cq->channel != NULL)
+	context->scope.async->purge(context->scope.async, cq->cq.cookie);
+	if (cq->channel != NULL) {
+		cq->cq.channel->purge(cq->cq.channel, cq->cq.cookie);
 		cq->channel->object.users--;
+	}
 	uroce_arenas_return(cq->block);
 }

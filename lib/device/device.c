@@ -37,8 +37,10 @@ uroce_device_create(const struct uroce_device_conf *conf)
 void
 uroce_device_destroy(struct uroce_device *device)
 {
-	for (uint32_t i = 0; i < device->conf.lanes; i++)
+	for (uint32_t i = 0; i < device->conf.lanes; i++) {
 		uroce_table_free(&device->lanes[i].qps);
+		uroce_transport_fini(&device->lanes[i].transport);
+	}
 	free(device);
 }
 
@@ -84,8 +86,10 @@ uroce_context_answer_doorbells(struct uroce_context *context)
 unsigned int
 uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns)
 {
-	unsigned int work = uroce_transport_advance(&lane->transport, now_ns);
 	struct uroce_context *context;
+	unsigned int work = 0;
+
+	lane->transport.now_ns = now_ns;
 
 	LIST_FOREACH(context, &lane->contexts, link)
 		work += uroce_context_answer_doorbells(context);

@@ -74,10 +74,17 @@ void uroce_device_destroy(struct uroce_device *device);
 uint32_t uroce_device_steer(const struct uroce_device *device, const struct uroce_frame *frame);
 
 /*
- * A pass is uroce_lane_advance() and then any of the others. It sets the time, fires timers and
- * answers doorbells, and returns how many of those there were.
+ * A pass is uroce_lane_advance() and then any of the others. It sets the time and answers
+ * doorbells, and returns how many there were.
  */
 unsigned int uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns);
+
+/* Fires timers, and returns how many. Frames that have arrived go first: they may be the ACKs. */
+static inline unsigned int
+uroce_lane_expire(struct uroce_lane *lane)
+{
+	return uroce_transport_expire(&lane->transport);
+}
 
 /* The frames are not changed, and may be freed on return. */
 void uroce_lane_receive(struct uroce_lane *lane, const struct uroce_frame *frames,

@@ -16,13 +16,11 @@ uroce_worker_execute(struct uroce_worker *worker, struct uroce_host *host,
 	struct uroce_engine *engine = worker->engine;
 	bool was_open = host->context != NULL;
 
-	/* A program that closes right after its last receive still owes the ACK. */
-	uroce_worker_send(worker);
-	if (worker->lane->transport.prompt_waited)
-		uroce_worker_send(worker);
 	atomic_store_explicit(&engine->device->link_up, uroce_port_is_up(engine->port),
 			      memory_order_relaxed);
 	uroce_lane_execute(worker->lane, host, command, reply);
+	/* The ACK that a destroyed QP owed, in case this is the program's last call for a while. */
+	uroce_worker_send(worker);
 	if (was_open != (host->context != NULL))
 		engine->contexts += was_open ? -1 : 1;
 }

@@ -231,11 +231,32 @@ uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
 	memset(engine, 0, bytes);
 	engine->worker_count = workers;
 	error = start(engine, &whole);
-	if (error == 0)
+	engine->started = error == 0;
+	if (engine->started)
 		return engine;
 	uroce_engine_destroy(engine);
 	errno = error;
 	return NULL;
+}
+
+static bool
+has_frames(const struct uroce_worker *worker)
+{
+	return worker->to_wire.count != 0 || uroce_lane_has_output(worker->lane) ||
+	       (worker->outbox != NULL && !rte_ring_empty(worker->outbox));
+}
+
+/* Sends the ACKs of the last QPs. A port that is stuck drops them after its usual wait. */
+static void
+send_the_rest(struct uroce_engine *engine)
+{
+	for (bool more = engine->started && uroce_port_is_up(engine->port); more;) {
+		more = false;
+		for (unsigned int i = 0; i < engine->worker_count; i++) {
+			more = more || has_frames(&engine->workers[i]);
+			uroce_worker_send(&engine->workers[i]);
+		}
+	}
 }
 
 int
@@ -253,6 +274,7 @@ uroce_engine_destroy(struct uroce_engine *engine)
 			sched_yield();
 		rte_eal_wait_lcore(engine->workers[i].lcore);
 	}
+	send_the_rest(engine);
 	for (unsigned int i = 0; i < engine->worker_count; i++)
 		free_worker(&engine->workers[i]);
 	if (engine->capture != NULL)

@@ -85,9 +85,9 @@ int uroce_engine_destroy(struct uroce_engine *engine);
 struct ibv_context *uroce_engine_open(struct uroce_engine *engine, unsigned int index);
 
 /**
- * Makes one pass for the calling lcore: timers, doorbells, a burst out and a burst in. Nothing
- * moves between calls, not even an ACK. Returns 0 if there was nothing to do, or if the engine
- * does not run on this lcore.
+ * Makes one pass for the calling lcore: doorbells, a burst out, a burst in and timers. Between
+ * calls nothing is received and no timer fires. Returns 0 if there was nothing to do, or if the
+ * engine does not run on this lcore.
  */
 unsigned int uroce_engine_poll(struct uroce_engine *engine);
 

@@ -289,7 +289,7 @@ unsigned int
 uroce_engine_poll(struct uroce_engine *engine)
 {
 	struct uroce_worker *worker = uroce_worker_self(engine);
-	unsigned int work;
+	unsigned int work, received;
 
 	if (unlikely(worker == NULL))
 		return 0;
@@ -300,7 +300,15 @@ uroce_engine_poll(struct uroce_engine *engine)
 		uroce_worker_serve_call(worker);
 		work++;
 	}
-	work += receive(worker);
+	received = receive(worker);
+	work += received;
+	/* After a pause the ACKs may be further back in the queue; but a flood must not stop
+	 * timers. */
+	if (received < UROCE_BURST ||
+	    ++worker->full_bursts % (2 * UROCE_PORT_RING / UROCE_BURST) == 0) {
+		worker->full_bursts = 0;
+		work += uroce_lane_expire(worker->lane);
+	}
 	if (unlikely(engine->yield_when_idle) && work == 0)
 		sched_yield();
 	return work;

@@ -46,6 +46,7 @@ struct uroce_worker {
 	bool link_up;	/* during this pass */
 	bool launched;
 	atomic_bool stopped;
+	unsigned int full_bursts;	/* received since the timers last ran */
 	unsigned int handovers_waiting; /* frames in `to_worker` */
 
 	/* Buffers to build the next burst in. The first `spent` have left, and must be replaced. */
@@ -70,6 +71,7 @@ struct uroce_engine {
 	struct uroce_capture *capture; /* or NULL */
 	uint64_t ns_per_cycle;	       /* with 32 bits of fraction */
 	uint64_t first_cycle;
+	bool started;
 	bool impaired;
 	bool yield_when_idle;
 	atomic_bool stopping;
@@ -88,7 +90,7 @@ uroce_worker_self(const struct uroce_engine *engine)
 	return lcore < RTE_MAX_LCORE ? engine->by_lcore[lcore] : NULL;
 }
 
-/* The first half of a pass: timers, doorbells and a burst out. Returns the work done. */
+/* The first half of a pass: doorbells and a burst out. Returns the work done. */
 unsigned int uroce_worker_send(struct uroce_worker *worker);
 
 /* On the worker's own thread. */

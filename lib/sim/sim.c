@@ -209,6 +209,8 @@ make_pass(struct uroce_sim_host *host)
 
 	if (!STAILQ_EMPTY(&host->arrived))
 		receive(host);
+	for (uint32_t i = 0; i < lanes; i++)
+		uroce_lane_expire(&host->device->lanes[i]);
 	if (host->uplink_free_ns <= host->sim->now_ns)
 		for (uint32_t i = 0; i < lanes; i++)
 			if (uroce_lane_has_output(&host->device->lanes[i]))

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* What a reliable responder sends: READ and atomic responses in PSN order, then an ACK or NAK. */
+#include <stdlib.h>
+
 #include "transport/roles.h"
 
 #define PLAIN_ACK (UROCE_AETH_ACK | UROCE_AETH_NO_CREDIT_INFO)
@@ -80,6 +82,10 @@ uroce_answer_again(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t
 {
 	struct uroce_responder *resp = &qp->resp;
 
+	if (pkt->info->op == UROCE_OP_READ && !(qp->access & IBV_ACCESS_REMOTE_READ)) {
+		UROCE_COUNT(qp, refused_requests);
+		return;
+	}
 	for (uint32_t age = 1; age <= resp->answers_kept; age++) {
 		struct uroce_answer *answer = answer_at(resp, resp->answer_end - age);
 
@@ -108,19 +114,23 @@ uroce_answer_cancel_from(struct uroce_responder *resp, uint32_t psn)
 			answer_at(resp, index)->pending = false;
 }
 
-static void
-send_acknowledge(struct uroce_qp *qp, struct uroce_tx *tx, uint8_t syndrome, uint32_t psn)
+static struct uroce_headers
+acknowledgement(struct uroce_qp *qp, uint8_t syndrome, uint32_t psn)
 {
-	struct uroce_headers hdr = {
+	if ((syndrome & UROCE_AETH_KIND) == UROCE_AETH_NAK)
+		UROCE_COUNT(qp, tx_naks);
+	return (struct uroce_headers){
 		.opcode = qp->service | UROCE_ACK,
 		.dest_qpn = qp->dest_qpn,
 		.psn = psn,
 		.syndrome = syndrome,
 		.msn = qp->resp.msn,
 	};
+}
 
-	if ((syndrome & UROCE_AETH_KIND) == UROCE_AETH_NAK)
-		UROCE_COUNT(qp, tx_naks);
+static void
+send_empty(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_headers hdr)
+{
 	uroce_tx_begin(tx, &qp->path, &hdr, &qp->resp.stream);
 }
 
@@ -148,7 +158,7 @@ deny(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answer)
 	 * completed. The requester then ignores the NAK, and this QP must live on too.
 	 */
 	if (is_finished(answer))
-		send_acknowledge(qp, tx, UROCE_NAK_ACCESS, answer->next_psn);
+		send_empty(qp, tx, acknowledgement(qp, UROCE_NAK_ACCESS, answer->next_psn));
 	else
 		uroce_responder_refuse(qp, answer->next_psn, UROCE_ACCESS_DENIED);
 }
@@ -196,24 +206,46 @@ send_answer(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answe
 	}
 }
 
-static void
-send_due(struct uroce_qp *qp, struct uroce_tx *tx)
+static bool
+has_due(const struct uroce_responder *resp)
+{
+	return resp->due != UROCE_DUE_NOTHING || resp->refusal != 0;
+}
+
+static struct uroce_headers
+take_due(struct uroce_qp *qp)
 {
 	struct uroce_responder *resp = &qp->resp;
+	uint8_t syndrome = resp->refusal;
+	uint32_t psn = resp->refusal_psn;
 
-	if (resp->refusal != 0) {
-		send_acknowledge(qp, tx, resp->refusal, resp->refusal_psn);
-	} else if (resp->due == UROCE_DUE_ACK) {
-		send_acknowledge(qp, tx, PLAIN_ACK, resp->plain_psn);
-	} else {
-		send_acknowledge(qp, tx,
-				 resp->due == UROCE_DUE_RNR_NAK ? UROCE_AETH_RNR | qp->min_rnr_timer
-								: UROCE_NAK_SEQUENCE,
-				 resp->expected_psn);
+	if (syndrome == 0 && resp->due == UROCE_DUE_ACK) {
+		syndrome = PLAIN_ACK;
+		psn = resp->plain_psn;
+	} else if (syndrome == 0) {
+		syndrome = resp->due == UROCE_DUE_RNR_NAK ? UROCE_AETH_RNR | qp->min_rnr_timer
+							  : UROCE_NAK_SEQUENCE;
+		psn = resp->expected_psn;
 		resp->gap_reported = true;
 	}
 	resp->refusal = 0;
 	resp->due = UROCE_DUE_NOTHING;
+	return acknowledgement(qp, syndrome, psn);
+}
+
+/* A program may destroy its QP on seeing its last receive, and the sender must still hear. */
+void
+uroce_responder_leave(struct uroce_qp *qp)
+{
+	struct uroce_farewell *farewell = has_due(&qp->resp) ? malloc(sizeof(*farewell)) : NULL;
+
+	if (farewell != NULL) {
+		farewell->path = qp->path;
+		farewell->hdr = take_due(qp);
+		SLIST_INSERT_HEAD(&qp->transport->farewells, farewell, link);
+	}
+	uroce_turn_cancel(&qp->resp.turn);
+	free(qp->resp.answers);
 }
 
 bool
@@ -233,10 +265,10 @@ uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx)
 		uroce_qp_touch(qp);
 		send_answer(qp, tx, answer);
 	}
-	if (resp->due == UROCE_DUE_NOTHING && resp->refusal == 0)
+	if (!has_due(resp))
 		return false;
 	if (uroce_tx_room(tx) == 0)
 		return true;
-	send_due(qp, tx);
+	send_empty(qp, tx, take_due(qp));
 	return false;
 }

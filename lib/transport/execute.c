@@ -194,7 +194,7 @@ execute_atomic(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct
 	if (addr % sizeof(uint64_t) != 0)
 		return UROCE_INVALID_REQUEST;
 	if (!uroce_mem_atomic(&qp->resp.stream, qp->resp.expected_psn, addr, &atomic, &original))
-		return UROCE_MEMORY_FAULT;
+		return UROCE_OWN_FAULT;
 	uroce_answer_add(qp, pkt, target->who.pd, original);
 	return UROCE_EXECUTED;
 }
@@ -270,6 +270,8 @@ uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	wc = finish_receive(qp, pkt, IBV_WC_RECV, GRH_LEN + len);
 	wc->wc_flags |= IBV_WC_GRH;
 	wc->src_qp = pkt->hdr.src_qpn;
+	/* RoCE has no LIDs, and a reply must know the VLAN. */
+	wc->slid = pkt->vlan;
 	wc->sl = packet_types[pkt->framing];
 	return UROCE_EXECUTED;
 }

@@ -69,7 +69,7 @@ uroce_window_invalidate(const struct uroce_accessor *who, uint32_t key)
 	struct uroce_region *window = uroce_key_find(who->keys, key);
 
 	if (window == NULL || window->kind != UROCE_WINDOW_2 || window->pd != who->pd ||
-	    (window->qpn != 0 && window->qpn != who->qpn))
+	    (window->qpn != 0 && who->qpn != 0 && window->qpn != who->qpn))
 		return false;
 	uroce_window_unbind(window);
 	return true;

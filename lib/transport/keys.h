@@ -42,7 +42,7 @@ struct uroce_region {
 struct uroce_accessor {
 	const struct uroce_table *keys;
 	uint32_t pd;
-	uint32_t qpn;
+	uint32_t qpn; /* by which a peer's request came; 0 lets the program invalidate any window */
 };
 
 static inline struct uroce_region *

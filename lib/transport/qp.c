@@ -47,9 +47,9 @@ static void
 detach(struct uroce_qp *qp)
 {
 	uroce_turn_cancel(&qp->req.turn);
-	uroce_turn_cancel(&qp->resp.turn);
+
 	uroce_wheel_remove(&qp->transport->wheel, &qp->req.timer);
-	free(qp->resp.answers);
+	uroce_responder_leave(qp);
 }
 
 void
@@ -89,6 +89,10 @@ uroce_qp_reset(struct uroce_qp *qp)
 		.stream.mem = qp->scope->mem,
 		.turn.responder = true,
 	};
+	qp->dest_qpn = qp->access = qp->qkey = 0;
+	qp->timeout = qp->retry_cnt = qp->rnr_retry = qp->min_rnr_timer = 0;
+	qp->max_rd_atomic = qp->max_dest_rd_atomic = 0;
+	qp->ah_attr = (struct ibv_ah_attr){0};
 	qp->state = IBV_QPS_RESET;
 	qp->established = false;
 	qp->mtu_shift = __builtin_ctz(qp->transport->port_mtu);

@@ -72,7 +72,9 @@ uroce_receipt_deliver(struct uroce_receipt *receipt)
 		receipt->wc.status = uroce_psn_before(stream->failed_psn, receipt->first_psn)
 					     ? IBV_WC_WR_FLUSH_ERR
 					     : IBV_WC_LOC_PROT_ERR;
-	uroce_qp_complete(receipt->qp, receipt->cq, &receipt->wc, receipt->solicited);
+	/* The sender must not be told of a delivery that the program will never hear of. */
+	if (uroce_unlikely(!uroce_cq_add(receipt->cq, &receipt->wc, receipt->solicited)))
+		uroce_responder_refuse(receipt->qp, receipt->last_psn, UROCE_OWN_FAULT);
 }
 
 static void

@@ -63,8 +63,10 @@ static enum ibv_wc_status
 run_local(const struct uroce_qp *qp, const struct uroce_send_wqe *wqe)
 {
 	struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
-	bool done = wqe->opcode == IBV_WR_BIND_MW ? uroce_window_bind(&who, wqe)
-						  : uroce_window_invalidate(&who, wqe->imm);
+	bool done = wqe->opcode == IBV_WR_BIND_MW
+			    ? uroce_window_bind(&who, wqe)
+			    : uroce_window_invalidate(&(struct uroce_accessor){who.keys, who.pd, 0},
+						      wqe->imm);
 
 	return done ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
 }

@@ -16,7 +16,7 @@ static const struct {
 	[UROCE_ACCESS_DENIED_IMM] = {UROCE_NAK_ACCESS, IBV_WC_LOC_ACCESS_ERR,
 				     IBV_EVENT_QP_ACCESS_ERR},
 	[UROCE_CANNOT_INVALIDATE] = {UROCE_NAK_ACCESS, IBV_WC_MW_BIND_ERR, IBV_EVENT_QP_ACCESS_ERR},
-	[UROCE_MEMORY_FAULT] = {UROCE_NAK_OPERATION, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL},
+	[UROCE_OWN_FAULT] = {UROCE_NAK_OPERATION, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL},
 };
 
 void
@@ -26,7 +26,8 @@ uroce_responder_refuse(struct uroce_qp *qp, uint32_t psn, enum uroce_verdict ver
 	bool first_error = qp->state != IBV_QPS_ERR;
 
 	UROCE_COUNT(qp, refused_requests);
-	if (uroce_qp_is_reliable(qp)) {
+	if (uroce_qp_is_reliable(qp) &&
+	    (resp->refusal == 0 || uroce_psn_before(psn, resp->refusal_psn))) {
 		uroce_answer_cancel_from(resp, psn);
 		resp->refusal = refusals[verdict].syndrome;
 		resp->refusal_psn = psn;
@@ -50,7 +51,7 @@ uroce_responder_settle(struct uroce_qp *qp)
 
 	resp->stream.failed = false;
 	UROCE_COUNT(qp, memory_faults);
-	uroce_responder_refuse(qp, psn, UROCE_MEMORY_FAULT);
+	uroce_responder_refuse(qp, psn, UROCE_OWN_FAULT);
 	uroce_receive_flush(qp, in_held ? IBV_WC_LOC_PROT_ERR : IBV_WC_WR_FLUSH_ERR);
 }
 
@@ -102,7 +103,7 @@ reliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 			make_due(qp, UROCE_DUE_ACK);
 	} else if (verdict == UROCE_NO_RECEIVE) {
 		make_due(qp, UROCE_DUE_RNR_NAK);
-	} else if (verdict != UROCE_MEMORY_FAULT) {
+	} else if (verdict != UROCE_OWN_FAULT) {
 		uroce_responder_refuse(qp, psn, verdict);
 	}
 }

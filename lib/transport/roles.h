@@ -118,7 +118,7 @@ enum uroce_verdict {
 	UROCE_ACCESS_DENIED,
 	UROCE_ACCESS_DENIED_IMM,
 	UROCE_CANNOT_INVALIDATE,
-	UROCE_MEMORY_FAULT,
+	UROCE_OWN_FAULT, /* memory that cannot be reached, or a full CQ */
 };
 
 void uroce_responder_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
@@ -137,6 +137,7 @@ enum uroce_verdict uroce_execute(struct uroce_qp *qp, const struct uroce_packet 
 enum uroce_verdict uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt);
 
 bool uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx);
+void uroce_responder_leave(struct uroce_qp *qp);
 bool uroce_answer_has_room(const struct uroce_qp *qp);
 /* Queues the response to the request at `expected_psn`. `value` is as in struct uroce_answer. */
 void uroce_answer_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t pd,

@@ -2,6 +2,8 @@
 
 #include "transport/transport.h"
 
+#include <stdlib.h>
+
 #include "transport/roles.h"
 
 void
@@ -9,6 +11,34 @@ uroce_transport_init(struct uroce_transport *transport)
 {
 	TAILQ_INIT(&transport->prompt);
 	TAILQ_INIT(&transport->bulk);
+}
+
+static void
+drop_farewell(struct uroce_transport *transport)
+{
+	struct uroce_farewell *farewell = SLIST_FIRST(&transport->farewells);
+
+	SLIST_REMOVE_HEAD(&transport->farewells, link);
+	free(farewell);
+}
+
+void
+uroce_transport_fini(struct uroce_transport *transport)
+{
+	while (!SLIST_EMPTY(&transport->farewells))
+		drop_farewell(transport);
+}
+
+static uroce_cold void
+send_farewells(struct uroce_transport *transport, struct uroce_tx *tx)
+{
+	static const struct uroce_stream no_copies;
+	const struct uroce_farewell *farewell;
+
+	while (uroce_tx_room(tx) != 0 && (farewell = SLIST_FIRST(&transport->farewells)) != NULL) {
+		uroce_tx_begin(tx, &farewell->path, &farewell->hdr, &no_copies);
+		drop_farewell(transport);
+	}
 }
 
 void
@@ -20,13 +50,12 @@ uroce_scope_post(struct uroce_scope *scope, struct uroce_event_sink *sink, enum 
 }
 
 unsigned int
-uroce_transport_advance(struct uroce_transport *transport, uint64_t now_ns)
+uroce_transport_expire(struct uroce_transport *transport)
 {
 	struct uroce_timer *timer;
 	unsigned int fired = 0;
 
-	transport->now_ns = now_ns;
-	for (; (timer = uroce_wheel_expire(&transport->wheel, now_ns)) != NULL; fired++)
+	for (; (timer = uroce_wheel_expire(&transport->wheel, transport->now_ns)) != NULL; fired++)
 		uroce_retry_expire(UROCE_CONTAINER_OF(timer, struct uroce_qp, req.timer));
 	if (fired != 0)
 		uroce_transport_settle(transport);
@@ -90,6 +119,8 @@ uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *fr
 	tx.frames = frames;
 	tx.count = 0;
 	tx.room = room;
+	if (uroce_unlikely(!SLIST_EMPTY(&transport->farewells)))
+		send_farewells(transport, &tx);
 	/*
 	 * Responders sit out every other burst if there is something else to send. So a reply is
 	 * not slowed by the ACK of the request that it answers, and neither queue can starve the

@@ -30,6 +30,8 @@ struct uroce_qp;
 /* Where a program's events go. `post` returns false if it has no room. */
 struct uroce_event_sink {
 	bool (*post)(struct uroce_event_sink *sink, const struct uroce_event *event);
+	/* Takes back the unread events of an object that is going. */
+	void (*purge)(struct uroce_event_sink *sink, uint32_t cookie);
 };
 
 /* What the QPs of one context share. */
@@ -67,8 +69,16 @@ struct uroce_receipt {
 	struct ibv_wc wc;
 };
 
+/* The ACK or NAK that a QP still owed when it was reset or destroyed. */
+struct uroce_farewell {
+	SLIST_ENTRY(uroce_farewell) link;
+	struct uroce_path path;
+	struct uroce_headers hdr;
+};
+
 struct uroce_transport {
-	uint64_t now_ns;
+	uint64_t now_ns; /* the caller sets it before each batch */
+	SLIST_HEAD(, uroce_farewell) farewells;
 	struct uroce_turn_queue prompt; /* responders with a first turn to take: mostly one ACK */
 	struct uroce_turn_queue bulk;	/* everything else, round robin */
 	SLIST_HEAD(, uroce_qp) touched; /* to be settled */
@@ -85,8 +95,10 @@ struct uroce_transport {
 /* `transport` is zeroed. */
 void uroce_transport_init(struct uroce_transport *transport);
 
-/* Every call below takes the time from here. Fires the timers that are due; returns how many. */
-unsigned int uroce_transport_advance(struct uroce_transport *transport, uint64_t now_ns);
+void uroce_transport_fini(struct uroce_transport *transport);
+
+/* Fires the timers that are due at `now_ns`, and returns how many. */
+unsigned int uroce_transport_expire(struct uroce_transport *transport);
 
 /* Ends a batch. The packets given to uroce_qp_input() may be freed afterwards. */
 void uroce_transport_settle(struct uroce_transport *transport);
@@ -101,7 +113,8 @@ unsigned int uroce_transport_output(struct uroce_transport *transport, struct ur
 static inline bool
 uroce_transport_has_output(const struct uroce_transport *transport)
 {
-	return !TAILQ_EMPTY(&transport->prompt) || !TAILQ_EMPTY(&transport->bulk);
+	return !TAILQ_EMPTY(&transport->prompt) || !TAILQ_EMPTY(&transport->bulk) ||
+	       !SLIST_EMPTY(&transport->farewells);
 }
 
 static inline void

@@ -21,6 +21,8 @@ uroce_query_endpoint(struct ibv_qp *qp, int gid_index, struct uroce_endpoint *lo
 	if ((error = uroce_query_gid(qp->context, 1, gid_index, &local->gid)) != 0 ||
 	    (error = uroce_query_port(qp->context, 1, &port)) != 0)
 		return error;
+	if (uroce_gid_is_unspecified(&local->gid))
+		return uroce_fail(EINVAL, "GID index %d is empty", gid_index);
 	if (getrandom(&local->psn, sizeof(local->psn), 0) < 0)
 		return uroce_fail(errno, "cannot choose a PSN: %s", strerror(errno));
 	local->psn &= UROCE_PSN_MASK;

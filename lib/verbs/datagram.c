@@ -43,11 +43,11 @@ uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struc
 		own = uroce_gid_from_ipv4(header + UROCE_IPV4_DEST);
 		attr->grh.traffic_class = header[UROCE_IPV4_TOS];
 	}
-	/* The answer to a multicast comes from the first address of its kind. */
+	/* The answer to a multicast comes from the first address on its network. */
 	for (; attr->grh.sgid_index < port->address_count; attr->grh.sgid_index++) {
 		const struct uroce_address *address = &port->addresses[attr->grh.sgid_index];
 
-		if (address->framing == framing &&
+		if (address->framing == framing && address->vlan == wc->slid &&
 		    (uroce_gid_equal(&address->gid, &own) || uroce_gid_is_multicast(&own)))
 			return 0;
 	}

@@ -14,17 +14,19 @@
 /* Up to this size it is quicker to fault the pages in than to read the process's map. */
 #define PROBE_LIMIT ((size_t)64 * 1024)
 
-static bool
-probe(void *addr, size_t length, bool writable)
+/* Faults the pages in. EFAULT means that an access would be fatal; other errors prove nothing. */
+static int
+probe(uintptr_t addr, size_t length, bool writable)
 {
 #ifdef MADV_POPULATE_WRITE
-	size_t skew = (uintptr_t)addr % (size_t)sysconf(_SC_PAGESIZE);
+	size_t skew = addr % (size_t)sysconf(_SC_PAGESIZE);
 
-	return length <= PROBE_LIMIT &&
-	       madvise((void *)((uintptr_t)addr - skew), length + skew,
-		       writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0;
+	return madvise((void *)(addr - skew), length + skew,
+		       writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0
+		       ? 0
+		       : errno;
 #else
-	return false;
+	return ENOSYS;
 #endif
 }
 
@@ -45,6 +47,11 @@ first_unusable(FILE *maps, uintptr_t at, uintptr_t end, bool writable)
 			continue;
 		if (low > at || rest[1] != 'r' || (writable && rest[2] != 'w'))
 			break;
+		/* A file can be mapped beyond its end. */
+		if (probe(UROCE_MIN(high, end) - 1, 1, false) == EFAULT) {
+			at = UROCE_MIN(high, end) - 1;
+			break;
+		}
 		at = high;
 	}
 	free(line);
@@ -61,7 +68,7 @@ uroce_check_mapping(void *addr, size_t length, bool writable)
 	if (end < (uintptr_t)addr)
 		return uroce_fail(EINVAL, "%zu bytes from %p wrap around the address space", length,
 				  addr);
-	if (length == 0 || probe(addr, length, writable))
+	if (length == 0 || (length <= PROBE_LIMIT && probe((uintptr_t)addr, length, writable) == 0))
 		return 0;
 	maps = fopen("/proc/self/maps", "re");
 	if (maps == NULL)
@@ -72,7 +79,7 @@ uroce_check_mapping(void *addr, size_t length, bool writable)
 	if (at < end)
 		return uroce_fail(EFAULT,
 				  "%zu bytes from %p: the memory at %#" PRIxPTR
-				  " is not mapped, or not %s",
+				  " is not mapped, beyond its file, or not %s",
 				  length, addr, at, writable ? "writable" : "readable");
 	return 0;
 }
