@@ -40,7 +40,7 @@ subdir('apps')
 
 # Here, so that it is build/uroce.
 program = executable('uroce', sources,
-        c_args: '-DUROCE_DROP_IN="apps/ibverbs"', # from the program's own directory
+        c_args: '-DUROCE_DROP_IN="apps"', # from the program's own directory
         include_directories: include_directories('apps/uroce'),
         dependencies: [engine, isal, jansson])
 

@@ -2,7 +2,7 @@
 
 # Everything that runs without DPDK.
 core_sources = []
-foreach directory : ['base', 'wire', 'queue', 'transport', 'device', 'verbs', 'host', 'sim']
+foreach directory : ['base', 'wire', 'queue', 'transport', 'cm', 'device', 'verbs', 'host', 'sim']
     subdir(directory)
     core_sources += sources
 endforeach

@@ -28,6 +28,7 @@ uroce_release_channel(struct uroce_context *context, void *object)
 {
 	struct uroce_device_channel *channel = object;
 
+	uroce_gsi_release_channel(context->lane, channel);
 	if (channel->sink != NULL)
 		context->arenas.host->sink_close(context->arenas.host, channel->sink);
 }
@@ -104,9 +105,9 @@ uroce_release_cq(struct uroce_context *context, void *object)
 {
 	struct uroce_device_cq *cq = object;
 
-	context->scope.async->purge(context->scope.async, cq->cq.cookie);
+	context->scope.async->purge(context->scope.async, cq->cq.cookie, NULL);
 	if (cq->channel != NULL) {
-		cq->cq.channel->purge(cq->cq.channel, cq->cq.cookie);
+		cq->cq.channel->purge(cq->cq.channel, cq->cq.cookie, NULL);
 		cq->channel->object.users--;
 	}
 	uroce_arenas_return(cq->block);

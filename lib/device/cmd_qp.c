@@ -161,7 +161,7 @@ uroce_release_qp(struct uroce_context *context, void *object)
 	struct uroce_device_qp *owner = object;
 
 	uroce_groups_leave_all(context->lane, &owner->qp);
-	context->scope.async->purge(context->scope.async, owner->qp.cookie);
+	context->scope.async->purge(context->scope.async, owner->qp.cookie, NULL);
 	uroce_qp_fini(&owner->qp);
 	use_others(context, &owner->qp, -1);
 	uroce_arenas_return(owner->blocks[0]);

@@ -107,7 +107,7 @@ uroce_release_srq(struct uroce_context *context, void *object)
 				uroce_qp_fatal(qp);
 		uroce_transport_settle(context->scope.transport);
 	}
-	context->scope.async->purge(context->scope.async, srq->rq.cookie);
+	context->scope.async->purge(context->scope.async, srq->rq.cookie, NULL);
 	use_others(context, &srq->rq, -1);
 	uroce_arenas_return(srq->block);
 }

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "cm/cm.h"
 #include "queue/ring.h"
 #include "wire/gid.h"
 
@@ -40,7 +41,24 @@ enum uroce_command_op {
 	UROCE_CMD_QUERY_QP,
 	UROCE_CMD_ATTACH,
 	UROCE_CMD_DETACH,
+	UROCE_CMD_CM,
 	UROCE_CMD_OPS
+};
+
+/* All but the first two reply with the id's struct uroce_cm_info. */
+enum uroce_cm_action {
+	UROCE_CM_DO_CREATE, /* on `channel`, in the port space `value` */
+	UROCE_CM_DO_DESTROY,
+	UROCE_CM_DO_MIGRATE,
+	UROCE_CM_DO_CLAIM,
+	UROCE_CM_DO_BIND,
+	UROCE_CM_DO_LISTEN, /* with the backlog `value` */
+	UROCE_CM_DO_CONNECT,
+	UROCE_CM_DO_ACCEPT,
+	UROCE_CM_DO_REJECT,
+	UROCE_CM_DO_ESTABLISH,
+	UROCE_CM_DO_DISCONNECT,
+	UROCE_CM_DO_RAISE, /* the event `value`, for a step that needs no messages */
 };
 
 /* In the order in which a context's objects can be destroyed. */
@@ -98,6 +116,12 @@ struct uroce_command {
 			struct ibv_qp_attr attr;
 			uint32_t mask;
 		} modify;
+		struct {
+			uint32_t action;
+			uint32_t channel;
+			uint32_t value;
+			struct uroce_cm_info info; /* with the program's own offer */
+		} cm;
 	};
 };
 
@@ -121,6 +145,7 @@ struct uroce_reply {
 		uint64_t counter;
 		struct uroce_port_info port;
 		struct ibv_srq_attr srq;
+		struct uroce_cm_info cm;
 		struct ibv_qp_attr qp;
 	};
 };

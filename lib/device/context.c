@@ -90,6 +90,7 @@ static uroce_command_fn *const handlers[UROCE_CMD_OPS] = {
 	[UROCE_CMD_QUERY_QP] = uroce_cmd_query_qp,
 	[UROCE_CMD_ATTACH] = uroce_cmd_attach,
 	[UROCE_CMD_DETACH] = uroce_cmd_detach,
+	[UROCE_CMD_CM] = uroce_cmd_cm,
 };
 
 void

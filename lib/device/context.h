@@ -57,7 +57,7 @@ uroce_command_fn uroce_cmd_query_port, uroce_cmd_create_ah;
 uroce_command_fn uroce_cmd_create_channel, uroce_cmd_create_cq, uroce_cmd_resize_cq;
 uroce_command_fn uroce_cmd_create_srq, uroce_cmd_modify_srq, uroce_cmd_query_srq;
 uroce_command_fn uroce_cmd_create_qp, uroce_cmd_modify_qp, uroce_cmd_query_qp;
-uroce_command_fn uroce_cmd_attach, uroce_cmd_detach;
+uroce_command_fn uroce_cmd_attach, uroce_cmd_detach, uroce_cmd_cm;
 
 /* Each gives back what its kind of object holds, short of the object's own memory. */
 typedef void uroce_release_fn(struct uroce_context *context, void *object);
@@ -84,10 +84,19 @@ struct uroce_block *uroce_rq_carve(struct uroce_context *context, struct uroce_r
 				   uint32_t *max_wr, uint32_t *max_sge,
 				   struct uroce_ring_place *place);
 
+/* In network order. */
+uint64_t uroce_device_guid(const struct uroce_device *device);
+/* The index of the first GID on the network of `address`, or with `exactly` of that one; or -1. */
+int uroce_route_find_address(const struct uroce_device *device, const struct uroce_address *address,
+			     bool exactly);
 int uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,
 			struct uroce_path *path);
 /* Whether a datagram is for one of the port's addresses, or for a group on one of its networks. */
 bool uroce_route_accepts(const struct uroce_device *device, const struct uroce_packet *pkt);
+
+void uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
+/* Ends the connections whose events go there. */
+void uroce_gsi_release_channel(struct uroce_lane *lane, const struct uroce_device_channel *channel);
 
 void uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
 void uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_qp *qp);

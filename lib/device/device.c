@@ -40,6 +40,9 @@ uroce_device_destroy(struct uroce_device *device)
 	for (uint32_t i = 0; i < device->conf.lanes; i++) {
 		uroce_table_free(&device->lanes[i].qps);
 		uroce_transport_fini(&device->lanes[i].transport);
+		if (device->lanes[i].cm != NULL)
+			uroce_cm_fini(device->lanes[i].cm);
+		free(device->lanes[i].cm);
 	}
 	free(device);
 }
@@ -135,6 +138,8 @@ receive_one(struct uroce_lane *lane, const struct uroce_frame *frame)
 		uroce_qp_input(qp, &pkt);
 	else if (pkt.hdr.dest_qpn == UROCE_MULTICAST_QPN)
 		uroce_groups_input(lane, &pkt);
+	else if (pkt.hdr.dest_qpn == UROCE_GSI_QPN)
+		uroce_gsi_input(lane, &pkt);
 	else
 		counters->drop_no_qp++;
 }

@@ -50,6 +50,7 @@ struct uroce_lane {
 	LIST_HEAD(, uroce_context) contexts;
 	LIST_HEAD(, uroce_group) groups;
 	uint32_t group_count;
+	struct uroce_cm *cm; /* NULL until it is needed */
 	struct uroce_transport transport;
 };
 
@@ -83,7 +84,10 @@ unsigned int uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns);
 static inline unsigned int
 uroce_lane_expire(struct uroce_lane *lane)
 {
-	return uroce_transport_expire(&lane->transport);
+	if (lane->cm == NULL)
+		return uroce_transport_expire(&lane->transport);
+	lane->cm->now_ns = lane->transport.now_ns;
+	return uroce_transport_expire(&lane->transport) + uroce_cm_expire(lane->cm);
 }
 
 /* The frames are not changed, and may be freed on return. */
@@ -107,7 +111,10 @@ uroce_lane_has_output(const struct uroce_lane *lane)
 static inline uint64_t
 uroce_lane_deadline(const struct uroce_lane *lane)
 {
-	return uroce_wheel_deadline(&lane->transport.wheel);
+	uint64_t cm_ns = lane->cm != NULL ? uroce_wheel_deadline(&lane->cm->wheel) : UROCE_NEVER;
+	uint64_t transport_ns = uroce_wheel_deadline(&lane->transport.wheel);
+
+	return UROCE_MIN(cm_ns, transport_ns);
 }
 
 /* No copy is outstanding between calls, so memory that this deregisters is never touched again. */

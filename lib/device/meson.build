@@ -8,6 +8,7 @@ sources = files(
         'cmd_srq.c',
         'context.c',
         'device.c',
+        'gsi.c',
         'multicast.c',
         'object.c',
         'route.c',

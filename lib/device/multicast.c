@@ -113,9 +113,9 @@ void
 uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 {
 	const struct uroce_group *group;
-	union ibv_gid gid;
+	union ibv_gid source, gid;
 
-	uroce_packet_dest_gid(pkt, &gid);
+	uroce_packet_gids(pkt, &source, &gid);
 	group = find_group(lane, &gid);
 	if (group == NULL) {
 		lane->transport.counters.drop_no_qp++;

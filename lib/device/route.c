@@ -27,16 +27,23 @@ uroce_device_parse_addresses(struct uroce_device_conf *conf, const char *text)
 	return conf->address_count != 0 ? 0 : uroce_fail(EINVAL, "a port needs an address");
 }
 
+uint64_t
+uroce_device_guid(const struct uroce_device *device)
+{
+	const uint8_t *mac = device->conf.mac;
+	/* The MAC address as a modified EUI-64, like any RoCE adapter's. */
+	const uint8_t guid[] = {mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
+
+	return htobe64(uroce_get64(guid));
+}
+
 int
 uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *command,
 		     struct uroce_reply *reply)
 {
 	const struct uroce_device *device = context->lane->device;
-	const uint8_t *mac = device->conf.mac;
-	/* The MAC address as a modified EUI-64, like any RoCE adapter's. */
-	const uint8_t guid[] = {mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
 
-	memcpy(&reply->port.guid, guid, sizeof(guid));
+	reply->port.guid = uroce_device_guid(device);
 	memcpy(reply->port.addresses, device->conf.addresses, sizeof(reply->port.addresses));
 	reply->port.address_count = device->conf.address_count;
 	reply->port.mtu = device->conf.mtu;
@@ -45,18 +52,18 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	return 0;
 }
 
-/* Whether the port is on the network of `address`; with `exactly`, whether it has that address. */
-static bool
-has_address(const struct uroce_device *device, const struct uroce_address *address, bool exactly)
+int
+uroce_route_find_address(const struct uroce_device *device, const struct uroce_address *address,
+			 bool exactly)
 {
 	for (uint32_t i = 0; i < device->conf.address_count; i++) {
 		const struct uroce_address *own = &device->conf.addresses[i];
 
 		if (own->framing == address->framing && own->vlan == address->vlan &&
 		    (!exactly || uroce_gid_equal(&own->gid, &address->gid)))
-			return true;
+			return (int)i;
 	}
-	return false;
+	return -1;
 }
 
 bool
@@ -64,8 +71,9 @@ uroce_route_accepts(const struct uroce_device *device, const struct uroce_packet
 {
 	struct uroce_address dest = {.vlan = pkt->vlan, .framing = pkt->framing};
 
-	uroce_packet_dest_gid(pkt, &dest.gid);
-	return has_address(device, &dest, pkt->hdr.dest_qpn != UROCE_MULTICAST_QPN);
+	uroce_packet_gids(pkt, &(union ibv_gid){0}, &dest.gid);
+	return uroce_route_find_address(device, &dest, pkt->hdr.dest_qpn != UROCE_MULTICAST_QPN) >=
+	       0;
 }
 
 static int
@@ -119,10 +127,10 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 	if (uroce_gid_is_multicast(&way.dest)) {
 		uroce_gid_multicast_mac(&way.dest, way.dest_mac);
 		way.route |= UROCE_ROUTE_LOCAL;
-	} else if (has_address(
+	} else if (uroce_route_find_address(
 			   device,
 			   &(struct uroce_address){way.dest, way.source.vlan, way.source.framing},
-			   true)) {
+			   true) >= 0) {
 		memcpy(way.dest_mac, conf->mac, UROCE_MAC_LEN);
 		way.route = UROCE_ROUTE_LOCAL;
 	} else {

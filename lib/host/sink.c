@@ -32,24 +32,27 @@ sink_post(struct uroce_event_sink *sink, const struct uroce_event *event)
  * Such a program keeps its queue short; a long one is left alone, and its reader skips the dead.
  */
 static void
-sink_purge(struct uroce_event_sink *sink, uint32_t cookie)
+sink_purge(struct uroce_event_sink *sink, uint32_t cookie, struct uroce_event_sink *heir)
 {
 	int fd = ((struct pipe_sink *)sink)->fd, waiting = 0, reader;
 	struct uroce_event events[PURGE_LIMIT];
 	char path[32];
 	ssize_t len;
 
-	if (ioctl(fd, FIONREAD, &waiting) != 0 || waiting == 0 || waiting > (int)sizeof(events))
+	if (ioctl(fd, FIONREAD, &waiting) != 0 || waiting == 0 ||
+	    (heir == NULL && waiting > (int)sizeof(events)))
 		return;
 	/* A reading end of our own, since the program chooses whether its end blocks. */
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	reader = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	if (reader < 0)
 		return;
-	len = read(reader, events, sizeof(events));
-	for (ssize_t i = 0; i < len / (ssize_t)sizeof(*events); i++)
-		if (events[i].cookie != cookie)
-			sink_post(sink, &events[i]);
+	for (; waiting > 0 &&
+	       (len = read(reader, events, UROCE_MIN(sizeof(events), (size_t)waiting))) > 0;
+	     waiting -= len)
+		for (ssize_t i = 0; i < len / (ssize_t)sizeof(*events); i++)
+			if (events[i].cookie != cookie || heir != NULL)
+				sink_post(events[i].cookie != cookie ? sink : heir, &events[i]);
 	close(reader);
 }
 

@@ -237,12 +237,10 @@ take_due(struct uroce_qp *qp)
 void
 uroce_responder_leave(struct uroce_qp *qp)
 {
-	struct uroce_farewell *farewell = has_due(&qp->resp) ? malloc(sizeof(*farewell)) : NULL;
+	if (has_due(&qp->resp)) {
+		struct uroce_headers hdr = take_due(qp);
 
-	if (farewell != NULL) {
-		farewell->path = qp->path;
-		farewell->hdr = take_due(qp);
-		SLIST_INSERT_HEAD(&qp->transport->farewells, farewell, link);
+		uroce_transport_post(qp->transport, &qp->path, &hdr, "");
 	}
 	uroce_turn_cancel(&qp->resp.turn);
 	free(qp->resp.answers);

@@ -44,7 +44,8 @@
 	X(drop_broken_message, "UC packets whose message had lost an earlier one") \
 	X(drop_oversized, "frames larger than any RoCE packet") \
 	X(drop_handover_full, "frames for an lcore that was too far behind") \
-	X(drop_no_buffer, "copies of a multicast frame for which there was no buffer") \
+	X(drop_no_buffer, "multicast copies and management packets that found no buffer") \
+	X(drop_bad_mad, "packets for QP 1 that are no message of the connection manager") \
 	X(drop_port_stalled, "frames to send while the port was down or stuck")
 
 struct uroce_counters {

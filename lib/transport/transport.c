@@ -6,38 +6,63 @@
 
 #include "transport/roles.h"
 
+#define MAX_LETTERS 65536
+
 void
 uroce_transport_init(struct uroce_transport *transport)
 {
 	TAILQ_INIT(&transport->prompt);
 	TAILQ_INIT(&transport->bulk);
+	STAILQ_INIT(&transport->letters);
+}
+
+void
+uroce_transport_post(struct uroce_transport *transport, const struct uroce_path *path,
+		     const struct uroce_headers *hdr, const void *payload)
+{
+	struct uroce_letter *letter = transport->letter_count < MAX_LETTERS
+					      ? malloc(sizeof(*letter) + hdr->payload_len)
+					      : NULL;
+
+	if (letter == NULL) {
+		transport->counters.drop_no_buffer++;
+		return;
+	}
+	letter->path = *path;
+	letter->hdr = *hdr;
+	memcpy(letter->payload, payload, hdr->payload_len);
+	STAILQ_INSERT_TAIL(&transport->letters, letter, link);
+	transport->letter_count++;
 }
 
 static void
-drop_farewell(struct uroce_transport *transport)
+drop_letter(struct uroce_transport *transport)
 {
-	struct uroce_farewell *farewell = SLIST_FIRST(&transport->farewells);
+	struct uroce_letter *letter = STAILQ_FIRST(&transport->letters);
 
-	SLIST_REMOVE_HEAD(&transport->farewells, link);
-	free(farewell);
+	STAILQ_REMOVE_HEAD(&transport->letters, link);
+	transport->letter_count--;
+	free(letter);
 }
 
 void
 uroce_transport_fini(struct uroce_transport *transport)
 {
-	while (!SLIST_EMPTY(&transport->farewells))
-		drop_farewell(transport);
+	while (!STAILQ_EMPTY(&transport->letters))
+		drop_letter(transport);
 }
 
+/* A few at a time, so that a flood of requests for connections cannot stop those that exist. */
 static uroce_cold void
-send_farewells(struct uroce_transport *transport, struct uroce_tx *tx)
+send_letters(struct uroce_transport *transport, struct uroce_tx *tx)
 {
 	static const struct uroce_stream no_copies;
-	const struct uroce_farewell *farewell;
+	const struct uroce_letter *letter;
 
-	while (uroce_tx_room(tx) != 0 && (farewell = SLIST_FIRST(&transport->farewells)) != NULL) {
-		uroce_tx_begin(tx, &farewell->path, &farewell->hdr, &no_copies);
-		drop_farewell(transport);
+	for (unsigned int left = UROCE_MIN(uroce_tx_room(tx), UROCE_BURST / 4);
+	     left-- > 0 && (letter = STAILQ_FIRST(&transport->letters)) != NULL;) {
+		uroce_tx_add_direct(tx, &letter->path, &letter->hdr, &no_copies, letter->payload);
+		drop_letter(transport);
 	}
 }
 
@@ -119,8 +144,14 @@ uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *fr
 	tx.frames = frames;
 	tx.count = 0;
 	tx.room = room;
-	if (uroce_unlikely(!SLIST_EMPTY(&transport->farewells)))
-		send_farewells(transport, &tx);
+	/* ACKs that were due before a letter, such as one that ends the connection, go before it.
+	 */
+	if (uroce_unlikely(transport->letter_count != 0)) {
+		tx.room = room / 2;
+		serve(transport, &transport->prompt, &tx);
+		tx.room = room;
+		send_letters(transport, &tx);
+	}
 	/*
 	 * Responders sit out every other burst if there is something else to send. So a reply is
 	 * not slowed by the ACK of the request that it answers, and neither queue can starve the

@@ -30,8 +30,9 @@ struct uroce_qp;
 /* Where a program's events go. `post` returns false if it has no room. */
 struct uroce_event_sink {
 	bool (*post)(struct uroce_event_sink *sink, const struct uroce_event *event);
-	/* Takes back the unread events of an object that is going. */
-	void (*purge)(struct uroce_event_sink *sink, uint32_t cookie);
+	/* Takes back an object's unread events, and posts them to `heir` unless that is NULL. */
+	void (*purge)(struct uroce_event_sink *sink, uint32_t cookie,
+		      struct uroce_event_sink *heir);
 };
 
 /* What the QPs of one context share. */
@@ -69,16 +70,18 @@ struct uroce_receipt {
 	struct ibv_wc wc;
 };
 
-/* The ACK or NAK that a QP still owed when it was reset or destroyed. */
-struct uroce_farewell {
-	SLIST_ENTRY(uroce_farewell) link;
+/* A packet that no QP sends: a management datagram, or the ACK of a QP that has gone. */
+struct uroce_letter {
+	STAILQ_ENTRY(uroce_letter) link;
 	struct uroce_path path;
 	struct uroce_headers hdr;
+	uint8_t payload[];
 };
 
 struct uroce_transport {
 	uint64_t now_ns; /* the caller sets it before each batch */
-	SLIST_HEAD(, uroce_farewell) farewells;
+	STAILQ_HEAD(, uroce_letter) letters;
+	uint32_t letter_count;
 	struct uroce_turn_queue prompt; /* responders with a first turn to take: mostly one ACK */
 	struct uroce_turn_queue bulk;	/* everything else, round robin */
 	SLIST_HEAD(, uroce_qp) touched; /* to be settled */
@@ -100,6 +103,10 @@ void uroce_transport_fini(struct uroce_transport *transport);
 /* Fires the timers that are due at `now_ns`, and returns how many. */
 unsigned int uroce_transport_expire(struct uroce_transport *transport);
 
+/* Queues a letter. It allocates, so it is for the control path; past a limit, it is dropped. */
+void uroce_transport_post(struct uroce_transport *transport, const struct uroce_path *path,
+			  const struct uroce_headers *hdr, const void *payload);
+
 /* Ends a batch. The packets given to uroce_qp_input() may be freed afterwards. */
 void uroce_transport_settle(struct uroce_transport *transport);
 
@@ -114,7 +121,7 @@ static inline bool
 uroce_transport_has_output(const struct uroce_transport *transport)
 {
 	return !TAILQ_EMPTY(&transport->prompt) || !TAILQ_EMPTY(&transport->bulk) ||
-	       !SLIST_EMPTY(&transport->farewells);
+	       transport->letter_count != 0;
 }
 
 static inline void

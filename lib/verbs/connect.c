@@ -32,6 +32,23 @@ uroce_query_endpoint(struct ibv_qp *qp, int gid_index, struct uroce_endpoint *lo
 }
 
 int
+uroce_qp_step_mask(enum ibv_qp_type type, enum ibv_qp_state state)
+{
+	bool connected = type != IBV_QPT_UD, reliable = connected && type != IBV_QPT_UC;
+
+	if (state == IBV_QPS_INIT)
+		return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+		       (connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY);
+	if (state == IBV_QPS_RTR)
+		return (connected ? IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN
+				  : 0) |
+		       (reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
+	return IBV_QP_SQ_PSN | (reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+						   IBV_QP_MAX_QP_RD_ATOMIC
+					 : 0);
+}
+
+int
 uroce_connect_qp(struct ibv_qp *qp, const struct uroce_endpoint *local,
 		 const struct uroce_endpoint *remote)
 {
@@ -55,20 +72,10 @@ uroce_connect_qp(struct ibv_qp *qp, const struct uroce_endpoint *local,
 		.retry_cnt = MOST_RETRIES,
 		.rnr_retry = MOST_RETRIES,
 	};
-	int masks[] = {
-		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT, [IBV_QPS_RTS] = IBV_QP_SQ_PSN};
 	int error = 0;
-
-	masks[IBV_QPS_INIT] |= qp->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
-	if (qp->qp_type != IBV_QPT_UD)
-		masks[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-	if (qp->qp_type != IBV_QPT_UD && qp->qp_type != IBV_QPT_UC) {
-		masks[IBV_QPS_RTR] |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-		masks[IBV_QPS_RTS] |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-				      IBV_QP_MAX_QP_RD_ATOMIC;
-	}
 	for (attr.qp_state = IBV_QPS_INIT; error == 0 && attr.qp_state <= IBV_QPS_RTS;
 	     attr.qp_state++)
-		error = uroce_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]);
+		error = uroce_modify_qp(
+			qp, &attr, IBV_QP_STATE | uroce_qp_step_mask(qp->qp_type, attr.qp_state));
 	return error;
 }

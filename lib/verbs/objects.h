@@ -93,6 +93,9 @@ struct uroce_ring uroce_map_ring(struct ibv_context *context, const struct uroce
 /* Returns 0, or EFAULT unless the whole range is mapped, readable and, if asked, writable. */
 int uroce_check_mapping(void *addr, size_t length, bool writable);
 
+/* The attributes, besides the state, that take a QP of that type into INIT, RTR or RTS. */
+int uroce_qp_step_mask(enum ibv_qp_type type, enum ibv_qp_state state);
+
 int uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struct ibv_wc *wc,
 			  const struct ibv_grh *grh, struct ibv_ah_attr *attr);
 

@@ -164,10 +164,13 @@ uroce_parse(const uint8_t *frame, uint32_t frame_len, struct uroce_packet *pkt)
 }
 
 void
-uroce_packet_dest_gid(const struct uroce_packet *pkt, union ibv_gid *gid)
+uroce_packet_gids(const struct uroce_packet *pkt, union ibv_gid *source, union ibv_gid *dest)
 {
-	if (pkt->framing == UROCE_FRAMING_IPV4)
-		*gid = uroce_gid_from_ipv4(pkt->network + UROCE_IPV4_DEST);
-	else
-		memcpy(gid, pkt->network + UROCE_IPV6_DEST, sizeof(*gid));
+	if (pkt->framing == UROCE_FRAMING_IPV4) {
+		*source = uroce_gid_from_ipv4(pkt->network + UROCE_IPV4_SOURCE);
+		*dest = uroce_gid_from_ipv4(pkt->network + UROCE_IPV4_DEST);
+	} else {
+		memcpy(source, pkt->network + UROCE_IPV6_SOURCE, sizeof(*source));
+		memcpy(dest, pkt->network + UROCE_IPV6_DEST, sizeof(*dest));
+	}
 }

@@ -1,0 +1,270 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* From socket addresses to GIDs and ports. */
+#include <netdb.h>
+
+#include "cma.h"
+
+int
+cma_parse_address(const struct sockaddr *address, struct uroce_cm_end *end)
+{
+	const struct sockaddr_in *ipv4 = (const void *)address;
+	const struct sockaddr_in6 *ipv6 = (const void *)address;
+
+	if (address == NULL || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
+		return uroce_fail(EAFNOSUPPORT, "an address must be IPv4 or IPv6");
+	end->port = be16toh(ipv4->sin_port);
+	if (address->sa_family == AF_INET)
+		end->gid = uroce_gid_from_ipv4((const uint8_t *)&ipv4->sin_addr);
+	else
+		memcpy(&end->gid, &ipv6->sin6_addr, sizeof(end->gid));
+	return 0;
+}
+
+static void
+write_address(struct sockaddr_storage *storage, const struct uroce_cm_end *end)
+{
+	struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htobe16(end->port)};
+	struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htobe16(end->port)};
+
+	memcpy(&ipv4.sin_addr, end->gid.raw + UROCE_GID_IPV4_AT, sizeof(ipv4.sin_addr));
+	memcpy(&ipv6.sin6_addr, &end->gid, sizeof(end->gid));
+	if (uroce_gid_is_ipv4(&end->gid))
+		memcpy(storage, &ipv4, sizeof(ipv4));
+	else
+		memcpy(storage, &ipv6, sizeof(ipv6));
+}
+
+void
+cma_publish_route(struct cma_id *id)
+{
+	const struct uroce_cm_info *route = &id->route;
+	struct rdma_addr *addr = &id->cm.route.addr;
+
+	write_address(&addr->src_storage, &route->local);
+	if (uroce_gid_is_unspecified(&route->local.gid))
+		return;
+	id->cm.verbs = id->device;
+	id->cm.port_num = 1;
+	if (id->cm.pd == NULL)
+		id->cm.pd = cma_default_pd();
+	addr->addr.ibaddr =
+		(struct rdma_ib_addr){route->local.gid, route->remote.gid, UROCE_PKEY_DEFAULT};
+	if (uroce_gid_is_unspecified(&route->remote.gid))
+		return;
+	write_address(&addr->dst_storage, &route->remote);
+	id->path = (struct ibv_sa_path_rec){.dgid = route->remote.gid,
+					    .sgid = route->local.gid,
+					    .reversible = 1,
+					    .numb_path = 1,
+					    .pkey = UROCE_PKEY_DEFAULT,
+					    .mtu = route->offer.mtu};
+	id->cm.route.path_rec = &id->path;
+	id->cm.route.num_paths = 1;
+}
+
+struct ibv_ah_attr
+cma_way_to(const struct cma_id *id, const union ibv_gid *gid)
+{
+	return (struct ibv_ah_attr){
+		.grh = {*gid, id->route.offer.flow_label, id->route.gid_index, 64,
+			id->route.offer.traffic_class},
+		.is_global = 1,
+		.port_num = 1,
+	};
+}
+
+/* The index of `gid`; or, unless `exactly`, of the first address of its family; or -1. */
+static int
+find_source(const struct cma_id *id, const union ibv_gid *gid, bool exactly)
+{
+	const struct uroce_port_info *port = &uroce_user_context(id->device)->port;
+	int found = -1;
+
+	for (int i = 0; i < (int)port->address_count; i++) {
+		if (uroce_gid_equal(&port->addresses[i].gid, gid))
+			return i;
+		if (!exactly && found < 0 &&
+		    uroce_gid_is_ipv4(&port->addresses[i].gid) == uroce_gid_is_ipv4(gid))
+			found = i;
+	}
+	return found;
+}
+
+static int
+bind_to(struct cma_id *id, const struct uroce_cm_end *local)
+{
+	int index = uroce_gid_is_unspecified(&local->gid) ? 0 : find_source(id, &local->gid, true);
+	struct uroce_cm_end before = id->route.local;
+	struct uroce_reply reply;
+	int error;
+
+	if (index < 0)
+		return uroce_fail(EADDRNOTAVAIL, "%s is not one of the device's addresses",
+				  uroce_gid_text(&local->gid).text);
+	id->route.local = *local;
+	error = cma_call(id, UROCE_CM_DO_BIND, 0, &reply);
+	id->route.local = error == 0 ? reply.cm.local : before;
+	if (error == 0) {
+		id->bound = true;
+		id->route.gid_index = index;
+		cma_publish_route(id);
+	}
+	return error;
+}
+
+int
+rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
+{
+	struct uroce_cm_end local;
+	int error = cma_parse_address(addr, &local);
+
+	return cma_result(error != 0 ? error : bind_to(CMA_ID(id), &local));
+}
+
+/* Returns the errno that the event is to carry. */
+static int
+choose_route(struct cma_id *id, struct uroce_cm_end remote)
+{
+	const struct uroce_port_info *port = &uroce_user_context(id->device)->port;
+	struct uroce_cm_info *route = &id->route;
+	int index = uroce_gid_is_unspecified(&route->local.gid)
+			    ? find_source(id, &remote.gid, false)
+			    : (int)route->gid_index;
+	struct ibv_ah_attr way;
+	struct ibv_ah *ah;
+
+	if (index < 0)
+		return ENETUNREACH;
+	route->gid_index = index;
+	route->local.gid = port->addresses[index].gid;
+	/* As with sockets, "any" as a destination is this host. */
+	if (uroce_gid_is_unspecified(&remote.gid))
+		remote.gid = route->local.gid;
+	way = cma_way_to(id, &remote.gid);
+	ah = ibv_create_ah(cma_default_pd(), &way);
+	if (ah == NULL)
+		return errno;
+	ibv_destroy_ah(ah);
+	route->remote = remote;
+	route->offer.mtu = IBV_MTU_256 + __builtin_ctz(port->mtu / 256);
+	/* As Linux derives it, so that both ends choose the same UDP source port. */
+	route->offer.flow_label = (31 * route->local.port + remote.port) & UROCE_FLOW_LABEL_MASK;
+	cma_publish_route(id);
+	return 0;
+}
+
+int
+rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct sockaddr *dst_addr,
+		  int timeout_ms)
+{
+	struct uroce_cm_end local = {0}, remote;
+	struct cma_id *own = CMA_ID(id);
+	int error = cma_parse_address(dst_addr, &remote);
+
+	if (error == 0 && src_addr != NULL && src_addr->sa_family != AF_UNSPEC)
+		error = cma_parse_address(src_addr, &local);
+	if (error == 0 && !own->bound)
+		error = bind_to(own, &local);
+	if (error != 0)
+		return cma_result(error);
+	own->status = -choose_route(own, remote);
+	error = cma_call(own, UROCE_CM_DO_RAISE,
+			 own->status == 0 ? RDMA_CM_EVENT_ADDR_RESOLVED : RDMA_CM_EVENT_ADDR_ERROR,
+			 NULL);
+	return cma_result(error != 0 ? error : cma_complete(own));
+}
+
+int
+rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+{
+	int error = id->route.num_paths == 0
+			    ? uroce_fail(EINVAL, "the address has not been resolved")
+			    : cma_call(CMA_ID(id), UROCE_CM_DO_RAISE, RDMA_CM_EVENT_ROUTE_RESOLVED,
+				       NULL);
+
+	return cma_result(error != 0 ? error : cma_complete(CMA_ID(id)));
+}
+
+__be16
+rdma_get_src_port(struct rdma_cm_id *id)
+{
+	return htobe16(CMA_ID(id)->route.local.port);
+}
+
+__be16
+rdma_get_dst_port(struct rdma_cm_id *id)
+{
+	return htobe16(CMA_ID(id)->route.remote.port);
+}
+
+static bool
+copy_address(struct sockaddr **to, socklen_t *to_len, const struct sockaddr *from, socklen_t len)
+{
+	if (from == NULL || len == 0 || *to != NULL)
+		return true;
+	*to = calloc(1, UROCE_MAX(len, sizeof(struct sockaddr_storage)));
+	*to_len = len;
+	return *to != NULL && memcpy(*to, from, len) != NULL;
+}
+
+int
+rdma_getaddrinfo(const char *node, const char *service, const struct rdma_addrinfo *hints,
+		 struct rdma_addrinfo **res)
+{
+	const struct rdma_addrinfo *given = hints != NULL ? hints : &(struct rdma_addrinfo){0};
+	bool datagram = given->ai_qp_type == IBV_QPT_UD || given->ai_port_space == RDMA_PS_UDP,
+	     passive = given->ai_flags & RAI_PASSIVE;
+	struct addrinfo *found = NULL,
+			wanted = {
+				.ai_flags =
+					(passive ? AI_PASSIVE : 0) |
+					(given->ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
+				.ai_family = given->ai_family,
+				.ai_socktype = datagram ? SOCK_DGRAM : SOCK_STREAM,
+			};
+	struct rdma_addrinfo *info;
+	bool copied;
+	int error;
+
+	if (node == NULL && service == NULL && hints == NULL)
+		return cma_result(uroce_fail(EINVAL, "there is nothing to look up"));
+	if ((node != NULL || service != NULL) &&
+	    (error = getaddrinfo(node, service, &wanted, &found)) != 0)
+		return error;
+	*res = info = calloc(1, sizeof(*info));
+	copied = info != NULL &&
+		 (found == NULL || copy_address(passive ? &info->ai_src_addr : &info->ai_dst_addr,
+						passive ? &info->ai_src_len : &info->ai_dst_len,
+						found->ai_addr, found->ai_addrlen)) &&
+		 copy_address(&info->ai_src_addr, &info->ai_src_len, given->ai_src_addr,
+			      given->ai_src_len) &&
+		 copy_address(&info->ai_dst_addr, &info->ai_dst_len, given->ai_dst_addr,
+			      given->ai_dst_len);
+	if (copied) {
+		info->ai_flags = given->ai_flags;
+		info->ai_family = found != NULL ? found->ai_family : given->ai_family;
+		info->ai_qp_type = given->ai_qp_type != 0 ? given->ai_qp_type
+				   : datagram		  ? IBV_QPT_UD
+							  : IBV_QPT_RC;
+		info->ai_port_space = given->ai_port_space != 0 ? given->ai_port_space
+				      : datagram		? RDMA_PS_UDP
+								: RDMA_PS_TCP;
+	} else {
+		rdma_freeaddrinfo(info);
+	}
+	if (found != NULL)
+		freeaddrinfo(found);
+	return cma_result(copied ? 0 : ENOMEM);
+}
+
+void
+rdma_freeaddrinfo(struct rdma_addrinfo *res)
+{
+	for (struct rdma_addrinfo *next; res != NULL; res = next) {
+		next = res->ai_next;
+		free(res->ai_src_addr);
+		free(res->ai_dst_addr);
+		free(res);
+	}
+}

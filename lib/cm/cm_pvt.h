@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What the program's calls and the peer's messages share. */
+
+#ifndef UROCE_CM_CM_PVT_H
+#define UROCE_CM_CM_PVT_H
+
+#include <errno.h>
+
+#include "base/error.h"
+#include "cm/cm.h"
+#include "wire/gid.h"
+
+/* Exponents: 4.096 us times two to the power. */
+#define UROCE_CM_TIMEOUT 17	     /* 0.5 s */
+#define UROCE_CM_THINKING_TIMEOUT 24 /* what an MRA asks for: 69 s */
+#define UROCE_CM_TIMEWAIT_TIMEOUT 19
+#define UROCE_CM_RETRIES 15
+
+static inline bool
+uroce_cm_is_datagram(const struct uroce_cm_id *id)
+{
+	return id->space == UROCE_CM_SPACE_DATAGRAM;
+}
+
+/* A message of this exchange, with no parameters yet. */
+struct uroce_cm_message uroce_cm_message_for(const struct uroce_cm *cm,
+					     const struct uroce_cm_id *id,
+					     enum uroce_cm_attribute attribute);
+/* Sends a message and keeps it. */
+void uroce_cm_send(struct uroce_cm *cm, struct uroce_cm_id *id,
+		   const struct uroce_cm_message *message);
+void uroce_cm_send_again(struct uroce_cm *cm, const struct uroce_cm_id *id);
+void uroce_cm_wait(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t exponent);
+/* Enters a state that waits for nothing. */
+void uroce_cm_rest(struct uroce_cm_id *id, enum uroce_cm_state state);
+void uroce_cm_tell(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event event);
+/* Ends the exchange, and stays for a while to answer duplicates. */
+void uroce_cm_linger(struct uroce_cm *cm, struct uroce_cm_id *id);
+
+#endif

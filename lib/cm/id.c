@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Identifiers, their ports, and their timers. */
+#include <stdlib.h>
+
+#include "cm/cm_pvt.h"
+
+#define TIMEOUT_UNIT_NS UINT64_C(4096)
+#define FIRST_FREE_PORT 32768
+#define PORTS 65536
+#define USUAL_BACKLOG 1024
+
+struct uroce_cm_id *
+uroce_cm_create(struct uroce_cm *cm, void *owner, void *channel, uint32_t space)
+{
+	struct uroce_cm_id *id = cm->ids.count < UROCE_CM_MAX_IDS ? calloc(1, sizeof(*id)) : NULL;
+
+	if (id == NULL || uroce_table_add(&cm->ids, &id->object) != 0) {
+		free(id);
+		return uroce_fail_null(ENOMEM, "no room for another connection; the limit is %d",
+				       UROCE_CM_MAX_IDS);
+	}
+	id->owner = owner;
+	id->channel = channel;
+	id->space = space;
+	return id;
+}
+
+static void
+destroy(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	uroce_wheel_remove(&cm->wheel, &id->timer);
+	uroce_table_remove(&cm->ids, &id->object);
+	free(id);
+}
+
+void
+uroce_cm_fini(struct uroce_cm *cm)
+{
+	struct uroce_cm_id *id;
+
+	UROCE_TABLE_FOREACH(id, &cm->ids)
+		destroy(cm, id);
+	uroce_table_free(&cm->ids);
+}
+
+static bool
+is_taken(const struct uroce_cm *cm, uint32_t space, const struct uroce_cm_end *end)
+{
+	const struct uroce_cm_id *id;
+
+	UROCE_TABLE_FOREACH(id, &cm->ids)
+		if (id->holds_port && id->space == space && id->info.local.port == end->port &&
+		    (uroce_gid_is_unspecified(&end->gid) ||
+		     uroce_gid_is_unspecified(&id->info.local.gid) ||
+		     uroce_gid_equal(&end->gid, &id->info.local.gid)))
+			return true;
+	return false;
+}
+
+int
+uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_end *local)
+{
+	struct uroce_cm_end end = {local->gid, local->port % PORTS};
+
+	if (id->holds_port || id->state != UROCE_CM_IDLE)
+		return uroce_fail(EINVAL, "the id has an address already");
+	for (uint32_t tries = local->port != 0 ? 1 : PORTS - FIRST_FREE_PORT; tries > 0; tries--) {
+		if (local->port == 0)
+			end.port = FIRST_FREE_PORT + ++cm->last_port % (PORTS - FIRST_FREE_PORT);
+		if (!is_taken(cm, id->space, &end)) {
+			id->info.local = end;
+			id->holds_port = true;
+			return 0;
+		}
+	}
+	return uroce_fail(EADDRINUSE, "port %u is in use", end.port);
+}
+
+int
+uroce_cm_listen(struct uroce_cm_id *id, uint32_t backlog)
+{
+	if (!id->holds_port || id->state > UROCE_CM_LISTENING)
+		return uroce_fail(EINVAL,
+				  "only an id that is bound, and not connected, can listen");
+	id->backlog = backlog != 0 && backlog < USUAL_BACKLOG ? backlog : USUAL_BACKLOG;
+	id->state = UROCE_CM_LISTENING;
+	return 0;
+}
+
+void
+uroce_cm_claim(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	struct uroce_cm_id *listener = uroce_table_find(&cm->ids, id->info.listener);
+
+	if (listener != NULL)
+		listener->object.users--;
+	id->info.listener = 0;
+}
+
+void
+uroce_cm_wait(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t exponent)
+{
+	uroce_timer_start(&cm->wheel, &id->timer, cm->now_ns + (TIMEOUT_UNIT_NS << exponent));
+}
+
+void
+uroce_cm_rest(struct uroce_cm_id *id, enum uroce_cm_state state)
+{
+	id->state = state;
+	uroce_timer_stop(&id->timer);
+}
+
+void
+uroce_cm_tell(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event event)
+{
+	if (id->owner != NULL)
+		cm->raise(cm, id, event);
+}
+
+void
+uroce_cm_linger(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	id->state = UROCE_CM_TIMEWAIT;
+	uroce_cm_wait(cm, id, UROCE_CM_TIMEWAIT_TIMEOUT);
+}
+
+static void
+give_up(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	enum uroce_cm_event event =
+		id->state == UROCE_CM_DREQ_SENT ? UROCE_CM_DISCONNECTED : UROCE_CM_UNREACHABLE;
+
+	id->info.status = -ETIMEDOUT;
+	uroce_cm_linger(cm, id);
+	uroce_cm_tell(cm, id, event);
+}
+
+unsigned int
+uroce_cm_expire(struct uroce_cm *cm)
+{
+	struct uroce_timer *timer;
+	unsigned int fired = 0;
+
+	for (; (timer = uroce_wheel_expire(&cm->wheel, cm->now_ns)) != NULL; fired++) {
+		struct uroce_cm_id *id = UROCE_CONTAINER_OF(timer, struct uroce_cm_id, timer);
+
+		if (id->state == UROCE_CM_TIMEWAIT && id->owner == NULL) {
+			destroy(cm, id);
+		} else if (id->state == UROCE_CM_TIMEWAIT) {
+			id->state = UROCE_CM_CLOSED;
+			if (id->was_connected)
+				uroce_cm_tell(cm, id, UROCE_CM_TIMEWAIT_EXIT);
+		} else if (id->retries_left-- == 0) {
+			give_up(cm, id);
+		} else {
+			uroce_cm_send_again(cm, id);
+			uroce_cm_wait(cm, id, id->timeout);
+		}
+	}
+	return fired;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): a listener's requests have none of their own */
+void
+uroce_cm_release(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	struct uroce_cm_id *request;
+
+	id->owner = NULL;
+	id->holds_port = false;
+	uroce_cm_claim(cm, id);
+	if (id->state == UROCE_CM_CONNECTED)
+		uroce_cm_disconnect(cm, id);
+	else if (id->state >= UROCE_CM_REQ_SENT && id->state <= UROCE_CM_REP_RECEIVED)
+		uroce_cm_reject(cm, id, &(struct uroce_cm_params){0});
+	if (id->object.users != 0)
+		UROCE_TABLE_FOREACH(request, &cm->ids)
+			if (request->info.listener == id->object.id)
+				uroce_cm_release(cm, request);
+	if (!uroce_timer_running(&id->timer))
+		destroy(cm, id);
+}

@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "cm/message.h"
+
+#include "base/compiler.h"
+#include "wire/gid.h"
+
+#define HEADER_LEN 24
+#define CLASS_AND_METHOD UINT32_C(0x01070203) /* base version, class, its version, Send */
+#define TRANSACTION_AT 8
+#define ATTRIBUTE_AT 16
+#define IP_HEADER_LEN 36 /* at the start of a request's private data */
+#define REQ_LOCAL_GID_AT 56
+#define REQ_REMOTE_GID_AT 72
+#define REJ_INFO_LEN_AT 9
+
+/* `bits` wide, from bit `bit` (7 is the top one) of byte `at` of the body. */
+struct field {
+	uint8_t at, bit, bits;
+	uint16_t member; /* its offset; 0 for a constant, which is sent and not checked */
+	uint16_t constant;
+};
+
+/* clang-format off */
+#define F(at, bit, bits, name) {at, bit, bits, offsetof(struct uroce_cm_message, name), 0}
+#define CONSTANT(at, bits, value) {at, 7, bits, 0, value}
+#define IDS F(0, 7, 32, local_id), F(4, 7, 32, remote_id)
+#define FIELDS(...) (const struct field[]){__VA_ARGS__, {0}}
+
+static const struct {
+	const struct field *fields;
+	uint8_t guid_at; /* 0 for none */
+	uint8_t private_at;
+	bool has_ip_header;
+} layouts[] = {
+	[UROCE_CM_REQ] = {FIELDS(
+		F(0, 7, 32, local_id), F(10, 7, 32, space), F(14, 7, 16, dest.port),
+		F(28, 7, 32, params.qkey), F(32, 7, 24, params.qpn),
+		F(35, 7, 8, params.responder_resources), F(39, 7, 8, params.initiator_depth),
+		F(43, 7, 5, remote_timeout), F(43, 2, 2, params.unreliable),
+		F(43, 0, 1, params.flow_control), F(44, 7, 24, params.psn),
+		F(47, 7, 5, local_timeout), F(47, 2, 3, params.retry_count),
+		CONSTANT(48, 16, UROCE_PKEY_DEFAULT), F(50, 7, 4, params.mtu),
+		F(50, 2, 3, params.rnr_retry_count), F(51, 7, 4, max_retries), F(51, 3, 1, params.srq),
+		CONSTANT(52, 16, 0xffff), CONSTANT(54, 16, 0xffff), /* RoCE has no LIDs */
+		F(88, 7, 20, params.flow_label), F(92, 7, 8, params.traffic_class),
+		CONSTANT(93, 8, 64), F(95, 7, 5, params.ack_timeout), F(142, 7, 16, source.port)),
+		16, 140, true},
+	[UROCE_CM_MRA] = {FIELDS(IDS, F(8, 7, 2, subject), F(9, 7, 5, local_timeout)), 0, 10},
+	[UROCE_CM_REJ] = {FIELDS(IDS, F(8, 7, 2, subject), F(10, 7, 16, reason)), 12, 84},
+	[UROCE_CM_REP] = {FIELDS(IDS,
+		F(8, 7, 32, params.qkey), F(12, 7, 24, params.qpn), F(20, 7, 24, params.psn),
+		F(24, 7, 8, params.responder_resources), F(25, 7, 8, params.initiator_depth),
+		F(26, 0, 1, params.flow_control), F(27, 7, 3, params.rnr_retry_count),
+		F(27, 4, 1, params.srq)),
+		28, 36},
+	[UROCE_CM_RTU] = {FIELDS(IDS), 0, 8},
+	[UROCE_CM_DREQ] = {FIELDS(IDS, F(8, 7, 24, params.qpn)), 0, 12},
+	[UROCE_CM_DREP] = {FIELDS(IDS), 0, 8},
+	[UROCE_CM_SIDR_REQ] = {FIELDS(
+		F(0, 7, 32, local_id), CONSTANT(4, 16, UROCE_PKEY_DEFAULT), F(10, 7, 32, space),
+		F(14, 7, 16, dest.port), F(18, 7, 16, source.port)),
+		0, 16, true},
+	[UROCE_CM_SIDR_REP] = {FIELDS(
+		F(0, 7, 32, remote_id), F(4, 7, 8, reason), F(8, 7, 24, params.qpn),
+		F(14, 7, 32, space), F(18, 7, 16, source.port), F(20, 7, 32, params.qkey)),
+		0, 96},
+};
+/* clang-format on */
+
+static unsigned int
+shift_of(const struct field *field)
+{
+	return 64 - (7 - field->bit) - field->bits;
+}
+
+static uint64_t
+mask_of(const struct field *field)
+{
+	return (UINT64_C(1) << field->bits) - 1;
+}
+
+static uint32_t
+private_at(enum uroce_cm_attribute attribute)
+{
+	return HEADER_LEN + layouts[attribute].private_at +
+	       (layouts[attribute].has_ip_header ? IP_HEADER_LEN : 0);
+}
+
+uint32_t
+uroce_cm_private_room(enum uroce_cm_attribute attribute)
+{
+	return UROCE_MAD_LEN - private_at(attribute);
+}
+
+/* An IPv4 address stands after twelve zeros here, without a GID's ones. */
+static void
+put_ip_header(uint8_t *header, const struct uroce_cm_message *message)
+{
+	bool ipv4 = uroce_gid_is_ipv4(&message->dest.gid);
+	size_t skip = ipv4 ? UROCE_GID_IPV4_AT : 0;
+
+	header[1] = ipv4 ? 0x40 : 0x60;
+	memcpy(header + 4 + skip, message->source.gid.raw + skip, sizeof(union ibv_gid) - skip);
+	memcpy(header + 20 + skip, message->dest.gid.raw + skip, sizeof(union ibv_gid) - skip);
+}
+
+void
+uroce_cm_encode(const struct uroce_cm_message *message, uint8_t mad[UROCE_MAD_LEN])
+{
+	enum uroce_cm_attribute attribute = message->attribute;
+	uint8_t *body = mad + HEADER_LEN;
+
+	memset(mad, 0, UROCE_MAD_LEN);
+	uroce_put32(mad, CLASS_AND_METHOD);
+	uroce_put64(mad + TRANSACTION_AT, message->transaction);
+	uroce_put16(mad + ATTRIBUTE_AT, attribute);
+	for (const struct field *field = layouts[attribute].fields; field->bits != 0; field++) {
+		uint32_t value = field->constant;
+
+		if (field->member != 0)
+			memcpy(&value, (const char *)message + field->member, sizeof(value));
+		uroce_put64(body + field->at, uroce_get64(body + field->at) |
+						      (value & mask_of(field)) << shift_of(field));
+	}
+	/* A REJ for a timeout is matched by its sender's GUID; no other has extra information. */
+	if (attribute == UROCE_CM_REJ && message->reason == UROCE_REJ_TIMEOUT)
+		body[REJ_INFO_LEN_AT] = sizeof(message->guid) << 1;
+	if (layouts[attribute].guid_at != 0 &&
+	    (attribute != UROCE_CM_REJ || message->reason == UROCE_REJ_TIMEOUT))
+		memcpy(body + layouts[attribute].guid_at, &message->guid, sizeof(message->guid));
+	if (attribute == UROCE_CM_REQ) {
+		memcpy(body + REQ_LOCAL_GID_AT, &message->source.gid, sizeof(union ibv_gid));
+		memcpy(body + REQ_REMOTE_GID_AT, &message->dest.gid, sizeof(union ibv_gid));
+	}
+	if (layouts[attribute].has_ip_header)
+		put_ip_header(body + layouts[attribute].private_at, message);
+	memcpy(mad + private_at(attribute), message->params.private_data,
+	       UROCE_MIN(message->params.private_len, uroce_cm_private_room(attribute)));
+}
+
+bool
+uroce_cm_decode(const uint8_t mad[UROCE_MAD_LEN], struct uroce_cm_message *message)
+{
+	uint16_t attribute = uroce_get16(mad + ATTRIBUTE_AT);
+	const uint8_t *body = mad + HEADER_LEN;
+
+	if (uroce_get32(mad) != CLASS_AND_METHOD || attribute < UROCE_CM_REQ ||
+	    attribute >= UROCE_DIM(layouts))
+		return false;
+	*message = (struct uroce_cm_message){.attribute = attribute,
+					     .transaction = uroce_get64(mad + TRANSACTION_AT)};
+	for (const struct field *field = layouts[attribute].fields; field->bits != 0; field++) {
+		uint32_t value = uroce_get64(body + field->at) >> shift_of(field) & mask_of(field);
+
+		if (field->member != 0)
+			memcpy((char *)message + field->member, &value, sizeof(value));
+	}
+	if (layouts[attribute].guid_at != 0)
+		memcpy(&message->guid, body + layouts[attribute].guid_at, sizeof(message->guid));
+	message->params.private_len =
+		UROCE_MIN(uroce_cm_private_room(attribute), UROCE_CM_MAX_PRIVATE);
+	memcpy(message->params.private_data, mad + private_at(attribute),
+	       message->params.private_len);
+	return true;
+}

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The steps of an exchange that the program takes. */
+#include "cm/cm_pvt.h"
+
+struct uroce_cm_message
+uroce_cm_message_for(const struct uroce_cm *cm, const struct uroce_cm_id *id,
+		     enum uroce_cm_attribute attribute)
+{
+	return (struct uroce_cm_message){
+		.attribute = attribute,
+		.transaction = id->transaction,
+		.guid = cm->guid,
+		.local_id = id->object.id,
+		.remote_id = id->remote_id,
+		.space = id->space,
+		.source = id->info.local,
+		.dest = id->info.remote,
+		.remote_timeout = UROCE_CM_TIMEOUT,
+		.local_timeout = UROCE_CM_TIMEOUT,
+		.max_retries = UROCE_CM_RETRIES,
+	};
+}
+
+void
+uroce_cm_send_again(struct uroce_cm *cm, const struct uroce_cm_id *id)
+{
+	cm->send(cm, id->info.gid_index, &id->info.remote.gid, id->sent);
+}
+
+void
+uroce_cm_send(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_message *message)
+{
+	uroce_cm_encode(message, id->sent);
+	uroce_cm_send_again(cm, id);
+}
+
+static int
+check_private_data(enum uroce_cm_attribute attribute, const struct uroce_cm_params *params)
+{
+	if (params->private_len > uroce_cm_private_room(attribute))
+		return uroce_fail(EINVAL,
+				  "%u bytes of private data were given, and this message holds %u",
+				  params->private_len, uroce_cm_private_room(attribute));
+	return 0;
+}
+
+static void
+send_with(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribute attribute,
+	  const struct uroce_cm_params *params)
+{
+	struct uroce_cm_message message = uroce_cm_message_for(cm, id, attribute);
+
+	message.params = *params;
+	uroce_cm_send(cm, id, &message);
+}
+
+/* Starts a transaction of our own, which is repeated until it is answered. */
+static void
+ask(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribute attribute,
+    const struct uroce_cm_params *params)
+{
+	id->transaction = (uint64_t)attribute << 32 | id->object.id;
+	id->timeout = UROCE_CM_TIMEOUT;
+	id->retries_left = UROCE_CM_RETRIES;
+	send_with(cm, id, attribute, params);
+	uroce_cm_wait(cm, id, id->timeout);
+}
+
+int
+uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_info *route)
+{
+	enum uroce_cm_attribute attribute =
+		uroce_cm_is_datagram(id) ? UROCE_CM_SIDR_REQ : UROCE_CM_REQ;
+
+	if (!id->holds_port || id->state != UROCE_CM_IDLE)
+		return uroce_fail(EINVAL,
+				  "an id connects once, after its address has been resolved");
+	if (check_private_data(attribute, &route->offer) != 0)
+		return EINVAL;
+	id->info.gid_index = route->gid_index;
+	id->info.local.gid = route->local.gid;
+	id->info.remote = route->remote;
+	id->qpn = route->offer.qpn;
+	id->state = UROCE_CM_REQ_SENT;
+	ask(cm, id, attribute, &route->offer);
+	return 0;
+}
+
+int
+uroce_cm_accept(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_params *params)
+{
+	enum uroce_cm_attribute attribute =
+		uroce_cm_is_datagram(id) ? UROCE_CM_SIDR_REP : UROCE_CM_REP;
+
+	if (id->state != UROCE_CM_REQ_RECEIVED)
+		return uroce_fail(EINVAL,
+				  "there is no request to accept; the peer may have withdrawn it");
+	if (check_private_data(attribute, params) != 0)
+		return EINVAL;
+	id->qpn = params->qpn;
+	send_with(cm, id, attribute, params);
+	if (uroce_cm_is_datagram(id)) {
+		uroce_cm_linger(cm, id);
+	} else {
+		id->state = UROCE_CM_REP_SENT;
+		uroce_cm_wait(cm, id, id->timeout);
+	}
+	return 0;
+}
+
+int
+uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_params *params)
+{
+	struct uroce_cm_message message = uroce_cm_message_for(
+		cm, id, uroce_cm_is_datagram(id) ? UROCE_CM_SIDR_REP : UROCE_CM_REJ);
+
+	if (id->state < UROCE_CM_REQ_SENT || id->state > UROCE_CM_REP_RECEIVED)
+		return uroce_fail(EINVAL, "there is no request to reject");
+	if (check_private_data(message.attribute, params) != 0)
+		return EINVAL;
+	message.params = *params;
+	message.subject = id->state == UROCE_CM_REQ_RECEIVED   ? 0
+			  : id->state == UROCE_CM_REP_RECEIVED ? 1
+							       : 2;
+	if (uroce_cm_is_datagram(id))
+		message.reason = UROCE_SIDR_REJECTED;
+	else
+		message.reason =
+			id->state == UROCE_CM_REQ_SENT ? UROCE_REJ_TIMEOUT : UROCE_REJ_BY_PROGRAM;
+	if (id->passive || !uroce_cm_is_datagram(id))
+		uroce_cm_send(cm, id, &message);
+	uroce_cm_linger(cm, id);
+	return 0;
+}
+
+int
+uroce_cm_establish(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	if (id->state != UROCE_CM_REP_RECEIVED && id->state != UROCE_CM_REP_SENT)
+		return uroce_fail(id->state == UROCE_CM_CONNECTED ? EISCONN : EINVAL,
+				  "no connection is waiting to be established");
+	uroce_cm_rest(id, UROCE_CM_CONNECTED);
+	id->was_connected = true;
+	if (id->passive)
+		uroce_cm_tell(cm, id, UROCE_CM_ESTABLISHED);
+	else
+		send_with(cm, id, UROCE_CM_RTU, &(struct uroce_cm_params){0});
+	return 0;
+}
+
+int
+uroce_cm_disconnect(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	if (id->state == UROCE_CM_REP_SENT)
+		uroce_cm_establish(cm, id);
+	if (id->state == UROCE_CM_CONNECTED) {
+		id->state = UROCE_CM_DREQ_SENT;
+		ask(cm, id, UROCE_CM_DREQ, &(struct uroce_cm_params){.qpn = id->info.offer.qpn});
+	}
+	/* Both ends may call this, and one of them comes second. */
+	return id->was_connected ? 0 : uroce_fail(EINVAL, "the id is not connected");
+}

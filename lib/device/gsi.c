@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* QP 1: joins the connection manager to the lane's packets, and to its programs' commands. */
+#include "device/context.h"
+#include "wire/parse.h"
+
+struct uroce_gsi {
+	struct uroce_cm cm;
+	struct uroce_lane *lane;
+	uint32_t psn;
+};
+
+static void
+send_mad(struct uroce_cm *cm, uint32_t gid_index, const union ibv_gid *to,
+	 const uint8_t mad[UROCE_MAD_LEN])
+{
+	struct ibv_ah_attr way = {
+		.grh = {.dgid = *to, .sgid_index = gid_index}, .is_global = 1, .port_num = 1};
+	struct uroce_gsi *gsi = (struct uroce_gsi *)cm;
+	struct uroce_headers hdr = {
+		.opcode = UROCE_UD | UROCE_SEND_ONLY,
+		.dest_qpn = UROCE_GSI_QPN,
+		.psn = gsi->psn++,
+		.payload_len = UROCE_MAD_LEN,
+		.qkey = UROCE_GSI_QKEY,
+		.src_qpn = UROCE_GSI_QPN,
+	};
+	struct uroce_path path;
+
+	/* A message that cannot go is as one that is lost. */
+	if (uroce_route_resolve(gsi->lane->device, &way, &path) == 0) {
+		uroce_path_set_flow(&path, 0, UROCE_GSI_QPN, UROCE_GSI_QPN);
+		uroce_transport_post(&gsi->lane->transport, &path, &hdr, mad);
+	}
+}
+
+static void
+raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event event)
+{
+	struct uroce_device_channel *channel = id->channel;
+
+	uroce_scope_post(&((struct uroce_context *)id->owner)->scope, channel->sink,
+			 (enum ibv_event_type)event, id->object.id);
+}
+
+/* Made on first use, with the time brought up to date. NULL, with a reason. */
+static struct uroce_cm *
+cm_of(struct uroce_lane *lane)
+{
+	const struct uroce_device_conf *conf = &lane->device->conf;
+
+	if (conf->lanes != 1)
+		return uroce_fail_null(EOPNOTSUPP,
+				       "the connection manager needs a device on one lcore");
+	if (lane->cm == NULL) {
+		struct uroce_gsi *gsi = calloc(1, sizeof(*gsi));
+
+		if (gsi == NULL)
+			return uroce_fail_null(ENOMEM, "no memory for the connection manager");
+		gsi->lane = lane;
+		lane->cm = &gsi->cm;
+		gsi->cm.send = send_mad;
+		gsi->cm.raise = raise_event;
+		gsi->cm.guid = uroce_device_guid(lane->device);
+		gsi->cm.mtu = IBV_MTU_256 + __builtin_ctz(conf->mtu / 256);
+		gsi->cm.ids.last_id = conf->random(conf->arg);
+		gsi->cm.last_port = conf->random(conf->arg);
+	}
+	lane->cm->now_ns = lane->transport.now_ns;
+	return lane->cm;
+}
+
+void
+uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
+{
+	struct uroce_address own = {.vlan = pkt->vlan, .framing = pkt->framing};
+	struct uroce_counters *counters = &lane->transport.counters;
+	struct uroce_cm_message message;
+
+	if (pkt->hdr.opcode != (UROCE_UD | UROCE_SEND_ONLY) ||
+	    pkt->hdr.payload_len != UROCE_MAD_LEN || !uroce_cm_decode(pkt->payload, &message) ||
+	    cm_of(lane) == NULL) {
+		counters->drop_bad_mad++;
+	} else if (pkt->hdr.qkey != UROCE_GSI_QKEY) {
+		counters->drop_bad_qkey++;
+	} else {
+		uroce_packet_gids(pkt, &message.source.gid, &own.gid);
+		message.dest.gid = own.gid;
+		uroce_cm_input(lane->cm, &message,
+			       uroce_route_find_address(lane->device, &own, true));
+	}
+}
+
+static void
+release(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	struct uroce_event_sink *sink = ((struct uroce_device_channel *)id->channel)->sink;
+	struct uroce_cm_id *request;
+
+	if (id->object.users != 0)
+		UROCE_TABLE_FOREACH(request, &cm->ids)
+			if (request->info.listener == id->object.id)
+				sink->purge(sink, request->object.id, NULL);
+	sink->purge(sink, id->object.id, NULL);
+	uroce_cm_release(cm, id);
+}
+
+void
+uroce_gsi_release_channel(struct uroce_lane *lane, const struct uroce_device_channel *channel)
+{
+	struct uroce_cm_id *id;
+
+	if (lane->cm != NULL)
+		UROCE_TABLE_FOREACH(id, &cm_of(lane)->ids)
+			if (id->owner != NULL && id->channel == channel)
+				uroce_cm_release(lane->cm, id);
+}
+
+/* Unread events follow their id, and so do a listener's unclaimed requests. */
+static void
+migrate(struct uroce_cm *cm, const struct uroce_cm_id *id, struct uroce_device_channel *to)
+{
+	struct uroce_event_sink *from = ((struct uroce_device_channel *)id->channel)->sink;
+	struct uroce_cm_id *other;
+
+	UROCE_TABLE_FOREACH(other, &cm->ids) {
+		if (other == id || other->info.listener == id->object.id) {
+			from->purge(from, other->object.id, to->sink);
+			other->channel = to;
+		}
+	}
+}
+
+static int
+act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *command)
+{
+	switch (command->cm.action) {
+	case UROCE_CM_DO_BIND:
+		return uroce_cm_bind(cm, id, &command->cm.info.local);
+	case UROCE_CM_DO_LISTEN:
+		return uroce_cm_listen(id, command->cm.value);
+	case UROCE_CM_DO_CONNECT:
+		return uroce_cm_connect(cm, id, &command->cm.info);
+	case UROCE_CM_DO_ACCEPT:
+		return uroce_cm_accept(cm, id, &command->cm.info.offer);
+	case UROCE_CM_DO_REJECT:
+		return uroce_cm_reject(cm, id, &command->cm.info.offer);
+	case UROCE_CM_DO_ESTABLISH:
+		return uroce_cm_establish(cm, id);
+	case UROCE_CM_DO_DISCONNECT:
+		return uroce_cm_disconnect(cm, id);
+	case UROCE_CM_DO_RAISE:
+		raise_event(cm, id, command->cm.value);
+		return 0;
+	default:
+		return uroce_fail(EINVAL, "action %u is unknown", command->cm.action);
+	}
+}
+
+int
+uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
+	     struct uroce_reply *reply)
+{
+	uint32_t action = command->cm.action;
+	struct uroce_cm *cm = cm_of(context->lane);
+	struct uroce_device_channel *channel = NULL;
+	struct uroce_cm_id *id;
+	int error = 0;
+
+	if (cm == NULL || ((action == UROCE_CM_DO_CREATE || action == UROCE_CM_DO_MIGRATE) &&
+			   (channel = uroce_object_find(context, UROCE_KIND_CHANNEL,
+							command->cm.channel)) == NULL))
+		return errno;
+	if (action == UROCE_CM_DO_CREATE) {
+		id = uroce_cm_create(cm, context, channel, command->cm.value);
+		reply->handle = id != NULL ? id->object.id : 0;
+		return id != NULL ? 0 : ENOMEM;
+	}
+	id = uroce_table_find(&cm->ids, command->handle);
+	if (id == NULL || id->owner != context)
+		return uroce_fail(EINVAL, "this context has no connection %#x", command->handle);
+	if (action == UROCE_CM_DO_DESTROY) {
+		release(cm, id);
+		return 0;
+	}
+	if (action == UROCE_CM_DO_MIGRATE)
+		migrate(cm, id, channel);
+	else if (action != UROCE_CM_DO_CLAIM)
+		error = act(cm, id, command);
+	reply->cm = id->info;
+	if (action == UROCE_CM_DO_CLAIM)
+		uroce_cm_claim(cm, id);
+	return error;
+}
