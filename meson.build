@@ -28,6 +28,7 @@ threads = dependency('threads')
 dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
 pcap = dependency('libpcap', include_type: 'system')
 jansson = dependency('jansson')
+inih = dependency('inih')
 
 # Sources name a header by its directory: "wire/parse.h", "drivers/port.h".
 includes = include_directories('lib', '.')
@@ -42,7 +43,7 @@ subdir('apps')
 program = executable('uroce', sources,
         c_args: '-DUROCE_DROP_IN="apps"', # from the program's own directory
         include_directories: include_directories('apps/uroce'),
-        dependencies: [engine, isal, jansson])
+        dependencies: [engine, inih, isal, jansson])
 
 if get_option('tests')
     subdir('test')

@@ -31,4 +31,5 @@ shared_library('rdmacm', files(
         link_with: ibverbs,
         dependencies: [core, dependency('librdmacm').partial_dependency(compile_args: true)])
 
+subdir('preload')
 subdir('uroce')

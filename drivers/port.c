@@ -12,12 +12,13 @@
 
 static const struct uroce_driver *const drivers[] = {&uroce_driver_memif, &uroce_driver_local};
 
-static const struct uroce_driver *
-find_driver(const char *spec, size_t kind_len)
+const struct uroce_driver *
+uroce_port_driver(const char *spec)
 {
+	size_t kind_len = strcspn(spec, ":");
 	for (size_t i = 0; i < RTE_DIM(drivers); i++)
 		if (strlen(drivers[i]->kind) == kind_len &&
-		    strncmp(drivers[i]->kind, spec, kind_len) == 0)
+		    strncasecmp(drivers[i]->kind, spec, kind_len) == 0)
 			return drivers[i];
 	return uroce_fail_null(EINVAL, "'%.*s' is not a kind of port: use memif[:NAME] or local",
 			       (int)kind_len, spec);
@@ -48,7 +49,7 @@ uroce_port_open(const char *spec, const union ibv_gid *gid, uint16_t max_queues,
 		unsigned int buffers)
 {
 	size_t kind_len = strcspn(spec, ":");
-	const struct uroce_driver *driver = find_driver(spec, kind_len);
+	const struct uroce_driver *driver = uroce_port_driver(spec);
 	struct uroce_port *port;
 	int error;
 

@@ -48,6 +48,9 @@ struct uroce_port {
 extern const struct uroce_driver uroce_driver_local;
 extern const struct uroce_driver uroce_driver_memif;
 
+/* The driver of KIND[:NAME], with the kind in any case. NULL, with a reason. */
+const struct uroce_driver *uroce_port_driver(const char *spec);
+
 /*
  * Opens KIND[:NAME] with at most `max_queues` queue pairs, and a pool of `buffers` mbufs for it.
  * `gid` is its first address. Returns NULL, with a reason.

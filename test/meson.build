@@ -7,6 +7,7 @@ executable('unit', files(
         'talk.c',
         'talk_script.c',
         'test_captures.c',
+        'test_cm.c',
         'test_deferred.c',
         'test_field_reports.c',
         'test_hardware.c',

@@ -35,13 +35,10 @@ RETURNS_OBJECT(ibv_cq, create_cq,
 	       (context, cqe, cq_context, channel, comp_vector))
 RETURNS_STATUS(destroy_cq, (struct ibv_cq *cq), (cq))
 
-RETURNS_STATUS(modify_qp, (struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask),
-	       (qp, attr, attr_mask))
 RETURNS_STATUS(query_qp,
 	       (struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 		struct ibv_qp_init_attr *init_attr),
 	       (qp, attr, attr_mask, init_attr))
-RETURNS_STATUS(destroy_qp, (struct ibv_qp *qp), (qp))
 RETURNS_OBJECT(ibv_qp, create_qp, (struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr),
 	       (pd, qp_init_attr))
 

@@ -87,6 +87,58 @@ ibv_resize_cq(struct ibv_cq *cq, int cqe)
 	return error;
 }
 
+/* Adapters' libraries take a QP's unpolled completions away with it, and programs count on that. */
+static void
+remove_completions(struct ibv_cq *cq, uint32_t qp_num)
+{
+	struct uroce_ring *ring;
+	uint32_t kept_from;
+
+	pthread_mutex_lock(&cq->mutex);
+	ring = &uroce_user_cq(cq)->ring;
+	kept_from = ring->index + uroce_ring_count(ring);
+	for (uint32_t index = kept_from; index-- != ring->index;) {
+		const struct uroce_cqe *cqe = uroce_ring_entry(ring, index);
+
+		if (cqe->wc.qp_num != qp_num)
+			memmove(uroce_ring_entry(ring, --kept_from), cqe, sizeof(*cqe));
+	}
+	ring->index = kept_from;
+	uroce_ring_release(ring);
+	pthread_mutex_unlock(&cq->mutex);
+}
+
+/* An XRC QP ignores some of the CQs that it is given, and they may have gone. */
+static void
+clean_up_after(const struct ibv_qp *qp)
+{
+	if (qp->qp_type != IBV_QPT_XRC_RECV)
+		remove_completions(qp->send_cq, qp->qp_num);
+	if (qp->qp_type != IBV_QPT_XRC_RECV && qp->qp_type != IBV_QPT_XRC_SEND)
+		remove_completions(qp->recv_cq, qp->qp_num);
+}
+
+int
+ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	int error = STATUS(uroce_modify_qp(qp, attr, attr_mask));
+
+	if (error == 0 && qp->state == IBV_QPS_RESET)
+		clean_up_after(qp);
+	return error;
+}
+
+int
+ibv_destroy_qp(struct ibv_qp *qp)
+{
+	const struct ibv_qp was = *qp;
+	int error = STATUS(uroce_destroy_qp(qp));
+
+	if (error == 0)
+		clean_up_after(&was);
+	return error;
+}
+
 void
 drop_in_install_data_path(struct verbs_context *verbs)
 {

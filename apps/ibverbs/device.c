@@ -160,6 +160,8 @@ ibv_open_device(struct ibv_device *ibv)
 	user->room[UROCE_KIND_QP] = sizeof(struct drop_in_qp);
 	user->room[UROCE_KIND_CQ] = sizeof(struct drop_in_cq);
 	context->device = ibv;
+	/* Programs duplicate it to share the device, and must get as far as that being refused. */
+	context->cmd_fd = context->async_fd;
 	user->verbs.query_device_ex = query_device_ex;
 	user->verbs.query_port = query_port;
 	user->verbs.create_qp_ex = drop_in_create_qp_ex;

@@ -15,7 +15,8 @@
 
 const char *cli_command;
 bool cli_options_come_first;
-static const char *option_name;
+const char *cli_option_name;
+const char *cli_place;
 
 static void
 print_name(void)
@@ -29,6 +30,8 @@ complain(const char *format, va_list args)
 {
 	print_name();
 	fputs(": ", stderr);
+	if (cli_place != NULL)
+		fprintf(stderr, "%s: ", cli_place);
 	vfprintf(stderr, format, args);
 	fputc('\n', stderr);
 }
@@ -65,7 +68,7 @@ cli_next_option(int argc, char **argv, const struct option *options, const char 
 	int option =
 		getopt_long(argc, argv, cli_options_come_first ? "+:h" : ":h", options, &index);
 
-	option_name = options[index].name;
+	cli_option_name = options[index].name;
 	if (option == 'h') {
 		fputs(help, stdout);
 		exit(CLI_DONE);
@@ -100,7 +103,7 @@ cli_number(uint64_t min, uint64_t max)
 	    value > max)
 		cli_usage_error("--%s takes a whole number from %" PRIu64 " to %" PRIu64
 				", not '%s'",
-				option_name, min, max, optarg);
+				cli_option_name, min, max, optarg);
 	return value;
 }
 
@@ -129,13 +132,13 @@ cli_size(uint64_t max)
 		rest += strcasecmp(rest + 1, "ib") == 0 ? 2 : 1;
 	}
 	if ((*rest != '\0' && strcasecmp(rest, "b") != 0) || !(bytes >= 0))
-		cli_usage_error("--%s takes a size such as 64, 4k or 1MiB, not '%s'", option_name,
-				optarg);
+		cli_usage_error("--%s takes a size such as 64, 4k or 1MiB, not '%s'",
+				cli_option_name, optarg);
 	if (bytes > (double)max)
-		cli_usage_error("--%s is at most %s, not %s", option_name, cli_size_text(max).text,
-				optarg);
+		cli_usage_error("--%s is at most %s, not %s", cli_option_name,
+				cli_size_text(max).text, optarg);
 	if (bytes != (double)(uint64_t)bytes)
-		cli_usage_error("--%s %s is not a whole number of bytes", option_name, optarg);
+		cli_usage_error("--%s %s is not a whole number of bytes", cli_option_name, optarg);
 	return (uint64_t)bytes;
 }
 
@@ -146,8 +149,8 @@ cli_seconds(void)
 	double seconds = leading_number(&rest);
 
 	if (*rest != '\0' || !(seconds > 0 && seconds <= MAX_SECONDS))
-		cli_usage_error("--%s takes a number above 0 and up to %d, not '%s'", option_name,
-				MAX_SECONDS, optarg);
+		cli_usage_error("--%s takes a number above 0 and up to %d, not '%s'",
+				cli_option_name, MAX_SECONDS, optarg);
 	return seconds;
 }
 
@@ -163,7 +166,7 @@ cli_probability(void)
 	}
 	if (*rest != '\0' || !(chance >= 0 && chance <= 1))
 		cli_usage_error("--%s takes a probability from 0 to 1, or 0%% to 100%%, not '%s'",
-				option_name, optarg);
+				cli_option_name, optarg);
 	return chance;
 }
 

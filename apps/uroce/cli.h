@@ -22,6 +22,9 @@ enum cli_status {
 extern const char *cli_command;
 /* Whatever follows the first word that is no option belongs to another program. */
 extern bool cli_options_come_first;
+/* Of the option being read; and while that is in a file, "FILE:LINE". */
+extern const char *cli_option_name;
+extern const char *cli_place;
 
 int cmd_bench(int argc, char **argv);
 int cmd_demo(int argc, char **argv);

@@ -97,23 +97,42 @@ take_lease(const char *self, double loss, int pcap_fd)
 	return -1;
 }
 
+/* Puts `first` at the head of the list in a variable. */
+static bool
+prepend(const char *variable, const char *first)
+{
+	const char *others = getenv(variable);
+	char *list;
+	bool set;
+
+	if (others == NULL || *others == '\0')
+		return setenv(variable, first, 1) == 0;
+	if (asprintf(&list, "%s:%s", first, others) < 0)
+		return false;
+	set = setenv(variable, list, 1) == 0;
+	free(list);
+	return set;
+}
+
 static int
 select_libraries(const char *self)
 {
-	const char *others = getenv("LD_LIBRARY_PATH");
 	char copy[PATH_MAX], directory[PATH_MAX + 32], library[PATH_MAX + 64];
-	char *path;
 
 	snprintf(copy, sizeof(copy), "%s", self);
 	snprintf(directory, sizeof(directory), "%s/%s", dirname(copy), UROCE_DROP_IN);
-	snprintf(library, sizeof(library), "%s/libibverbs.so.1", directory);
+	snprintf(library, sizeof(library), "%s/preload/liburoce-preload.so", directory);
 	if (access(library, R_OK) != 0)
 		return cli_failure("cannot read %s: %s", library, strerror(errno));
-	if (asprintf(&path, "%s%s%s", directory, others != NULL && *others != '\0' ? ":" : "",
-		     others != NULL ? others : "") < 0)
+	if (strpbrk(directory, " :") != NULL)
+		return cli_failure("the loader cannot preload from '%s': move uroce to a path with "
+				   "no space or colon",
+				   directory);
+	/* AddressSanitizer refuses to start behind any preloaded library, unless told that it may.
+	 */
+	if (!prepend("LD_LIBRARY_PATH", directory) || !prepend("LD_PRELOAD", library) ||
+	    !prepend("ASAN_OPTIONS", "verify_asan_link_order=0"))
 		return cli_failure("out of memory");
-	setenv("LD_LIBRARY_PATH", path, 1);
-	free(path);
 	return CLI_DONE;
 }
 

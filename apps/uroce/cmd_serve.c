@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 #include <errno.h>
+#include <grp.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
@@ -10,6 +11,8 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "cli.h"
+#include "config.h"
+#include "drivers/port.h"
 #include "engine/daemon.h"
 #include "wire/gid.h"
 
@@ -24,6 +27,7 @@ static const char help[] =
 	"its\n"
 	"socket, for them too. It runs until SIGINT or SIGTERM.\n"
 	"\n"
+	"  --config FILE       an INI file whose keys are these flags; a flag overrides it\n"
 	"  --port KIND[:NAME]  local, where nothing leaves the daemon (the default); or "
 	"memif:NAME,\n"
 	"                      a link to the other daemon that is given the same\n"
@@ -99,55 +103,91 @@ on_ready(const char *socket, const struct uroce_daemon_conf *conf)
 		conf->addresses, socket);
 }
 
+enum {
+	OPT_CONFIG = 1,
+	OPT_PORT,
+	OPT_IP,
+	OPT_GROUP,
+	OPT_SPIN,
+	OPT_EXIT
+};
+
+static const struct option options[] = {
+	{"config", required_argument, NULL, OPT_CONFIG},
+	{"port", required_argument, NULL, OPT_PORT},
+	{"ip", required_argument, NULL, OPT_IP},
+	{"group", required_argument, NULL, OPT_GROUP},
+	{"spin-us", required_argument, NULL, OPT_SPIN},
+	{"exit-when-idle", no_argument, NULL, OPT_EXIT},
+	{"help", no_argument, NULL, 'h'},
+	{0},
+};
+
+struct settings {
+	struct uroce_daemon_conf conf;
+	struct addresses addresses;
+	bool addresses_from_file;
+};
+
+static void
+take_option(void *arg, int option)
+{
+	struct settings *settings = arg;
+
+	if (option == OPT_PORT) {
+		if (uroce_port_driver(optarg) == NULL)
+			cli_usage_error("%s", uroce_reason());
+		settings->conf.port = optarg;
+	} else if (option == OPT_IP) {
+		if (settings->addresses_from_file)
+			settings->addresses = (struct addresses){0};
+		settings->addresses_from_file = false;
+		add_given_address(&settings->addresses);
+	} else if (option == OPT_GROUP) {
+		if (getgrnam(optarg) == NULL)
+			cli_usage_error("there is no group '%s'", optarg);
+		settings->conf.group = optarg;
+	} else if (option == OPT_SPIN) {
+		settings->conf.spin_us = cli_number(0, UINT32_MAX);
+	} else if (option == OPT_EXIT) {
+		settings->conf.exit_when_idle = true;
+	}
+}
+
+/* The file first, wherever its flag stands, and then the other flags. */
+static void
+read_settings(int argc, char **argv, struct settings *settings)
+{
+	int option;
+
+	while ((option = cli_next_option(argc, argv, options, help)) != -1)
+		if (option == OPT_CONFIG)
+			config_read(optarg, options, take_option, settings);
+	cli_expect_end(argc, argv);
+	settings->addresses_from_file = true;
+	for (optind = 0; (option = cli_next_option(argc, argv, options, help)) != -1;)
+		take_option(settings, option);
+}
+
 int
 cmd_serve(int argc, char **argv)
 {
-	enum {
-		OPT_PORT = 1,
-		OPT_IP,
-		OPT_GROUP,
-		OPT_SPIN,
-		OPT_EXIT
-	};
-	static const struct option options[] = {
-		{"port", required_argument, NULL, OPT_PORT},
-		{"ip", required_argument, NULL, OPT_IP},
-		{"group", required_argument, NULL, OPT_GROUP},
-		{"spin-us", required_argument, NULL, OPT_SPIN},
-		{"exit-when-idle", no_argument, NULL, OPT_EXIT},
-		{"help", no_argument, NULL, 'h'},
-		{0},
-	};
-	struct addresses addresses = {0};
-	struct uroce_daemon_conf conf = {
-		.port = "local", .addresses = addresses.text, .on_ready = on_ready};
+	struct settings settings = {.conf = {.port = "local",
+					     .addresses = settings.addresses.text,
+					     .on_ready = on_ready}};
+	struct uroce_daemon_conf *conf = &settings.conf;
 	cpu_set_t cpus;
-	int option;
 
-	conf.shares_cpus =
+	conf->shares_cpus =
 		sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) < ROOMY_CPUS;
-	conf.spin_us = conf.shares_cpus ? 0 : ROOMY_SPIN_US;
-	while ((option = cli_next_option(argc, argv, options, help)) != -1) {
-		if (option == OPT_PORT)
-			conf.port = optarg;
-		else if (option == OPT_IP)
-			add_given_address(&addresses);
-		else if (option == OPT_GROUP)
-			conf.group = optarg;
-		else if (option == OPT_SPIN)
-			conf.spin_us = cli_number(0, UINT32_MAX);
-		else
-			conf.exit_when_idle = true;
-	}
-	cli_expect_end(argc, argv);
-	if (addresses.count == 0 && strcmp(conf.port, "local") == 0)
-		add_host_addresses(&addresses);
-	else if (addresses.count == 0 && strncmp(conf.port, "memif", strlen("memif")) == 0)
-		cli_usage_error("memif needs an address: give --ip");
-	else if (addresses.count == 0)
-		conf.addresses = NULL;
+	conf->spin_us = conf->shares_cpus ? 0 : ROOMY_SPIN_US;
+	read_settings(argc, argv, &settings);
+	if (settings.addresses.count == 0 && uroce_port_driver(conf->port) != &uroce_driver_local)
+		cli_usage_error("%s needs an address: give --ip", conf->port);
+	if (settings.addresses.count == 0)
+		add_host_addresses(&settings.addresses);
 
-	switch (uroce_daemon_run(&conf)) {
+	switch (uroce_daemon_run(conf)) {
 	case 0:
 		return CLI_DONE;
 	case EINVAL:

@@ -7,6 +7,7 @@ sources = files(
         'cmd_perf.c',
         'cmd_run.c',
         'cmd_serve.c',
+        'config.c',
         'main.c',
         'measure/bare.c',
         'measure/measure.c',

@@ -69,6 +69,7 @@ struct uroce_cm_id {
 	struct uroce_timer timer;
 	uint32_t timeout;
 	uint32_t retries_left;
+	uint32_t refusals; /* for want of a listener */
 	uint8_t sent[UROCE_MAD_LEN];
 };
 

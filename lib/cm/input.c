@@ -3,6 +3,9 @@
 /* The steps of an exchange that the peer takes. */
 #include "cm/cm_pvt.h"
 
+#define GRACE_RETRIES 6
+#define GRACE_TIMEOUT 12 /* 17 ms */
+
 struct arrival {
 	struct uroce_cm *cm;
 	const struct uroce_cm_message *message;
@@ -158,6 +161,16 @@ on_reject(const struct arrival *in, struct uroce_cm_id *id)
 	if (id == NULL || id->state < UROCE_CM_REQ_SENT || id->state > UROCE_CM_CONNECTED ||
 	    (id->was_connected && in->message->subject != 2))
 		return;
+	/*
+	 * Programs such as perftest connect and listen at the same moment, and count on the time
+	 * that hardware takes to resolve a route. So the first few such refusals only mean "ask
+	 * again".
+	 */
+	if (id->state == UROCE_CM_REQ_SENT && in->message->reason == UROCE_REJ_NO_LISTENER &&
+	    id->refusals++ < GRACE_RETRIES) {
+		uroce_cm_wait(in->cm, id, GRACE_TIMEOUT);
+		return;
+	}
 	id->info.status = (int32_t)in->message->reason;
 	id->info.offer.private_len = params->private_len;
 	memcpy(id->info.offer.private_data, params->private_data, params->private_len);

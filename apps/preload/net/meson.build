@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+configure_file(input: 'lo', output: 'lo', copy: true)

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Options from an INI file, under the names of their flags. */
+
+#ifndef UROCE_CONFIG_H
+#define UROCE_CONFIG_H
+
+#include <getopt.h>
+
+/*
+ * Gives each setting of the section that is named as the running command to `take`, with `optarg`
+ * set, just as an option would be. Exits, naming the file and the line, if anything is wrong.
+ */
+void config_read(const char *path, const struct option *options,
+		 void (*take)(void *arg, int option), void *arg);
+
+#endif
