@@ -5,32 +5,11 @@ import contextlib
 import os
 import select
 import signal
-import subprocess
-import time
 from pathlib import Path
 
 import pytest
 
-from support import BUILD, PATIENCE, UROCE
-
-
-@contextlib.contextmanager
-def started(*command):
-    """In a process group of its own, all of which is gone afterwards."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0,
-                          start_new_session=True) as process:
-        try:
-            yield process
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-def wait_until(condition):
-    give_up = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.01)
+from support import BUILD, PATIENCE, UROCE, started, wait_until
 
 
 def status_of(pid):

@@ -116,10 +116,25 @@ describe(struct cma_event *event, struct cma_id *id)
 	}
 }
 
+/*
+ * Either the daemon has gone, or another thread has destroyed the channel. Linux leaves the reader
+ * asleep in that case, and programs such as rping exit without ever stopping it.
+ */
+static int
+after_end_of_file(struct ibv_context *device)
+{
+	struct ibv_port_attr port;
+
+	if (ibv_query_port(device, 1, &port) == 0)
+		return pause();
+	return cma_result(uroce_fail(ENODEV, "the connection to the daemon is lost"));
+}
+
 /* Nothing is held over the read, so that a signal can end the wait or the thread be cancelled. */
 int
 rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
+	struct ibv_context *device = ((struct cma_channel *)channel)->queue->context;
 	struct cma_event found, *kept;
 	struct uroce_event raised;
 	bool described = false;
@@ -128,13 +143,10 @@ rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **eve
 		ssize_t got = read(channel->fd, &raised, sizeof(raised));
 
 		if (got != sizeof(raised))
-			return got < 0 ? -1
-				       : cma_result(uroce_fail(
-						 ENODEV, "the connection to the daemon is lost"));
+			return got < 0 ? -1 : after_end_of_file(device);
 		found = (struct cma_event){.cm.event = raised.type};
 		if (raised.type == RDMA_CM_EVENT_CONNECT_REQUEST)
-			described = take_request(&found, raised.cookie,
-						 ((struct cma_channel *)channel)->queue->context);
+			described = take_request(&found, raised.cookie, device);
 		else if ((described = (found.held = cma_hold(raised.cookie)) != NULL))
 			describe(&found, found.held);
 	}

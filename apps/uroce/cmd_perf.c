@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "cli.h"
 #include "measure/measure.h"
+#include "wire/gid.h"
 
 static const char help[] =
 	"Usage: uroce perf send|write|read|cas|faa [OPTION...]\n"
@@ -28,6 +29,11 @@ static const char help[] =
 	"  --seed N           for the faults (1)\n"
 	"  --check-all        compare every byte of every message, not a sample; slower\n"
 	"  --pcap FILE        record the first process's packets, both ways\n"
+	"  --listen, --connect ADDR\n"
+	"                     run just one end, on --port KIND:NAME with the address --ip ADDR. "
+	"The\n"
+	"                     one that connects chooses what is measured; faults are each end's "
+	"own\n"
 	"  --json             print one JSON object\n"
 	"\n"
 	"Example:\n"
@@ -54,6 +60,10 @@ enum {
 	OPT_CHECK_ALL,
 	OPT_PCAP,
 	OPT_JSON,
+	OPT_LISTEN,
+	OPT_CONNECT,
+	OPT_PORT,
+	OPT_IP,
 };
 
 static const struct option options[] = {
@@ -74,15 +84,37 @@ static const struct option options[] = {
 	{"check-all", no_argument, NULL, OPT_CHECK_ALL},
 	{"pcap", required_argument, NULL, OPT_PCAP},
 	{"json", no_argument, NULL, OPT_JSON},
+	{"listen", no_argument, NULL, OPT_LISTEN},
+	{"connect", required_argument, NULL, OPT_CONNECT},
+	{"port", required_argument, NULL, OPT_PORT},
+	{"ip", required_argument, NULL, OPT_IP},
 	{"help", no_argument, NULL, 'h'},
 	{0},
 };
 
 struct arguments {
 	struct workload load;
+	struct placement place;
+	bool listens;
 	bool has_size;
 	bool json;
 };
+
+static void
+take_placement(struct arguments *args, int option)
+{
+	struct uroce_address address;
+
+	if ((option == OPT_IP || option == OPT_CONNECT) &&
+	    uroce_address_parse(optarg, &address) != 0)
+		cli_usage_error("--%s: %s", cli_option_name, uroce_reason());
+	if (option == OPT_LISTEN)
+		args->listens = true;
+	else
+		*(option == OPT_PORT ? &args->place.port
+		  : option == OPT_IP ? &args->place.address
+				     : &args->place.peer) = optarg;
+}
 
 static void
 take_option(struct arguments *args, int option)
@@ -224,11 +256,18 @@ cmd_perf(int argc, char **argv)
 	struct arguments args = {.load = {.mtu = UROCE_MAX_MTU, .qps = 1, .seed = 1}};
 	struct workload *load = &args.load;
 	struct outcome outcome;
+	bool apart;
 	int option;
 
 	while ((option = cli_next_option(argc, argv, options, help)) != -1)
-		take_option(&args, option);
-	load->op = cli_choice("the operation", argv[optind++], operations);
+		(option >= OPT_LISTEN ? take_placement : take_option)(&args, option);
+	if (!args.listens || optind < argc)
+		load->op = cli_choice("the operation", argv[optind++], operations);
+	apart = args.listens || args.place.peer != NULL;
+	if (args.listens && args.place.peer != NULL)
+		cli_usage_error("give --listen or --connect, not both");
+	if (apart != (args.place.port != NULL) || apart != (args.place.address != NULL))
+		cli_usage_error("--port and --ip go together with --listen or --connect");
 	cli_expect_end(argc, argv);
 	if (!args.has_size)
 		load->size = default_size(load);
@@ -236,7 +275,9 @@ cmd_perf(int argc, char **argv)
 	if (load->seconds == 0 && load->iters == 0)
 		load->seconds = 2;
 
-	if (measure(load, &outcome) != 0)
+	if (apart)
+		measure_apart(load, &args.place, &outcome);
+	else if (measure(load, &outcome) != 0)
 		return cli_failure("%s", uroce_reason());
 	if (args.json)
 		print_json(load, &outcome);

@@ -9,6 +9,7 @@ sources = files(
         'cmd_serve.c',
         'config.c',
         'main.c',
+        'measure/apart.c',
         'measure/bare.c',
         'measure/measure.c',
         'measure/pair.c',

@@ -136,9 +136,9 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 
 	if (error != 0 || (error = check_capacities(&wanted)) != 0)
 		return error;
-	if (context->qp_count == UROCE_MAX_QP)
-		return uroce_fail(ENOMEM, "the limit of %d QPs in a context is reached",
-				  UROCE_MAX_QP);
+	if (context->qp_count == context->arenas.host->max_qp)
+		return uroce_fail(ENOMEM, "the limit of %u QPs in a context is reached",
+				  context->qp_count);
 	owner = uroce_object_create(context, UROCE_KIND_QP, sizeof(*owner));
 	if (owner == NULL)
 		return ENOMEM;

@@ -128,6 +128,7 @@ struct uroce_command {
 struct uroce_port_info {
 	uint64_t guid; /* in network order */
 	uint32_t mtu;
+	uint32_t max_qp;
 	uint32_t address_count;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	bool link_up;

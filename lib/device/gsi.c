@@ -4,6 +4,8 @@
 #include "device/context.h"
 #include "wire/parse.h"
 
+#define MAX_CONTEXT_IDS (UROCE_CM_MAX_IDS / 4)
+
 struct uroce_gsi {
 	struct uroce_cm cm;
 	struct uroce_lane *lane;
@@ -157,6 +159,18 @@ act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *com
 	}
 }
 
+static bool
+has_its_share(const struct uroce_cm *cm, const struct uroce_context *context)
+{
+	const struct uroce_cm_id *id;
+	uint32_t count = 0;
+
+	if (cm->ids.count >= MAX_CONTEXT_IDS)
+		UROCE_TABLE_FOREACH(id, &cm->ids)
+			count += id->owner == context;
+	return count >= MAX_CONTEXT_IDS;
+}
+
 int
 uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
 	     struct uroce_reply *reply)
@@ -172,7 +186,11 @@ uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
 							command->cm.channel)) == NULL))
 		return errno;
 	if (action == UROCE_CM_DO_CREATE) {
-		id = uroce_cm_create(cm, context, channel, command->cm.value);
+		id = has_its_share(cm, context)
+			     ? uroce_fail_null(ENOMEM,
+					       "the limit of %d ids in a context is reached",
+					       MAX_CONTEXT_IDS)
+			     : uroce_cm_create(cm, context, channel, command->cm.value);
 		reply->handle = id != NULL ? id->object.id : 0;
 		return id != NULL ? 0 : ENOMEM;
 	}

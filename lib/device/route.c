@@ -46,6 +46,7 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	reply->port.guid = uroce_device_guid(device);
 	memcpy(reply->port.addresses, device->conf.addresses, sizeof(reply->port.addresses));
 	reply->port.address_count = device->conf.address_count;
+	reply->port.max_qp = context->arenas.host->max_qp;
 	reply->port.mtu = device->conf.mtu;
 	reply->port.link_up = atomic_load_explicit(&device->link_up, memory_order_relaxed);
 	reply->port.atomics_global = uroce_mem_is_direct(context->scope.mem);

@@ -88,11 +88,18 @@ run(void *owner, struct uroce_host *host, const struct uroce_command *command,
 	}
 }
 
+/* With nothing to do, the caller may sleep for a moment. */
+static bool
+pump(void *owner)
+{
+	return uroce_engine_poll(((struct uroce_worker *)owner)->engine) != 0;
+}
+
 struct ibv_context *
 uroce_engine_open(struct uroce_engine *engine, unsigned int index)
 {
 	if (index >= engine->worker_count)
 		return uroce_fail_null(EINVAL, "lcore index %u is outside the engine's 0 to %u",
 				       index, engine->worker_count - 1);
-	return uroce_local_open(run, &engine->workers[index], NULL);
+	return uroce_local_open(run, pump, &engine->workers[index], NULL);
 }

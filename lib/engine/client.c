@@ -14,6 +14,11 @@
 
 #include "host/sink.h"
 
+/* What one connection may take of what all share. */
+#define QP_QUOTA 32768
+#define ARENA_QUOTA (UINT64_C(1) << 30)
+#define SINK_QUOTA 256
+
 void *
 uroce_memfd_create(uint64_t size, bool writable_by_others, int *fd)
 {
@@ -40,11 +45,36 @@ static void *
 arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
 {
 	struct uroce_client *client = (struct uroce_client *)host;
-	void *arena = uroce_memfd_create(size, true, &client->fds.fd[client->fds.count]);
+	void *arena = NULL;
 
-	if (arena != NULL)
+	if (client->arena_bytes + size <= ARENA_QUOTA)
+		arena = uroce_memfd_create(size, true, &client->fds.fd[client->fds.count]);
+	if (arena != NULL) {
 		client->answer.arena_sizes[client->fds.count++] = size;
+		client->arena_bytes += size;
+	}
 	return arena;
+}
+
+static struct uroce_event_sink *
+sink_open(struct uroce_host *host, int32_t *fd)
+{
+	struct uroce_client *client = (struct uroce_client *)host;
+	struct uroce_event_sink *sink;
+
+	if (client->sinks == SINK_QUOTA)
+		return uroce_fail_null(EMFILE, "the limit of %d channels in a context is reached",
+				       SINK_QUOTA - 1);
+	sink = uroce_pipe_sink_open(host, fd);
+	client->sinks += sink != NULL;
+	return sink;
+}
+
+static void
+sink_close(struct uroce_host *host, struct uroce_event_sink *sink)
+{
+	((struct uroce_client *)host)->sinks--;
+	uroce_pipe_sink_close(host, sink);
 }
 
 static void
@@ -64,9 +94,8 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 		close(socket);
 		return;
 	}
-	client->host = (struct uroce_host){&client->mem.mem,	  arena_open,
-					   arena_close,		  uroce_pipe_sink_open,
-					   uroce_pipe_sink_close, NULL};
+	client->host = (struct uroce_host){&client->mem.mem, arena_open, arena_close,
+					   sink_open,	     sink_close, QP_QUOTA};
 	client->daemon = daemon;
 	client->socket = socket;
 	client->wake_fd = client->mem.fd = -1;

@@ -32,6 +32,8 @@ struct uroce_client {
 		UROCE_CLIENT_LEASE,
 		UROCE_CLIENT_CONTEXT
 	} kind;
+	uint64_t arena_bytes;
+	unsigned int sinks;
 	double loss; /* that its lease asks for */
 	/* What the running command is to hand over. */
 	struct uroce_answer_message answer;

@@ -23,7 +23,7 @@
 struct loop {
 	struct uroce_daemon daemon;
 	const struct uroce_daemon_conf *conf;
-	struct uroce_listener listener;
+	struct uroce_socket listener;
 	int signals;
 	bool stopping;
 	uint64_t worked_ns;
@@ -158,7 +158,7 @@ int
 uroce_daemon_run(const struct uroce_daemon_conf *conf)
 {
 	struct loop loop = {.conf = conf};
-	int error = uroce_listener_open(&loop.listener, conf->group);
+	int error = uroce_socket_open(&loop.listener, conf->group);
 
 	if (error != 0)
 		return error;
@@ -171,7 +171,7 @@ uroce_daemon_run(const struct uroce_daemon_conf *conf)
 		conf->on_ready(loop.listener.address.sun_path, conf);
 		serve(&loop);
 	}
-	uroce_listener_close(&loop.listener);
+	uroce_socket_close(&loop.listener);
 	while (!LIST_EMPTY(&loop.daemon.clients))
 		uroce_client_drop(LIST_FIRST(&loop.daemon.clients));
 	return error != 0 ? error : uroce_engine_destroy(loop.daemon.engine);

@@ -14,7 +14,7 @@
 #include "verbs/message.h"
 
 static int
-take_lock(struct uroce_listener *listener)
+take_lock(struct uroce_socket *listener)
 {
 	struct stat status;
 
@@ -41,7 +41,7 @@ take_lock(struct uroce_listener *listener)
 }
 
 static int
-bind_socket(struct uroce_listener *listener, const struct group *group)
+bind_socket(struct uroce_socket *listener, const struct group *group)
 {
 	const char *path = listener->address.sun_path;
 	struct stat status;
@@ -63,7 +63,7 @@ bind_socket(struct uroce_listener *listener, const struct group *group)
 }
 
 int
-uroce_listener_open(struct uroce_listener *listener, const char *group)
+uroce_socket_open(struct uroce_socket *listener, const char *group)
 {
 	const struct group *entry = group != NULL ? getgrnam(group) : NULL;
 	int error;
@@ -76,12 +76,12 @@ uroce_listener_open(struct uroce_listener *listener, const char *group)
 		return error;
 	error = bind_socket(listener, entry);
 	if (error != 0)
-		uroce_listener_close(listener);
+		uroce_socket_close(listener);
 	return error;
 }
 
 void
-uroce_listener_close(struct uroce_listener *listener)
+uroce_socket_close(struct uroce_socket *listener)
 {
 	if (listener->socket >= 0) {
 		unlink(listener->address.sun_path);

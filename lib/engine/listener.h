@@ -7,7 +7,7 @@
 
 #include <sys/un.h>
 
-struct uroce_listener {
+struct uroce_socket {
 	struct sockaddr_un address;
 	char lock_path[sizeof(((struct sockaddr_un *)0)->sun_path) + sizeof(".lock")];
 	int lock;
@@ -15,9 +15,9 @@ struct uroce_listener {
 };
 
 /* The socket is private to this user, and `group` if that is not NULL. Returns 0 or an errno. */
-int uroce_listener_open(struct uroce_listener *listener, const char *group);
+int uroce_socket_open(struct uroce_socket *listener, const char *group);
 
 /* Removes both files. */
-void uroce_listener_close(struct uroce_listener *listener);
+void uroce_socket_close(struct uroce_socket *listener);
 
 #endif

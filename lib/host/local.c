@@ -14,6 +14,7 @@ struct local {
 	struct uroce_host host;
 	struct uroce_mem direct;
 	uroce_run_fn *run;
+	uroce_pump_fn *pump;
 	void *owner;
 	void *arenas[UROCE_MAX_ARENAS];
 };
@@ -53,6 +54,14 @@ channel_map(struct uroce_channel *channel, uint32_t arena)
 	return ((struct local *)channel)->arenas[arena];
 }
 
+static bool
+channel_pump(struct uroce_channel *channel)
+{
+	const struct local *local = (struct local *)channel;
+
+	return local->pump != NULL && local->pump(local->owner);
+}
+
 static void
 channel_close(struct uroce_channel *channel)
 {
@@ -60,16 +69,17 @@ channel_close(struct uroce_channel *channel)
 }
 
 struct ibv_context *
-uroce_local_open(uroce_run_fn *run, void *owner, struct uroce_mem *mem)
+uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner, struct uroce_mem *mem)
 {
 	struct local *local = malloc(sizeof(*local));
 
 	if (local == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a context");
 	*local = (struct local){
-		.channel = {channel_call, channel_map, NULL, channel_close},
+		.channel = {channel_call, channel_map, NULL, channel_close, channel_pump},
 		.host = {mem != NULL ? mem : &local->direct, arena_open, arena_close,
-			 uroce_pipe_sink_open, uroce_pipe_sink_close, NULL},
+			 uroce_pipe_sink_open, uroce_pipe_sink_close, UROCE_MAX_QP},
+		.pump = pump,
 		.run = run,
 		.owner = owner,
 	};

@@ -11,7 +11,11 @@
 typedef void uroce_run_fn(void *owner, struct uroce_host *host, const struct uroce_command *command,
 			  struct uroce_reply *reply);
 
+/* As `pump` in struct uroce_channel. */
+typedef bool uroce_pump_fn(void *owner);
+
 /* With `mem` NULL, memory is reached directly. Returns NULL, with a reason. */
-struct ibv_context *uroce_local_open(uroce_run_fn *run, void *owner, struct uroce_mem *mem);
+struct ibv_context *uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner,
+				     struct uroce_mem *mem);
 
 #endif

@@ -93,7 +93,7 @@ uroce_sim_open(struct uroce_sim_host *host, uint32_t lane, struct uroce_mem *mem
 {
 	if (lane >= host->device->conf.lanes)
 		return uroce_fail_null(EINVAL, "the host has no lane %u", lane);
-	return uroce_local_open(run_command, &host->device->lanes[lane], mem);
+	return uroce_local_open(run_command, NULL, &host->device->lanes[lane], mem);
 }
 
 void

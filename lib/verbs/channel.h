@@ -16,6 +16,9 @@ struct uroce_channel {
 	/* Called after each doorbell. NULL if the device never sleeps. */
 	void (*wake)(struct uroce_channel *channel);
 	void (*close)(struct uroce_channel *channel);
+	/* For a call that waits: makes a pass, if that is this thread's job. Whether it found work.
+	 */
+	bool (*pump)(struct uroce_channel *channel);
 };
 
 /* Takes over `channel`, even on failure. */

@@ -6,6 +6,7 @@ sources = files(
         'cq.c',
         'datagram.c',
         'events.c',
+        'listen.c',
         'mapping.c',
         'memory.c',
         'message.c',

@@ -27,6 +27,7 @@ struct uroce_user_context {
 	struct uroce_port_info port; /* as it was at the opening */
 	struct uroce_table records;  /* under the context's mutex, like every `events_taken` */
 	pthread_cond_t acknowledged;
+	struct ibv_comp_channel *connections; /* for the events of uroce_connect(); or NULL */
 	/* For the drop-in library. */
 	bool threaded; /* doorbells are rung under the mutex */
 	bool told_fatal;
@@ -59,6 +60,7 @@ UROCE_USER_OBJECT(qp, ibv_qp,
 	struct uroce_ring sq;
 	struct uroce_ring rq;
 	struct ibv_qp_cap cap;
+	uint32_t connection; /* the connection manager's id for it, or 0 */
 	bool signal_all;
 	bool masked_atomics;
 	bool no_rd_atomic; /* max_rd_atomic is 0 */
@@ -92,6 +94,9 @@ struct uroce_ring uroce_map_ring(struct ibv_context *context, const struct uroce
 
 /* Returns 0, or EFAULT unless the whole range is mapped, readable and, if asked, writable. */
 int uroce_check_mapping(void *addr, size_t length, bool writable);
+
+/* Ends the connection that uroce_connect() or uroce_accept() made, if there is one. */
+void uroce_qp_hang_up(struct ibv_qp *qp);
 
 /* The attributes, besides the state, that take a QP of that type into INIT, RTR or RTS. */
 int uroce_qp_step_mask(enum ibv_qp_type type, enum ibv_qp_state state);

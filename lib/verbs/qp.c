@@ -120,5 +120,6 @@ uroce_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 int
 uroce_destroy_qp(struct ibv_qp *qp)
 {
+	uroce_qp_hang_up(qp);
 	return uroce_record_destroy(qp->context, &uroce_user_qp(qp)->record);
 }

@@ -24,7 +24,7 @@ uroce_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.sys_image_guid = port->guid,
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = -(uint64_t)sysconf(_SC_PAGESIZE),
-		.max_qp = UROCE_MAX_QP,
+		.max_qp = (int)port->max_qp,
 		.max_qp_wr = UROCE_MAX_WR,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_RC_RNR_NAK_GEN |
 				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_XRC |

@@ -126,6 +126,22 @@ int uroce_query_endpoint(struct ibv_qp *qp, int gid_index, struct uroce_endpoint
 int uroce_connect_qp(struct ibv_qp *qp, const struct uroce_endpoint *local,
 		     const struct uroce_endpoint *remote);
 
+struct uroce_listener;
+
+/**
+ * Connections by address and port, which any peer on RDMA CM's RDMA_PS_TCP can be the other end of.
+ * The device must run on one lcore, and one thread at a time may make these calls on a context.
+ * They block, and keep the engine running meanwhile if it is this thread's to poll.
+ *
+ * uroce_accept() and uroce_connect() take an RC QP from RESET or INIT to RTS, as uroce_connect_qp()
+ * does. They fail with ECONNREFUSED, or with ETIMEDOUT; a `timeout_ms` of -1 waits for ever.
+ * Destroying the QP ends the connection. A listener is closed before its context.
+ */
+struct uroce_listener *uroce_listen(struct ibv_context *context, uint16_t port);
+int uroce_accept(struct uroce_listener *listener, struct ibv_qp *qp, int timeout_ms);
+int uroce_connect(struct ibv_qp *qp, const char *address, uint16_t port);
+void uroce_close_listener(struct uroce_listener *listener);
+
 /**
  * Posts one masked atomic, an extension that both QPs must have been created for. `wr` is as for
  * ibv_post_send(), with no `next`, and completes as the plain operation would.

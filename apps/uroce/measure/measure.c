@@ -5,21 +5,26 @@
 #include <errno.h>
 #include <math.h>
 
+#include "base/limits.h"
 #include "measure/pair.h"
 
 const char *const metric_units[] = {
 	[METRIC_GBPS] = "Gb/s", [METRIC_MOPS] = "M/s", [METRIC_P50] = "us"};
 
-int
-measure(const struct workload *load, struct outcome *outcome)
+bool
+workload_is_sane(const struct workload *load)
 {
-	static end_fn *const stacks[] = {
-		[STACK_UROCE] = rdma_end, [STACK_BARE] = bare_end, [STACK_TCP] = tcp_end};
-	struct outcome ends[2];
-	int error = pair_run(stacks[load->stack], load, ends);
+	return load->op <= OP_FAA && load->transport <= TRANSPORT_UD &&
+	       load->size <= UROCE_MAX_MESSAGE && load->mtu >= 256 && load->mtu <= UROCE_MAX_MTU &&
+	       load->qps <= UROCE_MAX_QP && load->idle_qps <= UROCE_MAX_QP &&
+	       load->chain <= WORKLOAD_MAX_CHAIN && load->background == 0 &&
+	       (!workload_is_atomic(load) || load->size == sizeof(uint64_t)) &&
+	       !(load->latency && load->op == OP_WRITE && load->size == 0);
+}
 
-	if (error != 0)
-		return error;
+void
+outcome_combine(const struct workload *load, const struct outcome ends[2], struct outcome *outcome)
+{
 	*outcome = ends[END_CLIENT];
 	outcome->messages += ends[END_SERVER].messages;
 	outcome->retransmits += ends[END_SERVER].retransmits;
@@ -33,7 +38,19 @@ measure(const struct workload *load, struct outcome *outcome)
 		outcome->gbps = outcome->mops * load->size * 8 / 1e3;
 		outcome->p50_us = outcome->p99_us = NAN;
 	}
-	return 0;
+}
+
+int
+measure(const struct workload *load, struct outcome *outcome)
+{
+	static end_fn *const stacks[] = {
+		[STACK_UROCE] = rdma_end, [STACK_BARE] = bare_end, [STACK_TCP] = tcp_end};
+	struct outcome ends[2];
+	int error = pair_run(stacks[load->stack], load, ends);
+
+	if (error == 0)
+		outcome_combine(load, ends, outcome);
+	return error;
 }
 
 int

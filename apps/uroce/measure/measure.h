@@ -82,6 +82,23 @@ workload_is_atomic(const struct workload *load)
 	return load->op == OP_CAS || load->op == OP_FAA;
 }
 
+/* Whether a workload that another process has sent can be run. */
+bool workload_is_sane(const struct workload *load);
+
+/* From the client's outcome and the server's. */
+void outcome_combine(const struct workload *load, const struct outcome ends[2],
+		     struct outcome *outcome);
+
+struct placement {
+	const char *port;
+	const char *address;
+	const char *peer; /* NULL for the end that listens */
+};
+
+/* Runs one end in this process, which exits on a failure. The server is sent the client's `load`.
+ */
+void measure_apart(struct workload *load, const struct placement *place, struct outcome *outcome);
+
 /* Both return 0, or an errno with a reason. The second also fails on data that is wrong. */
 int measure(const struct workload *load, struct outcome *outcome);
 int measure_metric(const struct workload *load, enum metric metric, double *value);

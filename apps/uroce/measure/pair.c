@@ -16,9 +16,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cli.h"
 #include "measure/timing.h"
-
-#define PATIENCE_SECONDS 30
 
 /* What the children leave for the parent. */
 static struct report {
@@ -35,7 +34,12 @@ end_fail(const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	if (!atomic_flag_test_and_set(&report->failed))
+	if (report == NULL) {
+		char reason[UROCE_REASON_SIZE];
+
+		vsnprintf(reason, sizeof(reason), format, args);
+		cli_failure("%s", reason);
+	} else if (!atomic_flag_test_and_set(&report->failed))
 		vsnprintf(report->reason, sizeof(report->reason), format, args);
 	va_end(args);
 	_exit(EXIT_FAILURE);
@@ -60,7 +64,7 @@ static size_t
 progress(ssize_t result)
 {
 	if (result < 0 && errno == EAGAIN)
-		end_fail("the other end has not answered for %d seconds", PATIENCE_SECONDS);
+		end_fail("the other end has not answered for %d seconds", END_PATIENCE_SECONDS);
 	if (result == 0 || (result < 0 && errno != EINTR))
 		end_fail("the other end has gone");
 	return result > 0 ? result : 0;
@@ -69,6 +73,10 @@ progress(ssize_t result)
 void
 end_send(struct end *end, const void *bytes, size_t len)
 {
+	if (end->link != NULL) {
+		end->link->send(bytes, len);
+		return;
+	}
 	for (size_t done = 0; done < len;)
 		done += progress(
 			send(end->socket, (const char *)bytes + done, len - done, MSG_NOSIGNAL));
@@ -77,6 +85,10 @@ end_send(struct end *end, const void *bytes, size_t len)
 void
 end_receive(struct end *end, void *bytes, size_t len)
 {
+	if (end->link != NULL) {
+		end->link->receive(bytes, len);
+		return;
+	}
 	for (size_t done = 0; done < len;)
 		done += progress(recv(end->socket, (char *)bytes + done, len - done, 0));
 	/* More may be waiting, whose signal has come and gone. */
@@ -95,11 +107,12 @@ end_meet(struct end *end)
 void
 end_await_link(struct end *end, bool (*is_up)(void *arg), void *arg)
 {
-	uint64_t give_up_ns = clock_ns() + PATIENCE_SECONDS * UROCE_SECOND;
+	uint64_t give_up_ns = clock_ns() + END_PATIENCE_SECONDS * UROCE_SECOND;
 
 	while (!is_up(arg)) {
 		if (clock_ns() > give_up_ns)
-			end_fail("%s did not come up in %d seconds", end->port, PATIENCE_SECONDS);
+			end_fail("%s did not come up in %d seconds", end->port,
+				 END_PATIENCE_SECONDS);
 		usleep(1000);
 	}
 	end_meet(end);
@@ -164,7 +177,7 @@ choose_cpus(int cpus[2])
 static _Noreturn void
 run_child(end_fn *run, struct end *end, int cpu, pid_t parent)
 {
-	struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
+	struct timeval patience = {.tv_sec = END_PATIENCE_SECONDS};
 	cpu_set_t only;
 	sigset_t none;
 

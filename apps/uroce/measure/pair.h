@@ -17,7 +17,17 @@ enum role {
 	END_SERVER,
 };
 
+#define END_PATIENCE_SECONDS 30
+
+/* What stands in for the socket, between ends that were started apart. */
+struct end_link {
+	void (*send)(const void *bytes, size_t len);
+	void (*receive)(void *bytes, size_t len);
+	bool (*has_message)(void);
+};
+
 struct end {
+	const struct end_link *link; /* or NULL */
 	enum role role;
 	const struct workload *load;
 	struct outcome *outcome; /* `verified` starts true; only one end counts `messages` */
@@ -65,6 +75,8 @@ bool end_check_socket(const struct end *end);
 static inline bool
 end_has_message(const struct end *end)
 {
+	if (uroce_unlikely(end->link != NULL))
+		return end->link->has_message();
 	return uroce_unlikely(end_socket_stirred) && end_check_socket(end);
 }
 

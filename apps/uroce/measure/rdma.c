@@ -52,32 +52,30 @@ link_is_up(void *context)
 	return port.state == IBV_PORT_ACTIVE;
 }
 
-static void
-open_engine(struct rdma *rdma)
+void
+rdma_open_engine(struct rdma *rdma, const char *port, const char *address, const char *pcap)
 {
 	const struct workload *load = rdma->load;
 	bool client = rdma->end->role == END_CLIENT;
 	struct uroce_engine_conf conf = {
-		.port = rdma->end->port,
-		/* From the range set aside for benchmarks. The packets never leave memif. */
-		.addresses = client ? "198.18.0.1" : "198.18.0.2",
+		.port = port,
+		.addresses = address,
 		.yield_when_idle = rdma->end->shares_cpu,
 		.loss = load->faults.loss,
 		.reorder = load->faults.reorder,
 		.duplicate = load->faults.duplicate,
 		.corrupt = load->faults.corrupt,
 		.fault_seed = 2 * load->seed + client,
-		.pcap = client ? load->pcap : NULL,
+		.pcap = pcap,
 	};
 
 	end_require(uroce_eal_init(NULL) == 0, "start DPDK");
 	end_require((rdma->engine = uroce_engine_create(&conf)) != NULL, "start the engine");
 	end_require((rdma->context = uroce_engine_open(rdma->engine, 0)) != NULL, "open a context");
-	end_await_link(rdma->end, link_is_up, rdma->context);
 }
 
-static void
-exchange(struct end *end, const void *ours, void *theirs, size_t len)
+void
+rdma_exchange(struct end *end, const void *ours, void *theirs, size_t len)
 {
 	if (end->role == END_CLIENT)
 		end_send(end, ours, len);
@@ -98,8 +96,8 @@ share_memory(struct rdma *rdma)
 		    "register the buffer");
 	rdma->lkey = rdma->remote.rkey = mr->rkey;
 	rdma->remote.buffer = (uintptr_t)rdma->buffer;
-	exchange(rdma->end, (__typeof__(rdma->remote)[]){rdma->remote}, &rdma->remote,
-		 sizeof(rdma->remote));
+	rdma_exchange(rdma->end, (__typeof__(rdma->remote)[]){rdma->remote}, &rdma->remote,
+		      sizeof(rdma->remote));
 }
 
 static void
@@ -147,7 +145,7 @@ connect_flows(struct rdma *rdma)
 		    "make a CQ");
 	for (uint32_t i = 0; i < count; i++)
 		create_flow(rdma, i, &local[i]);
-	exchange(rdma->end, local, remote, count * sizeof(*local));
+	rdma_exchange(rdma->end, local, remote, count * sizeof(*local));
 	for (uint32_t i = 0; i < count; i++) {
 		end_require(uroce_connect_qp(rdma->flows[i].qp, &local[i], &remote[i]) == 0,
 			    "connect a QP");
@@ -168,7 +166,7 @@ watch_silence(struct rdma *rdma)
 	if (rdma->idle_since_ns == 0)
 		rdma->idle_since_ns = now_ns;
 	else if (now_ns - rdma->idle_since_ns > QUIET_SECONDS * UROCE_SECOND &&
-		 rdma->end->role == END_CLIENT)
+		 (rdma->end->role == END_CLIENT || rdma->end->link != NULL))
 		end_fail("the other end has been silent for %d seconds", QUIET_SECONDS);
 }
 
@@ -231,14 +229,28 @@ rdma_receive_message(struct rdma *rdma, void *bytes, size_t len)
 	end_receive(rdma->end, bytes, len);
 }
 
-static void
-finish(struct rdma *rdma)
+void
+rdma_run(struct rdma *rdma)
 {
 	struct outcome *outcome = rdma->end->outcome;
+	bool client = rdma->end->role == END_CLIENT;
+
+	plan(rdma);
+	share_memory(rdma);
+	connect_flows(rdma);
+	if (rdma->load->latency)
+		(client ? rdma_ping_client : rdma_ping_server)(rdma);
+	else
+		(client ? rdma_stream_client : rdma_stream_server)(rdma);
 
 	end_require(uroce_query_counter(rdma->context, "retransmits", &outcome->retransmits) == 0 &&
 			    uroce_query_counter(rdma->context, "tx_naks", &outcome->naks) == 0,
 		    "read the counters");
+}
+
+void
+rdma_close_engine(struct rdma *rdma)
+{
 	end_require(uroce_close_device(rdma->context) == 0 &&
 			    uroce_engine_destroy(rdma->engine) == 0,
 		    "finish");
@@ -250,13 +262,10 @@ rdma_end(struct end *end)
 	struct rdma rdma = {.end = end, .load = end->load};
 	bool client = end->role == END_CLIENT;
 
-	plan(&rdma);
-	open_engine(&rdma);
-	share_memory(&rdma);
-	connect_flows(&rdma);
-	if (end->load->latency)
-		(client ? rdma_ping_client : rdma_ping_server)(&rdma);
-	else
-		(client ? rdma_stream_client : rdma_stream_server)(&rdma);
-	finish(&rdma);
+	/* From the range set aside for benchmarks. The packets never leave memif. */
+	rdma_open_engine(&rdma, end->port, client ? "198.18.0.1" : "198.18.0.2",
+			 client ? end->load->pcap : NULL);
+	end_await_link(end, link_is_up, rdma.context);
+	rdma_run(&rdma);
+	rdma_close_engine(&rdma);
 }

@@ -68,6 +68,13 @@ rdma_uses_receives(const struct workload *load)
 	return load->op == OP_SEND || (load->transport == TRANSPORT_UC && !load->latency);
 }
 
+/* An end's life, in three steps. */
+void rdma_open_engine(struct rdma *rdma, const char *port, const char *address, const char *pcap);
+void rdma_run(struct rdma *rdma);
+void rdma_close_engine(struct rdma *rdma);
+
+void rdma_exchange(struct end *end, const void *ours, void *theirs, size_t len);
+
 /* Makes a pass of the engine and takes its completions, which have all succeeded. */
 int rdma_poll(struct rdma *rdma, struct ibv_wc wcs[RDMA_POLL_BATCH]);
 

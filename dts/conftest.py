@@ -1,0 +1,116 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""A host for each test: a network namespace of its own, with an ordinary user in it."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support import BUILD, PATIENCE, output, started, wait_until
+
+IS_ROOT = os.geteuid() == 0
+AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all".split()
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """The build, where any user can read it."""
+    with tempfile.TemporaryDirectory(prefix="uroce") as name:
+        os.chmod(name, 0o755)
+        shutil.copy(BUILD / "uroce", name)
+        shutil.copy(BUILD / "dts/client", name)
+        shutil.copytree(BUILD / "apps", Path(name, "apps"), symlinks=True,
+                        ignore=shutil.ignore_patterns("*.p"))
+        yield Path(name)
+
+
+class Host:
+    def __init__(self, stack, installed):
+        self.stack, self.installed = stack, installed
+        self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="uroce")))
+        self.home.chmod(0o777)
+        self.socket = self.home / "socket"
+        self.env = {"PATH": f"{installed}:/usr/bin:/usr/sbin:/bin:/sbin", "HOME": str(self.home),
+                    "TMPDIR": str(self.home), "UROCE_SOCKET": str(self.socket)}
+        holder = stack.enter_context(started("unshare", "-n" if IS_ROOT else "-rn", "sh", "-c",
+                                             "echo; exec sleep 3600"))
+        assert holder.stdout.readline() == b"\n"
+        self.enter = ["nsenter", "-n", "-t", str(holder.pid)] + (
+            [] if IS_ROOT else ["-U", "--preserve-credentials"])
+        self.user = AS_NOBODY if IS_ROOT else ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+        output(*self.enter, "sh", "-ec", "ip link set lo up; ip link add d0 type veth peer d1;"
+               "ip address add 192.0.2.1/24 dev d0; ip link set d0 up; ip link set d1 up",
+               env=self.env)
+        # A private daemon is no child of ours, and ends by itself.
+        stack.callback(wait_until, lambda: not self.is_served())
+
+    def is_served(self):
+        return str(self.socket) in output(*self.enter, "cat", "/proc/net/unix")
+
+    def start(self, command, wrapper=(), **env):
+        return self.stack.enter_context(started(
+            *self.enter, *wrapper, *self.user, *shlex.split(command), cwd=self.home,
+            env={**self.env, **env}))
+
+    @staticmethod
+    def finish(process, status=0):
+        text, errors = process.communicate(timeout=PATIENCE)
+        assert process.returncode == status, (text + errors).decode()[-2000:]
+        return text.decode() + errors.decode()
+
+    def run(self, command, status=0, **options):
+        return self.finish(self.start(command, **options), status)
+
+    def serve(self, options="", **env):
+        daemon = self.start(f"uroce serve {options}", **env)
+        daemon.banner = daemon.stderr.readline().decode()
+        assert "uroce0 is on" in daemon.banner
+        return daemon
+
+    def packets(self):
+        return int(self.run("uroce run -- client packets"))
+
+    def wait_for_listener(self, server):
+        """Until the program has started, and has then slept for a while: it awaits its client."""
+        def is_busy():
+            for path in Path("/proc").glob("[0-9]*"):
+                with contextlib.suppress(OSError):
+                    name, _, rest = (path / "stat").read_text().rpartition(")")
+                    state, _, _, session = rest.split()[:4]
+                    if int(session) == server.pid and (state in "RD" or name.endswith("(uroce")):
+                        return True
+            return False
+
+        quiet = 0
+        while quiet < 25:
+            assert server.poll() is None, server.stderr.read()
+            quiet = 0 if is_busy() else quiet + 1
+            time.sleep(0.005)
+
+    def pair(self, server_command, client_command, **env):
+        """Runs both under uroce, and returns their output and the packets between them."""
+        before = self.packets()
+        server = self.start(f"uroce run -- {server_command}", **env)
+        self.wait_for_listener(server)
+        text = self.run(f"uroce run -- {client_command}", **env) + self.finish(server)
+        return text, self.packets() - before
+
+    @staticmethod
+    def stop(daemon):
+        daemon.send_signal(signal.SIGTERM)
+        assert daemon.wait(PATIENCE) == 0
+
+
+@pytest.fixture
+def host(installed):
+    if subprocess.run(["unshare", "-n" if IS_ROOT else "-rn", "true"]).returncode != 0:
+        pytest.skip("this machine allows no network namespace")
+    with contextlib.ExitStack() as stack:
+        yield Host(stack, installed)

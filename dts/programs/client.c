@@ -1,0 +1,270 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A program on the drop-in libraries, which does one of the things that test_daemon.py asks. */
+#include <arpa/inet.h>
+#include <poll.h>
+#include <rdma/rdma_verbs.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "verbs/objects.h"
+
+#define REQUIRE(condition) \
+	((condition) ? (void)0 : (fprintf(stderr, "%d: %s: %m\n", __LINE__, #condition), exit(1)))
+#define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
+#define SIZE 70000
+
+static struct ibv_context *context;
+static struct ibv_pd *pd;
+static struct ibv_cq *cq;
+static struct ibv_qp *qp;
+
+/* One QP, connected to itself. */
+static void
+open_device(void)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL);
+	struct uroce_endpoint self;
+
+	REQUIRE(list[0] != NULL && (context = ibv_open_device(list[0])) != NULL);
+	ibv_free_device_list(list);
+	REQUIRE((pd = ibv_alloc_pd(context)) != NULL &&
+		(cq = ibv_create_cq(context, 64, NULL, NULL, 0)) != NULL);
+	qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){.send_cq = cq,
+							  .recv_cq = cq,
+							  .qp_type = IBV_QPT_RC,
+							  .cap = {16, 16, 1, 1, 0},
+							  .sq_sig_all = 1});
+	REQUIRE(qp != NULL && uroce_query_endpoint(qp, 0, &self) == 0 &&
+		uroce_connect_qp(qp, &self, &self) == 0);
+}
+
+static enum ibv_wc_status
+write_between(const struct ibv_mr *from, const struct ibv_mr *to)
+{
+	struct ibv_sge sge = {(uintptr_t)from->addr, SIZE, from->lkey};
+	struct ibv_send_wr wr = {.sg_list = &sge,
+				 .num_sge = 1,
+				 .opcode = IBV_WR_RDMA_WRITE,
+				 .wr.rdma = {(uintptr_t)to->addr, to->rkey}},
+			   *bad;
+	struct ibv_wc wc;
+	int count;
+
+	REQUIRE(ibv_post_send(qp, &wr, &bad) == 0);
+	while ((count = ibv_poll_cq(cq, 1, &wc)) == 0)
+		;
+	return count == 1 ? wc.status : IBV_WC_FATAL_ERR;
+}
+
+/* From the heap to the stack, to static memory, to a mapped file; and then to memory that has gone.
+ */
+static void
+memories(void)
+{
+	static uint8_t fixed[SIZE];
+	uint8_t stack[SIZE], *heap = malloc(SIZE);
+	FILE *file = tmpfile();
+	struct ibv_async_event event;
+	struct ibv_mr *mrs[4];
+
+	REQUIRE(heap != NULL && file != NULL && ftruncate(fileno(file), SIZE) == 0);
+	uint8_t *places[] = {heap, stack, fixed,
+			     mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fileno(file), 0)};
+
+	open_device();
+	for (int i = 0; i < SIZE; i++)
+		heap[i] = i % 251 + getpid();
+	for (int i = 0; i < 4; i++) {
+		REQUIRE((mrs[i] = ibv_reg_mr(pd, places[i], SIZE, RIGHTS)) != NULL);
+		REQUIRE(i == 0 || write_between(mrs[i - 1], mrs[i]) == IBV_WC_SUCCESS);
+	}
+	REQUIRE(fread(stack, SIZE, 1, file) == 1 && memcmp(stack, heap, SIZE) == 0 &&
+		fclose(file) == 0);
+	munmap(places[3], SIZE);
+	/* The QP is its own responder, so its failure there flushes the request. */
+	REQUIRE(write_between(mrs[0], mrs[3]) == IBV_WC_WR_FLUSH_ERR);
+	REQUIRE(ibv_get_async_event(context, &event) == 0 &&
+		event.event_type == IBV_EVENT_QP_FATAL);
+	REQUIRE(ibv_close_device(context) == 0);
+	free(heap);
+}
+
+static void
+forks(void)
+{
+	static uint8_t bytes[2][SIZE] = {{1}};
+	int status;
+
+	open_device();
+	struct ibv_mr *from = ibv_reg_mr(pd, bytes[0], SIZE, RIGHTS),
+		      *to = ibv_reg_mr(pd, bytes[1], SIZE, RIGHTS);
+
+	if (fork() == 0) {
+		REQUIRE(ibv_alloc_pd(context) == NULL && ibv_close_device(context) == 0);
+		memories();
+		_exit(0);
+	}
+	REQUIRE(wait(&status) > 0 && status == 0);
+	REQUIRE(write_between(from, to) == IBV_WC_SUCCESS && bytes[1][0] == 1);
+}
+
+static void
+outlive(void)
+{
+	static uint8_t bytes[SIZE];
+	struct ibv_async_event event;
+
+	open_device();
+	struct ibv_mr *mr = ibv_reg_mr(pd, bytes, SIZE, RIGHTS);
+
+	puts("running");
+	fflush(stdout);
+	while (write_between(mr, mr) == IBV_WC_SUCCESS)
+		;
+	REQUIRE(ibv_get_async_event(context, &event) == 0 &&
+		event.event_type == IBV_EVENT_DEVICE_FATAL);
+	ibv_ack_async_event(&event);
+	REQUIRE(ibv_alloc_pd(context) == NULL && errno == EIO && ibv_destroy_qp(qp) == 0 &&
+		ibv_close_device(context) == 0);
+}
+
+static void
+scribble(void *bytes, size_t len)
+{
+	for (uint8_t *at = bytes; len-- > 0; at++)
+		*at = random() % 2 ? random() % 4 : random();
+}
+
+/* Rubbish in every ring and command, with the QP numbers around its own, which are other clients'.
+ */
+static void
+rubbish(void)
+{
+	for (int round = 0; round < 100; round++) {
+		open_device();
+		const struct uroce_ring *rings[] = {&uroce_user_qp(qp)->sq, &uroce_user_qp(qp)->rq,
+						    &uroce_user_cq(cq)->ring};
+		struct uroce_ring *doorbells = &uroce_user_context(context)->doorbells;
+		struct uroce_command command;
+		struct uroce_reply reply;
+
+		for (int i = 0; i < 3; i++)
+			scribble(rings[i]->shared,
+				 uroce_ring_bytes(rings[i]->capacity, rings[i]->stride));
+		rings[0]->shared->tail = round % 20;
+		for (uint32_t i = 0; i < 200; i++)
+			*(uint32_t *)uroce_ring_entry(doorbells, doorbells->index++) =
+				qp->qp_num - i;
+		uroce_ring_publish(doorbells);
+		for (uint32_t i = 0; i < 200; i++) {
+			REQUIRE(uroce_call(context,
+					   &(struct uroce_command){.op = UROCE_CMD_DESTROY,
+								   .handle = qp->qp_num - 1 - i},
+					   &reply) == EINVAL);
+			scribble(&command, sizeof(command));
+			command.op = UROCE_CMD_QUERY_PORT + random() % UROCE_CMD_OPS;
+			command.handle = i % 2 ? qp->qp_num - random() % 4 : random() % 5;
+			command.pd = pd->handle;
+			if (uroce_call(context, &command, &reply) == 0 && reply.fd >= 0)
+				close(reply.fd);
+		}
+		ibv_close_device(context);
+	}
+}
+
+static void
+quotas(void)
+{
+	int count = 1;
+
+	open_device();
+	while (ibv_create_qp(pd, &(struct ibv_qp_init_attr){.send_cq = cq,
+							    .recv_cq = cq,
+							    .qp_type = IBV_QPT_UD}) != NULL)
+		count++;
+	printf("%d QPs\n", errno == ENOMEM ? count : -1);
+	for (count = 0; ibv_create_comp_channel(context) != NULL;)
+		count++;
+	printf("%d channels\n", count);
+	for (count = 0; ibv_create_cq(context, 1 << 20, NULL, NULL, 0) != NULL;)
+		count++;
+	printf("%d large CQs\n", count);
+}
+
+static struct rdma_cm_id *
+await(struct rdma_event_channel *channel, enum rdma_cm_event_type type)
+{
+	struct rdma_cm_event *event;
+	struct rdma_cm_id *id;
+
+	REQUIRE(rdma_get_cm_event(channel, &event) == 0 && event->event == type);
+	id = event->id;
+	rdma_ack_cm_event(event);
+	return id;
+}
+
+static void
+give_qp(struct rdma_cm_id *id)
+{
+	REQUIRE(rdma_create_qp(id, NULL,
+			       &(struct ibv_qp_init_attr){.qp_type = IBV_QPT_RC,
+							  .cap = {4, 4, 1, 1, 0}}) == 0);
+}
+
+static void
+connections(void)
+{
+	struct sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}};
+	struct rdma_event_channel *ours = rdma_create_event_channel(),
+				  *theirs = rdma_create_event_channel();
+	struct rdma_cm_id *listener, *client, *server;
+
+	REQUIRE(theirs != NULL && rdma_create_id(theirs, &listener, NULL, RDMA_PS_TCP) == 0);
+	REQUIRE(rdma_bind_addr(listener, (struct sockaddr *)&address) == 0 &&
+		rdma_listen(listener, 1) == 0);
+	for (int i = 0; i < 5000; i++) {
+		REQUIRE(rdma_create_id(ours, &client, NULL, RDMA_PS_TCP) == 0 &&
+			rdma_resolve_addr(client, NULL, (struct sockaddr *)&address, 1) == 0);
+		REQUIRE(rdma_resolve_route(await(ours, RDMA_CM_EVENT_ADDR_RESOLVED), 1) == 0);
+		give_qp(await(ours, RDMA_CM_EVENT_ROUTE_RESOLVED));
+		REQUIRE(rdma_connect(client, NULL) == 0);
+		give_qp(server = await(theirs, RDMA_CM_EVENT_CONNECT_REQUEST));
+		REQUIRE(rdma_accept(server, NULL) == 0 &&
+			rdma_disconnect(await(ours, RDMA_CM_EVENT_ESTABLISHED)) == 0);
+		await(theirs, RDMA_CM_EVENT_ESTABLISHED);
+		rdma_destroy_ep(await(theirs, RDMA_CM_EVENT_DISCONNECTED));
+		rdma_destroy_ep(await(ours, RDMA_CM_EVENT_DISCONNECTED));
+	}
+}
+
+static void
+packets(void)
+{
+	uint64_t value;
+
+	open_device();
+	REQUIRE(uroce_query_counter(context, "rx_packets", &value) == 0);
+	printf("%llu\n", (unsigned long long)value);
+}
+
+int
+main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} jobs[] = {{"memories", memories}, {"forks", forks},	{"outlive", outlive},
+		    {"rubbish", rubbish},   {"quotas", quotas}, {"connections", connections},
+		    {"packets", packets}};
+
+	for (size_t i = 0; argc == 2 && i < UROCE_DIM(jobs); i++) {
+		if (strcmp(argv[1], jobs[i].name) == 0) {
+			jobs[i].run();
+			return 0;
+		}
+	}
+	return 2;
+}

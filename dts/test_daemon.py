@@ -1,0 +1,231 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""The daemon and 'uroce run': confinement, faults and configuration."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, output, tshark, wait_until
+
+pytestmark = pytest.mark.programs
+
+PINGPONG = "ibv_rc_pingpong -g 0 -c -n 200"
+ENDLESS = "rping -V -S 60000"
+
+
+def descriptors(process):
+    return len(os.listdir(f"/proc/{process.pid}/fd"))
+
+
+def memory_kb(process):
+    return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * 4
+
+
+def start_endless_pair(host, port=7174):
+    server = host.start(f"uroce run -- {ENDLESS} -s -p {port}")
+    host.wait_for_listener(server)
+    client = host.start(f"uroce run -- {ENDLESS} -c -p {port} -a 127.0.0.1")
+    # It has used more CPU time than connecting takes.
+    wait_until(lambda: int(Path(f"/proc/{client.pid}/stat").read_text().split()[13]) > 5)
+    return server, client
+
+
+def test_two_terminals_need_nothing_else_and_leave_nothing(host):
+    text, packets = host.pair("ib_write_bw -F -n 100", "ib_write_bw -F -n 100 localhost")
+    assert "65536" in text and packets >= 1600
+    wait_until(lambda: not list(host.home.iterdir()))
+
+
+def test_runs_that_start_at_once_share_one_daemon(host):
+    script = "sh -c 'ibv_devices >/dev/null; stat -c %i.%.9Z $UROCE_SOCKET; sleep 3'"
+    runs = [host.start(f"uroce run -- {script}") for _ in range(8)]
+    assert len({host.finish(run) for run in runs}) == 1
+
+
+def test_the_exit_status_and_signals_are_the_programs_own(host):
+    host.run("uroce run -- sh -c 'exit 42'", 42)
+    assert "No such file" in host.run("uroce run -- no-such-program", 127)
+    assert "program is missing" in host.run("uroce run --loss 1%", 2)
+    run = host.start("uroce run sh -c 'trap \"exit 7\" TERM; echo; while sleep 0.05; do :; done'")
+    run.stdout.readline()
+    run.terminate()
+    host.finish(run, 7)
+
+
+def test_loss_and_a_capture(host):
+    server = host.start(f"uroce run -- {PINGPONG} -m 1024")
+    host.wait_for_listener(server)
+    host.run(f"uroce run --loss 5% --pcap out.pcap -- {PINGPONG} -m 1024 localhost")
+    assert "invalid data" not in host.finish(server)
+    rows = tshark(host.home / "out.pcap", ["infiniband.aeth.syndrome"])
+    assert len(rows) > 1600 and {"infiniband.aeth.syndrome": "96"} in rows
+
+
+@pytest.mark.parametrize("job", ["memories", "forks"])
+def test_any_memory_and_fork(host, job):
+    assert host.run(f"uroce run -- client {job}") == ""
+
+
+def test_a_program_built_with_asan(host):
+    output("gcc", "-fsanitize=address", "-D_GNU_SOURCE", f"-I{ROOT}/lib", "-o", host.home / "asan",
+           ROOT / "dts/programs/client.c", ROOT / "build/lib/liburoce-core.a", "-libverbs",
+           "-lrdmacm")
+    assert host.run("uroce run -- ./asan memories") == ""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can set up such a container")
+def test_in_a_container_with_nothing_to_spare(host):
+    (host.home / "script").write_text(f"""
+        unset UROCE_SOCKET; grep CapEff /proc/self/status; unshare -r true && exit 1
+        uroce run -- {PINGPONG} & until ss -ltn | grep -q 18515; do sleep 0.05; done
+        uroce run -- {PINGPONG} localhost && wait $!""")
+    # A user namespace cannot be made from inside a chroot.
+    setup = ("mount -t tmpfs -o size=64m shm /dev/shm; mkdir root; mount --rbind / root;"
+             f"mkdir -p own; chmod 777 own; cp -r script {host.installed}/* own;"
+             "mount --bind own root/tmp; exec taskset -c $0 chroot root \"$@\"")
+    cpu = str(min(os.sched_getaffinity(0)))
+    text = host.run("sh /tmp/script", wrapper=["unshare", "-m", "sh", "-ec", setup, cpu],
+                    PATH="/tmp:/usr/bin:/usr/sbin", HOME="/tmp", TMPDIR="/tmp")
+    assert "CapEff:\t0000000000000000" in text and "not permitted" in text
+    assert text.count("200 iters") == 2 and "invalid data" not in text
+
+
+def test_clients_in_other_pid_and_network_namespaces(host):
+    daemon = host.serve()
+    apart = ["unshare", "-pnf", "--kill-child", "--mount-proc"]
+    server = host.start("uroce run -- rping -s -V -C 100", wrapper=apart)
+    host.wait_for_listener(server)
+    host.run("uroce run -- rping -c -a 127.0.0.1 -V -C 100", wrapper=apart)
+    assert "mismatch" not in host.finish(server) and host.packets() > 600
+    host.stop(daemon)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs two users")
+def test_the_socket_is_private_unless_a_group_is_given(host):
+    user = host.user
+    for options, mode in ("", 0o600), ("--group nogroup", 0o660):
+        host.user = []
+        daemon = host.serve(options)
+        host.user = user
+        assert host.socket.stat().st_mode & 0o777 == mode
+        # Another user's memory is reached through the descriptor that its program hands over.
+        text = host.run("uroce run -- client memories", 0 if options else 1)
+        assert options or "Permission denied" in text
+        host.stop(daemon)
+
+
+def test_a_killed_client_frees_all_and_only_its_peer_notices(host):
+    daemon = host.serve()
+    bystanders = start_endless_pair(host, 7175)
+    before = descriptors(daemon)
+    server, client = start_endless_pair(host)
+    client.kill()
+    _, errors = server.communicate(timeout=120)
+    assert b"DISCONNECT" in errors or b"failed" in errors
+    wait_until(lambda: descriptors(daemon) <= before)
+    packets = host.packets()
+    wait_until(lambda: host.packets() > packets + 1000)
+    assert [process.poll() for process in bystanders] == [None, None]
+    host.stop(daemon)
+
+
+def test_a_stopped_or_raving_client_hurts_nobody_else(host):
+    daemon = host.serve()
+    start_endless_pair(host)[1].send_signal(signal.SIGSTOP)
+    bystanders = start_endless_pair(host, 7175)
+    host.run("uroce run -- client rubbish")
+    for size in [1, 64, 336, 5000]:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as raw:
+            raw.connect(str(host.socket))
+            raw.send(b"\xff" * size)
+            assert b"restart the daemon" in raw.recv(1000) or size != 64
+    assert "invalid data" not in host.pair(PINGPONG, f"{PINGPONG} localhost")[0]
+    assert [process.poll() for process in bystanders] == [None, None]
+    host.stop(daemon)
+
+
+def test_quotas(host):
+    qps, channels, cqs = host.run("uroce run -- client quotas").splitlines()
+    # Those CQs are 64 MiB each, of a quota of 1 GiB that arenas do not fill exactly.
+    assert (qps, channels) == ("32768 QPs", "255 channels") and 8 <= int(cqs.split()[0]) < 16
+
+
+def test_a_dead_daemon_gives_a_fatal_event_and_errors_and_the_next_one_starts(host):
+    daemon = host.serve()
+    client = host.start("uroce run -- client outlive")
+    assert client.stdout.readline() == b"running\n"
+    assert "another daemon" in host.run("uroce serve", 1)
+    daemon.kill()
+    host.finish(client)
+    host.stop(host.serve())
+
+
+def test_ten_thousand_connections_leave_memory_and_descriptors_flat(host):
+    daemon = host.serve()
+    files = descriptors(daemon)
+    sizes = []
+    # The first 5,000 bring the daemon to its working size.
+    for _ in range(3):
+        host.run("uroce run -- client connections")
+        wait_until(lambda: descriptors(daemon) == files)
+        sizes.append(memory_kb(daemon))
+    # Ids in time-wait come and go, within a few megabytes. A leaked QP alone would be 8 kB each.
+    assert sizes[2] < sizes[0] + 8000, sizes
+    host.stop(daemon)
+
+
+def test_two_daemons_joined_by_memif(host):
+    other = str(host.home / "other")
+    shutil.copy(ROOT / "config/memif.ini", host.home)
+    near = host.serve("--config memif.ini")
+    far = host.serve("--port memif:link --ip 10.0.0.2/24", UROCE_SOCKET=other)
+    server = host.start("uroce run -- rping -s -V -C 100 -S 9000")
+    host.wait_for_listener(server)
+    host.run("uroce run -- rping -c -a 10.0.0.1 -V -C 100 -S 9000", UROCE_SOCKET=other)
+    assert "mismatch" not in host.finish(server) and host.packets() > 600
+    host.stop(near)
+    host.stop(far)
+
+
+@pytest.mark.parametrize("arguments", ["write --iters 500", "send --lat --iters 500",
+                                       "read --qps 300 --size 100 --loss 2% --iters 5000"])
+def test_perf_between_two_ends_that_are_started_apart(host, arguments):
+    server = host.start("uroce perf --listen --port memif:perf --ip 10.0.0.1 --json")
+    assert b"waiting" in server.stderr.readline()
+    client = host.run(f"uroce perf {arguments} --connect 10.0.0.1 --port memif:perf --ip 10.0.0.2"
+                      " --json")
+    assert json.loads(client)["verified"] and json.loads(client) == json.loads(host.finish(server))
+
+
+@pytest.mark.parametrize("content", [
+    b"[serve]\nport = local\nip = 10.0.0.1\nip = fd00::1\n",
+    b"\xef\xbb\xbf[Serve]\r\n  PORT=LOCAL ; the default\r\n\tIp : '10.0.0.1'\r\n\r\n"
+    b"# two\r\n  IP = \"fd00::1\"  # IPv6\r\nSpin_us = 5",
+    b"ip=10.0.0.1\nip=fd00::1\n",
+])
+def test_a_configuration_as_people_save_it(host, content):
+    (host.home / "a.ini").write_bytes(content)
+    for flags, addresses in ("", "10.0.0.1 fd00::1"), ("--ip 10.0.0.9", "10.0.0.9"):
+        daemon = host.serve(f"{flags} --config a.ini")
+        assert f" as {addresses};" in daemon.banner
+        host.stop(daemon)
+
+
+@pytest.mark.parametrize("content, words", [
+    (b"[serve]\n\nprot = local\n", "a.ini:3: 'prot' is not a key; they are port, ip"),
+    (b"ip = 10.0.0\n", "a.ini:1: --ip: '10.0.0' is not an IPv4 or IPv6 address"),
+    (b"#\nspin-us = soon\n", "a.ini:2: --spin-us takes a whole number"),
+    (b"port = eth0\n", "a.ini:1: 'eth0' is not a kind of port"),
+    (b"[sevre]\nport = local\n", "a.ini:2: [sevre] is not a section"),
+    (b"port = local\nlocal\n", "a.ini:2: expected KEY = VALUE"),
+    (b"group =\n", "a.ini:1: group needs a value"),
+    ("port = local\n".encode("utf-16"), "a.ini:1: the file is not UTF-8"),
+])
+def test_a_bad_configuration_names_its_line(host, content, words):
+    (host.home / "a.ini").write_bytes(content)
+    assert words in host.run("uroce serve --config a.ini", 2)
