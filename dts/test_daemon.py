@@ -66,7 +66,7 @@ def test_loss_and_a_capture(host):
     assert len(rows) > 1600 and {"infiniband.aeth.syndrome": "96"} in rows
 
 
-@pytest.mark.parametrize("job", ["memories", "forks"])
+@pytest.mark.parametrize("job", ["memories", "shared", "forks"])
 def test_any_memory_and_fork(host, job):
     assert host.run(f"uroce run -- client {job}") == ""
 

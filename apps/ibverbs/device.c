@@ -15,12 +15,12 @@ static struct {
 	/* Vendors' libraries look here for a pointer that would make the device theirs. */
 	uint8_t zeros[64];
 	__be64 guid;
-} device = {.ibv = {.node_type = IBV_NODE_CA,
-		    .transport_type = IBV_TRANSPORT_IB,
-		    .name = "uroce0",
-		    .dev_name = "uverbs0",
-		    .dev_path = "/sys/class/infiniband_verbs/uverbs0",
-		    .ibdev_path = "/sys/class/infiniband/uroce0"}};
+} the_device = {.ibv = {.node_type = IBV_NODE_CA,
+			.transport_type = IBV_TRANSPORT_IB,
+			.name = "uroce0",
+			.dev_name = "uverbs0",
+			.dev_path = "/sys/class/infiniband_verbs/uverbs0",
+			.ibdev_path = "/sys/class/infiniband/uroce0"}};
 
 static void
 explain(const char *call)
@@ -42,7 +42,7 @@ drop_in_explain(const char *call)
 static struct ibv_context *
 attach(const char *call)
 {
-	struct ibv_context *context = uroce_remote_open();
+	struct ibv_context *context = uroce_open_device();
 
 	if (context == NULL)
 		explain(call);
@@ -56,10 +56,10 @@ ibv_get_device_list(int *num_devices)
 	struct ibv_context *context = list != NULL ? attach(__func__) : NULL;
 
 	if (context != NULL) {
-		__atomic_store_n(&device.guid, uroce_user_context(context)->port.guid,
+		__atomic_store_n(&the_device.guid, uroce_user_context(context)->port.guid,
 				 __ATOMIC_RELAXED);
 		uroce_close_device(context);
-		list[0] = &device.ibv;
+		list[0] = &the_device.ibv;
 	}
 	if (num_devices != NULL)
 		*num_devices = context != NULL;
@@ -73,19 +73,19 @@ ibv_free_device_list(struct ibv_device **list)
 }
 
 const char *
-ibv_get_device_name(struct ibv_device *ibv)
+ibv_get_device_name(struct ibv_device *device)
 {
-	return ibv->name;
+	return device->name;
 }
 
 __be64
-ibv_get_device_guid(struct ibv_device *ibv)
+ibv_get_device_guid(struct ibv_device *device)
 {
-	return __atomic_load_n(&device.guid, __ATOMIC_RELAXED);
+	return __atomic_load_n(&the_device.guid, __ATOMIC_RELAXED);
 }
 
 int
-ibv_get_device_index(struct ibv_device *ibv)
+ibv_get_device_index(struct ibv_device *device)
 {
 	return -1;
 }
@@ -148,7 +148,7 @@ ibv_query_port(struct ibv_context *context, uint8_t port_num, struct _compat_ibv
 }
 
 struct ibv_context *
-ibv_open_device(struct ibv_device *ibv)
+ibv_open_device(struct ibv_device *device)
 {
 	struct ibv_context *context = attach(__func__);
 	struct uroce_user_context *user;
@@ -159,7 +159,7 @@ ibv_open_device(struct ibv_device *ibv)
 	user->threaded = true;
 	user->room[UROCE_KIND_QP] = sizeof(struct drop_in_qp);
 	user->room[UROCE_KIND_CQ] = sizeof(struct drop_in_cq);
-	context->device = ibv;
+	context->device = device;
 	/* Programs duplicate it to share the device, and must get as far as that being refused. */
 	context->cmd_fd = context->async_fd;
 	user->verbs.query_device_ex = query_device_ex;

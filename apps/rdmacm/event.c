@@ -126,8 +126,10 @@ after_end_of_file(struct ibv_context *device)
 	struct ibv_port_attr port;
 
 	if (ibv_query_port(device, 1, &port) == 0)
-		return pause();
-	return cma_result(uroce_fail(ENODEV, "the connection to the daemon is lost"));
+		pause();
+	else
+		cma_result(uroce_fail(ENODEV, "the connection to the daemon is lost"));
+	return -1;
 }
 
 /* Nothing is held over the read, so that a signal can end the wait or the thread be cancelled. */
@@ -153,7 +155,8 @@ rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **eve
 	kept = malloc(sizeof(*kept));
 	if (kept == NULL) {
 		cma_release(found.held);
-		return cma_result(ENOMEM);
+		errno = ENOMEM;
+		return -1;
 	}
 	*kept = found;
 	if (found.cm.param.conn.private_data == found.private_data)

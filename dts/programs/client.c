@@ -92,6 +92,36 @@ memories(void)
 	free(heap);
 }
 
+/* Shared pages, before and after ordinary ones; and those again where shared ones have been. */
+static void
+shared(void)
+{
+	static uint8_t ordinary[SIZE];
+	uint8_t *blocks[2];
+	int count = 2;
+
+	open_device();
+	for (int i = 0; i < 2; i++)
+		REQUIRE((blocks[i] = uroce_alloc(context, SIZE)) != NULL);
+	struct ibv_mr *first = ibv_reg_mr(pd, blocks[0], SIZE, RIGHTS),
+		      *middle = ibv_reg_mr(pd, ordinary, SIZE, RIGHTS),
+		      *last = ibv_reg_mr(pd, blocks[1], SIZE, RIGHTS);
+
+	for (int i = 0; i < SIZE; i++)
+		blocks[0][i] = i % 251;
+	/* No copy by system call could write to these pages. */
+	REQUIRE(mprotect(blocks[1], SIZE, PROT_READ) == 0);
+	REQUIRE(write_between(first, middle) == 0 && write_between(middle, last) == 0);
+	REQUIRE(memcmp(blocks[0], blocks[1], SIZE) == 0 &&
+		uroce_free(context, blocks[1], SIZE) == 0);
+	REQUIRE(mmap(blocks[1], SIZE, PROT_READ | PROT_WRITE,
+		     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == blocks[1]);
+	REQUIRE(write_between(first, last) == 0 && memcmp(blocks[0], blocks[1], SIZE) == 0);
+	while (uroce_alloc(context, 1) != NULL)
+		count++;
+	REQUIRE(count == 65 && errno == ENOMEM);
+}
+
 static void
 forks(void)
 {
@@ -258,7 +288,7 @@ main(int argc, char **argv)
 		void (*run)(void);
 	} jobs[] = {{"memories", memories}, {"forks", forks},	{"outlive", outlive},
 		    {"rubbish", rubbish},   {"quotas", quotas}, {"connections", connections},
-		    {"packets", packets}};
+		    {"packets", packets},   {"shared", shared}};
 
 	for (size_t i = 0; argc == 2 && i < UROCE_DIM(jobs); i++) {
 		if (strcmp(argv[1], jobs[i].name) == 0) {

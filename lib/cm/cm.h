@@ -13,6 +13,8 @@
 #include "transport/wheel.h"
 
 #define UROCE_CM_MAX_IDS 65536
+#define UROCE_CM_MAX_OWN_IDS (UROCE_CM_MAX_IDS / 4)
+#define UROCE_CM_BUCKETS 4093
 #define UROCE_CM_SPACE_DATAGRAM 0x0111 /* RDMA_PS_UDP */
 
 /* The values of enum rdma_cm_event_type. */
@@ -49,10 +51,18 @@ struct uroce_cm_info {
 	struct uroce_cm_params offer; /* the peer's */
 };
 
+/* A program, as far as the connection manager knows it. */
+struct uroce_cm_owner {
+	uint32_t ids;
+};
+
 struct uroce_cm_id {
-	struct uroce_object
-		object; /* its id is the communication ID; a listener's users are requests */
-	void *owner;	/* NULL once the program has let go, while the exchange runs to its end */
+	/* Its id is the communication ID. A listener's users are its unclaimed requests. */
+	struct uroce_object object;
+	/* NULL once the program has let go, while the exchange runs to its end. */
+	struct uroce_cm_owner *owner;
+	/* In `by_sender` if it is passive; in `by_port` if it holds one. */
+	LIST_ENTRY(uroce_cm_id) link;
 	void *channel;
 	enum uroce_cm_state state;
 	uint32_t space;
@@ -82,12 +92,14 @@ struct uroce_cm {
 	uint64_t now_ns;
 	uint32_t last_port;
 	struct uroce_table ids;
+	LIST_HEAD(, uroce_cm_id) by_port[UROCE_CM_BUCKETS];
+	LIST_HEAD(, uroce_cm_id) by_sender[UROCE_CM_BUCKETS]; /* by the peer's communication ID */
 	struct uroce_wheel wheel;
 };
 
 /* The calls that return int give 0, or an errno with a reason and nothing changed. */
-struct uroce_cm_id *uroce_cm_create(struct uroce_cm *cm, void *owner, void *channel,
-				    uint32_t space);
+struct uroce_cm_id *uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner,
+				    void *channel, uint32_t space);
 /* A zero GID is any address, and port 0 asks for a free one. */
 int uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_end *local);
 int uroce_cm_listen(struct uroce_cm_id *id, uint32_t backlog);

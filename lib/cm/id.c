@@ -11,15 +11,19 @@
 #define USUAL_BACKLOG 1024
 
 struct uroce_cm_id *
-uroce_cm_create(struct uroce_cm *cm, void *owner, void *channel, uint32_t space)
+uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner, void *channel, uint32_t space)
 {
-	struct uroce_cm_id *id = cm->ids.count < UROCE_CM_MAX_IDS ? calloc(1, sizeof(*id)) : NULL;
+	bool has_room = cm->ids.count < UROCE_CM_MAX_IDS && owner->ids < UROCE_CM_MAX_OWN_IDS;
+	struct uroce_cm_id *id = has_room ? calloc(1, sizeof(*id)) : NULL;
 
 	if (id == NULL || uroce_table_add(&cm->ids, &id->object) != 0) {
 		free(id);
-		return uroce_fail_null(ENOMEM, "no room for another connection; the limit is %d",
-				       UROCE_CM_MAX_IDS);
+		return uroce_fail_null(ENOMEM,
+				       "no room for another connection; the limit is %d in a "
+				       "context and %d in all",
+				       UROCE_CM_MAX_OWN_IDS, UROCE_CM_MAX_IDS);
 	}
+	owner->ids++;
 	id->owner = owner;
 	id->channel = channel;
 	id->space = space;
@@ -29,6 +33,8 @@ uroce_cm_create(struct uroce_cm *cm, void *owner, void *channel, uint32_t space)
 static void
 destroy(struct uroce_cm *cm, struct uroce_cm_id *id)
 {
+	if (id->passive)
+		LIST_REMOVE(id, link);
 	uroce_wheel_remove(&cm->wheel, &id->timer);
 	uroce_table_remove(&cm->ids, &id->object);
 	free(id);
@@ -49,8 +55,8 @@ is_taken(const struct uroce_cm *cm, uint32_t space, const struct uroce_cm_end *e
 {
 	const struct uroce_cm_id *id;
 
-	UROCE_TABLE_FOREACH(id, &cm->ids)
-		if (id->holds_port && id->space == space && id->info.local.port == end->port &&
+	LIST_FOREACH(id, &cm->by_port[end->port % UROCE_CM_BUCKETS], link)
+		if (id->space == space && id->info.local.port == end->port &&
 		    (uroce_gid_is_unspecified(&end->gid) ||
 		     uroce_gid_is_unspecified(&id->info.local.gid) ||
 		     uroce_gid_equal(&end->gid, &id->info.local.gid)))
@@ -71,6 +77,7 @@ uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm
 		if (!is_taken(cm, id->space, &end)) {
 			id->info.local = end;
 			id->holds_port = true;
+			LIST_INSERT_HEAD(&cm->by_port[end.port % UROCE_CM_BUCKETS], id, link);
 			return 0;
 		}
 	}
@@ -161,23 +168,31 @@ uroce_cm_expire(struct uroce_cm *cm)
 	return fired;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): a listener's requests have none of their own */
-void
-uroce_cm_release(struct uroce_cm *cm, struct uroce_cm_id *id)
+static void
+let_go(struct uroce_cm *cm, struct uroce_cm_id *id)
 {
-	struct uroce_cm_id *request;
-
+	id->owner->ids--;
 	id->owner = NULL;
+	if (id->holds_port)
+		LIST_REMOVE(id, link);
 	id->holds_port = false;
 	uroce_cm_claim(cm, id);
 	if (id->state == UROCE_CM_CONNECTED)
 		uroce_cm_disconnect(cm, id);
 	else if (id->state >= UROCE_CM_REQ_SENT && id->state <= UROCE_CM_REP_RECEIVED)
 		uroce_cm_reject(cm, id, &(struct uroce_cm_params){0});
+	if (!uroce_timer_running(&id->timer))
+		destroy(cm, id);
+}
+
+void
+uroce_cm_release(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	struct uroce_cm_id *request;
+
 	if (id->object.users != 0)
 		UROCE_TABLE_FOREACH(request, &cm->ids)
 			if (request->info.listener == id->object.id)
-				uroce_cm_release(cm, request);
-	if (!uroce_timer_running(&id->timer))
-		destroy(cm, id);
+				let_go(cm, request);
+	let_go(cm, id);
 }

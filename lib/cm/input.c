@@ -41,9 +41,8 @@ find_by_sender(const struct arrival *in)
 {
 	struct uroce_cm_id *id;
 
-	UROCE_TABLE_FOREACH(id, &in->cm->ids)
-		if (id->passive && id->remote_id == in->message->local_id &&
-		    id->state != UROCE_CM_CLOSED &&
+	LIST_FOREACH(id, &in->cm->by_sender[in->message->local_id % UROCE_CM_BUCKETS], link)
+		if (id->remote_id == in->message->local_id && id->state != UROCE_CM_CLOSED &&
 		    uroce_gid_equal(&id->info.remote.gid, &in->message->source.gid))
 			return id;
 	return NULL;
@@ -66,7 +65,7 @@ find_listener(const struct arrival *in)
 	const struct uroce_cm_message *message = in->message;
 	struct uroce_cm_id *id;
 
-	UROCE_TABLE_FOREACH(id, &in->cm->ids) {
+	LIST_FOREACH(id, &in->cm->by_port[message->dest.port % UROCE_CM_BUCKETS], link) {
 		const union ibv_gid *gid = &id->info.local.gid;
 		/* :: hears IPv4 too, and 0.0.0.0 only that. */
 		bool any = uroce_gid_is_unspecified(gid) &&
@@ -121,6 +120,7 @@ on_request(const struct arrival *in)
 		id->state = UROCE_CM_REQ_RECEIVED;
 		id->passive = true;
 		id->remote_id = message->local_id;
+		LIST_INSERT_HEAD(&in->cm->by_sender[id->remote_id % UROCE_CM_BUCKETS], id, link);
 		id->transaction = message->transaction;
 		id->timeout = message->local_timeout;
 		id->retries_left = message->max_retries;

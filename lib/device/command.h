@@ -42,6 +42,8 @@ enum uroce_command_op {
 	UROCE_CMD_ATTACH,
 	UROCE_CMD_DETACH,
 	UROCE_CMD_CM,
+	UROCE_CMD_SHARE, /* a `region`; replies with a descriptor to map there, if one is needed */
+	UROCE_CMD_UNSHARE,
 	UROCE_CMD_OPS
 };
 

@@ -68,6 +68,15 @@ cmd_query_counter(struct uroce_context *context, const struct uroce_command *com
 			  command->counter);
 }
 
+static int
+cmd_change_shares(struct uroce_context *context, const struct uroce_command *command,
+		  struct uroce_reply *reply)
+{
+	struct uroce_host *host = context->arenas.host;
+
+	return host->change_shares != NULL ? host->change_shares(host, command, &reply->fd) : 0;
+}
+
 static uroce_command_fn *const handlers[UROCE_CMD_OPS] = {
 	[UROCE_CMD_CLOSE] = cmd_close,
 	[UROCE_CMD_QUERY_PORT] = uroce_cmd_query_port,
@@ -91,6 +100,8 @@ static uroce_command_fn *const handlers[UROCE_CMD_OPS] = {
 	[UROCE_CMD_ATTACH] = uroce_cmd_attach,
 	[UROCE_CMD_DETACH] = uroce_cmd_detach,
 	[UROCE_CMD_CM] = uroce_cmd_cm,
+	[UROCE_CMD_SHARE] = cmd_change_shares,
+	[UROCE_CMD_UNSHARE] = cmd_change_shares,
 };
 
 void

@@ -21,6 +21,7 @@ struct uroce_context {
 	struct uroce_table cqs;
 	struct uroce_table channels;
 	uint32_t qp_count;
+	struct uroce_cm_owner connections;
 	struct uroce_block *doorbell_block;
 	struct uroce_arenas arenas;
 };

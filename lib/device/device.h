@@ -23,6 +23,9 @@ struct uroce_host {
 	/* A queue of events, and the descriptor that they are read from; NULL with errno set. */
 	struct uroce_event_sink *(*sink_open)(struct uroce_host *host, int32_t *fd);
 	void (*sink_close)(struct uroce_host *host, struct uroce_event_sink *sink);
+	/* Answers SHARE and UNSHARE; NULL if the program's memory is reached directly. */
+	int (*change_shares)(struct uroce_host *host, const struct uroce_command *command,
+			     int32_t *fd);
 	uint32_t max_qp;	       /* at most UROCE_MAX_QP */
 	struct uroce_context *context; /* the device's: set by OPEN, cleared by CLOSE */
 };

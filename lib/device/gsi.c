@@ -4,8 +4,6 @@
 #include "device/context.h"
 #include "wire/parse.h"
 
-#define MAX_CONTEXT_IDS (UROCE_CM_MAX_IDS / 4)
-
 struct uroce_gsi {
 	struct uroce_cm cm;
 	struct uroce_lane *lane;
@@ -41,8 +39,8 @@ raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event eve
 {
 	struct uroce_device_channel *channel = id->channel;
 
-	uroce_scope_post(&((struct uroce_context *)id->owner)->scope, channel->sink,
-			 (enum ibv_event_type)event, id->object.id);
+	uroce_scope_post(&UROCE_CONTAINER_OF(id->owner, struct uroce_context, connections)->scope,
+			 channel->sink, (enum ibv_event_type)event, id->object.id);
 }
 
 /* Made on first use, with the time brought up to date. NULL, with a reason. */
@@ -120,15 +118,19 @@ uroce_gsi_release_channel(struct uroce_lane *lane, const struct uroce_device_cha
 
 /* Unread events follow their id, and so do a listener's unclaimed requests. */
 static void
-migrate(struct uroce_cm *cm, const struct uroce_cm_id *id, struct uroce_device_channel *to)
+migrate(struct uroce_cm *cm, struct uroce_cm_id *id, struct uroce_device_channel *to)
 {
 	struct uroce_event_sink *from = ((struct uroce_device_channel *)id->channel)->sink;
-	struct uroce_cm_id *other;
+	struct uroce_cm_id *request;
 
-	UROCE_TABLE_FOREACH(other, &cm->ids) {
-		if (other == id || other->info.listener == id->object.id) {
-			from->purge(from, other->object.id, to->sink);
-			other->channel = to;
+	from->purge(from, id->object.id, to->sink);
+	id->channel = to;
+	if (id->object.users == 0)
+		return;
+	UROCE_TABLE_FOREACH(request, &cm->ids) {
+		if (request->info.listener == id->object.id) {
+			from->purge(from, request->object.id, to->sink);
+			request->channel = to;
 		}
 	}
 }
@@ -159,18 +161,6 @@ act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *com
 	}
 }
 
-static bool
-has_its_share(const struct uroce_cm *cm, const struct uroce_context *context)
-{
-	const struct uroce_cm_id *id;
-	uint32_t count = 0;
-
-	if (cm->ids.count >= MAX_CONTEXT_IDS)
-		UROCE_TABLE_FOREACH(id, &cm->ids)
-			count += id->owner == context;
-	return count >= MAX_CONTEXT_IDS;
-}
-
 int
 uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
 	     struct uroce_reply *reply)
@@ -186,16 +176,12 @@ uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
 							command->cm.channel)) == NULL))
 		return errno;
 	if (action == UROCE_CM_DO_CREATE) {
-		id = has_its_share(cm, context)
-			     ? uroce_fail_null(ENOMEM,
-					       "the limit of %d ids in a context is reached",
-					       MAX_CONTEXT_IDS)
-			     : uroce_cm_create(cm, context, channel, command->cm.value);
+		id = uroce_cm_create(cm, &context->connections, channel, command->cm.value);
 		reply->handle = id != NULL ? id->object.id : 0;
 		return id != NULL ? 0 : ENOMEM;
 	}
 	id = uroce_table_find(&cm->ids, command->handle);
-	if (id == NULL || id->owner != context)
+	if (id == NULL || id->owner != &context->connections)
 		return uroce_fail(EINVAL, "this context has no connection %#x", command->handle);
 	if (action == UROCE_CM_DO_DESTROY) {
 		release(cm, id);

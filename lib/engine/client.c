@@ -18,6 +18,7 @@
 #define QP_QUOTA 32768
 #define ARENA_QUOTA (UINT64_C(1) << 30)
 #define SINK_QUOTA 256
+#define SHARE_LIMIT (UINT64_C(64) << 30)
 
 void *
 uroce_memfd_create(uint64_t size, bool writable_by_others, int *fd)
@@ -83,6 +84,48 @@ arena_close(struct uroce_host *host, void *arena, uint64_t size)
 	munmap(arena, size);
 }
 
+static int
+share(struct uroce_client *client, uint64_t addr, uint64_t size, int32_t *fd)
+{
+	struct uroce_foreign_mem *mem = &client->mem;
+	uint8_t *here;
+
+	if (mem->share_count == UROCE_FOREIGN_SHARES || size > SHARE_LIMIT ||
+	    addr % sizeof(uint64_t) != 0)
+		return uroce_fail(ENOMEM,
+				  "a context has at most %d shared blocks, each of up to %d GiB",
+				  UROCE_FOREIGN_SHARES, (int)(SHARE_LIMIT >> 30));
+	here = uroce_memfd_create(size, true, fd);
+	if (here == NULL) {
+		*fd = -1;
+		return uroce_fail(ENOMEM, "the daemon cannot map the block: %s", strerror(errno));
+	}
+	mem->shares[mem->share_count++] = (struct uroce_share){addr, size, here};
+	return 0;
+}
+
+static void
+unshare_block(struct uroce_foreign_mem *mem, uint64_t addr)
+{
+	for (unsigned int i = mem->share_count; i-- > 0;) {
+		if (mem->shares[i].addr == addr) {
+			munmap(mem->shares[i].here, mem->shares[i].size);
+			mem->shares[i] = mem->shares[--mem->share_count];
+		}
+	}
+}
+
+static int
+change_shares(struct uroce_host *host, const struct uroce_command *command, int32_t *fd)
+{
+	struct uroce_client *client = (struct uroce_client *)host;
+
+	if (command->op == UROCE_CMD_SHARE)
+		return share(client, command->region.addr, command->region.length, fd);
+	unshare_block(&client->mem, command->region.addr);
+	return 0;
+}
+
 void
 uroce_client_accept(struct uroce_daemon *daemon, int socket)
 {
@@ -94,8 +137,8 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 		close(socket);
 		return;
 	}
-	client->host = (struct uroce_host){&client->mem.mem, arena_open, arena_close,
-					   sink_open,	     sink_close, QP_QUOTA};
+	client->host = (struct uroce_host){&client->mem.mem, arena_open,    arena_close, sink_open,
+					   sink_close,	     change_shares, QP_QUOTA};
 	client->daemon = daemon;
 	client->socket = socket;
 	client->wake_fd = client->mem.fd = -1;
@@ -262,6 +305,8 @@ uroce_client_drop(struct uroce_client *client)
 		epoll_ctl(daemon->epoll, EPOLL_CTL_DEL, client->wake_fd, NULL);
 		close(client->wake_fd);
 	}
+	while (client->mem.share_count != 0)
+		unshare_block(&client->mem, client->mem.shares[0].addr);
 	if (client->mem.fd >= 0)
 		close(client->mem.fd);
 	close(client->socket);

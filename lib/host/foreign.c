@@ -94,10 +94,34 @@ enqueue(struct uroce_mem *base, const struct uroce_copy *copy, bool writing)
 		mem->queue[mem->count++] = *copy;
 }
 
+/* Where the range is in this process, once earlier copies have been made; or NULL. */
+static uint8_t *
+reach_shared(struct uroce_mem *base, uint64_t addr, uint32_t len)
+{
+	const struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
+
+	for (const struct uroce_share *share = mem->shares; share < mem->shares + mem->share_count;
+	     share++) {
+		if (addr - share->addr < share->size && len <= share->size - (addr - share->addr)) {
+			flush(base);
+			return share->here + (addr - share->addr);
+		}
+	}
+	return NULL;
+}
+
 static void
 write_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 {
+	uint8_t *shared = reach_shared(mem, copy->addr, copy->len);
 	struct uroce_copy body = *copy, last = *copy;
+
+	if (shared != NULL) {
+		if (!copy->stream->failed)
+			uroce_store_direct((uintptr_t)shared, copy->bytes, copy->len,
+					   copy->ends_message);
+		return;
+	}
 
 	body.len -= copy->ends_message;
 	body.ends_message = false;
@@ -117,7 +141,12 @@ write_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 static void
 read_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 {
-	enqueue(mem, copy, false);
+	const uint8_t *shared = reach_shared(mem, copy->addr, copy->len);
+
+	if (shared != NULL)
+		memcpy(copy->bytes, shared, copy->len);
+	else
+		enqueue(mem, copy, false);
 }
 
 static bool
@@ -133,7 +162,13 @@ atomic_now(struct uroce_mem *base, uint64_t addr, const struct uroce_atomic *ato
 	   uint64_t *original)
 {
 	struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
+	const uint8_t *shared = reach_shared(base, addr, sizeof(*original));
 	uint64_t result;
+
+	if (shared != NULL) {
+		*original = uroce_atomic_direct((uintptr_t)shared, atomic);
+		return true;
+	}
 
 	if (!move_word(mem, addr, original, false))
 		return false;

@@ -10,6 +10,14 @@
 #include "transport/memory.h"
 
 #define UROCE_FOREIGN_COPIES 128
+#define UROCE_FOREIGN_SHARES 64
+
+/* Pages that both processes map, which need no system call. */
+struct uroce_share {
+	uint64_t addr; /* the program's */
+	uint64_t size;
+	uint8_t *here;
+};
 
 struct uroce_foreign_mem {
 	struct uroce_mem mem;
@@ -17,6 +25,8 @@ struct uroce_foreign_mem {
 	int fd;	      /* its /proc/self/mem, which is slower, and needs no permission; or -1 */
 	bool writing; /* the queue holds copies in one direction */
 	unsigned int count;
+	unsigned int share_count;
+	struct uroce_share shares[UROCE_FOREIGN_SHARES];
 	struct uroce_copy queue[UROCE_FOREIGN_COPIES];
 };
 

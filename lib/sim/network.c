@@ -122,8 +122,7 @@ uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 	fate = uroce_faults_apply(&from->link.faults, &sim->rng, frame->data, frame->len);
 	if (is_lost_in_burst(from) || fate.lost || from->link.cut)
 		return;
-	STAILQ_FOREACH(to, &sim->hosts, next)
-	{
+	STAILQ_FOREACH(to, &sim->hosts, next) {
 		bool addressed = mac[0] & 1 ? to != from
 					    : memcmp(mac, to->device->conf.mac, sizeof(mac)) == 0;
 		uint64_t at_ns;

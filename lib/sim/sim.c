@@ -38,9 +38,9 @@ sim_resolve(void *arg, const struct uroce_address *source, const union ibv_gid *
 
 	memcpy(mac, (uint8_t[UROCE_MAC_LEN]){0x02}, UROCE_MAC_LEN);
 	STAILQ_FOREACH(host, &sim->hosts, next)
-	for (uint32_t i = 0; i < host->device->conf.address_count; i++)
-		if (uroce_gid_equal(&host->device->conf.addresses[i].gid, dest))
-			memcpy(mac, host->device->conf.mac, UROCE_MAC_LEN);
+		for (uint32_t i = 0; i < host->device->conf.address_count; i++)
+			if (uroce_gid_equal(&host->device->conf.addresses[i].gid, dest))
+				memcpy(mac, host->device->conf.mac, UROCE_MAC_LEN);
 	return 0;
 }
 
@@ -224,8 +224,7 @@ uroce_sim_step(struct uroce_sim *sim, uint64_t until_ns)
 	uint64_t next_ns = uroce_network_next_arrival(sim);
 	struct uroce_sim_host *host;
 
-	STAILQ_FOREACH(host, &sim->hosts, next)
-	{
+	STAILQ_FOREACH(host, &sim->hosts, next) {
 		uint64_t pass_ns = next_pass(host);
 
 		next_ns = UROCE_MIN(next_ns, pass_ns);
@@ -238,8 +237,8 @@ uroce_sim_step(struct uroce_sim *sim, uint64_t until_ns)
 	sim->now_ns = next_ns;
 	uroce_network_deliver(sim);
 	STAILQ_FOREACH(host, &sim->hosts, next)
-	if (next_pass(host) == sim->now_ns)
-		make_pass(host);
+		if (next_pass(host) == sim->now_ns)
+			make_pass(host);
 	return true;
 }
 

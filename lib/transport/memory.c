@@ -76,9 +76,8 @@ uroce_atomic_result(const struct uroce_atomic *atomic, uint64_t original)
 	}
 }
 
-/* A CPU atomic, so that it holds against other lcores and the program itself. */
-static uint64_t
-atomic_direct(uint64_t addr, const struct uroce_atomic *atomic)
+uint64_t
+uroce_atomic_direct(uint64_t addr, const struct uroce_atomic *atomic)
 {
 	_Atomic uint64_t *word = (_Atomic uint64_t *)(uintptr_t)addr;
 	uint64_t original = atomic_load_explicit(word, memory_order_relaxed);
@@ -97,7 +96,7 @@ uroce_mem_atomic(struct uroce_stream *stream, uint32_t psn, uint64_t addr,
 	struct uroce_mem *mem = stream->mem;
 
 	if (uroce_mem_is_direct(mem)) {
-		*original = atomic_direct(addr, atomic);
+		*original = uroce_atomic_direct(addr, atomic);
 		return true;
 	}
 	uroce_mem_flush(mem);

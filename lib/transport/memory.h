@@ -137,6 +137,9 @@ void uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, const struct ur
 bool uroce_mem_atomic(struct uroce_stream *stream, uint32_t psn, uint64_t addr,
 		      const struct uroce_atomic *atomic, uint64_t *original);
 
+/* On a word of this process: a CPU atomic, so it holds against other lcores and the program. */
+uint64_t uroce_atomic_direct(uint64_t addr, const struct uroce_atomic *atomic);
+
 /* What a word that held `original` holds afterwards. */
 uint64_t uroce_atomic_result(const struct uroce_atomic *atomic, uint64_t original);
 

@@ -129,7 +129,7 @@ static int
 expect(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_event wanted,
        struct uroce_cm_info *info)
 {
-	struct uroce_event event;
+	struct uroce_event event = {0};
 	int error = await(channel, handle, FOR_EVER, &event);
 
 	if (error != 0 || (error = act(channel, &handle, UROCE_CM_DO_CLAIM, info)) != 0 ||
@@ -226,7 +226,7 @@ uroce_accept(struct uroce_listener *listener, struct ibv_qp *qp, int timeout_ms)
 	uint32_t *handle = &uroce_user_qp(qp)->connection;
 	struct uroce_endpoint local;
 	struct uroce_cm_info info = {0};
-	struct uroce_event event;
+	struct uroce_event event = {0};
 	int error;
 
 	do

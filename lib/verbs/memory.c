@@ -1,7 +1,49 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Protection domains, regions and windows. */
+/* Shared blocks, protection domains, regions and windows. */
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "verbs/objects.h"
+
+void *
+uroce_alloc(struct ibv_context *context, size_t size)
+{
+	const int rights = PROT_READ | PROT_WRITE;
+	void *addr = mmap(NULL, size, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct uroce_command command = {.op = UROCE_CMD_SHARE, .region = {(uintptr_t)addr, size}};
+	struct uroce_reply reply;
+	bool mapped = true;
+
+	if (addr == MAP_FAILED)
+		return uroce_fail_null(errno, "cannot map %zu bytes: %s", size, strerror(errno));
+	if (uroce_call(context, &command, &reply) != 0) {
+		munmap(addr, size);
+		errno = reply.error;
+		return NULL;
+	}
+	if (reply.fd >= 0) {
+		mapped =
+			mmap(addr, size, rights, MAP_SHARED | MAP_FIXED, reply.fd, 0) != MAP_FAILED;
+		close(reply.fd);
+	}
+	if (mapped && madvise(addr, size, MADV_DONTFORK) == 0)
+		return addr;
+	uroce_free(context, addr, size);
+	return uroce_fail_null(ENOMEM, "cannot map %zu shared bytes", size);
+}
+
+int
+uroce_free(struct ibv_context *context, void *addr, size_t size)
+{
+	struct uroce_command command = {.op = UROCE_CMD_UNSHARE, .region.addr = (uintptr_t)addr};
+	struct uroce_reply reply;
+	int error = uroce_call(context, &command, &reply);
+
+	if (error == 0 && munmap(addr, size) != 0)
+		return uroce_fail(errno, "%p is not a block of uroce_alloc()", addr);
+	return error;
+}
 
 struct ibv_pd *
 uroce_alloc_pd(struct ibv_context *context)

@@ -141,6 +141,12 @@ exchange(struct remote *remote, const struct uroce_command *command,
 	return mapped;
 }
 
+static bool
+lets_go(enum uroce_command_op op)
+{
+	return op == UROCE_CMD_DESTROY || op == UROCE_CMD_CLOSE || op == UROCE_CMD_UNSHARE;
+}
+
 static void
 remote_call(struct uroce_channel *channel, const struct uroce_command *command,
 	    struct uroce_reply *reply)
@@ -167,9 +173,7 @@ remote_call(struct uroce_channel *channel, const struct uroce_command *command,
 		return;
 	}
 	/* The objects are not this process's any more, so letting go of them succeeds. */
-	*reply = (struct uroce_reply){
-		.error = command->op == UROCE_CMD_DESTROY || command->op == UROCE_CMD_CLOSE ? 0
-											    : EIO};
+	*reply = (struct uroce_reply){.error = lets_go(command->op) ? 0 : EIO, .fd = -1};
 	snprintf(reply->reason, sizeof(reply->reason), "%s",
 		 inherited ? "the context was opened before a fork: open another"
 			   : "the connection to the daemon is lost");
@@ -210,7 +214,7 @@ remote_close(struct uroce_channel *channel)
 }
 
 struct ibv_context *
-uroce_remote_open(void)
+uroce_open_device(void)
 {
 	struct uroce_hello hello = {.nonce_at = (uintptr_t)&hello.nonce};
 	struct uroce_fds memory = {1, {open("/proc/self/mem", O_RDWR | O_CLOEXEC)}}, fds;

@@ -8,9 +8,6 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-/* NULL, with a reason; ENODEV if no daemon is up. */
-struct ibv_context *uroce_remote_open(void);
-
 /*
  * Keeps the daemon up while the returned descriptor is open, with that loss on its port and, unless
  * `pcap_fd` is -1, a capture into that file. Returns -1, with a reason; ENODEV if none is up.

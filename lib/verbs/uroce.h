@@ -5,9 +5,10 @@
  * The verbs of uroce, on the types of <infiniband/verbs.h>.
  *
  * Each uroce_NAME() has the signature and the results of ibv_NAME(3); only the differences are
- * told here. A context comes from uroce_engine_open(), in uroce_engine.h. The data path needs no
- * calls of its own: ibv_post_send(), ibv_post_recv(), ibv_post_srq_recv(), ibv_poll_cq(),
- * ibv_req_notify_cq() and ibv_bind_mw() work on these objects, without linking libibverbs.
+ * told here. A context comes from uroce_engine_open(), in uroce_engine.h, or from
+ * uroce_open_device(). The data path needs no calls of its own: ibv_post_send(), ibv_post_recv(),
+ * ibv_post_srq_recv(), ibv_poll_cq(), ibv_req_notify_cq() and ibv_bind_mw() work on these objects,
+ * without linking libibverbs.
  *
  * Errors. A call that returns a pointer fails with NULL, and most others with a positive errno.
  * Either way errno is set, uroce_last_error() gives the reason, and no object has changed.
@@ -34,6 +35,8 @@ const char *uroce_wc_status_str(enum ibv_wc_status status);
 
 /** @name The device. Its one port is number 1. @{ */
 
+/** A context on the daemon that UROCE_SOCKET names, or on this user's. ENODEV if none is up. */
+struct ibv_context *uroce_open_device(void);
 /** Destroys whatever objects the context still has; pointers to them are then invalid. */
 int uroce_close_device(struct ibv_context *context);
 int uroce_query_device(struct ibv_context *context, struct ibv_device_attr *attr);
@@ -64,6 +67,14 @@ int uroce_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, 
 		   int access);
 /** Once this has returned 0, the memory is never touched again, even by requests under way. */
 int uroce_dereg_mr(struct ibv_mr *mr);
+
+/**
+ * Zeroed pages that the device reaches at the speed of memcpy(), even from the daemon, which maps
+ * them too; atomics on them are the CPU's. They are registered like any others. A child of fork()
+ * does not inherit them. uroce_free() takes the same size, and comes before the context is closed.
+ */
+void *uroce_alloc(struct ibv_context *context, size_t size);
+int uroce_free(struct ibv_context *context, void *addr, size_t size);
 
 /** A bound window of type 2 serves only the QP that bound it. */
 struct ibv_mw *uroce_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
