@@ -19,6 +19,7 @@
 /* With fewer CPUs, the daemon and two polling programs take turns on them. */
 #define ROOMY_CPUS 4
 #define ROOMY_SPIN_US 1000
+#define SHARED_SPIN_US 50
 
 static const char help[] =
 	"Usage: uroce serve [OPTION...]\n"
@@ -34,7 +35,7 @@ static const char help[] =
 	"  --ip ADDR[/LEN]     an address, which may be repeated; it may end in ,vlan=ID or ,v1\n"
 	"                      (on local: 127.0.0.1, ::1 and the host's own)\n"
 	"  --group NAME        let that group use the socket too\n"
-	"  --spin-us N         poll for this long after the last work (1000; under 4 CPUs, 0)\n"
+	"  --spin-us N         poll for this long after the last work (1000; under 4 CPUs, 50)\n"
 	"  --exit-when-idle    end a second after the last program has\n"
 	"\n"
 	"Example:\n"
@@ -180,7 +181,7 @@ cmd_serve(int argc, char **argv)
 
 	conf->shares_cpus =
 		sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) < ROOMY_CPUS;
-	conf->spin_us = conf->shares_cpus ? 0 : ROOMY_SPIN_US;
+	conf->spin_us = conf->shares_cpus ? SHARED_SPIN_US : ROOMY_SPIN_US;
 	read_settings(argc, argv, &settings);
 	if (settings.addresses.count == 0 && uroce_port_driver(conf->port) != &uroce_driver_local)
 		cli_usage_error("%s needs an address: give --ip", conf->port);

@@ -4,6 +4,7 @@
 #include "engine/daemon.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -19,6 +20,8 @@
 #define LONGEST_NAP_NS (8 * UROCE_MS)	 /* on a port that cannot wake us */
 #define SHORTEST_NAP_NS (20 * UROCE_US)
 #define IDLE_EXIT_NS UROCE_SECOND
+#define SLOW_YIELD_NS (300 * UROCE_US)
+#define NO_YIELDING_NS (250 * UROCE_MS)
 
 struct loop {
 	struct uroce_daemon daemon;
@@ -27,6 +30,8 @@ struct loop {
 	int signals;
 	bool stopping;
 	uint64_t worked_ns;
+	uint64_t yielded_ns; /* when the last pass ended in a yield; else 0 */
+	uint64_t sleepy_until_ns;
 	uint64_t used_ns; /* when it last had a client */
 };
 
@@ -87,10 +92,33 @@ make_pass(struct loop *loop)
 	const struct uroce_worker *worker = &loop->daemon.engine->workers[0];
 	bool worked = uroce_engine_poll(loop->daemon.engine) != 0;
 
+	if (loop->yielded_ns != 0 && now_ns(loop) - loop->yielded_ns > SLOW_YIELD_NS)
+		loop->sleepy_until_ns = now_ns(loop) + NO_YIELDING_NS;
+	loop->yielded_ns = 0;
 	if (worked)
 		loop->worked_ns = now_ns(loop);
 	/* What waits for a full port is looked at again after a nap. */
 	return worked || (worker->to_wire.count == 0 && uroce_lane_has_output(worker->lane));
+}
+
+/*
+ * Whether to poll on with nothing to do. On a shared CPU that means yielding, which is quicker than
+ * sleeping while the programs yield too. One that spins on memory keeps the CPU for a whole time
+ * slice, and only waking from sleep takes it back; so after a slow yield there are none for a
+ * while.
+ */
+static bool
+lingers(struct loop *loop)
+{
+	uint64_t now = now_ns(loop);
+
+	if (now - loop->worked_ns >= loop->conf->spin_us * UROCE_US || now < loop->sleepy_until_ns)
+		return false;
+	if (loop->conf->shares_cpus) {
+		loop->yielded_ns = now;
+		sched_yield();
+	}
+	return true;
 }
 
 static void
@@ -101,8 +129,7 @@ serve(struct loop *loop)
 	make_pass(loop);
 	loop->used_ns = now_ns(loop);
 	for (bool had_clients = false; !loop->stopping;) {
-		bool busy = make_pass(loop) ||
-			    now_ns(loop) - loop->worked_ns < loop->conf->spin_us * UROCE_US;
+		bool busy = make_pass(loop) || lingers(loop);
 
 		if (had_clients)
 			loop->used_ns = now_ns(loop);
