@@ -27,6 +27,7 @@ isal = dependency('libisal')
 threads = dependency('threads')
 dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
 pcap = dependency('libpcap', include_type: 'system')
+kernel_libraries = [dependency('libbpf'), dependency('libxdp'), dependency('libmnl')]
 jansson = dependency('jansson')
 inih = dependency('inih')
 

@@ -5,11 +5,10 @@
 #include "drivers/port.h"
 
 static int
-local_open(struct uroce_port *port, const char *name)
+local_open(struct uroce_port *port, const char *name, const struct uroce_engine_conf *conf)
 {
 	if (*name != '\0')
 		return uroce_fail(EINVAL, "a local port takes no name, but was given '%s'", name);
-	port->mtu = UROCE_MAX_MTU;
 	atomic_store(&port->link_epoch, 1);
 	return 0;
 }
@@ -22,4 +21,5 @@ local_resolve(struct uroce_port *port, const union ibv_gid *dest, uint8_t mac[UR
 			  uroce_gid_text(dest).text);
 }
 
-const struct uroce_driver uroce_driver_local = {"local", local_open, NULL, local_resolve};
+const struct uroce_driver uroce_driver_local = {
+	.kind = "local", .open = local_open, .resolve = local_resolve};

@@ -77,7 +77,7 @@ start(struct uroce_port *port, struct memif *memif)
 
 	if (error != 0)
 		return error;
-	error = uroce_port_configure(port);
+	error = uroce_port_configure(port, &(struct rte_eth_conf){0}, UROCE_PORT_RING);
 	if (error == 0)
 		error = uroce_relay_start(&memif->relay);
 	if (error != 0)
@@ -86,7 +86,7 @@ start(struct uroce_port *port, struct memif *memif)
 }
 
 static int
-memif_open(struct uroce_port *port, const char *name)
+memif_open(struct uroce_port *port, const char *name, const struct uroce_engine_conf *conf)
 {
 	struct memif *memif = calloc(1, sizeof(*memif));
 	int error;
@@ -94,7 +94,6 @@ memif_open(struct uroce_port *port, const char *name)
 	if (memif == NULL)
 		return uroce_fail(ENOMEM, "no memory for a port");
 	port->state = memif;
-	port->mtu = UROCE_MAX_MTU;
 	memif->relay.port = port;
 	error = parse_name(port, name, &memif->relay);
 	if (error == 0)
@@ -123,4 +122,5 @@ memif_resolve(struct uroce_port *port, const union ibv_gid *dest, uint8_t mac[UR
 	return 0;
 }
 
-const struct uroce_driver uroce_driver_memif = {"memif", memif_open, memif_close, memif_resolve};
+const struct uroce_driver uroce_driver_memif = {
+	.kind = "memif", .open = memif_open, .close = memif_close, .resolve = memif_resolve};

@@ -1,8 +1,34 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
+# The kernel's headers need the build machine's asm/ directory, which clang leaves out for BPF.
+multiarch = run_command(meson.get_compiler('c', native: true).cmd_array(), '-print-multiarch',
+        check: false).stdout().strip()
+xdp_filter = custom_target('xdp_filter',
+        input: 'xdp_filter.bpf.c',
+        output: 'xdp_filter.bpf',
+        depend_files: 'xdp_filter.h',
+        command: [find_program('clang'), '-target', 'bpf', '-O2', '-g', '-Wall',
+                '-I/usr/include/' + multiarch, '-c', '@INPUT@', '-o', '@OUTPUT@'])
+
 sources = files(
+        'af_packet.c',
+        'af_xdp.c',
+        'checkup.c',
+        'checkup_nic.c',
+        'isolate.c',
         'local.c',
         'memif.c',
         'memif_relay.c',
+        'netdev.c',
+        'netdev_route.c',
+        'netlink.c',
+        'nic.c',
         'port.c',
-)
+        'slow_path.c',
+        'tap.c',
+        'xdp_program.c',
+) + [custom_target('xdp_filter_bytes',
+        input: xdp_filter,
+        output: 'xdp_filter_bytes.c',
+        command: [find_program('embed.sh'), 'uroce_xdp_filter', '@INPUT@'],
+        capture: true)]

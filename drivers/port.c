@@ -4,51 +4,101 @@
 
 #include <rte_errno.h>
 #include <rte_mbuf.h>
+#include <stdarg.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "base/error.h"
+#include "drivers/netdev.h"
+#include "drivers/slow_path.h"
 
 #define POOL_CACHE 256
 
-static const struct uroce_driver *const drivers[] = {&uroce_driver_memif, &uroce_driver_local};
+static const struct uroce_driver *const drivers[] = {
+	&uroce_driver_local,  &uroce_driver_memif, &uroce_driver_af_packet,
+	&uroce_driver_af_xdp, &uroce_driver_pci,   &uroce_driver_auxiliary};
 
 const struct uroce_driver *
 uroce_port_driver(const char *spec)
 {
 	size_t kind_len = strcspn(spec, ":");
+
 	for (size_t i = 0; i < RTE_DIM(drivers); i++)
 		if (strlen(drivers[i]->kind) == kind_len &&
 		    strncasecmp(drivers[i]->kind, spec, kind_len) == 0)
 			return drivers[i];
-	return uroce_fail_null(EINVAL, "'%.*s' is not a kind of port: use memif[:NAME] or local",
-			       (int)kind_len, spec);
+	return uroce_fail_null(
+		EINVAL,
+		"'%.*s' is not a kind of port: use local, memif[:NAME], af_xdp:INTERFACE, "
+		"af_packet:INTERFACE, pci:ADDRESS or auxiliary:NAME",
+		(int)kind_len, spec);
 }
 
-static struct rte_mempool *
-create_pool(unsigned int buffers)
+const char *
+uroce_port_name(const char *spec)
+{
+	spec += strcspn(spec, ":");
+	return spec + (*spec == ':');
+}
+
+static int
+create_pool(struct uroce_port *port, int socket)
 {
 	static _Atomic unsigned int serial;
 	/* Every lcore may hold one and a half caches. */
-	unsigned int count = buffers + (rte_lcore_count() + 1) * 2 * POOL_CACHE;
+	unsigned int count = port->buffers + (rte_lcore_count() + 1) * 2 * POOL_CACHE;
 	char name[RTE_MEMPOOL_NAMESIZE];
-	struct rte_mempool *pool;
 
 	snprintf(name, sizeof(name), "uroce%u", serial++);
-	pool = rte_pktmbuf_pool_create(name, count, POOL_CACHE, 0,
-				       RTE_PKTMBUF_HEADROOM + UROCE_PORT_BUFFER,
-				       (int)rte_socket_id());
-	if (pool == NULL)
-		return uroce_fail_null(
-			ENOMEM, "cannot make %u packet buffers (%s): give EAL more memory with -m",
-			count, rte_strerror(rte_errno));
-	return pool;
+	port->pool = rte_pktmbuf_pool_create(name, count, POOL_CACHE, 0,
+					     RTE_PKTMBUF_HEADROOM + UROCE_PORT_BUFFER, socket);
+	if (port->pool == NULL)
+		return uroce_fail(ENOMEM,
+				  "cannot make %u packet buffers (%s): give EAL more memory with "
+				  "-m, or more hugepages",
+				  count, rte_strerror(rte_errno));
+	return 0;
+}
+
+static int
+open_driver(struct uroce_port *port, const struct uroce_driver *driver, const char *name,
+	    const struct uroce_engine_conf *conf)
+{
+	const char *addresses = conf->addresses != NULL || driver->read_link != NULL
+					? conf->addresses
+					: "127.0.0.1";
+	int error;
+
+	if (addresses != NULL &&
+	    uroce_addresses_parse(addresses, port->addresses, &port->address_count) != 0)
+		return EINVAL;
+	if (!driver->is_hardware && (conf->link_mtu != 0 || conf->tap != NULL))
+		return uroce_fail(
+			EINVAL,
+			"only a NIC on vfio-pci takes a link MTU or a tap, and the port is %s",
+			driver->kind);
+	uroce_port_derive_mac(&port->addresses[0].gid, port->mac);
+	if (driver->read_link != NULL)
+		port->buffers += 2 * UROCE_SLOW_RING;
+	error = driver->open(port, name, conf);
+	if (error != 0)
+		return error;
+	port->driver = driver;
+	if (port->pool == NULL && create_pool(port, (int)rte_socket_id()) != 0)
+		return ENOMEM;
+	if (conf->pfc && port->netdev != NULL)
+		uroce_port_remark(
+			port, "PFC is the kernel's to set here: dcb pfc set dev %s prio-pfc %u:on",
+			port->netdev->name, conf->priority);
+	else if (conf->pfc && !driver->is_hardware)
+		uroce_port_remark(port, "a %s port has no PFC, and needs none: it loses nothing",
+				  driver->kind);
+	return driver->read_link != NULL ? uroce_slow_path_open(port, conf->gateways) : 0;
 }
 
 struct uroce_port *
-uroce_port_open(const char *spec, const union ibv_gid *gid, uint16_t max_queues,
-		unsigned int buffers)
+uroce_port_open(const struct uroce_engine_conf *conf, uint16_t max_queues, unsigned int buffers)
 {
-	size_t kind_len = strcspn(spec, ":");
+	const char *spec = conf->port != NULL ? conf->port : "local";
 	const struct uroce_driver *driver = uroce_port_driver(spec);
 	struct uroce_port *port;
 	int error;
@@ -58,15 +108,15 @@ uroce_port_open(const char *spec, const union ibv_gid *gid, uint16_t max_queues,
 	port = aligned_alloc(alignof(struct uroce_port), sizeof(*port));
 	if (port == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a port");
-	*port = (struct uroce_port){
-		.driver = driver, .max_queues = max_queues, .pool = create_pool(buffers)};
-	uroce_port_derive_mac(gid, port->mac);
-	error = port->pool != NULL ? driver->open(port, spec + kind_len + (spec[kind_len] == ':'))
-				   : ENOMEM;
+	*port = (struct uroce_port){.mtu = UROCE_MAX_MTU,
+				    .max_mtu = UROCE_MAX_MTU,
+				    .max_queues = max_queues,
+				    .buffers = buffers,
+				    .tap = -1};
+	error = open_driver(port, driver, uroce_port_name(spec), conf);
 	if (error == 0)
 		return port;
-	rte_mempool_free(port->pool);
-	free(port);
+	uroce_port_close(port);
 	errno = error;
 	return NULL;
 }
@@ -74,30 +124,52 @@ uroce_port_open(const char *spec, const union ibv_gid *gid, uint16_t max_queues,
 void
 uroce_port_close(struct uroce_port *port)
 {
-	if (port->driver->close != NULL)
+	uroce_slow_path_close(port);
+	if (port->driver != NULL && port->driver->close != NULL)
 		port->driver->close(port);
+	uroce_netdev_close(port->netdev);
+	if (port->tap >= 0)
+		close(port->tap);
 	rte_mempool_free(port->pool);
 	free(port);
 }
 
 int
-uroce_port_configure(struct uroce_port *port)
+uroce_port_resolve(struct uroce_port *port, const struct uroce_address *source,
+		   const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN])
 {
-	unsigned int socket = rte_socket_id();
-	int result = rte_eth_dev_configure(port->id, port->queues, port->queues,
-					   &(struct rte_eth_conf){0});
+	unsigned int interface = uroce_netdev_of(port->netdev, source);
 
+	if (port->driver->resolve != NULL)
+		return port->driver->resolve(port, dest, mac);
+	if (!uroce_port_is_up(port))
+		return uroce_fail(EINPROGRESS, "the link is down: check the cable, or 'ip link'");
+	return interface != 0 ? uroce_netdev_resolve(interface, &source->gid, dest, mac)
+			      : uroce_slow_path_resolve(port, source, dest, mac);
+}
+
+int
+uroce_port_configure(struct uroce_port *port, const struct rte_eth_conf *conf, uint16_t ring)
+{
+	/* Buffers and rings go on the NIC's NUMA node. */
+	int socket = rte_eth_dev_socket_id(port->id) >= 0 ? rte_eth_dev_socket_id(port->id)
+							  : (int)rte_socket_id();
+	uint16_t rx_ring = ring, tx_ring = ring;
+	int result = rte_eth_dev_configure(port->id, port->queues, port->queues, conf);
+
+	if (result == 0)
+		result = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &rx_ring, &tx_ring);
+	port->buffers += port->queues * (rx_ring + tx_ring);
+	if (result == 0 && create_pool(port, socket) != 0)
+		return ENOMEM;
 	for (uint16_t queue = 0; result == 0 && queue < port->queues; queue++) {
-		result = rte_eth_rx_queue_setup(port->id, queue, UROCE_PORT_RING, socket, NULL,
-						port->pool);
+		result = rte_eth_rx_queue_setup(port->id, queue, rx_ring, socket, NULL, port->pool);
 		if (result == 0)
-			result = rte_eth_tx_queue_setup(port->id, queue, UROCE_PORT_RING, socket,
-							NULL);
+			result = rte_eth_tx_queue_setup(port->id, queue, tx_ring, socket, NULL);
 	}
-	if (result != 0)
-		return uroce_fail(-result, "cannot set up the %s port: %s", port->driver->kind,
-				  rte_strerror(-result));
-	return 0;
+	return result == 0 ? 0
+			   : uroce_fail(-result, "DPDK cannot set the port up: %s",
+					rte_strerror(-result));
 }
 
 void
@@ -105,4 +177,39 @@ uroce_port_derive_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN])
 {
 	uroce_put16(mac, 0x0200);
 	memcpy(mac + 2, gid->raw + UROCE_GID_IPV4_AT, 4);
+}
+
+void
+uroce_port_remark(struct uroce_port *port, const char *format, ...)
+{
+	size_t len = strlen(port->notice);
+	va_list args;
+
+	if (len != 0 && len < sizeof(port->notice) - 1)
+		port->notice[len++] = '\n';
+	va_start(args, format);
+	vsnprintf(port->notice + len, sizeof(port->notice) - len, format, args);
+	va_end(args);
+}
+
+struct rte_mbuf *
+uroce_port_copy_in(struct uroce_port *port, const void *frame, uint32_t len)
+{
+	struct rte_mbuf *mbuf = len <= UROCE_PORT_BUFFER ? rte_pktmbuf_alloc(port->pool) : NULL;
+
+	if (mbuf != NULL) {
+		mbuf->pkt_len = mbuf->data_len = len;
+		memcpy(rte_pktmbuf_mtod(mbuf, void *), frame, len);
+	}
+	return mbuf;
+}
+
+uint32_t
+uroce_path_mtu(uint32_t link_mtu)
+{
+	uint32_t mtu = UROCE_MAX_MTU;
+
+	while (mtu > 256 && mtu + UROCE_LINK_OVERHEAD > link_mtu)
+		mtu /= 2;
+	return mtu;
 }

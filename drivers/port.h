@@ -1,71 +1,118 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A DPDK port as the engine needs it. Each kind has a driver, for its set-up and its quirks. */
+/* A port as the engine needs it. Each kind has a driver, for its set-up and its quirks. */
 
 #ifndef UROCE_DRIVERS_PORT_H
 #define UROCE_DRIVERS_PORT_H
 
+#include <net/if.h>
 #include <rte_ethdev.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 
+#include "base/error.h"
 #include "base/limits.h"
+#include "uroce_engine.h"
 #include "wire/gid.h"
 
 #define UROCE_PORT_RING 256
 #define UROCE_PORT_BUFFER 4352 /* holds UROCE_MAX_FRAME */
+#define UROCE_PORT_MAX_SOCKETS 256
 
+struct uroce_checkup;
 struct uroce_port;
 
+struct uroce_link {
+	bool up;
+	uint32_t mtu; /* of IP packets */
+};
+
+typedef uint16_t uroce_burst_fn(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs,
+				uint16_t count);
+
+/* `name` is what follows the colon, and may be empty. Errors are errnos, with a reason. */
 struct uroce_driver {
 	const char *kind;
-	/* Sets `id`, `queues` and `mtu`. `name` may be empty. Returns 0, or an errno with a reason.
-	 */
-	int (*open)(struct uroce_port *port, const char *name);
+	/* Sets `queues`, and for an ethdev `id`. After a failure, close() is not called. */
+	int (*open)(struct uroce_port *port, const char *name,
+		    const struct uroce_engine_conf *conf);
 	void (*close)(struct uroce_port *port);
-	/* As `resolve` in struct uroce_device_conf. */
+	/* As in struct uroce_device_conf. NULL to ask the kernel, or the slow path. */
 	int (*resolve)(struct uroce_port *port, const union ibv_gid *dest,
 		       uint8_t mac[UROCE_MAC_LEN]);
+
+	/* For a port on a real network, which gets a slow path. */
+	struct uroce_link (*read_link)(struct uroce_port *port);
+	void (*check)(struct uroce_checkup *checkup, const char *name);
+	bool is_hardware; /* EAL must be told of it, and needs hugepages */
+
+	/* For a port that is sockets, and no ethdev. They act as rte_eth_rx_burst() and its kin. */
+	uroce_burst_fn *receive, *transmit;
 };
 
 struct uroce_port {
-	/* Counts changes of the link, and so is odd while it is up. */
+	/* Counts changes of the link, and so is odd while it is up. One of the MTU adds two. */
 	_Atomic uint32_t link_epoch;
+	_Atomic uint32_t mtu; /* the largest path MTU */
 	uint16_t id;
 	uint16_t queues; /* pairs; 0 when there is no wire */
 	uint16_t max_queues;
-	uint32_t mtu; /* the largest path MTU */
 	uint8_t mac[UROCE_MAC_LEN];
 	const struct uroce_driver *driver;
 	struct rte_mempool *pool;
 	void *state; /* the driver's */
+	struct uroce_slow_path *slow_path;
+	struct rte_ring *slow_frames; /* for queue 0 to send; NULL with no slow path */
+
+	unsigned int buffers; /* that the pool is to have */
+	uint32_t max_mtu;
+	uint32_t address_count;
+	struct uroce_address addresses[UROCE_MAX_GIDS];
+	struct uroce_netdev *netdev; /* the kernel's interface on the same wire, or NULL */
+	int tap; /* for other traffic, where there is no such interface; or -1 */
+	/* With sockets, every frame and change of the link is an edge on one of these. */
+	unsigned int wake_count;
+	int wake_fds[UROCE_PORT_MAX_SOCKETS + 1];
+	char notice[UROCE_REASON_SIZE]; /* what was asked for and could not be done */
+
 	/* The latest epoch that each queue's lcore has seen. It makes no burst in an even one. */
 	struct {
 		alignas(RTE_CACHE_LINE_SIZE) _Atomic uint32_t epoch;
 	} seen[UROCE_MAX_LANES];
 };
 
-extern const struct uroce_driver uroce_driver_local;
-extern const struct uroce_driver uroce_driver_memif;
+extern const struct uroce_driver uroce_driver_local, uroce_driver_memif, uroce_driver_af_packet,
+	uroce_driver_af_xdp, uroce_driver_pci, uroce_driver_auxiliary;
 
 /* The driver of KIND[:NAME], with the kind in any case. NULL, with a reason. */
 const struct uroce_driver *uroce_port_driver(const char *spec);
+const char *uroce_port_name(const char *spec);
 
-/*
- * Opens KIND[:NAME] with at most `max_queues` queue pairs, and a pool of `buffers` mbufs for it.
- * `gid` is its first address. Returns NULL, with a reason.
- */
-struct uroce_port *uroce_port_open(const char *spec, const union ibv_gid *gid, uint16_t max_queues,
+/* With at most `max_queues` queue pairs, and `buffers` mbufs to spare. NULL, with a reason. */
+struct uroce_port *uroce_port_open(const struct uroce_engine_conf *conf, uint16_t max_queues,
 				   unsigned int buffers);
 
 /* No lcore polls it any more, and every mbuf has been freed. */
 void uroce_port_close(struct uroce_port *port);
 
-/* For drivers: configures the ethdev and its queues. */
-int uroce_port_configure(struct uroce_port *port);
+/* As `resolve` in struct uroce_device_conf. Any thread may call. */
+int uroce_port_resolve(struct uroce_port *port, const struct uroce_address *source,
+		       const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN]);
+
+/* For drivers: configures the ethdev, its pool, and queues of `ring` entries. */
+int uroce_port_configure(struct uroce_port *port, const struct rte_eth_conf *conf, uint16_t ring);
 
 /* For drivers: where no ARP is spoken, a MAC address is 02:00 and the end of the IP address. */
 void uroce_port_derive_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN]);
+
+/* For drivers: adds a line to `notice`. */
+uroce_printf(2) void uroce_port_remark(struct uroce_port *port, const char *format, ...);
+
+/* For drivers: a copy of a frame in a new mbuf; NULL if there is none, or it does not fit. */
+struct rte_mbuf *uroce_port_copy_in(struct uroce_port *port, const void *frame, uint32_t len);
+
+/* The largest path MTU that a link carries. */
+uint32_t uroce_path_mtu(uint32_t link_mtu);
 
 static inline bool
 uroce_port_is_up(struct uroce_port *port)
@@ -73,8 +120,8 @@ uroce_port_is_up(struct uroce_port *port)
 	return atomic_load_explicit(&port->link_epoch, memory_order_acquire) & 1;
 }
 
-/* A queue's lcore calls this before its bursts, and makes them only if it returns true. */
-static inline bool
+/* Lcore number `queue` calls this before its bursts, and makes them only in an odd epoch. */
+static inline uint32_t
 uroce_port_enter(struct uroce_port *port, uint16_t queue)
 {
 	uint32_t epoch = atomic_load_explicit(&port->link_epoch, memory_order_acquire);
@@ -82,7 +129,26 @@ uroce_port_enter(struct uroce_port *port, uint16_t queue)
 	/* Tells the driver's thread that this lcore's earlier bursts are over. */
 	if (unlikely(epoch != atomic_load_explicit(&port->seen[queue].epoch, memory_order_relaxed)))
 		atomic_store_explicit(&port->seen[queue].epoch, epoch, memory_order_release);
-	return epoch & 1;
+	return epoch;
+}
+
+static inline uint16_t
+uroce_port_receive(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
+{
+	uroce_burst_fn *receive = port->driver->receive;
+
+	return likely(receive == NULL) ? rte_eth_rx_burst(port->id, queue, mbufs, count)
+				       : receive(port, queue, mbufs, count);
+}
+
+static inline uint16_t
+uroce_port_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs,
+		    uint16_t count)
+{
+	uroce_burst_fn *transmit = port->driver->transmit;
+
+	return likely(transmit == NULL) ? rte_eth_tx_burst(port->id, queue, mbufs, count)
+					: transmit(port, queue, mbufs, count);
 }
 
 #endif

@@ -2,7 +2,8 @@
 
 # Everything that runs without DPDK.
 core_sources = []
-foreach directory : ['base', 'wire', 'queue', 'transport', 'cm', 'device', 'verbs', 'host', 'sim']
+foreach directory : ['base', 'wire', 'ip', 'queue', 'transport', 'cm', 'device', 'verbs', 'host',
+        'sim']
     subdir(directory)
     core_sources += sources
 endforeach
@@ -18,5 +19,5 @@ subdir('engine')
 
 engine = declare_dependency(
         link_with: static_library('uroce-engine', sources + driver_sources,
-                dependencies: [core, dpdk, pcap]),
+                dependencies: [core, dpdk, pcap, kernel_libraries]),
         dependencies: [core, dpdk])

@@ -74,21 +74,16 @@ cma_way_to(const struct cma_id *id, const union ibv_gid *gid)
 	};
 }
 
-/* The index of `gid`; or, unless `exactly`, of the first address of its family; or -1. */
+/* The index of `gid`; or, unless `exactly`, of the address to reach it from; or -1. */
 static int
 find_source(const struct cma_id *id, const union ibv_gid *gid, bool exactly)
 {
 	const struct uroce_port_info *port = &uroce_user_context(id->device)->port;
-	int found = -1;
+	int nearest = uroce_address_nearest(port->addresses, port->address_count, gid);
 
-	for (int i = 0; i < (int)port->address_count; i++) {
-		if (uroce_gid_equal(&port->addresses[i].gid, gid))
-			return i;
-		if (!exactly && found < 0 &&
-		    uroce_gid_is_ipv4(&port->addresses[i].gid) == uroce_gid_is_ipv4(gid))
-			found = i;
-	}
-	return found;
+	return nearest < 0 || (exactly && !uroce_gid_equal(&port->addresses[nearest].gid, gid))
+		       ? -1
+		       : nearest;
 }
 
 static int
@@ -131,6 +126,7 @@ choose_route(struct cma_id *id, struct uroce_cm_end remote)
 	int index = uroce_gid_is_unspecified(&route->local.gid)
 			    ? find_source(id, &remote.gid, false)
 			    : (int)route->gid_index;
+	struct ibv_port_attr link;
 	struct ibv_ah_attr way;
 	struct ibv_ah *ah;
 
@@ -146,8 +142,10 @@ choose_route(struct cma_id *id, struct uroce_cm_end remote)
 	if (ah == NULL)
 		return errno;
 	ibv_destroy_ah(ah);
+	if (uroce_query_port(id->device, 1, &link) != 0)
+		return errno;
 	route->remote = remote;
-	route->offer.mtu = IBV_MTU_256 + __builtin_ctz(port->mtu / 256);
+	route->offer.mtu = link.active_mtu;
 	/* As Linux derives it, so that both ends choose the same UDP source port. */
 	route->offer.flow_label = (31 * route->local.port + remote.port) & UROCE_FLOW_LABEL_MASK;
 	cma_publish_route(id);

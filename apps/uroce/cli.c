@@ -107,6 +107,17 @@ cli_number(uint64_t min, uint64_t max)
 	return value;
 }
 
+bool
+cli_switch(void)
+{
+	static const char *const words[] = {"off", "on", "no", "yes", "false", "true", "0", "1"};
+
+	for (size_t i = 0; i < UROCE_DIM(words); i++)
+		if (strcasecmp(optarg, words[i]) == 0)
+			return i % 2;
+	cli_usage_error("--%s is on or off, not '%s'", cli_option_name, optarg);
+}
+
 /* The decimal number that `optarg` starts with, or NaN. `*rest` is what follows it and any space.
  */
 static double

@@ -28,6 +28,7 @@ extern const char *cli_place;
 
 int cmd_bench(int argc, char **argv);
 int cmd_demo(int argc, char **argv);
+int cmd_doctor(int argc, char **argv);
 int cmd_perf(int argc, char **argv);
 int cmd_run(int argc, char **argv);
 int cmd_serve(int argc, char **argv);
@@ -45,6 +46,7 @@ void cli_expect_end(int argc, char **argv);
 /* Each reads `optarg`, the value of the option just returned, and exits if it is bad. */
 uint64_t cli_number(uint64_t min, uint64_t max);
 uint64_t cli_size(uint64_t max);
+bool cli_switch(void);
 double cli_seconds(void);
 double cli_probability(void);
 

@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "cli.h"
 #include "measure/measure.h"
+#include "port_options.h"
 #include "wire/gid.h"
 
 static const char help[] =
@@ -29,13 +30,11 @@ static const char help[] =
 	"  --seed N           for the faults (1)\n"
 	"  --check-all        compare every byte of every message, not a sample; slower\n"
 	"  --pcap FILE        record the first process's packets, both ways\n"
-	"  --listen, --connect ADDR\n"
-	"                     run just one end, on --port KIND:NAME with the address --ip ADDR. "
-	"The\n"
-	"                     one that connects chooses what is measured; faults are each end's "
-	"own\n"
 	"  --json             print one JSON object\n"
-	"\n"
+	"  --listen, --connect ADDR\n"
+	"                     run just one end. The one that connects chooses what is measured;\n"
+	"                     faults are each end's own. These, and -- EAL_OPTION..., place "
+	"it:\n" PORT_HELP "\n"
 	"Example:\n"
 	"  uroce perf write --size 1m --loss 1% --check-all\n";
 
@@ -62,8 +61,6 @@ enum {
 	OPT_JSON,
 	OPT_LISTEN,
 	OPT_CONNECT,
-	OPT_PORT,
-	OPT_IP,
 };
 
 static const struct option options[] = {
@@ -86,39 +83,25 @@ static const struct option options[] = {
 	{"json", no_argument, NULL, OPT_JSON},
 	{"listen", no_argument, NULL, OPT_LISTEN},
 	{"connect", required_argument, NULL, OPT_CONNECT},
-	{"port", required_argument, NULL, OPT_PORT},
-	{"ip", required_argument, NULL, OPT_IP},
+	PORT_OPTIONS,
 	{"help", no_argument, NULL, 'h'},
 	{0},
 };
 
 struct arguments {
 	struct workload load;
-	struct placement place;
+	struct port_options port;
+	const char *peer;
 	bool listens;
 	bool has_size;
+	bool has_mtu;
 	bool json;
 };
 
 static void
-take_placement(struct arguments *args, int option)
+take_option(void *arg, int option)
 {
-	struct uroce_address address;
-
-	if ((option == OPT_IP || option == OPT_CONNECT) &&
-	    uroce_address_parse(optarg, &address) != 0)
-		cli_usage_error("--%s: %s", cli_option_name, uroce_reason());
-	if (option == OPT_LISTEN)
-		args->listens = true;
-	else
-		*(option == OPT_PORT ? &args->place.port
-		  : option == OPT_IP ? &args->place.address
-				     : &args->place.peer) = optarg;
-}
-
-static void
-take_option(struct arguments *args, int option)
-{
+	struct arguments *args = arg;
 	struct workload *load = &args->load;
 
 	switch (option) {
@@ -134,6 +117,7 @@ take_option(struct arguments *args, int option)
 		break;
 	case OPT_MTU:
 		load->mtu = cli_size(UROCE_MAX_MTU);
+		args->has_mtu = true;
 		break;
 	case OPT_QPS:
 		load->qps = cli_number(1, UROCE_MAX_QP);
@@ -170,6 +154,13 @@ take_option(struct arguments *args, int option)
 		break;
 	case OPT_PCAP:
 		load->pcap = optarg;
+		break;
+	case OPT_LISTEN:
+		args->listens = true;
+		break;
+	case OPT_CONNECT:
+		if (uroce_address_parse(args->peer = optarg, &(struct uroce_address){0}) != 0)
+			cli_usage_error("--connect: %s", uroce_reason());
 		break;
 	default:
 		args->json = true;
@@ -257,17 +248,16 @@ cmd_perf(int argc, char **argv)
 	struct workload *load = &args.load;
 	struct outcome outcome;
 	bool apart;
-	int option;
-
-	while ((option = cli_next_option(argc, argv, options, help)) != -1)
-		(option >= OPT_LISTEN ? take_placement : take_option)(&args, option);
+	argc = port_options_read(&args.port, argc, argv, options, help, take_option, &args);
 	if (!args.listens || optind < argc)
 		load->op = cli_choice("the operation", argv[optind++], operations);
-	apart = args.listens || args.place.peer != NULL;
-	if (args.listens && args.place.peer != NULL)
+	apart = args.listens || args.peer != NULL;
+	if (args.listens && args.peer != NULL)
 		cli_usage_error("give --listen or --connect, not both");
-	if (apart != (args.place.port != NULL) || apart != (args.place.address != NULL))
+	if (apart != (args.port.conf.port != NULL) || (!apart && args.port.conf.addresses != NULL))
 		cli_usage_error("--port and --ip go together with --listen or --connect");
+	if (apart)
+		port_options_default_addresses(&args.port);
 	cli_expect_end(argc, argv);
 	if (!args.has_size)
 		load->size = default_size(load);
@@ -276,7 +266,8 @@ cmd_perf(int argc, char **argv)
 		load->seconds = 2;
 
 	if (apart)
-		measure_apart(load, &args.place, &outcome);
+		measure_apart(load, &(struct placement){&args.port, args.peer, !args.has_mtu},
+			      &outcome);
 	else if (measure(load, &outcome) != 0)
 		return cli_failure("%s", uroce_reason());
 	if (args.json)

@@ -69,7 +69,7 @@ is_named(const char *text, const char *name)
 static const struct option *
 find_key(const struct option *options, const char *key)
 {
-	char known[256] = "";
+	char known[1024] = "";
 
 	for (; options->name != NULL; options++) {
 		if (options->has_arg != required_argument || strcmp(options->name, "config") == 0)
@@ -90,9 +90,8 @@ on_setting(void *arg, const char *section, const char *key, const char *value)
 	size_t len = strlen(value);
 	bool quoted = len >= 2 && strchr("\"'", value[0]) != NULL && value[len - 1] == value[0];
 
-	if (*section != '\0' && !is_named(section, cli_command))
-		cli_usage_error("[%s] is not a section; the only one is [%s]", section,
-				cli_command);
+	if (*section != '\0' && !is_named(section, "serve") && !is_named(section, cli_command))
+		cli_usage_error("[%s] is not a section: use [%s]", section, cli_command);
 	/* Like an argument, it lasts as long as the process. */
 	optarg = strndup(value + quoted, len - 2 * quoted);
 	if (optarg == NULL || *optarg == '\0')

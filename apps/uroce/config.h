@@ -8,7 +8,7 @@
 #include <getopt.h>
 
 /*
- * Gives each setting of the section that is named as the running command to `take`, with `optarg`
+ * Gives each setting under [serve], or the running command's name, to `take`, with `optarg`
  * set, just as an option would be. Exits, naming the file and the line, if anything is wrong.
  */
 void config_read(const char *path, const struct option *options,

@@ -14,6 +14,7 @@ static const struct {
 	{"demo", cmd_demo, "move verified data between two processes, beside kernel TCP"},
 	{"run", cmd_run, "run an unmodified libibverbs program on uroce"},
 	{"serve", cmd_serve, "be the daemon that such programs attach to"},
+	{"doctor", cmd_doctor, "check that this host is ready for a port, and say how to mend it"},
 	{"perf", cmd_perf,
 	 "measure one operation's bandwidth or latency, with link faults if wanted"},
 	{"bench", cmd_bench, "compare with the bare port and kernel TCP, in alternating pairs"},

@@ -4,6 +4,7 @@ sources = files(
         'cli.c',
         'cmd_bench.c',
         'cmd_demo.c',
+        'cmd_doctor.c',
         'cmd_perf.c',
         'cmd_run.c',
         'cmd_serve.c',
@@ -19,4 +20,5 @@ sources = files(
         'measure/rdma_stream.c',
         'measure/tcp.c',
         'measure/timing.c',
+        'port_options.c',
 )

@@ -10,7 +10,7 @@
 
 #include "base/compiler.h"
 
-#define UROCE_REASON_SIZE 256
+#define UROCE_REASON_SIZE 384
 
 uroce_cold uroce_printf(2) void uroce_set_error(int error, const char *format, ...);
 

@@ -28,7 +28,7 @@ uroce_release_channel(struct uroce_context *context, void *object)
 {
 	struct uroce_device_channel *channel = object;
 
-	uroce_gsi_release_channel(context->lane, channel);
+	uroce_gsi_release_channel(context, channel);
 	if (channel->sink != NULL)
 		context->arenas.host->sink_close(context->arenas.host, channel->sink);
 }

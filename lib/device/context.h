@@ -46,6 +46,7 @@ struct uroce_device_srq {
 struct uroce_device_channel {
 	struct uroce_object object;
 	struct uroce_event_sink *sink;
+	bool had_connections;
 };
 
 /* Returns 0, or an errno with its reason and nothing changed. */
@@ -97,7 +98,8 @@ bool uroce_route_accepts(const struct uroce_device *device, const struct uroce_p
 
 void uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
 /* Ends the connections whose events go there. */
-void uroce_gsi_release_channel(struct uroce_lane *lane, const struct uroce_device_channel *channel);
+void uroce_gsi_release_channel(struct uroce_context *context,
+			       const struct uroce_device_channel *channel);
 
 void uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
 void uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_qp *qp);

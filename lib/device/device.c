@@ -57,6 +57,8 @@ uroce_device_steer(const struct uroce_device *device, const struct uroce_frame *
 		return UROCE_STEER_ANY;
 	if (pkt.hdr.dest_qpn == UROCE_MULTICAST_QPN)
 		return UROCE_STEER_ALL;
+	if (pkt.hdr.dest_qpn == UROCE_GSI_QPN)
+		return 0;
 	lane = pkt.hdr.dest_qpn & (uroce_round_up_pow2(device->conf.lanes) - 1);
 	return lane < device->conf.lanes ? lane : UROCE_STEER_ANY;
 }
@@ -97,6 +99,19 @@ uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns)
 	LIST_FOREACH(context, &lane->contexts, link)
 		work += uroce_context_answer_doorbells(context);
 	return work;
+}
+
+void
+uroce_lane_set_link(struct uroce_lane *lane, bool up, uint32_t mtu)
+{
+	struct uroce_context *context;
+
+	if (up != lane->link_up)
+		LIST_FOREACH(context, &lane->contexts, link)
+			uroce_scope_post(&context->scope, context->scope.async,
+					 up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 0);
+	lane->link_up = up;
+	lane->transport.port_mtu = mtu;
 }
 
 static uroce_cold void

@@ -26,6 +26,8 @@ struct uroce_host {
 	/* Answers SHARE and UNSHARE; NULL if the program's memory is reached directly. */
 	int (*change_shares)(struct uroce_host *host, const struct uroce_command *command,
 			     int32_t *fd);
+	/* Lane 0, which has the connection manager, stands still while its commands run. */
+	bool holds_first_lane;
 	uint32_t max_qp;	       /* at most UROCE_MAX_QP */
 	struct uroce_context *context; /* the device's: set by OPEN, cleared by CLOSE */
 };
@@ -35,12 +37,17 @@ struct uroce_device_conf {
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	uint32_t address_count;
 	uint8_t mac[UROCE_MAC_LEN];
-	uint32_t mtu; /* the largest path MTU, in bytes */
+	uint32_t mtu;		/* the largest path MTU, in bytes, until the link says otherwise */
+	uint8_t dscp, priority; /* for paths that ask for none */
 	uint32_t lanes;
 	bool restart_resumed_reads;
 	/* Keys and QP numbers are as hard to guess as this is. */
 	uint32_t (*random)(void *arg);
-	/* Finds the next hop to another host. Returns 0, or an errno with its reason. */
+	/*
+	 * Finds the next hop to another host. Returns 0, or an errno with its reason. It never
+	 * waits: EINPROGRESS means that it has asked, and its reason is the one to give if no
+	 * answer comes.
+	 */
 	int (*resolve)(void *arg, const struct uroce_address *source, const union ibv_gid *dest,
 		       uint8_t mac[UROCE_MAC_LEN]);
 	void *arg;
@@ -50,6 +57,7 @@ struct uroce_lane {
 	alignas(UROCE_CACHE_LINE) const struct uroce_device *device;
 	uint32_t index;
 	uint32_t lane_bits;
+	bool link_up;
 	struct uroce_table qps; /* by number, without the low bits that name the lane */
 	LIST_HEAD(, uroce_context) contexts;
 	LIST_HEAD(, uroce_group) groups;
@@ -60,12 +68,8 @@ struct uroce_lane {
 
 struct uroce_device {
 	struct uroce_device_conf conf;
-	atomic_bool link_up;
 	struct uroce_lane lanes[];
 };
-
-/* Fills the GID table from addresses apart by spaces. Returns 0 or EINVAL. */
-int uroce_device_parse_addresses(struct uroce_device_conf *conf, const char *text);
 
 /* NULL, with a reason. */
 struct uroce_device *uroce_device_create(const struct uroce_device_conf *conf);
@@ -120,6 +124,9 @@ uroce_lane_deadline(const struct uroce_lane *lane)
 
 	return UROCE_MIN(cm_ns, transport_ns);
 }
+
+/* Tells the lane's programs, if the link has come up or gone down. */
+void uroce_lane_set_link(struct uroce_lane *lane, bool up, uint32_t mtu);
 
 /* No copy is outstanding between calls, so memory that this deregisters is never touched again. */
 void uroce_lane_execute(struct uroce_lane *lane, struct uroce_host *host,

@@ -10,12 +10,20 @@ struct uroce_gsi {
 	uint32_t psn;
 };
 
+static int
+find_path(const struct uroce_cm *cm, uint32_t gid_index, const union ibv_gid *to,
+	  struct uroce_path *path)
+{
+	struct ibv_ah_attr way = {
+		.grh = {.dgid = *to, .sgid_index = gid_index}, .is_global = 1, .port_num = 1};
+
+	return uroce_route_resolve(((const struct uroce_gsi *)cm)->lane->device, &way, path);
+}
+
 static void
 send_mad(struct uroce_cm *cm, uint32_t gid_index, const union ibv_gid *to,
 	 const uint8_t mad[UROCE_MAD_LEN])
 {
-	struct ibv_ah_attr way = {
-		.grh = {.dgid = *to, .sgid_index = gid_index}, .is_global = 1, .port_num = 1};
 	struct uroce_gsi *gsi = (struct uroce_gsi *)cm;
 	struct uroce_headers hdr = {
 		.opcode = UROCE_UD | UROCE_SEND_ONLY,
@@ -28,7 +36,7 @@ send_mad(struct uroce_cm *cm, uint32_t gid_index, const union ibv_gid *to,
 	struct uroce_path path;
 
 	/* A message that cannot go is as one that is lost. */
-	if (uroce_route_resolve(gsi->lane->device, &way, &path) == 0) {
+	if (find_path(cm, gid_index, to, &path) == 0) {
 		uroce_path_set_flow(&path, 0, UROCE_GSI_QPN, UROCE_GSI_QPN);
 		uroce_transport_post(&gsi->lane->transport, &path, &hdr, mad);
 	}
@@ -43,15 +51,12 @@ raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event eve
 			 channel->sink, (enum ibv_event_type)event, id->object.id);
 }
 
-/* Made on first use, with the time brought up to date. NULL, with a reason. */
+/* Lane 0's, made on first use and brought up to date. NULL, with a reason. */
 static struct uroce_cm *
-cm_of(struct uroce_lane *lane)
+cm_of(struct uroce_lane *any_lane)
 {
+	struct uroce_lane *lane = any_lane - any_lane->index;
 	const struct uroce_device_conf *conf = &lane->device->conf;
-
-	if (conf->lanes != 1)
-		return uroce_fail_null(EOPNOTSUPP,
-				       "the connection manager needs a device on one lcore");
 	if (lane->cm == NULL) {
 		struct uroce_gsi *gsi = calloc(1, sizeof(*gsi));
 
@@ -62,11 +67,11 @@ cm_of(struct uroce_lane *lane)
 		gsi->cm.send = send_mad;
 		gsi->cm.raise = raise_event;
 		gsi->cm.guid = uroce_device_guid(lane->device);
-		gsi->cm.mtu = IBV_MTU_256 + __builtin_ctz(conf->mtu / 256);
 		gsi->cm.ids.last_id = conf->random(conf->arg);
 		gsi->cm.last_port = conf->random(conf->arg);
 	}
 	lane->cm->now_ns = lane->transport.now_ns;
+	lane->cm->mtu = IBV_MTU_256 + __builtin_ctz(lane->transport.port_mtu / 256);
 	return lane->cm;
 }
 
@@ -106,14 +111,15 @@ release(struct uroce_cm *cm, struct uroce_cm_id *id)
 }
 
 void
-uroce_gsi_release_channel(struct uroce_lane *lane, const struct uroce_device_channel *channel)
+uroce_gsi_release_channel(struct uroce_context *context, const struct uroce_device_channel *channel)
 {
+	struct uroce_cm *cm = channel->had_connections ? cm_of(context->lane) : NULL;
 	struct uroce_cm_id *id;
 
-	if (lane->cm != NULL)
-		UROCE_TABLE_FOREACH(id, &cm_of(lane)->ids)
+	if (cm != NULL && context->connections.ids != 0)
+		UROCE_TABLE_FOREACH(id, &cm->ids)
 			if (id->owner != NULL && id->channel == channel)
-				uroce_cm_release(lane->cm, id);
+				uroce_cm_release(cm, id);
 }
 
 /* Unread events follow their id, and so do a listener's unclaimed requests. */
@@ -138,13 +144,19 @@ migrate(struct uroce_cm *cm, struct uroce_cm_id *id, struct uroce_device_channel
 static int
 act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *command)
 {
+	struct uroce_path path;
+	int error;
+
 	switch (command->cm.action) {
 	case UROCE_CM_DO_BIND:
 		return uroce_cm_bind(cm, id, &command->cm.info.local);
 	case UROCE_CM_DO_LISTEN:
 		return uroce_cm_listen(id, command->cm.value);
 	case UROCE_CM_DO_CONNECT:
-		return uroce_cm_connect(cm, id, &command->cm.info);
+		/* So that the first message is not lost for want of a neighbour. */
+		error = find_path(cm, command->cm.info.gid_index, &command->cm.info.remote.gid,
+				  &path);
+		return error != 0 ? error : uroce_cm_connect(cm, id, &command->cm.info);
 	case UROCE_CM_DO_ACCEPT:
 		return uroce_cm_accept(cm, id, &command->cm.info.offer);
 	case UROCE_CM_DO_REJECT:
@@ -166,7 +178,11 @@ uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
 	     struct uroce_reply *reply)
 {
 	uint32_t action = command->cm.action;
-	struct uroce_cm *cm = cm_of(context->lane);
+	struct uroce_cm *cm =
+		context->lane->index == 0 || context->arenas.host->holds_first_lane
+			? cm_of(context->lane)
+			: uroce_fail_null(EOPNOTSUPP, "only contexts on the engine's first lcore "
+						      "can connect by address");
 	struct uroce_device_channel *channel = NULL;
 	struct uroce_cm_id *id;
 	int error = 0;
@@ -175,6 +191,8 @@ uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
 			   (channel = uroce_object_find(context, UROCE_KIND_CHANNEL,
 							command->cm.channel)) == NULL))
 		return errno;
+	if (channel != NULL)
+		channel->had_connections = true;
 	if (action == UROCE_CM_DO_CREATE) {
 		id = uroce_cm_create(cm, &context->connections, channel, command->cm.value);
 		reply->handle = id != NULL ? id->object.id : 0;

@@ -1,31 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The port's addresses, and paths from them to others. */
-#include <stdio.h>
 
 #include "device/context.h"
 #include "wire/parse.h"
 
 #define DEFAULT_HOP_LIMIT 64
-
-int
-uroce_device_parse_addresses(struct uroce_device_conf *conf, const char *text)
-{
-	char one[128];
-
-	for (text += strspn(text, " "); *text != '\0'; text += strspn(text, " ")) {
-		size_t len = strcspn(text, " ");
-
-		if (conf->address_count == UROCE_MAX_GIDS)
-			return uroce_fail(EINVAL, "a port has at most %d addresses",
-					  UROCE_MAX_GIDS);
-		snprintf(one, sizeof(one), "%.*s", (int)len, text);
-		if (uroce_address_parse(one, &conf->addresses[conf->address_count++]) != 0)
-			return EINVAL;
-		text += len;
-	}
-	return conf->address_count != 0 ? 0 : uroce_fail(EINVAL, "a port needs an address");
-}
 
 uint64_t
 uroce_device_guid(const struct uroce_device *device)
@@ -47,8 +27,8 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	memcpy(reply->port.addresses, device->conf.addresses, sizeof(reply->port.addresses));
 	reply->port.address_count = device->conf.address_count;
 	reply->port.max_qp = context->arenas.host->max_qp;
-	reply->port.mtu = device->conf.mtu;
-	reply->port.link_up = atomic_load_explicit(&device->link_up, memory_order_relaxed);
+	reply->port.mtu = context->lane->transport.port_mtu;
+	reply->port.link_up = context->lane->link_up;
 	reply->port.atomics_global = uroce_mem_is_direct(context->scope.mem);
 	return 0;
 }
@@ -110,13 +90,14 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 		    struct uroce_path *path)
 {
 	const struct uroce_device_conf *conf = &device->conf;
+	uint8_t traffic_class = attr->grh.traffic_class & ~UROCE_ECN_BITS;
 	struct uroce_path_conf way = {
 		.dest = attr->grh.dgid,
 		.flow_label = attr->grh.flow_label & UROCE_FLOW_LABEL_MASK,
 		/* ECT would promise to slow down when asked. */
-		.traffic_class = attr->grh.traffic_class & ~UROCE_ECN_BITS,
+		.traffic_class = traffic_class != 0 ? traffic_class : conf->dscp << 2,
 		.hop_limit = attr->grh.hop_limit != 0 ? attr->grh.hop_limit : DEFAULT_HOP_LIMIT,
-		.priority = attr->sl,
+		.priority = attr->sl != 0 ? attr->sl : conf->priority,
 		.route = UROCE_ROUTE_WIRE,
 	};
 	int error = check_destination(conf, attr);

@@ -9,15 +9,14 @@
 
 #define PATIENCE_SECONDS 5
 
-void
-uroce_worker_execute(struct uroce_worker *worker, struct uroce_host *host,
-		     const struct uroce_command *command, struct uroce_reply *reply)
+static void
+execute(struct uroce_worker *worker, struct uroce_host *host, const struct uroce_command *command,
+	struct uroce_reply *reply)
 {
 	struct uroce_engine *engine = worker->engine;
 	bool was_open = host->context != NULL;
 
-	atomic_store_explicit(&engine->device->link_up, uroce_port_is_up(engine->port),
-			      memory_order_relaxed);
+	uroce_worker_follow_link(worker);
 	uroce_lane_execute(worker->lane, host, command, reply);
 	/* The ACK that a destroyed QP owed, in case this is the program's last call for a while. */
 	uroce_worker_send(worker);
@@ -33,7 +32,7 @@ uroce_worker_serve_call(struct uroce_worker *worker)
 		atomic_exchange_explicit(&worker->call, NULL, memory_order_acquire);
 
 	if (call != NULL) {
-		uroce_worker_execute(worker, call->host, call->command, call->reply);
+		execute(worker, call->host, call->command, call->reply);
 		atomic_store_explicit(&call->done, true, memory_order_release);
 	}
 }
@@ -62,30 +61,40 @@ call_across(struct uroce_worker *worker, struct uroce_call *call)
 
 	while (!atomic_load_explicit(&call->done, memory_order_acquire)) {
 		posted = posted || replace_call(worker, NULL, call);
-		if (seconds_now() > give_up && (!posted || replace_call(worker, call, NULL)))
-			return false;
-		/* The caller may be a worker too, and the other may be waiting for it. */
-		uroce_engine_poll(worker->engine);
+		/* The caller may be a worker too, and the other may be waiting for it. The daemon's
+		 * never is. */
+		if (!call->host->holds_first_lane) {
+			if (seconds_now() > give_up &&
+			    (!posted || replace_call(worker, call, NULL)))
+				return false;
+			uroce_engine_poll(worker->engine);
+		}
 		sched_yield();
 	}
 	return true;
 }
 
-static void
-run(void *owner, struct uroce_host *host, const struct uroce_command *command,
-    struct uroce_reply *reply)
+void
+uroce_worker_call(struct uroce_worker *worker, struct uroce_host *host,
+		  const struct uroce_command *command, struct uroce_reply *reply)
 {
 	struct uroce_call call = {.host = host, .command = command, .reply = reply};
-	struct uroce_worker *worker = owner;
 
 	if (uroce_worker_self(worker->engine) == worker) {
-		uroce_worker_execute(worker, host, command, reply);
+		execute(worker, host, command, reply);
 	} else if (!call_across(worker, &call)) {
 		reply->error = ETIMEDOUT;
 		snprintf(reply->reason, sizeof(reply->reason),
 			 "lcore %u has not called uroce_engine_poll() for %d seconds",
 			 worker->lcore, PATIENCE_SECONDS);
 	}
+}
+
+static void
+run(void *owner, struct uroce_host *host, const struct uroce_command *command,
+    struct uroce_reply *reply)
+{
+	uroce_worker_call(owner, host, command, reply);
 }
 
 /* With nothing to do, the caller may sleep for a moment. */

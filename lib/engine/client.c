@@ -137,8 +137,14 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 		close(socket);
 		return;
 	}
-	client->host = (struct uroce_host){&client->mem.mem, arena_open,    arena_close, sink_open,
-					   sink_close,	     change_shares, QP_QUOTA};
+	client->host = (struct uroce_host){&client->mem.mem,
+					   arena_open,
+					   arena_close,
+					   sink_open,
+					   sink_close,
+					   change_shares,
+					   .holds_first_lane = true,
+					   QP_QUOTA};
 	client->daemon = daemon;
 	client->socket = socket;
 	client->wake_fd = client->mem.fd = -1;
@@ -185,20 +191,44 @@ start_capture(struct uroce_client *client, struct uroce_fds *fds)
 static int
 admit_lease(struct uroce_client *client, const struct uroce_hello *hello, struct uroce_fds *fds)
 {
-	int error = fds->count != 0 ? start_capture(client, fds) : 0;
+	int error;
 
+	if (client->daemon->engine->worker_count > 1 && (fds->count != 0 || hello->loss > 0))
+		return uroce_fail(EOPNOTSUPP, "--loss and --pcap need a daemon on one lcore");
+	error = fds->count != 0 ? start_capture(client, fds) : 0;
 	if (error != 0)
 		return error;
 	client->kind = UROCE_CLIENT_LEASE;
 	client->loss = hello->loss;
-	apply_loss(client->daemon);
+	if (client->loss > 0)
+		apply_loss(client->daemon);
 	return 0;
+}
+
+/* A process's contexts share an lcore, so that atomics on its memory are atomic among them. */
+static struct uroce_worker *
+choose_worker(const struct uroce_daemon *daemon, pid_t pid)
+{
+	unsigned int load[UROCE_MAX_LANES] = {0}, lightest = 0;
+	const struct uroce_client *other;
+
+	LIST_FOREACH(other, &daemon->clients, link) {
+		if (other->kind != UROCE_CLIENT_CONTEXT)
+			continue;
+		if (other->pid == pid)
+			return other->worker;
+		load[other->worker->index]++;
+	}
+	for (unsigned int i = 1; i < daemon->engine->worker_count; i++)
+		if (load[i] < load[lightest])
+			lightest = i;
+	return &daemon->engine->workers[lightest];
 }
 
 static int
 admit_context(struct uroce_client *client, const struct uroce_hello *hello, struct uroce_fds *fds)
 {
-	struct ucred peer;
+	struct ucred peer = {0};
 	socklen_t len = sizeof(peer);
 	struct statfs system;
 	int memory = -1;
@@ -206,9 +236,12 @@ admit_context(struct uroce_client *client, const struct uroce_hello *hello, stru
 	if (fds->count != 0 && fstatfs(fds->fd[0], &system) == 0 &&
 	    system.f_type == PROC_SUPER_MAGIC)
 		memory = fds->fd[--fds->count];
+	if (getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &len) != 0)
+		peer.pid = 0;
+	client->pid = peer.pid;
+	client->worker = choose_worker(client->daemon, peer.pid);
 	/* Another user could get a process id to name a process that is not theirs. */
-	if (getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &len) != 0 ||
-	    peer.uid != geteuid())
+	if (peer.uid != geteuid())
 		peer.pid = 0;
 	if (uroce_foreign_init(&client->mem, peer.pid, memory, hello->nonce_at, hello->nonce) != 0)
 		return EPERM;
@@ -261,8 +294,7 @@ serve_command(struct uroce_client *client)
 
 	if (!uroce_message_receive(client->socket, &command, sizeof(command), NULL))
 		return false;
-	uroce_worker_execute(&client->daemon->engine->workers[0], &client->host, &command,
-			     &answer->reply);
+	uroce_worker_call(client->worker, &client->host, &command, &answer->reply);
 	answer->arena_count = client->fds.count;
 	if (answer->reply.fd >= 0)
 		client->fds.fd[client->fds.count++] = answer->reply.fd;
@@ -287,9 +319,9 @@ uroce_client_drop(struct uroce_client *client)
 	struct uroce_daemon *daemon = client->daemon;
 
 	if (client->host.context != NULL)
-		uroce_worker_execute(&daemon->engine->workers[0], &client->host,
-				     &(struct uroce_command){.op = UROCE_CMD_CLOSE},
-				     &client->answer.reply);
+		uroce_worker_call(client->worker, &client->host,
+				  &(struct uroce_command){.op = UROCE_CMD_CLOSE},
+				  &client->answer.reply);
 	if (daemon->capturing == client) {
 		if (uroce_capture_close(daemon->engine->capture) != 0)
 			fprintf(stderr, "uroce serve: %s\n", uroce_reason());

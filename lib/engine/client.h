@@ -24,7 +24,9 @@ struct uroce_daemon {
 struct uroce_client {
 	struct uroce_host host;
 	struct uroce_daemon *daemon;
+	struct uroce_worker *worker;
 	LIST_ENTRY(uroce_client) link;
+	pid_t pid; /* 0 if it is in a namespace that we cannot see */
 	int socket;
 	int wake_fd;
 	enum {

@@ -77,7 +77,8 @@ time_to_sleep(const struct loop *loop)
 	uint64_t now = now_ns(loop), until_ns = uroce_lane_deadline(engine->workers[0].lane);
 
 	/* The longer the wire has been quiet, the longer the nap. */
-	if (engine->port->queues != 0)
+	if ((engine->port->queues != 0 && engine->port->driver->receive == NULL) ||
+	    engine->workers[0].to_wire.count != 0)
 		until_ns = UROCE_MIN(until_ns,
 				     now + UROCE_MIN(SHORTEST_NAP_NS + (now - loop->worked_ns) / 8,
 						     LONGEST_NAP_NS));
@@ -112,7 +113,10 @@ lingers(struct loop *loop)
 {
 	uint64_t now = now_ns(loop);
 
-	if (now - loop->worked_ns >= loop->conf->spin_us * UROCE_US || now < loop->sleepy_until_ns)
+	/* Other lcores hand frames over and take doorbells with no wake-up. */
+	if (loop->daemon.engine->worker_count == 1 &&
+	    (now - loop->worked_ns >= loop->conf->spin_us * UROCE_US ||
+	     now < loop->sleepy_until_ns))
 		return false;
 	if (loop->conf->shares_cpus) {
 		loop->yielded_ns = now;
@@ -181,6 +185,28 @@ prepare(struct loop *loop)
 	return 0;
 }
 
+static int
+start_engine(struct loop *loop)
+{
+	struct uroce_engine_conf conf = loop->conf->engine;
+	unsigned int lcores[RTE_MAX_LCORE] = {rte_get_main_lcore()}, lcore;
+	const struct uroce_port *port;
+
+	conf.lcores = lcores;
+	conf.lcore_count = 1;
+	RTE_LCORE_FOREACH_WORKER(lcore)
+		lcores[conf.lcore_count++] = lcore;
+	conf.yield_when_idle = conf.lcore_count > 1 && loop->conf->shares_cpus;
+	loop->daemon.engine = uroce_engine_create(&conf);
+	if (loop->daemon.engine == NULL)
+		return errno;
+	port = loop->daemon.engine->port;
+	for (unsigned int i = 0; conf.lcore_count == 1 && i < port->wake_count; i++)
+		epoll_ctl(loop->daemon.epoll, EPOLL_CTL_ADD, port->wake_fds[i],
+			  &(struct epoll_event){EPOLLIN | EPOLLET, {NULL}});
+	return 0;
+}
+
 int
 uroce_daemon_run(const struct uroce_daemon_conf *conf)
 {
@@ -189,13 +215,11 @@ uroce_daemon_run(const struct uroce_daemon_conf *conf)
 
 	if (error != 0)
 		return error;
-	if ((error = prepare(&loop)) == 0 && (error = uroce_eal_init(NULL)) == 0) {
-		loop.daemon.engine = uroce_engine_create(&(struct uroce_engine_conf){
-			.port = conf->port, .addresses = conf->addresses});
-		error = loop.daemon.engine != NULL ? 0 : errno;
-	}
-	if (error == 0) {
-		conf->on_ready(loop.listener.address.sun_path, conf);
+	if ((error = prepare(&loop)) == 0 &&
+	    (error = uroce_eal_init_for(conf->engine.port, conf->lcores, conf->eal_options)) == 0 &&
+	    (error = start_engine(&loop)) == 0) {
+		conf->on_ready(loop.daemon.engine, conf->engine.port,
+			       loop.listener.address.sun_path);
 		serve(&loop);
 	}
 	uroce_socket_close(&loop.listener);

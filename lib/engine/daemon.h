@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The engine as a daemon: programs attach over a Unix socket. It runs on the calling thread. */
+/* The engine as a daemon: programs attach over a Unix socket. The caller is its first lcore. */
 
 #ifndef UROCE_ENGINE_DAEMON_H
 #define UROCE_ENGINE_DAEMON_H
@@ -8,14 +8,15 @@
 #include "engine/uroce_engine.h"
 
 struct uroce_daemon_conf {
-	const char *port;
-	const char *addresses;
+	struct uroce_engine_conf engine; /* it runs on all of EAL's lcores */
+	const char *lcores;		 /* as for uroce_eal_init_for() */
+	char *const *eal_options;
 	const char *group;    /* that may use the socket too; NULL for none */
 	unsigned int spin_us; /* how long to poll on after the last work, before sleeping */
 	bool shares_cpus;
 	bool exit_when_idle;
 	/* Called once programs can attach. */
-	void (*on_ready)(const char *socket, const struct uroce_daemon_conf *conf);
+	void (*on_ready)(const struct uroce_engine *engine, const char *port, const char *socket);
 };
 
 /*

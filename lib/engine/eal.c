@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
+/* Starting DPDK for a program that has no other use for it. */
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
@@ -7,8 +8,33 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "engine/uroce_engine.h"
+#include "drivers/checkup.h"
+#include "drivers/port.h"
+
+#define MAX_ARGS 128
+
+struct args {
+	int count;
+	char *words[MAX_ARGS + 1];
+};
+
+#define ADD(args, ...) add(args, (const char *const[]){__VA_ARGS__, NULL})
+
+static void
+add(struct args *args, const char *const *words)
+{
+	for (; words != NULL && *words != NULL && args->count < MAX_ARGS; words++)
+		args->words[args->count++] = (char *)*words;
+}
+
+static bool
+has_option(char *const *options, const char *start)
+{
+	for (; options != NULL && *options != NULL; options++)
+		if (strncmp(*options, start, strlen(start)) == 0)
+			return true;
+	return false;
+}
 
 /* One lcore that may run wherever this thread may. */
 static void
@@ -24,33 +50,61 @@ describe_this_thread(char *text, size_t size)
 	text[len - 1] = ')';
 }
 
-int
-uroce_eal_init(const char *lcores)
+static int
+start(struct args *args)
 {
-	char this_thread[CPU_SETSIZE * sizeof("1024,")];
-	char *args[] = {
-		"uroce",       "--lcores",    (char *)(lcores != NULL ? lcores : this_thread),
-		"--no-huge",   "-m",	      "512",
-		"--no-pci",    "--no-shconf", "--no-telemetry",
-		"--log-level", "critical",    "--log-level",
-		"*:critical"};
 	const char *variable = "RUNTIME_DIRECTORY";
 	bool own_directory = getenv(variable) != NULL;
 	int saved_optind = optind;
 	int result;
 
-	if (rte_lcore_count() != 0)
-		return uroce_fail(EALREADY, "DPDK has been started already");
-	describe_this_thread(this_thread, sizeof(this_thread));
 	/* EAL makes a directory even when it has nothing to put there; it can do without. */
 	if (!own_directory)
 		setenv(variable, "/dev/null", 0);
-	result = rte_eal_init(UROCE_DIM(args), args);
+	result = rte_eal_init(args->count, args->words);
 	optind = saved_optind;
 	if (!own_directory)
 		unsetenv(variable);
-	if (result < 0)
+	return result;
+}
+
+int
+uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
+{
+	char this_thread[CPU_SETSIZE * sizeof("1024,")], device[256];
+	const char *name = uroce_port_name(port), *bus;
+	struct args args = {0};
+
+	if (rte_lcore_count() != 0)
+		return uroce_fail(EALREADY, "DPDK has been started already");
+	if (uroce_require_port(port) != 0)
+		return errno;
+	describe_this_thread(this_thread, sizeof(this_thread));
+	ADD(&args, "uroce", "--no-telemetry", "--log-level", "critical", "--log-level",
+	    "*:critical");
+	if (lcores != NULL || !(has_option(options, "-l") || has_option(options, "-c") ||
+				has_option(options, "--lcores")))
+		ADD(&args, "--lcores", lcores != NULL ? lcores : this_thread);
+	bus = uroce_port_driver(port)->kind;
+	snprintf(device, sizeof(device), "%s:%s%s", bus, uroce_device_name(bus, name).text,
+		 name + strcspn(name, ","));
+	if (uroce_port_driver(port)->is_hardware)
+		ADD(&args, "--in-memory", "-a", device);
+	else
+		ADD(&args, "--no-huge", "-m", "512", "--no-shconf");
+	if (strcmp(bus, "pci") != 0)
+		ADD(&args, "--no-pci");
+	add(&args, (const char *const *)options);
+	if (args.count == MAX_ARGS)
+		return uroce_fail(EINVAL, "EAL takes fewer than %d words", MAX_ARGS);
+	if (start(&args) < 0)
 		return uroce_fail(EINVAL, "DPDK did not start on lcores '%.100s': %s",
 				  lcores != NULL ? lcores : this_thread, rte_strerror(rte_errno));
 	return 0;
+}
+
+int
+uroce_eal_init(const char *lcores)
+{
+	return uroce_eal_init_for("local", lcores, NULL);
 }

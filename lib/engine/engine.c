@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <sys/random.h>
 
+#include "drivers/mbuf_ring.h"
 #include "engine/worker.h"
 
 static int
@@ -17,6 +18,10 @@ check_conf(const struct uroce_engine_conf *conf)
 		if (!(chances[i] >= 0 && chances[i] <= 1))
 			return uroce_fail(EINVAL, "a fault's chance is from 0 to 1, not %g",
 					  chances[i]);
+	if (conf->dscp > UROCE_MAX_DSCP || conf->priority > UROCE_MAX_PRIORITY)
+		return uroce_fail(EINVAL,
+				  "the DSCP is 0 to %d and the priority 0 to %d, not %u and %u",
+				  UROCE_MAX_DSCP, UROCE_MAX_PRIORITY, conf->dscp, conf->priority);
 	if (rte_lcore_count() == 0)
 		return uroce_fail(
 			ENODEV,
@@ -45,16 +50,14 @@ static int
 resolve(void *arg, const struct uroce_address *source, const union ibv_gid *dest,
 	uint8_t mac[UROCE_MAC_LEN])
 {
-	struct uroce_port *port = arg;
-
-	return port->driver->resolve(port, dest, mac);
+	return uroce_port_resolve(arg, source, dest, mac);
 }
 
 /* As many as can be in flight at once, so that the data path never finds the pool empty. */
 static unsigned int
 buffers_needed(unsigned int workers)
 {
-	unsigned int each = 2 * UROCE_BURST + UROCE_OUTLET_SIZE + 2 * UROCE_PORT_RING;
+	unsigned int each = 2 * UROCE_BURST + UROCE_OUTLET_SIZE;
 
 	return workers * (each + workers * (UROCE_HANDOVER_RING + UROCE_OUTLET_SIZE));
 }
@@ -65,45 +68,23 @@ open_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 	struct uroce_device_conf device = {
 		.lanes = engine->worker_count,
 		.restart_resumed_reads = conf->restart_resumed_reads,
+		.dscp = conf->dscp,
+		.priority = conf->priority,
 		.random = system_random,
 		.resolve = resolve,
 	};
 
-	if (uroce_device_parse_addresses(&device, conf->addresses != NULL ? conf->addresses
-									  : "127.0.0.1") != 0)
-		return EINVAL;
 	engine->port =
-		uroce_port_open(conf->port != NULL ? conf->port : "local", &device.addresses[0].gid,
-				engine->worker_count, buffers_needed(engine->worker_count));
+		uroce_port_open(conf, engine->worker_count, buffers_needed(engine->worker_count));
 	if (engine->port == NULL)
 		return errno;
 	memcpy(device.mac, engine->port->mac, UROCE_MAC_LEN);
+	memcpy(device.addresses, engine->port->addresses, sizeof(device.addresses));
+	device.address_count = engine->port->address_count;
 	device.mtu = engine->port->mtu;
 	device.arg = engine->port;
 	engine->device = uroce_device_create(&device);
 	return engine->device != NULL ? 0 : errno;
-}
-
-static struct rte_ring *
-create_ring(void)
-{
-	struct rte_ring *ring =
-		aligned_alloc(RTE_CACHE_LINE_SIZE, rte_ring_get_memsize(UROCE_HANDOVER_RING));
-
-	if (ring == NULL)
-		return uroce_fail_null(ENOMEM, "no memory for the rings between lcores");
-	rte_ring_init(ring, "uroce", UROCE_HANDOVER_RING, RING_F_SP_ENQ | RING_F_SC_DEQ);
-	return ring;
-}
-
-static void
-free_ring(struct rte_ring *ring)
-{
-	void *mbuf;
-
-	while (ring != NULL && rte_ring_sc_dequeue(ring, &mbuf) == 0)
-		rte_pktmbuf_free(mbuf);
-	free(ring);
 }
 
 static int
@@ -121,6 +102,7 @@ init_worker(struct uroce_engine *engine, const struct uroce_engine_conf *conf, u
 	worker->index = index;
 	worker->lcore = lcore;
 	worker->has_queue = index < engine->port->queues;
+	worker->slow_frames = index == 0 ? engine->port->slow_frames : NULL;
 	worker->impairment.faults =
 		(struct uroce_faults){conf->loss, conf->reorder, conf->duplicate, conf->corrupt};
 	worker->impairment.rng.state = conf->fault_seed * UROCE_MAX_LANES + index;
@@ -129,11 +111,13 @@ init_worker(struct uroce_engine *engine, const struct uroce_engine_conf *conf, u
 		return uroce_fail(ENOMEM, "no packet buffers for lcore %u", lcore);
 	for (unsigned int i = 0; i < UROCE_BURST; i++)
 		worker->frames[i].data = rte_pktmbuf_mtod(worker->buffers[i], uint8_t *);
-	if (!worker->has_queue && (worker->to_wire.ring = worker->outbox = create_ring()) == NULL)
+	if (!worker->has_queue && (worker->to_wire.ring = worker->outbox =
+					   uroce_mbuf_ring_create(UROCE_HANDOVER_RING)) == NULL)
 		return ENOMEM;
 	for (unsigned int from = 0; from < engine->worker_count; from++)
-		if (from != index && (engine->workers[from].to_worker[index].ring =
-					      worker->inbox[from] = create_ring()) == NULL)
+		if (from != index &&
+		    (engine->workers[from].to_worker[index].ring = worker->inbox[from] =
+			     uroce_mbuf_ring_create(UROCE_HANDOVER_RING)) == NULL)
 			return ENOMEM;
 	return 0;
 }
@@ -144,10 +128,10 @@ free_worker(struct uroce_worker *worker)
 	rte_pktmbuf_free_bulk(worker->buffers + worker->spent, UROCE_BURST - worker->spent);
 	rte_pktmbuf_free_bulk(worker->to_wire.mbufs, worker->to_wire.count);
 	rte_pktmbuf_free(worker->impairment.late);
-	free_ring(worker->outbox);
+	uroce_mbuf_ring_free(worker->outbox);
 	for (unsigned int i = 0; i < UROCE_MAX_LANES; i++) {
 		rte_pktmbuf_free_bulk(worker->to_worker[i].mbufs, worker->to_worker[i].count);
-		free_ring(worker->inbox[i]);
+		uroce_mbuf_ring_free(worker->inbox[i]);
 	}
 }
 
@@ -237,6 +221,12 @@ uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
 	uroce_engine_destroy(engine);
 	errno = error;
 	return NULL;
+}
+
+const char *
+uroce_engine_notice(const struct uroce_engine *engine)
+{
+	return engine->port->notice;
 }
 
 static bool

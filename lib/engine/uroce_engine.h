@@ -21,16 +21,23 @@
 extern "C" {
 #endif
 
+#define UROCE_MAX_DSCP 63
+#define UROCE_MAX_PRIORITY 7
+
 struct uroce_engine;
 
 /** Zero is a good value for every field. */
 struct uroce_engine_conf {
 	/**
-	 * "local" (the default), whose QPs reach only one another; or "memif:NAME[,queues=N]", a
-	 * link to the other engine of this user that opens the same NAME, with as many queues.
+	 * KIND[:NAME], as in doc/ports.md: "local" (the default), whose QPs reach only one another;
+	 * "memif:NAME", "af_xdp:INTERFACE", "af_packet:INTERFACE", "pci:ADDRESS" or
+	 * "auxiliary:NAME".
 	 */
 	const char *port;
-	/** The GID table: ADDRESS[,vlan=ID][,v1], several apart by spaces. By default 127.0.0.1. */
+	/**
+	 * The GID table: ADDRESS[/LEN][,vlan=ID][,v1], several apart by spaces. By default a kernel
+	 * interface's own, and on "local" and memif 127.0.0.1.
+	 */
 	const char *addresses;
 
 	/**
@@ -52,6 +59,17 @@ struct uroce_engine_conf {
 	uint64_t fault_seed;
 	/** For tests: a pcap file to record frames in, as sent (before faults) and as received. */
 	const char *pcap;
+
+	/** Routers for the addresses that the kernel does not have, apart by spaces. */
+	const char *gateways;
+	/** For a NIC on vfio-pci: the tap that gets its other traffic, or "none"; its MTU (1500).
+	 */
+	const char *tap;
+	uint32_t link_mtu;
+	/** For address vectors whose traffic class, or service level, is 0. */
+	uint8_t dscp, priority;
+	/** Asks the NIC for priority flow control on `priority`. See uroce_engine_notice(). */
+	bool pfc;
 };
 
 /**
@@ -61,6 +79,12 @@ struct uroce_engine_conf {
  */
 int uroce_eal_init(const char *lcores);
 
+/**
+ * The same for a given port: it fails with the remedy if the host is not ready for that, and a NIC
+ * gets hugepages. `options` are more words for EAL, ending with NULL; or NULL.
+ */
+int uroce_eal_init_for(const char *port, const char *lcores, char *const *options);
+
 struct uroce_engine *uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size);
 
 /** Opens the port and starts the lcores. A memif link comes up later, when its peer is there. */
@@ -69,6 +93,9 @@ uroce_engine_create(const struct uroce_engine_conf *conf)
 {
 	return uroce_engine_create_sized(conf, sizeof(*conf));
 }
+
+/** What was asked of the port and could not be done, a line each, with remedies; or "". */
+const char *uroce_engine_notice(const struct uroce_engine *engine);
 
 /**
  * Fails with EBUSY, and does nothing, while contexts are open. The program has stopped polling.

@@ -6,6 +6,9 @@
 #include <rte_cycles.h>
 #include <sched.h>
 
+#include "drivers/slow_path.h"
+#include "wire/parse.h"
+
 /* An outlet that takes nothing for this long drops frames until it moves again. */
 #define STALL_NS (100 * UROCE_MS)
 
@@ -30,8 +33,8 @@ drain(struct uroce_worker *worker, struct uroce_outlet *outlet, uint64_t *drops)
 		sent = rte_ring_sp_enqueue_burst(outlet->ring, (void **)outlet->mbufs,
 						 outlet->count, NULL);
 	else if (likely(worker->link_up))
-		sent = rte_eth_tx_burst(worker->engine->port->id, worker->index, outlet->mbufs,
-					outlet->count);
+		sent = uroce_port_transmit(worker->engine->port, worker->index, outlet->mbufs,
+					   outlet->count);
 
 	outlet->count -= sent;
 	if (likely(sent != 0)) {
@@ -237,13 +240,24 @@ send_for_others(struct uroce_worker *worker)
 	return count;
 }
 
+static unsigned int
+send_slow_frames(struct uroce_worker *worker)
+{
+	struct uroce_outlet *wire = &worker->to_wire;
+
+	wire->count = rte_ring_sc_dequeue_burst(worker->slow_frames, (void **)wire->mbufs,
+						UROCE_SLOW_BURST, NULL);
+	drain(worker, wire, &worker->lane->transport.counters.drop_port_stalled);
+	return 1;
+}
+
 unsigned int
 uroce_worker_send(struct uroce_worker *worker)
 {
 	struct uroce_engine *engine = worker->engine;
 	unsigned int work = uroce_lane_advance(worker->lane, clock_ns(engine));
 
-	worker->link_up = worker->has_queue && uroce_port_enter(engine->port, worker->index);
+	uroce_worker_follow_link(worker);
 	if (unlikely(worker->handovers_waiting != 0))
 		drain_handovers(worker);
 	if (worker->to_wire.count != 0)
@@ -251,9 +265,36 @@ uroce_worker_send(struct uroce_worker *worker)
 		      &worker->lane->transport.counters.drop_port_stalled);
 	if (worker->to_wire.count != 0 || worker->handovers_waiting != 0)
 		return work;
+	if (unlikely(worker->slow_frames != NULL) && !rte_ring_empty(worker->slow_frames))
+		work += send_slow_frames(worker);
 	if (unlikely(engine->worker_count > 1) && worker->has_queue)
 		work += send_for_others(worker);
 	return work + transmit(worker);
+}
+
+/* On a real network: gives away what is not RoCE. Returns how many stay, at the front. */
+static unsigned int
+sift(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
+{
+	struct uroce_impairment *link = &worker->impairment;
+	unsigned int kept = 0;
+
+	for (unsigned int i = 0; i < count; i++) {
+		struct rte_mbuf *mbuf = mbufs[i];
+
+		if (likely(rte_pktmbuf_linearize(mbuf) == 0) &&
+		    !uroce_is_roce(rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len)) {
+			worker->lane->transport.counters.other_traffic++;
+			uroce_slow_path_input(worker->engine->port, mbuf);
+		} else if (unlikely(worker->engine->impaired) &&
+			   uroce_rng_chance(&link->rng, link->faults.loss)) {
+			/* The peer here loses none of its own on purpose. */
+			rte_pktmbuf_free(mbuf);
+		} else {
+			mbufs[kept++] = mbuf;
+		}
+	}
+	return kept;
 }
 
 static unsigned int
@@ -264,11 +305,14 @@ receive(struct uroce_worker *worker)
 	unsigned int total = 0;
 
 	if (likely(worker->link_up && worker->handovers_waiting == 0))
-		total = rte_eth_rx_burst(engine->port->id, worker->index, mbufs, UROCE_BURST);
+		total = uroce_port_receive(engine->port, worker->index, mbufs, UROCE_BURST);
 	if (total != 0) {
+		unsigned int count =
+			engine->port->slow_path != NULL ? sift(worker, mbufs, total) : total;
+
 		if (unlikely(engine->capture != NULL))
-			uroce_capture_write(engine->capture, mbufs, total);
-		deliver(worker, mbufs, total);
+			uroce_capture_write(engine->capture, mbufs, count);
+		deliver(worker, mbufs, count);
 	}
 	/* Always taken, whatever is stuck: so two workers never wait for each other. */
 	for (unsigned int from = 0; from < engine->worker_count; from++) {

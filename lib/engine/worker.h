@@ -15,8 +15,10 @@
 #include "engine/uroce_engine.h"
 
 #define UROCE_HANDOVER_RING 128
-/* A burst sent, with its duplicates and a late frame; or one received. Never both at once. */
-#define UROCE_OUTLET_SIZE (UROCE_IMPAIRED_BURST + UROCE_BURST)
+#define UROCE_SLOW_BURST 16
+/* A burst sent, with its duplicates and a late frame; one for other workers; and the slow path's.
+ */
+#define UROCE_OUTLET_SIZE (UROCE_IMPAIRED_BURST + UROCE_BURST + UROCE_SLOW_BURST)
 
 /*
  * Frames on their way to the port or to another worker. No more are made while any are left over,
@@ -42,8 +44,10 @@ struct uroce_worker {
 	struct uroce_lane *lane;
 	unsigned int index;
 	unsigned int lcore;
-	bool has_queue; /* the port's queue pair of the same index */
-	bool link_up;	/* during this pass */
+	bool has_queue;		      /* the port's queue pair of the same index */
+	bool link_up;		      /* during this pass */
+	uint32_t link_epoch;	      /* that the lane has been told of */
+	struct rte_ring *slow_frames; /* the port's, for the first worker to send; or NULL */
 	bool launched;
 	atomic_bool stopped;
 	unsigned int full_bursts;	/* received since the timers last ran */
@@ -93,9 +97,23 @@ uroce_worker_self(const struct uroce_engine *engine)
 /* The first half of a pass: doorbells and a burst out. Returns the work done. */
 unsigned int uroce_worker_send(struct uroce_worker *worker);
 
-/* On the worker's own thread. */
-void uroce_worker_execute(struct uroce_worker *worker, struct uroce_host *host,
-			  const struct uroce_command *command, struct uroce_reply *reply);
+/* Brings the lane up to date with the link. */
+static inline void
+uroce_worker_follow_link(struct uroce_worker *worker)
+{
+	struct uroce_port *port = worker->engine->port;
+	uint32_t epoch = uroce_port_enter(port, worker->index);
+
+	if (unlikely(epoch != worker->link_epoch)) {
+		worker->link_epoch = epoch;
+		worker->link_up = worker->has_queue && (epoch & 1);
+		uroce_lane_set_link(worker->lane, epoch & 1, port->mtu);
+	}
+}
+
+/* Runs a command on the worker, from any thread. */
+void uroce_worker_call(struct uroce_worker *worker, struct uroce_host *host,
+		       const struct uroce_command *command, struct uroce_reply *reply);
 
 /* Runs the command that waits in `call`. */
 void uroce_worker_serve_call(struct uroce_worker *worker);

@@ -78,7 +78,7 @@ uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner, struct uro
 	*local = (struct local){
 		.channel = {channel_call, channel_map, NULL, channel_close, channel_pump},
 		.host = {mem != NULL ? mem : &local->direct, arena_open, arena_close,
-			 uroce_pipe_sink_open, uroce_pipe_sink_close, NULL, UROCE_MAX_QP},
+			 uroce_pipe_sink_open, uroce_pipe_sink_close, .max_qp = UROCE_MAX_QP},
 		.pump = pump,
 		.run = run,
 		.owner = owner,

@@ -58,7 +58,7 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 	};
 	struct uroce_sim_host *host;
 
-	if (uroce_device_parse_addresses(&device, conf->addresses) != 0)
+	if (uroce_addresses_parse(conf->addresses, device.addresses, &device.address_count) != 0)
 		return NULL;
 	uroce_put32(device.mac + 2, ++sim->host_count);
 	host = malloc(sizeof(*host));
@@ -75,7 +75,8 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 		free(host);
 		return NULL;
 	}
-	host->device->link_up = true;
+	for (uint32_t i = 0; i < device.lanes; i++)
+		uroce_lane_set_link(&host->device->lanes[i], true, device.mtu);
 	STAILQ_INIT(&host->arrived);
 	STAILQ_INSERT_TAIL(&sim->hosts, host, next);
 	return host;

@@ -26,6 +26,7 @@
 	X(lost_completions, "completions that found their CQ full") \
 	X(lost_events, "events that found their descriptor full") \
 	X(handed_over, "frames passed to the lcore that owns their QP") \
+	X(other_traffic, "frames for ARP, ICMP or the tap") \
 	X(drop_not_roce, "frames that are not RoCE") \
 	X(drop_truncated, "frames shorter than their headers say") \
 	X(drop_bad_ip, "fragments, IP options or a wrong header checksum") \

@@ -6,6 +6,11 @@
 #include "base/names.h"
 #include "verbs/objects.h"
 
+#define NEIGHBOUR_PATIENCE_US 3000000
+#define LONGEST_WAIT_US 50000
+#define NAP_US 500
+#define PASSES_IN_A_NAP 64
+
 const char *
 uroce_last_error(void)
 {
@@ -24,7 +29,23 @@ uroce_call(struct ibv_context *context, const struct uroce_command *command,
 {
 	struct uroce_channel *channel = uroce_user_context(context)->channel;
 
-	channel->call(channel, command, reply);
+	int64_t waited_us = 0;
+
+	/* The device never waits for a neighbour, so the program does. */
+	while (channel->call(channel, command, reply), reply->error == EINPROGRESS) {
+		int64_t until_us = waited_us + UROCE_MIN(waited_us / 2 + NAP_US, LONGEST_WAIT_US);
+
+		if (waited_us >= NEIGHBOUR_PATIENCE_US) {
+			reply->error = EHOSTUNREACH;
+			break;
+		}
+		for (; waited_us < until_us; waited_us += NAP_US) {
+			for (int i = 0; i < PASSES_IN_A_NAP && channel->pump != NULL &&
+					channel->pump(channel);)
+				i++;
+			usleep(NAP_US);
+		}
+	}
 	return reply->error == 0 ? 0 : uroce_fail(reply->error, "%s", reply->reason);
 }
 

@@ -26,30 +26,37 @@ uroce_destroy_comp_channel(struct ibv_comp_channel *channel)
 	return uroce_record_destroy(channel->context, &uroce_user_channel(channel)->record);
 }
 
+/* Such an event names no object, and needs no acknowledgement. */
+static bool
+is_about_port(enum ibv_event_type type)
+{
+	return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR;
+}
+
 /*
  * The next event whose object still exists. No lock is held over the read, and it is not retried:
  * programs end the wait with a signal, or cancel the thread.
  */
-static struct uroce_record *
-take_event(struct ibv_context *context, int fd, struct uroce_event *event)
+static bool
+take_event(struct ibv_context *context, int fd, struct uroce_event *event,
+	   struct uroce_record **record)
 {
-	struct uroce_record *record = NULL;
-
-	while (record == NULL) {
+	do {
 		ssize_t got = read(fd, event, sizeof(*event));
 
 		if (got != sizeof(*event)) {
 			int error = got < 0 ? errno : EIO;
 
-			return uroce_fail_null(error, "no event was read: %s", strerror(error));
+			uroce_set_error(error, "no event was read: %s", strerror(error));
+			return false;
 		}
 		pthread_mutex_lock(&context->mutex);
-		record = uroce_table_find(&uroce_user_context(context)->records, event->cookie);
-		if (record != NULL)
-			record->events_taken++;
+		*record = uroce_table_find(&uroce_user_context(context)->records, event->cookie);
+		if (*record != NULL)
+			(*record)->events_taken++;
 		pthread_mutex_unlock(&context->mutex);
-	}
-	return record;
+	} while (*record == NULL && !(fd == context->async_fd && is_about_port(event->type)));
+	return true;
 }
 
 /* Some programs acknowledge more than they took. */
@@ -66,12 +73,12 @@ int
 uroce_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
 	struct uroce_event event;
-	struct uroce_user_cq *user = (void *)take_event(channel->context, channel->fd, &event);
+	struct uroce_record *record;
 
-	if (user == NULL)
+	if (!take_event(channel->context, channel->fd, &event, &record))
 		return -1;
-	*cq = &user->ibv;
-	*cq_context = user->ibv.cq_context;
+	*cq = &((struct uroce_user_cq *)record)->ibv;
+	*cq_context = (*cq)->cq_context;
 	return 0;
 }
 
@@ -85,12 +92,14 @@ int
 uroce_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	struct uroce_event taken;
-	struct uroce_record *record = take_event(context, context->async_fd, &taken);
+	struct uroce_record *record;
 
-	if (record == NULL)
+	if (!take_event(context, context->async_fd, &taken, &record))
 		return -1;
 	event->event_type = taken.type;
-	if (record->kind == UROCE_KIND_CQ)
+	if (record == NULL)
+		event->element.port_num = 1;
+	else if (record->kind == UROCE_KIND_CQ)
 		event->element.cq = &((struct uroce_user_cq *)record)->ibv;
 	else if (record->kind == UROCE_KIND_SRQ)
 		event->element.srq = &((struct uroce_user_srq *)record)->ibv;
@@ -107,7 +116,7 @@ uroce_ack_async_event(struct ibv_async_event *event)
 	else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
 		acknowledge(event->element.srq->context,
 			    &uroce_user_srq(event->element.srq)->record, 1);
-	else
+	else if (!is_about_port(event->event_type))
 		acknowledge(event->element.qp->context, &uroce_user_qp(event->element.qp)->record,
 			    1);
 }

@@ -150,10 +150,20 @@ choose_source(struct ibv_qp *qp, const struct uroce_address *dest, struct uroce_
 {
 	const struct uroce_port_info *port = &uroce_user_context(qp->context)->port;
 
-	for (uint32_t i = 0; i < port->address_count; i++)
+	struct uroce_address fitting[UROCE_MAX_GIDS];
+	uint32_t indexes[UROCE_MAX_GIDS], count = 0;
+	int nearest;
+
+	for (uint32_t i = 0; i < port->address_count; i++) {
 		if (port->addresses[i].framing == dest->framing &&
-		    port->addresses[i].vlan == dest->vlan)
-			return uroce_query_endpoint(qp, (int)i, local);
+		    (dest->vlan == 0 || port->addresses[i].vlan == dest->vlan)) {
+			fitting[count] = port->addresses[i];
+			indexes[count++] = i;
+		}
+	}
+	nearest = uroce_address_nearest(fitting, count, &dest->gid);
+	if (nearest >= 0)
+		return uroce_query_endpoint(qp, (int)indexes[nearest], local);
 	return uroce_fail(ENETUNREACH, "the port has no address on the same kind of network as %s",
 			  uroce_gid_text(&dest->gid).text);
 }

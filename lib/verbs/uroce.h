@@ -106,6 +106,11 @@ void uroce_ack_async_event(struct ibv_async_event *event);
 /** In `create_flags` of an RC QP: it may send masked atomics, and serves them. */
 #define UROCE_QP_CREATE_MASKED_ATOMICS (UINT32_C(1) << 30)
 
+/*
+ * On a real network, uroce_modify_qp() and uroce_create_ah() wait for the next hop to answer, and
+ * fail with EHOSTUNREACH if it has not in three seconds.
+ */
+
 /** Both raise `attr->cap` to what was allocated. */
 struct ibv_qp *uroce_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
 struct ibv_qp *uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
@@ -141,8 +146,8 @@ struct uroce_listener;
 
 /**
  * Connections by address and port, which any peer on RDMA CM's RDMA_PS_TCP can be the other end of.
- * The device must run on one lcore, and one thread at a time may make these calls on a context.
- * They block, and keep the engine running meanwhile if it is this thread's to poll.
+ * An embedded engine's context must be on its first lcore. One thread at a time may make these
+ * calls. They block, and keep the engine running meanwhile if it is this thread's to poll.
  *
  * uroce_accept() and uroce_connect() take an RC QP from RESET or INIT to RTS, as uroce_connect_qp()
  * does. They fail with ECONNREFUSED, or with ETIMEDOUT; a `timeout_ms` of -1 waits for ever.

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 #define MAX_VLAN 4094
 
@@ -32,6 +33,57 @@ uroce_gid_is_multicast(const union ibv_gid *gid)
 {
 	return uroce_gid_is_ipv4(gid) ? gid->raw[UROCE_GID_IPV4_AT] >> 4 == 0xe
 				      : gid->raw[0] == 0xff;
+}
+
+bool
+uroce_gid_is_link_local(const union ibv_gid *gid)
+{
+	return uroce_get16(gid->raw) >> 6 == 0xfe80 >> 6;
+}
+
+/* Counted from the start of the GID. */
+static int
+common_bits(const union ibv_gid *a, const union ibv_gid *b)
+{
+	size_t at = 0;
+
+	while (at < sizeof(*a) && a->raw[at] == b->raw[at])
+		at++;
+	return 8 * at + (at < sizeof(*a) ? __builtin_clz(a->raw[at] ^ b->raw[at]) - 24 : 0);
+}
+
+bool
+uroce_address_is_on_link(const struct uroce_address *address, const union ibv_gid *gid)
+{
+	bool ipv4 = uroce_gid_is_ipv4(&address->gid);
+
+	return ipv4 == uroce_gid_is_ipv4(gid) &&
+	       (uroce_gid_is_link_local(gid) ||
+		common_bits(&address->gid, gid) >=
+			address->prefix + (ipv4 ? 8 * UROCE_GID_IPV4_AT : 0));
+}
+
+int
+uroce_address_nearest(const struct uroce_address *addresses, uint32_t count,
+		      const union ibv_gid *dest)
+{
+	int nearest = -1, best = -1;
+
+	for (uint32_t i = 0; i < count; i++) {
+		const union ibv_gid *gid = &addresses[i].gid;
+		/* A link-local source is the last resort for any but a link-local destination. */
+		int score = uroce_gid_is_link_local(gid) != uroce_gid_is_link_local(dest)
+				    ? 0
+				    : 1 + common_bits(gid, dest);
+
+		if (uroce_gid_is_multicast(dest) || uroce_gid_is_unspecified(dest))
+			score = 0;
+		if (uroce_gid_is_ipv4(gid) == uroce_gid_is_ipv4(dest) && score > best) {
+			best = score;
+			nearest = (int)i;
+		}
+	}
+	return nearest;
 }
 
 void
@@ -70,7 +122,7 @@ static int
 parse_host(char *text, struct uroce_address *address)
 {
 	const char *host = strsep(&text, "/");
-	unsigned long prefix;
+	unsigned long prefix = 0;
 	uint8_t ipv4[4];
 	bool is_ipv4;
 
@@ -83,6 +135,7 @@ parse_host(char *text, struct uroce_address *address)
 	is_ipv4 = uroce_gid_is_ipv4(&address->gid);
 	if (text != NULL && !parse_number(text, 0, is_ipv4 ? 32 : 128, &prefix))
 		return uroce_fail(EINVAL, "'/%s' is not a prefix length for %s", text, host);
+	address->prefix = prefix;
 	address->framing = is_ipv4 ? UROCE_FRAMING_IPV4 : UROCE_FRAMING_IPV6;
 	return 0;
 }
@@ -113,4 +166,39 @@ uroce_address_parse(const char *text, struct uroce_address *address)
 					  option, MAX_VLAN);
 	}
 	return 0;
+}
+
+int
+uroce_addresses_parse(const char *text, struct uroce_address *addresses, uint32_t *count)
+{
+	char one[128];
+
+	*count = 0;
+	for (text += strspn(text, " "); *text != '\0'; text += strspn(text, " ")) {
+		size_t len = strcspn(text, " ");
+
+		if (*count == UROCE_MAX_GIDS)
+			return uroce_fail(EINVAL, "a port has at most %d addresses",
+					  UROCE_MAX_GIDS);
+		snprintf(one, sizeof(one), "%.*s", (int)len, text);
+		if (uroce_address_parse(one, &addresses[(*count)++]) != 0)
+			return EINVAL;
+		text += len;
+	}
+	return *count != 0 ? 0 : uroce_fail(EINVAL, "a port needs an address");
+}
+
+struct uroce_address_text
+uroce_address_text(const struct uroce_address *address)
+{
+	char prefix[8] = "", vlan[12] = "";
+	struct uroce_address_text out;
+
+	if (address->prefix != 0)
+		snprintf(prefix, sizeof(prefix), "/%u", address->prefix);
+	if (address->vlan != 0)
+		snprintf(vlan, sizeof(vlan), ",vlan=%u", address->vlan);
+	snprintf(out.text, sizeof(out.text), "%s%.4s%.10s%s", uroce_gid_text(&address->gid).text,
+		 prefix, vlan, address->framing == UROCE_FRAMING_GRH ? ",v1" : "");
+	return out;
 }

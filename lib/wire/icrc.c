@@ -54,6 +54,8 @@ const struct uroce_icrc_kernel *const uroce_icrc_kernels[] = {
 	&uroce_icrc_clmul512,
 	&uroce_icrc_clmul256,
 	&uroce_icrc_clmul128,
+#elif defined(__aarch64__)
+	&uroce_icrc_arm64,
 #endif
 	&portable,
 	NULL,

@@ -14,6 +14,7 @@
 #define UROCE_ICRC_MASK_LEN (64 + UROCE_ICRC_STRIDE)
 extern const uint8_t uroce_icrc_masks[UROCE_FRAMINGS][UROCE_ICRC_MASK_LEN];
 
+extern const struct uroce_icrc_kernel uroce_icrc_arm64;
 extern const struct uroce_icrc_kernel uroce_icrc_clmul128;
 extern const struct uroce_icrc_kernel uroce_icrc_clmul256;
 extern const struct uroce_icrc_kernel uroce_icrc_clmul512;

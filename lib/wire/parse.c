@@ -35,7 +35,7 @@ parse_ipv6(const uint8_t *ip, uint32_t room, uint8_t next_header, uint32_t *len)
 }
 
 /* Everything before the BTH. `*len` counts from the network header to the end of the ICRC. */
-static enum uroce_parse_result
+static uroce_always_inline enum uroce_parse_result
 parse_network(const uint8_t *frame, uint32_t room, struct uroce_packet *pkt, uint32_t *len)
 {
 	enum uroce_parse_result result;
@@ -161,6 +161,15 @@ uroce_parse(const uint8_t *frame, uint32_t frame_len, struct uroce_packet *pkt)
 	pkt->hdr.payload_len = len - overhead;
 	parse_extensions(bth + UROCE_BTH_LEN, info->flags, &pkt->hdr);
 	return UROCE_PARSE_OK;
+}
+
+bool
+uroce_is_roce(const uint8_t *frame, uint32_t len)
+{
+	struct uroce_packet pkt;
+	enum uroce_parse_result result = parse_network(frame, len, &pkt, &(uint32_t){0});
+
+	return result != UROCE_PARSE_NOT_ROCE && result != UROCE_PARSE_BAD_IP;
 }
 
 void

@@ -22,6 +22,9 @@ enum uroce_parse_result {
 /* Reads nothing past `len`. The ICRC is left to uroce_icrc_ok(). */
 enum uroce_parse_result uroce_parse(const uint8_t *frame, uint32_t len, struct uroce_packet *pkt);
 
+/* Whether it is for uroce_parse() to judge, and not for an IP stack. */
+bool uroce_is_roce(const uint8_t *frame, uint32_t len);
+
 void uroce_packet_gids(const struct uroce_packet *pkt, union ibv_gid *source, union ibv_gid *dest);
 
 #endif

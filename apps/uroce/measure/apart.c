@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "measure/rdma.h"
+#include "port_options.h"
 
 #define SERVICE_PORT 18515
 #define CHUNK 4096
@@ -158,7 +159,19 @@ measure_apart(struct workload *load, const struct placement *place, struct outco
 	struct end end = {.role = role, .load = load, .outcome = &ends[role], .shares_cpu = true};
 	struct rdma rdma = {.end = &end, .load = load};
 
-	rdma_open_engine(&rdma, place->port, place->address, load->pcap);
+	struct uroce_engine_conf conf = place->port->conf;
+	struct ibv_port_attr port;
+
+	if (uroce_eal_init_for(conf.port, place->port->lcores, place->port->eal) != 0)
+		end_fail("%s", uroce_last_error());
+	conf.pcap = load->pcap;
+	rdma_open_engine(&rdma, conf);
+	port_print_notice(rdma.engine);
+	end_require(uroce_query_port(rdma.context, 1, &port) == 0, "query the port");
+	if (place->fit_mtu)
+		load->mtu = 128 << port.active_mtu;
+	if (place->fit_mtu && load->transport == TRANSPORT_UD)
+		load->size = UROCE_MIN(load->size, load->mtu);
 	control.engine = rdma.engine;
 	join(&end, rdma.context, place->peer);
 	agree(&end, load);

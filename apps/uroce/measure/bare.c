@@ -38,7 +38,7 @@ next_payload(struct bare *bare)
 static bool
 is_up(struct bare *bare)
 {
-	return uroce_port_enter(bare->port, 0);
+	return uroce_port_enter(bare->port, 0) & 1;
 }
 
 static void
@@ -168,7 +168,8 @@ bare_end(struct end *end)
 	};
 
 	end_require(uroce_eal_init(NULL) == 0, "start DPDK");
-	bare.port = uroce_port_open(end->port, &(union ibv_gid){0}, 1, UROCE_PORT_RING);
+	bare.port =
+		uroce_port_open(&(struct uroce_engine_conf){.port = end->port}, 1, UROCE_PORT_RING);
 	end_require(bare.port != NULL, "open the port");
 	end_await_link(end, link_is_up, bare.port);
 	if (end->role == END_CLIENT)

@@ -90,9 +90,9 @@ void outcome_combine(const struct workload *load, const struct outcome ends[2],
 		     struct outcome *outcome);
 
 struct placement {
-	const char *port;
-	const char *address;
+	const struct port_options *port;
 	const char *peer; /* NULL for the end that listens */
+	bool fit_mtu;	  /* lower the workload's to the port's */
 };
 
 /* Runs one end in this process, which exits on a failure. The server is sent the client's `load`.

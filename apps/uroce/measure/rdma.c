@@ -53,23 +53,16 @@ link_is_up(void *context)
 }
 
 void
-rdma_open_engine(struct rdma *rdma, const char *port, const char *address, const char *pcap)
+rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf)
 {
 	const struct workload *load = rdma->load;
-	bool client = rdma->end->role == END_CLIENT;
-	struct uroce_engine_conf conf = {
-		.port = port,
-		.addresses = address,
-		.yield_when_idle = rdma->end->shares_cpu,
-		.loss = load->faults.loss,
-		.reorder = load->faults.reorder,
-		.duplicate = load->faults.duplicate,
-		.corrupt = load->faults.corrupt,
-		.fault_seed = 2 * load->seed + client,
-		.pcap = pcap,
-	};
 
-	end_require(uroce_eal_init(NULL) == 0, "start DPDK");
+	conf.yield_when_idle = rdma->end->shares_cpu;
+	conf.loss = load->faults.loss;
+	conf.reorder = load->faults.reorder;
+	conf.duplicate = load->faults.duplicate;
+	conf.corrupt = load->faults.corrupt;
+	conf.fault_seed = 2 * load->seed + (rdma->end->role == END_CLIENT);
 	end_require((rdma->engine = uroce_engine_create(&conf)) != NULL, "start the engine");
 	end_require((rdma->context = uroce_engine_open(rdma->engine, 0)) != NULL, "open a context");
 }
@@ -262,9 +255,12 @@ rdma_end(struct end *end)
 	struct rdma rdma = {.end = end, .load = end->load};
 	bool client = end->role == END_CLIENT;
 
+	end_require(uroce_eal_init(NULL) == 0, "start DPDK");
 	/* From the range set aside for benchmarks. The packets never leave memif. */
-	rdma_open_engine(&rdma, end->port, client ? "198.18.0.1" : "198.18.0.2",
-			 client ? end->load->pcap : NULL);
+	rdma_open_engine(
+		&rdma, (struct uroce_engine_conf){.port = end->port,
+						  .addresses = client ? "198.18.0.1" : "198.18.0.2",
+						  .pcap = client ? end->load->pcap : NULL});
 	end_await_link(end, link_is_up, rdma.context);
 	rdma_run(&rdma);
 	rdma_close_engine(&rdma);

@@ -69,7 +69,7 @@ rdma_uses_receives(const struct workload *load)
 }
 
 /* An end's life, in three steps. */
-void rdma_open_engine(struct rdma *rdma, const char *port, const char *address, const char *pcap);
+void rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf);
 void rdma_run(struct rdma *rdma);
 void rdma_close_engine(struct rdma *rdma);
 

@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "port_options.h"
+
+#include <stdio.h>
+
+#include "cli.h"
+#include "config.h"
+#include "drivers/netdev.h"
+
+#define MIN_LINK_MTU 576
+#define MAX_LINK_MTU 9216
+
+struct reading {
+	struct port_options *port;
+	void (*take)(void *arg, int option);
+	void *arg;
+};
+
+static const char *
+append(struct address_list *list, const char *text)
+{
+	size_t len = strlen(list->text);
+
+	snprintf(list->text + len, sizeof(list->text) - len, "%s%s", list->count++ != 0 ? " " : "",
+		 text);
+	return list->text;
+}
+
+static const char *
+take_address(struct address_list *list)
+{
+	struct uroce_address address;
+
+	if (list->replace)
+		*list = (struct address_list){0};
+	if (list->count == UROCE_MAX_GIDS)
+		cli_usage_error("a port has at most %d addresses", UROCE_MAX_GIDS);
+	if (uroce_address_parse(optarg, &address) != 0)
+		cli_usage_error("--%s: %s", cli_option_name, uroce_reason());
+	return append(list, optarg);
+}
+
+static void
+take_option(void *arg, int option)
+{
+	const struct reading *reading = arg;
+	struct port_options *port = reading->port;
+
+	switch (option) {
+	case OPT_CONFIG:
+		break;
+	case OPT_PORT:
+		if (uroce_port_driver(optarg) == NULL)
+			cli_usage_error("%s", uroce_reason());
+		port->conf.port = optarg;
+		break;
+	case OPT_IP:
+		port->conf.addresses = take_address(&port->addresses);
+		break;
+	case OPT_GATEWAY:
+		port->conf.gateways = take_address(&port->gateways);
+		break;
+	case OPT_LINK_MTU:
+		port->conf.link_mtu = cli_number(MIN_LINK_MTU, MAX_LINK_MTU);
+		break;
+	case OPT_TAP:
+		port->conf.tap = optarg;
+		break;
+	case OPT_DSCP:
+		port->conf.dscp = cli_number(0, UROCE_MAX_DSCP);
+		break;
+	case OPT_PRIORITY:
+		port->conf.priority = cli_number(0, UROCE_MAX_PRIORITY);
+		break;
+	case OPT_PFC:
+		port->conf.pfc = cli_switch();
+		break;
+	case OPT_LCORES:
+		port->lcores = optarg;
+		break;
+	default:
+		reading->take(reading->arg, option);
+	}
+}
+
+int
+port_options_read(struct port_options *port, int argc, char **argv, const struct option *options,
+		  const char *help, void (*take)(void *arg, int option), void *arg)
+{
+	struct reading reading = {port, take, arg};
+	int own = 1, option;
+
+	while (own < argc && strcmp(argv[own], "--") != 0)
+		own++;
+	port->eal = own < argc ? argv + own + 1 : NULL;
+	while ((option = cli_next_option(own, argv, options, help)) != -1)
+		if (option == OPT_CONFIG)
+			config_read(optarg, options, take_option, &reading);
+	port->addresses.replace = port->gateways.replace = true;
+	for (optind = 0; (option = cli_next_option(own, argv, options, help)) != -1;)
+		take_option(&reading, option);
+	return own;
+}
+
+static int
+add_host_address(void *arg, const char *interface, const struct uroce_address *address)
+{
+	struct address_list *list = arg;
+
+	if (strcmp(interface, "lo") != 0 && list->count < UROCE_MAX_GIDS)
+		append(list, uroce_gid_text(&address->gid).text);
+	return 0;
+}
+
+void
+port_options_default_addresses(struct port_options *port)
+{
+	const struct uroce_driver *driver = uroce_port_driver(port->conf.port);
+
+	if (port->conf.addresses != NULL || driver->read_link != NULL)
+		return;
+	if (driver != &uroce_driver_local)
+		cli_usage_error("%s needs an address: give --ip", port->conf.port);
+	append(&port->addresses, "127.0.0.1");
+	port->conf.addresses = append(&port->addresses, "::1");
+	uroce_host_addresses(add_host_address, &port->addresses);
+}
+
+void
+port_print_notice(const struct uroce_engine *engine)
+{
+	for (const char *line = uroce_engine_notice(engine); *line != '\0'; line += *line == '\n') {
+		int len = (int)strcspn(line, "\n");
+
+		fprintf(stderr, "uroce %s: note: %.*s\n", cli_command, len, line);
+		line += len;
+	}
+}

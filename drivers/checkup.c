@@ -1,0 +1,237 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The checks that every port needs, and those of a kernel interface. */
+#include "drivers/checkup.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <linux/capability.h>
+#include <linux/sockios.h>
+#include <net/if_arp.h>
+#include <stdarg.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "drivers/netdev.h"
+
+#define FORMAT_INTO(buffer) \
+	do { \
+		va_list args; \
+		va_start(args, format); \
+		vsnprintf(buffer, sizeof(buffer), format, args); \
+		va_end(args); \
+	} while (0)
+
+void
+uroce_find(struct uroce_checkup *checkup, enum uroce_health health, const char *subject,
+	   const char *format, ...)
+{
+	char text[UROCE_REASON_SIZE], *remedy = text;
+
+	FORMAT_INTO(text);
+	strsep(&remedy, "\n");
+	checkup->report(checkup, health, subject, text, remedy != NULL ? remedy : "");
+}
+
+struct uroce_file_text
+uroce_first_line(const char *format, ...)
+{
+	struct uroce_file_text line = {""};
+	char path[PATH_MAX];
+	FILE *file;
+
+	FORMAT_INTO(path);
+	file = fopen(path, "re");
+	if (file == NULL)
+		return line;
+	if (fgets(line.text, sizeof(line.text), file) != NULL)
+		line.text[strcspn(line.text, "\n")] = '\0';
+	fclose(file);
+	return line;
+}
+
+struct uroce_file_text
+uroce_real_name(const char *format, ...)
+{
+	struct uroce_file_text name = {""};
+	char path[PATH_MAX];
+	glob_t found;
+
+	FORMAT_INTO(path);
+	if (glob(path, 0, NULL, &found) == 0 && realpath(found.gl_pathv[0], path) != NULL)
+		snprintf(name.text, sizeof(name.text), "%s", strrchr(path, '/') + 1);
+	globfree(&found);
+	return name;
+}
+
+bool
+uroce_is_capable(int capability)
+{
+	struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+	return syscall(SYS_capget, &header, sets) == 0 &&
+	       (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
+}
+
+void
+uroce_check_own_roce(struct uroce_checkup *checkup, const char *device)
+{
+	struct uroce_file_text adapter = uroce_real_name("%s/infiniband/*", device);
+	struct uroce_file_text gid =
+		uroce_first_line("%s/infiniband/%s/ports/1/gids/0", device, adapter.text);
+	struct uroce_file_text bus = uroce_real_name("%s/subsystem", device),
+			       name = uroce_real_name("%s", device);
+
+	/* With its RoCE off, mlx5 keeps the adapter, for DPDK, with no GIDs. */
+	if (gid.text[strspn(gid.text, "0:")] == '\0')
+		uroce_find(checkup, UROCE_WELL, "own RoCE",
+			   "the NIC leaves UDP port 4791 to software");
+	else
+		uroce_find(checkup, UROCE_BROKEN, "own RoCE",
+			   "the NIC's own RoCE, %s, swallows UDP port 4791. Turning it off ends "
+			   "its hardware RDMA\ndevlink dev param set %s/%s name enable_roce value "
+			   "false cmode driverinit && devlink dev reload %s/%s",
+			   adapter.text, bus.text, name.text, bus.text, name.text);
+}
+
+bool
+uroce_check_interface(struct uroce_checkup *checkup, const char *name, uint32_t max_mtu)
+{
+	struct ifreq request;
+	uint32_t mtu;
+
+	if (uroce_netdev_ioctl(name, SIOCGIFHWADDR, &request) != 0 ||
+	    request.ifr_hwaddr.sa_family != ARPHRD_ETHER) {
+		uroce_find(checkup, UROCE_BROKEN, "interface",
+			   "there is no Ethernet interface '%.40s'. This lists those that there "
+			   "are\nip -brief link",
+			   name);
+		return false;
+	}
+	uroce_netdev_ioctl(name, SIOCGIFFLAGS, &request);
+	if (request.ifr_flags & IFF_RUNNING)
+		uroce_find(checkup, UROCE_WELL, "interface", "%s is up", name);
+	else if (request.ifr_flags & IFF_UP)
+		uroce_find(checkup, UROCE_DOUBTFUL, "interface",
+			   "%s has no carrier: check its cable", name);
+	else
+		uroce_find(checkup, UROCE_DOUBTFUL, "interface", "%s is down\nip link set %s up",
+			   name, name);
+
+	uroce_netdev_ioctl(name, SIOCGIFMTU, &request);
+	mtu = UROCE_MIN(uroce_path_mtu(request.ifr_mtu), max_mtu);
+	if (mtu == max_mtu)
+		uroce_find(checkup, UROCE_WELL, "MTU",
+			   "the path MTU is %u, the most that this port takes", mtu);
+	else
+		uroce_find(checkup,
+			   mtu + UROCE_LINK_OVERHEAD > (uint32_t)request.ifr_mtu ? UROCE_BROKEN
+										 : UROCE_DOUBTFUL,
+			   "MTU",
+			   "the link's %d allows a path MTU of %u. %u is faster, if the whole "
+			   "network carries it\nip link set %s mtu %u",
+			   request.ifr_mtu, mtu, max_mtu, name, max_mtu + UROCE_LINK_OVERHEAD);
+	return true;
+}
+
+static void
+check_sockets(struct uroce_checkup *checkup, const char *name, uint32_t max_mtu, bool permitted,
+	      const char *capabilities)
+{
+	char device[PATH_MAX];
+
+	if (uroce_check_interface(checkup, name, max_mtu)) {
+		struct uroce_file_text soft = uroce_real_name("/sys/module/rdma_rxe");
+
+		snprintf(device, sizeof(device), "/sys/class/net/%s/device", name);
+		uroce_check_own_roce(checkup, device);
+		if (*soft.text != '\0')
+			uroce_find(checkup, UROCE_DOUBTFUL, "Soft-RoCE",
+				   "its module is loaded, and may hold UDP port 4791\nrdma link; "
+				   "rdma link delete NAME; rmmod rdma_rxe");
+	}
+	if (permitted)
+		uroce_find(checkup, UROCE_WELL, "permissions", "this process has %s", capabilities);
+	else
+		uroce_find(checkup, UROCE_BROKEN, "permissions",
+			   "the port needs %s. Programs do not, if they are in its --group\nsudo "
+			   "uroce serve ...",
+			   capabilities);
+}
+
+void
+uroce_check_af_packet(struct uroce_checkup *checkup, const char *name)
+{
+	check_sockets(checkup, name, UROCE_MAX_MTU, uroce_is_capable(CAP_NET_RAW), "CAP_NET_RAW");
+}
+
+void
+uroce_check_af_xdp(struct uroce_checkup *checkup, const char *name)
+{
+	check_sockets(checkup, name, UROCE_XDP_MAX_MTU,
+		      uroce_is_capable(CAP_NET_RAW) && uroce_is_capable(CAP_NET_ADMIN) &&
+			      (uroce_is_capable(CAP_BPF) || uroce_is_capable(CAP_SYS_ADMIN)),
+		      "CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF");
+}
+
+static void
+check_ptrace(struct uroce_checkup *checkup)
+{
+	long scope = strtol(uroce_first_line("/proc/sys/kernel/yama/ptrace_scope").text, NULL, 10);
+
+	if (access("/proc/self/mem", R_OK | W_OK) != 0)
+		uroce_find(checkup, scope < 2 ? UROCE_DOUBTFUL : UROCE_BROKEN, "ptrace",
+			   "/proc/self/mem cannot be opened, so only ptrace's rights reach a "
+			   "program's memory\nmount -t proc proc /proc");
+	else if (scope < 2 || (scope == 2 && uroce_is_capable(CAP_SYS_PTRACE)))
+		uroce_find(checkup, UROCE_WELL, "ptrace",
+			   "the daemon may copy to and from its user's programs in batches");
+	else
+		uroce_find(checkup, UROCE_DOUBTFUL, "ptrace",
+			   "Yama's scope is %ld, so the daemon copies by a slower way%s\nsysctl "
+			   "kernel.yama.ptrace_scope=1",
+			   scope, scope == 3 ? ". Only a reboot leaves that scope" : "");
+}
+
+void
+uroce_check_port(struct uroce_checkup *checkup, const char *spec)
+{
+	const struct uroce_driver *driver = uroce_port_driver(spec);
+
+	if (driver->check != NULL)
+		driver->check(checkup, uroce_port_name(spec));
+	else
+		uroce_find(checkup, UROCE_WELL, "port", "%s needs no NIC, hugepages or privilege",
+			   driver->kind);
+	check_ptrace(checkup);
+}
+
+struct requirement {
+	struct uroce_checkup checkup;
+	int error;
+};
+
+static void
+note_first_fault(struct uroce_checkup *checkup, enum uroce_health health, const char *subject,
+		 const char *finding, const char *remedy)
+{
+	struct requirement *requirement = (struct requirement *)checkup;
+
+	if (health == UROCE_BROKEN && requirement->error == 0)
+		requirement->error =
+			uroce_fail(ENODEV, "%s%s%s", finding, *remedy != '\0' ? ": " : "", remedy);
+}
+
+int
+uroce_require_port(const char *spec)
+{
+	const struct uroce_driver *driver = uroce_port_driver(spec);
+	struct requirement requirement = {{note_first_fault}, 0};
+
+	if (driver == NULL)
+		return EINVAL;
+	if (driver->check != NULL)
+		driver->check(&requirement.checkup, uroce_port_name(spec));
+	return errno = requirement.error;
+}

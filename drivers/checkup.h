@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Whether this host is ready for a port, and how to make it so. Nothing here changes anything. */
+
+#ifndef UROCE_DRIVERS_CHECKUP_H
+#define UROCE_DRIVERS_CHECKUP_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* A frame must fit in a page, behind the kernel's headroom. */
+#define UROCE_XDP_MAX_MTU 2048
+
+enum uroce_health {
+	UROCE_WELL,
+	UROCE_DOUBTFUL,
+	UROCE_BROKEN, /* the port would not start, or would get no packets */
+};
+
+struct uroce_checkup {
+	/* `remedy` is "" if there is none. */
+	void (*report)(struct uroce_checkup *checkup, enum uroce_health health, const char *subject,
+		       const char *finding, const char *remedy);
+};
+
+/* Reports on all that KIND[:NAME] needs. The kind is a known one. */
+void uroce_check_port(struct uroce_checkup *checkup, const char *spec);
+
+/* 0; or ENODEV, with the first thing that is broken and its remedy as the reason. */
+int uroce_require_port(const char *spec);
+
+/* The rest is for drivers. */
+
+struct uroce_device_name {
+	char text[64];
+};
+
+/* As sysfs and DPDK spell it: without arguments, and on PCI with its domain. "" if it is none. */
+struct uroce_device_name uroce_device_name(const char *bus, const char *name);
+
+void uroce_check_af_packet(struct uroce_checkup *checkup, const char *name);
+void uroce_check_af_xdp(struct uroce_checkup *checkup, const char *name);
+void uroce_check_pci(struct uroce_checkup *checkup, const char *name);
+void uroce_check_auxiliary(struct uroce_checkup *checkup, const char *name);
+
+/* The text is the finding and then, after a newline, any remedy. */
+uroce_printf(4) void uroce_find(struct uroce_checkup *checkup, enum uroce_health health,
+				const char *subject, const char *format, ...);
+
+struct uroce_file_text {
+	char text[256];
+};
+
+/* Of the file that the format names; "" if there is none. */
+uroce_printf(1) struct uroce_file_text uroce_first_line(const char *format, ...);
+/* Where the path leads, without its directory. It may hold wildcards, and the first match counts.
+ */
+uroce_printf(1) struct uroce_file_text uroce_real_name(const char *format, ...);
+
+bool uroce_is_capable(int capability);
+
+/* False if there is no such Ethernet interface. */
+bool uroce_check_interface(struct uroce_checkup *checkup, const char *name, uint32_t max_mtu);
+/* `device` is a directory in sysfs. */
+void uroce_check_own_roce(struct uroce_checkup *checkup, const char *device);
+
+#endif

@@ -1,0 +1,218 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The checks of a NIC that DPDK is to drive. */
+#include <glob.h>
+#include <limits.h>
+#include <linux/capability.h>
+#include <rte_pci.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "drivers/checkup.h"
+#include "drivers/port.h"
+
+#define NEEDED_MB 128
+#define ADVISED_PAGES 256 /* of 2 MiB */
+
+struct uroce_device_name
+uroce_device_name(const char *bus, const char *name)
+{
+	struct uroce_device_name device = {""};
+	struct rte_pci_addr address;
+
+	snprintf(device.text, sizeof(device.text), "%.*s", (int)strcspn(name, ",/*?["), name);
+	if (strcmp(bus, "pci") != 0)
+		return device;
+	if (rte_pci_addr_parse(device.text, &address) != 0)
+		return (struct uroce_device_name){""};
+	rte_pci_device_name(&address, device.text, sizeof(device.text));
+	return device;
+}
+
+static void
+check_hugepages(struct uroce_checkup *checkup, const char *device)
+{
+	struct uroce_file_text node = uroce_first_line("%s/numa_node", device);
+	char directory[sizeof(node) + 64] = "/sys/kernel/mm", pattern[PATH_MAX];
+	unsigned long free_mb = 0;
+	glob_t sizes;
+
+	if (*node.text != '\0' && *node.text != '-')
+		snprintf(directory, sizeof(directory), "/sys/devices/system/node/node%s",
+			 node.text);
+	snprintf(pattern, sizeof(pattern), "%s/hugepages/hugepages-*kB", directory);
+	if (glob(pattern, 0, NULL, &sizes) == 0)
+		for (size_t i = 0; i < sizes.gl_pathc; i++)
+			free_mb += strtoul(uroce_first_line("%s/free_hugepages", sizes.gl_pathv[i])
+						   .text,
+					   NULL, 10) *
+				   strtoul(strrchr(sizes.gl_pathv[i], '-') + 1, NULL, 10) / 1024;
+	globfree(&sizes);
+	if (free_mb >= NEEDED_MB)
+		uroce_find(checkup, UROCE_WELL, "hugepages", "%lu MiB are free beside the NIC",
+			   free_mb);
+	else
+		uroce_find(checkup, UROCE_BROKEN, "hugepages",
+			   "%lu MiB of hugepages are free beside the NIC, and %d are needed\necho "
+			   "%d > %s/hugepages/hugepages-2048kB/nr_hugepages",
+			   free_mb, NEEDED_MB, ADVISED_PAGES, directory);
+}
+
+/* Whether it is that interface, or a VLAN, bond or bridge up to two steps above it. */
+static bool
+rests_on(const char *upper, const char *interface)
+{
+	return strcmp(upper, interface) == 0 ||
+	       *uroce_real_name("/sys/class/net/%s/lower_%s", upper, interface).text != '\0' ||
+	       *uroce_real_name("/sys/class/net/%s/lower_*/lower_%s", upper, interface).text !=
+		       '\0';
+}
+
+static bool
+has_default_route(const char *table, bool ipv6, const char *interface)
+{
+	FILE *file = fopen(table, "re");
+	char line[256], name[32], prefix[32];
+	bool found = false;
+
+	while (file != NULL && !found && fgets(line, sizeof(line), file) != NULL)
+		found = (ipv6 ? sscanf(line, "%*s %31s %*s %*s %*s %*s %*s %*s %*s %31s", prefix,
+				       name)
+			      : sscanf(line, "%31s %*s %*s %*s %*s %*s %*s %31s", name, prefix)) ==
+				2 &&
+			prefix[strspn(prefix, "0")] == '\0' && rests_on(name, interface);
+	if (file != NULL)
+		fclose(file);
+	return found;
+}
+
+static void
+advise_binding(struct uroce_checkup *checkup, const char *device, const char *address,
+	       const char *driver)
+{
+	struct uroce_file_text interface = uroce_real_name("%s/net/*", device);
+	char warning[sizeof(interface) + 128] = "";
+
+	if (*interface.text == '\0')
+		interface = uroce_real_name("%s/virtio*/net/*", device);
+	if (*interface.text != '\0' &&
+	    (has_default_route("/proc/net/route", false, interface.text) ||
+	     has_default_route("/proc/net/ipv6_route", true, interface.text)))
+		snprintf(warning, sizeof(warning),
+			 ". WARNING: %s carries the default route, so unbinding it cuts this host "
+			 "off; af_xdp would not",
+			 interface.text);
+	uroce_find(checkup, UROCE_BROKEN, "driver",
+		   "%s is bound to %s, not vfio-pci%s\n%s%s%smodprobe vfio-pci && dpdk-devbind.py "
+		   "--bind vfio-pci %s",
+		   address, *driver != '\0' ? driver : "nothing", warning,
+		   *interface.text != '\0' ? "ip link set " : "", interface.text,
+		   *interface.text != '\0' ? " down && " : "", address);
+}
+
+static void
+check_vfio(struct uroce_checkup *checkup, const char *device, bool bound)
+{
+	struct uroce_file_text group = uroce_real_name("%s/iommu_group", device);
+	struct rlimit locked = {0};
+	char path[PATH_MAX];
+
+	if (*group.text == '\0') {
+		uroce_find(checkup, UROCE_BROKEN, "IOMMU",
+			   "the NIC is behind none. Turn it on in the firmware, add this to the "
+			   "kernel's command line, and reboot\nintel_iommu=on iommu=pt");
+		return;
+	}
+	uroce_find(checkup, UROCE_WELL, "IOMMU", "the NIC is in group %s", group.text);
+	snprintf(path, sizeof(path), "/dev/vfio/%s", group.text);
+	getrlimit(RLIMIT_MEMLOCK, &locked);
+	if (bound && access(path, R_OK | W_OK) != 0 && errno == EACCES)
+		uroce_find(checkup, UROCE_BROKEN, "permissions",
+			   "%s is not this user's\nsudo chown $USER %s", path, path);
+	else if (locked.rlim_cur < (rlim_t)NEEDED_MB << 20 && !uroce_is_capable(CAP_IPC_LOCK))
+		uroce_find(
+			checkup, UROCE_BROKEN, "permissions",
+			"less than %d MiB may be locked\nsudo prlimit --memlock=unlimited --pid $$",
+			NEEDED_MB);
+	else if (!uroce_is_capable(CAP_NET_ADMIN))
+		uroce_find(
+			checkup, UROCE_DOUBTFUL, "permissions",
+			"a tap needs CAP_NET_ADMIN; --tap none does without\nsudo uroce serve ...");
+	else
+		uroce_find(checkup, UROCE_WELL, "permissions",
+			   "this process may use the NIC and make a tap");
+}
+
+static void
+check_mlx5(struct uroce_checkup *checkup, const char *device)
+{
+	const char *preloaded = getenv("LD_PRELOAD");
+
+	uroce_find(checkup, UROCE_WELL, "driver", "mlx5 keeps its kernel driver");
+	uroce_check_interface(checkup, uroce_real_name("%s/net/*", device).text, UROCE_MAX_MTU);
+	uroce_check_own_roce(checkup, device);
+	if (preloaded != NULL && strstr(preloaded, "liburoce-preload") != NULL)
+		uroce_find(checkup, UROCE_BROKEN, "libraries",
+			   "DPDK needs the system's libibverbs for mlx5: start the daemon outside "
+			   "'uroce run'");
+	if (uroce_is_capable(CAP_NET_RAW))
+		uroce_find(checkup, UROCE_WELL, "permissions", "this process has CAP_NET_RAW");
+	else
+		uroce_find(checkup, UROCE_BROKEN, "permissions",
+			   "mlx5's flow rules need CAP_NET_RAW\nsudo uroce serve ...");
+}
+
+static void
+check_nic(struct uroce_checkup *checkup, const char *bus, const char *name, const char *lister)
+{
+	struct uroce_device_name address = uroce_device_name(bus, name);
+	struct uroce_file_text driver;
+	char device[128];
+
+	snprintf(device, sizeof(device), "/sys/bus/%s/devices/%s", bus, address.text);
+	if (*address.text == '\0' || access(device, F_OK) != 0) {
+		uroce_find(checkup, UROCE_BROKEN, "device",
+			   "there is no %s device '%.40s'. This lists those that there are\n%s",
+			   bus, name, lister);
+		return;
+	}
+	driver = uroce_real_name("%s/driver", device);
+	if (strncmp(driver.text, "mlx5_core", strlen("mlx5_core")) == 0) {
+		check_mlx5(checkup, device);
+	} else if (strcmp(bus, "pci") != 0) {
+		uroce_find(checkup, UROCE_BROKEN, "driver",
+			   "%s is not an active mlx5 sub-function\ndevlink port function set PORT "
+			   "state active",
+			   address.text);
+	} else if (strstr(driver.text, "uio") != NULL) {
+		uroce_find(checkup, UROCE_DOUBTFUL, "driver",
+			   "on %s no IOMMU guards memory from the NIC\ndpdk-devbind.py --bind "
+			   "vfio-pci %s",
+			   driver.text, address.text);
+	} else {
+		bool bound = strcmp(driver.text, "vfio-pci") == 0;
+
+		if (bound)
+			uroce_find(checkup, UROCE_WELL, "driver", "%s is bound to vfio-pci",
+				   address.text);
+		else
+			advise_binding(checkup, device, address.text, driver.text);
+		check_vfio(checkup, device, bound);
+		uroce_find(
+			checkup, UROCE_WELL, "MTU",
+			"--link-mtu sets it: 1500 gives a path MTU of 1024, and 4192 one of 4096");
+	}
+	check_hugepages(checkup, device);
+}
+
+void
+uroce_check_pci(struct uroce_checkup *checkup, const char *name)
+{
+	check_nic(checkup, "pci", name, "lspci -D -d ::0200");
+}
+
+void
+uroce_check_auxiliary(struct uroce_checkup *checkup, const char *name)
+{
+	check_nic(checkup, "auxiliary", name, "ls -d /sys/bus/auxiliary/devices/mlx5_core.sf.*");
+}

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A kernel interface whose wire the port shares: its addresses, its link, and its neighbours. */
+
+#ifndef UROCE_DRIVERS_NETDEV_H
+#define UROCE_DRIVERS_NETDEV_H
+
+#include "drivers/port.h"
+
+struct ifreq;
+
+struct uroce_netdev {
+	char name[IF_NAMESIZE];
+	unsigned int index;
+	int membership; /* a packet socket, by which the NIC passes every group's frames */
+	/* The port's addresses that the kernel has too. */
+	uint32_t count;
+	struct {
+		struct uroce_address address;
+		unsigned int interface; /* this one, or a VLAN on it */
+		/* Holds UDP port 4791, so that the kernel sends no ICMP errors; or -1. */
+		int socket;
+	} shared[UROCE_MAX_GIDS];
+};
+
+/* Sets the port's `netdev` and `mac`, and its addresses if it has none. Closing the port ends it.
+ */
+int uroce_netdev_open(struct uroce_port *port, const char *name);
+void uroce_netdev_close(struct uroce_netdev *netdev);
+
+/* The index of the kernel's interface that has the address; 0 if none has, or `netdev` is NULL. */
+unsigned int uroce_netdev_of(const struct uroce_netdev *netdev,
+			     const struct uroce_address *address);
+
+struct uroce_link uroce_netdev_read_link(struct uroce_port *port);
+
+/* As `resolve` in struct uroce_device_conf, from the kernel's routes and neighbours. */
+int uroce_netdev_resolve(unsigned int interface, const union ibv_gid *source,
+			 const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN]);
+
+/* An ioctl on the interface of that name. Returns 0, or an errno with no reason. */
+int uroce_netdev_ioctl(const char *name, unsigned long operation, struct ifreq *request);
+
+/* Calls `visit` for each address of the host's interfaces, until it returns an errno. */
+int uroce_host_addresses(int (*visit)(void *arg, const char *interface,
+				      const struct uroce_address *address),
+			 void *arg);
+
+/* The length of the socket address that it has written. */
+socklen_t uroce_socket_address_of(struct sockaddr_storage *storage, const union ibv_gid *gid,
+				  uint16_t port, unsigned int interface);
+
+#endif

@@ -1,0 +1,264 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "drivers/slow_path.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "drivers/mbuf_ring.h"
+#include "drivers/netdev.h"
+#include "ip/ip.h"
+
+#define LINK_POLL_MS 50
+#define LINK_WAIT_MS 5000 /* for a NIC to negotiate */
+#define PROBES 3
+#define PROBE_WAIT_MS 100
+
+struct uroce_slow_path {
+	struct uroce_ip ip; /* under `lock` */
+	pthread_mutex_t lock;
+	struct uroce_port *port;
+	pthread_t watcher;
+	bool watching;
+	int stop_fd;
+	int wake_fd;
+};
+
+static uint64_t
+clock_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
+}
+
+static struct uroce_ip *
+lock_ip(struct uroce_slow_path *slow)
+{
+	pthread_mutex_lock(&slow->lock);
+	slow->ip.now_ns = clock_ns();
+	return &slow->ip;
+}
+
+static void
+unlock_ip(struct uroce_slow_path *slow)
+{
+	pthread_mutex_unlock(&slow->lock);
+}
+
+static void
+send_frame(struct uroce_ip *ip, const uint8_t *frame, uint32_t len)
+{
+	const struct uroce_slow_path *slow = (struct uroce_slow_path *)ip;
+	struct rte_mbuf *mbuf = uroce_port_copy_in(slow->port, frame, len);
+
+	if (mbuf != NULL && rte_ring_sp_enqueue(slow->port->slow_frames, mbuf) != 0)
+		rte_pktmbuf_free(mbuf);
+	eventfd_write(slow->wake_fd, 1);
+}
+
+void
+uroce_slow_path_input(struct uroce_port *port, struct rte_mbuf *mbuf)
+{
+	const uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
+	bool taken = uroce_ip_input(lock_ip(port->slow_path), frame, mbuf->data_len);
+
+	unlock_ip(port->slow_path);
+	/* What the tap does not take is lost, as on any link. */
+	if (!taken && port->tap >= 0)
+		(void)!write(port->tap, frame, mbuf->data_len);
+	rte_pktmbuf_free(mbuf);
+}
+
+int
+uroce_slow_path_resolve(struct uroce_port *port, const struct uroce_address *source,
+			const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN])
+{
+	int error = uroce_ip_resolve(lock_ip(port->slow_path), source, dest, mac);
+
+	unlock_ip(port->slow_path);
+	return error;
+}
+
+/* Returns whether the link has just come up. */
+static bool
+follow_link(struct uroce_slow_path *slow)
+{
+	struct uroce_port *port = slow->port;
+	struct uroce_link link = port->driver->read_link(port);
+	uint32_t mtu = UROCE_MIN(uroce_path_mtu(link.mtu), port->max_mtu);
+	bool flipped = link.up != uroce_port_is_up(port);
+
+	if (flipped || mtu != port->mtu) {
+		port->mtu = mtu;
+		port->link_epoch += flipped ? 1 : 2;
+		eventfd_write(slow->wake_fd, 1);
+	}
+	return flipped && link.up;
+}
+
+static void
+announce(struct uroce_slow_path *slow)
+{
+	uroce_ip_announce(lock_ip(slow));
+	unlock_ip(slow);
+}
+
+static void *
+watch(void *arg)
+{
+	struct uroce_slow_path *slow = arg;
+	struct pollfd fds[] = {{slow->stop_fd, POLLIN, 0}, {slow->port->tap, POLLIN, 0}};
+	uint8_t frame[UROCE_PORT_BUFFER];
+	uint64_t looked_ns = 0;
+
+	for (; fds[0].revents == 0; poll(fds, RTE_DIM(fds), LINK_POLL_MS)) {
+		ssize_t len = fds[1].revents != 0 ? read(fds[1].fd, frame, sizeof(frame)) : 0;
+
+		if (len > 0) {
+			send_frame(lock_ip(slow), frame, len);
+			unlock_ip(slow);
+		} else if (len < 0 && errno != EAGAIN) {
+			/* Someone has deleted the tap. */
+			fds[1].fd = -1;
+		}
+		if (clock_ns() - looked_ns >= LINK_POLL_MS * UROCE_MS / 2) {
+			looked_ns = clock_ns();
+			if (follow_link(slow))
+				announce(slow);
+		}
+	}
+	return NULL;
+}
+
+/* Stands in for the lcores, which have not started, for a millisecond. */
+static void
+pump(struct uroce_port *port)
+{
+	struct rte_mbuf *mbuf;
+
+	while (rte_ring_sc_dequeue(port->slow_frames, (void **)&mbuf) == 0)
+		if (uroce_port_transmit(port, 0, &mbuf, 1) == 0)
+			rte_pktmbuf_free(mbuf);
+	usleep(1000);
+	for (uint16_t queue = 0; queue < port->queues; queue++) {
+		struct rte_mbuf *mbufs[UROCE_SLOW_RING];
+		uint16_t count = uroce_port_receive(port, queue, mbufs, RTE_DIM(mbufs));
+
+		for (uint16_t i = 0; i < count; i++)
+			uroce_slow_path_input(port, mbufs[i]);
+	}
+}
+
+static int
+look_for_rivals(struct uroce_slow_path *slow)
+{
+	struct uroce_ip *ip = &slow->ip;
+
+	for (int ms = 0; ms < PROBES * PROBE_WAIT_MS && ip->claimed == NULL; ms++) {
+		if (ms % PROBE_WAIT_MS == 0)
+			uroce_ip_probe(ip);
+		pump(slow->port);
+	}
+	if (ip->claimed != NULL)
+		return uroce_fail(EADDRINUSE,
+				  "%s is in use by the host at " RTE_ETHER_ADDR_PRT_FMT
+				  ": give --ip another address",
+				  uroce_gid_text(&ip->claimed->gid).text, ip->rival[0],
+				  ip->rival[1], ip->rival[2], ip->rival[3], ip->rival[4],
+				  ip->rival[5]);
+	announce(slow);
+	return 0;
+}
+
+static int
+describe_host(struct uroce_ip *ip, const struct uroce_port *port, const char *gateways)
+{
+	struct uroce_address parsed[UROCE_MAX_GIDS];
+
+	ip->send = send_frame;
+	memcpy(ip->mac, port->mac, UROCE_MAC_LEN);
+	for (const struct uroce_address *one = port->addresses;
+	     one < port->addresses + port->address_count; one++) {
+		if (uroce_netdev_of(port->netdev, one) != 0)
+			continue;
+		if (one->prefix == 0)
+			return uroce_fail(EINVAL,
+					  "%s is not the kernel's, so it needs the length of its "
+					  "prefix, as in /24",
+					  uroce_gid_text(&one->gid).text);
+		ip->addresses[ip->address_count++] = *one;
+	}
+	if (gateways != NULL && uroce_addresses_parse(gateways, parsed, &ip->gateway_count) != 0)
+		return EINVAL;
+	if (ip->gateway_count > UROCE_MAX_GATEWAYS)
+		return uroce_fail(EINVAL, "a port has at most %d gateways", UROCE_MAX_GATEWAYS);
+	for (uint32_t i = 0; i < ip->gateway_count; i++) {
+		bool on_link = false;
+
+		ip->gateways[i] = parsed[i].gid;
+		for (uint32_t own = 0; own < ip->address_count; own++)
+			on_link = on_link ||
+				  uroce_address_is_on_link(&ip->addresses[own], &parsed[i].gid);
+		if (!on_link)
+			return uroce_fail(EINVAL,
+					  "the gateway %s is beside none of the engine's own "
+					  "addresses; the kernel's use 'ip route'",
+					  uroce_gid_text(&parsed[i].gid).text);
+	}
+	return 0;
+}
+
+int
+uroce_slow_path_open(struct uroce_port *port, const char *gateways)
+{
+	struct uroce_slow_path *slow = calloc(1, sizeof(*slow));
+	int error;
+
+	if (slow == NULL)
+		return uroce_fail(ENOMEM, "no memory for a port");
+	port->slow_path = slow;
+	slow->port = port;
+	pthread_mutex_init(&slow->lock, NULL);
+	slow->stop_fd = eventfd(0, EFD_CLOEXEC);
+	port->wake_fds[port->wake_count++] = slow->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (slow->stop_fd < 0 || slow->wake_fd < 0 ||
+	    (port->slow_frames = uroce_mbuf_ring_create(UROCE_SLOW_RING)) == NULL)
+		return uroce_fail(errno, "cannot prepare the port: %s", strerror(errno));
+	error = describe_host(&slow->ip, port, gateways);
+	if (error != 0)
+		return error;
+	for (int ms = 0; !follow_link(slow) && port->driver->is_hardware && ms < LINK_WAIT_MS;
+	     ms += LINK_POLL_MS)
+		usleep(LINK_POLL_MS * 1000);
+	if (!uroce_port_is_up(port))
+		uroce_port_remark(port,
+				  "the link is down; the port becomes active when it comes up");
+	else if (slow->ip.address_count != 0 && look_for_rivals(slow) != 0)
+		return EADDRINUSE;
+	error = pthread_create(&slow->watcher, NULL, watch, slow);
+	slow->watching = error == 0;
+	return error == 0 ? 0 : uroce_fail(error, "cannot start a thread: %s", strerror(error));
+}
+
+void
+uroce_slow_path_close(struct uroce_port *port)
+{
+	struct uroce_slow_path *slow = port->slow_path;
+
+	if (slow == NULL)
+		return;
+	if (slow->watching) {
+		eventfd_write(slow->stop_fd, 1);
+		pthread_join(slow->watcher, NULL);
+	}
+	uroce_mbuf_ring_free(port->slow_frames);
+	close(slow->stop_fd);
+	close(slow->wake_fd);
+	pthread_mutex_destroy(&slow->lock);
+	free(slow);
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The XDP program on an interface. The kernel detaches it when the process ends, however it does.
+ */
+
+#ifndef UROCE_DRIVERS_XDP_PROGRAM_H
+#define UROCE_DRIVERS_XDP_PROGRAM_H
+
+#include "drivers/port.h"
+
+struct uroce_xdp_program {
+	struct bpf_object *object;
+	int link;
+	bool generic; /* the NIC's driver does not run it, so the kernel does */
+};
+
+/* Until a queue has its socket, its frames go to the kernel. Detach it after a failure too. */
+int uroce_xdp_attach(struct uroce_xdp_program *program, const struct uroce_port *port);
+int uroce_xdp_add_socket(const struct uroce_xdp_program *program, uint32_t queue, int socket);
+void uroce_xdp_detach(struct uroce_xdp_program *program);
+
+#endif

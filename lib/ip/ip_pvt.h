@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What ARP, ICMP and the neighbour table share. */
+
+#ifndef UROCE_IP_IP_PVT_H
+#define UROCE_IP_IP_PVT_H
+
+#include "base/compiler.h"
+#include "ip/ip.h"
+
+#define UROCE_ETHERTYPE_ARP 0x0806
+
+/* A frame that has come, past its Ethernet header and tag. */
+struct uroce_ip_frame {
+	const uint8_t *sender_mac;
+	const uint8_t *data;
+	uint32_t len;
+	uint16_t vlan;
+};
+
+enum uroce_ip_question {
+	UROCE_ASK_NEIGHBOUR,
+	UROCE_ASK_RIVALS, /* for our own address, from none */
+	UROCE_ANNOUNCE,
+};
+
+/* Our address on that VLAN, or NULL. */
+const struct uroce_address *uroce_ip_own(const struct uroce_ip *ip, const union ibv_gid *gid,
+					 uint16_t vlan);
+/* Notes a rival, if `gid` is ours. Returns whether it is. */
+bool uroce_ip_dispute(struct uroce_ip *ip, const union ibv_gid *gid,
+		      const struct uroce_ip_frame *in);
+/* Sends `len` bytes, of at most a link's MTU, behind an Ethernet header. */
+void uroce_ip_send(struct uroce_ip *ip, const uint8_t *to_mac, uint16_t vlan, uint16_t type,
+		   const uint8_t *data, uint32_t len);
+/* A stranger gets an entry only if it `wants_us`, so that chatter cannot push out those in use. */
+void uroce_ip_learn(struct uroce_ip *ip, const union ibv_gid *gid, uint16_t vlan,
+		    const uint8_t *mac, bool wants_us);
+
+bool uroce_arp_input(struct uroce_ip *ip, const struct uroce_ip_frame *in);
+void uroce_arp_ask(struct uroce_ip *ip, const struct uroce_address *own,
+		   const union ibv_gid *target, enum uroce_ip_question question);
+
+bool uroce_icmp_input(struct uroce_ip *ip, const struct uroce_ip_frame *in);
+bool uroce_icmp6_input(struct uroce_ip *ip, const struct uroce_ip_frame *in);
+void uroce_icmp6_ask(struct uroce_ip *ip, const struct uroce_address *own,
+		     const union ibv_gid *target, enum uroce_ip_question question);
+
+#endif
