@@ -26,6 +26,7 @@ def installed():
         os.chmod(name, 0o755)
         shutil.copy(BUILD / "uroce", name)
         shutil.copy(BUILD / "dts/client", name)
+        shutil.copy(BUILD / "dts/exchange", name)
         shutil.copytree(BUILD / "apps", Path(name, "apps"), symlinks=True,
                         ignore=shutil.ignore_patterns("*.p"))
         yield Path(name)
@@ -42,6 +43,7 @@ class Host:
         holder = stack.enter_context(started("unshare", "-n" if IS_ROOT else "-rn", "sh", "-c",
                                              "echo; exec sleep 3600"))
         assert holder.stdout.readline() == b"\n"
+        self.pid = holder.pid
         self.enter = ["nsenter", "-n", "-t", str(holder.pid)] + (
             [] if IS_ROOT else ["-U", "--preserve-credentials"])
         self.user = AS_NOBODY if IS_ROOT else ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
@@ -71,11 +73,19 @@ class Host:
     def serve(self, options="", **env):
         daemon = self.start(f"uroce serve {options}", **env)
         daemon.banner = daemon.stderr.readline().decode()
-        assert "uroce0 is on" in daemon.banner
+        assert "uroce0 is on" in daemon.banner, daemon.banner
         return daemon
 
+    def sh(self, script):
+        """As the namespace's administrator."""
+        return output(*self.enter, "sh", "-ec", script, env=self.env)
+
+    def counters(self):
+        rows = map(str.split, self.run("uroce run -- client counters").splitlines())
+        return {name: int(value) for name, value in rows}
+
     def packets(self):
-        return int(self.run("uroce run -- client packets"))
+        return self.counters()["rx_packets"]
 
     def wait_for_listener(self, server):
         """Until the program has started, and has then slept for a while: it awaits its client."""
@@ -114,3 +124,16 @@ def host(installed):
         pytest.skip("this machine allows no network namespace")
     with contextlib.ExitStack() as stack:
         yield Host(stack, installed)
+
+
+@pytest.fixture(scope="session")
+def operator_host(installed):
+    """Makes a host on which commands run as root, as a real port needs."""
+    if not IS_ROOT:
+        pytest.skip("only root can load an XDP program")
+
+    def make(stack):
+        host = Host(stack, installed)
+        host.user = []
+        return host
+    return make

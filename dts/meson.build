@@ -4,4 +4,6 @@ executable('vectors', 'programs/vectors.c', dependencies: core)
 # Linked to the system's libraries, as any program is.
 executable('client', 'programs/client.c',
         dependencies: [core, dependency('libibverbs'), dependency('librdmacm')])
+executable('exchange', 'programs/exchange.c',
+        dependencies: [dependency('libibverbs'), dependency('librdmacm')])
 executable('flood', 'programs/flood.c', dependencies: engine)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """The daemon and 'uroce run': confinement, faults and configuration."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -66,8 +67,9 @@ def test_loss_and_a_capture(host):
     assert len(rows) > 1600 and {"infiniband.aeth.syndrome": "96"} in rows
 
 
-@pytest.mark.parametrize("job", ["memories", "shared", "forks"])
-def test_any_memory_and_fork(host, job):
+@pytest.mark.parametrize("job", ["memories", "shared", "forks", "execs", "leaderless", "crowded",
+                                 "arms_while_polling", "addresses", "datagram_listener"])
+def test_what_programs_do_with_memory_processes_and_ids(host, job):
     assert host.run(f"uroce run -- client {job}") == ""
 
 
@@ -150,9 +152,22 @@ def test_a_stopped_or_raving_client_hurts_nobody_else(host):
 
 
 def test_quotas(host):
+    host.serve(wrapper=["prlimit", "--nofile=1024"])
     qps, channels, cqs = host.run("uroce run -- client quotas").splitlines()
     # Those CQs are 64 MiB each, of a quota of 1 GiB that arenas do not fill exactly.
-    assert (qps, channels) == ("32768 QPs", "255 channels") and 8 <= int(cqs.split()[0]) < 16
+    assert (qps, channels) == ("32768 QPs", "256 channels") and 8 <= int(cqs.split()[0]) < 16
+
+
+def test_a_daemon_that_is_out_of_descriptors_says_so(host):
+    daemon = host.serve(wrapper=["prlimit", "--nofile=128"])
+    with contextlib.ExitStack() as stack:
+        for _ in range(128):
+            stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)).connect(
+                str(host.socket))
+        assert "no descriptor to spare" in host.run("uroce run -- true", 1)
+    wait_until(lambda: descriptors(daemon) < 64)
+    host.run("uroce run -- client memories")
+    host.stop(daemon)
 
 
 def test_a_dead_daemon_gives_a_fatal_event_and_errors_and_the_next_one_starts(host):

@@ -167,7 +167,7 @@ Test(cm, a_refusal_carries_its_reason_and_its_data)
 	step(&server, UROCE_CM_DO_REJECT, "busy");
 	cr_assert(next_event(&client) == UROCE_CM_REJECTED &&
 		  client.info.status == UROCE_REJ_BY_PROGRAM);
-	cr_assert_str_eq((char *)client.info.offer.private_data, "busy");
+	cr_assert_str_eq((char *)client.info.rejection, "busy");
 	stop();
 
 	start(1, SPACE_TCP, (struct uroce_faults){0});
@@ -203,6 +203,27 @@ Test(cm, a_silent_peer_is_unreachable_but_a_slow_one_is_waited_for)
 	cr_assert_eq(next_event(&client), NO_EVENT);
 	step(&server, UROCE_CM_DO_ACCEPT, "");
 	cr_assert_eq(next_event(&client), UROCE_CM_RESPONSE);
+	stop();
+}
+
+Test(cm, a_peer_that_never_decides_is_given_up_on)
+{
+	start(1, SPACE_TCP, (struct uroce_faults){0});
+	request();
+	uroce_sim_run(sim, 60 * UROCE_SECOND);
+	cr_assert_eq(next_event(&client), UROCE_CM_UNREACHABLE);
+	stop();
+}
+
+Test(cm, a_request_keeps_its_data_when_a_rejection_overtakes_its_reader)
+{
+	start(1, SPACE_TCP, (struct uroce_faults){0});
+	step(&client, UROCE_CM_DO_CONNECT, "hello");
+	step(&client, UROCE_CM_DO_DESTROY, "");
+	uroce_sim_run(sim, UROCE_MS);
+	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
+	cr_assert_str_eq((char *)server.info.offer.private_data, "hello");
+	cr_assert_eq(next_event(&server), UROCE_CM_REJECTED);
 	stop();
 }
 

@@ -70,9 +70,9 @@ poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 static int
 req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	pthread_mutex_lock(&cq->mutex);
+	pthread_mutex_lock(&((struct drop_in_cq *)cq)->arming);
 	uroce_req_notify_cq(cq, solicited_only);
-	pthread_mutex_unlock(&cq->mutex);
+	pthread_mutex_unlock(&((struct drop_in_cq *)cq)->arming);
 	return 0;
 }
 
@@ -82,7 +82,9 @@ ibv_resize_cq(struct ibv_cq *cq, int cqe)
 	int error;
 
 	pthread_mutex_lock(&cq->mutex);
+	pthread_mutex_lock(&((struct drop_in_cq *)cq)->arming);
 	error = STATUS(uroce_resize_cq(cq, cqe));
+	pthread_mutex_unlock(&((struct drop_in_cq *)cq)->arming);
 	pthread_mutex_unlock(&cq->mutex);
 	return error;
 }
@@ -121,7 +123,11 @@ clean_up_after(const struct ibv_qp *qp)
 int
 ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	int error = STATUS(uroce_modify_qp(qp, attr, attr_mask));
+	int error = uroce_modify_qp(qp, attr, attr_mask);
+
+	/* Programs say only that the step to RTR failed, and the cause is mostly the link's MTU. */
+	if (error != 0)
+		(attr_mask & IBV_QP_PATH_MTU ? drop_in_tell : drop_in_explain)(__func__);
 
 	if (error == 0 && qp->state == IBV_QPS_RESET)
 		clean_up_after(qp);
@@ -134,7 +140,7 @@ ibv_destroy_qp(struct ibv_qp *qp)
 	const struct ibv_qp was = *qp;
 	int error = STATUS(uroce_destroy_qp(qp));
 
-	if (error == 0)
+	if (error == 0 && !uroce_remote_is_inherited(was.context))
 		clean_up_after(&was);
 	return error;
 }

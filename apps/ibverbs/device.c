@@ -22,8 +22,8 @@ static struct {
 			.dev_path = "/sys/class/infiniband_verbs/uverbs0",
 			.ibdev_path = "/sys/class/infiniband/uroce0"}};
 
-static void
-explain(const char *call)
+void
+drop_in_tell(const char *call)
 {
 	int error = errno;
 
@@ -34,8 +34,8 @@ explain(const char *call)
 void
 drop_in_explain(const char *call)
 {
-	if (getenv("UROCE_DEBUG") != NULL)
-		explain(call);
+	if (errno == EHOSTUNREACH || errno == ENETUNREACH || getenv("UROCE_DEBUG") != NULL)
+		drop_in_tell(call);
 }
 
 /* Programs say only "no device found", so the reason is always printed. */
@@ -45,7 +45,7 @@ attach(const char *call)
 	struct ibv_context *context = uroce_open_device();
 
 	if (context == NULL)
-		explain(call);
+		drop_in_tell(call);
 	return context;
 }
 

@@ -32,6 +32,8 @@ struct drop_in_qp {
 struct drop_in_cq {
 	struct ibv_cq_ex ex;
 	struct uroce_cqe current;
+	pthread_mutex_t arming; /* not the poller's lock, which is held between ibv_start_poll() and
+				   its end */
 };
 
 /* Each fills in its file's part of a new context. */
@@ -43,7 +45,9 @@ int drop_in_idle(struct ibv_context *context);
 
 struct ibv_qp *drop_in_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
 
-/* With UROCE_DEBUG set, prints why `call` has just failed. errno is kept. */
+/* Prints why `call` has just failed. errno is kept. */
+void drop_in_tell(const char *call);
+/* The same, if UROCE_DEBUG is set or the network is to blame. */
 void drop_in_explain(const char *call);
 
 #define EXPLAINED(failed, result) \

@@ -98,7 +98,7 @@ bind_to(struct cma_id *id, const struct uroce_cm_end *local)
 		return uroce_fail(EADDRNOTAVAIL, "%s is not one of the device's addresses",
 				  uroce_gid_text(&local->gid).text);
 	id->route.local = *local;
-	error = cma_call(id, UROCE_CM_DO_BIND, 0, &reply);
+	error = cma_call(id, UROCE_CM_DO_BIND, id->binding, &reply);
 	id->route.local = error == 0 ? reply.cm.local : before;
 	if (error == 0) {
 		id->bound = true;

@@ -35,7 +35,8 @@ struct cma_id {
 	bool bound;
 	bool passive;
 	bool has_peer;
-	int status; /* of an event that was raised here */
+	uint32_t binding; /* enum uroce_cm_binding */
+	int status;	  /* of an event that was raised here */
 
 	struct uroce_cm_info route; /* with our own offer */
 	struct uroce_cm_params peer;

@@ -91,7 +91,13 @@ rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 	/* The client may send as soon as it has the REP. */
 	if (error == 0 && (error = cma_advance_qp(own, IBV_QPS_RTS)) == 0)
 		error = cma_call(own, UROCE_CM_DO_ACCEPT, 0, NULL);
-	return cma_result(error != 0 || id->ps == RDMA_PS_UDP ? error : cma_complete(own));
+	if (error != 0 || id->ps != RDMA_PS_UDP)
+		return cma_result(error != 0 ? error : cma_complete(own));
+	/* No event follows, and the request's holds the listener. */
+	if (id->event != NULL)
+		rdma_ack_cm_event(id->event);
+	id->event = NULL;
+	return 0;
 }
 
 int

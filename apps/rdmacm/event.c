@@ -111,8 +111,11 @@ describe(struct cma_event *event, struct cma_id *id)
 		on_response(id, &event->cm);
 	} else if (type != RDMA_CM_EVENT_ESTABLISHED) {
 		event->cm.status = reply.cm.status;
-		if (type == RDMA_CM_EVENT_REJECTED)
+		if (type == RDMA_CM_EVENT_REJECTED) {
+			memcpy(event->private_data, reply.cm.rejection, sizeof(reply.cm.rejection));
+			event->cm.param.conn.private_data_len = sizeof(reply.cm.rejection);
 			cma_fail_qp(id);
+		}
 	}
 }
 

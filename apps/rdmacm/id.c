@@ -269,8 +269,11 @@ rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, siz
 	struct uroce_cm_params *offer = &CMA_ID(id)->route.offer;
 	bool byte = optname == RDMA_OPTION_ID_TOS || optname == RDMA_OPTION_ID_ACK_TIMEOUT;
 
-	/* A port is free as soon as its id has gone, so REUSEADDR has nothing to change. */
-	if (level != RDMA_OPTION_ID || (!byte && optname != RDMA_OPTION_ID_REUSEADDR))
+	uint32_t binding =
+		optname == RDMA_OPTION_ID_AFONLY ? UROCE_CM_ONE_FAMILY : UROCE_CM_SHARED_PORT;
+
+	if (level != RDMA_OPTION_ID ||
+	    (!byte && optname != RDMA_OPTION_ID_REUSEADDR && optname != RDMA_OPTION_ID_AFONLY))
 		return cma_result(uroce_fail(EOPNOTSUPP, "option %d of level %d is not supported",
 					     optname, level));
 	if (optlen != (byte ? sizeof(uint8_t) : sizeof(int)))
@@ -279,5 +282,9 @@ rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, siz
 	if (byte)
 		*(optname == RDMA_OPTION_ID_TOS ? &offer->traffic_class : &offer->ack_timeout) =
 			*(const uint8_t *)optval;
+	else if (*(const int *)optval != 0)
+		CMA_ID(id)->binding |= binding;
+	else
+		CMA_ID(id)->binding &= ~binding;
 	return 0;
 }

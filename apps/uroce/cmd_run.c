@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -37,6 +38,21 @@ static const char help[] =
 	"  uroce run -- ib_write_bw              # in one terminal\n"
 	"  uroce run -- ib_write_bw localhost    # in another\n";
 
+/* The daemon serves later programs too, so the first one's directory and limits are not for it. */
+static void
+shed_inheritance(void)
+{
+	static const int limits[] = {RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_AS, RLIMIT_DATA};
+	const char *socket = getenv("UROCE_SOCKET");
+	struct rlimit limit;
+
+	for (size_t i = 0; i < UROCE_DIM(limits); i++)
+		if (getrlimit(limits[i], &limit) == 0)
+			setrlimit(limits[i], &(struct rlimit){limit.rlim_max, limit.rlim_max});
+	if (socket == NULL || *socket == '/')
+		(void)!chdir("/");
+}
+
 static _Noreturn void
 become_daemon(const char *self, int log)
 {
@@ -49,6 +65,7 @@ become_daemon(const char *self, int log)
 	dup2(null, STDOUT_FILENO);
 	dup2(log, STDERR_FILENO);
 	closefrom(STDERR_FILENO + 1);
+	shed_inheritance();
 	execl(self, "uroce", "serve", "--exit-when-idle", NULL);
 	_exit(1);
 }
@@ -93,7 +110,8 @@ take_lease(const char *self, double loss, int pcap_fd)
 			usleep(ATTEMPT_US);
 		start_daemon(self, line, sizeof(line));
 	}
-	uroce_set_error(ENODEV, "the daemon did not start: %s", line);
+	uroce_set_error(ENODEV, "the daemon did not start: %s",
+			*line != '\0' ? line : "it was killed; see 'ulimit -Ha'");
 	return -1;
 }
 

@@ -2,10 +2,12 @@
 
 /* A program on the drop-in libraries, which does one of the things that test_daemon.py asks. */
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <rdma/rdma_verbs.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -132,13 +134,118 @@ forks(void)
 	struct ibv_mr *from = ibv_reg_mr(pd, bytes[0], SIZE, RIGHTS),
 		      *to = ibv_reg_mr(pd, bytes[1], SIZE, RIGHTS);
 
+	struct ibv_wc wc;
+
+	/* A completion that the child's cleaning up must leave alone. */
+	REQUIRE(ibv_post_send(qp, &(struct ibv_send_wr){.wr_id = 7},
+			      &(struct ibv_send_wr *){NULL}) == 0);
+	while (uroce_ring_count(&uroce_user_cq(cq)->ring) == 0)
+		sched_yield();
 	if (fork() == 0) {
-		REQUIRE(ibv_alloc_pd(context) == NULL && ibv_close_device(context) == 0);
+		REQUIRE(ibv_alloc_pd(context) == NULL && ibv_destroy_qp(qp) == 0 &&
+			ibv_close_device(context) == 0);
 		memories();
 		_exit(0);
 	}
 	REQUIRE(wait(&status) > 0 && status == 0);
+	REQUIRE(uroce_user_cq(cq)->ring.shared->head == 0 && ibv_poll_cq(cq, 1, &wc) == 1 &&
+		wc.wr_id == 7);
 	REQUIRE(write_between(from, to) == IBV_WC_SUCCESS && bytes[1][0] == 1);
+}
+
+/* Leaves WRITEs under way to an address that the next program maps too. */
+static void
+execs(void)
+{
+	const size_t size = 64 << 20;
+	uint8_t *bytes = mmap((void *)(UINT64_C(1) << 32), 2 * size, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	struct ibv_send_wr *bad;
+	struct ibv_mr *mr;
+
+	REQUIRE(bytes != MAP_FAILED);
+	memset(bytes, 1, size);
+	if (getenv("EXECUTED") != NULL) {
+		usleep(300000);
+		REQUIRE(memchr(bytes + size, 1, size) == NULL);
+		return;
+	}
+	open_device();
+	REQUIRE((mr = ibv_reg_mr(pd, bytes, 2 * size, RIGHTS)) != NULL &&
+		setenv("EXECUTED", "", 1) == 0);
+	/* The daemon would otherwise see the end at once, and the chance would be small. */
+	for (int fd = 3; fd < 100; fd++)
+		fcntl(fd, F_SETFD, 0);
+	struct ibv_send_wr wr = {.sg_list = &(struct ibv_sge){(uintptr_t)bytes, size, mr->lkey},
+				 .num_sge = 1,
+				 .opcode = IBV_WR_RDMA_WRITE,
+				 .wr.rdma = {(uintptr_t)bytes + size, mr->rkey}};
+
+	/* Its first packet comes long after the new program has started, as an RNR wait ends. */
+	REQUIRE(ibv_modify_qp(qp, &(struct ibv_qp_attr){.min_rnr_timer = 27},
+			      IBV_QP_MIN_RNR_TIMER) == 0);
+	REQUIRE(ibv_post_send(qp, &(struct ibv_send_wr){.opcode = IBV_WR_SEND, .next = &wr},
+			      &bad) == 0);
+	usleep(20000);
+	REQUIRE(ibv_post_recv(qp, &(struct ibv_recv_wr){0}, &(struct ibv_recv_wr *){NULL}) == 0);
+	REQUIRE(execlp("client", "client", "execs", NULL) == 0);
+}
+
+static void *
+after_the_leader(void *leader)
+{
+	static uint8_t bytes[SIZE];
+	struct ibv_mr *mr;
+
+	pthread_join(*(pthread_t *)leader, NULL);
+	usleep(50000);
+	REQUIRE((mr = ibv_reg_mr(pd, bytes, SIZE, RIGHTS)) != NULL && write_between(mr, mr) == 0);
+	memories();
+	return NULL;
+}
+
+static void
+leaderless(void)
+{
+	static pthread_t leader, other;
+
+	open_device();
+	leader = pthread_self();
+	REQUIRE(pthread_create(&other, NULL, after_the_leader, &leader) == 0);
+	pthread_exit(NULL);
+}
+
+static void
+crowded(void)
+{
+	open_device();
+	REQUIRE(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}) == 0);
+	while (dup(0) >= 0)
+		;
+	REQUIRE(ibv_create_comp_channel(context) == NULL && errno == EMFILE);
+	close(63);
+	REQUIRE(ibv_create_comp_channel(context) != NULL);
+}
+
+static void
+arms_while_polling(void)
+{
+	struct ibv_cq_ex *ex;
+
+	open_device();
+	REQUIRE((ex = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){.cqe = 4})) != NULL);
+	cq = ibv_cq_ex_to_cq(ex);
+	qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){.send_cq = cq,
+							  .recv_cq = cq,
+							  .qp_type = IBV_QPT_RC,
+							  .cap = {1, 1, 1, 1, 0}});
+	REQUIRE(qp != NULL && ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+					    IBV_QP_STATE) == 0);
+	REQUIRE(ibv_post_recv(qp, &(struct ibv_recv_wr){0}, &(struct ibv_recv_wr *){NULL}) == 0);
+	while (ibv_start_poll(ex, &(struct ibv_poll_cq_attr){0}) == ENOENT)
+		;
+	REQUIRE(ibv_req_notify_cq(cq, 0) == 0);
+	ibv_end_poll(ex);
 }
 
 static void
@@ -270,14 +377,81 @@ connections(void)
 	}
 }
 
-static void
-packets(void)
+/* NULL if the address is taken. */
+static struct rdma_cm_id *
+bound(const char *host, const char *port, int option)
 {
+	struct rdma_addrinfo *info;
+	struct rdma_cm_id *id;
+	int result;
+
+	REQUIRE(rdma_getaddrinfo(host, port, &(struct rdma_addrinfo){.ai_flags = RAI_PASSIVE},
+				 &info) == 0 &&
+		rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP) == 0);
+	REQUIRE(option == 0 ||
+		rdma_set_option(id, RDMA_OPTION_ID, option, &(int){1}, sizeof(int)) == 0);
+	result = rdma_bind_addr(id, info->ai_src_addr);
+	REQUIRE(result == 0 || errno == EADDRINUSE);
+	rdma_freeaddrinfo(info);
+	return result == 0 ? id : NULL;
+}
+
+static void
+addresses(void)
+{
+	struct rdma_cm_id *sharer;
+
+	REQUIRE(bound("0.0.0.0", "1", 0) && !bound("127.0.0.1", "1", 0) && !bound("::", "1", 0));
+	REQUIRE(bound("::", "1", RDMA_OPTION_ID_AFONLY) && !bound("::1", "1", 0));
+	REQUIRE(bound("::1", "2", RDMA_OPTION_ID_REUSEADDR) && !bound("::1", "2", 0));
+	REQUIRE((sharer = bound("::1", "2", RDMA_OPTION_ID_REUSEADDR)) &&
+		rdma_listen(sharer, 1) != 0);
+}
+
+static void
+datagram_listener(void)
+{
+	struct sockaddr_in address = {AF_INET, htons(7000), {htonl(INADDR_LOOPBACK)}};
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_id *listener, *client, *server;
+
+	REQUIRE(rdma_create_id(NULL, &listener, NULL, RDMA_PS_UDP) == 0 &&
+		rdma_bind_addr(listener, (struct sockaddr *)&address) == 0 &&
+		rdma_listen(listener, 1) == 0);
+	REQUIRE(rdma_create_id(channel, &client, NULL, RDMA_PS_UDP) == 0 &&
+		rdma_resolve_addr(client, NULL, (struct sockaddr *)&address, 1) == 0);
+	REQUIRE(rdma_connect(client, NULL) == 0 && rdma_get_request(listener, &server) == 0);
+	REQUIRE(rdma_accept(server, NULL) == 0 && rdma_destroy_id(listener) == 0);
+}
+
+/* Prints each event of the port, with its state and MTU. */
+static void
+port_events(void)
+{
+	struct ibv_async_event event = {.event_type = IBV_EVENT_PORT_ACTIVE};
+	struct ibv_port_attr port;
+
+	open_device();
+	do {
+		REQUIRE(ibv_query_port(context, 1, &port) == 0);
+		printf("%s %d %d\n", event.event_type == IBV_EVENT_PORT_ACTIVE ? "active" : "down",
+		       port.state, 128 << port.active_mtu);
+		fflush(stdout);
+		ibv_ack_async_event(&event);
+	} while (ibv_get_async_event(context, &event) == 0 && event.element.port_num == 1);
+}
+
+static void
+counters(void)
+{
+	const char *name;
 	uint64_t value;
 
 	open_device();
-	REQUIRE(uroce_query_counter(context, "rx_packets", &value) == 0);
-	printf("%llu\n", (unsigned long long)value);
+	for (unsigned int i = 0; (name = uroce_counter_name(i, NULL)) != NULL; i++) {
+		REQUIRE(uroce_query_counter(context, name, &value) == 0);
+		printf("%s %llu\n", name, (unsigned long long)value);
+	}
 }
 
 int
@@ -286,9 +460,23 @@ main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} jobs[] = {{"memories", memories}, {"forks", forks},	{"outlive", outlive},
-		    {"rubbish", rubbish},   {"quotas", quotas}, {"connections", connections},
-		    {"packets", packets},   {"shared", shared}};
+	} jobs[] = {
+		{"memories", memories},
+		{"forks", forks},
+		{"outlive", outlive},
+		{"rubbish", rubbish},
+		{"quotas", quotas},
+		{"connections", connections},
+		{"counters", counters},
+		{"port_events", port_events},
+		{"shared", shared},
+		{"execs", execs},
+		{"leaderless", leaderless},
+		{"crowded", crowded},
+		{"arms_while_polling", arms_while_polling},
+		{"addresses", addresses},
+		{"datagram_listener", datagram_listener},
+	};
 
 	for (size_t i = 0; argc == 2 && i < UROCE_DIM(jobs); i++) {
 		if (strcmp(argv[1], jobs[i].name) == 0) {

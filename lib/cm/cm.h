@@ -15,6 +15,7 @@
 #define UROCE_CM_MAX_IDS 65536
 #define UROCE_CM_MAX_OWN_IDS (UROCE_CM_MAX_IDS / 4)
 #define UROCE_CM_BUCKETS 4093
+#define UROCE_CM_REJECTION_LEN 148
 #define UROCE_CM_SPACE_DATAGRAM 0x0111 /* RDMA_PS_UDP */
 
 /* The values of enum rdma_cm_event_type. */
@@ -42,13 +43,19 @@ enum uroce_cm_state {
 	UROCE_CM_CLOSED,
 };
 
+enum uroce_cm_binding {
+	UROCE_CM_ONE_FAMILY = 1,  /* :: does not hear IPv4 */
+	UROCE_CM_SHARED_PORT = 2, /* with others that say so, while none listens */
+};
+
 /* What a program learns along with an event. */
 struct uroce_cm_info {
 	uint32_t listener; /* of a request that it has not yet looked at */
 	int32_t status;	   /* a REJ's reason, or a negative errno */
 	uint32_t gid_index;
 	struct uroce_cm_end local, remote;
-	struct uroce_cm_params offer; /* the peer's */
+	struct uroce_cm_params offer;		   /* the peer's */
+	uint8_t rejection[UROCE_CM_REJECTION_LEN]; /* a REJ's private data */
 };
 
 /* A program, as far as the connection manager knows it. */
@@ -67,7 +74,9 @@ struct uroce_cm_id {
 	enum uroce_cm_state state;
 	uint32_t space;
 	uint32_t backlog;
+	uint32_t binding;
 	bool holds_port;
+	bool extended; /* by an MRA, which counts once in an exchange */
 	bool passive;
 	bool was_connected;
 	uint32_t remote_id;
@@ -101,8 +110,9 @@ struct uroce_cm {
 struct uroce_cm_id *uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner,
 				    void *channel, uint32_t space);
 /* A zero GID is any address, and port 0 asks for a free one. */
-int uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_end *local);
-int uroce_cm_listen(struct uroce_cm_id *id, uint32_t backlog);
+int uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_end *local,
+		  uint32_t binding);
+int uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog);
 /* From `route->local.gid`, which is number `route->gid_index`, to `route->remote`. */
 int uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id,
 		     const struct uroce_cm_info *route);

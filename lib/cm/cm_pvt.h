@@ -23,6 +23,16 @@ uroce_cm_is_datagram(const struct uroce_cm_id *id)
 	return id->space == UROCE_CM_SPACE_DATAGRAM;
 }
 
+/* Whether an id that is bound to `bound` hears what is sent to `gid`. */
+static inline bool
+uroce_cm_hears(const union ibv_gid *bound, uint32_t binding, const union ibv_gid *gid)
+{
+	if (!uroce_gid_is_unspecified(bound))
+		return uroce_gid_equal(bound, gid);
+	return uroce_gid_is_ipv4(bound) == uroce_gid_is_ipv4(gid) ||
+	       (!uroce_gid_is_ipv4(bound) && !(binding & UROCE_CM_ONE_FAMILY));
+}
+
 /* A message of this exchange, with no parameters yet. */
 struct uroce_cm_message uroce_cm_message_for(const struct uroce_cm *cm,
 					     const struct uroce_cm_id *id,

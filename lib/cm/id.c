@@ -51,21 +51,24 @@ uroce_cm_fini(struct uroce_cm *cm)
 }
 
 static bool
-is_taken(const struct uroce_cm *cm, uint32_t space, const struct uroce_cm_end *end)
+is_taken(const struct uroce_cm *cm, const struct uroce_cm_id *id, const struct uroce_cm_end *end,
+	 uint32_t binding)
 {
-	const struct uroce_cm_id *id;
+	const struct uroce_cm_id *other;
 
-	LIST_FOREACH(id, &cm->by_port[end->port % UROCE_CM_BUCKETS], link)
-		if (id->space == space && id->info.local.port == end->port &&
-		    (uroce_gid_is_unspecified(&end->gid) ||
-		     uroce_gid_is_unspecified(&id->info.local.gid) ||
-		     uroce_gid_equal(&end->gid, &id->info.local.gid)))
+	LIST_FOREACH(other, &cm->by_port[end->port % UROCE_CM_BUCKETS], link)
+		if (other != id && other->space == id->space &&
+		    other->info.local.port == end->port &&
+		    !(other->binding & binding & UROCE_CM_SHARED_PORT) &&
+		    (uroce_cm_hears(&end->gid, binding, &other->info.local.gid) ||
+		     uroce_cm_hears(&other->info.local.gid, other->binding, &end->gid)))
 			return true;
 	return false;
 }
 
 int
-uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_end *local)
+uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_end *local,
+	      uint32_t binding)
 {
 	struct uroce_cm_end end = {local->gid, local->port % PORTS};
 
@@ -74,7 +77,8 @@ uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm
 	for (uint32_t tries = local->port != 0 ? 1 : PORTS - FIRST_FREE_PORT; tries > 0; tries--) {
 		if (local->port == 0)
 			end.port = FIRST_FREE_PORT + ++cm->last_port % (PORTS - FIRST_FREE_PORT);
-		if (!is_taken(cm, id->space, &end)) {
+		if (!is_taken(cm, id, &end, local->port != 0 ? binding : 0)) {
+			id->binding = binding;
 			id->info.local = end;
 			id->holds_port = true;
 			LIST_INSERT_HEAD(&cm->by_port[end.port % UROCE_CM_BUCKETS], id, link);
@@ -85,11 +89,14 @@ uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm
 }
 
 int
-uroce_cm_listen(struct uroce_cm_id *id, uint32_t backlog)
+uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog)
 {
 	if (!id->holds_port || id->state > UROCE_CM_LISTENING)
 		return uroce_fail(EINVAL,
 				  "only an id that is bound, and not connected, can listen");
+	if (is_taken(cm, id, &id->info.local, id->binding & ~UROCE_CM_SHARED_PORT))
+		return uroce_fail(EADDRINUSE, "port %u is shared", id->info.local.port);
+	id->binding &= ~UROCE_CM_SHARED_PORT;
 	id->backlog = backlog != 0 && backlog < USUAL_BACKLOG ? backlog : USUAL_BACKLOG;
 	id->state = UROCE_CM_LISTENING;
 	return 0;

@@ -66,15 +66,11 @@ find_listener(const struct arrival *in)
 	struct uroce_cm_id *id;
 
 	LIST_FOREACH(id, &in->cm->by_port[message->dest.port % UROCE_CM_BUCKETS], link) {
-		const union ibv_gid *gid = &id->info.local.gid;
-		/* :: hears IPv4 too, and 0.0.0.0 only that. */
-		bool any = uroce_gid_is_unspecified(gid) &&
-			   (!uroce_gid_is_ipv4(gid) || uroce_gid_is_ipv4(&message->dest.gid));
 
 		if (id->state == UROCE_CM_LISTENING && id->space == message->space &&
 		    id->info.local.port == message->dest.port &&
 		    uroce_cm_is_datagram(id) == (message->attribute == UROCE_CM_SIDR_REQ) &&
-		    (any || uroce_gid_equal(gid, &message->dest.gid)))
+		    uroce_cm_hears(&id->info.local.gid, id->binding, &message->dest.gid))
 			return id;
 	}
 	return NULL;
@@ -172,8 +168,7 @@ on_reject(const struct arrival *in, struct uroce_cm_id *id)
 		return;
 	}
 	id->info.status = (int32_t)in->message->reason;
-	id->info.offer.private_len = params->private_len;
-	memcpy(id->info.offer.private_data, params->private_data, params->private_len);
+	memcpy(id->info.rejection, params->private_data, sizeof(id->info.rejection));
 	uroce_cm_linger(in->cm, id);
 	uroce_cm_tell(in->cm, id, UROCE_CM_REJECTED);
 }
@@ -220,11 +215,13 @@ uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message, uint
 		break;
 	case UROCE_CM_MRA:
 		/* The retries go on, so that a lost answer is soon asked for again. */
-		if (state == UROCE_CM_REQ_SENT || state == UROCE_CM_REP_SENT)
+		if ((state == UROCE_CM_REQ_SENT || state == UROCE_CM_REP_SENT) && !id->extended) {
+			id->extended = true;
 			id->retries_left = UROCE_MAX(
 				id->retries_left,
 				UINT32_C(1) << (message->local_timeout -
 						UROCE_MIN(id->timeout, message->local_timeout)));
+		}
 		break;
 	case UROCE_CM_DREP:
 		if (state == UROCE_CM_DREQ_SENT) {

@@ -53,7 +53,7 @@ enum uroce_cm_action {
 	UROCE_CM_DO_DESTROY,
 	UROCE_CM_DO_MIGRATE,
 	UROCE_CM_DO_CLAIM,
-	UROCE_CM_DO_BIND,
+	UROCE_CM_DO_BIND,   /* `value` is a set of enum uroce_cm_binding */
 	UROCE_CM_DO_LISTEN, /* with the backlog `value` */
 	UROCE_CM_DO_CONNECT,
 	UROCE_CM_DO_ACCEPT,

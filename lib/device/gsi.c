@@ -149,9 +149,9 @@ act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *com
 
 	switch (command->cm.action) {
 	case UROCE_CM_DO_BIND:
-		return uroce_cm_bind(cm, id, &command->cm.info.local);
+		return uroce_cm_bind(cm, id, &command->cm.info.local, command->cm.value);
 	case UROCE_CM_DO_LISTEN:
-		return uroce_cm_listen(id, command->cm.value);
+		return uroce_cm_listen(cm, id, command->cm.value);
 	case UROCE_CM_DO_CONNECT:
 		/* So that the first message is not lost for want of a neighbour. */
 		error = find_path(cm, command->cm.info.gid_index, &command->cm.info.remote.gid,

@@ -17,7 +17,10 @@
 /* What one connection may take of what all share. */
 #define QP_QUOTA 32768
 #define ARENA_QUOTA (UINT64_C(1) << 30)
-#define SINK_QUOTA 256
+/* Of the daemon's descriptors: what one context's channels may take, and what all must leave. */
+#define CHANNELS_SHARE 4
+#define RESERVED_SHARE 8
+#define OUT_OF_DESCRIPTORS "the daemon has no descriptor to spare: raise its 'ulimit -n'"
 #define SHARE_LIMIT (UINT64_C(64) << 30)
 
 void *
@@ -61,12 +64,22 @@ static struct uroce_event_sink *
 sink_open(struct uroce_host *host, int32_t *fd)
 {
 	struct uroce_client *client = (struct uroce_client *)host;
+	int limit = client->daemon->descriptor_limit;
 	struct uroce_event_sink *sink;
 
-	if (client->sinks == SINK_QUOTA)
-		return uroce_fail_null(EMFILE, "the limit of %d channels in a context is reached",
-				       SINK_QUOTA - 1);
+	if (client->sinks > (unsigned int)limit / CHANNELS_SHARE)
+		return uroce_fail_null(EMFILE,
+				       "the limit of %d channels in a context is reached: raise "
+				       "the daemon's 'ulimit -n'",
+				       limit / CHANNELS_SHARE);
 	sink = uroce_pipe_sink_open(host, fd);
+	/* Descriptors are given lowest first, so a high one means that few are left. */
+	if (sink != NULL && client->sinks != 0 && *fd >= limit - limit / RESERVED_SHARE) {
+		uroce_pipe_sink_close(host, sink);
+		close(*fd);
+		*fd = -1;
+		return uroce_fail_null(EMFILE, OUT_OF_DESCRIPTORS);
+	}
 	client->sinks += sink != NULL;
 	return sink;
 }
@@ -150,6 +163,15 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 	client->wake_fd = client->mem.fd = -1;
 	LIST_INSERT_HEAD(&daemon->clients, client, link);
 	daemon->client_count++;
+}
+
+void
+uroce_client_turn_away(int socket)
+{
+	const struct uroce_welcome welcome = {EMFILE, OUT_OF_DESCRIPTORS};
+
+	uroce_message_send(socket, &welcome, sizeof(welcome), NULL);
+	close(socket);
 }
 
 /* The port has the highest loss that any lease asks for. */
@@ -249,7 +271,7 @@ admit_context(struct uroce_client *client, const struct uroce_hello *hello, stru
 	client->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (client->wake_fd < 0 || epoll_ctl(client->daemon->epoll, EPOLL_CTL_ADD, client->wake_fd,
 					     &(struct epoll_event){EPOLLIN | EPOLLET, {NULL}}) != 0)
-		return uroce_fail(errno, "the daemon has no descriptor left: %s", strerror(errno));
+		return uroce_fail(EMFILE, OUT_OF_DESCRIPTORS);
 	client->kind = UROCE_CLIENT_CONTEXT;
 	return 0;
 }
@@ -261,9 +283,13 @@ serve_hello(struct uroce_client *client)
 	struct uroce_hello hello;
 	struct uroce_fds fds;
 
-	if (!uroce_message_receive(client->socket, &hello, sizeof(hello), &fds))
+	bool heard = uroce_message_receive(client->socket, &hello, sizeof(hello), &fds);
+
+	if (!heard && errno != EMFILE)
 		return false;
-	if (strncmp(hello.release, UROCE_VERSION, sizeof(hello.release)) != 0)
+	if (!heard)
+		welcome.error = uroce_fail(EMFILE, OUT_OF_DESCRIPTORS);
+	else if (strncmp(hello.release, UROCE_VERSION, sizeof(hello.release)) != 0)
 		welcome.error = uroce_fail(EPROTO,
 					   "the daemon is uroce %s, and the program's library is "
 					   "not: restart the daemon",

@@ -16,6 +16,7 @@ struct uroce_daemon {
 	struct uroce_status_page *status;
 	int status_fd;
 	int epoll;
+	int descriptor_limit;
 	unsigned int client_count;
 	LIST_HEAD(, uroce_client) clients;
 	struct uroce_client *capturing;
@@ -45,6 +46,9 @@ struct uroce_client {
 
 /* Takes over `socket`. In the daemon's epoll set, the client is the data of its events. */
 void uroce_client_accept(struct uroce_daemon *daemon, int socket);
+
+/* Tells a program that there is no descriptor for it, and closes `socket`. */
+void uroce_client_turn_away(int socket);
 
 /* Serves one message. A client that has gone, or makes no sense, is dropped. */
 void uroce_client_serve(struct uroce_client *client);

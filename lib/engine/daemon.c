@@ -3,6 +3,7 @@
 /* The daemon's loop: polling while there is work, and sleeping when there is none. */
 #include "engine/daemon.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -28,6 +29,7 @@ struct loop {
 	const struct uroce_daemon_conf *conf;
 	struct uroce_socket listener;
 	int signals;
+	int spare_fd; /* given up for a moment, to turn a program away */
 	bool stopping;
 	uint64_t worked_ns;
 	uint64_t yielded_ns; /* when the last pass ended in a yield; else 0 */
@@ -39,6 +41,21 @@ static uint64_t
 now_ns(const struct loop *loop)
 {
 	return loop->daemon.engine->workers[0].lane->transport.now_ns;
+}
+
+static void
+accept_client(struct loop *loop)
+{
+	const int flags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+	int socket = accept4(loop->listener.socket, NULL, NULL, flags);
+
+	if (socket >= 0) {
+		uroce_client_accept(&loop->daemon, socket);
+	} else if (errno == EMFILE) {
+		close(loop->spare_fd);
+		uroce_client_turn_away(accept4(loop->listener.socket, NULL, NULL, flags));
+		loop->spare_fd = fcntl(loop->signals, F_DUPFD_CLOEXEC, 0);
+	}
 }
 
 static void
@@ -58,15 +75,12 @@ serve_events(struct loop *loop, uint64_t wait_ns)
 	/* An event with no data is a wake-up, and has done its job. */
 	for (int i = 0; i < count; i++) {
 		void *source = events[i].data.ptr;
-		int socket;
-
 		if (source == &loop->signals)
 			loop->stopping = true;
-		else if (source != &loop->listener && source != NULL)
+		else if (source == &loop->listener)
+			accept_client(loop);
+		else if (source != NULL)
 			uroce_client_serve(source);
-		else if (source != NULL && (socket = accept4(loop->listener.socket, NULL, NULL,
-							     SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0)
-			uroce_client_accept(&loop->daemon, socket);
 	}
 }
 
@@ -173,6 +187,8 @@ prepare(struct loop *loop)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 
 	loop->signals = signalfd(-1, &stops, SFD_CLOEXEC);
+	loop->spare_fd = fcntl(loop->signals, F_DUPFD_CLOEXEC, 0);
+	daemon->descriptor_limit = getdtablesize();
 	daemon->epoll = epoll_create1(EPOLL_CLOEXEC);
 	daemon->status = uroce_memfd_create(sizeof(*daemon->status), false, &daemon->status_fd);
 	if (daemon->status == NULL ||

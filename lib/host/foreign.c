@@ -33,19 +33,27 @@ move_by_file(const struct uroce_foreign_mem *mem, const struct uroce_copy *copie
 	return moved;
 }
 
-/* Each remote range costs as much as copying a few kilobytes, so neighbours are merged. */
+/*
+ * Each remote range costs as much as copying a few kilobytes, so neighbours are merged. A process
+ * id outlives exec(), so the guard goes first: in another program it faults, and nothing else
+ * moves.
+ */
 static size_t
 move(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigned int count,
      bool writing)
 {
-	struct iovec local[UROCE_FOREIGN_COPIES], remote[UROCE_FOREIGN_COPIES];
-	unsigned int ranges = 0;
+	struct iovec local[1 + UROCE_FOREIGN_COPIES], remote[1 + UROCE_FOREIGN_COPIES];
+	unsigned int ranges = 1;
+	uint8_t spare = 0;
 	ssize_t moved;
+
+	local[0] = (struct iovec){&spare, 1};
+	remote[0] = (struct iovec){(void *)(uintptr_t)mem->guard, 1};
 
 	if (mem->pid == 0)
 		return move_by_file(mem, copies, count, writing);
 	for (unsigned int i = 0; i < count; i++) {
-		local[i] = (struct iovec){copies[i].bytes, copies[i].len};
+		local[1 + i] = (struct iovec){copies[i].bytes, copies[i].len};
 		if (i != 0 && !copies[i].ends_message &&
 		    copies[i - 1].addr + copies[i - 1].len == copies[i].addr)
 			remote[ranges - 1].iov_len += copies[i].len;
@@ -53,11 +61,12 @@ move(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigned in
 			remote[ranges++] =
 				(struct iovec){(void *)(uintptr_t)copies[i].addr, copies[i].len};
 	}
-	moved = (writing ? process_vm_writev : process_vm_readv)(mem->pid, local, count, remote,
+	moved = (writing ? process_vm_writev : process_vm_readv)(mem->pid, local, 1 + count, remote,
 								 ranges, 0);
-	if (moved >= 0 || errno != EPERM)
-		return moved > 0 ? moved : 0;
-	/* The program has named another tracer, or made itself undumpable. */
+	if (moved > 0)
+		return moved - 1;
+	/* The program has named another tracer, become undumpable, lost its first thread, or gone.
+	 */
 	mem->pid = 0;
 	return move_by_file(mem, copies, count, writing);
 }
@@ -183,7 +192,8 @@ uroce_foreign_init(struct uroce_foreign_mem *mem, pid_t pid, int fd, uint64_t no
 	static const struct uroce_mem_ops ops = {write_later, read_later, atomic_now, flush};
 	uint64_t found;
 
-	*mem = (struct uroce_foreign_mem){.mem.ops = &ops, .pid = pid, .fd = fd};
+	*mem = (struct uroce_foreign_mem){
+		.mem.ops = &ops, .pid = pid, .fd = fd, .guard = nonce_at + sizeof(nonce)};
 	if (move_word(mem, nonce_at, &found, false) && found == nonce)
 		return 0;
 	mem->pid = 0;

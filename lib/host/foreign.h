@@ -21,9 +21,10 @@ struct uroce_share {
 
 struct uroce_foreign_mem {
 	struct uroce_mem mem;
-	pid_t pid;    /* for process_vm_readv() and _writev(); 0 if they may not be used */
-	int fd;	      /* its /proc/self/mem, which is slower, and needs no permission; or -1 */
-	bool writing; /* the queue holds copies in one direction */
+	pid_t pid;	/* for process_vm_readv() and _writev(); 0 if they may not be used */
+	int fd;		/* its /proc/self/mem, which is slower, and needs no permission; or -1 */
+	uint64_t guard; /* a byte that the program has mapped for us, at a random address */
+	bool writing;	/* the queue holds copies in one direction */
 	unsigned int count;
 	unsigned int share_count;
 	struct uroce_share shares[UROCE_FOREIGN_SHARES];
@@ -31,8 +32,8 @@ struct uroce_foreign_mem {
 };
 
 /*
- * Finds a way that reaches the process which has `nonce` at `nonce_at`. Returns 0, or EPERM with a
- * reason. `fd` stays the caller's to close.
+ * Finds a way that reaches the process which has `nonce` at `nonce_at`, and a spare byte after it.
+ * Returns 0, or EPERM with a reason. `fd` stays the caller's to close.
  */
 int uroce_foreign_init(struct uroce_foreign_mem *mem, pid_t pid, int fd, uint64_t nonce_at,
 		       uint64_t nonce);

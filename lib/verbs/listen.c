@@ -11,6 +11,7 @@
 
 #define SPACE_TCP 0x0106 /* RDMA_PS_TCP */
 #define FOR_EVER (-1)
+#define LEAST_TO_FINISH_MS 2000
 
 struct uroce_listener {
 	struct ibv_comp_channel *channel;
@@ -127,10 +128,10 @@ connect_to_offer(struct ibv_qp *qp, struct uroce_endpoint local, const struct ur
 
 static int
 expect(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_event wanted,
-       struct uroce_cm_info *info)
+       int timeout_ms, struct uroce_cm_info *info)
 {
 	struct uroce_event event = {0};
-	int error = await(channel, handle, FOR_EVER, &event);
+	int error = await(channel, handle, timeout_ms, &event);
 
 	if (error != 0 || (error = act(channel, &handle, UROCE_CM_DO_CLAIM, info)) != 0 ||
 	    event.type == wanted)
@@ -188,7 +189,7 @@ uroce_connect(struct ibv_qp *qp, const char *address, uint16_t port)
 				      .remote = {dest.gid, port},
 				      .offer = offer_of(&local, local.psn)};
 	if (error == 0 && (error = act(channel, handle, UROCE_CM_DO_CONNECT, &info)) == 0 &&
-	    (error = expect(channel, *handle, UROCE_CM_RESPONSE, &info)) == 0 &&
+	    (error = expect(channel, *handle, UROCE_CM_RESPONSE, FOR_EVER, &info)) == 0 &&
 	    (error = connect_to_offer(qp, local, &info, local.mtu)) == 0)
 		error = act(channel, handle, UROCE_CM_DO_ESTABLISH, NULL);
 	if (error != 0)
@@ -257,7 +258,10 @@ uroce_accept(struct uroce_listener *listener, struct ibv_qp *qp, int timeout_ms)
 			    &(struct uroce_cm_info){.offer = offer});
 	}
 	if (error == 0)
-		error = expect(channel, *handle, UROCE_CM_ESTABLISHED, &info);
+		error = expect(channel, *handle, UROCE_CM_ESTABLISHED,
+			       timeout_ms < 0 ? FOR_EVER
+					      : UROCE_MAX(timeout_ms, LEAST_TO_FINISH_MS),
+			       &info);
 	if (error != 0)
 		uroce_qp_hang_up(qp);
 	return errno = error;

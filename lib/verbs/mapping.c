@@ -70,9 +70,9 @@ uroce_check_mapping(void *addr, size_t length, bool writable)
 				  addr);
 	if (length == 0 || (length <= PROBE_LIMIT && probe((uintptr_t)addr, length, writable) == 0))
 		return 0;
-	maps = fopen("/proc/self/maps", "re");
+	maps = fopen("/proc/thread-self/maps", "re");
 	if (maps == NULL)
-		return uroce_fail(errno, "cannot check the range: /proc/self/maps: %s",
+		return uroce_fail(errno, "cannot check the range: /proc/thread-self/maps: %s",
 				  strerror(errno));
 	at = first_unusable(maps, (uintptr_t)addr, end, writable);
 	fclose(maps);

@@ -18,10 +18,14 @@
 #include "verbs/objects.h"
 
 #define IDLE_POLLS_PER_CHECK 1024
+#define GUARD_SIZE (2 * sizeof(uint64_t))
+/* Above programs and their heaps, and within the smallest address space. */
+#define GUARD_BASE (UINT64_C(1) << 37)
 
 struct remote {
 	struct uroce_channel channel;
 	const struct uroce_status_page *status;
+	uint64_t *guard; /* the page of the nonce */
 	int wake_fd;
 	int socket;
 	pid_t pid; /* of the process that opened it */
@@ -88,8 +92,12 @@ greet(struct uroce_hello *hello, const struct uroce_fds *given, struct uroce_fds
 		if (!hello->is_lease &&
 		    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &len) == 0 && daemon.pid != 0)
 			prctl(PR_SET_PTRACER, daemon.pid, 0, 0, 0);
-		if (uroce_message_send(fd, hello, sizeof(*hello), given) &&
-		    uroce_message_receive(fd, &welcome, sizeof(welcome), received) &&
+		/* A daemon that refuses may hang up first, and the reset then comes before its
+		 * reason. */
+		uroce_message_send(fd, hello, sizeof(*hello), given);
+		if ((uroce_message_receive(fd, &welcome, sizeof(welcome), received) ||
+		     (errno == ECONNRESET &&
+		      uroce_message_receive(fd, &welcome, sizeof(welcome), received))) &&
 		    welcome.error == 0)
 			return fd;
 	}
@@ -147,6 +155,27 @@ lets_go(enum uroce_command_op op)
 	return op == UROCE_CMD_DESTROY || op == UROCE_CMD_CLOSE || op == UROCE_CMD_UNSHARE;
 }
 
+/* An answer whose descriptors do not fit could not be made good, so there must be room first. */
+static bool
+has_room_for_answer(const struct remote *remote, enum uroce_command_op op)
+{
+	struct uroce_fds trial = {0};
+	unsigned int needed = op == UROCE_CMD_CREATE_QP
+				      ? 2
+				      : op == UROCE_CMD_CREATE_CHANNEL || op == UROCE_CMD_SHARE ||
+						op == UROCE_CMD_CREATE_CQ ||
+						op == UROCE_CMD_RESIZE_CQ ||
+						op == UROCE_CMD_CREATE_SRQ;
+	bool has_room;
+
+	while (trial.count < needed &&
+	       (trial.fd[trial.count] = fcntl(remote->wake_fd, F_DUPFD_CLOEXEC, 0)) >= 0)
+		trial.count++;
+	has_room = trial.count == needed;
+	uroce_fds_close(&trial);
+	return has_room;
+}
+
 static void
 remote_call(struct uroce_channel *channel, const struct uroce_command *command,
 	    struct uroce_reply *reply)
@@ -157,6 +186,12 @@ remote_call(struct uroce_channel *channel, const struct uroce_command *command,
 	bool answered = false;
 	int cancellation;
 
+	if (!has_room_for_answer(remote, command->op)) {
+		*reply = (struct uroce_reply){
+			.error = EMFILE,
+			.reason = "the program has no descriptor left: raise 'ulimit -n'"};
+		return;
+	}
 	if (!inherited) {
 		/* A thread cancelled in here would leave the lock held and an answer unread. */
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
@@ -208,22 +243,44 @@ remote_close(struct uroce_channel *channel)
 		munmap(remote->arenas[i].base, remote->arenas[i].size);
 	if (remote->status != MAP_FAILED)
 		munmap((void *)remote->status, sizeof(*remote->status));
+	munmap(remote->guard, GUARD_SIZE);
 	close(remote->wake_fd);
 	close(remote->socket);
 	free(remote);
 }
 
+static bool
+map_guard(struct remote *remote, struct uroce_hello *hello)
+{
+	if (getrandom(&hello->nonce, sizeof(hello->nonce), 0) < 0)
+		return false;
+	remote->guard =
+		mmap((void *)(uintptr_t)(GUARD_BASE + hello->nonce % GUARD_BASE), GUARD_SIZE,
+		     PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (remote->guard == MAP_FAILED)
+		return false;
+	*remote->guard = hello->nonce;
+	hello->nonce_at = (uintptr_t)remote->guard;
+	return true;
+}
+
+bool
+uroce_remote_is_inherited(struct ibv_context *context)
+{
+	return ((struct remote *)uroce_user_context(context)->channel)->pid != getpid();
+}
+
 struct ibv_context *
 uroce_open_device(void)
 {
-	struct uroce_hello hello = {.nonce_at = (uintptr_t)&hello.nonce};
-	struct uroce_fds memory = {1, {open("/proc/self/mem", O_RDWR | O_CLOEXEC)}}, fds;
+	struct uroce_hello hello = {0};
+	struct uroce_fds memory = {1, {open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)}}, fds;
 	struct remote *remote = calloc(1, sizeof(*remote));
 	int socket = -1, error;
 
 	memory.count = memory.fd[0] >= 0;
 	lock_remotes();
-	if (remote == NULL || getrandom(&hello.nonce, sizeof(hello.nonce), 0) < 0)
+	if (remote == NULL || !map_guard(remote, &hello))
 		uroce_set_error(errno, "cannot prepare a context: %s", strerror(errno));
 	else if ((remote->socket = socket = greet(&hello, &memory, &fds)) >= 0)
 		LIST_INSERT_HEAD(&remotes, remote, link);
@@ -231,6 +288,8 @@ uroce_open_device(void)
 	unlock_remotes();
 	uroce_fds_close(&memory);
 	if (socket < 0) {
+		if (hello.nonce_at != 0)
+			munmap((void *)(uintptr_t)hello.nonce_at, GUARD_SIZE);
 		free(remote);
 		errno = error;
 		return NULL;

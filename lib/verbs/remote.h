@@ -14,6 +14,9 @@
  */
 int uroce_remote_lease(double loss, int pcap_fd);
 
+/* Whether a parent opened the context, whose rings a child must then leave alone. */
+bool uroce_remote_is_inherited(struct ibv_context *context);
+
 /* For a program that has found a CQ empty. False once the daemon has gone. */
 bool uroce_remote_idle(struct ibv_context *context);
 

@@ -1,0 +1,268 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""uroce against a stack that knows nothing of it. UROCE_PEER names the peer's description."""
+
+import configparser
+import contextlib
+import os
+import re
+import shlex
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import guest
+from support import ROOT, output, wait_until
+
+pytestmark = pytest.mark.interop
+smoke = pytest.mark.smoke
+
+NETWORKS = ["ipv4", "ipv6", "vlan"]
+PERFTEST_PORT = 18515
+
+
+def read_peer(path):
+    parser = configparser.ConfigParser(inline_comment_prefixes="#")
+    assert parser.read(path, "utf-8-sig"), f"cannot read {path}"
+    return parser
+
+
+DESCRIPTION = read_peer(os.environ.get("UROCE_PEER", ROOT / "dts/peers/qemu.ini"))
+PEER, OURS = DESCRIPTION["peer"], DESCRIPTION["uroce"]
+IS_GUEST = "ssh" not in PEER
+guest_only = pytest.mark.skipif(not IS_GUEST, reason="needs the QEMU peer")
+
+
+def bare(address):
+    return re.split("[/,]", address)[0]
+
+
+class End:
+    """One stack: how to run an RDMA program on it, and its addresses."""
+
+    def __init__(self, machine, section, runner="", device="uroce0"):
+        self.machine, self.runner, self.device = machine, runner, device
+        self.addresses = {name: bare(section[name]) for name in NETWORKS if name in section}
+
+    def start(self, command, options=""):
+        runner = self.runner.replace("--", f"{options} --")
+        return self.machine.start(f"timeout 200 {runner} {command}")
+
+    def gid_index(self, network):
+        text = self.machine.finish(self.start(f"ibv_devinfo -v -d {self.device}"))
+        return re.search(rf"GID\[ *(\d+)\]:\s+(::ffff:)?{self.addresses[network]}, RoCE v2", text)[1]
+
+    def wait_for(self, program):
+        """Until it has started, and has then slept for a while: it awaits its client."""
+        self.machine.run(f"""quiet=0; for try in $(seq 2000); do
+            case "$(cat /proc/$(pidof -s {program})/task/*/stat 2>&-)" in
+                *") "[RD]*|"") quiet=0;; *) quiet=$((quiet + 1));; esac
+            [ $quiet -lt 5 ] || exit 0; sleep 0.03; done; exit 1""")
+
+
+def meet(server, client, server_command, client_command, options=""):
+    process = server.start(server_command, options)
+    server.wait_for(server_command.split()[0])
+    return (client.machine.finish(client.start(client_command, options)),
+            server.machine.finish(process))
+
+
+def install_exchange(machine):
+    """Builds the test program on a peer that does not share our files."""
+    directory = machine.run("mktemp -d").strip()
+    source = (ROOT / "dts/programs/exchange.c").read_text()
+    machine.run(f"cc -O1 -x c -o {directory}/exchange - -lrdmacm -libverbs <<'END.'\n{source}END.")
+    machine.prefix += f"\nPATH={directory}:$PATH"
+    machine.stack.callback(machine.run, f"rm -r {directory}")
+
+
+def reach_by_ssh(stack, enter, ssh):
+    machine = guest.Machine(stack, [*enter, *shlex.split(ssh), "sh"], PEER.get("setup", ""))
+    install_exchange(machine)
+    return machine
+
+
+@pytest.fixture(scope="module")
+def lab(operator_host):
+    with contextlib.ExitStack() as stack:
+        host = operator_host(stack)
+        if not IS_GUEST:
+            # A real peer is on this machine's own network.
+            host.enter = []
+            machine = reach_by_ssh(stack, [], PEER["ssh"])
+        else:
+            machine = guest.boot(stack, host, 0, "-device virtio-net-pci,netdev=wire,romfile=,"
+                                 "addr=3,mac=02:00:00:00:00:02,csum=off,guest_csum=off")
+            vlan = OURS["vlan"].partition("vlan=")[2]
+            machine.run(f"""set -e; ip link set eth1 mtu 4200 up
+                ip link add link eth1 name tagged up type vlan id {vlan}
+                ip address add {PEER['ipv4']} dev eth1; ip address add {PEER['vlan']} dev tagged
+                ip address add {PEER['ipv6']} dev eth1 nodad
+                rdma link add {PEER['device']} type rxe netdev eth1""")
+            host.sh(f"ip link set wire0 mtu 4200; ip address add {OURS['ipv4']} dev wire0;"
+                    f"ip address add {OURS['ipv6']} dev wire0 nodad")
+        here = guest.Machine(stack, [*host.enter, "env", "-i", *map("=".join, host.env.items()),
+                                     "sh"])
+        yield SimpleNamespace(host=host, here=here, peer=End(machine, PEER, "", PEER["device"]))
+
+
+def options_for(section):
+    return " ".join(f"--ip {section[name]}" for name in NETWORKS if name in section)
+
+
+@contextlib.contextmanager
+def on_port(lab, port):
+    daemon = lab.host.serve(f"--port {port} {options_for(OURS)} {OURS.get('options', '')}")
+    yield End(lab.here, OURS, "uroce run --")
+    lab.host.stop(daemon)
+
+
+@contextlib.contextmanager
+def in_second_guest(lab):
+    """On an emulated e1000e behind an emulated IOMMU, bridged to the peer."""
+    port = "pci:0000:00:03.0"
+    section = {"ipv4": "10.77.0.3/24", "ipv6": "fd77::3/64", "vlan": "10.77.7.3/24,vlan=7"}
+    with contextlib.ExitStack() as stack:
+        machine = guest.boot(stack, lab.host, 1, "-device intel-iommu,intremap=on",
+                             "-device e1000e,netdev=wire,romfile=,addr=3,mac=02:00:00:00:00:03")
+        stack.callback(lab.host.sh, "for link in bridge wire1 command1; do ip link del $link; done")
+        lab.host.sh("ip link add bridge up type bridge mcast_snooping 0;"
+                    "ip link set wire1 mtu 4200 master bridge; ip link set wire0 master bridge")
+        machine.prefix += "; export UROCE_SOCKET=/run/socket"
+        serve = f"uroce serve --port {port} {options_for(section)} --link-mtu 4192 --pfc on"
+        machine.run("ip link set eth1 up; ip route add default dev eth1")
+        advice = machine.run(f"uroce doctor --port {port}", 1)
+        assert re.search("WARNING: eth1 carries the default route.*--bind vfio-pci", advice, re.S)
+        assert "is bound to e1000e, not vfio-pci" in machine.run(serve, 1)
+        machine.run("cd /sys/bus/pci; echo vfio-pci > devices/0000:00:03.0/driver_override;"
+                    "echo 0000:00:03.0 | tee drivers/e1000e/unbind > drivers_probe")
+        machine.run(machine.run(serve, 1).partition("are needed: ")[2])
+        assert "failed" not in machine.run(f"uroce doctor --port {port}")
+        daemon = machine.start(f"{serve} & echo $! > pid; wait $!")
+        assert b"its MTU is 4096" in (line := daemon.stdout.readline()), line
+        assert b"cannot set PFC" in daemon.stdout.readline()
+        yield End(machine, section, "uroce run --")
+        machine.run("kill $(cat pid)")
+        machine.finish(daemon)
+
+
+PORTS = OURS["ports"].split() + ["vfio"] * IS_GUEST
+
+
+@pytest.fixture(scope="module", params=PORTS)
+def ours(lab, request):
+    with in_second_guest(lab) if request.param == "vfio" else on_port(lab, request.param) as end:
+        yield end
+
+
+@pytest.fixture(params=["client", "server"])
+def ends(lab, ours, request):
+    """The server and then the client."""
+    return (lab.peer, ours) if request.param == "client" else (ours, lab.peer)
+
+
+def address_of(end, network):
+    if network not in PEER or network not in OURS:
+        pytest.skip(f"the peer's description has no {network}")
+    return end.addresses[network]
+
+
+def exchange(ends, scenario, network="ipv4", options=""):
+    exchange.port += 1
+    texts = meet(*ends, f"exchange {exchange.port}",
+                 f"exchange {exchange.port} {address_of(ends[0], network)} {scenario}", options)
+    assert all("verified" in text for text in texts)
+
+
+exchange.port = 7000
+
+
+def counter(end, name):
+    text = end.machine.finish(end.start("client counters"))
+    return int(re.search(rf"^{name} (\d+)", text, re.M)[1])
+
+
+@pytest.mark.parametrize("network", [pytest.param("ipv4", marks=smoke), "ipv6", "vlan"])
+def test_every_rc_operation_at_every_awkward_length(ends, network):
+    exchange(ends, "lengths 2", network)
+
+
+@smoke
+def test_the_same_under_loss_each_way(ends, ours):
+    before = counter(ours, "retransmits")
+    exchange(ends, "lengths 2", options="--loss 1%")
+    assert counter(ours, "retransmits") > before
+
+
+@pytest.mark.parametrize("scenario", ["reject", "bad-key", "rnr-exceeded"])
+@smoke
+def test_refusals(ends, scenario):
+    exchange(ends, scenario)
+
+
+def test_a_receive_that_is_posted_late(ends, ours):
+    name = "out_of_buffer" if ends[0] is ours else "rx_rnr_naks"
+    before = counter(ours, name)
+    exchange(ends, "rnr")
+    assert counter(ours, name) > before
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("service", ["rc", "uc", "ud"])
+def test_pingpong(ends, service, network):
+    address_of(ends[0], network)
+    server, client = [f"ibv_{service}_pingpong -d {end.device} -g {end.gid_index(network)}"
+                      " -c -e -n 50 -s 1000" for end in ends]
+    for text in meet(*ends, server, f"{client} {ends[0].addresses['ipv4']}"):
+        assert "50 iters" in text and "invalid data" not in text
+
+
+@pytest.mark.parametrize("network", ["ipv4", pytest.param("ipv6", marks=smoke),
+                                     pytest.param("vlan", marks=smoke)])
+def test_rping(ends, network):
+    command = f"rping -V -v -C 10 -S 5000 -a {address_of(ends[0], network)}"
+    assert meet(*ends, f"{command} -s", f"{command} -c")[0].count("ping data: rdma-ping-") == 10
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_udaddy(ends, network):
+    address = address_of(ends[0], network)
+    for text in meet(*ends, f"udaddy -b {address}", f"udaddy -s {address}"):
+        assert "data transfers complete" in text
+
+
+@pytest.mark.parametrize("options", ["", "--loss 1%"])
+@pytest.mark.parametrize("program", [
+    *[f"ib_{operation}_{kind} -s 9000" for operation in ["send", "write", "read"]
+      for kind in ["bw", "lat"]],
+    *[f"ib_atomic_{kind} -A {operation}" for operation in ["FETCH_AND_ADD", "CMP_AND_SWAP"]
+      for kind in ["bw", "lat"]]])
+def test_perftest(ends, program, options):
+    server, client = [f"{program} -F -n 100 -m 1024 -d {end.device} -x {end.gid_index('ipv4')}"
+                      for end in ends]
+    text, _ = meet(*ends, server, f"{client} {ends[0].addresses['ipv4']}", options)
+    assert re.search(r"^ \d+ +100 ", text, re.M)
+
+
+@smoke
+def test_ping(lab, ours):
+    for address in ours.addresses.values():
+        lab.peer.machine.run(f"ping -c 1 -w 20 -s 1000 {address}")
+
+
+@guest_only
+@smoke
+def test_a_peer_that_is_reached_by_ssh(lab, ours):
+    home, machine = lab.host.home, lab.peer.machine
+    if not (home / "key").exists():
+        output("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", home / "key")
+        machine.run(f"""set -e; mkdir sshd; ssh-keygen -q -t ed25519 -N '' -f host_key
+            echo {(home / 'key.pub').read_text().strip()} > keys
+            /usr/sbin/sshd -f /dev/null -h /run/host_key -o AuthorizedKeysFile=/run/keys \\
+                -o ListenAddress={machine.address} -o StrictModes=no -o UsePAM=yes""")
+        wait_until(lambda: ":22 " in machine.run("ss -ltn"))
+        ssh = (f"ssh -F /dev/null -i {home}/key -o UserKnownHostsFile={home}/known"
+               f" -o StrictHostKeyChecking=accept-new root@{machine.address} env TMPDIR=/run")
+        lab.by_ssh = End(reach_by_ssh(machine.stack, lab.host.enter, ssh), PEER)
+    assert Path(lab.by_ssh.machine.run("command -v exchange")).parent.parent == Path("/run")
+    exchange((lab.by_ssh, ours), "lengths 1")

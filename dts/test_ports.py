@@ -1,0 +1,224 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Ports on kernel interfaces, between two network namespaces, and 'uroce doctor'."""
+
+import contextlib
+import json
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from support import UROCE, run, tshark, wait_until
+
+pytestmark = pytest.mark.programs
+
+both_kinds = pytest.mark.parametrize("kind", ["af_packet", "af_xdp"])
+
+
+def join(near, far, name, network):
+    near.sh(f"ip link add {name} numrxqueues 4 numtxqueues 4 type veth"
+            f" peer {name} numrxqueues 4 numtxqueues 4 netns {far.pid}")
+    for number, host in enumerate([near, far], 1):
+        host.sh(f"ethtool -L {name} rx 4 tx 4; ip link set {name} up;"
+                f"ip address add 10.0.{network}.{number}/24 dev {name};"
+                f"ip address add fd0{network}::{number}/64 dev {name} nodad")
+    wait_until(lambda: all("state UP" in host.sh(f"ip link show {name}") for host in (near, far)))
+
+
+@pytest.fixture
+def hosts(operator_host):
+    with contextlib.ExitStack() as stack:
+        near, far = operator_host(stack), operator_host(stack)
+        join(near, far, "wire", 0)
+        yield near, far
+
+
+def start_pair(near, far, server_command, client_command, options=""):
+    server = far.start(f"uroce run -- {server_command}")
+    far.wait_for_listener(server)
+    return server, near.start(f"uroce run {options} -- {client_command}")
+
+
+def exchange(near, far, address, options=""):
+    pair = start_pair(near, far, "exchange 7000", f"exchange 7000 {address} lengths 1", options)
+    assert all("verified" in near.finish(process) for process in reversed(pair))
+
+
+@both_kinds
+@pytest.mark.parametrize("lcores", ["", "--lcores '(0-1)@(0-1)'"])
+def test_roce_is_ours_on_every_queue_and_the_rest_is_the_kernels(hosts, kind, lcores):
+    near, far = hosts
+    daemons = [host.serve(f"--port {kind}:wire {lcores}") for host in hosts]
+    assert "as 10.0.0.1/24 fd00::1/64 fe80::" in daemons[0].banner
+    # With this open, the next program on the far side gets another lcore.
+    far.start("uroce run -- client port_events").stdout.readline()
+    for address in "10.0.0.2", "fd00::2":
+        exchange(near, far, address)
+    # Each QP has a source port of its own, and they are hashed over the queues. TCP sets them up.
+    command = "ib_write_bw -F -n 20 -q 32 -x 0"
+    for process in start_pair(near, far, command, f"{command} 10.0.0.2"):
+        assert re.search(r"^ 65536 +640 ", near.finish(process), re.M)
+    if kind == "af_xdp":
+        counts = re.findall(r"rx_queue_\d_xdp_redirect: (\d+)", far.sh("ethtool -S wire"))
+        assert sum(count != "0" for count in counts) > 1
+    assert far.sh("nstat -asz IcmpOutDestUnreachs").split()[2] in "01"
+    for host, daemon in zip(hosts, daemons):
+        host.stop(daemon)
+
+
+@both_kinds
+def test_addresses_of_the_engines_own_on_a_vlan_with_dscp_and_priority(hosts, kind):
+    near, far = hosts
+    if kind == "af_xdp":
+        assert "ethtool -K wire rxvlan off" in near.run(
+            "uroce serve --port af_xdp:wire --ip 10.7.0.1/24,vlan=7", 2)
+    for number, host in enumerate(hosts, 1):
+        host.sh("ethtool -K wire rxvlan off txvlan off")
+        daemon = host.serve(f"--port {kind}:wire --ip 10.0.0.1{number}/24 --ip fd00::1{number}/64"
+                            f" --ip 10.7.0.{number}/24,vlan=7 --ip fd07::{number}/64,vlan=7"
+                            " --dscp 26 --priority 3 --pfc on")
+        assert b"dcb pfc set dev wire prio-pfc 3:on" in daemon.stderr.readline()
+    near.sh("ping -c 1 -w 20 -s 1001 10.0.0.12; ping -c 1 -w 20 -s 1001 fd00::12;"
+            "ping -c 1 -w 20 10.0.0.2")
+    exchange(near, far, "fd07::2")
+    exchange(near, far, "10.7.0.2", "--pcap out.pcap")
+    wait_until(lambda: near.run("uroce run --pcap other.pcap true || true") == "")
+    rows = tshark(near.home / "out.pcap", ["vlan.id", "vlan.priority", "ip.dsfield.dscp"])
+    assert len(rows) > 4000 and {tuple(row.values()) for row in rows} == {("7", "3", "26")}
+
+
+@pytest.mark.parametrize("options", [
+    "--ip 10.0.0.1 --ip fd00::1",
+    "--ip 10.0.0.11/24 --ip fd00::11/64 --gateway 10.0.0.2 --gateway fd00::2"])
+def test_a_peer_behind_a_router(hosts, operator_host, options):
+    near, router = hosts
+    far = operator_host(near.stack)
+    join(far, router, "beyond", 1)
+    router.sh("sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1")
+    for number, host in enumerate([near, far]):
+        host.sh(f"ip route add default via 10.0.{number}.2; ip route add default via fd0{number}::2")
+    near.serve(f"--port af_xdp:wire {options}")
+    far.serve("--port af_packet:beyond")
+    for address in "10.0.1.1", "fd01::1":
+        exchange(near, far, address)
+
+
+@both_kinds
+def test_after_kill_9_the_network_works_and_the_next_start_succeeds(hosts, kind):
+    near, far = hosts
+    far.serve("--port af_packet:wire")
+    for _ in range(3):
+        daemon = near.serve(f"--port {kind}:wire")
+        exchange(near, far, "10.0.0.2")
+        daemon.send_signal(signal.SIGKILL)
+        daemon.wait()
+    wait_until(lambda: "xdp" not in near.sh("ip link show wire"))
+    far.sh("ping -c 1 -w 20 10.0.0.1")
+
+
+@both_kinds
+def test_the_port_follows_its_link_and_transfers_resume(hosts, kind):
+    near, far = hosts
+    for host in hosts:
+        host.serve(f"--port {kind}:wire")
+    events = near.start("uroce run -- client port_events")
+    assert events.stdout.readline() == b"active 4 1024\n"
+    # A timeout of 4 s, seven times over, outlasts the outage however slow this machine is.
+    command = "ib_send_bw -F -x 0 -u 20 -s 1000 --run_infinitely"
+    pair = start_pair(near, far, command, f"{command} 10.0.0.2")
+    wait_until(lambda: far.packets() > 1000)
+    near.sh("ip link set wire down")
+    assert events.stdout.readline() == b"down 1 1024\n"
+    near.sh("ip link set wire mtu 2200")
+    wait_until(lambda: "2048 (4)" in near.run("uroce run -- ibv_devinfo"))
+    stalled = far.packets()
+    near.sh("ip link set wire up")
+    assert events.stdout.readline() == b"active 4 2048\n"
+    wait_until(lambda: far.packets() > stalled + 1000)
+    assert [process.poll() for process in pair] == [None, None]
+
+
+@pytest.mark.parametrize("options, status, words", [
+    ("--port af_xdp:nothing", 1, "no Ethernet interface 'nothing'. This lists those"),
+    ("--port af_packet", 1, "no Ethernet interface ''"),
+    ("--port af_packet:d1 --ip 10.0.0.1", 1, "10.0.0.1 is in use on wire"),
+    ("--port af_xdp:wire --ip 10.0.0.2/24", 1, "10.0.0.2 is in use by the host at"),
+    ("--port af_packet:wire --ip fd00::2/64", 1, "fd00::2 is in use by the host at"),
+    ("--port af_packet:wire --ip 10.0.0.9", 2, "needs the length of its prefix"),
+    ("--port af_packet:wire --ip 10.0.0.9/24 --gateway 10.9.0.1", 2, "gateway 10.9.0.1 is beside"),
+    ("--port af_packet:wire --link-mtu 9000", 2, "only a NIC on vfio-pci takes a link MTU"),
+    ("--port pci:0000:ff:1f.7", 1, "no pci device '0000:ff:1f.7'"),
+    ("--dscp 64", 2, "from 0 to 63"),
+])
+def test_a_port_that_cannot_start_says_why(hosts, options, status, words):
+    text = hosts[0].run(f"uroce serve {options}", status)
+    assert words in text and len(text.splitlines()) == status
+
+
+def test_a_second_daemon_an_unreachable_peer_and_too_large_an_mtu(hosts):
+    near, far = hosts
+    near.serve("--port af_xdp:wire")
+    other = {"UROCE_SOCKET": str(near.home / "other")}
+    assert "UDP port 4791 of" in near.run("uroce serve --port af_packet:wire", 1, **other)
+    assert "has an XDP program already" in near.run(
+        "uroce serve --port af_xdp:wire --ip 10.0.0.9/24", 1, **other)
+    for address, words in ("10.0.0.9", "does not answer ARP"), ("fd09::1", "no route to fd09::1"):
+        assert near.run(f"uroce run -- exchange 7000 {address} lengths", 1).count(words) == 1
+    far.serve("--port af_packet:wire")
+    command = "ibv_rc_pingpong -g 0 -m 4096"
+    server, _ = start_pair(near, far, command, f"{command} 10.0.0.2")
+    assert "above the port's 1024: use less, or raise the link's MTU" in far.finish(server, 1)
+
+
+def test_perf_on_a_kernel_interface(hosts):
+    near, far = hosts
+    server = far.start("uroce perf --listen --port af_xdp:wire --json")
+    assert b"waiting" in server.stderr.readline()
+    result = json.loads(near.run("uroce perf read --iters 200 --connect 10.0.0.2"
+                                 " --port af_packet:wire --json"))
+    assert result["verified"] and result["mtu"] == 1024
+
+
+def examine(host, port, files):
+    """With a mock of sysfs, since no such NIC is at hand. Returns what is not well."""
+    for name, content in files.items():
+        path = host.home / "sys" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        if isinstance(content, Path):
+            (host.home / "sys" / content).mkdir(parents=True, exist_ok=True)
+            path.symlink_to(Path("/sys") / content)
+        else:
+            path.write_text(f"{content}\n")
+    done = run(*host.enter, "unshare", "-m", "sh", "-c", 'mount --bind "$0" /sys && exec "$@"',
+               host.home / "sys", UROCE, "doctor", "--json", "--port", port)
+    report = json.loads(done.stdout)
+    assert done.returncode == (not report["ready"])
+    return {row["check"]: row["remedy"] for row in report["findings"] if row["result"] == "failed"}
+
+
+def test_doctor_on_a_bluefield_sub_function(hosts):
+    device = "bus/auxiliary/devices/mlx5_core.sf.2"
+    gid, pages = (f"{device}/infiniband/mlx5_2/ports/1/gids/0",
+                  "kernel/mm/hugepages/hugepages-524288kB/free_hugepages")
+    faults = examine(hosts[0], "auxiliary:mlx5_core.sf.2", {
+        f"{device}/driver": Path("drivers/mlx5_core.sf"), f"{device}/net/wire/mtu": 1500,
+        f"{device}/subsystem": Path("bus/auxiliary"), gid: "fe80:0000:0000:0000:0001", pages: 0})
+    assert faults.keys() == {"own RoCE", "hugepages"}
+    assert "param set auxiliary/mlx5_core.sf.2 name enable_roce value false" in faults["own RoCE"]
+    assert examine(hosts[0], "auxiliary:mlx5_core.sf.2", {gid: "0000:0000", pages: 1}) == {}
+
+
+def test_doctor_on_a_nic_with_no_iommu_and_hugepages_on_the_wrong_node(hosts):
+    device = "bus/pci/devices/0000:81:00.0"
+    faults = examine(hosts[0], "PCI:81:00.0", {
+        f"{device}/driver": Path("drivers/ice"), f"{device}/numa_node": 1,
+        "devices/system/node/node0/hugepages/hugepages-2048kB/free_hugepages": 512})
+    assert faults.keys() == {"driver", "IOMMU", "hugepages"} and "node1" in faults["hugepages"]
+
+
+def test_doctor_without_privilege(host):
+    assert "needs no NIC" in host.run("uroce doctor")
+    text = host.run("uroce doctor --port af_packet:d0", 1)
+    assert "needs CAP_NET_RAW" in text and "$ ip link set d0 mtu 4192" in text
