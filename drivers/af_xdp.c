@@ -15,7 +15,14 @@
 #include "drivers/netdev.h"
 #include "drivers/xdp_program.h"
 
+/* A frame in several buffers, from Linux 6.6. */
+#ifndef XDP_USE_SG
+#define XDP_USE_SG (1 << 4)
+#define XDP_PKT_CONTD (1 << 0)
+#endif
+
 #define FRAME 4096
+#define ONE_BUFFER_MTU 2048 /* the kernel takes headroom from a buffer */
 #define RX_FRAMES 2048
 #define TX_FRAMES 512
 #define MEMORY ((size_t)(RX_FRAMES + TX_FRAMES) * FRAME)
@@ -31,13 +38,16 @@ struct xdp_socket {
 	uint8_t *frames;
 	struct xsk_umem *umem;
 	struct xsk_socket *xsk;
-	uint32_t turn; /* in an lcore's first: which of its sockets to read first */
+	uint32_t turn;		/* in an lcore's first: which of its sockets to read first */
+	bool in_frame;		/* the last buffer read was not its frame's last */
+	struct rte_mbuf *frame; /* what has come of it; NULL if it is being dropped */
 	uint32_t spare_count;
 	uint64_t spare[TX_FRAMES];
 };
 
 struct xdp {
 	struct uroce_xdp_program program;
+	bool jumbo;
 	uint32_t count;
 	struct xdp_socket sockets[];
 };
@@ -68,14 +78,15 @@ check_tags_are_kept(const struct uroce_port *port, const char *name)
 
 /* Returns 0, or an errno with no reason. */
 static int
-open_socket(struct xdp_socket *socket, const char *name, uint32_t queue, bool generic)
+open_socket(struct xdp_socket *socket, const char *name, uint32_t queue, const struct xdp *xdp)
 {
 	const struct xsk_umem_config memory = {RX_FRAMES, TX_FRAMES, FRAME, 0, 0};
-	const struct xsk_socket_config rings = {.rx_size = RX_FRAMES,
-						.tx_size = TX_FRAMES,
-						.libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
-						.bind_flags = XDP_USE_NEED_WAKEUP |
-							      (generic ? XDP_COPY : 0)};
+	const struct xsk_socket_config rings = {
+		.rx_size = RX_FRAMES,
+		.tx_size = TX_FRAMES,
+		.libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
+		.bind_flags = XDP_USE_NEED_WAKEUP | (xdp->program.generic ? XDP_COPY : 0) |
+			      (xdp->jumbo ? XDP_USE_SG : 0)};
 	uint32_t at = 0;
 	int result;
 
@@ -111,7 +122,7 @@ add_socket(struct uroce_port *port, struct xdp *xdp)
 	int attempts = 0, error;
 
 	/* The kernel frees the queue of a process that has ended a moment later. */
-	while ((error = open_socket(socket, name, xdp->count, xdp->program.generic)) == EBUSY &&
+	while ((error = open_socket(socket, name, xdp->count, xdp)) == EBUSY &&
 	       ++attempts < BIND_ATTEMPTS)
 		usleep(BIND_WAIT_US);
 	if (error == 0) {
@@ -128,18 +139,40 @@ add_socket(struct uroce_port *port, struct xdp *xdp)
 }
 
 static void
-xdp_close(struct uroce_port *port)
+detach(struct uroce_port *port, struct xdp *xdp)
 {
-	struct xdp *xdp = port->state;
-
 	uroce_xdp_detach(&xdp->program);
 	for (struct xdp_socket *socket = xdp->sockets; socket < xdp->sockets + xdp->count;
 	     socket++) {
 		xsk_socket__delete(socket->xsk);
 		xsk_umem__delete(socket->umem);
 		munmap(socket->frames, MEMORY);
+		rte_pktmbuf_free(socket->frame);
 	}
-	free(xdp);
+	port->wake_count = 0;
+}
+
+static int
+attach(struct uroce_port *port, struct xdp *xdp, uint32_t queues, bool jumbo)
+{
+	int error;
+
+	memset(xdp, 0, sizeof(*xdp) + queues * sizeof(*xdp->sockets));
+	xdp->jumbo = jumbo;
+	port->max_mtu = jumbo ? UROCE_MAX_MTU : ONE_BUFFER_MTU;
+	error = uroce_xdp_attach(&xdp->program, port, jumbo);
+	while (error == 0 && xdp->count < queues)
+		error = add_socket(port, xdp);
+	if (error != 0)
+		detach(port, xdp);
+	return error;
+}
+
+static void
+xdp_close(struct uroce_port *port)
+{
+	detach(port, port->state);
+	free(port->state);
 }
 
 static int
@@ -160,14 +193,20 @@ xdp_open(struct uroce_port *port, const char *name, const struct uroce_engine_co
 	port->state = xdp = aligned_alloc(alignof(struct xdp), size);
 	if (xdp == NULL)
 		return uroce_fail(ENOMEM, "no memory for a port");
-	memset(xdp, 0, size);
 	port->queues = RTE_MIN(queues, port->max_queues);
-	port->max_mtu = UROCE_XDP_MAX_MTU;
-	error = uroce_xdp_attach(&xdp->program, port);
-	while (error == 0 && xdp->count < queues)
-		error = add_socket(port, xdp);
+	/* Only where it is needed, since it costs some NICs their zero-copy mode. */
+	if (uroce_path_mtu(uroce_netdev_read_link(port).mtu) > ONE_BUFFER_MTU) {
+		if (attach(port, xdp, queues, true) == 0)
+			return 0;
+		uroce_port_remark(port,
+				  "before Linux 6.6, AF_XDP carries a path MTU of %d at most, and "
+				  "peers that ask for more are rejected: give them a link MTU of "
+				  "4000, or use af_packet:%s",
+				  ONE_BUFFER_MTU, name);
+	}
+	error = attach(port, xdp, queues, false);
 	if (error != 0)
-		xdp_close(port);
+		free(xdp);
 	return error;
 }
 
@@ -182,6 +221,24 @@ kick(struct xdp_socket *socket)
 		if (send(xsk_socket__fd(socket->xsk), NULL, 0, MSG_DONTWAIT) == 0 ||
 		    (errno != EAGAIN && errno != EBUSY))
 			break;
+}
+
+/* Returns the frame that this buffer ends, if it ends one that there is room for. */
+static struct rte_mbuf *
+take_buffer(struct uroce_port *port, struct xdp_socket *socket, const struct xdp_desc *buffer)
+{
+	struct rte_mbuf *frame = socket->in_frame ? socket->frame : rte_pktmbuf_alloc(port->pool);
+	char *to = frame != NULL ? rte_pktmbuf_append(frame, buffer->len) : NULL;
+
+	if (to != NULL) {
+		memcpy(to, socket->frames + buffer->addr, buffer->len);
+	} else {
+		rte_pktmbuf_free(frame);
+		frame = NULL;
+	}
+	socket->in_frame = buffer->options & XDP_PKT_CONTD;
+	socket->frame = socket->in_frame ? frame : NULL;
+	return socket->in_frame ? NULL : frame;
 }
 
 static uint16_t
@@ -201,11 +258,11 @@ read_socket(struct uroce_port *port, struct xdp_socket *socket, struct rte_mbuf 
 	while (xsk_ring_prod__reserve(&socket->fill, arrived, &fill_at) != arrived)
 		rte_pause();
 	for (uint32_t i = 0; i < arrived; i++) {
-		const struct xdp_desc *frame = xsk_ring_cons__rx_desc(&socket->rx, rx_at++);
+		const struct xdp_desc *buffer = xsk_ring_cons__rx_desc(&socket->rx, rx_at++);
 
-		mbufs[count] = uroce_port_copy_in(port, socket->frames + frame->addr, frame->len);
+		mbufs[count] = take_buffer(port, socket, buffer);
 		count += mbufs[count] != NULL;
-		*xsk_ring_prod__fill_addr(&socket->fill, fill_at++) = frame->addr / FRAME * FRAME;
+		*xsk_ring_prod__fill_addr(&socket->fill, fill_at++) = buffer->addr / FRAME * FRAME;
 	}
 	xsk_ring_cons__release(&socket->rx, arrived);
 	xsk_ring_prod__submit(&socket->fill, arrived);
@@ -227,29 +284,44 @@ xdp_receive(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, ui
 	return count;
 }
 
+/* False if the ring is full. */
+static bool
+queue_frame(struct xdp_socket *socket, const struct rte_mbuf *mbuf, bool jumbo)
+{
+	uint32_t buffers = jumbo && mbuf->data_len > FRAME ? 2 : 1, at = 0;
+
+	if (socket->spare_count < buffers || xsk_ring_prod__reserve(&socket->tx, buffers, &at) == 0)
+		return false;
+	for (uint32_t i = 0; i < buffers; i++) {
+		struct xdp_desc *buffer = xsk_ring_prod__tx_desc(&socket->tx, at + i);
+
+		*buffer = (struct xdp_desc){socket->spare[--socket->spare_count],
+					    RTE_MIN(mbuf->data_len - i * FRAME, (uint32_t)FRAME),
+					    i + 1 < buffers ? XDP_PKT_CONTD : 0};
+		memcpy(socket->frames + buffer->addr,
+		       rte_pktmbuf_mtod_offset(mbuf, void *, i *FRAME), buffer->len);
+	}
+	xsk_ring_prod__submit(&socket->tx, buffers);
+	return true;
+}
+
 static uint16_t
 xdp_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
 {
-	struct xdp_socket *socket = &((struct xdp *)port->state)->sockets[queue];
+	struct xdp *xdp = port->state;
+	struct xdp_socket *socket = &xdp->sockets[queue];
+	uint16_t sent = 0;
 	uint32_t at = 0, done = xsk_ring_cons__peek(&socket->done, TX_FRAMES, &at);
 
 	for (uint32_t i = 0; i < done; i++)
 		socket->spare[socket->spare_count++] =
 			*xsk_ring_cons__comp_addr(&socket->done, at++);
 	xsk_ring_cons__release(&socket->done, done);
-	count = xsk_ring_prod__reserve(&socket->tx, RTE_MIN(count, socket->spare_count), &at);
-	for (uint16_t i = 0; i < count; i++) {
-		struct xdp_desc *frame = xsk_ring_prod__tx_desc(&socket->tx, at++);
-
-		*frame = (struct xdp_desc){socket->spare[--socket->spare_count],
-					   RTE_MIN(mbufs[i]->data_len, FRAME), 0};
-		memcpy(socket->frames + frame->addr, rte_pktmbuf_mtod(mbufs[i], void *),
-		       frame->len);
-	}
-	xsk_ring_prod__submit(&socket->tx, count);
-	rte_pktmbuf_free_bulk(mbufs, count);
+	while (sent < count && queue_frame(socket, mbufs[sent], xdp->jumbo))
+		sent++;
+	rte_pktmbuf_free_bulk(mbufs, sent);
 	kick(socket);
-	return count;
+	return sent;
 }
 
 const struct uroce_driver uroce_driver_af_xdp = {

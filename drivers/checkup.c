@@ -96,7 +96,7 @@ uroce_check_own_roce(struct uroce_checkup *checkup, const char *device)
 }
 
 bool
-uroce_check_interface(struct uroce_checkup *checkup, const char *name, uint32_t max_mtu)
+uroce_check_interface(struct uroce_checkup *checkup, const char *name)
 {
 	struct ifreq request;
 	uint32_t mtu;
@@ -120,10 +120,10 @@ uroce_check_interface(struct uroce_checkup *checkup, const char *name, uint32_t 
 			   name, name);
 
 	uroce_netdev_ioctl(name, SIOCGIFMTU, &request);
-	mtu = UROCE_MIN(uroce_path_mtu(request.ifr_mtu), max_mtu);
-	if (mtu == max_mtu)
+	mtu = uroce_path_mtu(request.ifr_mtu);
+	if (mtu == UROCE_MAX_MTU)
 		uroce_find(checkup, UROCE_WELL, "MTU",
-			   "the path MTU is %u, the most that this port takes", mtu);
+			   "the path MTU is %u, the most that RoCE takes", mtu);
 	else
 		uroce_find(checkup,
 			   mtu + UROCE_LINK_OVERHEAD > (uint32_t)request.ifr_mtu ? UROCE_BROKEN
@@ -131,17 +131,18 @@ uroce_check_interface(struct uroce_checkup *checkup, const char *name, uint32_t 
 			   "MTU",
 			   "the link's %d allows a path MTU of %u. %u is faster, if the whole "
 			   "network carries it\nip link set %s mtu %u",
-			   request.ifr_mtu, mtu, max_mtu, name, max_mtu + UROCE_LINK_OVERHEAD);
+			   request.ifr_mtu, mtu, UROCE_MAX_MTU, name,
+			   UROCE_MAX_MTU + UROCE_LINK_OVERHEAD);
 	return true;
 }
 
 static void
-check_sockets(struct uroce_checkup *checkup, const char *name, uint32_t max_mtu, bool permitted,
+check_sockets(struct uroce_checkup *checkup, const char *name, bool permitted,
 	      const char *capabilities)
 {
 	char device[PATH_MAX];
 
-	if (uroce_check_interface(checkup, name, max_mtu)) {
+	if (uroce_check_interface(checkup, name)) {
 		struct uroce_file_text soft = uroce_real_name("/sys/module/rdma_rxe");
 
 		snprintf(device, sizeof(device), "/sys/class/net/%s/device", name);
@@ -163,13 +164,13 @@ check_sockets(struct uroce_checkup *checkup, const char *name, uint32_t max_mtu,
 void
 uroce_check_af_packet(struct uroce_checkup *checkup, const char *name)
 {
-	check_sockets(checkup, name, UROCE_MAX_MTU, uroce_is_capable(CAP_NET_RAW), "CAP_NET_RAW");
+	check_sockets(checkup, name, uroce_is_capable(CAP_NET_RAW), "CAP_NET_RAW");
 }
 
 void
 uroce_check_af_xdp(struct uroce_checkup *checkup, const char *name)
 {
-	check_sockets(checkup, name, UROCE_XDP_MAX_MTU,
+	check_sockets(checkup, name,
 		      uroce_is_capable(CAP_NET_RAW) && uroce_is_capable(CAP_NET_ADMIN) &&
 			      (uroce_is_capable(CAP_BPF) || uroce_is_capable(CAP_SYS_ADMIN)),
 		      "CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF");

@@ -10,9 +10,6 @@
 
 #include "base/error.h"
 
-/* A frame must fit in a page, behind the kernel's headroom. */
-#define UROCE_XDP_MAX_MTU 2048
-
 enum uroce_health {
 	UROCE_WELL,
 	UROCE_DOUBTFUL,
@@ -62,7 +59,7 @@ uroce_printf(1) struct uroce_file_text uroce_real_name(const char *format, ...);
 bool uroce_is_capable(int capability);
 
 /* False if there is no such Ethernet interface. */
-bool uroce_check_interface(struct uroce_checkup *checkup, const char *name, uint32_t max_mtu);
+bool uroce_check_interface(struct uroce_checkup *checkup, const char *name);
 /* `device` is a directory in sysfs. */
 void uroce_check_own_roce(struct uroce_checkup *checkup, const char *device);
 

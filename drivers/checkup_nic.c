@@ -149,7 +149,7 @@ check_mlx5(struct uroce_checkup *checkup, const char *device)
 	const char *preloaded = getenv("LD_PRELOAD");
 
 	uroce_find(checkup, UROCE_WELL, "driver", "mlx5 keeps its kernel driver");
-	uroce_check_interface(checkup, uroce_real_name("%s/net/*", device).text, UROCE_MAX_MTU);
+	uroce_check_interface(checkup, uroce_real_name("%s/net/*", device).text);
 	uroce_check_own_roce(checkup, device);
 	if (preloaded != NULL && strstr(preloaded, "liburoce-preload") != NULL)
 		uroce_find(checkup, UROCE_BROKEN, "libraries",

@@ -9,6 +9,7 @@
 #include <rte_ethdev.h>
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "base/error.h"
 #include "base/limits.h"

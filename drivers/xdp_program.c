@@ -18,12 +18,15 @@ extern const unsigned char uroce_xdp_filter[];
 extern const unsigned long uroce_xdp_filter_size;
 
 static int
-load(struct uroce_xdp_program *program, const struct uroce_port *port)
+load(struct uroce_xdp_program *program, const struct uroce_port *port, bool jumbo)
 {
 	libbpf_print_fn_t printer = libbpf_set_print(NULL);
 	int result;
 
 	program->object = bpf_object__open_mem(uroce_xdp_filter, uroce_xdp_filter_size, NULL);
+	if (program->object != NULL && jumbo)
+		bpf_program__set_flags(bpf_object__next_program(program->object, NULL),
+				       BPF_F_XDP_HAS_FRAGS);
 	result = program->object != NULL ? bpf_object__load(program->object) : -errno;
 	libbpf_set_print(printer);
 	for (uint32_t i = 0; result == 0 && i < port->address_count; i++) {
@@ -52,13 +55,13 @@ create_link(const struct uroce_xdp_program *program, unsigned int interface)
 }
 
 int
-uroce_xdp_attach(struct uroce_xdp_program *program, const struct uroce_port *port)
+uroce_xdp_attach(struct uroce_xdp_program *program, const struct uroce_port *port, bool jumbo)
 {
 	const char *name = port->netdev->name;
 	int error;
 
 	*program = (struct uroce_xdp_program){.link = -1};
-	error = load(program, port);
+	error = load(program, port, jumbo);
 	if (error != 0)
 		return uroce_fail(error,
 				  "the kernel does not take the XDP program (%s): run as root, or "

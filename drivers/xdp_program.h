@@ -15,7 +15,7 @@ struct uroce_xdp_program {
 };
 
 /* Until a queue has its socket, its frames go to the kernel. Detach it after a failure too. */
-int uroce_xdp_attach(struct uroce_xdp_program *program, const struct uroce_port *port);
+int uroce_xdp_attach(struct uroce_xdp_program *program, const struct uroce_port *port, bool jumbo);
 int uroce_xdp_add_socket(const struct uroce_xdp_program *program, uint32_t queue, int socket);
 void uroce_xdp_detach(struct uroce_xdp_program *program);
 

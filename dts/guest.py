@@ -8,13 +8,13 @@ import subprocess
 from pathlib import Path
 
 import debian
-from support import output, run, started, wait_until
+from support import PATIENCE, output, run, started, wait_until
 
 KERNEL = "linux-image-6.12-amd64"
 MODULES = ("virtio_pci virtio_net 9p 9pnet_virtio crc32_generic rdma_rxe rdma_ucm ib_uverbs 8021q"
            " tun e1000e vfio-pci vfio_iommu_type1").split()
-DIRECTORIES = ("net/* lib/* crypto/* virt/* fs/9p/* fs/netfs/* drivers/virtio/* drivers/vfio/*"
-               " drivers/infiniband/* drivers/net/*.ko* drivers/net/ethernet/intel/*").split()
+DIRECTORIES = ("net lib crypto virt fs/9p fs/netfs fs/configfs drivers/virtio drivers/vfio"
+               " drivers/infiniband drivers/net").split()
 SHELL_PORT = "2323"
 
 INIT = """#!/busybox sh
@@ -32,11 +32,8 @@ exec chroot /host /bin/busybox nc -ll -p PORT -e /bin/sh
 
 def build_image(root, packages):
     kernel, = [path for path in packages if fnmatch.fnmatch(path.name, "linux-image-6.*.*-amd64_*")]
-    debian.extract(kernel, root, "--no-wildcards-match-slash", "*/boot/vmlinuz*",
-                   "--wildcards-match-slash", "*/modules.*",
-                   *[f"*/kernel/{directory}" for directory in DIRECTORIES[:-2]],
-                   "--no-wildcards-match-slash", *[f"./lib/modules/*/kernel/{directory}"
-                                                   for directory in DIRECTORIES[-2:]])
+    debian.extract(kernel, root, "*/boot/vmlinuz*", "*/modules.*",
+                   *[f"*/kernel/{directory}/*" for directory in DIRECTORIES])
     version = next((root / "lib/modules").iterdir()).name
     output("/sbin/depmod", "-b", root, version)
     rows = output("/sbin/modprobe", "-d", root, "-S", version, "--show-depends", "-a", *MODULES)
@@ -66,7 +63,7 @@ class Machine:
         return process
 
     def finish(self, process, status=0):
-        text, errors = process.communicate(timeout=240)
+        text, errors = process.communicate(timeout=PATIENCE)
         text, _, last = text.decode().rpartition(self.STATUS)
         assert last.strip() == str(status), text[-2000:] + last + errors.decode()
         return text

@@ -46,23 +46,26 @@ class End:
 
     def start(self, command, options=""):
         runner = self.runner.replace("--", f"{options} --")
-        return self.machine.start(f"timeout 200 {runner} {command}")
+        return self.machine.start(f"timeout 100 {runner} {command}")
 
     def gid_index(self, network):
         text = self.machine.finish(self.start(f"ibv_devinfo -v -d {self.device}"))
         return re.search(rf"GID\[ *(\d+)\]:\s+(::ffff:)?{self.addresses[network]}, RoCE v2", text)[1]
 
-    def wait_for(self, program):
+    def wait_for(self, process, program):
         """Until it has started, and has then slept for a while: it awaits its client."""
-        self.machine.run(f"""quiet=0; for try in $(seq 2000); do
+        watcher = self.machine.start(f"""quiet=0; for try in $(seq 1000); do
             case "$(cat /proc/$(pidof -s {program})/task/*/stat 2>&-)" in
                 *") "[RD]*|"") quiet=0;; *) quiet=$((quiet + 1));; esac
-            [ $quiet -lt 5 ] || exit 0; sleep 0.03; done; exit 1""")
+            [ $quiet -lt 3 ] || exit 0; sleep 0.03; done; exit 1""")
+        wait_until(lambda: watcher.poll() is not None or process.poll() is not None)
+        assert process.poll() is None, process.stdout.read()
+        self.machine.finish(watcher)
 
 
 def meet(server, client, server_command, client_command, options=""):
     process = server.start(server_command, options)
-    server.wait_for(server_command.split()[0])
+    server.wait_for(process, server_command.split()[0])
     return (client.machine.finish(client.start(client_command, options)),
             server.machine.finish(process))
 

@@ -49,7 +49,9 @@ def exchange(near, far, address, options=""):
 @pytest.mark.parametrize("lcores", ["", "--lcores '(0-1)@(0-1)'"])
 def test_roce_is_ours_on_every_queue_and_the_rest_is_the_kernels(hosts, kind, lcores):
     near, far = hosts
-    daemons = [host.serve(f"--port {kind}:wire {lcores}") for host in hosts]
+    # An XDP socket sends on one queue, and veth would deliver on that one.
+    daemons = [near.serve(f"--port af_packet:wire {lcores}"),
+               far.serve(f"--port {kind}:wire {lcores}")]
     assert "as 10.0.0.1/24 fd00::1/64 fe80::" in daemons[0].banner
     # With this open, the next program on the far side gets another lcore.
     far.start("uroce run -- client port_events").stdout.readline()

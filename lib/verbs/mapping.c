@@ -5,8 +5,10 @@
  * range that is not there, or not writable, would otherwise let a peer crash the program.
  */
 #include <inttypes.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "verbs/objects.h"
@@ -14,20 +16,38 @@
 /* Up to this size it is quicker to fault the pages in than to read the process's map. */
 #define PROBE_LIMIT ((size_t)64 * 1024)
 
-/* Faults the pages in. EFAULT means that an access would be fatal; other errors prove nothing. */
-static int
-probe(uintptr_t addr, size_t length, bool writable)
+/* Whether the pages could all be faulted in. A failure proves nothing. */
+static bool
+populate(uintptr_t addr, size_t length, bool writable)
 {
 #ifdef MADV_POPULATE_WRITE
 	size_t skew = addr % (size_t)sysconf(_SC_PAGESIZE);
 
 	return madvise((void *)(addr - skew), length + skew,
-		       writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0
-		       ? 0
-		       : errno;
+		       writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0;
 #else
-	return ENOSYS;
+	return false;
 #endif
+}
+
+/* Emulators such as qemu-user agree to any advice, even about address 0. */
+static bool
+can_trust_populate(void)
+{
+	static _Atomic int trust;
+
+	if (trust == 0)
+		trust = populate(0, 1, false) ? -1 : 1;
+	return trust > 0;
+}
+
+/* Has the kernel read the word there, which reports a fault where we would get a signal. */
+static bool
+faults(uintptr_t addr)
+{
+	return syscall(SYS_futex, addr & -sizeof(uint32_t), FUTEX_WAIT_PRIVATE,
+		       UINT32_C(0x5a5a5a5a), &(struct timespec){0}) != 0 &&
+	       errno == EFAULT;
 }
 
 /* The first address from `at` on, and below `end`, that lacks the rights; else `end` or more. */
@@ -48,7 +68,7 @@ first_unusable(FILE *maps, uintptr_t at, uintptr_t end, bool writable)
 		if (low > at || rest[1] != 'r' || (writable && rest[2] != 'w'))
 			break;
 		/* A file can be mapped beyond its end. */
-		if (probe(UROCE_MIN(high, end) - 1, 1, false) == EFAULT) {
+		if (faults(UROCE_MIN(high, end) - 1)) {
 			at = UROCE_MIN(high, end) - 1;
 			break;
 		}
@@ -68,7 +88,8 @@ uroce_check_mapping(void *addr, size_t length, bool writable)
 	if (end < (uintptr_t)addr)
 		return uroce_fail(EINVAL, "%zu bytes from %p wrap around the address space", length,
 				  addr);
-	if (length == 0 || (length <= PROBE_LIMIT && probe((uintptr_t)addr, length, writable) == 0))
+	if (length == 0 || (length <= PROBE_LIMIT && can_trust_populate() &&
+			    populate((uintptr_t)addr, length, writable)))
 		return 0;
 	maps = fopen("/proc/thread-self/maps", "re");
 	if (maps == NULL)
