@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import guest
-from support import ROOT, output, wait_until
+from support import ROOT, output, started, wait_until
 
 pytestmark = pytest.mark.interop
 smoke = pytest.mark.smoke
@@ -138,7 +138,7 @@ def in_second_guest(lab):
         assert re.search("WARNING: eth1 carries the default route.*--bind vfio-pci", advice, re.S)
         assert "is bound to e1000e, not vfio-pci" in machine.run(serve, 1)
         machine.run("cd /sys/bus/pci; echo vfio-pci > devices/0000:00:03.0/driver_override;"
-                    "echo 0000:00:03.0 | tee drivers/e1000e/unbind > drivers_probe")
+                    "for to in drivers/e1000e/unbind drivers_probe; do echo 0000:00:03.0 >$to; done")
         machine.run(machine.run(serve, 1).partition("are needed: ")[2])
         assert "failed" not in machine.run(f"uroce doctor --port {port}")
         daemon = machine.start(f"{serve} & echo $! > pid; wait $!")
@@ -264,8 +264,10 @@ def test_a_peer_that_is_reached_by_ssh(lab, ours):
             /usr/sbin/sshd -f /dev/null -h /run/host_key -o AuthorizedKeysFile=/run/keys \\
                 -o ListenAddress={machine.address} -o StrictModes=no -o UsePAM=yes""")
         wait_until(lambda: ":22 " in machine.run("ss -ltn"))
-        ssh = (f"ssh -F /dev/null -i {home}/key -o UserKnownHostsFile={home}/known"
-               f" -o StrictHostKeyChecking=accept-new root@{machine.address} env TMPDIR=/run")
-        lab.by_ssh = End(reach_by_ssh(machine.stack, lab.host.enter, ssh), PEER)
+        ssh = (f"ssh -F /dev/null -i {home}/key -S {home}/ssh -o UserKnownHostsFile={home}/known"
+               f" -o StrictHostKeyChecking=accept-new root@{machine.address}")
+        machine.stack.enter_context(started(*lab.host.enter, *ssh.split(), "-M", "-N"))
+        wait_until((home / "ssh").exists)
+        lab.by_ssh = End(reach_by_ssh(machine.stack, lab.host.enter, f"{ssh} env TMPDIR=/run"), PEER)
     assert Path(lab.by_ssh.machine.run("command -v exchange")).parent.parent == Path("/run")
     exchange((lab.by_ssh, ours), "lengths 1")
