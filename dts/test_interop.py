@@ -259,10 +259,10 @@ def test_a_peer_that_is_reached_by_ssh(lab, ours):
     home, machine = lab.host.home, lab.peer.machine
     if not (home / "key").exists():
         output("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", home / "key")
-        machine.run(f"""set -e; mkdir sshd; ssh-keygen -q -t ed25519 -N '' -f host_key
-            echo {(home / 'key.pub').read_text().strip()} > keys
-            /usr/sbin/sshd -f /dev/null -h /run/host_key -o AuthorizedKeysFile=/run/keys \\
-                -o ListenAddress={machine.address} -o StrictModes=no -o UsePAM=yes""")
+        machine.run(f"""set -e; mkdir -p home/.ssh; dropbearkey -t ed25519 -f host_key
+            echo {(home / 'key.pub').read_text().strip()} > home/.ssh/authorized_keys
+            unshare -m sh -c 'mount --bind home ~root
+                dropbear -s -r /run/host_key -p {machine.address}:22 >/dev/null 2>&1'""")
         wait_until(lambda: ":22 " in machine.run("ss -ltn"))
         ssh = (f"ssh -F /dev/null -i {home}/key -S {home}/ssh -o UserKnownHostsFile={home}/known"
                f" -o StrictHostKeyChecking=accept-new root@{machine.address}")

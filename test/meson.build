@@ -3,6 +3,7 @@
 criterion = dependency('criterion', include_type: 'system')
 
 executable('unit', files(
+        'captures.c',
         'leaks.c',
         'talk.c',
         'talk_script.c',
@@ -12,9 +13,11 @@ executable('unit', files(
         'test_field_reports.c',
         'test_hardware.c',
         'test_icrc.c',
+        'test_ip.c',
         'test_keys.c',
         'test_malformed.c',
         'test_queues.c',
+        'test_replay.c',
         'test_requester.c',
         'test_responder.c',
         'test_states.c',

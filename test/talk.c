@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "sim/network.h"
 #include "talk_script.h"
 #include "wire/build.h"
 #include "wire/icrc.h"
@@ -35,6 +36,31 @@ create_srq(void)
 	return uroce_create_srq_ex(talk.context, &attr);
 }
 
+/* Stands in for chance: a key's number is drawn first, and then its last byte. */
+static uint32_t
+draw_key(void *key)
+{
+	static unsigned int draws;
+
+	return draws++ % 2 == 0 ? (*(uint32_t *)key >> 8) - 1 : *(uint32_t *)key;
+}
+
+static struct ibv_mr *
+register_memory(const struct talk_conf *conf)
+{
+	struct uroce_device_conf *device = &talk.host->device->conf, usual = *device;
+	struct ibv_mr *mr;
+
+	if (conf->rkey != 0) {
+		device->random = draw_key;
+		device->arg = (void *)&conf->rkey;
+	}
+	mr = uroce_reg_mr_iova(talk.pd, talk.memory, TALK_MEMORY,
+			       conf->iova != 0 ? conf->iova : TALK_IOVA, TALK_RIGHTS);
+	*device = usual;
+	return mr;
+}
+
 static void
 create_objects(const struct talk_conf *conf)
 {
@@ -57,8 +83,10 @@ create_objects(const struct talk_conf *conf)
 	if (conf->srq || talk.xrcd != NULL)
 		talk.srq = create_srq();
 	attr.srq = conf->srq ? talk.srq : NULL;
+	if (conf->qpn != 0)
+		talk.host->device->lanes[0].qps.last_id = conf->qpn - 1;
 	talk.qp = uroce_create_qp_ex(talk.context, &attr);
-	talk.mr = uroce_reg_mr_iova(talk.pd, talk.memory, TALK_MEMORY, TALK_IOVA, TALK_RIGHTS);
+	talk.mr = register_memory(conf);
 	talk.ah = uroce_create_ah(talk.pd, &talk.attr.ah_attr);
 	cr_assert(talk.qp != NULL && talk.mr != NULL && talk.ah != NULL, "%s", uroce_last_error());
 	fcntl(talk.context->async_fd, F_SETFL, O_NONBLOCK);

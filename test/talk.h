@@ -34,6 +34,8 @@ struct talk_conf {
 	const char *addresses; /* NULL: 192.0.2.1 */
 	const char *peer;      /* NULL: 192.0.2.2 */
 	uint32_t port_mtu;
+	uint32_t qpn, rkey; /* 0: any */
+	uint64_t iova;	    /* 0: TALK_IOVA, which scripts count on */
 	int cqe;
 	bool srq;
 	bool deferred;

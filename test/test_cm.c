@@ -3,17 +3,18 @@
 /* The connection manager: between two simulated devices, and on other stacks' messages. */
 #include <criterion/criterion.h>
 #include <fcntl.h>
-#include <pcap/pcap.h>
 #include <unistd.h>
 
+#include "captures.h"
 #include "queue/notify.h"
-#include "sim/sim.h"
+#include "sim/network.h"
 #include "verbs/objects.h"
 #include "wire/parse.h"
 
 #define SPACE_TCP 0x0106
 #define PORT 7471
 #define NO_EVENT 99
+#define CONNECTX "hw-mlx-vlan-cm-send-ack"
 
 TestSuite(cm, .timeout = 120);
 
@@ -278,22 +279,17 @@ Test(cm, wrong_calls_are_refused)
 /* Decodes each message, and holds our encoding of it against the original. Returns the first REQ.
  */
 static struct uroce_cm_message
-check_capture(const char *directory, const char *name, unsigned int *kinds)
+check_capture(const char *name, unsigned int *kinds)
 {
 	struct uroce_cm_message first = {0}, message;
-	char path[4096], error[PCAP_ERRBUF_SIZE];
-	struct pcap_pkthdr *header;
+	const struct uroce_frame *frame;
 	struct uroce_packet pkt;
-	const u_char *data;
-	pcap_t *file;
 
-	snprintf(path, sizeof(path), "%s/%s.pcap", directory, name);
-	cr_assert_not_null(file = pcap_open_offline(path, error), "%s", error);
-	while (pcap_next_ex(file, &header, &data) == 1) {
+	for (unsigned int number = 1; (frame = captured(name, number)) != NULL; number++) {
 		uint8_t ours[UROCE_MAD_LEN];
 		unsigned int differing = 0;
 
-		if (uroce_parse(data, header->caplen, &pkt) != UROCE_PARSE_OK ||
+		if (uroce_parse(frame->data, frame->len, &pkt) != UROCE_PARSE_OK ||
 		    pkt.hdr.dest_qpn != UROCE_GSI_QPN)
 			continue;
 		cr_assert(uroce_cm_decode(pkt.payload, &message));
@@ -312,29 +308,62 @@ check_capture(const char *directory, const char *name, unsigned int *kinds)
 		if (first.attribute == 0 && message.attribute == UROCE_CM_REQ)
 			first = message;
 	}
-	pcap_close(file);
 	return first;
 }
 
 Test(cm, the_messages_of_connectx_and_soft_roce_are_read_and_written_alike)
 {
-	const char *directory = getenv("UROCE_CAPTURES");
-	struct uroce_cm_message req;
 	unsigned int kinds = 0;
-
-	if (directory == NULL || access(directory, R_OK) != 0) {
-		cr_log_warn("skipped: UROCE_CAPTURES names no directory of captures");
-		cr_skip_test();
-	}
-	req = check_capture(directory, "hw-mlx-vlan-cm-send-ack", &kinds);
+	struct uroce_cm_message req = check_capture(CONNECTX, &kinds);
 	cr_assert(req.space == SPACE_TCP && req.dest.port == 0x6b13 && req.source.port == 0xaffa &&
 		  req.params.flow_label == 0x5ba59);
 	cr_assert(req.params.responder_resources == 16 && req.params.mtu == IBV_MTU_1024 &&
 		  req.params.ack_timeout == 18);
 	cr_assert(req.remote_timeout == 22 && req.max_retries == 15 &&
 		  req.params.retry_count == 7 && req.params.rnr_retry_count == 7);
-	check_capture(directory, "rxe-cm", &kinds);
-	check_capture(directory, "rxe-rping", &kinds);
+	check_capture("rxe-cm", &kinds);
+	check_capture("rxe-rping", &kinds);
 	/* REQ, REP, RTU, DREQ and DREP. */
 	cr_assert_eq(kinds & 0x79, 0x79);
+}
+
+static void
+note_answer(void *answer, const struct uroce_sim_host *from, const struct uroce_frame *frame)
+{
+	struct uroce_packet pkt;
+
+	cr_assert(uroce_parse(frame->data, frame->len, &pkt) == UROCE_PARSE_OK && pkt.vlan == 1 &&
+		  pkt.hdr.qkey == UROCE_GSI_QKEY && uroce_cm_decode(pkt.payload, answer));
+}
+
+Test(cm, a_connectx_is_refused_while_nobody_listens_and_then_connects)
+{
+	struct uroce_cm_message req, rtu, answer = {0};
+
+	cr_assert(uroce_cm_decode(captured_packet(CONNECTX, 1).payload, &req) &&
+		  uroce_cm_decode(captured_packet(CONNECTX, 2).payload, &rtu));
+	sim = uroce_sim_create(1);
+	open_side(&client, "192.0.2.1", (struct uroce_faults){0});
+	open_side(&server, "192.170.1.50,vlan=1", (struct uroce_faults){0});
+	uroce_sim_set_tap(sim, note_answer, &answer);
+	uroce_sim_inject(server.host, captured(CONNECTX, 1));
+	uroce_sim_run(sim, UROCE_MS);
+	cr_assert(answer.attribute == UROCE_CM_REJ && answer.reason == UROCE_REJ_NO_LISTENER &&
+		  answer.local_id == 0 && answer.remote_id == req.local_id);
+
+	act(&server, 0, UROCE_CM_DO_CREATE, SPACE_TCP, server.info);
+	act(&server, server.id, UROCE_CM_DO_BIND, 0,
+	    (struct uroce_cm_info){.local.port = req.dest.port});
+	step(&server, UROCE_CM_DO_LISTEN, "");
+	uroce_sim_inject(server.host, captured(CONNECTX, 1));
+	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
+	step(&server, UROCE_CM_DO_ACCEPT, "");
+	uroce_sim_run(sim, UROCE_MS);
+	cr_assert(answer.attribute == UROCE_CM_REP && answer.transaction == req.transaction &&
+		  answer.remote_id == req.local_id);
+	/* Its RTU names the ID of the server that it really met, so it is none of ours. */
+	cr_assert_neq(rtu.remote_id, answer.local_id);
+	uroce_sim_inject(server.host, captured(CONNECTX, 2));
+	cr_assert_eq(next_event(&server), NO_EVENT);
+	stop();
 }
