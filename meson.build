@@ -44,7 +44,7 @@ subdir('apps')
 program = executable('uroce', sources,
         c_args: '-DUROCE_DROP_IN="apps"', # from the program's own directory
         include_directories: include_directories('apps/uroce'),
-        dependencies: [engine, inih, isal, jansson])
+        dependencies: [engine, inih, isal, jansson, cc.find_library('m')])
 
 if get_option('tests')
     subdir('test')

@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Iterator
 
 # Each may include only itself and those before it.
-LAYERS = ["base", "wire", "ip", "queue", "transport", "cm", "device", "verbs", "host", "sim",
+LAYERS = ["base", "wire", "ip", "queue", "cc", "transport", "cm", "device", "verbs", "host", "sim",
           "drivers", "engine"]
 WITH_DPDK = {"drivers", "engine"}
 
 # These take packets and the time as arguments. Holding them to headers that declare no system
 # call, clock or lock keeps them so, because calling an undeclared function does not compile.
-PURE = {"base", "wire", "ip", "queue", "transport", "cm", "device"}
+PURE = {"base", "wire", "ip", "queue", "cc", "transport", "cm", "device"}
 PURE_HEADERS = {
     "arpa/inet.h", "assert.h", "endian.h", "errno.h", "immintrin.h", "infiniband/verbs.h",
     "inttypes.h", "isa-l/crc.h", "stdalign.h", "stdarg.h", "stdatomic.h", "stdbool.h", "stddef.h",
     "stdint.h", "stdio.h", "stdlib.h", "string.h", "sys/queue.h", "arm_acle.h", "sys/auxv.h",
+    "ctype.h",
 }
 # What those headers declare all the same.
 IMPURE_CALL = re.compile(

@@ -19,6 +19,7 @@
 #define BLOCK (256 * 1024)
 #define BLOCKS 40
 #define SLOTS_IN_BLOCK (BLOCK / SLOT)
+#define SLOTS (BLOCKS * SLOTS_IN_BLOCK)
 #define MOST_AT_ONCE 128
 
 struct queue {
@@ -75,7 +76,7 @@ open_queue(struct uroce_port *port, struct queue *queue, int *group)
 	const struct sockaddr_ll link = {.sll_family = AF_PACKET,
 					 .sll_protocol = htobe16(ETH_P_ALL),
 					 .sll_ifindex = (int)port->netdev->index};
-	const struct tpacket_req ring = {BLOCK, BLOCKS, SLOT, BLOCKS * SLOTS_IN_BLOCK};
+	const struct tpacket_req ring = {BLOCK, BLOCKS, SLOT, SLOTS};
 	int fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	*queue = (struct queue){.socket = fd, .ring = MAP_FAILED};
@@ -143,23 +144,39 @@ take(struct uroce_port *port, const struct tpacket2_hdr *slot)
 	return mbuf;
 }
 
+/* The slot that many past the next one, if it holds a frame. */
+static struct tpacket2_hdr *
+filled_slot(const struct queue *queue, uint32_t ahead)
+{
+	uint32_t number = (queue->next_slot + ahead) % SLOTS;
+	struct tpacket2_hdr *slot = (void *)(queue->ring + number / SLOTS_IN_BLOCK * BLOCK +
+					     number % SLOTS_IN_BLOCK * SLOT);
+
+	return __atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER ? slot : NULL;
+}
+
+static double
+packet_backlog(struct uroce_port *port, uint16_t index)
+{
+	uint32_t waiting = 0;
+
+	for (uint32_t step = SLOTS / 2; step >= SLOTS / 32; step /= 2)
+		if (filled_slot((struct queue *)port->state + index, waiting + step) != NULL)
+			waiting += step;
+	return (double)waiting / SLOTS;
+}
+
 static uint16_t
 packet_receive(struct uroce_port *port, uint16_t index, struct rte_mbuf **mbufs, uint16_t room)
 {
 	struct queue *queue = (struct queue *)port->state + index;
 	uint16_t count = 0;
 
-	while (count < room) {
-		struct tpacket2_hdr *slot =
-			(void *)(queue->ring + queue->next_slot / SLOTS_IN_BLOCK * BLOCK +
-				 queue->next_slot % SLOTS_IN_BLOCK * SLOT);
-
-		if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER))
-			break;
+	for (struct tpacket2_hdr *slot; count < room && (slot = filled_slot(queue, 0)) != NULL;) {
 		mbufs[count] = take(port, slot);
 		count += mbufs[count] != NULL;
 		__atomic_store_n(&slot->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
-		queue->next_slot = (queue->next_slot + 1) % (BLOCKS * SLOTS_IN_BLOCK);
+		queue->next_slot = (queue->next_slot + 1) % SLOTS;
 	}
 	return count;
 }
@@ -191,6 +208,7 @@ const struct uroce_driver uroce_driver_af_packet = {
 	.close = packet_close,
 	.read_link = uroce_netdev_read_link,
 	.check = uroce_check_af_packet,
+	.backlog = packet_backlog,
 	.receive = packet_receive,
 	.transmit = packet_transmit,
 };

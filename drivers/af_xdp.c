@@ -284,6 +284,21 @@ xdp_receive(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, ui
 	return count;
 }
 
+static double
+xdp_backlog(struct uroce_port *port, uint16_t queue)
+{
+	const struct xdp *xdp = port->state;
+	uint32_t most = 0;
+
+	for (uint32_t i = queue; i < xdp->count; i += port->queues) {
+		const struct xsk_ring_cons *rx = &xdp->sockets[i].rx;
+
+		most = RTE_MAX(most,
+			       __atomic_load_n(rx->producer, __ATOMIC_RELAXED) - rx->cached_cons);
+	}
+	return (double)most / RX_FRAMES;
+}
+
 /* False if the ring is full. */
 static bool
 queue_frame(struct xdp_socket *socket, const struct rte_mbuf *mbuf, bool jumbo)
@@ -330,6 +345,7 @@ const struct uroce_driver uroce_driver_af_xdp = {
 	.close = xdp_close,
 	.read_link = uroce_netdev_read_link,
 	.check = uroce_check_af_xdp,
+	.backlog = xdp_backlog,
 	.receive = xdp_receive,
 	.transmit = xdp_transmit,
 };

@@ -3,6 +3,7 @@
 #include "drivers/netdev.h"
 
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
 #include <linux/filter.h>
 #include <linux/if_packet.h>
 #include <linux/if_vlan.h>
@@ -243,6 +244,8 @@ uroce_netdev_read_link(struct uroce_port *port)
 {
 	struct ifreq request = {.ifr_ifindex = (int)port->netdev->index};
 	int fd = port->netdev->membership;
+	struct ethtool_cmd settings = {.cmd = ETHTOOL_GSET};
+	struct uroce_link link;
 	bool up;
 
 	/* By its index, since it may have been renamed. */
@@ -250,5 +253,11 @@ uroce_netdev_read_link(struct uroce_port *port)
 	     (request.ifr_flags & IFF_RUNNING);
 	if (ioctl(fd, SIOCGIFMTU, &request) != 0)
 		return (struct uroce_link){false, port->mtu + UROCE_LINK_OVERHEAD};
-	return (struct uroce_link){up, request.ifr_mtu};
+	link = (struct uroce_link){up, request.ifr_mtu, 0};
+	request.ifr_data = (char *)&settings;
+	/* Virtual interfaces make their speed up, and some say 10 Mb/s. */
+	if (ioctl(fd, SIOCETHTOOL, &request) == 0 &&
+	    (int32_t)ethtool_cmd_speed(&settings) >= SPEED_1000)
+		link.mbps = ethtool_cmd_speed(&settings);
+	return link;
 }

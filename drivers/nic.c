@@ -188,8 +188,18 @@ nic_read_link(struct uroce_port *port)
 	if (port->netdev != NULL)
 		return uroce_netdev_read_link(port);
 	rte_eth_dev_get_mtu(port->id, &mtu);
+	if (rte_eth_link_get_nowait(port->id, &link) != 0 || !link.link_status)
+		return (struct uroce_link){.mtu = mtu};
 	return (struct uroce_link){
-		rte_eth_link_get_nowait(port->id, &link) == 0 && link.link_status, mtu};
+		true, mtu, link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN ? link.link_speed : 0};
+}
+
+static double
+nic_backlog(struct uroce_port *port, uint16_t queue)
+{
+	int waiting = rte_eth_rx_queue_count(port->id, queue);
+
+	return waiting > 0 ? (double)waiting / port->rx_ring : 0;
 }
 
 const struct uroce_driver uroce_driver_pci = {
@@ -198,6 +208,7 @@ const struct uroce_driver uroce_driver_pci = {
 	.close = nic_close,
 	.read_link = nic_read_link,
 	.check = uroce_check_pci,
+	.backlog = nic_backlog,
 	.is_hardware = true,
 };
 
@@ -207,5 +218,6 @@ const struct uroce_driver uroce_driver_auxiliary = {
 	.close = nic_close,
 	.read_link = nic_read_link,
 	.check = uroce_check_auxiliary,
+	.backlog = nic_backlog,
 	.is_hardware = true,
 };

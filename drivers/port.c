@@ -159,6 +159,7 @@ uroce_port_configure(struct uroce_port *port, const struct rte_eth_conf *conf, u
 
 	if (result == 0)
 		result = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &rx_ring, &tx_ring);
+	port->rx_ring = rx_ring;
 	port->buffers += port->queues * (rx_ring + tx_ring);
 	if (result == 0 && create_pool(port, socket) != 0)
 		return ENOMEM;

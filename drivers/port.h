@@ -25,7 +25,8 @@ struct uroce_port;
 
 struct uroce_link {
 	bool up;
-	uint32_t mtu; /* of IP packets */
+	uint32_t mtu;  /* of IP packets */
+	uint32_t mbps; /* 0 if it is not known */
 };
 
 typedef uint16_t uroce_burst_fn(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs,
@@ -45,6 +46,8 @@ struct uroce_driver {
 	/* For a port on a real network, which gets a slow path. */
 	struct uroce_link (*read_link)(struct uroce_port *port);
 	void (*check)(struct uroce_checkup *checkup, const char *name);
+	/* How full a receive queue is, from 0 to 1. */
+	double (*backlog)(struct uroce_port *port, uint16_t queue);
 	bool is_hardware; /* EAL must be told of it, and needs hugepages */
 
 	/* For a port that is sockets, and no ethdev. They act as rte_eth_rx_burst() and its kin. */
@@ -58,6 +61,7 @@ struct uroce_port {
 	uint16_t id;
 	uint16_t queues; /* pairs; 0 when there is no wire */
 	uint16_t max_queues;
+	uint16_t rx_ring; /* an ethdev's entries */
 	uint8_t mac[UROCE_MAC_LEN];
 	const struct uroce_driver *driver;
 	struct rte_mempool *pool;
@@ -67,6 +71,7 @@ struct uroce_port {
 
 	unsigned int buffers; /* that the pool is to have */
 	uint32_t max_mtu;
+	uint32_t link_mbps; /* as it was at the opening; or 0 */
 	uint32_t address_count;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	struct uroce_netdev *netdev; /* the kernel's interface on the same wire, or NULL */

@@ -235,6 +235,7 @@ uroce_slow_path_open(struct uroce_port *port, const char *gateways)
 	for (int ms = 0; !follow_link(slow) && port->driver->is_hardware && ms < LINK_WAIT_MS;
 	     ms += LINK_POLL_MS)
 		usleep(LINK_POLL_MS * 1000);
+	port->link_mbps = port->driver->read_link(port).mbps;
 	if (!uroce_port_is_up(port))
 		uroce_port_remark(port,
 				  "the link is down; the port becomes active when it comes up");

@@ -2,8 +2,8 @@
 
 # Everything that runs without DPDK.
 core_sources = []
-foreach directory : ['base', 'wire', 'ip', 'queue', 'transport', 'cm', 'device', 'verbs', 'host',
-        'sim']
+foreach directory : ['base', 'wire', 'ip', 'queue', 'cc', 'transport', 'cm', 'device', 'verbs',
+        'host', 'sim']
     subdir(directory)
     core_sources += sources
 endforeach

@@ -36,13 +36,15 @@ create_srq(void)
 	return uroce_create_srq_ex(talk.context, &attr);
 }
 
+static uint32_t wanted_key;
+
 /* Stands in for chance: a key's number is drawn first, and then its last byte. */
 static uint32_t
-draw_key(void *key)
+draw_key(void *arg)
 {
 	static unsigned int draws;
 
-	return draws++ % 2 == 0 ? (*(uint32_t *)key >> 8) - 1 : *(uint32_t *)key;
+	return draws++ % 2 == 0 ? (wanted_key >> 8) - 1 : wanted_key;
 }
 
 static struct ibv_mr *
@@ -51,10 +53,9 @@ register_memory(const struct talk_conf *conf)
 	struct uroce_device_conf *device = &talk.host->device->conf, usual = *device;
 	struct ibv_mr *mr;
 
-	if (conf->rkey != 0) {
+	wanted_key = conf->rkey;
+	if (wanted_key != 0)
 		device->random = draw_key;
-		device->arg = (void *)&conf->rkey;
-	}
 	mr = uroce_reg_mr_iova(talk.pd, talk.memory, TALK_MEMORY,
 			       conf->iova != 0 ? conf->iova : TALK_IOVA, TALK_RIGHTS);
 	*device = usual;
@@ -98,6 +99,7 @@ talk_open_with(const struct talk_conf *conf)
 {
 	struct uroce_sim_host_conf host = {
 		.addresses = conf->addresses != NULL ? conf->addresses : "192.0.2.1",
+		.tuning = conf->tuning != NULL ? conf->tuning : TALK_GO_BACK_N,
 		.mtu = conf->port_mtu,
 		.restart_resumed_reads = conf->restart_resumed_reads,
 	};

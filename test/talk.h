@@ -24,6 +24,8 @@
 #define TALK_QKEY 0x1234
 #define TALK_FILL 0xab	     /* injected payloads, unless "fill=" says otherwise */
 #define TALK_TIMEOUT_US 4195 /* a little over 4.096 us * 2^10 */
+/* What an adapter does, and so what most conversations are about. */
+#define TALK_GO_BACK_N "selective_recovery=0 early_retry=1 max_inflight_kb=4096"
 #define TALK_RIGHTS \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
 	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND)
@@ -33,6 +35,7 @@ struct talk_conf {
 	enum ibv_qp_type type; /* 0: RC */
 	const char *addresses; /* NULL: 192.0.2.1 */
 	const char *peer;      /* NULL: 192.0.2.2 */
+	const char *tuning;    /* NULL: TALK_GO_BACK_N */
 	uint32_t port_mtu;
 	uint32_t qpn, rkey; /* 0: any */
 	uint64_t iova;	    /* 0: TALK_IOVA, which scripts count on */

@@ -21,7 +21,7 @@ Test(field_reports, the_bytes_of_a_write_never_change)
 		"0b06";
 	char found[2 * 128 + 1] = "";
 
-	talk_open();
+	talk_open(.tuning = "cc=none");
 	talk.attr.ah_attr.grh.flow_label = 0x5ba59;
 	talk_advance(IBV_QPS_RTS);
 	post("WRITE len=5");

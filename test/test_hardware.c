@@ -56,7 +56,7 @@ Test(hardware, a_router_may_change_the_class_and_the_hops)
 		struct uroce_frame *frame = talk_build("WRITE_ONLY ack");
 		uint32_t icrc = uroce_get32(frame->data + frame->len - UROCE_ICRC_LEN);
 
-		talk.peer.traffic_class = 0x6b;
+		talk.peer.traffic_class = 0x69;
 		talk.peer.hop_limit = 1;
 		cr_assert_eq(uroce_get32(talk_build("WRITE_ONLY ack")->data + frame->len -
 					 UROCE_ICRC_LEN),
@@ -67,9 +67,9 @@ Test(hardware, a_router_may_change_the_class_and_the_hops)
 	}
 }
 
-Test(hardware, we_send_df_migreq_a_full_pkey_a_zero_pad_and_no_ect)
+Test(hardware, we_send_df_migreq_a_full_pkey_a_zero_pad_and_no_ect_without_congestion_control)
 {
-	talk_open();
+	talk_open(.tuning = "cc=none");
 	talk.attr.ah_attr.grh.traffic_class = 0x6a;
 	talk.attr.ah_attr.grh.hop_limit = 9;
 	talk_advance(IBV_QPS_RTS);

@@ -153,6 +153,29 @@ cli_size(uint64_t max)
 	return (uint64_t)bytes;
 }
 
+uint32_t
+cli_path_mtu(void)
+{
+	uint32_t mtu = cli_size(UINT32_MAX);
+
+	if (mtu < 256 || mtu > 4096 || (mtu & (mtu - 1)) != 0)
+		cli_usage_error("--%s is 256, 512, 1024, 2048 or 4096, not %u", cli_option_name,
+				mtu);
+	return mtu;
+}
+
+double
+cli_real(double min, double max)
+{
+	char *end;
+	double value = strtod(optarg, &end);
+
+	if (*end != '\0' || end == optarg || !(value >= min && value <= max))
+		cli_usage_error("--%s takes a number from %g to %g, not '%s'", cli_option_name, min,
+				max, optarg);
+	return value;
+}
+
 double
 cli_seconds(void)
 {

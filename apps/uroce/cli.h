@@ -32,6 +32,7 @@ int cmd_doctor(int argc, char **argv);
 int cmd_perf(int argc, char **argv);
 int cmd_run(int argc, char **argv);
 int cmd_serve(int argc, char **argv);
+int cmd_sim(int argc, char **argv);
 
 _Noreturn uroce_printf(1) void cli_usage_error(const char *format, ...);
 /* Returns CLI_FAILED. */
@@ -47,6 +48,8 @@ void cli_expect_end(int argc, char **argv);
 uint64_t cli_number(uint64_t min, uint64_t max);
 uint64_t cli_size(uint64_t max);
 bool cli_switch(void);
+uint32_t cli_path_mtu(void);
+double cli_real(double min, double max);
 double cli_seconds(void);
 double cli_probability(void);
 

@@ -116,7 +116,7 @@ take_option(void *arg, int option)
 		load->transport = cli_choice("--transport", optarg, transports);
 		break;
 	case OPT_MTU:
-		load->mtu = cli_size(UROCE_MAX_MTU);
+		load->mtu = cli_path_mtu();
 		args->has_mtu = true;
 		break;
 	case OPT_QPS:
@@ -182,8 +182,6 @@ check_combination(const struct workload *load)
 {
 	const struct uroce_faults *faults = &load->faults;
 
-	if (load->mtu < 256 || (load->mtu & (load->mtu - 1)) != 0)
-		cli_usage_error("--mtu is 256, 512, 1024, 2048 or 4096, not %u", load->mtu);
 	if (load->seconds != 0 && load->iters != 0)
 		cli_usage_error("give --seconds or --iters, not both");
 	if (load->transport != TRANSPORT_RC &&
@@ -259,6 +257,7 @@ cmd_perf(int argc, char **argv)
 	if (apart)
 		port_options_default_addresses(&args.port);
 	cli_expect_end(argc, argv);
+	load->tuning = args.port.conf.tuning;
 	if (!args.has_size)
 		load->size = default_size(load);
 	check_combination(load);

@@ -56,12 +56,18 @@ read_line(char *line, int size, void *arg)
 	return line;
 }
 
-/* In any case, with _ for -, and spaces around. */
+static bool
+is_dash(char c)
+{
+	return c == '-' || c == '_';
+}
+
+/* In any case, with _ and - alike, and spaces around. */
 static bool
 is_named(const char *text, const char *name)
 {
 	for (text += strspn(text, " \t"); *name != '\0'; text++, name++)
-		if (tolower((unsigned char)*text) != *name && !(*text == '_' && *name == '-'))
+		if (tolower((unsigned char)*text) != *name && !(is_dash(*text) && is_dash(*name)))
 			return false;
 	return text[strspn(text, " \t")] == '\0';
 }

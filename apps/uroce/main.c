@@ -17,6 +17,7 @@ static const struct {
 	{"doctor", cmd_doctor, "check that this host is ready for a port, and say how to mend it"},
 	{"perf", cmd_perf,
 	 "measure one operation's bandwidth or latency, with link faults if wanted"},
+	{"sim", cmd_sim, "simulate congestion and loss, on the real transport"},
 	{"bench", cmd_bench, "compare with the bare port and kernel TCP, in alternating pairs"},
 };
 

@@ -8,6 +8,7 @@ sources = files(
         'cmd_perf.c',
         'cmd_run.c',
         'cmd_serve.c',
+        'cmd_sim.c',
         'config.c',
         'main.c',
         'measure/apart.c',
@@ -20,5 +21,9 @@ sources = files(
         'measure/rdma_stream.c',
         'measure/tcp.c',
         'measure/timing.c',
+        'plot.c',
         'port_options.c',
+        'sim_report.c',
+        'switch_options.c',
+        'tuning_options.c',
 )

@@ -76,6 +76,9 @@ take_option(void *arg, int option)
 	case OPT_PFC:
 		port->conf.pfc = cli_switch();
 		break;
+	case OPT_TUNING:
+		port->conf.tuning = tuning_take(&port->tuning);
+		break;
 	case OPT_LCORES:
 		port->lcores = optarg;
 		break;

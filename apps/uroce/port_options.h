@@ -9,6 +9,7 @@
 
 #include "base/limits.h"
 #include "engine/uroce_engine.h"
+#include "tuning_options.h"
 
 /* Above any command's own. */
 enum {
@@ -35,7 +36,8 @@ enum {
 	{"dscp", required_argument, NULL, OPT_DSCP}, \
 	{"priority", required_argument, NULL, OPT_PRIORITY}, \
 	{"pfc", required_argument, NULL, OPT_PFC}, \
-	{"lcores", required_argument, NULL, OPT_LCORES}
+	{"lcores", required_argument, NULL, OPT_LCORES}, \
+	TUNING_OPTIONS
 
 #define PORT_HELP \
 	"  --config FILE       an INI file whose keys are these flags; a flag overrides it\n" \
@@ -49,7 +51,8 @@ enum {
 	"  --dscp N            for QPs that ask for no traffic class (0)\n" \
 	"  --priority N        on a VLAN, for QPs that ask for no service level (0)\n" \
 	"  --pfc on|off        pause that priority instead of dropping (off: left as it is)\n" \
-	"  --lcores LIST       the CPUs to poll on, as EAL's --lcores\n"
+	"  --lcores LIST       the CPUs to poll on, as EAL's --lcores\n" \
+	TUNING_HELP
 /* clang-format on */
 
 struct address_list {
@@ -63,6 +66,7 @@ struct port_options {
 	const char *lcores;
 	char **eal; /* what follows "--" */
 	struct address_list addresses, gateways;
+	struct tuning_text tuning;
 };
 
 /*

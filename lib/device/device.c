@@ -27,7 +27,11 @@ uroce_device_create(const struct uroce_device_conf *conf)
 		lane->index = i;
 		lane->lane_bits = __builtin_ctz(uroce_round_up_pow2(conf->lanes));
 		lane->qps.last_id = conf->random(conf->arg);
-		uroce_transport_init(&lane->transport);
+		if (uroce_transport_init(&lane->transport, &conf->tuning) != 0) {
+			uroce_device_destroy(device);
+			errno = ENOMEM;
+			return NULL;
+		}
 		lane->transport.port_mtu = conf->mtu;
 		lane->transport.restart_resumed_reads = conf->restart_resumed_reads;
 	}

@@ -41,6 +41,7 @@ struct uroce_device_conf {
 	uint8_t dscp, priority; /* for paths that ask for none */
 	uint32_t lanes;
 	bool restart_resumed_reads;
+	struct uroce_tuning tuning;
 	/* Keys and QP numbers are as hard to guess as this is. */
 	uint32_t (*random)(void *arg);
 	/*
@@ -120,7 +121,7 @@ static inline uint64_t
 uroce_lane_deadline(const struct uroce_lane *lane)
 {
 	uint64_t cm_ns = lane->cm != NULL ? uroce_wheel_deadline(&lane->cm->wheel) : UROCE_NEVER;
-	uint64_t transport_ns = uroce_wheel_deadline(&lane->transport.wheel);
+	uint64_t transport_ns = uroce_transport_deadline(&lane->transport);
 
 	return UROCE_MIN(cm_ns, transport_ns);
 }

@@ -94,7 +94,7 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 	struct uroce_path_conf way = {
 		.dest = attr->grh.dgid,
 		.flow_label = attr->grh.flow_label & UROCE_FLOW_LABEL_MASK,
-		/* ECT would promise to slow down when asked. */
+		/* ECT is a promise to slow down when asked, so it is the QP's to make. */
 		.traffic_class = traffic_class != 0 ? traffic_class : conf->dscp << 2,
 		.hop_limit = attr->grh.hop_limit != 0 ? attr->grh.hop_limit : DEFAULT_HOP_LIMIT,
 		.priority = attr->sl != 0 ? attr->sl : conf->priority,

@@ -63,6 +63,29 @@ buffers_needed(unsigned int workers)
 }
 
 static int
+read_tuning(const struct uroce_engine *engine, const struct uroce_engine_conf *conf,
+	    struct uroce_tuning *tuning)
+{
+	const struct uroce_port *port = engine->port;
+	char *text;
+	int error;
+
+	/*
+	 * Shared memory loses nothing and pushes back by itself. Its round trip is all queue and no
+	 * path, and a peer that is silent there has only lost its CPU.
+	 */
+	if (asprintf(&text, "%s %s %s", port->slow_path == NULL ? "max_inflight_kb=4096" : "",
+		     port->slow_path == NULL && !engine->impaired ? "early_retry=1" : "",
+		     conf->tuning != NULL ? conf->tuning : "") < 0)
+		return uroce_fail(ENOMEM, "no memory for the settings");
+	error = uroce_tuning_parse(text, tuning);
+	free(text);
+	if (port->link_mbps != 0)
+		tuning->link_mbps = port->link_mbps;
+	return error;
+}
+
+static int
 open_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 {
 	struct uroce_device_conf device = {
@@ -77,6 +100,8 @@ open_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 	engine->port =
 		uroce_port_open(conf, engine->worker_count, buffers_needed(engine->worker_count));
 	if (engine->port == NULL)
+		return errno;
+	if (read_tuning(engine, conf, &device.tuning) != 0)
 		return errno;
 	memcpy(device.mac, engine->port->mac, UROCE_MAC_LEN);
 	memcpy(device.addresses, engine->port->addresses, sizeof(device.addresses));
@@ -175,12 +200,14 @@ start_capture(struct uroce_engine *engine, const char *path)
 static int
 start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 {
-	int error = open_device(engine, conf);
+	int error;
+
+	engine->impaired = conf->loss + conf->reorder + conf->duplicate + conf->corrupt > 0;
+	error = open_device(engine, conf);
 
 	engine->ns_per_cycle = (UROCE_SECOND << 32) / rte_get_tsc_hz();
 	/* A little in the past, in case another CPU's counter is behind this one's. */
 	engine->first_cycle = rte_rdtsc() - rte_get_tsc_hz();
-	engine->impaired = conf->loss + conf->reorder + conf->duplicate + conf->corrupt > 0;
 	engine->yield_when_idle = conf->yield_when_idle;
 	for (unsigned int i = 0; error == 0 && i < engine->worker_count; i++)
 		error = init_worker(engine, conf, i);

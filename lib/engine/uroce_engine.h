@@ -70,6 +70,13 @@ struct uroce_engine_conf {
 	uint8_t dscp, priority;
 	/** Asks the NIC for priority flow control on `priority`. See uroce_engine_notice(). */
 	bool pfc;
+
+	/**
+	 * Congestion control and loss recovery, as in doc/congestion.md: NAME=VALUE, several apart
+	 * by spaces, such as "cc=connectx rpg_ai_rate=10". By default DCQCN, with the paper's
+	 * settings.
+	 */
+	const char *tuning;
 };
 
 /**

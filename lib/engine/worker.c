@@ -277,7 +277,12 @@ static unsigned int
 sift(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
 {
 	struct uroce_impairment *link = &worker->impairment;
+	struct uroce_port *port = worker->engine->port;
 	unsigned int kept = 0;
+
+	uroce_transport_set_backlog(
+		&worker->lane->transport,
+		count == UROCE_BURST ? port->driver->backlog(port, worker->index) : 0);
 
 	for (unsigned int i = 0; i < count; i++) {
 		struct rte_mbuf *mbuf = mbufs[i];
@@ -285,7 +290,7 @@ sift(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
 		if (likely(rte_pktmbuf_linearize(mbuf) == 0) &&
 		    !uroce_is_roce(rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len)) {
 			worker->lane->transport.counters.other_traffic++;
-			uroce_slow_path_input(worker->engine->port, mbuf);
+			uroce_slow_path_input(port, mbuf);
 		} else if (unlikely(worker->engine->impaired) &&
 			   uroce_rng_chance(&link->rng, link->faults.loss)) {
 			/* The peer here loses none of its own on purpose. */

@@ -1,94 +1,52 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Links and the switch. The switch forwards by MAC address, and queues without limit. */
+/* Links, and their way through the switch. A MAC address ends in its host's number. */
 #include "sim/network.h"
 
 #include <stdlib.h>
 
-/* Preamble, FCS and the gap between frames. */
-#define ETHERNET_OVERHEAD 24
-
-static void *
-or_abort(void *memory)
-{
-	if (memory == NULL)
-		abort();
-	return memory;
-}
-
-static bool
-sooner(const struct uroce_sim_frame *a, const struct uroce_sim_frame *b)
-{
-	return a->at_ns != b->at_ns ? a->at_ns < b->at_ns : a->serial < b->serial;
-}
-
-static void
-schedule(struct uroce_sim_host *to, const struct uroce_frame *frame, uint64_t at_ns)
-{
-	struct uroce_sim_frame *copy =
-		or_abort(malloc(offsetof(struct uroce_sim_frame, data) + frame->len));
-	struct uroce_sim *sim = to->sim;
-	size_t hole = sim->flying_count++;
-
-	copy->to = to;
-	copy->at_ns = at_ns;
-	copy->serial = sim->serial++;
-	copy->len = frame->len;
-	memcpy(copy->data, frame->data, frame->len);
-	if (hole == sim->flying_room) {
-		sim->flying_room = UROCE_MAX(2 * hole, UROCE_BURST);
-		sim->flying = or_abort(
-			realloc(sim->flying, sim->flying_room * sizeof(struct uroce_sim_frame *)));
-	}
-	for (; hole > 0 && sooner(copy, sim->flying[(hole - 1) / 2]); hole = (hole - 1) / 2)
-		sim->flying[hole] = sim->flying[(hole - 1) / 2];
-	sim->flying[hole] = copy;
-}
-
 static struct uroce_sim_frame *
-take_soonest(struct uroce_sim *sim)
+copy_of(const struct uroce_frame *frame, uint32_t ingress, uint64_t late_ns)
 {
-	struct uroce_sim_frame *soonest = sim->flying[0], *last = sim->flying[--sim->flying_count];
-	size_t hole = 0;
+	struct uroce_sim_frame *copy = malloc(offsetof(struct uroce_sim_frame, bytes) + frame->len);
 
-	for (size_t child = 1; child < sim->flying_count; child = 2 * hole + 1) {
-		child += child + 1 < sim->flying_count &&
-			 sooner(sim->flying[child + 1], sim->flying[child]);
-		if (!sooner(sim->flying[child], last))
-			break;
-		sim->flying[hole] = sim->flying[child];
-		hole = child;
-	}
-	sim->flying[hole] = last;
-	return soonest;
+	if (copy == NULL)
+		abort();
+	copy->queued = (struct uroce_switch_frame){
+		.data = copy->bytes, .len = frame->len, .ingress = ingress};
+	copy->late_ns = late_ns;
+	memcpy(copy->bytes, frame->data, frame->len);
+	return copy;
 }
 
 void
 uroce_sim_inject(struct uroce_sim_host *host, const struct uroce_frame *frame)
 {
-	schedule(host, frame, host->sim->now_ns);
+	uroce_sim_plan(host, UROCE_SIM_ARRIVAL, host->sim->now_ns, copy_of(frame, host->index, 0));
 }
 
-/* Occupies a link from `ready_ns` or when it is free. Returns when the frame reaches its far end.
- */
+/* Occupies a link from now or when it is free, and returns when it is free again. */
 static uint64_t
-cross(const struct uroce_sim_link *link, uint64_t *free_ns, uint64_t ready_ns, uint32_t len)
+occupy(const struct uroce_sim_host *host, double *free_ns, uint32_t len)
 {
-	*free_ns = UROCE_MAX(*free_ns, ready_ns);
-	if (link->gbps > 0)
-		*free_ns += (uint64_t)((len + ETHERNET_OVERHEAD) * 8 / link->gbps + 0.5);
-	return *free_ns + link->delay_ns;
+	/* The clock counts whole nanoseconds, and frames that follow each other keep the fractions.
+	 */
+	if ((uint64_t)*free_ns < host->sim->now_ns)
+		*free_ns = (double)host->sim->now_ns;
+	*free_ns += uroce_wire_ns(len, host->conf.link.gbps);
+	return (uint64_t)*free_ns;
 }
 
 static bool
 is_lost_in_burst(struct uroce_sim_host *host)
 {
+	const struct uroce_sim_link *link = &host->conf.link;
 	struct uroce_rng *rng = &host->sim->rng;
 
-	if (host->link.burst <= 0)
+	if (link->burst <= 0)
 		host->losses_left = 0;
-	else if (host->losses_left == 0 && uroce_rng_chance(rng, host->link.burst))
-		host->losses_left = 1 + uroce_rng_below(rng, UROCE_MAX(host->link.burst_frames, 1));
+	else if (host->losses_left == 0 && uroce_rng_chance(rng, link->burst))
+		host->losses_left = 1 + uroce_rng_below(rng, UROCE_MAX(link->burst_frames, 1));
 	if (host->losses_left == 0)
 		return false;
 	host->losses_left--;
@@ -98,15 +56,15 @@ is_lost_in_burst(struct uroce_sim_host *host)
 static uint64_t
 lateness(struct uroce_sim_host *from)
 {
-	return uroce_rng_below(&from->sim->rng, from->link.reorder_ns + 1);
+	return uroce_rng_below(&from->sim->rng, from->conf.link.reorder_ns + 1);
 }
 
 void
 uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 {
 	struct uroce_sim *sim = from->sim;
-	uint8_t mac[UROCE_MAC_LEN];
-	struct uroce_sim_host *to;
+	bool to_all = frame->data[0] & 1;
+	uint32_t first = to_all ? 0 : uroce_get32(frame->data + 2) - 1;
 	struct uroce_fate fate;
 	uint64_t switched_ns;
 
@@ -117,45 +75,110 @@ uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 	if (!(frame->route & UROCE_ROUTE_WIRE))
 		return;
 
-	memcpy(mac, frame->data, sizeof(mac));
-	switched_ns = cross(&from->link, &from->uplink_free_ns, sim->now_ns, frame->len);
-	fate = uroce_faults_apply(&from->link.faults, &sim->rng, frame->data, frame->len);
-	if (is_lost_in_burst(from) || fate.lost || from->link.cut)
+	switched_ns = occupy(from, &from->uplink_free_ns, frame->len) + from->conf.link.delay_ns;
+	fate = uroce_faults_apply(&from->conf.link.faults, &sim->rng, frame->data, frame->len);
+	if (is_lost_in_burst(from) || fate.lost || from->conf.link.cut)
 		return;
-	STAILQ_FOREACH(to, &sim->hosts, next) {
-		bool addressed = mac[0] & 1 ? to != from
-					    : memcmp(mac, to->device->conf.mac, sizeof(mac)) == 0;
-		uint64_t at_ns;
+	for (uint32_t index = first; index < sim->fabric.port_count && (to_all || index == first);
+	     index++) {
+		struct uroce_sim_host *to = uroce_sim_host_at(sim, index);
 
-		if (!addressed || to->link.cut)
+		if (to == from || to->conf.link.cut)
 			continue;
-		at_ns = cross(&to->link, &to->downlink_free_ns, switched_ns, frame->len);
-		schedule(to, frame, at_ns + (fate.late ? lateness(from) : 0));
+		uroce_sim_plan(to, UROCE_SIM_SWITCHED, switched_ns,
+			       copy_of(frame, from->index, fate.late ? lateness(from) : 0));
 		if (fate.duplicated)
-			schedule(to, frame, at_ns + lateness(from));
+			uroce_sim_plan(to, UROCE_SIM_SWITCHED, switched_ns,
+				       copy_of(frame, from->index, lateness(from)));
 	}
 }
 
-uint64_t
-uroce_network_next_arrival(const struct uroce_sim *sim)
+/* A host sends on one priority, so a pause of any stops it. */
+static void
+signal_pause(struct uroce_sim_host *host)
 {
-	return sim->flying_count != 0 ? sim->flying[0]->at_ns : UROCE_NEVER;
+	if (host->told_to_pause != (host->port.paused != 0)) {
+		host->told_to_pause = !host->told_to_pause;
+		uroce_sim_plan(host, host->told_to_pause ? UROCE_SIM_PAUSE : UROCE_SIM_RESUME,
+			       host->sim->now_ns + host->conf.link.delay_ns, NULL);
+	}
 }
 
-void
-uroce_network_deliver(struct uroce_sim *sim)
+static void
+feed_downlink(struct uroce_sim_host *to)
 {
-	while (sim->flying_count != 0 && sim->flying[0]->at_ns <= sim->now_ns) {
-		struct uroce_sim_frame *frame = take_soonest(sim);
+	struct uroce_sim *sim = to->sim;
+	struct uroce_sim_frame *frame =
+		(struct uroce_sim_frame *)uroce_switch_dequeue(&sim->fabric, to->index);
+	uint64_t free_ns;
 
-		STAILQ_INSERT_TAIL(&frame->to->arrived, frame, link);
+	to->downlink_busy = frame != NULL;
+	if (frame == NULL)
+		return;
+	signal_pause(uroce_sim_host_at(sim, frame->queued.ingress));
+	free_ns = occupy(to, &to->downlink_free_ns, frame->queued.len);
+	to->totals.downlink_ns += uroce_wire_ns(frame->queued.len, to->conf.link.gbps);
+	uroce_sim_plan(to, UROCE_SIM_DOWNLINK_FREE, free_ns, NULL);
+	uroce_sim_plan(to, UROCE_SIM_ARRIVAL, free_ns + to->conf.link.delay_ns + frame->late_ns,
+		       frame);
+}
+
+static void
+switch_frame(struct uroce_sim_host *to, struct uroce_sim_frame *frame)
+{
+	if (!uroce_switch_enqueue(&to->sim->fabric, to->index, &frame->queued)) {
+		free(frame);
+		return;
 	}
+	signal_pause(uroce_sim_host_at(to->sim, frame->queued.ingress));
+	if (!to->downlink_busy)
+		feed_downlink(to);
+}
+
+static void
+arrive(struct uroce_sim_host *host, struct uroce_sim_frame *frame)
+{
+	if (host->conf.ring != 0 && host->arrived_count == host->conf.ring) {
+		host->totals.overflows++;
+		free(frame);
+		return;
+	}
+	STAILQ_INSERT_TAIL(&host->arrived, &frame->queued, link);
+	host->arrived_count++;
+}
+
+bool
+uroce_network_happen(const struct uroce_sim_event *event)
+{
+	enum uroce_sim_happening what = event->order >> UROCE_SIM_SERIAL_BITS;
+
+	if (what == UROCE_SIM_SWITCHED)
+		switch_frame(event->host, event->frame);
+	else if (what == UROCE_SIM_DOWNLINK_FREE)
+		feed_downlink(event->host);
+	else if (what == UROCE_SIM_ARRIVAL)
+		arrive(event->host, event->frame);
+	else
+		event->host->paused = what == UROCE_SIM_PAUSE;
+	return what == UROCE_SIM_ARRIVAL || what == UROCE_SIM_RESUME;
 }
 
 void
 uroce_network_free(struct uroce_sim *sim)
 {
-	while (sim->flying_count != 0)
-		free(sim->flying[--sim->flying_count]);
-	free(sim->flying);
+	struct uroce_switch_frame *frame;
+
+	while (sim->event_count != 0)
+		free(sim->events[--sim->event_count].frame);
+	free(sim->events);
+	for (uint32_t index = 0; index < sim->fabric.port_count; index++) {
+		struct uroce_sim_host *host = uroce_sim_host_at(sim, index);
+
+		while ((frame = uroce_switch_dequeue(&sim->fabric, index)) != NULL)
+			free(frame);
+		while ((frame = STAILQ_FIRST(&host->arrived)) != NULL) {
+			STAILQ_REMOVE_HEAD(&host->arrived, link);
+			free(frame);
+		}
+	}
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The simulator's inside: hosts, and the frames between them. */
+/* The simulator's inside: hosts, the frames between them, and what is to happen when. */
 
 #ifndef UROCE_SIM_NETWORK_H
 #define UROCE_SIM_NETWORK_H
@@ -8,53 +8,80 @@
 #include "sim/sim.h"
 
 struct uroce_sim_frame {
-	STAILQ_ENTRY(uroce_sim_frame) link;
-	struct uroce_sim_host *to;
-	uint64_t at_ns;
-	uint64_t serial; /* breaks ties, so that equal times keep their order */
-	uint32_t len;
-	uint8_t data[];
+	struct uroce_switch_frame queued;
+	uint64_t late_ns; /* added to its last link's delay */
+	uint8_t bytes[];
 };
 
+/* At one instant they happen in this order, so that frames which come together are one burst. */
+enum uroce_sim_happening {
+	UROCE_SIM_SWITCHED, /* a frame for the host has reached the switch */
+	UROCE_SIM_DOWNLINK_FREE,
+	UROCE_SIM_ARRIVAL,
+	UROCE_SIM_PAUSE,
+	UROCE_SIM_RESUME,
+	UROCE_SIM_PASS,
+};
+
+struct uroce_sim_event {
+	uint64_t at_ns;
+	uint64_t order; /* its happening, and then a serial number */
+	struct uroce_sim_host *host;
+	struct uroce_sim_frame *frame;
+};
+
+#define UROCE_SIM_SERIAL_BITS 56
+
 struct uroce_sim_host {
-	STAILQ_ENTRY(uroce_sim_host) next;
+	struct uroce_switch_port port; /* first, so that the switch's ports are the hosts */
 	struct uroce_sim *sim;
+	uint32_t index;
 	struct uroce_device *device;
-	struct uroce_sim_link link;
-	uint64_t pass_ns;
-	bool ragged;
-	uint32_t losses_left; /* of a burst */
-	uint64_t next_pass_ns;
-	uint64_t uplink_free_ns;
-	uint64_t downlink_free_ns;
-	STAILQ_HEAD(, uroce_sim_frame) arrived;
+	struct uroce_sim_host_conf conf;
+	uint32_t losses_left;  /* of a burst */
+	uint64_t next_pass_ns; /* no sooner */
+	uint64_t planned_ns;   /* of the one UROCE_SIM_PASS that counts */
+	double uplink_free_ns, downlink_free_ns;
+	bool downlink_busy;
+	bool told_to_pause, paused;
+	uint32_t arrived_count;
+	STAILQ_HEAD(, uroce_switch_frame) arrived;
+	struct uroce_sim_totals totals;
 };
 
 struct uroce_sim {
 	uint64_t now_ns;
 	struct uroce_rng rng;
-	STAILQ_HEAD(, uroce_sim_host) hosts;
-	uint32_t host_count;
+	struct uroce_switch fabric;
 	uroce_sim_tap_fn *tap;
 	void *tap_arg;
 
-	/* Frames in flight: a heap, by time of arrival. */
-	struct uroce_sim_frame **flying;
-	size_t flying_count;
-	size_t flying_room;
+	struct uroce_sim_event *events; /* a heap */
+	size_t event_count;
+	size_t event_room;
 	uint64_t serial;
 
 	uint8_t buffers[UROCE_BURST][UROCE_MAX_FRAME];
 };
 
-/* Takes a frame over its sender's link, through the switch, and towards its receivers. */
+static inline struct uroce_sim_host *
+uroce_sim_host_at(const struct uroce_sim *sim, uint32_t index)
+{
+	return (struct uroce_sim_host *)sim->fabric.ports[index];
+}
+
+void uroce_sim_plan(struct uroce_sim_host *host, enum uroce_sim_happening what, uint64_t at_ns,
+		    struct uroce_sim_frame *frame);
+/* The soonest. There is one. */
+struct uroce_sim_event uroce_sim_take_event(struct uroce_sim *sim);
+
+/* Takes a frame over its sender's link, towards the switch. */
 void uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame);
 
-uint64_t uroce_network_next_arrival(const struct uroce_sim *sim);
+/* Any but a pass. Returns whether the host may now have something to do. */
+bool uroce_network_happen(const struct uroce_sim_event *event);
 
-/* Moves the frames that are due to their hosts' `arrived`. */
-void uroce_network_deliver(struct uroce_sim *sim);
-
+/* Frees the frames that are on their way. */
 void uroce_network_free(struct uroce_sim *sim);
 
 #endif

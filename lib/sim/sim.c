@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Hosts, and the clock. */
+/* The simulator and its hosts. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -18,7 +18,7 @@ uroce_sim_create(uint64_t seed)
 	/* The transport takes a time of 0 for "none". */
 	sim->now_ns = UROCE_SECOND;
 	sim->rng.state = seed;
-	STAILQ_INIT(&sim->hosts);
+	sim->fabric.rng = &sim->rng;
 	return sim;
 }
 
@@ -34,13 +34,14 @@ sim_resolve(void *arg, const struct uroce_address *source, const union ibv_gid *
 	    uint8_t mac[UROCE_MAC_LEN])
 {
 	const struct uroce_sim *sim = arg;
-	const struct uroce_sim_host *host;
-
 	memcpy(mac, (uint8_t[UROCE_MAC_LEN]){0x02}, UROCE_MAC_LEN);
-	STAILQ_FOREACH(host, &sim->hosts, next)
-		for (uint32_t i = 0; i < host->device->conf.address_count; i++)
-			if (uroce_gid_equal(&host->device->conf.addresses[i].gid, dest))
-				memcpy(mac, host->device->conf.mac, UROCE_MAC_LEN);
+	for (uint32_t index = 0; index < sim->fabric.port_count; index++) {
+		const struct uroce_device_conf *conf = &uroce_sim_host_at(sim, index)->device->conf;
+
+		for (uint32_t i = 0; i < conf->address_count; i++)
+			if (uroce_gid_equal(&conf->addresses[i].gid, dest))
+				memcpy(mac, conf->mac, UROCE_MAC_LEN);
+	}
 	return 0;
 }
 
@@ -56,20 +57,28 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 		.resolve = sim_resolve,
 		.arg = sim,
 	};
+	uint32_t index = sim->fabric.port_count;
+	struct uroce_switch_port **ports;
 	struct uroce_sim_host *host;
 
-	if (uroce_addresses_parse(conf->addresses, device.addresses, &device.address_count) != 0)
+	if (uroce_addresses_parse(conf->addresses, device.addresses, &device.address_count) != 0 ||
+	    uroce_tuning_parse(conf->tuning != NULL ? conf->tuning : "", &device.tuning) != 0)
 		return NULL;
-	uroce_put32(device.mac + 2, ++sim->host_count);
-	host = malloc(sizeof(*host));
+	if (conf->link.gbps > 0)
+		device.tuning.link_mbps = conf->link.gbps * 1000;
+	uroce_put32(device.mac + 2, index + 1);
+	ports = reallocarray(sim->fabric.ports, index + 1, sizeof(struct uroce_switch_port *));
+	if (ports != NULL)
+		sim->fabric.ports = ports;
+	host = ports != NULL ? malloc(sizeof(*host)) : NULL;
 	if (host == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a host");
 	*host = (struct uroce_sim_host){
 		.sim = sim,
 		.device = uroce_device_create(&device),
-		.link = conf->link,
-		.pass_ns = conf->pass_ns,
-		.ragged = conf->ragged,
+		.index = index,
+		.conf = *conf,
+		.planned_ns = UROCE_NEVER,
 	};
 	if (host->device == NULL) {
 		free(host);
@@ -78,14 +87,19 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 	for (uint32_t i = 0; i < device.lanes; i++)
 		uroce_lane_set_link(&host->device->lanes[i], true, device.mtu);
 	STAILQ_INIT(&host->arrived);
-	STAILQ_INSERT_TAIL(&sim->hosts, host, next);
+	host->conf.burst = conf->burst != 0 ? UROCE_MIN(conf->burst, UROCE_BURST) : UROCE_BURST;
+	uroce_switch_port_init(&host->port);
+	ports[sim->fabric.port_count++] = &host->port;
 	return host;
 }
 
 static void
-run_command(void *lane, struct uroce_host *host, const struct uroce_command *command,
+run_command(void *owner, struct uroce_host *host, const struct uroce_command *command,
 	    struct uroce_reply *reply)
 {
+	struct uroce_lane *lane = owner;
+
+	lane->transport.now_ns = uroce_sim_now(lane->device->conf.arg);
 	uroce_lane_execute(lane, host, command, reply);
 }
 
@@ -100,26 +114,19 @@ uroce_sim_open(struct uroce_sim_host *host, uint32_t lane, struct uroce_mem *mem
 void
 uroce_sim_destroy(struct uroce_sim *sim)
 {
-	struct uroce_sim_host *host;
-	struct uroce_sim_frame *frame;
-
-	while ((host = STAILQ_FIRST(&sim->hosts)) != NULL) {
-		while ((frame = STAILQ_FIRST(&host->arrived)) != NULL) {
-			STAILQ_REMOVE_HEAD(&host->arrived, link);
-			free(frame);
-		}
-		STAILQ_REMOVE_HEAD(&sim->hosts, next);
-		uroce_device_destroy(host->device);
-		free(host);
-	}
 	uroce_network_free(sim);
+	for (uint32_t index = 0; index < sim->fabric.port_count; index++) {
+		uroce_device_destroy(uroce_sim_host_at(sim, index)->device);
+		free(uroce_sim_host_at(sim, index));
+	}
+	free(sim->fabric.ports);
 	free(sim);
 }
 
 struct uroce_sim_link *
 uroce_sim_link(struct uroce_sim_host *host)
 {
-	return &host->link;
+	return &host->conf.link;
 }
 
 void
@@ -135,119 +142,15 @@ uroce_sim_now(const struct uroce_sim *sim)
 	return sim->now_ns;
 }
 
-static unsigned int
-burst_length(struct uroce_sim_host *host)
+struct uroce_switch *
+uroce_sim_switch(struct uroce_sim *sim)
 {
-	return host->ragged ? 1 + uroce_rng_below(&host->sim->rng, UROCE_BURST) : UROCE_BURST;
+	return &sim->fabric;
 }
 
-static void
-receive(struct uroce_sim_host *host)
+struct uroce_sim_totals
+uroce_sim_totals(struct uroce_sim_host *host)
 {
-	struct uroce_sim_frame *burst[UROCE_BURST];
-	unsigned int count = 0;
-
-	for (unsigned int limit = burst_length(host);
-	     count < limit && !STAILQ_EMPTY(&host->arrived); count++) {
-		burst[count] = STAILQ_FIRST(&host->arrived);
-		STAILQ_REMOVE_HEAD(&host->arrived, link);
-	}
-	for (uint32_t lane = 0; lane < host->device->conf.lanes; lane++) {
-		struct uroce_frame frames[UROCE_BURST];
-		unsigned int own = 0;
-
-		for (unsigned int i = 0; i < count; i++) {
-			uint32_t owner;
-
-			frames[own] = (struct uroce_frame){burst[i]->data, burst[i]->len, 0};
-			owner = uroce_device_steer(host->device, &frames[own]);
-			own += owner == lane || owner == UROCE_STEER_ALL ||
-			       (owner == UROCE_STEER_ANY && lane == 0);
-		}
-		if (own != 0)
-			uroce_lane_receive(&host->device->lanes[lane], frames, own);
-	}
-	while (count > 0)
-		free(burst[--count]);
-}
-
-static void
-transmit(struct uroce_sim_host *host, struct uroce_lane *lane)
-{
-	struct uroce_frame frames[UROCE_BURST];
-	unsigned int count;
-
-	for (unsigned int i = 0; i < UROCE_BURST; i++)
-		frames[i].data = host->sim->buffers[i];
-	count = uroce_lane_transmit(lane, frames, burst_length(host));
-	for (unsigned int i = 0; i < count; i++)
-		if (frames[i].len != 0)
-			uroce_network_send(host, &frames[i]);
-}
-
-/* Brings the host's lanes up to now, and returns when it next has a pass to make. */
-static uint64_t
-next_pass(struct uroce_sim_host *host)
-{
-	uint64_t pass_ns = STAILQ_EMPTY(&host->arrived) ? UROCE_NEVER : 0;
-
-	for (uint32_t i = 0; i < host->device->conf.lanes; i++) {
-		struct uroce_lane *lane = &host->device->lanes[i];
-
-		uroce_lane_advance(lane, host->sim->now_ns);
-		pass_ns = UROCE_MIN(pass_ns, uroce_lane_has_output(lane)
-						     ? UROCE_MIN(host->uplink_free_ns,
-								 uroce_lane_deadline(lane))
-						     : uroce_lane_deadline(lane));
-	}
-	return UROCE_MAX(UROCE_MAX(pass_ns, host->next_pass_ns), host->sim->now_ns);
-}
-
-static void
-make_pass(struct uroce_sim_host *host)
-{
-	uint32_t lanes = host->device->conf.lanes;
-
-	if (!STAILQ_EMPTY(&host->arrived))
-		receive(host);
-	for (uint32_t i = 0; i < lanes; i++)
-		uroce_lane_expire(&host->device->lanes[i]);
-	if (host->uplink_free_ns <= host->sim->now_ns)
-		for (uint32_t i = 0; i < lanes; i++)
-			if (uroce_lane_has_output(&host->device->lanes[i]))
-				transmit(host, &host->device->lanes[i]);
-	host->next_pass_ns = host->sim->now_ns + host->pass_ns;
-}
-
-bool
-uroce_sim_step(struct uroce_sim *sim, uint64_t until_ns)
-{
-	uint64_t next_ns = uroce_network_next_arrival(sim);
-	struct uroce_sim_host *host;
-
-	STAILQ_FOREACH(host, &sim->hosts, next) {
-		uint64_t pass_ns = next_pass(host);
-
-		next_ns = UROCE_MIN(next_ns, pass_ns);
-	}
-	if (next_ns == UROCE_NEVER || next_ns > until_ns) {
-		if (until_ns != UROCE_NEVER)
-			sim->now_ns = UROCE_MAX(sim->now_ns, until_ns);
-		return false;
-	}
-	sim->now_ns = next_ns;
-	uroce_network_deliver(sim);
-	STAILQ_FOREACH(host, &sim->hosts, next)
-		if (next_pass(host) == sim->now_ns)
-			make_pass(host);
-	return true;
-}
-
-void
-uroce_sim_run(struct uroce_sim *sim, uint64_t duration_ns)
-{
-	uint64_t until_ns = sim->now_ns + duration_ns;
-
-	while (uroce_sim_step(sim, until_ns))
-		;
+	host->totals.queued = uroce_switch_depth(&host->port);
+	return host->totals;
 }

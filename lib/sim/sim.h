@@ -11,7 +11,7 @@
 #define UROCE_SIM_SIM_H
 
 #include "device/device.h"
-#include "sim/faults.h"
+#include "sim/switch.h"
 
 struct uroce_sim;
 struct uroce_sim_host;
@@ -29,12 +29,22 @@ struct uroce_sim_link {
 
 struct uroce_sim_host_conf {
 	const char *addresses; /* as for the engine */
+	const char *tuning;    /* the same; NULL for the defaults */
 	uint32_t mtu;	       /* 0: 4096 */
 	uint32_t lanes;	       /* 0: 1 */
 	uint64_t pass_ns;      /* the least time between passes, in which bursts gather */
-	bool ragged;	       /* bursts of random length, as behind a busy port */
+	double frame_ns; /* and more for each frame received: a host that is slower than its link */
+	uint32_t ring;	 /* frames that may wait for it; 0: any number */
+	uint32_t burst;	 /* the most frames that it sends at once; 0: UROCE_BURST */
+	bool ragged;	 /* bursts of random length, as behind a busy port */
 	bool restart_resumed_reads;
 	struct uroce_sim_link link;
+};
+
+struct uroce_sim_totals {
+	double downlink_ns; /* for which the link to the host has been busy */
+	uint64_t overflows; /* of its ring */
+	uint64_t queued;    /* bytes that wait for it in the switch now */
 };
 
 /* Sees each frame as a host sends it, before any fault. */
@@ -52,7 +62,10 @@ struct ibv_context *uroce_sim_open(struct uroce_sim_host *host, uint32_t lane,
 /* Its contexts have been closed. */
 void uroce_sim_destroy(struct uroce_sim *sim);
 
-/* May be changed between steps. */
+struct uroce_sim_totals uroce_sim_totals(struct uroce_sim_host *host);
+
+/* Both may be changed between steps. */
+struct uroce_switch *uroce_sim_switch(struct uroce_sim *sim);
 struct uroce_sim_link *uroce_sim_link(struct uroce_sim_host *host);
 void uroce_sim_set_tap(struct uroce_sim *sim, uroce_sim_tap_fn *tap, void *arg);
 

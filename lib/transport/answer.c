@@ -13,6 +13,12 @@ answer_at(const struct uroce_responder *resp, uint32_t index)
 	return &resp->answers[index & (resp->answer_capacity - 1)];
 }
 
+static struct uroce_answer *
+patch_of(const struct uroce_responder *resp)
+{
+	return &resp->answers[resp->answer_capacity];
+}
+
 /* Whether it has been sent to its end at least once. */
 static bool
 is_finished(const struct uroce_answer *answer)
@@ -91,6 +97,15 @@ uroce_answer_again(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t
 
 		if (!repeats(qp, answer, pkt, psn))
 			continue;
+		/* Asked for only a part, which must not cut short the rest. It goes first. */
+		if (answer->op == UROCE_OP_READ &&
+		    psn + uroce_psn_count(pkt->hdr.dma_len, qp->mtu_shift) != answer->end_psn) {
+			*patch_of(resp) = *answer;
+			answer = patch_of(resp);
+			answer->high_psn = answer->end_psn;
+			resp->patching = true;
+			age = 0;
+		}
 		if (answer->op == UROCE_OP_READ) {
 			answer->value = pkt->hdr.va;
 			answer->rkey = pkt->hdr.rkey;
@@ -109,6 +124,8 @@ uroce_answer_again(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t
 void
 uroce_answer_cancel_from(struct uroce_responder *resp, uint32_t psn)
 {
+	if (resp->patching && uroce_psn_before(psn, patch_of(resp)->end_psn))
+		resp->patching = false;
 	for (uint32_t index = resp->answering; index != resp->answer_end; index++)
 		if (uroce_psn_before(psn, answer_at(resp, index)->end_psn))
 			answer_at(resp, index)->pending = false;
@@ -242,7 +259,7 @@ uroce_responder_leave(struct uroce_qp *qp)
 
 		uroce_transport_post(qp->transport, &qp->path, &hdr, "");
 	}
-	uroce_turn_cancel(&qp->resp.turn);
+	uroce_turn_cancel(qp->transport, &qp->resp.turn);
 	free(qp->resp.answers);
 }
 
@@ -251,6 +268,13 @@ uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx)
 {
 	struct uroce_responder *resp = &qp->resp;
 
+	if (uroce_unlikely(resp->patching)) {
+		uroce_qp_touch(qp);
+		send_answer(qp, tx, patch_of(resp));
+		resp->patching = patch_of(resp)->pending;
+		if (resp->patching)
+			return true;
+	}
 	while (resp->answering != resp->answer_end) {
 		struct uroce_answer *answer = answer_at(resp, resp->answering);
 

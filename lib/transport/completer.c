@@ -20,13 +20,15 @@ progress(struct uroce_qp *qp, uint32_t unacked_psn)
 {
 	struct uroce_requester *req = &qp->req;
 
-	if (unacked_psn == req->unacked_psn)
+	uint32_t advance = unacked_psn - req->unacked_psn;
+
+	if (advance == 0)
 		return;
 	req->unacked_psn = unacked_psn;
 	/* After a rewind, the answers to the first attempt can still overtake the second. */
 	if (uroce_unlikely(uroce_psn_before(req->next_psn, unacked_psn)))
 		uroce_requester_seek(req, unacked_psn);
-	uroce_retry_on_progress(qp);
+	uroce_retry_on_progress(qp, advance);
 	uroce_requester_wake(qp);
 }
 
@@ -99,12 +101,15 @@ on_nak(struct uroce_qp *qp, uint32_t psn, uint8_t syndrome)
 	uroce_requester_fail(qp, psn, status);
 }
 
-/* A resumed READ may be answered from First or from Middle, so only the end is checked. */
+/* A resumed READ may be answered from First or from Middle, and a repair ends in a Last of its own.
+ */
 static bool
 answers(const struct uroce_qp *qp, const struct uroce_request *request,
 	const struct uroce_packet *pkt, uint32_t psn)
 {
 	uint32_t left = request->length - ((psn - request->first_psn) << qp->mtu_shift);
+
+	bool last = pkt->info->flags & UROCE_F_LAST;
 
 	if (request->opcode != IBV_WR_RDMA_READ && request->opcode != IBV_WR_ATOMIC_WRITE)
 		return pkt->info->op == UROCE_OP_ATOMIC_ACK;
@@ -112,7 +117,8 @@ answers(const struct uroce_qp *qp, const struct uroce_request *request,
 		left = 0;
 	return pkt->info->op == UROCE_OP_READ_RESPONSE &&
 	       pkt->hdr.payload_len == UROCE_MIN(left, uroce_qp_mtu(qp)) &&
-	       ((pkt->info->flags & UROCE_F_LAST) != 0) == (psn + 1 == request->end_psn);
+	       (psn + 1 == request->end_psn ? last
+					    : !last || qp->transport->tuning.selective_recovery);
 }
 
 static enum ibv_wc_status
@@ -167,11 +173,48 @@ on_answer(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 	progress(qp, psn + 1);
 }
 
+/* An ACK vouches for its own PSN too, and any other response only for those before it. */
+static bool
+follows_gap(const struct uroce_requester *req, const struct uroce_packet *pkt, uint32_t psn)
+{
+	return uroce_psn_before(first_owed_psn(req), psn + (pkt->info->op == UROCE_OP_ACK));
+}
+
+static void
+on_response(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
+{
+	if (pkt->info->op == UROCE_OP_ACK)
+		acknowledge(qp, psn + 1);
+	else
+		on_answer(qp, pkt, psn);
+}
+
+/* Takes the held responses up to the next gap, and has that one repaired at once. */
+static void
+take_held(struct uroce_qp *qp)
+{
+	struct uroce_requester *req = &qp->req;
+	struct uroce_held *held;
+
+	while ((held = TAILQ_FIRST(&req->held)) != NULL) {
+		bool stale = uroce_psn_before(held->psn, req->unacked_psn);
+
+		if (!stale && follows_gap(req, &held->pkt, held->psn)) {
+			acknowledge(qp, held->psn + (held->pkt.info->op == UROCE_OP_ACK));
+			return;
+		}
+		uroce_held_spend(&qp->transport->held, held);
+		if (!stale)
+			on_response(qp, &held->pkt, held->psn);
+	}
+}
+
 void
 uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
 	struct uroce_requester *req = &qp->req;
 	uint32_t psn = uroce_psn_from(req->unacked_psn, pkt->hdr.psn);
+	uint32_t unacked_psn = req->unacked_psn;
 	bool has_aeth = pkt->info->flags & UROCE_F_AETH;
 	bool nak = has_aeth && (pkt->hdr.syndrome & UROCE_AETH_KIND) != UROCE_AETH_ACK;
 
@@ -184,10 +227,11 @@ uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	} else {
 		if (has_aeth)
 			read_credits(req, pkt->hdr.syndrome & UROCE_AETH_CODE, pkt->hdr.msn);
-		if (pkt->info->op == UROCE_OP_ACK)
-			acknowledge(qp, psn + 1);
-		else
-			on_answer(qp, pkt, psn);
+		if (uroce_unlikely(req->answers_owed != 0 && follows_gap(req, pkt, psn)))
+			uroce_qp_hold(qp, &req->held, pkt, psn);
+		on_response(qp, pkt, psn);
+		if (uroce_unlikely(!TAILQ_EMPTY(&req->held)) && req->unacked_psn != unacked_psn)
+			take_held(qp);
 	}
 }
 

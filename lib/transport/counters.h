@@ -18,9 +18,14 @@
 	X(rx_naks, "NAKs received, other than RNR") \
 	X(rx_rnr_naks, "RNR NAKs received") \
 	X(rx_cnps, "congestion notifications received") \
+	X(rp_cnp_handled, "those of them that congestion control acted on") \
+	X(np_cnp_sent, "congestion notifications sent") \
+	X(np_ecn_marked_roce_packets, "packets that a switch had marked") \
+	X(backlog_marks, "packets taken as marked, because our receive queue was filling") \
+	X(held_packets, "packets kept until the gap before them was filled") \
 	X(implied_nak_seq_err, "responses that showed an earlier one to be lost") \
 	X(local_ack_timeout_err, "timeouts that spent a retry") \
-	X(early_retries, "resends ahead of the timeout, after a recent loss") \
+	X(early_retries, "resends ahead of the timeout") \
 	X(refused_requests, "requests that were invalid or not permitted") \
 	X(memory_faults, "copies that the program's memory did not allow") \
 	X(lost_completions, "completions that found their CQ full") \

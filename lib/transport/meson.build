@@ -3,8 +3,10 @@
 sources = files(
         'answer.c',
         'completer.c',
+        'congestion.c',
         'cq.c',
         'execute.c',
+        'held.c',
         'keys.c',
         'memory.c',
         'qp.c',

@@ -44,12 +44,21 @@ uroce_qp_init(struct uroce_qp *qp)
 }
 
 static void
+drop_held(struct uroce_qp *qp)
+{
+	uroce_holding_clear(&qp->transport->held, &qp->req.held);
+	uroce_holding_clear(&qp->transport->held, &qp->resp.held);
+}
+
+static void
 detach(struct uroce_qp *qp)
 {
-	uroce_turn_cancel(&qp->req.turn);
+	uroce_turn_cancel(qp->transport, &qp->req.turn);
 
 	uroce_wheel_remove(&qp->transport->wheel, &qp->req.timer);
+	uroce_wheel_remove(&qp->transport->pace_wheel, &qp->pace_timer);
 	uroce_responder_leave(qp);
+	drop_held(qp);
 }
 
 void
@@ -89,6 +98,10 @@ uroce_qp_reset(struct uroce_qp *qp)
 		.stream.mem = qp->scope->mem,
 		.turn.responder = true,
 	};
+	TAILQ_INIT(&qp->req.held);
+	TAILQ_INIT(&qp->resp.held);
+	qp->flow = (struct uroce_flow){0};
+	qp->marked = qp->cnp_due = false;
 	qp->dest_qpn = qp->access = qp->qkey = 0;
 	qp->timeout = qp->retry_cnt = qp->rnr_retry = qp->min_rnr_timer = 0;
 	qp->max_rd_atomic = qp->max_dest_rd_atomic = 0;
@@ -113,6 +126,7 @@ uroce_qp_enter_error(struct uroce_qp *qp)
 		qp->last_wqe_due = qp->rq != NULL;
 	qp->state = IBV_QPS_ERR;
 	uroce_requester_halt(qp);
+	drop_held(qp);
 	uroce_qp_touch(qp);
 }
 
@@ -120,6 +134,7 @@ void
 uroce_qp_abort(struct uroce_qp *qp)
 {
 	qp->resp.answering = qp->resp.answer_end;
+	qp->resp.patching = false;
 	uroce_qp_enter_error(qp);
 }
 
@@ -184,10 +199,12 @@ uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	} else if (qp->service != UROCE_UD && uroce_unlikely(!uroce_path_matches(&qp->path, pkt))) {
 		UROCE_COUNT(qp, drop_wrong_address);
 	} else if (uroce_unlikely(pkt->info->op == UROCE_OP_CNP)) {
-		UROCE_COUNT(qp, rx_cnps);
+		uroce_congestion_on_cnp(qp);
 	} else if (uroce_unlikely(!has_role_for(qp, pkt->info))) {
 		UROCE_COUNT(qp, drop_wrong_service);
 	} else {
+		if (uroce_unlikely(pkt->congested | qp->marked | qp->transport->marking))
+			uroce_congestion_on_packet(qp, pkt);
 		uroce_qp_touch(qp);
 		if (pkt->info->flags & UROCE_F_RESPONSE)
 			uroce_completer_input(qp, pkt);

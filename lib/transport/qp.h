@@ -22,6 +22,16 @@ struct uroce_request {
 	uint8_t status; /* anything but success stops the queue here */
 };
 
+#define UROCE_MAX_WINDOW 1024
+
+/* How a gap is being filled. */
+enum uroce_repair {
+	UROCE_GO_BACK,	      /* by sending all again; also when there is none */
+	UROCE_REPAIR_REQUEST, /* with the one packet that a NAK has named */
+	UROCE_REPAIR_GUESS,   /* with the oldest packet, since nothing has been heard */
+	UROCE_REPAIR_ANSWER,  /* by asking again for the responses before those that are held */
+};
+
 /*
  * Requests pass three indexes of the send ring, in the order sq.index <= sending <= admitted:
  * the oldest not completed, the one that holds `next_psn`, and the first not yet looked at.
@@ -42,19 +52,26 @@ struct uroce_requester {
 
 	struct uroce_timer timer; /* for a retry, or the end of an RNR wait */
 	uint64_t timeout_at_ns;	  /* when the next retry is spent */
-	uint64_t lossy_until_ns;  /* early retries are made until then */
+	uint64_t lossy_until_ns;  /* early retries come sooner until then */
 	uint64_t timed_at_ns;	  /* when `timed_psn` left; 0 if no round trip is being measured */
 	uint32_t timed_psn;
 	uint32_t round_trip_ns; /* smoothed; 0 until measured */
-	int32_t credits;	/* receives that the peer has for us, if `credit_limited` */
+	uint32_t least_trip_ns;
+	uint32_t sent_before_psn; /* `next_psn` when the repair began */
+	int32_t credits;	  /* receives that the peer has for us, if `credit_limited` */
+	uint16_t window;	  /* PSNs in flight beyond which only READs and atomics start */
+	uint8_t repair;
+	uint8_t vain_repairs;
 	uint8_t answers_owed;
 	uint8_t retries_left;
 	uint8_t rnr_retries_left;
 	uint8_t backoff; /* timer expiries since the last progress */
 	bool rewound;	 /* for the present gap, so further signs of it are ignored */
+	bool repair_due;
 	bool rnr_waiting;
-	bool credit_limited;
-	bool draining; /* in SQD, with requests outstanding */
+	bool credit_limited : 1;
+	bool draining : 1;	   /* in SQD, with requests outstanding */
+	struct uroce_holding held; /* responses */
 };
 
 /* A receive queue: a QP's own, or a shared one. */
@@ -100,6 +117,8 @@ struct uroce_responder {
 	uint8_t message; /* the enum uroce_op of a message that has begun and not ended */
 	uint8_t due;
 	bool gap_reported; /* one NAK a gap: more would only rewind the requester again */
+	bool not_ready;	   /* after an RNR NAK the requester sends all again, so nothing is held */
+	bool patching;	   /* the last of `answers` is pending */
 	uint8_t refusal;   /* the syndrome of a fatal NAK still to be sent, or 0 */
 	uint32_t refusal_psn;
 
@@ -107,21 +126,22 @@ struct uroce_responder {
 	uint32_t first_psn;
 	uint32_t offset;
 	uint32_t rkey;
-	uint64_t va;
 	uint32_t length;
+	uint64_t va;
 	uint32_t srqn;
 
 	/* The receive taken for it. UC keeps one across a broken message. */
+	uint32_t held_count;
 	struct uroce_rq *held_from; /* NULL if there is none */
 	uint64_t held_wr_id;
 	struct ibv_sge *held_sges;
-	uint32_t held_count;
 
-	uint32_t answer_capacity; /* a power of two */
-	struct uroce_answer *answers;
-	uint32_t answering; /* no answer before this index is pending */
+	struct uroce_answer *answers; /* and one more: a part of a READ that was asked for again */
+	uint32_t answer_capacity;     /* a power of two */
+	uint32_t answering;	      /* no answer before this index is pending */
 	uint32_t answer_end;
 	uint32_t answers_kept;
+	struct uroce_holding held; /* requests */
 	struct uroce_stream stream;
 	struct uroce_turn turn;
 };
@@ -152,12 +172,18 @@ struct uroce_qp {
 	bool last_wqe_due; /* that event is to follow the flush */
 	bool drain_event;  /* wanted at the end of SQD */
 
+	bool marked; /* since the last CNP */
+	bool cnp_due;
+
 	struct uroce_path path;
 	struct uroce_cq *send_cq;
 	struct uroce_cq *recv_cq;
 	struct uroce_rq *rq; /* `own_rq` or an SRQ; NULL with XRC */
 	struct uroce_requester req;
 	struct uroce_responder resp;
+	struct uroce_flow flow;
+	struct uroce_timer pace_timer;
+	uint64_t next_cnp_ns;
 
 	uint32_t qkey;
 	uint32_t xrcd;

@@ -182,7 +182,7 @@ reserve_answers(struct uroce_responder *resp, uint32_t depth)
 
 	if (depth <= resp->answer_capacity)
 		return 0;
-	answers = calloc(capacity, sizeof(*answers));
+	answers = calloc(capacity + 1, sizeof(*answers));
 	if (answers == NULL)
 		return uroce_fail(ENOMEM, "no memory for %u READs and atomics", depth);
 	for (uint32_t i = resp->answer_end - resp->answers_kept; i != resp->answer_end; i++)
@@ -190,6 +190,7 @@ reserve_answers(struct uroce_responder *resp, uint32_t depth)
 	free(resp->answers);
 	resp->answers = answers;
 	resp->answer_capacity = capacity;
+	resp->patching = false;
 	return 0;
 }
 
@@ -256,7 +257,10 @@ uroce_qp_modify(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned in
 		qp->ah_attr = attr->ah_attr;
 		qp->path = *path;
 		uroce_path_set_flow(&qp->path, attr->ah_attr.grh.flow_label, qp->qpn, qp->dest_qpn);
+		if (uroce_congestion_applies(qp))
+			uroce_path_set_class(&qp->path, uroce_path_class(path) | UROCE_ECN_ECT0);
 	}
+	uroce_retry_size_window(qp);
 	qp->drain_event = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr->en_sqd_async_notify;
 	enter(qp, next_state(qp, attr, mask));
 	uroce_transport_settle(qp->transport);

@@ -3,8 +3,6 @@
 /* From work requests to request packets. */
 #include "transport/roles.h"
 
-/* PSNs in flight beyond which only READs and atomics, which have a limit of their own, start. */
-#define WINDOW 1024
 #define QKEY_USE_OWN UINT32_C(0x80000000)
 
 /*
@@ -178,8 +176,8 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 	struct uroce_requester *req = &qp->req;
 	bool reliable = uroce_qp_is_reliable(qp);
 	uint32_t outstanding = req->next_psn - req->unacked_psn;
-	uint32_t budget =
-		UROCE_MIN(uroce_tx_room(tx), outstanding < WINDOW ? WINDOW - outstanding : 0);
+	uint32_t budget = UROCE_MIN(uroce_tx_room(tx),
+				    outstanding < req->window ? req->window - outstanding : 0);
 
 	while (budget-- > 0) {
 		uint32_t offset = (req->next_psn - request->first_psn) << qp->mtu_shift;
@@ -202,7 +200,7 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 	return false;
 }
 
-/* A READ, resumed from its first missing response, or an atomic. */
+/* An atomic, or a READ from its first missing response; in a repair, only up to those held. */
 static void
 send_answered(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_request *request,
 	      const struct work *work)
@@ -210,6 +208,7 @@ send_answered(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reque
 	const struct uroce_wr_kind *kind = &uroce_wr_kinds[request->opcode];
 	struct uroce_headers hdr = headers_of(qp, request, &work->wqe);
 	struct uroce_requester *req = &qp->req;
+	const struct uroce_held *held = TAILQ_FIRST(&req->held);
 	uint32_t offset = (req->next_psn - request->first_psn) << qp->mtu_shift;
 
 	hdr.opcode = qp->service | kind->opcodes[UROCE_ONLY];
@@ -217,6 +216,9 @@ send_answered(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reque
 	hdr.ack_req = true;
 	hdr.va += offset;
 	hdr.dma_len -= offset;
+	if (uroce_unlikely(req->repair_due) && held != NULL &&
+	    uroce_psn_before(held->psn, request->end_psn) && uroce_psn_before(hdr.psn, held->psn))
+		hdr.dma_len = (held->psn - hdr.psn) << qp->mtu_shift;
 	hdr.swap_add = work->wqe.atomic.swap_add;
 	hdr.compare = work->wqe.atomic.compare;
 	hdr.payload_len = kind->traits & UROCE_WR_GATHERS ? request->length : 0;
@@ -300,8 +302,8 @@ send_short(struct uroce_qp *qp, struct uroce_tx *tx)
 	const struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
 	const struct uroce_ring sq = req->sq;
 	uint32_t psn = req->next_psn, index = req->admitted;
-	int32_t budget =
-		UROCE_MIN((int32_t)(sq.limit - index), WINDOW - (int32_t)(psn - req->unacked_psn));
+	int32_t budget = UROCE_MIN((int32_t)(sq.limit - index),
+				   req->window - (int32_t)(psn - req->unacked_psn));
 
 	for (budget = UROCE_MIN(budget, (int32_t)uroce_tx_room(tx)); budget > 0;
 	     budget--, psn++, index++) {
@@ -352,15 +354,40 @@ may_send_short(const struct uroce_qp *qp)
 	       uroce_mem_is_direct(qp->req.stream.mem);
 }
 
+/* Sends the oldest packet again, and goes on from where it was. */
+static uroce_cold void
+repair(struct uroce_qp *qp, struct uroce_tx *tx)
+{
+	struct uroce_requester *req = &qp->req;
+	uint32_t sending = req->sending, next_psn = req->next_psn;
+	unsigned int room = tx->room;
+
+	uroce_requester_seek(req, req->unacked_psn);
+	tx->room = tx->count + 1;
+	if (next_psn != req->unacked_psn)
+		send_next(qp, tx);
+	/* A request that can no longer be sent stops the queue where it is. */
+	if (uroce_tx_room(tx) == 0) {
+		req->sending = sending;
+		req->next_psn = next_psn;
+		uroce_retry_on_send(qp, req->unacked_psn);
+	}
+	tx->room = room;
+	req->repair_due = false;
+}
+
 bool
 uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 {
 	struct uroce_requester *req = &qp->req;
-	uint32_t first_psn = req->next_psn;
+	uint32_t first_psn;
 
 	if (uroce_unlikely(req->rnr_waiting))
 		return false;
 	uroce_qp_touch(qp);
+	if (uroce_unlikely(req->repair_due))
+		repair(qp, tx);
+	first_psn = req->next_psn;
 	if (may_send_short(qp))
 		send_short(qp, tx);
 	while (uroce_tx_room(tx) != 0 && send_next(qp, tx))
@@ -411,7 +438,8 @@ uroce_requester_fail(struct uroce_qp *qp, uint32_t psn, enum ibv_wc_status statu
 void
 uroce_requester_halt(struct uroce_qp *qp)
 {
-	uroce_turn_cancel(&qp->req.turn);
+	uroce_turn_cancel(qp->transport, &qp->req.turn);
 	uroce_timer_stop(&qp->req.timer);
 	qp->req.draining = false;
+	qp->req.repair_due = false;
 }

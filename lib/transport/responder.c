@@ -3,6 +3,9 @@
 /* Which requests each service executes, and what it does about those that it cannot. */
 #include "transport/roles.h"
 
+/* A PSN further ahead than this is likelier a stray from before the last wrap. */
+#define HOLDING_REACH (UINT32_C(1) << 20)
+
 /* A request that has a receive reports through its completion; any other, by an event. */
 static const struct {
 	uint8_t syndrome;
@@ -78,22 +81,20 @@ out_of_turn(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 		return;
 	}
 	UROCE_COUNT(qp, out_of_sequence);
+	if (!resp->not_ready && psn - resp->expected_psn < HOLDING_REACH)
+		uroce_qp_hold(qp, &resp->held, pkt, psn);
 	if (!resp->gap_reported)
 		make_due(qp, UROCE_DUE_SEQUENCE_NAK);
 }
 
-static void
-reliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
+static uroce_always_inline bool
+in_turn(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
 	struct uroce_responder *resp = &qp->resp;
-	uint32_t psn = uroce_psn_near(resp->expected_psn, pkt->hdr.psn);
-	enum uroce_verdict verdict;
+	uint32_t psn = resp->expected_psn;
+	enum uroce_verdict verdict = uroce_execute(qp, pkt);
 
-	if (uroce_unlikely(psn != resp->expected_psn)) {
-		out_of_turn(qp, pkt, psn);
-		return;
-	}
-	verdict = uroce_execute(qp, pkt);
+	resp->not_ready = verdict == UROCE_NO_RECEIVE;
 	if (uroce_likely(verdict == UROCE_EXECUTED)) {
 		resp->gap_reported = false;
 		/* The packets that came between the two attempts were dropped. */
@@ -106,6 +107,47 @@ reliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	} else if (verdict != UROCE_OWN_FAULT) {
 		uroce_responder_refuse(qp, psn, verdict);
 	}
+	return verdict == UROCE_EXECUTED;
+}
+
+/* Executes the held requests up to the next gap, and reports that one at once. */
+static bool
+take_held(struct uroce_qp *qp)
+{
+	struct uroce_transport *transport = qp->transport;
+	struct uroce_responder *resp = &qp->resp;
+	struct uroce_held *held;
+
+	/* A NAK that has not left yet was for the gap that has just been filled. */
+	resp->due = UROCE_DUE_NOTHING;
+	make_due(qp, UROCE_DUE_ACK);
+	while ((held = TAILQ_FIRST(&resp->held)) != NULL) {
+		if (uroce_psn_before(resp->expected_psn, held->psn)) {
+			make_due(qp, UROCE_DUE_SEQUENCE_NAK);
+			break;
+		}
+		if (transport->receipt_count == UROCE_BURST) {
+			uroce_transport_settle(transport);
+			uroce_qp_touch(qp);
+			continue;
+		}
+		uroce_held_spend(&transport->held, held);
+		if (held->psn == resp->expected_psn && !in_turn(qp, &held->pkt))
+			return false;
+	}
+	return true;
+}
+
+static void
+reliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
+{
+	struct uroce_responder *resp = &qp->resp;
+	uint32_t psn = uroce_psn_near(resp->expected_psn, pkt->hdr.psn);
+
+	if (uroce_unlikely(psn != resp->expected_psn))
+		out_of_turn(qp, pkt, psn);
+	else if (uroce_unlikely(!in_turn(qp, pkt) || (!TAILQ_EMPTY(&resp->held) && !take_held(qp))))
+		uroce_holding_clear(&qp->transport->held, &resp->held);
 }
 
 /* UC drops a message that lacks a packet or a right, and starts afresh at the next one. */

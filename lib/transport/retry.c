@@ -1,26 +1,93 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * When a requester sends again: after a sign of a gap, after an RNR wait, and on a timeout.
+ * When a requester sends again, and how much: after a sign of a gap, after an RNR wait, and by
+ * time.
  *
- * A lost NAK or last packet would cost a whole timeout, commonly 67 ms. So for a while after any
- * loss the timer also fires early, from a few round trips up. Early retries spend no retry count,
- * so a QP never fails sooner than its attributes say.
+ * A gap is first repaired with one packet, in the hope that the peer has kept those after it. If
+ * the answer then covers only that packet, it has not, and the requester goes back N.
+ *
+ * A lost NAK or last packet would cost a whole timeout, commonly 67 ms. So the timer also fires
+ * early, from a few round trips up. Early retries spend no retry count, so a QP never fails sooner
+ * than its attributes say.
  */
 #include "transport/roles.h"
 
 #define TIMEOUT_UNIT_NS UINT64_C(4096)
 #define RNR_RETRY_FOR_EVER 7
 #define LOSSY_NS UROCE_SECOND
-#define EARLY_FLOOR_NS (100 * UROCE_US)
-#define EARLY_ROUND_TRIPS UINT64_C(4)
 #define MAX_BACKOFF 20
+
+/* A retry that proves needless costs little if it is one packet, or if packets are being lost. */
+#define REPAIR_FLOOR_NS (20 * UROCE_US)
+#define LOSSY_FLOOR_NS (100 * UROCE_US)
+#define CALM_FLOOR_NS UROCE_MS
+#define UNMEASURED_NS (8 * UROCE_MS)
+
+/* After so many repairs in a row have been in vain, only one gap in some gets another. */
+#define VAIN_REPAIRS 3
+#define GAPS_FOR_A_TRIAL 16
+
+#define LEAST_IN_FLIGHT (100 * 1024)
+#define LEAST_WINDOW 2
+
+void
+uroce_retry_size_window(struct uroce_qp *qp)
+{
+	const struct uroce_tuning *tuning = &qp->transport->tuning;
+	double rate = qp->flow.rate != 0 ? qp->flow.rate : uroce_tuning_max_rate(tuning);
+	/* One round trip to fill the path, and one more to keep it full during a repair. */
+	uint64_t bytes =
+		tuning->max_inflight_kb != 0
+			? tuning->max_inflight_kb * UINT64_C(1024)
+			: UROCE_MAX((uint64_t)(2 * rate * qp->req.least_trip_ns), LEAST_IN_FLIGHT);
+
+	if (!uroce_qp_is_reliable(qp))
+		bytes = UINT64_MAX;
+	qp->req.window =
+		UROCE_MIN(UROCE_MAX(bytes >> qp->mtu_shift, LEAST_WINDOW), UROCE_MAX_WINDOW);
+}
+
+/* Whether one packet could fill the gap at `unacked_psn`. */
+static bool
+can_repair(const struct uroce_qp *qp)
+{
+	const struct uroce_requester *req = &qp->req;
+	const struct uroce_request *owed = uroce_request_at(req, req->oldest_answered);
+	const struct uroce_held *held = TAILQ_FIRST(&req->held);
+
+	if (!qp->transport->tuning.selective_recovery || req->next_psn == req->unacked_psn)
+		return false;
+	if (req->answers_owed == 0 || uroce_psn_before(req->unacked_psn, owed->first_psn))
+		return true;
+	/* Only a later response shows that the peer has had the requests after a READ or atomic. */
+	return held != NULL && !uroce_psn_before(owed->end_psn + 1, held->psn);
+}
+
+/* How long to wait before an early retry; 0 to make none. */
+static uint64_t
+early_wait_ns(const struct uroce_qp *qp)
+{
+	const struct uroce_requester *req = &qp->req;
+	uint32_t when = qp->transport->tuning.early_retry;
+	uint64_t trip_ns = req->round_trip_ns;
+
+	if (uroce_likely(qp->transport->now_ns >= req->lossy_until_ns) || trip_ns == 0) {
+		if (when != UROCE_EARLY_ALWAYS)
+			return 0;
+		return trip_ns != 0 ? UROCE_MAX(CALM_FLOOR_NS, 4 * trip_ns) : UNMEASURED_NS;
+	}
+	if (when == UROCE_EARLY_NEVER)
+		return 0;
+	return can_repair(qp) ? UROCE_MAX(REPAIR_FLOOR_NS, 2 * trip_ns)
+			      : UROCE_MAX(LOSSY_FLOOR_NS, 4 * trip_ns);
+}
 
 static void
 arm(struct uroce_qp *qp)
 {
 	struct uroce_requester *req = &qp->req;
-	uint64_t now_ns = qp->transport->now_ns;
+	uint64_t now_ns = qp->transport->now_ns, wait_ns = early_wait_ns(qp);
 	uint64_t deadline_ns;
 
 	if (qp->timeout == 0)
@@ -28,30 +95,30 @@ arm(struct uroce_qp *qp)
 	if (req->timeout_at_ns == 0)
 		req->timeout_at_ns = now_ns + (TIMEOUT_UNIT_NS << qp->timeout);
 	deadline_ns = req->timeout_at_ns;
-	if (uroce_unlikely(now_ns < req->lossy_until_ns) && req->round_trip_ns != 0) {
-		uint64_t wait_ns =
-			UROCE_MAX(EARLY_FLOOR_NS, EARLY_ROUND_TRIPS * req->round_trip_ns);
-
+	if (wait_ns != 0)
 		deadline_ns = UROCE_MIN(deadline_ns, now_ns + (wait_ns << req->backoff));
-	}
 	uroce_timer_start(&qp->transport->wheel, &req->timer, deadline_ns);
 }
 
 /* The timer starts again with the next packet, so that waiting for a turn spends no retries. */
 static void
-go_back(struct uroce_qp *qp)
+resend(struct uroce_qp *qp, enum uroce_repair repair)
 {
 	struct uroce_requester *req = &qp->req;
 
 	uroce_timer_stop(&req->timer);
 	req->timed_at_ns = 0;
 	req->rewound = true;
-	uroce_requester_seek(req, req->unacked_psn);
+	req->repair = repair;
+	req->repair_due = repair != UROCE_GO_BACK;
+	req->sent_before_psn = req->next_psn;
+	if (repair == UROCE_GO_BACK)
+		uroce_requester_seek(req, req->unacked_psn);
 	uroce_requester_wake(qp);
 }
 
 static void
-spend_retry(struct uroce_qp *qp)
+spend_retry(struct uroce_qp *qp, enum uroce_repair repair)
 {
 	struct uroce_requester *req = &qp->req;
 
@@ -62,7 +129,7 @@ spend_retry(struct uroce_qp *qp)
 	req->retries_left--;
 	req->timeout_at_ns = 0;
 	req->lossy_until_ns = qp->transport->now_ns + LOSSY_NS;
-	go_back(qp);
+	resend(qp, repair);
 }
 
 void
@@ -70,8 +137,8 @@ uroce_retry_on_send(struct uroce_qp *qp, uint32_t first_psn)
 {
 	struct uroce_requester *req = &qp->req;
 
-	/* After a timeout, a response could be to either attempt, and measures nothing. */
-	if (req->timed_at_ns == 0 && req->backoff == 0) {
+	/* After a timeout a response could be to either attempt, and behind a gap it is held up. */
+	if (req->timed_at_ns == 0 && req->backoff == 0 && req->repair == UROCE_GO_BACK) {
 		req->timed_at_ns = qp->transport->now_ns;
 		req->timed_psn = first_psn;
 	}
@@ -80,23 +147,56 @@ uroce_retry_on_send(struct uroce_qp *qp, uint32_t first_psn)
 }
 
 static void
-measure_round_trip(struct uroce_requester *req, uint64_t now_ns)
+measure_round_trip(struct uroce_qp *qp)
 {
+	const struct uroce_tuning *tuning = &qp->transport->tuning;
+	struct uroce_requester *req = &qp->req;
+	uint64_t now_ns = qp->transport->now_ns;
 	uint32_t sample_ns = UROCE_MIN(now_ns - req->timed_at_ns + 1, UROCE_SECOND);
 
-	req->round_trip_ns = req->round_trip_ns == 0
-				     ? sample_ns
-				     : req->round_trip_ns - req->round_trip_ns / 8 + sample_ns / 8;
+	if (req->round_trip_ns == 0)
+		req->round_trip_ns = req->least_trip_ns = sample_ns;
+	req->round_trip_ns += sample_ns / 8 - req->round_trip_ns / 8;
+	req->least_trip_ns = UROCE_MIN(req->least_trip_ns, sample_ns);
 	req->timed_at_ns = 0;
+	if (tuning->cc != NULL && tuning->cc->on_round_trip != NULL)
+		tuning->cc->on_round_trip(&qp->flow, tuning, now_ns, sample_ns);
+	uroce_retry_size_window(qp);
+}
+
+/* The gap that was being repaired has gone, and the peer has acknowledged `advance` packets. */
+static uroce_cold void
+judge_repair(struct uroce_qp *qp, uint32_t advance)
+{
+	struct uroce_requester *req = &qp->req;
+	enum uroce_repair repair = req->repair;
+	bool was_sent = !req->repair_due;
+
+	req->repair = UROCE_GO_BACK;
+	req->repair_due = false;
+	if (repair == UROCE_REPAIR_ANSWER || !was_sent)
+		return;
+	if (advance > 1)
+		req->vain_repairs = 0;
+	if (!uroce_psn_before(req->unacked_psn, req->sent_before_psn))
+		return;
+	if (advance == 1) {
+		req->vain_repairs += repair == UROCE_REPAIR_REQUEST;
+		resend(qp, UROCE_GO_BACK);
+	} else if (repair == UROCE_REPAIR_GUESS && qp->transport->now_ns < req->lossy_until_ns &&
+		   can_repair(qp)) {
+		/* The answer stops short, at a gap whose NAK must have been lost. */
+		resend(qp, TAILQ_EMPTY(&req->held) ? UROCE_REPAIR_REQUEST : UROCE_REPAIR_ANSWER);
+	}
 }
 
 void
-uroce_retry_on_progress(struct uroce_qp *qp)
+uroce_retry_on_progress(struct uroce_qp *qp, uint32_t advance)
 {
 	struct uroce_requester *req = &qp->req;
 
 	if (req->timed_at_ns != 0 && uroce_psn_before(req->timed_psn, req->unacked_psn))
-		measure_round_trip(req, qp->transport->now_ns);
+		measure_round_trip(qp);
 	req->retries_left = qp->retry_cnt;
 	req->rnr_retries_left = qp->rnr_retry;
 	req->backoff = 0;
@@ -107,15 +207,28 @@ uroce_retry_on_progress(struct uroce_qp *qp)
 		uroce_timer_stop(&req->timer);
 	else
 		arm(qp);
+	if (uroce_unlikely(req->repair != UROCE_GO_BACK))
+		judge_repair(qp, advance);
 }
 
 void
 uroce_retry_on_gap(struct uroce_qp *qp)
 {
+	struct uroce_requester *req = &qp->req;
+	enum uroce_repair repair =
+		TAILQ_EMPTY(&req->held) ? UROCE_REPAIR_REQUEST : UROCE_REPAIR_ANSWER;
+
 	/* This also keeps the sequence NAK that Soft-RoCE sends after an RNR NAK from ending the
 	 * wait. */
-	if (!qp->req.rewound)
-		spend_retry(qp);
+	if (req->rewound)
+		return;
+	if (!can_repair(qp) ||
+	    (repair == UROCE_REPAIR_REQUEST && req->vain_repairs >= VAIN_REPAIRS &&
+	     ++req->vain_repairs < VAIN_REPAIRS + GAPS_FOR_A_TRIAL))
+		repair = UROCE_GO_BACK;
+	else if (req->vain_repairs >= VAIN_REPAIRS)
+		req->vain_repairs = VAIN_REPAIRS - 1;
+	spend_retry(qp, repair);
 }
 
 void
@@ -133,7 +246,7 @@ uroce_retry_on_rnr(struct uroce_qp *qp, uint8_t timer_code)
 	req->retries_left = qp->retry_cnt;
 	req->backoff = 0;
 	req->timeout_at_ns = 0;
-	go_back(qp);
+	resend(qp, UROCE_GO_BACK);
 	req->rnr_waiting = true;
 	uroce_timer_start(&qp->transport->wheel, &req->timer,
 			  qp->transport->now_ns + uroce_rnr_wait_ns(timer_code));
@@ -150,11 +263,14 @@ uroce_retry_expire(struct uroce_qp *qp)
 		return;
 	}
 	req->backoff = UROCE_MIN(req->backoff + 1, MAX_BACKOFF);
-	if (qp->transport->now_ns < req->timeout_at_ns) {
-		UROCE_COUNT(qp, early_retries);
-		go_back(qp);
-	} else {
+	if (qp->transport->now_ns >= req->timeout_at_ns) {
 		UROCE_COUNT(qp, local_ack_timeout_err);
-		spend_retry(qp);
+		spend_retry(qp, UROCE_GO_BACK);
+		return;
 	}
+	UROCE_COUNT(qp, early_retries);
+	if (!can_repair(qp))
+		resend(qp, UROCE_GO_BACK);
+	else
+		resend(qp, TAILQ_EMPTY(&req->held) ? UROCE_REPAIR_GUESS : UROCE_REPAIR_ANSWER);
 }

@@ -6,7 +6,7 @@
  *   requester.c  work requests to packets       responder.c  which requests to execute, and NAKs
  *   completer.c  responses to completions       execute.c    their checks and effects
  *   retry.c      timers and resending           answer.c     responses
- *                                               receive.c    receive queues
+ *   congestion.c CNPs and pacing                receive.c    receive queues
  */
 
 #ifndef UROCE_TRANSPORT_ROLES_H
@@ -86,12 +86,14 @@ uroce_request_sges(const struct uroce_requester *req, uint32_t index)
 static inline void
 uroce_requester_wake(struct uroce_qp *qp)
 {
-	if (qp->req.sending != qp->req.sq.limit)
-		uroce_turn_request(&qp->transport->bulk, &qp->req.turn);
+	if (qp->req.sending != qp->req.sq.limit || qp->req.repair_due)
+		uroce_turn_request(qp->transport, UROCE_BULK, &qp->req.turn);
 }
 
-/* The two outputs fill what room they can, and return whether they have more. */
-bool uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx);
+/* Fills what room it can, and returns whether it has more. */
+typedef bool uroce_output_fn(struct uroce_qp *qp, struct uroce_tx *tx);
+
+uroce_output_fn uroce_requester_output, uroce_responder_output;
 /* Makes `psn` the next to be sent. */
 void uroce_requester_seek(struct uroce_requester *req, uint32_t psn);
 /* Fails the request that holds `psn`, once those before it have completed. */
@@ -102,10 +104,33 @@ void uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
 void uroce_completer_settle(struct uroce_qp *qp);
 
 void uroce_retry_on_send(struct uroce_qp *qp, uint32_t first_psn);
-void uroce_retry_on_progress(struct uroce_qp *qp);
+void uroce_retry_on_progress(struct uroce_qp *qp, uint32_t advance);
+void uroce_retry_size_window(struct uroce_qp *qp);
 void uroce_retry_on_gap(struct uroce_qp *qp);
 void uroce_retry_on_rnr(struct uroce_qp *qp, uint8_t timer_code);
 void uroce_retry_expire(struct uroce_qp *qp);
+
+/* Congestion control. */
+
+bool uroce_congestion_applies(const struct uroce_qp *qp);
+void uroce_congestion_on_packet(struct uroce_qp *qp, const struct uroce_packet *pkt);
+void uroce_congestion_on_cnp(struct uroce_qp *qp);
+void uroce_congestion_send_cnp(struct uroce_qp *qp, struct uroce_tx *tx);
+/* Gives `output` the room that the QP's rate allows. With none, the pacer asks for the next turn.
+ */
+bool uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn *output);
+void uroce_congestion_expire(struct uroce_qp *qp);
+
+/* Keeps a packet that has come after a gap. False if it is dropped instead. */
+static inline bool
+uroce_qp_hold(struct uroce_qp *qp, struct uroce_holding *holding, const struct uroce_packet *pkt,
+	      uint32_t psn)
+{
+	bool held = uroce_hold(&qp->transport->held, holding, pkt, psn, qp->transport->now_ns);
+
+	qp->transport->counters.held_packets += held;
+	return held;
+}
 
 /* The responder. */
 
@@ -129,14 +154,18 @@ void uroce_responder_refuse(struct uroce_qp *qp, uint32_t psn, enum uroce_verdic
 static inline void
 uroce_responder_wake(struct uroce_qp *qp)
 {
-	uroce_turn_request(&qp->transport->prompt, &qp->resp.turn);
+	uroce_turn_request(qp->transport, UROCE_PROMPT, &qp->resp.turn);
 }
 
 /* Executes a connected service's packet as `expected_psn`, and if it can, moves that on. */
 enum uroce_verdict uroce_execute(struct uroce_qp *qp, const struct uroce_packet *pkt);
 enum uroce_verdict uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt);
 
-bool uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx);
+static inline bool
+uroce_answer_is_pending(const struct uroce_responder *resp)
+{
+	return resp->answering != resp->answer_end || resp->patching;
+}
 void uroce_responder_leave(struct uroce_qp *qp);
 bool uroce_answer_has_room(const struct uroce_qp *qp);
 /* Queues the response to the request at `expected_psn`. `value` is as in struct uroce_answer. */

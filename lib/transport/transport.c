@@ -8,12 +8,15 @@
 
 #define MAX_LETTERS 65536
 
-void
-uroce_transport_init(struct uroce_transport *transport)
+int
+uroce_transport_init(struct uroce_transport *transport, const struct uroce_tuning *tuning)
 {
 	TAILQ_INIT(&transport->prompt);
 	TAILQ_INIT(&transport->bulk);
 	STAILQ_INIT(&transport->letters);
+	transport->tuning = *tuning;
+	return uroce_held_pool_init(&transport->held,
+				    tuning->selective_recovery ? tuning->held_packets : 0);
 }
 
 void
@@ -50,6 +53,7 @@ uroce_transport_fini(struct uroce_transport *transport)
 {
 	while (!STAILQ_EMPTY(&transport->letters))
 		drop_letter(transport);
+	uroce_held_pool_fini(&transport->held);
 }
 
 /* A few at a time, so that a flood of requests for connections cannot stop those that exist. */
@@ -84,7 +88,21 @@ uroce_transport_expire(struct uroce_transport *transport)
 		uroce_retry_expire(UROCE_CONTAINER_OF(timer, struct uroce_qp, req.timer));
 	if (fired != 0)
 		uroce_transport_settle(transport);
+	for (; transport->pace_wheel.count != 0 &&
+	       (timer = uroce_wheel_expire(&transport->pace_wheel,
+					   transport->now_ns << UROCE_PACE_SHIFT)) != NULL;
+	     fired++)
+		uroce_congestion_expire(UROCE_CONTAINER_OF(timer, struct uroce_qp, pace_timer));
 	return fired;
+}
+
+uint64_t
+uroce_transport_deadline(const struct uroce_transport *transport)
+{
+	uint64_t retry_ns = uroce_wheel_deadline(&transport->wheel);
+	uint64_t pace_ns = uroce_wheel_deadline(&transport->pace_wheel);
+
+	return pace_ns == UROCE_NEVER ? retry_ns : UROCE_MIN(retry_ns, pace_ns >> UROCE_PACE_SHIFT);
 }
 
 static void
@@ -112,6 +130,28 @@ uroce_transport_settle(struct uroce_transport *transport)
 		uroce_qp_settle(qp);
 	}
 	uroce_cq_publish_all(transport);
+	uroce_held_pool_sweep(&transport->held);
+}
+
+static bool
+take_responders_turn(struct uroce_qp *qp, struct uroce_tx *tx)
+{
+	if (uroce_unlikely(qp->cnp_due)) {
+		uroce_congestion_send_cnp(qp, tx);
+		if (uroce_tx_room(tx) == 0)
+			return true;
+	}
+	if (uroce_unlikely(qp->flow.rate != 0) && uroce_answer_is_pending(&qp->resp))
+		return uroce_congestion_pace(qp, tx, uroce_responder_output);
+	return uroce_responder_output(qp, tx);
+}
+
+static bool
+take_requesters_turn(struct uroce_qp *qp, struct uroce_tx *tx)
+{
+	if (uroce_unlikely(qp->flow.rate != 0))
+		return uroce_congestion_pace(qp, tx, uroce_requester_output);
+	return uroce_requester_output(qp, tx);
 }
 
 /* Gives turns from the head of `queue` until the burst is full. */
@@ -123,15 +163,15 @@ serve(struct uroce_transport *transport, struct uroce_turn_queue *queue, struct 
 	while (uroce_tx_room(tx) != 0 && (turn = TAILQ_FIRST(queue)) != NULL) {
 		bool more;
 
-		uroce_turn_cancel(turn);
+		uroce_turn_cancel(transport, turn);
 		if (turn->responder)
-			more = uroce_responder_output(
+			more = take_responders_turn(
 				UROCE_CONTAINER_OF(turn, struct uroce_qp, resp.turn), tx);
 		else
-			more = uroce_requester_output(
+			more = take_requesters_turn(
 				UROCE_CONTAINER_OF(turn, struct uroce_qp, req.turn), tx);
 		if (more)
-			uroce_turn_request(&transport->bulk, turn);
+			uroce_turn_request(transport, UROCE_BULK, turn);
 	}
 }
 

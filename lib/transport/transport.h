@@ -15,14 +15,18 @@
 #include <sys/queue.h>
 
 #include "base/table.h"
+#include "cc/cc.h"
 #include "queue/notify.h"
 #include "transport/counters.h"
+#include "transport/held.h"
 #include "transport/memory.h"
 #include "transport/wheel.h"
 #include "wire/packet.h"
 #include "wire/path.h"
 
 #define UROCE_BURST 32
+#define UROCE_MARK_ALL 65536
+#define UROCE_PACE_SHIFT 3 /* the pacers' wheel is given a faster clock, for ticks of 1 us */
 
 struct uroce_cq;
 struct uroce_qp;
@@ -52,10 +56,16 @@ struct uroce_ah {
 	struct uroce_path path;
 };
 
+enum uroce_turn_kind {
+	UROCE_NO_TURN,
+	UROCE_PROMPT, /* a responder's first: mostly one ACK */
+	UROCE_BULK,   /* any other, round robin */
+};
+
 /* A requester's or a responder's place in a queue for the port. */
 struct uroce_turn {
 	TAILQ_ENTRY(uroce_turn) link;
-	struct uroce_turn_queue *queue; /* NULL when it has nothing to send */
+	uint8_t queue; /* enum uroce_turn_kind */
 	bool responder;
 };
 TAILQ_HEAD(uroce_turn_queue, uroce_turn);
@@ -82,26 +92,36 @@ struct uroce_transport {
 	uint64_t now_ns; /* the caller sets it before each batch */
 	STAILQ_HEAD(, uroce_letter) letters;
 	uint32_t letter_count;
-	struct uroce_turn_queue prompt; /* responders with a first turn to take: mostly one ACK */
-	struct uroce_turn_queue bulk;	/* everything else, round robin */
+	struct uroce_turn_queue prompt, bulk;
 	SLIST_HEAD(, uroce_qp) touched; /* to be settled */
 	SLIST_HEAD(, uroce_cq) filled;	/* to be published */
 	uint32_t receipt_count;
 	uint32_t port_mtu;
-	bool prompt_waited;	    /* through the last burst */
+	uint32_t marking;    /* the share of packets that count as marked, out of UROCE_MARK_ALL */
+	uint32_t marks_owed; /* in the same units */
+	bool prompt_waited;  /* through the last burst */
 	bool restart_resumed_reads; /* answer one with First or Only, not Middle or Last */
+	struct uroce_tuning tuning;
+	struct uroce_held_pool held;
 	struct uroce_counters counters;
 	struct uroce_receipt receipts[UROCE_BURST];
 	struct uroce_wheel wheel;
+	struct uroce_wheel pace_wheel;
 };
 
-/* `transport` is zeroed. */
-void uroce_transport_init(struct uroce_transport *transport);
+/* `transport` is zeroed. Returns 0 or ENOMEM, and is finished either way. */
+int uroce_transport_init(struct uroce_transport *transport, const struct uroce_tuning *tuning);
 
 void uroce_transport_fini(struct uroce_transport *transport);
 
 /* Fires the timers that are due at `now_ns`, and returns how many. */
 unsigned int uroce_transport_expire(struct uroce_transport *transport);
+
+/* No timer fires before this. */
+uint64_t uroce_transport_deadline(const struct uroce_transport *transport);
+
+/* How much of the port's receive queue waits behind the next batch, from 0 to 1. */
+void uroce_transport_set_backlog(struct uroce_transport *transport, double filled);
 
 /* Queues a letter. It allocates, so it is for the control path; past a limit, it is dropped. */
 void uroce_transport_post(struct uroce_transport *transport, const struct uroce_path *path,
@@ -124,21 +144,28 @@ uroce_transport_has_output(const struct uroce_transport *transport)
 	       transport->letter_count != 0;
 }
 
-static inline void
-uroce_turn_request(struct uroce_turn_queue *queue, struct uroce_turn *turn)
+static inline struct uroce_turn_queue *
+uroce_turn_queue(struct uroce_transport *transport, enum uroce_turn_kind kind)
 {
-	if (turn->queue == NULL) {
-		turn->queue = queue;
-		TAILQ_INSERT_TAIL(queue, turn, link);
+	return kind == UROCE_PROMPT ? &transport->prompt : &transport->bulk;
+}
+
+static inline void
+uroce_turn_request(struct uroce_transport *transport, enum uroce_turn_kind kind,
+		   struct uroce_turn *turn)
+{
+	if (turn->queue == UROCE_NO_TURN) {
+		turn->queue = kind;
+		TAILQ_INSERT_TAIL(uroce_turn_queue(transport, kind), turn, link);
 	}
 }
 
 static inline void
-uroce_turn_cancel(struct uroce_turn *turn)
+uroce_turn_cancel(struct uroce_transport *transport, struct uroce_turn *turn)
 {
-	if (turn->queue != NULL) {
-		TAILQ_REMOVE(turn->queue, turn, link);
-		turn->queue = NULL;
+	if (turn->queue != UROCE_NO_TURN) {
+		TAILQ_REMOVE(uroce_turn_queue(transport, turn->queue), turn, link);
+		turn->queue = UROCE_NO_TURN;
 	}
 }
 

@@ -6,6 +6,7 @@
 #define UROCE_WIRE_HEADERS_H
 
 #include <endian.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -75,7 +76,8 @@ enum {
 #define UROCE_IPV4_NO_OPTIONS 0x45
 #define UROCE_IPV4_DONT_FRAGMENT 0x4000
 #define UROCE_IPV4_IS_FRAGMENT 0x3fff
-#define UROCE_ECN_BITS 0x03
+#define UROCE_ECN_BITS 0x03 /* both set: congestion was experienced */
+#define UROCE_ECN_ECT0 0x02
 #define UROCE_FLOW_LABEL_MASK 0xfffff
 #define UROCE_NEXT_UDP 17
 #define UROCE_NEXT_BTH 0x1b
@@ -116,6 +118,23 @@ uroce_network_len(enum uroce_framing framing)
 UROCE_FIELD_ACCESS(16)
 UROCE_FIELD_ACCESS(32)
 UROCE_FIELD_ACCESS(64)
+
+/* DSCP and ECN, of an IPv4 header or of one with IPv6's shape. */
+static inline uint8_t
+uroce_traffic_class(const uint8_t *ip, bool is_ipv4)
+{
+	return is_ipv4 ? ip[UROCE_IPV4_TOS] : (uint8_t)(uroce_get16(ip) >> 4);
+}
+
+/* An IPv4 checksum is left to the caller. */
+static inline void
+uroce_set_traffic_class(uint8_t *ip, bool is_ipv4, uint8_t traffic_class)
+{
+	if (is_ipv4)
+		ip[UROCE_IPV4_TOS] = traffic_class;
+	else
+		uroce_put16(ip, (uroce_get16(ip) & 0xf00f) | traffic_class << 4);
+}
 
 /* The ones' complement sum of an IPv4 header: 0xffff when its checksum is right. */
 static inline uint16_t

@@ -54,6 +54,7 @@ struct uroce_packet {
 	uint16_t pkey;
 	uint8_t priority;
 	uint8_t framing;
+	bool congested; /* a switch has marked it */
 };
 
 #endif

@@ -149,6 +149,8 @@ uroce_parse(const uint8_t *frame, uint32_t frame_len, struct uroce_packet *pkt)
 		return UROCE_PARSE_BAD_LENGTH;
 
 	pkt->info = info;
+	pkt->congested = (uroce_traffic_class(pkt->network, pkt->framing == UROCE_FRAMING_IPV4) &
+			  UROCE_ECN_BITS) == UROCE_ECN_BITS;
 	pkt->payload = bth + info->header_len;
 	pkt->covered_len = len - UROCE_ICRC_LEN;
 	pkt->pkey = uroce_get16(bth + UROCE_BTH_PKEY);

@@ -30,6 +30,30 @@ init_ipv6(uint8_t *ip, const struct uroce_path_conf *conf)
 }
 
 void
+uroce_path_set_priority(struct uroce_path *path, uint8_t priority)
+{
+	if (path->vlan != 0)
+		uroce_put16(path->header + UROCE_ETH_LEN,
+			    (priority & 7) << UROCE_VLAN_PRIORITY_SHIFT | path->vlan);
+}
+
+uint8_t
+uroce_path_class(const struct uroce_path *path)
+{
+	return uroce_traffic_class(path->header + path->network_at,
+				   path->framing == UROCE_FRAMING_IPV4);
+}
+
+void
+uroce_path_set_class(struct uroce_path *path, uint8_t traffic_class)
+{
+	uint8_t *network = path->header + path->network_at;
+
+	uroce_set_traffic_class(network, path->framing == UROCE_FRAMING_IPV4, traffic_class);
+	path->ipv4_sum = uroce_ipv4_sum(network);
+}
+
+void
 uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf)
 {
 	static const uint16_t ethertypes[UROCE_FRAMINGS] = {
@@ -49,8 +73,7 @@ uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf)
 	memcpy(path->header + UROCE_ETH_SOURCE, conf->source_mac, UROCE_MAC_LEN);
 	if (path->vlan != 0) {
 		uroce_put16(path->header + UROCE_ETH_TYPE, UROCE_ETHERTYPE_VLAN);
-		uroce_put16(path->header + UROCE_ETH_LEN,
-			    (conf->priority & 7) << UROCE_VLAN_PRIORITY_SHIFT | path->vlan);
+		uroce_path_set_priority(path, conf->priority);
 		path->network_at += UROCE_VLAN_LEN;
 	}
 	path->bth_at = path->network_at + uroce_network_len(path->framing);

@@ -44,6 +44,11 @@ void uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf
 void uroce_path_set_flow(struct uroce_path *path, uint32_t flow_label, uint32_t local_qpn,
 			 uint32_t remote_qpn);
 
+uint8_t uroce_path_class(const struct uroce_path *path);
+void uroce_path_set_class(struct uroce_path *path, uint8_t traffic_class);
+/* It has one only on a VLAN. */
+void uroce_path_set_priority(struct uroce_path *path, uint8_t priority);
+
 /* Whether `pkt` came back along the path: from its destination, to its source, on its VLAN. */
 static inline bool
 uroce_path_matches(const struct uroce_path *path, const struct uroce_packet *pkt)

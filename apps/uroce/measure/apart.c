@@ -146,7 +146,7 @@ agree(struct end *end, struct workload *load)
 	if (strncmp(message.release, UROCE_VERSION, sizeof(message.release)) != 0 ||
 	    !workload_is_sane(&message.load))
 		end_fail("the client is not uroce perf %s", UROCE_VERSION);
-	message.load.pcap = NULL;
+	message.load.pcap = message.load.tuning = NULL;
 	*load = message.load;
 }
 

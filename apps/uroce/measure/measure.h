@@ -51,6 +51,7 @@ struct workload {
 	struct uroce_faults faults;
 	uint64_t seed;
 	const char *pcap;
+	const char *tuning;
 };
 
 #define WORKLOAD(operation, bytes) .op = (operation), .size = (bytes), .mtu = 4096

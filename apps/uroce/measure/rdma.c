@@ -58,6 +58,7 @@ rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf)
 	const struct workload *load = rdma->load;
 
 	conf.yield_when_idle = rdma->end->shares_cpu;
+	conf.tuning = load->tuning;
 	conf.loss = load->faults.loss;
 	conf.reorder = load->faults.reorder;
 	conf.duplicate = load->faults.duplicate;

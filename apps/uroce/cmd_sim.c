@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "cli.h"
+#include "sim_report.h"
+#include "switch_options.h"
+#include "tuning_options.h"
+#include "uroce_engine.h"
+
+#define MAX_MS 60000
+#define MAX_GBPS 800
+#define MAX_TRIP_US 100000
+#define LOSSLESS_DSCP 26
+/* An adapter goes back N, by its timeout alone, and has no cap on what is in flight. */
+#define LIKE_AN_ADAPTER "selective_recovery=0 early_retry=0 max_inflight_kb=4096"
+
+/* clang-format off */
+static const char help[] =
+	"Usage: uroce sim SCENARIO [OPTION...]\n"
+	"\n"
+	"Runs the real transport in virtual time: senders stream 64 KiB WRITEs through a switch to\n"
+	"one receiver. Rates and the queue leave out the first half of the run.\n"
+	"\n"
+	"  incast     all start at once (8 senders)\n"
+	"  join       they start one after another, and then stop so (4); nothing is left out\n"
+	"  misplaced  an incast (32) whose DSCP, 0, is on a priority that has no PFC\n"
+	"  outrun     a go-back-N sender four times as fast as the receiver, with no PFC\n"
+	"  loss       one sender at rising loss, with three ways to recover\n"
+	"  settings   runs nothing: lists the settings of congestion control and recovery\n"
+	"\n"
+	"  --senders N         up to 4096\n"
+	"  --gbps R            of every link (40)\n"
+	"  --ms T              how long to simulate (400; for loss, 100)\n"
+	"  --mtu N             path MTU (1024)\n"
+	"  --trip-us N         every round trip (else from 4 to 10; for loss, 10)\n"
+	"  --read              the receiver READs instead\n"
+	"  --loss P            each way\n"
+	"  --dscp N            of the traffic (26)\n"
+	SWITCH_HELP
+	TUNING_HELP
+	"  --seed N            (1)\n"
+	"  --csv FILE, --plot FILE.svg\n"
+	"                      the rates and the queue over time\n"
+	"  --json              print one JSON object\n"
+	"\n"
+	"Example:\n"
+	"  uroce sim incast --senders 16 --cc none --plot none.svg\n";
+/* clang-format on */
+
+enum scenario {
+	INCAST,
+	JOIN,
+	MISPLACED,
+	OUTRUN,
+	LOSS,
+	SETTINGS
+};
+
+static const char *const scenarios[] = {"incast", "join",     "misplaced", "outrun",
+					"loss",	  "settings", NULL};
+
+enum {
+	OPT_SENDERS = 1,
+	OPT_GBPS,
+	OPT_MS,
+	OPT_MTU,
+	OPT_TRIP,
+	OPT_READ,
+	OPT_LOSS,
+	OPT_DSCP,
+	OPT_SEED,
+	OPT_CSV,
+	OPT_PLOT,
+	OPT_JSON,
+};
+
+static const struct option options[] = {
+	{"senders", required_argument, NULL, OPT_SENDERS},
+	{"gbps", required_argument, NULL, OPT_GBPS},
+	{"ms", required_argument, NULL, OPT_MS},
+	{"mtu", required_argument, NULL, OPT_MTU},
+	{"trip-us", required_argument, NULL, OPT_TRIP},
+	{"read", no_argument, NULL, OPT_READ},
+	{"loss", required_argument, NULL, OPT_LOSS},
+	{"dscp", required_argument, NULL, OPT_DSCP},
+	{"seed", required_argument, NULL, OPT_SEED},
+	{"csv", required_argument, NULL, OPT_CSV},
+	{"plot", required_argument, NULL, OPT_PLOT},
+	{"json", no_argument, NULL, OPT_JSON},
+	{"help", no_argument, NULL, 'h'},
+	SWITCH_OPTIONS,
+	TUNING_OPTIONS,
+	{0},
+};
+
+struct arguments {
+	struct uroce_experiment plan;
+	struct tuning_text tuning;
+	struct sim_output output;
+};
+
+static void
+take_option(struct arguments *args, int option)
+{
+	struct uroce_experiment *plan = &args->plan;
+
+	switch (option) {
+	case OPT_SENDERS:
+		plan->senders = cli_number(1, UROCE_MAX_SENDERS);
+		break;
+	case OPT_GBPS:
+		plan->gbps = cli_real(0.01, MAX_GBPS);
+		break;
+	case OPT_MS:
+		plan->duration_ns = (uint64_t)(cli_real(1, MAX_MS) * UROCE_MS);
+		break;
+	case OPT_MTU:
+		plan->mtu = cli_path_mtu();
+		break;
+	case OPT_TRIP:
+		plan->least_trip_ns = plan->most_trip_ns = cli_number(1, MAX_TRIP_US) * UROCE_US;
+		break;
+	case OPT_READ:
+		plan->reads = true;
+		break;
+	case OPT_LOSS:
+		plan->loss = cli_probability();
+		break;
+	case OPT_DSCP:
+		plan->dscp = cli_number(0, UROCE_MAX_DSCP);
+		break;
+	case OPT_SEED:
+		plan->seed = cli_number(0, UINT32_MAX);
+		break;
+	case OPT_CSV:
+		args->output.csv = optarg;
+		break;
+	case OPT_PLOT:
+		args->output.plot = optarg;
+		break;
+	case OPT_JSON:
+		args->output.json = true;
+		break;
+	case OPT_TUNING:
+		tuning_take(&args->tuning);
+		break;
+	default:
+		switch_take(&plan->fabric, option);
+	}
+}
+
+static struct uroce_experiment
+defaults_of(enum scenario scenario)
+{
+	static const uint32_t senders[] = {[INCAST] = 8, [JOIN] = 4, [MISPLACED] = 32,
+					   [OUTRUN] = 1, [LOSS] = 1, [SETTINGS] = 1};
+
+	return (struct uroce_experiment){
+		.senders = senders[scenario],
+		.gbps = 40,
+		.mtu = 1024,
+		.duration_ns = (scenario == LOSS ? 100 : 400) * UROCE_MS,
+		.least_trip_ns = (scenario == LOSS ? 10 : 4) * UROCE_US,
+		.most_trip_ns = 10 * UROCE_US,
+		.staggered = scenario == JOIN,
+		.dscp = scenario == MISPLACED ? 0 : LOSSLESS_DSCP,
+		.sender_tuning = scenario == OUTRUN ? LIKE_AN_ADAPTER : NULL,
+		.fabric = {SWITCH_DEFAULTS,
+			   .pfc = scenario == OUTRUN || scenario == LOSS ? 0 : SWITCH_LOSSLESS},
+		.seed = 1,
+	};
+}
+
+static double
+goodput(struct uroce_experiment plan, const char *recovery, double loss, struct sweep *sweep)
+{
+	char tuning[sizeof(struct tuning_text) + 64];
+	struct uroce_findings findings;
+
+	snprintf(tuning, sizeof(tuning), "%s %s", plan.tuning, recovery);
+	plan.tuning = tuning;
+	plan.loss = loss;
+	if (uroce_experiment_run(&plan, &findings) != 0)
+		exit(cli_failure("%s", uroce_reason()));
+	free(findings.flow_gbps);
+	sweep->verified = sweep->verified && findings.verified;
+	return findings.goodput_gbps;
+}
+
+static int
+sweep_losses(const struct arguments *args)
+{
+	static const char *const ways[SWEEP_WAYS] = {"", "selective_recovery=0",
+						     "selective_recovery=0 early_retry=0"};
+	struct sweep sweep = {.losses = {0.0001, 0.001, 0.003, 0.01, 0.03, 0.1}, .verified = true};
+
+	if (args->plan.loss != 0)
+		cli_usage_error(
+			"loss tries its own rates; for one, use: incast --senders 1 --loss P");
+	sweep.lossless_gbps = goodput(args->plan, "", 0, &sweep);
+	if (sweep.lossless_gbps == 0)
+		return cli_failure("no message arrived: give a longer --ms");
+	for (int way = 0; way < SWEEP_WAYS; way++)
+		for (int i = 0; i < SWEEP_LOSSES; i++)
+			sweep.shares[way][i] =
+				goodput(args->plan, ways[way], sweep.losses[i], &sweep) /
+				sweep.lossless_gbps;
+	return sim_report_sweep(&args->output, &sweep);
+}
+
+static void
+entitle(struct arguments *args, enum scenario scenario)
+{
+	const struct uroce_experiment *plan = &args->plan;
+	bool lossless = plan->fabric.pfc & 1 << plan->dscp / 8;
+	struct uroce_tuning tuning;
+
+	uroce_tuning_parse(plan->tuning, &tuning);
+	snprintf(args->output.title, sizeof(args->output.title),
+		 "Simulated %s: %u sender%s, %g Gb/s, MTU %u, cc %s, PFC %s", scenarios[scenario],
+		 plan->senders, plan->senders == 1 ? "" : "s", plan->gbps, plan->mtu,
+		 tuning.cc != NULL ? tuning.cc->name : "none",
+		 lossless		 ? "on"
+		 : plan->fabric.pfc != 0 ? "on another priority"
+					 : "off");
+}
+
+int
+cmd_sim(int argc, char **argv)
+{
+	struct arguments args = {0};
+	struct uroce_findings findings;
+	enum scenario scenario;
+	struct rlimit files;
+	int option, status;
+
+	while (cli_next_option(argc, argv, options, help) != -1)
+		;
+	scenario = cli_choice("the scenario", argv[optind++], scenarios);
+	cli_expect_end(argc, argv);
+	args.plan = defaults_of(scenario);
+	args.plan.tuning = args.tuning.text;
+	for (optind = 0; (option = cli_next_option(argc, argv, options, help)) != -1;)
+		take_option(&args, option);
+	switch_check(&args.plan.fabric);
+	if (scenario == SETTINGS) {
+		sim_list_settings(args.output.json);
+		return CLI_DONE;
+	}
+	/* Each host has a pipe for its events. */
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+	args.plan.receiver_gbps = scenario == OUTRUN ? args.plan.gbps / 4 : 0;
+	entitle(&args, scenario);
+	if (scenario == LOSS)
+		return sweep_losses(&args);
+	status = uroce_experiment_run(&args.plan, &findings) != 0
+			 ? cli_failure("%s", uroce_reason())
+			 : sim_report(&args.output, &args.plan, &findings);
+	free(findings.flow_gbps);
+	return status;
+}

@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "plot.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/compiler.h"
+
+#define WIDTH 860
+#define LEFT 64
+#define RIGHT 660
+#define TOP 44
+#define PANEL 220
+#define GAP 24
+#define BOTTOM 36
+#define MOST_TICKS 6
+
+/* Okabe and Ito's, which people who are colour-blind can tell apart. */
+static const char *const colours[] = {"#0072b2", "#e69f00", "#009e73",
+				      "#d55e00", "#cc79a7", "#56b4e9"};
+
+/* 1, 2 or 5 times a power of ten. */
+static double
+tick_step(double most)
+{
+	double step = pow(10, floor(log10(most / MOST_TICKS)));
+
+	return step * (most / step <= MOST_TICKS       ? 1
+		       : most / step <= 2 * MOST_TICKS ? 2
+		       : most / step <= 5 * MOST_TICKS ? 5
+						       : 10);
+}
+
+static double
+across(const struct plot *plot, double x)
+{
+	double first = plot->x[0], last = plot->x[plot->point_count - 1];
+
+	return LEFT + (RIGHT - LEFT) * (plot->x_is_logarithmic ? log(x / first) / log(last / first)
+							       : x / last);
+}
+
+static void
+draw_lines(FILE *out, const struct plot *plot, const struct plot_panel *panel, int base,
+	   double scale)
+{
+	int legend_y = base - PANEL + 12;
+
+	for (size_t i = 0; i < panel->line_count; i++) {
+		const struct plot_line *line = &panel->lines[i];
+		const char *colour = line->strong ? "#222" : colours[i % UROCE_DIM(colours)];
+
+		fprintf(out, "<polyline fill='none' stroke='%s' stroke-width='1.5' points='",
+			colour);
+		for (size_t at = 0; at < plot->point_count; at++)
+			fprintf(out, "%.1f,%.1f ", across(plot, plot->x[at]),
+				base - line->y[at] * scale);
+		fputs("'/>\n", out);
+		if (line->name == NULL)
+			continue;
+		fprintf(out,
+			"<path d='M%d %dh18' stroke='%s' stroke-width='3'/><text x='%d' "
+			"y='%d'>%s</text>\n",
+			RIGHT + 12, legend_y - 4, colour, RIGHT + 36, legend_y, line->name);
+		legend_y += 18;
+	}
+}
+
+static void
+draw_panel(FILE *out, const struct plot *plot, const struct plot_panel *panel, int base)
+{
+	double most = 1, step;
+	int ticks;
+
+	for (size_t i = 0; i < panel->line_count; i++)
+		for (size_t at = 0; at < plot->point_count; at++)
+			most = fmax(most, panel->lines[i].y[at]);
+	step = tick_step(most);
+	ticks = (int)ceil(most / step - 0.05);
+	for (int tick = 0; tick <= ticks; tick++) {
+		int y = base - PANEL * tick / ticks;
+
+		fprintf(out,
+			"<path d='M%d %dH%d' stroke='%s'/><text x='%d' y='%d' "
+			"text-anchor='end'>%g</text>\n",
+			LEFT, y, RIGHT, tick == 0 ? "#888" : "#e4e4e4", LEFT - 6, y + 4,
+			tick * step);
+	}
+	fprintf(out,
+		"<text transform='translate(18 %d) rotate(-90)' text-anchor='middle'>%s</text>\n",
+		base - PANEL / 2, panel->y_label);
+	draw_lines(out, plot, panel, base, PANEL / (ticks * step));
+}
+
+static void
+draw_x_axis(FILE *out, const struct plot *plot, int base)
+{
+	double last = plot->x[plot->point_count - 1], step = tick_step(last);
+	size_t ticks = plot->x_is_logarithmic ? plot->point_count : (size_t)(last / step + 1.001);
+
+	for (size_t tick = 0; tick < ticks; tick++) {
+		double x = plot->x_is_logarithmic ? plot->x[tick] : (double)tick * step;
+
+		fprintf(out, "<text x='%.0f' y='%d' text-anchor='middle'>%g</text>\n",
+			across(plot, x), base + 18, x);
+	}
+	fprintf(out, "<text x='%d' y='%d' text-anchor='middle'>%s</text>\n", (LEFT + RIGHT) / 2,
+		base + 40, plot->x_label);
+}
+
+int
+plot_write(const struct plot *plot, const char *path)
+{
+	int height = TOP + (int)plot->panel_count * (PANEL + GAP) + BOTTOM, base = TOP - GAP;
+	FILE *out = fopen(path, "we");
+
+	if (out == NULL)
+		return errno;
+	fprintf(out,
+		"<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' "
+		"font-family='sans-serif' font-size='13'>\n",
+		WIDTH, height);
+	fprintf(out,
+		"<rect width='100%%' height='100%%' fill='white'/>\n<text x='%d' y='24' "
+		"font-size='15' font-weight='bold'>%s</text>\n",
+		LEFT, plot->title);
+	for (size_t i = 0; i < plot->panel_count; i++)
+		draw_panel(out, plot, &plot->panels[i], base += GAP + PANEL);
+	draw_x_axis(out, plot, base);
+	fputs("</svg>\n", out);
+	return fclose(out) == 0 ? 0 : errno;
+}

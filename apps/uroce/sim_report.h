@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What 'uroce sim' prints and writes. */
+
+#ifndef UROCE_SIM_REPORT_H
+#define UROCE_SIM_REPORT_H
+
+#include "sim/experiment.h"
+
+struct sim_output {
+	bool json;
+	const char *csv, *plot; /* paths, or NULL */
+	char title[160];
+};
+
+#define SWEEP_LOSSES 6
+#define SWEEP_WAYS 3
+
+/* Goodput at each loss, as a share of that with none. */
+struct sweep {
+	double lossless_gbps;
+	double losses[SWEEP_LOSSES];
+	double shares[SWEEP_WAYS][SWEEP_LOSSES];
+	bool verified;
+};
+
+/* Both return the exit status. */
+int sim_report(const struct sim_output *output, const struct uroce_experiment *experiment,
+	       const struct uroce_findings *findings);
+int sim_report_sweep(const struct sim_output *output, const struct sweep *sweep);
+
+void sim_list_settings(bool json);
+
+#endif

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What is to happen, soonest first. */
+#include <stdlib.h>
+
+#include "sim/network.h"
+
+static bool
+sooner(const struct uroce_sim_event *a, const struct uroce_sim_event *b)
+{
+	return a->at_ns != b->at_ns ? a->at_ns < b->at_ns : a->order < b->order;
+}
+
+void
+uroce_sim_plan(struct uroce_sim_host *host, enum uroce_sim_happening what, uint64_t at_ns,
+	       struct uroce_sim_frame *frame)
+{
+	struct uroce_sim *sim = host->sim;
+	struct uroce_sim_event event = {
+		at_ns, (uint64_t)what << UROCE_SIM_SERIAL_BITS | sim->serial++, host, frame};
+	size_t hole = sim->event_count++;
+
+	if (hole == sim->event_room) {
+		sim->event_room = UROCE_MAX(2 * hole, UROCE_BURST);
+		sim->events = reallocarray(sim->events, sim->event_room, sizeof(event));
+		if (sim->events == NULL)
+			abort();
+	}
+	for (; hole > 0 && sooner(&event, &sim->events[(hole - 1) / 2]); hole = (hole - 1) / 2)
+		sim->events[hole] = sim->events[(hole - 1) / 2];
+	sim->events[hole] = event;
+}
+
+struct uroce_sim_event
+uroce_sim_take_event(struct uroce_sim *sim)
+{
+	struct uroce_sim_event soonest = sim->events[0], last = sim->events[--sim->event_count];
+	size_t hole = 0;
+
+	for (size_t child = 1; child < sim->event_count; child = 2 * hole + 1) {
+		child += child + 1 < sim->event_count &&
+			 sooner(&sim->events[child + 1], &sim->events[child]);
+		if (!sooner(&sim->events[child], &last))
+			break;
+		sim->events[hole] = sim->events[child];
+		hole = child;
+	}
+	sim->events[hole] = last;
+	return soonest;
+}

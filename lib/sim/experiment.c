@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "sim/experiment.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "verbs/uroce.h"
+
+#define MESSAGE (64 * 1024)
+#define DEPTH 64
+#define READS_AT_ONCE 16
+/* Programs post, and the queue is looked at, this often. It is a multiple of no timer's period. */
+#define SLICE_NS 37000
+#define HOST_RING 1024
+#define BURST_BYTES 16384 /* what a host's NIC takes at once, and so sends after a pause */
+#define TIMEOUT_67_MS 14
+#define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
+
+struct side {
+	struct uroce_sim_host *host;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_mr *mr;
+};
+
+struct flow {
+	struct side sender;
+	struct ibv_qp *qp; /* that posts */
+	struct ibv_cq *cq;
+	uint32_t outstanding;
+	uint64_t done, counted;
+	bool failed;
+};
+
+struct run {
+	const struct uroce_experiment *plan;
+	struct uroce_findings *findings;
+	struct uroce_sim *sim;
+	struct side receiver;
+	struct flow *flows;
+	uint8_t *memory; /* what all send, and then a place for each at the receiver */
+	double *depths;
+};
+
+static int
+open_side(struct run *run, struct side *side, uint32_t number, uint64_t delay_ns)
+{
+	const struct uroce_experiment *plan = run->plan;
+	char address[32], tuning[1024];
+	struct uroce_sim_host_conf conf = {
+		.addresses = address,
+		.tuning = tuning,
+		.mtu = plan->mtu,
+		.burst = BURST_BYTES / plan->mtu,
+		.link = {plan->gbps, delay_ns, .faults.loss = plan->loss},
+	};
+
+	snprintf(address, sizeof(address), "10.0.%u.%u", (number + 1) / 256, (number + 1) % 256);
+	snprintf(tuning, sizeof(tuning), "%s %s", plan->tuning,
+		 number != 0 && plan->sender_tuning != NULL ? plan->sender_tuning : "");
+	if (number == 0 && plan->receiver_gbps > 0) {
+		conf.ring = HOST_RING;
+		conf.frame_ns = plan->mtu * 8 / plan->receiver_gbps;
+	}
+	if ((side->host = uroce_sim_add_host(run->sim, &conf)) == NULL ||
+	    (side->context = uroce_sim_open(side->host, 0, NULL)) == NULL ||
+	    (side->pd = uroce_alloc_pd(side->context)) == NULL)
+		return errno;
+	/* Chosen addresses keep this process's own out of the packets, so that a seed replays a
+	 * run. */
+	side->mr = uroce_reg_mr_iova(side->pd, run->memory,
+				     (number == 0 ? plan->senders + 1 : 1) * (size_t)MESSAGE, 0,
+				     RIGHTS);
+	return side->mr != NULL ? 0 : errno;
+}
+
+static int
+connect_qp(const struct uroce_experiment *plan, struct ibv_qp *qp, const struct ibv_qp *peer)
+{
+	struct uroce_endpoint local = {.mtu = IBV_MTU_256 + __builtin_ctz(plan->mtu / 256),
+				       .rd_atomic = READS_AT_ONCE},
+			      remote = local;
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_SQD,
+		.timeout = TIMEOUT_67_MS,
+		.ah_attr = {.grh.traffic_class = plan->dscp << 2, .is_global = 1, .port_num = 1}};
+
+	remote.qp_num = peer->qp_num;
+	uroce_query_gid(peer->context, 1, 0, &remote.gid);
+	attr.ah_attr.grh.dgid = remote.gid;
+	if (uroce_connect_qp(qp, &local, &remote) != 0 ||
+	    uroce_modify_qp(qp, &attr, IBV_QP_STATE) != 0 ||
+	    uroce_modify_qp(qp, &attr, IBV_QP_TIMEOUT | IBV_QP_AV) != 0)
+		return errno;
+	attr.qp_state = IBV_QPS_RTS;
+	return uroce_modify_qp(qp, &attr, IBV_QP_STATE);
+}
+
+static int
+open_flow(struct run *run, struct flow *flow)
+{
+	const struct side *sides[] = {&flow->sender, &run->receiver};
+	struct ibv_qp *qps[2];
+
+	for (int i = 0; i < 2; i++) {
+		struct ibv_cq *cq = uroce_create_cq(sides[i]->context, DEPTH, NULL, NULL, 0);
+
+		qps[i] = uroce_create_qp(sides[i]->pd,
+					 &(struct ibv_qp_init_attr){.send_cq = cq,
+								    .recv_cq = cq,
+								    .cap = {DEPTH, 0, 1, 0, 0},
+								    .qp_type = IBV_QPT_RC,
+								    .sq_sig_all = 1});
+		if (qps[i] == NULL)
+			return errno;
+	}
+	flow->qp = qps[run->plan->reads];
+	flow->cq = flow->qp->send_cq;
+	return connect_qp(run->plan, qps[0], qps[1]) != 0 ? errno
+							  : connect_qp(run->plan, qps[1], qps[0]);
+}
+
+static int
+set_up(struct run *run)
+{
+	const struct uroce_experiment *plan = run->plan;
+	struct uroce_switch_conf *fabric = &uroce_sim_switch(run->sim)->conf;
+	uint64_t receiver_ns = plan->least_trip_ns / 4;
+	int error = open_side(run, &run->receiver, 0, receiver_ns);
+
+	*fabric = plan->fabric;
+	/* What is on the link when a pause leaves, what follows until it arrives, and a burst. */
+	fabric->headroom = (uint64_t)(plan->gbps / 8 * (double)plan->most_trip_ns) + BURST_BYTES +
+			   3 * UROCE_MAX_FRAME;
+	for (uint32_t at = 0; at < MESSAGE; at++)
+		run->memory[at] = 1 + at % 251;
+	for (uint32_t i = 0; error == 0 && i < plan->senders; i++) {
+		uint64_t trip_ns =
+			plan->least_trip_ns + (plan->most_trip_ns - plan->least_trip_ns) * i /
+						      UROCE_MAX(plan->senders - 1, 1);
+
+		error = open_side(run, &run->flows[i].sender, i + 1, trip_ns / 2 - receiver_ns);
+		if (error == 0)
+			error = open_flow(run, &run->flows[i]);
+	}
+	return error;
+}
+
+/* Returns the messages that have completed. */
+static uint32_t
+tend(const struct run *run, struct flow *flow, bool active)
+{
+	uint64_t place = (flow - run->flows + 1) * MESSAGE;
+	bool reads = run->plan->reads;
+	struct ibv_sge sge = {reads ? place : 0, MESSAGE,
+			      (reads ? run->receiver : flow->sender).mr->lkey};
+	struct ibv_send_wr wr = {.sg_list = &sge,
+				 .num_sge = 1,
+				 .opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+				 .wr.rdma = {reads ? 0 : place,
+					     (reads ? flow->sender : run->receiver).mr->rkey}},
+			   *bad;
+	uint32_t done = 0;
+	struct ibv_wc wc;
+
+	for (; ibv_poll_cq(flow->cq, 1, &wc) == 1; flow->outstanding--) {
+		flow->failed = flow->failed || wc.status != IBV_WC_SUCCESS;
+		done += wc.status == IBV_WC_SUCCESS;
+	}
+	while (active && !flow->failed && flow->outstanding < DEPTH &&
+	       ibv_post_send(flow->qp, &wr, &bad) == 0)
+		flow->outstanding++;
+	flow->done += done;
+	return done;
+}
+
+static int
+by_value(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
+}
+
+static uint64_t
+counter(const struct side *side, const char *name)
+{
+	uint64_t value = 0;
+
+	uroce_query_counter(side->context, name, &value);
+	return value;
+}
+
+static void
+sum_up(const struct run *run, double counted_ns)
+{
+	const struct uroce_switch *fabric = uroce_sim_switch(run->sim);
+	struct uroce_findings *findings = run->findings;
+	double squares = 0;
+
+	findings->drops = fabric->drops + uroce_sim_totals(run->receiver.host).overflows;
+	findings->marks = fabric->marks;
+	findings->pauses = fabric->pauses;
+	findings->cnps = counter(&run->receiver, "np_cnp_sent");
+	findings->retransmits = counter(&run->receiver, "retransmits");
+	findings->min_flow_gbps = run->plan->gbps;
+	findings->verified = true;
+	for (uint32_t i = 0; i < run->plan->senders; i++) {
+		const struct flow *flow = &run->flows[i];
+		double gbps = (double)flow->counted * MESSAGE * 8 / counted_ns;
+
+		findings->goodput_gbps += gbps;
+		squares += gbps * gbps;
+		findings->min_flow_gbps = UROCE_MIN(findings->min_flow_gbps, gbps);
+		findings->retransmits += counter(&flow->sender, "retransmits");
+		findings->failed_qps += flow->failed;
+		if (flow->done != 0 &&
+		    memcmp(run->memory, run->memory + (i + 1) * (size_t)MESSAGE, MESSAGE) != 0)
+			findings->verified = false;
+	}
+	if (squares > 0)
+		findings->fairness = findings->goodput_gbps * findings->goodput_gbps /
+				     (squares * run->plan->senders);
+}
+
+static void
+measure(struct run *run, uint64_t slices)
+{
+	const struct uroce_experiment *plan = run->plan;
+	struct uroce_findings *findings = run->findings;
+	uint64_t first = plan->staggered ? 0 : slices / 2, each = slices / UROCE_SAMPLES;
+	uint64_t slice_ns = plan->duration_ns / slices;
+	double busy_ns = 0;
+
+	for (uint32_t i = 0; !plan->staggered && i < plan->senders; i++)
+		tend(run, &run->flows[i], true);
+	for (uint64_t slice = 0; slice < slices; slice++) {
+		uint64_t step = slice * (2 * plan->senders - 1) / slices;
+
+		if (slice == first)
+			busy_ns = uroce_sim_totals(run->receiver.host).downlink_ns;
+		uroce_sim_run(run->sim, slice_ns);
+		run->depths[slice] = (double)uroce_sim_totals(run->receiver.host).queued / 1024;
+		findings->queue_kb[slice / each] += run->depths[slice] / (double)each;
+		for (uint32_t i = 0; i < plan->senders; i++) {
+			uint32_t done =
+				tend(run, &run->flows[i],
+				     !plan->staggered || (step >= i && step < plan->senders + i));
+
+			findings->flow_gbps[i * UROCE_SAMPLES + slice / each] +=
+				(double)done * MESSAGE * 8 / (double)(each * slice_ns);
+			run->flows[i].counted += slice >= first ? done : 0;
+		}
+	}
+	qsort(run->depths + first, slices - first, sizeof(double), by_value);
+	findings->queue_p95_kb = run->depths[first + (slices - first) * 95 / 100];
+	findings->gbps = plan->gbps * (uroce_sim_totals(run->receiver.host).downlink_ns - busy_ns) /
+			 (double)((slices - first) * slice_ns);
+	sum_up(run, (double)((slices - first) * slice_ns));
+}
+
+int
+uroce_experiment_run(const struct uroce_experiment *experiment, struct uroce_findings *findings)
+{
+	uint64_t slices = (experiment->duration_ns / SLICE_NS / UROCE_SAMPLES + 1) * UROCE_SAMPLES;
+	struct run run = {
+		.plan = experiment,
+		.findings = findings,
+		.sim = uroce_sim_create(experiment->seed),
+		.flows = calloc(experiment->senders, sizeof(*run.flows)),
+		.memory = calloc(experiment->senders + 1, MESSAGE),
+		.depths = calloc(slices, sizeof(double)),
+	};
+	int error;
+
+	*findings = (struct uroce_findings){
+		.flow_gbps = calloc(experiment->senders, UROCE_SAMPLES * sizeof(double))};
+	if (run.sim == NULL || run.flows == NULL || run.memory == NULL || run.depths == NULL ||
+	    findings->flow_gbps == NULL)
+		error = uroce_fail(ENOMEM, "no memory for %u senders", experiment->senders);
+	else if ((error = set_up(&run)) == 0)
+		measure(&run, slices);
+	for (uint32_t i = 0;
+	     run.flows != NULL && i < experiment->senders && run.flows[i].sender.context != NULL;
+	     i++)
+		uroce_close_device(run.flows[i].sender.context);
+	if (run.receiver.context != NULL)
+		uroce_close_device(run.receiver.context);
+	if (run.sim != NULL)
+		uroce_sim_destroy(run.sim);
+	free(run.flows);
+	free(run.memory);
+	free(run.depths);
+	return error;
+}
