@@ -81,7 +81,8 @@ open_queue(struct uroce_port *port, struct queue *queue, int *group)
 
 	*queue = (struct queue){.socket = fd, .ring = MAP_FAILED};
 	port->wake_fds[port->wake_count++] = fd;
-	return fd >= 0 && attach_filter(fd, port->netdev->count < port->address_count) == 0 &&
+	return fd >= 0 &&
+	       (port->bare || attach_filter(fd, port->netdev->count < port->address_count) == 0) &&
 	       set_option(fd, PACKET_VERSION, TPACKET_V2) == 0 &&
 	       set_option(fd, PACKET_IGNORE_OUTGOING, 1) == 0 &&
 	       setsockopt(fd, SOL_PACKET, PACKET_RX_RING, &ring, sizeof(ring)) == 0 &&

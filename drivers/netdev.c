@@ -191,7 +191,8 @@ uroce_netdev_open(struct uroce_port *port, const char *name)
 {
 	struct uroce_netdev *netdev = port->netdev = calloc(1, sizeof(*netdev));
 	struct packet_mreq groups = {.mr_ifindex = (int)if_nametoindex(name),
-				     .mr_type = PACKET_MR_ALLMULTI};
+				     .mr_type =
+					     port->bare ? PACKET_MR_PROMISC : PACKET_MR_ALLMULTI};
 	struct ifreq request;
 	int error;
 
@@ -208,6 +209,8 @@ uroce_netdev_open(struct uroce_port *port, const char *name)
 				  "cannot use the interface '%s': %s; 'uroce doctor' says more",
 				  name, strerror(errno));
 	memcpy(port->mac, request.ifr_hwaddr.sa_data, UROCE_MAC_LEN);
+	if (port->bare)
+		return 0;
 	if (port->address_count == 0 && (error = uroce_host_addresses(adopt, port)) != 0)
 		return error;
 	if (port->address_count == 0)

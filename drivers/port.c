@@ -95,8 +95,9 @@ open_driver(struct uroce_port *port, const struct uroce_driver *driver, const ch
 	return driver->read_link != NULL ? uroce_slow_path_open(port, conf->gateways) : 0;
 }
 
-struct uroce_port *
-uroce_port_open(const struct uroce_engine_conf *conf, uint16_t max_queues, unsigned int buffers)
+static struct uroce_port *
+open_port(const struct uroce_engine_conf *conf, uint16_t max_queues, unsigned int buffers,
+	  bool bare)
 {
 	const char *spec = conf->port != NULL ? conf->port : "local";
 	const struct uroce_driver *driver = uroce_port_driver(spec);
@@ -112,6 +113,7 @@ uroce_port_open(const struct uroce_engine_conf *conf, uint16_t max_queues, unsig
 				    .max_mtu = UROCE_MAX_MTU,
 				    .max_queues = max_queues,
 				    .buffers = buffers,
+				    .bare = bare,
 				    .tap = -1};
 	error = open_driver(port, driver, uroce_port_name(spec), conf);
 	if (error == 0)
@@ -119,6 +121,18 @@ uroce_port_open(const struct uroce_engine_conf *conf, uint16_t max_queues, unsig
 	uroce_port_close(port);
 	errno = error;
 	return NULL;
+}
+
+struct uroce_port *
+uroce_port_open(const struct uroce_engine_conf *conf, uint16_t max_queues, unsigned int buffers)
+{
+	return open_port(conf, max_queues, buffers, false);
+}
+
+struct uroce_port *
+uroce_port_open_bare(const char *spec, unsigned int buffers)
+{
+	return open_port(&(struct uroce_engine_conf){.port = spec}, 1, buffers, true);
 }
 
 void

@@ -70,6 +70,7 @@ struct uroce_port {
 	struct rte_ring *slow_frames; /* for queue 0 to send; NULL with no slow path */
 
 	unsigned int buffers; /* that the pool is to have */
+	bool bare;
 	uint32_t max_mtu;
 	uint32_t link_mbps; /* as it was at the opening; or 0 */
 	uint32_t address_count;
@@ -97,6 +98,10 @@ const char *uroce_port_name(const char *spec);
 /* With at most `max_queues` queue pairs, and `buffers` mbufs to spare. NULL, with a reason. */
 struct uroce_port *uroce_port_open(const struct uroce_engine_conf *conf, uint16_t max_queues,
 				   unsigned int buffers);
+
+/* For a switch: one queue that takes every frame, with no addresses. Only memif and af_packet can.
+ */
+struct uroce_port *uroce_port_open_bare(const char *spec, unsigned int buffers);
 
 /* No lcore polls it any more, and every mbuf has been freed. */
 void uroce_port_close(struct uroce_port *port);

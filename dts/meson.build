@@ -6,4 +6,5 @@ executable('client', 'programs/client.c',
         dependencies: [core, dependency('libibverbs'), dependency('librdmacm')])
 executable('exchange', 'programs/exchange.c',
         dependencies: [dependency('libibverbs'), dependency('librdmacm')])
+executable('senders', 'programs/senders.c', dependencies: engine)
 executable('flood', 'programs/flood.c', dependencies: engine)

@@ -45,9 +45,17 @@ BUGS = {
         "if (pkt->info->op == UROCE_OP_FETCH_ADD) uroce_execute(qp, pkt);"
         "else uroce_answer_again(qp, pkt, psn); resp->expected_psn = e; }"),
     "a packet after a gap is executed": (
-        "responder.c", "if (uroce_unlikely(psn != resp->expected_psn)) {",
+        "responder.c", "if (uroce_unlikely(psn != resp->expected_psn))\n",
         "if (psn == resp->expected_psn + 1) resp->expected_psn++;"
-        "if (psn != resp->expected_psn) {"),
+        "if (psn != resp->expected_psn)"),
+    "a held request is executed before its turn": (
+        "responder.c", "if (uroce_psn_before(resp->expected_psn, held->psn)) {",
+        "if (held->psn == resp->expected_psn + 1) resp->expected_psn++;"
+        "if (uroce_psn_before(resp->expected_psn, held->psn)) {"),
+    "a held packet's buffer is reused before the flush": (
+        "held.c", "TAILQ_INSERT_HEAD(&pool->spent,", "TAILQ_INSERT_HEAD(&pool->free,"),
+    "the pacer forgets a QP": (
+        "congestion.c", "\t\turoce_requester_wake(qp);", "{}"),
     "an ACK completes a READ": (
         "completer.c", "if (req->answers_owed == 0)", "if (req->answers_owed <= 1)"),
     "a resumed READ starts at its first address": ("requester.c", "hdr.va += offset;", ""),

@@ -9,6 +9,7 @@ executable('unit', files(
         'talk_script.c',
         'test_captures.c',
         'test_cm.c',
+        'test_congestion.c',
         'test_deferred.c',
         'test_field_reports.c',
         'test_hardware.c',
@@ -17,6 +18,7 @@ executable('unit', files(
         'test_keys.c',
         'test_malformed.c',
         'test_queues.c',
+        'test_recovery.c',
         'test_replay.c',
         'test_requester.c',
         'test_responder.c',
@@ -25,7 +27,7 @@ executable('unit', files(
         'test_unreliable.c',
         'test_verbs.c',
         'test_wheel.c',
-), dependencies: [core, criterion, pcap])
+), dependencies: [core, criterion, pcap, cc.find_library('m')])
 
 # test_engine.c counts the calls of these.
 wrapped = []

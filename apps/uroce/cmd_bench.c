@@ -33,6 +33,7 @@ struct comparison {
 };
 
 #define BULK WORKLOAD(OP_WRITE, 64 * 1024)
+#define FETCH WORKLOAD(OP_READ, 64 * 1024)
 #define SMALL WORKLOAD(OP_WRITE, 64)
 #define PING WORKLOAD(OP_SEND, 64), .latency = true
 
@@ -49,6 +50,27 @@ static const struct comparison comparisons[] = {
 	 0.95,
 	 {SMALL, .idle_qps = 100000},
 	 {SMALL}},
+	{"64 KiB WRITE, 0.1% loss",
+	 "no loss",
+	 METRIC_GBPS,
+	 0.9,
+	 {BULK, .faults.loss = 0.001},
+	 {BULK}},
+	{"64 KiB WRITE, 1% loss", "no loss", METRIC_GBPS, 0.7, {BULK, .faults.loss = 0.01}, {BULK}},
+	{"64 KiB READ, 0.1% loss",
+	 "no loss",
+	 METRIC_GBPS,
+	 0.8,
+	 {FETCH, .faults.loss = 0.001},
+	 {FETCH}},
+	{"64 KiB READ, 1% loss",
+	 "no loss",
+	 METRIC_GBPS,
+	 0.5,
+	 {FETCH, .faults.loss = 0.01},
+	 {FETCH}},
+	{"64 KiB WRITE, DCQCN", "none", METRIC_GBPS, 0.97, {BULK}, {BULK, .tuning = "cc=none"}},
+	{"64 B WRITE, DCQCN", "none", METRIC_MOPS, 0.97, {SMALL}, {SMALL, .tuning = "cc=none"}},
 	/* Waiting for the whole of that WRITE would make it a hundred thousand times slower. */
 	{"64 B SEND beside 1 GiB",
 	 "alone",

@@ -18,6 +18,8 @@ static const struct {
 	{"perf", cmd_perf,
 	 "measure one operation's bandwidth or latency, with link faults if wanted"},
 	{"sim", cmd_sim, "simulate congestion and loss, on the real transport"},
+	{"switch", cmd_switch,
+	 "join daemons by a switch with a bottleneck, marking, delay and loss"},
 	{"bench", cmd_bench, "compare with the bare port and kernel TCP, in alternating pairs"},
 };
 

@@ -9,6 +9,7 @@ sources = files(
         'cmd_run.c',
         'cmd_serve.c',
         'cmd_sim.c',
+        'cmd_switch.c',
         'config.c',
         'main.c',
         'measure/apart.c',

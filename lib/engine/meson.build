@@ -9,5 +9,6 @@ sources = files(
         'engine.c',
         'impair.c',
         'listener.c',
+        'live_switch.c',
         'worker.c',
 )

@@ -13,7 +13,7 @@
 #define READS_AT_ONCE 16
 /* Programs post, and the queue is looked at, this often. It is a multiple of no timer's period. */
 #define SLICE_NS 37000
-#define HOST_RING 1024
+#define HOST_RING 256	  /* a quarter of what a sender may have in flight */
 #define BURST_BYTES 16384 /* what a host's NIC takes at once, and so sends after a pause */
 #define TIMEOUT_67_MS 14
 #define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)

@@ -115,7 +115,8 @@ uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn 
 				  wake_ns << UROCE_PACE_SHIFT);
 		return false;
 	}
-	tx->room = first + UROCE_MIN(room - first, (bytes >> qp->mtu_shift) + 1);
+	tx->room = first +
+		   UROCE_MIN(room - first, bytes / (uroce_qp_mtu(qp) + UROCE_LINK_OVERHEAD) + 1);
 	more = output(qp, tx);
 	tx->room = room;
 	for (bytes = 0; first < tx->count; first++)

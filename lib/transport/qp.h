@@ -166,14 +166,13 @@ struct uroce_qp {
 	uint8_t max_rd_atomic;
 	uint8_t max_dest_rd_atomic;
 	bool touched;
-	bool signal_all;
-	bool masked_atomics;
-	bool established;  /* a packet has arrived since RTR */
-	bool last_wqe_due; /* that event is to follow the flush */
-	bool drain_event;  /* wanted at the end of SQD */
-
 	bool marked; /* since the last CNP */
 	bool cnp_due;
+	bool signal_all;
+	bool masked_atomics;
+	bool established : 1;  /* a packet has arrived since RTR */
+	bool last_wqe_due : 1; /* that event is to follow the flush */
+	bool drain_event : 1;  /* wanted at the end of SQD */
 
 	struct uroce_path path;
 	struct uroce_cq *send_cq;

@@ -260,7 +260,7 @@ uroce_qp_modify(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned in
 		if (uroce_congestion_applies(qp))
 			uroce_path_set_class(&qp->path, uroce_path_class(path) | UROCE_ECN_ECT0);
 	}
-	uroce_retry_size_window(qp);
+	qp->req.window = uroce_retry_full_window(qp);
 	qp->drain_event = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr->en_sqd_async_notify;
 	enter(qp, next_state(qp, attr, mask));
 	uroce_transport_settle(qp->transport);

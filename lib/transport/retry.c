@@ -17,6 +17,7 @@
 #define RNR_RETRY_FOR_EVER 7
 #define LOSSY_NS UROCE_SECOND
 #define MAX_BACKOFF 20
+#define REPAIRS_IN_A_TIMEOUT 8
 
 /* A retry that proves needless costs little if it is one packet, or if packets are being lost. */
 #define REPAIR_FLOOR_NS (20 * UROCE_US)
@@ -31,8 +32,8 @@
 #define LEAST_IN_FLIGHT (100 * 1024)
 #define LEAST_WINDOW 2
 
-void
-uroce_retry_size_window(struct uroce_qp *qp)
+uint32_t
+uroce_retry_full_window(const struct uroce_qp *qp)
 {
 	const struct uroce_tuning *tuning = &qp->transport->tuning;
 	double rate = qp->flow.rate != 0 ? qp->flow.rate : uroce_tuning_max_rate(tuning);
@@ -44,8 +45,34 @@ uroce_retry_size_window(struct uroce_qp *qp)
 
 	if (!uroce_qp_is_reliable(qp))
 		bytes = UINT64_MAX;
+	return UROCE_MIN(UROCE_MAX(bytes >> qp->mtu_shift, LEAST_WINDOW), UROCE_MAX_WINDOW);
+}
+
+/*
+ * A QP's rate recovers while its packets are being dropped, since those bring no CNP. Among very
+ * many senders it would then send whole windows into a full buffer, for ever. Random loss is left
+ * alone.
+ */
+static void
+shrink_window(struct uroce_qp *qp)
+{
+	struct uroce_requester *req = &qp->req;
+
+	if (!qp->transport->tuning.selective_recovery || !uroce_congestion_applies(qp))
+		return;
+	if (req->backoff > 1)
+		req->window = LEAST_WINDOW;
+	else if (qp->flow.rate != 0)
+		req->window = UROCE_MAX(req->window / 2, LEAST_WINDOW);
+}
+
+static void
+widen_window(struct uroce_qp *qp)
+{
+	uint32_t full = uroce_retry_full_window(qp);
+
 	qp->req.window =
-		UROCE_MIN(UROCE_MAX(bytes >> qp->mtu_shift, LEAST_WINDOW), UROCE_MAX_WINDOW);
+		UROCE_MIN(qp->req.window + (qp->flow.rate != 0 ? 1U : qp->req.window), full);
 }
 
 /* Whether one packet could fill the gap at `unacked_psn`. */
@@ -83,6 +110,24 @@ early_wait_ns(const struct uroce_qp *qp)
 			      : UROCE_MAX(LOSSY_FLOOR_NS, 4 * trip_ns);
 }
 
+/*
+ * Senders that overflowed a buffer together would time out together, and overflow it again. So a
+ * repair, being one packet, is tried a few times in each timeout, at times that differ among QPs.
+ */
+static uroce_cold uint64_t
+backed_off_ns(const struct uroce_qp *qp, uint64_t wait_ns)
+{
+	uint64_t longest_ns =
+		UROCE_MAX((TIMEOUT_UNIT_NS << qp->timeout) / REPAIRS_IN_A_TIMEOUT, wait_ns);
+	uint64_t mix = (qp->transport->now_ns ^ qp->qpn) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+
+	wait_ns <<= qp->req.backoff;
+	if (!can_repair(qp))
+		return wait_ns;
+	wait_ns = UROCE_MIN(wait_ns, longest_ns);
+	return wait_ns - mix % (wait_ns / 4);
+}
+
 static void
 arm(struct uroce_qp *qp)
 {
@@ -96,7 +141,9 @@ arm(struct uroce_qp *qp)
 		req->timeout_at_ns = now_ns + (TIMEOUT_UNIT_NS << qp->timeout);
 	deadline_ns = req->timeout_at_ns;
 	if (wait_ns != 0)
-		deadline_ns = UROCE_MIN(deadline_ns, now_ns + (wait_ns << req->backoff));
+		deadline_ns = UROCE_MIN(
+			deadline_ns,
+			now_ns + (req->backoff == 0 ? wait_ns : backed_off_ns(qp, wait_ns)));
 	uroce_timer_start(&qp->transport->wheel, &req->timer, deadline_ns);
 }
 
@@ -161,7 +208,7 @@ measure_round_trip(struct uroce_qp *qp)
 	req->timed_at_ns = 0;
 	if (tuning->cc != NULL && tuning->cc->on_round_trip != NULL)
 		tuning->cc->on_round_trip(&qp->flow, tuning, now_ns, sample_ns);
-	uroce_retry_size_window(qp);
+	widen_window(qp);
 }
 
 /* The gap that was being repaired has gone, and the peer has acknowledged `advance` packets. */
@@ -182,6 +229,7 @@ judge_repair(struct uroce_qp *qp, uint32_t advance)
 		return;
 	if (advance == 1) {
 		req->vain_repairs += repair == UROCE_REPAIR_REQUEST;
+		shrink_window(qp);
 		resend(qp, UROCE_GO_BACK);
 	} else if (repair == UROCE_REPAIR_GUESS && qp->transport->now_ns < req->lossy_until_ns &&
 		   can_repair(qp)) {
@@ -228,6 +276,8 @@ uroce_retry_on_gap(struct uroce_qp *qp)
 		repair = UROCE_GO_BACK;
 	else if (req->vain_repairs >= VAIN_REPAIRS)
 		req->vain_repairs = VAIN_REPAIRS - 1;
+	if (repair == UROCE_GO_BACK)
+		shrink_window(qp);
 	spend_retry(qp, repair);
 }
 
@@ -263,6 +313,7 @@ uroce_retry_expire(struct uroce_qp *qp)
 		return;
 	}
 	req->backoff = UROCE_MIN(req->backoff + 1, MAX_BACKOFF);
+	shrink_window(qp);
 	if (qp->transport->now_ns >= req->timeout_at_ns) {
 		UROCE_COUNT(qp, local_ack_timeout_err);
 		spend_retry(qp, UROCE_GO_BACK);

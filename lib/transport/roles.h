@@ -105,7 +105,7 @@ void uroce_completer_settle(struct uroce_qp *qp);
 
 void uroce_retry_on_send(struct uroce_qp *qp, uint32_t first_psn);
 void uroce_retry_on_progress(struct uroce_qp *qp, uint32_t advance);
-void uroce_retry_size_window(struct uroce_qp *qp);
+uint32_t uroce_retry_full_window(const struct uroce_qp *qp);
 void uroce_retry_on_gap(struct uroce_qp *qp);
 void uroce_retry_on_rnr(struct uroce_qp *qp, uint8_t timer_code);
 void uroce_retry_expire(struct uroce_qp *qp);

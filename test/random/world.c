@@ -67,11 +67,23 @@ create_node(unsigned int index)
 	static alignas(8) uint8_t memories[MAX_NODES][NODE_MEMORY];
 	struct node *node = &world.nodes[index];
 	struct uroce_sim_host_conf conf = {0};
-	char addresses[128];
+	static const char *const algorithms[] = {"dcqcn", "connectx", "none"};
+	char addresses[128], tuning[256];
+	uint64_t draws[5];
 
 	snprintf(addresses, sizeof(addresses),
 		 "192.0.2.%1$u 198.51.100.%1$u,vlan=9 2001:db8::%1$u fe80::%1$u,v1", index + 1);
 	conf.addresses = addresses;
+	/* Any mix of peers: some go back N, some run out of room to hold, and some have a tiny
+	 * window. */
+	for (size_t i = 0; i < UROCE_DIM(draws); i++)
+		draws[i] = below(12);
+	snprintf(tuning, sizeof(tuning),
+		 "cc=%s selective_recovery=%d held_packets=%d early_retry=%d max_inflight_kb=%d "
+		 "rpg_min_rate=1000",
+		 algorithms[draws[0] % 3], draws[1] > 2, draws[2] < 4 ? 4 * (int)draws[2] : 256,
+		 draws[3] < 3 ? (int)draws[3] : 2, draws[4] < 3 ? 1 << 2 * draws[4] : 0);
+	conf.tuning = tuning;
 	conf.lanes = 1 + below(3);
 	conf.pass_ns = one_in(2) ? 0 : below(20 * UROCE_US);
 	conf.ragged = one_in(2);
@@ -241,6 +253,9 @@ world_create(uint64_t seed)
 	world.seed = world.rng.state = seed;
 	must((world.sim = uroce_sim_create(uroce_rng_next(&world.rng))) != NULL);
 	uroce_sim_set_tap(world.sim, digest_frame, NULL);
+	if (one_in(2))
+		uroce_sim_switch(world.sim)->conf =
+			(struct uroce_switch_conf){.kmin = 1000, .kmax = 20000, .pmax = 0.5};
 	world.stormy = !one_in(4);
 	world.node_count = 2 + below(MAX_NODES - 1);
 	for (unsigned int i = 0; i < world.node_count; i++)
