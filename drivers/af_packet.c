@@ -19,7 +19,9 @@
 #define BLOCK (256 * 1024)
 #define BLOCKS 40
 #define SLOTS_IN_BLOCK (BLOCK / SLOT)
-#define SLOTS (BLOCKS * SLOTS_IN_BLOCK)
+enum {
+	SLOTS = BLOCKS * SLOTS_IN_BLOCK
+};
 #define MOST_AT_ONCE 128
 
 struct queue {

@@ -50,7 +50,8 @@ class End:
 
     def gid_index(self, network):
         text = self.machine.finish(self.start(f"ibv_devinfo -v -d {self.device}"))
-        return re.search(rf"GID\[ *(\d+)\]:\s+(::ffff:)?{self.addresses[network]}, RoCE v2", text)[1]
+        address = self.addresses[network]
+        return re.search(rf"GID\[ *(\d+)\]:\s+(::ffff:)?{address}, RoCE v2", text)[1]
 
     def wait_for(self, process, program):
         """Until it has started, and has then slept for a while: it awaits its client."""
@@ -138,7 +139,8 @@ def in_second_guest(lab):
         assert re.search("WARNING: eth1 carries the default route.*--bind vfio-pci", advice, re.S)
         assert "is bound to e1000e, not vfio-pci" in machine.run(serve, 1)
         machine.run("cd /sys/bus/pci; echo vfio-pci > devices/0000:00:03.0/driver_override;"
-                    "for to in drivers/e1000e/unbind drivers_probe; do echo 0000:00:03.0 >$to; done")
+                    "for to in drivers/e1000e/unbind drivers_probe; do\n"
+                    "echo 0000:00:03.0 > $to; done")
         machine.run(machine.run(serve, 1).partition("are needed: ")[2])
         assert "failed" not in machine.run(f"uroce doctor --port {port}")
         daemon = machine.start(f"{serve} & echo $! > pid; wait $!")
@@ -268,6 +270,7 @@ def test_a_peer_that_is_reached_by_ssh(lab, ours):
                f" -o StrictHostKeyChecking=accept-new root@{machine.address}")
         machine.stack.enter_context(started(*lab.host.enter, *ssh.split(), "-M", "-N"))
         wait_until((home / "ssh").exists)
-        lab.by_ssh = End(reach_by_ssh(machine.stack, lab.host.enter, f"{ssh} env TMPDIR=/run"), PEER)
+        shell = reach_by_ssh(machine.stack, lab.host.enter, f"{ssh} env TMPDIR=/run")
+        lab.by_ssh = End(shell, PEER)
     assert Path(lab.by_ssh.machine.run("command -v exchange")).parent.parent == Path("/run")
     exchange((lab.by_ssh, ours), "lengths 1")

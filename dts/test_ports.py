@@ -99,7 +99,8 @@ def test_a_peer_behind_a_router(hosts, operator_host, options):
     join(far, router, "beyond", 1)
     router.sh("sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1")
     for number, host in enumerate([near, far]):
-        host.sh(f"ip route add default via 10.0.{number}.2; ip route add default via fd0{number}::2")
+        host.sh(f"ip route add default via 10.0.{number}.2;"
+                f"ip route add default via fd0{number}::2")
     near.serve(f"--port af_xdp:wire {options}")
     far.serve("--port af_packet:beyond")
     for address in "10.0.1.1", "fd01::1":

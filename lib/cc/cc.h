@@ -27,7 +27,7 @@ struct uroce_cc {
 	/* About once a round trip, on a reliable QP. May be NULL. */
 	void (*on_round_trip)(struct uroce_flow *flow, const struct uroce_tuning *tuning,
 			      uint64_t now_ns, uint32_t took_ns);
-	/* The last two are called only while the QP is paced. */
+	/* The last two are called only while the QP is paced. The first may be NULL. */
 	void (*on_sent)(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint32_t bytes);
 	/* Returns when the rate will next change by itself, which is after `now_ns`. */
 	uint64_t (*on_time)(struct uroce_flow *flow, const struct uroce_tuning *tuning,

@@ -31,8 +31,9 @@ uroce_pacer_allowance(struct uroce_flow *flow, const struct uroce_tuning *tuning
 void
 uroce_pacer_charge(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint32_t bytes)
 {
-	if (flow->rate != 0) {
-		flow->credit -= (float)bytes;
+	if (flow->rate == 0)
+		return;
+	flow->credit -= (float)bytes;
+	if (tuning->cc->on_sent != NULL)
 		tuning->cc->on_sent(flow, tuning, bytes);
-	}
 }

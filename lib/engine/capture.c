@@ -29,7 +29,7 @@ uroce_capture_open(FILE *file)
 	/* On failure this closes the file. */
 	capture->dumper = pcap_dump_fopen(capture->handle, file);
 	if (capture->dumper != NULL) {
-		pcap_dump_flush(capture->dumper);
+		capture->error = pcap_dump_flush(capture->dumper) != 0 ? errno : 0;
 		return capture;
 	}
 	pcap_close(capture->handle);
