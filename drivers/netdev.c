@@ -140,7 +140,7 @@ hold_port(const union ibv_gid *gid, unsigned int interface, int *fd)
 	socklen_t len = uroce_socket_address_of(&local, gid, UROCE_UDP_PORT, interface);
 
 	*fd = socket(local.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	/* An IPv6 address may still be tentative. */
+	/* The address may be the engine's alone, or still tentative. */
 	if (*fd >= 0 && setsockopt(*fd, SOL_IP, IP_FREEBIND, &(int){1}, sizeof(int)) == 0 &&
 	    setsockopt(*fd, SOL_SOCKET, SO_ATTACH_FILTER, &drop_all, sizeof(drop_all)) == 0 &&
 	    bind(*fd, (struct sockaddr *)&local, len) == 0)
@@ -163,7 +163,6 @@ share(void *arg, const char *interface, const struct uroce_address *kernels)
 	for (const struct uroce_address *own = port->addresses;
 	     own < port->addresses + port->address_count; own++) {
 		uint32_t at = netdev->count;
-		int error;
 
 		if (!uroce_gid_equal(&own->gid, &kernels->gid) || uroce_netdev_of(netdev, own) != 0)
 			continue;
@@ -178,12 +177,25 @@ share(void *arg, const char *interface, const struct uroce_address *kernels)
 		netdev->shared[at].address = *own;
 		netdev->shared[at].interface = if_nametoindex(interface);
 		netdev->count++;
-		error = hold_port(&own->gid, netdev->shared[at].interface,
-				  &netdev->shared[at].socket);
-		if (error != 0)
-			return error;
 	}
 	return 0;
+}
+
+static int
+hold_ports(const struct uroce_port *port)
+{
+	struct uroce_netdev *netdev = port->netdev;
+	int error = 0;
+
+	for (const struct uroce_address *own = port->addresses;
+	     error == 0 && own < port->addresses + port->address_count; own++) {
+		unsigned int interface = uroce_netdev_of(netdev, own);
+
+		if (own->framing != UROCE_FRAMING_GRH)
+			error = hold_port(&own->gid, interface != 0 ? interface : netdev->index,
+					  &netdev->holders[netdev->holder_count++]);
+	}
+	return error;
 }
 
 int
@@ -218,7 +230,8 @@ uroce_netdev_open(struct uroce_port *port, const char *name)
 			EADDRNOTAVAIL,
 			"%s has no address: give --ip, or run: ip address add ADDRESS/LEN dev %s",
 			name, name);
-	return uroce_host_addresses(share, port);
+	error = uroce_host_addresses(share, port);
+	return error != 0 ? error : hold_ports(port);
 }
 
 void
@@ -226,8 +239,8 @@ uroce_netdev_close(struct uroce_netdev *netdev)
 {
 	if (netdev == NULL)
 		return;
-	for (uint32_t i = 0; i < netdev->count; i++)
-		close(netdev->shared[i].socket);
+	for (uint32_t i = 0; i < netdev->holder_count; i++)
+		close(netdev->holders[i]);
 	close(netdev->membership);
 	free(netdev);
 }

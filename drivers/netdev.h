@@ -18,9 +18,11 @@ struct uroce_netdev {
 	struct {
 		struct uroce_address address;
 		unsigned int interface; /* this one, or a VLAN on it */
-		/* Holds UDP port 4791, so that the kernel sends no ICMP errors; or -1. */
-		int socket;
 	} shared[UROCE_MAX_GIDS];
+	/* UDP port 4791 of each address: the kernel then sends no ICMP errors, and no other uroce
+	 * takes it. */
+	uint32_t holder_count;
+	int holders[UROCE_MAX_GIDS];
 };
 
 /* Sets the port's `netdev` and `mac`, and its addresses if it has none. Closing the port ends it.

@@ -23,6 +23,8 @@ struct uroce_slow_path {
 	struct uroce_port *port;
 	pthread_t watcher;
 	bool watching;
+	bool checked;  /* for rivals, at the first time that the link was up */
+	bool disputed; /* so the port stays down */
 	int stop_fd;
 	int wake_fd;
 };
@@ -91,14 +93,14 @@ follow_link(struct uroce_slow_path *slow)
 	struct uroce_port *port = slow->port;
 	struct uroce_link link = port->driver->read_link(port);
 	uint32_t mtu = UROCE_MIN(uroce_path_mtu(link.mtu), port->max_mtu);
-	bool flipped = link.up != uroce_port_is_up(port);
+	bool flipped = (link.up && !slow->disputed) != uroce_port_is_up(port);
 
 	if (flipped || mtu != port->mtu) {
 		port->mtu = mtu;
 		port->link_epoch += flipped ? 1 : 2;
 		eventfd_write(slow->wake_fd, 1);
 	}
-	return flipped && link.up;
+	return flipped && uroce_port_is_up(port);
 }
 
 static void
@@ -106,6 +108,64 @@ announce(struct uroce_slow_path *slow)
 {
 	uroce_ip_announce(lock_ip(slow));
 	unlock_ip(slow);
+}
+
+/* Stands in for the lcores, which have not started, for a millisecond. */
+static void
+pump(struct uroce_port *port)
+{
+	struct rte_mbuf *mbuf;
+
+	while (rte_ring_sc_dequeue(port->slow_frames, (void **)&mbuf) == 0)
+		if (uroce_port_transmit(port, 0, &mbuf, 1) == 0)
+			rte_pktmbuf_free(mbuf);
+	usleep(1000);
+	for (uint16_t queue = 0; queue < port->queues; queue++) {
+		struct rte_mbuf *mbufs[UROCE_SLOW_RING];
+		uint16_t count = uroce_port_receive(port, queue, mbufs, RTE_DIM(mbufs));
+
+		for (uint16_t i = 0; i < count; i++)
+			uroce_slow_path_input(port, mbufs[i]);
+	}
+}
+
+static int
+look_for_rivals(struct uroce_slow_path *slow, bool lcores_run)
+{
+	const struct uroce_ip *ip;
+	int error = 0;
+
+	slow->checked = true;
+	for (int ms = 0; ms < PROBES * PROBE_WAIT_MS && slow->ip.address_count != 0; ms++) {
+		if (ms % PROBE_WAIT_MS == 0) {
+			uroce_ip_probe(lock_ip(slow));
+			unlock_ip(slow);
+		}
+		if (lcores_run)
+			usleep(1000);
+		else
+			pump(slow->port);
+	}
+	ip = lock_ip(slow);
+	if (ip->claimed != NULL)
+		error = uroce_fail(EADDRINUSE,
+				   "%s is in use by the host at " RTE_ETHER_ADDR_PRT_FMT
+				   ": give --ip another address",
+				   uroce_gid_text(&ip->claimed->gid).text, ip->rival[0],
+				   ip->rival[1], ip->rival[2], ip->rival[3], ip->rival[4],
+				   ip->rival[5]);
+	unlock_ip(slow);
+	return error;
+}
+
+static void
+on_link_up(struct uroce_slow_path *slow)
+{
+	slow->disputed = !slow->checked && look_for_rivals(slow, true) != 0;
+	if (slow->disputed)
+		fprintf(stderr, "uroce: the port stays down, because %s\n", uroce_reason());
+	else
+		announce(slow);
 }
 
 static void *
@@ -129,50 +189,10 @@ watch(void *arg)
 		if (clock_ns() - looked_ns >= LINK_POLL_MS * UROCE_MS / 2) {
 			looked_ns = clock_ns();
 			if (follow_link(slow))
-				announce(slow);
+				on_link_up(slow);
 		}
 	}
 	return NULL;
-}
-
-/* Stands in for the lcores, which have not started, for a millisecond. */
-static void
-pump(struct uroce_port *port)
-{
-	struct rte_mbuf *mbuf;
-
-	while (rte_ring_sc_dequeue(port->slow_frames, (void **)&mbuf) == 0)
-		if (uroce_port_transmit(port, 0, &mbuf, 1) == 0)
-			rte_pktmbuf_free(mbuf);
-	usleep(1000);
-	for (uint16_t queue = 0; queue < port->queues; queue++) {
-		struct rte_mbuf *mbufs[UROCE_SLOW_RING];
-		uint16_t count = uroce_port_receive(port, queue, mbufs, RTE_DIM(mbufs));
-
-		for (uint16_t i = 0; i < count; i++)
-			uroce_slow_path_input(port, mbufs[i]);
-	}
-}
-
-static int
-look_for_rivals(struct uroce_slow_path *slow)
-{
-	struct uroce_ip *ip = &slow->ip;
-
-	for (int ms = 0; ms < PROBES * PROBE_WAIT_MS && ip->claimed == NULL; ms++) {
-		if (ms % PROBE_WAIT_MS == 0)
-			uroce_ip_probe(ip);
-		pump(slow->port);
-	}
-	if (ip->claimed != NULL)
-		return uroce_fail(EADDRINUSE,
-				  "%s is in use by the host at " RTE_ETHER_ADDR_PRT_FMT
-				  ": give --ip another address",
-				  uroce_gid_text(&ip->claimed->gid).text, ip->rival[0],
-				  ip->rival[1], ip->rival[2], ip->rival[3], ip->rival[4],
-				  ip->rival[5]);
-	announce(slow);
-	return 0;
 }
 
 static int
@@ -239,8 +259,10 @@ uroce_slow_path_open(struct uroce_port *port, const char *gateways)
 	if (!uroce_port_is_up(port))
 		uroce_port_remark(port,
 				  "the link is down; the port becomes active when it comes up");
-	else if (slow->ip.address_count != 0 && look_for_rivals(slow) != 0)
+	else if (look_for_rivals(slow, false) != 0)
 		return EADDRINUSE;
+	else
+		announce(slow);
 	error = pthread_create(&slow->watcher, NULL, watch, slow);
 	slow->watching = error == 0;
 	return error == 0 ? 0 : uroce_fail(error, "cannot start a thread: %s", strerror(error));

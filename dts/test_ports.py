@@ -174,6 +174,28 @@ def test_a_second_daemon_an_unreachable_peer_and_too_large_an_mtu(hosts):
     assert "above the port's 1024: use less, or raise the link's MTU" in far.finish(server, 1)
 
 
+def test_an_address_of_the_engines_own_has_one_owner_even_on_a_link_that_comes_up_later(hosts):
+    near, _ = hosts
+    near.sh("ip link set wire down")
+    command = "--port af_packet:wire --ip 10.0.0.2/24"
+    daemon = near.serve(command)
+    assert b"the link is down" in daemon.stderr.readline()
+    assert "UDP port 4791 of 10.0.0.2" in near.run(f"uroce serve {command}", 1,
+                                                   UROCE_SOCKET=str(near.home / "other"))
+    near.sh("ip link set wire up")
+    assert b"stays down, because 10.0.0.2 is in use" in daemon.stderr.readline()
+    wait_until(lambda: "PORT_DOWN" in near.run("uroce run -- ibv_devinfo"))
+
+
+def test_eal_is_kept_off_sub_functions_that_are_not_the_port(hosts):
+    near, _ = hosts
+    (near.home / "bus/auxiliary/devices/mlx5_core.sf.2").mkdir(parents=True)
+    mock = ["unshare", "-m", "sh", "-c", 'mount --bind bus /sys/bus && exec "$@"', "sh"]
+    text = near.run("uroce serve --exit-when-idle -- --log-level bus.auxiliary:debug"
+                    " --log-level lib.eal:debug", wrapper=mock)
+    assert "uroce0 is on" in text and "Probe auxiliary" not in text
+
+
 def test_perf_on_a_kernel_interface(hosts):
     near, far = hosts
     server = far.start("uroce perf --listen --port af_xdp:wire --json")

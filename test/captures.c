@@ -5,6 +5,7 @@
 #include <criterion/criterion.h>
 #include <limits.h>
 #include <pcap/pcap.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -20,7 +21,7 @@ captured(const char *name, unsigned int number)
 	pcap_t *file;
 
 	if (directory == NULL || access(directory, R_OK) != 0) {
-		cr_log_warn("skipped: UROCE_CAPTURES names no directory of captures");
+		fprintf(stderr, "skipped: UROCE_CAPTURES names no directory of captures\n");
 		cr_skip_test();
 	}
 	snprintf(path, sizeof(path), "%s/%s.pcap", directory, name);

@@ -79,7 +79,7 @@ Test(engine, the_data_path_makes_no_system_call_allocation_or_lock)
 	run_every_operation(qp, peer, 1);
 	cr_assert_gt(slow_calls, 0);
 	if (prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, 0, 0, &selector) != 0) {
-		cr_log_warn("skipped: this kernel cannot trap system calls");
+		fprintf(stderr, "skipped: this kernel cannot trap system calls\n");
 		cr_skip_test();
 	}
 

@@ -2,6 +2,7 @@
 
 /* Every ICRC kernel that this CPU can run, against the definition done one bit at a time. */
 #include <criterion/criterion.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -62,7 +63,7 @@ for_each_kernel(void (*check)(const struct uroce_icrc_kernel *, enum uroce_frami
 	for (const struct uroce_icrc_kernel *const *kernel = uroce_icrc_kernels; *kernel != NULL;
 	     kernel++) {
 		if (!(*kernel)->usable()) {
-			cr_log_warn("not tested: this CPU cannot run %s", (*kernel)->name);
+			fprintf(stderr, "not tested: this CPU cannot run %s\n", (*kernel)->name);
 			continue;
 		}
 		for (enum uroce_framing framing = 0; framing < UROCE_FRAMINGS; framing++) {

@@ -153,6 +153,53 @@ Test(recovery, a_peer_that_drops_the_rest_of_a_read_for_a_repair_is_asked_for_it
 	talk_close();
 }
 
+Test(recovery, a_peer_that_ignores_a_partial_read_is_asked_for_all_the_rest)
+{
+	talk_start(SELECTIVE);
+	post("READ len=1280");
+	talk_skip();
+	inject("READ_FIRST psn=0; READ_MIDDLE psn=2");
+	wait_us(100);
+	expect("READ_REQUEST psn=1 dma=256; READ_REQUEST psn=1 dma=256; READ_REQUEST psn=1 "
+	       "dma=1024");
+	talk_close();
+}
+
+Test(recovery, a_nak_behind_a_missing_response_and_any_gap_with_no_timer_go_back_n)
+{
+	for (int timeout = 0; timeout <= 10; timeout += 10) {
+		talk_open(SELECTIVE);
+		talk.attr.timeout = timeout;
+		talk_advance(IBV_QPS_RTS);
+		post("READ len=512; WRITE; WRITE");
+		talk_skip();
+		inject(timeout == 0 ? "READ_LAST psn=1 len=256"
+				    : "READ_LAST psn=1 len=256; NAK_SEQUENCE psn=2");
+		expect("READ_REQUEST psn=0 dma=512; WRITE_ONLY psn=2; WRITE_ONLY psn=3");
+		talk_close();
+	}
+}
+
+Test(recovery, the_rnr_nak_of_an_early_retry_spends_no_rnr_retry)
+{
+	talk_open(SELECTIVE);
+	talk.attr.timeout = 14;
+	talk.attr.rnr_retry = 1;
+	talk_advance(IBV_QPS_RTS);
+	post("SEND");
+	wait_us(8100);
+	inject("RNR_NAK psn=0 code=1");
+	wait_us(30);
+	expect("SEND_ONLY; SEND_ONLY; SEND_ONLY");
+	inject("RNR_NAK psn=0 code=1");
+	completes(NOTHING);
+	wait_us(30);
+	inject("RNR_NAK psn=0 code=1");
+	completes("1 RNR_RETRY_EXC_ERR");
+	talk_skip();
+	talk_close();
+}
+
 Test(recovery, answering_a_repair_does_not_cut_short_the_rest)
 {
 	talk_start(SELECTIVE);

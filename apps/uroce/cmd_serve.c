@@ -73,8 +73,9 @@ on_ready(const struct uroce_engine *engine, const char *spec, const char *socket
 		len += snprintf(addresses + len, sizeof(addresses) - len, " %s",
 				uroce_address_text(&port->addresses[i]).text);
 	fprintf(stderr,
-		"uroce serve: uroce0 is on port %s:%s, as%s; its MTU is %u, and its socket %s\n",
-		port->driver->kind, uroce_port_name(spec), addresses, port->mtu, socket);
+		"uroce serve: uroce0 is on port %s%s%s, as%s; its MTU is %u, and its socket %s\n",
+		port->driver->kind, *uroce_port_name(spec) != '\0' ? ":" : "",
+		uroce_port_name(spec), addresses, port->mtu, socket);
 	port_print_notice(engine);
 }
 

@@ -227,7 +227,7 @@ admit_lease(struct uroce_client *client, const struct uroce_hello *hello, struct
 	return 0;
 }
 
-/* A process's contexts share an lcore, so that atomics on its memory are atomic among them. */
+/* A process's contexts share an lcore, and a new process gets the one with the fewest. */
 static struct uroce_worker *
 choose_worker(const struct uroce_daemon *daemon, pid_t pid)
 {

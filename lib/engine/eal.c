@@ -80,8 +80,9 @@ uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
 	if (uroce_require_port(port) != 0)
 		return errno;
 	describe_this_thread(this_thread, sizeof(this_thread));
-	ADD(&args, "uroce", "--no-telemetry", "--log-level", "critical", "--log-level",
-	    "*:critical");
+	ADD(&args, "uroce", "--no-telemetry");
+	if (!has_option(options, "--log-level"))
+		ADD(&args, "--log-level", "critical", "--log-level", "*:critical");
 	if (lcores != NULL || !(has_option(options, "-l") || has_option(options, "-c") ||
 				has_option(options, "--lcores")))
 		ADD(&args, "--lcores", lcores != NULL ? lcores : this_thread);
@@ -94,6 +95,10 @@ uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
 		ADD(&args, "--no-huge", "-m", "512", "--no-shconf");
 	if (strcmp(bus, "pci") != 0)
 		ADD(&args, "--no-pci");
+	/* EAL would open every mlx5 sub-function. An empty name allows none. */
+	if (strcmp(bus, "auxiliary") != 0 &&
+	    *uroce_real_name("/sys/bus/auxiliary/devices/mlx5_core.sf.*").text != '\0')
+		ADD(&args, "-a", "auxiliary:");
 	add(&args, (const char *const *)options);
 	if (args.count == MAX_ARGS)
 		return uroce_fail(EINVAL, "EAL takes fewer than %d words", MAX_ARGS);

@@ -11,6 +11,8 @@
 
 /* An outlet that takes nothing for this long drops frames until it moves again. */
 #define STALL_NS (100 * UROCE_MS)
+/* A frame from a real network carries to its lcore, in `hash.usr`, how full its queue was. */
+#define FULL_BACKLOG 65536
 
 static uint64_t
 clock_ns(const struct uroce_engine *engine)
@@ -82,6 +84,9 @@ accept_frames(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int
 			frames[whole++] = frame_of(mbufs[i]);
 	worker->lane->transport.counters.drop_oversized += count - whole;
 	worker->lane->transport.counters.rx_packets += count - whole;
+	if (worker->engine->port->slow_path != NULL && count != 0)
+		uroce_transport_set_backlog(&worker->lane->transport,
+					    (double)mbufs[0]->hash.usr / FULL_BACKLOG);
 	uroce_lane_receive(worker->lane, frames, whole);
 	rte_pktmbuf_free_bulk(mbufs, count);
 }
@@ -278,11 +283,11 @@ sift(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
 {
 	struct uroce_impairment *link = &worker->impairment;
 	struct uroce_port *port = worker->engine->port;
+	uint32_t backlog =
+		count == UROCE_BURST
+			? (uint32_t)(FULL_BACKLOG * port->driver->backlog(port, worker->index))
+			: 0;
 	unsigned int kept = 0;
-
-	uroce_transport_set_backlog(
-		&worker->lane->transport,
-		count == UROCE_BURST ? port->driver->backlog(port, worker->index) : 0);
 
 	for (unsigned int i = 0; i < count; i++) {
 		struct rte_mbuf *mbuf = mbufs[i];
@@ -296,6 +301,7 @@ sift(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
 			/* The peer here loses none of its own on purpose. */
 			rte_pktmbuf_free(mbuf);
 		} else {
+			mbuf->hash.usr = backlog;
 			mbufs[kept++] = mbuf;
 		}
 	}

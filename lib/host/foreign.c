@@ -3,6 +3,7 @@
 #include "host/foreign.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -165,24 +166,30 @@ move_word(struct uroce_foreign_mem *mem, uint64_t addr, uint64_t *word, bool wri
 		    writing) == sizeof(*word);
 }
 
-/* Atomic among QPs, because one lcore runs them all; not against the program's own CPU. */
+/*
+ * Atomic among QPs, and not against the program's own CPU. Two programs on different lcores may
+ * have mapped the same word, hence the lock.
+ */
 static bool
 atomic_now(struct uroce_mem *base, uint64_t addr, const struct uroce_atomic *atomic,
 	   uint64_t *original)
 {
 	struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
 	const uint8_t *shared = reach_shared(base, addr, sizeof(*original));
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	uint64_t result;
+	bool done;
 
 	if (shared != NULL) {
 		*original = uroce_atomic_direct((uintptr_t)shared, atomic);
 		return true;
 	}
-
-	if (!move_word(mem, addr, original, false))
-		return false;
-	result = uroce_atomic_result(atomic, *original);
-	return result == *original || move_word(mem, addr, &result, true);
+	pthread_mutex_lock(&lock);
+	done = move_word(mem, addr, original, false) &&
+	       ((result = uroce_atomic_result(atomic, *original)) == *original ||
+		move_word(mem, addr, &result, true));
+	pthread_mutex_unlock(&lock);
+	return done;
 }
 
 int

@@ -82,7 +82,11 @@ on_nak(struct uroce_qp *qp, uint32_t psn, uint8_t syndrome)
 		UROCE_COUNT(qp, rx_rnr_naks);
 	else
 		UROCE_COUNT(qp, rx_naks);
-	if (!acknowledge(qp, psn) || psn == qp->req.high_psn)
+	if (!acknowledge(qp, psn)) {
+		uroce_retry_on_second_gap(qp);
+		return;
+	}
+	if (psn == qp->req.high_psn)
 		return;
 	if (rnr) {
 		uroce_retry_on_rnr(qp, syndrome & UROCE_AETH_CODE);

@@ -13,6 +13,12 @@
 #define BACKLOG_HIGH 0.5
 #define BACKLOG_SHARE 0.1
 
+enum role {
+	NOBODY,
+	REQUESTER,
+	RESPONDER
+};
+
 void
 uroce_transport_set_backlog(struct uroce_transport *transport, double filled)
 {
@@ -104,9 +110,12 @@ uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn 
 	uint64_t wake_ns;
 	uint32_t bytes =
 		uroce_pacer_allowance(&qp->flow, &transport->tuning, transport->now_ns, &wake_ns);
+	enum role role = output == uroce_requester_output ? REQUESTER : RESPONDER,
+		  refused = qp->refused_role;
 	bool more;
 
 	if (bytes == 0) {
+		qp->refused_role = refused != NOBODY ? refused : role;
 		/* The wheel does not follow the time while it is empty. */
 		if (transport->pace_wheel.count == 0)
 			uroce_wheel_expire(&transport->pace_wheel,
@@ -114,6 +123,14 @@ uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn 
 		uroce_timer_start(&transport->pace_wheel, &qp->pace_timer,
 				  wake_ns << UROCE_PACE_SHIFT);
 		return false;
+	}
+	/* The two roles share the rate, so neither may take the credit that the other has waited
+	 * for. */
+	qp->refused_role = NOBODY;
+	if (refused != NOBODY && refused != role) {
+		uroce_congestion_expire(qp);
+		uroce_turn_cancel(transport, role == REQUESTER ? &qp->req.turn : &qp->resp.turn);
+		return true;
 	}
 	tx->room = first +
 		   UROCE_MIN(room - first, bytes / (uroce_qp_mtu(qp) + UROCE_LINK_OVERHEAD) + 1);

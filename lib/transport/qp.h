@@ -71,6 +71,8 @@ struct uroce_requester {
 	bool rnr_waiting;
 	bool credit_limited : 1;
 	bool draining : 1;	   /* in SQD, with requests outstanding */
+	uint8_t rnr_echoes : 5;	   /* RNR NAKs that early retries have yet to bring, which are not
+				      counted */
 	struct uroce_holding held; /* responses */
 };
 
@@ -170,9 +172,10 @@ struct uroce_qp {
 	bool cnp_due;
 	bool signal_all;
 	bool masked_atomics;
-	bool established : 1;  /* a packet has arrived since RTR */
-	bool last_wqe_due : 1; /* that event is to follow the flush */
-	bool drain_event : 1;  /* wanted at the end of SQD */
+	uint8_t refused_role : 2; /* the one that the pacer turned away first, and that goes next */
+	bool established : 1;	  /* a packet has arrived since RTR */
+	bool last_wqe_due : 1;	  /* that event is to follow the flush */
+	bool drain_event : 1;	  /* wanted at the end of SQD */
 
 	struct uroce_path path;
 	struct uroce_cq *send_cq;

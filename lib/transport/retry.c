@@ -83,7 +83,12 @@ can_repair(const struct uroce_qp *qp)
 	const struct uroce_request *owed = uroce_request_at(req, req->oldest_answered);
 	const struct uroce_held *held = TAILQ_FIRST(&req->held);
 
-	if (!qp->transport->tuning.selective_recovery || req->next_psn == req->unacked_psn)
+	const struct uroce_tuning *tuning = &qp->transport->tuning;
+
+	/* A repair can leave something out in silence, and only an early retry finds that in time.
+	 */
+	if (!tuning->selective_recovery || tuning->early_retry == UROCE_EARLY_NEVER ||
+	    qp->timeout == 0 || req->next_psn == req->unacked_psn)
 		return false;
 	if (req->answers_owed == 0 || uroce_psn_before(req->unacked_psn, owed->first_psn))
 		return true;
@@ -221,11 +226,12 @@ judge_repair(struct uroce_qp *qp, uint32_t advance)
 
 	req->repair = UROCE_GO_BACK;
 	req->repair_due = false;
-	if (repair == UROCE_REPAIR_ANSWER || !was_sent)
+	if (!was_sent)
 		return;
-	if (advance > 1)
+	if (advance > 1 || repair == UROCE_REPAIR_ANSWER)
 		req->vain_repairs = 0;
-	if (!uroce_psn_before(req->unacked_psn, req->sent_before_psn))
+	if (repair == UROCE_REPAIR_ANSWER ||
+	    !uroce_psn_before(req->unacked_psn, req->sent_before_psn))
 		return;
 	if (advance == 1) {
 		req->vain_repairs += repair == UROCE_REPAIR_REQUEST;
@@ -247,6 +253,7 @@ uroce_retry_on_progress(struct uroce_qp *qp, uint32_t advance)
 		measure_round_trip(qp);
 	req->retries_left = qp->retry_cnt;
 	req->rnr_retries_left = qp->rnr_retry;
+	req->rnr_echoes = 0;
 	req->backoff = 0;
 	req->rewound = false;
 	req->rnr_waiting = false;
@@ -270,9 +277,8 @@ uroce_retry_on_gap(struct uroce_qp *qp)
 	 * wait. */
 	if (req->rewound)
 		return;
-	if (!can_repair(qp) ||
-	    (repair == UROCE_REPAIR_REQUEST && req->vain_repairs >= VAIN_REPAIRS &&
-	     ++req->vain_repairs < VAIN_REPAIRS + GAPS_FOR_A_TRIAL))
+	if (!can_repair(qp) || (req->vain_repairs >= VAIN_REPAIRS &&
+				++req->vain_repairs < VAIN_REPAIRS + GAPS_FOR_A_TRIAL))
 		repair = UROCE_GO_BACK;
 	else if (req->vain_repairs >= VAIN_REPAIRS)
 		req->vain_repairs = VAIN_REPAIRS - 1;
@@ -282,13 +288,23 @@ uroce_retry_on_gap(struct uroce_qp *qp)
 }
 
 void
+uroce_retry_on_second_gap(struct uroce_qp *qp)
+{
+	if (qp->req.repair != UROCE_GO_BACK)
+		resend(qp, UROCE_GO_BACK);
+}
+
+void
 uroce_retry_on_rnr(struct uroce_qp *qp, uint8_t timer_code)
 {
 	struct uroce_requester *req = &qp->req;
+	bool is_echo = req->rnr_echoes != 0;
 
+	req->rnr_echoes -= is_echo;
 	if (req->rnr_waiting)
 		return;
-	if (qp->rnr_retry != RNR_RETRY_FOR_EVER && req->rnr_retries_left-- == 0) {
+	req->rnr_echoes = UROCE_MIN(req->rnr_echoes + req->backoff, MAX_BACKOFF);
+	if (qp->rnr_retry != RNR_RETRY_FOR_EVER && !is_echo && req->rnr_retries_left-- == 0) {
 		uroce_requester_fail(qp, req->unacked_psn, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
@@ -320,7 +336,11 @@ uroce_retry_expire(struct uroce_qp *qp)
 		return;
 	}
 	UROCE_COUNT(qp, early_retries);
-	if (!can_repair(qp))
+	/* A peer may take no notice of a READ that asks for only a part. */
+	if (req->repair == UROCE_REPAIR_ANSWER && req->backoff > 1 &&
+	    req->vain_repairs < VAIN_REPAIRS)
+		req->vain_repairs++;
+	if (!can_repair(qp) || (!TAILQ_EMPTY(&req->held) && req->backoff > 1))
 		resend(qp, UROCE_GO_BACK);
 	else
 		resend(qp, TAILQ_EMPTY(&req->held) ? UROCE_REPAIR_GUESS : UROCE_REPAIR_ANSWER);
