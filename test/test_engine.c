@@ -2,6 +2,7 @@
 
 /* The embedded engine on real DPDK ports. */
 #include <criterion/criterion.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
