@@ -59,10 +59,10 @@ def test_the_exit_status_and_signals_are_the_programs_own(host):
 
 
 def test_loss_and_a_capture(host):
-    server = host.start(f"uroce run -- {PINGPONG} -m 1024")
+    server = host.start("uroce run -- exchange 7000")
     host.wait_for_listener(server)
-    host.run(f"uroce run --loss 5% --pcap out.pcap -- {PINGPONG} -m 1024 localhost")
-    assert "invalid data" not in host.finish(server)
+    host.run("uroce run --loss 5% --pcap out.pcap -- exchange 7000 127.0.0.1 lengths 2")
+    assert "verified" in host.finish(server)
     rows = tshark(host.home / "out.pcap", ["infiniband.aeth.syndrome"])
     assert len(rows) > 1600 and {"infiniband.aeth.syndrome": "96"} in rows
 

@@ -12,6 +12,15 @@
 
 TestSuite(field_reports, .timeout = 120);
 
+Test(field_reports, an_empty_read_has_no_key_so_that_soft_roce_answers_its_duplicate)
+{
+	talk_start();
+	post("READ len=0");
+	expect("READ_REQUEST dma=0");
+	cr_assert_eq(uroce_get32(talk.sent.data + talk.sent.len - UROCE_ICRC_LEN - 8), 0);
+	talk_close();
+}
+
 Test(field_reports, the_bytes_of_a_write_never_change)
 {
 	/* Made with scapy. */

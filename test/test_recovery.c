@@ -165,6 +165,20 @@ Test(recovery, a_peer_that_ignores_a_partial_read_is_asked_for_all_the_rest)
 	talk_close();
 }
 
+Test(recovery, a_slow_peer_that_is_still_answering_is_not_asked_for_it_all_again)
+{
+	talk_start(SELECTIVE);
+	post("READ len=16384");
+	talk_skip();
+	inject("READ_FIRST psn=0");
+	for (int psn = 2; psn < 63; psn++) {
+		inject("READ_MIDDLE psn=%d", psn);
+		wait_us(15);
+	}
+	expect("READ_REQUEST psn=1 dma=256; READ_REQUEST psn=1 dma=256");
+	talk_close();
+}
+
 Test(recovery, a_nak_behind_a_missing_response_and_any_gap_with_no_timer_go_back_n)
 {
 	for (int timeout = 0; timeout <= 10; timeout += 10) {

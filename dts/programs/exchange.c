@@ -71,6 +71,9 @@ perform(struct ibv_send_wr wr, void *bytes, uint32_t len)
 	wr.num_sge = len != 0;
 	wr.send_flags = IBV_SEND_SIGNALED;
 	REQUIRE(ibv_post_send(id->qp, &wr, &bad) == 0 && rdma_get_send_comp(id, &wc) == 1);
+	if (wc.status != IBV_WC_SUCCESS)
+		fprintf(stderr, "opcode %d, %u bytes: %s\n", wr.opcode, len,
+			ibv_wc_status_str(wc.status));
 	return wc.status;
 }
 
@@ -147,6 +150,8 @@ answer_lengths(void)
 		fill(memory.sent, len, 4);
 		REQUIRE(move(IBV_WR_SEND, memory.sent, len, 0) == IBV_WC_SUCCESS);
 	}
+	/* Says that all our SENDs have been acknowledged. This one's own ACK may never come. */
+	REQUIRE(rdma_post_sendv(id, NULL, NULL, 0, 0) == 0);
 }
 
 static void
@@ -246,6 +251,7 @@ drive(const char *port, const char *host, const char *scenario, long rounds)
 		for (long round = 0; round < rounds; round++)
 			try_everything(128U << attr.path_mtu, round);
 		REQUIRE(move(IBV_WR_SEND_WITH_IMM, NULL, 0, END) == IBV_WC_SUCCESS);
+		take_receive();
 	}
 	rdma_disconnect(id);
 }

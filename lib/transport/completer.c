@@ -237,6 +237,9 @@ uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 		if (uroce_unlikely(!TAILQ_EMPTY(&req->held)) && req->unacked_psn != unacked_psn)
 			take_held(qp);
 	}
+	if (uroce_unlikely(req->unacked_psn == unacked_psn) &&
+	    pkt->info->op == UROCE_OP_READ_RESPONSE)
+		uroce_retry_on_busy_peer(qp);
 }
 
 /* Gives the oldest request's ring entry back. The program sees that before the completion. */

@@ -216,6 +216,9 @@ send_answered(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reque
 	hdr.ack_req = true;
 	hdr.va += offset;
 	hdr.dma_len -= offset;
+	/* An empty READ needs no key, and Soft-RoCE ignores its duplicate unless it has none. */
+	if (request->length == 0)
+		hdr.rkey = 0;
 	if (uroce_unlikely(req->repair_due) && held != NULL &&
 	    uroce_psn_before(held->psn, request->end_psn) && uroce_psn_before(hdr.psn, held->psn))
 		hdr.dma_len = (held->psn - hdr.psn) << qp->mtu_shift;

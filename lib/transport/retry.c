@@ -287,6 +287,18 @@ uroce_retry_on_gap(struct uroce_qp *qp)
 	spend_retry(qp, repair);
 }
 
+/*
+ * A responder sends in order, so the answer to a retry waits behind all that it has yet to send.
+ * Each further retry of a READ would only add the whole of it again.
+ */
+void
+uroce_retry_on_busy_peer(struct uroce_qp *qp)
+{
+	if (uroce_timer_running(&qp->req.timer) && !qp->req.rnr_waiting &&
+	    (qp->req.backoff != 0 || TAILQ_EMPTY(&qp->req.held)))
+		arm(qp);
+}
+
 void
 uroce_retry_on_second_gap(struct uroce_qp *qp)
 {

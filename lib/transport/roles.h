@@ -107,6 +107,8 @@ void uroce_retry_on_send(struct uroce_qp *qp, uint32_t first_psn);
 void uroce_retry_on_progress(struct uroce_qp *qp, uint32_t advance);
 uint32_t uroce_retry_full_window(const struct uroce_qp *qp);
 void uroce_retry_on_gap(struct uroce_qp *qp);
+/* A READ response has come that is of no use yet, or any more. It puts off an early retry. */
+void uroce_retry_on_busy_peer(struct uroce_qp *qp);
 /* A NAK has come behind a missing response, and the peer will not repeat it. */
 void uroce_retry_on_second_gap(struct uroce_qp *qp);
 void uroce_retry_on_rnr(struct uroce_qp *qp, uint8_t timer_code);
