@@ -21,7 +21,7 @@ def make_sysroot(root, packages):
     (root / "usr/lib").mkdir(parents=True)
     (root / "lib").symlink_to("usr/lib")
     for package in packages:
-        if package.name.startswith(("lib", "zlib", "linux-libc")):
+        if package.name.startswith(("lib", "zlib", "linux-libc", "ibverbs")):
             debian.extract(package, root)
     for link in root.rglob("*"):
         if link.is_symlink() and os.readlink(link).startswith("/"):
