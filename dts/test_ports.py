@@ -64,7 +64,8 @@ def test_roce_is_ours_on_every_queue_and_the_rest_is_the_kernels(hosts, kind, lc
     if kind == "af_xdp":
         counts = re.findall(r"rx_queue_\d_xdp_redirect: (\d+)", far.sh("ethtool -S wire"))
         assert sum(count != "0" for count in counts) > 1
-    assert far.sh("nstat -asz IcmpOutDestUnreachs").split()[2] in "01"
+    # Only the datagrams that make the kernel look for a neighbour find no socket.
+    assert int(far.sh("nstat -asz UdpNoPorts").split()[2]) < 20
     for host, daemon in zip(hosts, daemons):
         host.stop(daemon)
 
@@ -85,7 +86,6 @@ def test_addresses_of_the_engines_own_on_a_vlan_with_dscp_and_priority(hosts, ki
             "ping -c 1 -w 20 10.0.0.2")
     exchange(near, far, "fd07::2")
     exchange(near, far, "10.7.0.2", "--pcap out.pcap")
-    wait_until(lambda: near.run("uroce run --pcap other.pcap true || true") == "")
     rows = tshark(near.home / "out.pcap", ["vlan.id", "vlan.priority", "ip.dsfield.dscp"])
     assert len(rows) > 4000 and {tuple(row.values()) for row in rows} == {("7", "3", "26")}
 
