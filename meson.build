@@ -21,7 +21,9 @@ if get_option('b_sanitize') == 'thread'
             cc.get_supported_arguments('-Wno-tsan'), language: 'c')
 endif
 
-# Only the headers of libibverbs are used.
+# The engine uses only the headers of libibverbs. The libraries are for a system RNIC.
+system_verbs = [dependency('libibverbs'), dependency('librdmacm')]
+xxhash_headers = dependency('libxxhash').partial_dependency(compile_args: true)
 verbs_headers = dependency('libibverbs').partial_dependency(compile_args: true)
 isal = dependency('libisal')
 threads = dependency('threads')
@@ -33,7 +35,7 @@ inih = dependency('inih')
 
 # Sources name a header by its directory: "wire/parse.h", "drivers/port.h".
 includes = include_directories('lib', '.')
-public_includes = include_directories('lib/verbs', 'lib/engine')
+public_includes = include_directories('lib/verbs', 'lib/engine', 'lib/fabric', 'lib/rpc', 'lib/kv')
 
 subdir('drivers')
 driver_sources = sources
@@ -44,7 +46,7 @@ subdir('apps')
 program = executable('uroce', sources,
         c_args: '-DUROCE_DROP_IN="apps"', # from the program's own directory
         include_directories: include_directories('apps/uroce'),
-        dependencies: [engine, inih, isal, jansson, cc.find_library('m')])
+        dependencies: [engine, services, inih, isal, jansson, cc.find_library('m')])
 
 if get_option('tests')
     subdir('test')

@@ -2,6 +2,8 @@
 
 example = executable('write_and_read', 'examples/write_and_read.c', dependencies: engine)
 
+executable('word_count', 'examples/word_count.c', dependencies: [engine, services])
+
 # The drop-in libraries share a directory, which 'uroce run' selects.
 ibverbs = shared_library('ibverbs', files(
         'ibverbs/control.c',

@@ -8,7 +8,9 @@ from typing import Iterator
 
 # Each may include only itself and those before it.
 LAYERS = ["base", "wire", "ip", "queue", "cc", "transport", "cm", "device", "verbs", "host", "sim",
-          "drivers", "engine"]
+          "drivers", "engine", "fabric", "rpc", "kv"]
+# These reach a device only through a fabric, so that they run on any libibverbs.
+PORTABLE = {"rpc", "kv"}
 WITH_DPDK = {"drivers", "engine"}
 
 # These take packets and the time as arguments. Holding them to headers that declare no system
@@ -33,6 +35,9 @@ def faults_in(layer: str, text: str) -> Iterator[str]:
         other = header.partition("/")[0]
         if quote == '"' and other in LAYERS[LAYERS.index(layer) + 1:]:
             yield f"{layer} may not use {other}, which comes after it"
+        elif (quote == '"' and layer in PORTABLE
+              and other in LAYERS[1:LAYERS.index("fabric")]):
+            yield f"{layer} may not use {other}, except through fabric"
         elif header.startswith("rte_") and layer not in WITH_DPDK:
             yield f"{layer} may not use DPDK's {header}"
         elif quote == "<" and layer in PURE and header not in PURE_HEADERS:

@@ -11,7 +11,7 @@ def unpack(name, architecture, packages, finish):
     """The packages and all that they need, once. `finish` prepares the tree before it counts."""
     home = BUILD / name
     root = home / "root"
-    if (home / "done").exists():
+    if (home / "done").exists() and (home / "done").read_text().split() == packages:
         return root
     shutil.rmtree(home, ignore_errors=True)
     for directory in "lists/partial", "archives/partial", "root":
@@ -26,7 +26,7 @@ def unpack(name, architecture, packages, finish):
     subprocess.run([*apt, "install", "--download-only", *packages], check=True)
     finish(root, sorted((home / "archives").glob("*.deb")))
     shutil.rmtree(home / "archives")
-    (home / "done").touch()
+    (home / "done").write_text(" ".join(packages))
     return root
 
 

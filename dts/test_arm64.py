@@ -12,7 +12,8 @@ from support import BUILD, ROOT
 pytestmark = pytest.mark.arm64
 
 PACKAGES = ("libc6-dev libdpdk-dev libcriterion-dev libibverbs-dev librdmacm-dev libisal-dev"
-            " libinih-dev libjansson-dev libpcap-dev libbpf-dev libxdp-dev libmnl-dev").split()
+            " libinih-dev libjansson-dev libpcap-dev libbpf-dev libxdp-dev libmnl-dev"
+            " libxxhash-dev").split()
 AARCH64_ELF = r"\x7fELF\x02\x01\x01" + r"\x00" * 9 + r"\x02\x00\xb7\x00"
 ANY_ABI_OR_PIE = r"\xff" * 7 + r"\x00" + r"\xff" * 8 + r"\xfe\xff\xff\xff"
 
@@ -61,6 +62,6 @@ def test_the_icrc_on_the_crc32_instructions(emulate):
     assert "Failing: 0" in text and "Tested: 0" not in text and "not tested" not in text
 
 
-@pytest.mark.parametrize("program", ["unit", "engine"])
+@pytest.mark.parametrize("program", ["unit", "services", "engine"])
 def test_the_criterion_tests(emulate, program):
     assert "Failing: 0" in emulate("cortex-a76", f"test/{program}")

@@ -15,6 +15,18 @@ core = declare_dependency(
         include_directories: [includes, public_includes],
         dependencies: [verbs_headers, threads])
 
+# The batch server and the store, which need no DPDK either.
+service_sources = []
+foreach directory : ['fabric', 'rpc', 'kv']
+    subdir(directory)
+    service_sources += sources
+endforeach
+
+services = declare_dependency(
+        link_with: static_library('uroce-services', service_sources,
+                dependencies: [core, system_verbs, xxhash_headers]),
+        dependencies: [core, system_verbs])
+
 subdir('engine')
 
 engine = declare_dependency(

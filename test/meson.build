@@ -29,6 +29,18 @@ executable('unit', files(
         'test_wheel.c',
 ), dependencies: [core, criterion, pcap, cc.find_library('m')])
 
+executable('services', files(
+        'leaks.c',
+        'services/cluster.c',
+        'services/history.c',
+        'services/test_histories.c',
+        'services/test_host.c',
+        'services/test_kv.c',
+        'services/test_rpc.c',
+        'services/test_rpc_wire.c',
+        'services/test_store.c',
+), dependencies: [services, criterion, xxhash_headers])
+
 # test_engine.c counts the calls of these.
 wrapped = []
 foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'pthread_mutex_lock']

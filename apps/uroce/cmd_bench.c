@@ -36,6 +36,10 @@ struct comparison {
 #define FETCH WORKLOAD(OP_READ, 64 * 1024)
 #define SMALL WORKLOAD(OP_WRITE, 64)
 #define PING WORKLOAD(OP_SEND, 64), .latency = true
+#define MILLION 1000000
+#define GETS(batch) KV_WORKLOAD(MILLION, batch)
+#define MEMCACHED(count) \
+	.stack = STACK_MEMCACHED, KV_GETS(MILLION, 1, KV_INFLIGHT), .kv.connections = (count)
 
 static const struct comparison comparisons[] = {
 	{"64 KiB WRITE", "bare port", METRIC_GBPS, 0.8, {BULK}, {BULK, .stack = STACK_BARE}},
@@ -78,6 +82,26 @@ static const struct comparison comparisons[] = {
 	 1000,
 	 {PING, .background = 1 << 30},
 	 {PING}},
+	{"kv multi-GET of 10", "single GETs", METRIC_MOPS, 3, {GETS(10)}, {GETS(1)}},
+	{"kv multi-GET of 10",
+	 "READs of 10",
+	 METRIC_MOPS,
+	 2,
+	 {GETS(10)},
+	 {GETS(10), .kv.one_sided = true}},
+	{"kv GET, pipelined", "memcached", METRIC_MOPS, 10, {GETS(1)}, {MEMCACHED(1)}},
+	{"kv GET, a connection each",
+	 "memcached",
+	 METRIC_MOPS,
+	 10,
+	 {GETS(1)},
+	 {MEMCACHED(KV_INFLIGHT)}},
+	{"kv GET latency",
+	 "UD SEND trip",
+	 METRIC_P50,
+	 1.5,
+	 {.stack = STACK_KV, KV_GETS(MILLION, 1, 1), .latency = true},
+	 {PING, .transport = TRANSPORT_UD, .whole_trip = true}},
 };
 
 struct settings {
@@ -211,6 +235,11 @@ cmd_bench(int argc, char **argv)
 
 		if (!is_chosen(&comparisons[i], settings.only))
 			continue;
+		if (comparisons[i].yardstick.stack == STACK_MEMCACHED && !memcached_is_there()) {
+			fprintf(stderr, "uroce bench: skipped '%s': memcached is not on the PATH\n",
+				comparisons[i].name);
+			continue;
+		}
 		if (compare(&comparisons[i], &settings, &summary) != 0) {
 			json_decref(settings.rows);
 			return cli_failure("%s: %s", comparisons[i].name, uroce_reason());

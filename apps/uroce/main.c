@@ -17,6 +17,7 @@ static const struct {
 	{"doctor", cmd_doctor, "check that this host is ready for a port, and say how to mend it"},
 	{"perf", cmd_perf,
 	 "measure one operation's bandwidth or latency, with link faults if wanted"},
+	{"kv", cmd_kv, "serve, use and measure a key-value store on the batch server"},
 	{"sim", cmd_sim, "simulate congestion and loss, on the real transport"},
 	{"switch", cmd_switch,
 	 "join daemons by a switch with a bottleneck, marking, delay and loss"},

@@ -28,3 +28,21 @@ uroce_reason(void)
 {
 	return reason;
 }
+
+void
+uroce_failure_keep(struct uroce_failure *failure, int error)
+{
+	failure->error = error;
+	if (error != 0)
+		memcpy(failure->reason, reason, sizeof(reason));
+}
+
+int
+uroce_failure_raise(const struct uroce_failure *failure)
+{
+	if (failure->error != 0) {
+		memcpy(reason, failure->reason, sizeof(reason));
+		errno = failure->error;
+	}
+	return failure->error;
+}

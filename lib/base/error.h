@@ -21,4 +21,15 @@ uroce_cold uroce_printf(2) void uroce_set_error(int error, const char *format, .
 /* The reason for this thread's latest failure. */
 const char *uroce_reason(void);
 
+/* A failure put by, while calls are made that may fail in their turn. */
+struct uroce_failure {
+	int error;
+	char reason[UROCE_REASON_SIZE];
+};
+
+/* Unless `error` is 0, takes this thread's latest reason. */
+void uroce_failure_keep(struct uroce_failure *failure, int error);
+/* Makes it the latest again, unless it is none. Returns its errno. */
+int uroce_failure_raise(const struct uroce_failure *failure);
+
 #endif

@@ -18,26 +18,38 @@ struct uroce_listener {
 	uint32_t handle;
 };
 
-/* `info` is the command's, and then the reply's. */
-static int
-act(struct ibv_comp_channel *channel, uint32_t *handle, enum uroce_cm_action action,
-    struct uroce_cm_info *info)
+int
+uroce_cm_act(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_action action,
+	     struct uroce_cm_info *info)
 {
 	struct uroce_command command = {.op = UROCE_CMD_CM,
-					.handle = *handle,
-					.cm = {action, uroce_user_channel(channel)->record.handle,
-					       action == UROCE_CM_DO_CREATE ? SPACE_TCP : 0}};
+					.handle = handle,
+					.cm = {action, uroce_user_channel(channel)->record.handle}};
 	struct uroce_reply reply;
 	int error;
 
 	if (info != NULL)
 		command.cm.info = *info;
 	error = uroce_call(channel->context, &command, &reply);
-	if (error == 0 && action == UROCE_CM_DO_CREATE)
-		*handle = reply.handle;
-	else if (error == 0 && info != NULL)
+	if (error == 0 && info != NULL)
 		*info = reply.cm;
 	return error;
+}
+
+int
+uroce_cm_open(struct ibv_comp_channel *channel, uint32_t space, uint16_t port, uint32_t *handle)
+{
+	struct uroce_command command = {
+		.op = UROCE_CMD_CM,
+		.cm = {UROCE_CM_DO_CREATE, uroce_user_channel(channel)->record.handle, space}};
+	struct uroce_reply reply;
+	int error = uroce_call(channel->context, &command, &reply);
+
+	if (error != 0)
+		return error;
+	*handle = reply.handle;
+	return uroce_cm_act(channel, *handle, UROCE_CM_DO_BIND,
+			    &(struct uroce_cm_info){.local.port = port});
 }
 
 static int64_t
@@ -133,7 +145,7 @@ expect(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_event wa
 	struct uroce_event event = {0};
 	int error = await(channel, handle, timeout_ms, &event);
 
-	if (error != 0 || (error = act(channel, &handle, UROCE_CM_DO_CLAIM, info)) != 0 ||
+	if (error != 0 || (error = uroce_cm_act(channel, handle, UROCE_CM_DO_CLAIM, info)) != 0 ||
 	    event.type == wanted)
 		return error;
 	if (event.type != UROCE_CM_REJECTED)
@@ -146,27 +158,33 @@ expect(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_event wa
 			  uroce_gid_text(&info->remote.gid).text, info->status);
 }
 
-static int
-choose_source(struct ibv_qp *qp, const struct uroce_address *dest, struct uroce_endpoint *local)
+int
+uroce_cm_route(struct ibv_context *context, const char *address, uint16_t port,
+	       struct uroce_cm_info *route)
 {
-	const struct uroce_port_info *port = &uroce_user_context(qp->context)->port;
-
-	struct uroce_address fitting[UROCE_MAX_GIDS];
+	const struct uroce_port_info *own = &uroce_user_context(context)->port;
+	struct uroce_address dest, fitting[UROCE_MAX_GIDS];
 	uint32_t indexes[UROCE_MAX_GIDS], count = 0;
 	int nearest;
 
-	for (uint32_t i = 0; i < port->address_count; i++) {
-		if (port->addresses[i].framing == dest->framing &&
-		    (dest->vlan == 0 || port->addresses[i].vlan == dest->vlan)) {
-			fitting[count] = port->addresses[i];
+	if (uroce_address_parse(address, &dest) != 0)
+		return EINVAL;
+	for (uint32_t i = 0; i < own->address_count; i++) {
+		if (own->addresses[i].framing == dest.framing &&
+		    (dest.vlan == 0 || own->addresses[i].vlan == dest.vlan)) {
+			fitting[count] = own->addresses[i];
 			indexes[count++] = i;
 		}
 	}
-	nearest = uroce_address_nearest(fitting, count, &dest->gid);
-	if (nearest >= 0)
-		return uroce_query_endpoint(qp, (int)indexes[nearest], local);
-	return uroce_fail(ENETUNREACH, "the port has no address on the same kind of network as %s",
-			  uroce_gid_text(&dest->gid).text);
+	nearest = uroce_address_nearest(fitting, count, &dest.gid);
+	if (nearest < 0)
+		return uroce_fail(ENETUNREACH,
+				  "the port has no address on the same kind of network as %s",
+				  uroce_gid_text(&dest.gid).text);
+	*route = (struct uroce_cm_info){.gid_index = indexes[nearest],
+					.local.gid = fitting[nearest].gid,
+					.remote = {dest.gid, port}};
+	return 0;
 }
 
 int
@@ -174,24 +192,19 @@ uroce_connect(struct ibv_qp *qp, const char *address, uint16_t port)
 {
 	struct ibv_comp_channel *channel = channel_for(qp);
 	uint32_t *handle = &uroce_user_qp(qp)->connection;
-	struct uroce_cm_info info = {0};
 	struct uroce_endpoint local;
-	struct uroce_address dest;
+	struct uroce_cm_info info;
 	int error;
 
-	if (channel == NULL || uroce_address_parse(address, &dest) != 0 ||
-	    choose_source(qp, &dest, &local) != 0 ||
-	    act(channel, handle, UROCE_CM_DO_CREATE, NULL) != 0)
+	if (channel == NULL || uroce_cm_route(qp->context, address, port, &info) != 0 ||
+	    uroce_query_endpoint(qp, (int)info.gid_index, &local) != 0)
 		return errno;
-	error = act(channel, handle, UROCE_CM_DO_BIND, &info);
-	info = (struct uroce_cm_info){.gid_index = local.gid_index,
-				      .local.gid = local.gid,
-				      .remote = {dest.gid, port},
-				      .offer = offer_of(&local, local.psn)};
-	if (error == 0 && (error = act(channel, handle, UROCE_CM_DO_CONNECT, &info)) == 0 &&
+	info.offer = offer_of(&local, local.psn);
+	if ((error = uroce_cm_open(channel, SPACE_TCP, 0, handle)) == 0 &&
+	    (error = uroce_cm_act(channel, *handle, UROCE_CM_DO_CONNECT, &info)) == 0 &&
 	    (error = expect(channel, *handle, UROCE_CM_RESPONSE, FOR_EVER, &info)) == 0 &&
 	    (error = connect_to_offer(qp, local, &info, local.mtu)) == 0)
-		error = act(channel, handle, UROCE_CM_DO_ESTABLISH, NULL);
+		error = uroce_cm_act(channel, *handle, UROCE_CM_DO_ESTABLISH, NULL);
 	if (error != 0)
 		uroce_qp_hang_up(qp);
 	return errno = error;
@@ -208,10 +221,8 @@ uroce_listen(struct ibv_context *context, uint16_t port)
 	listener->channel = port != 0 ? uroce_create_comp_channel(context)
 				      : uroce_fail_null(EINVAL, "a listener needs a port");
 	if (listener->channel != NULL &&
-	    act(listener->channel, &listener->handle, UROCE_CM_DO_CREATE, NULL) == 0 &&
-	    act(listener->channel, &listener->handle, UROCE_CM_DO_BIND,
-		&(struct uroce_cm_info){.local.port = port}) == 0 &&
-	    act(listener->channel, &listener->handle, UROCE_CM_DO_LISTEN, NULL) == 0)
+	    uroce_cm_open(listener->channel, SPACE_TCP, port, &listener->handle) == 0 &&
+	    uroce_cm_act(listener->channel, listener->handle, UROCE_CM_DO_LISTEN, NULL) == 0)
 		return listener;
 	error = errno;
 	uroce_close_listener(listener);
@@ -246,16 +257,16 @@ uroce_accept(struct uroce_listener *listener, struct ibv_qp *qp, int timeout_ms)
 	if (error != 0)
 		return error;
 	*handle = event.cookie;
-	if ((error = act(channel, handle, UROCE_CM_DO_MIGRATE, NULL)) == 0 &&
-	    (error = act(channel, handle, UROCE_CM_DO_CLAIM, &info)) == 0 &&
+	if ((error = uroce_cm_act(channel, *handle, UROCE_CM_DO_MIGRATE, NULL)) == 0 &&
+	    (error = uroce_cm_act(channel, *handle, UROCE_CM_DO_CLAIM, &info)) == 0 &&
 	    (error = uroce_query_endpoint(qp, (int)info.gid_index, &local)) == 0 &&
 	    (error = connect_to_offer(qp, local, &info, info.offer.mtu)) == 0) {
 		struct uroce_cm_params offer = offer_of(&local, local.psn);
 
 		offer.responder_resources = UROCE_MIN(local.rd_atomic, info.offer.initiator_depth);
 		offer.initiator_depth = UROCE_MIN(local.rd_atomic, info.offer.responder_resources);
-		error = act(channel, handle, UROCE_CM_DO_ACCEPT,
-			    &(struct uroce_cm_info){.offer = offer});
+		error = uroce_cm_act(channel, *handle, UROCE_CM_DO_ACCEPT,
+				     &(struct uroce_cm_info){.offer = offer});
 	}
 	if (error == 0)
 		error = expect(channel, *handle, UROCE_CM_ESTABLISHED,
@@ -273,7 +284,7 @@ uroce_qp_hang_up(struct ibv_qp *qp)
 	uint32_t *handle = &uroce_user_qp(qp)->connection;
 
 	if (*handle != 0)
-		act(uroce_user_context(qp->context)->connections, handle, UROCE_CM_DO_DESTROY,
-		    NULL);
+		uroce_cm_act(uroce_user_context(qp->context)->connections, *handle,
+			     UROCE_CM_DO_DESTROY, NULL);
 	*handle = 0;
 }

@@ -95,6 +95,16 @@ struct uroce_ring uroce_map_ring(struct ibv_context *context, const struct uroce
 /* Returns 0, or EFAULT unless the whole range is mapped, readable and, if asked, writable. */
 int uroce_check_mapping(void *addr, size_t length, bool writable);
 
+/* Makes an id of the connection manager, and binds it. `*handle` is set even if that fails. */
+int uroce_cm_open(struct ibv_comp_channel *channel, uint32_t space, uint16_t port,
+		  uint32_t *handle);
+/* `info`, which may be NULL, is the command's and then the reply's. */
+int uroce_cm_act(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_action action,
+		 struct uroce_cm_info *info);
+/* Chooses the address to connect from, for UROCE_CM_DO_CONNECT. */
+int uroce_cm_route(struct ibv_context *context, const char *address, uint16_t port,
+		   struct uroce_cm_info *route);
+
 /* Ends the connection that uroce_connect() or uroce_accept() made, if there is one. */
 void uroce_qp_hang_up(struct ibv_qp *qp);
 

@@ -23,6 +23,13 @@ workload_is_sane(const struct workload *load)
 }
 
 void
+outcome_set_rates(const struct workload *load, struct outcome *outcome)
+{
+	outcome->mops = (double)outcome->messages / outcome->seconds / 1e6;
+	outcome->gbps = outcome->mops * load->size * 8 / 1e3;
+}
+
+void
 outcome_combine(const struct workload *load, const struct outcome ends[2], struct outcome *outcome)
 {
 	*outcome = ends[END_CLIENT];
@@ -31,11 +38,13 @@ outcome_combine(const struct workload *load, const struct outcome ends[2], struc
 	outcome->naks += ends[END_SERVER].naks;
 	outcome->verified =
 		outcome->verified && ends[END_SERVER].verified && outcome->messages != 0;
-	if (load->latency) {
+	if (load->stack == STACK_KV) {
+		outcome->server_busy = ends[END_SERVER].server_busy;
+		outcome->bytes_per_key = ends[END_SERVER].bytes_per_key;
+	} else if (load->latency) {
 		outcome->gbps = outcome->mops = NAN;
 	} else {
-		outcome->mops = (double)outcome->messages / outcome->seconds / 1e6;
-		outcome->gbps = outcome->mops * load->size * 8 / 1e3;
+		outcome_set_rates(load, outcome);
 		outcome->p50_us = outcome->p99_us = NAN;
 	}
 }
@@ -43,8 +52,11 @@ outcome_combine(const struct workload *load, const struct outcome ends[2], struc
 int
 measure(const struct workload *load, struct outcome *outcome)
 {
-	static end_fn *const stacks[] = {
-		[STACK_UROCE] = rdma_end, [STACK_BARE] = bare_end, [STACK_TCP] = tcp_end};
+	static end_fn *const stacks[] = {[STACK_UROCE] = rdma_end,
+					 [STACK_BARE] = bare_end,
+					 [STACK_TCP] = tcp_end,
+					 [STACK_KV] = kv_end,
+					 [STACK_MEMCACHED] = memcached_end};
 	struct outcome ends[2];
 	int error = pair_run(stacks[load->stack], load, ends);
 

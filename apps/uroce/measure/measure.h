@@ -16,6 +16,8 @@ enum stack {
 	STACK_UROCE,
 	STACK_BARE,
 	STACK_TCP,
+	STACK_KV,
+	STACK_MEMCACHED,
 };
 
 enum operation {
@@ -32,12 +34,26 @@ enum transport {
 	TRANSPORT_UD,
 };
 
+struct kv_load {
+	uint64_t keys;
+	uint32_t batch;
+	uint32_t inflight;
+	uint32_t connections; /* to memcached */
+	uint32_t transport;   /* enum uroce_rpc_transport */
+	uint32_t receive_size;
+	uint32_t timeout_ms;
+	double updates; /* their share of the records */
+	bool one_sided;
+	bool zipf;
+};
+
 /* The yardsticks heed only `latency`, `size`, `mtu` and `seconds`. */
 struct workload {
 	enum stack stack;
 	enum operation op;
 	enum transport transport;
 	bool latency;
+	bool whole_trip; /* with `latency`: never half of one */
 	bool check_all;
 	uint32_t size;
 	uint32_t mtu;
@@ -52,9 +68,16 @@ struct workload {
 	uint64_t seed;
 	const char *pcap;
 	const char *tuning;
+	struct kv_load kv; /* for the two stores, whose `size` is a value's */
 };
 
 #define WORKLOAD(operation, bytes) .op = (operation), .size = (bytes), .mtu = 4096
+
+#define KV_INFLIGHT 16
+#define KV_GETS(key_count, keys_in_each, in_flight) \
+	.size = 32, .kv.keys = (key_count), .kv.batch = (keys_in_each), .kv.inflight = (in_flight)
+#define KV_WORKLOAD(key_count, keys_in_each) \
+	.stack = STACK_KV, KV_GETS(key_count, keys_in_each, KV_INFLIGHT)
 
 /* A figure that was not measured is NaN. */
 struct outcome {
@@ -66,6 +89,8 @@ struct outcome {
 	double p99_us;
 	uint64_t retransmits;
 	uint64_t naks;
+	double server_busy; /* of a store: the share of its server's time */
+	double bytes_per_key;
 	bool verified;
 };
 
@@ -86,6 +111,8 @@ workload_is_atomic(const struct workload *load)
 /* Whether a workload that another process has sent can be run. */
 bool workload_is_sane(const struct workload *load);
 
+/* From its messages and seconds. */
+void outcome_set_rates(const struct workload *load, struct outcome *outcome);
 /* From the client's outcome and the server's. */
 void outcome_combine(const struct workload *load, const struct outcome ends[2],
 		     struct outcome *outcome);
@@ -99,6 +126,8 @@ struct placement {
 /* Runs one end in this process, which exits on a failure. The server is sent the client's `load`.
  */
 void measure_apart(struct workload *load, const struct placement *place, struct outcome *outcome);
+
+bool memcached_is_there(void);
 
 /* Both return 0, or an errno with a reason. The second also fails on data that is wrong. */
 int measure(const struct workload *load, struct outcome *outcome);

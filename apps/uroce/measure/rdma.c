@@ -251,18 +251,25 @@ rdma_close_engine(struct rdma *rdma)
 }
 
 void
-rdma_end(struct end *end)
+rdma_join(struct rdma *rdma)
 {
-	struct rdma rdma = {.end = end, .load = end->load};
+	struct end *end = rdma->end;
 	bool client = end->role == END_CLIENT;
 
 	end_require(uroce_eal_init(NULL) == 0, "start DPDK");
-	/* From the range set aside for benchmarks. The packets never leave memif. */
-	rdma_open_engine(
-		&rdma, (struct uroce_engine_conf){.port = end->port,
-						  .addresses = client ? "198.18.0.1" : "198.18.0.2",
-						  .pcap = client ? end->load->pcap : NULL});
-	end_await_link(end, link_is_up, rdma.context);
+	rdma_open_engine(rdma, (struct uroce_engine_conf){.port = end->port,
+							  .addresses = client ? RDMA_CLIENT_ADDRESS
+									      : RDMA_SERVER_ADDRESS,
+							  .pcap = client ? end->load->pcap : NULL});
+	end_await_link(end, link_is_up, rdma->context);
+}
+
+void
+rdma_end(struct end *end)
+{
+	struct rdma rdma = {.end = end, .load = end->load};
+
+	rdma_join(&rdma);
 	rdma_run(&rdma);
 	rdma_close_engine(&rdma);
 }

@@ -11,6 +11,10 @@
 #include "measure/pattern.h"
 #include "measure/timing.h"
 
+/* From the range set aside for benchmarks. The packets never leave memif. */
+#define RDMA_CLIENT_ADDRESS "198.18.0.1"
+#define RDMA_SERVER_ADDRESS "198.18.0.2"
+
 #define RDMA_GRH_LEN 40
 #define RDMA_POLL_BATCH 64
 
@@ -71,6 +75,8 @@ rdma_uses_receives(const struct workload *load)
 /* An end's life, in three steps. */
 void rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf);
 void rdma_run(struct rdma *rdma);
+/* Starts DPDK and an engine, on the memif link of a pair. */
+void rdma_join(struct rdma *rdma);
 void rdma_close_engine(struct rdma *rdma);
 
 void rdma_exchange(struct end *end, const void *ours, void *theirs, size_t len);

@@ -23,18 +23,29 @@ percentile_ns(const struct histogram *histogram, double share)
 }
 
 void
+histogram_add(struct histogram *histogram, uint64_t ns)
+{
+	histogram->counts[bucket_of(ns)]++;
+	histogram->total++;
+}
+
+void
+histogram_report(const struct histogram *histogram, unsigned int legs, struct outcome *outcome)
+{
+	outcome->p50_us = percentile_ns(histogram, 0.5) / 1e3 / legs;
+	outcome->p99_us = percentile_ns(histogram, 0.99) / 1e3 / legs;
+}
+
+void
 time_trips(const struct workload *load, struct outcome *outcome, unsigned int legs,
 	   uint64_t (*trip)(void *arg, uint64_t number), void *arg)
 {
 	static struct histogram histogram;
 	struct run run = run_start(load);
 
-	while (run_goes_on(&run, histogram.total, clock_ns())) {
-		histogram.counts[bucket_of(trip(arg, histogram.total))]++;
-		histogram.total++;
-	}
+	while (run_goes_on(&run, histogram.total, clock_ns()))
+		histogram_add(&histogram, trip(arg, histogram.total));
 	outcome->seconds = run_seconds(&run);
 	outcome->messages = histogram.total;
-	outcome->p50_us = percentile_ns(&histogram, 0.5) / 1e3 / legs;
-	outcome->p99_us = percentile_ns(&histogram, 0.99) / 1e3 / legs;
+	histogram_report(&histogram, load->whole_trip ? 1 : legs, outcome);
 }

@@ -56,6 +56,11 @@ struct histogram {
 	uint64_t counts[64 << HISTOGRAM_BITS];
 };
 
+void histogram_add(struct histogram *histogram, uint64_t ns);
+/* Sets the outcome's percentiles, of times that are each `legs` latencies. */
+void histogram_report(const struct histogram *histogram, unsigned int legs,
+		      struct outcome *outcome);
+
 /*
  * Calls `trip` with 0, 1, 2... until the run ends, and fills in the outcome. `trip` makes one round
  * trip and returns its time, of which `legs` is the number that count as one latency.

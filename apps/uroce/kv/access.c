@@ -1,0 +1,330 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* 'uroce kv get', 'put' and 'del'. */
+#include <ctype.h>
+#include <unistd.h>
+
+#include "kv/kv.h"
+#include "kv/record.h"
+
+/* clang-format off */
+#define ACCESS_HELP \
+	"  --hex               keys and values are in hexadecimal, both given and printed\n" \
+	"  --connect ADDR,...  the server (127.0.0.1); among several, a key's hash chooses\n" \
+	KV_CLIENT_HELP
+#define VERSION_HELP \
+	"  --if-version N      only if the key has that version, as 'get --json' shows; 0: is absent\n"
+
+static const char get_help[] =
+	"Usage: uroce kv get KEY... [OPTION...]\n"
+	"\n"
+	"Prints a value as it is; several, a line each. It fails if a key is absent.\n"
+	"\n"
+	"  --mode rpc|read     ask the server, or READ its memory (rpc)\n"
+	ACCESS_HELP
+	"\n"
+	"Example:\n"
+	"  uroce kv get photo --device mlx5_0 --connect 10.0.0.2 > photo.jpg\n";
+
+static const char put_help[] =
+	"Usage: uroce kv put KEY [VALUE] [OPTION...]\n"
+	"\n"
+	"Stores VALUE, or standard input: up to 1 MiB, under a key of up to 255 bytes.\n"
+	"\n"
+	VERSION_HELP
+	ACCESS_HELP
+	"\n"
+	"Example:\n"
+	"  uroce kv put photo < photo.jpg\n";
+
+static const char del_help[] =
+	"Usage: uroce kv del KEY [OPTION...]\n"
+	"\n"
+	"Deletes a key. It fails if that is absent.\n"
+	"\n"
+	VERSION_HELP
+	ACCESS_HELP
+	"\n"
+	"Example:\n"
+	"  uroce kv del photo\n";
+/* clang-format on */
+
+enum {
+	OPT_HEX = 1,
+	OPT_MODE,
+	OPT_IF_VERSION,
+};
+
+static const struct option get_options[] = {{"mode", required_argument, NULL, OPT_MODE},
+					    {"hex", no_argument, NULL, OPT_HEX},
+					    KV_CLIENT_OPTIONS,
+					    {0}};
+static const struct option write_options[] = {
+	{"if-version", required_argument, NULL, OPT_IF_VERSION},
+	{"hex", no_argument, NULL, OPT_HEX},
+	KV_CLIENT_OPTIONS,
+	{0}};
+
+struct access {
+	struct kv_clients clients;
+	bool hex, one_sided, is_conditional;
+	uint64_t version;
+};
+
+static void
+take_option(void *arg, int option)
+{
+	struct access *access = arg;
+
+	if (option == OPT_HEX) {
+		access->hex = true;
+	} else if (option == OPT_MODE) {
+		access->one_sided = cli_choice("--mode", optarg, kv_modes);
+	} else if (option == OPT_IF_VERSION) {
+		access->is_conditional = true;
+		access->version = cli_number(0, UINT64_MAX);
+	} else {
+		kv_clients_take(&access->clients, option);
+	}
+}
+
+static void *
+allocate(size_t size)
+{
+	void *bytes = malloc(size);
+
+	if (bytes == NULL)
+		exit(cli_failure("out of memory"));
+	return bytes;
+}
+
+/* In place. Returns the length. */
+static uint32_t
+decode(const struct access *access, char *text, size_t len)
+{
+	uint32_t count = 0;
+
+	if (!access->hex)
+		return len;
+	for (size_t at = 0; at < len; at += 2) {
+		while (at < len && isspace((unsigned char)text[at]))
+			at++;
+		if (at == len)
+			break;
+		if (at + 1 == len || !isxdigit((unsigned char)text[at]) ||
+		    !isxdigit((unsigned char)text[at + 1]))
+			cli_usage_error(
+				"with --hex, keys and values are pairs of hexadecimal digits");
+		text[count++] = (char)strtol((char[]){text[at], text[at + 1], '\0'}, NULL, 16);
+	}
+	return count;
+}
+
+static struct uroce_kv_item
+item_for(const struct access *access, char *key)
+{
+	struct uroce_kv_item item = {key, decode(access, key, strlen(key)),
+				     .version = access->version};
+
+	if (item.key_len > UROCE_KV_MAX_KEY)
+		cli_usage_error("a key is at most %d bytes, not %u", UROCE_KV_MAX_KEY,
+				item.key_len);
+	return item;
+}
+
+static unsigned int
+server_of(const struct access *access, const struct uroce_kv_item *item)
+{
+	return XXH3_64bits(item->key, item->key_len) % access->clients.count;
+}
+
+/* To be freed. */
+static char *
+hex_of(const void *bytes, size_t len)
+{
+	char *text = allocate(2 * len + 1);
+
+	text[0] = '\0';
+	for (size_t i = 0; i < len; i++)
+		snprintf(text + 2 * i, 3, "%02x", ((const uint8_t *)bytes)[i]);
+	return text;
+}
+
+/* Under `name` if the bytes are text; otherwise that is null, and `hex_name` has them. */
+static void
+set_bytes(const struct access *access, json_t *object, const char *name, const char *hex_name,
+	  const void *bytes, size_t len)
+{
+	json_t *text = bytes != NULL && !access->hex ? json_stringn(bytes, len) : NULL;
+
+	json_object_set_new(object, name, text != NULL ? text : json_null());
+	if (text == NULL && bytes != NULL) {
+		char *hex = hex_of(bytes, len);
+
+		json_object_set_new(object, hex_name, json_string(hex));
+		free(hex);
+	}
+}
+
+static json_t *
+json_of(const struct access *access, const struct uroce_kv_item *item, bool with_value)
+{
+	json_t *object = json_pack("{sb sI}", "ok", item->error == 0, "version", item->version);
+
+	set_bytes(access, object, "key", "key_hex", item->key, item->key_len);
+	if (with_value)
+		set_bytes(access, object, "value", "value_hex",
+			  item->error == 0 ? item->value : NULL, item->len);
+	return object;
+}
+
+static int
+complain(const struct access *access, const struct uroce_kv_item *item)
+{
+	char *key = access->hex ? hex_of(item->key, item->key_len) : strdup(item->key);
+
+	if (item->version == 0)
+		cli_failure("there is no key '%s'", key);
+	else
+		cli_failure("'%s' has version %" PRIu64 ", not %" PRIu64, key, item->version,
+			    access->version);
+	free(key);
+	return CLI_FAILED;
+}
+
+static void
+print_value(const struct access *access, const struct uroce_kv_item *item, bool is_line)
+{
+	uint32_t len = item->error == 0 ? item->len : 0;
+	char *hex = access->hex ? hex_of(item->value, len) : NULL;
+
+	fwrite(hex != NULL ? hex : item->value, hex != NULL ? 2 : 1, len, stdout);
+	if (is_line || (item->error == 0 && (hex != NULL || isatty(STDOUT_FILENO))))
+		putchar('\n');
+	free(hex);
+}
+
+/* One multi-get to each server. */
+static int
+fetch(struct access *access, struct uroce_kv_item *items, uint32_t count)
+{
+	for (unsigned int server = 0; server < access->clients.count; server++) {
+		struct uroce_kv_item own[UROCE_KV_MAX_ITEMS];
+		uint32_t places[UROCE_KV_MAX_ITEMS], own_count = 0;
+		int error = 0;
+
+		for (uint32_t i = 0; i < count; i++) {
+			own[own_count] = items[places[own_count] = i];
+			own_count += server_of(access, &items[i]) == server;
+		}
+		if (own_count != 0)
+			error = uroce_kv_run(access->clients.each[server],
+					     access->one_sided ? UROCE_KV_READ : UROCE_KV_GET, own,
+					     own_count);
+		if (error != 0 && error != ENOENT)
+			return cli_failure("%s", uroce_reason());
+		for (uint32_t i = 0; i < own_count; i++)
+			items[places[i]] = own[i];
+	}
+	return CLI_DONE;
+}
+
+int
+kv_get(int argc, char **argv)
+{
+	struct uroce_kv_item items[UROCE_KV_MAX_ITEMS];
+	struct access access = {0};
+	int count, status;
+	uint8_t *values;
+	json_t *list;
+
+	count = port_options_read(&access.clients.site.port, argc, argv, get_options, get_help,
+				  take_option, &access);
+	count -= optind;
+	if (count < 1 || count > UROCE_KV_MAX_ITEMS)
+		cli_usage_error("give 1 to %d keys", UROCE_KV_MAX_ITEMS);
+	values = allocate((size_t)count * UROCE_KV_MAX_VALUE);
+	for (int i = 0; i < count; i++) {
+		items[i] = item_for(&access, argv[optind + i]);
+		items[i].value = values + (size_t)i * UROCE_KV_MAX_VALUE;
+		items[i].room = UROCE_KV_MAX_VALUE;
+	}
+	kv_clients_open(&access.clients);
+	status = fetch(&access, items, count);
+	kv_clients_close(&access.clients);
+	count = status == CLI_DONE ? count : 0;
+	list = count != 0 && access.clients.json ? json_array() : NULL;
+	for (int i = 0; i < count; i++) {
+		if (list != NULL)
+			json_array_append_new(list, json_of(&access, &items[i], true));
+		else
+			print_value(&access, &items[i], count > 1);
+		if (items[i].error != 0)
+			status = complain(&access, &items[i]);
+	}
+	if (list != NULL)
+		cli_print_json(json_pack("{so}", "items", list));
+	free(values);
+	return status;
+}
+
+static int
+change(struct access *access, enum uroce_kv_kind kind, struct uroce_kv_item *item)
+{
+	int error, status = CLI_DONE;
+
+	kv_clients_open(&access->clients);
+	error = uroce_kv_run(access->clients.each[server_of(access, item)], kind, item, 1);
+	if (error != 0 && error != ENOENT && error != EEXIST) {
+		status = cli_failure("%s", uroce_reason());
+	} else {
+		if (access->clients.json)
+			cli_print_json(json_of(access, item, false));
+		if (error != 0)
+			status = complain(access, item);
+	}
+	kv_clients_close(&access->clients);
+	return status;
+}
+
+int
+kv_put(int argc, char **argv)
+{
+	/* Hexadecimal, with a space or a newline after every pair; and a byte that is too many. */
+	static char input[3 * UROCE_KV_MAX_VALUE + 1];
+	struct access access = {0};
+	struct uroce_kv_item item;
+	size_t len;
+
+	argc = port_options_read(&access.clients.site.port, argc, argv, write_options, put_help,
+				 take_option, &access);
+	if (optind == argc)
+		cli_usage_error("the key is missing");
+	item = item_for(&access, argv[optind++]);
+	item.value = optind < argc ? argv[optind++] : input;
+	cli_expect_end(argc, argv);
+	if (item.value == input && isatty(STDIN_FILENO))
+		cli_usage_error("the value is missing: give it, or pipe it in");
+	len = item.value == input ? fread(input, 1, sizeof(input), stdin) : strlen(item.value);
+	if (ferror(stdin))
+		return cli_failure("cannot read the value: %s", strerror(errno));
+	if (len == sizeof(input) ||
+	    (item.len = decode(&access, item.value, len)) > UROCE_KV_MAX_VALUE)
+		return cli_failure("a value is at most %s", cli_size_text(UROCE_KV_MAX_VALUE).text);
+	return change(&access, access.is_conditional ? UROCE_KV_SWAP : UROCE_KV_PUT, &item);
+}
+
+int
+kv_del(int argc, char **argv)
+{
+	struct access access = {0};
+	struct uroce_kv_item item;
+
+	argc = port_options_read(&access.clients.site.port, argc, argv, write_options, del_help,
+				 take_option, &access);
+	if (optind == argc)
+		cli_usage_error("the key is missing");
+	item = item_for(&access, argv[optind++]);
+	cli_expect_end(argc, argv);
+	return change(&access, access.is_conditional ? UROCE_KV_DELETE_IF : UROCE_KV_DELETE, &item);
+}

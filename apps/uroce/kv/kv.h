@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The subcommands of 'uroce kv', and what their clients share. */
+
+#ifndef UROCE_KV_KV_H
+#define UROCE_KV_KV_H
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "cli.h"
+#include "kv/uroce_kv.h"
+#include "site.h"
+
+#define KV_MAX_SERVERS 64
+
+int kv_serve(int argc, char **argv);
+int kv_host(int argc, char **argv);
+int kv_get(int argc, char **argv);
+int kv_put(int argc, char **argv);
+int kv_del(int argc, char **argv);
+int kv_bench(int argc, char **argv);
+
+/* Below the site's, and above any subcommand's own. */
+enum {
+	OPT_KV_CONNECT = 200,
+	OPT_KV_SERVICE,
+	OPT_KV_TRANSPORT,
+	OPT_KV_TIMEOUT,
+	OPT_KV_JSON,
+};
+
+/* clang-format off */
+#define KV_CLIENT_OPTIONS \
+	{"connect", required_argument, NULL, OPT_KV_CONNECT}, \
+	{"service", required_argument, NULL, OPT_KV_SERVICE}, \
+	{"transport", required_argument, NULL, OPT_KV_TRANSPORT}, \
+	{"timeout", required_argument, NULL, OPT_KV_TIMEOUT}, \
+	{"json", no_argument, NULL, OPT_KV_JSON}, \
+	{"help", no_argument, NULL, 'h'}, \
+	SITE_OPTIONS
+
+#define KV_CLIENT_HELP \
+	"  --service N         the server's port number (11411)\n" \
+	"  --transport T       ud, rc or write (ud)\n" \
+	"  --timeout S         for each request (10)\n" \
+	"  --json\n" \
+	"\n" \
+	SITE_HELP
+/* clang-format on */
+
+extern const char *const kv_transports[], *const kv_modes[];
+
+struct kv_clients {
+	struct site site;
+	struct uroce_rpc_client_conf conf;
+	const char *addresses[KV_MAX_SERVERS];
+	unsigned int count;
+	bool json;
+
+	struct uroce_fabric *fabric;
+	struct uroce_kv_client *each[KV_MAX_SERVERS];
+};
+
+/* For the options of KV_CLIENT_OPTIONS that port_options_read() passes on. */
+void kv_clients_take(struct kv_clients *clients, int option);
+/* One for each address, or for 127.0.0.1. Exits on a failure. */
+void kv_clients_open(struct kv_clients *clients);
+void kv_clients_close(struct kv_clients *clients);
+
+/* Both exit if the option's value is bad. */
+const char *kv_address(const char *text);
+uint32_t kv_receive_size(void);
+
+#endif

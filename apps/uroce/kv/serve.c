@@ -1,0 +1,341 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* 'uroce kv serve' and 'uroce kv host'. */
+#include <rte_launch.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "kv/kv.h"
+
+/* Without an engine of its own, a server sleeps after this many polls that found nothing. */
+#define IDLE_POLLS 1000
+#define SLEEP_MS 500
+
+/* clang-format off */
+static const char serve_help[] =
+	"Usage: uroce kv serve [OPTION...] [-- EAL_OPTION...]\n"
+	"\n"
+	"Serves a store, on every lcore given, until SIGINT or SIGTERM; the data then goes.\n"
+	"SIGHUP replaces the memory key that one-sided readers have.\n"
+	"\n"
+	"  --keys N            the most keys that it holds (1048576); each takes 103 bytes\n"
+	"  --memory SIZE       for records of more than 40 bytes (256m)\n"
+	"  --host ADDR         keep the values on that 'uroce kv host'\n"
+	"  --host-service N    its port number (11412)\n"
+	"  --service N         the port number to serve (11411)\n"
+	"  --clients N         the most on each lcore (4096)\n"
+	"  --lease S           forget a client that is silent for so long (5)\n"
+	"  --receive-size N    the longest request to take by SEND (4k)\n"
+	"  --rotate S          replace the memory key that often\n"
+	"  --json              end with the counters\n"
+	"\n"
+	SITE_HELP
+	"\n"
+	"Example:\n"
+	"  uroce kv serve --port af_xdp:eth0 --lcores 1-4 --keys 10000000\n";
+
+static const char host_help[] =
+	"Usage: uroce kv host [OPTION...] [-- EAL_OPTION...]\n"
+	"\n"
+	"Registers memory for one 'uroce kv serve --host', and sleeps until SIGINT or SIGTERM.\n"
+	"With --port it is its own NIC, and so cannot sleep.\n"
+	"\n"
+	"  --memory SIZE       how much to lend (256m)\n"
+	"  --service N         its port number (11412)\n"
+	"\n"
+	SITE_HELP
+	"\n"
+	"Example:\n"
+	"  uroce kv host --device mlx5_0 --memory 64g\n";
+/* clang-format on */
+
+enum {
+	OPT_KEYS = 1,
+	OPT_MEMORY,
+	OPT_HOST,
+	OPT_HOST_SERVICE,
+	OPT_CLIENTS,
+	OPT_LEASE,
+	OPT_RECEIVE_SIZE,
+	OPT_ROTATE,
+};
+
+/* clang-format off */
+#define HOST_OPTIONS \
+	{"memory", required_argument, NULL, OPT_MEMORY}, \
+	{"service", required_argument, NULL, OPT_KV_SERVICE}, \
+	{"help", no_argument, NULL, 'h'}, \
+	SITE_OPTIONS
+/* clang-format on */
+
+static const struct option host_options[] = {HOST_OPTIONS, {0}};
+static const struct option serve_options[] = {
+	{"keys", required_argument, NULL, OPT_KEYS},
+	{"host", required_argument, NULL, OPT_HOST},
+	{"host-service", required_argument, NULL, OPT_HOST_SERVICE},
+	{"clients", required_argument, NULL, OPT_CLIENTS},
+	{"lease", required_argument, NULL, OPT_LEASE},
+	{"receive-size", required_argument, NULL, OPT_RECEIVE_SIZE},
+	{"rotate", required_argument, NULL, OPT_ROTATE},
+	{"json", no_argument, NULL, OPT_KV_JSON},
+	HOST_OPTIONS,
+	{0},
+};
+
+struct lane {
+	struct uroce_fabric *fabric;
+	struct uroce_kv_server *server;
+	struct uroce_kv_server_stats stats;
+	struct uroce_rpc_server_stats rpc_stats;
+};
+
+/* Static, for the signal handlers. */
+static struct {
+	struct site site;
+	struct uroce_kv_store_conf store_conf;
+	struct uroce_rpc_server_conf conf;
+	double rotate_seconds;
+	bool json;
+
+	struct uroce_kv_store *store;
+	struct lane lanes[UROCE_MAX_LANES];
+	_Atomic unsigned int ready, ended;
+	_Atomic bool is_stopping, has_failed;
+} self;
+
+static void
+take_option(void *arg, int option)
+{
+	switch (option) {
+	case OPT_KEYS:
+		self.store_conf.keys = cli_number(1, UROCE_KV_MAX_KEYS);
+		break;
+	case OPT_MEMORY:
+		if ((self.store_conf.memory = cli_size(UROCE_KV_MAX_MEMORY)) < UROCE_CACHE_LINE)
+			cli_usage_error("--memory is at least %d bytes", UROCE_CACHE_LINE);
+		break;
+	case OPT_HOST:
+		self.store_conf.host = kv_address(optarg);
+		break;
+	case OPT_HOST_SERVICE:
+		self.store_conf.host_port = cli_number(1, UINT16_MAX);
+		break;
+	case OPT_KV_SERVICE:
+		self.conf.port = cli_number(1, UINT16_MAX);
+		break;
+	case OPT_CLIENTS:
+		self.conf.max_clients = cli_number(1, UROCE_RPC_MAX_CLIENTS);
+		break;
+	case OPT_LEASE:
+		self.conf.lease_ms = (uint32_t)(cli_real(1, 86400) * 1000);
+		break;
+	case OPT_RECEIVE_SIZE:
+		self.conf.receive_size = kv_receive_size();
+		break;
+	case OPT_ROTATE:
+		self.rotate_seconds = cli_real(1, 86400);
+		break;
+	case OPT_DEVICE:
+		self.site.device = optarg;
+		break;
+	default:
+		self.json = true;
+	}
+}
+
+static void
+on_signal(int signal)
+{
+	if (signal == SIGINT || signal == SIGTERM)
+		self.is_stopping = true;
+	else
+		uroce_kv_rotate_keys(self.store);
+}
+
+static void
+catch_signal(int signal)
+{
+	sigaction(signal, &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART},
+		  NULL);
+}
+
+static void
+fail(void)
+{
+	if (!atomic_exchange(&self.has_failed, true))
+		cli_failure("%s", uroce_reason());
+	self.is_stopping = true;
+}
+
+static bool
+open_lane(struct lane *lane)
+{
+	struct uroce_rpc_server_conf conf = self.conf;
+
+	if (lane != self.lanes) {
+		conf.port = 0;
+		conf.sibling = uroce_kv_server_rpc(self.lanes[0].server);
+	}
+	if ((lane->fabric = site_open_lane(&self.site, lane - self.lanes)) == NULL ||
+	    (lane->server = uroce_kv_server_create(lane->fabric, self.store, &conf)) == NULL) {
+		fail();
+		return false;
+	}
+	if (++self.ready == self.site.lane_count)
+		fprintf(stderr, "uroce kv serve: serving on port %u, with %u lcore%s%s%s\n",
+			self.conf.port, self.site.lane_count, self.site.lane_count > 1 ? "s" : "",
+			self.store_conf.host != NULL ? "; the values are on " : "",
+			self.store_conf.host != NULL ? self.store_conf.host : "");
+	return true;
+}
+
+static void
+serve(struct lane *lane)
+{
+	for (unsigned int idle = 0;
+	     !atomic_load_explicit(&self.is_stopping, memory_order_relaxed);) {
+		int work;
+
+		if (self.site.engine != NULL)
+			uroce_engine_poll(self.site.engine);
+		work = uroce_kv_server_poll(lane->server);
+		if (work < 0)
+			fail();
+		if (self.site.engine != NULL)
+			continue;
+		if (work != 0)
+			idle = 0;
+		else if (idle < IDLE_POLLS && ++idle != 0)
+			lane->fabric->progress(lane->fabric);
+		else
+			uroce_kv_server_wait(lane->server, SLEEP_MS);
+	}
+}
+
+static void
+close_lane(struct lane *lane)
+{
+	if (lane->server != NULL) {
+		lane->stats = *uroce_kv_server_stats(lane->server);
+		lane->rpc_stats = *uroce_rpc_server_stats(uroce_kv_server_rpc(lane->server));
+		uroce_kv_server_destroy(lane->server);
+	}
+	if (lane->fabric != NULL)
+		site_close_lane(&self.site, lane->fabric);
+}
+
+static int
+run_sibling(void *lane)
+{
+	if (open_lane(lane))
+		serve(lane);
+	close_lane(lane);
+	self.ended++;
+	return 0;
+}
+
+static void
+print_counters(void)
+{
+	json_t *lanes = json_array();
+
+	for (const struct lane *lane = self.lanes; lane < self.lanes + self.site.lane_count; lane++)
+		json_array_append_new(
+			lanes,
+			json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI}", "clients",
+				  lane->rpc_stats.clients, "requests", lane->rpc_stats.requests,
+				  "batches", lane->rpc_stats.batches, "duplicates",
+				  lane->rpc_stats.duplicates, "refused", lane->rpc_stats.refused,
+				  "dropped", lane->rpc_stats.dropped, "expired",
+				  lane->rpc_stats.expired, "gets", lane->stats.gets, "writes",
+				  lane->stats.writes, "rotations", lane->stats.rotations,
+				  "host_transfers", lane->stats.host_transfers, "host_doorbells",
+				  lane->stats.host_doorbells));
+	cli_print_json(json_pack("{sI so}", "keys", self.lanes[0].stats.keys, "lcores", lanes));
+}
+
+static void
+run_lanes(void)
+{
+	unsigned int launched = 0;
+
+	if (open_lane(self.lanes)) {
+		catch_signal(SIGINT);
+		catch_signal(SIGTERM);
+		for (unsigned int i = 1; i < self.site.lane_count; i++)
+			launched += rte_eal_remote_launch(run_sibling, &self.lanes[i],
+							  self.site.lcores[i]) == 0;
+		serve(self.lanes);
+	}
+	/* The others' goodbyes may leave through this lcore's queue. */
+	while (self.ended != launched)
+		uroce_engine_poll(self.site.engine);
+	if (launched != 0)
+		rte_eal_mp_wait_lcore();
+	close_lane(self.lanes);
+}
+
+int
+kv_serve(int argc, char **argv)
+{
+	struct timeval period;
+
+	self.conf.port = UROCE_KV_PORT;
+	cli_expect_end(port_options_read(&self.site.port, argc, argv, serve_options, serve_help,
+					 take_option, NULL),
+		       argv);
+	site_open(&self.site, true);
+	if ((self.store = uroce_kv_store_create(&self.store_conf)) == NULL)
+		return cli_failure("%s", uroce_reason());
+	catch_signal(SIGHUP);
+	catch_signal(SIGALRM);
+	period = (struct timeval){(time_t)self.rotate_seconds,
+				  (suseconds_t)(self.rotate_seconds * 1e6) % 1000000};
+	setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL);
+	run_lanes();
+	signal(SIGHUP, SIG_IGN);
+	signal(SIGALRM, SIG_IGN);
+	uroce_kv_store_destroy(self.store);
+	site_close(&self.site);
+	if (self.json && !self.has_failed)
+		print_counters();
+	return self.has_failed ? CLI_FAILED : CLI_DONE;
+}
+
+/* It has no data to save and nobody to tell, so a signal may end it where it stands. */
+static void
+end_host(int signal)
+{
+	_exit(CLI_DONE);
+}
+
+int
+kv_host(int argc, char **argv)
+{
+	struct uroce_fabric *fabric;
+	struct uroce_kv_host *host;
+	int work;
+
+	self.conf.port = UROCE_KV_HOST_PORT;
+	self.store_conf.memory = 256 << 20;
+	cli_expect_end(port_options_read(&self.site.port, argc, argv, host_options, host_help,
+					 take_option, NULL),
+		       argv);
+	site_open(&self.site, false);
+	if ((fabric = site_open_lane(&self.site, 0)) == NULL ||
+	    (host = uroce_kv_host_create(fabric, self.conf.port, self.store_conf.memory)) == NULL)
+		return cli_failure("%s", uroce_reason());
+	signal(SIGINT, end_host);
+	signal(SIGTERM, end_host);
+	fprintf(stderr, "uroce kv host: lending %s on port %u\n",
+		cli_size_text(self.store_conf.memory).text, self.conf.port);
+	while ((work = uroce_rpc_server_poll(uroce_kv_host_rpc(host))) >= 0) {
+		if (self.site.engine != NULL)
+			uroce_engine_poll(self.site.engine);
+		else if (work == 0)
+			uroce_rpc_server_wait(uroce_kv_host_rpc(host), -1);
+	}
+	return cli_failure("%s", uroce_reason());
+}

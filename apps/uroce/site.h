@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Where a command that is written on a fabric runs: on a port, on a system RNIC, or on the daemon.
+ */
+
+#ifndef UROCE_SITE_H
+#define UROCE_SITE_H
+
+#include "fabric/uroce_fabric.h"
+#include "port_options.h"
+
+#define OPT_DEVICE (OPT_CONFIG - 1)
+
+/* clang-format off */
+#define SITE_OPTIONS {"device", required_argument, NULL, OPT_DEVICE}, PORT_OPTIONS
+
+#define SITE_HELP \
+	"With neither --port nor --device it runs on the daemon, and starts one if none is up.\n" \
+	"  --device NAME       an RNIC of the system's libibverbs, such as mlx5_0\n" \
+	"  --port KIND[:NAME]  an engine of its own; with --ip, --lcores, --config, and the other\n" \
+	"                      options of 'uroce serve' for its port\n"
+/* clang-format on */
+
+struct site {
+	struct port_options port;
+	const char *device;
+	struct uroce_engine *engine; /* with a port; the command polls it on every lcore */
+	unsigned int lcores[UROCE_MAX_LANES], lane_count;
+};
+
+/* Exits on a failure. Without `many_lanes`, only the first of --lcores is used. */
+void site_open(struct site *site, bool many_lanes);
+void site_close(struct site *site);
+
+/* Both on that lane's thread. NULL, with a reason. */
+struct uroce_fabric *site_open_lane(const struct site *site, unsigned int lane);
+void site_close_lane(const struct site *site, struct uroce_fabric *fabric);
+
+#endif

@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'client.c',
+        'far.c',
+        'heap.c',
+        'host.c',
+        'readers.c',
+        'server.c',
+        'store.c',
+)

@@ -1,0 +1,333 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * One-sided gets. A reader READs a few lines from the key's home on, and then a large record's
+ * extent. What a checksum refuses was being written, and the reader starts again.
+ */
+#include "kv/client.h"
+
+#define WINDOW 4 /* lines; nine keys in ten are within them */
+#define EXTENTS_SIZE (8 << 20)
+#define MOST_ATTEMPTS 8
+
+struct reader {
+	struct kv_task *task;
+	struct uroce_kv_item *item;
+	struct kv_key key;
+	uint32_t index; /* of the line to look at next */
+	uint32_t seen, attempts;
+	struct kv_line line; /* whose extent is being read */
+	uint32_t unit;
+	SLIST_ENTRY(reader) link;
+};
+
+struct kv_readers {
+	struct kv_layout layout;
+	uint64_t session; /* that gave it; 0 if it is void */
+	uint64_t asked_ns, renew_ns, until_ns;
+	bool is_asking;
+
+	struct uroce_pages pages; /* extents, and then each reader's window */
+	struct kv_heap heap;
+	uint32_t free_count;
+	SLIST_HEAD(, reader) free_readers;
+	struct reader all[KV_READERS];
+};
+
+static void read_window(struct reader *reader);
+
+/* An item that is still unanswered is left to the server. */
+static void
+retire(struct reader *reader)
+{
+	struct kv_task *task = reader->task;
+	struct kv_readers *readers = task->client->readers;
+
+	task->client->stats.fallbacks += reader->item->error == EINPROGRESS;
+	SLIST_INSERT_HEAD(&readers->free_readers, reader, link);
+	readers->free_count++;
+	if (--task->readers != 0)
+		return;
+	if (uroce_unlikely(task->error != 0))
+		uroce_kv_conclude(task, uroce_fail(task->error, "the server has restarted"));
+	else
+		uroce_kv_ask(task);
+}
+
+static void
+fail(struct reader *reader, int error)
+{
+	reader->task->client->readers->session = 0;
+	if (error == ESTALE)
+		reader->task->error = error;
+	retire(reader);
+}
+
+static bool
+post(struct reader *reader, size_t local, uint64_t remote, uint32_t len, uroce_rpc_done *done)
+{
+	struct uroce_kv_client *client = reader->task->client;
+	const struct kv_readers *readers = client->readers;
+
+	client->stats.reads++;
+	return readers->session != 0 &&
+	       uroce_rpc_transfer(client->rpc, &(struct uroce_rpc_transfer){
+						       IBV_WR_RDMA_READ,
+						       {(uintptr_t)readers->pages.bytes + local,
+							len, readers->pages.mr->lkey},
+						       readers->layout.addr + remote,
+						       readers->layout.rkey,
+						       done,
+						       reader}) == 0;
+}
+
+static void
+go_home(struct reader *reader)
+{
+	reader->index = kv_home(&reader->key, reader->task->client->readers->layout.line_count);
+	reader->seen = 0;
+	read_window(reader);
+}
+
+static void
+start_again(struct reader *reader)
+{
+	reader->task->client->stats.torn_reads++;
+	if (++reader->attempts == MOST_ATTEMPTS)
+		retire(reader);
+	else
+		go_home(reader);
+}
+
+static void
+answer(struct reader *reader, const struct kv_line *line, const uint8_t *extent)
+{
+	if (line != NULL)
+		kv_item_fill(reader->item, line->version, kv_value_in(line, extent),
+			     kv_value_len(line));
+	else
+		kv_item_fill(reader->item, 0, NULL, 0);
+	retire(reader);
+}
+
+/* The line is not the key's. Returns whether a later one may be; if not, the reader has retired. */
+static bool
+pass(struct reader *reader, const struct kv_line *line)
+{
+	uint32_t line_count = reader->task->client->readers->layout.line_count;
+
+	reader->index = reader->index + 1 < line_count ? reader->index + 1 : 0;
+	if (line->passed != 0 && ++reader->seen < line_count)
+		return true;
+	answer(reader, NULL, NULL);
+	return false;
+}
+
+static void
+on_extent(void *arg, int error, const void *bytes, uint32_t len)
+{
+	struct reader *reader = arg;
+
+	/* Nothing can be read into it before the next poll. */
+	uroce_kv_heap_give(&reader->task->client->readers->heap,
+			   kv_key_rest(reader->key.len) + reader->line.extent.len, reader->unit);
+	if (error != 0)
+		fail(reader, error);
+	else if (kv_checksum(bytes, len) != reader->line.extent.checksum)
+		start_again(reader);
+	else if (kv_rest_matches(&reader->line, bytes, &reader->key))
+		answer(reader, &reader->line, bytes);
+	else if (pass(reader, &reader->line))
+		read_window(reader);
+}
+
+static void
+read_extent(struct reader *reader, const struct kv_line *line)
+{
+	struct kv_readers *readers = reader->task->client->readers;
+	uint32_t len = kv_key_rest(line->key_len) + line->extent.len;
+	uint64_t offset = (uint64_t)line->extent.unit * KV_UNIT;
+
+	reader->line = *line;
+	if (line->extent.len > UROCE_KV_MAX_VALUE || offset + len > readers->layout.heap_size ||
+	    !uroce_kv_heap_take(&readers->heap, len, &reader->unit)) {
+		retire(reader);
+	} else if (!post(reader, (size_t)reader->unit * KV_UNIT,
+			 readers->layout.line_count * sizeof(*line) + offset, len, on_extent)) {
+		uroce_kv_heap_give(&readers->heap, len, reader->unit);
+		retire(reader);
+	}
+}
+
+static bool
+is_sound(const struct kv_line *line)
+{
+	return line->checksum == kv_line_checksum(line) &&
+	       ((line->flags & KV_LARGE) || line->key_len + line->value_len <= KV_DATA);
+}
+
+static void
+on_window(void *arg, int error, const void *bytes, uint32_t len)
+{
+	struct reader *reader = arg;
+	const struct kv_line *line = bytes;
+
+	if (uroce_unlikely(error != 0)) {
+		fail(reader, error);
+		return;
+	}
+	for (; len != 0; len -= sizeof(*line), line++) {
+		if (kv_line_may_hold(line, &reader->key)) {
+			if (uroce_unlikely(!is_sound(line))) {
+				start_again(reader);
+				return;
+			}
+			if (line->flags & KV_LARGE) {
+				read_extent(reader, line);
+				return;
+			}
+			if (kv_rest_matches(line, NULL, &reader->key)) {
+				answer(reader, line, NULL);
+				return;
+			}
+		}
+		if (!pass(reader, line))
+			return;
+	}
+	read_window(reader);
+}
+
+static void
+read_window(struct reader *reader)
+{
+	const struct kv_readers *readers = reader->task->client->readers;
+	const size_t line = sizeof(struct kv_line);
+
+	if (!post(reader, EXTENTS_SIZE + (reader - readers->all) * WINDOW * line,
+		  reader->index * line,
+		  UROCE_MIN(WINDOW, readers->layout.line_count - reader->index) * line, on_window))
+		retire(reader);
+}
+
+static void
+start_task(struct kv_task *task)
+{
+	struct kv_readers *readers = task->client->readers;
+	uint32_t count = task->op.count;
+
+	task->readers = count;
+	task->error = 0;
+	readers->free_count -= count;
+	for (uint32_t i = 0; i < count; i++) {
+		struct reader *reader = SLIST_FIRST(&readers->free_readers);
+
+		SLIST_REMOVE_HEAD(&readers->free_readers, link);
+		reader->task = task;
+		reader->item = &task->op.items[i];
+		reader->key =
+			kv_key_of(reader->item->key, reader->item->key_len, readers->layout.seed);
+		reader->attempts = 0;
+		go_home(reader);
+	}
+}
+
+static void
+fail_waiting(struct uroce_kv_client *client, int error)
+{
+	struct kv_tasks waiting = STAILQ_HEAD_INITIALIZER(waiting);
+	struct uroce_failure failure;
+	struct kv_task *task;
+
+	uroce_failure_keep(&failure, error);
+	STAILQ_CONCAT(&waiting, &client->need_readers);
+	while ((task = STAILQ_FIRST(&waiting)) != NULL) {
+		STAILQ_REMOVE_HEAD(&waiting, link);
+		uroce_kv_conclude(task, uroce_failure_raise(&failure));
+	}
+}
+
+static void
+on_layout(void *arg, int error, const void *reply, uint32_t len)
+{
+	struct uroce_kv_client *client = arg;
+	struct kv_readers *readers = client->readers;
+	const struct kv_layout *layout = reply;
+
+	readers->is_asking = false;
+	readers->session = 0;
+	if (error == 0 && len != sizeof(*layout))
+		error = uroce_fail(EPROTO, "the server's reply is not a store's");
+	else if (error == 0 && layout->line_count == 0)
+		error = uroce_fail(
+			EOPNOTSUPP,
+			"the values are on a passive host, and cannot be read one-sided");
+	if (error == ESTALE)
+		client->restart_seen = uroce_rpc_client_stats(client->rpc)->sessions;
+	if (error != 0) {
+		fail_waiting(client, error);
+		return;
+	}
+	readers->layout = *layout;
+	readers->session = uroce_rpc_client_stats(client->rpc)->sessions;
+	readers->renew_ns = readers->asked_ns + layout->lease_ms * UROCE_MS / 2;
+	readers->until_ns = readers->asked_ns + layout->lease_ms * UROCE_MS;
+}
+
+void
+uroce_kv_start_readers(struct uroce_kv_client *client)
+{
+	static const uint8_t describe = KV_DESCRIBE;
+	struct kv_readers *readers = client->readers;
+	uint64_t now_ns = client->fabric->now_ns(client->fabric);
+	struct kv_task *task = STAILQ_FIRST(&client->need_readers);
+
+	if (uroce_unlikely(readers->session != uroce_rpc_client_stats(client->rpc)->sessions))
+		readers->session = 0;
+	if (uroce_unlikely(readers->session == 0 || now_ns >= readers->renew_ns) &&
+	    !readers->is_asking) {
+		readers->asked_ns = now_ns;
+		readers->is_asking =
+			uroce_rpc_start(
+				client->rpc,
+				&(struct uroce_rpc_call){UROCE_KV_HANDLER, &describe, .len = 1,
+							 .timeout_ms = task->op.timeout_ms,
+							 .done = on_layout, .arg = client}) == 0;
+	}
+	while (readers->session != 0 && now_ns < readers->until_ns &&
+	       (task = STAILQ_FIRST(&client->need_readers)) != NULL &&
+	       task->op.count <= readers->free_count) {
+		STAILQ_REMOVE_HEAD(&client->need_readers, link);
+		start_task(task);
+	}
+}
+
+int
+uroce_kv_readers_open(struct uroce_kv_client *client)
+{
+	struct kv_readers *readers = client->readers = calloc(1, sizeof(*readers));
+	int error;
+
+	if (readers == NULL)
+		return uroce_fail(ENOMEM, "no memory for one-sided gets");
+	if ((error = uroce_pages_map(client->fabric, &readers->pages,
+				     EXTENTS_SIZE + sizeof(struct kv_line) * WINDOW * KV_READERS,
+				     IBV_ACCESS_LOCAL_WRITE, true)) != 0 ||
+	    (error = uroce_kv_heap_open(&readers->heap, EXTENTS_SIZE)) != 0) {
+		uroce_kv_readers_close(client);
+		return errno = error;
+	}
+	for (; readers->free_count < KV_READERS; readers->free_count++)
+		SLIST_INSERT_HEAD(&readers->free_readers, &readers->all[readers->free_count], link);
+	return 0;
+}
+
+void
+uroce_kv_readers_close(struct uroce_kv_client *client)
+{
+	if (client->readers == NULL)
+		return;
+	uroce_pages_unmap(client->fabric, &client->readers->pages);
+	uroce_kv_heap_close(&client->readers->heap);
+	free(client->readers);
+	client->readers = NULL;
+}

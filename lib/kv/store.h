@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The table and its heap. Writers take turns under one lock. Readers take none: they copy a line
+ * and its extent, and then see whether the line's lock word has moved.
+ */
+
+#ifndef UROCE_KV_STORE_H
+#define UROCE_KV_STORE_H
+
+#include <pthread.h>
+
+#include "kv/heap.h"
+#include "kv/wire.h"
+
+struct uroce_kv_store {
+	struct kv_line *lines;
+	uint8_t *heap_bytes; /* behind the lines */
+	uint32_t line_count;
+	uint64_t seed;
+	size_t size;
+	_Atomic uint32_t rotations; /* asked for */
+
+	/* Set by the first server, and then constant. */
+	char *host;
+	uint16_t host_port;
+	struct uroce_service_route host_route;
+	uint64_t identity, term;
+
+	_Alignas(UROCE_CACHE_LINE) pthread_spinlock_t writing;
+	uint64_t count, most;
+	uint64_t floor; /* no key that is absent has had a higher version */
+	struct kv_heap heap, host_heap;
+};
+
+/* A record as it was at one moment. */
+struct kv_view {
+	struct kv_line copy;
+	struct kv_line *line;
+};
+
+/* A put, or with no `value` a delete. */
+struct kv_change {
+	struct kv_key key;
+	const void *value;
+	uint32_t len;
+	bool is_conditional;
+	uint64_t version;
+};
+
+static inline void
+kv_store_prefetch(const struct uroce_kv_store *store, const struct kv_key *key)
+{
+	const struct kv_line *home = &store->lines[kv_home(key, store->line_count)];
+
+	__builtin_prefetch(home);
+	__builtin_prefetch(home + 1);
+}
+
+static inline const uint8_t *
+kv_view_extent(const struct uroce_kv_store *store, const struct kv_view *view)
+{
+	return view->copy.flags & KV_LARGE
+		       ? store->heap_bytes + (size_t)view->copy.extent.unit * KV_UNIT
+		       : NULL;
+}
+
+/* Whether what has been read through the view is sound: an extent is freed after its line changes.
+ */
+static inline bool
+kv_view_holds(const struct kv_view *view)
+{
+	atomic_thread_fence(memory_order_acquire);
+	return __atomic_load_n(&view->line->lock, __ATOMIC_RELAXED) == view->copy.lock;
+}
+
+static inline void
+kv_view_take(struct kv_view *view, struct kv_line *line)
+{
+	view->line = line;
+	do {
+		uint64_t lock = __atomic_load_n(&line->lock, __ATOMIC_ACQUIRE);
+
+		view->copy = *line;
+		view->copy.lock = lock & ~UINT64_C(1);
+	} while (uroce_unlikely(!kv_view_holds(view)));
+}
+
+static inline bool
+kv_store_find(const struct uroce_kv_store *store, const struct kv_key *key, struct kv_view *view)
+{
+	uint32_t index = kv_home(key, store->line_count);
+
+	for (uint32_t seen = 0; seen < store->line_count; seen++) {
+		struct kv_line *line = &store->lines[index];
+
+		/* A line being written is waited for, since a one-sided reader may have seen it. */
+		do {
+			kv_view_take(view, line);
+			if (!kv_line_may_hold(&view->copy, key))
+				break;
+			if (kv_rest_matches(&view->copy, kv_view_extent(store, view), key))
+				return true;
+		} while (!kv_view_holds(view));
+		if (view->copy.passed == 0)
+			break;
+		index = index + 1 < store->line_count ? index + 1 : 0;
+	}
+	return false;
+}
+
+/*
+ * Returns 0 with an outcome, or ENOSPC with a reason and nothing changed. With a host, values are
+ * its extents, and the one that has been replaced is freed.
+ */
+int uroce_kv_store_change(struct uroce_kv_store *store, const struct kv_change *change,
+			  struct kv_outcome *outcome);
+
+/* Room in the host's memory. */
+bool uroce_kv_store_take_far(struct uroce_kv_store *store, struct kv_extent *extent);
+void uroce_kv_store_give_far(struct uroce_kv_store *store, const struct kv_extent *extent);
+
+#endif

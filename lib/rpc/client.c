@@ -1,0 +1,260 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The client's poll, its making and its end. */
+#include "rpc/client.h"
+
+#include <stdio.h>
+
+/* For welcomes, pings, and replies that come twice. */
+#define SPARE_PACKETS 16
+#define FIRST_RETRY_NS (2 * UROCE_MS)
+#define FAREWELL_NS (200 * UROCE_MS)
+#define PORT_TICK_NS (100 * UROCE_MS)
+
+static void
+take_packet(struct uroce_rpc_client *client, const struct ibv_wc *wc)
+{
+	struct rpc_reader reader = wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM
+					   ? rpc_reader_of_cell(&client->cells, wc)
+					   : rpc_reader_of(&client->port, wc);
+	struct rpc_header header;
+
+	if (!rpc_read_header(&reader, &header))
+		return;
+	if (uroce_likely(header.token == client->token)) {
+		client->heard_ns = client->now_ns;
+		client->strikes = 0;
+	}
+	if (uroce_unlikely(header.kind != RPC_RECORDS)) {
+		uroce_rpc_take_control(client, &header, &reader);
+	} else if (uroce_likely(header.token == client->token && client->state == CLIENT_OPEN)) {
+		client->window = UROCE_MAX(header.window, 1);
+		uroce_rpc_take_replies(client, &reader);
+	}
+}
+
+static void
+keep_time(struct uroce_rpc_client *client, uint64_t last_poll_ns)
+{
+	if (client->now_ns >= client->due_ns)
+		uroce_rpc_expire_calls(client);
+	if (client->now_ns < client->tick_ns)
+		return;
+	uroce_rpc_tick_session(client, last_poll_ns);
+	if (client->now_ns / PORT_TICK_NS != last_poll_ns / PORT_TICK_NS)
+		uroce_rpc_port_tick(&client->port);
+}
+
+unsigned int
+uroce_rpc_client_poll(struct uroce_rpc_client *client)
+{
+	struct rpc_port *port = &client->port;
+	uint64_t last_poll_ns = client->now_ns, doorbells = port->doorbells;
+	struct ibv_wc wcs[RPC_POLL_BATCH];
+	unsigned int work;
+	int count;
+
+	if (uroce_unlikely(client->is_polling))
+		return 0;
+	client->is_polling = true;
+	client->now_ns = port->fabric->now_ns(port->fabric);
+	count = ibv_poll_cq(port->received, RPC_POLL_BATCH, wcs);
+	for (int i = 0; i < count; i++)
+		if (uroce_likely(wcs[i].status == IBV_WC_SUCCESS))
+			take_packet(client, &wcs[i]);
+	if (uroce_unlikely(count < 0 ||
+			   (count > 0 && uroce_rpc_port_repost(port, wcs, count) != 0)))
+		port->datagrams->failure = IBV_WC_GENERAL_ERR;
+	work = UROCE_MAX(count, 0) + uroce_rpc_port_reap(port);
+	/* After a pause, replies may be further back in the queue. */
+	if (count < RPC_POLL_BATCH)
+		keep_time(client, last_poll_ns);
+	uroce_rpc_send_calls(client);
+	uroce_rpc_port_flush(port);
+	client->stats.doorbells = port->doorbells;
+	client->is_polling = false;
+	return work + (port->doorbells - doorbells);
+}
+
+struct waiter {
+	void *reply;
+	uint32_t *len;
+	bool is_done;
+	struct uroce_failure outcome;
+};
+
+static void
+wake(void *arg, int error, const void *reply, uint32_t len)
+{
+	struct waiter *waiter = arg;
+
+	if (error == 0 && len > *waiter->len)
+		error = uroce_fail(EMSGSIZE, "the reply has %u bytes, and there is room for %u",
+				   len, *waiter->len);
+	uroce_failure_keep(&waiter->outcome, error);
+	if (error == 0 && len != 0)
+		memcpy(waiter->reply, reply, len);
+	*waiter->len = len;
+	waiter->is_done = true;
+}
+
+int
+uroce_rpc_call(struct uroce_rpc_client *client, const struct uroce_rpc_call *call, void *reply,
+	       uint32_t *len)
+{
+	struct uroce_fabric *fabric = client->port.fabric;
+	uint32_t timeout_ms = call->timeout_ms != 0 ? call->timeout_ms : client->conf.timeout_ms;
+	uint64_t start_ns = fabric->now_ns(fabric);
+	struct uroce_rpc_call own = *call;
+	struct waiter waiter;
+	int error;
+
+	if (client->is_polling)
+		return uroce_fail(EDEADLK, "a callback cannot wait for a call");
+	waiter.reply = reply;
+	waiter.len = len;
+	waiter.is_done = false;
+	own.done = wake;
+	own.arg = &waiter;
+	while ((error = uroce_rpc_start(client, &own)) == EAGAIN) {
+		fabric->progress(fabric);
+		uroce_rpc_client_poll(client);
+		if (client->now_ns - start_ns > timeout_ms * UROCE_MS)
+			return uroce_fail(ETIMEDOUT, "no credit came free in %u ms", timeout_ms);
+	}
+	if (error != 0)
+		return error;
+	while (uroce_rpc_client_poll(client), !waiter.is_done)
+		fabric->progress(fabric);
+	return uroce_failure_raise(&waiter.outcome);
+}
+
+static int
+complete_conf(struct uroce_rpc_client_conf *conf)
+{
+	if (conf->route == NULL && (conf->address == NULL || conf->port == 0))
+		return uroce_fail(EINVAL, "a client needs an address and a port, or a route");
+	if (conf->address != NULL && strlen(conf->address) >= RPC_ADDRESS_SIZE)
+		return uroce_fail(EINVAL, "'%.20s...' is too long for an address", conf->address);
+	if (conf->transport > UROCE_RPC_WRITE)
+		return uroce_fail(EINVAL, "transport %d is unknown", conf->transport);
+	if (conf->credits > UROCE_RPC_MAX_CREDITS)
+		return uroce_fail(EINVAL, "a client has at most %d credits, not %u",
+				  UROCE_RPC_MAX_CREDITS, conf->credits);
+	conf->credits = conf->credits != 0 ? conf->credits : UROCE_RPC_USUAL_CREDITS;
+	conf->timeout_ms = conf->timeout_ms != 0 ? conf->timeout_ms : UROCE_RPC_USUAL_TIMEOUT_MS;
+	return 0;
+}
+
+static int
+start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
+{
+	uint32_t credits = client->conf.credits, packets = credits + SPARE_PACKETS;
+	/* A slot has a packet and two works at most; a link that has been retired may hold more. */
+	uint32_t works = UROCE_RPC_MAX_TRANSFERS + 3 * packets;
+	int error = uroce_rpc_port_open(
+		&client->port, fabric,
+		&(struct rpc_port_conf){packets, RPC_PACKET, packets,
+					UROCE_MIN(works, (uint32_t)fabric->max_wr),
+					works + 2 * packets});
+
+	STAILQ_INIT(&client->free_transfers);
+	STAILQ_INIT(&client->unsent_transfers);
+	TAILQ_INIT(&client->free_slots);
+	TAILQ_INIT(&client->unsent);
+	TAILQ_INIT(&client->live);
+	if (error == 0 && client->conf.transport == UROCE_RPC_WRITE)
+		error = uroce_pages_map(fabric, &client->cells, (size_t)credits * RPC_PACKET,
+					IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, true);
+	if (error != 0)
+		return error;
+	client->slots = calloc(credits, sizeof(*client->slots));
+	client->transfers = calloc(UROCE_RPC_MAX_TRANSFERS, sizeof(*client->transfers));
+	if (client->slots == NULL || client->transfers == NULL)
+		return uroce_fail(ENOMEM, "no memory for a client");
+	for (uint32_t i = 0; i < credits; i++) {
+		client->slots[i].client = client;
+		client->slots[i].record.slot = i;
+		TAILQ_INSERT_TAIL(&client->free_slots, &client->slots[i], link);
+	}
+	client->retry_after_ns = FIRST_RETRY_NS;
+	client->due_ns = UROCE_NEVER;
+	return 0;
+}
+
+static void
+free_client(struct uroce_rpc_client *client)
+{
+	struct uroce_fabric *fabric = client->port.fabric;
+
+	uroce_rpc_port_close(&client->port);
+	if (client->old_ah != NULL)
+		fabric->ops->destroy_ah(client->old_ah);
+	for (uint32_t i = 0; client->slots != NULL && i < client->conf.credits; i++) {
+		free(client->slots[i].small);
+		uroce_pages_unmap(fabric, &client->slots[i].large);
+		uroce_pages_unmap(fabric, &client->slots[i].reply);
+	}
+	uroce_pages_unmap(fabric, &client->cells);
+	free(client->slots);
+	free(client->transfers);
+	free(client);
+}
+
+struct uroce_rpc_client *
+uroce_rpc_client_create(struct uroce_fabric *fabric, const struct uroce_rpc_client_conf *conf)
+{
+	struct uroce_rpc_client_conf whole = *conf;
+	struct uroce_rpc_client *client;
+	int error;
+
+	if (complete_conf(&whole) != 0)
+		return NULL;
+	client = calloc(1, sizeof(*client));
+	if (client == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for a client");
+	client->conf = whole;
+	if (conf->route != NULL)
+		client->route = *conf->route;
+	snprintf(client->address, sizeof(client->address), "%s",
+		 conf->address != NULL ? conf->address : "the server");
+	snprintf(client->name, sizeof(client->name), conf->port != 0 ? "%s port %u" : "%s",
+		 client->address, conf->port);
+	error = start(client, fabric);
+	if (error == 0)
+		return client;
+	free_client(client);
+	errno = error;
+	return NULL;
+}
+
+void
+uroce_rpc_client_destroy(struct uroce_rpc_client *client)
+{
+	struct uroce_fabric *fabric = client->port.fabric;
+	uint64_t give_up_ns = fabric->now_ns(fabric) + FAREWELL_NS;
+
+	client->is_ending = client->is_polling = true;
+	uroce_rpc_hang_up(client);
+	uroce_set_error(ECANCELED, "the client is being destroyed");
+	uroce_rpc_fail_calls(client);
+	uroce_rpc_port_flush(&client->port);
+	while (client->port.in_flight != 0 && fabric->now_ns(fabric) < give_up_ns) {
+		fabric->progress(fabric);
+		uroce_rpc_port_reap(&client->port);
+		uroce_rpc_port_flush(&client->port);
+	}
+	free_client(client);
+}
+
+const struct uroce_service_route *
+uroce_rpc_client_route(const struct uroce_rpc_client *client)
+{
+	return &client->route;
+}
+
+const struct uroce_rpc_client_stats *
+uroce_rpc_client_stats(const struct uroce_rpc_client *client)
+{
+	return &client->stats;
+}

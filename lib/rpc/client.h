@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The inside of a client. */
+
+#ifndef UROCE_RPC_CLIENT_H
+#define UROCE_RPC_CLIENT_H
+
+#include "rpc/way.h"
+
+#define RPC_ADDRESS_SIZE 64
+
+/*
+ * A slot is free again once its caller has been told, its work has ended, and, if its request went
+ * over the link, the reply has come: until then the server may read its cell and its chunks.
+ */
+struct client_slot {
+	struct uroce_rpc_client *client;
+	struct rpc_record record;
+	uint8_t *request;
+	uroce_rpc_done *done; /* NULL once the caller has been told */
+	void *arg;
+	uint32_t timeout_ms;
+	uint8_t way;
+	bool is_unsent;	  /* in `unsent` */
+	bool is_awaited;  /* it has been sent, and not answered */
+	bool must_pull;	  /* in `unsent` for that */
+	uint8_t working;  /* of `push` and `pull` */
+	uint8_t attempts; /* by datagram; it stops counting */
+	uint64_t chunks;  /* of the staging buffer */
+	uint64_t sent_ns, retry_ns;
+	uint64_t deadline_ns;	       /* 0 until a poll has seen it */
+	TAILQ_ENTRY(client_slot) link; /* in `live` or `free_slots` */
+	TAILQ_ENTRY(client_slot) unsent_link;
+
+	uint8_t *small;
+	uint32_t small_size;
+	struct uroce_pages large, reply;
+	struct rpc_place reply_place;
+	struct rpc_work push, pull;
+};
+
+TAILQ_HEAD(client_slots, client_slot);
+
+struct client_transfer {
+	struct rpc_work work; /* first */
+	struct uroce_rpc_client *client;
+	uroce_rpc_done *done;
+	void *arg;
+};
+
+enum client_state {
+	CLIENT_CLOSED,
+	CLIENT_RESOLVING,
+	CLIENT_GREETING,
+	CLIENT_OPEN,
+};
+
+struct uroce_rpc_client {
+	struct rpc_port port;
+	struct uroce_rpc_client_conf conf;
+	struct uroce_rpc_client_stats stats;
+	uint64_t now_ns; /* of this poll */
+	bool is_polling, is_ending;
+
+	struct client_slot *slots;
+	struct client_slots free_slots, unsent;
+	struct client_slots live; /* by number */
+	uint64_t last_number;
+	uint32_t awaited;
+	uint64_t due_ns; /* no retry or deadline is sooner */
+	uint64_t trip_ns, retry_after_ns;
+	struct client_transfer *transfers;
+	uint32_t transfers_made;
+	struct rpc_works free_transfers, unsent_transfers;
+
+	/* The session. */
+	enum client_state state;
+	struct rpc_header header; /* for the server, and so with its token */
+	uint64_t token;
+	struct rpc_way ways[RPC_WAYS];
+	uint8_t wanted, parts;
+	uint16_t window;
+	uint32_t strikes; /* unanswered hellos or pings in a row */
+	uint64_t heard_ns, ask_ns, tick_ns;
+	struct rpc_welcome server;
+	uint64_t chunks; /* in use */
+	struct uroce_pages cells;
+	struct uroce_lookup *lookup;
+	struct uroce_service_route route;
+	/* Of earlier sessions: it lasts until this many datagrams have gone. */
+	struct ibv_ah *old_ah;
+	uint64_t last_old_datagram;
+	char name[80]; /* of the server, for reasons */
+	char address[RPC_ADDRESS_SIZE];
+};
+
+/* client_calls.c */
+void uroce_rpc_send_calls(struct uroce_rpc_client *client);
+void uroce_rpc_take_replies(struct uroce_rpc_client *client, struct rpc_reader *reader);
+void uroce_rpc_expire_calls(struct uroce_rpc_client *client);
+/* Ends all calls and unsent transfers with the thread's latest error. The session has ended. */
+void uroce_rpc_fail_calls(struct uroce_rpc_client *client);
+
+/* client_session.c */
+void uroce_rpc_tick_session(struct uroce_rpc_client *client, uint64_t last_poll_ns);
+void uroce_rpc_take_control(struct uroce_rpc_client *client, const struct rpc_header *header,
+			    const struct rpc_reader *reader);
+/* Ends the session, and leaves the calls. */
+void uroce_rpc_hang_up(struct uroce_rpc_client *client);
+
+/* Whether the session has these parts. If not, it will ask for them. */
+static inline bool
+client_has(struct uroce_rpc_client *client, uint8_t parts)
+{
+	if (uroce_likely((client->parts & parts) == parts))
+		return true;
+	if ((client->wanted & parts) != parts)
+		client->ask_ns = client->tick_ns = 0;
+	client->wanted |= parts;
+	return false;
+}
+
+static inline void
+client_update_settled(struct uroce_rpc_client *client)
+{
+	const struct client_slot *oldest = TAILQ_FIRST(&client->live);
+
+	client->header.settled = oldest != NULL ? oldest->record.number : client->last_number + 1;
+}
+
+#endif

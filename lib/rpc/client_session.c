@@ -1,0 +1,272 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A client's session: finding the server, greeting it, and noticing that it has gone. */
+#include "rpc/client.h"
+
+/* Five seconds. Strikes are counted, so that a client which was not polled blames nobody. */
+#define ASK_NS (250 * UROCE_MS)
+#define MOST_STRIKES 22
+/* A lost hello is soon repeated: after 1/16, 1/8, 1/4 and 1/2 of the usual time. */
+#define QUICK_STRIKES 4
+#define TICK_NS (10 * UROCE_MS)
+#define RESOLVING_TICK_NS (200 * UROCE_US)
+
+static void
+tell(struct uroce_rpc_client *client, enum rpc_kind kind)
+{
+	client_update_settled(client);
+	rpc_way_tell(&client->ways[RPC_BY_DATAGRAM], kind, &client->header, sizeof(client->header));
+}
+
+void
+uroce_rpc_hang_up(struct uroce_rpc_client *client)
+{
+	if (client->state == CLIENT_OPEN)
+		tell(client, RPC_BYE);
+	if (client->lookup != NULL)
+		client->port.fabric->ops->end_lookup(client->lookup);
+	if (client->ways[RPC_BY_LINK].queue != NULL)
+		uroce_rpc_link_retire(client->ways[RPC_BY_LINK].queue);
+	if (client->ways[RPC_BY_DATAGRAM].ah != NULL) {
+		client->old_ah = client->ways[RPC_BY_DATAGRAM].ah;
+		client->last_old_datagram = client->port.datagrams->added;
+	}
+	memset(client->ways, 0, sizeof(client->ways));
+	client->lookup = NULL;
+	client->state = CLIENT_CLOSED;
+	client->wanted = client->parts = 0;
+	client->tick_ns = 0;
+}
+
+/* Ends the session and its calls with the thread's latest error. */
+static void
+give_up(struct uroce_rpc_client *client)
+{
+	struct uroce_failure failure;
+
+	uroce_failure_keep(&failure, errno);
+	uroce_rpc_hang_up(client);
+	uroce_set_error(failure.error, "%s: %s", client->name, failure.reason);
+	uroce_rpc_fail_calls(client);
+}
+
+static int
+start_greeting(struct uroce_rpc_client *client)
+{
+	static const uint8_t parts[] = {
+		[UROCE_RPC_RC] = RPC_HAS_LINK, [UROCE_RPC_WRITE] = RPC_HAS_LINK | RPC_HAS_CELLS};
+	struct uroce_fabric *fabric = client->port.fabric;
+	struct ibv_ah *ah = fabric->ops->create_ah(fabric->pd, &client->route.path);
+
+	if (ah == NULL)
+		return uroce_fabric_fail(fabric, errno, "make an address handle");
+	client->ways[RPC_BY_DATAGRAM] = (struct rpc_way){client->port.datagrams, &client->header,
+							 .qp_num = client->route.qp_num, .ah = ah};
+	client->ways[RPC_BY_LINK] = (struct rpc_way){NULL, &client->header, .limit = RPC_PACKET};
+	client->token = uroce_random64();
+	client->wanted = parts[client->conf.transport] |
+			 (STAILQ_EMPTY(&client->unsent_transfers) ? 0 : RPC_HAS_LINK);
+	client->state = CLIENT_GREETING;
+	client->strikes = 0;
+	client->ask_ns = 0;
+	return 0;
+}
+
+static int
+start_resolving(struct uroce_rpc_client *client)
+{
+	struct uroce_fabric *fabric = client->port.fabric;
+
+	if (client->conf.route != NULL)
+		return start_greeting(client);
+	client->lookup = fabric->ops->resolve(fabric, client->address, client->conf.port);
+	if (client->lookup == NULL)
+		return errno;
+	client->state = CLIENT_RESOLVING;
+	client->strikes = 0;
+	client->ask_ns = 0;
+	return 0;
+}
+
+static int
+follow_lookup(struct uroce_rpc_client *client)
+{
+	const struct uroce_fabric_ops *ops = client->port.fabric->ops;
+	int error = ops->resolved(client->lookup, &client->route);
+
+	if (error == ECONNREFUSED)
+		return uroce_fail(error, "no server listens there");
+	if (error == ETIMEDOUT)
+		return uroce_fail(EHOSTUNREACH, "nothing answers there");
+	if (error != 0)
+		return error != EAGAIN ? error : 0;
+	ops->end_lookup(client->lookup);
+	client->lookup = NULL;
+	return start_greeting(client);
+}
+
+static int
+say_hello(struct uroce_rpc_client *client)
+{
+	struct rpc_queue **link = &client->ways[RPC_BY_LINK].queue;
+	struct rpc_hello hello = {{RPC_VERSION, .token = client->token},
+				  .credits = client->conf.credits};
+
+	if ((client->wanted & RPC_HAS_LINK) && *link == NULL &&
+	    (*link = uroce_rpc_link_create(&client->port)) == NULL)
+		return errno;
+	hello.offer = uroce_rpc_port_offer(&client->port, client->wanted, *link, &client->cells);
+	rpc_way_tell(&client->ways[RPC_BY_DATAGRAM], RPC_HELLO, &hello, sizeof(hello));
+	return 0;
+}
+
+static bool
+is_time_to_ping(const struct uroce_rpc_client *client)
+{
+	uint64_t silence_ns = client->now_ns - client->heard_ns;
+
+	if (client->awaited != 0)
+		return silence_ns >= ASK_NS;
+	return client->server.lease_ms != UROCE_RPC_FOR_EVER &&
+	       silence_ns >= client->server.lease_ms * UROCE_MS / 4;
+}
+
+static int
+ask(struct uroce_rpc_client *client)
+{
+	bool greeting = client->state == CLIENT_GREETING || client->wanted != client->parts;
+
+	if (client->now_ns < client->ask_ns ||
+	    (client->state == CLIENT_OPEN && !greeting && !is_time_to_ping(client)))
+		return 0;
+	if (client->strikes == MOST_STRIKES)
+		return client->state == CLIENT_OPEN
+			       ? uroce_fail(ECONNRESET, "the server has gone, or has restarted")
+			       : uroce_fail(EHOSTUNREACH, "nothing answers there");
+	client->ask_ns = client->now_ns +
+			 (ASK_NS >> (QUICK_STRIKES - UROCE_MIN(client->strikes, QUICK_STRIKES)));
+	client->strikes++;
+	if (client->state != CLIENT_RESOLVING && greeting)
+		return say_hello(client);
+	if (client->state == CLIENT_OPEN)
+		tell(client, RPC_PING);
+	return 0;
+}
+
+/* After a long time without polls the server may have forgotten us. With nothing sent, no harm. */
+static bool
+may_have_expired(const struct uroce_rpc_client *client, uint64_t last_poll_ns)
+{
+	const struct rpc_queue *link = client->ways[RPC_BY_LINK].queue;
+	uint64_t lease_ns = client->server.lease_ms * UROCE_MS;
+	const struct client_slot *slot;
+
+	if (client->state != CLIENT_OPEN || client->server.lease_ms == UROCE_RPC_FOR_EVER ||
+	    client->now_ns - last_poll_ns < lease_ns / 4 ||
+	    client->now_ns - client->heard_ns < lease_ns * 3 / 4 ||
+	    (link != NULL && rpc_queue_backlog(link) != 0))
+		return false;
+	TAILQ_FOREACH(slot, &client->live, link)
+		if (slot->is_awaited || slot->must_pull)
+			return false;
+	return true;
+}
+
+static int
+tick(struct uroce_rpc_client *client, uint64_t last_poll_ns)
+{
+	const struct rpc_queue *link = client->ways[RPC_BY_LINK].queue;
+	int error = 0;
+
+	if (link != NULL && link->failure != IBV_WC_SUCCESS)
+		return uroce_fail(ECONNRESET, "the connection has failed: %s",
+				  uroce_wc_status_str(link->failure));
+	if (client->port.datagrams->failure != IBV_WC_SUCCESS)
+		return uroce_fail(EIO, "the UD QP has failed: %s",
+				  uroce_wc_status_str(client->port.datagrams->failure));
+	if (may_have_expired(client, last_poll_ns))
+		uroce_rpc_hang_up(client);
+	if (client->old_ah != NULL) {
+		if (client->port.datagrams->finished < client->last_old_datagram)
+			return 0;
+		client->port.fabric->ops->destroy_ah(client->old_ah);
+		client->old_ah = NULL;
+	}
+	if (client->state == CLIENT_CLOSED &&
+	    !(TAILQ_EMPTY(&client->unsent) && STAILQ_EMPTY(&client->unsent_transfers)))
+		error = start_resolving(client);
+	if (error == 0 && client->state == CLIENT_RESOLVING)
+		error = follow_lookup(client);
+	return error == 0 && client->state != CLIENT_CLOSED ? ask(client) : error;
+}
+
+void
+uroce_rpc_tick_session(struct uroce_rpc_client *client, uint64_t last_poll_ns)
+{
+	if (tick(client, last_poll_ns) != 0)
+		give_up(client);
+	client->tick_ns =
+		client->now_ns + (client->state == CLIENT_OPEN ? TICK_NS : RESOLVING_TICK_NS);
+}
+
+static int
+open_session(struct uroce_rpc_client *client, const struct rpc_welcome *welcome)
+{
+	bool restarted =
+		client->stats.sessions++ != 0 && welcome->identity != client->server.identity;
+
+	client->header = (struct rpc_header){
+		RPC_VERSION, RPC_RECORDS, 0, welcome->header.session, welcome->token, 0};
+	client->ways[RPC_BY_DATAGRAM].limit =
+		rpc_mtu_bytes(UROCE_MIN(client->port.fabric->mtu, welcome->offer.mtu));
+	client->server = *welcome;
+	client->state = CLIENT_OPEN;
+	return restarted ? uroce_fail(ESTALE, "the server has restarted") : 0;
+}
+
+static int
+take_welcome(struct uroce_rpc_client *client, struct rpc_welcome *welcome)
+{
+	struct rpc_way *way = &client->ways[RPC_BY_LINK];
+	uint8_t added = welcome->offer.parts & client->wanted & ~client->parts;
+
+	welcome->reason[sizeof(welcome->reason) - 1] = '\0';
+	if (welcome->error != 0)
+		return uroce_fail(client->state == CLIENT_OPEN ? ECONNRESET : (int)welcome->error,
+				  "%s", welcome->reason);
+	if (welcome->offer.mtu < IBV_MTU_256 || ((added & RPC_HAS_LINK) && way->queue == NULL))
+		return uroce_fail(EPROTO, "the server's welcome makes no sense");
+	if (client->state == CLIENT_GREETING && open_session(client, welcome) != 0)
+		return ESTALE;
+	/* A hello for more parts has opened a new session in place of a forgotten one. */
+	if (welcome->token != client->header.token)
+		return uroce_fail(ECONNRESET, "the server has forgotten this client");
+	if ((added & RPC_HAS_LINK) &&
+	    uroce_rpc_link_connect(way->queue, &client->route.path, &welcome->offer) != 0)
+		return errno;
+	if (added & RPC_HAS_CELLS)
+		way->cells = welcome->offer.cells;
+	if (added & RPC_HAS_STAGING)
+		client->server.staging = welcome->staging;
+	client->parts |= added;
+	client->window = UROCE_MAX(welcome->header.window, 1);
+	return 0;
+}
+
+void
+uroce_rpc_take_control(struct uroce_rpc_client *client, const struct rpc_header *header,
+		       const struct rpc_reader *reader)
+{
+	struct rpc_welcome welcome;
+	int error = 0;
+
+	if (client->state >= CLIENT_GREETING && header->kind == RPC_WELCOME &&
+	    header->token == client->token && rpc_read_whole(reader, &welcome, sizeof(welcome)))
+		error = take_welcome(client, &welcome);
+	else if (client->state == CLIENT_OPEN && header->kind == RPC_RESET &&
+		 header->token == client->header.token)
+		error = uroce_fail(ECONNRESET,
+				   "the server has forgotten this client, or restarted");
+	if (error != 0)
+		give_up(client);
+}

@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'client.c',
+        'client_calls.c',
+        'client_session.c',
+        'port.c',
+        'server.c',
+        'server_replies.c',
+        'server_sessions.c',
+        'work.c',
+)

@@ -1,0 +1,403 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The server's poll: from packets to batches of requests. */
+#include "rpc/server.h"
+
+#include <poll.h>
+
+#define RECEIVES 1024
+#define DATAGRAM_DEPTH 1024
+/* Few, so that a client which has died holds few packets. */
+#define LINK_DEPTH 16
+#define LEAST_LEASE_MS 1000
+#define BUSY_POLLS_PER_CLOCK 16
+#define LISTEN_NS UROCE_MS
+#define ANSWERS_AT_ONCE 64
+
+/* Runs the handler of `batch[first]`, on that request and its later ones. */
+static void
+run_handler(struct uroce_rpc_server *server, uint32_t first)
+{
+	struct uroce_rpc_request *requests[UROCE_RPC_MAX_BATCH], *given[UROCE_RPC_MAX_BATCH];
+	uint16_t id = server->batch[first]->record.code;
+	unsigned int count = 0;
+
+	for (uint32_t i = first; i < server->batch_count; i++) {
+		if (server->batch[i] != NULL && server->batch[i]->record.code == id) {
+			given[count] = requests[count] = &server->batch[i]->request;
+			server->batch[i] = NULL;
+			count++;
+		}
+	}
+	server->stats.batches++;
+	server->stats.requests += count;
+	server->handlers[id].run(server->handlers[id].arg, given, count);
+	for (unsigned int i = 0; i < count; i++)
+		if (uroce_unlikely(((struct server_slot *)requests[i])->state == SLOT_EXECUTING))
+			uroce_rpc_keep((struct server_slot *)requests[i]);
+}
+
+static void
+dispatch(struct uroce_rpc_server *server)
+{
+	for (uint32_t i = 0; i < server->batch_count; i++)
+		if (server->batch[i] != NULL)
+			run_handler(server, i);
+	server->batch_count = 0;
+}
+
+/* Finds the request's bytes. Returns 0, or an errno with a reason. */
+static int
+admit(struct server_slot *slot, const uint8_t *payload)
+{
+	const struct session *session = slot->session;
+	const struct uroce_rpc_server *server = session->server;
+	struct rpc_place place = {.len = slot->record.len};
+	uint16_t id = slot->record.code;
+
+	if (uroce_unlikely(payload == NULL))
+		return uroce_fail(EPROTO, "a request of %u bytes is longer than its packet",
+				  place.len);
+	if (uroce_unlikely(place.len == RPC_ELSEWHERE)) {
+		memcpy(&place, payload, sizeof(place));
+		if (place.len > UROCE_RPC_MAX_MESSAGE)
+			return uroce_fail(EMSGSIZE,
+					  "a request of %u bytes is above the limit of %d",
+					  place.len, UROCE_RPC_MAX_MESSAGE);
+		if (place.addr % RPC_ALIGN != 0 || place.addr >= session->staging.size ||
+		    place.len > session->staging.size - place.addr)
+			return uroce_fail(EPROTO, "the request is not within the staging buffer");
+		payload = session->staging.bytes + place.addr;
+	}
+	if (uroce_unlikely(id >= UROCE_RPC_MAX_HANDLERS || server->handlers[id].run == NULL))
+		return uroce_fail(ENOSYS, "the server has no handler %u", id);
+	if (uroce_unlikely(server->held > server->conf.memory))
+		return uroce_fail(ENOBUFS, "the server is overloaded: try again later");
+	slot->request = (struct uroce_rpc_request){payload, place.len, session->id};
+	return 0;
+}
+
+static void
+take_request(struct session *session, enum rpc_way_kind way, const struct rpc_record *record,
+	     const uint8_t *payload)
+{
+	struct uroce_rpc_server *server = session->server;
+	struct server_slot *slot = &session->slots[record->slot];
+
+	/* A client that has given up on a call uses its slot again, and retries until it is free.
+	 */
+	if (uroce_unlikely(record->number <= slot->record.number || slot->state == SLOT_EXECUTING ||
+			   record->number < session->settled)) {
+		server->stats.duplicates++;
+		if (record->number == slot->record.number && slot->state == SLOT_ANSWERED &&
+		    record->number >= session->settled)
+			uroce_rpc_make_ready(slot);
+		return;
+	}
+	if (uroce_unlikely(slot->is_ready))
+		TAILQ_REMOVE(&session->ready[slot->way], slot, link);
+	slot->is_ready = false;
+	slot->record = *record;
+	slot->state = SLOT_EXECUTING;
+	slot->way = way;
+	slot->reply = slot->small;
+	slot->room = UROCE_MIN(slot->small_size, session->ways[way].limit - RPC_OVERHEAD);
+	session->executing++;
+	if (uroce_unlikely(admit(slot, payload) != 0)) {
+		server->stats.refused++;
+		uroce_rpc_refuse(&slot->request, errno, "%s", uroce_reason());
+		return;
+	}
+	server->batch[server->batch_count++] = slot;
+	if (server->batch_count == UROCE_RPC_MAX_BATCH)
+		dispatch(server);
+}
+
+/* The receives are shared among the clients that are using them. */
+static void
+share_window(struct uroce_rpc_server *server, uint32_t clients)
+{
+	uint32_t share = server->port.datagram_inbox.count / UROCE_MAX(clients, 1);
+
+	server->window = UROCE_MAX(UROCE_MIN(share, server->window), 1);
+}
+
+static void
+take_records(struct session *session, enum rpc_way_kind way, struct rpc_reader *reader)
+{
+	struct rpc_record record;
+	const uint8_t *payload;
+
+	if (uroce_unlikely(!session->is_active))
+		share_window(session->server, ++session->server->active);
+	session->is_active = true;
+	while (rpc_read_record(reader, &record, &payload)) {
+		if (uroce_likely(record.slot < session->slot_count))
+			take_request(session, way, &record, payload);
+		else
+			session->server->stats.dropped++;
+	}
+}
+
+static struct session *
+session_at(const struct uroce_rpc_server *server, uint32_t index)
+{
+	return index < server->session_end ? server->sessions[index] : NULL;
+}
+
+/* False if the packet made no sense. */
+static bool
+take_packet(struct uroce_rpc_server *server, const struct ibv_wc *wc)
+{
+	bool datagram = rpc_is_datagram(&server->port, wc);
+	struct rpc_reader reader = rpc_reader_of(&server->port, wc);
+	struct rpc_header header;
+	struct session *session;
+
+	if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
+		if ((session = session_at(server, be32toh(wc->imm_data) >> RPC_CELL_BITS)) ==
+			    NULL ||
+		    !(session->parts & RPC_HAS_LINK) ||
+		    session->ways[RPC_BY_LINK].queue->qp->qp_num != wc->qp_num)
+			return false;
+		reader = rpc_reader_of_cell(&session->cells, wc);
+	}
+	if (!rpc_read_header(&reader, &header))
+		return false;
+	if (uroce_unlikely(header.kind == RPC_HELLO) && datagram) {
+		uroce_rpc_greet(server, wc, &header, &reader);
+		return true;
+	}
+	session = session_at(server, header.session);
+	if (uroce_unlikely(session == NULL || session->token != header.token)) {
+		if (datagram && (header.kind == RPC_RECORDS || header.kind == RPC_PING))
+			uroce_rpc_reset(server, wc, &header);
+		return false;
+	}
+	session->silent_ticks = 0;
+	session->settled = UROCE_MAX(session->settled, header.settled);
+	if (uroce_likely(header.kind == RPC_RECORDS) &&
+	    (datagram || (session->parts & RPC_HAS_LINK)))
+		take_records(session, datagram ? RPC_BY_DATAGRAM : RPC_BY_LINK, &reader);
+	else if (header.kind == RPC_PING)
+		rpc_way_tell(&session->ways[RPC_BY_DATAGRAM], RPC_PING, &session->header,
+			     sizeof(header));
+	else if (header.kind == RPC_BYE)
+		uroce_rpc_close_session(session);
+	else
+		return false;
+	return true;
+}
+
+static int
+answer_lookups(struct uroce_rpc_server *server)
+{
+	int error = 0;
+
+	for (int i = 0; error == 0 && i < ANSWERS_AT_ONCE; i++) {
+		uint32_t qp_num;
+
+		while ((qp_num = server->sibling_qp_nums[server->dealt]) == 0)
+			server->dealt = (server->dealt + 1) % UROCE_RPC_MAX_SIBLINGS;
+		error = server->port.fabric->ops->answer(server->listener, qp_num);
+		server->dealt = (server->dealt + (error == 0)) % UROCE_RPC_MAX_SIBLINGS;
+	}
+	return error != EAGAIN ? error : 0;
+}
+
+static int
+keep_time(struct uroce_rpc_server *server, bool drained)
+{
+	uint64_t now_ns = server->port.fabric->now_ns(server->port.fabric);
+
+	if (now_ns >= server->tick_ns) {
+		server->tick_ns = now_ns + RPC_TICK_MS * UROCE_MS;
+		server->window = UROCE_RPC_MAX_CREDITS;
+		share_window(server, server->active);
+		server->active = 0;
+		uroce_rpc_tick_sessions(server);
+		if (drained)
+			uroce_rpc_port_tick(&server->port);
+	}
+	if (server->port.datagrams->failure != IBV_WC_SUCCESS)
+		return uroce_fail(EIO, "the UD QP has failed: %s",
+				  uroce_wc_status_str(server->port.datagrams->failure));
+	if (server->listener == NULL || now_ns < server->listen_ns)
+		return 0;
+	server->listen_ns = now_ns + LISTEN_NS;
+	return answer_lookups(server);
+}
+
+int
+uroce_rpc_server_poll(struct uroce_rpc_server *server)
+{
+	struct ibv_wc wcs[RPC_POLL_BATCH];
+	int count = ibv_poll_cq(server->port.received, RPC_POLL_BATCH, wcs), error = 0;
+	unsigned int reaped;
+
+	if (uroce_unlikely(count < 0))
+		return -uroce_fabric_fail(server->port.fabric, EIO, "poll a CQ");
+	for (int i = 0; i < count; i++)
+		if (uroce_unlikely(wcs[i].status != IBV_WC_SUCCESS ||
+				   !take_packet(server, &wcs[i])))
+			server->stats.dropped++;
+	dispatch(server);
+	reaped = uroce_rpc_port_reap(&server->port);
+	uroce_rpc_send_replies(server);
+	if (count != 0)
+		error = uroce_rpc_port_repost(&server->port, wcs, count);
+	if (error == 0 && (count == 0 || ++server->busy_polls % BUSY_POLLS_PER_CLOCK == 0))
+		error = keep_time(server, count < RPC_POLL_BATCH);
+	return error != 0 ? -error : count + (int)reaped;
+}
+
+static bool
+needs_ticks(const struct uroce_rpc_server *server)
+{
+	if (server->stats.clients != 0 && server->conf.lease_ms != UROCE_RPC_FOR_EVER)
+		return true;
+	for (uint32_t i = 0; i < server->session_end; i++)
+		if (server->sessions[i] != NULL && (server->sessions[i]->parts & RPC_HAS_LINK) &&
+		    server->sessions[i]->ways[RPC_BY_LINK].queue->failure != IBV_WC_SUCCESS)
+			return true;
+	return !LIST_EMPTY(&server->closed) || !LIST_EMPTY(&server->port.retired);
+}
+
+void
+uroce_rpc_server_wait(struct uroce_rpc_server *server, int timeout_ms)
+{
+	struct rpc_port *port = &server->port;
+	struct pollfd fds[] = {{port->channel->fd, POLLIN, 0},
+			       {server->listener != NULL ? server->listener->fd : -1, POLLIN, 0}};
+	struct ibv_cq *cq;
+	void *unused;
+
+	/* What came before the CQs were armed raises no event. */
+	ibv_req_notify_cq(port->received, 0);
+	ibv_req_notify_cq(port->sent, 0);
+	if (uroce_rpc_server_poll(server) == 0)
+		poll(fds, UROCE_DIM(fds),
+		     needs_ticks(server) && (unsigned int)timeout_ms > RPC_TICK_MS ? RPC_TICK_MS
+										   : timeout_ms);
+	while (port->fabric->ops->get_cq_event(port->channel, &cq, &unused) == 0)
+		port->fabric->ops->ack_cq_events(cq, 1);
+	if (fds[1].revents != 0)
+		server->listen_ns = 0;
+}
+
+static int
+complete_conf(struct uroce_rpc_server_conf *conf)
+{
+	if ((conf->port != 0) == (conf->sibling != NULL) ||
+	    (conf->sibling != NULL && conf->sibling->listener == NULL))
+		return uroce_fail(EINVAL, "a server needs a port, or else a sibling that has one");
+	if (conf->max_clients > UROCE_RPC_MAX_CLIENTS)
+		return uroce_fail(EINVAL, "a server takes at most %d clients, not %u",
+				  UROCE_RPC_MAX_CLIENTS, conf->max_clients);
+	if (conf->lease_ms != 0 && conf->lease_ms < LEAST_LEASE_MS)
+		return uroce_fail(EINVAL, "a lease is at least %d ms, not %u", LEAST_LEASE_MS,
+				  conf->lease_ms);
+	if (conf->receive_size != 0 &&
+	    (conf->receive_size < RPC_PACKET || conf->receive_size > UROCE_RPC_MAX_MESSAGE))
+		return uroce_fail(EINVAL, "a receive is of %d to %d bytes, not %u", RPC_PACKET,
+				  UROCE_RPC_MAX_MESSAGE, conf->receive_size);
+	conf->max_clients = conf->max_clients != 0 ? conf->max_clients : 4096;
+	conf->lease_ms = conf->lease_ms != 0 ? conf->lease_ms : 5000;
+	conf->receive_size = UROCE_MAX(conf->receive_size, RPC_PACKET);
+	conf->memory = conf->memory != 0 ? conf->memory : (size_t)256 << 20;
+	return 0;
+}
+
+/* Replaces one of the QP numbers that the listening server deals out. */
+static bool
+replace_sibling(struct uroce_rpc_server *server, uint32_t old, uint32_t new)
+{
+	struct uroce_rpc_server *first = server->conf.sibling ? server->conf.sibling : server;
+
+	for (int i = 0; i < UROCE_RPC_MAX_SIBLINGS; i++)
+		if (atomic_compare_exchange_strong(&first->sibling_qp_nums[i], &(uint32_t){old},
+						   new))
+			return true;
+	return false;
+}
+
+static int
+start(struct uroce_rpc_server *server, struct uroce_fabric *fabric)
+{
+	const struct uroce_rpc_server_conf *conf = &server->conf;
+	int error = uroce_rpc_port_open(
+		&server->port, fabric,
+		&(struct rpc_port_conf){RECEIVES, conf->receive_size, DATAGRAM_DEPTH, LINK_DEPTH,
+					RPC_MAX_SLABS * RPC_SLAB_PACKETS, .can_sleep = true});
+
+	if (error != 0)
+		return error;
+	server->sessions = calloc(conf->max_clients, sizeof(struct session *));
+	server->client_tokens = calloc(conf->max_clients, sizeof(*server->client_tokens));
+	if (server->sessions == NULL || server->client_tokens == NULL)
+		return uroce_fail(ENOMEM, "no memory for %u clients", conf->max_clients);
+	server->identity = conf->sibling != NULL ? conf->sibling->identity : uroce_random64();
+	server->window = UROCE_RPC_MAX_CREDITS;
+	TAILQ_INIT(&server->pending);
+	if (conf->port != 0 && (server->listener = fabric->ops->listen(fabric, conf->port)) == NULL)
+		return errno;
+	if (!replace_sibling(server, 0, server->port.datagrams->qp->qp_num))
+		return uroce_fail(ENOMEM, "at most %d servers share a port",
+				  UROCE_RPC_MAX_SIBLINGS);
+	return 0;
+}
+
+struct uroce_rpc_server *
+uroce_rpc_server_create(struct uroce_fabric *fabric, const struct uroce_rpc_server_conf *conf)
+{
+	struct uroce_rpc_server_conf whole = *conf;
+	struct uroce_rpc_server *server;
+	int error;
+
+	if (complete_conf(&whole) != 0)
+		return NULL;
+	server = calloc(1, sizeof(*server));
+	if (server == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for a server");
+	server->conf = whole;
+	error = start(server, fabric);
+	if (error == 0)
+		return server;
+	uroce_rpc_server_destroy(server);
+	errno = error;
+	return NULL;
+}
+
+void
+uroce_rpc_server_destroy(struct uroce_rpc_server *server)
+{
+	if (server->port.datagrams != NULL)
+		replace_sibling(server, server->port.datagrams->qp->qp_num, 0);
+	if (server->listener != NULL)
+		server->port.fabric->ops->end_lookup(server->listener);
+	uroce_rpc_port_close(&server->port);
+	uroce_rpc_free_sessions(server);
+	free(server->sessions);
+	free(server->client_tokens);
+	free(server);
+}
+
+int
+uroce_rpc_register(struct uroce_rpc_server *server, uint16_t id, uroce_rpc_handler *handler,
+		   void *arg)
+{
+	if (id >= UROCE_RPC_MAX_HANDLERS || handler == NULL)
+		return uroce_fail(EINVAL, "a handler is a function, with a number below %d",
+				  UROCE_RPC_MAX_HANDLERS);
+	if (server->handlers[id].run != NULL)
+		return uroce_fail(EEXIST, "handler %u has been registered already", id);
+	server->handlers[id].run = handler;
+	server->handlers[id].arg = arg;
+	return 0;
+}
+
+const struct uroce_rpc_server_stats *
+uroce_rpc_server_stats(const struct uroce_rpc_server *server)
+{
+	return &server->stats;
+}

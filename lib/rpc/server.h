@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The inside of a server. */
+
+#ifndef UROCE_RPC_SERVER_H
+#define UROCE_RPC_SERVER_H
+
+#include <stdalign.h>
+
+#include "rpc/way.h"
+
+enum slot_state {
+	SLOT_UNUSED,
+	SLOT_EXECUTING,
+	SLOT_ANSWERED,
+};
+
+struct server_slot {
+	struct uroce_rpc_request request; /* first */
+	struct session *session;
+	struct rpc_record record; /* the request's, and then the reply's */
+	uint8_t state;
+	uint8_t way;
+	bool is_ready;	 /* in its session's `ready` */
+	bool used_large; /* since the last tick */
+	uint32_t room;	 /* at `reply` */
+	uint8_t *reply;	 /* `small` or `large.bytes` */
+	uint8_t *small;
+	uint32_t small_size;
+	void *kept; /* the request, if it has outlived its packet */
+	TAILQ_ENTRY(server_slot) link;
+	struct uroce_pages large;	   /* for the client to READ */
+	alignas(RPC_ALIGN) char brief[64]; /* `small`, until that has to grow */
+};
+
+struct session {
+	struct uroce_rpc_server *server;
+	struct rpc_header header; /* for the client, and so with its token */
+	uint64_t token;
+	uint64_t id;
+	uint64_t settled;
+	uint32_t silent_ticks;
+	uint32_t executing;
+	uint32_t large_count;
+	uint32_t slot_count;
+	uint8_t parts;
+	bool is_active;	 /* it has sent a request since the last tick */
+	bool is_pending; /* in the server's `pending` */
+	bool is_closed;
+	struct rpc_way ways[RPC_WAYS];
+	TAILQ_HEAD(, server_slot) ready[RPC_WAYS];
+	TAILQ_ENTRY(session) pending_link;
+
+	struct ibv_ah_attr path;
+	struct uroce_pages cells, staging;
+	/* Once closed, its address handle lasts until this many datagrams have gone. */
+	uint64_t last_datagram;
+	LIST_ENTRY(session) closed_link;
+	struct server_slot slots[];
+};
+
+struct uroce_rpc_server {
+	struct rpc_port port;
+	struct uroce_rpc_server_conf conf;
+	struct uroce_rpc_server_stats stats;
+	struct {
+		uroce_rpc_handler *run;
+		void *arg;
+	} handlers[UROCE_RPC_MAX_HANDLERS];
+	uint32_t batch_count;
+	struct server_slot *batch[UROCE_RPC_MAX_BATCH];
+	TAILQ_HEAD(, session) pending; /* those with replies to send */
+	size_t held;		       /* of `conf.memory` */
+
+	/* By index, below `session_end`. The clients' tokens stand apart, for a quick search. */
+	struct session **sessions;
+	uint64_t *client_tokens;
+	uint32_t session_end;
+	uint64_t last_id;
+	LIST_HEAD(, session) closed;
+	uint32_t strangers; /* answered since the last tick */
+	uint32_t active;    /* sessions, since the last tick */
+	uint16_t window;
+
+	uint64_t identity;
+	uint64_t listen_ns, tick_ns;
+	uint32_t busy_polls;
+	struct uroce_lookup *listener;
+	uint32_t dealt;
+	/* Written by the siblings' threads. 0 is a free place. */
+	_Atomic uint32_t sibling_qp_nums[UROCE_RPC_MAX_SIBLINGS];
+};
+
+#define RPC_TICK_MS 100
+
+/* server_sessions.c */
+void uroce_rpc_greet(struct uroce_rpc_server *server, const struct ibv_wc *wc,
+		     const struct rpc_header *header, const struct rpc_reader *reader);
+/* Tells the sender of a datagram that its session is unknown. */
+void uroce_rpc_reset(struct uroce_rpc_server *server, const struct ibv_wc *wc,
+		     const struct rpc_header *header);
+void uroce_rpc_close_session(struct session *session);
+void uroce_rpc_tick_sessions(struct uroce_rpc_server *server);
+/* After the port has been closed. */
+void uroce_rpc_free_sessions(struct uroce_rpc_server *server);
+
+/* server_replies.c */
+void uroce_rpc_make_ready(struct server_slot *slot);
+void uroce_rpc_send_replies(struct uroce_rpc_server *server);
+/* Copies a request that its handler has left unanswered. */
+void uroce_rpc_keep(struct server_slot *slot);
+/* Frees the large replies that the client has done with; unless `all`, not those in recent use. */
+void uroce_rpc_trim(struct session *session, bool all);
+void uroce_rpc_free_slot(struct server_slot *slot);
+
+#endif

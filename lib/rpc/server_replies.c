@@ -1,0 +1,251 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Answering requests: the memory of replies, and their way out. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "rpc/server.h"
+
+static void
+free_large(struct server_slot *slot, struct uroce_pages *large)
+{
+	struct uroce_rpc_server *server = slot->session->server;
+
+	server->held -= large->size;
+	slot->session->large_count -= large->size != 0;
+	uroce_pages_unmap(server->port.fabric, large);
+}
+
+static void
+free_kept(struct server_slot *slot)
+{
+	slot->session->server->held -= slot->request.len;
+	free(slot->kept);
+	slot->kept = NULL;
+}
+
+void
+uroce_rpc_free_slot(struct server_slot *slot)
+{
+	free_large(slot, &slot->large);
+	if (slot->kept != NULL)
+		free_kept(slot);
+	if (slot->small != (uint8_t *)slot->brief)
+		free(slot->small);
+}
+
+void
+uroce_rpc_trim(struct session *session, bool all)
+{
+	for (uint32_t i = 0; session->large_count != 0 && i < session->slot_count; i++) {
+		struct server_slot *slot = &session->slots[i];
+
+		if (slot->state != SLOT_EXECUTING && (all || !slot->used_large) &&
+		    (session->is_closed || slot->reply != slot->large.bytes ||
+		     (slot->record.number < session->settled && !slot->is_ready)))
+			free_large(slot, &slot->large);
+		slot->used_large = false;
+	}
+}
+
+static bool
+can_hold(struct uroce_rpc_server *server, size_t size)
+{
+	for (uint32_t i = 0; server->held + size > server->conf.memory && i < server->session_end;
+	     i++)
+		if (server->sessions[i] != NULL)
+			uroce_rpc_trim(server->sessions[i], true);
+	return server->held + size <= server->conf.memory;
+}
+
+static bool
+grow_small(struct server_slot *slot, uint32_t len, uint32_t limit)
+{
+	uint32_t size = uroce_round_up_pow2(len);
+
+	if (len > slot->small_size) {
+		uint8_t *small = malloc(size);
+
+		if (small == NULL)
+			return false;
+		memcpy(small, slot->small, slot->small_size);
+		if (slot->small != (uint8_t *)slot->brief)
+			free(slot->small);
+		slot->small = small;
+		slot->small_size = size;
+	}
+	slot->reply = slot->small;
+	slot->room = UROCE_MIN(slot->small_size, limit);
+	return true;
+}
+
+static bool
+grow_large(struct server_slot *slot, uint32_t len)
+{
+	struct uroce_rpc_server *server = slot->session->server;
+	struct uroce_pages old = {0}, large = slot->large;
+
+	if (len > large.size) {
+		size_t size = UROCE_MIN(uroce_round_up_pow2(UROCE_MAX(len, 2 * RPC_PACKET)),
+					UROCE_RPC_MAX_MESSAGE);
+
+		if (!can_hold(server, size) || uroce_pages_map(server->port.fabric, &large, size,
+							       IBV_ACCESS_REMOTE_READ, false) != 0)
+			return false;
+		server->held += size;
+		slot->session->large_count++;
+		old = slot->large;
+	}
+	memcpy(large.bytes, slot->reply, slot->room);
+	free_large(slot, &old);
+	slot->large = large;
+	slot->reply = large.bytes;
+	slot->room = large.size;
+	slot->used_large = true;
+	return true;
+}
+
+static uint32_t
+packet_room(const struct server_slot *slot)
+{
+	return slot->session->ways[slot->way].limit - RPC_OVERHEAD;
+}
+
+void *
+uroce_rpc_reserve(struct uroce_rpc_request *request, uint32_t len)
+{
+	struct server_slot *slot = (struct server_slot *)request;
+
+	if (uroce_likely(len <= slot->room))
+		return slot->reply;
+	if (len > UROCE_RPC_MAX_MESSAGE)
+		uroce_rpc_refuse(request, EMSGSIZE, "a reply of %u bytes is above the limit of %d",
+				 len, UROCE_RPC_MAX_MESSAGE);
+	else if (len <= packet_room(slot) ? grow_small(slot, len, packet_room(slot))
+					  : grow_large(slot, len))
+		return slot->reply;
+	else
+		uroce_rpc_refuse(request, ENOBUFS,
+				 "the server has no room now for a reply of %u bytes", len);
+	return NULL;
+}
+
+void
+uroce_rpc_make_ready(struct server_slot *slot)
+{
+	struct session *session = slot->session;
+
+	if (uroce_unlikely(slot->is_ready || session->is_closed))
+		return;
+	slot->is_ready = true;
+	TAILQ_INSERT_TAIL(&session->ready[slot->way], slot, link);
+	if (!session->is_pending)
+		TAILQ_INSERT_TAIL(&session->server->pending, session, pending_link);
+	session->is_pending = true;
+}
+
+static void
+answer(struct server_slot *slot, int error, uint32_t len)
+{
+	assert(slot->state == SLOT_EXECUTING && len <= slot->room);
+	slot->state = SLOT_ANSWERED;
+	slot->record.code = error;
+	slot->record.len = len;
+	slot->session->executing--;
+	if (uroce_unlikely(slot->kept != NULL))
+		free_kept(slot);
+	uroce_rpc_make_ready(slot);
+}
+
+void
+uroce_rpc_finish(struct uroce_rpc_request *request, uint32_t len)
+{
+	answer((struct server_slot *)request, 0, len);
+}
+
+void
+uroce_rpc_reply(struct uroce_rpc_request *request, const void *data, uint32_t len)
+{
+	void *reply = uroce_rpc_reserve(request, len);
+
+	if (reply == NULL)
+		return;
+	if (len != 0)
+		memcpy(reply, data, len);
+	uroce_rpc_finish(request, len);
+}
+
+void
+uroce_rpc_refuse(struct uroce_rpc_request *request, int error, const char *format, ...)
+{
+	struct server_slot *slot = (struct server_slot *)request;
+	char reason[RPC_REASON] = "";
+	va_list args;
+	uint32_t len;
+
+	va_start(args, format);
+	vsnprintf(reason, sizeof(reason), format, args);
+	va_end(args);
+	len = strlen(reason);
+	if (!grow_small(slot, len, packet_room(slot)))
+		len = 0;
+	memcpy(slot->reply, reason, len);
+	answer(slot, error > 0 && error <= UINT16_MAX ? error : EIO, len);
+}
+
+/* Its handler holds it, so it cannot be refused now. Past the limit, later ones are. */
+void
+uroce_rpc_keep(struct server_slot *slot)
+{
+	slot->kept = malloc(slot->request.len + 1);
+	if (slot->kept == NULL)
+		abort();
+	slot->request.data = memcpy(slot->kept, slot->request.data, slot->request.len);
+	slot->session->server->held += slot->request.len;
+}
+
+static bool
+put_reply(struct rpc_way *way, const struct server_slot *slot)
+{
+	struct rpc_record record = slot->record;
+	struct rpc_place place;
+
+	if (uroce_likely(rpc_way_carries(way, record.len)))
+		return rpc_way_put(way, &record, slot->reply);
+	place = rpc_place_of(&slot->large, record.len);
+	record.len = RPC_ELSEWHERE;
+	return rpc_way_put(way, &record, &place);
+}
+
+/* Returns whether all of them went. */
+static bool
+send_ready(struct session *session, enum rpc_way_kind kind)
+{
+	struct rpc_way *way = &session->ways[kind];
+	struct server_slot *slot;
+
+	while ((slot = TAILQ_FIRST(&session->ready[kind])) != NULL && put_reply(way, slot)) {
+		TAILQ_REMOVE(&session->ready[kind], slot, link);
+		slot->is_ready = false;
+	}
+	rpc_way_seal(way);
+	return slot == NULL;
+}
+
+void
+uroce_rpc_send_replies(struct uroce_rpc_server *server)
+{
+	for (struct session *session = TAILQ_FIRST(&server->pending), *next; session != NULL;
+	     session = next) {
+		bool sent;
+
+		next = TAILQ_NEXT(session, pending_link);
+		session->header.window = server->window;
+		sent = send_ready(session, RPC_BY_DATAGRAM);
+		if (send_ready(session, RPC_BY_LINK) && sent) {
+			TAILQ_REMOVE(&server->pending, session, pending_link);
+			session->is_pending = false;
+		}
+	}
+	uroce_rpc_port_flush(&server->port);
+}
