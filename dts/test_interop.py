@@ -3,6 +3,7 @@
 
 import configparser
 import contextlib
+import json
 import os
 import re
 import shlex
@@ -247,6 +248,52 @@ def test_perftest(ends, program, options):
                       for end in ends]
     text, _ = meet(*ends, server, f"{client} {ends[0].addresses['ipv4']}", options)
     assert re.search(r"^ \d+ +100 ", text, re.M)
+
+
+@contextlib.contextmanager
+def kv_service(end, command):
+    process = end.start(f"sh -c 'echo $$; exec uroce kv {command}'")
+    pid = int(process.stdout.readline())
+    assert b" on port " in (line := process.stdout.readline()), line
+    yield
+    end.machine.run(f"kill {pid}")
+    end.machine.finish(process)
+
+
+def kv(end, command):
+    return end.machine.finish(end.start(f"uroce kv {command}"))
+
+
+def use_store(end, options, modes):
+    for mode in modes:
+        for sizes in "--keys 50 --batch 5 --inflight 4", "--keys 2 --size 200k --inflight 1":
+            result = json.loads(kv(end, f"bench {options} --mode {mode} {sizes} --workload a"
+                                        " --seconds 0.3 --timeout 60 --json"))
+            assert result["verified"] is True and result["records"] > 0
+
+
+@guest_only
+@pytest.mark.parametrize("transport", [pytest.param("ud", marks=smoke),
+                                       pytest.param("rc", marks=smoke), "write"])
+def test_a_client_on_the_peers_libibverbs_uses_our_store(lab, ours, transport):
+    where = f"--device {lab.peer.device} --connect {ours.addresses['ipv4']} --transport {transport}"
+    with kv_service(ours, "serve --keys 1000 --memory 16m --lease 60"):
+        kv(lab.peer, f"put greeting hello {where}")
+        assert kv(ours, f"get greeting --connect {ours.addresses['ipv4']}") == "hello"
+        use_store(lab.peer, where, ["rpc", "read"] if transport == "rc" else ["rpc"])
+
+
+@guest_only
+def test_a_host_on_the_peers_libibverbs_holds_our_values(lab, ours):
+    with (kv_service(lab.peer, f"host --device {lab.peer.device} --memory 16m"),
+          kv_service(ours, f"serve --keys 1000 --host {lab.peer.addresses['ipv6']}")):
+        use_store(ours, f"--connect {ours.addresses['ipv4']}", ["rpc"])
+
+
+@guest_only
+def test_the_server_runs_on_the_peers_libibverbs_too(lab, ours):
+    with kv_service(lab.peer, f"serve --device {lab.peer.device} --keys 1000 --memory 16m"):
+        use_store(ours, f"--connect {lab.peer.addresses['ipv4']}", ["rpc", "read"])
 
 
 @smoke

@@ -13,6 +13,7 @@ from support import ROOT, run
     ("lib/verbs/a.c", "#include <rte_mbuf.h>", "DPDK"),
     ("lib/transport/a.c", "#include <unistd.h>", "may not include"),
     ("lib/device/a.c", "void f(void) { pthread_mutex_lock(&m); }", "may not call"),
+    ("lib/kv/a.c", '#include "verbs/objects.h"', "except through fabric"),
     ("lib/other/a.c", "", "no place"),
 ])
 def test_a_breach_is_named(path, text, words, tmp_path):

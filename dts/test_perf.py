@@ -108,7 +108,7 @@ def test_a_failure_exits_1_and_says_why(arguments, words):
     assert (done.returncode, done.stdout) == (1, "") and words in done.stderr
 
 
-@pytest.mark.parametrize("command", ["perf", "demo", "bench"])
+@pytest.mark.parametrize("command", ["perf", "demo", "bench", "kv"])
 def test_help_has_an_example(command):
     assert f"Example:\n  uroce {command}" in output(UROCE, command, "--help")
 

@@ -6,11 +6,14 @@
 #include "cli.h"
 #include "measure/measure.h"
 
+#define STORE_KEYS 100000
+
 static const char help[] =
 	"Usage: uroce demo [--seconds S] [--json]\n"
 	"\n"
 	"Two processes move verified data as RoCEv2 packets over memif, then by kernel TCP over\n"
-	"loopback, for S seconds (1) a measurement.\n"
+	"loopback; then one gets records from the other, by request and by one-sided READs.\n"
+	"Each measurement takes S seconds (1).\n"
 	"\n"
 	"Example:\n"
 	"  uroce demo\n";
@@ -28,6 +31,30 @@ static const struct {
 	 METRIC_P50,
 	 {WORKLOAD(OP_SEND, 64), .latency = true}},
 };
+
+/* Returns 0, or an errno with a reason. */
+static int
+show_store(double seconds, json_t *json)
+{
+	struct workload batched = {KV_WORKLOAD(STORE_KEYS, 10), .seconds = seconds},
+			one_sided = batched;
+	double ours, theirs;
+	int error;
+
+	one_sided.kv.one_sided = true;
+	if ((error = measure_metric(&batched, METRIC_MOPS, &ours)) != 0 ||
+	    (error = measure_metric(&one_sided, METRIC_MOPS, &theirs)) != 0)
+		return error;
+	if (json != NULL)
+		json_object_set_new(json, "kv",
+				    json_pack("{sf sf}", "records_per_s", ours * 1e6,
+					      "read_records_per_s", theirs * 1e6));
+	else
+		printf("\n%-28s %13s %13s\n%-28s %8.2f M/s  %8.2f M/s  %9.1fx\n",
+		       "The batch server", "one request", "ten READs", "Records, ten at a time",
+		       ours, theirs, ours / theirs);
+	return 0;
+}
 
 int
 cmd_demo(int argc, char **argv)
@@ -74,6 +101,10 @@ cmd_demo(int argc, char **argv)
 			printf("%-28s %8.2f %-4s %8.2f %-4s %9.1fx\n", rows[i].title, ours, unit,
 			       theirs, unit, rdma.latency ? theirs / ours : ours / theirs);
 		}
+	}
+	if (show_store(seconds, json) != 0) {
+		json_decref(json);
+		return cli_failure("%s", uroce_reason());
 	}
 	if (json != NULL)
 		cli_print_json(json);

@@ -33,16 +33,37 @@ take_packet(struct uroce_rpc_client *client, const struct ibv_wc *wc)
 	}
 }
 
+/* Returns how many packets it took, and sets `*is_drained` unless it left some for the next poll.
+ */
+static int
+receive(struct uroce_rpc_client *client, bool *is_drained)
+{
+	uint32_t leave = client->awaited - UROCE_MIN(rpc_share(client->awaited), client->awaited);
+	struct rpc_port *port = &client->port;
+	struct ibv_wc wcs[RPC_POLL_BATCH];
+	int count = 0, got;
+
+	while ((got = ibv_poll_cq(port->received, 1, &wcs[count])) == 1) {
+		if (uroce_likely(wcs[count].status == IBV_WC_SUCCESS))
+			take_packet(client, &wcs[count]);
+		if (++count == RPC_POLL_BATCH || client->awaited <= leave)
+			break;
+	}
+	if (uroce_unlikely(got < 0 || (count > 0 && uroce_rpc_port_repost(port, wcs, count) != 0)))
+		port->datagrams->failure = IBV_WC_GENERAL_ERR;
+	*is_drained = got != 1;
+	return count;
+}
+
 static void
-keep_time(struct uroce_rpc_client *client, uint64_t last_poll_ns)
+keep_time(struct uroce_rpc_client *client, bool is_drained)
 {
 	if (client->now_ns >= client->due_ns)
 		uroce_rpc_expire_calls(client);
-	if (client->now_ns < client->tick_ns)
-		return;
-	uroce_rpc_tick_session(client, last_poll_ns);
-	if (client->now_ns / PORT_TICK_NS != last_poll_ns / PORT_TICK_NS)
+	if (is_drained && client->now_ns >= client->port_tick_ns) {
+		client->port_tick_ns = client->now_ns + PORT_TICK_NS;
 		uroce_rpc_port_tick(&client->port);
+	}
 }
 
 unsigned int
@@ -50,25 +71,21 @@ uroce_rpc_client_poll(struct uroce_rpc_client *client)
 {
 	struct rpc_port *port = &client->port;
 	uint64_t last_poll_ns = client->now_ns, doorbells = port->doorbells;
-	struct ibv_wc wcs[RPC_POLL_BATCH];
 	unsigned int work;
-	int count;
+	bool is_drained;
 
 	if (uroce_unlikely(client->is_polling))
 		return 0;
 	client->is_polling = true;
 	client->now_ns = port->fabric->now_ns(port->fabric);
-	count = ibv_poll_cq(port->received, RPC_POLL_BATCH, wcs);
-	for (int i = 0; i < count; i++)
-		if (uroce_likely(wcs[i].status == IBV_WC_SUCCESS))
-			take_packet(client, &wcs[i]);
-	if (uroce_unlikely(count < 0 ||
-			   (count > 0 && uroce_rpc_port_repost(port, wcs, count) != 0)))
-		port->datagrams->failure = IBV_WC_GENERAL_ERR;
-	work = UROCE_MAX(count, 0) + uroce_rpc_port_reap(port);
-	/* After a pause, replies may be further back in the queue. */
-	if (count < RPC_POLL_BATCH)
-		keep_time(client, last_poll_ns);
+	work = receive(client, &is_drained);
+	work += uroce_rpc_port_reap(port);
+	/* After a pause, replies may be further back in the queue; but a flood must not stop
+	 * timers. */
+	if (is_drained || ++client->undrained_polls % RPC_POLL_BATCH == 0)
+		keep_time(client, is_drained);
+	if (client->now_ns >= client->tick_ns)
+		uroce_rpc_tick_session(client, last_poll_ns);
 	uroce_rpc_send_calls(client);
 	uroce_rpc_port_flush(port);
 	client->stats.doorbells = port->doorbells;

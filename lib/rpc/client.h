@@ -60,6 +60,8 @@ struct uroce_rpc_client {
 	struct uroce_rpc_client_conf conf;
 	struct uroce_rpc_client_stats stats;
 	uint64_t now_ns; /* of this poll */
+	uint64_t port_tick_ns;
+	uint32_t undrained_polls;
 	bool is_polling, is_ending;
 
 	struct client_slot *slots;

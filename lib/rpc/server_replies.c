@@ -219,14 +219,19 @@ put_reply(struct rpc_way *way, const struct server_slot *slot)
 
 /* Returns whether all of them went. */
 static bool
-send_ready(struct session *session, enum rpc_way_kind kind)
+send_ready(struct session *session, enum rpc_way_kind kind, bool is_alone)
 {
 	struct rpc_way *way = &session->ways[kind];
+	uint32_t share = is_alone ? rpc_share(session->slot_count) : UINT32_MAX, in_packet = 0;
 	struct server_slot *slot;
 
 	while ((slot = TAILQ_FIRST(&session->ready[kind])) != NULL && put_reply(way, slot)) {
 		TAILQ_REMOVE(&session->ready[kind], slot, link);
 		slot->is_ready = false;
+		if (++in_packet == share) {
+			rpc_way_seal(way);
+			in_packet = 0;
+		}
 	}
 	rpc_way_seal(way);
 	return slot == NULL;
@@ -237,12 +242,12 @@ uroce_rpc_send_replies(struct uroce_rpc_server *server)
 {
 	for (struct session *session = TAILQ_FIRST(&server->pending), *next; session != NULL;
 	     session = next) {
-		bool sent;
+		bool is_alone = server->active <= 1, sent;
 
 		next = TAILQ_NEXT(session, pending_link);
 		session->header.window = server->window;
-		sent = send_ready(session, RPC_BY_DATAGRAM);
-		if (send_ready(session, RPC_BY_LINK) && sent) {
+		sent = send_ready(session, RPC_BY_DATAGRAM, is_alone);
+		if (send_ready(session, RPC_BY_LINK, is_alone) && sent) {
 			TAILQ_REMOVE(&server->pending, session, pending_link);
 			session->is_pending = false;
 		}

@@ -7,11 +7,24 @@
 
 #include "rpc/port.h"
 
+#define RPC_SHARES 2
+#define RPC_LEAST_SHARE 4
+
 enum rpc_way_kind {
 	RPC_BY_DATAGRAM,
 	RPC_BY_LINK,
 	RPC_WAYS
 };
+
+/*
+ * Were all of a client's calls to travel as one convoy, each end would idle while the other worked.
+ * So a server with one client to answer splits the replies, and a client takes a share in a poll.
+ */
+static inline uint32_t
+rpc_share(uint32_t calls)
+{
+	return UROCE_MAX(calls / RPC_SHARES, RPC_LEAST_SHARE);
+}
 
 struct rpc_way {
 	struct rpc_queue *queue;

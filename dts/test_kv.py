@@ -1,0 +1,180 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""'uroce kv', as a user runs it."""
+
+import contextlib
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from support import BUILD, PATIENCE, ROOT, UROCE, output, run, started
+
+SMALL = "--keys 2000 --seconds 0.05"
+
+
+class Place:
+    """Commands that share one private daemon."""
+
+    def __init__(self, stack, home):
+        self.stack, self.env = stack, {**os.environ, "UROCE_SOCKET": str(home / "socket")}
+
+    def start(self, command):
+        process = self.stack.enter_context(started(UROCE, *command.split(), env=self.env))
+        assert b"on port" in (line := process.stderr.readline()), line
+        return process
+
+    def kv(self, *words, status=0, input=b""):
+        done = subprocess.run([UROCE, "kv", *words], input=input, capture_output=True,
+                              env=self.env, timeout=PATIENCE)
+        assert done.returncode == status, done.stderr
+        return done.stdout if status == 0 else done.stderr.decode()
+
+    @staticmethod
+    def stop(server):
+        server.terminate()
+        text, errors = server.communicate(timeout=PATIENCE)
+        assert server.returncode == 0, errors
+        return json.loads(text)
+
+
+@pytest.fixture
+def place(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield Place(stack, tmp_path_factory.mktemp("kv"))
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_put_get_and_delete_with_nothing_set_up(place, on_host):
+    assert "no server listens" in place.kv("get", "k", status=1)
+    if on_host:
+        place.start("kv host --memory 8m")
+    server = place.start("kv serve --json" + " --host 127.0.0.1" * on_host)
+    photo = random.randbytes(1 << 20)
+    place.kv("put", "greeting", "hello")
+    place.kv("put", "photo", input=photo)
+    place.kv("put", "--hex", "00ff", input=b"00 0a\n")
+    for options in [["--transport", "rc"], ["--transport", "write"], []]:
+        assert place.kv("get", "photo", *options) == photo
+    assert place.kv("get", "--hex", "00FF") == b"000a\n"
+    assert place.kv("get", "greeting", "greeting") == b"hello\nhello\n"
+    if on_host:
+        assert "passive host" in place.kv("get", "photo", "--mode", "read", status=1)
+    else:
+        assert place.kv("get", "photo", "--mode", "read") == photo
+    text, binary = json.loads(place.kv("get", "greeting", "photo", "--json"))["items"]
+    assert text["value"] == "hello" and bytes.fromhex(binary["value_hex"]) == photo
+
+    version = text["version"]
+    assert f"has version {version}" in place.kv("put", "greeting", "x", "--if-version", "0",
+                                                status=1)
+    assert "at most 1 MiB" in place.kv("put", "greeting", input=photo + b"!", status=1)
+    place.kv("del", "greeting", "--if-version", str(version))
+    assert "no key 'greeting'" in place.kv("del", "greeting", status=1)
+    assert "no key 'greeting'" in place.kv("get", "photo", "greeting", status=1)
+    assert place.stop(server)["keys"] == 2
+
+
+def test_a_full_store_says_so(place):
+    place.start("kv serve --keys 1 --memory 4k")
+    place.kv("put", "a", "1")
+    assert "its 1 keys" in place.kv("put", "b", "2", status=1)
+    assert "4 KiB" in place.kv("put", "a", input=bytes(5000), status=1)
+    assert place.kv("get", "a") == b"1"
+
+
+def test_keys_rotate_under_one_sided_readers(place):
+    server = place.start("kv serve --rotate 1 --json")
+    server.send_signal(signal.SIGHUP)
+    place.kv("bench", *"--connect 127.0.0.1 --mode read --workload b --keys 99 --seconds 2".split())
+    assert place.stop(server)["lcores"][0]["rotations"] >= 1
+
+
+def test_lcores_share_a_store_and_its_host(place):
+    port, cpus = f"--port memif:kv{os.getpid()}", ",".join(map(str, os.sched_getaffinity(0)))
+    place.start(f"serve {port} --ip 198.18.0.1")
+    place.start("kv host")
+    server = place.start(f"kv serve {port} --ip 198.18.0.2 --host 198.18.0.1 --json"
+                         f" --lcores 0@({cpus}),1@({cpus})")
+    for number in range(4):
+        place.kv("put", "k", str(number), "--connect", "198.18.0.2")
+        assert place.kv("get", "k", "--connect", "198.18.0.2") == b"%d" % number
+    lanes = place.stop(server)["lcores"]
+    assert len(lanes) == 2 and all(lane["host_transfers"] > 0 for lane in lanes)
+
+
+def test_several_servers_split_the_keys(place):
+    port = f"--port memif:kv{os.getpid()}"
+    place.start(f"serve {port} --ip 198.18.0.1")
+    servers = [place.start("kv serve --json"),
+               place.start(f"kv serve {port} --ip 198.18.0.2 --json")]
+    keys, both = [f"key{number}" for number in range(12)], "--connect=198.18.0.1,198.18.0.2"
+    for key in keys:
+        place.kv("put", key, key, both)
+    assert place.kv("get", *keys, both).decode().split() == keys
+    counts = [place.stop(server)["keys"] for server in servers]
+    assert sum(counts) == 12 and min(counts) > 0
+
+
+def test_a_server_ends_when_its_daemon_does(place):
+    daemon = place.start("serve")
+    services = [place.start("kv serve"), place.start("kv host")]
+    daemon.kill()
+    for service in services:
+        assert service.wait(PATIENCE) == 1 and b"daemon has gone" in service.stderr.read()
+
+
+def test_the_host_takes_no_cpu_time():
+    sys.path.insert(0, str(ROOT / "devtools"))
+    import bench_host
+    result, times = bench_host.run(f"{SMALL} --workload a --batch 10")
+    assert result["verified"] is True and times["host"] == 0 < times["its NIC"]
+
+
+@pytest.mark.parametrize("options", [
+    "", "--mode read --batch 10", "--workload a --distribution zipf --transport rc",
+    "--workload b --batch 128 --transport write --inflight 256", "--size 0 --inflight 1",
+    "--workload a --mode read --size 5000 --loss 5%", "--workload a --batch 3 --loss 5%",
+    "--workload put --size 256k --keys 9 --receive-size 260k", "--workload a --size 1m --keys 9"])
+def test_the_bench(options):
+    result = json.loads(output(UROCE, "kv", "bench", "--json", *f"{SMALL} {options}".split()))
+    assert result["verified"] is True and result["records_per_s"] > 0
+    assert 0 < result["p50_us"] <= result["p99_us"]
+
+
+def test_the_bench_notices_a_wrong_value(place):
+    place.start("kv serve")
+    bench = place.stack.enter_context(started(
+        UROCE, "kv", "bench", *"--connect 127.0.0.1 --keys 1 --seconds 2".split(), env=place.env))
+    while bench.poll() is None:
+        place.kv("put", "--hex", "00" * 8, "00" * 32)
+    assert bench.returncode == 1 and b"not one that was put" in bench.stderr.read()
+
+
+def test_the_sweep_and_its_plot(tmp_path):
+    rows = json.loads(output(UROCE, "kv", "bench", *SMALL.split(), "--plot", tmp_path / "a.svg",
+                             "--json"))["rows"]
+    assert [row["batch"] for row in rows] == [1 << power for power in range(8)]
+    assert len(ElementTree.parse(tmp_path / "a.svg").findall(".//{*}polyline")) == 3
+
+
+@pytest.mark.parametrize("arguments, words", [
+    ("", "is missing"), ("fetch", "serve, host"), ("get", "1 to 128 keys"), ("put", "key is"),
+    (f"get {'k' * 256}", "255"), ("del a b", "unexpected"), ("get --hex abc", "pairs"),
+    ("get k --connect nowhere", "nowhere"), ("get k --device x", "--connect"),
+    ("serve --device x --port local", "not both"), ("serve --ip 10.0.0.1", "--port"),
+    ("serve --keys 0", "from 1"), ("bench --batch 129", "128"), ("bench --size 2m", "1 MiB"),
+    ("bench --mode write", "rpc or read"), ("bench --connect ::1 --loss 1%", "its own server")])
+def test_wrong_usage(arguments, words):
+    done = run(UROCE, "kv", *arguments.split())
+    assert done.returncode == 2 and words in done.stderr
+
+
+def test_the_example_is_short_and_works():
+    assert len((ROOT / "apps/examples/word_count.c").read_text().splitlines()) < 80
+    assert output(BUILD / "apps/word_count").splitlines() == [
+        "a batch of 3", "2 words", "4 words", "refused: there are no words"]
