@@ -160,6 +160,9 @@ execute(struct uroce_kv_server *server, struct group *group)
 {
 	const struct kv_key *keys = group->keys;
 
+	for (uint32_t i = 0; i < group->key_count; i++)
+		kv_store_prefetch_further(server->store, &keys[i]);
+
 	for (uint32_t i = 0; i < group->count; keys += group->members[i++].key_count) {
 		if (group->members[i].key_count != 0)
 			answer_get(server, group->members[i].request, keys,

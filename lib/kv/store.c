@@ -172,7 +172,8 @@ open_store(struct uroce_kv_store *store, const struct uroce_kv_store_conf *conf)
 				  UROCE_KV_MAX_KEYS, (int)(UROCE_KV_MAX_MEMORY >> 30));
 	store->most = conf->keys != 0 ? conf->keys : 1 << 20;
 	store->line_count = LINES_FOR(store->most);
-	store->size = store->line_count * sizeof(struct kv_line) + memory;
+	/* A line more, which a look ahead from the last one may touch. */
+	store->size = (store->line_count + 1) * sizeof(struct kv_line) + memory;
 	if (store->size > physical)
 		return uroce_fail(ENOMEM, "the store would take %zu MiB of this machine's %zu",
 				  store->size >> 20, physical >> 20);

@@ -57,6 +57,18 @@ kv_store_prefetch(const struct uroce_kv_store *store, const struct kv_key *key)
 	__builtin_prefetch(home + 1);
 }
 
+/* Once those have come: one key in five is further on. Only a hint, so a torn line does no harm. */
+static inline void
+kv_store_prefetch_further(const struct uroce_kv_store *store, const struct kv_key *key)
+{
+	const struct kv_line *home = &store->lines[kv_home(key, store->line_count)];
+	uint8_t flags = KV_USED | (key->hash & KV_TAG);
+
+	if ((home[0].flags & ~KV_LARGE) != flags && (home[1].flags & ~KV_LARGE) != flags)
+		for (int i = 2; i < 6; i++)
+			__builtin_prefetch(home + i);
+}
+
 static inline const uint8_t *
 kv_view_extent(const struct uroce_kv_store *store, const struct kv_view *view)
 {
