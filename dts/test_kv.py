@@ -85,10 +85,12 @@ def test_a_full_store_says_so(place):
     assert "its 1 keys" in place.kv("put", "b", "2", status=1)
     assert "4 KiB" in place.kv("put", "a", input=bytes(5000), status=1)
     assert place.kv("get", "a") == b"1"
+    place.kv("put", "a", "--", "-5")
+    assert place.kv("get", "--", "a") == b"-5"
 
 
 def test_keys_rotate_under_one_sided_readers(place):
-    server = place.start("kv serve --rotate 1 --json")
+    server = place.start("kv serve --rotate 4 --json")
     server.send_signal(signal.SIGHUP)
     place.kv("bench", *"--connect 127.0.0.1 --mode read --workload b --keys 99 --seconds 2".split())
     assert place.stop(server)["lcores"][0]["rotations"] >= 1

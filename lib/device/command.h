@@ -78,6 +78,7 @@ enum uroce_kind {
 
 /* Objects are named by handles, which are never 0. A QP's is its number. */
 struct uroce_command {
+	bool is_impatient; /* lib/verbs returns EINPROGRESS, and does not ask again */
 	uint32_t op;
 	uint32_t handle; /* of the object acted on */
 	uint32_t pd;	 /* of the object to create */

@@ -55,9 +55,10 @@ resolve(void *arg, const struct uroce_address *source, const union ibv_gid *dest
 
 /* As many as can be in flight at once, so that the data path never finds the pool empty. */
 static unsigned int
-buffers_needed(unsigned int workers)
+buffers_needed(unsigned int workers, const struct uroce_engine_conf *conf)
 {
-	unsigned int each = 2 * UROCE_BURST + UROCE_OUTLET_SIZE;
+	unsigned int each = 2 * UROCE_BURST + UROCE_OUTLET_SIZE +
+			    (conf->delay_us != 0 ? UROCE_DELAYED_FRAMES : 0);
 
 	return workers * (each + workers * (UROCE_HANDOVER_RING + UROCE_OUTLET_SIZE));
 }
@@ -97,8 +98,8 @@ open_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 		.resolve = resolve,
 	};
 
-	engine->port =
-		uroce_port_open(conf, engine->worker_count, buffers_needed(engine->worker_count));
+	engine->port = uroce_port_open(conf, engine->worker_count,
+				       buffers_needed(engine->worker_count, conf));
 	if (engine->port == NULL)
 		return errno;
 	if (read_tuning(engine, conf, &device.tuning) != 0)
@@ -130,6 +131,7 @@ init_worker(struct uroce_engine *engine, const struct uroce_engine_conf *conf, u
 	worker->slow_frames = index == 0 ? engine->port->slow_frames : NULL;
 	worker->impairment.faults =
 		(struct uroce_faults){conf->loss, conf->reorder, conf->duplicate, conf->corrupt};
+	worker->impairment.delay_ns = conf->delay_us * UROCE_US;
 	worker->impairment.rng.state = conf->fault_seed * UROCE_MAX_LANES + index;
 
 	if (rte_pktmbuf_alloc_bulk(engine->port->pool, worker->buffers, UROCE_BURST) != 0)
@@ -152,7 +154,7 @@ free_worker(struct uroce_worker *worker)
 {
 	rte_pktmbuf_free_bulk(worker->buffers + worker->spent, UROCE_BURST - worker->spent);
 	rte_pktmbuf_free_bulk(worker->to_wire.mbufs, worker->to_wire.count);
-	rte_pktmbuf_free(worker->impairment.late);
+	uroce_impairment_clear(&worker->impairment);
 	uroce_mbuf_ring_free(worker->outbox);
 	for (unsigned int i = 0; i < UROCE_MAX_LANES; i++) {
 		rte_pktmbuf_free_bulk(worker->to_worker[i].mbufs, worker->to_worker[i].count);
@@ -202,7 +204,8 @@ start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 {
 	int error;
 
-	engine->impaired = conf->loss + conf->reorder + conf->duplicate + conf->corrupt > 0;
+	engine->impaired =
+		conf->loss + conf->reorder + conf->duplicate + conf->corrupt + conf->delay_us > 0;
 	error = open_device(engine, conf);
 
 	engine->ns_per_cycle = (UROCE_SECOND << 32) / rte_get_tsc_hz();
@@ -259,7 +262,8 @@ uroce_engine_notice(const struct uroce_engine *engine)
 static bool
 has_frames(const struct uroce_worker *worker)
 {
-	return worker->to_wire.count != 0 || uroce_lane_has_output(worker->lane) ||
+	return worker->to_wire.count != 0 || worker->impairment.head != worker->impairment.tail ||
+	       uroce_lane_has_output(worker->lane) ||
 	       (worker->outbox != NULL && !rte_ring_empty(worker->outbox));
 }
 

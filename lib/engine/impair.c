@@ -4,6 +4,30 @@
 
 #define MAX_DELAY_NS (50 * UROCE_US)
 
+static unsigned int
+delay(struct uroce_impairment *link, struct rte_mbuf **mbufs, unsigned int count, uint64_t now_ns)
+{
+	unsigned int out = 0;
+
+	for (unsigned int i = 0; i < count; i++, link->tail++) {
+		link->on_the_way[link->tail % UROCE_DELAYED_FRAMES].mbuf = mbufs[i];
+		link->on_the_way[link->tail % UROCE_DELAYED_FRAMES].due_ns =
+			now_ns + link->delay_ns;
+	}
+	while (out < UROCE_BURST && link->head != link->tail &&
+	       link->on_the_way[link->head % UROCE_DELAYED_FRAMES].due_ns <= now_ns)
+		mbufs[out++] = link->on_the_way[link->head++ % UROCE_DELAYED_FRAMES].mbuf;
+	return out;
+}
+
+void
+uroce_impairment_clear(struct uroce_impairment *link)
+{
+	rte_pktmbuf_free(link->late);
+	while (link->head != link->tail)
+		rte_pktmbuf_free(link->on_the_way[link->head++ % UROCE_DELAYED_FRAMES].mbuf);
+}
+
 unsigned int
 uroce_impair(struct uroce_impairment *link, struct rte_mbuf *mbufs[UROCE_IMPAIRED_BURST],
 	     unsigned int count, uint64_t now_ns)
@@ -36,5 +60,5 @@ uroce_impair(struct uroce_impairment *link, struct rte_mbuf *mbufs[UROCE_IMPAIRE
 		mbufs[out++] = link->late;
 		link->late = NULL;
 	}
-	return out;
+	return link->delay_ns != 0 ? delay(link, mbufs, out, now_ns) : out;
 }

@@ -77,6 +77,9 @@ struct uroce_engine_conf {
 	 * settings.
 	 */
 	const char *tuning;
+
+	/** For experiments: every frame sent is held back for this long. */
+	uint32_t delay_us;
 };
 
 /**

@@ -211,7 +211,8 @@ transmit(struct uroce_worker *worker)
 	struct rte_mbuf *mbufs[UROCE_IMPAIRED_BURST];
 	unsigned int count = 0;
 
-	if (uroce_lane_has_output(worker->lane) && likely(worker->spent == 0))
+	if (uroce_lane_has_output(worker->lane) && likely(worker->spent == 0) &&
+	    likely(!engine->impaired || !uroce_impairment_is_full(&worker->impairment)))
 		count = build(worker, mbufs);
 	if (unlikely(engine->capture != NULL) && count != 0)
 		uroce_capture_write(engine->capture, mbufs, count);

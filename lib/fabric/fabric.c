@@ -54,6 +54,7 @@ describe(struct uroce_fabric *fabric)
 	    (error = fabric->ops->query_port(fabric->context, fabric->port, &port)) != 0)
 		return uroce_fabric_fail(fabric, error, "describe the device");
 	fabric->mtu = port.active_mtu;
+	fabric->atomics = device.atomic_cap;
 	fabric->rd_atomic = UROCE_MIN(UROCE_MIN(device.max_qp_rd_atom, device.max_qp_init_rd_atom),
 				      UROCE_MAX_RD_ATOMIC);
 	fabric->max_wr = UROCE_MIN(device.max_qp_wr, device.max_srq_wr);

@@ -112,6 +112,17 @@ resolved(struct uroce_lookup *asked, struct uroce_service_route *route)
 	return 0;
 }
 
+static struct ibv_qp *
+create_masked_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	return uroce_create_qp_ex(
+		pd->context,
+		&(struct ibv_qp_init_attr_ex){attr->qp_context, attr->send_cq, attr->recv_cq,
+					      attr->srq, attr->cap, attr->qp_type, attr->sq_sig_all,
+					      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS,
+					      pd, .create_flags = UROCE_QP_CREATE_MASKED_ATOMICS});
+}
+
 static void
 progress(struct uroce_fabric *fabric)
 {
@@ -147,6 +158,8 @@ uroce_fabric_open(struct ibv_context *context)
 		.init_ah_from_wc = uroce_init_ah_from_wc,
 		.create_ah = uroce_create_ah,
 		.destroy_ah = uroce_destroy_ah,
+		.try_create_ah = uroce_try_create_ah,
+		.create_masked_qp = create_masked_qp,
 		.alloc = uroce_alloc,
 		.free = uroce_free,
 		.listen = listen_on,

@@ -199,6 +199,7 @@ static const struct uroce_fabric_ops ops = {
 	.init_ah_from_wc = init_ah_from_wc,
 	.create_ah = ibv_create_ah,
 	.destroy_ah = ibv_destroy_ah,
+	.try_create_ah = ibv_create_ah,
 	.listen = listen_on,
 	.answer = answer,
 	.resolve = resolve,

@@ -59,6 +59,10 @@ struct uroce_fabric_ops {
 	struct ibv_ah *(*create_ah)(struct ibv_pd *pd, struct ibv_ah_attr *attr);
 	int (*destroy_ah)(struct ibv_ah *ah);
 
+	/** create_ah(), but where it can, failing in place of waiting for the next hop. */
+	struct ibv_ah *(*try_create_ah)(struct ibv_pd *pd, struct ibv_ah_attr *attr);
+	/** create_qp(), with UROCE_QP_CREATE_MASKED_ATOMICS; NULL where there are none. */
+	struct ibv_qp *(*create_masked_qp)(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
 	/** As in uroce.h; NULL where no memory is faster than any other. */
 	void *(*alloc)(struct ibv_context *context, size_t size);
 	int (*free)(struct ibv_context *context, void *addr, size_t size);
@@ -84,6 +88,7 @@ struct uroce_fabric {
 	struct ibv_pd *pd;
 	uint8_t port;
 	enum ibv_mtu mtu;
+	enum ibv_atomic_cap atomics;
 	uint8_t rd_atomic; /**< READs that a QP may have in flight, and serve */
 	int max_wr;	   /**< in any one queue */
 

@@ -26,6 +26,16 @@ uroce_kv_conclude(struct kv_task *task, int error)
 	task->op.done(task->op.arg, error);
 }
 
+bool
+uroce_kv_is_overdue(struct kv_task *task)
+{
+	uint64_t now_ns = task->client->fabric->now_ns(task->client->fabric);
+
+	if (task->deadline_ns == 0)
+		task->deadline_ns = now_ns + task->op.timeout_ms * UROCE_MS;
+	return now_ns >= task->deadline_ns;
+}
+
 static int
 nonsense(void)
 {
@@ -39,6 +49,11 @@ on_got(void *arg, int error, const void *reply, uint32_t len)
 	struct kv_task *task = arg;
 	bool is_whole = true;
 
+	/* The server's memory for large replies comes free as they are pulled. */
+	if (uroce_unlikely(error == ENOBUFS) && !uroce_kv_is_overdue(task)) {
+		STAILQ_INSERT_TAIL(&task->client->need_credit, task, link);
+		return;
+	}
 	if (error == 0 && len == 0)
 		error = nonsense();
 	for (uint32_t i = 0; error == 0 && is_whole && i < task->op.count; i++) {
@@ -141,7 +156,6 @@ call_or_park(struct kv_task *task)
 
 	if (uroce_likely(error != EAGAIN))
 		return error;
-	task->deadline_ns = 0;
 	STAILQ_INSERT_TAIL(&task->client->need_credit, task, link);
 	return 0;
 }
@@ -200,6 +214,7 @@ uroce_kv_start(struct uroce_kv_client *client, const struct uroce_kv_op *op)
 		return error;
 	STAILQ_REMOVE_HEAD(&client->free_tasks, link);
 	task->op = *op;
+	task->deadline_ns = 0;
 	if (op->timeout_ms == 0)
 		task->op.timeout_ms = client->timeout_ms;
 	for (uint32_t i = 0; i < op->count; i++)
@@ -215,18 +230,15 @@ static void
 retry_parked(struct uroce_kv_client *client)
 {
 	struct kv_tasks parked = STAILQ_HEAD_INITIALIZER(parked);
-	uint64_t now_ns = client->fabric->now_ns(client->fabric);
 	struct kv_task *task;
 	int error = 0;
 
 	STAILQ_CONCAT(&parked, &client->need_credit);
 	while ((task = STAILQ_FIRST(&parked)) != NULL) {
 		STAILQ_REMOVE_HEAD(&parked, link);
-		if (task->deadline_ns == 0)
-			task->deadline_ns = now_ns + task->op.timeout_ms * UROCE_MS;
 		if (error != EAGAIN)
 			error = call_server(task);
-		if (error == EAGAIN && now_ns < task->deadline_ns)
+		if (error == EAGAIN && !uroce_kv_is_overdue(task))
 			STAILQ_INSERT_TAIL(&client->need_credit, task, link);
 		else if (error == EAGAIN)
 			uroce_kv_conclude(task,

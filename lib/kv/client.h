@@ -42,6 +42,8 @@ struct uroce_kv_client {
 
 /* With an error, the thread has its reason. */
 void uroce_kv_conclude(struct kv_task *task, int error);
+/* For one that has to wait here. Its time runs from the first call of this. */
+bool uroce_kv_is_overdue(struct kv_task *task);
 /* Asks the server for the items that have no answer, or concludes if there are none. */
 void uroce_kv_ask(struct kv_task *task);
 

@@ -203,7 +203,7 @@ start_get(struct job *job)
 	}
 	if (job->count == 0)
 		return ANSWERED;
-	if (job->far->transfers + job->count > UROCE_RPC_MAX_TRANSFERS ||
+	if (job->far->transfers + job->count > UROCE_RPC_USUAL_TRANSFERS ||
 	    !uroce_kv_heap_take(&job->far->bounce_heap, len, &job->unit))
 		return MUST_WAIT;
 	job->len = len;
@@ -234,7 +234,7 @@ start_change(struct job *job)
 		uroce_kv_answer_change(server, job->request, &change);
 		return ANSWERED;
 	}
-	if (job->far->transfers == UROCE_RPC_MAX_TRANSFERS ||
+	if (job->far->transfers == UROCE_RPC_USUAL_TRANSFERS ||
 	    !uroce_kv_heap_take(&job->far->bounce_heap, change.len, &job->unit))
 		return MUST_WAIT;
 	job->own.len = job->len = change.len;

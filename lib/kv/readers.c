@@ -15,7 +15,7 @@ struct reader {
 	struct uroce_kv_item *item;
 	struct kv_key key;
 	uint32_t index; /* of the line to look at next */
-	uint32_t seen, attempts;
+	uint32_t seen, attempts, reads;
 	struct kv_line line; /* whose extent is being read */
 	uint32_t unit;
 	SLIST_ENTRY(reader) link;
@@ -27,7 +27,8 @@ struct kv_readers {
 	uint64_t asked_ns, renew_ns, until_ns;
 	bool is_asking;
 
-	struct uroce_pages pages; /* extents, and then each reader's window */
+	struct uroce_pages windows;
+	struct uroce_pages extents; /* mapped for the first large record */
 	struct kv_heap heap;
 	uint32_t free_count;
 	SLIST_HEAD(, reader) free_readers;
@@ -64,21 +65,31 @@ fail(struct reader *reader, int error)
 }
 
 static bool
-post(struct reader *reader, size_t local, uint64_t remote, uint32_t len, uroce_rpc_done *done)
+has_layout(const struct uroce_kv_client *client, uint64_t now_ns)
+{
+	return client->readers->session == uroce_rpc_client_stats(client->rpc)->sessions &&
+	       client->readers->session != 0 && now_ns < client->readers->until_ns;
+}
+
+/* A READ with a key that has been retired would fail the QP, and all that is in flight on it. */
+static bool
+post(struct reader *reader, const struct uroce_pages *pages, size_t local, uint64_t remote,
+     uint32_t len, uroce_rpc_done *done)
 {
 	struct uroce_kv_client *client = reader->task->client;
 	const struct kv_readers *readers = client->readers;
 
+	if (reader->reads++ != 0 && !has_layout(client, client->fabric->now_ns(client->fabric)))
+		return false;
 	client->stats.reads++;
-	return readers->session != 0 &&
-	       uroce_rpc_transfer(client->rpc, &(struct uroce_rpc_transfer){
-						       IBV_WR_RDMA_READ,
-						       {(uintptr_t)readers->pages.bytes + local,
-							len, readers->pages.mr->lkey},
-						       readers->layout.addr + remote,
-						       readers->layout.rkey,
-						       done,
-						       reader}) == 0;
+	return uroce_rpc_transfer(client->rpc,
+				  &(struct uroce_rpc_transfer){
+					  IBV_WR_RDMA_READ,
+					  {(uintptr_t)pages->bytes + local, len, pages->mr->lkey},
+					  readers->layout.addr + remote,
+					  readers->layout.rkey,
+					  done,
+					  reader}) == 0;
 }
 
 static void
@@ -150,9 +161,12 @@ read_extent(struct reader *reader, const struct kv_line *line)
 
 	reader->line = *line;
 	if (line->extent.len > UROCE_KV_MAX_VALUE || offset + len > readers->layout.heap_size ||
+	    (readers->extents.bytes == NULL &&
+	     uroce_pages_map(reader->task->client->fabric, &readers->extents, EXTENTS_SIZE,
+			     IBV_ACCESS_LOCAL_WRITE, true) != 0) ||
 	    !uroce_kv_heap_take(&readers->heap, len, &reader->unit)) {
 		retire(reader);
-	} else if (!post(reader, (size_t)reader->unit * KV_UNIT,
+	} else if (!post(reader, &readers->extents, (size_t)reader->unit * KV_UNIT,
 			 readers->layout.line_count * sizeof(*line) + offset, len, on_extent)) {
 		uroce_kv_heap_give(&readers->heap, len, reader->unit);
 		retire(reader);
@@ -203,7 +217,7 @@ read_window(struct reader *reader)
 	const struct kv_readers *readers = reader->task->client->readers;
 	const size_t line = sizeof(struct kv_line);
 
-	if (!post(reader, EXTENTS_SIZE + (reader - readers->all) * WINDOW * line,
+	if (!post(reader, &readers->windows, (reader - readers->all) * WINDOW * line,
 		  reader->index * line,
 		  UROCE_MIN(WINDOW, readers->layout.line_count - reader->index) * line, on_window))
 		retire(reader);
@@ -226,7 +240,7 @@ start_task(struct kv_task *task)
 		reader->item = &task->op.items[i];
 		reader->key =
 			kv_key_of(reader->item->key, reader->item->key_len, readers->layout.seed);
-		reader->attempts = 0;
+		reader->attempts = reader->reads = 0;
 		go_home(reader);
 	}
 }
@@ -293,11 +307,19 @@ uroce_kv_start_readers(struct uroce_kv_client *client)
 							 .timeout_ms = task->op.timeout_ms,
 							 .done = on_layout, .arg = client}) == 0;
 	}
-	while (readers->session != 0 && now_ns < readers->until_ns &&
-	       (task = STAILQ_FIRST(&client->need_readers)) != NULL &&
-	       task->op.count <= readers->free_count) {
+	while ((task = STAILQ_FIRST(&client->need_readers)) != NULL) {
+		bool can_start =
+			has_layout(client, now_ns) && task->op.count <= readers->free_count;
+
+		if (!can_start && !uroce_kv_is_overdue(task))
+			return;
 		STAILQ_REMOVE_HEAD(&client->need_readers, link);
-		start_task(task);
+		if (can_start)
+			start_task(task);
+		else
+			uroce_kv_conclude(task,
+					  uroce_fail(ETIMEDOUT, "no READ could start in %u ms",
+						     task->op.timeout_ms));
 	}
 }
 
@@ -309,8 +331,8 @@ uroce_kv_readers_open(struct uroce_kv_client *client)
 
 	if (readers == NULL)
 		return uroce_fail(ENOMEM, "no memory for one-sided gets");
-	if ((error = uroce_pages_map(client->fabric, &readers->pages,
-				     EXTENTS_SIZE + sizeof(struct kv_line) * WINDOW * KV_READERS,
+	if ((error = uroce_pages_map(client->fabric, &readers->windows,
+				     sizeof(struct kv_line) * WINDOW * KV_READERS,
 				     IBV_ACCESS_LOCAL_WRITE, true)) != 0 ||
 	    (error = uroce_kv_heap_open(&readers->heap, EXTENTS_SIZE)) != 0) {
 		uroce_kv_readers_close(client);
@@ -326,7 +348,8 @@ uroce_kv_readers_close(struct uroce_kv_client *client)
 {
 	if (client->readers == NULL)
 		return;
-	uroce_pages_unmap(client->fabric, &client->readers->pages);
+	uroce_pages_unmap(client->fabric, &client->readers->windows);
+	uroce_pages_unmap(client->fabric, &client->readers->extents);
 	uroce_kv_heap_close(&client->readers->heap);
 	free(client->readers);
 	client->readers = NULL;

@@ -46,7 +46,8 @@ void uroce_kv_store_destroy(struct uroce_kv_store *store);
 
 /**
  * Has each server register the store anew, at its next poll. Clients move to the new key by
- * themselves, and the old one is void within five seconds. Safe in a signal handler.
+ * themselves, and the old one is void 3.5 s later; a rotation that is asked for meanwhile waits
+ * until then. Safe in a signal handler.
  */
 void uroce_kv_rotate_keys(struct uroce_kv_store *store);
 
@@ -117,7 +118,8 @@ struct uroce_kv_op {
 	enum uroce_kv_kind kind;
 	struct uroce_kv_item *items; /**< in use, with their keys and values, until `done` */
 	uint32_t count;
-	uint32_t timeout_ms; /**< for each request that it takes; 0 for the client's */
+	/** For each request that it takes; 0 for the client's. A READ that is lost fails in 2 s. */
+	uint32_t timeout_ms;
 	uroce_kv_done *done;
 	void *arg;
 };

@@ -66,6 +66,19 @@ keep_time(struct uroce_rpc_client *client, bool is_drained)
 	}
 }
 
+void
+uroce_rpc_flush(struct uroce_rpc_client *client)
+{
+	/* A callback's poll is about to. */
+	if (client->is_polling)
+		return;
+	client->is_polling = true;
+	uroce_rpc_send_transfers(client);
+	uroce_rpc_port_flush(&client->port);
+	client->stats.doorbells = client->port.doorbells;
+	client->is_polling = false;
+}
+
 unsigned int
 uroce_rpc_client_poll(struct uroce_rpc_client *client)
 {
@@ -87,6 +100,7 @@ uroce_rpc_client_poll(struct uroce_rpc_client *client)
 	if (client->now_ns >= client->tick_ns)
 		uroce_rpc_tick_session(client, last_poll_ns);
 	uroce_rpc_send_calls(client);
+	uroce_rpc_send_transfers(client);
 	uroce_rpc_port_flush(port);
 	client->stats.doorbells = port->doorbells;
 	client->is_polling = false;
@@ -158,6 +172,10 @@ complete_conf(struct uroce_rpc_client_conf *conf)
 	if (conf->credits > UROCE_RPC_MAX_CREDITS)
 		return uroce_fail(EINVAL, "a client has at most %d credits, not %u",
 				  UROCE_RPC_MAX_CREDITS, conf->credits);
+	if (conf->transfers > UROCE_RPC_MAX_TRANSFERS)
+		return uroce_fail(EINVAL, "a client has at most %d transfers in flight, not %u",
+				  UROCE_RPC_MAX_TRANSFERS, conf->transfers);
+	conf->transfers = conf->transfers != 0 ? conf->transfers : UROCE_RPC_USUAL_TRANSFERS;
 	conf->credits = conf->credits != 0 ? conf->credits : UROCE_RPC_USUAL_CREDITS;
 	conf->timeout_ms = conf->timeout_ms != 0 ? conf->timeout_ms : UROCE_RPC_USUAL_TIMEOUT_MS;
 	return 0;
@@ -168,7 +186,7 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 {
 	uint32_t credits = client->conf.credits, packets = credits + SPARE_PACKETS;
 	/* A slot has a packet and two works at most; a link that has been retired may hold more. */
-	uint32_t works = UROCE_RPC_MAX_TRANSFERS + 3 * packets;
+	uint32_t works = client->conf.transfers + 3 * packets;
 	int error = uroce_rpc_port_open(
 		&client->port, fabric,
 		&(struct rpc_port_conf){packets, RPC_PACKET, packets,
@@ -186,7 +204,7 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 	if (error != 0)
 		return error;
 	client->slots = calloc(credits, sizeof(*client->slots));
-	client->transfers = calloc(UROCE_RPC_MAX_TRANSFERS, sizeof(*client->transfers));
+	client->transfers = calloc(client->conf.transfers, sizeof(*client->transfers));
 	if (client->slots == NULL || client->transfers == NULL)
 		return uroce_fail(ENOMEM, "no memory for a client");
 	for (uint32_t i = 0; i < credits; i++) {
@@ -262,6 +280,13 @@ uroce_rpc_client_destroy(struct uroce_rpc_client *client)
 		uroce_rpc_port_flush(&client->port);
 	}
 	free_client(client);
+}
+
+bool
+uroce_rpc_has_masked_atomics(const struct uroce_rpc_client *client)
+{
+	return client->server.offer.has_masked_atomics &&
+	       client->port.fabric->ops->create_masked_qp != NULL;
 }
 
 const struct uroce_service_route *

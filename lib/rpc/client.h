@@ -10,8 +10,8 @@
 #define RPC_ADDRESS_SIZE 64
 
 /*
- * A slot is free again once its caller has been told, its work has ended, and, if its request went
- * over the link, the reply has come: until then the server may read its cell and its chunks.
+ * A slot is free again once its caller has been told, its work has ended, and any request that was
+ * sent has been answered: until then the server may be using its own slot, the cell and the chunks.
  */
 struct client_slot {
 	struct uroce_rpc_client *client;
@@ -83,7 +83,8 @@ struct uroce_rpc_client {
 	uint8_t wanted, parts;
 	uint16_t window;
 	uint32_t strikes; /* unanswered hellos or pings in a row */
-	uint64_t heard_ns, ask_ns, tick_ns;
+	bool has_pulled;  /* since it last said what is settled */
+	uint64_t said_ns, heard_ns, ask_ns, tick_ns;
 	struct rpc_welcome server;
 	uint64_t chunks; /* in use */
 	struct uroce_pages cells;
@@ -98,6 +99,7 @@ struct uroce_rpc_client {
 
 /* client_calls.c */
 void uroce_rpc_send_calls(struct uroce_rpc_client *client);
+void uroce_rpc_send_transfers(struct uroce_rpc_client *client);
 void uroce_rpc_take_replies(struct uroce_rpc_client *client, struct rpc_reader *reader);
 void uroce_rpc_expire_calls(struct uroce_rpc_client *client);
 /* Ends all calls and unsent transfers with the thread's latest error. The session has ended. */
@@ -122,11 +124,14 @@ client_has(struct uroce_rpc_client *client, uint8_t parts)
 	return false;
 }
 
+/* Before a packet is sent in the session. */
 static inline void
-client_update_settled(struct uroce_rpc_client *client)
+client_prepare_header(struct uroce_rpc_client *client)
 {
 	const struct client_slot *oldest = TAILQ_FIRST(&client->live);
 
+	client->said_ns = client->now_ns;
+	client->has_pulled = false;
 	client->header.settled = oldest != NULL ? oldest->record.number : client->last_number + 1;
 }
 

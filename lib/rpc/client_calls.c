@@ -79,6 +79,7 @@ on_pulled(struct rpc_work *work, enum ibv_wc_status status)
 	struct client_slot *slot = UROCE_CONTAINER_OF(work, struct client_slot, pull);
 
 	slot->working--;
+	slot->client->has_pulled = true;
 	if (status == IBV_WC_SUCCESS)
 		conclude(slot, 0, slot->reply.bytes, work->sge.length);
 	else
@@ -165,16 +166,22 @@ int
 uroce_rpc_transfer(struct uroce_rpc_client *client, const struct uroce_rpc_transfer *transfer)
 {
 	struct client_transfer *own = (void *)STAILQ_FIRST(&client->free_transfers);
+	bool is_atomic = transfer->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+			 transfer->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	bool is_masked = (transfer->compare_add_mask | transfer->swap_mask) != 0;
 
-	if (uroce_unlikely(transfer->done == NULL || (transfer->opcode != IBV_WR_RDMA_READ &&
-						      transfer->opcode != IBV_WR_RDMA_WRITE)))
+	if (uroce_unlikely(transfer->done == NULL ||
+			   !(is_atomic || transfer->opcode == IBV_WR_RDMA_READ ||
+			     transfer->opcode == IBV_WR_RDMA_WRITE)))
 		return uroce_fail(EINVAL,
-				  "a transfer is a READ or a WRITE, with a function to call");
+				  "a transfer is a READ, WRITE or atomic, with a function to call");
+	if (uroce_unlikely(is_masked && !(is_atomic && uroce_rpc_has_masked_atomics(client))))
+		return uroce_fail(EOPNOTSUPP, "masks are for atomics, where both ends have them");
 	if (uroce_unlikely(client->is_ending))
 		return uroce_fail(ECANCELED, "the client is being destroyed");
 	if (own != NULL)
 		STAILQ_REMOVE_HEAD(&client->free_transfers, link);
-	else if (client->transfers_made < UROCE_RPC_MAX_TRANSFERS)
+	else if (client->transfers_made < client->conf.transfers)
 		own = &client->transfers[client->transfers_made++];
 	else
 		return uroce_fail(EAGAIN, "too many transfers are in flight");
@@ -184,6 +191,14 @@ uroce_rpc_transfer(struct uroce_rpc_client *client, const struct uroce_rpc_trans
 	own->work.done = on_transferred;
 	own->work.sge = transfer->local;
 	rpc_work_aim(&own->work, transfer->opcode, transfer->remote_addr, transfer->rkey);
+	own->work.wr.send_flags = is_masked ? UROCE_SEND_MASKED : 0;
+	if (is_atomic) {
+		own->work.wr.wr.atomic.compare_add = transfer->compare_add;
+		own->work.wr.wr.atomic.swap = transfer->swap;
+		own->work.wr.wr.atomic.rkey = transfer->rkey;
+		own->work.masked.compare_add_mask = transfer->compare_add_mask;
+		own->work.masked.swap_mask = transfer->swap_mask;
+	}
 	STAILQ_INSERT_TAIL(&client->unsent_transfers, &own->work, link);
 	client->stats.transfers++;
 	return 0;
@@ -285,6 +300,7 @@ send_slot(struct client_slot *slot)
 	}
 	if (!slot->is_awaited && client->awaited >= client->window)
 		return false;
+	client_prepare_header(client);
 	if (!(client->conf.transport == UROCE_RPC_UD &&
 			      rpc_way_carries(&client->ways[RPC_BY_DATAGRAM], slot->record.len)
 		      ? send_datagram(slot)
@@ -311,18 +327,23 @@ void
 uroce_rpc_send_calls(struct uroce_rpc_client *client)
 {
 	struct client_slot *slot;
-	struct rpc_work *work;
 
 	set_deadlines(client);
 	if (uroce_unlikely(client->state != CLIENT_OPEN))
 		return;
-	client_update_settled(client);
 	while ((slot = TAILQ_FIRST(&client->unsent)) != NULL && send_slot(slot))
 		leave_unsent(slot);
 	rpc_way_seal(&client->ways[RPC_BY_DATAGRAM]);
 	rpc_way_seal(&client->ways[RPC_BY_LINK]);
+}
+
+void
+uroce_rpc_send_transfers(struct uroce_rpc_client *client)
+{
+	struct rpc_work *work;
+
 	while ((work = STAILQ_FIRST(&client->unsent_transfers)) != NULL &&
-	       client_has(client, RPC_HAS_LINK)) {
+	       client->state == CLIENT_OPEN && client_has(client, RPC_HAS_LINK)) {
 		STAILQ_REMOVE_HEAD(&client->unsent_transfers, link);
 		rpc_queue_add(client->ways[RPC_BY_LINK].queue, work);
 	}
@@ -385,9 +406,12 @@ uroce_rpc_take_replies(struct uroce_rpc_client *client, struct rpc_reader *reade
 static void
 time_out(struct client_slot *slot)
 {
-	/* Only a request that is on its way over the link is sure to be answered. */
-	if (slot->way == RPC_BY_DATAGRAM || slot->is_unsent)
+	if (slot->is_awaited && slot->way == RPC_BY_DATAGRAM) {
+		slot->record.code = RPC_WITHDRAWN;
+		slot->record.len = 0;
+	} else if (slot->is_unsent) {
 		stop_awaiting(slot);
+	}
 	conclude(slot,
 		 uroce_fail(ETIMEDOUT, "%s has not answered in %u ms", slot->client->name,
 			    slot->timeout_ms),
@@ -404,13 +428,12 @@ uroce_rpc_expire_calls(struct uroce_rpc_client *client)
 	for (uint32_t i = 0; i < client->conf.credits; i++) {
 		struct client_slot *slot = &client->slots[i];
 
-		if (slot->done == NULL || slot->deadline_ns == 0)
-			continue;
-		if (slot->deadline_ns <= client->now_ns) {
-			time_out(slot);
-			continue;
+		if (slot->done != NULL && slot->deadline_ns != 0) {
+			if (slot->deadline_ns <= client->now_ns)
+				time_out(slot);
+			else
+				client->due_ns = UROCE_MIN(client->due_ns, slot->deadline_ns);
 		}
-		client->due_ns = UROCE_MIN(client->due_ns, slot->deadline_ns);
 		if (!slot->is_awaited || slot->is_unsent || slot->way != RPC_BY_DATAGRAM)
 			continue;
 		if (slot->retry_ns > client->now_ns) {

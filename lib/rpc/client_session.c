@@ -14,7 +14,7 @@
 static void
 tell(struct uroce_rpc_client *client, enum rpc_kind kind)
 {
-	client_update_settled(client);
+	client_prepare_header(client);
 	rpc_way_tell(&client->ways[RPC_BY_DATAGRAM], kind, &client->header, sizeof(client->header));
 }
 
@@ -50,6 +50,13 @@ give_up(struct uroce_rpc_client *client)
 	uroce_rpc_fail_calls(client);
 }
 
+void
+uroce_rpc_disconnect(struct uroce_rpc_client *client)
+{
+	uroce_set_error(ECONNRESET, "the program has ended the session");
+	give_up(client);
+}
+
 static int
 start_greeting(struct uroce_rpc_client *client)
 {
@@ -77,6 +84,8 @@ start_resolving(struct uroce_rpc_client *client)
 {
 	struct uroce_fabric *fabric = client->port.fabric;
 
+	if (client->conf.one_session && client->stats.sessions != 0)
+		return uroce_fail(ECONNRESET, "the session has ended");
 	if (client->conf.route != NULL)
 		return start_greeting(client);
 	client->lookup = fabric->ops->resolve(fabric, client->address, client->conf.port);
@@ -116,6 +125,7 @@ say_hello(struct uroce_rpc_client *client)
 	    (*link = uroce_rpc_link_create(&client->port)) == NULL)
 		return errno;
 	hello.offer = uroce_rpc_port_offer(&client->port, client->wanted, *link, &client->cells);
+	client->said_ns = client->now_ns;
 	rpc_way_tell(&client->ways[RPC_BY_DATAGRAM], RPC_HELLO, &hello, sizeof(hello));
 	return 0;
 }
@@ -123,7 +133,11 @@ say_hello(struct uroce_rpc_client *client)
 static bool
 is_time_to_ping(const struct uroce_rpc_client *client)
 {
-	uint64_t silence_ns = client->now_ns - client->heard_ns;
+	uint64_t silence_ns = client->now_ns - UROCE_MIN(client->heard_ns, client->said_ns);
+
+	/* So that the server can free the replies that have been pulled. */
+	if (client->has_pulled && TAILQ_EMPTY(&client->live))
+		return true;
 
 	if (client->awaited != 0)
 		return silence_ns >= ASK_NS;
@@ -161,9 +175,10 @@ may_have_expired(const struct uroce_rpc_client *client, uint64_t last_poll_ns)
 	uint64_t lease_ns = client->server.lease_ms * UROCE_MS;
 	const struct client_slot *slot;
 
-	if (client->state != CLIENT_OPEN || client->server.lease_ms == UROCE_RPC_FOR_EVER ||
+	if (client->state != CLIENT_OPEN || client->conf.one_session ||
+	    client->server.lease_ms == UROCE_RPC_FOR_EVER ||
 	    client->now_ns - last_poll_ns < lease_ns / 4 ||
-	    client->now_ns - client->heard_ns < lease_ns * 3 / 4 ||
+	    client->now_ns - client->said_ns < lease_ns * 3 / 4 ||
 	    (link != NULL && rpc_queue_backlog(link) != 0))
 		return false;
 	TAILQ_FOREACH(slot, &client->live, link)

@@ -71,7 +71,8 @@ move(struct rpc_queue *queue, struct ibv_qp_attr *attr, enum ibv_qp_state state)
 	attr->qp_state = state;
 	attr->port_num = fabric->port;
 	attr->qkey = UROCE_SERVICE_QKEY;
-	attr->qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+	attr->qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+				(fabric->atomics != IBV_ATOMIC_NONE ? IBV_ACCESS_REMOTE_ATOMIC : 0);
 	attr->sq_psn = queue->psn;
 	error = fabric->ops->modify_qp(queue->qp, attr, uroce_fabric_step_mask(queue->qp, state));
 	return error == 0 ? 0 : uroce_fabric_fail(fabric, error, "set a QP up");
@@ -89,6 +90,7 @@ destroy_queue(struct rpc_queue *queue)
 static struct rpc_queue *
 create_queue(struct rpc_port *port, enum ibv_qp_type type, uint32_t depth)
 {
+	const struct uroce_fabric_ops *ops = port->fabric->ops;
 	struct rpc_queue *queue = calloc(1, sizeof(*queue));
 	struct ibv_qp_init_attr attr = {
 		.send_cq = port->sent,
@@ -108,7 +110,9 @@ create_queue(struct rpc_port *port, enum ibv_qp_type type, uint32_t depth)
 	STAILQ_INIT(&queue->posted);
 	STAILQ_INIT(&queue->waiting);
 	LIST_INSERT_HEAD(&port->queues, queue, link);
-	queue->qp = port->fabric->ops->create_qp(port->fabric->pd, &attr);
+	queue->qp = (type == IBV_QPT_RC && ops->create_masked_qp != NULL
+			     ? ops->create_masked_qp
+			     : ops->create_qp)(port->fabric->pd, &attr);
 	error = queue->qp != NULL ? move(queue, &(struct ibv_qp_attr){0}, IBV_QPS_INIT)
 				  : uroce_fabric_fail(port->fabric, errno, "make a QP");
 	if (error == 0)
@@ -267,6 +271,7 @@ uroce_rpc_port_offer(const struct rpc_port *port, uint8_t parts, const struct rp
 	return (struct rpc_offer){parts,
 				  port->fabric->mtu,
 				  port->fabric->rd_atomic,
+				  port->fabric->ops->create_masked_qp != NULL,
 				  .qp_num = link != NULL ? link->qp->qp_num : 0,
 				  .psn = link != NULL ? link->psn : 0,
 				  .cells = rpc_place_of(cells, cells->size)};

@@ -20,7 +20,10 @@ struct rpc_work {
 	struct rpc_queue *queue;
 	void (*done)(struct rpc_work *work, enum ibv_wc_status status);
 	struct ibv_sge sge;
-	struct ibv_send_wr wr;
+	union {
+		struct ibv_send_wr wr;
+		struct uroce_masked_wr masked;
+	};
 };
 
 STAILQ_HEAD(rpc_works, rpc_work);

@@ -84,8 +84,7 @@ take_request(struct session *session, enum rpc_way_kind way, const struct rpc_re
 	struct uroce_rpc_server *server = session->server;
 	struct server_slot *slot = &session->slots[record->slot];
 
-	/* A client that has given up on a call uses its slot again, and retries until it is free.
-	 */
+	/* A slot is not used again until it has been answered. */
 	if (uroce_unlikely(record->number <= slot->record.number || slot->state == SLOT_EXECUTING ||
 			   record->number < session->settled)) {
 		server->stats.duplicates++;
@@ -131,7 +130,8 @@ take_records(struct session *session, enum rpc_way_kind way, struct rpc_reader *
 	if (uroce_unlikely(!session->is_active))
 		share_window(session->server, ++session->server->active);
 	session->is_active = true;
-	while (rpc_read_record(reader, &record, &payload)) {
+	/* A full batch is run at once, and its handler may dismiss this client. */
+	while (!session->is_closed && rpc_read_record(reader, &record, &payload)) {
 		if (uroce_likely(record.slot < session->slot_count))
 			take_request(session, way, &record, payload);
 		else

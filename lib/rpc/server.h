@@ -41,7 +41,7 @@ struct session {
 	uint64_t settled;
 	uint32_t silent_ticks;
 	uint32_t executing;
-	uint32_t large_count;
+	size_t large_size; /* of all its slots */
 	uint32_t slot_count;
 	uint8_t parts;
 	bool is_active;	 /* it has sent a request since the last tick */

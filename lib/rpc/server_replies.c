@@ -12,7 +12,7 @@ free_large(struct server_slot *slot, struct uroce_pages *large)
 	struct uroce_rpc_server *server = slot->session->server;
 
 	server->held -= large->size;
-	slot->session->large_count -= large->size != 0;
+	slot->session->large_size -= large->size;
 	uroce_pages_unmap(server->port.fabric, large);
 }
 
@@ -37,7 +37,7 @@ uroce_rpc_free_slot(struct server_slot *slot)
 void
 uroce_rpc_trim(struct session *session, bool all)
 {
-	for (uint32_t i = 0; session->large_count != 0 && i < session->slot_count; i++) {
+	for (uint32_t i = 0; session->large_size != 0 && i < session->slot_count; i++) {
 		struct server_slot *slot = &session->slots[i];
 
 		if (slot->state != SLOT_EXECUTING && (all || !slot->used_large) &&
@@ -48,9 +48,16 @@ uroce_rpc_trim(struct session *session, bool all)
 	}
 }
 
+/* No one client gets more than half. */
 static bool
-can_hold(struct uroce_rpc_server *server, size_t size)
+can_hold(struct session *session, size_t size)
 {
+	struct uroce_rpc_server *server = session->server;
+
+	if (session->large_size + size > server->conf.memory / 2)
+		uroce_rpc_trim(session, true);
+	if (session->large_size != 0 && session->large_size + size > server->conf.memory / 2)
+		return false;
 	for (uint32_t i = 0; server->held + size > server->conf.memory && i < server->session_end;
 	     i++)
 		if (server->sessions[i] != NULL)
@@ -89,11 +96,12 @@ grow_large(struct server_slot *slot, uint32_t len)
 		size_t size = UROCE_MIN(uroce_round_up_pow2(UROCE_MAX(len, 2 * RPC_PACKET)),
 					UROCE_RPC_MAX_MESSAGE);
 
-		if (!can_hold(server, size) || uroce_pages_map(server->port.fabric, &large, size,
-							       IBV_ACCESS_REMOTE_READ, false) != 0)
+		if (!can_hold(slot->session, size) ||
+		    uroce_pages_map(server->port.fabric, &large, size, IBV_ACCESS_REMOTE_READ,
+				    false) != 0)
 			return false;
 		server->held += size;
-		slot->session->large_count++;
+		slot->session->large_size += size;
 		old = slot->large;
 	}
 	memcpy(large.bytes, slot->reply, slot->room);

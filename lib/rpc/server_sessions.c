@@ -7,6 +7,8 @@
 
 /* Each costs an address handle. */
 #define STRANGERS_IN_A_TICK 256
+/* Above these, the QP's number tells siblings' clients apart. */
+#define ID_BITS 40
 
 /* With no slots, it is only a way to answer. NULL, with a reason. */
 static struct session *
@@ -23,7 +25,7 @@ create_session(struct uroce_rpc_server *server, const struct ibv_wc *wc, uint64_
 	if (fabric->ops->init_ah_from_wc(fabric->context, fabric->port, wc,
 					 (const struct ibv_grh *)(uintptr_t)wc->wr_id,
 					 &session->path) != 0 ||
-	    (ah = fabric->ops->create_ah(fabric->pd, &session->path)) == NULL) {
+	    (ah = fabric->ops->try_create_ah(fabric->pd, &session->path)) == NULL) {
 		free(session);
 		return uroce_fail_null(EHOSTUNREACH, "the server has no way back to the client");
 	}
@@ -78,6 +80,8 @@ uroce_rpc_close_session(struct session *session)
 	session->last_datagram = server->port.datagrams->added;
 	LIST_INSERT_HEAD(&server->closed, session, closed_link);
 	uroce_rpc_trim(session, true);
+	if (session->slot_count != 0 && server->conf.on_closed != NULL)
+		server->conf.on_closed(server->conf.arg, session->id);
 }
 
 static void
@@ -133,8 +137,13 @@ find_or_open(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 	for (uint32_t i = 0; i < server->session_end; i++)
 		if (server->client_tokens[i] == hello->header.token && server->sessions[i] != NULL)
 			return server->sessions[i];
-	if (server->conf.lease_ms == UROCE_RPC_FOR_EVER)
+	if (server->conf.lease_ms == UROCE_RPC_FOR_EVER) {
+		if (!(hello->offer.parts & RPC_HAS_LINK))
+			return uroce_fail_null(
+				EPROTONOSUPPORT,
+				"this server, such as a passive host, takes no clients over UD");
 		probe_links(server);
+	}
 	if (server->stats.clients == server->conf.max_clients)
 		return uroce_fail_null(EUSERS, "the server has its limit of %u clients",
 				       server->conf.max_clients);
@@ -149,7 +158,7 @@ find_or_open(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 	server->stats.clients++;
 	session->header.session = index;
 	session->token = uroce_random64();
-	session->id = ++server->last_id;
+	session->id = (uint64_t)server->port.datagrams->qp->qp_num << ID_BITS | ++server->last_id;
 	session->ways[RPC_BY_DATAGRAM].limit = rpc_mtu_bytes(mtu);
 	return session;
 }
@@ -217,6 +226,9 @@ uroce_rpc_greet(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 		welcome(session);
 		return;
 	}
+	/* It will say hello again, by when the next hop may have answered. */
+	if (session == NULL && errno == EHOSTUNREACH)
+		return;
 	refusal.error = errno != 0 ? errno : EIO;
 	snprintf(refusal.reason, sizeof(refusal.reason), "%.*s", (int)sizeof(refusal.reason) - 1,
 		 uroce_reason());
@@ -274,11 +286,26 @@ uroce_rpc_free_sessions(struct uroce_rpc_server *server)
 	}
 }
 
-bool
-uroce_rpc_has_client(const struct uroce_rpc_server *server, uint64_t client)
+static struct session *
+find_client(const struct uroce_rpc_server *server, uint64_t client)
 {
 	for (uint32_t i = 0; i < server->session_end; i++)
 		if (server->sessions[i] != NULL && server->sessions[i]->id == client)
-			return true;
-	return false;
+			return server->sessions[i];
+	return NULL;
+}
+
+bool
+uroce_rpc_has_client(const struct uroce_rpc_server *server, uint64_t client)
+{
+	return find_client(server, client) != NULL;
+}
+
+void
+uroce_rpc_dismiss(struct uroce_rpc_server *server, uint64_t client)
+{
+	struct session *session = find_client(server, client);
+
+	if (session != NULL)
+		uroce_rpc_close_session(session);
 }

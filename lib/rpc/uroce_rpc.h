@@ -23,10 +23,11 @@ extern "C" {
 #define UROCE_RPC_MAX_CREDITS 256
 #define UROCE_RPC_MAX_CLIENTS 65536
 #define UROCE_RPC_MAX_SIBLINGS 64
-#define UROCE_RPC_MAX_TRANSFERS 512
+#define UROCE_RPC_MAX_TRANSFERS 8192
 #define UROCE_RPC_FOR_EVER UINT32_MAX
 
 #define UROCE_RPC_USUAL_CREDITS 64
+#define UROCE_RPC_USUAL_TRANSFERS 512
 #define UROCE_RPC_USUAL_TIMEOUT_MS 10000
 
 /** @name The server. @{ */
@@ -43,12 +44,16 @@ struct uroce_rpc_server_conf {
 	 */
 	struct uroce_rpc_server *sibling;
 	uint32_t max_clients; /**< 4096 */
-	/** A client that is silent for this long is forgotten: 5000; at least 1000. */
+	/** A client that is silent for this long is forgotten: 5000; at least 1000. With
+	 * UROCE_RPC_FOR_EVER an idle server never wakes, and takes no clients over UD. */
 	uint32_t lease_ms;
 	/** The longest RC SEND taken, 4096. A longer request is written to a staging buffer. */
 	uint32_t receive_size;
 	/** For large replies, and requests that wait, of all clients together: 256 MiB. */
 	size_t memory;
+	/** Called when a client has left or been forgotten. Its RC QP then executes no more. */
+	void (*on_closed)(void *arg, uint64_t client);
+	void *arg;
 };
 
 struct uroce_rpc_request {
@@ -91,6 +96,8 @@ void uroce_rpc_server_wait(struct uroce_rpc_server *server, int timeout_ms);
 const struct uroce_rpc_server_stats *uroce_rpc_server_stats(const struct uroce_rpc_server *server);
 /** Whether a request's `client` is still there. This searches: it is not for each request. */
 bool uroce_rpc_has_client(const struct uroce_rpc_server *server, uint64_t client);
+/** Forgets it now, if it is. */
+void uroce_rpc_dismiss(struct uroce_rpc_server *server, uint64_t client);
 
 /**
  * Room for a reply of `len` bytes, aligned to 8, which keeps what was written after an earlier
@@ -122,6 +129,9 @@ struct uroce_rpc_client_conf {
 	enum uroce_rpc_transport transport;
 	uint32_t credits;    /**< calls in flight: 64 */
 	uint32_t timeout_ms; /**< for calls that give none: 10000 */
+	uint32_t transfers;  /**< in flight: 512 */
+	/** Never open a second session: a client that has been forgotten stays out. */
+	bool one_session;
 };
 
 /**
@@ -143,7 +153,7 @@ struct uroce_rpc_call {
 	void *arg;
 };
 
-/** A one-sided READ or WRITE of the server's memory. It ends within the RC QP's retries. */
+/** A READ, WRITE or atomic on the server's memory. They are done in order. */
 struct uroce_rpc_transfer {
 	enum ibv_wr_opcode opcode;
 	struct ibv_sge local;
@@ -151,6 +161,9 @@ struct uroce_rpc_transfer {
 	uint32_t rkey;
 	uroce_rpc_done *done; /**< with `local` as its reply */
 	void *arg;
+	uint64_t compare_add, swap;
+	/** If either is not 0, the atomic is masked: see uroce_rpc_has_masked_atomics(). */
+	uint64_t compare_add_mask, swap_mask;
 };
 
 struct uroce_rpc_client_stats {
@@ -172,6 +185,11 @@ void uroce_rpc_client_destroy(struct uroce_rpc_client *client);
 int uroce_rpc_start(struct uroce_rpc_client *client, const struct uroce_rpc_call *call);
 int uroce_rpc_transfer(struct uroce_rpc_client *client, const struct uroce_rpc_transfer *transfer);
 
+/** Posts the transfers that have been queued, without waiting for the next poll. */
+void uroce_rpc_flush(struct uroce_rpc_client *client);
+/** Ends the session, and what is in flight with ECONNRESET. Not from a callback. */
+void uroce_rpc_disconnect(struct uroce_rpc_client *client);
+
 /** Never waits. Returns how much there was to do. */
 unsigned int uroce_rpc_client_poll(struct uroce_rpc_client *client);
 
@@ -183,6 +201,7 @@ int uroce_rpc_call(struct uroce_rpc_client *client, const struct uroce_rpc_call 
 		   uint32_t *len);
 
 /** Of the latest session. */
+bool uroce_rpc_has_masked_atomics(const struct uroce_rpc_client *client);
 const struct uroce_service_route *uroce_rpc_client_route(const struct uroce_rpc_client *client);
 const struct uroce_rpc_client_stats *uroce_rpc_client_stats(const struct uroce_rpc_client *client);
 

@@ -46,6 +46,9 @@ struct rpc_header {
 	uint64_t settled; /* from the client: it wants nothing more of calls below this */
 };
 
+/* In place of a handler, once the caller has given up. Any answer then frees the slot. */
+#define RPC_WITHDRAWN UINT16_MAX
+
 /* The payload is a struct rpc_place, and the message is there. */
 #define RPC_ELSEWHERE (UINT32_C(1) << 31)
 
@@ -78,7 +81,8 @@ struct rpc_offer {
 	uint8_t parts;
 	uint8_t mtu; /* enum ibv_mtu */
 	uint8_t rd_atomic;
-	uint8_t zero[5];
+	uint8_t has_masked_atomics;
+	uint8_t zero[4];
 	uint32_t qp_num, psn;
 	struct rpc_place cells;
 };

@@ -70,12 +70,12 @@ post_chain(struct rpc_queue *queue)
 		last->wr_id = (uintptr_t)work;
 		last->sg_list = &work->sge;
 		last->num_sge = work->sge.length != 0;
-		last->send_flags = 0;
+		last->send_flags &= UROCE_SEND_MASKED;
 	}
 	if (last == NULL)
 		return;
 	last->next = NULL;
-	last->send_flags = IBV_SEND_SIGNALED;
+	last->send_flags |= IBV_SEND_SIGNALED;
 	queue->port->doorbells++;
 	if (ibv_post_send(queue->qp, first, &bad) == 0)
 		bad = NULL;

@@ -32,7 +32,8 @@ uroce_call(struct ibv_context *context, const struct uroce_command *command,
 	int64_t waited_us = 0;
 
 	/* The device never waits for a neighbour, so the program does. */
-	while (channel->call(channel, command, reply), reply->error == EINPROGRESS) {
+	while (channel->call(channel, command, reply),
+	       reply->error == EINPROGRESS && !command->is_impatient) {
 		int64_t until_us = waited_us + UROCE_MIN(waited_us / 2 + NAP_US, LONGEST_WAIT_US);
 
 		if (waited_us >= NEIGHBOUR_PATIENCE_US) {

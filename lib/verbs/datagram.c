@@ -3,10 +3,13 @@
 /* Address handles and multicast groups. */
 #include "verbs/objects.h"
 
-struct ibv_ah *
-uroce_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+static struct ibv_ah *
+create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr, bool is_impatient)
 {
-	struct uroce_command command = {.op = UROCE_CMD_CREATE_AH, .pd = pd->handle, .ah = *attr};
+	struct uroce_command command = {.is_impatient = is_impatient,
+					.op = UROCE_CMD_CREATE_AH,
+					.pd = pd->handle,
+					.ah = *attr};
 	struct uroce_reply reply;
 	struct uroce_user_ah *ah =
 		uroce_record_create(pd->context, UROCE_KIND_AH, sizeof(*ah), &command, &reply);
@@ -15,6 +18,18 @@ uroce_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		return NULL;
 	ah->ibv = (struct ibv_ah){pd->context, pd, reply.handle};
 	return &ah->ibv;
+}
+
+struct ibv_ah *
+uroce_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	return create_ah(pd, attr, false);
+}
+
+struct ibv_ah *
+uroce_try_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	return create_ah(pd, attr, true);
 }
 
 int

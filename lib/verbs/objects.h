@@ -111,6 +111,8 @@ void uroce_qp_hang_up(struct ibv_qp *qp);
 /* The attributes, besides the state, that take a QP of that type into INIT, RTR or RTS. */
 int uroce_qp_step_mask(enum ibv_qp_type type, enum ibv_qp_state state);
 
+/* Fails with EINPROGRESS while the next hop is being asked for. */
+struct ibv_ah *uroce_try_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr);
 int uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struct ibv_wc *wc,
 			  const struct ibv_grh *grh, struct ibv_ah_attr *attr);
 

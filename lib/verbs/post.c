@@ -171,9 +171,39 @@ write_send(struct uroce_user_qp *qp, const struct ibv_send_wr *wr, unsigned int 
 	return error;
 }
 
+static int
+stage_masked(struct uroce_user_qp *qp, const struct ibv_send_wr *wr, uint64_t compare_add_mask,
+	     uint64_t swap_mask)
+{
+	bool adding = wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	struct uroce_wqe_masks masks = {adding ? compare_add_mask : swap_mask,
+					adding ? 0 : compare_add_mask};
+	struct uroce_send_wqe *wqe;
+	int error;
+
+	if (!qp->masked_atomics)
+		return uroce_fail(EINVAL,
+				  "the QP was not created with UROCE_QP_CREATE_MASKED_ATOMICS");
+	if (!adding && wr->opcode != IBV_WR_ATOMIC_CMP_AND_SWP)
+		return uroce_fail(EINVAL,
+				  "a masked atomic is a compare-and-swap or a fetch-and-add");
+	error = write_send(qp, wr, adding ? UROCE_WR_MASKED_FETCH_ADD : UROCE_WR_MASKED_CMP_SWAP,
+			   0);
+	if (error != 0)
+		return error;
+	wqe = uroce_ring_entry(&qp->sq, qp->sq.index - 1);
+	memcpy((struct ibv_sge *)(wqe + 1) + 1, &masks, sizeof(masks));
+	return 0;
+}
+
 static uroce_always_inline int
 stage(struct uroce_user_qp *qp, const struct ibv_send_wr *wr)
 {
+	const struct uroce_masked_wr *masked = (const struct uroce_masked_wr *)wr;
+
+	/* Other programs leave stray bits in the flags. */
+	if (uroce_unlikely((wr->send_flags & UROCE_SEND_MASKED) && qp->masked_atomics))
+		return stage_masked(qp, wr, masked->compare_add_mask, masked->swap_mask);
 	if (uroce_unlikely(wr->opcode > IBV_WR_SEND_WITH_INV && wr->opcode != IBV_WR_ATOMIC_WRITE))
 		return uroce_fail(EINVAL, "work request opcode %d is not supported", wr->opcode);
 	return write_send(qp, wr, wr->opcode, 0);
@@ -215,26 +245,13 @@ uroce_post_masked_atomic(struct ibv_qp *qp, const struct ibv_send_wr *wr, uint64
 			 uint64_t swap_mask)
 {
 	struct uroce_user_qp *user = uroce_user_qp(qp);
-	bool adding = wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
-	struct uroce_wqe_masks masks = {adding ? compare_add_mask : swap_mask,
-					adding ? 0 : compare_add_mask};
-	struct uroce_send_wqe *wqe;
-	int error;
+	int error = wr->next == NULL
+			    ? stage_masked(user, wr, compare_add_mask, swap_mask)
+			    : uroce_fail(EINVAL, "this call takes one masked atomic, and no chain");
 
-	if (!user->masked_atomics)
-		return uroce_fail(EINVAL,
-				  "the QP was not created with UROCE_QP_CREATE_MASKED_ATOMICS");
-	if (wr->next != NULL || (!adding && wr->opcode != IBV_WR_ATOMIC_CMP_AND_SWP))
-		return uroce_fail(EINVAL,
-				  "a masked atomic is one compare-and-swap or fetch-and-add");
-	error = write_send(user, wr, adding ? UROCE_WR_MASKED_FETCH_ADD : UROCE_WR_MASKED_CMP_SWAP,
-			   0);
-	if (error != 0)
-		return error;
-	wqe = uroce_ring_entry(&user->sq, user->sq.index - 1);
-	memcpy((struct ibv_sge *)(wqe + 1) + 1, &masks, sizeof(masks));
-	publish(user, &user->sq);
-	return 0;
+	if (error == 0)
+		publish(user, &user->sq);
+	return error;
 }
 
 int

@@ -170,6 +170,14 @@ void uroce_close_listener(struct uroce_listener *listener);
 int uroce_post_masked_atomic(struct ibv_qp *qp, const struct ibv_send_wr *wr,
 			     uint64_t compare_add_mask, uint64_t swap_mask);
 
+/** In a chain for ibv_post_send(), a masked atomic is one of these, with this in `send_flags`. */
+struct uroce_masked_wr {
+	struct ibv_send_wr wr;
+	uint64_t compare_add_mask, swap_mask;
+};
+
+#define UROCE_SEND_MASKED (UINT32_C(1) << 30)
+
 /** @} @name Shared receive queues and XRC. @{ */
 
 struct ibv_srq *uroce_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr);

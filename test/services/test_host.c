@@ -73,6 +73,17 @@ Test(host, a_partition_fails_requests_and_loses_nothing)
 	cluster_close();
 }
 
+Test(host, a_client_that_comes_by_mistake_takes_no_place)
+{
+	open_all();
+	ASSERT_FAILS(uroce_kv_run(add_kv_client((struct uroce_rpc_client_conf){HOST_ADDRESS,
+									       UROCE_KV_HOST_PORT}),
+				  UROCE_KV_GET, &item, 1),
+		     EPROTONOSUPPORT, "passive host");
+	cr_assert_eq(uroce_rpc_server_stats(uroce_kv_host_rpc(cluster.host))->clients, 1);
+	cluster_close();
+}
+
 Test(host, a_restarted_host_ends_the_server)
 {
 	open_all();

@@ -323,6 +323,57 @@ Test(kv, a_restart_is_told_once_and_old_versions_are_void)
 }
 
 static void
+count_good(void *arg, int error)
+{
+	MUST(error == 0);
+	++*(int *)arg;
+}
+
+Test(kv, a_reader_that_pauses_across_a_rotation_breaks_nothing)
+{
+	int done = 0;
+
+	OPEN(false);
+	MUST(run(UROCE_KV_PUT, "k", noise(1, 500), 500, 0) == 0 && READ("k") == 0);
+	MUST(uroce_kv_start(client, &(struct uroce_kv_op){UROCE_KV_READ, &item, 1, 0, count_good,
+							  &done}) == 0);
+	uroce_kv_client_poll(client);
+	cluster.client_count = 0;
+	uroce_kv_rotate_keys(cluster.store);
+	cluster_run_ms(3600);
+	cluster.client_count = 1;
+	RUN_UNTIL(done == 1);
+	cr_assert_eq(uroce_rpc_client_stats(uroce_kv_client_rpc(client))->sessions, 1);
+	cluster_close();
+}
+
+Test(kv, a_client_with_many_large_gets_leaves_room_for_others)
+{
+	static struct uroce_kv_item items[20];
+	struct uroce_kv_client *greedy;
+	int done = 0;
+
+	cluster_open(1, 4096);
+	cluster.store = uroce_kv_store_create(&(struct uroce_kv_store_conf){0});
+	cluster.kv_servers[0] =
+		uroce_kv_server_create(cluster.fabrics[SERVER], cluster.store,
+				       &(struct uroce_rpc_server_conf){SERVICE, .memory = 5 << 20});
+	client = add_kv_client((struct uroce_rpc_client_conf){0});
+	greedy = add_kv_client((struct uroce_rpc_client_conf){0});
+	MUST(run(UROCE_KV_PUT, "k", noise(1, sizeof(got)), sizeof(got), 0) == 0);
+	for (int i = 0; i < 20; i++) {
+		items[i] = (struct uroce_kv_item){"k", 1, got, 0, sizeof(got)};
+		uroce_kv_start(greedy, &(struct uroce_kv_op){UROCE_KV_GET, &items[i], 1, 0,
+							     count_good, &done});
+	}
+	RUN_UNTIL(done != 0);
+	/* The greedy one is not polled meanwhile. */
+	MUST(GET("k") == 0 && done < 5);
+	RUN_UNTIL(done == 20);
+	cluster_close();
+}
+
+static void
 count_cancelled(void *arg, int error)
 {
 	*(int *)arg += error == ECANCELED;

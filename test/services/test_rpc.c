@@ -244,16 +244,47 @@ Test(rpc, a_deadline_ends_a_call_and_its_late_reply_is_not_anothers)
 		MUST(start(client, HOLD, 1, 30, &late) == 0);
 		RUN_UNTIL(late.failed == 1);
 		cr_assert(late.error == ETIMEDOUT && cluster_ms() - start_ms - 50 <= 2);
-		/* Over UD the slot is used again at once, while the server still holds it. */
-		cr_assert_eq(start(client, ECHO, 2, 40, &next), i == 0 ? 0 : EAGAIN);
+		cr_assert_eq(start(client, ECHO, 2, 40, &next), EAGAIN);
 		cluster_run_ms(5);
 		release_held();
-		if (i != 0)
-			RUN_UNTIL(start(client, ECHO, 2, 40, &next) == 0);
+		RUN_UNTIL(start(client, ECHO, 2, 40000, &next) == 0);
 		RUN_UNTIL(next.good == 1);
 		cr_assert(late.good == 0 && late.failed == 1 && seen.executions[2] == i + 1);
 		cluster_close();
 	}
+}
+
+Test(rpc, a_call_that_timed_out_unheard_gives_its_credit_back)
+{
+	struct uroce_rpc_client *client;
+
+	cluster_open(1, 4096);
+	SERVE();
+	client = CLIENT_OF(.credits = 1, .timeout_ms = 500);
+	MUST(call(client, ECHO, "", 0) == 0);
+	uroce_sim_link(cluster.hosts[SERVER])->cut = true;
+	ASSERT_FAILS(call(client, ECHO, "\1", 2), ETIMEDOUT, "500 ms");
+	uroce_sim_link(cluster.hosts[SERVER])->cut = false;
+	MUST(call(client, ECHO, "\2", 2) == 0 && seen.executions[1] == 0);
+	cluster_close();
+}
+
+Test(rpc, an_old_packet_does_not_hide_that_the_lease_has_ended)
+{
+	struct uroce_rpc_client *client;
+
+	cluster_open(1, 4096);
+	SERVE();
+	client = CLIENT_OF();
+	cluster.client_count = 0;
+	MUST(call(client, ECHO, "", 0) == 0);
+	cluster_run_ms(1300);
+	/* It sends a ping, whose answer waits through the pause. */
+	cr_assert_eq(uroce_rpc_client_poll(client), 1);
+	cluster_run_ms(6000);
+	MUST(call(client, ECHO, "", 0) == 0 && uroce_rpc_client_stats(client)->sessions == 2);
+	cluster.client_count = 1;
+	cluster_close();
 }
 
 Test(rpc, bad_calls_get_their_reasons)

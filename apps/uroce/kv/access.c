@@ -6,6 +6,9 @@
 
 #include "kv/kv.h"
 #include "kv/record.h"
+#include "measure/timing.h"
+
+#define REFUSED_PAUSE_US 20000
 
 /* clang-format off */
 #define ACCESS_HELP \
@@ -86,6 +89,36 @@ take_option(void *arg, int option)
 	} else {
 		kv_clients_take(&access->clients, option);
 	}
+}
+
+/* Returns how many other words there are, from `argv[optind]` on. */
+static int
+read_options(struct access *access, int argc, char **argv, const struct option *options,
+	     const char *help)
+{
+	struct port_options *port = &access->clients.site.port;
+	int own = port_options_read(port, argc, argv, options, help, take_option, access);
+
+	if (port->eal == NULL || port->conf.port != NULL)
+		return own - optind;
+	/* With no engine there is no EAL, and "--" ends the options as it usually does. */
+	port->eal = NULL;
+	memmove(argv + optind + 1, argv + optind, (own - optind) * sizeof(*argv));
+	return argc - ++optind;
+}
+
+/* A server that was started just before, in the background, gets a moment to listen. */
+static int
+run(struct uroce_kv_client *client, enum uroce_kv_kind kind, struct uroce_kv_item *items,
+    uint32_t count)
+{
+	uint64_t give_up_ns = clock_ns() + UROCE_SECOND;
+	int error;
+
+	while ((error = uroce_kv_run(client, kind, items, count)) == ECONNREFUSED &&
+	       clock_ns() < give_up_ns)
+		usleep(REFUSED_PAUSE_US);
+	return error;
 }
 
 static void *
@@ -218,9 +251,9 @@ fetch(struct access *access, struct uroce_kv_item *items, uint32_t count)
 			own_count += server_of(access, &items[i]) == server;
 		}
 		if (own_count != 0)
-			error = uroce_kv_run(access->clients.each[server],
-					     access->one_sided ? UROCE_KV_READ : UROCE_KV_GET, own,
-					     own_count);
+			error = run(access->clients.each[server],
+				    access->one_sided ? UROCE_KV_READ : UROCE_KV_GET, own,
+				    own_count);
 		if (error != 0 && error != ENOENT)
 			return cli_failure("%s", uroce_reason());
 		for (uint32_t i = 0; i < own_count; i++)
@@ -238,9 +271,7 @@ kv_get(int argc, char **argv)
 	uint8_t *values;
 	json_t *list;
 
-	count = port_options_read(&access.clients.site.port, argc, argv, get_options, get_help,
-				  take_option, &access);
-	count -= optind;
+	count = read_options(&access, argc, argv, get_options, get_help);
 	if (count < 1 || count > UROCE_KV_MAX_ITEMS)
 		cli_usage_error("give 1 to %d keys", UROCE_KV_MAX_ITEMS);
 	values = allocate((size_t)count * UROCE_KV_MAX_VALUE);
@@ -274,7 +305,7 @@ change(struct access *access, enum uroce_kv_kind kind, struct uroce_kv_item *ite
 	int error, status = CLI_DONE;
 
 	kv_clients_open(&access->clients);
-	error = uroce_kv_run(access->clients.each[server_of(access, item)], kind, item, 1);
+	error = run(access->clients.each[server_of(access, item)], kind, item, 1);
 	if (error != 0 && error != ENOENT && error != EEXIST) {
 		status = cli_failure("%s", uroce_reason());
 	} else {
@@ -296,8 +327,8 @@ kv_put(int argc, char **argv)
 	struct uroce_kv_item item;
 	size_t len;
 
-	argc = port_options_read(&access.clients.site.port, argc, argv, write_options, put_help,
-				 take_option, &access);
+	argc = read_options(&access, argc, argv, write_options, put_help);
+	argc += optind;
 	if (optind == argc)
 		cli_usage_error("the key is missing");
 	item = item_for(&access, argv[optind++]);
@@ -320,8 +351,8 @@ kv_del(int argc, char **argv)
 	struct access access = {0};
 	struct uroce_kv_item item;
 
-	argc = port_options_read(&access.clients.site.port, argc, argv, write_options, del_help,
-				 take_option, &access);
+	argc = read_options(&access, argc, argv, write_options, del_help);
+	argc += optind;
 	if (optind == argc)
 		cli_usage_error("the key is missing");
 	item = item_for(&access, argv[optind++]);

@@ -21,14 +21,15 @@ static const char serve_help[] =
 	"SIGHUP replaces the memory key that one-sided readers have.\n"
 	"\n"
 	"  --keys N            the most keys that it holds (1048576); each takes 103 bytes\n"
-	"  --memory SIZE       for records of more than 40 bytes (256m)\n"
+	"  --memory SIZE       for records of more than 40 bytes (256m); each needs a free\n"
+	"                      block of the next power of two\n"
 	"  --host ADDR         keep the values on that 'uroce kv host'\n"
 	"  --host-service N    its port number (11412)\n"
 	"  --service N         the port number to serve (11411)\n"
 	"  --clients N         the most on each lcore (4096)\n"
 	"  --lease S           forget a client that is silent for so long (5)\n"
 	"  --receive-size N    the longest request to take by SEND (4k)\n"
-	"  --rotate S          replace the memory key that often\n"
+	"  --rotate S          replace the memory key that often; 4 or more\n"
 	"  --json              end with the counters\n"
 	"\n"
 	SITE_HELP
@@ -135,7 +136,7 @@ take_option(void *arg, int option)
 		self.conf.receive_size = kv_receive_size();
 		break;
 	case OPT_ROTATE:
-		self.rotate_seconds = cli_real(1, 86400);
+		self.rotate_seconds = cli_real(4, 86400);
 		break;
 	case OPT_DEVICE:
 		self.site.device = optarg;
