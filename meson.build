@@ -35,7 +35,8 @@ inih = dependency('inih')
 
 # Sources name a header by its directory: "wire/parse.h", "drivers/port.h".
 includes = include_directories('lib', '.')
-public_includes = include_directories('lib/verbs', 'lib/engine', 'lib/fabric', 'lib/rpc', 'lib/kv')
+public_includes = include_directories('lib/verbs', 'lib/engine', 'lib/fabric', 'lib/rpc', 'lib/kv',
+        'lib/txn')
 
 subdir('drivers')
 driver_sources = sources

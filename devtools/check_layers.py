@@ -8,9 +8,9 @@ from typing import Iterator
 
 # Each may include only itself and those before it.
 LAYERS = ["base", "wire", "ip", "queue", "cc", "transport", "cm", "device", "verbs", "host", "sim",
-          "drivers", "engine", "fabric", "rpc", "kv"]
+          "drivers", "engine", "fabric", "rpc", "kv", "txn"]
 # These reach a device only through a fabric, so that they run on any libibverbs.
-PORTABLE = {"rpc", "kv"}
+PORTABLE = {"rpc", "kv", "txn"}
 WITH_DPDK = {"drivers", "engine"}
 
 # These take packets and the time as arguments. Holding them to headers that declare no system

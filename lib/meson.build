@@ -17,7 +17,7 @@ core = declare_dependency(
 
 # The batch server and the store, which need no DPDK either.
 service_sources = []
-foreach directory : ['fabric', 'rpc', 'kv']
+foreach directory : ['fabric', 'rpc', 'kv', 'txn']
     subdir(directory)
     service_sources += sources
 endforeach

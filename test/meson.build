@@ -39,6 +39,9 @@ executable('services', files(
         'services/test_rpc.c',
         'services/test_rpc_wire.c',
         'services/test_store.c',
+        'services/test_txn.c',
+        'services/test_txn_faults.c',
+        'services/txn_rig.c',
 ), dependencies: [services, criterion, xxhash_headers])
 
 # test_engine.c counts the calls of these.

@@ -41,6 +41,9 @@ progress(struct uroce_fabric *fabric)
 	}
 	if (cluster.host != NULL && !cluster.host_sleeps)
 		work += note(uroce_rpc_server_poll(uroce_kv_host_rpc(cluster.host)));
+	for (int i = 0; i < MAX_NODES; i++)
+		if (cluster.nodes[i] != NULL)
+			work += note(uroce_txn_node_poll(cluster.nodes[i]));
 	if (cluster.step_ns != 0)
 		uroce_sim_run(cluster.sim, cluster.step_ns);
 	else if (work == 0)
@@ -56,6 +59,8 @@ cluster_step(void)
 			uroce_rpc_client_poll(cluster.rpc_clients[i]);
 		if (cluster.kv_clients[i] != NULL)
 			uroce_kv_client_poll(cluster.kv_clients[i]);
+		if (cluster.workers[i] != NULL)
+			uroce_txn_worker_poll(cluster.workers[i]);
 	}
 }
 
@@ -132,6 +137,15 @@ cluster_close(void)
 			uroce_rpc_client_destroy(cluster.rpc_clients[i]);
 		if (cluster.kv_clients[i] != NULL)
 			uroce_kv_client_destroy(cluster.kv_clients[i]);
+		if (cluster.workers[i] != NULL)
+			uroce_txn_worker_destroy(cluster.workers[i]);
+	}
+	for (int i = 0; i < MAX_NODES; i++) {
+		struct uroce_txn_node *node = cluster.nodes[i];
+
+		cluster.nodes[i] = NULL;
+		if (node != NULL)
+			uroce_txn_node_destroy(node);
 	}
 	stop_store();
 	for (int i = 1; i >= 0; i--)

@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <uroce_kv.h>
+#include <uroce_txn.h>
 
 #include "sim/sim.h"
 
@@ -16,6 +17,7 @@
 #define HOST_ADDRESS "192.0.2.2"
 #define SERVICE 7000
 #define MAX_CLIENTS 1024
+#define MAX_NODES 3
 
 enum machine {
 	SERVER,
@@ -38,9 +40,11 @@ struct cluster {
 	struct uroce_kv_store *store;
 	struct uroce_kv_host *host;
 	bool host_sleeps;
+	struct uroce_txn_node *nodes[MAX_NODES];
 	int server_error; /* the latest that a poll returned */
 	struct uroce_rpc_client *rpc_clients[MAX_CLIENTS];
 	struct uroce_kv_client *kv_clients[MAX_CLIENTS];
+	struct uroce_txn_worker *workers[MAX_CLIENTS];
 	unsigned int client_count;
 };
 

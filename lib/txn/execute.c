@@ -1,0 +1,361 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * A node does a batch's operations for its worker. Unless the device's atomics are the CPU's, a
+ * batch that changes a word goes through the loopback QP: a NIC's atomic reads the word and writes
+ * it back, over whatever the CPU has stored in between.
+ */
+#include "txn/node.h"
+
+struct node_job {
+	TAILQ_ENTRY(node_job) link;
+	struct uroce_txn_node *node;
+	struct uroce_rpc_request *request;
+	struct seat *seat;
+	uint64_t deadline_ns;
+	uint32_t ops, reply_len;
+	bool changes, has_waited, has_started;
+	uint32_t unit, len; /* in the bounce buffer: the reply, and then the request */
+	uint32_t transfers;
+	int error;
+	uint64_t bytes[]; /* the request, which its worker can no longer change */
+};
+
+struct cursor {
+	const uint8_t *at, *end;
+	struct txn_wire_op op;
+	const uint8_t *payload;
+};
+
+static struct cursor
+first_of(const void *batch, uint32_t len)
+{
+	return (struct cursor){(const uint8_t *)batch + sizeof(struct txn_batch),
+			       (const uint8_t *)batch + len};
+}
+
+/* False at the end, or with `at` short of that, at an operation that makes no sense. */
+static bool
+next(const struct uroce_txn_node *node, struct cursor *cursor)
+{
+	struct txn_wire_op *op = &cursor->op;
+	size_t left = cursor->end - cursor->at;
+
+	if (left < sizeof(*op))
+		return false;
+	memcpy(op, cursor->at, sizeof(*op));
+	atomic_signal_fence(memory_order_seq_cst);
+	if (op->kind > TXN_LOCK || !node_has_range(node, op->region, op->offset, op->len) ||
+	    (op->kind > TXN_WRITE && op->len != TXN_WORD) ||
+	    txn_op_payload(op->kind, op->len) > left - sizeof(*op))
+		return false;
+	cursor->payload = cursor->at + sizeof(*op);
+	cursor->at = cursor->payload + txn_op_payload(op->kind, op->len);
+	return true;
+}
+
+/* To compare, and to swap. A lock is a plain CAS, of the version that is there now. */
+static void
+get_operands(const struct uroce_txn_node *node, const struct txn_wire_op *op,
+	     const uint8_t *payload, uint64_t operands[2])
+{
+	memcpy(operands, payload, 2 * TXN_WORD);
+	if (op->kind == TXN_LOCK) {
+		operands[0] = node_peek(node, op->region, op->offset) & ~TXN_HOLDER;
+		operands[1] = operands[0] | (operands[1] & TXN_HOLDER);
+	}
+}
+
+uint8_t *
+uroce_txn_execute(struct uroce_txn_node *node, const struct txn_wire_op *op, const uint8_t *payload,
+		  uint8_t *result)
+{
+	uint64_t *word = node_word(node, op->region, op->offset), operands[2];
+
+	if (op->kind == TXN_READ)
+		return mempcpy(result, word, op->len);
+	if (op->kind == TXN_WRITE) {
+		/* As a NIC would: the last word may unlock the rest. */
+		memcpy(operands, payload + op->len - TXN_WORD, TXN_WORD);
+		__atomic_store_n((uint64_t *)mempcpy(word, payload, op->len - TXN_WORD),
+				 operands[0], __ATOMIC_RELEASE);
+		return result;
+	}
+	get_operands(node, op, payload, operands);
+	if (op->kind == TXN_ADD)
+		operands[0] = __atomic_fetch_add(word, operands[0], __ATOMIC_ACQ_REL);
+	else if (!__atomic_compare_exchange_n(word, &operands[0], operands[1], false,
+					      __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE) &&
+		 op->kind == TXN_LOCK)
+		operands[0] |= TXN_LOCKED;
+	return mempcpy(result, operands, TXN_WORD);
+}
+
+int
+uroce_txn_loop_back(struct uroce_txn_node *node, const struct txn_wire_op *op,
+		    const uint64_t operands[2], struct ibv_sge local, uroce_rpc_done *done,
+		    void *arg)
+{
+	struct uroce_rpc_client *self = uroce_txn_peer(node, node->self);
+	const struct uroce_pages *region = &node->regions[op->region];
+
+	node->stats.loopback_ops++;
+	return self == NULL
+		       ? errno
+		       : uroce_rpc_transfer(self, &(struct uroce_rpc_transfer){
+							  txn_op_opcode(op->kind), local,
+							  (uintptr_t)region->bytes + op->offset,
+							  region->mr->rkey, done, arg, operands[0],
+							  operands[1]});
+}
+
+/* `reply_len` was counted from the same bytes, but a worker may be able to change them. */
+static void
+run_directly(struct uroce_txn_node *node, struct uroce_rpc_request *request, const void *batch,
+	     uint32_t reply_len, uint64_t has_waited)
+{
+	struct cursor cursor = first_of(batch, request->len);
+	uint8_t *reply = uroce_rpc_reserve(request, reply_len), *at;
+
+	if (reply == NULL)
+		return;
+	at = mempcpy(reply, &has_waited, TXN_WORD);
+	while (next(node, &cursor) &&
+	       (cursor.op.kind == TXN_WRITE || cursor.op.len <= reply + reply_len - at))
+		at = uroce_txn_execute(node, &cursor.op, cursor.payload, at);
+	uroce_rpc_finish(request, at - reply);
+}
+
+static void
+end_job(struct node_job *job)
+{
+	uroce_kv_heap_give(&job->node->bounce_heap, job->len, job->unit);
+	TAILQ_REMOVE(&job->node->jobs, job, link);
+	job->seat->jobs--;
+	free(job);
+}
+
+/* A lock whose CAS has missed must look taken, since its worker goes by that. */
+static void
+finish_loop(struct node_job *job)
+{
+	uint8_t *reply = job->node->bounce.bytes + (size_t)job->unit * KV_UNIT;
+	struct cursor cursor = first_of(reply + job->reply_len, job->len - job->reply_len);
+	uint64_t *result = (uint64_t *)(void *)reply;
+
+	*result++ = job->has_waited;
+	for (; next(job->node, &cursor);
+	     result += cursor.op.kind != TXN_WRITE ? cursor.op.len / TXN_WORD : 0)
+		if (cursor.op.kind == TXN_LOCK && memcmp(result, cursor.payload, TXN_WORD) != 0)
+			*result |= TXN_LOCKED;
+	if (job->error != 0)
+		uroce_rpc_refuse(job->request, EIO, "the loopback QP has failed: %s",
+				 strerror(job->error));
+	else
+		uroce_rpc_reply(job->request, reply, job->reply_len);
+	end_job(job);
+}
+
+static void
+on_looped(void *arg, int error, const void *bytes, uint32_t len)
+{
+	struct node_job *job = arg;
+
+	job->node->transfers--;
+	job->error = error != 0 ? error : job->error;
+	if (--job->transfers == 0)
+		finish_loop(job);
+}
+
+/* False if it must wait for room. */
+static bool
+start_loop(struct node_job *job)
+{
+	struct uroce_txn_node *node = job->node;
+	uint32_t len = job->reply_len + job->request->len;
+	struct cursor cursor;
+	uint8_t *result;
+
+	if (node->transfers + job->ops >= UROCE_RPC_MAX_TRANSFERS ||
+	    !uroce_kv_heap_take(&node->bounce_heap, len, &job->unit))
+		return false;
+	job->len = len;
+	job->has_started = true;
+	result = node->bounce.bytes + (size_t)job->unit * KV_UNIT;
+	cursor = first_of(memcpy(result + job->reply_len, job->bytes, job->request->len),
+			  job->request->len);
+	for (result += TXN_WORD; job->error == 0 && next(node, &cursor);) {
+		bool writes = cursor.op.kind == TXN_WRITE;
+		uint64_t operands[2] = {0};
+
+		if (cursor.op.kind > TXN_WRITE) {
+			get_operands(node, &cursor.op, cursor.payload, operands);
+			memcpy((uint8_t *)cursor.payload, operands, sizeof(operands));
+		}
+		job->error = uroce_txn_loop_back(
+			node, &cursor.op, operands,
+			(struct ibv_sge){(uintptr_t)(writes ? cursor.payload : result),
+					 cursor.op.len, node->bounce.mr->lkey},
+			on_looped, job);
+		job->transfers += job->error == 0;
+		result += writes ? 0 : cursor.op.len;
+	}
+	node->transfers += job->transfers;
+	if (job->transfers == 0)
+		finish_loop(job);
+	return true;
+}
+
+static uint64_t *
+claim_for(struct uroce_txn_node *node, const struct txn_wire_op *op)
+{
+	return &node->claims[((op->offset + op->len) * UINT64_C(0x9e3779b97f4a7c15) >> 32) %
+			     NODE_CLAIMS];
+}
+
+/* It takes all of its locks at once, and not before a batch that came earlier and wants one. */
+static bool
+is_blocked(struct uroce_txn_node *node, struct cursor cursor)
+{
+	while (next(node, &cursor))
+		if (cursor.op.is_gated && (*claim_for(node, &cursor.op) == node->pass ||
+					   (node_peek(node, cursor.op.region,
+						      cursor.op.offset + cursor.op.len - TXN_WORD) &
+					    TXN_LOCKED)))
+			return true;
+	return false;
+}
+
+static void
+claim(struct uroce_txn_node *node, struct cursor cursor)
+{
+	while (next(node, &cursor))
+		if (cursor.op.is_gated && cursor.op.kind != TXN_READ)
+			*claim_for(node, &cursor.op) = node->pass;
+}
+
+/* Returns whether it has started. It may have ended too. */
+static bool
+run_job(struct node_job *job, uint64_t now_ns)
+{
+	struct uroce_txn_node *node = job->node;
+	struct cursor cursor = first_of(job->bytes, job->request->len);
+
+	if (!job->has_started && job->seat->state != SEAT_LIVE) {
+		uroce_rpc_refuse(job->request, ECONNRESET, "the worker has been shut out");
+		end_job(job);
+		return true;
+	}
+	if (job->has_started || (now_ns < job->deadline_ns && is_blocked(node, cursor))) {
+		node->stats.waits += !job->has_started && !job->has_waited;
+		job->has_waited |= !job->has_started;
+		claim(node, cursor);
+		return false;
+	}
+	if (job->changes && node->conf.loopback) {
+		claim(node, cursor);
+		return start_loop(job);
+	}
+	run_directly(node, job->request, job->bytes, job->reply_len, job->has_waited);
+	end_job(job);
+	return true;
+}
+
+/* One-sided workers unlock without a word, so those that wait are looked at in every poll. */
+unsigned int
+uroce_txn_run_jobs(struct uroce_txn_node *node)
+{
+	uint64_t now_ns = node->fabric->now_ns(node->fabric);
+	unsigned int started = 0;
+
+	node->pass++;
+	for (struct node_job *job = TAILQ_FIRST(&node->jobs), *later; job != NULL; job = later) {
+		later = TAILQ_NEXT(job, link);
+		started += run_job(job, now_ns);
+	}
+	return started;
+}
+
+void
+uroce_txn_drop_jobs(struct uroce_txn_node *node)
+{
+	for (struct node_job *job = TAILQ_FIRST(&node->jobs), *later; job != NULL; job = later) {
+		later = TAILQ_NEXT(job, link);
+		free(job);
+	}
+}
+
+/* Fills in what the job needs to know of a batch, and fetches its lines. */
+static int
+survey(struct uroce_txn_node *node, const void *bytes, struct node_job *job)
+{
+	const struct txn_batch *batch = bytes;
+	struct cursor cursor = first_of(bytes, job->request->len);
+	uint32_t seat = job->request->len >= sizeof(*batch) ? batch->seat : UINT32_MAX;
+	uint64_t reply_len = TXN_WORD;
+
+	job->seat = seat < node->conf.workers ? &node->seats[seat] : NULL;
+	if (job->seat == NULL || job->seat->state != SEAT_LIVE ||
+	    job->seat->client != job->request->client)
+		return uroce_fail(ECONNRESET, "the worker has been shut out, or has not joined");
+	for (job->ops = 0; next(node, &cursor); job->ops++) {
+		reply_len += cursor.op.kind != TXN_WRITE ? cursor.op.len : 0;
+		job->changes |= cursor.op.kind != TXN_READ;
+		__builtin_prefetch(node_word(node, cursor.op.region, cursor.op.offset));
+	}
+	if (cursor.at != cursor.end)
+		return uroce_fail(EPROTO, "operation %u is malformed, or outside its region",
+				  job->ops);
+	if (reply_len + job->request->len > UROCE_RPC_MAX_MESSAGE ||
+	    job->ops >= UROCE_RPC_MAX_TRANSFERS)
+		return uroce_fail(EMSGSIZE, "the batch is too large");
+	job->reply_len = reply_len;
+	return 0;
+}
+
+static int
+add_job(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+{
+	struct node_job *job = malloc(sizeof(*job) + request->len);
+	struct txn_batch batch;
+
+	if (job == NULL)
+		return uroce_fail(ENOBUFS, "the node has no memory");
+	*job = (struct node_job){.node = node, .request = request};
+	if (survey(node, memcpy(job->bytes, request->data, request->len), job) != 0) {
+		free(job);
+		return EPROTO;
+	}
+	memcpy(&batch, job->bytes, sizeof(batch));
+	if (batch.wait_us != 0)
+		job->deadline_ns = node->fabric->now_ns(node->fabric) + batch.wait_us * UROCE_US;
+	job->seat->jobs++;
+	TAILQ_INSERT_TAIL(&node->jobs, job, link);
+	return 0;
+}
+
+void
+uroce_txn_handle_batches(void *arg, struct uroce_rpc_request **requests, unsigned int count)
+{
+	struct uroce_txn_node *node = arg;
+	uint32_t reply_lens[UROCE_RPC_MAX_BATCH];
+
+	node->stats.requests += count;
+	for (unsigned int i = 0; i < count; i++) {
+		struct node_job job = {.request = requests[i]};
+		int error = survey(node, requests[i]->data, &job);
+		bool is_job =
+			error == 0 && ((job.changes && node->conf.loopback) ||
+				       ((const struct txn_batch *)requests[i]->data)->wait_us != 0);
+
+		reply_lens[i] = error == 0 && !is_job ? job.reply_len : 0;
+		if (error != 0 || (is_job && (error = add_job(node, requests[i])) != 0))
+			uroce_rpc_refuse(requests[i], error, "%s", uroce_reason());
+	}
+	for (unsigned int i = 0; i < count; i++)
+		if (reply_lens[i] != 0)
+			run_directly(node, requests[i], requests[i]->data, reply_lens[i], false);
+	/* So that those whose locks have just been freed are answered in this poll. */
+	if (!TAILQ_EMPTY(&node->jobs))
+		uroce_txn_run_jobs(node);
+}

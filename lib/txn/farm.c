@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* After FaRM: optimistic and one-sided, with a round for each phase and a doorbell for each step.
+ */
+#include "txn/txn.h"
+
+static void
+fetch(struct uroce_txn *txn)
+{
+	for (uint32_t i = 0; i < txn->wanted_count; i++)
+		if (!txn->wanted[i]->is_fetched)
+			uroce_txn_add_read(txn, txn->wanted[i]);
+	uroce_txn_round(txn);
+}
+
+static void
+commit(struct uroce_txn *txn)
+{
+	for (uint32_t i = 0; i < txn->entry_count; i++)
+		if (txn->entries[i].is_written)
+			uroce_txn_add_lock(txn, &txn->entries[i]);
+	if (!uroce_txn_round(txn))
+		return;
+
+	uroce_txn_add_validation(txn);
+	if (!uroce_txn_round(txn))
+		return;
+
+	uroce_txn_add_log(txn);
+	if (!uroce_txn_round(txn))
+		return;
+
+	uroce_txn_add_marks(txn);
+	uroce_txn_add_backups(txn);
+	uroce_txn_add_primaries(txn, false);
+	if (!uroce_txn_round(txn))
+		return;
+
+	uroce_txn_add_unlocks(txn, true);
+	uroce_txn_round(txn);
+}
+
+const struct txn_protocol uroce_txn_farm = {TXN_ONE_BY_ONE, .fetch = fetch, .commit = commit};

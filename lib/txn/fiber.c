@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * swapcontext() makes a system call each time, for the signal mask. So a context only starts a
+ * stack, and _longjmp() does the switching; its fortified form would take that for an error.
+ */
+#undef _FORTIFY_SOURCE
+#include "txn/fiber.h"
+
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include "fabric/fabric.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define LEAVE_FOR(stack, size) __sanitizer_start_switch_fiber(&fake_stack, stack, size)
+#define ARRIVE_FROM(stack, size) __sanitizer_finish_switch_fiber(NULL, stack, size)
+static _Thread_local void *fake_stack;
+#else
+#define LEAVE_FOR(stack, size)
+#define ARRIVE_FROM(stack, size)
+#define ASAN_UNPOISON_MEMORY_REGION(stack, size)
+#endif
+
+#define STACK_SIZE ((size_t)256 * 1024)
+#define GUARD_SIZE ((size_t)64 * 1024) /* a whole page of any size */
+
+/* makecontext() passes only integers. */
+static _Thread_local struct fiber *starting;
+
+void
+uroce_fiber_pause(struct fiber *fiber, const unsigned int *awaited)
+{
+	fiber->awaited = awaited;
+	if (_setjmp(fiber->inside) == 0) {
+		LEAVE_FOR(fiber->outer_stack, fiber->outer_size);
+		_longjmp(fiber->outside, 1);
+	}
+	ARRIVE_FROM(&fiber->outer_stack, &fiber->outer_size);
+}
+
+static void
+run_bodies(void)
+{
+	struct fiber *fiber = starting;
+
+	ARRIVE_FROM(&fiber->outer_stack, &fiber->outer_size);
+	for (;;) {
+		fiber->body(fiber->arg);
+		fiber->body = NULL;
+		uroce_fiber_pause(fiber, NULL);
+	}
+}
+
+static uroce_cold void
+enter(struct fiber *fiber)
+{
+	ucontext_t context;
+
+	getcontext(&context);
+	context.uc_stack = (stack_t){.ss_sp = fiber->stack, .ss_size = STACK_SIZE};
+	context.uc_link = NULL;
+	makecontext(&context, run_bodies, 0);
+	fiber->has_started = true;
+	starting = fiber;
+	setcontext(&context);
+}
+
+void
+uroce_fiber_resume(struct fiber *fiber)
+{
+	if (fiber->body == NULL || (fiber->awaited != NULL && *fiber->awaited != 0))
+		return;
+	if (_setjmp(fiber->outside) == 0) {
+		LEAVE_FOR(fiber->stack, STACK_SIZE);
+		if (fiber->has_started)
+			_longjmp(fiber->inside, 1);
+		enter(fiber);
+	}
+	ARRIVE_FROM(NULL, NULL);
+}
+
+int
+uroce_fiber_start(struct fiber *fiber, void (*body)(void *arg), void *arg)
+{
+	if (fiber->stack == NULL) {
+		char *guard = mmap(NULL, GUARD_SIZE + STACK_SIZE, PROT_READ | PROT_WRITE,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+
+		if (guard == MAP_FAILED)
+			return uroce_fail(ENOMEM, "no memory for a fiber's stack");
+		mprotect(guard, GUARD_SIZE, PROT_NONE);
+		fiber->stack = guard + GUARD_SIZE;
+	}
+	fiber->body = body;
+	fiber->arg = arg;
+	return 0;
+}
+
+void
+uroce_fiber_free(struct fiber *fiber)
+{
+	if (fiber->stack == NULL)
+		return;
+	ASAN_UNPOISON_MEMORY_REGION(fiber->stack, STACK_SIZE);
+	munmap((char *)fiber->stack - GUARD_SIZE, GUARD_SIZE + STACK_SIZE);
+}

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* After FORD: one-sided, with the lock riding on the READ, and a commit of three rounds at most. */
+#include "txn/txn.h"
+
+/* Without masks, each miss of a plain CAS tells the version to try next. */
+#define MOST_GUESSES 4
+
+void
+uroce_txn_fetch_and_lock(struct uroce_txn *txn)
+{
+	for (int guesses = 0;; guesses++) {
+		for (uint32_t i = 0; i < txn->wanted_count; i++) {
+			struct txn_entry *entry = txn->wanted[i];
+
+			if (entry->intent != UROCE_TXN_TO_READ && entry->is_located &&
+			    !entry->is_locked)
+				uroce_txn_add_lock(txn, entry);
+			if (!entry->is_fetched)
+				uroce_txn_add_read(txn, entry);
+		}
+		if (txn->op_count == 0)
+			return;
+		if (guesses == MOST_GUESSES) {
+			txn->op_count = txn->op_nodes = 0;
+			txn_doom(txn, uroce_fail(EAGAIN, "a conflict: a record keeps changing"));
+		}
+		if (!uroce_txn_round(txn))
+			return;
+	}
+}
+
+void
+uroce_txn_commit_locked(struct uroce_txn *txn)
+{
+	bool must_validate;
+
+	/* A log entry counts for nothing until it has its mark, so it need not wait for validation.
+	 */
+	uroce_txn_add_validation(txn);
+	must_validate = txn->op_count != 0;
+	uroce_txn_add_log(txn);
+	/* On a lone node, the order of one chain puts the entry before its mark. */
+	if ((must_validate || __builtin_popcount(txn->logged_nodes) > 1) && !uroce_txn_round(txn))
+		return;
+
+	/* Were a primary unlocked sooner, the next writer could reach a backup first. */
+	uroce_txn_add_marks(txn);
+	uroce_txn_add_backups(txn);
+	if (txn->worker->plan.replicas > 1 && !uroce_txn_round(txn))
+		return;
+
+	uroce_txn_add_primaries(txn, true);
+	uroce_txn_add_unlocks(txn, true);
+	uroce_txn_round(txn);
+}
+
+const struct txn_protocol uroce_txn_ford = {TXN_CHAINED, .locks_early = true,
+					    .fetch = uroce_txn_fetch_and_lock,
+					    .commit = uroce_txn_commit_locked};

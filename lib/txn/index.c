@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * Where a key's record is. A hashed key takes the first free word of the index from its hash on,
+ * for good; so taking one needs no transaction, and what has been found can be remembered.
+ */
+#include <inttypes.h>
+
+#include "txn/txn.h"
+
+#define WINDOW (UROCE_CACHE_LINE / TXN_WORD) /* read into the entry's image */
+#define MOST_PROBES 1024
+
+void
+uroce_txn_place(struct uroce_txn *txn, struct txn_entry *entry)
+{
+	const struct txn_plan *plan = &txn->worker->plan;
+	const struct txn_plan_table *table = &plan->tables[entry->table];
+	const struct txn_hint *hint = txn_hint_for(txn, entry);
+	bool is_known = hint->table == entry->table + 1U && hint->key == entry->key;
+	uint64_t block = entry->key / table->block;
+
+	entry->word = is_known ? hint->word : 0;
+	entry->is_located = is_known || !table->is_hashed;
+	if (!table->is_hashed) {
+		entry->node = block % plan->node_count;
+		entry->slot = block / plan->node_count * table->block + entry->key % table->block;
+		return;
+	}
+	entry->node = XXH3_64bits_withSeed(&block, sizeof(block), 1) % plan->node_count;
+	entry->slot = is_known ? hint->slot
+			       : XXH3_64bits(&entry->key, sizeof(entry->key)) %
+					 txn_array_of(txn, entry)->slots;
+}
+
+/* Looks at the word at the entry's slot. Returns whether to go on to the next, and moves there. */
+static bool
+probe(struct uroce_txn *txn, struct txn_entry *entry, uint64_t word)
+{
+	uint64_t slots = txn_array_of(txn, entry)->slots;
+
+	entry->is_located = word == entry->key + 1;
+	entry->is_unbound = word == 0;
+	if (entry->is_located || entry->is_unbound)
+		return false;
+	entry->slot = (entry->slot + 1) % slots;
+	return ++entry->probes < UROCE_MIN(slots, MOST_PROBES);
+}
+
+static void
+on_window(struct uroce_txn *txn, const struct txn_op *op)
+{
+	const uint64_t *words = op->local;
+
+	for (uint32_t i = 0; i < op->wire.len / TXN_WORD && probe(txn, op->entry, words[i]);)
+		i++;
+}
+
+static void
+on_claim(struct uroce_txn *txn, const struct txn_op *op)
+{
+	probe(txn, op->entry, op->word != 0 ? op->word : op->swap);
+}
+
+static void
+add_probe(struct uroce_txn *txn, struct txn_entry *entry)
+{
+	const struct txn_array *array = txn_array_of(txn, entry);
+	bool is_full = entry->probes >= UROCE_MIN(array->slots, MOST_PROBES);
+	struct txn_op *op;
+
+	if (entry->intent != UROCE_TXN_TO_INSERT && (entry->is_unbound || is_full)) {
+		/* With no word free, the key can never come, and there is nothing to validate. */
+		entry->is_fetched = true;
+		entry->word = 0;
+	} else if (is_full) {
+		txn_doom(txn,
+			 uroce_fail(ENOSPC, "table %u is full: it was made for %" PRIu64 " keys",
+				    entry->table, txn->worker->plan.tables[entry->table].rows));
+	} else {
+		op = txn_add_op(txn, entry->node, entry->is_unbound ? TXN_SWAP : TXN_READ,
+				TXN_INDEX, array->index + entry->slot * TXN_WORD,
+				entry->is_unbound
+					? TXN_WORD
+					: UROCE_MIN(WINDOW, array->slots - entry->slot) * TXN_WORD);
+		op->local = entry->is_unbound ? NULL : entry->image;
+		op->swap = entry->key + 1;
+		op->then = entry->is_unbound ? on_claim : on_window;
+		op->entry = entry;
+	}
+}
+
+bool
+uroce_txn_locate(struct uroce_txn *txn)
+{
+	bool has_asked;
+
+	do {
+		for (uint32_t i = 0; i < txn->wanted_count; i++)
+			if (!txn->wanted[i]->is_located)
+				add_probe(txn, txn->wanted[i]);
+		has_asked = txn->op_count != 0;
+	} while (uroce_txn_round(txn) && has_asked);
+	return txn_is_alive(txn);
+}

@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'execute.c',
+        'farm.c',
+        'fasst.c',
+        'fiber.c',
+        'ford.c',
+        'hybrid.c',
+        'index.c',
+        'layout.c',
+        'node.c',
+        'phases.c',
+        'recovery.c',
+        'rounds.c',
+        'txn.c',
+        'worker.c',
+)

@@ -1,0 +1,302 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A memory node: its tables, and the seats of its workers. */
+#include "txn/node.h"
+
+#include <unistd.h>
+
+#define ACCESS \
+	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | \
+	 IBV_ACCESS_REMOTE_ATOMIC)
+#define USUAL_WORKERS 64
+#define BOUNCE_SIZE (8 << 20)
+
+struct uroce_rpc_client *
+uroce_txn_peer(struct uroce_txn_node *node, uint32_t index)
+{
+	if (node->peers[index] == NULL)
+		node->peers[index] = uroce_rpc_client_create(
+			node->fabric,
+			&(struct uroce_rpc_client_conf){
+				node->plan.nodes[index].address, node->plan.nodes[index].port,
+				.credits = 1,
+				.transfers = index == node->self ? UROCE_RPC_MAX_TRANSFERS : 1});
+	return node->peers[index];
+}
+
+struct seat *
+uroce_txn_find_seat(struct uroce_txn_node *node, const struct txn_seat *seat)
+{
+	return seat->generation == node->plan.generation && seat->generation != 0 &&
+			       seat->number < node->conf.workers
+		       ? &node->seats[seat->number]
+		       : NULL;
+}
+
+static void
+drop_tables(struct uroce_txn_node *node)
+{
+	for (int i = 0; i < UROCE_TXN_MAX_NODES; i++) {
+		if (node->peers[i] != NULL)
+			uroce_rpc_client_destroy(node->peers[i]);
+		node->peers[i] = NULL;
+	}
+	for (int i = 0; i < TXN_REGIONS; i++)
+		uroce_pages_unmap(node->fabric, &node->regions[i]);
+	memset(node->seats, 0, node->conf.workers * sizeof(*node->seats));
+	node->plan.generation = 0;
+}
+
+static int
+define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+{
+	struct txn_definition definition;
+	struct txn_layout layout;
+	int error = 0;
+
+	memcpy(&definition, request->data, sizeof(definition));
+	if (uroce_txn_lay_out(&definition.plan, &layout) != 0)
+		return EINVAL;
+	if (definition.self >= definition.plan.node_count)
+		return uroce_fail(EINVAL, "there is no node %u", definition.self);
+	if (node->stats.workers != 0)
+		return uroce_fail(EBUSY, "node %u still has %u workers", definition.self,
+				  (unsigned int)node->stats.workers);
+	if (layout.data_size + layout.index_size > node->conf.memory)
+		return uroce_fail(ENOSPC,
+				  "the tables need %zu MiB on each node, and node %u has %zu",
+				  (size_t)((layout.data_size + layout.index_size - 1) >> 20) + 1,
+				  definition.self, node->conf.memory >> 20);
+	if (!definition.is_trial) {
+		const size_t sizes[] = {layout.data_size, layout.index_size,
+					txn_log_slot(node->conf.workers, 0)};
+
+		drop_tables(node);
+		for (int i = 0; error == 0 && i < TXN_REGIONS; i++)
+			error = uroce_pages_map(node->fabric, &node->regions[i], sizes[i], ACCESS,
+						true);
+		if (error != 0)
+			return error;
+		node->plan = definition.plan;
+		for (int i = 0; i < UROCE_TXN_MAX_NODES; i++)
+			node->plan.nodes[i].address[sizeof(node->plan.nodes->address) - 1] = '\0';
+		node->layout = layout;
+		node->self = definition.self;
+	}
+	uroce_rpc_finish(request, 0);
+	return 0;
+}
+
+/* In turn, so that the other nodes have long finished with a seat's last worker. */
+static int
+choose_seat(struct uroce_txn_node *node, struct txn_seat *wanted)
+{
+	for (uint32_t i = 0; i < node->conf.workers; i++) {
+		uint32_t number = node->next_seat++ % node->conf.workers;
+
+		if (node->seats[number].state == SEAT_FREE) {
+			*wanted = (struct txn_seat){node->plan.generation,
+						    node->seats[number].epoch + 1, number};
+			return 0;
+		}
+	}
+	return uroce_fail(EUSERS, "the node has its limit of %u workers", node->conf.workers);
+}
+
+static int
+join(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+{
+	struct txn_admission admission = {*(const struct txn_seat *)request->data, node->self,
+					  .plan = node->plan};
+	struct seat *seat;
+
+	if (node->plan.generation == 0)
+		return uroce_fail(ENODATA, "the node has no tables yet");
+	if (admission.seat.epoch == 0 && node->self != 0)
+		return uroce_fail(EINVAL, "the first node given was defined as node %u",
+				  node->self);
+	if (!uroce_rpc_has_client(node->rpc, request->client))
+		return uroce_fail(ECONNRESET, "the worker has gone");
+	if (admission.seat.epoch == 0 && choose_seat(node, &admission.seat) != 0)
+		return EUSERS;
+	if ((seat = uroce_txn_find_seat(node, &admission.seat)) == NULL)
+		return uroce_fail(EINVAL,
+				  "the nodes were not defined together, or differ in workers");
+	if (seat->epoch >= admission.seat.epoch)
+		return uroce_fail(ECONNRESET,
+				  "the worker has been shut out, or names a node twice");
+	if (seat->state == SEAT_LIVE)
+		uroce_rpc_dismiss(node->rpc, seat->client);
+	if (seat->state != SEAT_FREE)
+		return uroce_fail(EBUSY, "node %u is still recovering an earlier worker",
+				  node->self);
+	*seat = (struct seat){SEAT_LIVE, admission.seat.epoch, request->client};
+	for (uint32_t i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
+		memset(node_word(node, TXN_LOG, txn_log_slot(admission.seat.number, i)), 0,
+		       TXN_LOG_ENTRY + sizeof(struct txn_log_entry));
+	for (int i = 0; i < TXN_REGIONS; i++)
+		admission.regions[i] = (struct txn_place){(uintptr_t)node->regions[i].bytes,
+							  node->regions[i].mr->rkey};
+	node->stats.workers++;
+	uroce_rpc_reply(request, &admission, sizeof(admission));
+	return 0;
+}
+
+static int
+leave(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+{
+	struct seat *seat = uroce_txn_find_seat(node, request->data);
+
+	if (seat != NULL && seat->state == SEAT_LIVE && seat->client == request->client &&
+	    seat->jobs == 0) {
+		seat->state = SEAT_FREE;
+		node->stats.workers--;
+	}
+	uroce_rpc_finish(request, 0);
+	return 0;
+}
+
+static void
+handle(struct uroce_txn_node *node, struct uroce_rpc_request **requests, unsigned int count,
+       size_t len, int (*answer)(struct uroce_txn_node *node, struct uroce_rpc_request *request))
+{
+	for (unsigned int i = 0; i < count; i++) {
+		int error =
+			requests[i]->len == len
+				? answer(node, requests[i])
+				: uroce_fail(EPROTO, "the request is not one of a memory node's");
+
+		if (error != 0)
+			uroce_rpc_refuse(requests[i], error, "%s", uroce_reason());
+	}
+}
+
+#define HANDLER(name, type, answer) \
+	static void name(void *node, struct uroce_rpc_request **requests, unsigned int count) \
+	{ \
+		handle(node, requests, count, sizeof(struct type), answer); \
+	}
+
+HANDLER(handle_define, txn_definition, define)
+HANDLER(handle_join, txn_seat, join)
+HANDLER(handle_leave, txn_seat, leave)
+HANDLER(handle_fence, txn_seat, uroce_txn_answer_fence)
+HANDLER(handle_replay, txn_verdict, uroce_txn_answer_replay)
+
+/* Its QP has been stopped by now. */
+static void
+on_closed(void *arg, uint64_t client)
+{
+	struct uroce_txn_node *node = arg;
+
+	for (struct seat *seat = node->seats; seat < node->seats + node->conf.workers; seat++) {
+		if (seat->state == SEAT_LIVE && seat->client == client) {
+			seat->state = SEAT_FENCED;
+			node->recovery.body = uroce_txn_recover;
+		}
+	}
+}
+
+int
+uroce_txn_node_poll(struct uroce_txn_node *node)
+{
+	int work;
+
+	/* Closing a peer's client calls the fabric's `progress`, which may be polling nodes. */
+	if (node->is_polling)
+		return 0;
+	node->is_polling = true;
+	work = uroce_rpc_server_poll(node->rpc);
+	if (work >= 0 && !TAILQ_EMPTY(&node->jobs))
+		work += (int)uroce_txn_run_jobs(node);
+	uroce_fiber_resume(&node->recovery);
+	for (uint32_t i = 0; work >= 0 && i < node->plan.node_count; i++)
+		if (node->peers[i] != NULL)
+			work += (int)uroce_rpc_client_poll(node->peers[i]);
+	node->is_polling = false;
+	return work;
+}
+
+void
+uroce_txn_node_wait(struct uroce_txn_node *node, int timeout_ms)
+{
+	if (!TAILQ_EMPTY(&node->jobs) || node->recovery.body != NULL)
+		node->fabric->progress(node->fabric);
+	else
+		uroce_rpc_server_wait(node->rpc, timeout_ms);
+}
+
+static int
+open_node(struct uroce_txn_node *node)
+{
+	static uroce_rpc_handler *const handlers[] = {
+		[TXN_DEFINE] = handle_define, [TXN_JOIN] = handle_join,
+		[TXN_LEAVE] = handle_leave,   [TXN_EXECUTE] = uroce_txn_handle_batches,
+		[TXN_FENCE] = handle_fence,   [TXN_REPLAY] = handle_replay};
+	int error;
+
+	TAILQ_INIT(&node->jobs);
+	if ((error = uroce_fiber_start(&node->recovery, NULL, node)) != 0 ||
+	    (error = uroce_pages_map(node->fabric, &node->bounce, BOUNCE_SIZE,
+				     IBV_ACCESS_LOCAL_WRITE, true)) != 0 ||
+	    (error = uroce_kv_heap_open(&node->bounce_heap, BOUNCE_SIZE - UROCE_CACHE_LINE)) != 0)
+		return error;
+	node->rpc = uroce_rpc_server_create(
+		node->fabric,
+		&(struct uroce_rpc_server_conf){node->conf.port, .lease_ms = node->conf.lease_ms,
+						.on_closed = on_closed, .arg = node});
+	if (node->rpc == NULL)
+		return errno;
+	for (size_t i = 0; i < UROCE_DIM(handlers); i++)
+		uroce_rpc_register(node->rpc, i, handlers[i], node);
+	return 0;
+}
+
+struct uroce_txn_node *
+uroce_txn_node_create(struct uroce_fabric *fabric, const struct uroce_txn_node_conf *conf)
+{
+	uint32_t workers = conf->workers != 0 ? conf->workers : USUAL_WORKERS;
+	struct uroce_txn_node *node;
+	struct uroce_failure failure;
+
+	if (workers > UROCE_TXN_MAX_WORKERS)
+		return uroce_fail_null(EINVAL, "a node has at most %d workers, not %u",
+				       UROCE_TXN_MAX_WORKERS, workers);
+	if (fabric->atomics == IBV_ATOMIC_NONE)
+		return uroce_fail_null(EOPNOTSUPP, "the device has no atomics");
+	node = calloc(1, sizeof(*node) + workers * sizeof(*node->seats));
+	if (node == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for a node");
+	node->fabric = fabric;
+	node->conf = (struct uroce_txn_node_conf){
+		conf->port != 0 ? conf->port : UROCE_TXN_PORT, workers, conf->lease_ms,
+		conf->memory != 0 ? conf->memory
+				  : (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2,
+		conf->loopback || fabric->atomics != IBV_ATOMIC_GLOB};
+	uroce_failure_keep(&failure, open_node(node));
+	if (failure.error == 0)
+		return node;
+	uroce_txn_node_destroy(node);
+	uroce_failure_raise(&failure);
+	return NULL;
+}
+
+void
+uroce_txn_node_destroy(struct uroce_txn_node *node)
+{
+	node->is_polling = true;
+	drop_tables(node);
+	uroce_txn_drop_jobs(node);
+	if (node->rpc != NULL)
+		uroce_rpc_server_destroy(node->rpc);
+	uroce_fiber_free(&node->recovery);
+	uroce_pages_unmap(node->fabric, &node->bounce);
+	uroce_kv_heap_close(&node->bounce_heap);
+	free(node);
+}
+
+const struct uroce_txn_node_stats *
+uroce_txn_node_stats(const struct uroce_txn_node *node)
+{
+	return &node->stats;
+}

@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The inside of a memory node. */
+
+#ifndef UROCE_TXN_NODE_H
+#define UROCE_TXN_NODE_H
+
+#include <sys/queue.h>
+
+#include "kv/heap.h"
+#include "txn/fiber.h"
+#include "txn/wire.h"
+
+#define NODE_CLAIMS 4096
+
+enum seat_state {
+	SEAT_FREE,
+	SEAT_LIVE,
+	SEAT_FENCED, /* its worker can do no more, and may have left locks */
+};
+
+struct seat {
+	enum seat_state state;
+	uint64_t epoch; /* the highest heard of */
+	uint64_t client;
+	uint32_t jobs;
+	struct txn_marks marks; /* other nodes', while it is fenced */
+};
+
+struct uroce_txn_node {
+	struct uroce_fabric *fabric;
+	struct uroce_txn_node_conf conf;
+	struct uroce_txn_node_stats stats;
+	struct uroce_rpc_server *rpc;
+	bool is_polling;
+
+	struct txn_plan plan; /* its generation is 0 until tables have been defined */
+	struct txn_layout layout;
+	uint32_t self;
+	struct uroce_pages regions[TXN_REGIONS];
+	/* Each is made when it is first needed. That to itself has the loopback QP. */
+	struct uroce_rpc_client *peers[UROCE_TXN_MAX_NODES];
+
+	/* Batches that wait for locks, or are on the loopback QP; in the order of their coming. */
+	TAILQ_HEAD(, node_job) jobs;
+	uint32_t transfers;
+	struct uroce_pages bounce; /* its last line is the recovery's */
+	struct kv_heap bounce_heap;
+	/* By the hash of a lock word's offset: the last pass in which an earlier job wanted it. */
+	uint64_t pass, claims[NODE_CLAIMS];
+
+	struct fiber recovery;
+	uint32_t next_seat;
+	struct seat seats[];
+};
+
+/* NULL, with a reason. */
+struct uroce_rpc_client *uroce_txn_peer(struct uroce_txn_node *node, uint32_t index);
+/* NULL if it is none of this node's seats. */
+struct seat *uroce_txn_find_seat(struct uroce_txn_node *node, const struct txn_seat *seat);
+
+/* execute.c */
+uroce_rpc_handler uroce_txn_handle_batches;
+/* Returns how many it has started. */
+unsigned int uroce_txn_run_jobs(struct uroce_txn_node *node);
+void uroce_txn_drop_jobs(struct uroce_txn_node *node);
+/* Does one operation with the CPU. Returns the end of what it has put at `result`. */
+uint8_t *uroce_txn_execute(struct uroce_txn_node *node, const struct txn_wire_op *op,
+			   const uint8_t *payload, uint8_t *result);
+/* Queues it for the loopback QP instead. `local` has the bytes to write, or gets the result. */
+int uroce_txn_loop_back(struct uroce_txn_node *node, const struct txn_wire_op *op,
+			const uint64_t operands[2], struct ibv_sge local, uroce_rpc_done *done,
+			void *arg);
+
+/* recovery.c. Each returns 0 having answered, or an errno with a reason. */
+int uroce_txn_answer_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request);
+int uroce_txn_answer_replay(struct uroce_txn_node *node, struct uroce_rpc_request *request);
+/* The body of `recovery`: it returns when no seat is fenced. */
+void uroce_txn_recover(void *node);
+
+static inline uint64_t *
+node_word(const struct uroce_txn_node *node, enum txn_region region, uint64_t offset)
+{
+	return (uint64_t *)(void *)(node->regions[region].bytes + offset);
+}
+
+static inline uint64_t
+node_peek(const struct uroce_txn_node *node, enum txn_region region, uint64_t offset)
+{
+	return __atomic_load_n(node_word(node, region, offset), __ATOMIC_ACQUIRE);
+}
+
+static inline bool
+node_has_range(const struct uroce_txn_node *node, enum txn_region region, uint64_t offset,
+	       uint64_t len)
+{
+	return region < TXN_REGIONS && len != 0 && (offset | len) % TXN_WORD == 0 &&
+	       offset < node->regions[region].size && len <= node->regions[region].size - offset;
+}
+
+#endif

@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The steps that all protocols are made of. Each only adds operations to the list. */
+#include "txn/txn.h"
+
+#define IDS_IN_A_BLOCK 4096
+
+#define FOR_EACH_ENTRY(entry, txn) \
+	for (struct txn_entry *entry = (txn)->entries; \
+	     entry < (txn)->entries + (txn)->entry_count; entry++)
+
+static uint32_t
+node_of(const struct uroce_txn *txn, const struct txn_entry *entry, uint32_t copy)
+{
+	uint32_t node = entry->node + copy;
+
+	return node < txn->worker->plan.node_count ? node : node - txn->worker->plan.node_count;
+}
+
+static uint64_t
+offset_of(const struct uroce_txn *txn, const struct txn_entry *entry, uint32_t copy)
+{
+	const struct txn_array *array = txn_array_of(txn, entry);
+
+	return array->data + (copy * array->slots + entry->slot) * array->size;
+}
+
+static struct txn_op *
+add_word_op(struct uroce_txn *txn, struct txn_entry *entry, enum txn_op_kind kind)
+{
+	uint64_t offset = offset_of(txn, entry, 0) + txn_array_of(txn, entry)->size - TXN_WORD;
+	struct txn_op *op = txn_add_op(txn, entry->node, kind, TXN_DATA, offset, TXN_WORD);
+
+	op->entry = entry;
+	return op;
+}
+
+static void
+remember(struct uroce_txn *txn, const struct txn_entry *entry, uint64_t word)
+{
+	*txn_hint_for(txn, entry) =
+		(struct txn_hint){entry->key, entry->slot, word & ~TXN_HOLDER, entry->table + 1};
+}
+
+/* Conflicts are common, so their reasons are not formatted. */
+static void
+conflict(struct uroce_txn *txn, const char *reason)
+{
+	if (txn_is_alive(txn)) {
+		txn->failure.error = EAGAIN;
+		memcpy(txn->failure.reason, reason, strlen(reason) + 1);
+	}
+}
+
+static void
+on_read(struct uroce_txn *txn, const struct txn_op *op)
+{
+	uint32_t size = txn_array_of(txn, op->entry)->size;
+
+	for (uint32_t i = 0; i < op->wire.len / size; i++) {
+		struct txn_entry *entry = op->entry + i;
+		uint64_t word = *txn_word_of(entry->image, size);
+
+		remember(txn, entry, word);
+		/* A plain CAS that guessed wrong is tried again, with a READ behind it. */
+		if (op > txn->ops && op[-1].entry == entry && !entry->is_locked)
+			continue;
+		if (!entry->is_locked)
+			entry->word = word;
+		if (entry->word & TXN_LOCKED)
+			conflict(txn, "a conflict: a record to be read is locked");
+		else if ((entry->word & TXN_PRESENT) &&
+			 entry->image->checksum != txn_checksum(entry->image, size, entry->word))
+			conflict(txn, "a conflict: a record changed as it was read");
+		entry->is_present = entry->word & TXN_PRESENT;
+		entry->is_fetched = true;
+	}
+}
+
+/* Whether the entry is next to what the last operation reads, both here and there. */
+static bool
+continues(const struct uroce_txn *txn, const struct txn_entry *entry)
+{
+	const struct txn_op *last = &txn->ops[txn->op_count - 1];
+
+	return last->then == on_read && last->node == entry->node &&
+	       last->entry->table == entry->table &&
+	       !(last > txn->ops && last[-1].entry == last->entry) &&
+	       last->wire.offset + last->wire.len == offset_of(txn, entry, 0) &&
+	       (uint8_t *)last->local + last->wire.len == (uint8_t *)entry->image;
+}
+
+void
+uroce_txn_add_read(struct uroce_txn *txn, struct txn_entry *entry)
+{
+	uint32_t size = txn_array_of(txn, entry)->size;
+	bool follows_lock = txn->op_count != 0 && txn->ops[txn->op_count - 1].entry == entry;
+	struct txn_op *op;
+
+	if (txn->op_count != 0 && continues(txn, entry)) {
+		txn->ops[txn->op_count - 1].wire.len += size;
+		return;
+	}
+	op = txn_add_op(txn, entry->node, TXN_READ, TXN_DATA, offset_of(txn, entry, 0), size);
+	op->wire.is_gated = !follows_lock;
+	op->local = entry->image;
+	op->then = on_read;
+	op->entry = entry;
+}
+
+/* A masked CAS, or a server, has taken any word that was unlocked; a plain CAS only the one
+ * guessed. */
+static void
+on_lock(struct uroce_txn *txn, const struct txn_op *op)
+{
+	struct txn_entry *entry = op->entry;
+	bool took_any = op->wire.kind == TXN_LOCK &&
+			(txn->was_requested || txn->worker->links[op->node].has_masks);
+
+	entry->is_locked = took_any ? !(op->word & TXN_LOCKED) : op->word == op->compare;
+	if (op->word & TXN_LOCKED)
+		conflict(txn, "a conflict: a record to be written is locked");
+	else if (entry->is_fetched && op->word != entry->word)
+		conflict(txn, "a conflict: a record to be written has changed since it was read");
+	else
+		entry->word = op->word;
+}
+
+void
+uroce_txn_add_lock(struct uroce_txn *txn, struct txn_entry *entry)
+{
+	struct txn_op *op = add_word_op(txn, entry, entry->is_fetched ? TXN_SWAP : TXN_LOCK);
+
+	op->wire.is_gated = true;
+	op->compare = entry->word;
+	op->swap = entry->word | txn->worker->holder;
+	op->then = on_lock;
+}
+
+static void
+on_validation(struct uroce_txn *txn, const struct txn_op *op)
+{
+	if (op->word != op->entry->word)
+		conflict(txn,
+			 "a conflict: a record has changed, or been locked, since it was read");
+}
+
+void
+uroce_txn_add_validation(struct uroce_txn *txn)
+{
+	FOR_EACH_ENTRY(entry, txn) {
+		struct txn_op *op;
+
+		if (!entry->is_fetched || entry->is_locked ||
+		    !(entry->is_located || entry->is_unbound))
+			continue;
+		op = add_word_op(txn, entry, TXN_READ);
+		op->then = on_validation;
+		if (entry->is_unbound) {
+			op->wire.region = TXN_INDEX;
+			op->wire.offset = txn_array_of(txn, entry)->index + entry->slot * TXN_WORD;
+		}
+	}
+}
+
+static void
+on_ids(struct uroce_txn *txn, const struct txn_op *op)
+{
+	txn->next_id = op->word + 1;
+	txn->ids_left = IDS_IN_A_BLOCK;
+}
+
+bool
+uroce_txn_take_id(struct uroce_txn *txn)
+{
+	if (txn->ids_left == 0) {
+		struct txn_op *op = txn_add_op(txn, 0, TXN_ADD, TXN_LOG, 0, TXN_WORD);
+
+		op->compare = IDS_IN_A_BLOCK;
+		op->then = on_ids;
+		if (!uroce_txn_round(txn))
+			return false;
+	}
+	txn->ids_left--;
+	txn->id = txn->next_id++;
+	return true;
+}
+
+static uint64_t
+new_word(const struct txn_entry *entry)
+{
+	return ((entry->word + 1) & TXN_VERSION) | (entry->is_present ? TXN_PRESENT : 0);
+}
+
+static void
+seal(const struct uroce_txn *txn, struct txn_entry *entry)
+{
+	uint32_t size = txn_array_of(txn, entry)->size;
+
+	entry->image->key = entry->key;
+	*txn_word_of(entry->image, size) = new_word(entry);
+	entry->image->checksum = txn_checksum(entry->image, size, new_word(entry));
+}
+
+static uint8_t *
+log_writes(struct uroce_txn *txn, uint32_t node, uint8_t *at)
+{
+	FOR_EACH_ENTRY(entry, txn) {
+		uint32_t size = txn_array_of(txn, entry)->size;
+
+		for (uint32_t copy = 0; entry->is_written && copy < txn->worker->plan.replicas;
+		     copy++) {
+			struct txn_log_write write = {offset_of(txn, entry, copy), size, copy != 0};
+
+			if (node_of(txn, entry, copy) == node)
+				at = mempcpy(mempcpy(at, &write, sizeof(write)), entry->image,
+					     size);
+		}
+	}
+	return at;
+}
+
+void
+uroce_txn_add_log(struct uroce_txn *txn)
+{
+	uint64_t offset = txn_log_slot(txn->worker->seat.number, txn->index) + TXN_LOG_ENTRY;
+	uint8_t *at = txn->log;
+
+	txn->logged_nodes = 0;
+	FOR_EACH_ENTRY(entry, txn) {
+		if (entry->is_written)
+			seal(txn, entry);
+		for (uint32_t copy = 0; entry->is_written && copy < txn->worker->plan.replicas;
+		     copy++)
+			txn->logged_nodes |= 1 << node_of(txn, entry, copy);
+	}
+	for (uint32_t left = txn->logged_nodes; left != 0; left &= left - 1) {
+		struct txn_log_entry *head = (struct txn_log_entry *)(void *)at;
+
+		at = log_writes(txn, __builtin_ctz(left), (uint8_t *)(head + 1));
+		*head = (struct txn_log_entry){txn->id, at - (uint8_t *)(head + 1)};
+		txn_add_op(txn, __builtin_ctz(left), TXN_WRITE, TXN_LOG, offset,
+			   at - (uint8_t *)head)
+			->local = head;
+	}
+}
+
+void
+uroce_txn_add_marks(struct uroce_txn *txn)
+{
+	uint64_t offset = txn_log_slot(txn->worker->seat.number, txn->index);
+
+	for (uint32_t left = txn->logged_nodes; left != 0; left &= left - 1)
+		txn_add_op(txn, __builtin_ctz(left), TXN_WRITE, TXN_LOG, offset, TXN_WORD)->word =
+			txn->id;
+}
+
+static void
+add_write(struct uroce_txn *txn, struct txn_entry *entry, uint32_t copy, bool with_word)
+{
+	txn_add_op(txn, node_of(txn, entry, copy), TXN_WRITE, TXN_DATA, offset_of(txn, entry, copy),
+		   txn_array_of(txn, entry)->size - (with_word ? 0 : TXN_WORD))
+		->local = entry->image;
+}
+
+void
+uroce_txn_add_backups(struct uroce_txn *txn)
+{
+	for (uint32_t copy = 1; copy < txn->worker->plan.replicas; copy++)
+		FOR_EACH_ENTRY(entry, txn)
+			if (entry->is_written)
+				add_write(txn, entry, copy, true);
+}
+
+void
+uroce_txn_add_primaries(struct uroce_txn *txn, bool unlocking)
+{
+	FOR_EACH_ENTRY(entry, txn) {
+		if (!entry->is_written)
+			continue;
+		add_write(txn, entry, 0, unlocking);
+		remember(txn, entry, new_word(entry));
+		entry->is_locked = !unlocking;
+	}
+}
+
+void
+uroce_txn_add_unlocks(struct uroce_txn *txn, bool has_committed)
+{
+	FOR_EACH_ENTRY(entry, txn) {
+		if (entry->is_locked)
+			add_word_op(txn, entry, TXN_WRITE)->word =
+				has_committed && entry->is_written ? new_word(entry) : entry->word;
+		entry->is_locked = false;
+	}
+}

@@ -1,0 +1,193 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Sending a transaction's list of operations, one-sided or in requests. */
+#include "txn/txn.h"
+
+/* A lock is held for a few round trips. This ends a deadlock. */
+#define LOCK_WAIT_US 2000
+
+static void
+lose(struct uroce_txn_worker *worker)
+{
+	if (worker->lost.error == 0)
+		uroce_failure_keep(
+			&worker->lost,
+			uroce_fail(EHOSTDOWN,
+				   "a memory node is lost, or has shut this worker out: %s",
+				   uroce_reason()));
+}
+
+void
+uroce_txn_await(struct uroce_txn_worker *worker, const unsigned int *awaited)
+{
+	if (worker->running != NULL) {
+		uroce_fiber_pause(worker->running, awaited);
+		return;
+	}
+	uroce_txn_worker_poll(worker);
+	do {
+		worker->fabric->progress(worker->fabric);
+		uroce_txn_worker_poll(worker);
+	} while (awaited != NULL && *awaited != 0);
+}
+
+static void *
+local_of(struct txn_op *op)
+{
+	return op->local != NULL ? op->local : &op->word;
+}
+
+static void
+on_transferred(void *arg, int error, const void *bytes, uint32_t len)
+{
+	struct uroce_txn *txn = arg;
+
+	txn->awaited--;
+	if (uroce_unlikely(error != 0))
+		lose(txn->worker);
+}
+
+static int
+transfer(struct uroce_txn *txn, struct txn_op *op)
+{
+	const struct txn_link *link = &txn->worker->links[op->node];
+	const struct txn_place *region = &link->regions[op->wire.region];
+	bool is_masked = op->wire.kind == TXN_LOCK && link->has_masks;
+
+	return uroce_rpc_transfer(
+		link->rpc, &(struct uroce_rpc_transfer){txn_op_opcode(op->wire.kind),
+							{(uintptr_t)local_of(op), op->wire.len,
+							 txn->worker->memory.mr->lkey},
+							region->addr + op->wire.offset,
+							region->rkey,
+							on_transferred,
+							txn,
+							op->compare,
+							op->swap,
+							is_masked ? TXN_HOLDER : 0,
+							is_masked ? TXN_HOLDER : 0});
+}
+
+static void
+on_executed(void *arg, int error, const void *reply, uint32_t len)
+{
+	const struct txn_leg *leg = arg;
+	struct uroce_txn *txn = leg->txn;
+	uint32_t at = TXN_WORD;
+
+	txn->awaited--;
+	for (uint32_t i = 0; error == 0 && i < txn->op_count; i++) {
+		struct txn_op *op = &txn->ops[i];
+
+		if (op->node != leg->node || op->wire.kind == TXN_WRITE)
+			continue;
+		if (at + op->wire.len <= len)
+			memcpy(local_of(op), (const uint8_t *)reply + at, op->wire.len);
+		at += op->wire.len;
+	}
+	if (error == 0 && at != len)
+		error = uroce_fail(EPROTO, "its reply has the wrong length");
+	if (uroce_unlikely(error != 0))
+		lose(txn->worker);
+	else
+		txn->has_waited |= *(const uint64_t *)reply != 0;
+}
+
+static int
+request(struct uroce_txn *txn, uint32_t node, enum txn_how how)
+{
+	struct uroce_txn_worker *worker = txn->worker;
+	struct txn_batch batch = {worker->seat.number, how == TXN_QUEUED ? LOCK_WAIT_US : 0};
+	uint8_t *at = mempcpy(worker->request, &batch, sizeof(batch));
+
+	for (uint32_t i = 0; i < txn->op_count; i++) {
+		struct txn_op *op = &txn->ops[i];
+
+		if (op->node != node)
+			continue;
+		at = mempcpy(at, &op->wire, sizeof(op->wire));
+		if (op->wire.kind == TXN_WRITE)
+			at = mempcpy(at, local_of(op), op->wire.len);
+		else if (op->wire.kind != TXN_READ)
+			at = mempcpy(at, (uint64_t[]){op->compare, op->swap}, 2 * TXN_WORD);
+	}
+	return uroce_rpc_start(worker->links[node].rpc,
+			       &(struct uroce_rpc_call){TXN_EXECUTE, worker->request,
+							.len = at - (uint8_t *)worker->request,
+							.done = on_executed,
+							.arg = &txn->legs[node]});
+}
+
+/* Returns whether to try again. */
+static bool
+must_retry(struct uroce_txn *txn, int error)
+{
+	if (uroce_likely(error == 0))
+		txn->awaited++;
+	else if (error == EAGAIN)
+		uroce_txn_await(txn->worker, NULL);
+	else
+		lose(txn->worker);
+	return error == EAGAIN && txn->worker->lost.error == 0;
+}
+
+static void
+await_all(struct uroce_txn *txn)
+{
+	if (txn->awaited == 0)
+		return;
+	txn->worker->stats.round_trips++;
+	uroce_txn_await(txn->worker, &txn->awaited);
+}
+
+static void
+send_one_sided(struct uroce_txn *txn, enum txn_how how)
+{
+	struct uroce_txn_worker *worker = txn->worker;
+
+	for (uint32_t i = 0; i < txn->op_count && worker->lost.error == 0; i++) {
+		while (must_retry(txn, transfer(txn, &txn->ops[i])))
+			continue;
+		if (how == TXN_ONE_BY_ONE)
+			uroce_rpc_flush(worker->links[txn->ops[i].node].rpc);
+	}
+}
+
+/* Those that wait for locks take the nodes in one order, and so cannot deadlock within a round. */
+static void
+send_requests(struct uroce_txn *txn, enum txn_how how)
+{
+	for (uint32_t left = txn->op_nodes; left != 0 && txn->worker->lost.error == 0;
+	     left &= left - 1) {
+		while (must_retry(txn, request(txn, __builtin_ctz(left), how)))
+			continue;
+		if (how == TXN_QUEUED)
+			await_all(txn);
+	}
+}
+
+bool
+uroce_txn_round(struct uroce_txn *txn)
+{
+	const struct txn_protocol *protocol = txn->protocol;
+	struct uroce_txn_worker *worker = txn->worker;
+	enum txn_how how;
+
+	if (txn->op_count == 0)
+		return txn_is_alive(txn);
+	how = protocol->choose != NULL ? protocol->choose(txn) : protocol->how;
+	txn->was_requested = how >= TXN_REQUESTED;
+	if (txn->was_requested)
+		send_requests(txn, how);
+	else
+		send_one_sided(txn, how);
+	await_all(txn);
+	if (uroce_unlikely(worker->lost.error != 0))
+		txn->failure = worker->lost;
+	else
+		for (uint32_t i = 0; i < txn->op_count; i++)
+			if (txn->ops[i].then != NULL)
+				txn->ops[i].then(txn, &txn->ops[i]);
+	txn->op_count = txn->op_nodes = 0;
+	return txn_is_alive(txn);
+}

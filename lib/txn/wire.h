@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What workers ask of nodes, and nodes of one another. */
+
+#ifndef UROCE_TXN_WIRE_H
+#define UROCE_TXN_WIRE_H
+
+#include "txn/layout.h"
+
+enum txn_handler {
+	TXN_DEFINE,  /* struct txn_definition */
+	TXN_JOIN,    /* struct txn_seat, answered by struct txn_admission */
+	TXN_LEAVE,   /* struct txn_seat, of a worker that holds no lock */
+	TXN_EXECUTE, /* struct txn_batch */
+	TXN_FENCE,   /* struct txn_seat, answered by the node's marks */
+	TXN_REPLAY,  /* struct txn_verdict: bring the backups up to date */
+};
+
+struct txn_definition {
+	struct txn_plan plan;
+	uint32_t self;
+	uint32_t is_trial; /* only say whether it would work */
+};
+
+/* A worker has the same seat on every node. The first node chooses it, when `epoch` is 0. */
+struct txn_seat {
+	uint64_t generation;
+	uint64_t epoch;
+	uint64_t number;
+};
+
+struct txn_place {
+	uint64_t addr;
+	uint64_t rkey;
+};
+
+struct txn_admission {
+	struct txn_seat seat;
+	uint64_t self;
+	struct txn_place regions[TXN_REGIONS];
+	struct txn_plan plan;
+};
+
+/* For each of a worker's log slots, the highest mark that is known. */
+struct txn_marks {
+	uint64_t ids[UROCE_TXN_MAX_INFLIGHT];
+};
+
+struct txn_verdict {
+	struct txn_seat seat;
+	struct txn_marks marks;
+};
+
+/*
+ * Operations follow, and are done in order, just as one-sided ones would be. The reply is a word
+ * that says whether the batch had to wait, and then what the operations have read.
+ */
+struct txn_batch {
+	uint32_t seat;
+	uint32_t wait_us; /* the longest to wait for the records of operations that are `gated` */
+};
+
+enum txn_op_kind {
+	TXN_READ,
+	TXN_WRITE, /* the bytes follow */
+	/* These are on a word, and return it. Two words follow: to compare or add, and to swap. */
+	TXN_SWAP,
+	TXN_ADD,
+	TXN_LOCK, /* sets the holder of a word that has none, whatever its version */
+};
+
+struct txn_wire_op {
+	uint64_t offset;
+	uint32_t len; /* both are multiples of 8 */
+	uint8_t kind;
+	uint8_t region;
+	uint8_t is_gated; /* its last word is a lock word, which it needs unlocked */
+	uint8_t zero;
+};
+
+static inline uint32_t
+txn_op_payload(enum txn_op_kind kind, uint32_t len)
+{
+	return kind == TXN_READ ? 0 : kind == TXN_WRITE ? len : 2 * TXN_WORD;
+}
+
+static inline enum ibv_wr_opcode
+txn_op_opcode(enum txn_op_kind kind)
+{
+	return kind == TXN_READ	   ? IBV_WR_RDMA_READ
+	       : kind == TXN_WRITE ? IBV_WR_RDMA_WRITE
+	       : kind == TXN_ADD   ? IBV_WR_ATOMIC_FETCH_AND_ADD
+				   : IBV_WR_ATOMIC_CMP_AND_SWP;
+}
+
+#endif

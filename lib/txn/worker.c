@@ -1,0 +1,303 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A worker: its place on every node, and its fibers. Also the defining of tables. */
+#include <stdio.h>
+
+#include "txn/txn.h"
+
+#define USUAL_INFLIGHT 8
+/* Where a one-sided operation costs the node a packet's work, and where it costs nothing. */
+#define FEW_OPS_IN_SOFTWARE 1
+#define FEW_OPS_IN_HARDWARE 8
+/* For a node that is still recovering the last worker in a seat. */
+#define JOIN_NS (10 * UROCE_SECOND)
+
+static int
+check_nodes(const struct uroce_txn_address *nodes, uint32_t count)
+{
+	if (count < 1 || count > UROCE_TXN_MAX_NODES)
+		return uroce_fail(EINVAL, "there are 1 to %d nodes, not %u", UROCE_TXN_MAX_NODES,
+				  count);
+	for (uint32_t i = 0; i < count; i++)
+		if (nodes[i].address == NULL ||
+		    strlen(nodes[i].address) >= sizeof(((struct txn_plan *)NULL)->nodes->address))
+			return uroce_fail(EINVAL, "node %u has no address, or too long a one", i);
+	return 0;
+}
+
+static struct uroce_rpc_client_conf
+conf_for(const struct uroce_txn_address *node)
+{
+	return (struct uroce_rpc_client_conf){node->address,
+					      node->port != 0 ? node->port : UROCE_TXN_PORT};
+}
+
+static int
+draw_up(const struct uroce_txn_address *nodes, uint32_t node_count,
+	const struct uroce_txn_schema *schema, struct txn_plan *plan)
+{
+	struct txn_layout layout;
+
+	if (check_nodes(nodes, node_count) != 0)
+		return EINVAL;
+	*plan = (struct txn_plan){uroce_random64() | 1, node_count, UROCE_MAX(schema->replicas, 1),
+				  schema->table_count};
+	for (uint32_t i = 0; i < UROCE_MIN(schema->table_count, UROCE_TXN_MAX_TABLES); i++) {
+		const struct uroce_txn_table *table = &schema->tables[i];
+
+		plan->tables[i] =
+			(struct txn_plan_table){table->rows, table->value_size,
+						UROCE_MAX(table->block, 1), table->is_hashed};
+	}
+	for (uint32_t i = 0; i < node_count; i++) {
+		snprintf(plan->nodes[i].address, sizeof(plan->nodes[i].address), "%s",
+			 nodes[i].address);
+		plan->nodes[i].port = conf_for(&nodes[i]).port;
+	}
+	return uroce_txn_lay_out(plan, &layout);
+}
+
+int
+uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address *nodes,
+		 uint32_t node_count, const struct uroce_txn_schema *schema)
+{
+	struct uroce_rpc_client *clients[UROCE_TXN_MAX_NODES] = {0};
+	struct txn_definition definition;
+	struct uroce_failure failure;
+	int error = draw_up(nodes, node_count, schema, &definition.plan);
+
+	/* No node is emptied until all have agreed. */
+	for (uint32_t step = 0; error == 0 && step < 2 * node_count; step++) {
+		uint32_t node = definition.self = step % node_count;
+		struct uroce_rpc_client_conf conf = conf_for(&nodes[node]);
+
+		definition.is_trial = step < node_count;
+		conf.credits = 1;
+		if (definition.is_trial &&
+		    (clients[node] = uroce_rpc_client_create(fabric, &conf)) == NULL)
+			error = errno;
+		else
+			error = uroce_rpc_call(clients[node],
+					       &(struct uroce_rpc_call){TXN_DEFINE, &definition,
+									.len = sizeof(definition)},
+					       NULL, &(uint32_t){0});
+	}
+	uroce_failure_keep(&failure, error);
+	for (uint32_t i = 0; i < UROCE_TXN_MAX_NODES; i++)
+		if (clients[i] != NULL)
+			uroce_rpc_client_destroy(clients[i]);
+	return uroce_failure_raise(&failure);
+}
+
+static int
+ask_to_join(struct uroce_txn_worker *worker, uint32_t node, struct txn_admission *admission)
+{
+	struct uroce_fabric *fabric = worker->fabric;
+	uint64_t give_up_ns = fabric->now_ns(fabric) + JOIN_NS;
+	uint32_t len;
+	int error;
+
+	do {
+		for (uint32_t i = 0; i < node; i++)
+			uroce_rpc_client_poll(worker->links[i].rpc);
+		len = sizeof(*admission);
+		error = uroce_rpc_call(worker->links[node].rpc,
+				       &(struct uroce_rpc_call){TXN_JOIN, &worker->seat,
+								.len = sizeof(worker->seat)},
+				       admission, &len);
+	} while (error == EBUSY && fabric->now_ns(fabric) < give_up_ns);
+	if (error == 0 && len != sizeof(*admission))
+		return uroce_fail(EPROTO, "node %u is not a memory node", node);
+	return error;
+}
+
+static int
+join(struct uroce_txn_worker *worker, uint32_t node)
+{
+	struct uroce_rpc_client_conf conf = conf_for(&worker->conf.nodes[node]);
+	struct txn_link *link = &worker->links[node];
+	struct txn_admission admission;
+	int error;
+
+	conf.route = worker->conf.sibling != NULL ? &worker->conf.sibling->links[node].route : NULL;
+	conf.transport = UROCE_RPC_RC;
+	conf.credits = worker->conf.inflight;
+	conf.transfers = UROCE_TXN_MAX_RECORDS * 2;
+	conf.one_session = true;
+	if ((link->rpc = uroce_rpc_client_create(worker->fabric, &conf)) == NULL)
+		return errno;
+	if ((error = ask_to_join(worker, node, &admission)) != 0)
+		return error;
+	link->has_joined = true;
+	worker->seat = admission.seat;
+	if (admission.self != node || admission.plan.node_count != worker->conf.node_count)
+		return uroce_fail(EINVAL,
+				  "%s was given as node %u of %u, but was defined as node %u of %u",
+				  conf.address, node, worker->conf.node_count,
+				  (unsigned int)admission.self, admission.plan.node_count);
+	worker->plan = admission.plan;
+	memcpy(link->regions, admission.regions, sizeof(link->regions));
+	link->route = *uroce_rpc_client_route(link->rpc);
+	link->has_masks = !worker->conf.plain_atomics && uroce_rpc_has_masked_atomics(link->rpc);
+	return 0;
+}
+
+static int
+open_worker(struct uroce_txn_worker *worker)
+{
+	struct uroce_txn_worker_conf *conf = &worker->conf;
+	int error = uroce_pages_map(worker->fabric, &worker->memory,
+				    conf->inflight * sizeof(struct uroce_txn),
+				    IBV_ACCESS_LOCAL_WRITE, true);
+
+	for (uint32_t i = 0; error == 0 && i < conf->node_count; i++)
+		error = join(worker, i);
+	if (error != 0 || (error = uroce_txn_lay_out(&worker->plan, &worker->layout)) != 0)
+		return error;
+	worker->holder = txn_holder(worker->seat.number, worker->seat.epoch);
+	if (conf->few_ops == 0)
+		conf->few_ops = uroce_rpc_has_masked_atomics(worker->links[0].rpc)
+					? FEW_OPS_IN_SOFTWARE
+					: FEW_OPS_IN_HARDWARE;
+	for (uint32_t i = 0; i < conf->inflight; i++) {
+		struct uroce_txn *txn = (struct uroce_txn *)(void *)worker->memory.bytes + i;
+
+		txn->worker = worker;
+		txn->index = i;
+		for (uint32_t node = 0; node < conf->node_count; node++)
+			txn->legs[node] = (struct txn_leg){txn, node};
+	}
+	for (uint32_t i = 0; i < worker->plan.table_count; i++) {
+		const struct txn_plan_table *table = &worker->plan.tables[i];
+
+		worker->tables[i] = (struct uroce_txn_table){table->rows, table->value_size,
+							     table->block, table->is_hashed};
+	}
+	worker->schema = (struct uroce_txn_schema){worker->tables, worker->plan.table_count,
+						   worker->plan.replicas};
+	return 0;
+}
+
+struct uroce_txn_worker *
+uroce_txn_worker_create(struct uroce_fabric *fabric, const struct uroce_txn_worker_conf *conf)
+{
+	struct uroce_txn_worker *worker;
+	struct uroce_failure failure;
+
+	if (check_nodes(conf->nodes, conf->node_count) != 0)
+		return NULL;
+	if (conf->inflight > UROCE_TXN_MAX_INFLIGHT)
+		return uroce_fail_null(EINVAL,
+				       "a worker has at most %d transactions in flight, not %u",
+				       UROCE_TXN_MAX_INFLIGHT, conf->inflight);
+	if (fabric->atomics == IBV_ATOMIC_NONE)
+		return uroce_fail_null(EOPNOTSUPP, "the device has no atomics");
+	worker = calloc(1, sizeof(*worker));
+	if (worker == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for a worker");
+	worker->fabric = fabric;
+	worker->conf = *conf;
+	worker->conf.inflight = conf->inflight != 0 ? conf->inflight : USUAL_INFLIGHT;
+	uroce_failure_keep(&failure, open_worker(worker));
+	if (failure.error == 0)
+		return worker;
+	uroce_txn_worker_destroy(worker);
+	uroce_failure_raise(&failure);
+	return NULL;
+}
+
+void
+uroce_txn_worker_destroy(struct uroce_txn_worker *worker)
+{
+	const struct uroce_txn *txns = (const void *)worker->memory.bytes;
+	bool is_clean = worker->lost.error == 0;
+
+	for (uint32_t i = 0; txns != NULL && i < worker->conf.inflight; i++)
+		is_clean = is_clean && txns[i].protocol == NULL;
+	/* This spares the nodes their search for its locks. */
+	for (uint32_t i = 0; is_clean && i < worker->conf.node_count && worker->links[i].has_joined;
+	     i++)
+		is_clean = uroce_rpc_call(worker->links[i].rpc,
+					  &(struct uroce_rpc_call){TXN_LEAVE, &worker->seat,
+								   .len = sizeof(worker->seat)},
+					  NULL, &(uint32_t){0}) == 0;
+	for (uint32_t i = 0; i < worker->conf.node_count; i++)
+		if (worker->links[i].rpc != NULL)
+			uroce_rpc_client_destroy(worker->links[i].rpc);
+	for (uint32_t i = 0; i < worker->conf.inflight; i++)
+		uroce_fiber_free(&worker->fibers[i]);
+	uroce_pages_unmap(worker->fabric, &worker->memory);
+	free(worker);
+}
+
+int
+uroce_txn_spawn(struct uroce_txn_worker *worker, void (*body)(void *arg), void *arg)
+{
+	for (uint32_t i = 0; i < worker->conf.inflight; i++)
+		if (worker->fibers[i].body == NULL)
+			return uroce_fiber_start(&worker->fibers[i], body, arg);
+	return uroce_fail(EBUSY, "the worker has its %u fibers", worker->conf.inflight);
+}
+
+void
+uroce_txn_yield(struct uroce_txn_worker *worker)
+{
+	uroce_txn_await(worker, NULL);
+}
+
+static void
+poll_links(struct uroce_txn_worker *worker)
+{
+	for (uint32_t i = 0; i < worker->conf.node_count; i++)
+		uroce_rpc_client_poll(worker->links[i].rpc);
+	if (uroce_likely(worker->lost.error == 0 || worker->has_hung_up))
+		return;
+	/* It may hold locks, and be halfway through a commit. The nodes that are left see to that.
+	 */
+	worker->has_hung_up = true;
+	for (uint32_t i = 0; i < worker->conf.node_count; i++)
+		uroce_rpc_disconnect(worker->links[i].rpc);
+}
+
+unsigned int
+uroce_txn_worker_poll(struct uroce_txn_worker *worker)
+{
+	uint64_t round_trips = worker->stats.round_trips;
+	bool is_inside = worker->running != NULL;
+	unsigned int alive = 0;
+
+	if (!is_inside)
+		poll_links(worker);
+	for (uint32_t i = 0; i < worker->conf.inflight; i++) {
+		if (!is_inside) {
+			uroce_fiber_resume(worker->running = &worker->fibers[i]);
+			worker->running = NULL;
+		}
+		alive += worker->fibers[i].body != NULL;
+	}
+	/* What the fibers have started leaves together. */
+	if (worker->stats.round_trips != round_trips)
+		poll_links(worker);
+	return alive;
+}
+
+const struct uroce_txn_schema *
+uroce_txn_worker_schema(const struct uroce_txn_worker *worker)
+{
+	return &worker->schema;
+}
+
+const struct uroce_txn_worker_stats *
+uroce_txn_worker_stats(struct uroce_txn_worker *worker)
+{
+	worker->stats.doorbells = worker->stats.requests = worker->stats.transfers = 0;
+	for (uint32_t i = 0; i < worker->conf.node_count; i++) {
+		const struct uroce_rpc_client_stats *stats =
+			uroce_rpc_client_stats(worker->links[i].rpc);
+
+		worker->stats.doorbells += stats->doorbells;
+		worker->stats.requests += stats->calls;
+		worker->stats.transfers += stats->transfers;
+	}
+	return &worker->stats;
+}
