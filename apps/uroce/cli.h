@@ -35,6 +35,7 @@ int cmd_run(int argc, char **argv);
 int cmd_serve(int argc, char **argv);
 int cmd_sim(int argc, char **argv);
 int cmd_switch(int argc, char **argv);
+int cmd_txn(int argc, char **argv);
 
 _Noreturn uroce_printf(1) void cli_usage_error(const char *format, ...);
 /* Returns CLI_FAILED. */

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "cli.h"
-#include "measure/measure.h"
+#include "measure/timing.h"
 
 #define MAX_PAIRS 99
 
@@ -116,21 +116,6 @@ struct summary {
 	double ratio, lowest, highest;
 	bool met;
 };
-
-static int
-by_value(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
-/* Sorts `values`. */
-static double
-median(double *values, unsigned int count)
-{
-	qsort(values, count, sizeof(*values), by_value);
-	return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
 
 static int
 compare(const struct comparison *row, const struct settings *settings, struct summary *summary)

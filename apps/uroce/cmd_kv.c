@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "kv/kv.h"
-#include "wire/gid.h"
 
 static const char help[] = "Usage: uroce kv serve|host|get|put|del|bench [OPTION...]\n"
 			   "\n"
@@ -25,14 +24,6 @@ static const char help[] = "Usage: uroce kv serve|host|get|put|del|bench [OPTION
 const char *const kv_transports[] = {"ud", "rc", "write", NULL};
 const char *const kv_modes[] = {"rpc", "read", NULL};
 
-const char *
-kv_address(const char *text)
-{
-	if (uroce_address_parse(text, &(struct uroce_address){0}) != 0)
-		cli_usage_error("--%s: %s", cli_option_name, uroce_reason());
-	return text;
-}
-
 uint32_t
 kv_receive_size(void)
 {
@@ -43,30 +34,12 @@ kv_receive_size(void)
 	return size;
 }
 
-/* A comma ends an address, unless ",vlan=" or ",v1" goes on with it. */
-static void
-take_addresses(struct kv_clients *clients)
-{
-	clients->count = 0;
-	for (const char *at = optarg, *end;; at = end + 1) {
-		for (end = strchrnul(at, ','); end[0] == ',' && end[1] == 'v';)
-			end = strchrnul(end + 1, ',');
-		if (clients->count == KV_MAX_SERVERS)
-			cli_usage_error("--connect takes at most %d servers", KV_MAX_SERVERS);
-		at += strspn(at, " ");
-		/* Like an argument, it lasts as long as the process. */
-		clients->addresses[clients->count++] = kv_address(strndup(at, end - at));
-		if (*end == '\0')
-			return;
-	}
-}
-
 void
 kv_clients_take(struct kv_clients *clients, int option)
 {
 	switch (option) {
 	case OPT_KV_CONNECT:
-		take_addresses(clients);
+		clients->count = site_addresses(clients->addresses, KV_MAX_SERVERS);
 		break;
 	case OPT_KV_SERVICE:
 		clients->conf.port = cli_number(1, UINT16_MAX);

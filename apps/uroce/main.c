@@ -18,6 +18,7 @@ static const struct {
 	{"perf", cmd_perf,
 	 "measure one operation's bandwidth or latency, with link faults if wanted"},
 	{"kv", cmd_kv, "serve, use and measure a key-value store on the batch server"},
+	{"txn", cmd_txn, "compare ways of running transactions on remote memory"},
 	{"sim", cmd_sim, "simulate congestion and loss, on the real transport"},
 	{"switch", cmd_switch,
 	 "join daemons by a switch with a bottleneck, marking, delay and loss"},

@@ -43,6 +43,33 @@ across(const struct plot *plot, double x)
 }
 
 static void
+draw_curve(FILE *out, const struct plot *plot, const double *y, const char *colour, int base,
+	   double scale)
+{
+	fprintf(out, "<polyline fill='none' stroke='%s' stroke-width='1.5' points='", colour);
+	for (size_t at = 0; at < plot->point_count; at++)
+		fprintf(out, "%.1f,%.1f ", across(plot, plot->x[at]), base - y[at] * scale);
+	fputs("'/>\n", out);
+}
+
+/* A group has half a bar's room free on each side. */
+static void
+draw_bars(FILE *out, const struct plot *plot, const struct plot_panel *panel, size_t index,
+	  int base, double scale)
+{
+	double group = (RIGHT - LEFT) / (double)plot->point_count,
+	       bar = group / (double)(panel->line_count + 1);
+
+	for (size_t at = 0; at < plot->point_count; at++) {
+		double height = panel->lines[index].y[at] * scale;
+
+		fprintf(out, "<rect x='%.1f' y='%.1f' width='%.1f' height='%.1f' fill='%s'/>\n",
+			LEFT + group * (double)at + bar * ((double)index + 0.5), base - height,
+			bar - 1, height, colours[index % UROCE_DIM(colours)]);
+	}
+}
+
+static void
 draw_lines(FILE *out, const struct plot *plot, const struct plot_panel *panel, int base,
 	   double scale)
 {
@@ -52,12 +79,10 @@ draw_lines(FILE *out, const struct plot *plot, const struct plot_panel *panel, i
 		const struct plot_line *line = &panel->lines[i];
 		const char *colour = line->strong ? "#222" : colours[i % UROCE_DIM(colours)];
 
-		fprintf(out, "<polyline fill='none' stroke='%s' stroke-width='1.5' points='",
-			colour);
-		for (size_t at = 0; at < plot->point_count; at++)
-			fprintf(out, "%.1f,%.1f ", across(plot, plot->x[at]),
-				base - line->y[at] * scale);
-		fputs("'/>\n", out);
+		if (plot->groups != NULL)
+			draw_bars(out, plot, panel, i, base, scale);
+		else
+			draw_curve(out, plot, line->y, colour, base, scale);
 		if (line->name == NULL)
 			continue;
 		fprintf(out,
@@ -95,19 +120,36 @@ draw_panel(FILE *out, const struct plot *plot, const struct plot_panel *panel, i
 }
 
 static void
-draw_x_axis(FILE *out, const struct plot *plot, int base)
+draw_label(FILE *out, double x, int y, const char *text)
+{
+	fprintf(out, "<text x='%.0f' y='%d' text-anchor='middle'>%s</text>\n", x, y, text);
+}
+
+static void
+draw_ticks(FILE *out, const struct plot *plot, int y)
 {
 	double last = plot->x[plot->point_count - 1], step = tick_step(last);
 	size_t ticks = plot->x_is_logarithmic ? plot->point_count : (size_t)(last / step + 1.001);
 
 	for (size_t tick = 0; tick < ticks; tick++) {
 		double x = plot->x_is_logarithmic ? plot->x[tick] : (double)tick * step;
+		char text[32];
 
-		fprintf(out, "<text x='%.0f' y='%d' text-anchor='middle'>%g</text>\n",
-			across(plot, x), base + 18, x);
+		snprintf(text, sizeof(text), "%g", x);
+		draw_label(out, across(plot, x), y, text);
 	}
-	fprintf(out, "<text x='%d' y='%d' text-anchor='middle'>%s</text>\n", (LEFT + RIGHT) / 2,
-		base + 40, plot->x_label);
+}
+
+static void
+draw_x_axis(FILE *out, const struct plot *plot, int base)
+{
+	if (plot->groups == NULL)
+		draw_ticks(out, plot, base + 18);
+	for (size_t at = 0; plot->groups != NULL && at < plot->point_count; at++)
+		draw_label(out,
+			   LEFT + (RIGHT - LEFT) * ((double)at + 0.5) / (double)plot->point_count,
+			   base + 18, plot->groups[at]);
+	draw_label(out, (LEFT + RIGHT) / 2.0, base + 40, plot->x_label);
 }
 
 int

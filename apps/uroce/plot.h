@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Line charts, one above another, as SVG. */
+/* Charts of lines or bars, one above another, as SVG. */
 
 #ifndef UROCE_PLOT_H
 #define UROCE_PLOT_H
@@ -27,6 +27,8 @@ struct plot {
 	bool x_is_logarithmic; /* and each point is labelled */
 	const struct plot_panel *panels;
 	size_t panel_count;
+	/* In place of `x`, a name for each point: each line is then a bar in every group. */
+	const char *const *groups;
 };
 
 /* Returns 0 or an errno. */

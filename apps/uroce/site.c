@@ -7,6 +7,34 @@
 #include "base/error.h"
 #include "cli.h"
 #include "lease.h"
+#include "wire/gid.h"
+
+const char *
+site_address(const char *text)
+{
+	if (uroce_address_parse(text, &(struct uroce_address){0}) != 0)
+		cli_usage_error("--%s: %s", cli_option_name, uroce_reason());
+	return text;
+}
+
+/* A comma ends an address, unless ",vlan=" or ",v1" goes on with it. */
+unsigned int
+site_addresses(const char **addresses, unsigned int most)
+{
+	unsigned int count = 0;
+
+	for (const char *at = optarg, *end;; at = end + 1) {
+		for (end = strchrnul(at, ','); end[0] == ',' && end[1] == 'v';)
+			end = strchrnul(end + 1, ',');
+		if (count == most)
+			cli_usage_error("--%s takes at most %u addresses", cli_option_name, most);
+		at += strspn(at, " ");
+		/* Like an argument, it lasts as long as the process. */
+		addresses[count++] = site_address(strndup(at, end - at));
+		if (*end == '\0')
+			return count;
+	}
+}
 
 static int
 start_engine(struct site *site, bool many_lanes)
@@ -28,7 +56,7 @@ start_engine(struct site *site, bool many_lanes)
 	conf->lcore_count = site->lane_count;
 	conf->polled_by_program = true;
 	/* Only --lcores says that it has CPUs to itself. */
-	conf->yield_when_idle = site->port.lcores == NULL;
+	conf->yield_when_idle |= site->port.lcores == NULL;
 	if ((site->engine = uroce_engine_create(conf)) == NULL)
 		return errno;
 	port_print_notice(site->engine);
@@ -46,6 +74,8 @@ site_open(struct site *site, bool many_lanes)
 	if (port->conf.port == NULL && (port->conf.addresses != NULL || port->lcores != NULL ||
 					port->conf.tuning != NULL || port->eal != NULL))
 		cli_usage_error("--ip, --lcores, tuning and EAL options go with --port");
+	if (port->conf.port == NULL && (port->conf.loss != 0 || port->conf.delay_us != 0))
+		cli_usage_error("--loss and --delay go with --port");
 	site->lane_count = 1;
 	if (port->conf.port != NULL)
 		error = start_engine(site, many_lanes);

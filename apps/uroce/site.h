@@ -28,6 +28,10 @@ struct site {
 	unsigned int lcores[UROCE_MAX_LANES], lane_count;
 };
 
+/* Both exit if the option's value is bad. The second reads a list, and returns its length. */
+const char *site_address(const char *text);
+unsigned int site_addresses(const char **addresses, unsigned int most);
+
 /* Exits on a failure. Without `many_lanes`, only the first of --lcores is used. */
 void site_open(struct site *site, bool many_lanes);
 void site_close(struct site *site);

@@ -71,8 +71,7 @@ void kv_clients_take(struct kv_clients *clients, int option);
 void kv_clients_open(struct kv_clients *clients);
 void kv_clients_close(struct kv_clients *clients);
 
-/* Both exit if the option's value is bad. */
-const char *kv_address(const char *text);
+/* Exits if the option's value is bad. */
 uint32_t kv_receive_size(void);
 
 #endif

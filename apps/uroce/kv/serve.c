@@ -118,7 +118,7 @@ take_option(void *arg, int option)
 			cli_usage_error("--memory is at least %d bytes", UROCE_CACHE_LINE);
 		break;
 	case OPT_HOST:
-		self.store_conf.host = kv_address(optarg);
+		self.store_conf.host = site_address(optarg);
 		break;
 	case OPT_HOST_SERVICE:
 		self.store_conf.host_port = cli_number(1, UINT16_MAX);

@@ -155,9 +155,8 @@ core_of(int cpu)
 	return core;
 }
 
-/* The first allowed CPU, and the next on another core; failing that a sibling, or the same. */
-static void
-choose_cpus(int cpus[2])
+void
+pair_choose_cpus(int cpus[2])
 {
 	cpu_set_t allowed;
 
@@ -258,7 +257,7 @@ start_children(end_fn *run, const struct workload *load, const int sockets[2], p
 	struct end end = {.load = load};
 	int cpus[2];
 
-	choose_cpus(cpus);
+	pair_choose_cpus(cpus);
 	end.shares_cpu = cpus[0] == cpus[1];
 	/* Containers that share a network can share a process id too. */
 	snprintf(end.port, sizeof(end.port), "memif:%d.%x", parent, (unsigned int)clock_ns());

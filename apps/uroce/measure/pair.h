@@ -46,6 +46,9 @@ end_fn rdma_end, bare_end, tcp_end, kv_end, memcached_end;
  */
 int pair_run(end_fn *run, const struct workload *load, struct outcome outcomes[2]);
 
+/* The first allowed CPU, and the next on another core; failing that a sibling, or the same. */
+void pair_choose_cpus(int cpus[2]);
+
 _Noreturn uroce_printf(1) void end_fail(const char *format, ...);
 
 /* Fails with the latest reason, unless `ok`. */

@@ -2,6 +2,22 @@
 
 #include "measure/timing.h"
 
+#include <stdlib.h>
+
+static int
+by_value(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
+}
+
+double
+median(double *values, unsigned int count)
+{
+	qsort(values, count, sizeof(*values), by_value);
+	return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
 static unsigned int
 bucket_of(uint64_t ns)
 {
@@ -27,6 +43,14 @@ histogram_add(struct histogram *histogram, uint64_t ns)
 {
 	histogram->counts[bucket_of(ns)]++;
 	histogram->total++;
+}
+
+void
+histogram_merge(struct histogram *into, const struct histogram *from)
+{
+	for (size_t i = 0; i < UROCE_DIM(into->counts); i++)
+		into->counts[i] += from->counts[i];
+	into->total += from->total;
 }
 
 void

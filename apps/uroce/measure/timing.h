@@ -48,6 +48,9 @@ run_seconds(const struct run *run)
 	return (double)(clock_ns() - run->start_ns) / 1e9;
 }
 
+/* Sorts `values`. */
+double median(double *values, unsigned int count);
+
 /* Each doubling of a time is cut into 256 steps, so a percentile is right to 0.4%. */
 #define HISTOGRAM_BITS 8
 
@@ -57,6 +60,7 @@ struct histogram {
 };
 
 void histogram_add(struct histogram *histogram, uint64_t ns);
+void histogram_merge(struct histogram *into, const struct histogram *from);
 /* Sets the outcome's percentiles, of times that are each `legs` latencies. */
 void histogram_report(const struct histogram *histogram, unsigned int legs,
 		      struct outcome *outcome);
