@@ -4,6 +4,10 @@ example = executable('write_and_read', 'examples/write_and_read.c', dependencies
 
 executable('word_count', 'examples/word_count.c', dependencies: [engine, services])
 
+foreach name : ['mcs_lock', 'write_ring']
+    executable(name, 'examples' / name + '.c', 'examples/peers.c', dependencies: engine)
+endforeach
+
 # The drop-in libraries share a directory, which 'uroce run' selects.
 ibverbs = shared_library('ibverbs', files(
         'ibverbs/control.c',

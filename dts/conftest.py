@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""A host for each test: a network namespace of its own, with an ordinary user in it."""
+"""Where a test runs: a network namespace with an ordinary user in it, or a private daemon."""
 
 import contextlib
+import json
 import os
 import shlex
 import shutil
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, PATIENCE, output, started, wait_until
+from support import BUILD, PATIENCE, UROCE, output, started, wait_until
 
 IS_ROOT = os.geteuid() == 0
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all".split()
@@ -137,3 +138,34 @@ def operator_host(installed):
         host.user = []
         return host
     return make
+
+
+class Place:
+    """Commands that share one private daemon."""
+
+    def __init__(self, stack, home):
+        self.stack, self.env = stack, {**os.environ, "UROCE_SOCKET": str(home / "socket")}
+
+    def start(self, command):
+        process = self.stack.enter_context(started(UROCE, *command.split(), env=self.env))
+        assert b"on port" in (line := process.stderr.readline()), line
+        return process
+
+    def kv(self, *words, status=0, input=b""):
+        done = subprocess.run([UROCE, "kv", *words], input=input, capture_output=True,
+                              env=self.env, timeout=PATIENCE)
+        assert done.returncode == status, done.stderr
+        return done.stdout if status == 0 else done.stderr.decode()
+
+    @staticmethod
+    def stop(server):
+        server.terminate()
+        text, errors = server.communicate(timeout=PATIENCE)
+        assert server.returncode == 0, errors
+        return json.loads(text)
+
+
+@pytest.fixture
+def place(tmp_path_factory):
+    with contextlib.ExitStack() as stack:
+        yield Place(stack, tmp_path_factory.mktemp("place"))

@@ -4,6 +4,7 @@
 import contextlib
 import json
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -44,6 +45,22 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < give_up
         time.sleep(0.01)
+
+
+def with_bug(program, path, old, new, directory):
+    """Builds `program` again, with one change in a copy of one source file."""
+    source = (ROOT / path).read_text()
+    assert source.count(old) == 1
+    (directory / "planted.c").write_text(source.replace(old, new))
+    command = next(shlex.split(entry["command"])
+                   for entry in json.loads((BUILD / "compile_commands.json").read_text())
+                   if entry["file"].endswith(path))
+    output(*command[:command.index("-MD")], "-w", "-O1", "-o", directory / "planted.o",
+           "-c", directory / "planted.c", cwd=BUILD)
+    link = shlex.split(output("ninja", "-t", "commands", "-s", program, cwd=BUILD))
+    # An object file that comes first keeps its twin in the archive from being used.
+    output(link[0], "-o", directory / "program", directory / "planted.o", *link[3:], cwd=BUILD)
+    return directory / "program"
 
 
 def perf(arguments, *more, **options):

@@ -251,8 +251,8 @@ def test_perftest(ends, program, options):
 
 
 @contextlib.contextmanager
-def kv_service(end, command):
-    process = end.start(f"sh -c 'echo $$; exec uroce kv {command}'")
+def service(end, command):
+    process = end.start(f"sh -c 'echo $$; exec uroce {command}'")
     pid = int(process.stdout.readline())
     assert b" on port " in (line := process.stdout.readline()), line
     yield
@@ -277,7 +277,7 @@ def use_store(end, options, modes):
                                        pytest.param("rc", marks=smoke), "write"])
 def test_a_client_on_the_peers_libibverbs_uses_our_store(lab, ours, transport):
     where = f"--device {lab.peer.device} --connect {ours.addresses['ipv4']} --transport {transport}"
-    with kv_service(ours, "serve --keys 1000 --memory 16m --lease 60"):
+    with service(ours, "kv serve --keys 1000 --memory 16m --lease 60"):
         kv(lab.peer, f"put greeting hello {where}")
         assert kv(ours, f"get greeting --connect {ours.addresses['ipv4']}") == "hello"
         use_store(lab.peer, where, ["rpc", "read"] if transport == "rc" else ["rpc"])
@@ -285,15 +285,40 @@ def test_a_client_on_the_peers_libibverbs_uses_our_store(lab, ours, transport):
 
 @guest_only
 def test_a_host_on_the_peers_libibverbs_holds_our_values(lab, ours):
-    with (kv_service(lab.peer, f"host --device {lab.peer.device} --memory 16m"),
-          kv_service(ours, f"serve --keys 1000 --host {lab.peer.addresses['ipv6']}")):
+    with (service(lab.peer, f"kv host --device {lab.peer.device} --memory 16m"),
+          service(ours, f"kv serve --keys 1000 --host {lab.peer.addresses['ipv6']}")):
         use_store(ours, f"--connect {ours.addresses['ipv4']}", ["rpc"])
 
 
 @guest_only
 def test_the_server_runs_on_the_peers_libibverbs_too(lab, ours):
-    with kv_service(lab.peer, f"serve --device {lab.peer.device} --keys 1000 --memory 16m"):
+    with service(lab.peer, f"kv serve --device {lab.peer.device} --keys 1000 --memory 16m"):
         use_store(ours, f"--connect {lab.peer.addresses['ipv4']}", ["rpc", "read"])
+
+
+def transact(end, options):
+    result = json.loads(end.machine.finish(end.start(
+        f"uroce txn {options} --workload tpcc --warehouses 2 --scale 0.01 --orders 9000 --json")))
+    return result["commits"], result["consistent"]
+
+
+@guest_only
+@pytest.mark.parametrize("protocol", ["farm", pytest.param("ford", marks=smoke), "mixed"])
+def test_a_client_on_the_peers_libibverbs_runs_transactions(lab, ours, protocol):
+    nodes = f"--connect {ours.addresses['ipv4']} --nodes 2 --replicas 2"
+    with service(ours, "txn serve --nodes 2 --workers 4 --lease 60"):
+        transact(ours, f"{nodes} --only load")
+        assert transact(lab.peer, f"{nodes} --only run --device {lab.peer.device} --inflight 3"
+                                  f" --protocol {protocol}")[0] > 0
+        assert transact(ours, f"{nodes} --only check")[1] is True
+
+
+@guest_only
+def test_a_memory_node_runs_on_the_peers_libibverbs_too(lab, ours):
+    with service(lab.peer, f"txn serve --device {lab.peer.device} --workers 2 --lease 60"):
+        commits, consistent = transact(
+            ours, f"--connect {lab.peer.addresses['ipv4']} --protocol mixed --inflight 3")
+        assert commits > 0 and consistent is True
 
 
 @smoke

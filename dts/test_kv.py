@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """'uroce kv', as a user runs it."""
 
-import contextlib
 import json
 import os
 import random
 import signal
-import subprocess
 import sys
 from xml.etree import ElementTree
 
@@ -15,37 +13,6 @@ import pytest
 from support import BUILD, PATIENCE, ROOT, UROCE, output, run, started
 
 SMALL = "--keys 2000 --seconds 0.05"
-
-
-class Place:
-    """Commands that share one private daemon."""
-
-    def __init__(self, stack, home):
-        self.stack, self.env = stack, {**os.environ, "UROCE_SOCKET": str(home / "socket")}
-
-    def start(self, command):
-        process = self.stack.enter_context(started(UROCE, *command.split(), env=self.env))
-        assert b"on port" in (line := process.stderr.readline()), line
-        return process
-
-    def kv(self, *words, status=0, input=b""):
-        done = subprocess.run([UROCE, "kv", *words], input=input, capture_output=True,
-                              env=self.env, timeout=PATIENCE)
-        assert done.returncode == status, done.stderr
-        return done.stdout if status == 0 else done.stderr.decode()
-
-    @staticmethod
-    def stop(server):
-        server.terminate()
-        text, errors = server.communicate(timeout=PATIENCE)
-        assert server.returncode == 0, errors
-        return json.loads(text)
-
-
-@pytest.fixture
-def place(tmp_path_factory):
-    with contextlib.ExitStack() as stack:
-        yield Place(stack, tmp_path_factory.mktemp("kv"))
 
 
 @pytest.mark.parametrize("on_host", [False, True])

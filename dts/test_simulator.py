@@ -2,11 +2,10 @@
 """Random programs on random networks, and that their check bites."""
 
 import json
-import shlex
 
 import pytest
 
-from support import BUILD, ROOT, output, run
+from support import BUILD, output, run, with_bug
 
 RANDOM = BUILD / "test/random"
 SEEDS = 2000
@@ -20,22 +19,6 @@ def test_ten_thousand_seeds_pass_and_reach_every_operation_and_error():
 
 def test_a_seed_replays_every_frame_at_the_same_time():
     assert output(RANDOM, 77, 50) == output(RANDOM, 77, 50) != output(RANDOM, 78, 50)
-
-
-def with_bug(program, path, old, new, directory):
-    """Builds `program` again, with one change in a copy of one source file."""
-    source = (ROOT / path).read_text()
-    assert source.count(old) == 1
-    (directory / "planted.c").write_text(source.replace(old, new))
-    command = next(shlex.split(entry["command"])
-                   for entry in json.loads((BUILD / "compile_commands.json").read_text())
-                   if entry["file"].endswith(path))
-    output(*command[:command.index("-MD")], "-w", "-O1", "-o", directory / "planted.o",
-           "-c", directory / "planted.c", cwd=BUILD)
-    link = shlex.split(output("ninja", "-t", "commands", "-s", program, cwd=BUILD))
-    # An object file that comes first keeps its twin in the archive from being used.
-    output(link[0], "-o", directory / "program", directory / "planted.o", *link[3:], cwd=BUILD)
-    return directory / "program"
 
 
 BUGS = {

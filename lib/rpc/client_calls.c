@@ -337,15 +337,19 @@ uroce_rpc_send_calls(struct uroce_rpc_client *client)
 	rpc_way_seal(&client->ways[RPC_BY_LINK]);
 }
 
+/* Were only a chain's end signalled, all its callers would go in step, and the two ends take turns.
+ */
 void
 uroce_rpc_send_transfers(struct uroce_rpc_client *client)
 {
-	struct rpc_work *work;
+	struct client_transfer *own, *next;
 
-	while ((work = STAILQ_FIRST(&client->unsent_transfers)) != NULL &&
+	while ((own = (void *)STAILQ_FIRST(&client->unsent_transfers)) != NULL &&
 	       client->state == CLIENT_OPEN && client_has(client, RPC_HAS_LINK)) {
 		STAILQ_REMOVE_HEAD(&client->unsent_transfers, link);
-		rpc_queue_add(client->ways[RPC_BY_LINK].queue, work);
+		next = (void *)STAILQ_FIRST(&client->unsent_transfers);
+		own->work.is_awaited = next != NULL && next->arg != own->arg;
+		rpc_queue_add(client->ways[RPC_BY_LINK].queue, &own->work);
 	}
 }
 

@@ -19,6 +19,7 @@ struct rpc_work {
 	STAILQ_ENTRY(rpc_work) link;
 	struct rpc_queue *queue;
 	void (*done)(struct rpc_work *work, enum ibv_wc_status status);
+	bool is_awaited; /* it is signalled even in the middle of a chain */
 	struct ibv_sge sge;
 	union {
 		struct ibv_send_wr wr;

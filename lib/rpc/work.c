@@ -55,7 +55,6 @@ finish(struct rpc_queue *queue, struct rpc_works *list, enum ibv_wc_status statu
 	work->done(work, status);
 }
 
-/* Only the last of a chain is signalled. */
 static void
 post_chain(struct rpc_queue *queue)
 {
@@ -70,7 +69,8 @@ post_chain(struct rpc_queue *queue)
 		last->wr_id = (uintptr_t)work;
 		last->sg_list = &work->sge;
 		last->num_sge = work->sge.length != 0;
-		last->send_flags &= UROCE_SEND_MASKED;
+		last->send_flags = (last->send_flags & UROCE_SEND_MASKED) |
+				   (work->is_awaited ? IBV_SEND_SIGNALED : 0);
 	}
 	if (last == NULL)
 		return;

@@ -35,12 +35,11 @@ uroce_txn_commit_locked(struct uroce_txn *txn)
 {
 	bool must_validate;
 
-	/* A log entry counts for nothing until it has its mark, so it need not wait for validation.
-	 */
+	/* The log counts for nothing until it has its mark, so it need not wait for validation. */
 	uroce_txn_add_validation(txn);
 	must_validate = txn->op_count != 0;
 	uroce_txn_add_log(txn);
-	/* On a lone node, the order of one chain puts the entry before its mark. */
+
 	if ((must_validate || __builtin_popcount(txn->logged_nodes) > 1) && !uroce_txn_round(txn))
 		return;
 

@@ -12,26 +12,42 @@ is_hot(const struct uroce_txn *txn)
 	return txn->worker->contention > HOT;
 }
 
+/* Only a transaction that holds no lock yet waits for one, so there is no deadlock. */
 static enum txn_how
 choose(const struct uroce_txn *txn)
 {
 	if (!is_hot(txn))
 		return txn->op_count <= txn->worker->conf.few_ops ? TXN_CHAINED : TXN_REQUESTED;
-	for (uint32_t i = 0; i < txn->op_count; i++)
+	for (uint32_t i = 0; !txn->holds_locks && i < txn->op_count; i++)
 		if (txn->ops[i].wire.is_gated)
 			return TXN_QUEUED;
 	return TXN_REQUESTED;
 }
 
-/* A hot record would seldom last until its validation, so a small transaction locks what it reads.
+/*
+ * A hot record would seldom last until its validation. So a small transaction that writes also
+ * locks what it reads, unless that has never been seen to change.
  */
+static void
+lock_reads(struct uroce_txn *txn)
+{
+	bool writes = false;
+
+	for (uint32_t i = 0; i < txn->wanted_count; i++)
+		writes |= txn->wanted[i]->intent != UROCE_TXN_TO_READ;
+	for (uint32_t i = 0; writes && i < txn->wanted_count; i++) {
+		struct txn_entry *entry = txn->wanted[i];
+
+		if ((entry->word & TXN_VERSION) > 1)
+			entry->intent = UROCE_MAX(entry->intent, UROCE_TXN_TO_UPDATE);
+	}
+}
+
 static void
 fetch(struct uroce_txn *txn)
 {
-	for (uint32_t i = 0;
-	     is_hot(txn) && txn->entry_count <= FEW_RECORDS && i < txn->wanted_count; i++)
-		if (txn->wanted[i]->intent == UROCE_TXN_TO_READ)
-			txn->wanted[i]->intent = UROCE_TXN_TO_UPDATE;
+	if (is_hot(txn) && txn->entry_count <= FEW_RECORDS)
+		lock_reads(txn);
 	uroce_txn_fetch_and_lock(txn);
 }
 

@@ -59,18 +59,19 @@ txn_checksum(const struct txn_record *record, uint32_t size, uint64_t word)
 }
 
 /*
- * A log slot is a mark, and an entry of the writes for this node. The mark is set to the entry's id
- * only once every node has its entry, and before any record is written. So a transaction has
- * committed exactly if some node has its mark.
+ * A log slot holds the writes for this node, and ends with this. The mark is set to the id only
+ * once every node has its writes, and before any record is written. So a transaction has committed
+ * exactly if some node has its mark. On a lone node, one WRITE can carry all three.
  */
+struct txn_log_tail {
+	uint64_t len;	   /* of the writes just before it */
+	uint64_t checksum; /* of those: the next transaction's may have replaced only some */
+	uint64_t id;
+	uint64_t mark;
+};
+
 #define TXN_LOG_START UROCE_CACHE_LINE
 #define TXN_LOG_SLOT ((size_t)64 * 1024)
-#define TXN_LOG_ENTRY UROCE_CACHE_LINE /* its offset in the slot */
-
-struct txn_log_entry {
-	uint64_t id;
-	uint64_t len; /* of the writes that follow */
-};
 
 /* The new record follows. */
 struct txn_log_write {
@@ -80,9 +81,11 @@ struct txn_log_write {
 };
 
 static inline uint64_t
-txn_log_slot(uint32_t seat, uint32_t index)
+txn_log_tail_at(uint32_t seat, uint32_t index)
 {
-	return TXN_LOG_START + ((uint64_t)seat * UROCE_TXN_MAX_INFLIGHT + index) * TXN_LOG_SLOT;
+	return TXN_LOG_START +
+	       ((uint64_t)seat * UROCE_TXN_MAX_INFLIGHT + index + 1) * TXN_LOG_SLOT -
+	       sizeof(struct txn_log_tail);
 }
 
 /* The tables and the nodes, as they cross the wire. */

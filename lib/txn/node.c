@@ -69,7 +69,8 @@ define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 				  definition.self, node->conf.memory >> 20);
 	if (!definition.is_trial) {
 		const size_t sizes[] = {layout.data_size, layout.index_size,
-					txn_log_slot(node->conf.workers, 0)};
+					TXN_LOG_START + TXN_LOG_SLOT * UROCE_TXN_MAX_INFLIGHT *
+								node->conf.workers};
 
 		drop_tables(node);
 		for (int i = 0; error == 0 && i < TXN_REGIONS; i++)
@@ -132,8 +133,7 @@ join(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 				  node->self);
 	*seat = (struct seat){SEAT_LIVE, admission.seat.epoch, request->client};
 	for (uint32_t i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
-		memset(node_word(node, TXN_LOG, txn_log_slot(admission.seat.number, i)), 0,
-		       TXN_LOG_ENTRY + sizeof(struct txn_log_entry));
+		*node_log_tail(node, admission.seat.number, i) = (struct txn_log_tail){0};
 	for (int i = 0; i < TXN_REGIONS; i++)
 		admission.regions[i] = (struct txn_place){(uintptr_t)node->regions[i].bytes,
 							  node->regions[i].mr->rkey};

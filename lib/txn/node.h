@@ -90,6 +90,12 @@ node_peek(const struct uroce_txn_node *node, enum txn_region region, uint64_t of
 	return __atomic_load_n(node_word(node, region, offset), __ATOMIC_ACQUIRE);
 }
 
+static inline struct txn_log_tail *
+node_log_tail(const struct uroce_txn_node *node, uint32_t seat, uint32_t index)
+{
+	return (struct txn_log_tail *)node_word(node, TXN_LOG, txn_log_tail_at(seat, index));
+}
+
 static inline bool
 node_has_range(const struct uroce_txn_node *node, enum txn_region region, uint64_t offset,
 	       uint64_t len)

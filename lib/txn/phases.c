@@ -118,6 +118,7 @@ on_lock(struct uroce_txn *txn, const struct txn_op *op)
 			(txn->was_requested || txn->worker->links[op->node].has_masks);
 
 	entry->is_locked = took_any ? !(op->word & TXN_LOCKED) : op->word == op->compare;
+	txn->holds_locks |= entry->is_locked;
 	if (op->word & TXN_LOCKED)
 		conflict(txn, "a conflict: a record to be written is locked");
 	else if (entry->is_fetched && op->word != entry->word)
@@ -223,8 +224,8 @@ log_writes(struct uroce_txn *txn, uint32_t node, uint8_t *at)
 void
 uroce_txn_add_log(struct uroce_txn *txn)
 {
-	uint64_t offset = txn_log_slot(txn->worker->seat.number, txn->index) + TXN_LOG_ENTRY;
-	uint8_t *at = txn->log;
+	uint64_t tail_at = txn_log_tail_at(txn->worker->seat.number, txn->index);
+	uint8_t *writes = txn->log;
 
 	txn->logged_nodes = 0;
 	FOR_EACH_ENTRY(entry, txn) {
@@ -235,21 +236,27 @@ uroce_txn_add_log(struct uroce_txn *txn)
 			txn->logged_nodes |= 1 << node_of(txn, entry, copy);
 	}
 	for (uint32_t left = txn->logged_nodes; left != 0; left &= left - 1) {
-		struct txn_log_entry *head = (struct txn_log_entry *)(void *)at;
+		size_t len = log_writes(txn, __builtin_ctz(left), writes) - writes;
+		struct txn_log_tail tail = {len, XXH3_64bits(writes, len), txn->id, txn->id};
 
-		at = log_writes(txn, __builtin_ctz(left), (uint8_t *)(head + 1));
-		*head = (struct txn_log_entry){txn->id, at - (uint8_t *)(head + 1)};
-		txn_add_op(txn, __builtin_ctz(left), TXN_WRITE, TXN_LOG, offset,
-			   at - (uint8_t *)head)
-			->local = head;
+		txn_add_op(txn, __builtin_ctz(left), TXN_WRITE, TXN_LOG, tail_at - len,
+			   len + offsetof(struct txn_log_tail, mark))
+			->local = writes;
+		writes = mempcpy(writes + len, &tail, sizeof(tail));
 	}
 }
 
 void
 uroce_txn_add_marks(struct uroce_txn *txn)
 {
-	uint64_t offset = txn_log_slot(txn->worker->seat.number, txn->index);
+	uint64_t offset = txn_log_tail_at(txn->worker->seat.number, txn->index) +
+			  offsetof(struct txn_log_tail, mark);
 
+	/* If the log has not left yet, it is for a lone node, and takes its mark along. */
+	if (txn->op_count != 0) {
+		txn->ops[0].wire.len += TXN_WORD;
+		return;
+	}
 	for (uint32_t left = txn->logged_nodes; left != 0; left &= left - 1)
 		txn_add_op(txn, __builtin_ctz(left), TXN_WRITE, TXN_LOG, offset, TXN_WORD)->word =
 			txn->id;

@@ -39,7 +39,7 @@ uroce_txn_answer_fence(struct uroce_txn_node *node, struct uroce_rpc_request *re
 			return uroce_fail(EAGAIN,
 					  "the worker's last requests are still being done");
 		for (int i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
-			marks.ids[i] = node_peek(node, TXN_LOG, txn_log_slot(named.number, i));
+			marks.ids[i] = node_log_tail(node, named.number, i)->mark;
 	}
 	uroce_rpc_reply(request, &marks, sizeof(marks));
 	return 0;
@@ -143,14 +143,15 @@ static void
 replay(struct uroce_txn_node *node, uint32_t number, bool backups)
 {
 	for (int i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++) {
-		const struct txn_log_entry *entry = (const void *)node_word(
-			node, TXN_LOG, txn_log_slot(number, i) + TXN_LOG_ENTRY);
-		uint8_t *at = (uint8_t *)(entry + 1), *end;
+		struct txn_log_tail *tail = node_log_tail(node, number, i);
+		uint8_t *end = (uint8_t *)tail;
 
-		if (entry->id != node->seats[number].marks.ids[i] ||
-		    entry->len > UROCE_TXN_MAX_WRITE_BYTES)
+		if (tail->id != node->seats[number].marks.ids[i] ||
+		    tail->len > UROCE_TXN_MAX_WRITE_BYTES ||
+		    tail->checksum != XXH3_64bits(end - tail->len, tail->len))
 			continue;
-		for (end = at + entry->len; end - at > (ptrdiff_t)sizeof(struct txn_log_write);) {
+		for (uint8_t *at = end - tail->len;
+		     end - at > (ptrdiff_t)sizeof(struct txn_log_write);) {
 			const struct txn_log_write *write = (const void *)at;
 
 			at += sizeof(*write);

@@ -3,7 +3,7 @@
 /* Sending a transaction's list of operations, one-sided or in requests. */
 #include "txn/txn.h"
 
-/* A lock is held for a few round trips. This ends a deadlock. */
+/* A lock is held for a few round trips, unless its holder has stalled or died. */
 #define LOCK_WAIT_US 2000
 
 static void

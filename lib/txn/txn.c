@@ -26,7 +26,7 @@ uroce_txn_begin(struct uroce_txn_worker *worker, enum uroce_txn_protocol protoco
 			continue;
 		txn->protocol = protocols[protocol];
 		txn->failure.error = 0;
-		txn->has_waited = false;
+		txn->has_waited = txn->holds_locks = false;
 		txn->entry_count = txn->wanted_count = txn->image_bytes = txn->write_bytes = 0;
 		if (worker->lost.error != 0)
 			txn->failure = worker->lost;
@@ -267,8 +267,7 @@ uroce_txn_commit(struct uroce_txn *txn)
 		if (uroce_txn_take_id(txn))
 			txn->protocol->commit(txn);
 	} else if (txn_is_alive(txn)) {
-		/* Every record still held when this round began, whichever of its steps comes
-		 * first. */
+		/* All the records held when this round began, whichever step comes first. */
 		if (txn->entry_count > 1)
 			uroce_txn_add_validation(txn);
 		uroce_txn_add_unlocks(txn, false);

@@ -70,6 +70,7 @@ struct uroce_txn {
 	uint64_t id, next_id, ids_left;
 	struct uroce_failure failure; /* the first */
 	bool has_waited;	      /* for a lock */
+	bool holds_locks;
 
 	unsigned int awaited;
 	bool was_requested; /* the last round */

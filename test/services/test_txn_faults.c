@@ -109,17 +109,19 @@ Test(txn_faults, money_adds_up_under_loss_with_protocols_mixed_and_a_worker_kill
 	}
 }
 
-/* It adds one to every account, having read another record. */
+/* It adds `left` to every account, and a page makes its log long. With backups it reads too. */
 static void
 run_victim(void *arg)
 {
 	struct teller *victim = arg;
 	struct uroce_txn *txn = uroce_txn_begin(victim->worker, victim->protocol);
 
-	uroce_txn_want(txn, ACCOUNTS, KEYS, 1, UROCE_TXN_TO_READ);
+	uroce_txn_want(txn, ACCOUNTS, KEYS, rig.replicas > 1, UROCE_TXN_TO_READ);
 	uroce_txn_want(txn, ACCOUNTS, 0, KEYS, UROCE_TXN_TO_UPDATE);
 	for (int key = 0; key < KEYS; key++)
-		add(txn, key, 1);
+		add(txn, key, victim->left);
+	if (uroce_txn_insert(txn, PAGES, 0, noise(victim->left, UROCE_TXN_MAX_VALUE)) == EEXIST)
+		uroce_txn_write(txn, PAGES, 0, noise(victim->left, UROCE_TXN_MAX_VALUE));
 	victim->error = uroce_txn_commit(txn);
 	victim->has_ended = true;
 }
@@ -166,9 +168,9 @@ cut_after_each_frame(enum uroce_txn_protocol protocol, struct rig_conf conf)
 		uint64_t cut_ms;
 		int64_t gain;
 
-		/* This brings its QPs up. */
-		for (int key = 0; key < KEYS; key++)
-			set(victim.worker, ACCOUNTS, key, 100);
+		/* This leaves a log of the same shape, for the next to overwrite. */
+		run_victim(&victim);
+		victim = (struct teller){victim.worker, .protocol = protocol, .left = 1};
 		cluster_run_ms(2);
 		frames_left = outcomes[0] + outcomes[1];
 		uroce_txn_spawn(victim.worker, run_victim, &victim);
@@ -250,7 +252,7 @@ Test(txn_faults, a_node_that_is_lost_in_a_commit_leaves_all_or_none_on_the_other
 
 	for (int i = 0; i < 8 * PROTOCOLS; i++) {
 		rig_open((struct rig_conf){3, 2});
-		struct teller victim = {WORKER(0), .protocol = i % PROTOCOLS};
+		struct teller victim = {WORKER(0), .protocol = i % PROTOCOLS, .left = 1};
 		struct uroce_txn_worker *witness;
 		uint64_t rounds;
 		int64_t gain;

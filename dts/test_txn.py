@@ -1,0 +1,166 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""'uroce txn', as a user runs it; and that its checks bite."""
+
+import json
+import os
+import signal
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from support import BUILD, PATIENCE, ROOT, UROCE, output, run, started, wait_until, with_bug
+
+SMALL = "--seconds 0.1 --scale 0.01"
+
+
+def txn(options, program=UROCE, status=0, **more):
+    done = run(program, "txn", "--json", *f"{SMALL} {options}".split(), **more)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout) if done.stdout else done.stderr
+
+
+def check_history(*paths):
+    return run(sys.executable, ROOT / "devtools/check_history.py", *paths).stdout
+
+
+def start_client(place, options, program=UROCE):
+    return place.stack.enter_context(started(
+        program, "txn", "--only", "run", "--json", *options.split(), env=place.env))
+
+
+def test_the_comparison_and_its_plot(tmp_path):
+    result = txn(f"--compare --rounds 1 --nodes 2 --replicas 2 --plot {tmp_path}/a.svg")
+    assert result["consistent"] is True and len(result["rows"]) == 3 * 2 * 4
+    for row in result["rows"]:
+        assert row["consistent"] is True and row["ktps"] > 0 and 0 <= row["abort_rate"] < 1
+        assert 0 < row["p50_us"] <= row["p99_us"] and row["doorbells_per_commit"] > 0
+    assert len(ElementTree.parse(tmp_path / "a.svg").findall(".//{*}rect")) == 1 + 2 * 24
+
+
+@pytest.mark.parametrize("options", [
+    "", "--workload tpcc --warehouses 3 --nodes 3 --replicas 3 --threads 2 --protocol mixed",
+    "--workload scan --contention high --threads 3 --nodes 4 --loss 2% --protocol mixed",
+    "--protocol ford --plain-atomics --contention high --inflight 32 --rounds 2 --seed 7"])
+def test_a_run(options):
+    result = txn(options)
+    assert result["consistent"] is True and result["commits"] > 0
+
+
+def test_a_delay_is_added_each_way():
+    # A floor that the link sets, and no speed can break: a READ, and a WRITE or a validation.
+    assert txn("--delay 300 --workload tpcc --warehouses 1 --inflight 1")["p50_us"] >= 1200
+
+
+def race(place, tmp_path, where, workload, program=UROCE):
+    """Three client processes on a daemon whose link loses packets. Returns their histories."""
+    port = f"--port memif:txn{os.getpid()}"
+    if where == "embedded":
+        place.start(f"txn serve --nodes 2 {port} --ip 198.18.0.2 --loss 2% --lease 60")
+        place.start(f"serve {port} --ip 198.18.0.1")
+    else:
+        place.stack.enter_context(started(UROCE, "run", "--loss", "1%", "--", "sh", "-c",
+                                          "echo; exec sleep 600", env=place.env)).stdout.readline()
+        place.start("txn serve --nodes 2 --lease 60")
+    options = (f"--connect {'198.18.0.2' if where == 'embedded' else '127.0.0.1'} --nodes 2"
+               f" --replicas 2 --workload {workload} --contention high --protocol mixed")
+    txn(f"{options} --only load --orders 99999", env=place.env)
+    histories = [tmp_path / str(number) for number in range(3)]
+    clients = [start_client(place, f"{options} --seconds 1 --inflight 4 --seed {path.name}"
+                                   f" --history {path}" + " --plain-atomics" * (path.name == "0"),
+                            program) for path in histories]
+    results = [json.loads(client.communicate(timeout=PATIENCE)[0]) for client in clients]
+    for result, path in zip(results, histories):
+        assert len(path.read_text().splitlines()) == result["commits"] > 0
+    assert txn(f"{options} --only check", env=place.env)["consistent"] is True
+    return histories
+
+
+@pytest.mark.parametrize("workload", ["smallbank", "tpcc", "scan"])
+@pytest.mark.parametrize("where", ["embedded", "daemon"])
+def test_histories_of_several_processes_have_no_cycle(place, tmp_path, where, workload):
+    assert check_history(*race(place, tmp_path, where, workload)) == "no cycle\n"
+
+
+def test_without_validation_they_have(place, tmp_path):
+    program = with_bug("uroce", "lib/txn/phases.c", "if (op->word != op->entry->word)", "if (0)",
+                       tmp_path)
+    assert check_history(*race(place, tmp_path, "embedded", "scan", program)).startswith("a cycle")
+
+
+@pytest.mark.parametrize("lines, has_cycle", [
+    ("w:0:1:1 r:0:2:1\nw:0:2:1 r:0:1:1", True), ("w:0:1:1 r:0:2:1\nw:0:2:1 r:0:1:2", False),
+    ("w:0:1:1\nw:0:1:1", True), ("w:0:1:1 w:1:1:1\nr:0:1:2 r:1:1:1", True)])
+def test_the_history_check(tmp_path, lines, has_cycle):
+    (tmp_path / "history").write_text(lines)
+    assert check_history(tmp_path / "history").startswith("a cycle" if has_cycle else "no cycle")
+
+
+@pytest.fixture(scope="module")
+def forgetful_uroce(tmp_path_factory):
+    """Now and then a record keeps its old value."""
+    return with_bug("uroce", "lib/txn/txn.c", "\tif (value != NULL)\n\t\tmemcpy(entry->image",
+                    "if (value && !(entry->is_present && txn->id % 64 == 0)) memcpy(entry->image",
+                    tmp_path_factory.mktemp("forgetful"))
+
+
+@pytest.mark.parametrize("workload", ["smallbank", "tpcc", "scan"])
+def test_each_workload_notices_a_lost_write(forgetful_uroce, workload):
+    assert txn(f"--workload {workload}", forgetful_uroce, status=1)["consistent"] is False
+
+
+def start_busy_client(place, options, tmp_path):
+    history = tmp_path / "history"
+    history.write_text("")
+    client = start_client(place, f"{options} --seconds 100 --history {history}")
+    wait_until(lambda: history.stat().st_size > 0)
+    return client
+
+
+def test_killed_and_stopped_clients_are_recovered(place, tmp_path):
+    nodes = place.start("txn serve --nodes 3 --lease 2 --json")
+    options = "--connect 127.0.0.1 --nodes 3 --replicas 2 --workload tpcc --warehouses 3"
+    txn(f"{options} --only load --orders 99999", env=place.env)
+    start_busy_client(place, f"{options} --protocol mixed", tmp_path).kill()
+    sleeper = start_busy_client(place, f"{options} --protocol ford", tmp_path)
+    sleeper.send_signal(signal.SIGSTOP)
+    assert txn(f"{options} --only check", env=place.env)["consistent"] is True
+    sleeper.send_signal(signal.SIGCONT)
+    assert sleeper.wait(PATIENCE) == 1 and b"shut this worker out" in sleeper.stderr.read()
+    assert txn(f"{options} --only check", env=place.env)["consistent"] is True
+    counters = place.stop(nodes)["nodes"]
+    assert all(node["recoveries"] == 2 and node["loopback_ops"] > 0 for node in counters)
+    assert sum(node["freed_locks"] for node in counters) > 0
+
+
+def test_what_is_missing_or_lost_is_named(place, tmp_path):
+    def failure(options):
+        return txn(f"--connect 127.0.0.1 {options}", status=1, env=place.env)
+
+    assert "no server listens" in failure("")
+    node = place.start("txn serve --memory 16m")
+    assert "no tables yet" in failure("--only run")
+    assert "node 0 has 16" in failure("--workload tpcc")
+    assert "--orders" in failure("--workload tpcc --warehouses 1 --orders 1 --seconds 100")
+    assert "another --workload" in failure("--only check")
+    txn("--connect 127.0.0.1 --only load", env=place.env)
+    client = start_busy_client(place, "--connect 127.0.0.1 --threads 2", tmp_path)
+    assert "still has 2 workers" in failure("")
+    node.kill()
+    assert client.wait(PATIENCE) == 1 and b"node is lost" in client.stderr.read()
+
+
+@pytest.mark.parametrize("arguments, words", [
+    ("--protocol occ", "farm, ford"), ("--workload ycsb", "tpcc"), ("--replicas 4", "to 3"),
+    ("--replicas 2 --nodes 1", "fewer"), ("--only run", "--connect"), ("run", "unexpected"),
+    ("--compare --protocol ford", "neither"), ("--compare --history h", "one run"),
+    ("--connect ::1 --delay 5", "--port"), ("serve --loss 1%", "--port"), ("--scale 2", "0.01")])
+def test_wrong_usage(arguments, words):
+    done = run(UROCE, "txn", *arguments.split())
+    assert done.returncode == 2 and words in done.stderr
+
+
+@pytest.mark.parametrize("name, words", [("mcs_lock", "counted to 3000"),
+                                         ("write_ring", "20000 of 20000")])
+def test_the_examples(name, words):
+    assert words in output(BUILD / "apps" / name)
