@@ -53,26 +53,28 @@ def test_a_delay_is_added_each_way():
 
 
 def race(place, tmp_path, where, workload, program=UROCE):
-    """Three client processes on a daemon whose link loses packets. Returns their histories."""
-    port = f"--port memif:txn{os.getpid()}"
+    """Three client processes, on links that lose packets. Returns their histories."""
     if where == "embedded":
-        place.start(f"txn serve --nodes 2 {port} --ip 198.18.0.2 --loss 2% --lease 60")
-        place.start(f"serve {port} --ip 198.18.0.1")
+        ports = [f"--port memif:txn{os.getpid()}.{number}" for number in range(6)]
+        place.stack.enter_context(started(UROCE, "switch", "--loss", "1%",
+                                          *" ".join(ports).split())).stderr.readline()
+        node, *sites = [f"{port} --ip 198.18.0.{number}" for number, port in enumerate(ports, 1)]
+        sites = [f"{site} --connect 198.18.0.1" for site in sites]
     else:
         place.stack.enter_context(started(UROCE, "run", "--loss", "1%", "--", "sh", "-c",
                                           "echo; exec sleep 600", env=place.env)).stdout.readline()
-        place.start("txn serve --nodes 2 --lease 60")
-    options = (f"--connect {'198.18.0.2' if where == 'embedded' else '127.0.0.1'} --nodes 2"
-               f" --replicas 2 --workload {workload} --contention high --protocol mixed")
-    txn(f"{options} --only load --orders 99999", env=place.env)
+        node, sites = "", ["--connect 127.0.0.1"] * 5
+    place.start(f"txn serve --nodes 2 --lease 60 {node}")
+    options = f"--nodes 2 --replicas 2 --workload {workload} --contention high --protocol mixed"
+    txn(f"{options} {sites[3]} --only load --orders 99999", env=place.env)
     histories = [tmp_path / str(number) for number in range(3)]
-    clients = [start_client(place, f"{options} --seconds 1 --inflight 4 --seed {path.name}"
+    clients = [start_client(place, f"{options} {site} --seconds 2 --inflight 4 --seed {path.name}"
                                    f" --history {path}" + " --plain-atomics" * (path.name == "0"),
-                            program) for path in histories]
+                            program) for site, path in zip(sites, histories)]
     results = [json.loads(client.communicate(timeout=PATIENCE)[0]) for client in clients]
     for result, path in zip(results, histories):
         assert len(path.read_text().splitlines()) == result["commits"] > 0
-    assert txn(f"{options} --only check", env=place.env)["consistent"] is True
+    assert txn(f"{options} {sites[4]} --only check", env=place.env)["consistent"] is True
     return histories
 
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* After FaRM: optimistic and one-sided, with a round for each phase and a doorbell for each step.
- */
+/* After FaRM: optimistic and one-sided. Each phase is a round, and each step rings a doorbell. */
 #include "txn/txn.h"
 
 static void

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* After FaSST: each round is a request to each node, and those of a worker's fibers share packets.
- */
+/* After FaSST: a round is a request to each node. Those of a worker's fibers share packets. */
 #include "txn/txn.h"
 
 const struct txn_protocol uroce_txn_fasst = {TXN_REQUESTED, .locks_early = true,

@@ -13,10 +13,14 @@ uroce_txn_fetch_and_lock(struct uroce_txn *txn)
 		for (uint32_t i = 0; i < txn->wanted_count; i++) {
 			struct txn_entry *entry = txn->wanted[i];
 
-			if (entry->intent != UROCE_TXN_TO_READ && entry->is_located &&
-			    !entry->is_locked)
+			bool locks = entry->intent != UROCE_TXN_TO_READ && entry->is_located &&
+				     !entry->is_locked;
+
+			if (locks)
 				uroce_txn_add_lock(txn, entry);
-			if (!entry->is_fetched)
+			/* The word that the lock returns says all there is of an absent record. */
+			if (!entry->is_fetched && !(locks && entry->intent == UROCE_TXN_TO_INSERT &&
+						    !(entry->word & TXN_PRESENT)))
 				uroce_txn_add_read(txn, entry);
 		}
 		if (txn->op_count == 0)

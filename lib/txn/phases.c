@@ -108,8 +108,7 @@ uroce_txn_add_read(struct uroce_txn *txn, struct txn_entry *entry)
 	op->entry = entry;
 }
 
-/* A masked CAS, or a server, has taken any word that was unlocked; a plain CAS only the one
- * guessed. */
+/* A masked CAS, or a server, takes any word that is unlocked; a plain CAS only the one guessed. */
 static void
 on_lock(struct uroce_txn *txn, const struct txn_op *op)
 {
@@ -125,6 +124,7 @@ on_lock(struct uroce_txn *txn, const struct txn_op *op)
 		conflict(txn, "a conflict: a record to be written has changed since it was read");
 	else
 		entry->word = op->word;
+	entry->is_fetched |= entry->is_locked && !(op->word & TXN_PRESENT);
 }
 
 void

@@ -285,7 +285,7 @@ uroce_txn_abort(struct uroce_txn *txn)
 	return end(txn) == EHOSTDOWN ? EHOSTDOWN : 0;
 }
 
-/* A backup is at most so large a piece of the images behind its primary. */
+/* The images hold so much of each copy. */
 #define PIECE (UROCE_TXN_MAX_READ_BYTES / 4)
 
 static void

@@ -33,8 +33,7 @@ struct txn_entry {
 	uint8_t table, node;
 	uint8_t intent;
 	bool is_located;
-	/* An absent key that has no slot. Its version is that of the index's free word at `slot`.
-	 */
+	/* An absent key with no slot. The index's free word at `slot` stands for its version. */
 	bool is_unbound;
 	bool is_wanted, is_fetched, is_locked, is_present, is_written;
 };
@@ -55,8 +54,7 @@ struct txn_protocol {
 	enum txn_how (*choose)(const struct uroce_txn *txn);
 	bool locks_early; /* a record is locked before it is written, and not at the commit */
 	void (*fetch)(struct uroce_txn *txn);
-	/* Of a transaction that has written. Having set `error`, it may leave locks to be released.
-	 */
+	/* Of a transaction that has written. If that is doomed, it may leave locks behind. */
 	void (*commit)(struct uroce_txn *txn);
 };
 
@@ -112,8 +110,7 @@ struct uroce_txn_worker {
 	struct uroce_pages memory; /* the transactions */
 	struct fiber fibers[UROCE_TXN_MAX_INFLIGHT];
 	struct fiber *running;
-	/* What was last seen of some records: where a hashed key is, and the word for a plain CAS.
-	 */
+	/* As last seen: where a hashed key is, and the word that a plain CAS should guess. */
 	struct txn_hint {
 		uint64_t key, slot, word;
 		uint32_t table; /* + 1 */

@@ -87,8 +87,7 @@ int uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address
 
 struct uroce_txn_worker;
 
-/** A record that a committed transaction has used: the version it read, and if it wrote the next.
- */
+/** A record that a commit has used: the version that it read, and whether it wrote the next. */
 struct uroce_txn_access {
 	uint64_t key, version;
 	uint32_t table;
@@ -99,12 +98,10 @@ struct uroce_txn_worker_conf {
 	const struct uroce_txn_address *nodes; /**< in the order of uroce_txn_define() */
 	uint32_t node_count;
 	uint32_t inflight; /**< the most transactions, and fibers, at once: 8 */
-	/** For an embedded engine's later lcores: a worker on the first, which has found the nodes.
-	 */
+	/** On an embedded engine's later lcores: a worker of the first, which has the routes. */
 	const struct uroce_txn_worker *sibling;
 	bool plain_atomics; /**< even where both ends have masked ones */
-	/** For UROCE_TXN_HYBRID: a phase with more operations than this is a request; see the
-	 * manual. */
+	/** UROCE_TXN_HYBRID makes a larger round a request: 1 between uroce engines, else 8. */
 	uint32_t few_ops;
 	void (*on_commit)(void *arg, const struct uroce_txn_access *accesses, uint32_t count);
 	void *arg;
@@ -129,8 +126,7 @@ void uroce_txn_worker_destroy(struct uroce_txn_worker *worker);
 int uroce_txn_spawn(struct uroce_txn_worker *worker, void (*body)(void *arg), void *arg);
 /** Lets the other fibers run until the next poll. */
 void uroce_txn_yield(struct uroce_txn_worker *worker);
-/** Returns how many fibers have not ended. A worker that goes unpolled for its lease is shut out.
- */
+/** Returns how many fibers have not ended. A worker left unpolled for its lease is shut out. */
 unsigned int uroce_txn_worker_poll(struct uroce_txn_worker *worker);
 
 const struct uroce_txn_schema *uroce_txn_worker_schema(const struct uroce_txn_worker *worker);
@@ -180,8 +176,8 @@ int uroce_txn_want(struct uroce_txn *txn, uint32_t table, uint64_t first, uint32
 
 /** Values have their table's `value_size`. The absence of a key is read like a value. */
 int uroce_txn_read(struct uroce_txn *txn, uint32_t table, uint64_t key, void *value);
-/** The keys of that range which are there, in order. Both arrays have room for `count`, or are
- * NULL. */
+/** The keys of that range which are there, in order. Each array has room for `count`, or is NULL.
+ */
 int uroce_txn_range(struct uroce_txn *txn, uint32_t table, uint64_t first, uint32_t count,
 		    uint64_t *keys, void *values, uint32_t *found);
 int uroce_txn_write(struct uroce_txn *txn, uint32_t table, uint64_t key, const void *value);

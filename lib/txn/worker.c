@@ -252,8 +252,7 @@ poll_links(struct uroce_txn_worker *worker)
 		uroce_rpc_client_poll(worker->links[i].rpc);
 	if (uroce_likely(worker->lost.error == 0 || worker->has_hung_up))
 		return;
-	/* It may hold locks, and be halfway through a commit. The nodes that are left see to that.
-	 */
+	/* It may be halfway through a commit. The nodes that are left see to that. */
 	worker->has_hung_up = true;
 	for (uint32_t i = 0; i < worker->conf.node_count; i++)
 		uroce_rpc_disconnect(worker->links[i].rpc);

@@ -123,12 +123,16 @@ run_race(uint64_t seed, bool on_host)
 	if (on_host)
 		start_host(4 << 20);
 	start_store((struct uroce_kv_store_conf){KEYS, 4 << 20, on_host ? HOST_ADDRESS : NULL}, 2);
-	cluster_set_faults((struct uroce_faults){0.05, seed % 2 * 0.02, seed % 2 * 0.02});
-	for (; race.running < RACERS; race.running++) {
-		race.racers[race.running].client = add_kv_client(
-			(struct uroce_rpc_client_conf){.transport = transports[race.running % 3]});
-		start_next(&race.racers[race.running]);
+	/* A racer that lost its hello would miss the whole race. */
+	for (int i = 0; i < RACERS; i++) {
+		race.racers[i].client = add_kv_client(
+			(struct uroce_rpc_client_conf){.transport = transports[i % 3]});
+		MUST(uroce_kv_run(race.racers[i].client, on_host ? UROCE_KV_GET : UROCE_KV_READ,
+				  &(struct uroce_kv_item){keys, 1}, 1) == ENOENT);
 	}
+	cluster_set_faults((struct uroce_faults){0.05, seed % 2 * 0.02, seed % 2 * 0.02});
+	for (; race.running < RACERS; race.running++)
+		start_next(&race.racers[race.running]);
 	while (race.running != 0) {
 		uroce_kv_rotate_keys(cluster.store);
 		cluster_step();
@@ -175,7 +179,7 @@ Test(histories, the_check_finds_a_stale_read_and_a_double_swap)
 	run_race(1, false);
 	for (struct event *event = events; event < events + race.counts[0]; event++) {
 		if (event->kind == EVENT_GET && event->seen != HISTORY_ABSENT) {
-			first = first != NULL ? first : event;
+			first = first != NULL && first->end < event->end ? first : event;
 			last = event;
 		}
 	}
