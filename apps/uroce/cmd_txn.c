@@ -7,7 +7,9 @@
 #include "txn/command.h"
 
 #define MAX_ROUNDS 99
-#define ORDERS_IN_A_SECOND 100000 /* more than a thread can make */
+/* More than can be made in a second. */
+#define ORDERS_OF_A_THREAD 100000
+#define ORDERS_OF_A_TERMINAL 25000
 
 /* clang-format off */
 static const char help[] =
@@ -25,7 +27,7 @@ static const char help[] =
 	"  --rounds N          give the medians of so many runs, in turn (1; with --compare, 3)\n"
 	"  --plot FILE.svg     compare, and draw\n"
 	"  --nodes N           (as many as the addresses, or the replicas)\n"
-	"  --replicas N        copies of each record, 1 to 3 (1)\n"
+	"  --replicas N        copies of each record that a load makes, 1 to 3 (1)\n"
 	"  --threads N         (1)\n"
 	"  --inflight N        transactions on each thread (16)\n"
 	"  --seed N            of the inputs (1)\n"
@@ -34,7 +36,7 @@ static const char help[] =
 	"  --plain-atomics     use no masked CAS\n"
 	"  --warehouses N      of tpcc (16; at high contention, 1)\n"
 	"  --scale X           of tpcc's items and customers; 1 is the standard's (0.1)\n"
-	"  --orders N          new ones that tpcc has room for (100000 a second and thread)\n"
+	"  --orders N          new ones that tpcc has room for (enough for the run)\n"
 	"  --connect ADDR,...  use these 'uroce txn serve', in turn; a load replaces their data\n"
 	"  --service N         their first port number (11420)\n"
 	"  --only STEP         load, run or check, so that several clients can share the nodes\n"
@@ -251,12 +253,17 @@ play_round(struct command *command, uint32_t round, uint32_t protocols, struct t
 	struct audit before = {0}, after;
 	int error = 0;
 
+	sizes.terminals = client->threads * client->conf.inflight;
 	if (sizes.orders == 0)
-		sizes.orders = (uint64_t)fmin(ORDERS_IN_A_SECOND * run.seconds * protocols *
-						      client->threads,
+		sizes.orders = (uint64_t)fmin(UROCE_MIN(ORDERS_OF_A_THREAD * client->threads,
+							ORDERS_OF_A_TERMINAL * sizes.terminals) *
+						      run.seconds * protocols,
 					      TPCC_MAX_ORDERS);
 	if (takes(command, STEP_LOAD))
 		error = txn_load(client, run.workload, &sizes, command->replicas);
+	if (error == ENOSPC && run.workload == &tpcc_workload)
+		return uroce_fail(error, "%s: lower --warehouses, --scale, --seconds or --orders",
+				  uroce_reason());
 	if (error == 0 && command->only == ANY)
 		error = txn_check(client, run.workload, &before);
 	for (uint32_t turn = round; error == 0 && turn < round + protocols; turn++) {
@@ -353,6 +360,8 @@ conclude(const struct command *command)
 	if (command->plot != NULL &&
 	    txn_plot(command->rows, command->row_count, command->plot) != 0)
 		return cli_failure("%s", uroce_reason());
+	if (wrong != NULL && command->only == STEP_CHECK)
+		return cli_failure("%s; or a client is still running", wrong->result.wrong);
 	return wrong == NULL ? CLI_DONE
 			     : cli_failure("%s on %s: %s", wrong->protocol, wrong->workload,
 					   wrong->result.wrong);

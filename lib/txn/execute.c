@@ -318,13 +318,15 @@ add_job(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
 	struct node_job *job = malloc(sizeof(*job) + request->len);
 	struct txn_batch batch;
+	int error;
 
 	if (job == NULL)
 		return uroce_fail(ENOBUFS, "the node has no memory");
 	*job = (struct node_job){.node = node, .request = request};
-	if (survey(node, memcpy(job->bytes, request->data, request->len), job) != 0) {
+	error = survey(node, memcpy(job->bytes, request->data, request->len), job);
+	if (error != 0 || job->seat == NULL) {
 		free(job);
-		return EPROTO;
+		return error;
 	}
 	memcpy(&batch, job->bytes, sizeof(batch));
 	if (batch.wait_us != 0)

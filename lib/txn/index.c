@@ -27,7 +27,7 @@ uroce_txn_place(struct uroce_txn *txn, struct txn_entry *entry)
 		entry->slot = block / plan->node_count * table->block + entry->key % table->block;
 		return;
 	}
-	entry->node = XXH3_64bits_withSeed(&block, sizeof(block), 1) % plan->node_count;
+	entry->node = XXH3_64bits_withSeed(&entry->key, sizeof(entry->key), 1) % plan->node_count;
 	entry->slot = is_known ? hint->slot
 			       : XXH3_64bits(&entry->key, sizeof(entry->key)) %
 					 txn_array_of(txn, entry)->slots;
@@ -56,10 +56,19 @@ on_window(struct uroce_txn *txn, const struct txn_op *op)
 		i++;
 }
 
+/* An absent key whose free word this was must find another, or fail its own validation. */
 static void
 on_claim(struct uroce_txn *txn, const struct txn_op *op)
 {
-	probe(txn, op->entry, op->word != 0 ? op->word : op->swap);
+	uint64_t word = op->word != 0 ? op->word : op->swap;
+
+	for (struct txn_entry *other = txn->entries; other < txn->entries + txn->entry_count;
+	     other++)
+		if (other->is_unbound && other->intent != UROCE_TXN_TO_INSERT &&
+		    other->slot == op->entry->slot && other->table == op->entry->table &&
+		    other->node == op->node)
+			probe(txn, other, word);
+	probe(txn, op->entry, word);
 }
 
 static void
@@ -96,9 +105,9 @@ uroce_txn_locate(struct uroce_txn *txn)
 	bool has_asked;
 
 	do {
-		for (uint32_t i = 0; i < txn->wanted_count; i++)
-			if (!txn->wanted[i]->is_located)
-				add_probe(txn, txn->wanted[i]);
+		for (uint32_t i = 0; i < txn->entry_count; i++)
+			if (!txn->entries[i].is_located)
+				add_probe(txn, &txn->entries[i]);
 		has_asked = txn->op_count != 0;
 	} while (uroce_txn_round(txn) && has_asked);
 	return txn_is_alive(txn);

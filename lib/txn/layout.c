@@ -30,6 +30,8 @@ check(const struct txn_plan *plan)
 					  " rows of %u bytes: the limits are 1 "
 					  "to 2^40 rows, of %d",
 					  i, table->rows, table->value_size, UROCE_TXN_MAX_VALUE);
+		if (table->is_hashed && table->block != 1)
+			return uroce_fail(EINVAL, "table %u is hashed, and so has no blocks", i);
 	}
 	return 0;
 }

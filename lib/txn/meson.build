@@ -12,6 +12,7 @@ sources = files(
         'node.c',
         'phases.c',
         'recovery.c',
+        'roll_call.c',
         'rounds.c',
         'txn.c',
         'worker.c',

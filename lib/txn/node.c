@@ -44,7 +44,20 @@ drop_tables(struct uroce_txn_node *node)
 	for (int i = 0; i < TXN_REGIONS; i++)
 		uroce_pages_unmap(node->fabric, &node->regions[i]);
 	memset(node->seats, 0, node->conf.workers * sizeof(*node->seats));
-	node->plan.generation = 0;
+	node->plan.generation = node->peers_found = node->stats.workers = 0;
+	/* A recovery may be waiting for a node that will never answer. */
+	uroce_fiber_free(&node->recovery);
+	node->recovery = (struct fiber){0};
+}
+
+static unsigned int
+live_workers(const struct uroce_txn_node *node)
+{
+	unsigned int count = 0;
+
+	for (const struct seat *seat = node->seats; seat < node->seats + node->conf.workers; seat++)
+		count += seat->state == SEAT_LIVE || seat->jobs != 0;
+	return count;
 }
 
 static int
@@ -59,9 +72,9 @@ define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 		return EINVAL;
 	if (definition.self >= definition.plan.node_count)
 		return uroce_fail(EINVAL, "there is no node %u", definition.self);
-	if (node->stats.workers != 0)
-		return uroce_fail(EBUSY, "node %u still has %u workers", definition.self,
-				  (unsigned int)node->stats.workers);
+	if (live_workers(node) != 0 || (node->roll_call != NULL && definition.is_trial))
+		return uroce_fail(EBUSY, "node %u still has %u workers, or is being defined",
+				  definition.self, live_workers(node));
 	if (layout.data_size + layout.index_size > node->conf.memory)
 		return uroce_fail(ENOSPC,
 				  "the tables need %zu MiB on each node, and node %u has %zu",
@@ -73,6 +86,7 @@ define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 								node->conf.workers};
 
 		drop_tables(node);
+		error = uroce_fiber_start(&node->recovery, NULL, node);
 		for (int i = 0; error == 0 && i < TXN_REGIONS; i++)
 			error = uroce_pages_map(node->fabric, &node->regions[i], sizes[i], ACCESS,
 						true);
@@ -111,7 +125,7 @@ join(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 					  .plan = node->plan};
 	struct seat *seat;
 
-	if (node->plan.generation == 0)
+	if (node->plan.generation == 0 || node->peers_found != node->plan.node_count)
 		return uroce_fail(ENODATA, "the node has no tables yet");
 	if (admission.seat.epoch == 0 && node->self != 0)
 		return uroce_fail(EINVAL, "the first node given was defined as node %u",
@@ -178,6 +192,8 @@ handle(struct uroce_txn_node *node, struct uroce_rpc_request **requests, unsigne
 	}
 
 HANDLER(handle_define, txn_definition, define)
+HANDLER(handle_roll_call, txn_identity, uroce_txn_start_roll_call)
+HANDLER(handle_identify, txn_identity, uroce_txn_answer_identify)
 HANDLER(handle_join, txn_seat, join)
 HANDLER(handle_leave, txn_seat, leave)
 HANDLER(handle_fence, txn_seat, uroce_txn_answer_fence)
@@ -209,6 +225,8 @@ uroce_txn_node_poll(struct uroce_txn_node *node)
 	work = uroce_rpc_server_poll(node->rpc);
 	if (work >= 0 && !TAILQ_EMPTY(&node->jobs))
 		work += (int)uroce_txn_run_jobs(node);
+	if (node->roll_call != NULL && !node->is_calling)
+		uroce_txn_call_next(node);
 	uroce_fiber_resume(&node->recovery);
 	for (uint32_t i = 0; work >= 0 && i < node->plan.node_count; i++)
 		if (node->peers[i] != NULL)
@@ -220,7 +238,7 @@ uroce_txn_node_poll(struct uroce_txn_node *node)
 void
 uroce_txn_node_wait(struct uroce_txn_node *node, int timeout_ms)
 {
-	if (!TAILQ_EMPTY(&node->jobs) || node->recovery.body != NULL)
+	if (!TAILQ_EMPTY(&node->jobs) || node->recovery.body != NULL || node->roll_call != NULL)
 		node->fabric->progress(node->fabric);
 	else
 		uroce_rpc_server_wait(node->rpc, timeout_ms);
@@ -230,14 +248,14 @@ static int
 open_node(struct uroce_txn_node *node)
 {
 	static uroce_rpc_handler *const handlers[] = {
-		[TXN_DEFINE] = handle_define, [TXN_JOIN] = handle_join,
-		[TXN_LEAVE] = handle_leave,   [TXN_EXECUTE] = uroce_txn_handle_batches,
-		[TXN_FENCE] = handle_fence,   [TXN_REPLAY] = handle_replay};
+		[TXN_DEFINE] = handle_define,	  [TXN_ROLL_CALL] = handle_roll_call,
+		[TXN_IDENTIFY] = handle_identify, [TXN_JOIN] = handle_join,
+		[TXN_LEAVE] = handle_leave,	  [TXN_EXECUTE] = uroce_txn_handle_batches,
+		[TXN_FENCE] = handle_fence,	  [TXN_REPLAY] = handle_replay};
 	int error;
 
 	TAILQ_INIT(&node->jobs);
-	if ((error = uroce_fiber_start(&node->recovery, NULL, node)) != 0 ||
-	    (error = uroce_pages_map(node->fabric, &node->bounce, BOUNCE_SIZE,
+	if ((error = uroce_pages_map(node->fabric, &node->bounce, BOUNCE_SIZE,
 				     IBV_ACCESS_LOCAL_WRITE, true)) != 0 ||
 	    (error = uroce_kv_heap_open(&node->bounce_heap, BOUNCE_SIZE - UROCE_CACHE_LINE)) != 0)
 		return error;
@@ -289,7 +307,6 @@ uroce_txn_node_destroy(struct uroce_txn_node *node)
 	uroce_txn_drop_jobs(node);
 	if (node->rpc != NULL)
 		uroce_rpc_server_destroy(node->rpc);
-	uroce_fiber_free(&node->recovery);
 	uroce_pages_unmap(node->fabric, &node->bounce);
 	uroce_kv_heap_close(&node->bounce_heap);
 	free(node);

@@ -41,6 +41,11 @@ struct uroce_txn_node {
 	/* Each is made when it is first needed. That to itself has the loopback QP. */
 	struct uroce_rpc_client *peers[UROCE_TXN_MAX_NODES];
 
+	struct uroce_rpc_request *roll_call; /* while one goes on */
+	struct txn_identity called;
+	uint32_t peers_found;
+	bool is_calling;
+
 	/* Batches that wait for locks, or are on the loopback QP; in the order of their coming. */
 	TAILQ_HEAD(, node_job) jobs;
 	uint32_t transfers;
@@ -72,11 +77,16 @@ int uroce_txn_loop_back(struct uroce_txn_node *node, const struct txn_wire_op *o
 			const uint64_t operands[2], struct ibv_sge local, uroce_rpc_done *done,
 			void *arg);
 
+/* roll_call.c. The first two return 0, or an errno with a reason. */
+int uroce_txn_start_roll_call(struct uroce_txn_node *node, struct uroce_rpc_request *request);
+int uroce_txn_answer_identify(struct uroce_txn_node *node, struct uroce_rpc_request *request);
+void uroce_txn_call_next(struct uroce_txn_node *node);
+
 /* recovery.c. Each returns 0 having answered, or an errno with a reason. */
 int uroce_txn_answer_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request);
 int uroce_txn_answer_replay(struct uroce_txn_node *node, struct uroce_rpc_request *request);
-/* The body of `recovery`: it returns when no seat is fenced. */
-void uroce_txn_recover(void *node);
+/* The body of the node's `recovery`: it returns when no seat is fenced. */
+void uroce_txn_recover(void *arg);
 
 static inline uint64_t *
 node_word(const struct uroce_txn_node *node, enum txn_region region, uint64_t offset)

@@ -174,9 +174,8 @@ uroce_txn_range(struct uroce_txn *txn, uint32_t table, uint64_t first, uint32_t 
 	return error != ENOENT ? error : 0;
 }
 
-/* With no `value`, it is deleted. */
 static int
-change(struct uroce_txn *txn, struct txn_entry *entry, const void *value)
+change(struct uroce_txn *txn, struct txn_entry *entry, bool is_present, const void *value)
 {
 	uint32_t size = txn_array_of(txn, entry)->size;
 	uint32_t len = value != NULL ? txn->worker->plan.tables[entry->table].value_size : 0;
@@ -191,7 +190,7 @@ change(struct uroce_txn *txn, struct txn_entry *entry, const void *value)
 		memcpy(entry->image->value, value, len);
 	memset(entry->image->value + len, 0, size - sizeof(*entry->image) - len);
 	entry->is_written = true;
-	entry->is_present = value != NULL;
+	entry->is_present = is_present;
 	return 0;
 }
 
@@ -201,7 +200,7 @@ uroce_txn_write(struct uroce_txn *txn, uint32_t table, uint64_t key, const void 
 	struct txn_entry *entry;
 	int error = fetch_present(txn, table, key, UROCE_TXN_TO_UPDATE, &entry);
 
-	return error != 0 ? error : change(txn, entry, value != NULL ? value : "");
+	return error != 0 ? error : change(txn, entry, true, value);
 }
 
 int
@@ -212,7 +211,7 @@ uroce_txn_insert(struct uroce_txn *txn, uint32_t table, uint64_t key, const void
 
 	if (error == 0 && entry->is_present)
 		return uroce_fail(EEXIST, "table %u has key %" PRIu64 " already", table, key);
-	return error != 0 ? error : change(txn, entry, value != NULL ? value : "");
+	return error != 0 ? error : change(txn, entry, true, value);
 }
 
 int
@@ -221,7 +220,7 @@ uroce_txn_delete(struct uroce_txn *txn, uint32_t table, uint64_t key)
 	struct txn_entry *entry;
 	int error = fetch_present(txn, table, key, UROCE_TXN_TO_UPDATE, &entry);
 
-	return error != 0 ? error : change(txn, entry, NULL);
+	return error != 0 ? error : change(txn, entry, false, NULL);
 }
 
 static void

@@ -68,7 +68,7 @@ struct uroce_txn_table {
 	/** Its keys are 0 to `rows` - 1; or if it is hashed, any `rows` keys below UINT64_MAX. */
 	uint64_t rows;
 	uint32_t value_size;
-	uint32_t block; /**< so many keys in a row stay on one node: 1 */
+	uint32_t block; /**< so many keys in a row stay on one node, unless it is hashed: 1 */
 	/** A key is found through an index, and keeps its place there even when it is deleted. */
 	bool is_hashed;
 };
@@ -79,7 +79,10 @@ struct uroce_txn_schema {
 	uint32_t replicas; /**< copies of each record, on different nodes: 1 */
 };
 
-/** Makes empty tables in place of all that the nodes held. EBUSY while they have workers. */
+/**
+ * Makes empty tables in place of all that the nodes held. EBUSY while they have workers. It also
+ * fails, having emptied them, if they cannot all reach one another at these addresses.
+ */
 int uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address *nodes,
 		     uint32_t node_count, const struct uroce_txn_schema *schema);
 
@@ -180,6 +183,7 @@ int uroce_txn_read(struct uroce_txn *txn, uint32_t table, uint64_t key, void *va
  */
 int uroce_txn_range(struct uroce_txn *txn, uint32_t table, uint64_t first, uint32_t count,
 		    uint64_t *keys, void *values, uint32_t *found);
+/** With NULL, the value is zeros. */
 int uroce_txn_write(struct uroce_txn *txn, uint32_t table, uint64_t key, const void *value);
 int uroce_txn_insert(struct uroce_txn *txn, uint32_t table, uint64_t key, const void *value);
 int uroce_txn_delete(struct uroce_txn *txn, uint32_t table, uint64_t key);

@@ -8,18 +8,25 @@
 #include "txn/layout.h"
 
 enum txn_handler {
-	TXN_DEFINE,  /* struct txn_definition */
-	TXN_JOIN,    /* struct txn_seat, answered by struct txn_admission */
-	TXN_LEAVE,   /* struct txn_seat, of a worker that holds no lock */
-	TXN_EXECUTE, /* struct txn_batch */
-	TXN_FENCE,   /* struct txn_seat, answered by the node's marks */
-	TXN_REPLAY,  /* struct txn_verdict: bring the backups up to date */
+	TXN_DEFINE,    /* struct txn_definition */
+	TXN_ROLL_CALL, /* struct txn_identity, its own: look for all the nodes */
+	TXN_IDENTIFY,  /* struct txn_identity, which is refused unless it is its own */
+	TXN_JOIN,      /* struct txn_seat, answered by struct txn_admission */
+	TXN_LEAVE,     /* struct txn_seat, of a worker that holds no lock */
+	TXN_EXECUTE,   /* struct txn_batch */
+	TXN_FENCE,     /* struct txn_seat, answered by the node's marks */
+	TXN_REPLAY,    /* struct txn_verdict: bring the backups up to date */
 };
 
 struct txn_definition {
 	struct txn_plan plan;
 	uint32_t self;
 	uint32_t is_trial; /* only say whether it would work */
+};
+
+struct txn_identity {
+	uint64_t generation;
+	uint64_t index;
 };
 
 /* A worker has the same seat on every node. The first node chooses it, when `epoch` is 0. */

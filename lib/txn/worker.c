@@ -22,6 +22,12 @@ check_nodes(const struct uroce_txn_address *nodes, uint32_t count)
 		if (nodes[i].address == NULL ||
 		    strlen(nodes[i].address) >= sizeof(((struct txn_plan *)NULL)->nodes->address))
 			return uroce_fail(EINVAL, "node %u has no address, or too long a one", i);
+	for (uint32_t i = 0; i < count; i++)
+		for (uint32_t j = 0; j < i; j++)
+			if (strcmp(nodes[i].address, nodes[j].address) == 0 &&
+			    nodes[i].port == nodes[j].port)
+				return uroce_fail(EINVAL, "%s is given twice, as nodes %u and %u",
+						  nodes[i].address, j, i);
 	return 0;
 }
 
@@ -57,31 +63,38 @@ draw_up(const struct uroce_txn_address *nodes, uint32_t node_count,
 	return uroce_txn_lay_out(plan, &layout);
 }
 
+static int
+tell(struct uroce_rpc_client *client, enum txn_handler handler, const void *bytes, uint32_t len)
+{
+	return client == NULL ? errno
+			      : uroce_rpc_call(client,
+					       &(struct uroce_rpc_call){handler, bytes, .len = len},
+					       NULL, &(uint32_t){0});
+}
+
 int
 uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address *nodes,
 		 uint32_t node_count, const struct uroce_txn_schema *schema)
 {
 	struct uroce_rpc_client *clients[UROCE_TXN_MAX_NODES] = {0};
-	struct txn_definition definition;
+	struct txn_definition definition = {.is_trial = true};
 	struct uroce_failure failure;
 	int error = draw_up(nodes, node_count, schema, &definition.plan);
 
 	/* No node is emptied until all have agreed. */
-	for (uint32_t step = 0; error == 0 && step < 2 * node_count; step++) {
-		uint32_t node = definition.self = step % node_count;
-		struct uroce_rpc_client_conf conf = conf_for(&nodes[node]);
+	for (; error == 0 && definition.self < node_count; definition.self++) {
+		struct uroce_rpc_client_conf conf = conf_for(&nodes[definition.self]);
 
-		definition.is_trial = step < node_count;
 		conf.credits = 1;
-		if (definition.is_trial &&
-		    (clients[node] = uroce_rpc_client_create(fabric, &conf)) == NULL)
-			error = errno;
-		else
-			error = uroce_rpc_call(clients[node],
-					       &(struct uroce_rpc_call){TXN_DEFINE, &definition,
-									.len = sizeof(definition)},
-					       NULL, &(uint32_t){0});
+		clients[definition.self] = uroce_rpc_client_create(fabric, &conf);
+		error = tell(clients[definition.self], TXN_DEFINE, &definition, sizeof(definition));
 	}
+	definition.is_trial = false;
+	for (definition.self = 0; error == 0 && definition.self < node_count; definition.self++)
+		error = tell(clients[definition.self], TXN_DEFINE, &definition, sizeof(definition));
+	for (struct txn_identity node = {definition.plan.generation};
+	     error == 0 && node.index < node_count; node.index++)
+		error = tell(clients[node.index], TXN_ROLL_CALL, &node, sizeof(node));
 	uroce_failure_keep(&failure, error);
 	for (uint32_t i = 0; i < UROCE_TXN_MAX_NODES; i++)
 		if (clients[i] != NULL)
@@ -217,10 +230,8 @@ uroce_txn_worker_destroy(struct uroce_txn_worker *worker)
 	/* This spares the nodes their search for its locks. */
 	for (uint32_t i = 0; is_clean && i < worker->conf.node_count && worker->links[i].has_joined;
 	     i++)
-		is_clean = uroce_rpc_call(worker->links[i].rpc,
-					  &(struct uroce_rpc_call){TXN_LEAVE, &worker->seat,
-								   .len = sizeof(worker->seat)},
-					  NULL, &(uint32_t){0}) == 0;
+		is_clean = tell(worker->links[i].rpc, TXN_LEAVE, &worker->seat,
+				sizeof(worker->seat)) == 0;
 	for (uint32_t i = 0; i < worker->conf.node_count; i++)
 		if (worker->links[i].rpc != NULL)
 			uroce_rpc_client_destroy(worker->links[i].rpc);

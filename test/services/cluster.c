@@ -64,6 +64,14 @@ cluster_step(void)
 	}
 }
 
+bool
+cluster_step_before(uint64_t give_up_ms, const char *awaited)
+{
+	cr_assert_fast(cluster_ms() < give_up_ms, "never: %s", awaited);
+	cluster_step();
+	return true;
+}
+
 void
 cluster_run_ms(uint64_t ms)
 {

@@ -60,9 +60,13 @@ void cluster_run_ms(uint64_t ms);
 uint64_t cluster_ms(void);
 void cluster_set_faults(struct uroce_faults faults);
 
+/* Steps and returns true, or fails the test if it is past that time. */
+bool cluster_step_before(uint64_t give_up_ms, const char *awaited);
+
 #define RUN_UNTIL(condition) \
-	for (uint64_t give_up = cluster_ms() + 60000; !(condition); cluster_step()) \
-	cr_assert_fast(cluster_ms() < give_up, "never: " #condition)
+	for (uint64_t give_up = cluster_ms() + 60000; \
+	     !(condition) && cluster_step_before(give_up, #condition);) \
+	continue
 
 /* Criterion reports each assertion to its runner, which is slow in a loop. */
 #define cr_assert_fast(condition, ...) \

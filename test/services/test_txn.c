@@ -77,6 +77,23 @@ Test(txn, a_phantom_aborts_the_reader_of_its_range)
 	cluster_close();
 }
 
+Test(txn, a_transaction_does_not_conflict_with_its_own_inserts)
+{
+	for (int protocol = 0; protocol < PROTOCOLS; protocol++) {
+		rig_open((struct rig_conf){2});
+		struct uroce_txn_worker *worker = WORKER(0);
+		struct uroce_txn *txn = uroce_txn_begin(worker, protocol);
+		uint32_t found;
+
+		MUST(uroce_txn_range(txn, NAMES, 1000, 300, NULL, NULL, &found) == 0);
+		uroce_txn_want(txn, NAMES, 0, NAME_COUNT / 2, UROCE_TXN_TO_INSERT);
+		for (int key = 0; key < NAME_COUNT; key++)
+			uroce_txn_insert(txn, NAMES, key, NULL);
+		MUST(uroce_txn_commit(txn) == 0 && get(worker, NAMES, 5) == 0);
+		cluster_close();
+	}
+}
+
 Test(txn, write_skew_is_refused_between_any_two_protocols)
 {
 	rig_open((struct rig_conf){2});
@@ -220,15 +237,45 @@ Test(txn, a_bad_definition_or_worker_is_refused_and_the_data_stays)
 	ASSERT_FAILS(define(2, 1, (struct uroce_txn_table){1, 4073}), EINVAL, "4072");
 	ASSERT_FAILS(define(2, 1, (struct uroce_txn_table){1 << 30}), ENOSPC, "node 0 has 64");
 	ASSERT_FAILS(define(3, 1, (struct uroce_txn_table){1}), ECONNREFUSED, "11421");
+	ASSERT_FAILS(define(2, 1, (struct uroce_txn_table){9, 8, 2, true}), EINVAL, "no blocks");
 	ASSERT_FAILS(try_worker(&first, 1), EINVAL, "node 0 of 2");
 	ASSERT_FAILS(try_worker((struct uroce_txn_address[]){second, first}, 2), EINVAL,
 		     "as node 1");
-	ASSERT_FAILS(try_worker((struct uroce_txn_address[]){first, first}, 2), ECONNRESET,
-		     "twice");
+	ASSERT_FAILS(try_worker((struct uroce_txn_address[]){first, first}, 2), EINVAL, "twice");
 	RUN_UNTIL(seated_workers() == 0);
 	for (int i = 0; i < 6; i++)
 		MUST(get(WORKER(0), ACCOUNTS, 1) == 7);
 	ASSERT_FAILS(try_worker(node_addresses, 2), EUSERS, "6 workers");
+	cluster_close();
+}
+
+static int
+tell(struct uroce_rpc_client *client, enum txn_handler handler, const void *bytes, uint32_t len)
+{
+	return uroce_rpc_call(client, &(struct uroce_rpc_call){handler, bytes, .len = len}, NULL,
+			      &(uint32_t){0});
+}
+
+/* As when one of them is named 127.0.0.1, which the simulator does not have. */
+Test(txn, a_node_that_would_take_itself_for_another_lets_no_worker_in)
+{
+	const struct txn_definition definition = {
+		{7,
+		 2,
+		 1,
+		 1,
+		 .tables = {{1, 8, 1}},
+		 {{SERVER_ADDRESS, UROCE_TXN_PORT}, {SERVER_ADDRESS, UROCE_TXN_PORT}}}};
+
+	rig_open((struct rig_conf){2});
+	struct uroce_rpc_client *client =
+		add_rpc_client((struct uroce_rpc_client_conf){.port = UROCE_TXN_PORT});
+
+	MUST(tell(client, TXN_DEFINE, &definition, sizeof(definition)) == 0);
+	ASSERT_FAILS(
+		tell(client, TXN_ROLL_CALL, &(struct txn_identity){7}, sizeof(struct txn_identity)),
+		ENXIO, "node 0 cannot reach node 1");
+	ASSERT_FAILS(try_worker(node_addresses, 2), ENODATA, "no tables");
 	cluster_close();
 }
 
@@ -248,9 +295,10 @@ execute(struct uroce_rpc_client *client, uint32_t seat, struct txn_wire_op op, u
 		reply, &(uint32_t){sizeof(reply)});
 }
 
-Test(txn, a_node_refuses_malformed_batches_and_a_backup_that_differs_is_noticed)
+Test(txn, malformed_batches_are_refused_and_a_damaged_record_is_noticed)
 {
 	struct txn_admission admission;
+	struct uroce_txn *txn;
 
 	rig_open((struct rig_conf){2, 2});
 	struct uroce_txn_worker *worker = WORKER(0);
@@ -270,7 +318,10 @@ Test(txn, a_node_refuses_malformed_batches_and_a_backup_that_differs_is_noticed)
 	ASSERT_FAILS(execute(client, 1, (struct txn_wire_op){0, 8, TXN_WRITE, 3}, 0), EPROTO,
 		     "region");
 	ASSERT_FAILS(execute(client, 1, (struct txn_wire_op){0, 8, 9}, 0), EPROTO, "malformed");
+	set(worker, ACCOUNTS, 0, 5);
 	MUST(uroce_txn_check_replicas(worker) == 0 && execute(client, 1, write, 0) == 0);
+	uroce_txn_read(txn = uroce_txn_begin(worker, UROCE_TXN_FARM), ACCOUNTS, 0, NULL);
+	ASSERT_FAILS(uroce_txn_commit(txn), EAGAIN, "changed as it was read");
 	ASSERT_FAILS(uroce_txn_check_replicas(worker), EIO, "differs");
 	cluster_close();
 }

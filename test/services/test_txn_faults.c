@@ -224,6 +224,56 @@ Test(txn_faults, fasst_and_hybrid_are_cut_off_after_each_frame)
 	cut_after_each_frame(UROCE_TXN_HYBRID, (struct rig_conf){2, 2});
 }
 
+/* A victim is cut off after so many frames, and the two nodes from each other. */
+static void
+partition_after(int64_t frames, enum machine isolated)
+{
+	rig_open((struct rig_conf){2});
+	struct uroce_txn_worker *opener = WORKER(0);
+	struct teller victim = {WORKER(0), .protocol = UROCE_TXN_FORD, .left = 1};
+
+	open_bank(victim.worker);
+	pause_worker(opener);
+	uroce_txn_worker_destroy(opener);
+	uroce_sim_set_tap(cluster.sim, count_down, &frames);
+	uroce_txn_spawn(victim.worker, run_victim, &victim);
+	RUN_UNTIL(frames < 0 || victim.has_ended);
+	cluster_run_ms(1);
+	uroce_sim_set_tap(cluster.sim, NULL, NULL);
+	uroce_sim_link(cluster.hosts[OTHER_CLIENT])->cut =
+		uroce_sim_link(cluster.hosts[isolated])->cut = true;
+	pause_worker(victim.worker);
+	uroce_txn_worker_destroy(victim.worker);
+	cluster_run_ms(15000);
+	cluster.client_count = 0;
+	MUST(seated_workers() == 1);
+}
+
+Test(txn_faults, recovery_waits_out_a_partition_between_nodes)
+{
+	uint64_t outcomes[2] = {0};
+
+	for (int frames = 0; frames < 36; frames++) {
+		partition_after(frames, HOST);
+		uroce_sim_link(cluster.hosts[HOST])->cut = false;
+		RUN_UNTIL(seated_workers() == 0);
+		outcomes[all_or_none(WORKER(0))]++;
+		cluster_close();
+	}
+	cr_assert(outcomes[0] != 0 && outcomes[1] != 0);
+}
+
+Test(txn_faults, a_node_whose_peer_stays_down_can_be_defined_again)
+{
+	partition_after(5, HOST);
+	rig.nodes = 1;
+	MUST(uroce_txn_define(cluster.fabrics[CLIENT], node_addresses, 1,
+			      &(struct uroce_txn_schema){&(struct uroce_txn_table){KEYS, 8}, 1}) ==
+	     0);
+	MUST(get(WORKER(0), ACCOUNTS, 0) == -1 && seated_workers() == 1);
+	cluster_close();
+}
+
 Test(txn_faults, a_paused_worker_cannot_write_once_its_locks_are_anothers)
 {
 	for (int protocol = 0; protocol < PROTOCOLS; protocol++) {

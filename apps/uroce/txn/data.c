@@ -140,7 +140,7 @@ txn_join(struct uroce_fabric *fabric, const struct uroce_txn_worker_conf *conf,
 	if (worker == NULL)
 		return NULL;
 	schema = uroce_txn_worker_schema(worker);
-	workload->lay_out(&(struct txn_sizes){.scale = 1}, tables);
+	workload->lay_out(&(struct txn_sizes){.scale = 1, .terminals = 1}, tables);
 	is_same = schema->table_count == workload->table_count;
 	for (uint32_t i = 0; is_same && i < schema->table_count; i++)
 		is_same = schema->tables[i].value_size == tables[i].value_size;

@@ -262,9 +262,10 @@ txn_run(struct txn_client *client, const struct txn_run *run, struct txn_result 
 		return uroce_fail(ENOMEM, "no memory for the threads");
 	team->client = client;
 	team->run = run;
-	for (uint32_t i = 0; i < client->threads; i++)
-		team->threads[i].team = team;
+	team->threads[0].team = team;
 	team->threads[0].fabric = client->fabric;
+	for (uint32_t i = 1; i < client->threads; i++)
+		team->threads[i].team = team;
 	join(team->threads);
 	if (!team->has_failed)
 		run_team(team);

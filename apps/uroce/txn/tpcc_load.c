@@ -16,7 +16,8 @@ tpcc_lay_out(const struct txn_sizes *sizes, struct uroce_txn_table *tables)
 						     : UNCONTENDED_WAREHOUSES;
 	uint32_t items = lround(100000 * sizes->scale), customers = lround(3000 * sizes->scale);
 	/* Chance gives some districts more than their share. */
-	uint32_t orders = customers + sizes->orders / warehouses / DISTRICTS + 100;
+	uint32_t orders = customers +
+			  sizes->orders / UROCE_MIN(warehouses, sizes->terminals) / DISTRICTS + 100;
 	const struct {
 		uint32_t in_warehouse, size;
 	} shapes[] = {

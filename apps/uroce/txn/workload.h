@@ -20,7 +20,8 @@ struct txn_sizes {
 	bool is_contended;
 	uint32_t warehouses; /* 0 to suit the contention */
 	double scale;
-	uint64_t orders; /* new ones, for which to leave room */
+	uint32_t terminals; /* orders go only to the warehouses that have one */
+	uint64_t orders;    /* new ones, for which to leave room */
 };
 
 /* One try at a transaction. A second one starts from the same `rng`, and so has the same inputs. */

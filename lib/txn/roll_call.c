@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * Before it takes a worker, a node makes sure that every node is at the address that it was given.
+ * Recovery relies on that: a wrong node would hide a mark, and no listener would look like a death.
+ */
+#include "txn/node.h"
+
+#define ANSWER_MS 8000 /* less than a caller's usual patience */
+
+int
+uroce_txn_answer_identify(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+{
+	const struct txn_identity *wanted = request->data;
+
+	if (wanted->generation != node->plan.generation || wanted->index != node->self)
+		return uroce_fail(ENXIO, "another node answers there");
+	uroce_rpc_finish(request, 0);
+	return 0;
+}
+
+static void
+on_answer(void *arg, int error, const void *reply, uint32_t len)
+{
+	struct uroce_txn_node *node = arg;
+	uint32_t peer = node->peers_found;
+
+	if (error != 0) {
+		uroce_rpc_refuse(node->roll_call, error, "node %u cannot reach node %u at %s: %s",
+				 node->self, peer, node->plan.nodes[peer].address, uroce_reason());
+		node->roll_call = NULL;
+	} else if (++node->peers_found == node->plan.node_count) {
+		uroce_rpc_finish(node->roll_call, 0);
+		node->roll_call = NULL;
+	}
+	node->is_calling = false;
+}
+
+void
+uroce_txn_call_next(struct uroce_txn_node *node)
+{
+	struct uroce_rpc_client *peer = uroce_txn_peer(node, node->peers_found);
+	struct uroce_rpc_call call = {TXN_IDENTIFY,
+				      &node->called,
+				      .len = sizeof(node->called),
+				      .timeout_ms = ANSWER_MS,
+				      .done = on_answer,
+				      .arg = node};
+	int error;
+
+	node->called = (struct txn_identity){node->plan.generation, node->peers_found};
+	node->is_calling = true;
+	if ((error = peer != NULL ? uroce_rpc_start(peer, &call) : errno) != 0)
+		on_answer(node, error, NULL, 0);
+}
+
+int
+uroce_txn_start_roll_call(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+{
+	const struct txn_identity *wanted = request->data;
+
+	if (wanted->generation != node->plan.generation || wanted->index != node->self)
+		return uroce_fail(ENXIO,
+				  "node %u was given twice, or has been defined by another program",
+				  (unsigned int)wanted->index);
+	if (node->roll_call != NULL || node->peers_found == node->plan.node_count)
+		return uroce_fail(EALREADY, "the node has called its roll");
+	node->roll_call = request;
+	return 0;
+}
