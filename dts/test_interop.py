@@ -297,8 +297,9 @@ def test_the_server_runs_on_the_peers_libibverbs_too(lab, ours):
 
 
 def transact(end, options):
-    result = json.loads(end.machine.finish(end.start(
-        f"uroce txn {options} --workload tpcc --warehouses 2 --scale 0.01 --orders 9000 --json")))
+    text = end.machine.finish(end.start(
+        f"uroce txn {options} --workload tpcc --warehouses 2 --scale 0.01 --orders 9000 --json"))
+    result = json.loads(text[text.index("{"):])  # after the progress of a slow load
     return result["commits"], result["consistent"]
 
 
