@@ -213,19 +213,34 @@ claim_for(struct uroce_txn_node *node, const struct txn_wire_op *op)
 			     NODE_CLAIMS];
 }
 
-/* It takes all of its locks at once, and not before a batch that came earlier and wants one. */
 static bool
-is_blocked(struct uroce_txn_node *node, struct cursor cursor)
+is_taken(struct uroce_txn_node *node, const struct txn_wire_op *op)
 {
-	while (next(node, &cursor))
-		if (cursor.op.is_gated && (*claim_for(node, &cursor.op) == node->pass ||
-					   (node_peek(node, cursor.op.region,
-						      cursor.op.offset + cursor.op.len - TXN_WORD) &
-					    TXN_LOCKED)))
-			return true;
-	return false;
+	return op->is_gated &&
+	       (*claim_for(node, op) == node->pass ||
+		(node_peek(node, op->region, op->offset + op->len - TXN_WORD) & TXN_LOCKED));
 }
 
+/*
+ * A batch takes all of its locks at once. Until it can, it is next in line for those that are
+ * taken. Holding its free ones too would put everybody who wants them behind the hottest.
+ */
+static bool
+must_wait(struct uroce_txn_node *node, struct cursor cursor)
+{
+	bool waits = false;
+
+	while (next(node, &cursor)) {
+		if (!is_taken(node, &cursor.op))
+			continue;
+		waits = true;
+		if (cursor.op.kind != TXN_READ)
+			*claim_for(node, &cursor.op) = node->pass;
+	}
+	return waits;
+}
+
+/* For locks that are on their way through the loopback QP. */
 static void
 claim(struct uroce_txn_node *node, struct cursor cursor)
 {
@@ -246,10 +261,13 @@ run_job(struct node_job *job, uint64_t now_ns)
 		end_job(job);
 		return true;
 	}
-	if (job->has_started || (now_ns < job->deadline_ns && is_blocked(node, cursor))) {
-		node->stats.waits += !job->has_started && !job->has_waited;
-		job->has_waited |= !job->has_started;
+	if (job->has_started) {
 		claim(node, cursor);
+		return false;
+	}
+	if (now_ns < job->deadline_ns && must_wait(node, cursor)) {
+		node->stats.waits += !job->has_waited;
+		job->has_waited = true;
 		return false;
 	}
 	if (job->changes && node->conf.loopback) {
