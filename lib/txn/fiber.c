@@ -53,7 +53,8 @@ run_bodies(void)
 	}
 }
 
-static uroce_cold void
+/* It never returns, so a sanitizer would leave its frame marked. */
+static __attribute__((noinline, no_sanitize_address)) void
 enter(struct fiber *fiber)
 {
 	ucontext_t context;

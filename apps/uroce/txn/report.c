@@ -100,7 +100,7 @@ txn_plot(const struct txn_row *rows, size_t count, const char *path)
 	for (size_t group = 0; group < count / TXN_PROTOCOLS; group++, rows += TXN_PROTOCOLS) {
 		double most = 1e-9;
 
-		snprintf(names[group], sizeof(names[group]), "%s, %s", rows->workload,
+		snprintf(names[group], sizeof(names[group]), "%s %s", rows->workload,
 			 rows->contention);
 		groups[group] = names[group];
 		for (int i = 0; i < TXN_PROTOCOLS; i++)
