@@ -48,6 +48,7 @@ def test_64_senders_without_pfc():
     assert result["drops"] < sim("incast --senders 64 --pfc off --cc none --ms 100")["drops"] / 10
 
 
+@pytest.mark.slow
 def test_a_thousand_senders_all_get_through():
     assert sim("incast --senders 1000 --gbps 100 --pfc off --ms 100")["min_flow_gbps"] > 0.02
 

@@ -130,6 +130,7 @@ def test_the_demo_needs_no_privilege_and_leaves_no_file():
     assert all(words in text for words in ["kernel TCP", "Gb/s", "M/s", " us ", "verified"])
 
 
+@pytest.mark.slow
 def test_the_bench_gives_the_ratio_of_each_pair():
     rows = json.loads(output(UROCE, "bench", "--pairs", 1, "--seconds", 0.02, "--json"))["rows"]
     assert {"bare port", "kernel TCP"} <= {row["against"] for row in rows}

@@ -80,10 +80,12 @@ def race(place, tmp_path, where, workload, program=UROCE):
 
 @pytest.mark.parametrize("workload", ["smallbank", "tpcc", "scan"])
 @pytest.mark.parametrize("where", ["embedded", "daemon"])
+@pytest.mark.slow
 def test_histories_of_several_processes_have_no_cycle(place, tmp_path, where, workload):
     assert check_history(*race(place, tmp_path, where, workload)) == "no cycle\n"
 
 
+@pytest.mark.slow
 def test_without_validation_they_have(place, tmp_path):
     program = with_bug("uroce", "lib/txn/phases.c", "if (op->word != op->entry->word)", "if (0)",
                        tmp_path)
