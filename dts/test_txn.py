@@ -47,6 +47,14 @@ def test_a_run(options):
     assert result["consistent"] is True and result["commits"] > 0
 
 
+def test_a_new_order_that_meets_a_conflict_is_run_again(tmp_path):
+    txn(f"--workload tpcc --contention high --protocol fasst --seconds 1 --history {tmp_path}/h")
+    commits = (tmp_path / "h").read_text().splitlines()
+    # Only New-Order writes the stock, and it is 45% of the inputs.
+    assert sum("w:9:" in commit for commit in commits) / len(commits) > 0.38
+
+
+@pytest.mark.slow
 def test_a_delay_is_added_each_way():
     # A floor that the link sets, and no speed can break: a READ, and a WRITE or a validation.
     assert txn("--delay 300 --workload tpcc --warehouses 1 --inflight 1")["p50_us"] >= 1200

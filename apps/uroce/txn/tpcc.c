@@ -59,11 +59,12 @@ take_stock(struct attempt *attempt, uint64_t district, struct order_line *line)
 	uint64_t key = stock_key(attempt, line->supplier, line->item);
 	struct stock stock;
 	struct item item;
+	int error = uroce_txn_read(attempt->txn, ITEM, line->item, &item);
 
-	if (uroce_txn_read(attempt->txn, ITEM, line->item, &item) != 0) {
-		attempt->rolls_back = true;
+	/* Any other error is for the commit to return, so that a conflict is run again. */
+	attempt->rolls_back = error == ENOENT;
+	if (error != 0)
 		return;
-	}
 	attempt_read(attempt, STOCK, key, &stock);
 	stock.quantity += (stock.quantity >= line->quantity + 10U ? 0 : 91) - line->quantity;
 	stock.ytd += line->quantity;
