@@ -114,7 +114,8 @@ enum step {
 	STEP_CHECK
 };
 
-const char *const txn_protocols[] = {"hybrid", "farm", "ford", "fasst", "mixed", NULL};
+/* By enum uroce_txn_protocol, and then TXN_MIXED. */
+static const char *const txn_protocols[] = {"hybrid", "farm", "ford", "fasst", "mixed", NULL};
 static const char *const workload_names[] = {"smallbank", "tpcc", "scan", NULL};
 static const struct txn_workload *const workloads[] = {&smallbank_workload, &tpcc_workload,
 						       &scan_workload};

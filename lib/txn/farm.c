@@ -15,9 +15,9 @@ fetch(struct uroce_txn *txn)
 static void
 commit(struct uroce_txn *txn)
 {
-	for (uint32_t i = 0; i < txn->entry_count; i++)
-		if (txn->entries[i].is_written)
-			uroce_txn_add_lock(txn, &txn->entries[i]);
+	FOR_EACH_ENTRY(entry, txn)
+		if (entry->is_written)
+			uroce_txn_add_lock(txn, entry);
 	if (!uroce_txn_round(txn))
 		return;
 

@@ -62,8 +62,7 @@ on_claim(struct uroce_txn *txn, const struct txn_op *op)
 {
 	uint64_t word = op->word != 0 ? op->word : op->swap;
 
-	for (struct txn_entry *other = txn->entries; other < txn->entries + txn->entry_count;
-	     other++)
+	FOR_EACH_ENTRY(other, txn)
 		if (other->is_unbound && other->intent != UROCE_TXN_TO_INSERT &&
 		    other->slot == op->entry->slot && other->table == op->entry->table &&
 		    other->node == op->node)
@@ -105,9 +104,9 @@ uroce_txn_locate(struct uroce_txn *txn)
 	bool has_asked;
 
 	do {
-		for (uint32_t i = 0; i < txn->entry_count; i++)
-			if (!txn->entries[i].is_located)
-				add_probe(txn, &txn->entries[i]);
+		FOR_EACH_ENTRY(entry, txn)
+			if (!entry->is_located)
+				add_probe(txn, entry);
 		has_asked = txn->op_count != 0;
 	} while (uroce_txn_round(txn) && has_asked);
 	return txn_is_alive(txn);

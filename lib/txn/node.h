@@ -42,7 +42,6 @@ struct uroce_txn_node {
 	struct uroce_rpc_client *peers[UROCE_TXN_MAX_NODES];
 
 	struct uroce_rpc_request *roll_call; /* while one goes on */
-	struct txn_identity called;
 	uint32_t peers_found;
 	bool is_calling;
 

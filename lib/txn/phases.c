@@ -5,10 +5,6 @@
 
 #define IDS_IN_A_BLOCK 4096
 
-#define FOR_EACH_ENTRY(entry, txn) \
-	for (struct txn_entry * (entry) = (txn)->entries; \
-	     (entry) < (txn)->entries + (txn)->entry_count; (entry)++)
-
 static uint32_t
 node_of(const struct uroce_txn *txn, const struct txn_entry *entry, uint32_t copy)
 {

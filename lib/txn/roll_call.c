@@ -8,12 +8,16 @@
 
 #define ANSWER_MS 8000 /* less than a caller's usual patience */
 
+static bool
+is_named(const struct uroce_txn_node *node, const struct txn_identity *wanted)
+{
+	return wanted->generation == node->plan.generation && wanted->index == node->self;
+}
+
 int
 uroce_txn_answer_identify(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
-	const struct txn_identity *wanted = request->data;
-
-	if (wanted->generation != node->plan.generation || wanted->index != node->self)
+	if (!is_named(node, request->data))
 		return uroce_fail(ENXIO, "another node answers there");
 	uroce_rpc_finish(request, 0);
 	return 0;
@@ -40,15 +44,12 @@ void
 uroce_txn_call_next(struct uroce_txn_node *node)
 {
 	struct uroce_rpc_client *peer = uroce_txn_peer(node, node->peers_found);
-	struct uroce_rpc_call call = {TXN_IDENTIFY,
-				      &node->called,
-				      .len = sizeof(node->called),
-				      .timeout_ms = ANSWER_MS,
-				      .done = on_answer,
-				      .arg = node};
+	const struct txn_identity wanted = {node->plan.generation, node->peers_found};
+	struct uroce_rpc_call call = {TXN_IDENTIFY,	     &wanted,
+				      .len = sizeof(wanted), .timeout_ms = ANSWER_MS,
+				      .done = on_answer,     .arg = node};
 	int error;
 
-	node->called = (struct txn_identity){node->plan.generation, node->peers_found};
 	node->is_calling = true;
 	if ((error = peer != NULL ? uroce_rpc_start(peer, &call) : errno) != 0)
 		on_answer(node, error, NULL, 0);
@@ -59,7 +60,7 @@ uroce_txn_start_roll_call(struct uroce_txn_node *node, struct uroce_rpc_request 
 {
 	const struct txn_identity *wanted = request->data;
 
-	if (wanted->generation != node->plan.generation || wanted->index != node->self)
+	if (!is_named(node, wanted))
 		return uroce_fail(ENXIO,
 				  "node %u was given twice, or has been defined by another program",
 				  (unsigned int)wanted->index);

@@ -229,8 +229,7 @@ report(struct uroce_txn *txn)
 	struct uroce_txn_worker *worker = txn->worker;
 	uint32_t count = 0;
 
-	for (const struct txn_entry *entry = txn->entries; entry < txn->entries + txn->entry_count;
-	     entry++)
+	FOR_EACH_ENTRY(entry, txn)
 		if (entry->is_fetched)
 			worker->accesses[count++] =
 				(struct uroce_txn_access){entry->key, entry->word & TXN_VERSION,
@@ -249,9 +248,8 @@ end(struct uroce_txn *txn)
 		uroce_txn_add_unlocks(txn, false);
 		uroce_txn_round(txn);
 	}
-	for (uint32_t i = 0; i < txn->entry_count; i++)
-		txn->buckets[txn_mix(txn->entries[i].table, txn->entries[i].key) % TXN_BUCKETS] =
-			NULL;
+	FOR_EACH_ENTRY(entry, txn)
+		txn->buckets[txn_mix(entry->table, entry->key) % TXN_BUCKETS] = NULL;
 	worker->stats.conflicts += has_conflicted;
 	worker->contention +=
 		((has_conflicted || txn->has_waited) - worker->contention) / CONTENTION_MEMORY;

@@ -120,6 +120,10 @@ struct uroce_txn_worker {
 			 TXN_WORD];
 };
 
+#define FOR_EACH_ENTRY(entry, txn) \
+	for (struct txn_entry * (entry) = (txn)->entries; \
+	     (entry) < (txn)->entries + (txn)->entry_count; (entry)++)
+
 static inline const struct txn_array *
 txn_array_of(const struct uroce_txn *txn, const struct txn_entry *entry)
 {

@@ -4,7 +4,6 @@
 #include "txn/wire.h"
 #include "txn_rig.h"
 
-#define WORKER(...) add_worker((struct uroce_txn_worker_conf){__VA_ARGS__})
 #define NUMBER(value) (&(int64_t){value})
 
 static void

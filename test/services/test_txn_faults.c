@@ -3,7 +3,6 @@
 /* Transactions that race, on links that lose packets, while workers and nodes die. */
 #include "txn_rig.h"
 
-#define WORKER(...) add_worker((struct uroce_txn_worker_conf){__VA_ARGS__})
 #define KEYS 6
 /* After the lease. */
 #define RECOVERY_MS 300
@@ -226,7 +225,7 @@ Test(txn_faults, fasst_and_hybrid_are_cut_off_after_each_frame)
 
 /* A victim is cut off after so many frames, and the two nodes from each other. */
 static void
-partition_after(int64_t frames, enum machine isolated)
+partition_after(int64_t frames)
 {
 	rig_open((struct rig_conf){2});
 	struct uroce_txn_worker *opener = WORKER(0);
@@ -241,7 +240,7 @@ partition_after(int64_t frames, enum machine isolated)
 	cluster_run_ms(1);
 	uroce_sim_set_tap(cluster.sim, NULL, NULL);
 	uroce_sim_link(cluster.hosts[OTHER_CLIENT])->cut =
-		uroce_sim_link(cluster.hosts[isolated])->cut = true;
+		uroce_sim_link(cluster.hosts[HOST])->cut = true;
 	pause_worker(victim.worker);
 	uroce_txn_worker_destroy(victim.worker);
 	cluster_run_ms(15000);
@@ -254,7 +253,7 @@ Test(txn_faults, recovery_waits_out_a_partition_between_nodes)
 	uint64_t outcomes[2] = {0};
 
 	for (int frames = 0; frames < 36; frames++) {
-		partition_after(frames, HOST);
+		partition_after(frames);
 		uroce_sim_link(cluster.hosts[HOST])->cut = false;
 		RUN_UNTIL(seated_workers() == 0);
 		outcomes[all_or_none(WORKER(0))]++;
@@ -265,7 +264,7 @@ Test(txn_faults, recovery_waits_out_a_partition_between_nodes)
 
 Test(txn_faults, a_node_whose_peer_stays_down_can_be_defined_again)
 {
-	partition_after(5, HOST);
+	partition_after(5);
 	rig.nodes = 1;
 	MUST(uroce_txn_define(cluster.fabrics[CLIENT], node_addresses, 1,
 			      &(struct uroce_txn_schema){&(struct uroce_txn_table){KEYS, 8}, 1}) ==

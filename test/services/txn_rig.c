@@ -6,7 +6,7 @@ const struct uroce_txn_address node_addresses[MAX_NODES] = {
 	{SERVER_ADDRESS}, {HOST_ADDRESS}, {SERVER_ADDRESS, UROCE_TXN_PORT + 1}};
 struct rig_conf rig;
 
-void
+static void
 start_node(uint32_t index)
 {
 	cluster.nodes[index] = uroce_txn_node_create(

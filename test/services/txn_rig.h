@@ -29,10 +29,10 @@ extern const struct uroce_txn_address node_addresses[MAX_NODES];
 extern struct rig_conf rig;
 
 void rig_open(struct rig_conf conf);
-void start_node(uint32_t index);
 void stop_node(uint32_t index);
 /* The nodes may be left out. Workers take turns on the two client machines. */
 struct uroce_txn_worker *add_worker(struct uroce_txn_worker_conf conf);
+#define WORKER(...) add_worker((struct uroce_txn_worker_conf){__VA_ARGS__})
 /* It is no longer polled, until it is put back. */
 void pause_worker(struct uroce_txn_worker *worker);
 void resume_worker(struct uroce_txn_worker *worker);

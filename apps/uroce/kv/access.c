@@ -91,7 +91,7 @@ take_option(void *arg, int option)
 	}
 }
 
-/* Returns how many other words there are, from `argv[optind]` on. */
+/* As port_options_read(). */
 static int
 read_options(struct access *access, int argc, char **argv, const struct option *options,
 	     const char *help)
@@ -100,11 +100,12 @@ read_options(struct access *access, int argc, char **argv, const struct option *
 	int own = port_options_read(port, argc, argv, options, help, take_option, access);
 
 	if (port->eal == NULL || port->conf.port != NULL)
-		return own - optind;
+		return own;
 	/* With no engine there is no EAL, and "--" ends the options as it usually does. */
 	port->eal = NULL;
 	memmove(argv + optind + 1, argv + optind, (own - optind) * sizeof(*argv));
-	return argc - ++optind;
+	optind++;
+	return argc;
 }
 
 /* A server that was started just before, in the background, gets a moment to listen. */
@@ -272,6 +273,7 @@ kv_get(int argc, char **argv)
 	json_t *list;
 
 	count = read_options(&access, argc, argv, get_options, get_help);
+	count -= optind;
 	if (count < 1 || count > UROCE_KV_MAX_ITEMS)
 		cli_usage_error("give 1 to %d keys", UROCE_KV_MAX_ITEMS);
 	values = allocate((size_t)count * UROCE_KV_MAX_VALUE);
@@ -328,7 +330,6 @@ kv_put(int argc, char **argv)
 	size_t len;
 
 	argc = read_options(&access, argc, argv, write_options, put_help);
-	argc += optind;
 	if (optind == argc)
 		cli_usage_error("the key is missing");
 	item = item_for(&access, argv[optind++]);
@@ -352,7 +353,6 @@ kv_del(int argc, char **argv)
 	struct uroce_kv_item item;
 
 	argc = read_options(&access, argc, argv, write_options, del_help);
-	argc += optind;
 	if (optind == argc)
 		cli_usage_error("the key is missing");
 	item = item_for(&access, argv[optind++]);

@@ -173,6 +173,13 @@ pair_choose_cpus(int cpus[2])
 	}
 }
 
+/* Containers that share a network can share a process id too. */
+void
+pair_name_port(char port[PAIR_PORT_SIZE])
+{
+	snprintf(port, PAIR_PORT_SIZE, "memif:%d.%x", getpid(), (unsigned int)clock_ns());
+}
+
 static _Noreturn void
 run_child(end_fn *run, struct end *end, int cpu, pid_t parent)
 {
@@ -259,8 +266,7 @@ start_children(end_fn *run, const struct workload *load, const int sockets[2], p
 
 	pair_choose_cpus(cpus);
 	end.shares_cpu = cpus[0] == cpus[1];
-	/* Containers that share a network can share a process id too. */
-	snprintf(end.port, sizeof(end.port), "memif:%d.%x", parent, (unsigned int)clock_ns());
+	pair_name_port(end.port);
 	fflush(NULL);
 	for (end.role = 0; end.role < 2; end.role++) {
 		children[end.role] = fork();

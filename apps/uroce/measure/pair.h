@@ -18,6 +18,7 @@ enum role {
 };
 
 #define END_PATIENCE_SECONDS 30
+#define PAIR_PORT_SIZE 32
 
 /* What stands in for the socket, between ends that were started apart. */
 struct end_link {
@@ -33,7 +34,7 @@ struct end {
 	struct outcome *outcome; /* `verified` starts true; only one end counts `messages` */
 	int socket;
 	bool shares_cpu;
-	char port[32]; /* the memif port that joins the two */
+	char port[PAIR_PORT_SIZE]; /* the memif port that joins the two */
 };
 
 /* An end's whole life. It calls end_fail() if it cannot go on. */
@@ -48,6 +49,8 @@ int pair_run(end_fn *run, const struct workload *load, struct outcome outcomes[2
 
 /* The first allowed CPU, and the next on another core; failing that a sibling, or the same. */
 void pair_choose_cpus(int cpus[2]);
+/* A memif port that no other pair has. */
+void pair_name_port(char port[PAIR_PORT_SIZE]);
 
 _Noreturn uroce_printf(1) void end_fail(const char *format, ...);
 

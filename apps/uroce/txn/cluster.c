@@ -55,10 +55,10 @@ be_nodes(const struct txn_client *client, const int cpus[2], pid_t parent)
 static void
 start_nodes(struct txn_client *client, const int cpus[2])
 {
-	static char port[32];
+	static char port[PAIR_PORT_SIZE];
 	pid_t parent = getpid();
 
-	snprintf(port, sizeof(port), "memif:%d.%x", parent, (unsigned int)clock_ns());
+	pair_name_port(port);
 	client->site.port.conf.port = port;
 	client->site.port.conf.addresses = RDMA_CLIENT_ADDRESS;
 	for (uint32_t i = 0; i < client->conf.node_count; i++)

@@ -15,9 +15,6 @@
 #define TXN_MIXED TXN_PROTOCOLS /* each transaction draws one */
 #define TXN_MAX_DELAY_US 10000
 
-/* By enum uroce_txn_protocol, and then "mixed". */
-extern const char *const txn_protocols[];
-
 /* serve.c */
 struct txn_server {
 	struct site site;
