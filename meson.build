@@ -21,6 +21,10 @@ if get_option('b_sanitize') == 'thread'
             cc.get_supported_arguments('-Wno-tsan'), language: 'c')
 endif
 
+if get_option('fuzz')
+    add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+endif
+
 # The engine uses only the headers of libibverbs. The libraries are for a system RNIC.
 system_verbs = [dependency('libibverbs'), dependency('librdmacm')]
 xxhash_headers = dependency('libxxhash').partial_dependency(compile_args: true)
@@ -32,6 +36,7 @@ pcap = dependency('libpcap', include_type: 'system')
 kernel_libraries = [dependency('libbpf'), dependency('libxdp'), dependency('libmnl')]
 jansson = dependency('jansson')
 inih = dependency('inih')
+zlib = dependency('zlib')
 
 # Sources name a header by its directory: "wire/parse.h", "drivers/port.h".
 includes = include_directories('lib', '.')
@@ -47,8 +52,11 @@ subdir('apps')
 program = executable('uroce', sources,
         c_args: '-DUROCE_DROP_IN="apps"', # from the program's own directory
         include_directories: include_directories('apps/uroce'),
-        dependencies: [engine, services, inih, isal, jansson, cc.find_library('m')])
+        dependencies: [engine, services, analyze, inih, isal, jansson, cc.find_library('m')])
 
+if get_option('fuzz') or get_option('tests')
+    subdir('test/fuzz')
+endif
 if get_option('tests')
     subdir('test')
     subdir('dts')

@@ -8,7 +8,7 @@ from typing import Iterator
 
 # Each may include only itself and those before it.
 LAYERS = ["base", "wire", "ip", "queue", "cc", "transport", "cm", "device", "verbs", "host", "sim",
-          "drivers", "engine", "fabric", "rpc", "kv", "txn"]
+          "analyze", "drivers", "engine", "fabric", "rpc", "kv", "txn"]
 # These reach a device only through a fabric, so that they run on any libibverbs.
 PORTABLE = {"rpc", "kv", "txn"}
 WITH_DPDK = {"drivers", "engine"}

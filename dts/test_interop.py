@@ -207,7 +207,7 @@ def test_refusals(ends, scenario):
 
 
 def test_a_receive_that_is_posted_late(ends, ours):
-    name = "out_of_buffer" if ends[0] is ours else "rx_rnr_naks"
+    name = "out_of_buffer" if ends[0] is ours else "rnr_nak_retry_err"
     before = counter(ours, name)
     exchange(ends, "rnr")
     assert counter(ours, name) > before

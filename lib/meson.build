@@ -27,6 +27,12 @@ services = declare_dependency(
                 dependencies: [core, system_verbs, xxhash_headers]),
         dependencies: [core, system_verbs])
 
+subdir('analyze')
+analyze = declare_dependency(
+        link_with: static_library('uroce-analyze', sources,
+                dependencies: [core, zlib, xxhash_headers]),
+        dependencies: core)
+
 subdir('engine')
 
 engine = declare_dependency(

@@ -13,7 +13,7 @@ static uint64_t
 all_drops(void)
 {
 	const char *name;
-	uint64_t total = 0;
+	uint64_t total = talk_counter("rx_icrc_encapsulated");
 
 	for (unsigned int i = 0; (name = uroce_counter_name(i, NULL)) != NULL; i++)
 		total += strncmp(name, "drop_", 5) == 0 ? talk_counter(name) : 0;
@@ -40,7 +40,7 @@ Test(malformed, each_defect_has_its_counter)
 		{BTH + UROCE_BTH_FLAGS, 0x01, true, "drop_bad_version"},
 		{BTH, 0x40, true, "drop_bad_opcode"},
 		{BTH, UROCE_UC, true, "drop_wrong_service"},
-		{BTH + 30, 0x10, false, "drop_bad_icrc"},
+		{BTH + 30, 0x10, false, "rx_icrc_encapsulated"},
 		{BTH + UROCE_BTH_PKEY + 1, 0x01, true, "drop_bad_pkey"},
 		{BTH + UROCE_BTH_QPN + 1, 0x80, true, "drop_no_qp"},
 		{IP + UROCE_IPV4_SOURCE + 3, 0x08, true, "drop_wrong_address"},

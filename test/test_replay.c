@@ -89,7 +89,7 @@ Test(replay, a_cnp_gets_no_answer_and_takes_no_psn)
 	stand_in("hw-cx4lx-cnp", 1, 0);
 	inject_frame(captured("hw-cx4lx-cnp", 1));
 	expect(NOTHING);
-	cr_assert_eq(talk_counter("rx_cnps"), 1);
+	cr_assert_eq(talk_counter("rp_cnp_handled"), 1);
 	inject("WRITE_ONLY psn=0 ack");
 	expect("ACK psn=0");
 	talk_close();

@@ -203,7 +203,7 @@ static const struct uroce_sim_link bad_link = {
 static void
 check_every_fault_struck(void)
 {
-	static const char *const names[] = {"drop_bad_icrc", "duplicate_request",
+	static const char *const names[] = {"rx_icrc_encapsulated", "duplicate_request",
 					    "out_of_sequence"};
 
 	for (size_t i = 0; i < UROCE_DIM(names); i++) {

@@ -203,3 +203,15 @@ uroce_cmd_query_qp(struct uroce_context *context, const struct uroce_command *co
 	uroce_qp_query(qp, &reply->qp);
 	return 0;
 }
+
+int
+uroce_cmd_explain_qp(struct uroce_context *context, const struct uroce_command *command,
+		     struct uroce_reply *reply)
+{
+	const struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+
+	if (qp == NULL)
+		return EINVAL;
+	uroce_qp_explain(qp, reply->reason);
+	return 0;
+}

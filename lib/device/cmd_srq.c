@@ -104,7 +104,7 @@ uroce_release_srq(struct uroce_context *context, void *object)
 	if (srq->rq.xrcd != 0) {
 		UROCE_TABLE_FOREACH(qp, &context->lane->qps)
 			if (qp->resp.held_from == &srq->rq)
-				uroce_qp_fatal(qp);
+				uroce_qp_fatal(qp, UROCE_FAILED_SRQ_GONE);
 		uroce_transport_settle(context->scope.transport);
 	}
 	context->scope.async->purge(context->scope.async, srq->rq.cookie, NULL);

@@ -39,6 +39,8 @@ enum uroce_command_op {
 	UROCE_CMD_CREATE_QP,
 	UROCE_CMD_MODIFY_QP,
 	UROCE_CMD_QUERY_QP,
+	UROCE_CMD_EXPLAIN_QP, /* replies with the `reason` for its error state; empty in any other
+			       */
 	UROCE_CMD_ATTACH,
 	UROCE_CMD_DETACH,
 	UROCE_CMD_CM,

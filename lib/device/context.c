@@ -97,6 +97,7 @@ static uroce_command_fn *const handlers[UROCE_CMD_OPS] = {
 	[UROCE_CMD_CREATE_QP] = uroce_cmd_create_qp,
 	[UROCE_CMD_MODIFY_QP] = uroce_cmd_modify_qp,
 	[UROCE_CMD_QUERY_QP] = uroce_cmd_query_qp,
+	[UROCE_CMD_EXPLAIN_QP] = uroce_cmd_explain_qp,
 	[UROCE_CMD_ATTACH] = uroce_cmd_attach,
 	[UROCE_CMD_DETACH] = uroce_cmd_detach,
 	[UROCE_CMD_CM] = uroce_cmd_cm,

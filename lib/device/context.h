@@ -58,7 +58,7 @@ uroce_command_fn uroce_cmd_register, uroce_cmd_reregister, uroce_cmd_create_wind
 uroce_command_fn uroce_cmd_query_port, uroce_cmd_create_ah;
 uroce_command_fn uroce_cmd_create_channel, uroce_cmd_create_cq, uroce_cmd_resize_cq;
 uroce_command_fn uroce_cmd_create_srq, uroce_cmd_modify_srq, uroce_cmd_query_srq;
-uroce_command_fn uroce_cmd_create_qp, uroce_cmd_modify_qp, uroce_cmd_query_qp;
+uroce_command_fn uroce_cmd_create_qp, uroce_cmd_modify_qp, uroce_cmd_query_qp, uroce_cmd_explain_qp;
 uroce_command_fn uroce_cmd_attach, uroce_cmd_detach, uroce_cmd_cm;
 
 /* Each gives back what its kind of object holds, short of the object's own memory. */

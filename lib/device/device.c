@@ -141,13 +141,14 @@ receive_one(struct uroce_lane *lane, const struct uroce_frame *frame)
 	enum uroce_parse_result result = uroce_parse(frame->data, frame->len, &pkt);
 	struct uroce_qp *qp;
 
+	counters->rx_bytes += frame->len;
 	if (uroce_unlikely(result != UROCE_PARSE_OK)) {
 		count_malformed(counters, result);
 		return;
 	}
 	qp = uroce_lane_find_qp(lane, pkt.hdr.dest_qpn);
 	if (uroce_unlikely(!uroce_icrc_ok(&pkt)))
-		counters->drop_bad_icrc++;
+		counters->rx_icrc_encapsulated++;
 	/* We are a full member of the default partition, so either kind of member matches. */
 	else if (uroce_unlikely((pkt.pkey & UROCE_PKEY_BASE) != UROCE_PKEY_BASE))
 		counters->drop_bad_pkey++;

@@ -29,6 +29,7 @@ struct uroce_host {
 	/* Lane 0, which has the connection manager, stands still while its commands run. */
 	bool holds_first_lane;
 	uint32_t max_qp;	       /* at most UROCE_MAX_QP */
+	int32_t pid;		       /* of the program, for reports; 0 if it is not known */
 	struct uroce_context *context; /* the device's: set by OPEN, cleared by CLOSE */
 };
 

@@ -11,5 +11,6 @@ sources = files(
         'gsi.c',
         'multicast.c',
         'object.c',
+        'report.c',
         'route.c',
 )

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "host/sink.h"
 #include "verbs/channel.h"
@@ -78,7 +79,8 @@ uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner, struct uro
 	*local = (struct local){
 		.channel = {channel_call, channel_map, NULL, channel_close, channel_pump},
 		.host = {mem != NULL ? mem : &local->direct, arena_open, arena_close,
-			 uroce_pipe_sink_open, uroce_pipe_sink_close, .max_qp = UROCE_MAX_QP},
+			 uroce_pipe_sink_open, uroce_pipe_sink_close, .max_qp = UROCE_MAX_QP,
+			 getpid()},
 		.pump = pump,
 		.run = run,
 		.owner = owner,

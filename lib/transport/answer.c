@@ -177,7 +177,7 @@ deny(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answer)
 	if (is_finished(answer))
 		send_empty(qp, tx, acknowledgement(qp, UROCE_NAK_ACCESS, answer->next_psn));
 	else
-		uroce_responder_refuse(qp, answer->next_psn, UROCE_ACCESS_DENIED);
+		uroce_responder_refuse(qp, NULL, answer->next_psn, UROCE_ACCESS_DENIED);
 }
 
 static void

@@ -79,9 +79,11 @@ on_nak(struct uroce_qp *qp, uint32_t psn, uint8_t syndrome)
 	enum ibv_wc_status status = IBV_WC_BAD_RESP_ERR;
 
 	if (rnr)
-		UROCE_COUNT(qp, rx_rnr_naks);
+		UROCE_COUNT(qp, rnr_nak_retry_err);
 	else
 		UROCE_COUNT(qp, rx_naks);
+	if (syndrome == UROCE_NAK_SEQUENCE)
+		UROCE_COUNT(qp, packet_seq_err);
 	if (!acknowledge(qp, psn)) {
 		uroce_retry_on_second_gap(qp);
 		return;
@@ -283,10 +285,19 @@ flush(struct uroce_qp *qp)
 
 /* A send error ends a reliable QP. An unreliable one goes on receiving. */
 static uroce_cold void
-stop_sending(struct uroce_qp *qp)
+stop_sending(struct uroce_qp *qp, const struct uroce_request *failed)
 {
+	struct uroce_counters *counters = &qp->transport->counters;
+
+	counters->req_cqe_error++;
+	counters->req_transport_retries_exceeded += failed->status == IBV_WC_RETRY_EXC_ERR;
+	counters->req_rnr_retries_exceeded += failed->status == IBV_WC_RNR_RETRY_EXC_ERR;
+	counters->req_remote_access_errors += failed->status == IBV_WC_REM_ACCESS_ERR;
+	counters->req_remote_invalid_request += failed->status == IBV_WC_REM_INV_REQ_ERR;
 	if (uroce_qp_is_reliable(qp) || qp->state == IBV_QPS_ERR) {
-		uroce_qp_abort(qp);
+		uroce_qp_abort(qp, &(struct uroce_qp_failure){UROCE_FAILED_TO_SEND, failed->status,
+							      failed->opcode, failed->first_psn,
+							      failed->length});
 	} else {
 		qp->state = IBV_QPS_SQE;
 		uroce_requester_halt(qp);
@@ -309,7 +320,7 @@ uroce_completer_settle(struct uroce_qp *qp)
 
 		if (uroce_unlikely(request->status != IBV_WC_SUCCESS)) {
 			retire(qp, request, request->status);
-			stop_sending(qp);
+			stop_sending(qp, request);
 			break;
 		}
 		if (uroce_psn_before(req->unacked_psn, request->end_psn))

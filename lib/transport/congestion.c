@@ -72,10 +72,11 @@ uroce_congestion_on_cnp(struct uroce_qp *qp)
 {
 	const struct uroce_tuning *tuning = &qp->transport->tuning;
 
-	UROCE_COUNT(qp, rx_cnps);
 	if (uroce_congestion_applies(qp)) {
 		UROCE_COUNT(qp, rp_cnp_handled);
 		tuning->cc->on_cnp(&qp->flow, tuning, qp->transport->now_ns);
+	} else {
+		UROCE_COUNT(qp, rp_cnp_ignored);
 	}
 }
 
@@ -106,7 +107,7 @@ bool
 uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn *output)
 {
 	struct uroce_transport *transport = qp->transport;
-	unsigned int first = tx->count, room = tx->room;
+	unsigned int first = tx->count, room = tx->room, bytes_before = tx->bytes;
 	uint64_t wake_ns;
 	uint32_t bytes =
 		uroce_pacer_allowance(&qp->flow, &transport->tuning, transport->now_ns, &wake_ns);
@@ -136,9 +137,8 @@ uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn 
 		   UROCE_MIN(room - first, bytes / (uroce_qp_mtu(qp) + UROCE_LINK_OVERHEAD) + 1);
 	more = output(qp, tx);
 	tx->room = room;
-	for (bytes = 0; first < tx->count; first++)
-		bytes += tx->frames[first].len + ETHERNET_OVERHEAD;
-	uroce_pacer_charge(&qp->flow, &transport->tuning, bytes);
+	uroce_pacer_charge(&qp->flow, &transport->tuning,
+			   tx->bytes - bytes_before + (tx->count - first) * ETHERNET_OVERHEAD);
 	return more;
 }
 

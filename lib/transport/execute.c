@@ -130,6 +130,8 @@ execute_write(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct 
 			return with_imm ? UROCE_ACCESS_DENIED_IMM : UROCE_ACCESS_DENIED;
 		uroce_mem_write(&resp->stream, resp->expected_psn, addr, pkt->payload, len, last);
 	}
+	if (last)
+		UROCE_COUNT(qp, rx_write_requests);
 	if (with_imm)
 		finish_receive(qp, pkt, IBV_WC_RECV_RDMA_WITH_IMM, resp->length);
 	return UROCE_EXECUTED;
@@ -148,6 +150,7 @@ execute_read(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct t
 	    !uroce_key_translate(&target->who, pkt->hdr.rkey, IBV_ACCESS_REMOTE_READ, &addr,
 				 pkt->hdr.dma_len))
 		return UROCE_ACCESS_DENIED;
+	UROCE_COUNT(qp, rx_read_requests);
 	uroce_answer_add(qp, pkt, target->who.pd, pkt->hdr.va);
 	return UROCE_EXECUTED;
 }
@@ -194,7 +197,8 @@ execute_atomic(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct
 	if (addr % sizeof(uint64_t) != 0)
 		return UROCE_INVALID_REQUEST;
 	if (!uroce_mem_atomic(&qp->resp.stream, qp->resp.expected_psn, addr, &atomic, &original))
-		return UROCE_OWN_FAULT;
+		return UROCE_MEMORY_FAULT;
+	UROCE_COUNT(qp, rx_atomic_requests);
 	uroce_answer_add(qp, pkt, target->who.pd, original);
 	return UROCE_EXECUTED;
 }

@@ -6,6 +6,7 @@ sources = files(
         'congestion.c',
         'cq.c',
         'execute.c',
+        'failure.c',
         'held.c',
         'keys.c',
         'memory.c',

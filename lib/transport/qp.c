@@ -101,6 +101,7 @@ uroce_qp_reset(struct uroce_qp *qp)
 	TAILQ_INIT(&qp->req.held);
 	TAILQ_INIT(&qp->resp.held);
 	qp->flow = (struct uroce_flow){0};
+	qp->failure = (struct uroce_qp_failure){0};
 	qp->marked = qp->cnp_due = false;
 	qp->dest_qpn = qp->access = qp->qkey = 0;
 	qp->timeout = qp->retry_cnt = qp->rnr_retry = qp->min_rnr_timer = 0;
@@ -118,8 +119,9 @@ uroce_qp_raise(struct uroce_qp *qp, enum ibv_event_type type)
 }
 
 void
-uroce_qp_enter_error(struct uroce_qp *qp)
+uroce_qp_enter_error(struct uroce_qp *qp, const struct uroce_qp_failure *why)
 {
+	uroce_qp_note_failure(qp, why);
 	if (qp->state != IBV_QPS_ERR && has_own_rq(qp))
 		uroce_work_listen(&qp->own_rq.ring);
 	else if (qp->state != IBV_QPS_ERR)
@@ -131,19 +133,19 @@ uroce_qp_enter_error(struct uroce_qp *qp)
 }
 
 void
-uroce_qp_abort(struct uroce_qp *qp)
+uroce_qp_abort(struct uroce_qp *qp, const struct uroce_qp_failure *why)
 {
 	qp->resp.answering = qp->resp.answer_end;
 	qp->resp.patching = false;
-	uroce_qp_enter_error(qp);
+	uroce_qp_enter_error(qp, why);
 }
 
 void
-uroce_qp_fatal(struct uroce_qp *qp)
+uroce_qp_fatal(struct uroce_qp *qp, enum uroce_failure_cause cause)
 {
 	if (qp->state == IBV_QPS_ERR)
 		return;
-	uroce_qp_abort(qp);
+	uroce_qp_abort(qp, &(struct uroce_qp_failure){cause});
 	uroce_qp_raise(qp, IBV_EVENT_QP_FATAL);
 }
 
@@ -190,6 +192,8 @@ has_role_for(const struct uroce_qp *qp, const struct uroce_opcode_info *info)
 void
 uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
+	qp->counters.rx_packets++;
+	qp->counters.rx_bytes += uroce_packet_frame_len(pkt);
 	/* A multicast packet can need more receipts than a burst has packets. */
 	if (uroce_unlikely(qp->transport->receipt_count == UROCE_BURST))
 		uroce_transport_settle(qp->transport);

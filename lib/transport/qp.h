@@ -6,6 +6,7 @@
 #define UROCE_TRANSPORT_QP_H
 
 #include "transport/cq.h"
+#include "transport/failure.h"
 #include "transport/keys.h"
 #include "transport/transport.h"
 
@@ -193,6 +194,8 @@ struct uroce_qp {
 	struct ibv_qp_cap cap;
 	struct ibv_ah_attr ah_attr;
 	struct uroce_rq own_rq;
+	struct uroce_qp_counters counters;
+	struct uroce_qp_failure failure;
 };
 
 /*
@@ -216,6 +219,6 @@ void uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
 void uroce_qp_doorbell(struct uroce_qp *qp, bool receive_queue);
 
 /* Moves the QP to the error state for a cause that no completion tells. */
-void uroce_qp_fatal(struct uroce_qp *qp);
+void uroce_qp_fatal(struct uroce_qp *qp, enum uroce_failure_cause cause);
 
 #endif

@@ -235,7 +235,7 @@ enter(struct uroce_qp *qp, enum ibv_qp_state state)
 	if (state == IBV_QPS_RESET) {
 		uroce_qp_reset(qp);
 	} else if (state == IBV_QPS_ERR) {
-		uroce_qp_abort(qp);
+		uroce_qp_abort(qp, &(struct uroce_qp_failure){UROCE_FAILED_ON_PURPOSE});
 	} else {
 		qp->req.draining = state == IBV_QPS_SQD && qp->state == IBV_QPS_RTS;
 		qp->state = state;

@@ -74,7 +74,7 @@ uroce_receipt_deliver(struct uroce_receipt *receipt)
 					     : IBV_WC_LOC_PROT_ERR;
 	/* The sender must not be told of a delivery that the program will never hear of. */
 	if (uroce_unlikely(!uroce_cq_add(receipt->cq, &receipt->wc, receipt->solicited)))
-		uroce_responder_refuse(receipt->qp, receipt->last_psn, UROCE_OWN_FAULT);
+		uroce_responder_refuse(receipt->qp, NULL, receipt->last_psn, UROCE_CQ_FULL);
 }
 
 static void

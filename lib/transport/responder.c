@@ -19,12 +19,15 @@ static const struct {
 	[UROCE_ACCESS_DENIED_IMM] = {UROCE_NAK_ACCESS, IBV_WC_LOC_ACCESS_ERR,
 				     IBV_EVENT_QP_ACCESS_ERR},
 	[UROCE_CANNOT_INVALIDATE] = {UROCE_NAK_ACCESS, IBV_WC_MW_BIND_ERR, IBV_EVENT_QP_ACCESS_ERR},
-	[UROCE_OWN_FAULT] = {UROCE_NAK_OPERATION, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL},
+	[UROCE_MEMORY_FAULT] = {UROCE_NAK_OPERATION, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL},
+	[UROCE_CQ_FULL] = {UROCE_NAK_OPERATION, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL},
 };
 
 void
-uroce_responder_refuse(struct uroce_qp *qp, uint32_t psn, enum uroce_verdict verdict)
+uroce_responder_refuse(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn,
+		       enum uroce_verdict verdict)
 {
+	struct uroce_qp_failure why = uroce_qp_refusal(qp, pkt, psn, verdict);
 	struct uroce_responder *resp = &qp->resp;
 	bool first_error = qp->state != IBV_QPS_ERR;
 
@@ -37,7 +40,7 @@ uroce_responder_refuse(struct uroce_qp *qp, uint32_t psn, enum uroce_verdict ver
 		resp->due = UROCE_DUE_NOTHING;
 		uroce_responder_wake(qp);
 	}
-	uroce_qp_enter_error(qp);
+	uroce_qp_enter_error(qp, &why);
 	if (resp->held_from != NULL && refusals[verdict].status != IBV_WC_WR_FLUSH_ERR)
 		uroce_receive_finish(qp, refusals[verdict].status);
 	else if (first_error)
@@ -54,7 +57,7 @@ uroce_responder_settle(struct uroce_qp *qp)
 
 	resp->stream.failed = false;
 	UROCE_COUNT(qp, memory_faults);
-	uroce_responder_refuse(qp, psn, UROCE_OWN_FAULT);
+	uroce_responder_refuse(qp, NULL, psn, UROCE_MEMORY_FAULT);
 	uroce_receive_flush(qp, in_held ? IBV_WC_LOC_PROT_ERR : IBV_WC_WR_FLUSH_ERR);
 }
 
@@ -104,8 +107,8 @@ in_turn(struct uroce_qp *qp, const struct uroce_packet *pkt)
 			make_due(qp, UROCE_DUE_ACK);
 	} else if (verdict == UROCE_NO_RECEIVE) {
 		make_due(qp, UROCE_DUE_RNR_NAK);
-	} else if (verdict != UROCE_OWN_FAULT) {
-		uroce_responder_refuse(qp, psn, verdict);
+	} else if (verdict != UROCE_MEMORY_FAULT) {
+		uroce_responder_refuse(qp, pkt, psn, verdict);
 	}
 	return verdict == UROCE_EXECUTED;
 }
@@ -174,7 +177,7 @@ unreliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 		return;
 	resp->message = UROCE_OP_NONE;
 	if (verdict == UROCE_RECEIVE_TOO_SMALL || verdict == UROCE_RECEIVE_BAD_BUFFER)
-		uroce_responder_refuse(qp, psn, verdict);
+		uroce_responder_refuse(qp, pkt, psn, verdict);
 	else if (verdict != UROCE_NO_RECEIVE)
 		UROCE_COUNT(qp, refused_requests);
 }
@@ -192,7 +195,7 @@ datagram_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	if (uroce_likely(verdict == UROCE_EXECUTED) || verdict == UROCE_NO_RECEIVE)
 		return;
 	if (verdict == UROCE_RECEIVE_BAD_BUFFER) {
-		uroce_responder_refuse(qp, qp->resp.expected_psn, verdict);
+		uroce_responder_refuse(qp, pkt, qp->resp.expected_psn, verdict);
 		return;
 	}
 	/* Anyone can send a long datagram, so one must not end the QP. */

@@ -347,7 +347,7 @@ uroce_retry_expire(struct uroce_qp *qp)
 		spend_retry(qp, UROCE_GO_BACK);
 		return;
 	}
-	UROCE_COUNT(qp, early_retries);
+	UROCE_COUNT(qp, roce_adp_retrans);
 	/* A peer may take no notice of a READ that asks for only a part. */
 	if (req->repair == UROCE_REPAIR_ANSWER && req->backoff > 1 &&
 	    req->vain_repairs < VAIN_REPAIRS)

@@ -16,7 +16,7 @@
 #include "transport/tx.h"
 #include "wire/aeth.h"
 
-#define UROCE_COUNT(qp, counter) ((qp)->transport->counters.counter++)
+#define UROCE_COUNT(qp, counter) ((qp)->counters.counter++, (qp)->transport->counters.counter++)
 
 static inline uint32_t
 uroce_qp_mtu(const struct uroce_qp *qp)
@@ -49,9 +49,9 @@ uroce_qp_touch(struct uroce_qp *qp)
 void uroce_qp_settle(struct uroce_qp *qp);
 void uroce_qp_raise(struct uroce_qp *qp, enum ibv_event_type type);
 /* Enters the error state. The responder still sends what it had accepted before. */
-void uroce_qp_enter_error(struct uroce_qp *qp);
+void uroce_qp_enter_error(struct uroce_qp *qp, const struct uroce_qp_failure *why);
 /* The same, and it reads no more of the program's memory. */
-void uroce_qp_abort(struct uroce_qp *qp);
+void uroce_qp_abort(struct uroce_qp *qp, const struct uroce_qp_failure *why);
 void uroce_qp_reset(struct uroce_qp *qp);
 
 /* Adds a completion; a full CQ is fatal to the QP. */
@@ -59,7 +59,7 @@ static inline void
 uroce_qp_complete(struct uroce_qp *qp, struct uroce_cq *cq, const struct ibv_wc *wc, bool solicited)
 {
 	if (uroce_unlikely(!uroce_cq_add(cq, wc, solicited)))
-		uroce_qp_fatal(qp);
+		uroce_qp_fatal(qp, UROCE_FAILED_CQ_FULL);
 }
 
 /* The requester. */
@@ -130,30 +130,20 @@ static inline bool
 uroce_qp_hold(struct uroce_qp *qp, struct uroce_holding *holding, const struct uroce_packet *pkt,
 	      uint32_t psn)
 {
-	bool held = uroce_hold(&qp->transport->held, holding, pkt, psn, qp->transport->now_ns);
-
-	qp->transport->counters.held_packets += held;
-	return held;
+	if (!uroce_hold(&qp->transport->held, holding, pkt, psn, qp->transport->now_ns))
+		return false;
+	UROCE_COUNT(qp, held_packets);
+	return true;
 }
 
 /* The responder. */
 
-enum uroce_verdict {
-	UROCE_EXECUTED,
-	UROCE_NO_RECEIVE,
-	UROCE_INVALID_REQUEST,
-	UROCE_RECEIVE_TOO_SMALL,
-	UROCE_RECEIVE_BAD_BUFFER,
-	UROCE_ACCESS_DENIED,
-	UROCE_ACCESS_DENIED_IMM,
-	UROCE_CANNOT_INVALIDATE,
-	UROCE_OWN_FAULT, /* memory that cannot be reached, or a full CQ */
-};
-
 void uroce_responder_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
 void uroce_responder_settle(struct uroce_qp *qp);
-/* Reports a fatal verdict on the request at `psn` to the program and the peer. */
-void uroce_responder_refuse(struct uroce_qp *qp, uint32_t psn, enum uroce_verdict verdict);
+/* Reports a fatal verdict on the request at `psn` to the program and the peer. `pkt` may be NULL.
+ */
+void uroce_responder_refuse(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn,
+			    enum uroce_verdict verdict);
 
 static inline void
 uroce_responder_wake(struct uroce_qp *qp)

@@ -161,15 +161,17 @@ serve(struct uroce_transport *transport, struct uroce_turn_queue *queue, struct 
 	struct uroce_turn *turn;
 
 	while (uroce_tx_room(tx) != 0 && (turn = TAILQ_FIRST(queue)) != NULL) {
+		struct uroce_qp *qp = turn->responder
+					      ? UROCE_CONTAINER_OF(turn, struct uroce_qp, resp.turn)
+					      : UROCE_CONTAINER_OF(turn, struct uroce_qp, req.turn);
+		unsigned int count = tx->count, bytes = tx->bytes;
 		bool more;
 
 		uroce_turn_cancel(transport, turn);
-		if (turn->responder)
-			more = take_responders_turn(
-				UROCE_CONTAINER_OF(turn, struct uroce_qp, resp.turn), tx);
-		else
-			more = take_requesters_turn(
-				UROCE_CONTAINER_OF(turn, struct uroce_qp, req.turn), tx);
+		more = turn->responder ? take_responders_turn(qp, tx)
+				       : take_requesters_turn(qp, tx);
+		qp->counters.tx_packets += tx->count - count;
+		qp->counters.tx_bytes += tx->bytes - bytes;
 		if (more)
 			uroce_turn_request(transport, UROCE_BULK, turn);
 	}
@@ -182,7 +184,7 @@ uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *fr
 	struct uroce_tx tx;
 
 	tx.frames = frames;
-	tx.count = 0;
+	tx.count = tx.bytes = 0;
 	tx.room = room;
 	/* ACKs that were due before a letter, such as one that ends the connection, go before it.
 	 */
@@ -206,6 +208,7 @@ uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *fr
 	}
 	flush_memory(transport);
 	transport->counters.tx_packets += uroce_tx_seal(&tx);
+	transport->counters.tx_bytes += tx.bytes;
 	uroce_transport_settle(transport);
 	return tx.count;
 }

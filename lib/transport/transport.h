@@ -101,6 +101,9 @@ struct uroce_transport {
 	uint32_t marks_owed; /* in the same units */
 	bool prompt_waited;  /* through the last burst */
 	bool restart_resumed_reads; /* answer one with First or Only, not Middle or Last */
+	/* Told of each QP that is about to enter the error state; or NULL. */
+	void (*on_failure)(void *owner, const struct uroce_qp *qp);
+	void *owner;
 	struct uroce_tuning tuning;
 	struct uroce_held_pool held;
 	struct uroce_counters counters;

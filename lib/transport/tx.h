@@ -14,6 +14,7 @@ struct uroce_tx {
 	struct uroce_frame *frames;
 	unsigned int count;
 	unsigned int room;
+	unsigned int bytes;
 	/* What is needed to finish each frame after the flush. */
 	struct uroce_tx_note {
 		const struct uroce_stream *stream;
@@ -36,10 +37,13 @@ uroce_tx_begin(struct uroce_tx *tx, const struct uroce_path *path, const struct 
 	       const struct uroce_stream *stream)
 {
 	unsigned int index = tx->count++;
+	uint8_t *payload;
 
 	tx->notes[index] =
 		(struct uroce_tx_note){stream, hdr->psn, path->network_at, path->framing, false};
-	return uroce_build(&tx->frames[index], path, hdr);
+	payload = uroce_build(&tx->frames[index], path, hdr);
+	tx->bytes += tx->frames[index].len;
+	return payload;
 }
 
 /* Adds a packet whose payload is in this process. */
@@ -89,6 +93,7 @@ uroce_tx_seal(struct uroce_tx *tx)
 
 		if (uroce_unlikely(note->stream->failed) &&
 		    !uroce_psn_before(note->psn, note->stream->failed_psn)) {
+			tx->bytes -= tx->frames[i].len;
 			tx->frames[i].len = 0;
 			whole--;
 		} else if (!note->sealed) {

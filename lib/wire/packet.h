@@ -54,7 +54,15 @@ struct uroce_packet {
 	uint16_t pkey;
 	uint8_t priority;
 	uint8_t framing;
+	uint8_t network_at;
 	bool congested; /* a switch has marked it */
 };
+
+/* From the Ethernet header to the ICRC. */
+static inline uint32_t
+uroce_packet_frame_len(const struct uroce_packet *pkt)
+{
+	return pkt->network_at + pkt->covered_len + UROCE_ICRC_LEN;
+}
 
 #endif

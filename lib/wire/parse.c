@@ -54,6 +54,7 @@ parse_network(const uint8_t *frame, uint32_t room, struct uroce_packet *pkt, uin
 	pkt->vlan = tag & UROCE_VLAN_ID_MASK;
 	pkt->priority = tag >> UROCE_VLAN_PRIORITY_SHIFT;
 	pkt->network = frame + at;
+	pkt->network_at = at;
 	room -= at;
 
 	if (uroce_likely(type == UROCE_ETHERTYPE_IPV4)) {
@@ -122,18 +123,12 @@ parse_extensions(const uint8_t *at, uint16_t flags, struct uroce_headers *hdr)
 		hdr->imm = uroce_get32(at);
 }
 
-enum uroce_parse_result
-uroce_parse(const uint8_t *frame, uint32_t frame_len, struct uroce_packet *pkt)
+static uroce_always_inline enum uroce_parse_result
+parse_transport(struct uroce_packet *pkt, uint32_t len)
 {
+	uint32_t bth_at = uroce_network_len(pkt->framing), overhead;
 	const struct uroce_opcode_info *info;
-	enum uroce_parse_result result;
-	uint32_t len, bth_at, overhead;
 	const uint8_t *bth;
-
-	result = parse_network(frame, frame_len, pkt, &len);
-	if (uroce_unlikely(result != UROCE_PARSE_OK))
-		return result;
-	bth_at = uroce_network_len(pkt->framing);
 	if (uroce_unlikely(len < bth_at + UROCE_BTH_LEN + UROCE_ICRC_LEN || len % 4 != 0))
 		return UROCE_PARSE_BAD_LENGTH;
 
@@ -163,6 +158,21 @@ uroce_parse(const uint8_t *frame, uint32_t frame_len, struct uroce_packet *pkt)
 	pkt->hdr.payload_len = len - overhead;
 	parse_extensions(bth + UROCE_BTH_LEN, info->flags, &pkt->hdr);
 	return UROCE_PARSE_OK;
+}
+
+enum uroce_parse_result
+uroce_parse(const uint8_t *frame, uint32_t frame_len, struct uroce_packet *pkt)
+{
+	uint32_t len;
+	enum uroce_parse_result result = parse_network(frame, frame_len, pkt, &len);
+
+	return uroce_likely(result == UROCE_PARSE_OK) ? parse_transport(pkt, len) : result;
+}
+
+enum uroce_parse_result
+uroce_parse_transport(struct uroce_packet *pkt, uint32_t len)
+{
+	return parse_transport(pkt, len);
 }
 
 bool

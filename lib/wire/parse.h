@@ -22,6 +22,12 @@ enum uroce_parse_result {
 /* Reads nothing past `len`. The ICRC is left to uroce_icrc_ok(). */
 enum uroce_parse_result uroce_parse(const uint8_t *frame, uint32_t len, struct uroce_packet *pkt);
 
+/*
+ * Its second half, for a packet whose `network` and `framing` have been found some other way. `len`
+ * counts from there to the end of the ICRC. Only the headers are read.
+ */
+enum uroce_parse_result uroce_parse_transport(struct uroce_packet *pkt, uint32_t len);
+
 /* Whether it is for uroce_parse() to judge, and not for an IP stack. */
 bool uroce_is_roce(const uint8_t *frame, uint32_t len);
 

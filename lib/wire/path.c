@@ -91,12 +91,9 @@ uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf)
 			    UROCE_UDP_PORT);
 }
 
-void
-uroce_path_set_flow(struct uroce_path *path, uint32_t flow_label, uint32_t local_qpn,
-		    uint32_t remote_qpn)
+uint16_t
+uroce_source_port(uint32_t flow_label, uint32_t local_qpn, uint32_t remote_qpn)
 {
-	if (path->framing == UROCE_FRAMING_GRH)
-		return;
 	if (flow_label == 0) {
 		uint64_t mix = (uint64_t)local_qpn * remote_qpn;
 
@@ -104,6 +101,14 @@ uroce_path_set_flow(struct uroce_path *path, uint32_t flow_label, uint32_t local
 		mix ^= mix >> 40;
 		flow_label = mix & UROCE_FLOW_LABEL_MASK;
 	}
-	uroce_put16(path->header + path->bth_at - UROCE_UDP_LEN,
-		    FIRST_SOURCE_PORT | (uint16_t)(flow_label ^ flow_label >> SOURCE_PORT_BITS));
+	return FIRST_SOURCE_PORT | (uint16_t)(flow_label ^ flow_label >> SOURCE_PORT_BITS);
+}
+
+void
+uroce_path_set_flow(struct uroce_path *path, uint32_t flow_label, uint32_t local_qpn,
+		    uint32_t remote_qpn)
+{
+	if (path->framing != UROCE_FRAMING_GRH)
+		uroce_put16(path->header + path->bth_at - UROCE_UDP_LEN,
+			    uroce_source_port(flow_label, local_qpn, remote_qpn));
 }

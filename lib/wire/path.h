@@ -40,7 +40,8 @@ struct uroce_path_conf {
 
 void uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf);
 
-/* Sets the UDP source port as Linux does: from the flow label, or from the QPs if that is 0. */
+/* The UDP source port that Linux chooses: from the flow label, or from the QPs if that is 0. */
+uint16_t uroce_source_port(uint32_t flow_label, uint32_t local_qpn, uint32_t remote_qpn);
 void uroce_path_set_flow(struct uroce_path *path, uint32_t flow_label, uint32_t local_qpn,
 			 uint32_t remote_qpn);
 

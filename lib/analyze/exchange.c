@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The connection manager's messages, gathered by connection. */
+#include "analyze/analysis_pvt.h"
+#include "cm/message.h"
+
+const char *
+uroce_rejection_text(uint32_t reason)
+{
+	static const char *const texts[] = {
+		[1] = "the server has no QP to spare",
+		[3] = "the server has no resources to spare",
+		[UROCE_REJ_TIMEOUT] = "one end gave up waiting",
+		[5] = "the request is not supported",
+		[UROCE_REJ_BAD_ID] = "the communication ID is unknown",
+		[UROCE_REJ_NO_LISTENER] = "nothing listens on that port",
+		[UROCE_REJ_BAD_TRANSPORT] = "the service type is refused",
+		[UROCE_REJ_STALE] = "an earlier connection of that QP is still remembered",
+		[12] = "the GID is not the server's",
+		[UROCE_REJ_BAD_MTU] = "the path MTU is more than the server's link carries",
+		[27] = "the server allows too few READs",
+		[UROCE_REJ_BY_PROGRAM] = "the program refused",
+	};
+
+	return reason < UROCE_DIM(texts) && texts[reason] != NULL ? texts[reason]
+								  : "for a reason that is rare";
+}
+
+static struct uroce_exchange *
+open_exchange(struct uroce_analysis *analysis, const struct uroce_key *key,
+	      const struct uroce_cm_message *request)
+{
+	struct uroce_exchange *exchange = uroce_keyed_find(analysis, key);
+
+	if (exchange != NULL && exchange->transaction == request->transaction)
+		return exchange;
+	if (analysis->exchange_count == UROCE_MAX_EXCHANGES ||
+	    (exchange = uroce_keyed_create(analysis, key, sizeof(*exchange))) == NULL) {
+		uroce_tally(analysis, NULL, UROCE_TALLY_UNFOLLOWED);
+		return NULL;
+	}
+	analysis->exchange_count++;
+	STAILQ_INSERT_TAIL(&analysis->exchanges, exchange, link);
+	exchange->transaction = request->transaction;
+	exchange->client_qpn = request->params.qpn;
+	exchange->port = request->dest.port;
+	if (request->params.mtu >= IBV_MTU_256 && request->params.mtu <= IBV_MTU_4096)
+		exchange->mtu = 128 << request->params.mtu;
+	exchange->first_frame = analysis->frames;
+	return exchange;
+}
+
+/* Whatever has gone to those two QPs before was of another connection. */
+static void
+start_flows(struct uroce_analysis *analysis, const struct uroce_exchange *exchange)
+{
+	const struct uroce_key *key = &exchange->keyed.key;
+	struct uroce_key out = {key->source, key->dest, UROCE_KEY_TRACE, exchange->server_qpn};
+	struct uroce_key back = uroce_key_reversed(key, UROCE_KEY_TRACE, exchange->client_qpn);
+	struct uroce_trace *to_server = uroce_trace_create(analysis, &out);
+	struct uroce_trace *to_client = uroce_trace_create(analysis, &back);
+
+	if (to_server != NULL && to_client != NULL) {
+		to_server->mtu = to_client->mtu = exchange->mtu;
+		uroce_traces_pair(to_server, to_client);
+	}
+}
+
+static void
+advance(struct uroce_analysis *analysis, struct uroce_exchange *exchange,
+	const struct uroce_cm_message *message)
+{
+	enum uroce_cm_attribute attribute = message->attribute;
+
+	if (attribute == UROCE_CM_REQ || attribute == UROCE_CM_SIDR_REQ) {
+		exchange->requests++;
+	} else if (attribute == UROCE_CM_REP && exchange->outcome != UROCE_ACCEPTED &&
+		   exchange->server_qpn == 0) {
+		exchange->outcome = UROCE_ACCEPTED;
+		exchange->server_qpn = message->params.qpn;
+		/* XRC has its QP in another field. */
+		if (exchange->server_qpn != 0)
+			start_flows(analysis, exchange);
+	} else if (attribute == UROCE_CM_SIDR_REP) {
+		exchange->outcome = message->reason == 0 ? UROCE_ESTABLISHED : UROCE_REJECTED;
+		exchange->server_qpn = message->params.qpn;
+		exchange->reason = message->reason == UROCE_SIDR_NO_LISTENER ? UROCE_REJ_NO_LISTENER
+				   : message->reason != 0		     ? UROCE_REJ_BY_PROGRAM
+									     : 0;
+	} else if (attribute == UROCE_CM_REJ) {
+		exchange->outcome = UROCE_REJECTED;
+		exchange->reason = message->reason;
+	} else if (attribute == UROCE_CM_RTU && exchange->outcome < UROCE_ESTABLISHED) {
+		exchange->outcome = UROCE_ESTABLISHED;
+	} else if (attribute == UROCE_CM_DREQ || attribute == UROCE_CM_DREP) {
+		exchange->outcome = UROCE_DISCONNECTED;
+	}
+	exchange->last_frame = analysis->frames;
+}
+
+void
+uroce_exchange_input(struct uroce_analysis *analysis, const struct uroce_key *key,
+		     const struct uroce_sighting *sighting)
+{
+	struct uroce_key as_client = {key->source, key->dest, UROCE_KEY_EXCHANGE}, as_server;
+	struct uroce_cm_message message;
+	struct uroce_exchange *exchange;
+
+	uroce_tally(analysis, NULL, UROCE_TALLY_CM);
+	/* It shows that small packets get through that way. */
+	uroce_pairing_of(analysis, key);
+	if (!uroce_sighting_is_whole(sighting) || sighting->pkt.hdr.payload_len != UROCE_MAD_LEN ||
+	    !uroce_cm_decode(sighting->pkt.payload, &message))
+		return;
+	as_client.number = message.local_id;
+	as_server = uroce_key_reversed(key, UROCE_KEY_EXCHANGE, message.remote_id);
+	if (message.attribute == UROCE_CM_REQ || message.attribute == UROCE_CM_SIDR_REQ)
+		exchange = open_exchange(analysis, &as_client, &message);
+	else if ((exchange = uroce_keyed_find(analysis, &as_server)) == NULL)
+		exchange = uroce_keyed_find(analysis, &as_client);
+	if (exchange != NULL)
+		advance(analysis, exchange, &message);
+}

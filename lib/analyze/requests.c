@@ -1,0 +1,405 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Follows a requester's PSNs: its requests in one flow, and their responses in the partner. */
+#include "analyze/analysis_pvt.h"
+#include "base/limits.h"
+
+#define LEAST_MTU 256
+#define MOST_OWED 256
+#define UNKNOWN_LENGTH UINT32_MAX
+/* No stack's timer is shorter. Without the responses, only a long silence shows one. */
+#define LEAST_TIMEOUT_NS (10 * UROCE_US)
+#define PLAIN_TIMEOUT_NS UROCE_MS
+
+static uint32_t
+span_at(uint32_t length, uint32_t mtu)
+{
+	return length > UROCE_MAX_MESSAGE ? 1 : uroce_psn_count(length, __builtin_ctz(mtu));
+}
+
+static uint32_t
+known_mtu(const struct uroce_trace *trace)
+{
+	return trace->mtu != 0 || trace->partner == NULL ? trace->mtu : trace->partner->mtu;
+}
+
+/* The PSNs of a READ; while the MTU is not known, the fewest that it can take. */
+static uint32_t
+span_of(const struct uroce_trace *trace, uint32_t length)
+{
+	return span_at(length, known_mtu(trace) != 0 ? known_mtu(trace) : UROCE_MAX_MTU);
+}
+
+static void
+learn_mtu(struct uroce_trace *trace, const struct uroce_packet *pkt)
+{
+	uint32_t len = pkt->hdr.payload_len;
+
+	if (len > trace->least_mtu && len <= UROCE_MAX_MTU)
+		trace->least_mtu = uroce_round_up_pow2(len);
+	if (!(pkt->info->flags & UROCE_F_LAST) && len >= LEAST_MTU && len <= UROCE_MAX_MTU &&
+	    (len & (len - 1)) == 0) {
+		trace->mtu = len;
+		trace->has_full_packets = true;
+	}
+}
+
+/* Where the open READ ends, given that the next new request has `psn`. */
+static uint32_t
+end_of_open_read(const struct uroce_trace *trace, uint32_t psn)
+{
+	const struct uroce_owed *read = &trace->open_read;
+	uint32_t least = UROCE_MAX(trace->least_mtu, LEAST_MTU);
+
+	if (trace->partner != NULL)
+		least = UROCE_MAX(least, trace->partner->least_mtu);
+	if (read->length == UNKNOWN_LENGTH)
+		return psn;
+	for (uint32_t mtu = least; known_mtu(trace) == 0 && mtu <= UROCE_MAX_MTU; mtu *= 2)
+		if (span_at(read->length, mtu) <= psn - read->psn)
+			return read->psn + span_at(read->length, mtu);
+	return read->psn + UROCE_MIN(span_of(trace, read->length), psn - read->psn);
+}
+
+static void
+forget_owed(struct uroce_trace *trace, unsigned int count)
+{
+	trace->owed_count -= count;
+	if (count != 0)
+		memmove(trace->owed, trace->owed + count, trace->owed_count * sizeof(*trace->owed));
+}
+
+static void
+add_owed(struct uroce_analysis *analysis, struct uroce_trace *trace, struct uroce_owed owed)
+{
+	unsigned int at;
+
+	if (!uroce_make_room(analysis, &trace->owed, sizeof(owed), trace->owed_count,
+			     &trace->owed_room, MOST_OWED)) {
+		if (trace->owed_count == 0)
+			return;
+		forget_owed(trace, (trace->owed_count + 1) / 2);
+	}
+	for (at = trace->owed_count++;
+	     at != 0 && uroce_psn_before(owed.psn, trace->owed[at - 1].psn); at--)
+		trace->owed[at] = trace->owed[at - 1];
+	trace->owed[at] = owed;
+}
+
+static void
+note_stuck(const struct uroce_analysis *analysis, struct uroce_trace *trace,
+	   const struct uroce_packet *pkt, uint32_t psn)
+{
+	if (trace->stuck.tries == 0 || trace->stuck.psn != psn) {
+		trace->stuck.tries = 0;
+		trace->stuck.psn = psn;
+		trace->stuck.frames[0] = analysis->frames;
+		trace->stuck.is_read = pkt->info->op == UROCE_OP_READ;
+		trace->stuck.size = pkt->covered_len + UROCE_ICRC_LEN;
+		/* What must get through is the response, whose headers are about as long. */
+		if (trace->stuck.is_read)
+			trace->stuck.size +=
+				UROCE_MIN(pkt->hdr.dma_len, known_mtu(trace) != 0 ? known_mtu(trace)
+										  : UROCE_MAX_MTU) -
+				UROCE_RETH_LEN + UROCE_AETH_LEN;
+	}
+	trace->stuck.tries++;
+	trace->stuck.frames[1] = analysis->frames;
+	trace->stuck.moved_on = false;
+}
+
+/* The sender has gone back to `psn`: on the peer's word, for a missing response, or by its timer.
+ */
+static void
+explain_rewind(struct uroce_analysis *analysis, struct uroce_trace *trace, uint32_t psn,
+	       bool is_answered)
+{
+	struct uroce_trace *partner = trace->partner;
+	uint64_t silence_ns = uroce_since(analysis, trace->last_request_ns);
+	bool timed_out = partner != NULL
+				 ? uroce_since(analysis, trace->timer_from_ns) >= LEAST_TIMEOUT_NS
+				 : silence_ns >= PLAIN_TIMEOUT_NS;
+
+	if (trace->prompted) {
+		trace->waited_ns += trace->not_ready ? silence_ns : 0;
+	} else if (is_answered && partner != NULL && partner->answers.started &&
+		   !uroce_sequence_ask(&partner->answers, psn, psn + 1) &&
+		   uroce_psn_before(uroce_psn_near(partner->answers.high, psn) + 1,
+				    partner->answers.high)) {
+		/* The response passed here, and so did later ones, which showed it to be missing.
+		 */
+		uroce_tally(analysis, partner, UROCE_TALLY_LOST);
+	} else if (timed_out) {
+		uroce_tally(analysis, trace, UROCE_TALLY_TIMEOUT);
+		trace->waited_ns += silence_ns;
+	}
+	trace->prompted = false;
+	trace->recovered_psn = trace->requests.high;
+	trace->timer_from_ns = analysis->now_ns;
+}
+
+static void
+note_new_request(const struct uroce_analysis *analysis, struct uroce_trace *trace,
+		 const struct uroce_packet *pkt, uint32_t psn)
+{
+	uint32_t size = pkt->covered_len + UROCE_ICRC_LEN;
+
+	if (!uroce_psn_before(trace->acked_psn, psn))
+		trace->timer_from_ns = analysis->now_ns;
+	if (size > trace->probe.size && size > trace->hosts->largest_delivered) {
+		trace->probe.psn = psn;
+		trace->probe.size = size;
+	}
+	trace->stuck.moved_on = true;
+	/* That responses passed here proves little; that the requester has moved far on does. */
+	if (trace->partner != NULL && trace->partner->responses > MOST_OWED) {
+		uint32_t *largest = &trace->partner->hosts->largest_delivered;
+
+		*largest = UROCE_MAX(*largest, trace->partner->answer_size);
+	}
+}
+
+/* Returns the request's whole PSN, having noted any gap before it. */
+static uint32_t
+reach_request(struct uroce_analysis *analysis, struct uroce_trace *trace, uint32_t wire_psn)
+{
+	struct uroce_sequence *requests = &trace->requests;
+	uint32_t high = requests->high;
+	bool started = requests->started;
+	uint32_t psn = uroce_sequence_locate(analysis, trace, requests, wire_psn);
+
+	if (!started || requests->high != high) {
+		trace->acked_psn = trace->recovered_psn = psn;
+		trace->owed_count = trace->stuck.tries = trace->probe.size = 0;
+		trace->has_open_read = trace->not_ready = false;
+	}
+	if (uroce_psn_before(psn, requests->high))
+		return psn;
+	if (trace->has_open_read)
+		requests->high = end_of_open_read(trace, psn);
+	trace->has_open_read = false;
+	if (psn != requests->high)
+		uroce_sequence_skip(analysis, trace, requests, requests->high, psn);
+	return psn;
+}
+
+/* A READ that is resumed has a PSN from the middle of the one that it repeats. */
+static void
+close_open_read(struct uroce_trace *trace)
+{
+	if (trace->has_open_read && known_mtu(trace) != 0 &&
+	    trace->open_read.length != UNKNOWN_LENGTH) {
+		trace->requests.high =
+			trace->open_read.psn + span_of(trace, trace->open_read.length);
+		trace->has_open_read = false;
+	}
+}
+
+void
+uroce_trace_request(struct uroce_analysis *analysis, struct uroce_trace *trace,
+		    const struct uroce_sighting *sighting, bool overtaken)
+{
+	const struct uroce_packet *pkt = &sighting->pkt;
+	struct uroce_sequence *requests = &trace->requests;
+	bool is_answered = pkt->info->op >= UROCE_OP_READ && pkt->info->op <= UROCE_OP_ATOMIC_WRITE;
+	struct uroce_owed owed = {0};
+	enum uroce_arrival arrival;
+	uint32_t psn, span;
+	bool in_a_run;
+
+	learn_mtu(trace, pkt);
+	close_open_read(trace);
+	owed.psn = psn = reach_request(analysis, trace, pkt->hdr.psn);
+	if (pkt->info->op == UROCE_OP_READ)
+		owed.length =
+			uroce_sighting_has_extensions(sighting) ? pkt->hdr.dma_len : UNKNOWN_LENGTH;
+	span = span_of(trace, owed.length);
+	/* While a READ's span is open, any step forward continues a run. */
+	in_a_run = requests->resending &&
+		   (psn == requests->next ||
+		    (known_mtu(trace) == 0 && uroce_psn_before(requests->next, psn)));
+	if (!(pkt->info->flags & UROCE_F_FIRST) && !trace->has_full_packets &&
+	    trace->orphans++ == 0)
+		trace->orphan_frame = analysis->frames;
+
+	arrival = uroce_sequence_take(analysis, trace, requests, psn, span, overtaken);
+	if (arrival != UROCE_ARRIVED_AGAIN)
+		trace->bytes += pkt->hdr.payload_len;
+	if (arrival != UROCE_ARRIVED_AGAIN && is_answered)
+		add_owed(analysis, trace, owed);
+	if (arrival == UROCE_ARRIVED_NEW) {
+		note_new_request(analysis, trace, pkt, psn);
+		trace->has_open_read = owed.length > LEAST_MTU &&
+				       (known_mtu(trace) == 0 || owed.length == UNKNOWN_LENGTH);
+		trace->open_read = owed;
+	} else if (arrival != UROCE_ARRIVED_LATE && trace->service != UROCE_UC) {
+		if (!in_a_run || (trace->has_naked_psn && psn == trace->naked_psn)) {
+			explain_rewind(analysis, trace, psn, is_answered);
+			note_stuck(analysis, trace, pkt, psn);
+		}
+		if (is_answered && trace->partner != NULL) {
+			uint32_t from = uroce_psn_near(trace->partner->answers.high, psn);
+
+			uroce_sequence_ask(&trace->partner->answers, from, from + span);
+		}
+	}
+	trace->has_naked_psn &= psn != trace->naked_psn;
+	trace->last_request_ns = analysis->now_ns;
+}
+
+/* The responder has executed all of `trace`'s requests before `psn`. */
+static void
+acknowledge(struct uroce_analysis *analysis, struct uroce_trace *trace, uint32_t psn)
+{
+	uroce_sequence_confirm(analysis, trace, &trace->requests, psn);
+	if (!uroce_psn_before(trace->acked_psn, psn))
+		return;
+	/* A sender that resent one packet goes back N, if that is all that the peer then has. */
+	if (trace->requests.resending && psn == trace->acked_psn + 1 &&
+	    psn == trace->requests.next && uroce_psn_before(psn, trace->recovered_psn))
+		trace->prompted = true;
+	trace->acked_psn = psn;
+	trace->timer_from_ns = analysis->now_ns;
+	if (!uroce_psn_before(psn, trace->recovered_psn))
+		trace->not_ready = trace->prompted = false;
+	if (!trace->stuck.is_read && uroce_psn_before(trace->stuck.psn, psn))
+		trace->stuck.tries = 0;
+	if (trace->probe.size != 0 && uroce_psn_before(trace->probe.psn, psn)) {
+		trace->hosts->largest_delivered =
+			UROCE_MAX(trace->hosts->largest_delivered, trace->probe.size);
+		trace->probe.size = 0;
+	}
+}
+
+/* Responses come in order, so any that `requester` is still owed before `psn` are missing. */
+static void
+pass_owed(struct uroce_analysis *analysis, struct uroce_trace *trace, uint32_t psn)
+{
+	struct uroce_trace *requester = trace->partner;
+	struct uroce_sequence *answers = &trace->answers;
+	unsigned int done = 0;
+
+	for (; done < requester->owed_count && uroce_psn_before(requester->owed[done].psn, psn);
+	     done++) {
+		const struct uroce_owed *owed = &requester->owed[done];
+		uint32_t from =
+			uroce_sequence_locate(analysis, trace, answers, owed->psn & UROCE_PSN_MASK);
+		uint32_t span = span_of(requester, owed->length);
+		uint32_t to = from + UROCE_MIN(span, psn - owed->psn);
+		bool is_passed = span <= psn - owed->psn;
+
+		if (uroce_psn_before(answers->high, to)) {
+			uroce_sequence_skip(
+				analysis, trace, answers,
+				uroce_psn_before(from, answers->high) ? answers->high : from, to);
+			answers->high = to;
+			requester->prompted = true;
+		}
+		if (!is_passed)
+			break;
+	}
+	forget_owed(requester, done);
+}
+
+static void
+take_answer(struct uroce_analysis *analysis, struct uroce_trace *trace,
+	    const struct uroce_packet *pkt, bool overtaken)
+{
+	struct uroce_sequence *answers = &trace->answers;
+	uint32_t psn = uroce_sequence_locate(analysis, trace, answers, pkt->hdr.psn);
+	struct uroce_trace *requester = trace->partner;
+	enum uroce_arrival arrival;
+
+	/* Without its request, a response still shows that the one before it in its message is
+	 * missing. */
+	if (uroce_psn_before(answers->high, psn) && !(pkt->info->flags & UROCE_F_FIRST))
+		uroce_sequence_skip(analysis, trace, answers,
+				    trace->in_answer ? answers->high : psn - 1, psn);
+	arrival = uroce_sequence_take(analysis, trace, answers, psn, 1, overtaken);
+	if (arrival == UROCE_ARRIVED_NEW)
+		trace->in_answer = !(pkt->info->flags & UROCE_F_LAST);
+	if (arrival == UROCE_ARRIVED_AGAIN)
+		return;
+	trace->bytes += pkt->hdr.payload_len;
+	trace->answer_size = UROCE_MAX(trace->answer_size, pkt->covered_len + UROCE_ICRC_LEN);
+	if (requester == NULL)
+		return;
+	requester->timer_from_ns = analysis->now_ns;
+	if (((requester->stuck.psn ^ psn) & UROCE_PSN_MASK) == 0)
+		requester->stuck.tries = 0;
+}
+
+static void
+take_nak(struct uroce_analysis *analysis, struct uroce_trace *requester, uint32_t psn,
+	 uint8_t syndrome)
+{
+	bool is_rnr = (syndrome & UROCE_AETH_KIND) == UROCE_AETH_RNR;
+	struct uroce_sequence *requests = &requester->requests;
+
+	uroce_plot_point(analysis, requester, requests, is_rnr ? UROCE_POINT_RNR : UROCE_POINT_NAK,
+			 psn);
+	if (syndrome != UROCE_NAK_SEQUENCE) {
+		/* It has arrived, so its size is not what holds it up. */
+		requester->stuck.tries = 0;
+		requester->not_ready |= is_rnr;
+		requester->recovered_psn = requests->high;
+	} else if (!uroce_sequence_ask(requests, psn, psn + 1) && !requester->not_ready &&
+		   uroce_psn_before(psn, requests->high) &&
+		   !(requester->has_naked_psn && requester->naked_psn == psn)) {
+		/* It passed here, and was lost further on. */
+		uroce_tally(analysis, requester, UROCE_TALLY_LOST);
+	}
+	requester->prompted = requester->has_naked_psn = true;
+	requester->naked_psn = psn;
+}
+
+/* Returns whether the syndrome is that of any kind of NAK. */
+static bool
+count_syndrome(struct uroce_analysis *analysis, struct uroce_trace *trace, uint8_t syndrome)
+{
+	if ((syndrome & UROCE_AETH_KIND) == UROCE_AETH_RNR) {
+		uroce_tally(analysis, trace, UROCE_TALLY_RNR);
+		analysis->longest_rnr_wait_ns =
+			UROCE_MAX(analysis->longest_rnr_wait_ns,
+				  uroce_rnr_wait_ns(syndrome & UROCE_AETH_CODE));
+		return true;
+	}
+	if ((syndrome & UROCE_AETH_KIND) != UROCE_AETH_NAK)
+		return false;
+	uroce_tally(analysis, trace, UROCE_TALLY_NAK);
+	if (syndrome <= UROCE_NAK_OPERATION)
+		uroce_tally(analysis, trace,
+			    UROCE_TALLY_NAK_SEQUENCE + syndrome - UROCE_NAK_SEQUENCE);
+	return true;
+}
+
+void
+uroce_trace_response(struct uroce_analysis *analysis, struct uroce_trace *trace,
+		     const struct uroce_sighting *sighting, bool overtaken)
+{
+	const struct uroce_packet *pkt = &sighting->pkt;
+	bool is_ack = pkt->info->op == UROCE_OP_ACK;
+	bool is_nak = is_ack && count_syndrome(analysis, trace, pkt->hdr.syndrome);
+	struct uroce_trace *requester;
+	uint32_t psn;
+
+	learn_mtu(trace, pkt);
+	/* An ACK whose syndrome was not captured could be a NAK. */
+	if (is_ack && sighting->captured <= uroce_network_len(pkt->framing) + UROCE_BTH_LEN) {
+		uroce_tally(analysis, NULL, UROCE_TALLY_UNFOLLOWED);
+		return;
+	}
+	uroce_trace_find_partner(trace, pkt->hdr.psn);
+	requester = trace->partner;
+	if (requester != NULL && requester->requests.started) {
+		psn = uroce_psn_near(requester->requests.high, pkt->hdr.psn);
+		pass_owed(analysis, trace, psn + (is_ack && !is_nak));
+		acknowledge(analysis, requester, psn + !is_nak);
+		if (is_nak)
+			take_nak(analysis, requester, psn, pkt->hdr.syndrome);
+	} else if (is_nak && pkt->hdr.syndrome == UROCE_NAK_SEQUENCE) {
+		uroce_tally(analysis, requester, UROCE_TALLY_LOST);
+	}
+	if (!is_ack)
+		take_answer(analysis, trace, pkt, overtaken);
+}

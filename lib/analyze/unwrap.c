@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "analyze/unwrap.h"
+
+#include "base/compiler.h"
+#include "wire/parse.h"
+#include "wire/pcapng.h"
+
+#define MOST_LAYERS 16
+#define NEXT_GRE 47
+#define VXLAN_PORT 4789
+#define MORE_FRAGMENTS 0x2000
+#define GRE_CHECKSUM 0x8000
+#define GRE_KEY 0x2000
+#define GRE_SEQUENCE 0x1000
+#define ERSPAN_SESSION 0x03ff
+#define PAUSE_LINK 0x0001
+#define PAUSE_PRIORITIES 0x0101
+
+/* EtherTypes, which GRE uses too. */
+enum {
+	NOTHING_MORE = 0,
+	ERSPAN_3 = 0x22eb,
+	ETHERNET = 0x6558,
+	MAC_CONTROL = 0x8808,
+	SERVICE_VLAN = 0x88a8,
+	ERSPAN_2 = 0x88be,
+	OLD_SERVICE_VLAN = 0x9100,
+};
+
+struct cursor {
+	const uint8_t *at;
+	uint32_t left;
+	uint32_t uncaptured; /* bytes that the frame had after those */
+	struct uroce_sighting *sighting;
+	enum uroce_sighting_kind kind;
+};
+
+/* NULL if the capture ends first. */
+static const uint8_t *
+pass(struct cursor *cursor, uint32_t len)
+{
+	if (cursor->left < len)
+		return NULL;
+	cursor->left -= len;
+	cursor->at += len;
+	return cursor->at - len;
+}
+
+static void
+seen_from(struct cursor *cursor, uint64_t place)
+{
+	cursor->sighting->vantage =
+		(cursor->sighting->vantage + place + 1) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static uint16_t
+type_of_ip(const struct cursor *cursor)
+{
+	return cursor->left != 0 && *cursor->at >> 4 == 6 ? UROCE_ETHERTYPE_IPV6
+							  : UROCE_ETHERTYPE_IPV4;
+}
+
+/* Each of these passes one header, and returns the type of the next. */
+
+static uint16_t
+open_link(struct cursor *cursor, uint32_t link_type)
+{
+	const uint8_t *header;
+
+	switch (link_type) {
+	case PCAPNG_LINK_ETHERNET:
+		return ETHERNET;
+	case PCAPNG_LINK_COOKED:
+		if ((header = pass(cursor, 16)) == NULL)
+			return NOTHING_MORE;
+		seen_from(cursor, uroce_get32(header));
+		return uroce_get16(header + 14);
+	case PCAPNG_LINK_COOKED2:
+		if ((header = pass(cursor, 20)) == NULL)
+			return NOTHING_MORE;
+		seen_from(cursor, uroce_get64(header + 4));
+		return uroce_get16(header);
+	case PCAPNG_LINK_NULL:
+	case PCAPNG_LINK_LOOP:
+		return pass(cursor, 4) != NULL ? type_of_ip(cursor) : NOTHING_MORE;
+	case PCAPNG_LINK_RAW:
+	case PCAPNG_LINK_IPV4:
+	case PCAPNG_LINK_IPV6:
+		return type_of_ip(cursor);
+	default:
+		cursor->kind = UROCE_SAW_UNKNOWN_LINK;
+		return NOTHING_MORE;
+	}
+}
+
+static uint16_t
+open_ethernet(struct cursor *cursor)
+{
+	const uint8_t *header = pass(cursor, UROCE_ETH_LEN);
+
+	cursor->sighting->pkt.vlan = cursor->sighting->pkt.priority = 0;
+	return header != NULL ? uroce_get16(header + UROCE_ETH_TYPE) : NOTHING_MORE;
+}
+
+/* Of two tags, the inner one is the host's. */
+static uint16_t
+open_tag(struct cursor *cursor)
+{
+	const uint8_t *tag = pass(cursor, UROCE_VLAN_LEN);
+
+	if (tag == NULL)
+		return NOTHING_MORE;
+	cursor->sighting->pkt.vlan = uroce_get16(tag) & UROCE_VLAN_ID_MASK;
+	cursor->sighting->pkt.priority = uroce_get16(tag) >> UROCE_VLAN_PRIORITY_SHIFT;
+	seen_from(cursor, cursor->sighting->pkt.vlan);
+	return uroce_get16(tag + 2);
+}
+
+/* ERSPAN's first type has no header of its own, and is known by having no sequence number. */
+static uint16_t
+open_gre(struct cursor *cursor)
+{
+	const uint8_t *header = pass(cursor, 4);
+	uint16_t flags, type;
+
+	if (header == NULL)
+		return NOTHING_MORE;
+	flags = uroce_get16(header);
+	type = uroce_get16(header + 2);
+	if (pass(cursor, 4 * __builtin_popcount(flags & (GRE_CHECKSUM | GRE_KEY | GRE_SEQUENCE))) ==
+	    NULL)
+		return NOTHING_MORE;
+	if (type != ERSPAN_2 && type != ERSPAN_3)
+		return type;
+	/* A mirror may cut frames short, and keep no record of their length. */
+	cursor->uncaptured = UINT16_MAX;
+	if (type == ERSPAN_2 && !(flags & GRE_SEQUENCE))
+		return ETHERNET;
+	header = pass(cursor, type == ERSPAN_2 ? 8 : 12);
+	if (header == NULL || (type == ERSPAN_3 && (header[11] & 1) && pass(cursor, 8) == NULL))
+		return NOTHING_MORE;
+	seen_from(cursor, (uroce_get16(header + 2) & ERSPAN_SESSION) << 1 |
+				  (type == ERSPAN_3 && (header[11] & 8)));
+	return ETHERNET;
+}
+
+static uint16_t
+open_pause(struct cursor *cursor)
+{
+	const uint8_t *header = pass(cursor, 4), *times;
+	uint16_t *paused = &cursor->sighting->paused;
+
+	/* A time of zero ends a pause. */
+	if (header != NULL && uroce_get16(header) == PAUSE_LINK && uroce_get16(header + 2) != 0)
+		*paused = UROCE_PAUSED_LINK;
+	if (header != NULL && uroce_get16(header) == PAUSE_PRIORITIES &&
+	    (times = pass(cursor, 16)) != NULL)
+		for (int priority = 0; priority < 8; priority++)
+			if (uroce_get16(times + 2 * priority) != 0)
+				*paused |= header[3] & 1 << priority;
+	if (*paused != 0)
+		cursor->kind = UROCE_SAW_PAUSE;
+	return NOTHING_MORE;
+}
+
+/* The cursor is at the network header, which says that the packet has `len` bytes. */
+static enum uroce_sighting_kind
+read_roce(const struct cursor *cursor, enum uroce_framing framing, uint32_t len)
+{
+	struct uroce_sighting *sighting = cursor->sighting;
+
+	if (len > (uint64_t)cursor->left + cursor->uncaptured)
+		return UROCE_SAW_MALFORMED;
+	sighting->captured = UROCE_MIN(cursor->left, len);
+	sighting->pkt.framing = framing;
+	sighting->pkt.network = cursor->at;
+	if (sighting->captured < len &&
+	    sighting->captured < uroce_network_len(framing) + UROCE_BTH_LEN)
+		return UROCE_SAW_STUB;
+	/* The parser reads the extension headers whether or not they were captured. */
+	if (sighting->captured < len && sighting->captured < sizeof(sighting->headers)) {
+		memset(sighting->headers, 0, sizeof(sighting->headers));
+		sighting->pkt.network = memcpy(sighting->headers, cursor->at, sighting->captured);
+	}
+	return uroce_parse_transport(&sighting->pkt, len) == UROCE_PARSE_OK ? UROCE_SAW_ROCE
+									    : UROCE_SAW_MALFORMED;
+}
+
+static uint16_t
+open_ip(struct cursor *cursor, enum uroce_framing framing)
+{
+	bool is_ipv4 = framing == UROCE_FRAMING_IPV4;
+	const uint8_t *ip = cursor->at;
+	uint32_t head = UROCE_IPV6_LEN, len, fragment = 0, port = 0;
+	uint8_t next;
+
+	if (cursor->left < (is_ipv4 ? UROCE_IPV4_LEN : UROCE_IPV6_LEN) ||
+	    ip[0] >> 4 != (is_ipv4 ? 4 : 6))
+		return NOTHING_MORE;
+	next = ip[is_ipv4 ? UROCE_IPV4_PROTOCOL : UROCE_IPV6_NEXT];
+	len = is_ipv4 ? uroce_get16(ip + UROCE_IPV4_LENGTH)
+		      : head + uroce_get16(ip + UROCE_IPV6_LENGTH);
+	if (is_ipv4) {
+		head = (ip[0] & 0x0f) * 4;
+		fragment = uroce_get16(ip + UROCE_IPV4_FRAGMENT) & UROCE_IPV4_IS_FRAGMENT;
+	}
+	if (fragment & ~MORE_FRAGMENTS)
+		return NOTHING_MORE;
+	seen_from(cursor, ip[is_ipv4 ? UROCE_IPV4_TTL : UROCE_IPV6_HOPS]);
+	if (next == UROCE_NEXT_UDP && cursor->left >= head + 4)
+		port = uroce_get16(ip + head + UROCE_UDP_DEST);
+
+	if (framing == UROCE_FRAMING_GRH ? next == UROCE_NEXT_BTH : port == UROCE_UDP_PORT) {
+		if (fragment != 0)
+			cursor->kind = UROCE_SAW_FRAGMENT;
+		else if (is_ipv4 && head != UROCE_IPV4_LEN)
+			cursor->kind = UROCE_SAW_MALFORMED;
+		else
+			cursor->kind = read_roce(cursor, framing, len);
+		return NOTHING_MORE;
+	}
+	seen_from(cursor, uroce_get32(ip + (is_ipv4 ? UROCE_IPV4_SOURCE : UROCE_IPV6_DEST - 4)));
+	if (port == VXLAN_PORT)
+		return pass(cursor, head + UROCE_UDP_LEN + 8) != NULL ? ETHERNET : NOTHING_MORE;
+	return next == NEXT_GRE && pass(cursor, head) != NULL ? open_gre(cursor) : NOTHING_MORE;
+}
+
+static uint16_t
+open_layer(struct cursor *cursor, uint16_t type)
+{
+	switch (type) {
+	case ETHERNET:
+		return open_ethernet(cursor);
+	case UROCE_ETHERTYPE_VLAN:
+	case SERVICE_VLAN:
+	case OLD_SERVICE_VLAN:
+		return open_tag(cursor);
+	case UROCE_ETHERTYPE_IPV4:
+		return open_ip(cursor, UROCE_FRAMING_IPV4);
+	case UROCE_ETHERTYPE_IPV6:
+		return open_ip(cursor, UROCE_FRAMING_IPV6);
+	case UROCE_ETHERTYPE_ROCEV1:
+		return open_ip(cursor, UROCE_FRAMING_GRH);
+	case MAC_CONTROL:
+		return open_pause(cursor);
+	default:
+		return NOTHING_MORE;
+	}
+}
+
+enum uroce_sighting_kind
+uroce_unwrap(const struct uroce_captured *frame, struct uroce_sighting *sighting)
+{
+	struct cursor cursor = {frame->data, frame->captured,
+				frame->len - UROCE_MIN(frame->len, frame->captured), sighting};
+	uint16_t type;
+
+	sighting->vantage = sighting->paused = 0;
+	sighting->pkt = (struct uroce_packet){0};
+	seen_from(&cursor, frame->interface);
+	type = open_link(&cursor, frame->link_type);
+	for (int layer = 0; layer < MOST_LAYERS && type != NOTHING_MORE; layer++)
+		type = open_layer(&cursor, type);
+	return cursor.kind;
+}

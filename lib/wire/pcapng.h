@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The numbers of the pcapng format, for its reader and its writer. */
+
+#ifndef UROCE_WIRE_PCAPNG_H
+#define UROCE_WIRE_PCAPNG_H
+
+#define PCAPNG_SECTION 0x0a0d0d0a
+#define PCAPNG_BYTE_ORDER 0x1a2b3c4d
+
+enum pcapng_block {
+	PCAPNG_INTERFACE = 1,
+	PCAPNG_OLD_PACKET = 2,
+	PCAPNG_SIMPLE_PACKET = 3,
+	PCAPNG_STATISTICS = 5,
+	PCAPNG_PACKET = 6,
+};
+
+/* Each number means something only in its own kind of block. */
+enum pcapng_option {
+	PCAPNG_END = 0,
+	PCAPNG_SECTION_PROGRAM = 4,
+	PCAPNG_INTERFACE_NAME = 2,
+	PCAPNG_INTERFACE_RESOLUTION = 9,
+	PCAPNG_PACKET_FLAGS = 2,
+	PCAPNG_STATISTICS_INTERFACE_DROPS = 5,
+	PCAPNG_STATISTICS_SYSTEM_DROPS = 7,
+};
+
+enum pcapng_direction {
+	PCAPNG_INBOUND = 1,
+	PCAPNG_OUTBOUND = 2,
+};
+
+enum pcapng_link_type {
+	PCAPNG_LINK_NULL = 0,
+	PCAPNG_LINK_ETHERNET = 1,
+	PCAPNG_LINK_RAW = 101,
+	PCAPNG_LINK_LOOP = 108,
+	PCAPNG_LINK_COOKED = 113,
+	PCAPNG_LINK_IPV4 = 228,
+	PCAPNG_LINK_IPV6 = 229,
+	PCAPNG_LINK_COOKED2 = 276,
+};
+
+#endif
