@@ -133,12 +133,14 @@ take(struct uroce_port *port, const struct tpacket2_hdr *slot)
 {
 	const struct sockaddr_ll *link =
 		(const void *)((const uint8_t *)slot + TPACKET_ALIGN(sizeof(*slot)));
+	struct rte_mbuf *mbuf;
+
 	/* A group of sockets sees outgoing frames, whatever each of them has asked. */
-	struct rte_mbuf *mbuf =
-		link->sll_pkttype == PACKET_OUTGOING
-			? NULL
-			: uroce_port_copy_in(port, (const uint8_t *)slot + slot->tp_mac,
-					     slot->tp_snaplen);
+	if (link->sll_pkttype == PACKET_OUTGOING)
+		return NULL;
+	mbuf = uroce_port_copy_in(port, (const uint8_t *)slot + slot->tp_mac, slot->tp_snaplen);
+	if (mbuf == NULL)
+		port->rx_discards++;
 
 	if (mbuf != NULL && (slot->tp_status & TP_STATUS_VLAN_VALID)) {
 		mbuf->vlan_tci = slot->tp_vlan_tci;
@@ -199,10 +201,25 @@ packet_transmit(struct uroce_port *port, uint16_t index, struct rte_mbuf **mbufs
 	}
 	sent = sendmmsg(queue->socket, messages, count, 0);
 	/* A frame that the link no longer carries must not hold up those behind it. */
-	if (sent < 0)
+	if (sent < 0) {
 		sent = errno == EMSGSIZE;
+		port->tx_errors += sent;
+	}
 	rte_pktmbuf_free_bulk(mbufs, sent);
 	return sent;
+}
+
+/* Reading a socket's counts clears them. */
+static void
+packet_count(struct uroce_port *port, struct uroce_port_counters *counters)
+{
+	const struct queue *queues = port->state;
+	struct tpacket_stats stats;
+
+	for (uint16_t i = 0; i < port->queues; i++)
+		if (getsockopt(queues[i].socket, SOL_PACKET, PACKET_STATISTICS, &stats,
+			       &(socklen_t){sizeof(stats)}) == 0)
+			counters->rx_out_of_buffer += stats.tp_drops;
 }
 
 const struct uroce_driver uroce_driver_af_packet = {
@@ -214,4 +231,5 @@ const struct uroce_driver uroce_driver_af_packet = {
 	.backlog = packet_backlog,
 	.receive = packet_receive,
 	.transmit = packet_transmit,
+	.count = packet_count,
 };

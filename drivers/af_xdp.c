@@ -238,6 +238,8 @@ take_buffer(struct uroce_port *port, struct xdp_socket *socket, const struct xdp
 	}
 	socket->in_frame = buffer->options & XDP_PKT_CONTD;
 	socket->frame = socket->in_frame ? frame : NULL;
+	if (!socket->in_frame && frame == NULL)
+		port->rx_discards++;
 	return socket->in_frame ? NULL : frame;
 }
 
@@ -339,6 +341,23 @@ xdp_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, u
 	return sent;
 }
 
+/* The kernel counts a frame that finds the fill ring empty as dropped. */
+static void
+xdp_count(struct uroce_port *port, struct uroce_port_counters *counters)
+{
+	const struct xdp *xdp = port->state;
+
+	counters->rx_out_of_buffer = counters->rx_errors = 0;
+	for (uint32_t i = 0; i < xdp->count; i++) {
+		struct xdp_statistics stats = {0};
+
+		getsockopt(xsk_socket__fd(xdp->sockets[i].xsk), SOL_XDP, XDP_STATISTICS, &stats,
+			   &(socklen_t){sizeof(stats)});
+		counters->rx_out_of_buffer += stats.rx_dropped + stats.rx_ring_full;
+		counters->rx_errors += stats.rx_invalid_descs;
+	}
+}
+
 const struct uroce_driver uroce_driver_af_xdp = {
 	.kind = "af_xdp",
 	.open = xdp_open,
@@ -348,4 +367,5 @@ const struct uroce_driver uroce_driver_af_xdp = {
 	.backlog = xdp_backlog,
 	.receive = xdp_receive,
 	.transmit = xdp_transmit,
+	.count = xdp_count,
 };

@@ -162,6 +162,24 @@ uroce_port_resolve(struct uroce_port *port, const struct uroce_address *source,
 			      : uroce_slow_path_resolve(port, source, dest, mac);
 }
 
+struct uroce_port_counters
+uroce_port_count(struct uroce_port *port)
+{
+	struct uroce_port_counters *counters = &port->counters;
+	struct rte_eth_stats stats;
+
+	if (port->driver->count != NULL) {
+		port->driver->count(port, counters);
+		counters->rx_discards = port->rx_discards;
+		counters->tx_errors = port->tx_errors;
+	} else if (port->driver->is_hardware && rte_eth_stats_get(port->id, &stats) == 0) {
+		/* Not rx_nombuf: it counts attempts, and the frames wait in the queue. */
+		*counters = (struct uroce_port_counters){stats.imissed, stats.ierrors, 0,
+							 stats.oerrors};
+	}
+	return *counters;
+}
+
 int
 uroce_port_configure(struct uroce_port *port, const struct rte_eth_conf *conf, uint16_t ring)
 {

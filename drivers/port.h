@@ -29,6 +29,19 @@ struct uroce_link {
 	uint32_t mbps; /* 0 if it is not known */
 };
 
+/* Frames that the engine never saw, or that the port did not send. */
+#define UROCE_PORT_COUNTERS(X) \
+	X(rx_out_of_buffer, "frames dropped because the receive queue was full") \
+	X(rx_errors, "frames that the NIC or the kernel found damaged") \
+	X(rx_discards, "frames too long for a buffer, or that found none") \
+	X(tx_errors, "frames that the link refused")
+
+#define UROCE_PORT_COUNTER_FIELD(name, help) uint64_t name;
+
+struct uroce_port_counters {
+	UROCE_PORT_COUNTERS(UROCE_PORT_COUNTER_FIELD)
+};
+
 typedef uint16_t uroce_burst_fn(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs,
 				uint16_t count);
 
@@ -52,6 +65,8 @@ struct uroce_driver {
 
 	/* For a port that is sockets, and no ethdev. They act as rte_eth_rx_burst() and its kin. */
 	uroce_burst_fn *receive, *transmit;
+	/* Brings what the kernel counts for them up to date. */
+	void (*count)(struct uroce_port *port, struct uroce_port_counters *counters);
 };
 
 struct uroce_port {
@@ -82,6 +97,9 @@ struct uroce_port {
 	int wake_fds[UROCE_PORT_MAX_SOCKETS + 1];
 	char notice[UROCE_REASON_SIZE]; /* what was asked for and could not be done */
 
+	struct uroce_port_counters counters;	 /* uroce_port_count()'s */
+	_Atomic uint64_t rx_discards, tx_errors; /* of sockets, by any lcore */
+
 	/* The latest epoch that each queue's lcore has seen. It makes no burst in an even one. */
 	struct {
 		alignas(RTE_CACHE_LINE_SIZE) _Atomic uint32_t epoch;
@@ -109,6 +127,9 @@ void uroce_port_close(struct uroce_port *port);
 /* As `resolve` in struct uroce_device_conf. Any thread may call. */
 int uroce_port_resolve(struct uroce_port *port, const struct uroce_address *source,
 		       const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN]);
+
+/* Since the opening. For any thread, but for one at a time. */
+struct uroce_port_counters uroce_port_count(struct uroce_port *port);
 
 /* For drivers: configures the ethdev, its pool, and queues of `ring` entries. */
 int uroce_port_configure(struct uroce_port *port, const struct rte_eth_conf *conf, uint16_t ring);

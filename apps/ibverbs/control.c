@@ -86,8 +86,12 @@ ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 int
 ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	if (uroce_get_async_event(context, event) == 0)
+	if (uroce_get_async_event(context, event) == 0) {
+		if (event->event_type >= IBV_EVENT_QP_FATAL &&
+		    event->event_type <= IBV_EVENT_QP_ACCESS_ERR)
+			drop_in_tell_qp(context, event->element.qp->qp_num);
 		return 0;
+	}
 	if (errno != EIO ||
 	    __atomic_exchange_n(&uroce_user_context(context)->told_fatal, true, __ATOMIC_RELAXED))
 		return -1;

@@ -21,6 +21,7 @@ next_poll(struct ibv_cq_ex *ex)
 	uroce_ring_release(ring);
 	ex->wr_id = cq->current.wc.wr_id;
 	ex->status = cq->current.wc.status;
+	drop_in_notice(ex->context, &cq->current.wc);
 	return 0;
 }
 

@@ -64,6 +64,8 @@ poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 	pthread_mutex_lock(&cq->mutex);
 	count = uroce_poll_cq(cq, count, wc);
 	pthread_mutex_unlock(&cq->mutex);
+	for (int i = 0; i < count; i++)
+		drop_in_notice(cq->context, &wc[i]);
 	return count != 0 ? count : drop_in_idle(cq->context);
 }
 

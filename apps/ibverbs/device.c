@@ -32,6 +32,18 @@ drop_in_tell(const char *call)
 }
 
 void
+drop_in_tell_qp(struct ibv_context *context, uint32_t qp_num)
+{
+	char reason[UROCE_REASON_SIZE];
+	int error = errno;
+
+	uroce_remote_explain_qp(context, qp_num, reason);
+	if (*reason != '\0')
+		fprintf(stderr, "uroce: QP %#x is in error: %s\n", qp_num, reason);
+	errno = error;
+}
+
+void
 drop_in_explain(const char *call)
 {
 	if (errno == EHOSTUNREACH || errno == ENETUNREACH || getenv("UROCE_DEBUG") != NULL)

@@ -50,6 +50,16 @@ void drop_in_tell(const char *call);
 /* The same, if UROCE_DEBUG is set or the network is to blame. */
 void drop_in_explain(const char *call);
 
+/* Prints why a QP is in the error state, if it is: programs tell only a status, if that. */
+void drop_in_tell_qp(struct ibv_context *context, uint32_t qp_num);
+
+static inline void
+drop_in_notice(struct ibv_context *context, const struct ibv_wc *wc)
+{
+	if (uroce_unlikely(wc->status != IBV_WC_SUCCESS) && wc->status != IBV_WC_WR_FLUSH_ERR)
+		drop_in_tell_qp(context, wc->qp_num);
+}
+
 #define EXPLAINED(failed, result) \
 	__extension__({ \
 		__typeof__(result) result_ = (result); \

@@ -12,11 +12,14 @@
 #include <string.h>
 
 #define MAX_SECONDS 86400
+#define MAX_QPN 0xffffff
+#define JSON_STYLE JSON_REAL_PRECISION(6)
 
 const char *cli_command;
 bool cli_options_come_first;
 const char *cli_option_name;
 const char *cli_place;
+volatile sig_atomic_t cli_stop;
 
 static void
 print_name(void)
@@ -28,12 +31,16 @@ print_name(void)
 static void
 complain(const char *format, va_list args)
 {
+	struct cli_line line;
+
+	vsnprintf(line.text, sizeof(line.text), format, args);
 	print_name();
 	fputs(": ", stderr);
 	if (cli_place != NULL)
-		fprintf(stderr, "%s: ", cli_place);
-	vfprintf(stderr, format, args);
-	fputc('\n', stderr);
+		fprintf(stderr, "%s: ", cli_plain(cli_place).text);
+	/* A remedy may run over several lines. */
+	for (char *rest = line.text; rest != NULL;)
+		fprintf(stderr, "%s\n", cli_plain(strsep(&rest, "\n")).text);
 }
 
 void
@@ -59,6 +66,32 @@ cli_failure(const char *format, ...)
 	complain(format, args);
 	va_end(args);
 	return CLI_FAILED;
+}
+
+void
+cli_tell(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	complain(format, args);
+	va_end(args);
+}
+
+static void
+on_stop(int number)
+{
+	cli_stop = 1;
+}
+
+void
+cli_catch_stop(bool resume)
+{
+	struct sigaction action = {.sa_handler = on_stop,
+				   .sa_flags = (int)SA_RESETHAND | (resume ? SA_RESTART : 0)};
+
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
 }
 
 int
@@ -104,6 +137,20 @@ cli_number(uint64_t min, uint64_t max)
 		cli_usage_error("--%s takes a whole number from %" PRIu64 " to %" PRIu64
 				", not '%s'",
 				cli_option_name, min, max, optarg);
+	return value;
+}
+
+uint32_t
+cli_qp_number(void)
+{
+	char *end;
+	unsigned long long value =
+		strtoull(optarg, &end, strncasecmp(optarg, "0x", 2) == 0 ? 16 : 10);
+
+	if (!isdigit((unsigned char)*optarg) || *end != '\0' || value > MAX_QPN)
+		cli_usage_error(
+			"--%s takes a QP's number, such as 4660 or 0x1234, up to %#x; not '%s'",
+			cli_option_name, MAX_QPN, optarg);
 	return value;
 }
 
@@ -238,6 +285,57 @@ cli_size_text(uint64_t bytes)
 	return out;
 }
 
+struct cli_text
+cli_count_text(double count)
+{
+	static const char *const units[] = {"", " k", " M", " G", " T", " P", " E"};
+	struct cli_text out;
+	size_t unit = 0;
+
+	for (; count >= 999.5 && unit + 1 < UROCE_DIM(units); unit++)
+		count /= 1000;
+	snprintf(out.text, sizeof(out.text), "%.3g%s", count, units[unit]);
+	return out;
+}
+
+/* The length of the printable character that starts `text`; or 0. */
+static size_t
+printable_len(const char *text)
+{
+	unsigned char first = *text;
+	size_t len = first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
+	json_t *checked;
+
+	if (first < 0x80)
+		return isprint(first) != 0;
+	/* U+0080 to U+009F are control characters too. */
+	if (strnlen(text, len) < len || (first == 0xc2 && (unsigned char)text[1] < 0xa0))
+		return 0;
+	checked = json_stringn(text, len);
+	if (checked == NULL)
+		return 0;
+	json_decref(checked);
+	return len;
+}
+
+struct cli_line
+cli_plain(const char *text)
+{
+	struct cli_line out;
+	size_t at = 0;
+
+	while (*text != '\0' && at + sizeof("\\xff") <= sizeof(out.text)) {
+		size_t len = printable_len(text);
+
+		memcpy(out.text + at, text, len);
+		at += len != 0 ? len
+			       : (size_t)sprintf(out.text + at, "\\x%02x", (unsigned char)*text);
+		text += UROCE_MAX(len, 1);
+	}
+	out.text[at] = '\0';
+	return out;
+}
+
 json_t *
 cli_json_real(double value)
 {
@@ -247,7 +345,25 @@ cli_json_real(double value)
 void
 cli_print_json(json_t *object)
 {
-	json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
+	json_dumpf(object, stdout, JSON_STYLE);
 	putchar('\n');
 	json_decref(object);
+}
+
+void
+cli_print_json_with(json_t *object, const char *key, json_t *(*next)(const void *arg, size_t index),
+		    const void *arg)
+{
+	json_t *element;
+
+	putchar('{');
+	json_dumpf(object, stdout, JSON_STYLE | JSON_EMBED);
+	json_decref(object);
+	printf(", \"%s\": [", key);
+	for (size_t i = 0; (element = next(arg, i)) != NULL; i++) {
+		fputs(i != 0 ? ", " : "", stdout);
+		json_dumpf(element, stdout, JSON_STYLE);
+		json_decref(element);
+	}
+	puts("]}");
 }

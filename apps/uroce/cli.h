@@ -7,6 +7,7 @@
 
 #include <getopt.h>
 #include <jansson.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -26,20 +27,34 @@ extern bool cli_options_come_first;
 extern const char *cli_option_name;
 extern const char *cli_place;
 
+int cmd_analyze(int argc, char **argv);
 int cmd_bench(int argc, char **argv);
+int cmd_capture(int argc, char **argv);
 int cmd_demo(int argc, char **argv);
 int cmd_doctor(int argc, char **argv);
 int cmd_kv(int argc, char **argv);
 int cmd_perf(int argc, char **argv);
+int cmd_pktgen(int argc, char **argv);
 int cmd_run(int argc, char **argv);
 int cmd_serve(int argc, char **argv);
 int cmd_sim(int argc, char **argv);
+int cmd_stat(int argc, char **argv);
 int cmd_switch(int argc, char **argv);
 int cmd_txn(int argc, char **argv);
 
 _Noreturn uroce_printf(1) void cli_usage_error(const char *format, ...);
 /* Returns CLI_FAILED. */
 uroce_printf(1) int cli_failure(const char *format, ...);
+
+/* The same line, for what does not end the command. */
+uroce_printf(1) void cli_tell(const char *format, ...);
+
+/*
+ * From here on SIGINT and SIGTERM set `cli_stop`; a second one ends the program. Sleeps are cut
+ * short, and reads and writes too unless they are to `resume`.
+ */
+void cli_catch_stop(bool resume);
+extern volatile sig_atomic_t cli_stop;
 
 /* getopt_long() that exits on a bad option, and after printing `help` for one whose value is 'h'.
  */
@@ -50,6 +65,7 @@ void cli_expect_end(int argc, char **argv);
 /* Each reads `optarg`, the value of the option just returned, and exits if it is bad. */
 uint64_t cli_number(uint64_t min, uint64_t max);
 uint64_t cli_size(uint64_t max);
+uint32_t cli_qp_number(void);
 bool cli_switch(void);
 uint32_t cli_path_mtu(void);
 double cli_real(double min, double max);
@@ -66,9 +82,22 @@ struct cli_text {
 /* "64 KiB", or "100 B". */
 struct cli_text cli_size_text(uint64_t bytes);
 
+/* "12.3 k", "4.56 G": powers of 1000. */
+struct cli_text cli_count_text(double count);
+
+struct cli_line {
+	char text[1024];
+};
+
+/* Text from outside, as UTF-8 with no control characters: any other byte becomes \xNN. */
+struct cli_line cli_plain(const char *text);
+
 /* null for a NaN, which stands for "not measured". */
 json_t *cli_json_real(double value);
 /* Prints and frees. */
 void cli_print_json(json_t *object);
+/* The same with one more key, for an array too long to hold. `next` returns NULL after its last. */
+void cli_print_json_with(json_t *object, const char *key,
+			 json_t *(*next)(const void *arg, size_t index), const void *arg);
 
 #endif

@@ -14,6 +14,7 @@
 #define ROOMY_CPUS 4
 #define ROOMY_SPIN_US 1000
 #define SHARED_SPIN_US 50
+#define MAX_EAL_WORDS 100
 
 /* clang-format off */
 static const char help[] =
@@ -79,6 +80,23 @@ on_ready(const struct uroce_engine *engine, const char *spec, const char *socket
 	port_print_notice(engine);
 }
 
+/* A private daemon leaves no files behind, so it has none unless it is asked. */
+static char *const *
+with_telemetry(char *const *given, bool by_default)
+{
+	static char *words[MAX_EAL_WORDS + 2];
+	size_t count = 0;
+
+	for (; given != NULL && given[count] != NULL; count++) {
+		if (count == MAX_EAL_WORDS)
+			cli_usage_error("EAL takes at most %d words", MAX_EAL_WORDS);
+		by_default = by_default && strcmp(given[count], "--no-telemetry") != 0;
+		words[count] = given[count];
+	}
+	words[count] = by_default ? "--telemetry" : NULL;
+	return words;
+}
+
 int
 cmd_serve(int argc, char **argv)
 {
@@ -94,7 +112,7 @@ cmd_serve(int argc, char **argv)
 	port_options_default_addresses(&port);
 	conf.engine = port.conf;
 	conf.lcores = port.lcores;
-	conf.eal_options = port.eal;
+	conf.eal_options = with_telemetry(port.eal, !conf.exit_when_idle);
 
 	switch (uroce_daemon_run(&conf)) {
 	case 0:

@@ -51,14 +51,6 @@ static const struct option options[] = {
 	{0},
 };
 
-static volatile sig_atomic_t stop;
-
-static void
-on_signal(int number)
-{
-	stop = 1;
-}
-
 static void
 on_ready(void)
 {
@@ -85,7 +77,7 @@ int
 cmd_switch(int argc, char **argv)
 {
 	struct uroce_live_switch_conf conf = {
-		.fabric = {SWITCH_DEFAULTS}, .seed = 1, .stop = &stop, .on_ready = on_ready};
+		.fabric = {SWITCH_DEFAULTS}, .seed = 1, .stop = &cli_stop, .on_ready = on_ready};
 	struct uroce_live_switch_totals totals;
 	bool json = false;
 	int option;
@@ -110,8 +102,7 @@ cmd_switch(int argc, char **argv)
 	switch_check(&conf.fabric);
 	if (conf.port_count < 2)
 		cli_usage_error("a switch needs at least two of --port");
-	sigaction(SIGINT, &(struct sigaction){.sa_handler = on_signal}, NULL);
-	sigaction(SIGTERM, &(struct sigaction){.sa_handler = on_signal}, NULL);
+	cli_catch_stop(true);
 	if (uroce_live_switch_run(&conf, &totals) != 0)
 		return cli_failure("%s", uroce_reason());
 	if (json)

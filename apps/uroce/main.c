@@ -15,6 +15,8 @@ static const struct {
 	{"run", cmd_run, "run an unmodified libibverbs program on uroce"},
 	{"serve", cmd_serve, "be the daemon that such programs attach to"},
 	{"doctor", cmd_doctor, "check that this host is ready for a port, and say how to mend it"},
+	{"stat", cmd_stat, "show the counters and QPs of a running engine"},
+	{"capture", cmd_capture, "record a running engine's packets, for a file or Wireshark"},
 	{"perf", cmd_perf,
 	 "measure one operation's bandwidth or latency, with link faults if wanted"},
 	{"kv", cmd_kv, "serve, use and measure a key-value store on the batch server"},
@@ -31,7 +33,7 @@ print_help(FILE *out)
 	fputs("Usage: uroce COMMAND [OPTION...]\n\nAn RDMA NIC in software: RoCEv2 on DPDK.\n\n",
 	      out);
 	for (size_t i = 0; i < UROCE_DIM(commands); i++)
-		fprintf(out, "  %-7s%s\n", commands[i].name, commands[i].summary);
+		fprintf(out, "  %-9s%s\n", commands[i].name, commands[i].summary);
 	fputs("\nEach command has --help. Example:\n  uroce perf write --size 64k\n", out);
 }
 

@@ -30,6 +30,7 @@ struct uroce_host {
 	bool holds_first_lane;
 	uint32_t max_qp;	       /* at most UROCE_MAX_QP */
 	int32_t pid;		       /* of the program, for reports; 0 if it is not known */
+	uint32_t uid;		       /* of the program, if the daemon serves it */
 	struct uroce_context *context; /* the device's: set by OPEN, cleared by CLOSE */
 };
 

@@ -5,6 +5,8 @@
 #include "device/context.h"
 #include "wire/psn.h"
 
+#define COPY_COUNTER(name, help) report->counters.name = qp->history->name;
+
 /* From a copy of the view, so that looking changes nothing. */
 static uint32_t
 entries_in(struct uroce_ring ring)
@@ -25,6 +27,7 @@ uroce_qp_report(const struct uroce_qp *qp, struct uroce_qp_report *report)
 	report->dest = qp->ah_attr.grh.dgid;
 	report->lane = context->lane->index;
 	report->pid = context->arenas.host->pid;
+	report->uid = context->arenas.host->uid;
 	report->type = qp->type;
 	report->state = qp->state;
 	report->mtu = 1 << qp->mtu_shift;
@@ -35,7 +38,7 @@ uroce_qp_report(const struct uroce_qp *qp, struct uroce_qp_report *report)
 	report->receives = qp->rq != NULL ? entries_in(qp->rq->ring) : 0;
 	report->round_trip_ns = qp->req.round_trip_ns;
 	report->limit_gbps = qp->flow.rate * 8;
-	report->counters = qp->counters;
+	UROCE_QP_COUNTERS(COPY_COUNTER)
 	uroce_qp_explain(qp, report->failure);
 }
 

@@ -13,6 +13,7 @@ struct uroce_qp_report {
 	union ibv_gid dest; /* zero until it is connected */
 	uint32_t lane;
 	int32_t pid; /* of its program; 0 if that is not known */
+	uint32_t uid;
 	uint8_t type, state;
 	uint16_t mtu;
 	uint32_t unacked_psn, next_psn, expected_psn;

@@ -1,23 +1,35 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Getting a context's commands to the lcore that owns it. */
+/* Getting a context's commands, and other threads' errands, to the lcore that they are for. */
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "engine/worker.h"
 #include "host/local.h"
 
 #define PATIENCE_SECONDS 5
 
+#define ERRAND_PATIENCE_NS UROCE_SECOND
+#define ERRAND_NAP_US 20
+
+struct order {
+	struct uroce_host *host;
+	const struct uroce_command *command;
+	struct uroce_reply *reply;
+};
+
 static void
-execute(struct uroce_worker *worker, struct uroce_host *host, const struct uroce_command *command,
-	struct uroce_reply *reply)
+execute(struct uroce_worker *worker, void *arg)
 {
+	const struct order *order = arg;
+	struct uroce_host *host = order->host;
 	struct uroce_engine *engine = worker->engine;
 	bool was_open = host->context != NULL;
 
 	uroce_worker_follow_link(worker);
-	uroce_lane_execute(worker->lane, host, command, reply);
+	uroce_lane_execute(worker->lane, host, order->command, order->reply);
 	/* The ACK that a destroyed QP owed, in case this is the program's last call for a while. */
 	uroce_worker_send(worker);
 	if (was_open != (host->context != NULL))
@@ -32,18 +44,18 @@ uroce_worker_serve_call(struct uroce_worker *worker)
 		atomic_exchange_explicit(&worker->call, NULL, memory_order_acquire);
 
 	if (call != NULL) {
-		execute(worker, call->host, call->command, call->reply);
+		call->run(worker, call->arg);
 		atomic_store_explicit(&call->done, true, memory_order_release);
 	}
 }
 
-static time_t
-seconds_now(void)
+static uint64_t
+now_ns(void)
 {
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec;
+	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
 }
 
 static bool
@@ -54,18 +66,17 @@ replace_call(struct uroce_worker *worker, struct uroce_call *expected, struct ur
 
 /* False if the worker did not take the call in time. */
 static bool
-call_across(struct uroce_worker *worker, struct uroce_call *call)
+call_across(struct uroce_worker *worker, struct uroce_call *call, const struct uroce_host *host)
 {
-	time_t give_up = seconds_now() + PATIENCE_SECONDS;
+	uint64_t give_up_ns = now_ns() + PATIENCE_SECONDS * UROCE_SECOND;
 	bool posted = false;
 
 	while (!atomic_load_explicit(&call->done, memory_order_acquire)) {
 		posted = posted || replace_call(worker, NULL, call);
 		/* The caller may be a worker too, and the other may be waiting for it. The daemon's
 		 * never is. */
-		if (!call->host->holds_first_lane) {
-			if (seconds_now() > give_up &&
-			    (!posted || replace_call(worker, call, NULL)))
+		if (!host->holds_first_lane) {
+			if (now_ns() > give_up_ns && (!posted || replace_call(worker, call, NULL)))
 				return false;
 			uroce_engine_poll(worker->engine);
 		}
@@ -74,15 +85,35 @@ call_across(struct uroce_worker *worker, struct uroce_call *call)
 	return true;
 }
 
+bool
+uroce_worker_ask(struct uroce_worker *worker, uroce_errand_fn *run, void *arg)
+{
+	uint64_t give_up_ns = now_ns() + ERRAND_PATIENCE_NS;
+	struct uroce_engine *engine = worker->engine;
+	struct uroce_call call = {run, arg};
+	bool posted = false;
+
+	while (!atomic_load_explicit(&call.done, memory_order_acquire)) {
+		if (!posted && (posted = replace_call(worker, NULL, &call)) && engine->wake_fd >= 0)
+			eventfd_write(engine->wake_fd, 1);
+		if ((now_ns() > give_up_ns || engine->stopping) &&
+		    (!posted || replace_call(worker, &call, NULL)))
+			return false;
+		/* This thread may share the worker's CPU. */
+		usleep(ERRAND_NAP_US);
+	}
+	return true;
+}
+
 void
 uroce_worker_call(struct uroce_worker *worker, struct uroce_host *host,
 		  const struct uroce_command *command, struct uroce_reply *reply)
 {
-	struct uroce_call call = {.host = host, .command = command, .reply = reply};
+	struct order order = {host, command, reply};
 
 	if (uroce_worker_self(worker->engine) == worker) {
-		execute(worker, host, command, reply);
-	} else if (!call_across(worker, &call)) {
+		execute(worker, &order);
+	} else if (!call_across(worker, &(struct uroce_call){execute, &order}, host)) {
 		reply->error = ETIMEDOUT;
 		snprintf(reply->reason, sizeof(reply->reason),
 			 "lcore %u has not called uroce_engine_poll() for %d seconds",

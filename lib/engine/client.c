@@ -12,6 +12,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "engine/monitor.h"
+#include "host/memfd.h"
 #include "host/sink.h"
 
 /* What one connection may take of what all share. */
@@ -22,27 +24,6 @@
 #define RESERVED_SHARE 8
 #define OUT_OF_DESCRIPTORS "the daemon has no descriptor to spare: raise its 'ulimit -n'"
 #define SHARE_LIMIT (UINT64_C(64) << 30)
-
-void *
-uroce_memfd_create(uint64_t size, bool writable_by_others, int *fd)
-{
-	void *memory = MAP_FAILED;
-
-	*fd = memfd_create("uroce", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	if (*fd < 0)
-		return NULL;
-	if (ftruncate(*fd, (off_t)size) == 0)
-		memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
-	if (memory != MAP_FAILED &&
-	    fcntl(*fd, F_ADD_SEALS,
-		  F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL |
-			  (writable_by_others ? 0 : F_SEAL_FUTURE_WRITE)) == 0)
-		return memory;
-	if (memory != MAP_FAILED)
-		munmap(memory, size);
-	close(*fd);
-	return NULL;
-}
 
 /* No command makes more than two rings. */
 static void *
@@ -143,6 +124,7 @@ void
 uroce_client_accept(struct uroce_daemon *daemon, int socket)
 {
 	struct uroce_client *client = calloc(1, sizeof(*client));
+	struct ucred peer;
 
 	if (client == NULL || epoll_ctl(daemon->epoll, EPOLL_CTL_ADD, socket,
 					&(struct epoll_event){EPOLLIN, {client}}) != 0) {
@@ -158,6 +140,10 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 					   change_shares,
 					   .holds_first_lane = true,
 					   QP_QUOTA};
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) != 0)
+		peer = (struct ucred){.uid = (uid_t)-1};
+	client->host.pid = peer.pid;
+	client->host.uid = peer.uid;
 	client->daemon = daemon;
 	client->socket = socket;
 	client->wake_fd = client->mem.fd = -1;
@@ -194,6 +180,8 @@ start_capture(struct uroce_client *client, struct uroce_fds *fds)
 	struct stat status;
 	FILE *file;
 
+	if (!uroce_is_operator(client->host.uid))
+		return uroce_fail(EPERM, UROCE_NOT_AN_OPERATOR);
 	if (daemon->capturing != NULL)
 		return uroce_fail(
 			EBUSY,
@@ -237,7 +225,7 @@ choose_worker(const struct uroce_daemon *daemon, pid_t pid)
 	LIST_FOREACH(other, &daemon->clients, link) {
 		if (other->kind != UROCE_CLIENT_CONTEXT)
 			continue;
-		if (other->pid == pid)
+		if (other->host.pid == pid)
 			return other->worker;
 		load[other->worker->index]++;
 	}
@@ -250,22 +238,16 @@ choose_worker(const struct uroce_daemon *daemon, pid_t pid)
 static int
 admit_context(struct uroce_client *client, const struct uroce_hello *hello, struct uroce_fds *fds)
 {
-	struct ucred peer = {0};
-	socklen_t len = sizeof(peer);
+	/* Another user could get a process id to name a process that is not theirs. */
+	pid_t pid = client->host.uid == geteuid() ? client->host.pid : 0;
 	struct statfs system;
 	int memory = -1;
 
 	if (fds->count != 0 && fstatfs(fds->fd[0], &system) == 0 &&
 	    system.f_type == PROC_SUPER_MAGIC)
 		memory = fds->fd[--fds->count];
-	if (getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &len) != 0)
-		peer.pid = 0;
-	client->pid = peer.pid;
-	client->worker = choose_worker(client->daemon, peer.pid);
-	/* Another user could get a process id to name a process that is not theirs. */
-	if (peer.uid != geteuid())
-		peer.pid = 0;
-	if (uroce_foreign_init(&client->mem, peer.pid, memory, hello->nonce_at, hello->nonce) != 0)
+	client->worker = choose_worker(client->daemon, client->host.pid);
+	if (uroce_foreign_init(&client->mem, pid, memory, hello->nonce_at, hello->nonce) != 0)
 		return EPERM;
 	/* Edge-triggered, so that it need never be read. */
 	client->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -276,9 +258,22 @@ admit_context(struct uroce_client *client, const struct uroce_hello *hello, stru
 	return 0;
 }
 
+static int
+admit_monitor(struct uroce_client *client, const struct uroce_hello *hello, struct uroce_fds *fds)
+{
+	client->kind = UROCE_CLIENT_MONITOR;
+	return uroce_monitor_adopt(client->daemon->engine->monitor, client->socket);
+}
+
 static bool
 serve_hello(struct uroce_client *client)
 {
+	static int (*const admit[])(struct uroce_client *, const struct uroce_hello *,
+				    struct uroce_fds *) = {
+		[UROCE_HELLO_CONTEXT] = admit_context,
+		[UROCE_HELLO_LEASE] = admit_lease,
+		[UROCE_HELLO_MONITOR] = admit_monitor,
+	};
 	struct uroce_welcome welcome = {0};
 	struct uroce_hello hello;
 	struct uroce_fds fds;
@@ -294,21 +289,21 @@ serve_hello(struct uroce_client *client)
 					   "the daemon is uroce %s, and the program's library is "
 					   "not: restart the daemon",
 					   UROCE_VERSION);
-	else if (fds.count > 1 || !(hello.loss >= 0 && hello.loss <= 1))
+	else if (fds.count > 1 || hello.kind > UROCE_HELLO_MONITOR ||
+		 !(hello.loss >= 0 && hello.loss <= 1))
 		welcome.error = uroce_fail(EPROTO, "the greeting is malformed");
 	else if (client->daemon->client_count > UROCE_MAX_CLIENTS)
 		welcome.error = uroce_fail(EUSERS, "the daemon has its limit of %d connections",
 					   UROCE_MAX_CLIENTS);
 	else
-		welcome.error =
-			(hello.is_lease ? admit_lease : admit_context)(client, &hello, &fds);
+		welcome.error = admit[hello.kind](client, &hello, &fds);
 	if (welcome.error != 0)
 		snprintf(welcome.reason, sizeof(welcome.reason), "%s", uroce_reason());
 	uroce_fds_close(&fds);
 	if (client->kind == UROCE_CLIENT_CONTEXT)
 		fds = (struct uroce_fds){2, {client->wake_fd, client->daemon->status_fd}};
 	return uroce_message_send(client->socket, &welcome, sizeof(welcome), &fds) &&
-	       welcome.error == 0;
+	       welcome.error == 0 && client->kind != UROCE_CLIENT_MONITOR;
 }
 
 static bool
@@ -367,6 +362,8 @@ uroce_client_drop(struct uroce_client *client)
 		unshare_block(&client->mem, client->mem.shares[0].addr);
 	if (client->mem.fd >= 0)
 		close(client->mem.fd);
+	/* The monitor may have a copy of the socket. */
+	epoll_ctl(daemon->epoll, EPOLL_CTL_DEL, client->socket, NULL);
 	close(client->socket);
 	free(client);
 }

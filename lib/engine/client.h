@@ -27,12 +27,12 @@ struct uroce_client {
 	struct uroce_daemon *daemon;
 	struct uroce_worker *worker;
 	LIST_ENTRY(uroce_client) link;
-	pid_t pid; /* 0 if it is in a namespace that we cannot see */
 	int socket;
 	int wake_fd;
 	enum {
 		UROCE_CLIENT_NEW,
 		UROCE_CLIENT_LEASE,
+		UROCE_CLIENT_MONITOR,
 		UROCE_CLIENT_CONTEXT
 	} kind;
 	uint64_t arena_bytes;
@@ -55,8 +55,5 @@ void uroce_client_serve(struct uroce_client *client);
 
 /* Frees all that it had. */
 void uroce_client_drop(struct uroce_client *client);
-
-/* Shared memory that its receiver cannot resize. NULL, with errno set. */
-void *uroce_memfd_create(uint64_t size, bool writable_by_others, int *fd);
 
 #endif

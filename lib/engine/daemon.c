@@ -16,6 +16,7 @@
 
 #include "engine/client.h"
 #include "engine/listener.h"
+#include "host/memfd.h"
 
 #define SOCKET_CHECK_NS (100 * UROCE_US) /* while busy */
 #define LONGEST_NAP_NS (8 * UROCE_MS)	 /* on a port that cannot wake us */
@@ -216,6 +217,9 @@ start_engine(struct loop *loop)
 	loop->daemon.engine = uroce_engine_create(&conf);
 	if (loop->daemon.engine == NULL)
 		return errno;
+	if (epoll_ctl(loop->daemon.epoll, EPOLL_CTL_ADD, loop->daemon.engine->wake_fd,
+		      &(struct epoll_event){EPOLLIN | EPOLLET, {NULL}}) != 0)
+		return uroce_fail(EMFILE, "the daemon has too few descriptors: raise 'ulimit -n'");
 	port = loop->daemon.engine->port;
 	for (unsigned int i = 0; conf.lcore_count == 1 && i < port->wake_count; i++)
 		epoll_ctl(loop->daemon.epoll, EPOLL_CTL_ADD, port->wake_fds[i],

@@ -51,10 +51,10 @@ describe_this_thread(char *text, size_t size)
 }
 
 static int
-start(struct args *args)
+start(struct args *args, bool telemetry)
 {
 	const char *variable = "RUNTIME_DIRECTORY";
-	bool own_directory = getenv(variable) != NULL;
+	bool own_directory = telemetry || getenv(variable) != NULL;
 	int saved_optind = optind;
 	int result;
 
@@ -73,6 +73,7 @@ uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
 {
 	char this_thread[CPU_SETSIZE * sizeof("1024,")], device[256];
 	const char *name = uroce_port_name(port), *bus;
+	bool telemetry = has_option(options, "--telemetry");
 	struct args args = {0};
 
 	if (rte_lcore_count() != 0)
@@ -80,9 +81,13 @@ uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
 	if (uroce_require_port(port) != 0)
 		return errno;
 	describe_this_thread(this_thread, sizeof(this_thread));
-	ADD(&args, "uroce", "--no-telemetry");
+	ADD(&args, "uroce");
+	if (!telemetry)
+		ADD(&args, "--no-telemetry");
+	else if (!has_option(options, "--file-prefix"))
+		ADD(&args, "--file-prefix", "uroce");
 	if (!has_option(options, "--log-level"))
-		ADD(&args, "--log-level", "critical", "--log-level", "*:critical");
+		ADD(&args, "--log-level", "*:critical", "--log-level", "uroce:warning");
 	if (lcores != NULL || !(has_option(options, "-l") || has_option(options, "-c") ||
 				has_option(options, "--lcores")))
 		ADD(&args, "--lcores", lcores != NULL ? lcores : this_thread);
@@ -102,7 +107,7 @@ uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
 	add(&args, (const char *const *)options);
 	if (args.count == MAX_ARGS)
 		return uroce_fail(EINVAL, "EAL takes fewer than %d words", MAX_ARGS);
-	if (start(&args) < 0)
+	if (start(&args, telemetry) < 0)
 		return uroce_fail(EINVAL, "DPDK did not start on lcores '%.100s': %s",
 				  lcores != NULL ? lcores : this_thread, rte_strerror(rte_errno));
 	return 0;

@@ -4,9 +4,13 @@
 #include <rte_cycles.h>
 #include <rte_launch.h>
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "drivers/mbuf_ring.h"
+#include "engine/monitor.h"
+#include "engine/telemetry.h"
 #include "engine/worker.h"
 
 static int
@@ -125,6 +129,8 @@ init_worker(struct uroce_engine *engine, const struct uroce_engine_conf *conf, u
 	engine->by_lcore[lcore] = worker;
 	worker->engine = engine;
 	worker->lane = &engine->device->lanes[index];
+	worker->lane->transport.on_failure = uroce_worker_log_failure;
+	worker->lane->transport.owner = worker;
 	worker->index = index;
 	worker->lcore = lcore;
 	worker->has_queue = index < engine->port->queues;
@@ -155,6 +161,7 @@ free_worker(struct uroce_worker *worker)
 	rte_pktmbuf_free_bulk(worker->buffers + worker->spent, UROCE_BURST - worker->spent);
 	rte_pktmbuf_free_bulk(worker->to_wire.mbufs, worker->to_wire.count);
 	uroce_impairment_clear(&worker->impairment);
+	uroce_mirror_close(worker->mirror);
 	uroce_mbuf_ring_free(worker->outbox);
 	for (unsigned int i = 0; i < UROCE_MAX_LANES; i++) {
 		rte_pktmbuf_free_bulk(worker->to_worker[i].mbufs, worker->to_worker[i].count);
@@ -212,6 +219,8 @@ start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 	/* A little in the past, in case another CPU's counter is behind this one's. */
 	engine->first_cycle = rte_rdtsc() - rte_get_tsc_hz();
 	engine->yield_when_idle = conf->yield_when_idle;
+	snprintf(engine->port_name, sizeof(engine->port_name), "%s",
+		 conf->port != NULL ? conf->port : "local");
 	for (unsigned int i = 0; error == 0 && i < engine->worker_count; i++)
 		error = init_worker(engine, conf, i);
 	if (error == 0 && conf->pcap != NULL)
@@ -219,6 +228,8 @@ start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 	for (unsigned int i = 0; error == 0 && !conf->polled_by_program && i < engine->worker_count;
 	     i++)
 		error = launch(&engine->workers[i]);
+	if (error == 0 && !conf->unmonitored && (error = uroce_monitor_start(engine)) == 0)
+		uroce_telemetry_add(engine);
 	return error;
 }
 
@@ -244,6 +255,8 @@ uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
 		return uroce_fail_null(ENOMEM, "no memory for an engine");
 	memset(engine, 0, bytes);
 	engine->worker_count = workers;
+	/* Without one, nobody may sleep on it; the daemon checks. */
+	engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	error = start(engine, &whole);
 	engine->started = error == 0;
 	if (engine->started)
@@ -288,6 +301,10 @@ uroce_engine_destroy(struct uroce_engine *engine)
 	if (engine->contexts != 0)
 		return uroce_fail(EBUSY, "%u contexts are still open", engine->contexts);
 	engine->stopping = true;
+	if (engine->monitor != NULL) {
+		uroce_telemetry_remove(engine);
+		uroce_monitor_stop(engine->monitor);
+	}
 	for (unsigned int i = 0; i < engine->worker_count; i++) {
 		if (!engine->workers[i].launched)
 			continue;
@@ -304,6 +321,8 @@ uroce_engine_destroy(struct uroce_engine *engine)
 		uroce_device_destroy(engine->device);
 	if (engine->port != NULL)
 		uroce_port_close(engine->port);
+	if (engine->wake_fd >= 0)
+		close(engine->wake_fd);
 	free(engine);
 	return error;
 }

@@ -30,9 +30,10 @@ uroce_impairment_clear(struct uroce_impairment *link)
 
 unsigned int
 uroce_impair(struct uroce_impairment *link, struct rte_mbuf *mbufs[UROCE_IMPAIRED_BURST],
-	     unsigned int count, uint64_t now_ns)
+	     unsigned int count, struct uroce_transport *transport)
 {
 	struct rte_mbuf *sent[UROCE_BURST];
+	uint64_t now_ns = transport->now_ns;
 	unsigned int out = 0;
 
 	memcpy(sent, mbufs, count * sizeof(struct rte_mbuf *));
@@ -43,6 +44,7 @@ uroce_impair(struct uroce_impairment *link, struct rte_mbuf *mbufs[UROCE_IMPAIRE
 					   rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len);
 
 		if (fate.lost) {
+			transport->counters.drop_on_purpose++;
 			rte_pktmbuf_free(mbuf);
 			continue;
 		}

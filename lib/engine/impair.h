@@ -42,6 +42,6 @@ void uroce_impairment_clear(struct uroce_impairment *link);
 /* Rewrites a burst, which may be empty, in place. Returns its new length. */
 unsigned int uroce_impair(struct uroce_impairment *link,
 			  struct rte_mbuf *mbufs[UROCE_IMPAIRED_BURST], unsigned int count,
-			  uint64_t now_ns);
+			  struct uroce_transport *transport);
 
 #endif

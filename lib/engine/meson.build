@@ -10,5 +10,10 @@ sources = files(
         'impair.c',
         'listener.c',
         'live_switch.c',
+        'log.c',
+        'mirror.c',
+        'monitor.c',
+        'snapshot.c',
+        'telemetry.c',
         'worker.c',
 )

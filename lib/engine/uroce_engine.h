@@ -80,6 +80,9 @@ struct uroce_engine_conf {
 
 	/** For experiments: every frame sent is held back for this long. */
 	uint32_t delay_us;
+
+	/** No thread for 'uroce stat' and 'uroce capture', and nothing in DPDK's telemetry. */
+	bool unmonitored;
 };
 
 /**

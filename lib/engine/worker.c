@@ -216,9 +216,10 @@ transmit(struct uroce_worker *worker)
 		count = build(worker, mbufs);
 	if (unlikely(engine->capture != NULL) && count != 0)
 		uroce_capture_write(engine->capture, mbufs, count);
+	if (unlikely(worker->mirror != NULL) && count != 0)
+		uroce_mirror_write(worker->mirror, mbufs, count, true);
 	if (unlikely(engine->impaired))
-		count = uroce_impair(&worker->impairment, mbufs, count,
-				     worker->lane->transport.now_ns);
+		count = uroce_impair(&worker->impairment, mbufs, count, &worker->lane->transport);
 	if (count != 0)
 		route(worker, mbufs, count);
 	/* Only now, so that the frames did not wait for it. */
@@ -300,6 +301,7 @@ sift(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
 		} else if (unlikely(worker->engine->impaired) &&
 			   uroce_rng_chance(&link->rng, link->faults.loss)) {
 			/* The peer here loses none of its own on purpose. */
+			worker->lane->transport.counters.drop_on_purpose++;
 			rte_pktmbuf_free(mbuf);
 		} else {
 			mbuf->hash.usr = backlog;
@@ -324,6 +326,8 @@ receive(struct uroce_worker *worker)
 
 		if (unlikely(engine->capture != NULL))
 			uroce_capture_write(engine->capture, mbufs, count);
+		if (unlikely(worker->mirror != NULL))
+			uroce_mirror_write(worker->mirror, mbufs, count, false);
 		deliver(worker, mbufs, count);
 	}
 	/* Always taken, whatever is stuck: so two workers never wait for each other. */

@@ -12,10 +12,12 @@
 #include "drivers/port.h"
 #include "engine/capture.h"
 #include "engine/impair.h"
+#include "engine/mirror.h"
 #include "engine/uroce_engine.h"
 
 #define UROCE_HANDOVER_RING 128
 #define UROCE_SLOW_BURST 16
+#define UROCE_PORT_NAME_SIZE 128
 /* A burst sent, with its duplicates and a late frame; one for other workers; and the slow path's.
  */
 #define UROCE_OUTLET_SIZE (UROCE_IMPAIRED_BURST + UROCE_BURST + UROCE_SLOW_BURST)
@@ -31,11 +33,14 @@ struct uroce_outlet {
 	struct rte_mbuf *mbufs[UROCE_OUTLET_SIZE];
 };
 
-/* A command from another thread, on that thread's stack. */
+struct uroce_worker;
+
+typedef void uroce_errand_fn(struct uroce_worker *worker, void *arg);
+
+/* Work from another thread, on that thread's stack. */
 struct uroce_call {
-	struct uroce_host *host;
-	const struct uroce_command *command;
-	struct uroce_reply *reply;
+	uroce_errand_fn *run;
+	void *arg;
 	atomic_bool done;
 };
 
@@ -52,6 +57,9 @@ struct uroce_worker {
 	atomic_bool stopped;
 	unsigned int full_bursts;	/* received since the timers last ran */
 	unsigned int handovers_waiting; /* frames in `to_worker` */
+
+	struct uroce_mirror *mirror; /* or NULL */
+	uint64_t logged_ns;	     /* runs ahead of the clock as lines are logged */
 
 	/* Buffers to build the next burst in. The first `spent` have left, and must be replaced. */
 	unsigned int spent;
@@ -75,6 +83,10 @@ struct uroce_engine {
 	struct uroce_capture *capture; /* or NULL */
 	uint64_t ns_per_cycle;	       /* with 32 bits of fraction */
 	uint64_t first_cycle;
+	struct uroce_monitor *monitor; /* or NULL */
+	LIST_ENTRY(uroce_engine) telemetry_link;
+	char port_name[UROCE_PORT_NAME_SIZE];
+	int wake_fd; /* an eventfd that ends the first worker's sleep, if it has one; or -1 */
 	bool started;
 	bool impaired;
 	bool yield_when_idle;
@@ -115,7 +127,16 @@ uroce_worker_follow_link(struct uroce_worker *worker)
 void uroce_worker_call(struct uroce_worker *worker, struct uroce_host *host,
 		       const struct uroce_command *command, struct uroce_reply *reply);
 
-/* Runs the command that waits in `call`. */
+/*
+ * Runs `run` on the worker, for a thread that is none. False if the worker has not got to it in a
+ * second, or the engine is stopping; it is then never run.
+ */
+bool uroce_worker_ask(struct uroce_worker *worker, uroce_errand_fn *run, void *arg);
+
+/* The transport's `on_failure`, whose owner is the worker. */
+void uroce_worker_log_failure(void *owner, const struct uroce_qp *qp);
+
+/* Runs what waits in `call`. */
 void uroce_worker_serve_call(struct uroce_worker *worker);
 
 #endif

@@ -3,5 +3,6 @@
 sources = files(
         'foreign.c',
         'local.c',
+        'memfd.c',
         'sink.c',
 )

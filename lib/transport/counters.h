@@ -7,15 +7,18 @@
 
 #include <stdint.h>
 
-/* Each QP has these, and so has its lcore. Those that every packet changes come first. */
-#define UROCE_QP_COUNTERS(X) \
+/* Each QP has the first two lists, and so has its lcore. */
+#define UROCE_TRAFFIC_COUNTERS(X) \
 	X(rx_packets, "frames received") \
 	X(rx_bytes, "their bytes, from the Ethernet header to the ICRC") \
 	X(tx_packets, "frames built") \
 	X(tx_bytes, "their bytes") \
 	X(rx_write_requests, "WRITEs executed") \
 	X(rx_read_requests, "READs accepted") \
-	X(rx_atomic_requests, "atomics executed") \
+	X(rx_atomic_requests, "atomics executed")
+
+/* A QP's have 32 bits, as mlx5's do. */
+#define UROCE_TROUBLE_COUNTERS(X) \
 	X(retransmits, "request packets and READ responses sent again") \
 	X(duplicate_request, "requests that had already been executed") \
 	X(out_of_sequence, "requests that came ahead of their turn") \
@@ -42,6 +45,8 @@
 	X(drop_stale_response, "responses to nothing that is outstanding") \
 	X(drop_stale_request, "duplicates of a READ or atomic that is no longer remembered") \
 	X(drop_broken_message, "UC packets whose message had lost an earlier one")
+
+#define UROCE_QP_COUNTERS(X) UROCE_TRAFFIC_COUNTERS(X) UROCE_TROUBLE_COUNTERS(X)
 
 #define UROCE_COUNTERS(X) \
 	UROCE_QP_COUNTERS(X) \

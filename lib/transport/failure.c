@@ -89,7 +89,7 @@ uroce_qp_note_failure(struct uroce_qp *qp, const struct uroce_qp_failure *failur
 
 	if (qp->state == IBV_QPS_ERR)
 		return;
-	qp->failure = *failure;
+	qp->history->failure = *failure;
 	transport->counters.qp_errors += failure->cause != UROCE_FAILED_ON_PURPOSE;
 	transport->counters.resp_local_length_error +=
 		served && failure->code == UROCE_RECEIVE_TOO_SMALL;
@@ -139,7 +139,7 @@ uroce_qp_explain(const struct uroce_qp *qp, char text[UROCE_FAILURE_TEXT])
 		[UROCE_FAILED_CQ_FULL] = "its CQ is full: make that larger, or poll it sooner",
 		[UROCE_FAILED_SRQ_GONE] = "the SRQ of a message under way was destroyed",
 	};
-	const struct uroce_qp_failure *failure = &qp->failure;
+	const struct uroce_qp_failure *failure = &qp->history->failure;
 	const char *name = uroce_wr_kinds[failure->opcode % UROCE_WR_OPCODES].name;
 
 	if (failure->cause == UROCE_FAILED_TO_SERVE)

@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
+#include "transport/counters.h"
 #include "wire/packet.h"
 
 #define UROCE_FAILURE_TEXT 200
@@ -45,6 +46,15 @@ struct uroce_qp_failure {
 	uint32_t rkey;
 	uint64_t va;
 	const char *detail; /* static; NULL if the packet is not known */
+};
+
+#define UROCE_SHORT_COUNTER_FIELD(name, help) uint32_t name;
+
+/* What is kept of a QP only to be told. The protocol never reads it. */
+struct uroce_qp_history {
+	UROCE_TRAFFIC_COUNTERS(UROCE_COUNTER_FIELD)
+	UROCE_TROUBLE_COUNTERS(UROCE_SHORT_COUNTER_FIELD)
+	struct uroce_qp_failure failure;
 };
 
 /* For a refusal of `pkt`, which may be NULL. It looks at the QP as the packet found it. */

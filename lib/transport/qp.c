@@ -37,7 +37,8 @@ uroce_qp_init(struct uroce_qp *qp)
 	qp->service = service_of(qp->type);
 	qp->req.requests = calloc(UROCE_MAX(qp->req.sq.capacity, 1), sizeof(*qp->req.requests));
 	qp->resp.held_sges = calloc(UROCE_MAX(max_recv_sge, 1), sizeof(*qp->resp.held_sges));
-	if (qp->req.requests == NULL || qp->resp.held_sges == NULL)
+	qp->history = calloc(1, sizeof(*qp->history));
+	if (qp->req.requests == NULL || qp->resp.held_sges == NULL || qp->history == NULL)
 		return uroce_fail(ENOMEM, "no memory for a QP of %u requests", qp->req.sq.capacity);
 	uroce_qp_reset(qp);
 	return 0;
@@ -67,6 +68,7 @@ uroce_qp_fini(struct uroce_qp *qp)
 	detach(qp);
 	free(qp->req.requests);
 	free(qp->resp.held_sges);
+	free(qp->history);
 }
 
 static void
@@ -101,7 +103,7 @@ uroce_qp_reset(struct uroce_qp *qp)
 	TAILQ_INIT(&qp->req.held);
 	TAILQ_INIT(&qp->resp.held);
 	qp->flow = (struct uroce_flow){0};
-	qp->failure = (struct uroce_qp_failure){0};
+	qp->history->failure = (struct uroce_qp_failure){0};
 	qp->marked = qp->cnp_due = false;
 	qp->dest_qpn = qp->access = qp->qkey = 0;
 	qp->timeout = qp->retry_cnt = qp->rnr_retry = qp->min_rnr_timer = 0;
@@ -192,8 +194,8 @@ has_role_for(const struct uroce_qp *qp, const struct uroce_opcode_info *info)
 void
 uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
-	qp->counters.rx_packets++;
-	qp->counters.rx_bytes += uroce_packet_frame_len(pkt);
+	qp->history->rx_packets++;
+	qp->history->rx_bytes += uroce_packet_frame_len(pkt);
 	/* A multicast packet can need more receipts than a burst has packets. */
 	if (uroce_unlikely(qp->transport->receipt_count == UROCE_BURST))
 		uroce_transport_settle(qp->transport);

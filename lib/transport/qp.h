@@ -123,6 +123,7 @@ struct uroce_responder {
 	bool not_ready;	   /* after an RNR NAK the requester sends all again, so nothing is held */
 	bool patching;	   /* the last of `answers` is pending */
 	uint8_t refusal;   /* the syndrome of a fatal NAK still to be sent, or 0 */
+	uint16_t answer_capacity; /* a power of two */
 	uint32_t refusal_psn;
 
 	/* The message in progress. */
@@ -132,18 +133,17 @@ struct uroce_responder {
 	uint32_t length;
 	uint64_t va;
 	uint32_t srqn;
+	uint16_t answers_kept;
 
 	/* The receive taken for it. UC keeps one across a broken message. */
-	uint32_t held_count;
+	uint16_t held_count;
 	struct uroce_rq *held_from; /* NULL if there is none */
 	uint64_t held_wr_id;
 	struct ibv_sge *held_sges;
 
 	struct uroce_answer *answers; /* and one more: a part of a READ that was asked for again */
-	uint32_t answer_capacity;     /* a power of two */
 	uint32_t answering;	      /* no answer before this index is pending */
 	uint32_t answer_end;
-	uint32_t answers_kept;
 	struct uroce_holding held; /* requests */
 	struct uroce_stream stream;
 	struct uroce_turn turn;
@@ -179,6 +179,7 @@ struct uroce_qp {
 	bool drain_event : 1;	  /* wanted at the end of SQD */
 
 	struct uroce_path path;
+	struct uroce_qp_history *history;
 	struct uroce_cq *send_cq;
 	struct uroce_cq *recv_cq;
 	struct uroce_rq *rq; /* `own_rq` or an SRQ; NULL with XRC */
@@ -194,8 +195,6 @@ struct uroce_qp {
 	struct ibv_qp_cap cap;
 	struct ibv_ah_attr ah_attr;
 	struct uroce_rq own_rq;
-	struct uroce_qp_counters counters;
-	struct uroce_qp_failure failure;
 };
 
 /*

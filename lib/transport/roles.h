@@ -16,7 +16,7 @@
 #include "transport/tx.h"
 #include "wire/aeth.h"
 
-#define UROCE_COUNT(qp, counter) ((qp)->counters.counter++, (qp)->transport->counters.counter++)
+#define UROCE_COUNT(qp, counter) ((qp)->history->counter++, (qp)->transport->counters.counter++)
 
 static inline uint32_t
 uroce_qp_mtu(const struct uroce_qp *qp)

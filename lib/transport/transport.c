@@ -170,8 +170,8 @@ serve(struct uroce_transport *transport, struct uroce_turn_queue *queue, struct 
 		uroce_turn_cancel(transport, turn);
 		more = turn->responder ? take_responders_turn(qp, tx)
 				       : take_requesters_turn(qp, tx);
-		qp->counters.tx_packets += tx->count - count;
-		qp->counters.tx_bytes += tx->bytes - bytes;
+		qp->history->tx_packets += tx->count - count;
+		qp->history->tx_bytes += tx->bytes - bytes;
 		if (more)
 			uroce_turn_request(transport, UROCE_BULK, turn);
 	}

@@ -19,11 +19,15 @@
 /* Rings and commands are not a stable format, so both ends must be of one release. */
 #define UROCE_RELEASE_SIZE 32
 
+enum uroce_hello_kind {
+	UROCE_HELLO_CONTEXT,
+	UROCE_HELLO_LEASE,   /* keeps the daemon up, and brings a pcap file if it wants one */
+	UROCE_HELLO_MONITOR, /* what follows the welcome is as in engine/monitor.h */
+};
+
 struct uroce_hello {
 	char release[UROCE_RELEASE_SIZE];
-	/* A lease has no context. It keeps the daemon up, and brings a pcap file if it wants one.
-	 */
-	uint32_t is_lease;
+	uint32_t kind;
 	double loss;
 	/* A context brings its /proc/self/mem, and says where the daemon should find this nonce. */
 	uint64_t nonce_at;

@@ -89,7 +89,7 @@ greet(struct uroce_hello *hello, const struct uroce_fds *given, struct uroce_fds
 	snprintf(hello->release, sizeof(hello->release), "%s", UROCE_VERSION);
 	if (fd >= 0 && connect(fd, (void *)&address, sizeof(address)) == 0) {
 		/* Under Yama's scope 1 this lets the daemon copy in batches. It can do without. */
-		if (!hello->is_lease &&
+		if (hello->kind == UROCE_HELLO_CONTEXT &&
 		    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &len) == 0 && daemon.pid != 0)
 			prctl(PR_SET_PTRACER, daemon.pid, 0, 0, 0);
 		/* A daemon that refuses may hang up first, and the reset then comes before its
@@ -119,8 +119,25 @@ greet(struct uroce_hello *hello, const struct uroce_fds *given, struct uroce_fds
 int
 uroce_remote_lease(double loss, int pcap_fd)
 {
-	return greet(&(struct uroce_hello){.is_lease = true, .loss = loss},
+	return greet(&(struct uroce_hello){.kind = UROCE_HELLO_LEASE, .loss = loss},
 		     &(struct uroce_fds){pcap_fd >= 0, {pcap_fd}}, NULL);
+}
+
+int
+uroce_remote_monitor(void)
+{
+	return greet(&(struct uroce_hello){.kind = UROCE_HELLO_MONITOR}, NULL, NULL);
+}
+
+void
+uroce_remote_explain_qp(struct ibv_context *context, uint32_t qpn, char reason[UROCE_REASON_SIZE])
+{
+	struct uroce_channel *channel = uroce_user_context(context)->channel;
+	struct uroce_reply reply;
+
+	channel->call(channel, &(struct uroce_command){.op = UROCE_CMD_EXPLAIN_QP, .handle = qpn},
+		      &reply);
+	snprintf(reason, UROCE_REASON_SIZE, "%s", reply.error == 0 ? reply.reason : "");
 }
 
 static bool

@@ -8,11 +8,20 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
+#include "base/error.h"
+
 /*
  * Keeps the daemon up while the returned descriptor is open, with that loss on its port and, unless
  * `pcap_fd` is -1, a capture into that file. Returns -1, with a reason; ENODEV if none is up.
  */
 int uroce_remote_lease(double loss, int pcap_fd);
+
+/* A connection to the daemon's monitor; or -1, as above. */
+int uroce_remote_monitor(void);
+
+/* Why one of the context's QPs is in the error state; empty if it is not. */
+void uroce_remote_explain_qp(struct ibv_context *context, uint32_t qpn,
+			     char reason[UROCE_REASON_SIZE]);
 
 /* Whether a parent opened the context, whose rings a child must then leave alone. */
 bool uroce_remote_is_inherited(struct ibv_context *context);

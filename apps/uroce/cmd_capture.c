@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include <inttypes.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "cli.h"
+#include "pcapng.h"
+#include "watch.h"
+
+#define LEAST_SNAP 64
+#define NAP_MS 1
+#define FRAMES_A_ROUND 1024
+#define OUTPUT_BUFFER (1 << 20)
+
+/* clang-format off */
+static const char help[] =
+	"Usage: uroce capture [OPTION...] FILE\n"
+	"\n"
+	"Records a running engine's RoCE packets as pcapng, until SIGINT. FILE is - for standard\n"
+	"output. The engine never waits for it: what does not fit is left out, and counted.\n"
+	"\n"
+	WATCH_HELP
+	"  --qp N          only packets to and from that QP of the engine; up to 16 times\n"
+	"  --snap N        keep that many bytes of each frame; 128 holds the headers\n"
+	"  --count N       end after that many frames\n"
+	"  --seconds S     end after that long\n"
+	"\n"
+	"Example:\n"
+	"  uroce capture - | wireshark -k -i -\n";
+/* clang-format on */
+
+enum {
+	OPT_PID = 1,
+	OPT_QP,
+	OPT_SNAP,
+	OPT_COUNT,
+	OPT_SECONDS,
+};
+
+static const struct option options[] = {
+	{"pid", required_argument, NULL, OPT_PID},
+	{"qp", required_argument, NULL, OPT_QP},
+	{"snap", required_argument, NULL, OPT_SNAP},
+	{"count", required_argument, NULL, OPT_COUNT},
+	{"seconds", required_argument, NULL, OPT_SECONDS},
+	{"help", no_argument, NULL, 'h'},
+	{0},
+};
+
+struct recording {
+	pid_t pid;
+	struct uroce_question question;
+	uint64_t most, written;
+	double seconds; /* 0 for no limit */
+	FILE *out;
+	int connection;
+	unsigned int ring_count;
+	struct uroce_mirror_head *heads[UROCE_MAX_LANES];
+	struct uroce_ring rings[UROCE_MAX_LANES];
+};
+
+static uint64_t
+clock_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
+}
+
+static const struct uroce_mirror_entry *
+next_in(const struct uroce_ring *ring)
+{
+	return uroce_ring_entry(ring, ring->index);
+}
+
+/* The ring whose next frame is the oldest; NULL if all are empty. */
+static struct uroce_ring *
+earliest(struct recording *recording)
+{
+	struct uroce_ring *best = NULL;
+
+	for (struct uroce_ring *ring = recording->rings;
+	     ring < recording->rings + recording->ring_count; ring++)
+		if (uroce_ring_has_entry(ring) &&
+		    (best == NULL || next_in(ring)->time_ns < next_in(best)->time_ns))
+			best = ring;
+	return best;
+}
+
+/* Returns whether more may be waiting. */
+static bool
+write_round(struct recording *recording)
+{
+	for (int i = 0; i < FRAMES_A_ROUND; i++) {
+		struct uroce_ring *ring = earliest(recording);
+
+		if (ring == NULL || recording->written == recording->most)
+			return false;
+		pcapng_add(recording->out, next_in(ring));
+		recording->written++;
+		ring->index++;
+		uroce_ring_release(ring);
+	}
+	return !ferror(recording->out);
+}
+
+/* Returns the frames that the engine left out. */
+static uint64_t
+record(struct recording *recording)
+{
+	uint64_t until_ns = clock_ns(CLOCK_MONOTONIC) + (uint64_t)(recording->seconds * 1e9),
+		 missed = 0;
+	/* The engine may end, and so may the reader of a pipe. */
+	struct pollfd ends[] = {{recording->connection, POLLIN, 0}, {fileno(recording->out), 0, 0}};
+
+	pcapng_begin(recording->out, recording->question.filter.snap);
+	while (!cli_stop && recording->written < recording->most &&
+	       (recording->seconds == 0 || clock_ns(CLOCK_MONOTONIC) < until_ns))
+		if (!write_round(recording) &&
+		    (fflush(recording->out) != 0 || ferror(recording->out) ||
+		     poll(ends, UROCE_DIM(ends), NAP_MS) > 0))
+			break;
+	close(recording->connection);
+	for (unsigned int i = 0; i < recording->ring_count; i++)
+		missed += atomic_load_explicit(&recording->heads[i]->missed, memory_order_relaxed);
+	while (write_round(recording))
+		continue;
+	pcapng_end(recording->out, clock_ns(CLOCK_REALTIME), missed);
+	return missed;
+}
+
+static int
+attach(struct recording *recording)
+{
+	struct watch_answer answer;
+
+	recording->connection = watch_connect(recording->pid);
+	if (recording->connection < 0 ||
+	    watch_ask(recording->connection, &recording->question, &answer) != 0)
+		return errno;
+	recording->ring_count = UROCE_MIN(answer.size / UROCE_MIRROR_BYTES, UROCE_MAX_LANES);
+	for (unsigned int i = 0; i < recording->ring_count; i++) {
+		recording->heads[i] = (void *)((uint8_t *)answer.memory + i * UROCE_MIRROR_BYTES);
+		recording->rings[i] =
+			uroce_mirror_ring(recording->heads[i], recording->question.filter.snap);
+	}
+	return 0;
+}
+
+static void
+take_option(struct recording *recording, int option)
+{
+	struct uroce_mirror_filter *filter = &recording->question.filter;
+
+	if (option == OPT_PID)
+		recording->pid = (pid_t)cli_number(1, INT32_MAX);
+	else if (option == OPT_QP && filter->qp_count == UROCE_MIRROR_QPS)
+		cli_usage_error("--qp is given at most %d times", UROCE_MIRROR_QPS);
+	else if (option == OPT_QP)
+		filter->qpns[filter->qp_count++] = cli_qp_number();
+	else if (option == OPT_SNAP)
+		filter->snap = cli_number(LEAST_SNAP, UINT32_MAX);
+	else if (option == OPT_COUNT)
+		recording->most = cli_number(1, INT64_MAX);
+	else
+		recording->seconds = cli_seconds();
+}
+
+int
+cmd_capture(int argc, char **argv)
+{
+	static char buffer[OUTPUT_BUFFER];
+	struct recording recording = {
+		.question = {.topic = UROCE_TOPIC_FRAMES, .filter.snap = UROCE_MAX_FRAME},
+		.most = UINT64_MAX};
+	const char *path;
+	uint64_t missed;
+	int option;
+
+	while ((option = cli_next_option(argc, argv, options, help)) != -1)
+		take_option(&recording, option);
+	if (optind == argc)
+		cli_usage_error("the file is missing: give its name, or - for standard output");
+	recording.question.filter.snap = UROCE_MIN(recording.question.filter.snap, UROCE_MAX_FRAME);
+	path = argv[optind++];
+	cli_expect_end(argc, argv);
+	if (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
+		cli_usage_error(
+			"standard output is a terminal: pipe it to a reader, or name a file");
+	/* First, so that a refusal leaves an old file as it was. */
+	if (attach(&recording) != 0)
+		return cli_failure("%s", uroce_reason());
+	recording.out =
+		strcmp(path, "-") == 0 ? fdopen(dup(STDOUT_FILENO), "w") : fopen(path, "we");
+	if (recording.out == NULL)
+		return cli_failure("cannot write %s: %s", path, strerror(errno));
+	setvbuf(recording.out, buffer, _IOFBF, sizeof(buffer));
+	signal(SIGPIPE, SIG_IGN);
+	cli_catch_stop(true);
+	cli_tell("recording");
+	missed = record(&recording);
+	if ((ferror(recording.out) | fclose(recording.out)) != 0 && errno != EPIPE)
+		return cli_failure("cannot write %s: %s", path, strerror(errno));
+	cli_tell("%" PRIu64 " frames written, and %" PRIu64 " left out%s", recording.written,
+		 missed, missed != 0 ? ": try --snap 128, or --qp" : "");
+	return CLI_DONE;
+}

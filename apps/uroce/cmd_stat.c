@@ -1,0 +1,238 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include <math.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cli.h"
+#include "stat/stat.h"
+#include "watch.h"
+
+#define GLANCE_SECONDS 0.1
+#define CLEAR_SCREEN "\033[H\033[J"
+
+/* clang-format off */
+static const char help[] =
+	"Usage: uroce stat [OPTION...]\n"
+	"\n"
+	"The counters of a running engine, for its port, lcores and QPs; and each QP's state, PSNs,\n"
+	"rates and round trip. Counters have mlx5's names where it has the same one.\n"
+	"\n"
+	WATCH_HELP
+	"  --qp N          only that QP, with all its counters\n"
+	"  --no-qps        only the port and the lcores\n"
+	"  --all           show the counters that are 0 too\n"
+	"  --watch         go on, like top, until SIGINT\n"
+	"  --count N       go on for that many reports\n"
+	"  --interval S    that rates are taken over (0.1; when going on, 1)\n"
+	"  --json          one JSON object for each report\n"
+	"  --prometheus    Prometheus's text format\n"
+	"\n"
+	"Example:\n"
+	"  uroce stat --watch\n";
+/* clang-format on */
+
+enum {
+	OPT_PID = 1,
+	OPT_QP,
+	OPT_NO_QPS,
+	OPT_ALL,
+	OPT_WATCH,
+	OPT_COUNT,
+	OPT_INTERVAL,
+	OPT_JSON,
+	OPT_PROMETHEUS,
+};
+
+static const struct option options[] = {
+	{"pid", required_argument, NULL, OPT_PID},
+	{"qp", required_argument, NULL, OPT_QP},
+	{"no-qps", no_argument, NULL, OPT_NO_QPS},
+	{"all", no_argument, NULL, OPT_ALL},
+	{"watch", no_argument, NULL, OPT_WATCH},
+	{"count", required_argument, NULL, OPT_COUNT},
+	{"interval", required_argument, NULL, OPT_INTERVAL},
+	{"json", no_argument, NULL, OPT_JSON},
+	{"prometheus", no_argument, NULL, OPT_PROMETHEUS},
+	{"help", no_argument, NULL, 'h'},
+	{0},
+};
+
+struct request {
+	pid_t pid;
+	uint32_t qpn; /* if `view.details` */
+	uint64_t count;
+	double interval;
+	void (*print)(const struct stat_view *view);
+	struct stat_view view;
+};
+
+static int
+by_number(const void *left, const void *right)
+{
+	const struct uroce_qp_report *a = left, *b = right;
+
+	return (a->qpn > b->qpn) - (a->qpn < b->qpn);
+}
+
+static double
+gbps(const struct stat_view *view, uint64_t bytes, uint64_t before)
+{
+	return bytes >= before ? (double)(bytes - before) * 8 /
+					 (double)(view->now->time_ns - view->before->time_ns)
+			       : NAN;
+}
+
+struct stat_rates
+stat_port_rates(const struct stat_view *view)
+{
+	if (view->before == NULL)
+		return (struct stat_rates){NAN, NAN};
+	return (struct stat_rates){
+		gbps(view, view->now->total.tx_bytes, view->before->total.tx_bytes),
+		gbps(view, view->now->total.rx_bytes, view->before->total.rx_bytes)};
+}
+
+struct stat_rates
+stat_qp_rates(const struct stat_view *view, const struct uroce_qp_report *qp)
+{
+	const struct uroce_qp_report *before =
+		view->before == NULL ? NULL
+				     : bsearch(qp, view->before->qps, view->before->qp_count,
+					       sizeof(*qp), by_number);
+
+	if (before == NULL)
+		return (struct stat_rates){NAN, NAN};
+	return (struct stat_rates){gbps(view, qp->counters.tx_bytes, before->counters.tx_bytes),
+				   gbps(view, qp->counters.rx_bytes, before->counters.rx_bytes)};
+}
+
+/* Sorts the QPs, and drops those that are not asked for or were reported twice. */
+static void
+tidy(const struct request *request, struct uroce_snapshot *snapshot)
+{
+	struct uroce_qp_report *qps = snapshot->qps;
+	uint32_t kept = 0;
+
+	snapshot->port[sizeof(snapshot->port) - 1] = '\0';
+	qsort(qps, snapshot->qp_count, sizeof(*qps), by_number);
+	for (uint32_t i = 0; i < snapshot->qp_count; i++) {
+		qps[i].failure[sizeof(qps[i].failure) - 1] = '\0';
+		if ((!request->view.details || qps[i].qpn == request->qpn) &&
+		    qps[i].lane < snapshot->lcore_count &&
+		    (kept == 0 || qps[kept - 1].qpn != qps[i].qpn))
+			qps[kept++] = qps[i];
+	}
+	snapshot->qp_count = kept;
+}
+
+static int
+fetch(const struct request *request, int connection, struct watch_answer *answer)
+{
+	struct uroce_question question = {.topic = request->view.with_qps ? UROCE_TOPIC_QPS
+									  : UROCE_TOPIC_COUNTERS};
+	struct uroce_snapshot *snapshot;
+
+	if (watch_ask(connection, &question, answer) != 0)
+		return errno;
+	snapshot = answer->memory;
+	if (answer->size < sizeof(*snapshot) ||
+	    answer->size < sizeof(*snapshot) + snapshot->qp_count * sizeof(*snapshot->qps) ||
+	    snapshot->lcore_count > UROCE_MAX_LANES || snapshot->address_count > UROCE_MAX_GIDS)
+		return uroce_fail(EPROTO, "the engine's answer makes no sense");
+	tidy(request, snapshot);
+	if (request->view.details && snapshot->qp_count == 0)
+		return uroce_fail(ENOENT, "the engine has no QP %#x that you may see",
+				  request->qpn);
+	return 0;
+}
+
+static void
+show(struct request *request, bool is_first)
+{
+	struct winsize window;
+
+	if (request->count != 1 && request->print == stat_print_table) {
+		bool is_screen = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0;
+
+		request->view.rows = is_screen ? window.ws_row : 0;
+		fputs(is_screen ? CLEAR_SCREEN : is_first ? "" : "\n", stdout);
+	}
+	request->print(&request->view);
+}
+
+static int
+report(struct request *request, int connection)
+{
+	struct watch_answer before = {0}, now;
+
+	/* Prometheus takes its own rates. */
+	if (request->print != stat_print_prometheus && fetch(request, connection, &before) != 0)
+		return cli_failure("%s", uroce_reason());
+	for (uint64_t done = 0; done < request->count && fflush(stdout) == 0; done++) {
+		if (before.memory != NULL)
+			nanosleep(&(struct timespec){(time_t)request->interval,
+						     (long)(fmod(request->interval, 1) * 1e9)},
+				  NULL);
+		if (cli_stop)
+			break;
+		if (fetch(request, connection, &now) != 0)
+			return cli_failure("%s", uroce_reason());
+		request->view.now = now.memory;
+		request->view.before = before.memory;
+		show(request, done == 0);
+		if (before.memory != NULL)
+			munmap(before.memory, before.size);
+		before = now;
+	}
+	return CLI_DONE;
+}
+
+static void
+take_option(struct request *request, int option)
+{
+	if (option == OPT_PID) {
+		request->pid = (pid_t)cli_number(1, INT32_MAX);
+	} else if (option == OPT_QP) {
+		request->qpn = cli_qp_number();
+		request->view.details = true;
+	} else if (option == OPT_NO_QPS) {
+		request->view.with_qps = false;
+	} else if (option == OPT_ALL) {
+		request->view.all_counters = true;
+	} else if (option == OPT_WATCH) {
+		request->count = request->count == 1 ? UINT64_MAX : request->count;
+	} else if (option == OPT_COUNT) {
+		request->count = cli_number(1, UINT32_MAX);
+	} else if (option == OPT_INTERVAL) {
+		request->interval = cli_seconds();
+	} else if (request->print != stat_print_table) {
+		cli_usage_error("give one of --json and --prometheus, once");
+	} else {
+		request->print = option == OPT_JSON ? stat_print_json : stat_print_prometheus;
+	}
+}
+
+int
+cmd_stat(int argc, char **argv)
+{
+	struct request request = {.count = 1, .print = stat_print_table, .view.with_qps = true};
+	int option, connection;
+
+	while ((option = cli_next_option(argc, argv, options, help)) != -1)
+		take_option(&request, option);
+	cli_expect_end(argc, argv);
+	if (request.view.details && !request.view.with_qps)
+		cli_usage_error("--qp and --no-qps exclude each other");
+	if (request.print == stat_print_prometheus && request.count != 1)
+		cli_usage_error("--prometheus prints once: leave out --watch and --count");
+	if (request.interval == 0)
+		request.interval = request.count != 1 ? 1 : GLANCE_SECONDS;
+	connection = watch_connect(request.pid);
+	if (connection < 0)
+		return cli_failure("%s", uroce_reason());
+	if (request.count != 1)
+		cli_catch_stop(true);
+	return report(&request, connection);
+}

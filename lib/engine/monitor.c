@@ -1,0 +1,349 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "engine/monitor.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "engine/snapshot.h"
+#include "host/memfd.h"
+
+#define RETRY_US 100000
+
+enum {
+	ARRIVALS, /* a pipe of descriptors to adopt; -1 stops the thread */
+	LISTENER,
+	FIRST_CONNECTION,
+};
+
+struct uroce_monitor {
+	struct uroce_engine *engine;
+	pthread_t thread;
+	int arrivals;  /* the pipe's other end */
+	int capturing; /* the connection that has the mirrors; or -1 */
+	nfds_t count;
+	struct pollfd fds[FIRST_CONNECTION + UROCE_MONITOR_CONNECTIONS];
+};
+
+bool
+uroce_is_operator(uid_t uid)
+{
+	return uid == 0 || uid == geteuid();
+}
+
+socklen_t
+uroce_monitor_address(pid_t pid, struct sockaddr_un *address)
+{
+	*address = (struct sockaddr_un){.sun_family = AF_UNIX};
+	return offsetof(struct sockaddr_un, sun_path) + 1 +
+	       snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
+			UROCE_MONITOR_NAME "%d", pid);
+}
+
+static uid_t
+user_of(int socket)
+{
+	struct ucred peer;
+
+	return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) == 0
+		       ? peer.uid
+		       : (uid_t)-1;
+}
+
+struct listing {
+	int fd;
+	uid_t uid;
+	uint32_t count;
+	bool failed;
+};
+
+static bool
+list_qp(void *arg, const struct uroce_qp_report *report)
+{
+	struct listing *listing = arg;
+
+	/* With its number and its PSN, anyone could disturb a QP. */
+	if (!uroce_is_operator(listing->uid) && report->uid != listing->uid)
+		return true;
+	listing->failed = pwrite(listing->fd, report, sizeof(*report),
+				 (off_t)(sizeof(struct uroce_snapshot) +
+					 listing->count++ * sizeof(*report))) != sizeof(*report);
+	return !listing->failed;
+}
+
+static int
+write_snapshot(struct uroce_engine *engine, bool with_qps, uid_t uid, int *fd)
+{
+	struct listing listing = {memfd_create("uroce-stat", MFD_CLOEXEC), uid};
+	struct uroce_snapshot snapshot;
+
+	*fd = listing.fd;
+	uroce_snapshot_take(engine, &snapshot);
+	if (with_qps)
+		uroce_snapshot_walk_qps(engine, list_qp, &listing);
+	snapshot.qp_count = listing.count;
+	if (listing.failed || pwrite(*fd, &snapshot, sizeof(snapshot), 0) != sizeof(snapshot))
+		return uroce_fail(ENOMEM, "the engine has no memory or descriptor for a report");
+	return 0;
+}
+
+static void
+swap_mirror(struct uroce_worker *worker, void *arg)
+{
+	struct uroce_mirror **mirror = arg, *old = worker->mirror;
+
+	worker->mirror = *mirror;
+	*mirror = old;
+}
+
+/* A worker that does not answer keeps its mirror, until the next capture or its own end. */
+static bool
+give_mirror(struct uroce_worker *worker, struct uroce_mirror *mirror)
+{
+	bool given = uroce_worker_ask(worker, swap_mirror, (void *)&mirror);
+
+	uroce_mirror_close(mirror);
+	return given;
+}
+
+static void
+stop_mirrors(struct uroce_monitor *monitor)
+{
+	for (unsigned int i = 0; i < monitor->engine->worker_count; i++)
+		give_mirror(&monitor->engine->workers[i], NULL);
+	monitor->capturing = -1;
+}
+
+static int
+start_mirrors(struct uroce_monitor *monitor, int socket, const struct uroce_mirror_filter *filter,
+	      int *fd)
+{
+	struct uroce_engine *engine = monitor->engine;
+	uint64_t size = engine->worker_count * UROCE_MIRROR_BYTES;
+	void *memory;
+
+	if (!uroce_is_operator(user_of(socket)))
+		return uroce_fail(EPERM, UROCE_NOT_AN_OPERATOR);
+	if (monitor->capturing >= 0)
+		return uroce_fail(EBUSY,
+				  "another capture is running, and an engine has one at a time");
+	if (filter->snap > UROCE_MAX_FRAME || filter->qp_count > UROCE_MIRROR_QPS)
+		return uroce_fail(EPROTO, "the question is malformed");
+	memory = uroce_memfd_create(size, true, fd);
+	if (memory == NULL) {
+		*fd = -1;
+		return uroce_fail(ENOMEM, "the engine has no memory or descriptor for a capture");
+	}
+	munmap(memory, size);
+	/* If this fails half way, the connection's end undoes it. */
+	monitor->capturing = socket;
+	for (unsigned int i = 0; i < engine->worker_count; i++) {
+		struct uroce_worker *worker = &engine->workers[i];
+		struct uroce_mirror *mirror = uroce_mirror_open(*fd, worker->lane, filter);
+
+		if (mirror == NULL)
+			return ENOMEM;
+		if (!give_mirror(worker, mirror))
+			return uroce_fail(ETIMEDOUT, "lcore %u has not polled for a second",
+					  worker->lcore);
+	}
+	return 0;
+}
+
+/* False if the connection is to end. */
+static bool
+answer(struct uroce_monitor *monitor, int socket)
+{
+	struct uroce_welcome reply = {0};
+	struct uroce_question question;
+	int fd = -1;
+	bool sent;
+
+	if (!uroce_message_receive(socket, &question, sizeof(question), NULL))
+		return false;
+	if (strncmp(question.release, UROCE_VERSION, sizeof(question.release)) != 0)
+		reply.error =
+			uroce_fail(EPROTO, "the engine is uroce %s: use that release's program",
+				   UROCE_VERSION);
+	else if (question.topic == UROCE_TOPIC_FRAMES)
+		reply.error = start_mirrors(monitor, socket, &question.filter, &fd);
+	else
+		reply.error = write_snapshot(monitor->engine, question.topic == UROCE_TOPIC_QPS,
+					     user_of(socket), &fd);
+	if (reply.error != 0)
+		snprintf(reply.reason, sizeof(reply.reason), "%s", uroce_reason());
+	sent = uroce_message_send(socket, &reply, sizeof(reply),
+				  &(struct uroce_fds){reply.error == 0, {fd}});
+	if (fd >= 0)
+		close(fd);
+	return sent && reply.error == 0;
+}
+
+static void
+admit(struct uroce_monitor *monitor, int socket, bool may)
+{
+	static const struct uroce_welcome full = {EUSERS,
+						  "the engine has its limit of 64 watchers"};
+	static const struct uroce_welcome stranger = {
+		EPERM, "the process is another user's: be that user, or root"};
+
+	if (may && monitor->count < UROCE_DIM(monitor->fds)) {
+		monitor->fds[monitor->count++] = (struct pollfd){socket, POLLIN, 0};
+		return;
+	}
+	uroce_message_send(socket, may ? &full : &stranger, sizeof(full), NULL);
+	close(socket);
+}
+
+static void
+accept_connection(struct uroce_monitor *monitor)
+{
+	int socket = accept4(monitor->fds[LISTENER].fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	/* An abstract socket has no rights of its own. */
+	if (socket >= 0)
+		admit(monitor, socket, uroce_is_operator(user_of(socket)));
+	else if (errno == EMFILE || errno == ENFILE)
+		usleep(RETRY_US);
+}
+
+static void
+hang_up(struct uroce_monitor *monitor, nfds_t index)
+{
+	if (monitor->fds[index].fd == monitor->capturing)
+		stop_mirrors(monitor);
+	close(monitor->fds[index].fd);
+	monitor->fds[index] = monitor->fds[--monitor->count];
+}
+
+/* Those that have ended go first, so that one capture can follow another at once. */
+static void
+serve_connections(struct uroce_monitor *monitor)
+{
+	for (nfds_t i = monitor->count; i-- > FIRST_CONNECTION;)
+		if (monitor->fds[i].revents & POLLHUP)
+			hang_up(monitor, i);
+	for (nfds_t i = monitor->count; i-- > FIRST_CONNECTION;)
+		if (monitor->fds[i].revents != 0 && !answer(monitor, monitor->fds[i].fd))
+			hang_up(monitor, i);
+}
+
+static void *
+serve(void *arg)
+{
+	struct uroce_monitor *monitor = arg;
+	int socket;
+
+	for (;;) {
+		if (poll(monitor->fds, monitor->count, -1) < 0) {
+			usleep(RETRY_US);
+			continue;
+		}
+		serve_connections(monitor);
+		if (monitor->fds[LISTENER].revents != 0)
+			accept_connection(monitor);
+		if (monitor->fds[ARRIVALS].revents == 0)
+			continue;
+		if (read(monitor->fds[ARRIVALS].fd, &socket, sizeof(socket)) != sizeof(socket) ||
+		    socket < 0)
+			return NULL;
+		admit(monitor, socket, true);
+	}
+}
+
+/* -1 if the name is taken, as it is by a process's first engine. */
+static int
+listen_by_pid(void)
+{
+	int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct sockaddr_un address;
+	socklen_t len = uroce_monitor_address(getpid(), &address);
+
+	if (listener < 0 || (bind(listener, (void *)&address, len) == 0 &&
+			     listen(listener, UROCE_MONITOR_CONNECTIONS) == 0))
+		return listener;
+	close(listener);
+	return -1;
+}
+
+static void
+release(struct uroce_monitor *monitor)
+{
+	close(monitor->arrivals);
+	for (nfds_t i = 0; i < monitor->count; i++)
+		if (monitor->fds[i].fd >= 0)
+			close(monitor->fds[i].fd);
+	free(monitor);
+}
+
+/* It takes none of the program's signals, and is not bound to the CPU of the lcore that made it. */
+static int
+start_thread(struct uroce_monitor *monitor)
+{
+	sigset_t all, before;
+	cpu_set_t anywhere;
+	int error;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	error = pthread_create(&monitor->thread, NULL, serve, monitor);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (error != 0)
+		return uroce_fail(error, "cannot start a thread: %s", strerror(error));
+	memset(&anywhere, UINT8_MAX, sizeof(anywhere));
+	pthread_setaffinity_np(monitor->thread, sizeof(anywhere), &anywhere);
+	pthread_setname_np(monitor->thread, "uroce-monitor");
+	return 0;
+}
+
+int
+uroce_monitor_start(struct uroce_engine *engine)
+{
+	struct uroce_monitor *monitor = malloc(sizeof(*monitor));
+	int arrivals[2], error;
+
+	if (monitor == NULL || pipe2(arrivals, O_CLOEXEC | O_NONBLOCK) != 0) {
+		free(monitor);
+		return uroce_fail(errno, "cannot make the engine's monitor: %s", strerror(errno));
+	}
+	*monitor = (struct uroce_monitor){
+		.engine = engine,
+		.arrivals = arrivals[1],
+		.capturing = -1,
+		.count = FIRST_CONNECTION,
+		.fds = {{arrivals[0], POLLIN, 0}, {listen_by_pid(), POLLIN, 0}}};
+	error = start_thread(monitor);
+	if (error != 0)
+		release(monitor);
+	else
+		engine->monitor = monitor;
+	return error;
+}
+
+int
+uroce_monitor_adopt(struct uroce_monitor *monitor, int socket)
+{
+	int copy = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+
+	if (copy >= 0 && write(monitor->arrivals, &copy, sizeof(copy)) == sizeof(copy))
+		return 0;
+	if (copy >= 0)
+		close(copy);
+	return uroce_fail(EMFILE, "the daemon has no descriptor to spare: raise its 'ulimit -n'");
+}
+
+void
+uroce_monitor_stop(struct uroce_monitor *monitor)
+{
+	const int none = -1;
+
+	/* Closing the pipe would not do: a child of the program may have it too. */
+	while (write(monitor->arrivals, &none, sizeof(none)) != sizeof(none))
+		usleep(RETRY_US);
+	pthread_join(monitor->thread, NULL);
+	release(monitor);
+}

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The counters of a process's engines, as the commands /uroce/... of DPDK's telemetry. */
+
+#ifndef UROCE_ENGINE_TELEMETRY_H
+#define UROCE_ENGINE_TELEMETRY_H
+
+#include "engine/worker.h"
+
+void uroce_telemetry_add(struct uroce_engine *engine);
+/* Waits for any command that is looking at it. */
+void uroce_telemetry_remove(struct uroce_engine *engine);
+
+#endif

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Shared memory that its receiver cannot resize. */
+
+#ifndef UROCE_HOST_MEMFD_H
+#define UROCE_HOST_MEMFD_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Zeroed, and mapped here. NULL, with errno set. */
+void *uroce_memfd_create(uint64_t size, bool writable_by_others, int *fd);
+
+#endif
