@@ -12,7 +12,7 @@
 #include <string.h>
 
 #define MAX_SECONDS 86400
-#define MAX_QPN 0xffffff
+#define QPN_BITS 24
 #define JSON_STYLE JSON_REAL_PRECISION(6)
 
 const char *cli_command;
@@ -140,18 +140,26 @@ cli_number(uint64_t min, uint64_t max)
 	return value;
 }
 
+uint64_t
+cli_bits(unsigned int bits)
+{
+	uint64_t value;
+	char *end;
+
+	errno = 0;
+	value = strtoull(optarg, &end, strncasecmp(optarg, "0x", 2) == 0 ? 16 : 10);
+	if (!isdigit((unsigned char)*optarg) || *end != '\0' || errno != 0 ||
+	    value >> (bits - 1) > 1)
+		cli_usage_error(
+			"--%s takes a number of up to %u bits, such as 291 or 0x123, not '%s'",
+			cli_option_name, bits, optarg);
+	return value;
+}
+
 uint32_t
 cli_qp_number(void)
 {
-	char *end;
-	unsigned long long value =
-		strtoull(optarg, &end, strncasecmp(optarg, "0x", 2) == 0 ? 16 : 10);
-
-	if (!isdigit((unsigned char)*optarg) || *end != '\0' || value > MAX_QPN)
-		cli_usage_error(
-			"--%s takes a QP's number, such as 4660 or 0x1234, up to %#x; not '%s'",
-			cli_option_name, MAX_QPN, optarg);
-	return value;
+	return cli_bits(QPN_BITS);
 }
 
 bool
@@ -254,7 +262,7 @@ cli_probability(void)
 int
 cli_choice(const char *what, const char *word, const char *const *choices)
 {
-	char list[128] = "";
+	char list[256] = "";
 
 	for (int i = 0; choices[i] != NULL; i++) {
 		size_t len = strlen(list);
@@ -351,19 +359,21 @@ cli_print_json(json_t *object)
 }
 
 void
-cli_print_json_with(json_t *object, const char *key, json_t *(*next)(const void *arg, size_t index),
-		    const void *arg)
+cli_print_json_with(json_t *object, const struct cli_array *arrays)
 {
 	json_t *element;
 
 	putchar('{');
 	json_dumpf(object, stdout, JSON_STYLE | JSON_EMBED);
 	json_decref(object);
-	printf(", \"%s\": [", key);
-	for (size_t i = 0; (element = next(arg, i)) != NULL; i++) {
-		fputs(i != 0 ? ", " : "", stdout);
-		json_dumpf(element, stdout, JSON_STYLE);
-		json_decref(element);
+	for (const struct cli_array *array = arrays; array->key != NULL; array++) {
+		printf(", \"%s\": [", array->key);
+		for (size_t i = 0; (element = array->next(array->arg, i)) != NULL; i++) {
+			fputs(i != 0 ? ", " : "", stdout);
+			json_dumpf(element, stdout, JSON_STYLE);
+			json_decref(element);
+		}
+		putchar(']');
 	}
-	puts("]}");
+	puts("}");
 }

@@ -65,6 +65,8 @@ void cli_expect_end(int argc, char **argv);
 /* Each reads `optarg`, the value of the option just returned, and exits if it is bad. */
 uint64_t cli_number(uint64_t min, uint64_t max);
 uint64_t cli_size(uint64_t max);
+/* In decimal or hexadecimal, and at most that wide. */
+uint64_t cli_bits(unsigned int bits);
 uint32_t cli_qp_number(void);
 bool cli_switch(void);
 uint32_t cli_path_mtu(void);
@@ -96,8 +98,14 @@ struct cli_line cli_plain(const char *text);
 json_t *cli_json_real(double value);
 /* Prints and frees. */
 void cli_print_json(json_t *object);
-/* The same with one more key, for an array too long to hold. `next` returns NULL after its last. */
-void cli_print_json_with(json_t *object, const char *key,
-			 json_t *(*next)(const void *arg, size_t index), const void *arg);
+/* An array too long to hold. `next` returns NULL after its last element. */
+struct cli_array {
+	const char *key;
+	json_t *(*next)(void *arg, size_t index);
+	void *arg;
+};
+
+/* As cli_print_json(), with such arrays at the end. The last has no key. */
+void cli_print_json_with(json_t *object, const struct cli_array *arrays);
 
 #endif

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "measure/timing.h"
 #include "pcapng.h"
 #include "watch.h"
 
@@ -60,15 +61,6 @@ struct recording {
 	struct uroce_ring rings[UROCE_MAX_LANES];
 };
 
-static uint64_t
-clock_ns(clockid_t clock)
-{
-	struct timespec now;
-
-	clock_gettime(clock, &now);
-	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
-}
-
 static const struct uroce_mirror_entry *
 next_in(const struct uroce_ring *ring)
 {
@@ -110,14 +102,13 @@ write_round(struct recording *recording)
 static uint64_t
 record(struct recording *recording)
 {
-	uint64_t until_ns = clock_ns(CLOCK_MONOTONIC) + (uint64_t)(recording->seconds * 1e9),
-		 missed = 0;
+	uint64_t until_ns = clock_ns() + (uint64_t)(recording->seconds * 1e9), missed = 0;
 	/* The engine may end, and so may the reader of a pipe. */
 	struct pollfd ends[] = {{recording->connection, POLLIN, 0}, {fileno(recording->out), 0, 0}};
 
 	pcapng_begin(recording->out, recording->question.filter.snap);
 	while (!cli_stop && recording->written < recording->most &&
-	       (recording->seconds == 0 || clock_ns(CLOCK_MONOTONIC) < until_ns))
+	       (recording->seconds == 0 || clock_ns() < until_ns))
 		if (!write_round(recording) &&
 		    (fflush(recording->out) != 0 || ferror(recording->out) ||
 		     poll(ends, UROCE_DIM(ends), NAP_MS) > 0))
@@ -127,7 +118,7 @@ record(struct recording *recording)
 		missed += atomic_load_explicit(&recording->heads[i]->missed, memory_order_relaxed);
 	while (write_round(recording))
 		continue;
-	pcapng_end(recording->out, clock_ns(CLOCK_REALTIME), missed);
+	pcapng_end(recording->out, clock_ns_of(CLOCK_REALTIME), missed);
 	return missed;
 }
 

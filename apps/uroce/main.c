@@ -17,6 +17,8 @@ static const struct {
 	{"doctor", cmd_doctor, "check that this host is ready for a port, and say how to mend it"},
 	{"stat", cmd_stat, "show the counters and QPs of a running engine"},
 	{"capture", cmd_capture, "record a running engine's packets, for a file or Wireshark"},
+	{"analyze", cmd_analyze, "find what is wrong in a capture from any RoCE network"},
+	{"pktgen", cmd_pktgen, "send valid or defective RoCE packets, or write them to a file"},
 	{"perf", cmd_perf,
 	 "measure one operation's bandwidth or latency, with link faults if wanted"},
 	{"kv", cmd_kv, "serve, use and measure a key-value store on the batch server"},

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/compiler.h"
 
@@ -20,6 +21,15 @@
 /* Okabe and Ito's, which people who are colour-blind can tell apart. */
 static const char *const colours[] = {"#0072b2", "#e69f00", "#009e73",
 				      "#d55e00", "#cc79a7", "#56b4e9"};
+
+/* Ends a <text> element that has been opened. */
+static void
+end_text(FILE *out, const char *text)
+{
+	for (; *text != '\0'; text++)
+		fprintf(out, strchr("<>&", *text) != NULL ? "&#%d;" : "%c", *text);
+	fputs("</text>\n", out);
+}
 
 /* 1, 2 or 5 times a power of ten. */
 static double
@@ -52,6 +62,26 @@ draw_curve(FILE *out, const struct plot *plot, const double *y, const char *colo
 	fputs("'/>\n", out);
 }
 
+/* Those that would fall on the one before are left out. */
+static void
+draw_dots(FILE *out, const struct plot *plot, const struct plot_line *line, const char *colour,
+	  int base, double scale)
+{
+	long last_x = -1, last_y = -1;
+
+	fprintf(out, "<path stroke='%s' stroke-width='%d' stroke-linecap='round' d='", colour,
+		line->strong ? 6 : 3);
+	for (size_t at = 0; at < line->dot_count; at++) {
+		long x = lround(across(plot, line->x[at])), y = lround(base - line->y[at] * scale);
+
+		if (x != last_x || y != last_y)
+			fprintf(out, "M%ld %ldh0", x, y);
+		last_x = x;
+		last_y = y;
+	}
+	fputs("'/>\n", out);
+}
+
 /* A group has half a bar's room free on each side. */
 static void
 draw_bars(FILE *out, const struct plot *plot, const struct plot_panel *panel, size_t index,
@@ -77,18 +107,22 @@ draw_lines(FILE *out, const struct plot *plot, const struct plot_panel *panel, i
 
 	for (size_t i = 0; i < panel->line_count; i++) {
 		const struct plot_line *line = &panel->lines[i];
-		const char *colour = line->strong ? "#222" : colours[i % UROCE_DIM(colours)];
+		const char *colour =
+			line->strong && line->x == NULL ? "#222" : colours[i % UROCE_DIM(colours)];
 
 		if (plot->groups != NULL)
 			draw_bars(out, plot, panel, i, base, scale);
+		else if (line->x != NULL)
+			draw_dots(out, plot, line, colour, base, scale);
 		else
 			draw_curve(out, plot, line->y, colour, base, scale);
 		if (line->name == NULL)
 			continue;
 		fprintf(out,
 			"<path d='M%d %dh18' stroke='%s' stroke-width='3'/><text x='%d' "
-			"y='%d'>%s</text>\n",
-			RIGHT + 12, legend_y - 4, colour, RIGHT + 36, legend_y, line->name);
+			"y='%d'>",
+			RIGHT + 12, legend_y - 4, colour, RIGHT + 36, legend_y);
+		end_text(out, line->name);
 		legend_y += 18;
 	}
 }
@@ -100,7 +134,9 @@ draw_panel(FILE *out, const struct plot *plot, const struct plot_panel *panel, i
 	int ticks;
 
 	for (size_t i = 0; i < panel->line_count; i++)
-		for (size_t at = 0; at < plot->point_count; at++)
+		for (size_t at = 0; at < (panel->lines[i].x != NULL ? panel->lines[i].dot_count
+								    : plot->point_count);
+		     at++)
 			most = fmax(most, panel->lines[i].y[at]);
 	step = tick_step(most);
 	ticks = (int)ceil(most / step - 0.05);
@@ -113,16 +149,21 @@ draw_panel(FILE *out, const struct plot *plot, const struct plot_panel *panel, i
 			LEFT, y, RIGHT, tick == 0 ? "#888" : "#e4e4e4", LEFT - 6, y + 4,
 			tick * step);
 	}
-	fprintf(out,
-		"<text transform='translate(18 %d) rotate(-90)' text-anchor='middle'>%s</text>\n",
-		base - PANEL / 2, panel->y_label);
+	fprintf(out, "<text transform='translate(18 %d) rotate(-90)' text-anchor='middle'>",
+		base - PANEL / 2);
+	end_text(out, panel->y_label);
+	if (panel->caption != NULL) {
+		fprintf(out, "<text x='%d' y='%d'>", LEFT + 6, base - PANEL + 16);
+		end_text(out, panel->caption);
+	}
 	draw_lines(out, plot, panel, base, PANEL / (ticks * step));
 }
 
 static void
 draw_label(FILE *out, double x, int y, const char *text)
 {
-	fprintf(out, "<text x='%.0f' y='%d' text-anchor='middle'>%s</text>\n", x, y, text);
+	fprintf(out, "<text x='%.0f' y='%d' text-anchor='middle'>", x, y);
+	end_text(out, text);
 }
 
 static void
@@ -166,8 +207,9 @@ plot_write(const struct plot *plot, const char *path)
 		WIDTH, height);
 	fprintf(out,
 		"<rect width='100%%' height='100%%' fill='white'/>\n<text x='%d' y='24' "
-		"font-size='15' font-weight='bold'>%s</text>\n",
-		LEFT, plot->title);
+		"font-size='15' font-weight='bold'>",
+		LEFT);
+	end_text(out, plot->title);
 	for (size_t i = 0; i < plot->panel_count; i++)
 		draw_panel(out, plot, &plot->panels[i], base += GAP + PANEL);
 	draw_x_axis(out, plot, base);

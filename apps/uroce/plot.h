@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Charts of lines or bars, one above another, as SVG. */
+/* Charts of lines, bars or dots, one above another, as SVG. */
 
 #ifndef UROCE_PLOT_H
 #define UROCE_PLOT_H
@@ -12,12 +12,16 @@ struct plot_line {
 	const char *name; /* NULL to leave it out of the legend */
 	const double *y;
 	bool strong;
+	/* With `x` of its own it is `dot_count` dots, and the plot's `x` gives only the range. */
+	const double *x;
+	size_t dot_count;
 };
 
 struct plot_panel {
 	const char *y_label;
 	const struct plot_line *lines;
 	size_t line_count;
+	const char *caption; /* or NULL */
 };
 
 struct plot {

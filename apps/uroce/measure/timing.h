@@ -11,12 +11,18 @@
 #include "measure/measure.h"
 
 static inline uint64_t
-clock_ns(void)
+clock_ns_of(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
+}
+
+static inline uint64_t
+clock_ns(void)
+{
+	return clock_ns_of(CLOCK_MONOTONIC);
 }
 
 struct run {

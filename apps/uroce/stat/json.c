@@ -68,7 +68,7 @@ qp_json(const struct stat_view *view, const struct uroce_qp_report *qp)
 }
 
 static json_t *
-next_qp(const void *arg, size_t index)
+next_qp(void *arg, size_t index)
 {
 	const struct stat_view *view = arg;
 
@@ -85,7 +85,8 @@ stat_print_json(const struct stat_view *view)
 	object = json_pack("{si so so}", "pid", view->now->pid, "port", port_json(view), "lcores",
 			   lcores);
 	if (view->with_qps) {
-		cli_print_json_with(object, "qps", next_qp, view);
+		cli_print_json_with(
+			object, (const struct cli_array[]){{"qps", next_qp, (void *)view}, {0}});
 	} else {
 		json_object_set_new(object, "qps", json_null());
 		cli_print_json(object);

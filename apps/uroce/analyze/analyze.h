@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The three forms that 'uroce analyze' gives its results in. */
+
+#ifndef UROCE_ANALYZE_H
+#define UROCE_ANALYZE_H
+
+#include "analyze/findings.h"
+#include "cli.h"
+
+#define ANALYZE_MAX_WARNINGS 6
+
+struct analyze_report {
+	struct cli_line name; /* of the file */
+	const struct uroce_analysis *analysis;
+	bool all_flows;
+	unsigned int finding_count, warning_count;
+	struct uroce_finding findings[UROCE_MAX_FINDINGS];
+	struct cli_line warnings[ANALYZE_MAX_WARNINGS];
+};
+
+/* Payload, each byte once, from the flow's first packet to its last; NaN if they are at one time.
+ */
+double analyze_goodput_gbps(const struct uroce_trace *trace);
+const char *analyze_service_name(const struct uroce_trace *trace);
+const char *analyze_outcome_name(enum uroce_outcome outcome);
+/* The flows in the worst trouble, then the busiest, then NULL. The caller frees the array. */
+const struct uroce_trace **analyze_rank(const struct uroce_analysis *analysis);
+
+void analyze_print_table(const struct analyze_report *report);
+void analyze_print_json(const struct analyze_report *report);
+
+/* Has the analysis keep a bounded sample of its packets; and draws them. That returns an errno. */
+void analyze_chart_begin(struct uroce_analysis *analysis);
+int analyze_chart_write(const struct analyze_report *report, const char *path);
+
+#endif /* UROCE_ANALYZE_H */

@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "analyze/analyze.h"
+#include "wire/gid.h"
+
+#define USUAL_ROWS 20
+#define TEXT_WIDTH 96
+
+/* Breaks lines between words, and indents all but the first. */
+static void
+print_wrapped(const char *lead, const char *text)
+{
+	int column = printf("%s", lead);
+
+	for (const char *word = text; *word != '\0';) {
+		int len = (int)strcspn(word, " ");
+
+		if (word != text && column + 1 + len > TEXT_WIDTH)
+			column = printf("\n   ") - 1;
+		else if (word != text)
+			column += printf(" ");
+		column += printf("%.*s", len, word);
+		word += len + (word[len] == ' ');
+	}
+	putchar('\n');
+}
+
+static void
+print_totals(const struct analyze_report *report)
+{
+	const struct uroce_analysis *analysis = report->analysis;
+
+	printf("%s: %" PRIu64 " frames in %.4g s\n", report->name.text, analysis->frames,
+	       (double)(analysis->last_ns - analysis->first_ns) / UROCE_SECOND);
+	for (int step = 0; step < UROCE_TALLIES; step++) {
+		int tally = (UROCE_TALLY_ROCE + step) % UROCE_TALLIES;
+
+		if (analysis->tallies[tally].count != 0)
+			printf("  %-20s%12" PRIu64 "\n", uroce_tally_name(tally),
+			       analysis->tallies[tally].count);
+	}
+}
+
+static void
+print_flow(const struct uroce_trace *trace, const char *lead)
+{
+	const uint64_t *tallies = trace->tallies;
+	double gbps = analyze_goodput_gbps(trace);
+	struct cli_text goodput = {"-"};
+
+	if (trace->bytes != 0 && !isnan(gbps))
+		snprintf(goodput.text, sizeof(goodput.text), "%.3g", gbps);
+	printf("%-4s %9" PRIu64 " %8s %8s %6" PRIu64 " %7" PRIu64 " %5" PRIu64 " %5" PRIu64
+	       " %6" PRIu64 " %5" PRIu64 "  %s%s\n",
+	       analyze_service_name(trace), trace->packets,
+	       cli_count_text((double)trace->bytes).text, goodput.text, tallies[UROCE_TALLY_LOST],
+	       tallies[UROCE_TALLY_RETRANSMIT], tallies[UROCE_TALLY_NAK], tallies[UROCE_TALLY_RNR],
+	       tallies[UROCE_TALLY_MARK], tallies[UROCE_TALLY_CNP], lead,
+	       uroce_trace_text(trace).text);
+}
+
+static void
+print_rest(uint32_t shown, uint32_t count)
+{
+	if (shown < count)
+		printf("and %u more, which --all shows\n", count - shown);
+}
+
+/* A connection's two directions stand together. */
+static void
+print_flows(const struct analyze_report *report)
+{
+	const struct uroce_trace **ranked = analyze_rank(report->analysis);
+	bool *is_shown = calloc(report->analysis->trace_count, sizeof(*is_shown));
+	uint32_t shown = 0;
+
+	if (is_shown == NULL)
+		exit(cli_failure("out of memory"));
+	printf("\n%-4s %9s %8s %8s %6s %7s %5s %5s %6s %5s  %s\n", "type", "packets", "bytes",
+	       "Gb/s", "lost", "resent", "NAKs", "RNR", "marks", "CNPs", "flow");
+	for (size_t i = 0; ranked[i] != NULL && (report->all_flows || shown < USUAL_ROWS); i++)
+		for (const struct uroce_trace *trace = ranked[i];
+		     trace != NULL && !is_shown[trace->index]; trace = trace->partner) {
+			print_flow(trace, trace == ranked[i] ? "" : "  back: ");
+			is_shown[trace->index] = true;
+			shown++;
+		}
+	print_rest(shown, report->analysis->trace_count);
+	free(is_shown);
+	free(ranked);
+}
+
+static void
+print_exchanges(const struct analyze_report *report)
+{
+	const struct uroce_exchange *exchange;
+	uint32_t shown = 0;
+
+	printf("\n%9s  %-13s%s\n", "frame", "outcome", "connection manager");
+	STAILQ_FOREACH(exchange, &report->analysis->exchanges, link) {
+		if (!report->all_flows && shown == USUAL_ROWS)
+			break;
+		printf("%9" PRIu64 "  %-13s%s -> %s port %u", exchange->first_frame,
+		       analyze_outcome_name(exchange->outcome),
+		       uroce_gid_text(&exchange->keyed.key.source).text,
+		       uroce_gid_text(&exchange->keyed.key.dest).text, exchange->port);
+		if (exchange->outcome == UROCE_REJECTED)
+			printf(": %s", uroce_rejection_text(exchange->reason));
+		putchar('\n');
+		shown++;
+	}
+	print_rest(shown, report->analysis->exchange_count);
+}
+
+static void
+print_finding(const struct uroce_finding *finding)
+{
+	const struct uroce_evidence *evidence = &finding->evidence;
+
+	putchar('\n');
+	print_wrapped(finding->is_problem ? "Problem: " : "Note: ", finding->text);
+	printf("   Frame%s", evidence->frame_count != 1 ? "s" : "");
+	for (unsigned int i = 0; i < evidence->frame_count; i++)
+		printf("%s %" PRIu64, i != 0 ? "," : "", evidence->frames[i]);
+	puts(evidence->frame_count == UROCE_EVIDENCE_FRAMES &&
+			     evidence->count > UROCE_EVIDENCE_FRAMES
+		     ? ", and more."
+		     : ".");
+	print_wrapped("   Remedy: ", finding->remedy);
+}
+
+void
+analyze_print_table(const struct analyze_report *report)
+{
+	print_totals(report);
+	if (report->analysis->trace_count != 0)
+		print_flows(report);
+	if (report->analysis->exchange_count != 0)
+		print_exchanges(report);
+	for (unsigned int i = 0; i < report->finding_count; i++)
+		print_finding(&report->findings[i]);
+	if (report->finding_count == 0)
+		puts("\nNothing was found wrong.");
+}

@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "analyze/analyze.h"
+#include "base/error.h"
+
+/* clang-format off */
+static const char help[] =
+	"Usage: uroce analyze FILE [OPTION...]\n"
+	"\n"
+	"Reads a capture from any RoCE network, and says what is wrong and what to do about it.\n"
+	"FILE is pcap or pcapng, gzipped or not; or - for standard input. SIGINT ends the reading,\n"
+	"and prints the result so far.\n"
+	"\n"
+	"  --plot FILE.svg  PSN against time, for the flows in the worst trouble\n"
+	"  --all            list every flow, and not just twenty\n"
+	"  --json           print one JSON object\n"
+	"\n"
+	"Example:\n"
+	"  uroce capture --seconds 5 --snap 128 - | uroce analyze -\n";
+/* clang-format on */
+
+enum {
+	OPT_PLOT = 1,
+	OPT_ALL,
+	OPT_JSON,
+};
+
+static const struct option options[] = {
+	{"plot", required_argument, NULL, OPT_PLOT},
+	{"all", no_argument, NULL, OPT_ALL},
+	{"json", no_argument, NULL, OPT_JSON},
+	{"help", no_argument, NULL, 'h'},
+	{0},
+};
+
+static uroce_printf(2) void warn(struct analyze_report *report, const char *format, ...)
+{
+	struct cli_line *line = &report->warnings[report->warning_count++];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(line->text, sizeof(line->text), format, args);
+	va_end(args);
+	cli_tell("warning: %s", line->text);
+}
+
+static void
+warn_of_blind_spots(struct analyze_report *report, const struct uroce_reader *reader)
+{
+	const struct uroce_analysis *analysis = report->analysis;
+	uint64_t unfollowed = analysis->tallies[UROCE_TALLY_UNFOLLOWED].count;
+
+	if (cli_stop || uroce_reader_damage(reader) != NULL)
+		warn(report, "%s; the results are of the first %" PRIu64 " frames",
+		     cli_stop ? "the reading was stopped" : uroce_reader_damage(reader),
+		     analysis->frames);
+	if (uroce_reader_drops(reader) != 0)
+		warn(report, "the capturing program says that it left out %" PRIu64 " frames",
+		     uroce_reader_drops(reader));
+	if (analysis->unknown_link_frames != 0)
+		warn(report, "%" PRIu64 " frames have a link type that is not read, such as %u",
+		     analysis->unknown_link_frames, analysis->unknown_link_type);
+	if (analysis->trace_count == UROCE_MAX_FLOWS)
+		warn(report,
+		     "only the first %d flows are followed, which leaves out %" PRIu64 " packets",
+		     UROCE_MAX_FLOWS, unfollowed);
+	else if (unfollowed != 0)
+		warn(report,
+		     "%" PRIu64 " packets are cut off within their headers, and were not followed: "
+		     "capture 128 bytes of each",
+		     unfollowed);
+	if (analysis->exchange_count == UROCE_MAX_EXCHANGES)
+		warn(report, "only the first %d connection requests are followed",
+		     UROCE_MAX_EXCHANGES);
+}
+
+static bool
+is_same_file(int fd, const char *path)
+{
+	struct stat one, other;
+
+	return fstat(fd, &one) == 0 && stat(path, &other) == 0 && S_ISREG(one.st_mode) &&
+	       one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
+static int
+read_capture(struct analyze_report *report, struct uroce_analysis *analysis, const char *path,
+	     const char *plot)
+{
+	int fd = strcmp(path, "-") == 0 ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
+	struct uroce_reader *reader;
+	struct uroce_captured frame;
+
+	if (fd < 0)
+		return cli_failure("cannot read %s: %s", report->name.text, strerror(errno));
+	if (isatty(fd))
+		cli_usage_error("%s is a terminal: pipe a capture in, or name a file",
+				report->name.text);
+	if (plot != NULL && is_same_file(fd, plot))
+		cli_usage_error("--plot would overwrite the capture");
+	if ((reader = uroce_reader_open(fd)) == NULL)
+		return cli_failure("%s: %s", report->name.text, uroce_reason());
+	cli_catch_stop(false);
+	while (!cli_stop && uroce_reader_next(reader, &frame))
+		uroce_analysis_add(analysis, &frame);
+	uroce_analysis_finish(analysis);
+	report->finding_count = uroce_analysis_findings(analysis, report->findings);
+	warn_of_blind_spots(report, reader);
+	uroce_reader_close(reader);
+	if (analysis->tallies[UROCE_TALLY_ROCE].count == 0 &&
+	    analysis->tallies[UROCE_TALLY_FRAGMENT].count == 0)
+		return cli_failure("%s holds no RoCE among its %" PRIu64
+				   " frames. An RNIC's own packets pass the kernel by: capture on "
+				   "its RDMA device (tcpdump -i mlx5_0), or at a mirror port",
+				   report->name.text, analysis->frames);
+	return CLI_DONE;
+}
+
+static int
+write_plot(const struct analyze_report *report, const char *path)
+{
+	int error = analyze_chart_write(report, path);
+
+	if (error == ENODATA)
+		return cli_failure("there is nothing to plot: no flow has a run of PSNs");
+	return error == 0 ? CLI_DONE : cli_failure("cannot write %s: %s", path, strerror(error));
+}
+
+int
+cmd_analyze(int argc, char **argv)
+{
+	static struct analyze_report report;
+	void (*print)(const struct analyze_report *report) = analyze_print_table;
+	struct uroce_analysis *analysis;
+	const char *path, *plot = NULL;
+	int option, status;
+
+	while ((option = cli_next_option(argc, argv, options, help)) != -1) {
+		if (option == OPT_PLOT)
+			plot = optarg;
+		else if (option == OPT_ALL)
+			report.all_flows = true;
+		else
+			print = analyze_print_json;
+	}
+	if (optind == argc)
+		cli_usage_error("the file is missing: give its name, or - for standard input");
+	path = argv[optind++];
+	cli_expect_end(argc, argv);
+	report.name = cli_plain(strcmp(path, "-") == 0 ? "standard input" : path);
+	if ((report.analysis = analysis = uroce_analysis_create()) == NULL)
+		return cli_failure("%s", uroce_reason());
+	if (plot != NULL)
+		analyze_chart_begin(analysis);
+	status = read_capture(&report, analysis, path, plot);
+	if (status == CLI_DONE)
+		print(&report);
+	if (status == CLI_DONE && plot != NULL)
+		status = write_plot(&report, plot);
+	uroce_analysis_destroy(analysis);
+	return status;
+}
