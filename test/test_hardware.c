@@ -165,9 +165,9 @@ Test(hardware, a_cnp_is_outside_the_sequence_and_the_service)
 		post("RECV");
 		inject("opcode=0x81 psn=0 len=16 fill=0; SEND_ONLY psn=0");
 		completes("1 SUCCESS");
-		/* Only RC slows down. */
+		/* UD has no flow to slow down. */
 		cr_assert_eq(
-			talk_counter(types[i] == IBV_QPT_RC ? "rp_cnp_handled" : "rp_cnp_ignored"),
+			talk_counter(types[i] != IBV_QPT_UD ? "rp_cnp_handled" : "rp_cnp_ignored"),
 			1);
 		talk_close();
 	}

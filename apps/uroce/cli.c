@@ -4,12 +4,14 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MAX_SECONDS 86400
 #define QPN_BITS 24
@@ -78,17 +80,31 @@ cli_tell(const char *format, ...)
 	va_end(args);
 }
 
+static int input = -1, empty_input;
+
 static void
 on_stop(int number)
 {
 	cli_stop = 1;
+	/* A read that is waiting starts again on the new file, and so does one that is about to. */
+	if (input >= 0)
+		dup2(empty_input, input);
 }
 
 void
-cli_catch_stop(bool resume)
+cli_end_on_stop(int fd)
+{
+	if (fd >= 0 && (empty_input = open("/dev/null", O_RDONLY | O_CLOEXEC)) < 0)
+		return;
+	input = fd;
+	cli_catch_stop();
+}
+
+void
+cli_catch_stop(void)
 {
 	struct sigaction action = {.sa_handler = on_stop,
-				   .sa_flags = (int)SA_RESETHAND | (resume ? SA_RESTART : 0)};
+				   .sa_flags = (int)SA_RESETHAND | SA_RESTART};
 
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);

@@ -51,9 +51,11 @@ uroce_printf(1) void cli_tell(const char *format, ...);
 
 /*
  * From here on SIGINT and SIGTERM set `cli_stop`; a second one ends the program. Sleeps are cut
- * short, and reads and writes too unless they are to `resume`.
+ * short; reads and writes are not.
  */
-void cli_catch_stop(bool resume);
+void cli_catch_stop(void);
+/* The same, and the signal also puts `fd` at the end of its file. -1 undoes that. */
+void cli_end_on_stop(int fd);
 extern volatile sig_atomic_t cli_stop;
 
 /* getopt_long() that exits on a bad option, and after printing `help` for one whose value is 'h'.

@@ -105,11 +105,12 @@ read_capture(struct analyze_report *report, struct uroce_analysis *analysis, con
 				report->name.text);
 	if (plot != NULL && is_same_file(fd, plot))
 		cli_usage_error("--plot would overwrite the capture");
+	cli_end_on_stop(fd);
 	if ((reader = uroce_reader_open(fd)) == NULL)
 		return cli_failure("%s: %s", report->name.text, uroce_reason());
-	cli_catch_stop(false);
-	while (!cli_stop && uroce_reader_next(reader, &frame))
+	while (uroce_reader_next(reader, &frame))
 		uroce_analysis_add(analysis, &frame);
+	cli_end_on_stop(-1);
 	uroce_analysis_finish(analysis);
 	report->finding_count = uroce_analysis_findings(analysis, report->findings);
 	warn_of_blind_spots(report, reader);

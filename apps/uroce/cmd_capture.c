@@ -9,7 +9,6 @@
 #include "pcapng.h"
 #include "watch.h"
 
-#define LEAST_SNAP 64
 #define NAP_MS 1
 #define FRAMES_A_ROUND 1024
 #define OUTPUT_BUFFER (1 << 20)
@@ -61,7 +60,7 @@ struct recording {
 	struct uroce_ring rings[UROCE_MAX_LANES];
 };
 
-static const struct uroce_mirror_entry *
+static struct uroce_mirror_entry *
 next_in(const struct uroce_ring *ring)
 {
 	return uroce_ring_entry(ring, ring->index);
@@ -87,10 +86,14 @@ write_round(struct recording *recording)
 {
 	for (int i = 0; i < FRAMES_A_ROUND; i++) {
 		struct uroce_ring *ring = earliest(recording);
+		struct uroce_mirror_entry *entry;
 
 		if (ring == NULL || recording->written == recording->most)
 			return false;
-		pcapng_add(recording->out, next_in(ring));
+		entry = next_in(ring);
+		pcapng_add(recording->out, entry->time_ns,
+			   &(struct uroce_frame){entry->data, entry->len}, entry->captured,
+			   entry->outbound);
 		recording->written++;
 		ring->index++;
 		uroce_ring_release(ring);
@@ -152,7 +155,7 @@ take_option(struct recording *recording, int option)
 	else if (option == OPT_QP)
 		filter->qpns[filter->qp_count++] = cli_qp_number();
 	else if (option == OPT_SNAP)
-		filter->snap = cli_number(LEAST_SNAP, UINT32_MAX);
+		filter->snap = cli_number(PCAPNG_LEAST_SNAP, UINT32_MAX);
 	else if (option == OPT_COUNT)
 		recording->most = cli_number(1, INT64_MAX);
 	else
@@ -189,7 +192,7 @@ cmd_capture(int argc, char **argv)
 		return cli_failure("cannot write %s: %s", path, strerror(errno));
 	setvbuf(recording.out, buffer, _IOFBF, sizeof(buffer));
 	signal(SIGPIPE, SIG_IGN);
-	cli_catch_stop(true);
+	cli_catch_stop();
 	cli_tell("recording");
 	missed = record(&recording);
 	if ((ferror(recording.out) | fclose(recording.out)) != 0 && errno != EPIPE)

@@ -357,7 +357,7 @@ cmd_pktgen(int argc, char **argv)
 				 is_sink ? sink_options : sender_options, help, take_option, NULL);
 	cli_expect_end(argc, argv + is_sink);
 	complete(is_sink);
-	cli_catch_stop(true);
+	cli_catch_stop();
 	if (is_sink) {
 		conf.mtu = conf.mtu != 0 ? conf.mtu : UROCE_MAX_MTU;
 		return pktgen_sink(&conf);

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "cli.h"
+#include "pcapng.h"
 #include "sim_report.h"
 #include "switch_options.h"
 #include "tuning_options.h"
@@ -14,6 +15,7 @@
 #define MAX_GBPS 800
 #define MAX_TRIP_US 100000
 #define LOSSLESS_DSCP 26
+#define HEADERS_SNAP 128
 /* An adapter goes back N, by its timeout alone, and has no cap on what is in flight. */
 #define LIKE_AN_ADAPTER "selective_recovery=0 early_retry=0 max_inflight_kb=4096"
 
@@ -44,6 +46,9 @@ static const char help[] =
 	"  --seed N            (1)\n"
 	"  --csv FILE, --plot FILE.svg\n"
 	"                      the rates and the queue over time\n"
+	"  --pcap FILE         what a capture would hold, as pcapng, for 'uroce analyze'\n"
+	"  --pcap-at receiver|sender   on the receiver's port, or the first sender's (receiver)\n"
+	"  --snap N            the bytes that it keeps of each frame (128)\n"
 	"  --json              print one JSON object\n"
 	"\n"
 	"Example:\n"
@@ -74,6 +79,9 @@ enum {
 	OPT_SEED,
 	OPT_CSV,
 	OPT_PLOT,
+	OPT_PCAP,
+	OPT_PCAP_AT,
+	OPT_SNAP,
 	OPT_JSON,
 };
 
@@ -89,6 +97,9 @@ static const struct option options[] = {
 	{"seed", required_argument, NULL, OPT_SEED},
 	{"csv", required_argument, NULL, OPT_CSV},
 	{"plot", required_argument, NULL, OPT_PLOT},
+	{"pcap", required_argument, NULL, OPT_PCAP},
+	{"pcap-at", required_argument, NULL, OPT_PCAP_AT},
+	{"snap", required_argument, NULL, OPT_SNAP},
 	{"json", no_argument, NULL, OPT_JSON},
 	{"help", no_argument, NULL, 'h'},
 	SWITCH_OPTIONS,
@@ -100,7 +111,28 @@ struct arguments {
 	struct uroce_experiment plan;
 	struct tuning_text tuning;
 	struct sim_output output;
+	const char *pcap;
+	FILE *capture;
+	uint32_t snap;
 };
+
+static void
+take_output_option(struct arguments *args, int option)
+{
+	if (option == OPT_CSV)
+		args->output.csv = optarg;
+	else if (option == OPT_PLOT)
+		args->output.plot = optarg;
+	else if (option == OPT_PCAP)
+		args->pcap = optarg;
+	else if (option == OPT_PCAP_AT)
+		args->plan.probes_sender = cli_choice(
+			"--pcap-at", optarg, (const char *const[]){"receiver", "sender", NULL});
+	else if (option == OPT_SNAP)
+		args->snap = cli_number(PCAPNG_LEAST_SNAP, UINT32_MAX);
+	else
+		args->output.json = true;
+}
 
 static void
 take_option(struct arguments *args, int option)
@@ -135,20 +167,14 @@ take_option(struct arguments *args, int option)
 	case OPT_SEED:
 		plan->seed = cli_number(0, UINT32_MAX);
 		break;
-	case OPT_CSV:
-		args->output.csv = optarg;
-		break;
-	case OPT_PLOT:
-		args->output.plot = optarg;
-		break;
-	case OPT_JSON:
-		args->output.json = true;
-		break;
 	case OPT_TUNING:
 		tuning_take(&args->tuning);
 		break;
 	default:
-		switch_take(&plan->fabric, option);
+		if (option <= OPT_JSON)
+			take_output_option(args, option);
+		else
+			switch_take(&plan->fabric, option);
 	}
 }
 
@@ -197,6 +223,9 @@ sweep_losses(const struct arguments *args)
 						     "selective_recovery=0 early_retry=0"};
 	struct sweep sweep = {.losses = {0.0001, 0.001, 0.003, 0.01, 0.03, 0.1}, .verified = true};
 
+	if (args->pcap != NULL)
+		cli_usage_error(
+			"loss is many runs; to capture one, use: incast --senders 1 --loss P");
 	if (args->plan.loss != 0)
 		cli_usage_error(
 			"loss tries its own rates; for one, use: incast --senders 1 --loss P");
@@ -228,14 +257,42 @@ entitle(struct arguments *args, enum scenario scenario)
 					 : "off");
 }
 
+static void
+record(void *arg, uint64_t time_ns, const struct uroce_frame *frame, bool outbound)
+{
+	const struct arguments *args = arg;
+
+	pcapng_add(args->capture, time_ns, frame, UROCE_MIN(frame->len, args->snap), outbound);
+}
+
+static int
+run_once(struct arguments *args)
+{
+	struct uroce_findings findings;
+	int status;
+
+	if (args->pcap != NULL) {
+		if ((args->capture = fopen(args->pcap, "we")) == NULL)
+			return cli_failure("cannot write %s: %s", args->pcap, strerror(errno));
+		pcapng_begin(args->capture, args->snap);
+		args->plan.probe = (struct uroce_sim_probe){record, args};
+	}
+	status = uroce_experiment_run(&args->plan, &findings) != 0
+			 ? cli_failure("%s", uroce_reason())
+			 : sim_report(&args->output, &args->plan, &findings);
+	free(findings.flow_gbps);
+	if (args->capture != NULL && (ferror(args->capture) | fclose(args->capture)) != 0)
+		return cli_failure("cannot write %s: %s", args->pcap, strerror(errno));
+	return status;
+}
+
 int
 cmd_sim(int argc, char **argv)
 {
-	struct arguments args = {0};
-	struct uroce_findings findings;
+	struct arguments args = {.snap = HEADERS_SNAP};
 	enum scenario scenario;
 	struct rlimit files;
-	int option, status;
+	int option;
 
 	while (cli_next_option(argc, argv, options, help) != -1)
 		;
@@ -255,11 +312,5 @@ cmd_sim(int argc, char **argv)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 	args.plan.receiver_gbps = scenario == OUTRUN ? args.plan.gbps / 4 : 0;
 	entitle(&args, scenario);
-	if (scenario == LOSS)
-		return sweep_losses(&args);
-	status = uroce_experiment_run(&args.plan, &findings) != 0
-			 ? cli_failure("%s", uroce_reason())
-			 : sim_report(&args.output, &args.plan, &findings);
-	free(findings.flow_gbps);
-	return status;
+	return scenario == LOSS ? sweep_losses(&args) : run_once(&args);
 }

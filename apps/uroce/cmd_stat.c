@@ -233,6 +233,6 @@ cmd_stat(int argc, char **argv)
 	if (connection < 0)
 		return cli_failure("%s", uroce_reason());
 	if (request.count != 1)
-		cli_catch_stop(true);
+		cli_catch_stop();
 	return report(&request, connection);
 }

@@ -102,7 +102,7 @@ cmd_switch(int argc, char **argv)
 	switch_check(&conf.fabric);
 	if (conf.port_count < 2)
 		cli_usage_error("a switch needs at least two of --port");
-	cli_catch_stop(true);
+	cli_catch_stop();
 	if (uroce_live_switch_run(&conf, &totals) != 0)
 		return cli_failure("%s", uroce_reason());
 	if (json)

@@ -3,6 +3,7 @@
 /* DPDK's own writer wants EAL and mbufs, and the process that writes here has neither. */
 #include "pcapng.h"
 
+#include "base/compiler.h"
 #include "wire/headers.h"
 #include "wire/pcapng.h"
 
@@ -63,14 +64,15 @@ pcapng_begin(FILE *out, uint32_t snap)
 }
 
 void
-pcapng_add(FILE *out, const struct uroce_mirror_entry *frame)
+pcapng_add(FILE *out, uint64_t time_ns, const struct uroce_frame *frame, uint32_t captured,
+	   bool outbound)
 {
-	uint32_t direction = frame->outbound ? PCAPNG_OUTBOUND : PCAPNG_INBOUND;
-	uint32_t captured = UROCE_MIN(frame->captured, UROCE_MAX_FRAME);
+	uint32_t direction = outbound ? PCAPNG_OUTBOUND : PCAPNG_INBOUND;
 	struct block block;
 
+	captured = UROCE_MIN(captured, UROCE_MAX_FRAME);
 	block.len = 0;
-	ADD(&block, uint32_t, 0, frame->time_ns >> 32, frame->time_ns, captured, frame->len);
+	ADD(&block, uint32_t, 0, time_ns >> 32, time_ns, captured, frame->len);
 	add(&block, frame->data, captured);
 	add_option(&block, PCAPNG_PACKET_FLAGS, &direction, sizeof(direction));
 	put(out, PCAPNG_PACKET, &block);

@@ -313,6 +313,7 @@ uroce_analysis_finish(struct uroce_analysis *analysis)
 	STAILQ_FOREACH(trace, &analysis->traces, link) {
 		uroce_sequence_end(analysis, trace, &trace->requests);
 		uroce_sequence_end(analysis, trace, &trace->answers);
+		uroce_trace_settle(analysis, trace);
 		uroce_trace_guess_partner(trace);
 	}
 }

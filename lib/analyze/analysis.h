@@ -87,8 +87,9 @@ struct uroce_sequence {
 	bool resending; /* the latest packet was a retransmission */
 	uint16_t hole_count, hole_room;
 	uint32_t first;
-	uint32_t high; /* one past the newest */
-	uint32_t next; /* one past the latest */
+	uint32_t high;	       /* one past the newest */
+	uint32_t next;	       /* one past the latest */
+	uint64_t resent_frame; /* the latest retransmission's */
 	/* The latest packet that filled a hole, until what follows shows how it came to. */
 	struct {
 		uint32_t psn;
@@ -125,6 +126,7 @@ struct uroce_trace {
 
 	/* The rest is the analysis's own. */
 	uint64_t last_fingerprint, echoes, responses;
+	uint64_t overtaken; /* reordered packets whose IP ID proves it */
 	uint16_t last_ip_id;
 	struct uroce_sequence requests, answers;
 	struct uroce_owed *owed, open_read; /* that one's PSNs depend on an MTU that is not known */
@@ -145,6 +147,7 @@ struct uroce_trace {
 		uint32_t psn, tries, size;
 		bool is_read, moved_on;
 		uint64_t frames[2]; /* the first and the latest */
+		uint64_t responses; /* the partner's, at the first */
 	} stuck;		    /* the packet that the sender keeps going back to */
 	uint32_t orphans;	    /* last packets of messages whose others never came */
 	uint64_t orphan_frame;

@@ -104,6 +104,8 @@ void uroce_sequence_confirm(struct uroce_analysis *analysis, struct uroce_trace 
 /* Nothing more will be heard of its holes. */
 void uroce_sequence_end(struct uroce_analysis *analysis, struct uroce_trace *trace,
 			struct uroce_sequence *sequence);
+/* After both of its sequences have ended. */
+void uroce_trace_settle(struct uroce_analysis *analysis, struct uroce_trace *trace);
 
 /* requests.c */
 

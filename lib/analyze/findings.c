@@ -69,6 +69,13 @@ is_stuck(const struct uroce_trace *trace)
 	       !(trace->stuck.moved_on && (trace->partner == NULL || trace->stuck.is_read));
 }
 
+static bool
+is_unanswered(const struct uroce_trace *trace)
+{
+	return is_stuck(trace) &&
+	       (trace->partner == NULL || trace->partner->responses == trace->stuck.responses);
+}
+
 /* Before the narrow link, a large packet is sent in vain; after it, only last packets come. */
 static bool
 loses_large_packets(const struct uroce_trace *trace)
@@ -91,7 +98,7 @@ gather_stuck(const struct uroce_analysis *analysis, struct uroce_finding *findin
 		bool by_orphans = trace->orphans >= 2 && !trace->has_full_packets;
 
 		if (for_size ? !loses_large_packets(trace)
-			     : !is_stuck(trace) || loses_large_packets(trace))
+			     : !is_unanswered(trace) || loses_large_packets(trace))
 			continue;
 		uroce_evidence_add(&finding->evidence, 1,
 				   by_orphans ? trace->orphan_frame : trace->stuck.frames[0]);

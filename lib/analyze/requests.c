@@ -94,6 +94,7 @@ note_stuck(const struct uroce_analysis *analysis, struct uroce_trace *trace,
 		trace->stuck.tries = 0;
 		trace->stuck.psn = psn;
 		trace->stuck.frames[0] = analysis->frames;
+		trace->stuck.responses = trace->partner != NULL ? trace->partner->responses : 0;
 		trace->stuck.is_read = pkt->info->op == UROCE_OP_READ;
 		trace->stuck.size = pkt->covered_len + UROCE_ICRC_LEN;
 		/* What must get through is the response, whose headers are about as long. */

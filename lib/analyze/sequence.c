@@ -11,6 +11,7 @@
 
 #define MOST_HOLES 1024
 #define ROOM_FOR_ALL (1 << 20)
+#define LOSSES_PER_DOUBT 10
 
 bool
 uroce_make_room(struct uroce_analysis *analysis, void *array, size_t size, uint16_t count,
@@ -63,10 +64,12 @@ uroce_sequence_end(struct uroce_analysis *analysis, struct uroce_trace *trace,
 	for (unsigned int i = 0; i < sequence->hole_count; i++) {
 		const struct uroce_hole *hole = &sequence->holes[i];
 		/* A request would have been confirmed, had it arrived; a response never is. */
-		bool unconfirmed = sequence == &trace->requests;
+		bool is_request = sequence == &trace->requests;
 		bool is_recent = uroce_since(analysis, hole->time_ns) < UROCE_LONGEST_REORDER_NS;
 
-		give_up(analysis, trace, hole, is_recent && (is_troubled || unconfirmed));
+		give_up(analysis, trace, hole,
+			is_request ? is_recent || trace->partner != NULL
+				   : is_recent && is_troubled);
 	}
 	sequence->hole_count = 0;
 }
@@ -172,6 +175,21 @@ retract(struct uroce_analysis *analysis, struct uroce_trace *trace, enum uroce_t
 	evidence->frame_count = UROCE_MIN(evidence->frame_count, evidence->count);
 }
 
+/* Amid heavy loss, the odd packet that seems late is a resend by a timer, or on a guess. */
+void
+uroce_trace_settle(struct uroce_analysis *analysis, struct uroce_trace *trace)
+{
+	uint64_t late = trace->tallies[UROCE_TALLY_REORDERED];
+
+	if (trace->overtaken != 0 || late * LOSSES_PER_DOUBT > trace->tallies[UROCE_TALLY_LOST])
+		return;
+	while (late-- != 0) {
+		retract(analysis, trace, UROCE_TALLY_REORDERED);
+		uroce_tally(analysis, trace, UROCE_TALLY_LOST);
+		uroce_tally(analysis, trace, UROCE_TALLY_RETRANSMIT);
+	}
+}
+
 /* A packet that has been seen before may show that the one which filled a hole was misjudged. */
 static void
 reconsider(struct uroce_analysis *analysis, struct uroce_trace *trace,
@@ -215,7 +233,9 @@ take_old(struct uroce_analysis *analysis, struct uroce_trace *trace,
 	}
 	is_prompt = uroce_since(analysis, hole.time_ns) < UROCE_LONGEST_REORDER_NS;
 	is_late = trace->service == UROCE_UC ||
-		  (is_prompt && (overtaken || (!hole.asked_for && !in_a_run)));
+		  (is_prompt && (overtaken || (!hole.asked_for && !in_a_run &&
+					       sequence->resent_frame < hole.frame)));
+	trace->overtaken += is_prompt && overtaken;
 	sequence->filled.psn = psn;
 	sequence->filled.time_ns = analysis->now_ns;
 	sequence->filled.taken_as = is_late ? UROCE_TALLY_REORDERED : UROCE_TALLY_LOST;
@@ -240,6 +260,8 @@ uroce_sequence_take(struct uroce_analysis *analysis, struct uroce_trace *trace,
 		sequence->high = psn + span;
 	sequence->next = psn + span;
 	sequence->resending = arrival >= UROCE_ARRIVED_MENDING;
+	if (sequence->resending)
+		sequence->resent_frame = analysis->frames;
 	uroce_plot_point(analysis, trace, sequence,
 			 sequence->resending ? UROCE_POINT_RESENT : UROCE_POINT_SENT, psn);
 	return arrival;

@@ -4,6 +4,7 @@
 
 #include "base/compiler.h"
 #include "wire/parse.h"
+#include "wire/pause.h"
 #include "wire/pcapng.h"
 
 #define MOST_LAYERS 16
@@ -14,15 +15,12 @@
 #define GRE_KEY 0x2000
 #define GRE_SEQUENCE 0x1000
 #define ERSPAN_SESSION 0x03ff
-#define PAUSE_LINK 0x0001
-#define PAUSE_PRIORITIES 0x0101
 
 /* EtherTypes, which GRE uses too. */
 enum {
 	NOTHING_MORE = 0,
 	ERSPAN_3 = 0x22eb,
 	ETHERNET = 0x6558,
-	MAC_CONTROL = 0x8808,
 	SERVICE_VLAN = 0x88a8,
 	ERSPAN_2 = 0x88be,
 	OLD_SERVICE_VLAN = 0x9100,
@@ -152,9 +150,10 @@ open_pause(struct cursor *cursor)
 	uint16_t *paused = &cursor->sighting->paused;
 
 	/* A time of zero ends a pause. */
-	if (header != NULL && uroce_get16(header) == PAUSE_LINK && uroce_get16(header + 2) != 0)
+	if (header != NULL && uroce_get16(header) == UROCE_PAUSE_LINK &&
+	    uroce_get16(header + 2) != 0)
 		*paused = UROCE_PAUSED_LINK;
-	if (header != NULL && uroce_get16(header) == PAUSE_PRIORITIES &&
+	if (header != NULL && uroce_get16(header) == UROCE_PAUSE_PRIORITIES &&
 	    (times = pass(cursor, 16)) != NULL)
 		for (int priority = 0; priority < 8; priority++)
 			if (uroce_get16(times + 2 * priority) != 0)
@@ -242,7 +241,7 @@ open_layer(struct cursor *cursor, uint16_t type)
 		return open_ip(cursor, UROCE_FRAMING_IPV6);
 	case UROCE_ETHERTYPE_ROCEV1:
 		return open_ip(cursor, UROCE_FRAMING_GRH);
-	case MAC_CONTROL:
+	case UROCE_ETHERTYPE_MAC_CONTROL:
 		return open_pause(cursor);
 	default:
 		return NOTHING_MORE;

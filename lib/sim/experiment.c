@@ -60,6 +60,8 @@ open_side(struct run *run, struct side *side, uint32_t number, uint64_t delay_ns
 	snprintf(address, sizeof(address), "10.0.%u.%u", (number + 1) / 256, (number + 1) % 256);
 	snprintf(tuning, sizeof(tuning), "%s %s", plan->tuning,
 		 number != 0 && plan->sender_tuning != NULL ? plan->sender_tuning : "");
+	if (number == plan->probes_sender)
+		conf.probe = plan->probe;
 	if (number == 0 && plan->receiver_gbps > 0) {
 		conf.ring = HOST_RING;
 		conf.frame_ns = plan->mtu * 8 / plan->receiver_gbps;
@@ -193,6 +195,15 @@ counter(const struct side *side, const char *name)
 }
 
 static void
+add_recovery(struct uroce_findings *findings, const struct side *side)
+{
+	findings->retransmits += counter(side, "retransmits");
+	findings->naks += counter(side, "rx_naks");
+	findings->timeouts +=
+		counter(side, "local_ack_timeout_err") + counter(side, "roce_adp_retrans");
+}
+
+static void
 sum_up(const struct run *run, double counted_ns)
 {
 	const struct uroce_switch *fabric = uroce_sim_switch(run->sim);
@@ -203,7 +214,8 @@ sum_up(const struct run *run, double counted_ns)
 	findings->marks = fabric->marks;
 	findings->pauses = fabric->pauses;
 	findings->cnps = counter(&run->receiver, "np_cnp_sent");
-	findings->retransmits = counter(&run->receiver, "retransmits");
+	findings->lost_back = uroce_sim_totals(run->receiver.host).lost;
+	add_recovery(findings, &run->receiver);
 	findings->min_flow_gbps = run->plan->gbps;
 	findings->verified = true;
 	for (uint32_t i = 0; i < run->plan->senders; i++) {
@@ -213,7 +225,8 @@ sum_up(const struct run *run, double counted_ns)
 		findings->goodput_gbps += gbps;
 		squares += gbps * gbps;
 		findings->min_flow_gbps = UROCE_MIN(findings->min_flow_gbps, gbps);
-		findings->retransmits += counter(&flow->sender, "retransmits");
+		findings->lost += uroce_sim_totals(flow->sender.host).lost;
+		add_recovery(findings, &flow->sender);
 		findings->failed_qps += flow->failed;
 		if (flow->done != 0 &&
 		    memcmp(run->memory, run->memory + (i + 1) * (size_t)MESSAGE, MESSAGE) != 0)

@@ -27,6 +27,8 @@ struct uroce_experiment {
 	const char *sender_tuning;	 /* in addition */
 	struct uroce_switch_conf fabric; /* its headroom is worked out */
 	uint64_t seed;
+	struct uroce_sim_probe probe;
+	bool probes_sender; /* the first one, instead of the receiver */
 };
 
 /* Rates and the queue's percentile leave out the first half of the run, unless it is staggered. */
@@ -35,7 +37,8 @@ struct uroce_findings {
 	double goodput_gbps, min_flow_gbps;
 	double fairness; /* Jain's index */
 	double queue_p95_kb;
-	uint64_t drops, marks, pauses, cnps, retransmits, failed_qps;
+	uint64_t drops, marks, pauses, cnps, retransmits, naks, timeouts, failed_qps;
+	uint64_t lost, lost_back; /* to `loss`: on the way to the receiver, and from it */
 	bool verified;
 	/* Over the whole run. `flow_gbps` has UROCE_SAMPLES for each sender in turn, and is the
 	 * caller's to free. */

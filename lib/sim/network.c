@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+#include "wire/pause.h"
+
 static struct uroce_sim_frame *
 copy_of(const struct uroce_frame *frame, uint32_t ingress, uint64_t late_ns)
 {
@@ -59,6 +61,13 @@ lateness(struct uroce_sim_host *from)
 	return uroce_rng_below(&from->sim->rng, from->conf.link.reorder_ns + 1);
 }
 
+static void
+show(const struct uroce_sim_host *host, const struct uroce_frame *frame, bool outbound)
+{
+	if (host->conf.probe.see != NULL)
+		host->conf.probe.see(host->conf.probe.arg, host->sim->now_ns, frame, outbound);
+}
+
 void
 uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 {
@@ -75,10 +84,13 @@ uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 	if (!(frame->route & UROCE_ROUTE_WIRE))
 		return;
 
+	show(from, frame, true);
 	switched_ns = occupy(from, &from->uplink_free_ns, frame->len) + from->conf.link.delay_ns;
 	fate = uroce_faults_apply(&from->conf.link.faults, &sim->rng, frame->data, frame->len);
-	if (is_lost_in_burst(from) || fate.lost || from->conf.link.cut)
+	if (is_lost_in_burst(from) || fate.lost || from->conf.link.cut) {
+		from->totals.lost++;
 		return;
+	}
 	for (uint32_t index = first; index < sim->fabric.port_count && (to_all || index == first);
 	     index++) {
 		struct uroce_sim_host *to = uroce_sim_host_at(sim, index);
@@ -138,6 +150,7 @@ switch_frame(struct uroce_sim_host *to, struct uroce_sim_frame *frame)
 static void
 arrive(struct uroce_sim_host *host, struct uroce_sim_frame *frame)
 {
+	show(host, &(struct uroce_frame){frame->bytes, frame->queued.len}, false);
 	if (host->conf.ring != 0 && host->arrived_count == host->conf.ring) {
 		host->totals.overflows++;
 		free(frame);
@@ -145,6 +158,16 @@ arrive(struct uroce_sim_host *host, struct uroce_sim_frame *frame)
 	}
 	STAILQ_INSERT_TAIL(&host->arrived, &frame->queued, link);
 	host->arrived_count++;
+}
+
+static void
+hear_pause(struct uroce_sim_host *host, bool paused)
+{
+	uint8_t bytes[UROCE_PAUSE_FRAME];
+
+	host->paused = paused;
+	uroce_pause_build(bytes, host->sim->fabric.conf.pfc, paused ? UINT16_MAX : 0);
+	show(host, &(struct uroce_frame){bytes, sizeof(bytes)}, false);
 }
 
 bool
@@ -159,7 +182,7 @@ uroce_network_happen(const struct uroce_sim_event *event)
 	else if (what == UROCE_SIM_ARRIVAL)
 		arrive(event->host, event->frame);
 	else
-		event->host->paused = what == UROCE_SIM_PAUSE;
+		hear_pause(event->host, what == UROCE_SIM_PAUSE);
 	return what == UROCE_SIM_ARRIVAL || what == UROCE_SIM_RESUME;
 }
 

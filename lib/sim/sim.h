@@ -27,6 +27,12 @@ struct uroce_sim_link {
 	bool cut;	       /* a partition: nothing passes, either way */
 };
 
+/* Sees what a capture on a host's port would: its own frames, those that reach it, and pauses. */
+struct uroce_sim_probe {
+	void (*see)(void *arg, uint64_t time_ns, const struct uroce_frame *frame, bool outbound);
+	void *arg;
+};
+
 struct uroce_sim_host_conf {
 	const char *addresses; /* as for the engine */
 	const char *tuning;    /* the same; NULL for the defaults */
@@ -39,11 +45,13 @@ struct uroce_sim_host_conf {
 	bool ragged;	 /* bursts of random length, as behind a busy port */
 	bool restart_resumed_reads;
 	struct uroce_sim_link link;
+	struct uroce_sim_probe probe; /* zeroed for none */
 };
 
 struct uroce_sim_totals {
 	double downlink_ns; /* for which the link to the host has been busy */
 	uint64_t overflows; /* of its ring */
+	uint64_t lost;	    /* of the frames that it has sent, to its link's faults */
 	uint64_t queued;    /* bytes that wait for it in the switch now */
 };
 

@@ -35,7 +35,7 @@
 	X(backlog_marks, "packets taken as marked, because our receive queue was filling") \
 	X(np_cnp_sent, "congestion notifications sent") \
 	X(rp_cnp_handled, "congestion notifications received and acted on") \
-	X(rp_cnp_ignored, "those received with congestion control off") \
+	X(rp_cnp_ignored, "those that slow nothing: on UD, or with congestion control off") \
 	X(refused_requests, "requests that were invalid or not permitted") \
 	X(memory_faults, "copies that the program's memory did not allow") \
 	X(drop_bad_qkey, "a Q_Key other than the QP's") \

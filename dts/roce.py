@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Conversations built with scapy, and what 'uroce analyze' makes of them."""
+
+import json
+import struct
+
+from scapy.contrib.roce import AETH, BTH
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Ether
+from scapy.packet import Raw
+
+from support import UROCE, output
+
+SEND_ONLY, WRITE_FIRST, WRITE_MIDDLE, WRITE_LAST, WRITE_ONLY, READ = 4, 6, 7, 8, 10, 12
+READ_FIRST, READ_MIDDLE, READ_LAST, ACK, CNP = 13, 14, 15, 17, 0x81
+ENDS = [("02:00:00:00:00:01", "192.0.2.1", 0x11), ("02:00:00:00:00:02", "192.0.2.2", 0x22)]
+
+
+def packet(opcode, psn, body=b"", back=False, tos=0x6a, qp=0):
+    (source_mac, source, _), (dest_mac, dest, qpn) = ENDS[::-1] if back else ENDS
+    return bytes(Ether(src=source_mac, dst=dest_mac) / IP(src=source, dst=dest, tos=tos, id=0)
+                 / UDP(sport=50000 + qp, dport=4791, chksum=0)
+                 / BTH(opcode=opcode, dqpn=qpn + 256 * qp, psn=psn % 2**24) / Raw(body))
+
+
+def send(psn, size=16, **options):
+    return packet(SEND_ONLY, psn, bytes(size), **options)
+
+
+def ack(psn, syndrome=0x1f, **options):
+    return packet(ACK, psn, bytes(AETH(syndrome=syndrome)), back=True, **options)
+
+
+def reth(length):
+    return struct.pack(">QII", 0x1000, 7, length)
+
+
+def read_response(psn, packets, mtu=256):
+    aeth = bytes(AETH(syndrome=0x1f))
+    return [packet(READ_FIRST, psn, aeth + bytes(mtu), back=True),
+            *[packet(READ_MIDDLE, psn + i, bytes(mtu), back=True) for i in range(1, packets - 1)],
+            packet(READ_LAST, psn + packets - 1, aeth + bytes(mtu), back=True)]
+
+
+def pause(priority):
+    times = [0xffff if number == priority else 0 for number in range(8)]
+    return bytes.fromhex("0180c2000001" "020000000009" "8808" "0101") + struct.pack(
+        ">9H26x", 1 << priority, *times)
+
+
+def pcap(frames, link=1, order="<", nano=False, snap=65535):
+    """Frames are 5 us apart. A number among them is a silence of that many microseconds."""
+    parts = [struct.pack(f"{order}IHHiIII", 0xa1b23c4d if nano else 0xa1b2c3d4, 2, 4, 0, 0, snap,
+                         link)]
+    now = 0
+    for frame in frames:
+        now += frame if isinstance(frame, int) else 5
+        if not isinstance(frame, int):
+            parts += [struct.pack(f"{order}4I", now // 10**6, now % 10**6 * (1000 if nano else 1),
+                                  min(len(frame), snap), len(frame)), frame[:snap]]
+    return b"".join(parts)
+
+
+def analyze(path, *options):
+    return json.loads(output(UROCE, "analyze", path, "--json", *options))
+
+
+def problems(report):
+    return {finding["kind"]: finding for finding in report["findings"] if finding["problem"]}

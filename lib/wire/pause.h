@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Ethernet's flow control: 802.3x for a whole link, and 802.1Qbb (PFC) for priorities. */
+
+#ifndef UROCE_WIRE_PAUSE_H
+#define UROCE_WIRE_PAUSE_H
+
+#include <string.h>
+
+#include "wire/headers.h"
+
+#define UROCE_ETHERTYPE_MAC_CONTROL 0x8808
+#define UROCE_PAUSE_LINK 0x0001
+#define UROCE_PAUSE_PRIORITIES 0x0101
+#define UROCE_PAUSE_FRAME 60
+
+/* Holds the priorities in the mask for that many times 512 bits; 0 lets them go. */
+static inline void
+uroce_pause_build(uint8_t frame[UROCE_PAUSE_FRAME], uint8_t priorities, uint16_t quanta)
+{
+	static const uint8_t addresses[] = {0x01, 0x80, 0xc2, 0, 0, 0x01, 0x02, 0, 0, 0, 0, 0};
+	uint8_t *body = frame + UROCE_ETH_LEN;
+
+	memset(frame, 0, UROCE_PAUSE_FRAME);
+	memcpy(frame, addresses, sizeof(addresses));
+	uroce_put16(frame + UROCE_ETH_TYPE, UROCE_ETHERTYPE_MAC_CONTROL);
+	uroce_put16(body, UROCE_PAUSE_PRIORITIES);
+	uroce_put16(body + 2, priorities);
+	for (int priority = 0; priority < 8; priority++)
+		uroce_put16(body + 4 + 2 * priority, priorities >> priority & 1 ? quanta : 0);
+}
+
+#endif
