@@ -85,6 +85,9 @@ class Host:
         rows = map(str.split, self.run("uroce run -- client counters").splitlines())
         return {name: int(value) for name, value in rows}
 
+    def stat(self, options=""):
+        return json.loads(self.run(f"uroce stat --json --interval 0.001 {options}"))
+
     def packets(self):
         return self.counters()["rx_packets"]
 

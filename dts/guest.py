@@ -12,7 +12,7 @@ from support import PATIENCE, output, run, started, wait_until
 
 KERNEL = "linux-image-6.12-amd64"
 MODULES = ("virtio_pci virtio_net 9p 9pnet_virtio crc32_generic rdma_rxe rdma_ucm ib_uverbs 8021q"
-           " tun e1000e vfio-pci vfio_iommu_type1").split()
+           " pktgen tun e1000e vfio-pci vfio_iommu_type1").split()
 DIRECTORIES = ("net lib crypto virt fs/9p fs/netfs fs/configfs drivers/virtio drivers/vfio"
                " drivers/infiniband drivers/net").split()
 SHELL_PORT = "2323"

@@ -5,8 +5,8 @@
 #include "wire/build.h"
 #include "wire/icrc.h"
 
-#define NO_OPCODE 0x1f
-#define NO_QPN 2 /* reserved, though not special */
+#define NO_OPCODE 0xe0 /* left to manufacturers */
+#define NO_QPN 2       /* reserved, though not special */
 #define FOREIGN_PKEY 0x8001
 #define MORE_FRAGMENTS 0x2000
 #define FAR_AHEAD (1 << 20)
