@@ -23,8 +23,9 @@ class Target:
     def __init__(self, host, port, source, options=""):
         self.host, self.daemon = host, host.serve(port)
         self.sink = host.start(f"uroce pktgen sink --from {source} {options} --json")
-        self.aim = self.sink.stderr.readline().decode().partition("ready for: ")[2].strip()
-        assert self.aim
+        line = self.sink.stderr.readline().decode()
+        self.aim = line.partition("ready for: ")[2].strip()
+        assert self.aim, line
 
     def counters(self):
         return self.host.stat(f"--pid {self.daemon.pid}")["port"]["counters"]
@@ -78,8 +79,6 @@ def test_every_packet_is_accounted_for(host, transport, stream):
     assert (sent["frames"], sent["unsent"]) == (count, 0)
     found, expected = drops(counters), expected_drops(sent)
     assert found == expected
-    if counters["rx_write_requests"] == 0:
-        wait_until(lambda: all(qp["receives"] == 0 for qp in host.stat()["qps"]))
     verdict = target.check()
     assert counters["rx_write_requests"] + verdict["messages_received"] == sent["messages"]
 
@@ -155,8 +154,9 @@ def test_testpmd_replays_a_file(wire):
 @pytest.mark.parametrize("kind", ["af_packet", "af_xdp"])
 def test_an_honest_qp_moves_right_data_during_a_flood(wire, kind):
     near, far = wire
-    target = Target(far, f"--port {kind}:wire", "10.0.0.3", "--qps 16")
     near.sh("ip link add flood link wire up type macvlan")
+    far.sh(f"ip neighbour add 10.0.0.3 lladdr {mac_of(near, 'flood')} dev wire")
+    target = Target(far, f"--port {kind}:wire", "10.0.0.3", "--qps 16")
     near.serve("--port af_packet:wire")
     server = far.start("uroce run -- exchange 7000")
     far.wait_for_listener(server)
@@ -170,7 +170,7 @@ def test_an_honest_qp_moves_right_data_during_a_flood(wire, kind):
     assert target.check()["bytes_changed"] == 0
 
 
-KERNEL_PKTGEN = """set -e; ip link set eth1 up; cd /proc/net/pktgen
+KERNEL_PKTGEN = """set -e; cd /proc/net/pktgen
 echo add_device eth1 > kpktgend_0
 for setting in {}; do echo $setting > eth1; done
 echo start > pgctrl; cat eth1"""
@@ -184,6 +184,7 @@ def test_the_kernels_pktgen(operator_host):
         host = operator_host(stack)
         machine = guest.boot(stack, host, 0, "-device virtio-net-pci,netdev=wire,romfile=,addr=3")
         host.sh("ip address add 10.0.0.2/24 dev wire0")
+        machine.run("ip address add 10.0.0.1/24 dev eth1; ip link set eth1 up")
         target = Target(host, "--port af_packet:wire0", "10.0.0.1")
         settings = ["count 20000", "min_pkt_size 60", "max_pkt_size 1500", "flag TXSIZE_RND",
                     "src_min 10.0.0.1", "dst 10.0.0.2", f"dst_mac {mac_of(host, 'wire0')}",

@@ -32,7 +32,8 @@ def test_each_qp_has_its_own_state_and_counters(host, target):
     assert report["lcores"][0]["counters"]["rx_packets"] == 101 and report["pid"] == target.daemon.pid
     qpn = report["qps"][1]["qpn"]
     assert [qp["qpn"] for qp in host.stat(f"--qp {qpn}")["qps"]] == [qpn]
-    assert re.search(r"rx_write_requests +101", table := host.run("uroce stat")) and hex(qpn) in table
+    table = host.run("uroce stat")
+    assert re.search(r"rx_write_requests +101", table) and f"{qpn:#08x}" in table
     assert len(host.run("uroce stat --json --count 3 --interval 0.01").splitlines()) == 3
     assert "no QP" in host.run("uroce stat --qp 5", status=1)
 
@@ -77,7 +78,7 @@ def test_a_qp_that_fails_says_why_once(host, target):
     lines = [line for line in target.daemon.stderr.read().decode().splitlines() if "QP" in line]
     assert len(lines) == len(errors) == 2
     for line, (qpn, error) in zip(lines, errors.items()):
-        assert hex(qpn) in line and error in line and "key" in error
+        assert f"{qpn:x}" in line and error in line and "key" in error
 
 
 def capture(host, options):
@@ -116,15 +117,14 @@ def test_a_reader_that_stalls_holds_nothing_up(host, target):
     assert f"left out {missed} frames" in analyze(host.home / "holed.pcapng")["warnings"][0]
 
 
-def test_a_stranger_sees_no_packets_and_no_qp_of_others(operator_host, host):
-    stranger = host.user
-    host.user = []
-    pid = Target(host, MEMIF.format(1), "198.51.100.2").daemon.pid
+def test_only_the_engines_user_sees_packets_and_the_qps_of_others(operator_host, host):
+    guest, host.user = host.user, []
+    pid = Target(host, MEMIF.format(1) + " --group nogroup", "198.51.100.2").daemon.pid
     assert len(host.stat()["qps"]) == 1
-    host.user = stranger
-    assert host.stat(f"--pid {pid}")["qps"] == []
-    assert "root" in host.run(f"uroce capture --pid {pid} x", status=1)
-    assert not (host.home / "x").exists()
+    host.user = guest
+    assert host.stat()["qps"] == []
+    assert "root" in host.run(f"uroce stat --pid {pid}", status=1)
+    assert "root" in host.run("uroce capture x", status=1) and not (host.home / "x").exists()
 
 
 def test_with_no_engine_or_several_it_says_what_to_do(host):

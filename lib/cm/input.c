@@ -4,7 +4,21 @@
 #include "cm/cm_pvt.h"
 
 #define GRACE_RETRIES 6
-#define GRACE_TIMEOUT 12 /* 17 ms */
+#define GRACE_TIMEOUT 12	/* 17 ms */
+#define LONGEST_PEER_TIMEOUT 22 /* 17 s, as a ConnectX asks */
+
+/* A peer's word for a timeout must not have us flood it, or keep an id for hours. */
+static uint32_t
+within_reason(uint32_t timeout, uint32_t longest)
+{
+	return UROCE_MIN(UROCE_MAX(timeout, UROCE_CM_TIMEOUT), longest);
+}
+
+static uint32_t
+retries_within(const struct uroce_cm_id *id, uint32_t timeout)
+{
+	return (UINT32_C(1) << within_reason(timeout, UROCE_CM_THINKING_TIMEOUT)) >> id->timeout;
+}
 
 struct arrival {
 	struct uroce_cm *cm;
@@ -118,7 +132,7 @@ on_request(const struct arrival *in)
 		id->remote_id = message->local_id;
 		LIST_INSERT_HEAD(&in->cm->by_sender[id->remote_id % UROCE_CM_BUCKETS], id, link);
 		id->transaction = message->transaction;
-		id->timeout = message->local_timeout;
+		id->timeout = within_reason(message->local_timeout, LONGEST_PEER_TIMEOUT);
 		id->retries_left = message->max_retries;
 		id->info = (struct uroce_cm_info){listener->object.id, 0,
 						  in->gid_index,       message->dest,
@@ -217,10 +231,8 @@ uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message, uint
 		/* The retries go on, so that a lost answer is soon asked for again. */
 		if ((state == UROCE_CM_REQ_SENT || state == UROCE_CM_REP_SENT) && !id->extended) {
 			id->extended = true;
-			id->retries_left = UROCE_MAX(
-				id->retries_left,
-				UINT32_C(1) << (message->local_timeout -
-						UROCE_MIN(id->timeout, message->local_timeout)));
+			id->retries_left = UROCE_MAX(id->retries_left,
+						     retries_within(id, message->local_timeout));
 		}
 		break;
 	case UROCE_CM_DREP:

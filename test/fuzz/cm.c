@@ -2,7 +2,8 @@
 
 /*
  * The connection manager: a peer's messages, a program's calls and the time, in any order. Once
- * the program has gone and all timers have run, no id may be left.
+ * the program has gone and all timers have run, no id may be left. No peer can make that take long,
+ * or cost many messages.
  */
 #include <uroce.h>
 
@@ -12,6 +13,8 @@
 #define IDS 8
 #define PORT 7000
 #define SPACE_TCP 0x0106
+#define MESSAGES_PER_STEP 256
+#define LONGEST_LINGER_NS (600 * UROCE_SECOND)
 
 static struct world {
 	struct uroce_sim *sim;
@@ -20,6 +23,7 @@ static struct world {
 	struct ibv_comp_channel *channels[2];
 	struct uroce_path_conf peer;
 	struct uroce_cm_message heard; /* the latest from the host */
+	uint64_t allowance;	       /* of messages */
 } world;
 
 static void
@@ -27,6 +31,7 @@ overhear(void *arg, const struct uroce_sim_host *from, const struct uroce_frame 
 {
 	struct uroce_packet pkt = sound_packet(frame);
 
+	REQUIRE(world.allowance-- != 0);
 	REQUIRE(pkt.hdr.payload_len == UROCE_MAD_LEN && uroce_cm_decode(pkt.payload, &world.heard));
 }
 
@@ -130,6 +135,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	while (in.left != 0) {
 		uint8_t choice = take(&in, 1);
 
+		world.allowance += MESSAGES_PER_STEP;
 		if (choice % 8 < 3)
 			send_message(&in);
 		else if (choice % 8 < 7)
@@ -138,8 +144,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 
 	REQUIRE(uroce_close_device(world.context) == 0);
-	while (uroce_sim_step(world.sim, UROCE_NEVER))
-		continue;
+	uroce_sim_run(world.sim, LONGEST_LINGER_NS);
 	cm = world.host->device->lanes[0].cm;
 	REQUIRE(cm == NULL || cm->ids.count == 0);
 	uroce_sim_destroy(world.sim);

@@ -145,7 +145,8 @@ announce(const struct sink *sink, const struct uroce_endpoint *local)
 	fputc('\n', stderr);
 }
 
-static void
+/* Returns whether there were any. */
+static bool
 take_messages(struct sink *sink)
 {
 	uint32_t lead = sink->conf->service == UROCE_UD ? GRH_LEN : 0;
@@ -164,8 +165,7 @@ take_messages(struct sink *sink)
 		}
 		post_receive(sink, wc->wr_id);
 	}
-	if (count == 0 && sink->conf->site.engine == NULL)
-		usleep(100);
+	return count != 0;
 }
 
 /* Each byte is as it was, or in the data is the pattern's. Returns how many have been written. */
@@ -209,8 +209,12 @@ pktgen_sink(struct pktgen_conf *conf)
 	for (until_ns = clock_ns() + (uint64_t)(conf->seconds * 1e9);
 	     !cli_stop && clock_ns() < until_ns;) {
 		sink.fabric->progress(sink.fabric);
-		take_messages(&sink);
+		if (!take_messages(&sink) && conf->site.engine == NULL)
+			usleep(100);
 	}
+	/* Those that had arrived by now, and not the rest of a flood. */
+	for (int left = MOST_RECEIVES / POLL_BATCH; left != 0 && take_messages(&sink);)
+		left--;
 	require(uroce_dereg_mr(sink.mr) == 0);
 	written = check_memory(&sink, &guard_untouched);
 	if (conf->json)
