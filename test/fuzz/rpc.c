@@ -23,6 +23,7 @@ static struct world {
 	struct uroce_rpc_client *client; /* not polled: the fuzzer speaks through its QPs */
 	struct uroce_rpc_request *kept;
 	uint64_t number;
+	bool is_ending;
 } world;
 
 static uint64_t
@@ -50,7 +51,7 @@ handle(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 		uint32_t len = take(&in, 2) % LONGEST_REPLY;
 		void *reply;
 
-		if (len % 2 != 0) {
+		if (len % 2 != 0 && !world.is_ending) {
 			if (world.kept != NULL)
 				uroce_rpc_reply(world.kept, world.kept->data, world.kept->len);
 			world.kept = requests[i];
@@ -188,6 +189,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	while (in.left != 0)
 		act(&in);
 
+	world.is_ending = true;
 	if (world.kept != NULL)
 		uroce_rpc_reply(world.kept, NULL, 0);
 	uroce_rpc_client_destroy(world.client);
