@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* memif:NAME[,queues=N], shared-memory rings between two processes. Either may start first. */
+#include <ctype.h>
 #include <rte_dev.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -23,7 +24,8 @@ parse_name(struct uroce_port *port, const char *text, struct uroce_relay *relay)
 	unsigned long queues = 1;
 	char *end = (char *)text + len;
 
-	if (strncmp(end, ",queues=", strlen(",queues=")) == 0)
+	if (strncmp(end, ",queues=", strlen(",queues=")) == 0 &&
+	    isdigit((unsigned char)end[strlen(",queues=")]))
 		queues = strtoul(end + strlen(",queues="), &end, 10);
 	if (*end != '\0' || len > MAX_NAME)
 		return uroce_fail(

@@ -62,6 +62,14 @@ class Host:
             *self.enter, *wrapper, *self.user, *shlex.split(command), cwd=self.home,
             env={**self.env, **env}))
 
+    @contextlib.contextmanager
+    def forgetting(self):
+        """What is started meanwhile is gone afterwards, and not only when the test ends."""
+        outer = self.stack
+        with contextlib.ExitStack() as self.stack:
+            yield
+        self.stack = outer
+
     @staticmethod
     def finish(process, status=0):
         text, errors = process.communicate(timeout=PATIENCE)

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "cli.h"
+#include "fault_options.h"
 #include "measure/measure.h"
 #include "port_options.h"
 #include "wire/gid.h"
@@ -51,10 +52,6 @@ enum {
 	OPT_CHAIN,
 	OPT_SECONDS,
 	OPT_ITERS,
-	OPT_LOSS,
-	OPT_REORDER,
-	OPT_DUPLICATE,
-	OPT_CORRUPT,
 	OPT_SEED,
 	OPT_CHECK_ALL,
 	OPT_PCAP,
@@ -73,10 +70,7 @@ static const struct option options[] = {
 	{"chain", required_argument, NULL, OPT_CHAIN},
 	{"seconds", required_argument, NULL, OPT_SECONDS},
 	{"iters", required_argument, NULL, OPT_ITERS},
-	{"loss", required_argument, NULL, OPT_LOSS},
-	{"reorder", required_argument, NULL, OPT_REORDER},
-	{"duplicate", required_argument, NULL, OPT_DUPLICATE},
-	{"corrupt", required_argument, NULL, OPT_CORRUPT},
+	FAULT_OPTIONS,
 	{"seed", required_argument, NULL, OPT_SEED},
 	{"check-all", no_argument, NULL, OPT_CHECK_ALL},
 	{"pcap", required_argument, NULL, OPT_PCAP},
@@ -134,17 +128,8 @@ take_option(void *arg, int option)
 	case OPT_ITERS:
 		load->iters = cli_number(1, INT64_MAX);
 		break;
-	case OPT_LOSS:
-		load->faults.loss = cli_probability();
-		break;
-	case OPT_REORDER:
-		load->faults.reorder = cli_probability();
-		break;
-	case OPT_DUPLICATE:
-		load->faults.duplicate = cli_probability();
-		break;
-	case OPT_CORRUPT:
-		load->faults.corrupt = cli_probability();
+	case OPT_FAULT:
+		fault_take(&load->faults);
 		break;
 	case OPT_SEED:
 		load->seed = cli_number(0, UINT32_MAX);

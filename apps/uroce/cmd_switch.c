@@ -6,6 +6,7 @@
 #include "cli.h"
 #include "drivers/port.h"
 #include "engine/live_switch.h"
+#include "fault_options.h"
 #include "switch_options.h"
 
 #define MAX_GBPS 800
@@ -15,13 +16,14 @@
 static const char help[] =
 	"Usage: uroce switch --port KIND:NAME --port KIND:NAME... [OPTION...]\n"
 	"\n"
-	"An Ethernet switch with a bottleneck, ECN marking, delay and loss, to try real programs\n"
+	"An Ethernet switch with a bottleneck, ECN marking, delay and faults, to try real programs\n"
 	"on. It is the model of 'uroce sim'. On SIGINT or SIGTERM it prints its counters and ends.\n"
 	"\n"
 	"  --port KIND:NAME    memif:NAME, or af_packet:INTERFACE; 2 to 16 of them\n"
 	"  --gbps R            out of each port (no limit)\n"
 	"  --delay-us N        added to each frame (0)\n"
-	"  --loss P            as 0.01 or 1% (0)\n"
+	"  --loss P, --reorder P, --duplicate P, --corrupt P\n"
+	"                      the chance, as 0.01 or 1%, that a frame meets the fault (0)\n"
 	SWITCH_HELP
 	"  --seed N            (1)\n"
 	"  --json              print the counters as one JSON object\n"
@@ -34,7 +36,6 @@ enum {
 	OPT_PORT = 1,
 	OPT_GBPS,
 	OPT_DELAY,
-	OPT_LOSS,
 	OPT_SEED,
 	OPT_JSON,
 };
@@ -43,7 +44,7 @@ static const struct option options[] = {
 	{"port", required_argument, NULL, OPT_PORT},
 	{"gbps", required_argument, NULL, OPT_GBPS},
 	{"delay-us", required_argument, NULL, OPT_DELAY},
-	{"loss", required_argument, NULL, OPT_LOSS},
+	FAULT_OPTIONS,
 	{"seed", required_argument, NULL, OPT_SEED},
 	{"json", no_argument, NULL, OPT_JSON},
 	{"help", no_argument, NULL, 'h'},
@@ -89,8 +90,8 @@ cmd_switch(int argc, char **argv)
 			conf.gbps = cli_real(0.001, MAX_GBPS);
 		else if (option == OPT_DELAY)
 			conf.delay_ns = cli_number(0, MAX_DELAY_US) * UROCE_US;
-		else if (option == OPT_LOSS)
-			conf.loss = cli_probability();
+		else if (option == OPT_FAULT)
+			fault_take(&conf.faults);
 		else if (option == OPT_SEED)
 			conf.seed = cli_number(0, UINT32_MAX);
 		else if (option == OPT_JSON)

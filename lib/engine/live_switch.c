@@ -17,6 +17,7 @@
 #define STALL_NS 1e8
 #define IDLE_NS 1e7
 #define NAP_US 200
+#define LONGEST_HOLD_NS 50000.0
 
 struct frame {
 	struct uroce_switch_frame queued;
@@ -31,6 +32,8 @@ struct link {
 	struct uroce_port *port;
 	double free_ns;
 	struct frames travelling;
+	struct rte_mbuf *late; /* came in here, and waits for another to overtake it */
+	double late_until_ns;
 };
 
 struct live {
@@ -90,25 +93,56 @@ static void
 forward(struct live *live, uint32_t ingress, struct rte_mbuf *mbuf)
 {
 	const uint8_t *data = rte_pktmbuf_mtod(mbuf, uint8_t *);
-	struct station *from = station_of(live, data + UROCE_ETH_SOURCE),
-		       *to = station_of(live, data);
-	bool known;
+	const struct station *to = station_of(live, data);
+	bool known = !(data[0] & 1) && memcmp(to->mac, data, UROCE_MAC_LEN) == 0;
 
-	memcpy(from->mac, data + UROCE_ETH_SOURCE, UROCE_MAC_LEN);
-	from->port = ingress;
-	known = !(data[0] & 1) && memcmp(to->mac, data, UROCE_MAC_LEN) == 0;
-	if (uroce_rng_chance(&live->rng, live->conf->loss)) {
-		live->totals->lost++;
-	} else if (known && to->port != ingress) {
+	if (known && to->port != ingress) {
 		enqueue(live, ingress, to->port, mbuf);
 		return;
-	} else if (!known) {
+	}
+	if (!known) {
 		for (uint32_t egress = 0; egress < live->fabric.port_count; egress++)
 			if (egress != ingress && uroce_port_is_up(live->links[egress].port))
 				enqueue(live, ingress, egress,
 					rte_pktmbuf_copy(mbuf, mbuf->pool, 0, UINT32_MAX));
 	}
 	rte_pktmbuf_free(mbuf);
+}
+
+static void
+let_late_go(struct live *live, uint32_t ingress)
+{
+	if (live->links[ingress].late != NULL)
+		forward(live, ingress, live->links[ingress].late);
+	live->links[ingress].late = NULL;
+}
+
+static void
+admit(struct live *live, uint32_t ingress, struct rte_mbuf *mbuf)
+{
+	uint8_t *data = rte_pktmbuf_mtod(mbuf, uint8_t *);
+	struct station *from = station_of(live, data + UROCE_ETH_SOURCE);
+	struct link *link = &live->links[ingress];
+	struct uroce_fate fate;
+	struct rte_mbuf *twin;
+
+	memcpy(from->mac, data + UROCE_ETH_SOURCE, UROCE_MAC_LEN);
+	from->port = ingress;
+	fate = uroce_faults_apply(&live->conf->faults, &live->rng, data, mbuf->data_len);
+	if (fate.lost) {
+		live->totals->lost++;
+		rte_pktmbuf_free(mbuf);
+		return;
+	}
+	if (fate.duplicated && (twin = rte_pktmbuf_copy(mbuf, mbuf->pool, 0, UINT32_MAX)) != NULL)
+		forward(live, ingress, twin);
+	if (!fate.late)
+		forward(live, ingress, mbuf);
+	let_late_go(live, ingress);
+	if (fate.late) {
+		link->late = mbuf;
+		link->late_until_ns = live->now_ns + LONGEST_HOLD_NS;
+	}
 }
 
 /* Puts on the link what it has had the time to send. */
@@ -169,7 +203,9 @@ serve_port(struct live *live, uint32_t index)
 				 : 0;
 
 	for (uint16_t i = 0; i < count; i++)
-		forward(live, index, mbufs[i]);
+		admit(live, index, mbufs[i]);
+	if (live->now_ns >= link->late_until_ns)
+		let_late_go(live, index);
 	serialise(live, index);
 	deliver(live, link, up);
 	return count;

@@ -17,7 +17,7 @@ struct uroce_live_switch_conf {
 	struct uroce_switch_conf fabric; /* a paused port is not read */
 	double gbps;			 /* out of each port; 0 for no limit */
 	uint64_t delay_ns;
-	double loss;
+	struct uroce_faults faults;
 	uint64_t seed;
 	const volatile sig_atomic_t *stop;
 	void (*on_ready)(void);

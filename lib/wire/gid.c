@@ -115,7 +115,8 @@ parse_number(const char *text, unsigned long min, unsigned long max, unsigned lo
 	char *end;
 
 	*value = strtoul(text, &end, 10);
-	return end != text && *end == '\0' && *value >= min && *value <= max;
+	/* Alone, that would pass over spaces and a sign. */
+	return *text >= '0' && *text <= '9' && *end == '\0' && *value >= min && *value <= max;
 }
 
 static int
