@@ -26,8 +26,8 @@ def run(*command: str) -> tuple[float, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         path = f"{home}/incast.pcapng"
-        subprocess.run([UROCE, *"sim incast --ms 210 --loss 0.01% --snap 9000 --pcap".split(), path],
-                       check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([UROCE, *"sim incast --ms 210 --loss 0.01% --snap 9000 --pcap".split(),
+                        path], check=True, stdout=subprocess.DEVNULL)
         frames = json.loads(subprocess.check_output([UROCE, "analyze", path, "--json"]))["frames"]
         print(f"{os.path.getsize(path) / 1e9:.2f} GB, {frames} frames")
         # The least that tshark must do to follow PSNs. It checks no ICRC.

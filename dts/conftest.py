@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, PATIENCE, UROCE, output, started, wait_until
+from support import BUILD, PATIENCE, UROCE, join, output, started, wait_until
 
 IS_ROOT = os.geteuid() == 0
 AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all".split()
@@ -149,6 +149,14 @@ def operator_host(installed):
         host.user = []
         return host
     return make
+
+
+@pytest.fixture
+def hosts(operator_host):
+    with contextlib.ExitStack() as stack:
+        near, far = operator_host(stack), operator_host(stack)
+        join(near, far, "wire", 0)
+        yield near, far
 
 
 class Place:

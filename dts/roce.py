@@ -19,8 +19,9 @@ ENDS = [("02:00:00:00:00:01", "192.0.2.1", 0x11), ("02:00:00:00:00:02", "192.0.2
 def packet(opcode, psn, body=b"", back=False, tos=0x6a, qp=0):
     (source_mac, source, _), (dest_mac, dest, qpn) = ENDS[::-1] if back else ENDS
     return bytes(Ether(src=source_mac, dst=dest_mac) / IP(src=source, dst=dest, tos=tos, id=0)
-                 / UDP(sport=50000 + qp, dport=4791, chksum=0)
-                 / BTH(opcode=opcode, dqpn=qpn + 256 * qp, psn=psn % 2**24) / Raw(body))
+                 / UDP(sport=50000 + qp + 100 * back, dport=4791, chksum=0)
+                 / BTH(opcode=opcode, dqpn=qpn + 256 * qp, psn=psn % 2**24, ackreq=not back)
+                 / Raw(body))
 
 
 def send(psn, size=16, **options):

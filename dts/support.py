@@ -47,6 +47,16 @@ def wait_until(condition):
         time.sleep(0.01)
 
 
+def join(near, far, name, network):
+    near.sh(f"ip link add {name} numrxqueues 4 numtxqueues 4 type veth"
+            f" peer {name} numrxqueues 4 numtxqueues 4 netns {far.pid}")
+    for number, host in enumerate([near, far], 1):
+        host.sh(f"ethtool -L {name} rx 4 tx 4; ip link set {name} up;"
+                f"ip address add 10.0.{network}.{number}/24 dev {name};"
+                f"ip address add fd0{network}::{number}/64 dev {name} nodad")
+    wait_until(lambda: all("state UP" in host.sh(f"ip link show {name}") for host in (near, far)))
+
+
 def with_bug(program, path, old, new, directory):
     """Builds `program` again, with one change in a copy of one source file."""
     source = (ROOT / path).read_text()

@@ -146,7 +146,11 @@ WELL = [send(0), ack(0)]
 # The frames, the only problem that they show, and the first frame that shows it.
 MISTAKES = {
     "few buffers": (WELL + [send(1), ack(1, 0x2c), 640, send(1), ack(1)], "rnr", 4),
-    "wrong priority": (WELL + [pause(4), send(1), ack(1)], "pfc_priority", 3),
+    "wrong priority": (WELL + [pause(4), send(2), ack(1, 0x60), send(1), send(2), ack(2)],
+                       "pfc_priority", 3),
+    "no more CNPs": (WELL + [packet(CNP, 0, bytes(16), back=True), send(1, tos=0x6b), ack(1), 20000,
+                             send(2, tos=0x6b), ack(2)], "no_cnp", 4),
+    "no ACK, and no resend": (WELL + [send(1), 2000000, send(0, qp=1)], "no_answer", 3),
     "no CNP": (WELL + [send(1, tos=0x6b), send(2, tos=0x6b), ack(2)], "no_cnp", 3),
     "small MTU, after the link": (WELL + [write(1)[2], ack(1, 0x60), 9000, write(1)[2], 9000,
                                           write(1)[2]], "mtu", 3),
@@ -164,7 +168,8 @@ MISTAKES = {
                        packet(READ, 1, reth(768)), *read_response(1, 3)], "loss", 3),
     "cut short": (WELL + [send(1)[:50]], "malformed", 3),
 }
-CONSEQUENCES = {"mtu": {"loss", "timeout"}, "no_answer": {"timeout"}}
+CONSEQUENCES = {"mtu": {"loss", "timeout", "no_answer"}, "no_answer": {"timeout"},
+                "pfc_priority": {"loss"}}
 
 
 @pytest.mark.parametrize("name", MISTAKES)
@@ -182,15 +187,29 @@ def test_a_planted_mistake_is_found(name, study):
     [packet(READ, 0, reth(1024)), packet(READ, 4, reth(768)), send(7), *read_response(0, 4),
      *read_response(4, 3), ack(7)],
     [send(0), send(0, qp=1), ack(0, qp=1), send(1, qp=1), ack(0), ack(1, qp=1)],
-], ids=["pause", "CNP", "missed", "READs", "twin PSNs"])
+    [send(0), send(0, qp=1), ack(0, qp=1), ack(0), send(1), ack(1), send(1, qp=1), ack(1, qp=1)],
+    WELL + [pause(4), send(1), ack(1)],
+    WELL + [send(1, tos=0x6b), ack(1)],
+    WELL + [write(1)[2], ack(3), write(4)[2], ack(6)],
+    WELL + [send(1), ack(1), 2000000, *WELL, send(1), ack(1)],
+], ids=["pause", "CNP", "missed", "READs", "twin PSNs", "twins crossed", "harmless pause",
+        "last mark", "missed first packets", "reused QP"])
 def test_what_only_looks_like_a_mistake_is_not_one(frames, study):
     report = study(frames)
     assert not problems(report) and report["retransmits"] == 0
 
 
-def test_a_rejected_connection(host):
+def test_a_large_packet_into_silence_has_two_causes(study):
+    found = problems(study(WELL + [send(1, 1024), 9000] * 4))
+    assert "unless the peer" in found["mtu"]["text"] and "no_answer" in found
+
+
+@pytest.mark.programs
+@pytest.mark.parametrize("snap", [128, 9000])
+def test_a_rejected_connection(host, snap):
     host.run("uroce run --pcap cm.pcap -- rping -c -a 192.0.2.1 -C 1", status=255)
-    report = analyze(host.home / "cm.pcap")
+    output("editcap", "-s", snap, host.home / "cm.pcap", host.home / "cut.pcap")
+    report = analyze(host.home / "cut.pcap")
     assert [exchange["outcome"] for exchange in report["cm"]] == ["rejected"]
     assert "port 7174" in problems(report)["cm_rejected"]["text"]
 

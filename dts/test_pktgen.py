@@ -11,7 +11,7 @@ from scapy.utils import rdpcap
 
 import guest
 from support import UROCE, output, run, tshark, wait_until
-from test_ports import join
+
 
 ENDS = "--ip 192.0.2.2 --to 192.0.2.1".split()
 MEMIF = "--port memif:flood --ip 198.51.100.{}/24"
@@ -119,21 +119,13 @@ def test_wrong_usage(arguments, words, tmp_path):
     assert done.returncode == 2 and words in done.stderr and not list(tmp_path.iterdir())
 
 
-@pytest.fixture
-def wire(operator_host):
-    with contextlib.ExitStack() as stack:
-        near, far = operator_host(stack), operator_host(stack)
-        join(near, far, "wire", 0)
-        yield near, far
-
-
 def mac_of(host, interface):
     return json.loads(host.sh(f"ip -j link show {interface}"))[0]["address"]
 
 
 @pytest.mark.programs
-def test_testpmd_replays_a_file(wire):
-    near, far = wire
+def test_testpmd_replays_a_file(hosts):
+    near, far = hosts
     target = Target(far, "--port af_packet:wire", "10.0.0.1", "--qps 4")
     # Few enough for the daemon's ring, and no defect that the kernel would keep from it.
     sent = json.loads(near.run(
@@ -152,8 +144,8 @@ def test_testpmd_replays_a_file(wire):
 
 @pytest.mark.programs
 @pytest.mark.parametrize("kind", ["af_packet", "af_xdp"])
-def test_an_honest_qp_moves_right_data_during_a_flood(wire, kind):
-    near, far = wire
+def test_an_honest_qp_moves_right_data_during_a_flood(hosts, kind):
+    near, far = hosts
     near.sh("ip link add flood link wire up type macvlan")
     far.sh(f"ip neighbour add 10.0.0.3 lladdr {mac_of(near, 'flood')} dev wire")
     target = Target(far, f"--port {kind}:wire", "10.0.0.3", "--qps 16")

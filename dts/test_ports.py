@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Ports on kernel interfaces, between two network namespaces, and 'uroce doctor'."""
 
-import contextlib
 import json
 import re
 import signal
@@ -9,29 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from support import UROCE, run, tshark, wait_until
+from support import UROCE, join, run, tshark, wait_until
 
 pytestmark = pytest.mark.programs
 
 both_kinds = pytest.mark.parametrize("kind", ["af_packet", "af_xdp"])
-
-
-def join(near, far, name, network):
-    near.sh(f"ip link add {name} numrxqueues 4 numtxqueues 4 type veth"
-            f" peer {name} numrxqueues 4 numtxqueues 4 netns {far.pid}")
-    for number, host in enumerate([near, far], 1):
-        host.sh(f"ethtool -L {name} rx 4 tx 4; ip link set {name} up;"
-                f"ip address add 10.0.{network}.{number}/24 dev {name};"
-                f"ip address add fd0{network}::{number}/64 dev {name} nodad")
-    wait_until(lambda: all("state UP" in host.sh(f"ip link show {name}") for host in (near, far)))
-
-
-@pytest.fixture
-def hosts(operator_host):
-    with contextlib.ExitStack() as stack:
-        near, far = operator_host(stack), operator_host(stack)
-        join(near, far, "wire", 0)
-        yield near, far
 
 
 def start_pair(near, far, server_command, client_command, options=""):

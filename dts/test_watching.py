@@ -29,7 +29,8 @@ def test_each_qp_has_its_own_state_and_counters(host, target):
     assert [(qp["type"], qp["state"], qp["dest"], qp["pid"], qp["expected_psn"],
              qp["counters"]["rx_write_requests"]) for qp in report["qps"]] == [
         ("RC", "RTS", "198.51.100.2", target.sink.pid, 70 + count, count) for count in (51, 50)]
-    assert report["lcores"][0]["counters"]["rx_packets"] == 101 and report["pid"] == target.daemon.pid
+    assert report["lcores"][0]["counters"]["rx_packets"] == 101
+    assert report["pid"] == target.daemon.pid
     qpn = report["qps"][1]["qpn"]
     assert [qp["qpn"] for qp in host.stat(f"--qp {qpn}")["qps"]] == [qpn]
     table = host.run("uroce stat")
@@ -81,6 +82,15 @@ def test_a_qp_that_fails_says_why_once(host, target):
         assert f"{qpn:x}" in line and error in line and "key" in error
 
 
+def test_a_log_that_has_lost_its_reader_ends_no_program(host):
+    sink = host.start(f"uroce pktgen sink {MEMIF.format(1)} --from 198.51.100.2 --transport rc")
+    aim = sink.stderr.readline().decode().partition("ready for:")[2]
+    sink.stderr.close()
+    host.run(f"uroce pktgen {MEMIF.format(2)} {aim} --defect rkey --count 1")
+    wait_until(lambda: host.stat(f"--pid {sink.pid}")["port"]["counters"]["lost_log_lines"])
+    host.stop(sink)
+
+
 def capture(host, options):
     process = host.start(f"uroce capture {options}")
     assert b"recording" in process.stderr.readline()
@@ -93,7 +103,8 @@ def test_a_capture_has_both_directions_and_filters_by_qp(host, target):
     send(target, 40, "--size 300")
     whole.terminate()
     assert "and 0 left out" in host.finish(whole)
-    rows = tshark(host.home / "whole.pcapng", ["frame.packet_flags_direction", "infiniband.bth.psn"])
+    assert (host.home / "whole.pcapng").stat().st_mode & 0o777 == 0o600
+    rows = tshark(host.home / "whole.pcapng", ["frame.packet_flags_direction"])
     directions = [int(row["frame.packet_flags_direction"], 0) for row in rows]
     assert (directions.count(1), directions.count(2)) == (40, target.counters()["tx_packets"])
     assert analyze(host.home / "whole.pcapng")["bad_icrc"] == 0
@@ -110,6 +121,7 @@ def test_a_reader_that_stalls_holds_nothing_up(host, target):
     stalled = capture(host, "-")
     assert send(target, 50000, "--size 4096")["rx_write_requests"] == 50000
     stalled.terminate()
+    wait_until(lambda: host.start("uroce capture --seconds 0.01 /dev/null").wait() == 0)
     data, errors = stalled.communicate()
     (host.home / "holed.pcapng").write_bytes(data)
     written, missed = map(int, re.search(rb"(\d+) frames written, and (\d+)", errors).groups())

@@ -86,6 +86,8 @@ static void
 on_stop(int number)
 {
 	cli_stop = 1;
+	signal(SIGINT, SIG_DFL);
+	signal(SIGTERM, SIG_DFL);
 	/* A read that is waiting starts again on the new file, and so does one that is about to. */
 	if (input >= 0)
 		dup2(empty_input, input);
@@ -103,8 +105,7 @@ cli_end_on_stop(int fd)
 void
 cli_catch_stop(void)
 {
-	struct sigaction action = {.sa_handler = on_stop,
-				   .sa_flags = (int)SA_RESETHAND | SA_RESTART};
+	struct sigaction action = {.sa_handler = on_stop, .sa_flags = SA_RESTART};
 
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <unistd.h>
@@ -101,21 +102,39 @@ write_round(struct recording *recording)
 	return !ferror(recording->out);
 }
 
+/* By a signal, so that the engine is let go even while a write waits for a stalled reader. */
+static void
+plan_the_end(const struct recording *recording)
+{
+	uint64_t ns = (uint64_t)(recording->seconds * 1e9);
+	timer_t timer;
+
+	cli_end_on_stop(recording->connection);
+	if (recording->seconds != 0 &&
+	    timer_create(CLOCK_MONOTONIC,
+			 &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGTERM},
+			 &timer) == 0)
+		timer_settime(timer, 0,
+			      &(struct itimerspec){.it_value = {(time_t)(ns / UROCE_SECOND),
+								(long)(ns % UROCE_SECOND) | 1}},
+			      NULL);
+}
+
 /* Returns the frames that the engine left out. */
 static uint64_t
 record(struct recording *recording)
 {
-	uint64_t until_ns = clock_ns() + (uint64_t)(recording->seconds * 1e9), missed = 0;
+	uint64_t missed = 0;
 	/* The engine may end, and so may the reader of a pipe. */
 	struct pollfd ends[] = {{recording->connection, POLLIN, 0}, {fileno(recording->out), 0, 0}};
 
 	pcapng_begin(recording->out, recording->question.filter.snap);
-	while (!cli_stop && recording->written < recording->most &&
-	       (recording->seconds == 0 || clock_ns() < until_ns))
+	while (!cli_stop && recording->written < recording->most)
 		if (!write_round(recording) &&
 		    (fflush(recording->out) != 0 || ferror(recording->out) ||
 		     poll(ends, UROCE_DIM(ends), NAP_MS) > 0))
 			break;
+	cli_end_on_stop(-1);
 	close(recording->connection);
 	for (unsigned int i = 0; i < recording->ring_count; i++)
 		missed += atomic_load_explicit(&recording->heads[i]->missed, memory_order_relaxed);
@@ -186,13 +205,17 @@ cmd_capture(int argc, char **argv)
 	/* First, so that a refusal leaves an old file as it was. */
 	if (attach(&recording) != 0)
 		return cli_failure("%s", uroce_reason());
+	/* It will hold payloads and keys. */
 	recording.out =
-		strcmp(path, "-") == 0 ? fdopen(dup(STDOUT_FILENO), "w") : fopen(path, "we");
+		fdopen(strcmp(path, "-") == 0 ? dup(STDOUT_FILENO)
+					      : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
+						     S_IRUSR | S_IWUSR),
+		       "w");
 	if (recording.out == NULL)
 		return cli_failure("cannot write %s: %s", path, strerror(errno));
 	setvbuf(recording.out, buffer, _IOFBF, sizeof(buffer));
 	signal(SIGPIPE, SIG_IGN);
-	cli_catch_stop();
+	plan_the_end(&recording);
 	cli_tell("recording");
 	missed = record(&recording);
 	if ((ferror(recording.out) | fclose(recording.out)) != 0 && errno != EPIPE)

@@ -123,6 +123,8 @@ take_output_option(struct arguments *args, int option)
 		args->output.csv = optarg;
 	else if (option == OPT_PLOT)
 		args->output.plot = optarg;
+	else if (option == OPT_PCAP && strcmp(optarg, "-") == 0)
+		cli_usage_error("--pcap takes a file's name: standard output has the results");
 	else if (option == OPT_PCAP)
 		args->pcap = optarg;
 	else if (option == OPT_PCAP_AT)

@@ -166,14 +166,23 @@ static void
 count_congestion(struct uroce_analysis *analysis, struct uroce_trace *trace,
 		 const struct uroce_packet *pkt)
 {
+	struct uroce_pairing *hosts = trace->hosts;
+
 	if (pkt->info->op == UROCE_OP_CNP) {
 		uroce_tally(analysis, trace, UROCE_TALLY_CNP);
-		trace->hosts->cnps++;
+		hosts->has_cnps = true;
+		if (hosts->back != NULL)
+			hosts->back->marks.count = 0;
 	} else if (pkt->congested && pkt->framing != UROCE_FRAMING_GRH) {
 		uroce_tally(analysis, trace, UROCE_TALLY_MARK);
 		/* No CNP is owed for an ACK. */
-		if (pkt->info->op != UROCE_OP_ACK && trace->hosts->marks++ == 0)
-			trace->hosts->first_mark_frame = analysis->frames;
+		if (pkt->info->op == UROCE_OP_ACK)
+			return;
+		hosts->marks.last_ns = analysis->now_ns;
+		if (hosts->marks.count++ == 0) {
+			hosts->marks.first_frame = analysis->frames;
+			hosts->marks.first_ns = analysis->now_ns;
+		}
 	}
 }
 

@@ -139,6 +139,10 @@ struct uroce_trace {
 	bool in_answer;	      /* the newest response was not its message's last */
 	uint32_t answer_size; /* of the largest */
 	uint32_t acked_psn, recovered_psn, naked_psn;
+	struct {
+		uint32_t psn;
+		uint64_t frame; /* 0 for none */
+	} asking;		/* the latest request that asked for an ACK */
 	uint64_t timer_from_ns, last_request_ns;
 	struct {
 		uint32_t psn, size; /* 0 for none */
@@ -160,7 +164,10 @@ struct uroce_pairing {
 	struct uroce_pairing *back; /* the other way; NULL while nothing has gone that way */
 	TAILQ_HEAD(, uroce_trace) unpaired;
 	uint32_t largest_delivered; /* IP packet */
-	uint64_t marks, cnps, first_mark_frame;
+	bool has_cnps;
+	struct {
+		uint64_t count, first_frame, first_ns, last_ns;
+	} marks; /* since the latest CNP came back */
 };
 
 enum uroce_outcome {

@@ -4,6 +4,8 @@
 #include "analyze/analysis_pvt.h"
 #include "cm/message.h"
 
+#define LEAST_MAD 40
+
 const char *
 uroce_rejection_text(uint32_t reason)
 {
@@ -57,8 +59,13 @@ start_flows(struct uroce_analysis *analysis, const struct uroce_exchange *exchan
 	const struct uroce_key *key = &exchange->keyed.key;
 	struct uroce_key out = {key->source, key->dest, UROCE_KEY_TRACE, exchange->server_qpn};
 	struct uroce_key back = uroce_key_reversed(key, UROCE_KEY_TRACE, exchange->client_qpn);
-	struct uroce_trace *to_server = uroce_trace_create(analysis, &out);
-	struct uroce_trace *to_client = uroce_trace_create(analysis, &back);
+	struct uroce_trace *to_server, *to_client;
+
+	/* The snap length has cut it off. */
+	if (exchange->client_qpn == 0)
+		return;
+	to_server = uroce_trace_create(analysis, &out);
+	to_client = uroce_trace_create(analysis, &back);
 
 	if (to_server != NULL && to_client != NULL) {
 		to_server->mtu = to_client->mtu = exchange->mtu;
@@ -98,6 +105,21 @@ advance(struct uroce_analysis *analysis, struct uroce_exchange *exchange,
 	exchange->last_frame = analysis->frames;
 }
 
+/* The IDs, the port and a reason come first, within a snap length of 128. The rest may read as 0.
+ */
+static bool
+decode(const struct uroce_sighting *sighting, struct uroce_cm_message *message)
+{
+	size_t mad_at = sighting->pkt.payload - sighting->pkt.network;
+	uint8_t mad[UROCE_MAD_LEN] = {0};
+
+	if (sighting->pkt.hdr.payload_len != UROCE_MAD_LEN ||
+	    sighting->captured < mad_at + LEAST_MAD)
+		return false;
+	memcpy(mad, sighting->pkt.payload, UROCE_MIN(sighting->captured - mad_at, sizeof(mad)));
+	return uroce_cm_decode(mad, message);
+}
+
 void
 uroce_exchange_input(struct uroce_analysis *analysis, const struct uroce_key *key,
 		     const struct uroce_sighting *sighting)
@@ -109,8 +131,7 @@ uroce_exchange_input(struct uroce_analysis *analysis, const struct uroce_key *ke
 	uroce_tally(analysis, NULL, UROCE_TALLY_CM);
 	/* It shows that small packets get through that way. */
 	uroce_pairing_of(analysis, key);
-	if (!uroce_sighting_is_whole(sighting) || sighting->pkt.hdr.payload_len != UROCE_MAD_LEN ||
-	    !uroce_cm_decode(sighting->pkt.payload, &message))
+	if (!decode(sighting, &message))
 		return;
 	as_client.number = message.local_id;
 	as_server = uroce_key_reversed(key, UROCE_KEY_EXCHANGE, message.remote_id);

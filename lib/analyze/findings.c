@@ -11,6 +11,10 @@
 
 /* Every link carries this much. */
 #define SMALL_PACKET 576
+/* A CNP may still be on its way; and after one, marks are rightly ignored for a while. */
+#define CNP_DELAY_NS (100 * UROCE_US)
+#define CNP_INTERVAL_NS (10 * UROCE_MS)
+#define ACK_DELAY_NS UROCE_SECOND
 #define PLURAL(count) ((count) == 1 ? "" : "s")
 
 static uroce_printf(2) void say(struct uroce_finding *finding, const char *format, ...)
@@ -76,13 +80,29 @@ is_unanswered(const struct uroce_trace *trace)
 	       (trace->partner == NULL || trace->partner->responses == trace->stuck.responses);
 }
 
+static bool
+is_abandoned(const struct uroce_analysis *analysis, const struct uroce_trace *trace)
+{
+	return trace->partner != NULL && trace->asking.frame != 0 &&
+	       !uroce_psn_before(trace->asking.psn, trace->acked_psn) &&
+	       analysis->last_ns - UROCE_MAX(trace->last_ns, trace->partner->last_ns) >
+		       ACK_DELAY_NS;
+}
+
+static bool
+has_only_last_packets(const struct uroce_trace *trace)
+{
+	return trace->orphans >= 2 && !trace->has_full_packets &&
+	       trace->tallies[UROCE_TALLY_MISSED] == 0;
+}
+
 /* Before the narrow link, a large packet is sent in vain; after it, only last packets come. */
 static bool
 loses_large_packets(const struct uroce_trace *trace)
 {
 	const struct uroce_pairing *way = trace->stuck.is_read ? trace->hosts->back : trace->hosts;
 
-	if (trace->orphans >= 2 && !trace->has_full_packets)
+	if (has_only_last_packets(trace))
 		return true;
 	return is_stuck(trace) && trace->hosts->back != NULL && trace->stuck.size > SMALL_PACKET &&
 	       trace->stuck.size > way->largest_delivered + UROCE_RETH_LEN + UROCE_IMMDT_LEN;
@@ -95,13 +115,13 @@ gather_stuck(const struct uroce_analysis *analysis, struct uroce_finding *findin
 	const struct uroce_trace *trace, *first = NULL;
 
 	STAILQ_FOREACH(trace, &analysis->traces, link) {
-		bool by_orphans = trace->orphans >= 2 && !trace->has_full_packets;
-
 		if (for_size ? !loses_large_packets(trace)
-			     : !is_unanswered(trace) || loses_large_packets(trace))
+			     : !is_unanswered(trace) && !is_abandoned(analysis, trace))
 			continue;
 		uroce_evidence_add(&finding->evidence, 1,
-				   by_orphans ? trace->orphan_frame : trace->stuck.frames[0]);
+				   for_size && has_only_last_packets(trace) ? trace->orphan_frame
+				   : trace->stuck.tries != 0		    ? trace->stuck.frames[0]
+									    : trace->asking.frame);
 		if (trace->stuck.tries != 0)
 			uroce_evidence_add(&finding->evidence, 0, trace->stuck.frames[1]);
 		first = first != NULL ? first : trace;
@@ -126,14 +146,18 @@ find_mtu(const struct uroce_analysis *analysis, struct uroce_finding *finding)
 
 	if (trace == NULL)
 		return;
-	say(finding, "Only large packets vanish, so the path's MTU is too small. On %s, ",
+	say(finding, "%s. On %s, ",
+	    has_only_last_packets(trace) || !is_unanswered(trace)
+		    ? "Only large packets vanish, so the path's MTU is too small"
+		    : "The first large packet vanishes, so the path's MTU is too small, unless the "
+		      "peer stopped answering just then",
 	    uroce_trace_text(trace).text);
-	if (trace->orphans >= 2 && !trace->has_full_packets)
+	if (has_only_last_packets(trace))
 		say(finding, "the short last packets of messages arrive, and the full ones before "
 			     "them never do.");
 	else
 		say(finding,
-		    "%s of %s%u bytes was tried %u times in vain, while smaller ones pass.",
+		    "%s of %s%u bytes was tried %u times in vain, and none so large got through.",
 		    trace->stuck.is_read ? "a READ response" : "an IP packet",
 		    trace->stuck.is_read ? "up to " : "", trace->stuck.size,
 		    trace->stuck.tries + 1);
@@ -149,10 +173,16 @@ find_silence(const struct uroce_analysis *analysis, struct uroce_finding *findin
 
 	if (trace == NULL)
 		return;
-	say(finding,
-	    "The peer does not answer. On %s, PSN %u was sent %u times and never acknowledged%s.",
-	    uroce_trace_text(trace).text, trace->stuck.psn & UROCE_PSN_MASK, trace->stuck.tries + 1,
-	    trace->hosts->back == NULL ? "; the capture has nothing at all from that address" : "");
+	say(finding, "The peer does not answer. On %s, ", uroce_trace_text(trace).text);
+	if (trace->stuck.tries == 0)
+		say(finding, "PSN %u was neither acknowledged nor sent again.",
+		    trace->asking.psn & UROCE_PSN_MASK);
+	else
+		say(finding, "PSN %u was sent %u times and never acknowledged%s.",
+		    trace->stuck.psn & UROCE_PSN_MASK, trace->stuck.tries + 1,
+		    trace->hosts->back == NULL
+			    ? "; the capture has nothing at all from that address"
+			    : "");
 	say_others(finding, "flow");
 	finding->remedy = "See whether the peer's program is alive, its QP has reached RTR, and "
 			  "both ends have each other's QP number, PSN, address and VLAN right. "
@@ -194,6 +224,8 @@ find_misplaced(const struct uroce_analysis *analysis, struct uroce_finding *find
 			break;
 	if (paused == 0 || trace == NULL)
 		return;
+	finding->is_problem =
+		total(analysis, UROCE_TALLY_LOST) + total(analysis, UROCE_TALLY_TIMEOUT) != 0;
 	finding->evidence = analysis->tallies[UROCE_TALLY_PAUSE];
 	say(finding, "Pauses are on another priority than the traffic's. PFC pauses priority ");
 	say_priorities(finding, paused);
@@ -201,7 +233,7 @@ find_misplaced(const struct uroce_analysis *analysis, struct uroce_finding *find
 	    trace->dscp);
 	say_priorities(finding, trace->priorities);
 	say(finding,
-	    " (frame %" PRIu64 "), where it is dropped instead. That is if the switches take DSCP "
+	    " (frame %" PRIu64 "), where a full buffer drops it. That is if the switches take DSCP "
 	    "/ 8, or the VLAN tag's priority.",
 	    trace->first_frame);
 	finding->remedy = "Mark the traffic for the lossless priority (uroce serve --dscp 26 "
@@ -227,16 +259,25 @@ find_pauses(const struct uroce_analysis *analysis, struct uroce_finding *finding
 			  "senders slow down first. If a host sends the pauses, it cannot keep up.";
 }
 
+static bool
+ignores_marks(const struct uroce_analysis *analysis, const struct uroce_pairing *hosts)
+{
+	if (hosts->marks.count == 0)
+		return false;
+	if (hosts->back != NULL && hosts->back->has_cnps)
+		return hosts->marks.last_ns - hosts->marks.first_ns > CNP_INTERVAL_NS;
+	return hosts->marks.count > 1 || analysis->last_ns - hosts->marks.first_ns > CNP_DELAY_NS;
+}
+
 static void
 find_unanswered_marks(const struct uroce_analysis *analysis, struct uroce_finding *finding)
 {
 	const struct uroce_pairing *hosts, *first = NULL;
 
 	STAILQ_FOREACH(hosts, &analysis->pairings, link) {
-		if (hosts->marks == 0 || (hosts->back != NULL && hosts->back->cnps != 0) ||
-		    hosts->first_mark_frame == analysis->frames)
+		if (!ignores_marks(analysis, hosts))
 			continue;
-		uroce_evidence_add(&finding->evidence, 1, hosts->first_mark_frame);
+		uroce_evidence_add(&finding->evidence, 1, hosts->marks.first_frame);
 		first = first != NULL ? first : hosts;
 	}
 	if (first == NULL)
@@ -244,8 +285,8 @@ find_unanswered_marks(const struct uroce_analysis *analysis, struct uroce_findin
 	say(finding,
 	    "ECN marks get no CNP, so the sender never slows down. %s got %" PRIu64
 	    " marked packet%s from %s, and sent no CNP back%s.",
-	    uroce_gid_text(&first->keyed.key.dest).text, first->marks, PLURAL(first->marks),
-	    uroce_gid_text(&first->keyed.key.source).text,
+	    uroce_gid_text(&first->keyed.key.dest).text, first->marks.count,
+	    PLURAL(first->marks.count), uroce_gid_text(&first->keyed.key.source).text,
 	    first->back == NULL ? ", nor anything else: the capture may be of one direction" : "");
 	say_others(finding, "sender");
 	finding->remedy = "Turn congestion control on at the receiver (uroce serve --cc dcqcn; on "
@@ -307,7 +348,7 @@ say_wait(const struct uroce_analysis *analysis, struct uroce_finding *finding,
 	STAILQ_FOREACH(trace, &analysis->traces, link)
 		if (trace->tallies[tally] != 0)
 			longest_ns = UROCE_MAX(longest_ns, trace->waited_ns);
-	say(finding, " One flow stood still for %.3g ms in all.", (double)longest_ns / UROCE_MS);
+	say(finding, " One flow stood still for %.2f ms in all.", (double)longest_ns / UROCE_MS);
 }
 
 static void

@@ -13,7 +13,7 @@
 
 /* Bounds on the search, for captures in which nothing matches. */
 #define MOST_CANDIDATES 16384
-#define EAGER_RESPONSES 8
+#define EAGER_RESPONSES 32
 /* How far outside the requests seen so far a response may lie. */
 #define PSN_SLACK 1024
 
@@ -82,7 +82,7 @@ port_likeness(const struct uroce_trace *one, const struct uroce_trace *other)
 		       : 1;
 }
 
-/* 2 if the PSN is among its requests, 1 if it is near them. */
+/* 2 if the PSN is among its requests, and 1 if it is near them. */
 static int
 psn_likeness(const struct uroce_trace *requester, uint32_t wire_psn)
 {
@@ -97,12 +97,14 @@ psn_likeness(const struct uroce_trace *requester, uint32_t wire_psn)
 	return !uroce_psn_before(psn, low - PSN_SLACK) && uroce_psn_before(psn, high + PSN_SLACK);
 }
 
-/* The likeliest flow the other way, and the oldest of equals; or NULL. */
+/* The likeliest flow the other way; or NULL. Equals are given time to differ; then the oldest wins.
+ */
 static struct uroce_trace *
 search(const struct uroce_trace *trace, const uint32_t *wire_psn)
 {
 	struct uroce_trace *other, *best = NULL;
 	int candidates = 0, best_score = 0;
+	bool is_tied = false;
 
 	TAILQ_FOREACH(other, &trace->hosts->back->unpaired, unpaired_link) {
 		int by_port = port_likeness(trace, other);
@@ -110,15 +112,16 @@ search(const struct uroce_trace *trace, const uint32_t *wire_psn)
 		int score = by_port == 2 || by_psn != 0 ? 3 * by_port + by_psn : 0;
 
 		/* Between one address and itself, the flow of the responses is a candidate too. */
-		if (other->service == trace->service && score > best_score &&
+		if (other->service == trace->service && score != 0 && score >= best_score &&
 		    (other != trace || by_port == 2)) {
-			best = other;
+			is_tied = score == best_score;
+			best = is_tied ? best : other;
 			best_score = score;
 		}
 		if ((best == other && by_port == 2) || ++candidates == MOST_CANDIDATES)
 			break;
 	}
-	return best;
+	return is_tied && wire_psn != NULL && trace->responses < EAGER_RESPONSES ? NULL : best;
 }
 
 void

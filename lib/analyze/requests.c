@@ -10,6 +10,7 @@
 /* No stack's timer is shorter. Without the responses, only a long silence shows one. */
 #define LEAST_TIMEOUT_NS (10 * UROCE_US)
 #define PLAIN_TIMEOUT_NS UROCE_MS
+#define REUSE_NS UROCE_SECOND
 
 static uint32_t
 span_at(uint32_t length, uint32_t mtu)
@@ -152,12 +153,30 @@ note_new_request(const struct uroce_analysis *analysis, struct uroce_trace *trac
 		trace->probe.size = size;
 	}
 	trace->stuck.moved_on = true;
+	if (pkt->hdr.ack_req) {
+		trace->asking.psn = psn;
+		trace->asking.frame = analysis->frames;
+	}
 	/* That responses passed here proves little; that the requester has moved far on does. */
 	if (trace->partner != NULL && trace->partner->responses > MOST_OWED) {
 		uint32_t *largest = &trace->partner->hosts->largest_delivered;
 
 		*largest = UROCE_MAX(*largest, trace->partner->answer_size);
 	}
+}
+
+/* A QP that had finished, and after a silence starts from the beginning, has been connected anew.
+ */
+static void
+notice_reuse(const struct uroce_analysis *analysis, struct uroce_trace *trace, uint32_t wire_psn)
+{
+	struct uroce_sequence *requests = &trace->requests;
+
+	if (uroce_since(analysis, trace->last_request_ns) < REUSE_NS || trace->partner == NULL ||
+	    trace->acked_psn != requests->high || requests->high - requests->first < 2 ||
+	    uroce_psn_before(requests->first, uroce_psn_near(requests->high, wire_psn)))
+		return;
+	requests->started = trace->partner->answers.started = false;
 }
 
 /* Returns the request's whole PSN, having noted any gap before it. */
@@ -171,7 +190,8 @@ reach_request(struct uroce_analysis *analysis, struct uroce_trace *trace, uint32
 
 	if (!started || requests->high != high) {
 		trace->acked_psn = trace->recovered_psn = psn;
-		trace->owed_count = trace->stuck.tries = trace->probe.size = 0;
+		trace->asking.frame = trace->owed_count = trace->stuck.tries = trace->probe.size =
+			0;
 		trace->has_open_read = trace->not_ready = false;
 	}
 	if (uroce_psn_before(psn, requests->high))
@@ -209,6 +229,7 @@ uroce_trace_request(struct uroce_analysis *analysis, struct uroce_trace *trace,
 	bool in_a_run;
 
 	learn_mtu(trace, pkt);
+	notice_reuse(analysis, trace, pkt->hdr.psn);
 	close_open_read(trace);
 	owed.psn = psn = reach_request(analysis, trace, pkt->hdr.psn);
 	if (pkt->info->op == UROCE_OP_READ)

@@ -16,14 +16,15 @@
 
 RTE_LOG_REGISTER(uroce_logtype, uroce, WARNING)
 
-/* A log that nobody reads must not stop the lcore. */
+/* A log that nobody reads must not stop the lcore, nor end the process by SIGPIPE. */
 static bool
 may_log(struct uroce_worker *worker)
 {
 	uint64_t now_ns = worker->lane->transport.now_ns;
+	struct pollfd log = {STDERR_FILENO, POLLOUT, 0};
 
-	if (worker->logged_ns >= now_ns + BURST_LINES * LINE_NS ||
-	    poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) == 0)
+	if (worker->logged_ns >= now_ns + BURST_LINES * LINE_NS || poll(&log, 1, 0) != 1 ||
+	    log.revents != POLLOUT)
 		return false;
 	worker->logged_ns = UROCE_MAX(worker->logged_ns, now_ns) + LINE_NS;
 	return true;

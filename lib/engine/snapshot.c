@@ -46,16 +46,20 @@ uroce_snapshot_take(struct uroce_engine *engine, struct uroce_snapshot *snapshot
 	snapshot->lcore_count = engine->worker_count;
 	memcpy(snapshot->port, engine->port_name, sizeof(snapshot->port));
 	memcpy(snapshot->addresses, port->addresses, sizeof(snapshot->addresses));
+	pthread_mutex_lock(&counting);
 	for (unsigned int i = 0; i < engine->worker_count; i++) {
 		struct uroce_lcore_report *lcore = &snapshot->lcores[i];
+		struct uroce_worker *worker = &engine->workers[i];
 
-		lcore->lcore = engine->workers[i].lcore;
-		lcore->answered = uroce_worker_ask(&engine->workers[i], report_lcore, lcore);
+		/* A silent lcore keeps its last figures, so that no total ever falls. */
+		lcore->lcore = worker->lcore;
+		lcore->counters = worker->reported;
+		lcore->answered = uroce_worker_ask(worker, report_lcore, lcore);
+		worker->reported = lcore->counters;
 		UROCE_COUNTERS(ADD)
 	}
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	snapshot->time_ns = now.tv_sec * UROCE_SECOND + now.tv_nsec;
-	pthread_mutex_lock(&counting);
 	snapshot->port_counters = uroce_port_count(port);
 	pthread_mutex_unlock(&counting);
 }

@@ -75,6 +75,8 @@ struct uroce_worker {
 	alignas(RTE_CACHE_LINE_SIZE) struct rte_ring *inbox[UROCE_MAX_LANES]; /* by sender */
 	struct rte_ring *outbox; /* the ring of `to_wire` */
 	alignas(RTE_CACHE_LINE_SIZE) _Atomic(struct uroce_call *) call;
+	alignas(RTE_CACHE_LINE_SIZE) struct uroce_counters
+		reported; /* snapshot.c's, under its lock */
 };
 
 struct uroce_engine {
