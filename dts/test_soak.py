@@ -23,11 +23,14 @@ LEEWAY_KB = 1024
 ADDRESSES = "198.51.100.1", "198.51.100.2"
 
 
+def mappings(process):
+    return set(Path(f"/proc/{process.pid}/maps").read_text().splitlines())
+
+
 def footprint(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     return (int(re.search(r"VmRSS:\s+(\d+)", status)[1]),
-            len(os.listdir(f"/proc/{process.pid}/fd")),
-            len(Path(f"/proc/{process.pid}/maps").read_text().splitlines()))
+            len(os.listdir(f"/proc/{process.pid}/fd")), len(mappings(process)))
 
 
 class Soak:
@@ -87,6 +90,7 @@ def test_soak(host):
     soak = Soak(host)
     jobs = itertools.cycle([soak.exchange, soak.kill, soak.records, soak.exchange, soak.watch])
     done, samples, start = collections.Counter(), [], time.monotonic()
+    first_mappings = [*map(mappings, soak.daemons)]
     while time.monotonic() < start + SECONDS or len(done) < 4:
         with host.forgetting():
             (job := next(jobs))()
@@ -101,6 +105,8 @@ def test_soak(host):
     assert all(counters[name] for name in ["retransmits", "duplicate_request", "rx_read_requests",
                                            "rx_icrc_encapsulated", "rx_atomic_requests"])
     print(dict(done), {name: value for name, value in counters.items() if value})
+    for daemon, first in zip(soak.daemons, first_mappings):
+        print("New mappings:", *sorted(mappings(daemon) - first), sep="\n  ")
     third = len(samples) // 3
     for place, name in enumerate(["daemon a", "daemon b", "store"]):
         # What is in use comes and goes, so it is the lows that a leak would raise.
