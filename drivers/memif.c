@@ -117,12 +117,7 @@ memif_close(struct uroce_port *port)
 	free(memif);
 }
 
-static int
-memif_resolve(struct uroce_port *port, const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN])
-{
-	uroce_port_derive_mac(dest, mac);
-	return 0;
-}
-
-const struct uroce_driver uroce_driver_memif = {
-	.kind = "memif", .open = memif_open, .close = memif_close, .resolve = memif_resolve};
+const struct uroce_driver uroce_driver_memif = {.kind = "memif",
+						.open = memif_open,
+						.close = memif_close,
+						.resolve = uroce_port_resolve_derived};

@@ -24,6 +24,7 @@ sources = files(
         'netlink.c',
         'nic.c',
         'port.c',
+        'ring.c',
         'slow_path.c',
         'tap.c',
         'xdp_program.c',

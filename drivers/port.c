@@ -14,8 +14,8 @@
 #define POOL_CACHE 256
 
 static const struct uroce_driver *const drivers[] = {
-	&uroce_driver_local,  &uroce_driver_memif, &uroce_driver_af_packet,
-	&uroce_driver_af_xdp, &uroce_driver_pci,   &uroce_driver_auxiliary};
+	&uroce_driver_local,  &uroce_driver_ring, &uroce_driver_memif,	  &uroce_driver_af_packet,
+	&uroce_driver_af_xdp, &uroce_driver_pci,  &uroce_driver_auxiliary};
 
 const struct uroce_driver *
 uroce_port_driver(const char *spec)
@@ -26,11 +26,11 @@ uroce_port_driver(const char *spec)
 		if (strlen(drivers[i]->kind) == kind_len &&
 		    strncasecmp(drivers[i]->kind, spec, kind_len) == 0)
 			return drivers[i];
-	return uroce_fail_null(
-		EINVAL,
-		"'%.*s' is not a kind of port: use local, memif[:NAME], af_xdp:INTERFACE, "
-		"af_packet:INTERFACE, pci:ADDRESS or auxiliary:NAME",
-		(int)kind_len, spec);
+	return uroce_fail_null(EINVAL,
+			       "'%.*s' is not a kind of port: use local, ring[:NAME], "
+			       "memif[:NAME], af_xdp:INTERFACE, "
+			       "af_packet:INTERFACE, pci:ADDRESS or auxiliary:NAME",
+			       (int)kind_len, spec);
 }
 
 const char *
@@ -40,22 +40,37 @@ uroce_port_name(const char *spec)
 	return spec + (*spec == ':');
 }
 
-static int
-create_pool(struct uroce_port *port, int socket)
+struct rte_mempool *
+uroce_pool_create(unsigned int buffers, int socket)
 {
 	static _Atomic unsigned int serial;
 	/* Every lcore may hold one and a half caches. */
-	unsigned int count = port->buffers + (rte_lcore_count() + 1) * 2 * POOL_CACHE;
+	unsigned int count = buffers + (rte_lcore_count() + 1) * 2 * POOL_CACHE;
 	char name[RTE_MEMPOOL_NAMESIZE];
+	struct rte_mempool *pool;
 
 	snprintf(name, sizeof(name), "uroce%u", serial++);
-	port->pool = rte_pktmbuf_pool_create(name, count, POOL_CACHE, 0,
-					     RTE_PKTMBUF_HEADROOM + UROCE_PORT_BUFFER, socket);
-	if (port->pool == NULL)
-		return uroce_fail(ENOMEM,
-				  "cannot make %u packet buffers (%s): give EAL more memory with "
-				  "-m, or more hugepages",
-				  count, rte_strerror(rte_errno));
+	pool = rte_pktmbuf_pool_create(name, count, POOL_CACHE, 0,
+				       RTE_PKTMBUF_HEADROOM + UROCE_PORT_BUFFER, socket);
+	if (pool == NULL)
+		uroce_set_error(ENOMEM,
+				"cannot make %u packet buffers (%s): give EAL more memory with -m, "
+				"or more hugepages",
+				count, rte_strerror(rte_errno));
+	return pool;
+}
+
+static int
+create_pool(struct uroce_port *port, int socket)
+{
+	return (port->pool = uroce_pool_create(port->buffers, socket)) != NULL ? 0 : ENOMEM;
+}
+
+int
+uroce_port_resolve_derived(struct uroce_port *port, const union ibv_gid *dest,
+			   uint8_t mac[UROCE_MAC_LEN])
+{
+	uroce_port_derive_mac(dest, mac);
 	return 0;
 }
 

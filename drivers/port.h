@@ -106,8 +106,8 @@ struct uroce_port {
 	} seen[UROCE_MAX_LANES];
 };
 
-extern const struct uroce_driver uroce_driver_local, uroce_driver_memif, uroce_driver_af_packet,
-	uroce_driver_af_xdp, uroce_driver_pci, uroce_driver_auxiliary;
+extern const struct uroce_driver uroce_driver_local, uroce_driver_ring, uroce_driver_memif,
+	uroce_driver_af_packet, uroce_driver_af_xdp, uroce_driver_pci, uroce_driver_auxiliary;
 
 /* The driver of KIND[:NAME], with the kind in any case. NULL, with a reason. */
 const struct uroce_driver *uroce_port_driver(const char *spec);
@@ -136,6 +136,13 @@ int uroce_port_configure(struct uroce_port *port, const struct rte_eth_conf *con
 
 /* For drivers: where no ARP is spoken, a MAC address is 02:00 and the end of the IP address. */
 void uroce_port_derive_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN]);
+
+/* For drivers: the `resolve` of such a port. */
+int uroce_port_resolve_derived(struct uroce_port *port, const union ibv_gid *dest,
+			       uint8_t mac[UROCE_MAC_LEN]);
+
+/* For drivers: a pool with that many mbufs to spare. NULL, with a reason. */
+struct rte_mempool *uroce_pool_create(unsigned int buffers, int socket);
 
 /* For drivers: adds a line to `notice`. */
 uroce_printf(2) void uroce_port_remark(struct uroce_port *port, const char *format, ...);

@@ -8,8 +8,12 @@
 #include "base/limits.h"
 #include "measure/pair.h"
 
-const char *const metric_units[] = {
-	[METRIC_GBPS] = "Gb/s", [METRIC_MOPS] = "M/s", [METRIC_P50] = "us"};
+const char *const metric_units[] = {[METRIC_GBPS] = "Gb/s",
+				    [METRIC_MOPS] = "M/s",
+				    [METRIC_P50] = "us",
+				    [METRIC_P99] = "us",
+				    [METRIC_REQUESTER_GBPS] = "Gb/s",
+				    [METRIC_RESPONDER_GBPS] = "Gb/s"};
 
 bool
 workload_is_sane(const struct workload *load)
@@ -56,7 +60,9 @@ measure(const struct workload *load, struct outcome *outcome)
 					 [STACK_BARE] = bare_end,
 					 [STACK_TCP] = tcp_end,
 					 [STACK_KV] = kv_end,
-					 [STACK_MEMCACHED] = memcached_end};
+					 [STACK_MEMCACHED] = memcached_end,
+					 [STACK_SOLO] = solo_end,
+					 [STACK_COPY] = copy_end};
 	struct outcome ends[2];
 	int error = pair_run(stacks[load->stack], load, ends);
 
@@ -66,17 +72,31 @@ measure(const struct workload *load, struct outcome *outcome)
 }
 
 int
+measure_verified(const struct workload *load, struct outcome *outcome)
+{
+	int error = measure(load, outcome);
+
+	return error != 0 || outcome->verified
+		       ? error
+		       : uroce_fail(EIO, "the bytes that arrived differ from those sent");
+}
+
+int
 measure_metric(const struct workload *load, enum metric metric, double *value)
 {
 	struct outcome outcome;
-	int error = measure(load, &outcome);
+	int error = measure_verified(load, &outcome);
 
 	if (error != 0)
 		return error;
-	if (!outcome.verified)
-		return uroce_fail(EIO, "the bytes that arrived differ from those sent");
-	*value = metric == METRIC_GBPS	 ? outcome.gbps
-		 : metric == METRIC_MOPS ? outcome.mops
-					 : outcome.p50_us;
+	if (metric == METRIC_MOPS)
+		*value = outcome.mops;
+	else if (metric == METRIC_P50 || metric == METRIC_P99)
+		*value = metric == METRIC_P50 ? outcome.p50_us : outcome.p99_us;
+	else if (metric == METRIC_GBPS || load->stack != STACK_SOLO)
+		*value = outcome.gbps;
+	else
+		*value = load->size * 8e-9 * outcome.cycles_per_second /
+			 outcome.cycles_per_message[metric == METRIC_RESPONDER_GBPS];
 	return 0;
 }

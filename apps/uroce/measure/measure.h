@@ -18,6 +18,8 @@ enum stack {
 	STACK_TCP,
 	STACK_KV,
 	STACK_MEMCACHED,
+	STACK_SOLO, /* both engines on one core */
+	STACK_COPY,
 };
 
 enum operation {
@@ -91,6 +93,8 @@ struct outcome {
 	uint64_t naks;
 	double server_busy; /* of a store: the share of its server's time */
 	double bytes_per_key;
+	double cycles_per_message[2]; /* of STACK_SOLO: the requester's and the responder's */
+	double cycles_per_second;
 	bool verified;
 };
 
@@ -98,6 +102,10 @@ enum metric {
 	METRIC_GBPS,
 	METRIC_MOPS,
 	METRIC_P50,
+	METRIC_P99,
+	/* Of STACK_SOLO, what that end could do with a core to itself; else as METRIC_GBPS. */
+	METRIC_REQUESTER_GBPS,
+	METRIC_RESPONDER_GBPS,
 };
 
 extern const char *const metric_units[];
@@ -129,8 +137,9 @@ void measure_apart(struct workload *load, const struct placement *place, struct 
 
 bool memcached_is_there(void);
 
-/* Both return 0, or an errno with a reason. The second also fails on data that is wrong. */
+/* Each returns 0, or an errno with a reason. The last two also fail on data that is wrong. */
 int measure(const struct workload *load, struct outcome *outcome);
+int measure_verified(const struct workload *load, struct outcome *outcome);
 int measure_metric(const struct workload *load, enum metric metric, double *value);
 
 #endif

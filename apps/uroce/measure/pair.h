@@ -39,7 +39,7 @@ struct end {
 
 /* An end's whole life. It calls end_fail() if it cannot go on. */
 typedef void end_fn(struct end *end);
-end_fn rdma_end, bare_end, tcp_end, kv_end, memcached_end;
+end_fn rdma_end, bare_end, tcp_end, solo_end, copy_end, kv_end, memcached_end;
 
 /*
  * Runs `run` in two children, each on a core of its own if there are two. If either fails or dies,
