@@ -21,7 +21,17 @@ def test_a_seed_replays_every_frame_at_the_same_time():
     assert output(RANDOM, 77, 50) == output(RANDOM, 77, 50) != output(RANDOM, 78, 50)
 
 
+def test_the_general_paths_alone_send_the_same_frames_at_the_same_times():
+    assert output(RANDOM, 1, SEEDS) == output(RANDOM, 1, SEEDS, "general")
+
+
 BUGS = {
+    "a run of WRITEs is not acknowledged": ("input_runs.c", "if (ack_req) {", "if (0) {"),
+    "a run of SENDs leaves its receives posted": ("input_runs.c", "qp->rq->ring = ring;", ""),
+    "a run of atomics loses its results": (
+        "input_runs.c", "request->original = atomics ? hdr->original : 0;", ""),
+    "a stencil outlives its run": ("output_runs.c", "if (shape != run.shape)\n",
+                                   "if (run.shape == NO_SHAPE)"),
     "a duplicate atomic is executed again": (
         "responder.c", "uroce_answer_again(qp, pkt, psn);",
         "{ uint32_t e = resp->expected_psn; resp->expected_psn = psn;"

@@ -19,7 +19,6 @@
 /* How far apart the copies of a frame may be: from two places, and from one. */
 #define COPY_NS UROCE_SECOND
 #define ECHO_NS (50 * UROCE_US)
-#define IPV4_ID 4
 
 struct uroce_lookups {
 	struct uroce_keyed *buckets[BUCKETS];
@@ -235,7 +234,7 @@ add_roce(struct uroce_analysis *analysis, const struct uroce_sighting *sighting)
 {
 	const struct uroce_packet *pkt = &sighting->pkt;
 	uint16_t ip_id =
-		pkt->framing == UROCE_FRAMING_IPV4 ? uroce_get16(pkt->network + IPV4_ID) : 0;
+		pkt->framing == UROCE_FRAMING_IPV4 ? uroce_get16(pkt->network + UROCE_IPV4_ID) : 0;
 	struct uroce_key key = {.kind = UROCE_KEY_TRACE, .number = pkt->hdr.dest_qpn};
 	struct uroce_trace *trace;
 	uint64_t fingerprint;

@@ -32,7 +32,8 @@
 	X(max_inflight_kb, 0, 65536, 0, 0, "unacknowledged KiB on a QP; 0: by the round trip") \
 	X(selective_recovery, 0, 1, 1, 1, "resend only what is missing") \
 	X(held_packets, 0, 65536, 2048, 2048, "packets that an lcore holds after gaps") \
-	X(early_retry, 0, 2, 2, 2, "retry by the round trip: 0 never, 1 after a loss, 2 always")
+	X(early_retry, 0, 2, 2, 2, "retry by the round trip: 0 never, 1 after a loss, 2 always") \
+	X(fast_paths, 0, 1, 1, 1, "take runs of like packets together; 0 changes only the speed")
 
 enum uroce_early_retry {
 	UROCE_EARLY_NEVER,

@@ -133,18 +133,29 @@ count_malformed(struct uroce_counters *counters, enum uroce_parse_result result)
 	++*reasons[result];
 }
 
-static void
-receive_one(struct uroce_lane *lane, const struct uroce_frame *frame)
+/* A first glance, which spares mixed traffic the rest. */
+static bool
+may_be_alike(const struct uroce_packet *pkt, const struct uroce_frame *frame)
+{
+	size_t bth_at = pkt->network_at + uroce_network_len(pkt->framing);
+
+	return frame->len >= uroce_packet_frame_len(pkt) &&
+	       memcmp(frame->data + bth_at, pkt->network + bth_at - pkt->network_at,
+		      UROCE_BTH_PSN) == 0;
+}
+
+/* Takes a frame, and any of the `following` that are like it. Returns how many of those. */
+static unsigned int
+receive_run(struct uroce_lane *lane, const struct uroce_frame *frame, unsigned int following)
 {
 	struct uroce_counters *counters = &lane->transport.counters;
 	struct uroce_packet pkt;
 	enum uroce_parse_result result = uroce_parse(frame->data, frame->len, &pkt);
 	struct uroce_qp *qp;
 
-	counters->rx_bytes += frame->len;
 	if (uroce_unlikely(result != UROCE_PARSE_OK)) {
 		count_malformed(counters, result);
-		return;
+		return 0;
 	}
 	qp = uroce_lane_find_qp(lane, pkt.hdr.dest_qpn);
 	if (uroce_unlikely(!uroce_icrc_ok(&pkt)))
@@ -155,20 +166,30 @@ receive_one(struct uroce_lane *lane, const struct uroce_frame *frame)
 	else if (pkt.info->service == UROCE_UD && !uroce_route_accepts(lane->device, &pkt))
 		counters->drop_wrong_address++;
 	else if (uroce_likely(qp != NULL))
-		uroce_qp_input(qp, &pkt);
+		return uroce_qp_input(qp, &pkt) && following != 0 &&
+				       lane->transport.tuning.fast_paths &&
+				       may_be_alike(&pkt, frame + 1)
+			       ? uroce_qp_input_run(qp, &pkt, frame + 1, following)
+			       : 0;
 	else if (pkt.hdr.dest_qpn == UROCE_MULTICAST_QPN)
 		uroce_groups_input(lane, &pkt);
 	else if (pkt.hdr.dest_qpn == UROCE_GSI_QPN)
 		uroce_gsi_input(lane, &pkt);
 	else
 		counters->drop_no_qp++;
+	return 0;
 }
 
 void
 uroce_lane_receive(struct uroce_lane *lane, const struct uroce_frame *frames, unsigned int count)
 {
-	lane->transport.counters.rx_packets += count;
+	uint64_t bytes = 0;
+
 	for (unsigned int i = 0; i < count; i++)
-		receive_one(lane, &frames[i]);
+		bytes += frames[i].len;
+	lane->transport.counters.rx_packets += count;
+	lane->transport.counters.rx_bytes += bytes;
+	for (unsigned int i = 0; i < count; i++)
+		i += receive_run(lane, &frames[i], count - i - 1);
 	uroce_transport_settle(&lane->transport);
 }

@@ -78,17 +78,25 @@ accept_frames(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int
 {
 	struct uroce_frame frames[UROCE_IMPAIRED_BURST];
 	unsigned int whole = 0;
+	uint64_t flags = 0;
 
-	for (unsigned int i = 0; i < count; i++)
+	for (unsigned int i = 0; i < count; i++) {
+		flags |= mbufs[i]->ol_flags;
 		if (likely(mbufs[i]->nb_segs == 1))
 			frames[whole++] = frame_of(mbufs[i]);
+	}
 	worker->lane->transport.counters.drop_oversized += count - whole;
 	worker->lane->transport.counters.rx_packets += count - whole;
 	if (worker->engine->port->slow_path != NULL && count != 0)
 		uroce_transport_set_backlog(&worker->lane->transport,
 					    (double)mbufs[0]->hash.usr / FULL_BACKLOG);
-	uroce_lane_receive(worker->lane, frames, whole);
-	rte_pktmbuf_free_bulk(mbufs, count);
+	if (likely(whole != 0))
+		uroce_lane_receive(worker->lane, frames, whole);
+	/* All are the port's and none is ever cloned, so plain ones need no second look. */
+	if (likely(whole == count && !(flags & RTE_MBUF_F_EXTERNAL)))
+		rte_mempool_put_bulk(worker->engine->port->pool, (void **)mbufs, count);
+	else
+		rte_pktmbuf_free_bulk(mbufs, count);
 }
 
 /* A frame that goes several ways is copied, so that no mbuf ever has two lcores using it. */
@@ -152,19 +160,21 @@ deliver(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count
 static unsigned int
 build(struct uroce_worker *worker, struct rte_mbuf **mbufs)
 {
-	unsigned int count = 0;
+	unsigned int spent = uroce_lane_transmit(worker->lane, worker->frames, UROCE_BURST),
+		     count = 0;
 
-	worker->spent = uroce_lane_transmit(worker->lane, worker->frames, UROCE_BURST);
-	for (unsigned int i = 0; i < worker->spent; i++) {
+	for (unsigned int i = 0; i < spent; i++) {
 		struct rte_mbuf *mbuf = worker->buffers[i];
+		struct uroce_frame frame = worker->frames[i];
 
-		mbuf->pkt_len = mbuf->data_len = worker->frames[i].len;
-		mbuf->hash.usr = worker->frames[i].route;
-		if (likely(mbuf->pkt_len != 0))
+		mbuf->pkt_len = mbuf->data_len = frame.len;
+		mbuf->hash.usr = frame.route;
+		if (likely(frame.len != 0))
 			mbufs[count++] = mbuf;
 		else
 			rte_pktmbuf_free(mbuf);
 	}
+	worker->spent = spent;
 	return count;
 }
 
@@ -185,20 +195,20 @@ route(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
 	struct uroce_outlet *wire = &worker->to_wire;
 	uint32_t routes =
 		UROCE_ROUTE_LOCAL | (worker->engine->port->queues != 0 ? UROCE_ROUTE_WIRE : 0);
-	unsigned int local = 0;
+	unsigned int local = 0, waiting = wire->count;
 
 	for (unsigned int i = 0; i < count; i++) {
 		struct rte_mbuf *mbuf = mbufs[i];
 		uint32_t way = mbuf->hash.usr & routes;
 
 		if (way & UROCE_ROUTE_WIRE)
-			wire->mbufs[wire->count++] = mbuf;
+			wire->mbufs[waiting++] = mbuf;
 		if (unlikely(way & UROCE_ROUTE_LOCAL)) {
 			mbufs[local] = way & UROCE_ROUTE_WIRE ? copy_of(worker, mbuf) : mbuf;
 			local += mbufs[local] != NULL;
 		}
 	}
-	if (wire->count != 0)
+	if ((wire->count = waiting) != 0)
 		drain(worker, wire, &worker->lane->transport.counters.drop_port_stalled);
 	if (unlikely(local != 0))
 		deliver(worker, mbufs, local);

@@ -5,14 +5,6 @@
 
 #include "transport/roles.h"
 
-#define PLAIN_ACK (UROCE_AETH_ACK | UROCE_AETH_NO_CREDIT_INFO)
-
-static struct uroce_answer *
-answer_at(const struct uroce_responder *resp, uint32_t index)
-{
-	return &resp->answers[index & (resp->answer_capacity - 1)];
-}
-
 static struct uroce_answer *
 patch_of(const struct uroce_responder *resp)
 {
@@ -35,7 +27,7 @@ uroce_answer_has_room(const struct uroce_qp *qp)
 	if (resp->answers_kept < qp->max_dest_rd_atomic)
 		return true;
 	return qp->max_dest_rd_atomic != 0 &&
-	       is_finished(answer_at(resp, resp->answer_end - qp->max_dest_rd_atomic));
+	       is_finished(uroce_answer_at(resp, resp->answer_end - qp->max_dest_rd_atomic));
 }
 
 void
@@ -47,7 +39,7 @@ uroce_answer_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t p
 	uint32_t psn = resp->expected_psn;
 
 	resp->expected_psn += uroce_psn_count(length, qp->mtu_shift);
-	*answer_at(resp, resp->answer_end++) = (struct uroce_answer){
+	*uroce_answer_at(resp, resp->answer_end++) = (struct uroce_answer){
 		.value = value,
 		.first_psn = psn,
 		.end_psn = resp->expected_psn,
@@ -93,7 +85,7 @@ uroce_answer_again(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t
 		return;
 	}
 	for (uint32_t age = 1; age <= resp->answers_kept; age++) {
-		struct uroce_answer *answer = answer_at(resp, resp->answer_end - age);
+		struct uroce_answer *answer = uroce_answer_at(resp, resp->answer_end - age);
 
 		if (!repeats(qp, answer, pkt, psn))
 			continue;
@@ -127,8 +119,8 @@ uroce_answer_cancel_from(struct uroce_responder *resp, uint32_t psn)
 	if (resp->patching && uroce_psn_before(psn, patch_of(resp)->end_psn))
 		resp->patching = false;
 	for (uint32_t index = resp->answering; index != resp->answer_end; index++)
-		if (uroce_psn_before(psn, answer_at(resp, index)->end_psn))
-			answer_at(resp, index)->pending = false;
+		if (uroce_psn_before(psn, uroce_answer_at(resp, index)->end_psn))
+			uroce_answer_at(resp, index)->pending = false;
 }
 
 static struct uroce_headers
@@ -194,7 +186,7 @@ send_answer(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answe
 	bool has_result = answer->op == UROCE_OP_CMP_SWAP || answer->op == UROCE_OP_FETCH_ADD;
 	struct uroce_headers hdr = {
 		.dest_qpn = qp->dest_qpn,
-		.syndrome = PLAIN_ACK,
+		.syndrome = UROCE_PLAIN_ACK,
 		.msn = answer->msn,
 		.original = answer->value,
 	};
@@ -237,7 +229,7 @@ take_due(struct uroce_qp *qp)
 	uint32_t psn = resp->refusal_psn;
 
 	if (syndrome == 0 && resp->due == UROCE_DUE_ACK) {
-		syndrome = PLAIN_ACK;
+		syndrome = UROCE_PLAIN_ACK;
 		psn = resp->plain_psn;
 	} else if (syndrome == 0) {
 		syndrome = resp->due == UROCE_DUE_RNR_NAK ? UROCE_AETH_RNR | qp->min_rnr_timer
@@ -275,8 +267,11 @@ uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx)
 		if (resp->patching)
 			return true;
 	}
+	if (resp->answering != resp->answer_end && uroce_mem_is_direct(resp->stream.mem) &&
+	    qp->transport->tuning.fast_paths)
+		uroce_responder_output_run(qp, tx);
 	while (resp->answering != resp->answer_end) {
-		struct uroce_answer *answer = answer_at(resp, resp->answering);
+		struct uroce_answer *answer = uroce_answer_at(resp, resp->answering);
 
 		if (!answer->pending) {
 			resp->answering++;

@@ -15,8 +15,8 @@ first_owed_psn(const struct uroce_requester *req)
 	return uroce_psn_before(psn, req->unacked_psn) ? req->unacked_psn : psn;
 }
 
-static void
-progress(struct uroce_qp *qp, uint32_t unacked_psn)
+void
+uroce_completer_progress(struct uroce_qp *qp, uint32_t unacked_psn)
 {
 	struct uroce_requester *req = &qp->req;
 
@@ -39,10 +39,10 @@ acknowledge(struct uroce_qp *qp, uint32_t psn)
 	uint32_t owed_psn = first_owed_psn(&qp->req);
 
 	if (uroce_likely(!uroce_psn_before(owed_psn, psn))) {
-		progress(qp, psn);
+		uroce_completer_progress(qp, psn);
 		return true;
 	}
-	progress(qp, owed_psn);
+	uroce_completer_progress(qp, owed_psn);
 	UROCE_COUNT(qp, implied_nak_seq_err);
 	uroce_retry_on_gap(qp);
 	return false;
@@ -169,14 +169,9 @@ on_answer(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 		uroce_requester_fail(qp, psn, status);
 		return;
 	}
-	if (psn + 1 == uroce_request_at(req, req->oldest_answered)->end_psn &&
-	    --req->answers_owed != 0) {
-		do
-			req->oldest_answered++;
-		while (!(uroce_request_traits(uroce_request_at(req, req->oldest_answered)) &
-			 UROCE_WR_ANSWERED));
-	}
-	progress(qp, psn + 1);
+	if (psn + 1 == uroce_request_at(req, req->oldest_answered)->end_psn)
+		uroce_requester_note_answered(req);
+	uroce_completer_progress(qp, psn + 1);
 }
 
 /* An ACK vouches for its own PSN too, and any other response only for those before it. */
@@ -249,8 +244,6 @@ static void
 retire(struct uroce_qp *qp, const struct uroce_request *request, enum ibv_wc_status status)
 {
 	qp->req.sq.index++;
-	if (!request->signaled && status == IBV_WC_SUCCESS)
-		return;
 	uroce_qp_complete(qp, qp->send_cq,
 			  &(struct ibv_wc){
 				  .wr_id = request->wr_id,
@@ -304,6 +297,22 @@ stop_sending(struct uroce_qp *qp, const struct uroce_request *failed)
 	}
 }
 
+/* Most requests are done without a word. */
+static void
+pass_unsignaled(struct uroce_requester *req)
+{
+	uint32_t index = req->sq.index;
+
+	for (; index != req->admitted; index++) {
+		const struct uroce_request *request = uroce_request_at(req, index);
+
+		if (request->signaled || request->status != IBV_WC_SUCCESS ||
+		    uroce_psn_before(req->unacked_psn, request->end_psn))
+			break;
+	}
+	req->sq.index = index;
+}
+
 void
 uroce_completer_settle(struct uroce_qp *qp)
 {
@@ -315,7 +324,7 @@ uroce_completer_settle(struct uroce_qp *qp)
 		UROCE_COUNT(qp, memory_faults);
 		uroce_requester_fail(qp, req->stream.failed_psn, IBV_WC_LOC_PROT_ERR);
 	}
-	while (req->sq.index != req->admitted) {
+	for (pass_unsignaled(req); req->sq.index != req->admitted; pass_unsignaled(req)) {
 		const struct uroce_request *request = uroce_request_at(req, req->sq.index);
 
 		if (uroce_unlikely(request->status != IBV_WC_SUCCESS)) {

@@ -28,25 +28,37 @@ void uroce_cq_publish_all(struct uroce_transport *transport);
 /* Moves the unread completions into `ring`, which is empty. False if they do not fit. */
 bool uroce_cq_move(struct uroce_cq *cq, struct uroce_ring ring);
 
+/* The queue has room, and uroce_cq_mark_filled() follows. Returns the copy. */
+static inline struct ibv_wc *
+uroce_cq_put(struct uroce_cq *cq, const struct ibv_wc *wc)
+{
+	struct uroce_cqe *cqe = uroce_ring_entry(&cq->ring, cq->ring.index++);
+
+	cqe->wc = *wc;
+	cqe->time_ns = cq->scope->transport->now_ns;
+	return &cqe->wc;
+}
+
+static inline void
+uroce_cq_mark_filled(struct uroce_cq *cq, bool solicited)
+{
+	cq->solicited |= solicited;
+	if (!cq->filled) {
+		cq->filled = true;
+		SLIST_INSERT_HEAD(&cq->scope->transport->filled, cq, filled_link);
+	}
+}
+
 /* False when the queue has overrun. */
 static inline bool
 uroce_cq_add(struct uroce_cq *cq, const struct ibv_wc *wc, bool solicited)
 {
-	struct uroce_transport *transport = cq->scope->transport;
-	struct uroce_cqe *cqe;
-
 	if (uroce_unlikely(cq->overrun || !uroce_ring_has_room(&cq->ring))) {
 		uroce_cq_overrun(cq);
 		return false;
 	}
-	cqe = uroce_ring_entry(&cq->ring, cq->ring.index++);
-	cqe->wc = *wc;
-	cqe->time_ns = transport->now_ns;
-	cq->solicited |= solicited || wc->status != IBV_WC_SUCCESS;
-	if (!cq->filled) {
-		cq->filled = true;
-		SLIST_INSERT_HEAD(&transport->filled, cq, filled_link);
-	}
+	uroce_cq_put(cq, wc);
+	uroce_cq_mark_filled(cq, solicited || wc->status != IBV_WC_SUCCESS);
 	return true;
 }
 

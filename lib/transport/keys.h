@@ -53,24 +53,55 @@ uroce_key_find(const struct uroce_table *keys, uint32_t key)
 	return region != NULL && region->key == key ? region : NULL;
 }
 
-/* Checks key, domain, rights and bounds, and turns `*addr` into the program's address. */
-static inline bool
-uroce_key_translate(const struct uroce_accessor *who, uint32_t key, uint32_t access, uint64_t *addr,
-		    uint64_t len)
+/* Checks key, domain and rights. NULL if one is wrong. */
+static inline const struct uroce_region *
+uroce_key_open(const struct uroce_accessor *who, uint32_t key, uint32_t access)
 {
 	const struct uroce_region *region = uroce_key_find(who->keys, key);
-	uint64_t offset;
 
 	if (uroce_unlikely(region == NULL || region->pd != who->pd ||
 			   (region->access & access) != access ||
 			   (region->qpn != 0 && region->qpn != who->qpn)))
-		return false;
+		return NULL;
+	return region;
+}
+
+/* Checks bounds, and turns `*addr` into the program's address. */
+static inline bool
+uroce_region_translate(const struct uroce_region *region, uint64_t *addr, uint64_t len)
+{
 	/* An address below the region wraps to an offset beyond it. */
-	offset = *addr - region->iova;
+	uint64_t offset = *addr - region->iova;
+
 	if (uroce_unlikely(offset > region->length || len > region->length - offset))
 		return false;
 	*addr = region->addr + offset;
 	return true;
+}
+
+static inline bool
+uroce_key_translate(const struct uroce_accessor *who, uint32_t key, uint32_t access, uint64_t *addr,
+		    uint64_t len)
+{
+	const struct uroce_region *region = uroce_key_open(who, key, access);
+
+	return region != NULL && uroce_region_translate(region, addr, len);
+}
+
+/* The latest key of a loop during which no region or window changes. */
+struct uroce_key_cache {
+	struct uroce_accessor who;
+	uint32_t access;
+	const struct uroce_region *region; /* NULL at first */
+};
+
+static uroce_always_inline bool
+uroce_cached_translate(struct uroce_key_cache *cache, uint32_t key, uint64_t *addr, uint64_t len)
+{
+	if (uroce_unlikely(cache->region == NULL || cache->region->key != key) &&
+	    (cache->region = uroce_key_open(&cache->who, key, cache->access)) == NULL)
+		return false;
+	return uroce_region_translate(cache->region, addr, len);
 }
 
 /* Checks at most UROCE_MAX_SGE entries, which may lie in a ring: each is read once. */

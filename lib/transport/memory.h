@@ -101,7 +101,7 @@ uroce_mem_flush(struct uroce_mem *mem)
 	}
 }
 
-static inline void
+static uroce_always_inline void
 uroce_store_direct(uint64_t addr, const uint8_t *bytes, uint32_t len, bool ends_message)
 {
 	uint8_t *to = (uint8_t *)(uintptr_t)addr;
@@ -112,7 +112,7 @@ uroce_store_direct(uint64_t addr, const uint8_t *bytes, uint32_t len, bool ends_
 		__atomic_store_n(to + len - 1, bytes[len - 1], __ATOMIC_RELEASE);
 }
 
-static inline void
+static uroce_always_inline void
 uroce_mem_write(struct uroce_stream *stream, uint32_t psn, uint64_t addr, const void *bytes,
 		uint32_t len, bool ends_message)
 {

@@ -191,7 +191,7 @@ has_role_for(const struct uroce_qp *qp, const struct uroce_opcode_info *info)
 	       qp->type != (info->flags & UROCE_F_RESPONSE ? IBV_QPT_XRC_RECV : IBV_QPT_XRC_SEND);
 }
 
-void
+bool
 uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
 	qp->history->rx_packets++;
@@ -216,5 +216,7 @@ uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 			uroce_completer_input(qp, pkt);
 		else
 			uroce_responder_input(qp, pkt);
+		return true;
 	}
+	return false;
 }

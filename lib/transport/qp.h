@@ -211,8 +211,14 @@ int uroce_qp_modify(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigne
 		    const struct uroce_path *path);
 void uroce_qp_query(const struct uroce_qp *qp, struct ibv_qp_attr *attr);
 
-/* `pkt` has a good ICRC and P_Key; for UD, also one of the port's addresses. */
-void uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
+/* `pkt` has a good ICRC and P_Key; for UD, also one of the port's addresses. Returns whether it was
+ * for one of the QP's roles, from its peer. */
+bool uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
+
+/* After that has returned true: takes those of the next frames that are like `pkt`, and returns how
+ * many. */
+unsigned int uroce_qp_input_run(struct uroce_qp *qp, struct uroce_packet *pkt,
+				const struct uroce_frame *frames, unsigned int count);
 
 /* The program has posted to one of the QP's queues. */
 void uroce_qp_doorbell(struct uroce_qp *qp, bool receive_queue);

@@ -291,70 +291,13 @@ send_next(struct uroce_qp *qp, struct uroce_tx *tx)
 	return true;
 }
 
-static_assert(IBV_WR_SEND_WITH_IMM == 3,
-	      "the two WRITEs and the two SENDs are the first four opcodes");
-
-/*
- * The common case of send_next(), in half the instructions: new SENDs and WRITEs of one buffer and
- * one packet. It stops at anything else, and at any error, which it leaves to the general path.
- */
-static void
-send_short(struct uroce_qp *qp, struct uroce_tx *tx)
-{
-	struct uroce_requester *req = &qp->req;
-	const struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
-	const struct uroce_ring sq = req->sq;
-	uint32_t psn = req->next_psn, index = req->admitted;
-	int32_t budget = UROCE_MIN((int32_t)(sq.limit - index),
-				   req->window - (int32_t)(psn - req->unacked_psn));
-
-	for (budget = UROCE_MIN(budget, (int32_t)uroce_tx_room(tx)); budget > 0;
-	     budget--, psn++, index++) {
-		struct {
-			struct uroce_send_wqe wqe;
-			struct ibv_sge sge;
-		} entry;
-		struct uroce_request request;
-		struct uroce_headers hdr;
-		uint64_t addr;
-
-		uroce_ring_copy_out(&entry, uroce_ring_entry(&sq, index), sizeof(entry));
-		addr = entry.sge.addr;
-		if (entry.wqe.opcode > IBV_WR_SEND_WITH_IMM ||
-		    (entry.wqe.flags & ~IBV_SEND_SIGNALED) || entry.wqe.count != 1 ||
-		    entry.sge.length > uroce_qp_mtu(qp) ||
-		    !uroce_key_translate(&who, entry.sge.lkey, UROCE_ACCESS_LOCAL, &addr,
-					 entry.sge.length))
-			break;
-		request = (struct uroce_request){
-			.wr_id = entry.wqe.wr_id,
-			.first_psn = psn,
-			.end_psn = psn + 1,
-			.length = entry.sge.length,
-			.opcode = entry.wqe.opcode,
-			.count = 1,
-			.signaled = qp->signal_all || entry.wqe.flags != 0,
-		};
-		*uroce_request_at(req, index) = request;
-		hdr = headers_of(qp, &request, &entry.wqe);
-		hdr.opcode = qp->service | uroce_wr_kinds[request.opcode].opcodes[UROCE_ONLY];
-		hdr.psn = psn;
-		hdr.payload_len = request.length;
-		hdr.ack_req = uroce_qp_is_reliable(qp);
-		uroce_tx_add_direct(tx, &qp->path, &hdr, &req->stream,
-				    (const uint8_t *)(uintptr_t)addr);
-	}
-	req->messages += index - req->admitted;
-	req->sending = req->admitted = index;
-	req->next_psn = req->high_psn = req->end_psn = psn;
-}
-
 static bool
-may_send_short(const struct uroce_qp *qp)
+may_run(const struct uroce_qp *qp)
 {
-	return qp->state == IBV_QPS_RTS && qp->service != UROCE_UD &&
+	return qp->transport->tuning.fast_paths && qp->req.sending != qp->req.sq.limit &&
+	       qp->state == IBV_QPS_RTS && qp->service != UROCE_UD &&
 	       qp->req.sending == qp->req.admitted && !qp->req.credit_limited &&
-	       uroce_mem_is_direct(qp->req.stream.mem);
+	       qp->cap.max_send_sge != 0 && uroce_mem_is_direct(qp->req.stream.mem);
 }
 
 /* Sends the oldest packet again, and goes on from where it was. */
@@ -391,8 +334,8 @@ uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 	if (uroce_unlikely(req->repair_due))
 		repair(qp, tx);
 	first_psn = req->next_psn;
-	if (may_send_short(qp))
-		send_short(qp, tx);
+	if (may_run(qp))
+		uroce_requester_output_run(qp, tx);
 	while (uroce_tx_room(tx) != 0 && send_next(qp, tx))
 		req->sending++;
 

@@ -7,6 +7,8 @@
  *   completer.c  responses to completions       execute.c    their checks and effects
  *   retry.c      timers and resending           answer.c     responses
  *   congestion.c CNPs and pacing                receive.c    receive queues
+ *
+ * input_runs.c and output_runs.c are fast paths beside those, which are whole without them.
  */
 
 #ifndef UROCE_TRANSPORT_ROLES_H
@@ -16,7 +18,9 @@
 #include "transport/tx.h"
 #include "wire/aeth.h"
 
-#define UROCE_COUNT(qp, counter) ((qp)->history->counter++, (qp)->transport->counters.counter++)
+#define UROCE_COUNT_BY(qp, counter, by) \
+	((qp)->history->counter += (by), (qp)->transport->counters.counter += (by))
+#define UROCE_COUNT(qp, counter) UROCE_COUNT_BY(qp, counter, 1)
 
 static inline uint32_t
 uroce_qp_mtu(const struct uroce_qp *qp)
@@ -82,6 +86,18 @@ uroce_request_sges(const struct uroce_requester *req, uint32_t index)
 	return (const void *)((const struct uroce_send_wqe *)uroce_ring_entry(&req->sq, index) + 1);
 }
 
+/* The oldest READ or atomic has had all of its response. */
+static inline void
+uroce_requester_note_answered(struct uroce_requester *req)
+{
+	if (--req->answers_owed == 0)
+		return;
+	do
+		req->oldest_answered++;
+	while (!(uroce_request_traits(uroce_request_at(req, req->oldest_answered)) &
+		 UROCE_WR_ANSWERED));
+}
+
 /* Asks for a turn if there may be something to send. */
 static inline void
 uroce_requester_wake(struct uroce_qp *qp)
@@ -94,6 +110,8 @@ uroce_requester_wake(struct uroce_qp *qp)
 typedef bool uroce_output_fn(struct uroce_qp *qp, struct uroce_tx *tx);
 
 uroce_output_fn uroce_requester_output, uroce_responder_output;
+/* For a connected QP in RTS, with direct memory, no credit to heed, and nothing to resend. */
+void uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx);
 /* Makes `psn` the next to be sent. */
 void uroce_requester_seek(struct uroce_requester *req, uint32_t psn);
 /* Fails the request that holds `psn`, once those before it have completed. */
@@ -101,6 +119,8 @@ void uroce_requester_fail(struct uroce_qp *qp, uint32_t psn, enum ibv_wc_status 
 void uroce_requester_halt(struct uroce_qp *qp);
 
 void uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
+/* Everything before `unacked_psn` has been answered. */
+void uroce_completer_progress(struct uroce_qp *qp, uint32_t unacked_psn);
 void uroce_completer_settle(struct uroce_qp *qp);
 
 void uroce_retry_on_send(struct uroce_qp *qp, uint32_t first_psn);
@@ -154,6 +174,15 @@ uroce_responder_wake(struct uroce_qp *qp)
 /* Executes a connected service's packet as `expected_psn`, and if it can, moves that on. */
 enum uroce_verdict uroce_execute(struct uroce_qp *qp, const struct uroce_packet *pkt);
 enum uroce_verdict uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt);
+
+static inline struct uroce_answer *
+uroce_answer_at(const struct uroce_responder *resp, uint32_t index)
+{
+	return &resp->answers[index & (resp->answer_capacity - 1)];
+}
+
+/* For a QP with direct memory. */
+void uroce_responder_output_run(struct uroce_qp *qp, struct uroce_tx *tx);
 
 static inline bool
 uroce_answer_is_pending(const struct uroce_responder *resp)

@@ -115,14 +115,20 @@ flush_memory(struct uroce_transport *transport)
 }
 
 void
-uroce_transport_settle(struct uroce_transport *transport)
+uroce_transport_deliver(struct uroce_transport *transport)
 {
-	struct uroce_qp *qp;
-
 	flush_memory(transport);
 	for (uint32_t i = 0; i < transport->receipt_count; i++)
 		uroce_receipt_deliver(&transport->receipts[i]);
 	transport->receipt_count = 0;
+}
+
+void
+uroce_transport_settle(struct uroce_transport *transport)
+{
+	struct uroce_qp *qp;
+
+	uroce_transport_deliver(transport);
 
 	while ((qp = SLIST_FIRST(&transport->touched)) != NULL) {
 		SLIST_REMOVE_HEAD(&transport->touched, touched_link);

@@ -130,6 +130,9 @@ void uroce_transport_set_backlog(struct uroce_transport *transport, double fille
 void uroce_transport_post(struct uroce_transport *transport, const struct uroce_path *path,
 			  const struct uroce_headers *hdr, const void *payload);
 
+/* Flushes, and puts the receipts into their CQs. */
+void uroce_transport_deliver(struct uroce_transport *transport);
+
 /* Ends a batch. The packets given to uroce_qp_input() may be freed afterwards. */
 void uroce_transport_settle(struct uroce_transport *transport);
 

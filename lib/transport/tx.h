@@ -6,9 +6,9 @@
 #define UROCE_TRANSPORT_TX_H
 
 #include "transport/transport.h"
-#include "wire/build.h"
 #include "wire/icrc.h"
 #include "wire/psn.h"
+#include "wire/stencil.h"
 
 struct uroce_tx {
 	struct uroce_frame *frames;
@@ -46,24 +46,44 @@ uroce_tx_begin(struct uroce_tx *tx, const struct uroce_path *path, const struct 
 	return payload;
 }
 
+/* Gives the newest frame its payload. A long one is covered by the ICRC as it is copied. */
+static uroce_always_inline void
+uroce_tx_fill(struct uroce_tx *tx, uint8_t *payload, const uint8_t *from, uint32_t len)
+{
+	if (len % UROCE_ICRC_STRIDE != 0) {
+		memcpy(payload, from, len);
+	} else if (len != 0) {
+		struct uroce_tx_note *note = &tx->notes[tx->count - 1];
+		uint8_t *network = tx->frames[tx->count - 1].data + note->network_at;
+
+		note->sealed = true;
+		uroce_icrc_store(payload + len, uroce_icrc.append(network, payload - network,
+								  note->framing, from, len));
+	}
+}
+
 /* Adds a packet whose payload is in this process. */
 static uroce_always_inline void
 uroce_tx_add_direct(struct uroce_tx *tx, const struct uroce_path *path,
 		    const struct uroce_headers *hdr, const struct uroce_stream *stream,
 		    const uint8_t *from)
 {
-	uint8_t *payload = uroce_tx_begin(tx, path, hdr, stream);
-	uint32_t len = hdr->payload_len;
+	uroce_tx_fill(tx, uroce_tx_begin(tx, path, hdr, stream), from, hdr->payload_len);
+}
 
-	if (len % UROCE_ICRC_STRIDE != 0) {
-		memcpy(payload, from, len);
-	} else if (len != 0) {
-		uint8_t *network = tx->frames[tx->count - 1].data + path->network_at;
+/* The same, from a stencil. */
+static uroce_always_inline void
+uroce_tx_stamp(struct uroce_tx *tx, const struct uroce_stencil *stencil,
+	       const struct uroce_headers *hdr, const struct uroce_stream *stream,
+	       const uint8_t *from)
+{
+	unsigned int index = tx->count++;
 
-		uroce_icrc_store(payload + len, uroce_icrc.append(network, payload - network,
-								  path->framing, from, len));
-		tx->notes[tx->count - 1].sealed = true;
-	}
+	tx->notes[index] = (struct uroce_tx_note){stream, hdr->psn, stencil->network_at,
+						  stencil->framing, false};
+	tx->bytes += stencil->frame_len;
+	uroce_tx_fill(tx, uroce_stencil_stamp(stencil, &tx->frames[index], hdr), from,
+		      stencil->payload_len);
 }
 
 /* Adds a packet whose payload, if it has one, is at `offset` in `source`. */

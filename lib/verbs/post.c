@@ -221,6 +221,35 @@ uroce_publish_sends(struct ibv_qp *qp)
 	publish(uroce_user_qp(qp), &uroce_user_qp(qp)->sq);
 }
 
+/*
+ * The common case of stage(), in a third of the instructions: plain requests of one buffer on an RC
+ * QP in RTS. Returns the first that is anything else, or in error.
+ */
+static struct ibv_send_wr *
+stage_plain(struct uroce_user_qp *qp, struct ibv_send_wr *wr)
+{
+	const uint32_t last_opcode = qp->no_rd_atomic ? IBV_WR_SEND_WITH_IMM : IBV_WR_RDMA_READ;
+	struct uroce_ring sq = qp->sq;
+
+	for (; wr != NULL && (uint32_t)wr->opcode <= last_opcode && wr->num_sge == 1 &&
+	       (wr->send_flags & ~IBV_SEND_SIGNALED) == 0 &&
+	       wr->sg_list->length <= UROCE_MAX_MESSAGE && uroce_ring_has_room(&sq);
+	     wr = wr->next) {
+		struct uroce_send_wqe *wqe = uroce_ring_entry(&sq, sq.index++);
+
+		wqe->wr_id = wr->wr_id;
+		wqe->opcode = wr->opcode;
+		wqe->flags = wr->send_flags;
+		wqe->count = 1;
+		wqe->imm = be32toh(wr->imm_data);
+		wqe->rkey = wr->wr.rdma.rkey;
+		wqe->remote_addr = wr->wr.rdma.remote_addr;
+		*(struct ibv_sge *)(wqe + 1) = *wr->sg_list;
+	}
+	qp->sq = sq;
+	return wr;
+}
+
 int
 uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
@@ -228,6 +257,8 @@ uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **
 	uint32_t before = user->sq.index;
 	int error = 0;
 
+	if (qp->qp_type == IBV_QPT_RC && qp->state == IBV_QPS_RTS && user->cap.max_send_sge != 0)
+		wr = stage_plain(user, wr);
 	for (; wr != NULL; wr = wr->next) {
 		error = stage(user, wr);
 		if (uroce_unlikely(error != 0)) {

@@ -10,6 +10,7 @@
 #define UROCE_AETH_KIND 0xe0
 #define UROCE_AETH_CODE 0x1f
 #define UROCE_AETH_NO_CREDIT_INFO 0x1f
+#define UROCE_PLAIN_ACK (UROCE_AETH_ACK | UROCE_AETH_NO_CREDIT_INFO)
 
 enum uroce_syndrome {
 	UROCE_AETH_ACK = 0x00, /* with a credit code */

@@ -68,6 +68,38 @@ uroce_build_extensions(uint8_t *at, uint16_t flags, const struct uroce_headers *
 		uroce_put32(at, hdr->imm);
 }
 
+/* Everything before the PSN. Returns the frame's length. */
+static uroce_always_inline uint32_t
+uroce_build_common(uint8_t *frame, const struct uroce_path *path, const struct uroce_headers *hdr)
+{
+	uint32_t pad = -hdr->payload_len & 3, bth_at = path->bth_at;
+	uint32_t transport_len =
+		uroce_opcodes[hdr->opcode].header_len + hdr->payload_len + pad + UROCE_ICRC_LEN;
+	uint32_t flags = UROCE_BTH_MIGRATED | pad << UROCE_BTH_PAD_SHIFT |
+			 (hdr->solicited ? UROCE_BTH_SOLICITED : 0);
+
+	uroce_build_network(frame, path, transport_len);
+	uroce_put32(frame + bth_at, (uint32_t)hdr->opcode << 24 | flags << 16 | UROCE_PKEY_DEFAULT);
+	uroce_put32(frame + bth_at + UROCE_BTH_QPN, hdr->dest_qpn & UROCE_24_BITS);
+	return bth_at + transport_len;
+}
+
+/* The PSN and the extension headers. */
+static uroce_always_inline void
+uroce_build_own(uint8_t *bth, uint16_t extensions, const struct uroce_headers *hdr)
+{
+	uroce_put32(bth + UROCE_BTH_PSN,
+		    (hdr->ack_req ? UROCE_BTH_ACK_REQ : 0) | (hdr->psn & UROCE_24_BITS));
+	uroce_build_extensions(bth + UROCE_BTH_LEN, extensions, hdr);
+}
+
+/* What is left over of these four bytes lies under the ICRC. */
+static uroce_always_inline void
+uroce_build_pad(uint8_t *payload_end)
+{
+	uroce_put32(payload_end, 0);
+}
+
 /*
  * Writes all of a frame but its payload and ICRC, into UROCE_MAX_FRAME bytes at `frame->data`.
  * Returns where the payload goes.
@@ -77,24 +109,14 @@ uroce_build(struct uroce_frame *frame, const struct uroce_path *path,
 	    const struct uroce_headers *hdr)
 {
 	const struct uroce_opcode_info *info = &uroce_opcodes[hdr->opcode];
-	uint32_t pad = -hdr->payload_len & 3;
-	uint32_t transport_len = info->header_len + hdr->payload_len + pad + UROCE_ICRC_LEN;
 	uint16_t extensions = info->flags;
 	uint8_t *bth = frame->data + path->bth_at;
 	uint8_t *payload = bth + info->header_len;
-	uint32_t flags = UROCE_BTH_MIGRATED | pad << UROCE_BTH_PAD_SHIFT |
-			 (hdr->solicited ? UROCE_BTH_SOLICITED : 0);
 
-	frame->len = path->bth_at + transport_len;
 	frame->route = path->route;
-	uroce_build_network(frame->data, path, transport_len);
-	uroce_put32(bth, (uint32_t)hdr->opcode << 24 | flags << 16 | UROCE_PKEY_DEFAULT);
-	uroce_put32(bth + UROCE_BTH_QPN, hdr->dest_qpn & UROCE_24_BITS);
-	uroce_put32(bth + UROCE_BTH_PSN,
-		    (hdr->ack_req ? UROCE_BTH_ACK_REQ : 0) | (hdr->psn & UROCE_24_BITS));
-	uroce_build_extensions(bth + UROCE_BTH_LEN, extensions, hdr);
-	/* The pad; what is left over of these four bytes lies under the ICRC. */
-	uroce_put32(payload + hdr->payload_len, 0);
+	frame->len = uroce_build_common(frame->data, path, hdr);
+	uroce_build_own(bth, extensions, hdr);
+	uroce_build_pad(payload + hdr->payload_len);
 	return payload;
 }
 

@@ -4,6 +4,8 @@
 
 #include "wire/icrc_pvt.h"
 
+#define POLYNOMIAL UINT32_C(0xedb88320)
+
 #define ONES8(at) [at] = 0xff
 #define ONES16(at) ONES8(at), ONES8((at) + 1)
 #define CLASS_FLOW_AND_HOPS [0] = 0x0f, ONES8(1), ONES16(2), ONES8(UROCE_IPV6_HOPS)
@@ -46,28 +48,42 @@ portable_append(uint8_t *network, uint32_t len, enum uroce_framing framing, cons
 	return portable_compute(network, len + payload_len, framing);
 }
 
-static const struct uroce_icrc_kernel portable = {"portable", portable_usable, portable_compute,
-						  portable_append};
+const struct uroce_icrc_kernel uroce_icrc_portable = {"portable", portable_usable, portable_compute,
+						      portable_append};
 
 const struct uroce_icrc_kernel *const uroce_icrc_kernels[] = {
 #ifdef __x86_64__
-	&uroce_icrc_clmul512,
-	&uroce_icrc_clmul256,
+	&uroce_icrc_clmul512, &uroce_icrc_clmul256,
 	&uroce_icrc_clmul128,
 #elif defined(__aarch64__)
 	&uroce_icrc_arm64,
 #endif
-	&portable,
-	NULL,
+	&uroce_icrc_portable, NULL,
 };
 
 struct uroce_icrc_kernel uroce_icrc;
+uint64_t uroce_icrc_weights[2][(UROCE_ICRC_WEIGHED + 64) / 8];
+
+/* Eight bytes that start `left` bytes from the end weigh x^(8 * left - 32). */
+static void
+fill_weights(void)
+{
+	uint32_t power = UINT32_C(1) << 31;
+
+	for (size_t left = 4; left <= UROCE_ICRC_WEIGHED; left += 4) {
+		uroce_icrc_weights[left / 4 % 2][(UROCE_ICRC_WEIGHED - left) / 8] = (uint64_t)power
+										    << 1;
+		for (int bit = 0; bit < 32; bit++)
+			power = power >> 1 ^ (power & 1 ? POLYNOMIAL : 0);
+	}
+}
 
 __attribute__((constructor)) static void
 choose_kernel(void)
 {
 	const struct uroce_icrc_kernel *const *kernel = uroce_icrc_kernels;
 
+	fill_weights();
 	while (!(*kernel)->usable())
 		kernel++;
 	uroce_icrc = **kernel;

@@ -11,6 +11,19 @@
 #define vector_broadcast(block) (block)
 #define vector_widen(block) (block)
 
+#define vector_narrow(v) (v)
+
+/* The first `len` bytes, and zeros. It reads those before them instead of those after. */
+static inline TARGET __m128i
+vector_load_part(const unsigned char *at, size_t len)
+{
+	static const signed char shift_down[32] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10,
+						   11, 12, 13, 14, 15, -1, -1, -1, -1, -1, -1,
+						   -1, -1, -1, -1, -1, -1, -1, -1, -1, -1};
+
+	return _mm_shuffle_epi8(vector_load(at + len - 16), vector_load(shift_down + 16 - len));
+}
+
 #include "wire/icrc_x86.h"
 
 static bool

@@ -12,6 +12,12 @@
 #define vector_broadcast(block) _mm256_broadcastsi128_si256(block)
 #define vector_widen(block) _mm256_zextsi128_si256(block)
 
+#define vector_narrow(v) (_mm256_castsi256_si128(v) ^ _mm256_extracti128_si256(v, 1))
+#define vector_load_part(at, len) \
+	_mm256_maskload_epi32((const void *)(at), \
+			      _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(len)), \
+						 _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28)))
+
 #include "wire/icrc_x86.h"
 
 static bool

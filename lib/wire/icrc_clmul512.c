@@ -12,6 +12,16 @@
 #define vector_broadcast(block) _mm512_broadcast_i32x4(block)
 #define vector_widen(block) _mm512_zextsi128_si512(block)
 
+#define vector_load_part(at, len) _mm512_maskz_loadu_epi32((1U << (len) / 4) - 1, at)
+
+static inline TARGET __m128i
+vector_narrow(__m512i v)
+{
+	__m256i half = _mm512_castsi512_si256(v) ^ _mm512_extracti64x4_epi64(v, 1);
+
+	return _mm256_castsi256_si128(half) ^ _mm256_extracti128_si256(half, 1);
+}
+
 #include "wire/icrc_x86.h"
 
 static bool

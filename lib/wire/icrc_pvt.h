@@ -14,6 +14,21 @@
 #define UROCE_ICRC_MASK_LEN (64 + UROCE_ICRC_STRIDE)
 extern const uint8_t uroce_icrc_masks[UROCE_FRAMINGS][UROCE_ICRC_MASK_LEN];
 
+/*
+ * For each 8 bytes, the power of x that takes them to the CRC, bit-reflected and shifted left by
+ * one. The first row is for messages whose length is a multiple of 8, and the second for 4 more or
+ * less.
+ */
+#define UROCE_ICRC_WEIGHED (UROCE_ICRC_MASK_LEN + 8)
+extern uint64_t uroce_icrc_weights[2][(UROCE_ICRC_WEIGHED + 64) / 8];
+
+static inline const uint8_t *
+uroce_icrc_weights_for(size_t len)
+{
+	return (const uint8_t *)&uroce_icrc_weights[len / 4 % 2][(UROCE_ICRC_WEIGHED - len) / 8];
+}
+
+extern const struct uroce_icrc_kernel uroce_icrc_portable;
 extern const struct uroce_icrc_kernel uroce_icrc_arm64;
 extern const struct uroce_icrc_kernel uroce_icrc_clmul128;
 extern const struct uroce_icrc_kernel uroce_icrc_clmul256;

@@ -3,6 +3,7 @@
 #include "wire/parse.h"
 
 #include "base/compiler.h"
+#include "wire/alike.h"
 #include "wire/gid.h"
 
 /* Lengths come from the headers, never from the frame: Ethernet pads short ones. */
@@ -87,42 +88,6 @@ parse_network(const uint8_t *frame, uint32_t room, struct uroce_packet *pkt, uin
 	return uroce_likely(*len <= room) ? UROCE_PARSE_OK : UROCE_PARSE_TRUNCATED;
 }
 
-static void
-parse_extensions(const uint8_t *at, uint16_t flags, struct uroce_headers *hdr)
-{
-	if (flags & UROCE_F_DETH) {
-		hdr->qkey = uroce_get32(at);
-		hdr->src_qpn = uroce_get32(at + 4) & UROCE_24_BITS;
-		at += UROCE_DETH_LEN;
-	}
-	if (flags & UROCE_F_XRCETH) {
-		hdr->srqn = uroce_get32(at) & UROCE_24_BITS;
-		at += UROCE_XRCETH_LEN;
-	}
-	if (flags & UROCE_F_RETH) {
-		hdr->va = uroce_get64(at);
-		hdr->rkey = uroce_get32(at + 8);
-		hdr->dma_len = uroce_get32(at + 12);
-		at += UROCE_RETH_LEN;
-	} else if (flags & UROCE_F_ATOMICETH) {
-		hdr->va = uroce_get64(at);
-		hdr->rkey = uroce_get32(at + 8);
-		hdr->swap_add = uroce_get64(at + 12);
-		hdr->compare = uroce_get64(at + 20);
-		if (flags & UROCE_F_MASKS) {
-			hdr->swap_mask = uroce_get64(at + UROCE_ATOMICETH_LEN);
-			hdr->compare_mask = uroce_get64(at + UROCE_ATOMICETH_LEN + 8);
-		}
-	} else if (flags & UROCE_F_AETH) {
-		hdr->syndrome = at[0];
-		hdr->msn = uroce_get32(at) & UROCE_24_BITS;
-		if (flags & UROCE_F_ATOMICACK)
-			hdr->original = uroce_get64(at + UROCE_AETH_LEN);
-	}
-	if (flags & (UROCE_F_IMMDT | UROCE_F_IETH))
-		hdr->imm = uroce_get32(at);
-}
-
 static uroce_always_inline enum uroce_parse_result
 parse_transport(struct uroce_packet *pkt, uint32_t len)
 {
@@ -156,7 +121,7 @@ parse_transport(struct uroce_packet *pkt, uint32_t len)
 	pkt->hdr.ack_req = uroce_get32(bth + UROCE_BTH_PSN) & UROCE_BTH_ACK_REQ;
 	pkt->hdr.psn = uroce_get32(bth + UROCE_BTH_PSN) & UROCE_24_BITS;
 	pkt->hdr.payload_len = len - overhead;
-	parse_extensions(bth + UROCE_BTH_LEN, info->flags, &pkt->hdr);
+	uroce_parse_extensions(bth + UROCE_BTH_LEN, info->flags, &pkt->hdr);
 	return UROCE_PARSE_OK;
 }
 

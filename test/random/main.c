@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* random FIRST COUNT: runs that many seeds. A failure names the seed that replays it. */
+/* random FIRST COUNT [general]: runs that many seeds. A failure names the seed that replays it. */
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,6 +14,7 @@
 #define HANG_FRAMES 1000000
 
 struct tally tally;
+bool general_only;
 
 void
 fail(const char *format, ...)
@@ -114,8 +115,9 @@ main(int argc, char **argv)
 {
 	uint64_t first, count;
 
-	if (argc != 3 || (count = strtoull(argv[2], NULL, 10)) == 0) {
-		fputs("Usage: random FIRST_SEED COUNT\n", stderr);
+	general_only = argc == 4 && strcmp(argv[3], "general") == 0;
+	if (argc != 3 + general_only || (count = strtoull(argv[2], NULL, 10)) == 0) {
+		fputs("Usage: random FIRST_SEED COUNT [general]\n", stderr);
 		return 2;
 	}
 	first = strtoull(argv[1], NULL, 10);

@@ -8,13 +8,20 @@
 #define MAX_CHAIN 8
 #define GAP 3
 
+/* Some programs mostly repeat one plain request, as the fast paths expect. */
+static bool
+is_in_a_rut(void)
+{
+	return world.usual_len != 0 && !one_in(8);
+}
+
 static void
 make_buffer(struct node *node, struct buffer *buffer, uint32_t len)
 {
 	size_t room = len + GAP * MAX_SGES;
 	uint8_t *at = memset(node_alloc(node, room), BLANK, room);
 
-	buffer->count = one_in(2) ? 1 : 1 + (int)below(MAX_SGES);
+	buffer->count = is_in_a_rut() || one_in(2) ? 1 : 1 + (int)below(MAX_SGES);
 	for (int i = 0; i < buffer->count; i++) {
 		uint32_t part = i + 1 == buffer->count ? len : below(len + 1);
 
@@ -55,7 +62,9 @@ random_length(const struct flow *flow)
 	uint32_t limit = flow->qp->qp_type == IBV_QPT_UD ? flow->mtu : MAX_LEN;
 	uint32_t len = below(64);
 
-	if (one_in(3))
+	if (is_in_a_rut())
+		len = world.usual_len;
+	else if (one_in(3))
 		len = (1 + below(3)) * flow->mtu - 1 + below(3);
 	else if (one_in(3))
 		len = below(limit + 1);
@@ -144,7 +153,7 @@ choose_operands(const struct flow *flow, struct op *op)
 {
 	bool adding = op->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 
-	op->masked = flow->qp->qp_type == IBV_QPT_RC && one_in(3);
+	op->masked = flow->qp->qp_type == IBV_QPT_RC && !is_in_a_rut() && one_in(3);
 	op->compare_add = uroce_rng_next(&world.rng);
 	op->swap = uroce_rng_next(&world.rng);
 	op->compare_add_mask = op->masked ? uroce_rng_next(&world.rng) & op->swap
@@ -202,7 +211,8 @@ could_overtake_a_read(const struct flow *flow, const struct op *op)
 static void
 prepare_data(struct flow *flow, struct op *op, struct ibv_send_wr *wr)
 {
-	bool inlined = !op_fetches(op) && op->len <= 200 && op->doom == DOOM_NONE && one_in(3);
+	bool inlined = !op_fetches(op) && op->len <= 200 && op->doom == DOOM_NONE &&
+		       !is_in_a_rut() && one_in(3);
 	struct buffer *local = &op->local;
 	const uint8_t *data = op->data = node_alloc(flow->from, op->len);
 
@@ -253,7 +263,12 @@ make_op(struct flow *flow, struct ibv_send_wr *wr)
 	op->signaled = one_in(2) || flow->posted + 1 == flow->planned ||
 		       flow->posted + 1 - flow->done == flow->depth;
 	if (op->doom != DOOM_NONE || !one_in(6) || !choose_window_op(flow, op, wr)) {
-		op->opcode = random_opcode(flow, op->doom);
+		/* Each draw suits the doom, so a failure can come in the middle of a run. */
+		int draws = flow->posted != 0 && is_in_a_rut() ? 30 : 1;
+
+		do
+			op->opcode = random_opcode(flow, op->doom);
+		while (--draws != 0 && op->opcode != op[-1].opcode);
 		wr->imm_data = op->imm = uroce_rng_next(&world.rng);
 	}
 	if (op->opcode != IBV_WR_BIND_MW && op->opcode != IBV_WR_LOCAL_INV) {

@@ -80,9 +80,10 @@ create_node(unsigned int index)
 		draws[i] = below(12);
 	snprintf(tuning, sizeof(tuning),
 		 "cc=%s selective_recovery=%d held_packets=%d early_retry=%d max_inflight_kb=%d "
-		 "rpg_min_rate=1000",
+		 "rpg_min_rate=1000 fast_paths=%d",
 		 algorithms[draws[0] % 3], draws[1] > 2, draws[2] < 4 ? 4 * (int)draws[2] : 256,
-		 draws[3] < 3 ? (int)draws[3] : 2, draws[4] < 3 ? 1 << 2 * draws[4] : 0);
+		 draws[3] < 3 ? (int)draws[3] : 2, draws[4] < 3 ? 1 << 2 * draws[4] : 0,
+		 !general_only);
 	conf.tuning = tuning;
 	conf.lanes = 1 + below(3);
 	conf.pass_ns = one_in(2) ? 0 : below(20 * UROCE_US);
@@ -253,6 +254,7 @@ world_create(uint64_t seed)
 	world.seed = world.rng.state = seed;
 	must((world.sim = uroce_sim_create(uroce_rng_next(&world.rng))) != NULL);
 	uroce_sim_set_tap(world.sim, digest_frame, NULL);
+	world.usual_len = one_in(3) ? 1 + below(256) : 0;
 	if (one_in(2))
 		uroce_sim_switch(world.sim)->conf =
 			(struct uroce_switch_conf){.kmin = 1000, .kmax = 20000, .pmax = 0.5};

@@ -127,6 +127,7 @@ struct flow {
 
 struct world {
 	uint64_t seed;
+	uint32_t usual_len; /* of a program that is in a rut; else 0 */
 	struct uroce_rng rng;
 	struct uroce_sim *sim;
 	bool stormy;
@@ -141,6 +142,7 @@ struct world {
 };
 
 extern struct world world;
+extern bool general_only; /* the transport's fast paths are off */
 
 /* Over all seeds, to show what the runs have covered. */
 extern struct tally {

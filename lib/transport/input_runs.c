@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The fast path for packets that are like the one before them: see wire/alike.h. Each loop takes
+ * whole messages in their turn, on an RC QP with nothing amiss. It stops before any packet that is
+ * not so, or that has an error, having done nothing about it: that is the general path's.
+ */
+#include "transport/roles.h"
+#include "wire/alike.h"
+
+struct run {
+	struct uroce_packet pkt;
+	const struct uroce_frame *next, *end;
+};
+
+static uroce_always_inline bool
+next_is(struct run *run, uint32_t psn, uint16_t extensions)
+{
+	return run->next != run->end && uroce_parse_alike(&run->pkt, run->next, extensions) &&
+	       run->pkt.hdr.psn == (psn & UROCE_PSN_MASK) && uroce_icrc_ok(&run->pkt);
+}
+
+static void
+count_executed(struct uroce_qp *qp, uint32_t count, bool ack_req)
+{
+	struct uroce_responder *resp = &qp->resp;
+
+	if (count == 0)
+		return;
+	resp->expected_psn += count;
+	resp->first_psn = resp->plain_psn = resp->expected_psn - 1;
+	resp->msn += count;
+	if (ack_req) {
+		resp->due = UROCE_DUE_ACK;
+		uroce_responder_wake(qp);
+	}
+}
+
+static uroce_always_inline void
+take_writes(struct uroce_qp *qp, struct run *run)
+{
+	struct uroce_key_cache keys = {uroce_qp_accessor(qp, qp->pd), IBV_ACCESS_REMOTE_WRITE};
+	const struct uroce_headers *hdr = &run->pkt.hdr;
+	uint32_t psn = qp->resp.expected_psn, len = hdr->payload_len;
+	bool ack_req = false;
+
+	for (; next_is(run, psn, UROCE_F_RETH); run->next++, psn++) {
+		uint64_t addr = hdr->va;
+
+		if (uroce_unlikely(hdr->dma_len != len ||
+				   !uroce_cached_translate(&keys, hdr->rkey, &addr, len)))
+			break;
+		uroce_mem_write(&qp->resp.stream, psn, addr, run->pkt.payload, len, true);
+		ack_req |= hdr->ack_req;
+	}
+	UROCE_COUNT_BY(qp, rx_write_requests, psn - qp->resp.expected_psn);
+	count_executed(qp, psn - qp->resp.expected_psn, ack_req);
+}
+
+/* The memory is direct, so a completion need not wait for the flush; but earlier ones go first. */
+static uroce_always_inline void
+take_sends(struct uroce_qp *qp, struct run *run)
+{
+	struct uroce_key_cache keys = {uroce_qp_accessor(qp, qp->rq->pd),
+				       UROCE_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE};
+	uint32_t psn = qp->resp.expected_psn, len = run->pkt.hdr.payload_len;
+	struct uroce_ring ring = qp->rq->ring;
+	struct uroce_cq *cq = qp->recv_cq;
+	struct ibv_wc wc = {
+		.opcode = IBV_WC_RECV, .byte_len = len, .qp_num = qp->qpn, .src_qp = qp->dest_qpn};
+	bool ack_req = false;
+
+	for (;
+	     next_is(run, psn, 0) && uroce_ring_has_entry(&ring) && uroce_ring_has_room(&cq->ring);
+	     run->next++, psn++, ring.index++) {
+		struct {
+			struct uroce_recv_wqe wqe;
+			struct ibv_sge sge;
+		} entry;
+		uint64_t addr;
+
+		uroce_ring_copy_out(&entry, uroce_ring_entry(&ring, ring.index), sizeof(entry));
+		addr = entry.sge.addr;
+		if (uroce_unlikely(entry.wqe.count != 1 || entry.sge.length < len ||
+				   !uroce_cached_translate(&keys, entry.sge.lkey, &addr,
+							   entry.sge.length)))
+			break;
+		uroce_store_direct(addr, run->pkt.payload, len, true);
+		uroce_cq_put(cq, &wc)->wr_id = entry.wqe.wr_id;
+		ack_req |= run->pkt.hdr.ack_req;
+	}
+	if (psn == qp->resp.expected_psn)
+		return;
+	qp->rq->ring = ring;
+	uroce_ring_release(&ring);
+	uroce_cq_mark_filled(cq, run->pkt.hdr.solicited);
+	count_executed(qp, psn - qp->resp.expected_psn, ack_req);
+}
+
+static bool
+may_take_sends(const struct uroce_qp *qp)
+{
+	return uroce_mem_is_direct(qp->resp.stream.mem) && qp->resp.held_from == NULL &&
+	       qp->rq->max_sge != 0 && qp->rq->limit == 0 && !qp->recv_cq->overrun;
+}
+
+/* READs and atomics, whose checks are many. Their responses acknowledge them. */
+static uroce_always_inline void
+take_questions(struct uroce_qp *qp, struct run *run, uint16_t extensions)
+{
+	/* A copy, so that the run's own can stay in registers. */
+	struct run own = *run;
+
+	while (next_is(&own, qp->resp.expected_psn, extensions) &&
+	       uroce_execute(qp, &own.pkt) == UROCE_EXECUTED)
+		own.next++;
+	run->next = own.next;
+}
+
+/* Responses to READs of one packet, or to atomics, each into one buffer. */
+static uroce_always_inline void
+take_answers(struct uroce_qp *qp, struct run *run, bool atomics)
+{
+	struct uroce_key_cache keys = {uroce_qp_accessor(qp, qp->pd),
+				       UROCE_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE};
+	uint32_t len = atomics ? sizeof(uint64_t) : run->pkt.hdr.payload_len;
+	const struct uroce_headers *hdr = &run->pkt.hdr;
+	struct uroce_requester *req = &qp->req;
+	uint32_t psn = req->unacked_psn;
+
+	for (; req->answers_owed != 0 && psn != req->next_psn &&
+	       next_is(run, psn, UROCE_F_AETH | (atomics ? UROCE_F_ATOMICACK : 0));
+	     run->next++, psn++) {
+		struct uroce_request *request = uroce_request_at(req, req->oldest_answered);
+		struct ibv_sge sge;
+		uint64_t addr;
+
+		uroce_ring_copy_out(&sge, uroce_request_sges(req, req->oldest_answered),
+				    sizeof(sge));
+		addr = sge.addr;
+		if (uroce_unlikely(hdr->syndrome != UROCE_PLAIN_ACK || request->first_psn != psn ||
+				   request->length != len ||
+				   request->opcode == IBV_WR_ATOMIC_WRITE ||
+				   (request->opcode != IBV_WR_RDMA_READ) != atomics ||
+				   request->status != IBV_WC_SUCCESS || request->count != 1 ||
+				   sge.length != len ||
+				   !uroce_cached_translate(&keys, sge.lkey, &addr, len)))
+			break;
+		request->original = atomics ? hdr->original : 0;
+		uroce_mem_write(&req->stream, psn, addr,
+				atomics ? (void *)&request->original : run->pkt.payload, len, true);
+		uroce_requester_note_answered(req);
+	}
+	uroce_completer_progress(qp, psn);
+}
+
+static bool
+responder_is_steady(const struct uroce_responder *resp)
+{
+	return resp->message == UROCE_OP_NONE && resp->due <= UROCE_DUE_ACK &&
+	       !resp->gap_reported && !resp->not_ready && TAILQ_EMPTY(&resp->held);
+}
+
+static bool
+requester_is_steady(const struct uroce_requester *req)
+{
+	return req->repair == UROCE_GO_BACK && !req->credit_limited && TAILQ_EMPTY(&req->held);
+}
+
+static uroce_always_inline void
+take_messages(struct uroce_qp *qp, struct run *run)
+{
+	const struct uroce_packet *pkt = &run->pkt;
+	uint32_t len = pkt->hdr.payload_len;
+	uint8_t opcode = pkt->hdr.opcode;
+
+	if (qp->state == IBV_QPS_ERR || (pkt->congested | qp->marked | qp->transport->marking) ||
+	    len > uroce_qp_mtu(qp))
+		return;
+	if (opcode == (UROCE_RC | UROCE_ATOMIC_ACK) && requester_is_steady(&qp->req))
+		take_answers(qp, run, true);
+	else if (opcode == (UROCE_RC | UROCE_READ_ONLY) && len != 0 &&
+		 requester_is_steady(&qp->req))
+		take_answers(qp, run, false);
+	else if (!responder_is_steady(&qp->resp))
+		return;
+	else if (opcode == (UROCE_RC | UROCE_READ_REQUEST))
+		take_questions(qp, run, UROCE_F_RETH);
+	else if (opcode == (UROCE_RC | UROCE_FETCH_ADD) || opcode == (UROCE_RC | UROCE_CMP_SWAP))
+		take_questions(qp, run, UROCE_F_ATOMICETH);
+	else if (len == 0)
+		return;
+	else if (opcode == (UROCE_RC | UROCE_WRITE_ONLY) && (qp->access & IBV_ACCESS_REMOTE_WRITE))
+		take_writes(qp, run);
+	else if (opcode == (UROCE_RC | UROCE_SEND_ONLY) && may_take_sends(qp))
+		take_sends(qp, run);
+}
+
+unsigned int
+uroce_qp_input_run(struct uroce_qp *qp, struct uroce_packet *pkt, const struct uroce_frame *frames,
+		   unsigned int count)
+{
+	struct run run = {*pkt, frames, frames + count};
+	unsigned int taken;
+
+	if (pkt->hdr.opcode == (UROCE_RC | UROCE_SEND_ONLY) &&
+	    uroce_mem_is_direct(qp->resp.stream.mem))
+		uroce_transport_deliver(qp->transport);
+	take_messages(qp, &run);
+	taken = run.next - frames;
+	qp->history->rx_packets += taken;
+	qp->history->rx_bytes += (uint64_t)taken * uroce_packet_frame_len(pkt);
+	/* The rest of the run is spared only its parsing. */
+	for (; taken < count && uroce_parse_alike(pkt, &frames[taken], pkt->info->flags) &&
+	       uroce_icrc_ok(pkt);
+	     taken++)
+		uroce_qp_input(qp, pkt);
+	return taken;
+}
