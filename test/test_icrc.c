@@ -128,6 +128,30 @@ Test(icrc, the_fused_copy_copies_and_covers_the_same_bytes)
 }
 
 static void
+check_other_copy(const struct uroce_icrc_kernel *kernel, enum uroce_framing framing,
+		 const uint8_t *data, const uint32_t *expected)
+{
+	static uint8_t copy[LONGEST];
+
+	for (uint32_t head = uroce_network_len(framing) + UROCE_BTH_LEN; head < 112; head += 4) {
+		for (uint32_t count = UROCE_ICRC_STRIDE; count <= 4096;
+		     count += UROCE_ICRC_STRIDE) {
+			memset(copy, 0, sizeof(copy));
+			cr_assert_eq(kernel->compute_and_copy(data, head + count, framing, copy + 1,
+							      data + 3, count),
+				     expected[head + count], "%s", kernel->name);
+			cr_assert(copy[0] == 0 && memcmp(copy + 1, data + 3, count) == 0 &&
+				  copy[count + 1] == 0);
+		}
+	}
+}
+
+Test(icrc, another_payload_is_copied_meanwhile)
+{
+	for_each_kernel(check_other_copy);
+}
+
+static void
 check_bounds(const struct uroce_icrc_kernel *kernel, enum uroce_framing framing,
 	     const uint8_t *data, const uint32_t *expected)
 {

@@ -140,8 +140,8 @@ may_be_alike(const struct uroce_packet *pkt, const struct uroce_frame *frame)
 	size_t bth_at = pkt->network_at + uroce_network_len(pkt->framing);
 
 	return frame->len >= uroce_packet_frame_len(pkt) &&
-	       memcmp(frame->data + bth_at, pkt->network + bth_at - pkt->network_at,
-		      UROCE_BTH_PSN) == 0;
+	       uroce_get64(frame->data + bth_at) ==
+		       uroce_get64(pkt->network + bth_at - pkt->network_at);
 }
 
 /* Takes a frame, and any of the `following` that are like it. Returns how many of those. */

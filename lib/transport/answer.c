@@ -172,6 +172,26 @@ deny(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answer)
 		uroce_responder_refuse(qp, NULL, answer->next_psn, UROCE_ACCESS_DENIED);
 }
 
+/* After a packet of the answer, those up to its last that have not been sent before. */
+static void
+send_middles(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answer,
+	     const struct uroce_spans *source)
+{
+	uint32_t offset = (answer->next_psn - answer->from_psn) << qp->mtu_shift, count;
+
+	if (!answer->pending || answer->next_psn != answer->high_psn ||
+	    !uroce_qp_may_add_middles(qp, source))
+		return;
+	count = UROCE_MIN((answer->length - offset - 1) >> qp->mtu_shift, uroce_tx_room(tx));
+	uroce_tx_add_middles(tx, qp, &qp->resp.stream,
+			     &(struct uroce_headers){.opcode = qp->service | UROCE_READ_MIDDLE,
+						     .dest_qpn = qp->dest_qpn,
+						     .psn = answer->next_psn,
+						     .payload_len = uroce_qp_mtu(qp)},
+			     (const uint8_t *)(uintptr_t)source->span[0].addr + offset, count);
+	answer->high_psn = answer->next_psn += count;
+}
+
 static void
 send_answer(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answer)
 {
@@ -196,7 +216,7 @@ send_answer(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answe
 		deny(qp, tx, answer);
 		return;
 	}
-	while (answer->pending && uroce_tx_room(tx) != 0) {
+	for (; answer->pending && uroce_tx_room(tx) != 0; send_middles(qp, tx, answer, &source)) {
 		uint32_t offset = (answer->next_psn - answer->from_psn) << qp->mtu_shift;
 		uint32_t left = answer->length - offset;
 		unsigned int position;

@@ -242,6 +242,33 @@ uroce_execute(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	return verdict;
 }
 
+uint64_t
+uroce_execute_room(const struct uroce_qp *qp, uint64_t *addr)
+{
+	const struct uroce_responder *resp = &qp->resp;
+	struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
+	const struct ibv_sge *sge = resp->held_sges;
+
+	if (resp->message == UROCE_OP_WRITE) {
+		*addr = resp->va + resp->offset;
+		/* A byte is left for the last packet. */
+		return (qp->access & IBV_ACCESS_REMOTE_WRITE) &&
+				       uroce_key_translate(&who, resp->rkey,
+							   IBV_ACCESS_REMOTE_WRITE, addr,
+							   resp->length - resp->offset)
+			       ? resp->length - resp->offset - 1
+			       : 0;
+	}
+	who.pd = qp->rq->pd;
+	*addr = sge->addr;
+	if (resp->held_count != 1 || sge->length > UROCE_MAX_MESSAGE ||
+	    !uroce_key_translate(&who, sge->lkey, UROCE_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE, addr,
+				 sge->length))
+		return 0;
+	*addr += resp->offset;
+	return sge->length - resp->offset;
+}
+
 /* A datagram's buffer starts with 40 bytes that end in its network header. */
 enum uroce_verdict
 uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt)

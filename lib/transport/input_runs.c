@@ -2,8 +2,9 @@
 
 /*
  * The fast path for packets that are like the one before them: see wire/alike.h. Each loop takes
- * whole messages in their turn, on an RC QP with nothing amiss. It stops before any packet that is
- * not so, or that has an error, having done nothing about it: that is the general path's.
+ * short messages or the middles of a long one, in their turn, on an RC QP with nothing amiss. It
+ * stops before any packet that is not so, or that has an error, having done nothing about it: that
+ * is the general path's.
  */
 #include "transport/roles.h"
 #include "wire/alike.h"
@@ -154,11 +155,78 @@ take_answers(struct uroce_qp *qp, struct run *run, bool atomics)
 	uroce_completer_progress(qp, psn);
 }
 
+/*
+ * Takes up to `most` full packets, and returns how many. Each is copied while the ICRC of the next
+ * is computed, so after its own has been checked. One that asks for an ACK ends the run.
+ */
+static uint32_t
+take_middles(struct run *run, uint32_t psn, uint64_t addr, uint64_t most)
+{
+	const struct uroce_frame *first = run->next;
+	const struct uroce_packet *pkt = &run->pkt;
+	uint32_t len = pkt->hdr.payload_len;
+	uint8_t *to = (uint8_t *)(uintptr_t)addr;
+	const uint8_t *checked;
+
+	run->end = first + UROCE_MIN(most, (uint64_t)(run->end - first));
+	if (!next_is(run, psn, 0) || pkt->hdr.ack_req)
+		return 0;
+	for (;; to += len) {
+		checked = pkt->payload;
+		if (++run->next == run->end || !uroce_parse_alike(&run->pkt, run->next, 0) ||
+		    pkt->hdr.psn != (++psn & UROCE_PSN_MASK) || pkt->hdr.ack_req) {
+			memcpy(to, checked, len);
+			break;
+		}
+		if (uroce_icrc.compute_and_copy(pkt->network, pkt->covered_len, pkt->framing, to,
+						checked, len) != uroce_icrc_of(pkt))
+			break;
+	}
+	return run->next - first;
+}
+
+static void
+take_request_middles(struct uroce_qp *qp, struct run run, const struct uroce_frame **next)
+{
+	struct uroce_responder *resp = &qp->resp;
+	uint64_t addr, room = uroce_execute_room(qp, &addr);
+	uint32_t count = take_middles(&run, resp->expected_psn, addr, room >> qp->mtu_shift);
+
+	resp->offset += count << qp->mtu_shift;
+	resp->expected_psn += count;
+	resp->plain_psn = resp->expected_psn - 1;
+	*next = run.next;
+}
+
+static void
+take_read_middles(struct uroce_qp *qp, struct run run, const struct uroce_frame **next)
+{
+	struct uroce_requester *req = &qp->req;
+	const struct uroce_request *request = uroce_request_at(req, req->oldest_answered);
+	struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
+	uint32_t psn = req->unacked_psn;
+	struct uroce_spans spans;
+
+	if (req->answers_owed == 0 || request->opcode != IBV_WR_RDMA_READ ||
+	    request->status != IBV_WC_SUCCESS || uroce_psn_before(psn, request->first_psn) ||
+	    uroce_psn_before(req->next_psn, request->end_psn) ||
+	    !uroce_sges_translate(&who, uroce_request_sges(req, req->oldest_answered),
+				  request->count, IBV_ACCESS_LOCAL_WRITE, &spans) ||
+	    spans.count != 1 || spans.total != request->length)
+		return;
+	psn += take_middles(&run, psn,
+			    spans.span[0].addr +
+				    ((uint64_t)(psn - request->first_psn) << qp->mtu_shift),
+			    request->end_psn - psn - 1);
+	uroce_completer_progress(qp, psn);
+	*next = run.next;
+}
+
 static bool
 responder_is_steady(const struct uroce_responder *resp)
 {
-	return resp->message == UROCE_OP_NONE && resp->due <= UROCE_DUE_ACK &&
-	       !resp->gap_reported && !resp->not_ready && TAILQ_EMPTY(&resp->held);
+	return resp->due <= UROCE_DUE_ACK && !resp->gap_reported && !resp->not_ready &&
+	       TAILQ_EMPTY(&resp->held);
 }
 
 static bool
@@ -174,15 +242,12 @@ take_messages(struct uroce_qp *qp, struct run *run)
 	uint32_t len = pkt->hdr.payload_len;
 	uint8_t opcode = pkt->hdr.opcode;
 
-	if (qp->state == IBV_QPS_ERR || (pkt->congested | qp->marked | qp->transport->marking) ||
-	    len > uroce_qp_mtu(qp))
-		return;
 	if (opcode == (UROCE_RC | UROCE_ATOMIC_ACK) && requester_is_steady(&qp->req))
 		take_answers(qp, run, true);
 	else if (opcode == (UROCE_RC | UROCE_READ_ONLY) && len != 0 &&
 		 requester_is_steady(&qp->req))
 		take_answers(qp, run, false);
-	else if (!responder_is_steady(&qp->resp))
+	else if (qp->resp.message != UROCE_OP_NONE || !responder_is_steady(&qp->resp))
 		return;
 	else if (opcode == (UROCE_RC | UROCE_READ_REQUEST))
 		take_questions(qp, run, UROCE_F_RETH);
@@ -196,6 +261,26 @@ take_messages(struct uroce_qp *qp, struct run *run)
 		take_sends(qp, run);
 }
 
+static uroce_always_inline void
+take_run(struct uroce_qp *qp, struct run *run)
+{
+	const struct uroce_packet *pkt = &run->pkt;
+
+	if (qp->state == IBV_QPS_ERR || qp->service != UROCE_RC ||
+	    (pkt->congested | qp->marked | qp->transport->marking) ||
+	    pkt->hdr.payload_len > uroce_qp_mtu(qp))
+		return;
+	if (pkt->info->flags & (UROCE_F_FIRST | UROCE_F_LAST))
+		take_messages(qp, run);
+	else if (pkt->hdr.payload_len != uroce_qp_mtu(qp) ||
+		 !uroce_mem_is_direct(qp->resp.stream.mem))
+		return;
+	else if (pkt->info->op == UROCE_OP_READ_RESPONSE && requester_is_steady(&qp->req))
+		take_read_middles(qp, *run, &run->next);
+	else if (pkt->info->op == qp->resp.message && responder_is_steady(&qp->resp))
+		take_request_middles(qp, *run, &run->next);
+}
+
 unsigned int
 uroce_qp_input_run(struct uroce_qp *qp, struct uroce_packet *pkt, const struct uroce_frame *frames,
 		   unsigned int count)
@@ -206,7 +291,7 @@ uroce_qp_input_run(struct uroce_qp *qp, struct uroce_packet *pkt, const struct u
 	if (pkt->hdr.opcode == (UROCE_RC | UROCE_SEND_ONLY) &&
 	    uroce_mem_is_direct(qp->resp.stream.mem))
 		uroce_transport_deliver(qp->transport);
-	take_messages(qp, &run);
+	take_run(qp, &run);
 	taken = run.next - frames;
 	qp->history->rx_packets += taken;
 	qp->history->rx_bytes += (uint64_t)taken * uroce_packet_frame_len(pkt);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The fast path for sending: new messages of one packet and one buffer, in memory that is reached
- * directly. Those that are alike are stamped from one stencil. Each loop stops before anything
- * else, and before any error, which it leaves to the general path.
+ * The fast paths for sending, from memory that is reached directly: new messages of one packet and
+ * one buffer, and the middles of long ones. Packets that are alike are stamped from one stencil.
+ * Each loop stops before anything else, and before any error, which it leaves to the general path.
  */
 #include "transport/roles.h"
 
@@ -69,7 +69,9 @@ uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 	uint32_t psn = req->next_psn, index = req->admitted;
 	int32_t budget = UROCE_MIN((int32_t)(sq.limit - index),
 				   req->window - (int32_t)(psn - req->unacked_psn));
-	struct run run = {.shape = NO_SHAPE};
+	struct run run;
+
+	run.shape = NO_SHAPE;
 
 	for (budget = UROCE_MIN(budget, (int32_t)uroce_tx_room(tx)); budget > 0;
 	     budget--, psn++, index++) {
@@ -109,12 +111,40 @@ uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 	req->next_psn = req->high_psn = req->end_psn = psn;
 }
 
+/* All the headers first: the ICRC would have to wait for ones that had only just been stored. */
+void
+uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_qp *qp,
+		     const struct uroce_stream *stream, const struct uroce_headers *first,
+		     const uint8_t *from, uint32_t count)
+{
+	struct uroce_frame *frames = &tx->frames[tx->count];
+	struct uroce_stencil stencil;
+
+	uroce_stencil_cut(&stencil, &qp->path, first);
+	for (uint32_t i = 0; i < count; i++) {
+		tx->notes[tx->count + i] =
+			(struct uroce_tx_note){stream, first->psn + i, .sealed = true};
+		uroce_stencil_stamp(
+			&stencil, &frames[i],
+			&(struct uroce_headers){.psn = first->psn + i, .srqn = first->srqn});
+	}
+	tx->count += count;
+	tx->bytes += count * stencil.frame_len;
+	for (uint32_t i = 0; i < count; i++, from += stencil.payload_len)
+		uroce_icrc_store(frames[i].data + stencil.payload_at + stencil.payload_len,
+				 uroce_icrc.append(frames[i].data + stencil.network_at,
+						   stencil.payload_at - stencil.network_at,
+						   stencil.framing, from, stencil.payload_len));
+}
+
 void
 uroce_responder_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 {
 	struct uroce_responder *resp = &qp->resp;
-	struct run run = {.shape = NO_SHAPE,
-			  .keys = {uroce_qp_accessor(qp, qp->pd), IBV_ACCESS_REMOTE_READ}};
+	struct run run;
+
+	run.shape = NO_SHAPE;
+	run.keys = (struct uroce_key_cache){uroce_qp_accessor(qp, qp->pd), IBV_ACCESS_REMOTE_READ};
 
 	for (; resp->answering != resp->answer_end && uroce_tx_room(tx) != 0; resp->answering++) {
 		struct uroce_answer *answer = uroce_answer_at(resp, resp->answering);

@@ -180,7 +180,7 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 				    outstanding < req->window ? req->window - outstanding : 0);
 
 	while (budget-- > 0) {
-		uint32_t offset = (req->next_psn - request->first_psn) << qp->mtu_shift;
+		uint32_t offset = (req->next_psn - request->first_psn) << qp->mtu_shift, middles;
 		bool last = req->next_psn + 1 == request->end_psn;
 
 		hdr.opcode =
@@ -192,6 +192,22 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 				(kind->traits & UROCE_WR_RECEIVED);
 		/* These are all the places at which the QP can fall silent. */
 		hdr.ack_req = reliable && (last || budget == 0);
+		if (offset != 0 &&
+		    (middles = UROCE_MIN(request->end_psn - req->next_psn - 1, budget)) > 1 &&
+		    req->next_psn == req->high_psn && uroce_qp_may_add_middles(qp, &work->spans)) {
+			uroce_tx_add_middles(tx, qp, &req->stream,
+					     &(struct uroce_headers){.opcode = hdr.opcode,
+								     .dest_qpn = hdr.dest_qpn,
+								     .psn = hdr.psn,
+								     .payload_len = hdr.payload_len,
+								     .srqn = hdr.srqn},
+					     (const uint8_t *)(uintptr_t)work->spans.span[0].addr +
+						     offset,
+					     middles);
+			advance(qp, req->next_psn + middles);
+			budget -= middles - 1;
+			continue;
+		}
 		uroce_tx_add(tx, &qp->path, &hdr, &req->stream, &work->spans, offset);
 		advance(qp, req->next_psn + 1);
 		if (last)

@@ -106,6 +106,19 @@ uroce_requester_wake(struct uroce_qp *qp)
 		uroce_turn_request(qp->transport, UROCE_BULK, &qp->req.turn);
 }
 
+/* Whether `source` may go through uroce_tx_add_middles(). */
+static inline bool
+uroce_qp_may_add_middles(const struct uroce_qp *qp, const struct uroce_spans *source)
+{
+	return source->count == 1 && uroce_mem_is_direct(qp->req.stream.mem) &&
+	       qp->transport->tuning.fast_paths;
+}
+
+/* Adds `count` full packets that differ only in their PSNs, and ask for no ACK. */
+void uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_qp *qp,
+			  const struct uroce_stream *stream, const struct uroce_headers *first,
+			  const uint8_t *from, uint32_t count);
+
 /* Fills what room it can, and returns whether it has more. */
 typedef bool uroce_output_fn(struct uroce_qp *qp, struct uroce_tx *tx);
 
@@ -197,6 +210,10 @@ void uroce_answer_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint3
 void uroce_answer_again(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn);
 /* Gives up the answers that end after `psn`. */
 void uroce_answer_cancel_from(struct uroce_responder *resp, uint32_t psn);
+
+/* Where the rest of the SEND or WRITE in progress may go in one piece, and how many bytes; 0 if
+ * that is not plain. */
+uint64_t uroce_execute_room(const struct uroce_qp *qp, uint64_t *addr);
 
 /* Takes the next receive of `rq`, unless one is held already. */
 enum uroce_verdict uroce_receive_take(struct uroce_qp *qp, struct uroce_rq *rq);

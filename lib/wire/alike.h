@@ -50,12 +50,14 @@ uroce_parse_extensions(const uint8_t *at, uint16_t flags, struct uroce_headers *
 static uroce_always_inline bool
 uroce_same_bytes(const uint8_t *one, const uint8_t *other, int from, int to)
 {
-	uint32_t differences = 0;
+	uint64_t differences = 0;
 
 	/* Every header is whole words, and memcmp() would be a call. */
 	for (; from + 8 <= to; from += 8)
-		differences |= memcmp(one + from, other + from, 8) != 0;
-	return differences == 0 && (from == to || memcmp(one + from, other + from, 4) == 0);
+		differences |= uroce_get64(one + from) ^ uroce_get64(other + from);
+	if (from != to)
+		differences |= uroce_get32(one + from) ^ uroce_get32(other + from);
+	return differences == 0;
 }
 
 static uroce_always_inline uint32_t

@@ -48,8 +48,10 @@ portable_append(uint8_t *network, uint32_t len, enum uroce_framing framing, cons
 	return portable_compute(network, len + payload_len, framing);
 }
 
+UROCE_ICRC_ONE_AFTER_THE_OTHER(portable_compute_and_copy, portable_compute)
+
 const struct uroce_icrc_kernel uroce_icrc_portable = {"portable", portable_usable, portable_compute,
-						      portable_append};
+						      portable_append, portable_compute_and_copy};
 
 const struct uroce_icrc_kernel *const uroce_icrc_kernels[] = {
 #ifdef __x86_64__
@@ -64,17 +66,27 @@ const struct uroce_icrc_kernel *const uroce_icrc_kernels[] = {
 struct uroce_icrc_kernel uroce_icrc;
 uint64_t uroce_icrc_weights[2][(UROCE_ICRC_WEIGHED + 64) / 8];
 
+uint32_t uroce_icrc_seeds[UROCE_ICRC_WEIGHED / 4 + 1];
+
+static uint32_t
+times_x_to_the_32(uint32_t value)
+{
+	for (int bit = 0; bit < 32; bit++)
+		value = value >> 1 ^ (value & 1 ? POLYNOMIAL : 0);
+	return value;
+}
+
 /* Eight bytes that start `left` bytes from the end weigh x^(8 * left - 32). */
 static void
 fill_weights(void)
 {
-	uint32_t power = UINT32_C(1) << 31;
+	uint32_t power = UINT32_C(1) << 31, seed = UROCE_ICRC_SEED;
 
 	for (size_t left = 4; left <= UROCE_ICRC_WEIGHED; left += 4) {
 		uroce_icrc_weights[left / 4 % 2][(UROCE_ICRC_WEIGHED - left) / 8] = (uint64_t)power
 										    << 1;
-		for (int bit = 0; bit < 32; bit++)
-			power = power >> 1 ^ (power & 1 ? POLYNOMIAL : 0);
+		power = times_x_to_the_32(power);
+		uroce_icrc_seeds[left / 4] = seed = times_x_to_the_32(seed);
 	}
 }
 

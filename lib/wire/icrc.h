@@ -27,6 +27,14 @@ struct uroce_icrc_kernel {
 	 */
 	uint32_t (*append)(uint8_t *network, uint32_t len, enum uroce_framing framing,
 			   const uint8_t *payload, uint32_t payload_len);
+	/*
+	 * As `compute`, for a packet whose payload is `count` bytes, in whole strides. Meanwhile it
+	 * copies as many that have nothing to do with it: the payload of a packet that has been
+	 * checked.
+	 */
+	uint32_t (*compute_and_copy)(const uint8_t *network, uint32_t len,
+				     enum uroce_framing framing, uint8_t *to, const uint8_t *from,
+				     uint32_t count);
 };
 
 /* Fastest first, ending with the portable one and NULL. */
@@ -52,13 +60,20 @@ uroce_icrc_seal(const struct uroce_frame *frame, uint32_t network_at, enum uroce
 	uroce_icrc_store(network + len, uroce_icrc.compute(network, len, framing));
 }
 
-static inline bool
-uroce_icrc_ok(const struct uroce_packet *pkt)
+static inline uint32_t
+uroce_icrc_of(const struct uroce_packet *pkt)
 {
 	uint32_t stored;
 
 	memcpy(&stored, pkt->network + pkt->covered_len, sizeof(stored));
-	return le32toh(stored) == uroce_icrc.compute(pkt->network, pkt->covered_len, pkt->framing);
+	return le32toh(stored);
+}
+
+static inline bool
+uroce_icrc_ok(const struct uroce_packet *pkt)
+{
+	return uroce_icrc_of(pkt) ==
+	       uroce_icrc.compute(pkt->network, pkt->covered_len, pkt->framing);
 }
 
 #endif

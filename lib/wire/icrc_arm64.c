@@ -80,4 +80,7 @@ append(uint8_t *network, uint32_t len, enum uroce_framing framing, const uint8_t
 			  network + len, true);
 }
 
-const struct uroce_icrc_kernel uroce_icrc_arm64 = {"crc32", usable, compute, append};
+UROCE_ICRC_ONE_AFTER_THE_OTHER(compute_and_copy, compute)
+
+const struct uroce_icrc_kernel uroce_icrc_arm64 = {"crc32", usable, compute, append,
+						   compute_and_copy};

@@ -22,11 +22,23 @@ extern const uint8_t uroce_icrc_masks[UROCE_FRAMINGS][UROCE_ICRC_MASK_LEN];
 #define UROCE_ICRC_WEIGHED (UROCE_ICRC_MASK_LEN + 8)
 extern uint64_t uroce_icrc_weights[2][(UROCE_ICRC_WEIGHED + 64) / 8];
 
+/* What the register's first contents add to the CRC, by the length in words. */
+extern uint32_t uroce_icrc_seeds[UROCE_ICRC_WEIGHED / 4 + 1];
+
 static inline const uint8_t *
 uroce_icrc_weights_for(size_t len)
 {
 	return (const uint8_t *)&uroce_icrc_weights[len / 4 % 2][(UROCE_ICRC_WEIGHED - len) / 8];
 }
+
+/* `compute_and_copy` for a kernel that has nothing to gain by doing both at once. */
+#define UROCE_ICRC_ONE_AFTER_THE_OTHER(name, compute) \
+	static uint32_t name(const uint8_t *network, uint32_t len, enum uroce_framing framing, \
+			     uint8_t *to, const uint8_t *from, uint32_t count) \
+	{ \
+		memcpy(to, from, count); \
+		return compute(network, len, framing); \
+	}
 
 extern const struct uroce_icrc_kernel uroce_icrc_portable;
 extern const struct uroce_icrc_kernel uroce_icrc_arm64;

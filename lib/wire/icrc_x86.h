@@ -26,8 +26,7 @@
 #else
 #define FOLD_4_VECTORS _mm_set_epi64x(0x1322d1430, 0x11542778a)
 #endif
-#define X_TO_THE_64 _mm_set_epi64x(0, 0x163cd6124)
-#define BARRETT _mm_set_epi64x(0x1f7011641, 0x1db710641) /* x^64 / P, and P */
+#define BARRETT _mm_set_epi64x((long long)0xb4e5b025f7011641, 0x1db710641) /* x^95 / P, and P */
 
 #define STEP sizeof(VECTOR)
 
@@ -48,21 +47,32 @@ weigh_head(const uint8_t *data, size_t len, size_t after, const uint8_t *mask)
 
 	for (size_t at = 0; at < last; at += STEP)
 		sum ^= weigh(vector_load(data + at) | vector_load(mask + at), weights + at);
-	/* The register's first contents count as if they were added to the first bytes. */
-	return vector_narrow(sum) ^ _mm_clmulepi64_si128(_mm_cvtsi32_si128((int)UROCE_ICRC_SEED),
-							 _mm_loadl_epi64((const void *)weights),
-							 0x00);
+	return vector_narrow(sum) ^
+	       _mm_set_epi32(0, (int)uroce_icrc_seeds[(len + after) / 4], 0, 0);
 }
 
+/* What goes on beside the folding, in the time that the multiplier takes. */
+struct errand {
+	enum {
+		NO_ERRAND,
+		COPY_THE_DATA,
+		COPY_OTHER_BYTES
+	} kind;
+	uint8_t *to;
+	const uint8_t *from;
+};
+
 static uroce_always_inline TARGET VECTOR
-take_vector(const uint8_t *data, size_t at, uint8_t *copy, bool copying)
+take_vector(const uint8_t *data, size_t at, struct errand errand)
 {
 	VECTOR vector = vector_load(data + at);
 
-	if (copying) {
+	if (errand.kind == COPY_THE_DATA) {
 		/* Keeps the compiler from loading the source a second time for the fold. */
 		__asm__("" : "+x"(vector));
-		vector_store(copy + at, vector);
+		vector_store(errand.to + at, vector);
+	} else if (errand.kind == COPY_OTHER_BYTES) {
+		vector_store(errand.to + at, vector_load(errand.from + at));
 	}
 	return vector;
 }
@@ -71,36 +81,32 @@ take_vector(const uint8_t *data, size_t at, uint8_t *copy, bool copying)
 #define BEFORE_BULK 8
 
 static uroce_always_inline TARGET __m128i
-weigh_bulk(__m128i head, const uint8_t *data, size_t len, uint8_t *copy, bool copying)
+weigh_bulk(__m128i head, const uint8_t *data, size_t len, struct errand errand)
 {
 	const uint8_t *weights = uroce_icrc_weights_for(4 * STEP);
 	VECTOR by = vector_broadcast(FOLD_4_VECTORS);
-	VECTOR a = take_vector(data, 0, copy, copying) ^ vector_widen(head);
-	VECTOR b = take_vector(data, STEP, copy, copying);
-	VECTOR c = take_vector(data, 2 * STEP, copy, copying);
-	VECTOR d = take_vector(data, 3 * STEP, copy, copying);
+	VECTOR a = take_vector(data, 0, errand) ^ vector_widen(head);
+	VECTOR b = take_vector(data, STEP, errand);
+	VECTOR c = take_vector(data, 2 * STEP, errand);
+	VECTOR d = take_vector(data, 3 * STEP, errand);
 
 	for (size_t at = 4 * STEP; at < len; at += 4 * STEP) {
-		a = vector_fold(a, by) ^ take_vector(data, at, copy, copying);
-		b = vector_fold(b, by) ^ take_vector(data, at + STEP, copy, copying);
-		c = vector_fold(c, by) ^ take_vector(data, at + 2 * STEP, copy, copying);
-		d = vector_fold(d, by) ^ take_vector(data, at + 3 * STEP, copy, copying);
+		a = vector_fold(a, by) ^ take_vector(data, at, errand);
+		b = vector_fold(b, by) ^ take_vector(data, at + STEP, errand);
+		c = vector_fold(c, by) ^ take_vector(data, at + 2 * STEP, errand);
+		d = vector_fold(d, by) ^ take_vector(data, at + 3 * STEP, errand);
 	}
 	return vector_narrow(weigh(a, weights) ^ weigh(b, weights + STEP) ^
 			     weigh(c, weights + 2 * STEP) ^ weigh(d, weights + 3 * STEP));
 }
 
-/* From 96 bits to 64, and by Barrett's reduction to the 32 of the CRC. */
+/* Barrett's reduction, from 96 bits to the 32 of the CRC. */
 static uroce_always_inline TARGET uint32_t
 reduce(__m128i sum)
 {
-	const __m128i low32 = _mm_cvtsi32_si128(-1);
-	__m128i quotient;
+	__m128i quotient = _mm_clmulepi64_si128(sum, BARRETT, 0x10);
 
-	sum = _mm_clmulepi64_si128(sum & low32, X_TO_THE_64, 0x00) ^ _mm_srli_si128(sum, 4);
-	quotient = _mm_clmulepi64_si128(sum & low32, BARRETT, 0x10);
-	sum ^= _mm_clmulepi64_si128(quotient & low32, BARRETT, 0x00);
-	return ~(uint32_t)_mm_extract_epi32(sum, 1);
+	return ~(uint32_t)_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, BARRETT, 0x00), 2);
 }
 
 static TARGET uint32_t
@@ -115,7 +121,16 @@ compute(const uint8_t *network, uint32_t len, enum uroce_framing framing)
 		return reduce(weigh_head(network, len, 0, mask));
 	bulk_len = (len - uroce_network_len(framing) - UROCE_BTH_LEN) & ~(UROCE_ICRC_STRIDE - 1);
 	return reduce(weigh_bulk(weigh_head(network, len - bulk_len, BEFORE_BULK, mask),
-				 network + len - bulk_len, bulk_len, NULL, false));
+				 network + len - bulk_len, bulk_len, (struct errand){NO_ERRAND}));
+}
+
+static TARGET uint32_t
+compute_and_copy(const uint8_t *network, uint32_t len, enum uroce_framing framing, uint8_t *to,
+		 const uint8_t *from, uint32_t count)
+{
+	return reduce(weigh_bulk(
+		weigh_head(network, len - count, BEFORE_BULK, uroce_icrc_masks[framing]),
+		network + len - count, count, (struct errand){COPY_OTHER_BYTES, to, from}));
 }
 
 static TARGET uint32_t
@@ -125,7 +140,8 @@ append(uint8_t *network, uint32_t len, enum uroce_framing framing, const uint8_t
 	if (uroce_unlikely(len % 4 != 0))
 		return uroce_icrc_portable.append(network, len, framing, payload, payload_len);
 	return reduce(weigh_bulk(weigh_head(network, len, BEFORE_BULK, uroce_icrc_masks[framing]),
-				 payload, payload_len, network + len, true));
+				 payload, payload_len,
+				 (struct errand){COPY_THE_DATA, network + len}));
 }
 
 #endif
