@@ -30,8 +30,8 @@ BUGS = {
     "a run of SENDs leaves its receives posted": ("input_runs.c", "qp->rq->ring = ring;", ""),
     "a run of atomics loses its results": (
         "input_runs.c", "request->original = atomics ? hdr->original : 0;", ""),
-    "a stencil outlives its run": ("output_runs.c", "if (shape != run.shape)\n",
-                                   "if (run.shape == NO_SHAPE)"),
+    "a stencil outlives its run": ("output_runs.c", "if (shape != run.shape) {",
+                                   "if (run.shape == NO_SHAPE) {"),
     "a duplicate atomic is executed again": (
         "responder.c", "uroce_answer_again(qp, pkt, psn);",
         "{ uint32_t e = resp->expected_psn; resp->expected_psn = psn;"

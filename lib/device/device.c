@@ -3,6 +3,7 @@
 /* The device and its data path. */
 #include "device/context.h"
 #include "queue/doorbell.h"
+#include "wire/alike.h"
 #include "wire/icrc.h"
 #include "wire/parse.h"
 
@@ -133,15 +134,14 @@ count_malformed(struct uroce_counters *counters, enum uroce_parse_result result)
 	++*reasons[result];
 }
 
-/* A first glance, which spares mixed traffic the rest. */
-static bool
-may_be_alike(const struct uroce_packet *pkt, const struct uroce_frame *frame)
+static unsigned int
+give_to_qp(struct uroce_qp *qp, struct uroce_packet *pkt, const struct uroce_frame *later,
+	   unsigned int count)
 {
-	size_t bth_at = pkt->network_at + uroce_network_len(pkt->framing);
-
-	return frame->len >= uroce_packet_frame_len(pkt) &&
-	       uroce_get64(frame->data + bth_at) ==
-		       uroce_get64(pkt->network + bth_at - pkt->network_at);
+	if (!uroce_qp_input(qp, pkt) || count == 0 || !qp->transport->tuning.fast_paths ||
+	    (count = uroce_count_alike(pkt, later, count)) == 0)
+		return 0;
+	return uroce_qp_input_run(qp, pkt, later, count);
 }
 
 /* Takes a frame, and any of the `following` that are like it. Returns how many of those. */
@@ -166,11 +166,7 @@ receive_run(struct uroce_lane *lane, const struct uroce_frame *frame, unsigned i
 	else if (pkt.info->service == UROCE_UD && !uroce_route_accepts(lane->device, &pkt))
 		counters->drop_wrong_address++;
 	else if (uroce_likely(qp != NULL))
-		return uroce_qp_input(qp, &pkt) && following != 0 &&
-				       lane->transport.tuning.fast_paths &&
-				       may_be_alike(&pkt, frame + 1)
-			       ? uroce_qp_input_run(qp, &pkt, frame + 1, following)
-			       : 0;
+		return give_to_qp(qp, &pkt, frame + 1, following);
 	else if (pkt.hdr.dest_qpn == UROCE_MULTICAST_QPN)
 		uroce_groups_input(lane, &pkt);
 	else if (pkt.hdr.dest_qpn == UROCE_GSI_QPN)

@@ -181,11 +181,19 @@ build(struct uroce_worker *worker, struct rte_mbuf **mbufs)
 static void
 replace_buffers(struct uroce_worker *worker)
 {
-	if (unlikely(rte_pktmbuf_alloc_bulk(worker->engine->port->pool, worker->buffers,
-					    worker->spent) != 0))
+	unsigned int spent = worker->spent;
+
+	if (unlikely(rte_mempool_get_bulk(worker->engine->port->pool, (void **)worker->buffers,
+					  spent) != 0))
 		return;
-	for (unsigned int i = 0; i < worker->spent; i++)
-		worker->frames[i].data = rte_pktmbuf_mtod(worker->buffers[i], uint8_t *);
+	/* With no offload asked for, this and the lengths are all of an mbuf that a port reads. */
+	for (unsigned int i = 0; i < spent; i++) {
+		struct rte_mbuf *mbuf = worker->buffers[i];
+
+		mbuf->data_off = RTE_PKTMBUF_HEADROOM;
+		mbuf->ol_flags = 0;
+		worker->frames[i].data = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM;
+	}
 	worker->spent = 0;
 }
 

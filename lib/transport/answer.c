@@ -183,7 +183,7 @@ send_middles(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_answer *answ
 	    !uroce_qp_may_add_middles(qp, source))
 		return;
 	count = UROCE_MIN((answer->length - offset - 1) >> qp->mtu_shift, uroce_tx_room(tx));
-	uroce_tx_add_middles(tx, qp, &qp->resp.stream,
+	uroce_tx_add_middles(tx, qp,
 			     &(struct uroce_headers){.opcode = qp->service | UROCE_READ_MIDDLE,
 						     .dest_qpn = qp->dest_qpn,
 						     .psn = answer->next_psn,

@@ -9,6 +9,11 @@
 #include "transport/roles.h"
 #include "wire/alike.h"
 
+/* Packets are checked this much ahead of their use, and should still be in the nearest cache then.
+ */
+#define BYTES_AT_ONCE 16384
+
+/* Frames that are like `pkt`. But for middles, they have a good ICRC. */
 struct run {
 	struct uroce_packet pkt;
 	const struct uroce_frame *next, *end;
@@ -17,8 +22,10 @@ struct run {
 static uroce_always_inline bool
 next_is(struct run *run, uint32_t psn, uint16_t extensions)
 {
-	return run->next != run->end && uroce_parse_alike(&run->pkt, run->next, extensions) &&
-	       run->pkt.hdr.psn == (psn & UROCE_PSN_MASK) && uroce_icrc_ok(&run->pkt);
+	if (run->next == run->end)
+		return false;
+	uroce_parse_alike(&run->pkt, run->next, extensions);
+	return run->pkt.hdr.psn == (psn & UROCE_PSN_MASK);
 }
 
 static void
@@ -169,12 +176,12 @@ take_middles(struct run *run, uint32_t psn, uint64_t addr, uint64_t most)
 	const uint8_t *checked;
 
 	run->end = first + UROCE_MIN(most, (uint64_t)(run->end - first));
-	if (!next_is(run, psn, 0) || pkt->hdr.ack_req)
+	if (!next_is(run, psn, 0) || pkt->hdr.ack_req || !uroce_icrc_ok(pkt))
 		return 0;
 	for (;; to += len) {
 		checked = pkt->payload;
-		if (++run->next == run->end || !uroce_parse_alike(&run->pkt, run->next, 0) ||
-		    pkt->hdr.psn != (++psn & UROCE_PSN_MASK) || pkt->hdr.ack_req) {
+		run->next++;
+		if (!next_is(run, ++psn, 0) || pkt->hdr.ack_req) {
 			memcpy(to, checked, len);
 			break;
 		}
@@ -186,20 +193,19 @@ take_middles(struct run *run, uint32_t psn, uint64_t addr, uint64_t most)
 }
 
 static void
-take_request_middles(struct uroce_qp *qp, struct run run, const struct uroce_frame **next)
+take_request_middles(struct uroce_qp *qp, struct run *run)
 {
 	struct uroce_responder *resp = &qp->resp;
 	uint64_t addr, room = uroce_execute_room(qp, &addr);
-	uint32_t count = take_middles(&run, resp->expected_psn, addr, room >> qp->mtu_shift);
+	uint32_t count = take_middles(run, resp->expected_psn, addr, room >> qp->mtu_shift);
 
 	resp->offset += count << qp->mtu_shift;
 	resp->expected_psn += count;
 	resp->plain_psn = resp->expected_psn - 1;
-	*next = run.next;
 }
 
 static void
-take_read_middles(struct uroce_qp *qp, struct run run, const struct uroce_frame **next)
+take_read_middles(struct uroce_qp *qp, struct run *run)
 {
 	struct uroce_requester *req = &qp->req;
 	const struct uroce_request *request = uroce_request_at(req, req->oldest_answered);
@@ -214,12 +220,11 @@ take_read_middles(struct uroce_qp *qp, struct run run, const struct uroce_frame 
 				  request->count, IBV_ACCESS_LOCAL_WRITE, &spans) ||
 	    spans.count != 1 || spans.total != request->length)
 		return;
-	psn += take_middles(&run, psn,
+	psn += take_middles(run, psn,
 			    spans.span[0].addr +
 				    ((uint64_t)(psn - request->first_psn) << qp->mtu_shift),
 			    request->end_psn - psn - 1);
 	uroce_completer_progress(qp, psn);
-	*next = run.next;
 }
 
 static bool
@@ -261,44 +266,66 @@ take_messages(struct uroce_qp *qp, struct run *run)
 		take_sends(qp, run);
 }
 
-static uroce_always_inline void
-take_run(struct uroce_qp *qp, struct run *run)
+static bool
+is_calm(const struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
-	const struct uroce_packet *pkt = &run->pkt;
+	return qp->state != IBV_QPS_ERR && qp->service == UROCE_RC &&
+	       !(pkt->congested | qp->marked | qp->transport->marking) &&
+	       pkt->hdr.payload_len <= uroce_qp_mtu(qp);
+}
 
-	if (qp->state == IBV_QPS_ERR || qp->service != UROCE_RC ||
-	    (pkt->congested | qp->marked | qp->transport->marking) ||
-	    pkt->hdr.payload_len > uroce_qp_mtu(qp))
-		return;
-	if (pkt->info->flags & (UROCE_F_FIRST | UROCE_F_LAST))
-		take_messages(qp, run);
-	else if (pkt->hdr.payload_len != uroce_qp_mtu(qp) ||
-		 !uroce_mem_is_direct(qp->resp.stream.mem))
-		return;
-	else if (pkt->info->op == UROCE_OP_READ_RESPONSE && requester_is_steady(&qp->req))
-		take_read_middles(qp, *run, &run->next);
+static unsigned int
+count_taken(struct uroce_qp *qp, const struct uroce_packet *pkt, unsigned int taken)
+{
+	qp->history->rx_packets += taken;
+	qp->history->rx_bytes += (uint64_t)taken * uroce_packet_frame_len(pkt);
+	return taken;
+}
+
+static unsigned int
+input_middles(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct uroce_frame *frames,
+	      unsigned int count)
+{
+	struct run run = {*pkt, frames, frames + count};
+
+	if (pkt->info->op == UROCE_OP_READ_RESPONSE && requester_is_steady(&qp->req))
+		take_read_middles(qp, &run);
 	else if (pkt->info->op == qp->resp.message && responder_is_steady(&qp->resp))
-		take_request_middles(qp, *run, &run->next);
+		take_request_middles(qp, &run);
+	return count_taken(qp, pkt, run.next - frames);
+}
+
+/* Those that no loop here takes are spared only their parsing. */
+static void
+input_intact(struct uroce_qp *qp, struct uroce_packet *pkt, const struct uroce_frame *frames,
+	     unsigned int count)
+{
+	struct run run = {*pkt, frames, frames + count};
+
+	if (pkt->hdr.opcode == (UROCE_RC | UROCE_SEND_ONLY) &&
+	    uroce_mem_is_direct(qp->resp.stream.mem))
+		uroce_transport_deliver(qp->transport);
+	if (is_calm(qp, pkt))
+		take_messages(qp, &run);
+	for (unsigned int i = count_taken(qp, pkt, run.next - frames); i < count; i++) {
+		uroce_parse_alike(pkt, &frames[i], pkt->info->flags);
+		uroce_qp_input(qp, pkt);
+	}
 }
 
 unsigned int
 uroce_qp_input_run(struct uroce_qp *qp, struct uroce_packet *pkt, const struct uroce_frame *frames,
 		   unsigned int count)
 {
-	struct run run = {*pkt, frames, frames + count};
-	unsigned int taken;
+	unsigned int most = UROCE_MAX(BYTES_AT_ONCE / pkt->covered_len, 1), taken = 0, intact;
 
-	if (pkt->hdr.opcode == (UROCE_RC | UROCE_SEND_ONLY) &&
-	    uroce_mem_is_direct(qp->resp.stream.mem))
-		uroce_transport_deliver(qp->transport);
-	take_run(qp, &run);
-	taken = run.next - frames;
-	qp->history->rx_packets += taken;
-	qp->history->rx_bytes += (uint64_t)taken * uroce_packet_frame_len(pkt);
-	/* The rest of the run is spared only its parsing. */
-	for (; taken < count && uroce_parse_alike(pkt, &frames[taken], pkt->info->flags) &&
-	       uroce_icrc_ok(pkt);
-	     taken++)
-		uroce_qp_input(qp, pkt);
+	if (!(pkt->info->flags & (UROCE_F_FIRST | UROCE_F_LAST)) && is_calm(qp, pkt) &&
+	    pkt->hdr.payload_len == uroce_qp_mtu(qp) && uroce_mem_is_direct(qp->resp.stream.mem))
+		taken = input_middles(qp, pkt, frames, count);
+	for (intact = most; taken < count && intact == most; taken += intact) {
+		intact = uroce_icrc.check_many(frames + taken, UROCE_MIN(count - taken, most),
+					       pkt->network_at, pkt->covered_len, pkt->framing);
+		input_intact(qp, pkt, frames + taken, intact);
+	}
 	return taken;
 }

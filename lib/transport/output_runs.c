@@ -6,6 +6,7 @@
  * Each loop stops before anything else, and before any error, which it leaves to the general path.
  */
 #include "transport/roles.h"
+#include "wire/stencil.h"
 
 #define NO_SHAPE UINT64_MAX
 
@@ -19,10 +20,62 @@ struct run {
 	bool is_answered;
 	struct uroce_key_cache keys;
 	struct uroce_stencil stencil;
+	struct uroce_frame *next; /* in the burst, which does not count them until the run ends */
 };
 
 static uroce_always_inline bool
-start_requests(const struct uroce_qp *qp, struct run *run, const struct entry *entry)
+is_sealed_as_copied(const struct uroce_stencil *stencil)
+{
+	return stencil->payload_len % UROCE_ICRC_STRIDE == 0 && stencil->payload_len != 0;
+}
+
+static uroce_always_inline void
+append(const struct uroce_stencil *stencil, uint8_t *frame, const uint8_t *from)
+{
+	uroce_icrc_store(frame + stencil->payload_at + stencil->payload_len,
+			 uroce_icrc.append(frame + stencil->network_at,
+					   stencil->payload_at - stencil->network_at,
+					   stencil->framing, from, stencil->payload_len));
+}
+
+static uroce_always_inline void
+stamp(struct run *run, const struct uroce_headers *hdr, uint64_t from)
+{
+	struct uroce_frame *frame = run->next++;
+	uint8_t *payload = uroce_stencil_stamp(&run->stencil, frame, hdr);
+
+	if (is_sealed_as_copied(&run->stencil))
+		append(&run->stencil, frame->data, (const uint8_t *)(uintptr_t)from);
+	else if (run->stencil.payload_len != 0)
+		memcpy(payload, (const uint8_t *)(uintptr_t)from, run->stencil.payload_len);
+}
+
+static uroce_always_inline void
+end_run(const struct run *run, struct uroce_tx *tx)
+{
+	const struct uroce_stencil *stencil = &run->stencil;
+	unsigned int count = run->next - (tx->frames + tx->count);
+
+	if (count == 0)
+		return;
+	if (!is_sealed_as_copied(stencil))
+		uroce_icrc.seal_many(tx->frames + tx->count, count, stencil->network_at,
+				     stencil->frame_len - stencil->network_at - UROCE_ICRC_LEN,
+				     stencil->framing);
+	tx->count += count;
+	tx->bytes += count * stencil->frame_len;
+}
+
+static uroce_always_inline void
+begin_runs(struct run *run, const struct uroce_tx *tx)
+{
+	run->shape = NO_SHAPE;
+	run->next = tx->frames + tx->count;
+}
+
+static uroce_always_inline bool
+start_requests(const struct uroce_qp *qp, struct uroce_tx *tx, struct run *run,
+	       const struct entry *entry)
 {
 	uint8_t opcode = entry->wqe.opcode, traits;
 	uint32_t len = entry->sge.length;
@@ -33,6 +86,7 @@ start_requests(const struct uroce_qp *qp, struct run *run, const struct entry *e
 	if (len == 0 || len > uroce_qp_mtu(qp) ||
 	    ((traits & UROCE_WR_WORD) && len != sizeof(uint64_t)))
 		return false;
+	end_run(run, tx);
 	run->is_answered = traits & UROCE_WR_ANSWERED;
 	run->keys = (struct uroce_key_cache){
 		uroce_qp_accessor(qp, qp->pd),
@@ -71,8 +125,7 @@ uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 				   req->window - (int32_t)(psn - req->unacked_psn));
 	struct run run;
 
-	run.shape = NO_SHAPE;
-
+	begin_runs(&run, tx);
 	for (budget = UROCE_MIN(budget, (int32_t)uroce_tx_room(tx)); budget > 0;
 	     budget--, psn++, index++) {
 		struct uroce_headers hdr;
@@ -83,7 +136,7 @@ uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 		shape = (uint64_t)entry.sge.length << 8 | entry.wqe.opcode;
 		addr = entry.sge.addr;
 		if (uroce_unlikely((entry.wqe.flags & ~IBV_SEND_SIGNALED) || entry.wqe.count != 1 ||
-				   (shape != run.shape && !start_requests(qp, &run, &entry)) ||
+				   (shape != run.shape && !start_requests(qp, tx, &run, &entry)) ||
 				   !uroce_cached_translate(&run.keys, entry.sge.lkey, &addr,
 							   entry.sge.length)))
 			break;
@@ -103,9 +156,9 @@ uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 					       .count = 1,
 					       .signaled = signal_all | (entry.wqe.flags != 0)};
 		hdr = headers_of(&entry, psn, reliable);
-		uroce_tx_stamp(tx, &run.stencil, &hdr, &req->stream,
-			       (const uint8_t *)(uintptr_t)addr);
+		stamp(&run, &hdr, addr);
 	}
+	end_run(&run, tx);
 	req->messages += index - req->admitted;
 	req->sending = req->admitted = index;
 	req->next_psn = req->high_psn = req->end_psn = psn;
@@ -114,27 +167,20 @@ uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 /* All the headers first: the ICRC would have to wait for ones that had only just been stored. */
 void
 uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_qp *qp,
-		     const struct uroce_stream *stream, const struct uroce_headers *first,
-		     const uint8_t *from, uint32_t count)
+		     const struct uroce_headers *first, const uint8_t *from, uint32_t count)
 {
 	struct uroce_frame *frames = &tx->frames[tx->count];
 	struct uroce_stencil stencil;
 
 	uroce_stencil_cut(&stencil, &qp->path, first);
-	for (uint32_t i = 0; i < count; i++) {
-		tx->notes[tx->count + i] =
-			(struct uroce_tx_note){stream, first->psn + i, .sealed = true};
+	for (uint32_t i = 0; i < count; i++)
 		uroce_stencil_stamp(
 			&stencil, &frames[i],
 			&(struct uroce_headers){.psn = first->psn + i, .srqn = first->srqn});
-	}
 	tx->count += count;
 	tx->bytes += count * stencil.frame_len;
 	for (uint32_t i = 0; i < count; i++, from += stencil.payload_len)
-		uroce_icrc_store(frames[i].data + stencil.payload_at + stencil.payload_len,
-				 uroce_icrc.append(frames[i].data + stencil.network_at,
-						   stencil.payload_at - stencil.network_at,
-						   stencil.framing, from, stencil.payload_len));
+		append(&stencil, frames[i].data, from);
 }
 
 void
@@ -143,10 +189,11 @@ uroce_responder_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 	struct uroce_responder *resp = &qp->resp;
 	struct run run;
 
-	run.shape = NO_SHAPE;
+	begin_runs(&run, tx);
 	run.keys = (struct uroce_key_cache){uroce_qp_accessor(qp, qp->pd), IBV_ACCESS_REMOTE_READ};
 
-	for (; resp->answering != resp->answer_end && uroce_tx_room(tx) != 0; resp->answering++) {
+	for (; resp->answering != resp->answer_end && run.next != tx->frames + tx->room;
+	     resp->answering++) {
 		struct uroce_answer *answer = uroce_answer_at(resp, resp->answering);
 		uint64_t shape = (uint64_t)answer->length << 8 | answer->op, addr = answer->value;
 		bool is_read = answer->op == UROCE_OP_READ;
@@ -158,7 +205,8 @@ uroce_responder_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 				   (is_read && !uroce_cached_translate(&run.keys, answer->rkey,
 								       &addr, answer->length))))
 			break;
-		if (shape != run.shape)
+		if (shape != run.shape) {
+			end_run(&run, tx);
 			uroce_stencil_cut(
 				&run.stencil, &qp->path,
 				&(struct uroce_headers){
@@ -166,14 +214,16 @@ uroce_responder_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 						  (is_read ? UROCE_READ_ONLY : UROCE_ATOMIC_ACK),
 					.dest_qpn = qp->dest_qpn,
 					.payload_len = answer->length});
+		}
 		run.shape = shape;
 		answer->pending = false;
 		answer->next_psn = answer->high_psn = answer->end_psn;
-		uroce_tx_stamp(tx, &run.stencil,
-			       &(struct uroce_headers){.psn = answer->first_psn,
-						       .syndrome = UROCE_PLAIN_ACK,
-						       .msn = answer->msn,
-						       .original = answer->value},
-			       &resp->stream, (const uint8_t *)(uintptr_t)addr);
+		stamp(&run,
+		      &(struct uroce_headers){.psn = answer->first_psn,
+					      .syndrome = UROCE_PLAIN_ACK,
+					      .msn = answer->msn,
+					      .original = answer->value},
+		      addr);
 	}
+	end_run(&run, tx);
 }

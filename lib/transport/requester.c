@@ -195,7 +195,7 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 		if (offset != 0 &&
 		    (middles = UROCE_MIN(request->end_psn - req->next_psn - 1, budget)) > 1 &&
 		    req->next_psn == req->high_psn && uroce_qp_may_add_middles(qp, &work->spans)) {
-			uroce_tx_add_middles(tx, qp, &req->stream,
+			uroce_tx_add_middles(tx, qp,
 					     &(struct uroce_headers){.opcode = hdr.opcode,
 								     .dest_qpn = hdr.dest_qpn,
 								     .psn = hdr.psn,

@@ -116,8 +116,7 @@ uroce_qp_may_add_middles(const struct uroce_qp *qp, const struct uroce_spans *so
 
 /* Adds `count` full packets that differ only in their PSNs, and ask for no ACK. */
 void uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_qp *qp,
-			  const struct uroce_stream *stream, const struct uroce_headers *first,
-			  const uint8_t *from, uint32_t count);
+			  const struct uroce_headers *first, const uint8_t *from, uint32_t count);
 
 /* Fills what room it can, and returns whether it has more. */
 typedef bool uroce_output_fn(struct uroce_qp *qp, struct uroce_tx *tx);

@@ -190,7 +190,7 @@ uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *fr
 	struct uroce_tx tx;
 
 	tx.frames = frames;
-	tx.count = tx.bytes = 0;
+	tx.count = tx.bytes = tx.note_count = 0;
 	tx.room = room;
 	/* ACKs that were due before a letter, such as one that ends the connection, go before it.
 	 */

@@ -47,56 +47,25 @@ uroce_parse_extensions(const uint8_t *at, uint16_t flags, struct uroce_headers *
 		hdr->imm = uroce_get32(at);
 }
 
-static uroce_always_inline bool
-uroce_same_bytes(const uint8_t *one, const uint8_t *other, int from, int to)
-{
-	uint64_t differences = 0;
-
-	/* Every header is whole words, and memcmp() would be a call. */
-	for (; from + 8 <= to; from += 8)
-		differences |= uroce_get64(one + from) ^ uroce_get64(other + from);
-	if (from != to)
-		differences |= uroce_get32(one + from) ^ uroce_get32(other + from);
-	return differences == 0;
-}
-
-static uroce_always_inline uint32_t
-uroce_ipv4_id_and_sum(const uint8_t *ip)
-{
-	return uroce_get16(ip + UROCE_IPV4_ID) + uroce_get16(ip + UROCE_IPV4_CHECKSUM);
-}
+/* How many of the frames, from the first on, are like `pkt`. Their ICRCs are not looked at. */
+unsigned int uroce_count_alike(const struct uroce_packet *pkt, const struct uroce_frame *frames,
+			       unsigned int count);
 
 /*
- * If `frame` is like the one that `pkt` was parsed from, which must still be there, makes `pkt`
- * what uroce_parse() would. `extensions` are its opcode's flags, for a caller that has them as a
- * constant.
+ * Makes `pkt` what uroce_parse() would of a frame that is like it. `extensions` are its opcode's
+ * flags, for a caller that has them as a constant.
  */
-static uroce_always_inline bool
+static uroce_always_inline void
 uroce_parse_alike(struct uroce_packet *pkt, const struct uroce_frame *frame, uint16_t extensions)
 {
-	const uint8_t *old = pkt->network, *new = frame->data + pkt->network_at;
-	int bth_at = UROCE_IPV4_LEN + UROCE_UDP_LEN;
+	const uint8_t *network = frame->data + pkt->network_at;
+	const uint8_t *bth = network + uroce_network_len(pkt->framing);
 
-	/* The 8 bytes before the network header hold the EtherType, and any tag. */
-	if (frame->len < uroce_packet_frame_len(pkt) || !uroce_same_bytes(old, new, -8, 0))
-		return false;
-	if (uroce_unlikely(pkt->framing != UROCE_FRAMING_IPV4)) {
-		bth_at = (int)uroce_network_len(pkt->framing);
-		if (!uroce_same_bytes(old, new, 0, bth_at + UROCE_BTH_PSN))
-			return false;
-	} else if (!uroce_same_bytes(old, new, UROCE_IPV4_SOURCE, bth_at + UROCE_BTH_PSN) ||
-		   !uroce_same_bytes(old, new, 0, UROCE_IPV4_ID) ||
-		   !uroce_same_bytes(old, new, UROCE_IPV4_FRAGMENT, UROCE_IPV4_CHECKSUM) ||
-		   /* An adapter counts the ID up, and the checksum goes down by as much. */
-		   uroce_ipv4_id_and_sum(old) != uroce_ipv4_id_and_sum(new)) {
-		return false;
-	}
-	pkt->payload = new + (pkt->payload - old);
-	pkt->network = new;
-	pkt->hdr.ack_req = uroce_get32(new + bth_at + UROCE_BTH_PSN) & UROCE_BTH_ACK_REQ;
-	pkt->hdr.psn = uroce_get32(new + bth_at + UROCE_BTH_PSN) & UROCE_24_BITS;
-	uroce_parse_extensions(new + bth_at + UROCE_BTH_LEN, extensions, &pkt->hdr);
-	return true;
+	pkt->payload = network + (pkt->payload - pkt->network);
+	pkt->network = network;
+	pkt->hdr.ack_req = uroce_get32(bth + UROCE_BTH_PSN) & UROCE_BTH_ACK_REQ;
+	pkt->hdr.psn = uroce_get32(bth + UROCE_BTH_PSN) & UROCE_24_BITS;
+	uroce_parse_extensions(bth + UROCE_BTH_LEN, extensions, &pkt->hdr);
 }
 
 #endif

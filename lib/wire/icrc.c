@@ -48,10 +48,38 @@ portable_append(uint8_t *network, uint32_t len, enum uroce_framing framing, cons
 	return portable_compute(network, len + payload_len, framing);
 }
 
-UROCE_ICRC_ONE_AFTER_THE_OTHER(portable_compute_and_copy, portable_compute)
+uint32_t
+uroce_icrc_copy_then_compute(const uint8_t *network, uint32_t len, enum uroce_framing framing,
+			     uint8_t *to, const uint8_t *from, uint32_t count)
+{
+	memcpy(to, from, count);
+	return uroce_icrc.compute(network, len, framing);
+}
+
+void
+uroce_icrc_seal_each(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
+		     uint32_t len, enum uroce_framing framing)
+{
+	for (unsigned int i = 0; i < count; i++)
+		uroce_icrc_store(frames[i].data + network_at + len,
+				 uroce_icrc.compute(frames[i].data + network_at, len, framing));
+}
+
+unsigned int
+uroce_icrc_check_each(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
+		      uint32_t len, enum uroce_framing framing)
+{
+	unsigned int right = 0;
+
+	while (right < count &&
+	       uroce_icrc_load(frames[right].data + network_at + len) ==
+		       uroce_icrc.compute(frames[right].data + network_at, len, framing))
+		right++;
+	return right;
+}
 
 const struct uroce_icrc_kernel uroce_icrc_portable = {"portable", portable_usable, portable_compute,
-						      portable_append, portable_compute_and_copy};
+						      portable_append, UROCE_ICRC_ONE_BY_ONE};
 
 const struct uroce_icrc_kernel *const uroce_icrc_kernels[] = {
 #ifdef __x86_64__

@@ -35,6 +35,12 @@ struct uroce_icrc_kernel {
 	uint32_t (*compute_and_copy)(const uint8_t *network, uint32_t len,
 				     enum uroce_framing framing, uint8_t *to, const uint8_t *from,
 				     uint32_t count);
+	/* Both for packets of one length. The second returns how many are right, before the first
+	 * that is not. */
+	void (*seal_many)(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
+			  uint32_t len, enum uroce_framing framing);
+	unsigned int (*check_many)(const struct uroce_frame *frames, unsigned int count,
+				   uint32_t network_at, uint32_t len, enum uroce_framing framing);
 };
 
 /* Fastest first, ending with the portable one and NULL. */
@@ -61,12 +67,18 @@ uroce_icrc_seal(const struct uroce_frame *frame, uint32_t network_at, enum uroce
 }
 
 static inline uint32_t
-uroce_icrc_of(const struct uroce_packet *pkt)
+uroce_icrc_load(const uint8_t *at)
 {
 	uint32_t stored;
 
-	memcpy(&stored, pkt->network + pkt->covered_len, sizeof(stored));
+	memcpy(&stored, at, sizeof(stored));
 	return le32toh(stored);
+}
+
+static inline uint32_t
+uroce_icrc_of(const struct uroce_packet *pkt)
+{
+	return uroce_icrc_load(pkt->network + pkt->covered_len);
 }
 
 static inline bool

@@ -80,7 +80,5 @@ append(uint8_t *network, uint32_t len, enum uroce_framing framing, const uint8_t
 			  network + len, true);
 }
 
-UROCE_ICRC_ONE_AFTER_THE_OTHER(compute_and_copy, compute)
-
 const struct uroce_icrc_kernel uroce_icrc_arm64 = {"crc32", usable, compute, append,
-						   compute_and_copy};
+						   UROCE_ICRC_ONE_BY_ONE};

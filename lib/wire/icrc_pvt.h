@@ -31,14 +31,16 @@ uroce_icrc_weights_for(size_t len)
 	return (const uint8_t *)&uroce_icrc_weights[len / 4 % 2][(UROCE_ICRC_WEIGHED - len) / 8];
 }
 
-/* `compute_and_copy` for a kernel that has nothing to gain by doing both at once. */
-#define UROCE_ICRC_ONE_AFTER_THE_OTHER(name, compute) \
-	static uint32_t name(const uint8_t *network, uint32_t len, enum uroce_framing framing, \
-			     uint8_t *to, const uint8_t *from, uint32_t count) \
-	{ \
-		memcpy(to, from, count); \
-		return compute(network, len, framing); \
-	}
+/* The last three members of a kernel, in terms of the chosen one's `compute`. */
+uint32_t uroce_icrc_copy_then_compute(const uint8_t *network, uint32_t len,
+				      enum uroce_framing framing, uint8_t *to, const uint8_t *from,
+				      uint32_t count);
+void uroce_icrc_seal_each(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
+			  uint32_t len, enum uroce_framing framing);
+unsigned int uroce_icrc_check_each(const struct uroce_frame *frames, unsigned int count,
+				   uint32_t network_at, uint32_t len, enum uroce_framing framing);
+#define UROCE_ICRC_ONE_BY_ONE \
+	uroce_icrc_copy_then_compute, uroce_icrc_seal_each, uroce_icrc_check_each
 
 extern const struct uroce_icrc_kernel uroce_icrc_portable;
 extern const struct uroce_icrc_kernel uroce_icrc_arm64;

@@ -36,19 +36,43 @@ weigh(VECTOR data, const uint8_t *weights)
 	return vector_fold(data, vector_load(weights));
 }
 
-/* The headers and what follows them, as if `after` more bytes of zeros did. The sum has 96 bits. */
-static uroce_always_inline TARGET __m128i
-weigh_head(const uint8_t *data, size_t len, size_t after, const uint8_t *mask)
-{
-	const uint8_t *weights = uroce_icrc_weights_for(len + after);
-	const size_t last = (len - 1) & -STEP;
-	VECTOR sum = weigh(vector_load_part(data + last, len - last) | vector_load(mask + last),
-			   weights + last);
+/* What weighs `len` bytes from the network header on, as if `after` more bytes of zeros followed.
+ */
+struct scale {
+	const uint8_t *mask, *weights;
+	size_t last, last_len; /* the last vector's place and bytes */
+	VECTOR last_mask, last_weights;
+	__m128i seed;
+};
 
-	for (size_t at = 0; at < last; at += STEP)
-		sum ^= weigh(vector_load(data + at) | vector_load(mask + at), weights + at);
-	return vector_narrow(sum) ^
-	       _mm_set_epi32(0, (int)uroce_icrc_seeds[(len + after) / 4], 0, 0);
+static uroce_always_inline TARGET struct scale
+scale_for(size_t len, size_t after, enum uroce_framing framing)
+{
+	const uint8_t *mask = uroce_icrc_masks[framing],
+		      *weights = uroce_icrc_weights_for(len + after);
+	size_t last = (len - 1) & -STEP;
+
+	return (struct scale){mask,
+			      weights,
+			      last,
+			      len - last,
+			      vector_load(mask + last),
+			      vector_load(weights + last),
+			      _mm_set_epi32(0, (int)uroce_icrc_seeds[(len + after) / 4], 0, 0)};
+}
+
+/* The sum has 96 bits. */
+static uroce_always_inline TARGET __m128i
+weigh_head(const uint8_t *data, const struct scale *scale)
+{
+	VECTOR sum = vector_fold(vector_load_part(data + scale->last, scale->last_len) |
+					 scale->last_mask,
+				 scale->last_weights);
+
+	for (size_t at = 0; at < scale->last; at += STEP)
+		sum ^= weigh(vector_load(data + at) | vector_load(scale->mask + at),
+			     scale->weights + at);
+	return vector_narrow(sum) ^ scale->seed;
 }
 
 /* What goes on beside the folding, in the time that the multiplier takes. */
@@ -77,8 +101,14 @@ take_vector(const uint8_t *data, size_t at, struct errand errand)
 	return vector;
 }
 
-/* A head that was weighed with 8 bytes after it is worth just as much added to the next 16. */
-#define BEFORE_BULK 8
+/* A head that is weighed with 8 bytes after it is worth just as much added to the next 16. */
+static uroce_always_inline TARGET __m128i
+weigh_before_bulk(const uint8_t *data, size_t len, enum uroce_framing framing)
+{
+	struct scale scale = scale_for(len, 8, framing);
+
+	return weigh_head(data, &scale);
+}
 
 static uroce_always_inline TARGET __m128i
 weigh_bulk(__m128i head, const uint8_t *data, size_t len, struct errand errand)
@@ -112,15 +142,17 @@ reduce(__m128i sum)
 static TARGET uint32_t
 compute(const uint8_t *network, uint32_t len, enum uroce_framing framing)
 {
-	const uint8_t *mask = uroce_icrc_masks[framing];
 	uint32_t bulk_len;
 
 	if (uroce_unlikely(len % 4 != 0))
 		return uroce_icrc_portable.compute(network, len, framing);
-	if (len < UROCE_ICRC_MASK_LEN)
-		return reduce(weigh_head(network, len, 0, mask));
+	if (len < UROCE_ICRC_MASK_LEN) {
+		struct scale scale = scale_for(len, 0, framing);
+
+		return reduce(weigh_head(network, &scale));
+	}
 	bulk_len = (len - uroce_network_len(framing) - UROCE_BTH_LEN) & ~(UROCE_ICRC_STRIDE - 1);
-	return reduce(weigh_bulk(weigh_head(network, len - bulk_len, BEFORE_BULK, mask),
+	return reduce(weigh_bulk(weigh_before_bulk(network, len - bulk_len, framing),
 				 network + len - bulk_len, bulk_len, (struct errand){NO_ERRAND}));
 }
 
@@ -128,9 +160,43 @@ static TARGET uint32_t
 compute_and_copy(const uint8_t *network, uint32_t len, enum uroce_framing framing, uint8_t *to,
 		 const uint8_t *from, uint32_t count)
 {
-	return reduce(weigh_bulk(
-		weigh_head(network, len - count, BEFORE_BULK, uroce_icrc_masks[framing]),
-		network + len - count, count, (struct errand){COPY_OTHER_BYTES, to, from}));
+	return reduce(weigh_bulk(weigh_before_bulk(network, len - count, framing),
+				 network + len - count, count,
+				 (struct errand){COPY_OTHER_BYTES, to, from}));
+}
+
+/* All that depends on the length alone is worked out once, outside these two loops. */
+static TARGET void
+seal_many(const struct uroce_frame *frames, unsigned int count, uint32_t network_at, uint32_t len,
+	  enum uroce_framing framing)
+{
+	struct scale scale;
+
+	if (len >= UROCE_ICRC_MASK_LEN) {
+		uroce_icrc_seal_each(frames, count, network_at, len, framing);
+		return;
+	}
+	scale = scale_for(len, 0, framing);
+	for (const struct uroce_frame *frame = frames; frame < frames + count; frame++)
+		uroce_icrc_store(frame->data + network_at + len,
+				 reduce(weigh_head(frame->data + network_at, &scale)));
+}
+
+static TARGET unsigned int
+check_many(const struct uroce_frame *frames, unsigned int count, uint32_t network_at, uint32_t len,
+	   enum uroce_framing framing)
+{
+	const struct uroce_frame *frame = frames;
+	struct scale scale;
+
+	if (len >= UROCE_ICRC_MASK_LEN)
+		return uroce_icrc_check_each(frames, count, network_at, len, framing);
+	scale = scale_for(len, 0, framing);
+	while (frame < frames + count &&
+	       uroce_icrc_load(frame->data + network_at + len) ==
+		       reduce(weigh_head(frame->data + network_at, &scale)))
+		frame++;
+	return frame - frames;
 }
 
 static TARGET uint32_t
@@ -139,8 +205,7 @@ append(uint8_t *network, uint32_t len, enum uroce_framing framing, const uint8_t
 {
 	if (uroce_unlikely(len % 4 != 0))
 		return uroce_icrc_portable.append(network, len, framing, payload, payload_len);
-	return reduce(weigh_bulk(weigh_head(network, len, BEFORE_BULK, uroce_icrc_masks[framing]),
-				 payload, payload_len,
+	return reduce(weigh_bulk(weigh_before_bulk(network, len, framing), payload, payload_len,
 				 (struct errand){COPY_THE_DATA, network + len}));
 }
 

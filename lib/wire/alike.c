@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "wire/alike.h"
+
+#define WORD ((int)sizeof(uint64_t))
+
+/* Not 0 if they differ. The last word may overlap the one before it. */
+static uroce_always_inline uint64_t
+differences(const uint8_t *one, const uint8_t *other, int from, int to)
+{
+	uint64_t all = 0, words[2];
+
+	for (; from < to; from += WORD) {
+		memcpy(&words[0], one + UROCE_MIN(from, to - WORD), WORD);
+		memcpy(&words[1], other + UROCE_MIN(from, to - WORD), WORD);
+		all |= words[0] ^ words[1];
+	}
+	return all;
+}
+
+/* An adapter counts the ID up, and the checksum goes down by as much. */
+static uroce_always_inline bool
+ipv4_is_alike(const uint8_t *old, const uint8_t *new)
+{
+	return differences(old, new, -WORD, UROCE_IPV4_ID) == 0 &&
+	       uroce_get32(old + UROCE_IPV4_FRAGMENT) == uroce_get32(new + UROCE_IPV4_FRAGMENT) &&
+	       differences(old, new, UROCE_IPV4_SOURCE,
+			   UROCE_IPV4_LEN + UROCE_UDP_LEN + UROCE_BTH_PSN) == 0 &&
+	       uroce_get16(old + UROCE_IPV4_ID) + uroce_get16(old + UROCE_IPV4_CHECKSUM) ==
+		       uroce_get16(new + UROCE_IPV4_ID) + uroce_get16(new + UROCE_IPV4_CHECKSUM);
+}
+
+/* The word before the network header holds the EtherType, and any tag. */
+unsigned int
+uroce_count_alike(const struct uroce_packet *pkt, const struct uroce_frame *frames,
+		  unsigned int count)
+{
+	int end = (int)uroce_network_len(pkt->framing) + UROCE_BTH_PSN;
+	uint32_t len = uroce_packet_frame_len(pkt);
+	unsigned int alike = 0;
+
+	if (uroce_likely(pkt->framing == UROCE_FRAMING_IPV4))
+		while (alike < count && frames[alike].len >= len &&
+		       ipv4_is_alike(pkt->network, frames[alike].data + pkt->network_at))
+			alike++;
+	else
+		while (alike < count && frames[alike].len >= len &&
+		       differences(pkt->network, frames[alike].data + pkt->network_at, -WORD,
+				   end) == 0)
+			alike++;
+	return alike;
+}
