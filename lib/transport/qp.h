@@ -215,7 +215,7 @@ void uroce_qp_query(const struct uroce_qp *qp, struct ibv_qp_attr *attr);
  * for one of the QP's roles, from its peer. */
 bool uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
 
-/* After that has returned true: takes those of the next frames that are like `pkt`, and returns how
+/* After that has returned true: takes frames that are like `pkt`, up to a bad ICRC. Returns how
  * many. */
 unsigned int uroce_qp_input_run(struct uroce_qp *qp, struct uroce_packet *pkt,
 				const struct uroce_frame *frames, unsigned int count);

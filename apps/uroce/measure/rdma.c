@@ -204,13 +204,25 @@ rdma_prepare(const struct rdma *rdma, struct ibv_send_wr *wr, struct ibv_sge *sg
 }
 
 void
+rdma_post_receives(struct rdma *rdma, uint32_t flow, const size_t *offsets, int count)
+{
+	struct ibv_recv_wr wrs[RDMA_POLL_BATCH], *bad;
+	struct ibv_sge sges[RDMA_POLL_BATCH];
+
+	for (int i = 0; i < count; i++) {
+		sges[i] = (struct ibv_sge){(uintptr_t)rdma->buffer + offsets[i] - rdma->lead,
+					   rdma->lead + rdma->load->size, rdma->lkey};
+		wrs[i] =
+			(struct ibv_recv_wr){flow, i + 1 < count ? &wrs[i + 1] : NULL, &sges[i], 1};
+	}
+	end_require(count == 0 || ibv_post_recv(rdma->flows[flow].qp, wrs, &bad) == 0,
+		    "post a receive");
+}
+
+void
 rdma_post_receive(struct rdma *rdma, uint32_t flow, size_t offset)
 {
-	struct ibv_sge sge = {(uintptr_t)rdma->buffer + offset - rdma->lead,
-			      rdma->lead + rdma->load->size, rdma->lkey};
-	struct ibv_recv_wr wr = {.wr_id = flow, .sg_list = &sge, .num_sge = 1}, *bad;
-
-	end_require(ibv_post_recv(rdma->flows[flow].qp, &wr, &bad) == 0, "post a receive");
+	rdma_post_receives(rdma, flow, &offset, 1);
 }
 
 void

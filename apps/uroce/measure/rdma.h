@@ -22,7 +22,8 @@
 struct flow {
 	struct ibv_qp *qp;
 	uint32_t remote_qpn;
-	uint32_t slot; /* of the next message to post */
+	uint32_t slot;	      /* of the next message to post */
+	uint32_t oldest_slot; /* of the next receive to complete */
 	uint64_t posted;
 	uint64_t completed;
 };
@@ -115,6 +116,8 @@ rdma_post(struct rdma *rdma, uint32_t flow, struct ibv_send_wr *wr)
 
 /* Its wr_id is the flow. */
 void rdma_post_receive(struct rdma *rdma, uint32_t flow, size_t offset);
+/* The same for up to a poll's worth, as one chain. */
+void rdma_post_receives(struct rdma *rdma, uint32_t flow, const size_t *offsets, int count);
 
 /* Keeps the engine running until the other end's message is there, and reads it. */
 void rdma_receive_message(struct rdma *rdma, void *bytes, size_t len);

@@ -190,17 +190,21 @@ rdma_stream_client(struct rdma *rdma)
 		rdma->end->outcome->messages = client->posted;
 }
 
+/* Posts `count` of the flow's next receives, as one chain. */
 static void
-post_receive(struct rdma *rdma, uint32_t index)
+post_receives(struct rdma *rdma, uint32_t index, int count)
 {
 	struct flow *flow = &rdma->flows[index];
-	size_t offset = rdma_offset(rdma, index, flow->slot);
+	size_t offsets[RDMA_POLL_BATCH];
 
-	if (rdma->load->op == OP_SEND && is_sampled(rdma, flow->posted))
-		memset(rdma->buffer + offset, 0, rdma->load->size);
-	rdma_post_receive(rdma, index, offset);
-	flow->slot = next_slot(rdma, flow->slot);
-	flow->posted++;
+	for (int i = 0; i < count; i++) {
+		offsets[i] = rdma_offset(rdma, index, flow->slot);
+		if (rdma->load->op == OP_SEND && is_sampled(rdma, flow->posted))
+			memset(rdma->buffer + offsets[i], 0, rdma->load->size);
+		flow->slot = next_slot(rdma, flow->slot);
+		flow->posted++;
+	}
+	rdma_post_receives(rdma, index, offsets, count);
 }
 
 static void
@@ -208,8 +212,7 @@ check_arrival(struct rdma *rdma, const struct ibv_wc *wc)
 {
 	uint32_t index = wc->wr_id, size = rdma->load->size;
 	struct flow *flow = &rdma->flows[index];
-	uint32_t oldest = flow->slot - rdma->depth + (flow->slot < rdma->depth ? rdma->slots : 0);
-	uint32_t slot = rdma->load->op == OP_SEND ? oldest : wc->imm_data % rdma->slots;
+	uint32_t slot = rdma->load->op == OP_SEND ? flow->oldest_slot : wc->imm_data % rdma->slots;
 	const uint8_t *message = rdma->buffer + rdma_offset(rdma, index, slot);
 	uint64_t number = flow->completed;
 
@@ -223,7 +226,7 @@ check_arrival(struct rdma *rdma, const struct ibv_wc *wc)
 		rdma_expect(rdma, body_matches(message, size,
 					       rdma_offset(rdma, index, number % rdma->slots)));
 	rdma->end->outcome->messages++;
-	post_receive(rdma, index);
+	flow->oldest_slot = next_slot(rdma, flow->oldest_slot);
 }
 
 static void
@@ -232,8 +235,13 @@ serve_once(struct rdma *rdma)
 	struct ibv_wc wcs[RDMA_POLL_BATCH];
 	int count = rdma_poll(rdma, wcs);
 
-	for (int i = 0; i < count; i++)
+	for (int i = 0, first = 0; i < count; i++) {
 		check_arrival(rdma, &wcs[i]);
+		if (i + 1 == count || wcs[i + 1].wr_id != wcs[i].wr_id) {
+			post_receives(rdma, wcs[i].wr_id, i + 1 - first);
+			first = i + 1;
+		}
+	}
 }
 
 /* Each slot holds the last message that was written there. It is wiped for the next round. */
@@ -285,7 +293,7 @@ rdma_stream_server(struct rdma *rdma)
 	if (rdma->load->op == OP_READ)
 		fill_source(rdma);
 	for (uint32_t i = 0; rdma_uses_receives(rdma->load) && i < rdma->qps * rdma->depth; i++)
-		post_receive(rdma, i / rdma->depth);
+		post_receives(rdma, i / rdma->depth, 1);
 	end_meet(rdma->end);
 
 	while (more) {

@@ -94,8 +94,13 @@ solo_responder_pass(struct solo *solo)
 	struct rdma *rdma = &solo->ends[END_SERVER];
 	struct ibv_wc wcs[RDMA_POLL_BATCH];
 
-	for (int count = rdma_poll(rdma, wcs); count != 0; count--)
-		rdma_post_receive(rdma, 0, next_offset(rdma));
+	int count = rdma_poll(rdma, wcs);
+	size_t offsets[RDMA_POLL_BATCH];
+
+	for (int i = 0; i < count; i++)
+		offsets[i] = next_offset(rdma);
+	if (count > 0)
+		rdma_post_receives(rdma, 0, offsets, count);
 }
 
 static void
