@@ -55,5 +55,9 @@ executable('engine', files('leaks.c', 'rig.c', 'rig_pool.c', 'test_engine.c'),
 
 executable('lcores', files('lcores.c', 'rig.c', 'rig_pool.c'), dependencies: engine)
 
+# Only for a build with gcc's -fsanitize=thread.
+executable('sharing', files('sharing.c', 'rig.c', 'rig_pool.c'), dependencies: engine,
+        build_by_default: false)
+
 executable('random', files('random/main.c', 'random/model.c', 'random/program.c', 'random/world.c'),
         dependencies: core)

@@ -15,7 +15,7 @@ static const struct row {
 	{"64 KiB WRITE", {WORKLOAD(OP_WRITE, 64 * 1024)}},
 	{"64 KiB SEND", {WORKLOAD(OP_SEND, 64 * 1024)}},
 	{"64 KiB READ", {WORKLOAD(OP_READ, 64 * 1024)}},
-	{"MTU 1024, 64 KiB WRITEs", {.op = OP_WRITE, .size = 64 * 1024, .mtu = 1024}},
+	{"long WRITE, MTU 1024", {.op = OP_WRITE, .size = 64 * 1024, .mtu = 1024}},
 	{"64 B WRITE", {WORKLOAD(OP_WRITE, 64)}},
 	{"64 B SEND", {WORKLOAD(OP_SEND, 64)}},
 	{"64 B READ", {WORKLOAD(OP_READ, 64)}},
