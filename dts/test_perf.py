@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -136,6 +137,25 @@ def test_the_bench_gives_the_ratio_of_each_pair():
     assert {"bare port", "kernel TCP"} <= {row["against"] for row in rows}
     for row in rows:
         assert row["ratio"] == pytest.approx(row["uroce"] / row["yardstick"], 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("report, axis", [("chains", "chain"), ("sizes", "size"),
+                                          ("latencies", "size")])
+def test_a_sweep_measures_every_point_and_plots_it(report, axis, tmp_path):
+    plot = tmp_path / "plot.svg"
+    rows = json.loads(output(UROCE, "bench", report, "--pairs", 1, "--seconds", 0.01, "--json",
+                             "--plot", plot))["rows"]
+    points = [row.pop(axis) for row in rows]
+    assert len(points) > 4 and points == sorted(set(points))
+    assert all(value > 0 for row in rows for key, value in row.items() if key != "unit")
+    assert ElementTree.parse(plot).getroot().tag.endswith("svg")
+
+
+def test_cycles_are_counted_for_both_ends():
+    row, = json.loads(output(UROCE, "bench", "cycles", "--only", "64 B SEND", "--pairs", 1,
+                             "--iters", 1000, "--json"))["rows"]
+    assert row["requester_cycles"] > 0 and row["responder_cycles"] > 0
 
 
 def test_the_example_runs_and_is_short():

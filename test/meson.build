@@ -7,6 +7,7 @@ executable('unit', files(
         'leaks.c',
         'talk.c',
         'talk_script.c',
+        'test_alike.c',
         'test_captures.c',
         'test_cm.c',
         'test_congestion.c',

@@ -94,6 +94,27 @@ Test(engine, the_data_path_makes_no_system_call_allocation_or_lock)
 	close_pair();
 }
 
+Test(engine, a_ring_joins_two_engines_and_no_more)
+{
+	struct uroce_engine_conf conf = {.port = "ring:pair", .addresses = "192.0.2.1"};
+	struct ibv_qp *qp, *peer;
+
+	rig_start(1);
+	rig_open(&near, uroce_engine_create(&conf), 0);
+	conf.addresses = "192.0.2.2";
+	rig_open(&far, uroce_engine_create(&conf), 0);
+	cr_assert(uroce_engine_create(&conf) == NULL && errno == EBUSY);
+	qp = rig_connect(&near, &far, &peer);
+	memset(near.memory, 0x5a, RIG_MEMORY);
+	run_every_operation(qp, peer, RIG_MEMORY);
+	cr_assert_arr_eq(far.memory + 8, near.memory + 8, RIG_MEMORY - 8);
+	cr_assert_eq(far.memory[RIG_MEMORY - 1], 0x5a);
+	/* An end that closes leaves frames of its own on their way. */
+	rig_post(&near, qp, IBV_WR_RDMA_WRITE, RIG_MEMORY, far.mr);
+	uroce_engine_poll(near.engine);
+	close_pair();
+}
+
 Test(engine, a_full_port_holds_the_sender_back_and_loses_nothing)
 {
 	struct ibv_qp *qps[8];

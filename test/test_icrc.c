@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/compiler.h"
 #include "sim/faults.h"
 #include "wire/icrc.h"
 
@@ -173,4 +174,33 @@ check_bounds(const struct uroce_icrc_kernel *kernel, enum uroce_framing framing,
 Test(icrc, nothing_outside_the_packet_is_read)
 {
 	for_each_kernel(check_bounds);
+}
+
+static void
+check_runs(const struct uroce_icrc_kernel *kernel, enum uroce_framing framing, const uint8_t *data,
+	   const uint32_t *expected)
+{
+	static uint8_t bytes[5][UROCE_ETH_LEN + LONGEST];
+	struct uroce_frame frames[UROCE_DIM(bytes)];
+	const unsigned int count = UROCE_DIM(bytes);
+
+	for (uint32_t len = uroce_network_len(framing) + UROCE_BTH_LEN; len < 4200; len += 4) {
+		for (unsigned int i = 0; i < count; i++) {
+			frames[i] = (struct uroce_frame){bytes[i], UROCE_ETH_LEN + len + 4, 0};
+			memcpy(bytes[i] + UROCE_ETH_LEN, data, len + UROCE_ICRC_LEN);
+		}
+		kernel->seal_many(frames, count, UROCE_ETH_LEN, len, framing);
+		for (unsigned int i = 0; i < count; i++)
+			cr_assert_eq(uroce_icrc_load(bytes[i] + UROCE_ETH_LEN + len), expected[len],
+				     "%s, length %u", kernel->name, len);
+		cr_assert_eq(kernel->check_many(frames, count, UROCE_ETH_LEN, len, framing), count);
+		bytes[len / 4 % count][UROCE_ETH_LEN + len - 1] ^= 1;
+		cr_assert_eq(kernel->check_many(frames, count, UROCE_ETH_LEN, len, framing),
+			     len / 4 % count, "%s, length %u", kernel->name, len);
+	}
+}
+
+Test(icrc, a_run_is_sealed_and_checked_up_to_its_first_bad_packet)
+{
+	for_each_kernel(check_runs);
 }

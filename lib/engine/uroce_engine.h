@@ -30,7 +30,7 @@ struct uroce_engine;
 struct uroce_engine_conf {
 	/**
 	 * KIND[:NAME], as in doc/ports.md: "local" (the default), whose QPs reach only one another;
-	 * "memif:NAME", "af_xdp:INTERFACE", "af_packet:INTERFACE", "pci:ADDRESS" or
+	 * "ring:NAME", "memif:NAME", "af_xdp:INTERFACE", "af_packet:INTERFACE", "pci:ADDRESS" or
 	 * "auxiliary:NAME".
 	 */
 	const char *port;
