@@ -25,34 +25,52 @@ if get_option('fuzz')
     add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
 endif
 
+# It never changes, as the ABI only grows: see doc/contributing.md.
+soversion = '0'
+private_directory = get_option('libdir') / 'uroce'
+data_directory = get_option('datadir') / 'uroce'
+pkgconfig = import('pkgconfig')
+
 # The engine uses only the headers of libibverbs. The libraries are for a system RNIC.
 system_verbs = [dependency('libibverbs'), dependency('librdmacm')]
 xxhash_headers = dependency('libxxhash').partial_dependency(compile_args: true)
 verbs_headers = dependency('libibverbs').partial_dependency(compile_args: true)
 isal = dependency('libisal')
 threads = dependency('threads')
-dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
-pcap = dependency('libpcap', include_type: 'system')
-kernel_libraries = [dependency('libbpf'), dependency('libxdp'), dependency('libmnl')]
-jansson = dependency('jansson')
-inih = dependency('inih')
-zlib = dependency('zlib')
 
 # Sources name a header by its directory: "wire/parse.h", "drivers/port.h".
-includes = include_directories('lib', '.')
-public_includes = include_directories('lib/verbs', 'lib/engine', 'lib/fabric', 'lib/rpc', 'lib/kv',
-        'lib/txn')
+includes = include_directories('include', 'lib', '.')
 
-subdir('drivers')
-driver_sources = sources
+if get_option('engine')
+    dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
+    pcap = dependency('libpcap', include_type: 'system')
+    kernel_libraries = [dependency('libbpf'), dependency('libxdp'), dependency('libmnl')]
+    jansson = dependency('jansson')
+    inih = dependency('inih')
+    zlib = dependency('zlib')
+    subdir('drivers')
+    driver_sources = sources
+endif
+
+subdir('include')
 subdir('lib')
 subdir('apps')
 
+if not get_option('engine')
+    assert(not get_option('tests') and not get_option('fuzz'), 'the tests need -Dengine=true')
+    subdir_done()
+endif
+
 # Here, so that it is build/uroce.
 program = executable('uroce', sources,
-        c_args: '-DUROCE_DROP_IN="apps"', # from the program's own directory
+        c_args: ['-DUROCE_DROP_IN="@0@"'.format(private_directory),
+                '-DUROCE_FULL_DROP_IN="@0@"'.format(get_option('prefix') / private_directory)],
         include_directories: include_directories('apps/uroce'),
-        dependencies: [engine, services, analyze, inih, isal, jansson, cc.find_library('m')])
+        dependencies: [engine, services, analyze, inih, isal, jansson, cc.find_library('m')],
+        install: true)
+
+subdir('config')
+subdir('doc')
 
 if get_option('fuzz') or get_option('tests')
     subdir('test/fuzz')

@@ -1,14 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-example = executable('write_and_read', 'examples/write_and_read.c', dependencies: engine)
-
-executable('word_count', 'examples/word_count.c', dependencies: [engine, services])
-
-foreach name : ['mcs_lock', 'write_ring']
-    executable(name, 'examples' / name + '.c', 'examples/peers.c', dependencies: engine)
-endforeach
-
-# The drop-in libraries share a directory, which 'uroce run' selects.
+# The drop-in libraries share a directory that the loader does not search. 'uroce run' selects it.
 ibverbs = shared_library('ibverbs', files(
         'ibverbs/control.c',
         'ibverbs/cq_ex.c',
@@ -21,7 +13,9 @@ ibverbs = shared_library('ibverbs', files(
 ), soversion: '1',
         link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'ibverbs/libibverbs.map',
         link_depends: 'ibverbs/libibverbs.map',
-        dependencies: core)
+        dependencies: core,
+        install: true,
+        install_dir: private_directory)
 
 shared_library('rdmacm', files(
         'rdmacm/address.c',
@@ -35,7 +29,27 @@ shared_library('rdmacm', files(
         link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'rdmacm/librdmacm.map',
         link_depends: 'rdmacm/librdmacm.map',
         link_with: ibverbs,
-        dependencies: [core, dependency('librdmacm').partial_dependency(compile_args: true)])
+        dependencies: [core, dependency('librdmacm').partial_dependency(compile_args: true)],
+        install: true,
+        install_dir: private_directory,
+        install_rpath: '$ORIGIN')
 
 subdir('preload')
+
+# The examples see what a user's program sees: the public headers and the shared libraries.
+executable('kv_client', 'examples/kv_client.c', dependencies: public_api)
+install_subdir('examples', install_dir: data_directory)
+
+if not get_option('engine')
+    subdir_done()
+endif
+
+foreach name : ['write_and_read', 'word_count']
+    executable(name, 'examples' / name + '.c', dependencies: public_engine_api)
+endforeach
+foreach name : ['mcs_lock', 'write_ring']
+    executable(name, 'examples' / name + '.c', 'examples/peers.c',
+            dependencies: [public_engine_api, threads])
+endforeach
+
 subdir('uroce')

@@ -9,6 +9,8 @@ from typing import Iterator
 # Each may include only itself and those before it.
 LAYERS = ["base", "wire", "ip", "queue", "cc", "transport", "cm", "device", "verbs", "host", "sim",
           "analyze", "drivers", "engine", "fabric", "rpc", "kv", "txn"]
+PUBLIC = {"uroce.h": "verbs", "uroce_error.h": "base",
+          **{f"uroce_{layer}.h": layer for layer in LAYERS[LAYERS.index("engine"):]}}
 # These reach a device only through a fabric, so that they run on any libibverbs.
 PORTABLE = {"rpc", "kv", "txn"}
 WITH_DPDK = {"drivers", "engine"}
@@ -32,7 +34,7 @@ INCLUDE = re.compile(r'^#include ([<"])(.+)[>"]', re.M)
 
 def faults_in(layer: str, text: str) -> Iterator[str]:
     for quote, header in INCLUDE.findall(text):
-        other = header.partition("/")[0]
+        other = PUBLIC.get(header, header.partition("/")[0])
         if quote == '"' and other in LAYERS[LAYERS.index(layer) + 1:]:
             yield f"{layer} may not use {other}, which comes after it"
         elif (quote == '"' and layer in PORTABLE

@@ -5,9 +5,13 @@ multiarch = run_command(meson.get_compiler('c', native: true).cmd_array(), '-pri
         check: false).stdout().strip()
 xdp_filter = custom_target('xdp_filter',
         input: 'xdp_filter.bpf.c',
-        output: 'xdp_filter.bpf',
+        output: 'xdp_filter.o',
+        # The engine has it built in. This copy is for whoever audits what the kernel is given.
+        install: true,
+        install_dir: private_directory,
         depend_files: 'xdp_filter.h',
         command: [find_program('clang'), '-target', 'bpf', '-O2', '-g', '-Wall',
+                '-fdebug-prefix-map=' + meson.project_build_root() + '=.',
                 '-I/usr/include/' + multiarch, '-c', '@INPUT@', '-o', '@OUTPUT@'])
 
 sources = files(

@@ -163,7 +163,7 @@ on_link_up(struct uroce_slow_path *slow)
 {
 	slow->disputed = !slow->checked && look_for_rivals(slow, true) != 0;
 	if (slow->disputed)
-		fprintf(stderr, "uroce: the port stays down, because %s\n", uroce_reason());
+		fprintf(stderr, "uroce: the port stays down, because %s\n", uroce_last_error());
 	else
 		announce(slow);
 }

@@ -1,31 +1,58 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
+# The program and the tests link the archives, and see every symbol. Users get the shared libraries.
+
 # Everything that runs without DPDK.
 core_sources = []
 foreach directory : ['base', 'wire', 'ip', 'queue', 'cc', 'transport', 'cm', 'device', 'verbs',
         'host', 'sim']
     subdir(directory)
     core_sources += sources
+    if directory == 'verbs'
+        verbs_sources = sources
+    endif
 endforeach
 
+core_archive = static_library('uroce-core', core_sources,
+        include_directories: includes,
+        dependencies: [verbs_headers, isal, threads])
 core = declare_dependency(
-        link_with: static_library('uroce-core', core_sources,
-                include_directories: includes,
-                dependencies: [verbs_headers, isal, threads]),
-        include_directories: [includes, public_includes],
+        link_with: core_archive,
+        include_directories: includes,
         dependencies: [verbs_headers, threads])
 
-# The batch server and the store, which need no DPDK either.
+# The batch server, the store and transactions, which need no DPDK either.
 service_sources = []
 foreach directory : ['fabric', 'rpc', 'kv', 'txn']
     subdir(directory)
     service_sources += sources
 endforeach
 
-services = declare_dependency(
-        link_with: static_library('uroce-services', service_sources,
-                dependencies: [core, system_verbs, xxhash_headers]),
-        dependencies: [core, system_verbs])
+services_archive = static_library('uroce-services', service_sources,
+        dependencies: [core, system_verbs, xxhash_headers])
+services = declare_dependency(link_with: services_archive, dependencies: [core, system_verbs])
+
+version_script = '-Wl,--version-script=' + meson.current_source_dir() / '@0@'
+
+liburoce = shared_library('uroce',
+        objects: [core_archive.extract_objects(verbs_sources),
+                services_archive.extract_all_objects(recursive: false)],
+        link_args: version_script.format('liburoce.map'),
+        link_depends: 'liburoce.map',
+        dependencies: [core, system_verbs],
+        version: meson.project_version(),
+        soversion: soversion,
+        install: true)
+pkgconfig.generate(name: 'uroce',
+        description: 'Verbs on the uroce daemon; the batch server, the store and transactions',
+        libraries: ['-L${libdir}', '-luroce'],
+        requires: 'libibverbs')
+public_api = declare_dependency(link_with: liburoce, include_directories: public_includes,
+        dependencies: verbs_headers)
+
+if not get_option('engine')
+    subdir_done()
+endif
 
 subdir('analyze')
 analyze = declare_dependency(
@@ -34,8 +61,23 @@ analyze = declare_dependency(
         dependencies: core)
 
 subdir('engine')
+engine_needs = [core, dpdk, pcap, kernel_libraries]
+engine_archive = static_library('uroce-engine', sources + driver_sources,
+        dependencies: engine_needs)
+engine = declare_dependency(link_with: engine_archive, dependencies: [core, dpdk])
 
-engine = declare_dependency(
-        link_with: static_library('uroce-engine', sources + driver_sources,
-                dependencies: [core, dpdk, pcap, kernel_libraries]),
-        dependencies: [core, dpdk])
+# liburoce comes first, and supplies what is public. The rest is a private copy from the archive.
+liburoce_engine = shared_library('uroce-engine',
+        objects: engine_archive.extract_all_objects(recursive: false),
+        link_with: liburoce,
+        link_args: version_script.format('liburoce-engine.map'),
+        link_depends: 'liburoce-engine.map',
+        dependencies: engine_needs,
+        version: meson.project_version(),
+        soversion: soversion,
+        install: true)
+pkgconfig.generate(name: 'uroce-engine',
+        description: 'An RDMA NIC in software, to embed in a program',
+        libraries: ['-L${libdir}', '-luroce-engine'],
+        requires: 'uroce = ' + meson.project_version())
+public_engine_api = declare_dependency(link_with: liburoce_engine, dependencies: public_api)

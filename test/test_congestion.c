@@ -88,7 +88,7 @@ static struct uroce_flow flow;
 static void
 start_flow(const char *text)
 {
-	cr_assert_eq(uroce_tuning_parse(text, &tuning), 0, "%s", uroce_reason());
+	cr_assert_eq(uroce_tuning_parse(text, &tuning), 0, "%s", uroce_last_error());
 	tuning.link_mbps = 40000;
 	flow = (struct uroce_flow){0};
 }

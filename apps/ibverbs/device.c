@@ -27,7 +27,7 @@ drop_in_tell(const char *call)
 {
 	int error = errno;
 
-	fprintf(stderr, "uroce: %s: %s\n", call, uroce_reason());
+	fprintf(stderr, "uroce: %s: %s\n", call, uroce_last_error());
 	errno = error;
 }
 

@@ -27,7 +27,7 @@ cma_result(int error)
 	if (error == 0)
 		return 0;
 	if (getenv("UROCE_DEBUG") != NULL)
-		fprintf(stderr, "uroce: librdmacm: %s (%s)\n", strerror(error), uroce_reason());
+		fprintf(stderr, "uroce: librdmacm: %s (%s)\n", strerror(error), uroce_last_error());
 	errno = error;
 	return -1;
 }

@@ -107,7 +107,7 @@ read_capture(struct analyze_report *report, struct uroce_analysis *analysis, con
 		cli_usage_error("--plot would overwrite the capture");
 	cli_end_on_stop(fd);
 	if ((reader = uroce_reader_open(fd)) == NULL)
-		return cli_failure("%s: %s", report->name.text, uroce_reason());
+		return cli_failure("%s: %s", report->name.text, uroce_last_error());
 	while (uroce_reader_next(reader, &frame))
 		uroce_analysis_add(analysis, &frame);
 	cli_end_on_stop(-1);
@@ -157,7 +157,7 @@ cmd_analyze(int argc, char **argv)
 	cli_expect_end(argc, argv);
 	report.name = cli_plain(strcmp(path, "-") == 0 ? "standard input" : path);
 	if ((report.analysis = analysis = uroce_analysis_create()) == NULL)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	if (plot != NULL)
 		analyze_chart_begin(analysis);
 	status = read_capture(&report, analysis, path, plot);

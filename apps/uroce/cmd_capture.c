@@ -204,7 +204,7 @@ cmd_capture(int argc, char **argv)
 			"standard output is a terminal: pipe it to a reader, or name a file");
 	/* First, so that a refusal leaves an old file as it was. */
 	if (attach(&recording) != 0)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	/* It will hold payloads and keys. */
 	recording.out =
 		fdopen(strcmp(path, "-") == 0 ? dup(STDOUT_FILENO)

@@ -90,7 +90,7 @@ cmd_demo(int argc, char **argv)
 		if (measure_metric(&rdma, rows[i].metric, &ours) != 0 ||
 		    measure_metric(&tcp, rows[i].metric, &theirs) != 0) {
 			json_decref(json);
-			return cli_failure("%s", uroce_reason());
+			return cli_failure("%s", uroce_last_error());
 		}
 		if (json != NULL) {
 			json_object_set_new(json_object_get(json, "uroce"), rows[i].key,
@@ -104,7 +104,7 @@ cmd_demo(int argc, char **argv)
 	}
 	if (show_store(seconds, json) != 0) {
 		json_decref(json);
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	}
 	if (json != NULL)
 		cli_print_json(json);

@@ -16,7 +16,9 @@ static const char help[] = "Usage: uroce kv serve|host|get|put|del|bench [OPTION
 			   "  del    delete a key\n"
 			   "  bench  measure it, with YCSB's workloads\n"
 			   "\n"
-			   "Each has --help. Example:\n"
+			   "Each has --help.\n"
+			   "\n"
+			   "Example:\n"
 			   "  uroce kv serve &\n"
 			   "  uroce kv put greeting hello\n"
 			   "  uroce kv get greeting\n";
@@ -67,12 +69,12 @@ kv_clients_open(struct kv_clients *clients)
 		clients->addresses[clients->count++] = "127.0.0.1";
 	site_open(&clients->site, false);
 	if ((clients->fabric = site_open_lane(&clients->site, 0)) == NULL)
-		exit(cli_failure("%s", uroce_reason()));
+		exit(cli_failure("%s", uroce_last_error()));
 	for (unsigned int i = 0; i < clients->count; i++) {
 		clients->conf.address = clients->addresses[i];
 		clients->each[i] = uroce_kv_client_create(clients->fabric, &clients->conf);
 		if (clients->each[i] == NULL)
-			exit(cli_failure("%s", uroce_reason()));
+			exit(cli_failure("%s", uroce_last_error()));
 	}
 }
 

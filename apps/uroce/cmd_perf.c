@@ -145,7 +145,7 @@ take_option(void *arg, int option)
 		break;
 	case OPT_CONNECT:
 		if (uroce_address_parse(args->peer = optarg, &(struct uroce_address){0}) != 0)
-			cli_usage_error("--connect: %s", uroce_reason());
+			cli_usage_error("--connect: %s", uroce_last_error());
 		break;
 	default:
 		args->json = true;
@@ -253,7 +253,7 @@ cmd_perf(int argc, char **argv)
 		measure_apart(load, &(struct placement){&args.port, args.peer, !args.has_mtu},
 			      &outcome);
 	else if (measure(load, &outcome) != 0)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	if (args.json)
 		print_json(load, &outcome);
 	else

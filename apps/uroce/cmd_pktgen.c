@@ -370,9 +370,9 @@ cmd_pktgen(int argc, char **argv)
 	error = conf.pcap != NULL ? write_file(&stream, &result)
 				  : pktgen_send(&conf, &stream, &result);
 	if (error == EINVAL)
-		cli_usage_error("%s", uroce_reason());
+		cli_usage_error("%s", uroce_last_error());
 	if (error == 0 || (stream.frames != 0 && conf.pcap == NULL))
 		(conf.json ? print_json : print_table)(
 			&stream, &result, (double)UROCE_MAX(result.elapsed_ns, 1) / UROCE_SECOND);
-	return error == 0 ? CLI_DONE : cli_failure("%s", uroce_reason());
+	return error == 0 ? CLI_DONE : cli_failure("%s", uroce_last_error());
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +14,8 @@
 
 /* Out of the way of the descriptors that shells redirect. */
 #define LEASE_FD 200
+
+#define PRELOAD "preload/liburoce-preload.so"
 
 /* As a shell's. */
 #define CANNOT_EXECUTE 126
@@ -51,16 +52,35 @@ prepend(const char *variable, const char *first)
 	return set;
 }
 
+/* In the build directory; in an installed tree, wherever that is now; or where it was meant for. */
+static bool
+find_libraries(const char *self, char directory[PATH_MAX])
+{
+	static const char *const places[] = {"apps", "../" UROCE_DROP_IN, UROCE_FULL_DROP_IN};
+	int self_len = (int)(strrchr(self, '/') - self) + 1;
+	char place[2 * PATH_MAX];
+
+	for (size_t i = 0; i < UROCE_DIM(places); i++) {
+		snprintf(place, sizeof(place), "%.*s%s", *places[i] == '/' ? 0 : self_len, self,
+			 places[i]);
+		if (realpath(place, directory) == NULL)
+			continue;
+		snprintf(place, sizeof(place), "%s/" PRELOAD, directory);
+		if (access(place, R_OK) == 0)
+			return true;
+	}
+	return false;
+}
+
 static int
 select_libraries(const char *self)
 {
-	char copy[PATH_MAX], directory[PATH_MAX + 32], library[PATH_MAX + 64];
+	char directory[PATH_MAX], library[PATH_MAX + sizeof(PRELOAD)];
 
-	snprintf(copy, sizeof(copy), "%s", self);
-	snprintf(directory, sizeof(directory), "%s/%s", dirname(copy), UROCE_DROP_IN);
-	snprintf(library, sizeof(library), "%s/preload/liburoce-preload.so", directory);
-	if (access(library, R_OK) != 0)
-		return cli_failure("cannot read %s: %s", library, strerror(errno));
+	if (!find_libraries(self, directory))
+		return cli_failure("the drop-in libraries are not in %s, nor beside %s: install uroce again",
+				   UROCE_FULL_DROP_IN, self);
+	snprintf(library, sizeof(library), "%s/" PRELOAD, directory);
 	if (strpbrk(directory, " :") != NULL)
 		return cli_failure("the loader cannot preload from '%s': move uroce to a path with "
 				   "no space or colon",
@@ -104,7 +124,7 @@ cmd_run(int argc, char **argv)
 		return cli_failure("cannot write %s: %s", pcap, strerror(errno));
 	lease = lease_take(loss, pcap_fd);
 	if (lease < 0)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	if (select_libraries(self) != CLI_DONE)
 		return CLI_FAILED;
 

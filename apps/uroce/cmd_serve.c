@@ -118,8 +118,8 @@ cmd_serve(int argc, char **argv)
 	case 0:
 		return CLI_DONE;
 	case EINVAL:
-		cli_usage_error("%s", uroce_reason());
+		cli_usage_error("%s", uroce_last_error());
 	default:
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	}
 }

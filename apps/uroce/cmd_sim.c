@@ -212,7 +212,7 @@ goodput(struct uroce_experiment plan, const char *recovery, double loss, struct 
 	plan.tuning = tuning;
 	plan.loss = loss;
 	if (uroce_experiment_run(&plan, &findings) != 0)
-		exit(cli_failure("%s", uroce_reason()));
+		exit(cli_failure("%s", uroce_last_error()));
 	free(findings.flow_gbps);
 	sweep->verified = sweep->verified && findings.verified;
 	return findings.goodput_gbps;
@@ -280,7 +280,7 @@ run_once(struct arguments *args)
 		args->plan.probe = (struct uroce_sim_probe){record, args};
 	}
 	status = uroce_experiment_run(&args->plan, &findings) != 0
-			 ? cli_failure("%s", uroce_reason())
+			 ? cli_failure("%s", uroce_last_error())
 			 : sim_report(&args->output, &args->plan, &findings);
 	free(findings.flow_gbps);
 	if (args->capture != NULL && (ferror(args->capture) | fclose(args->capture)) != 0)

@@ -169,7 +169,7 @@ report(struct request *request, int connection)
 
 	/* Prometheus takes its own rates. */
 	if (request->print != stat_print_prometheus && fetch(request, connection, &before) != 0)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	for (uint64_t done = 0; done < request->count && fflush(stdout) == 0; done++) {
 		if (before.memory != NULL)
 			nanosleep(&(struct timespec){(time_t)request->interval,
@@ -178,7 +178,7 @@ report(struct request *request, int connection)
 		if (cli_stop)
 			break;
 		if (fetch(request, connection, &now) != 0)
-			return cli_failure("%s", uroce_reason());
+			return cli_failure("%s", uroce_last_error());
 		request->view.now = now.memory;
 		request->view.before = before.memory;
 		show(request, done == 0);
@@ -231,7 +231,7 @@ cmd_stat(int argc, char **argv)
 		request.interval = request.count != 1 ? 1 : GLANCE_SECONDS;
 	connection = watch_connect(request.pid);
 	if (connection < 0)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	if (request.count != 1)
 		cli_catch_stop();
 	return report(&request, connection);

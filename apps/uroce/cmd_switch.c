@@ -105,7 +105,7 @@ cmd_switch(int argc, char **argv)
 		cli_usage_error("a switch needs at least two of --port");
 	cli_catch_stop();
 	if (uroce_live_switch_run(&conf, &totals) != 0)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	if (json)
 		cli_print_json(json_pack(
 			"{sI sI sI sI sI}", "forwarded", (json_int_t)totals.forwarded, "lost",

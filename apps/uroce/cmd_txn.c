@@ -264,7 +264,7 @@ play_round(struct command *command, uint32_t round, uint32_t protocols, struct t
 		error = txn_load(client, run.workload, &sizes, command->replicas);
 	if (error == ENOSPC && run.workload == &tpcc_workload)
 		return uroce_fail(error, "%s: lower --warehouses, --scale, --seconds or --orders",
-				  uroce_reason());
+				  uroce_last_error());
 	if (error == 0 && command->only == ANY)
 		error = txn_check(client, run.workload, &before);
 	for (uint32_t turn = round; error == 0 && turn < round + protocols; turn++) {
@@ -273,7 +273,7 @@ play_round(struct command *command, uint32_t round, uint32_t protocols, struct t
 		*result = (struct txn_result){{NAN, NAN, NAN, NAN, NAN, NAN}};
 		run.protocol = command->compare ? compared[turn % protocols] : command->protocol;
 		if (takes(command, STEP_RUN) && (error = txn_run(client, &run, result)) == ENOSPC)
-			return uroce_fail(error, "%s; load it with more --orders", uroce_reason());
+			return uroce_fail(error, "%s; load it with more --orders", uroce_last_error());
 		if (error != 0 || !takes(command, STEP_CHECK) ||
 		    (error = txn_check(client, run.workload, &after)) != 0)
 			continue;
@@ -360,7 +360,7 @@ conclude(const struct command *command)
 	json_decref(rows);
 	if (command->plot != NULL &&
 	    txn_plot(command->rows, command->row_count, command->plot) != 0)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	if (wrong != NULL && command->only == STEP_CHECK)
 		return cli_failure("%s; or a client is still running", wrong->result.wrong);
 	return wrong == NULL ? CLI_DONE
@@ -397,7 +397,7 @@ cmd_txn(int argc, char **argv)
 		if ((command.workload == ANY || command.workload == i / 2) &&
 		    (command.contention == ANY || command.contention == i % 2) &&
 		    play_workload(&command, i / 2, i % 2) != 0)
-			return cli_failure("%s", uroce_reason());
+			return cli_failure("%s", uroce_last_error());
 	txn_client_close(client);
 	if (client->history != NULL && (ferror(client->history) | fclose(client->history)) != 0)
 		return cli_failure("%s could not be written whole", command.history);

@@ -6,49 +6,60 @@
 
 #include "cli.h"
 
+/* clang-format off */
+static const char help[] =
+	"Usage: uroce COMMAND [OPTION...]\n"
+	"\n"
+	"An RDMA NIC in software: RoCEv2 on DPDK.\n"
+	"\n"
+	"  demo       move verified data between two processes, beside kernel TCP\n"
+	"  run        run an unmodified libibverbs program on uroce\n"
+	"  serve      be the daemon that unmodified programs attach to\n"
+	"  doctor     check that this host is ready for a port, and say how to mend it\n"
+	"  stat       show the counters and QPs of a running engine\n"
+	"  capture    record a running engine's packets, for a file or Wireshark\n"
+	"  analyze    find what is wrong in a capture from any RoCE network\n"
+	"  pktgen     send valid or defective RoCE packets, or write them to a file\n"
+	"  perf       measure one operation's bandwidth or latency, with link faults if wanted\n"
+	"  kv         serve, use and measure a key-value store on the batch server\n"
+	"  txn        compare ways of running transactions on remote memory\n"
+	"  sim        simulate congestion and loss, on the real transport\n"
+	"  switch     join daemons by a switch with a bottleneck, marking, delay and loss\n"
+	"  bench      compare with the bare port and kernel TCP, in alternating pairs\n"
+	"  --version  print the release\n"
+	"\n"
+	"Each command has --help.\n"
+	"\n"
+	"Example:\n"
+	"  uroce perf write --size 64k\n";
+
 static const struct {
 	const char *name;
 	int (*run)(int argc, char **argv);
-	const char *summary;
 } commands[] = {
-	{"demo", cmd_demo, "move verified data between two processes, beside kernel TCP"},
-	{"run", cmd_run, "run an unmodified libibverbs program on uroce"},
-	{"serve", cmd_serve, "be the daemon that such programs attach to"},
-	{"doctor", cmd_doctor, "check that this host is ready for a port, and say how to mend it"},
-	{"stat", cmd_stat, "show the counters and QPs of a running engine"},
-	{"capture", cmd_capture, "record a running engine's packets, for a file or Wireshark"},
-	{"analyze", cmd_analyze, "find what is wrong in a capture from any RoCE network"},
-	{"pktgen", cmd_pktgen, "send valid or defective RoCE packets, or write them to a file"},
-	{"perf", cmd_perf,
-	 "measure one operation's bandwidth or latency, with link faults if wanted"},
-	{"kv", cmd_kv, "serve, use and measure a key-value store on the batch server"},
-	{"txn", cmd_txn, "compare ways of running transactions on remote memory"},
-	{"sim", cmd_sim, "simulate congestion and loss, on the real transport"},
-	{"switch", cmd_switch,
-	 "join daemons by a switch with a bottleneck, marking, delay and loss"},
-	{"bench", cmd_bench, "compare with the bare port and kernel TCP, in alternating pairs"},
+	{"demo", cmd_demo},       {"run", cmd_run},       {"serve", cmd_serve},
+	{"doctor", cmd_doctor},   {"stat", cmd_stat},     {"capture", cmd_capture},
+	{"analyze", cmd_analyze}, {"pktgen", cmd_pktgen}, {"perf", cmd_perf},
+	{"kv", cmd_kv},           {"txn", cmd_txn},       {"sim", cmd_sim},
+	{"switch", cmd_switch},   {"bench", cmd_bench},
 };
-
-static void
-print_help(FILE *out)
-{
-	fputs("Usage: uroce COMMAND [OPTION...]\n\nAn RDMA NIC in software: RoCEv2 on DPDK.\n\n",
-	      out);
-	for (size_t i = 0; i < UROCE_DIM(commands); i++)
-		fprintf(out, "  %-9s%s\n", commands[i].name, commands[i].summary);
-	fputs("\nEach command has --help. Example:\n  uroce perf write --size 64k\n", out);
-}
+/* clang-format on */
 
 static int
 dispatch(int argc, char **argv)
 {
 	if (argc < 2) {
-		print_help(stderr);
+		fputs(help, stderr);
 		return CLI_USAGE;
+	}
+	/* 'uroce help kv' is 'uroce kv --help'. */
+	if (argc > 2 && strcmp(argv[1], "help") == 0) {
+		memmove(argv + 1, argv + 2, (argc - 2) * sizeof(*argv));
+		argv[argc - 1] = "--help";
 	}
 	if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
 	    strcmp(argv[1], "help") == 0) {
-		print_help(stdout);
+		fputs(help, stdout);
 		return CLI_DONE;
 	}
 	if (strcmp(argv[1], "--version") == 0) {

@@ -37,7 +37,7 @@ take_address(struct address_list *list)
 	if (list->count == UROCE_MAX_GIDS)
 		cli_usage_error("a port has at most %d addresses", UROCE_MAX_GIDS);
 	if (uroce_address_parse(optarg, &address) != 0)
-		cli_usage_error("--%s: %s", cli_option_name, uroce_reason());
+		cli_usage_error("--%s: %s", cli_option_name, uroce_last_error());
 	return append(list, optarg);
 }
 
@@ -52,7 +52,7 @@ take_option(void *arg, int option)
 		break;
 	case OPT_PORT:
 		if (uroce_port_driver(optarg) == NULL)
-			cli_usage_error("%s", uroce_reason());
+			cli_usage_error("%s", uroce_last_error());
 		port->conf.port = optarg;
 		break;
 	case OPT_IP:

@@ -8,7 +8,7 @@
 #include <getopt.h>
 
 #include "base/limits.h"
-#include "engine/uroce_engine.h"
+#include "uroce_engine.h"
 #include "tuning_options.h"
 
 /* Above any command's own. */

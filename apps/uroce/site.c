@@ -13,7 +13,7 @@ const char *
 site_address(const char *text)
 {
 	if (uroce_address_parse(text, &(struct uroce_address){0}) != 0)
-		cli_usage_error("--%s: %s", cli_option_name, uroce_reason());
+		cli_usage_error("--%s: %s", cli_option_name, uroce_last_error());
 	return text;
 }
 
@@ -82,9 +82,9 @@ site_open(struct site *site, bool many_lanes)
 	else if (site->device == NULL && lease_take(0, -1) < 0)
 		error = ENODEV;
 	if (error == EINVAL)
-		cli_usage_error("%s", uroce_reason());
+		cli_usage_error("%s", uroce_last_error());
 	if (error != 0)
-		exit(cli_failure("%s", uroce_reason()));
+		exit(cli_failure("%s", uroce_last_error()));
 }
 
 void

@@ -6,7 +6,7 @@
 #ifndef UROCE_SITE_H
 #define UROCE_SITE_H
 
-#include "fabric/uroce_fabric.h"
+#include "uroce_fabric.h"
 #include "port_options.h"
 
 #define OPT_DEVICE (OPT_CONFIG - 1)

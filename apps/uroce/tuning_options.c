@@ -19,6 +19,6 @@ tuning_take(struct tuning_text *tuning)
 	if ((size_t)snprintf(tuning->text + len, room, "%s=%s ", cli_option_name, optarg) >= room)
 		cli_usage_error("the settings come to more than %zu bytes", sizeof(tuning->text));
 	if (uroce_tuning_parse(tuning->text, &(struct uroce_tuning){0}) != 0)
-		cli_usage_error("%s", uroce_reason());
+		cli_usage_error("%s", uroce_last_error());
 	return tuning->text;
 }

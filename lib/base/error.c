@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
+/* Only public functions belong here, so that the engine's library takes them from liburoce. */
 #include "base/error.h"
 
 #include <errno.h>
@@ -24,25 +25,7 @@ uroce_set_error(int error, const char *format, ...)
 }
 
 const char *
-uroce_reason(void)
+uroce_last_error(void)
 {
 	return reason;
-}
-
-void
-uroce_failure_keep(struct uroce_failure *failure, int error)
-{
-	failure->error = error;
-	if (error != 0)
-		memcpy(failure->reason, reason, sizeof(reason));
-}
-
-int
-uroce_failure_raise(const struct uroce_failure *failure)
-{
-	if (failure->error != 0) {
-		memcpy(reason, failure->reason, sizeof(reason));
-		errno = failure->error;
-	}
-	return failure->error;
 }

@@ -9,17 +9,13 @@
 #define UROCE_BASE_ERROR_H
 
 #include "base/compiler.h"
+#include "uroce_error.h"
 
 #define UROCE_REASON_SIZE 384
-
-uroce_cold uroce_printf(2) void uroce_set_error(int error, const char *format, ...);
 
 /* Sets errno and the reason. `error` is evaluated twice, and errno itself may be passed. */
 #define uroce_fail(error, ...) (uroce_set_error(error, __VA_ARGS__), (error))
 #define uroce_fail_null(error, ...) (uroce_set_error(error, __VA_ARGS__), NULL)
-
-/* The reason for this thread's latest failure. */
-const char *uroce_reason(void);
 
 /* A failure put by, while calls are made that may fail in their turn. */
 struct uroce_failure {

@@ -2,6 +2,7 @@
 
 sources = files(
         'error.c',
+        'failure.c',
         'names.c',
         'table.c',
 )

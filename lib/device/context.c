@@ -125,5 +125,5 @@ uroce_lane_execute(struct uroce_lane *lane, struct uroce_host *host,
 			uroce_fail(EINVAL, "command %u is unknown, or out of order", command->op);
 	}
 	if (reply->error != 0)
-		snprintf(reply->reason, sizeof(reply->reason), "%s", uroce_reason());
+		snprintf(reply->reason, sizeof(reply->reason), "%s", uroce_last_error());
 }

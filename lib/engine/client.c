@@ -298,7 +298,7 @@ serve_hello(struct uroce_client *client)
 	else
 		welcome.error = admit[hello.kind](client, &hello, &fds);
 	if (welcome.error != 0)
-		snprintf(welcome.reason, sizeof(welcome.reason), "%s", uroce_reason());
+		snprintf(welcome.reason, sizeof(welcome.reason), "%s", uroce_last_error());
 	uroce_fds_close(&fds);
 	if (client->kind == UROCE_CLIENT_CONTEXT)
 		fds = (struct uroce_fds){2, {client->wake_fd, client->daemon->status_fd}};
@@ -345,7 +345,7 @@ uroce_client_drop(struct uroce_client *client)
 				  &client->answer.reply);
 	if (daemon->capturing == client) {
 		if (uroce_capture_close(daemon->engine->capture) != 0)
-			fprintf(stderr, "uroce serve: %s\n", uroce_reason());
+			fprintf(stderr, "uroce serve: %s\n", uroce_last_error());
 		daemon->engine->capture = NULL;
 		daemon->capturing = NULL;
 	}

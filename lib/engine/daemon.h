@@ -5,7 +5,7 @@
 #ifndef UROCE_ENGINE_DAEMON_H
 #define UROCE_ENGINE_DAEMON_H
 
-#include "engine/uroce_engine.h"
+#include "uroce_engine.h"
 
 struct uroce_daemon_conf {
 	struct uroce_engine_conf engine; /* it runs on all of EAL's lcores */

@@ -175,7 +175,7 @@ answer(struct uroce_monitor *monitor, int socket)
 		reply.error = write_snapshot(monitor->engine, question.topic == UROCE_TOPIC_QPS,
 					     user_of(socket), &fd);
 	if (reply.error != 0)
-		snprintf(reply.reason, sizeof(reply.reason), "%s", uroce_reason());
+		snprintf(reply.reason, sizeof(reply.reason), "%s", uroce_last_error());
 	sent = uroce_message_send(socket, &reply, sizeof(reply),
 				  &(struct uroce_fds){reply.error == 0, {fd}});
 	if (fd >= 0)

@@ -13,7 +13,7 @@
 #include "engine/capture.h"
 #include "engine/impair.h"
 #include "engine/mirror.h"
-#include "engine/uroce_engine.h"
+#include "uroce_engine.h"
 
 #define UROCE_HANDOVER_RING 128
 #define UROCE_SLOW_BURST 16

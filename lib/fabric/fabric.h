@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "fabric/uroce_fabric.h"
+#include "uroce_fabric.h"
 
 /* The formats on the wire are these processors' own structures. */
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__

@@ -289,7 +289,7 @@ refuse_waiting(struct kv_far *far)
 
 	while ((job = STAILQ_FIRST(&far->waiting)) != NULL) {
 		STAILQ_REMOVE_HEAD(&far->waiting, link);
-		uroce_rpc_refuse(job->request, EIO, "the host: %s", uroce_reason());
+		uroce_rpc_refuse(job->request, EIO, "the host: %s", uroce_last_error());
 		end_job(job);
 	}
 }
@@ -359,7 +359,7 @@ borrow(struct kv_far *far)
 			fabric->progress(fabric);
 	if (error == 0 && (len != sizeof(far->loan) || far->loan.size > UROCE_KV_MAX_MEMORY))
 		return uroce_fail(EPROTO, "the host's answer makes no sense");
-	return error == 0 ? 0 : uroce_fail(error, "the host: %s", uroce_reason());
+	return error == 0 ? 0 : uroce_fail(error, "the host: %s", uroce_last_error());
 }
 
 int

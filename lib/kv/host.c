@@ -74,7 +74,7 @@ handle(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 
 	for (unsigned int i = 0; i < count; i++) {
 		if (lend(host, requests[i]) != 0)
-			uroce_rpc_refuse(requests[i], errno, "%s", uroce_reason());
+			uroce_rpc_refuse(requests[i], errno, "%s", uroce_last_error());
 		else
 			uroce_rpc_reply(requests[i],
 					&(struct kv_loan){(uintptr_t)host->memory.bytes,

@@ -14,7 +14,7 @@
 #include <xxhash.h>
 
 #include "fabric/fabric.h"
-#include "kv/uroce_kv.h"
+#include "uroce_kv.h"
 
 #define KV_DATA 40
 #define KV_KEY_START 24 /* of a large record's key, what its line has room for */

@@ -72,7 +72,7 @@ uroce_kv_answer_change(struct uroce_kv_server *server, struct uroce_rpc_request 
 
 	server->stats.writes++;
 	if (uroce_kv_store_change(server->store, change, &outcome) != 0) {
-		uroce_rpc_refuse(request, errno, "%s", uroce_reason());
+		uroce_rpc_refuse(request, errno, "%s", uroce_last_error());
 		return false;
 	}
 	uroce_rpc_reply(request, &outcome, sizeof(outcome));
@@ -131,7 +131,7 @@ describe(struct uroce_kv_server *server, struct uroce_rpc_request *request)
 
 	if (server->far == NULL) {
 		if (server->mr == NULL && (server->mr = register_store(server)) == NULL) {
-			uroce_rpc_refuse(request, errno, "%s", uroce_reason());
+			uroce_rpc_refuse(request, errno, "%s", uroce_last_error());
 			return;
 		}
 		layout = (struct kv_layout){(uintptr_t)store->lines,

@@ -104,7 +104,7 @@ take_request(struct session *session, enum rpc_way_kind way, const struct rpc_re
 	session->executing++;
 	if (uroce_unlikely(admit(slot, payload) != 0)) {
 		server->stats.refused++;
-		uroce_rpc_refuse(&slot->request, errno, "%s", uroce_reason());
+		uroce_rpc_refuse(&slot->request, errno, "%s", uroce_last_error());
 		return;
 	}
 	server->batch[server->batch_count++] = slot;

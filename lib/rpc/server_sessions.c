@@ -231,7 +231,7 @@ uroce_rpc_greet(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 		return;
 	refusal.error = errno != 0 ? errno : EIO;
 	snprintf(refusal.reason, sizeof(refusal.reason), "%.*s", (int)sizeof(refusal.reason) - 1,
-		 uroce_reason());
+		 uroce_last_error());
 	server->stats.refused++;
 	if (session != NULL)
 		uroce_rpc_close_session(session);

@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 
 #include "fabric/fabric.h"
-#include "rpc/uroce_rpc.h"
+#include "uroce_rpc.h"
 
 #define RPC_VERSION 1
 /* The longest packet, but for a lone request to a server with a larger `receive_size`. */

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "verbs/uroce.h"
+#include "uroce.h"
 
 #define MESSAGE (64 * 1024)
 #define DEPTH 64

@@ -370,7 +370,7 @@ uroce_txn_handle_batches(void *arg, struct uroce_rpc_request **requests, unsigne
 
 		reply_lens[i] = error == 0 && !is_job ? job.reply_len : 0;
 		if (error != 0 || (is_job && (error = add_job(node, requests[i])) != 0))
-			uroce_rpc_refuse(requests[i], error, "%s", uroce_reason());
+			uroce_rpc_refuse(requests[i], error, "%s", uroce_last_error());
 	}
 	for (unsigned int i = 0; i < count; i++)
 		if (reply_lens[i] != 0)

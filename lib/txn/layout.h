@@ -12,7 +12,7 @@
 #define UROCE_TXN_LAYOUT_H
 
 #include "kv/record.h"
-#include "txn/uroce_txn.h"
+#include "uroce_txn.h"
 
 enum txn_region {
 	TXN_DATA,

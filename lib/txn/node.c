@@ -181,7 +181,7 @@ handle(struct uroce_txn_node *node, struct uroce_rpc_request **requests, unsigne
 				: uroce_fail(EPROTO, "the request is not one of a memory node's");
 
 		if (error != 0)
-			uroce_rpc_refuse(requests[i], error, "%s", uroce_reason());
+			uroce_rpc_refuse(requests[i], error, "%s", uroce_last_error());
 	}
 }
 

@@ -14,7 +14,7 @@ lose(struct uroce_txn_worker *worker)
 			&worker->lost,
 			uroce_fail(EHOSTDOWN,
 				   "a memory node is lost, or has shut this worker out: %s",
-				   uroce_reason()));
+				   uroce_last_error()));
 }
 
 void

@@ -11,11 +11,6 @@
 #define NAP_US 500
 #define PASSES_IN_A_NAP 64
 
-const char *
-uroce_last_error(void)
-{
-	return uroce_reason();
-}
 
 const char *
 uroce_wc_status_str(enum ibv_wc_status status)

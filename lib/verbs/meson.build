@@ -15,4 +15,5 @@ sources = files(
         'query.c',
         'remote.c',
         'srq.c',
+        'version.c',
 )

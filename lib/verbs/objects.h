@@ -11,7 +11,7 @@
 #include "base/table.h"
 #include "queue/entry.h"
 #include "verbs/channel.h"
-#include "verbs/uroce.h"
+#include "uroce.h"
 
 /* What the context knows of every object, so that events can name it and closing can free it. */
 struct uroce_record {

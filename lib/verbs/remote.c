@@ -17,6 +17,8 @@
 #include "verbs/message.h"
 #include "verbs/objects.h"
 
+/* As in config/uroce.service.in. */
+#define SERVICE_SOCKET "/run/uroce/uroce.sock"
 #define IDLE_POLLS_PER_CHECK 1024
 #define GUARD_SIZE (2 * sizeof(uint64_t))
 /* Above programs and their heaps, and within the smallest address space. */
@@ -73,6 +75,24 @@ watch_forks(void)
 	pthread_atfork(lock_remotes, unlock_remotes, disown_in_child);
 }
 
+/* With none named and none of the user's own, the service will do, if it lets this user in. */
+static bool
+connect_to_daemon(int fd, const struct sockaddr_un *address)
+{
+	static const struct sockaddr_un service = {AF_UNIX, SERVICE_SOCKET};
+	const char *named = secure_getenv("UROCE_SOCKET");
+	int error;
+
+	if (connect(fd, (const void *)address, sizeof(*address)) == 0)
+		return true;
+	error = errno;
+	if ((named == NULL || *named == '\0') && (error == ENOENT || error == ECONNREFUSED) &&
+	    connect(fd, (const void *)&service, sizeof(service)) == 0)
+		return true;
+	errno = error;
+	return false;
+}
+
 /* Returns the socket, or -1 with a reason. */
 static int
 greet(struct uroce_hello *hello, const struct uroce_fds *given, struct uroce_fds *received)
@@ -87,7 +107,7 @@ greet(struct uroce_hello *hello, const struct uroce_fds *given, struct uroce_fds
 		return -1;
 	fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	snprintf(hello->release, sizeof(hello->release), "%s", UROCE_VERSION);
-	if (fd >= 0 && connect(fd, (void *)&address, sizeof(address)) == 0) {
+	if (fd >= 0 && connect_to_daemon(fd, &address)) {
 		/* Under Yama's scope 1 this lets the daemon copy in batches. It can do without. */
 		if (hello->kind == UROCE_HELLO_CONTEXT &&
 		    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &len) == 0 && daemon.pid != 0)

@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 #define REQUIRE(condition) \
 	((condition) ? (void)0 \
 		     : (fprintf(stderr, "%s:%d: not so: %s (%s)\n", __FILE__, __LINE__, \
-				#condition, uroce_reason()), \
+				#condition, uroce_last_error()), \
 			abort()))
 
 struct input {

@@ -53,7 +53,7 @@ run_row(const struct bench *bench, const struct row *row)
 	load.iters = bench->iters;
 	for (unsigned int run = 0; run < bench->pairs; run++) {
 		if (measure_verified(&load, &outcome) != 0)
-			exit(cli_failure("%s: %s", row->name, uroce_reason()));
+			exit(cli_failure("%s: %s", row->name, uroce_last_error()));
 		for (int side = 0; side < 2; side++)
 			cycles[side][run] = outcome.cycles_per_message[side] / packets;
 	}

@@ -98,7 +98,7 @@ compare(const struct bench *bench, const struct comparison *row)
 		for (unsigned int turn = pair; turn < pair + 2; turn++)
 			if (measure_metric(&loads[turn % 2], metrics[turn % 2],
 					   &values[turn % 2][pair]) != 0)
-				exit(cli_failure("%s: %s", row->name, uroce_reason()));
+				exit(cli_failure("%s: %s", row->name, uroce_last_error()));
 		ratios[pair] = values[0][pair] / values[1][pair];
 	}
 	summary.subject = median(values[0], bench->pairs);

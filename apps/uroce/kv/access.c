@@ -256,7 +256,7 @@ fetch(struct access *access, struct uroce_kv_item *items, uint32_t count)
 				    access->one_sided ? UROCE_KV_READ : UROCE_KV_GET, own,
 				    own_count);
 		if (error != 0 && error != ENOENT)
-			return cli_failure("%s", uroce_reason());
+			return cli_failure("%s", uroce_last_error());
 		for (uint32_t i = 0; i < own_count; i++)
 			items[places[i]] = own[i];
 	}
@@ -309,7 +309,7 @@ change(struct access *access, enum uroce_kv_kind kind, struct uroce_kv_item *ite
 	kv_clients_open(&access->clients);
 	error = run(access->clients.each[server_of(access, item)], kind, item, 1);
 	if (error != 0 && error != ENOENT && error != EEXIST) {
-		status = cli_failure("%s", uroce_reason());
+		status = cli_failure("%s", uroce_last_error());
 	} else {
 		if (access->clients.json)
 			cli_print_json(json_of(access, item, false));

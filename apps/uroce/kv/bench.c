@@ -171,7 +171,7 @@ run(struct bench *bench, unsigned int points)
 		if (clients->count != 0)
 			kv_drive(&bench->load, &target, &bench->outcomes[i]);
 		else if (measure(&bench->load, &bench->outcomes[i]) != 0)
-			return cli_failure("%s", uroce_reason());
+			return cli_failure("%s", uroce_last_error());
 	}
 	if (clients->count != 0)
 		kv_clients_close(clients);

@@ -12,7 +12,7 @@
 
 #include "base/error.h"
 #include "cli.h"
-#include "kv/uroce_kv.h"
+#include "uroce_kv.h"
 #include "site.h"
 
 #define KV_MAX_SERVERS 64

@@ -166,7 +166,7 @@ static void
 fail(void)
 {
 	if (!atomic_exchange(&self.has_failed, true))
-		cli_failure("%s", uroce_reason());
+		cli_failure("%s", uroce_last_error());
 	self.is_stopping = true;
 }
 
@@ -289,7 +289,7 @@ kv_serve(int argc, char **argv)
 		       argv);
 	site_open(&self.site, true);
 	if ((self.store = uroce_kv_store_create(&self.store_conf)) == NULL)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	catch_signal(SIGHUP);
 	catch_signal(SIGALRM);
 	period = (struct timeval){(time_t)self.rotate_seconds,
@@ -327,7 +327,7 @@ kv_host(int argc, char **argv)
 	site_open(&self.site, false);
 	if ((fabric = site_open_lane(&self.site, 0)) == NULL ||
 	    (host = uroce_kv_host_create(fabric, self.conf.port, self.store_conf.memory)) == NULL)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	signal(SIGINT, end_host);
 	signal(SIGTERM, end_host);
 	fprintf(stderr, "uroce kv host: lending %s on port %u\n",
@@ -338,5 +338,5 @@ kv_host(int argc, char **argv)
 		else if (work == 0)
 			uroce_rpc_server_wait(uroce_kv_host_rpc(host), -1);
 	}
-	return cli_failure("%s", uroce_reason());
+	return cli_failure("%s", uroce_last_error());
 }

@@ -82,7 +82,7 @@ on_done(void *arg, int error)
 	if (stream->start_ns != 0)
 		histogram_add(&driver->histogram, clock_ns() - stream->start_ns);
 	if (uroce_unlikely(error != 0))
-		end_fail("%s", uroce_reason());
+		end_fail("%s", uroce_last_error());
 	for (uint32_t i = 0; i < stream->op.count; i++) {
 		const struct uroce_kv_item *item = &stream->items[i];
 

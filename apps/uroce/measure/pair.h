@@ -59,7 +59,7 @@ static inline void
 end_require(bool ok, const char *doing)
 {
 	if (uroce_unlikely(!ok))
-		end_fail("cannot %s: %s", doing, uroce_reason());
+		end_fail("cannot %s: %s", doing, uroce_last_error());
 }
 
 /* Zeroed, and already in memory. It lasts as long as the process. */

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "kv/uroce_kv.h"
+#include "uroce_kv.h"
 #include "measure/pair.h"
 #include "measure/timing.h"
 

@@ -103,7 +103,7 @@ txn_client_open(struct txn_client *client)
 	if (client->site.engine != NULL)
 		client->threads = client->site.lane_count;
 	if ((client->fabric = site_open_lane(&client->site, 0)) == NULL)
-		exit(cli_failure("%s", uroce_reason()));
+		exit(cli_failure("%s", uroce_last_error()));
 	client->conf.nodes = client->nodes;
 	if (client->own_nodes != 0)
 		await_link(client);

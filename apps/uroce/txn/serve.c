@@ -150,10 +150,10 @@ txn_server_run(struct txn_server *server)
 
 	site_open(&server->site, false);
 	if ((fabric = site_open_lane(&server->site, 0)) == NULL)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	for (uint32_t i = 0; i < server->node_count; i++, conf.port++)
 		if ((nodes[i] = uroce_txn_node_create(fabric, &conf)) == NULL)
-			return cli_failure("%s", uroce_reason());
+			return cli_failure("%s", uroce_last_error());
 	signal(SIGINT, on_signal);
 	signal(SIGTERM, on_signal);
 	if (!server->is_quiet)
@@ -161,7 +161,7 @@ txn_server_run(struct txn_server *server)
 			server->node_count > 1 ? "s" : "", server->conf.port,
 			server->node_count > 1 ? " and the next" : "");
 	if (serve(server, fabric, nodes) != 0)
-		return cli_failure("%s", uroce_reason());
+		return cli_failure("%s", uroce_last_error());
 	counters = json_array();
 	for (uint32_t i = 0; i < server->node_count; i++) {
 		json_array_append_new(counters, counters_of(nodes[i]));

@@ -12,7 +12,7 @@
 
 #include "base/error.h"
 #include "sim/faults.h"
-#include "txn/uroce_txn.h"
+#include "uroce_txn.h"
 
 #define TPCC_MAX_ORDERS 100000000
 

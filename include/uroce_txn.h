@@ -6,8 +6,8 @@
  * doc/txn.md tells how they work. Threads and errors are as in uroce_rpc.h.
  */
 
-#ifndef UROCE_TXN_UROCE_TXN_H
-#define UROCE_TXN_UROCE_TXN_H
+#ifndef UROCE_TXN_H
+#define UROCE_TXN_H
 
 #include <uroce_rpc.h>
 

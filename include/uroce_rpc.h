@@ -8,8 +8,8 @@
  * embedded engine, poll that first. Errors are as in uroce.h.
  */
 
-#ifndef UROCE_RPC_UROCE_RPC_H
-#define UROCE_RPC_UROCE_RPC_H
+#ifndef UROCE_RPC_H
+#define UROCE_RPC_H
 
 #include <uroce_fabric.h>
 

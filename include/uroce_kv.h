@@ -6,8 +6,8 @@
  * doc/kv.md tells how it works. Threads and errors are as in uroce_rpc.h.
  */
 
-#ifndef UROCE_KV_UROCE_KV_H
-#define UROCE_KV_UROCE_KV_H
+#ifndef UROCE_KV_H
+#define UROCE_KV_H
 
 #include <uroce_rpc.h>
 

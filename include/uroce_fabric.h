@@ -8,8 +8,8 @@
  * Errors are as in uroce.h. A fabric, and all that is made on it, is for one thread at a time.
  */
 
-#ifndef UROCE_FABRIC_UROCE_FABRIC_H
-#define UROCE_FABRIC_UROCE_FABRIC_H
+#ifndef UROCE_FABRIC_H
+#define UROCE_FABRIC_H
 
 #include <stdbool.h>
 #include <uroce.h>

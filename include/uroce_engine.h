@@ -15,7 +15,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "uroce.h"
+#include <uroce.h>
 
 #ifdef __cplusplus
 extern "C" {

@@ -7,8 +7,7 @@
  * Each uroce_NAME() has the signature and the results of ibv_NAME(3); only the differences are
  * told here. A context comes from uroce_engine_open(), in uroce_engine.h, or from
  * uroce_open_device(). The data path needs no calls of its own: ibv_post_send(), ibv_post_recv(),
- * ibv_post_srq_recv(), ibv_poll_cq(), ibv_req_notify_cq() and ibv_bind_mw() work on these objects,
- * without linking libibverbs.
+ * ibv_post_srq_recv(), ibv_poll_cq(), ibv_req_notify_cq() and ibv_bind_mw() work on these objects.
  *
  * Errors. A call that returns a pointer fails with NULL, and most others with a positive errno.
  * Either way errno is set, uroce_last_error() gives the reason, and no object has changed.
@@ -22,13 +21,14 @@
 
 #include <infiniband/verbs.h>
 #include <stdint.h>
+#include <uroce_error.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/** Why this thread's latest failed call failed, as one line. */
-const char *uroce_last_error(void);
+/** The library's release, such as "0.1.0". */
+const char *uroce_version(void);
 
 /** What a completion's status means, as one line. */
 const char *uroce_wc_status_str(enum ibv_wc_status status);

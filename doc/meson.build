@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+pages = ['uroce.1']
+foreach command : ['analyze', 'bench', 'capture', 'demo', 'doctor', 'kv', 'perf', 'pktgen', 'run',
+        'serve', 'sim', 'stat', 'switch', 'txn']
+    pages += 'uroce-@0@.1'.format(command)
+endforeach
+
+custom_target('man',
+        input: program,
+        output: pages,
+        command: [import('python').find_installation(), files('../devtools/man_pages.py'), '@INPUT@',
+                meson.project_version(), '@OUTPUT@'],
+        install: true,
+        install_dir: get_option('mandir') / 'man1')
+
+install_subdir('.', exclude_files: 'meson.build', strip_directory: true,
+        install_dir: get_option('datadir') / 'doc/uroce')
