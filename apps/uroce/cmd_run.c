@@ -78,8 +78,9 @@ select_libraries(const char *self)
 	char directory[PATH_MAX], library[PATH_MAX + sizeof(PRELOAD)];
 
 	if (!find_libraries(self, directory))
-		return cli_failure("the drop-in libraries are not in %s, nor beside %s: install uroce again",
-				   UROCE_FULL_DROP_IN, self);
+		return cli_failure(
+			"the drop-in libraries are not in %s, nor beside %s: install uroce again",
+			UROCE_FULL_DROP_IN, self);
 	snprintf(library, sizeof(library), "%s/" PRELOAD, directory);
 	if (strpbrk(directory, " :") != NULL)
 		return cli_failure("the loader cannot preload from '%s': move uroce to a path with "

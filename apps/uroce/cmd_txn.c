@@ -273,7 +273,8 @@ play_round(struct command *command, uint32_t round, uint32_t protocols, struct t
 		*result = (struct txn_result){{NAN, NAN, NAN, NAN, NAN, NAN}};
 		run.protocol = command->compare ? compared[turn % protocols] : command->protocol;
 		if (takes(command, STEP_RUN) && (error = txn_run(client, &run, result)) == ENOSPC)
-			return uroce_fail(error, "%s; load it with more --orders", uroce_last_error());
+			return uroce_fail(error, "%s; load it with more --orders",
+					  uroce_last_error());
 		if (error != 0 || !takes(command, STEP_CHECK) ||
 		    (error = txn_check(client, run.workload, &after)) != 0)
 			continue;

@@ -8,8 +8,8 @@
 #include <getopt.h>
 
 #include "base/limits.h"
-#include "uroce_engine.h"
 #include "tuning_options.h"
+#include "uroce_engine.h"
 
 /* Above any command's own. */
 enum {

@@ -6,8 +6,8 @@
 #ifndef UROCE_SITE_H
 #define UROCE_SITE_H
 
-#include "uroce_fabric.h"
 #include "port_options.h"
+#include "uroce_fabric.h"
 
 #define OPT_DEVICE (OPT_CONFIG - 1)
 

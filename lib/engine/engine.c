@@ -247,8 +247,10 @@ uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
 				       UROCE_VERSION);
 	/* The two libraries share the layout of every object. */
 	if (strcmp(uroce_version(), UROCE_VERSION) != 0)
-		return uroce_fail_null(EPROTO, "liburoce is %s, and liburoce-engine %s: install both from one release",
-				       uroce_version(), UROCE_VERSION);
+		return uroce_fail_null(
+			EPROTO,
+			"liburoce is %s, and liburoce-engine %s: install both from one release",
+			uroce_version(), UROCE_VERSION);
 	memcpy(&whole, conf, size);
 	if (check_conf(&whole) != 0)
 		return NULL;

@@ -31,7 +31,8 @@ on_answer(void *arg, int error, const void *reply, uint32_t len)
 
 	if (error != 0) {
 		uroce_rpc_refuse(node->roll_call, error, "node %u cannot reach node %u at %s: %s",
-				 node->self, peer, node->plan.nodes[peer].address, uroce_last_error());
+				 node->self, peer, node->plan.nodes[peer].address,
+				 uroce_last_error());
 		node->roll_call = NULL;
 	} else if (++node->peers_found == node->plan.node_count) {
 		uroce_rpc_finish(node->roll_call, 0);

@@ -11,7 +11,6 @@
 #define NAP_US 500
 #define PASSES_IN_A_NAP 64
 
-
 const char *
 uroce_wc_status_str(enum ibv_wc_status status)
 {

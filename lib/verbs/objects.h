@@ -10,8 +10,8 @@
 
 #include "base/table.h"
 #include "queue/entry.h"
-#include "verbs/channel.h"
 #include "uroce.h"
+#include "verbs/channel.h"
 
 /* What the context knows of every object, so that events can name it and closing can free it. */
 struct uroce_record {

@@ -43,7 +43,8 @@ run_point(const struct bench *bench, const struct sweep *sweep, size_t point,
 			*(sweep->varies_chain ? &load.chain : &load.size) =
 				(uint32_t)sweep->x[point];
 			if (measure_metric(&load, sweep->metric, &runs[i][run]) != 0)
-				exit(cli_failure("%s: %s", sweep->curves[i].name, uroce_last_error()));
+				exit(cli_failure("%s: %s", sweep->curves[i].name,
+						 uroce_last_error()));
 		}
 	}
 	if (bench->rows == NULL)

@@ -12,8 +12,8 @@
 
 #include "base/error.h"
 #include "cli.h"
-#include "uroce_kv.h"
 #include "site.h"
+#include "uroce_kv.h"
 
 #define KV_MAX_SERVERS 64
 

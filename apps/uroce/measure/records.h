@@ -7,9 +7,9 @@
 
 #include <string.h>
 
-#include "uroce_kv.h"
 #include "measure/pair.h"
 #include "measure/timing.h"
+#include "uroce_kv.h"
 
 /* A key has two values, each a piece of the pattern, which stays in the cache. */
 #define RECORDS_PIECES 4096

@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Holds that what programs are written against only grows. Run from the top of a built tree.
+
+include/promises.txt has a line for each fact of the public headers, the shared libraries and the
+command line. Every line that it has, or had in any commit, must still hold. --record adds the new.
+"""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, Iterator
+
+from clang import cindex  # it has no annotations: see setup.cfg
+
+from man_pages import help_texts
+
+RECORD = Path("include/promises.txt")
+LIBRARIES = ["liburoce.so.0", "liburoce-engine.so.0"]
+# These may gain members at the end: the library allocates them, or is told their size.
+GROWING = re.compile(r"uroce_(engine_conf|fabric|fabric_ops|lookup|rpc_request|\w+_stats)")
+
+
+def output(*command: object) -> str:
+    return subprocess.run([*map(str, command)], check=True, text=True,
+                          stdout=subprocess.PIPE).stdout
+
+
+def declared(node: Any) -> Iterator[str]:
+    kind, name = node.kind, node.spelling
+    if kind == cindex.CursorKind.FUNCTION_DECL:
+        inline = "inline " if node.is_definition() else ""
+        yield f"{inline}function {name}: {node.type.spelling}"
+    elif kind == cindex.CursorKind.TYPEDEF_DECL:
+        yield f"typedef {name}: {node.underlying_typedef_type.spelling}"
+    elif kind == cindex.CursorKind.ENUM_DECL:
+        yield from (f"enum {name}: {each.spelling} = {each.enum_value}"
+                    for each in node.get_children())
+    elif kind == cindex.CursorKind.STRUCT_DECL and node.is_definition():
+        if not GROWING.fullmatch(name):
+            yield f"struct {name}: {node.type.get_size()} bytes"
+        yield from (f"struct {name}: {field.spelling} at {field.get_field_offsetof() // 8},"
+                    f" {field.type.spelling}" for field in node.type.get_fields())
+    elif kind == cindex.CursorKind.MACRO_DEFINITION and not name.endswith("_H"):
+        yield f"macro {name}: " + "".join(token.spelling for token in [*node.get_tokens()][1:])
+
+
+def in_headers() -> Iterator[str]:
+    builtins = output("clang", "-print-resource-dir").strip() + "/include"
+    options = ["-Iinclude", "-isystem", builtins, "-std=c11",
+               *output("pkg-config", "--cflags", "libibverbs").split()]
+    for header in sorted(Path("include").glob("*.h")):
+        unit = cindex.Index.create().parse(
+            header, options, options=cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD)
+        for diagnostic in unit.diagnostics:
+            sys.exit(str(diagnostic))
+        for node in unit.cursor.get_children():
+            if str(node.location.file) == str(header):
+                # libclang's spelling of _Bool depends on its release.
+                yield from (f"{header.name} {fact}".replace("_Bool", "bool")
+                            for fact in declared(node))
+
+
+def in_build() -> Iterator[str]:
+    for library in LIBRARIES:
+        for kind, symbol in re.findall(r" (\w) (.*)", output("nm", "-D", f"build/lib/{library}")):
+            if kind not in "UwA":
+                yield f"{library} exports {symbol.replace('@@', '@')}"
+    for command, text in help_texts(Path("build/uroce")).items():
+        for flag in re.findall(r"--[a-z][a-z_-]*", text.rpartition("Example:")[0]):
+            yield " ".join(["uroce", *command.split(), flag])
+    for name in re.findall(r"^ *([a-z]+_\w+) ", output("build/uroce", "sim", "settings"), re.M):
+        yield f"setting {name}"
+
+
+def promised() -> set[str]:
+    history = output("git", "log", "--patch", "--format=", "--", RECORD).splitlines()
+    return {*RECORD.read_text().splitlines(),
+            *(line[1:] for line in history if re.match(r"\+[^+]", line))}
+
+
+def faults(facts: set[str], promises: set[str]) -> Iterator[str]:
+    functions = set(re.findall(r"\.h function (\w+)", "\n".join(facts)))
+    exports = set(re.findall(r" exports (\w+)", "\n".join(facts)))
+    yield from (f"exported, and in no public header: {name}" for name in exports - functions)
+    yield from (f"declared, and not exported: {name}" for name in functions - exports)
+    yield from (f"broken: {fact}" for fact in promises - facts)
+    yield from (f"new; './dev lint --fix' records it: {fact}" for fact in facts - promises)
+
+
+def main(arguments: list[str]) -> int:
+    facts = {*in_headers(), *in_build()}
+    if arguments == ["--record"]:
+        RECORD.write_text("".join(f"{fact}\n" for fact in sorted(facts | promised())))
+    found = sorted(faults(facts, promised()))
+    for fault in found:
+        print(f"{RECORD}: {fault}", file=sys.stderr)
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash
+# For ./dev: 'need PACKAGE...' installs those that the machine lacks. Ubuntu has the same names.
+
+# BlueField's image keeps its DPDK where pkg-config does not look.
+for directory in /opt/mellanox/dpdk/lib{/*,64}/pkgconfig; do
+	[[ ! -f $directory/libdpdk.pc ]] ||
+		export PKG_CONFIG_PATH=${PKG_CONFIG_PATH:+$PKG_CONFIG_PATH:}$directory
+done
+
+# What pkg-config calls each library, on any distribution.
+declare -A MODULES=(
+	[libdpdk-dev]='libdpdk >= 22.11' [libibverbs-dev]=libibverbs [librdmacm-dev]=librdmacm
+	[libisal-dev]=libisal [libinih-dev]=inih [libjansson-dev]=jansson [libpcap-dev]=libpcap
+	[libbpf-dev]=libbpf [libxdp-dev]=libxdp [libmnl-dev]=libmnl [libxxhash-dev]=libxxhash
+	[zlib1g-dev]=zlib [libcriterion-dev]=criterion
+)
+# The packages that a vendor may have built its own of.
+VENDORS='dpdk|librte|rdma-core|ibverbs|rdmacm|mlnx|doca'
+
+is_there() {
+	dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed && return
+	case $1 in
+	# Debian's would bring Debian's DPDK.
+	dpdk-dev) is_there libdpdk-dev && ! dpkg-query -s libdpdk-dev &>/dev/null ;;
+	ninja-build) command -v ninja >/dev/null ;;
+	gcc | clang | meson | pkg-config) command -v "$1" >/dev/null ;;
+	*) [[ -n ${MODULES[$1]:-} ]] && pkg-config --exists "${MODULES[$1]}" 2>/dev/null ;;
+	esac
+}
+
+# With no apt. What it cannot look for, it leaves to the build to miss.
+list_needs() {
+	local package sure=() unsure=()
+
+	for package; do
+		case $package in
+		ninja-build | gcc | clang | meson | pkg-config) sure+=("${package%-build}") ;;
+		libc6-dev) ;;
+		*) [[ -n ${MODULES[$package]:-} ]] && sure+=("${MODULES[$package]} (with headers)") ||
+			unsure+=("$package") ;;
+		esac
+	done
+	((${#unsure[@]} == 0)) || echo "./dev: this job also uses what Debian calls: ${unsure[*]}" >&2
+	((${#sure[@]} == 0)) ||
+		die "there is no apt here. Install these, and try again:$(printf '\n  %s' "${sure[@]}")"
+}
+
+install_packages() {
+	local as_root=() replaced
+
+	((EUID == 0)) || as_root=(sudo)
+	command -v "${as_root[0]:-apt-get}" >/dev/null || return
+	"${as_root[@]}" apt-get update -qq || return
+	replaced=$(LC_ALL=C apt-get install --simulate --no-install-recommends "$@" |
+		sed -nE "s/^(Inst|Remv) ([^ ]*($VENDORS)[^ ]*) \[.*/\2/p" | xargs)
+	[[ -z $replaced ]] ||
+		die "installing $* would replace $replaced, which it never does." \
+			"If that is what you want, as root run: apt-get install $*"
+	"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+		apt-get install -y -qq --no-install-recommends --no-remove "$@"
+}
+
+need() {
+	local package missing=()
+
+	# Without it, a vendor's libraries could not be seen.
+	[[ $* == pkg-config || ! -d /opt/mellanox && -z ${PKG_CONFIG_PATH:-} ]] || need pkg-config
+	for package; do
+		is_there "$package" || [[ " ${missing[*]} " == *" $package "* ]] || missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	if ! command -v apt-get >/dev/null; then
+		list_needs "${missing[@]}"
+		return
+	fi
+	echo "./dev: installing ${missing[*]}" >&2
+	install_packages "${missing[@]}" >/dev/null ||
+		die "they could not be installed. As root, run: apt-get install ${missing[*]}"
+}
