@@ -10,6 +10,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import types
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,21 @@ def installed():
         shutil.copytree(BUILD / "apps", Path(name, "apps"), symlinks=True,
                         ignore=shutil.ignore_patterns("*.p"))
         yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def prefix():
+    """An installation, moved from where it was meant for; `env` makes programs find it."""
+    with tempfile.TemporaryDirectory(prefix="uroce") as name:
+        os.chmod(name, 0o755)
+        output("meson", "install", "--no-rebuild", "-C", BUILD, "--destdir", name)
+        modules = next(Path(name).rglob("pkgconfig"))
+        for module in modules.iterdir():
+            module.write_text(module.read_text().replace("prefix=", f"prefix={name}"))
+        path = next(Path(name).rglob("bin")).parent
+        yield types.SimpleNamespace(path=path, lib=modules.parent, env={
+            "PATH": f"{path}/bin:/usr/bin:/usr/sbin:/bin:/sbin", "PKG_CONFIG_PATH": str(modules),
+            "LD_LIBRARY_PATH": str(modules.parent)})
 
 
 class Host:

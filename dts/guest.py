@@ -26,7 +26,12 @@ for mount in proc:proc sysfs:sys devtmpfs:dev tmpfs:run; do
 done
 mkdir /host/dev/pts; mount -t devpts none /host/dev/pts
 ip link set lo up; ip link set eth0 up; ip address add $address/24 dev eth0
-exec chroot /host /bin/busybox nc -ll -p PORT -e /bin/sh
+shell="chroot /host /bin/busybox nc -ll -p PORT -e /bin/sh"
+[ "$systemd" ] || exec $shell
+for directory in tmp var/tmp var/log; do mount -t tmpfs none /host/$directory; done
+mkdir -p /host/run/systemd/system; cd /host/run/systemd/system
+printf '[Service]\\nExecStart=%s\\n' "${shell#chroot /host }" > shell.service
+cd /; exec switch_root /host /lib/systemd/systemd --unit=shell.service
 """.replace("PORT", SHELL_PORT)
 
 
@@ -72,8 +77,11 @@ class Machine:
         return self.finish(self.start(command), status)
 
 
-def boot(stack, host, number, *options):
-    """Its eth0 leads to `host`, for commands; `options` add the NIC under test, on tap wireN."""
+def boot(stack, host, number, *options, system=None):
+    """Its eth0 leads to `host`, for commands; `options` add the NIC under test, on tap wireN.
+
+    Given a `system`, that directory is its root instead, and systemd runs there.
+    """
     root = debian.unpack("guest", "amd64", [KERNEL], build_image)
     (root / "initramfs/init").write_text(INIT)
     (root / "initramfs/init").chmod(0o755)
@@ -88,9 +96,11 @@ def boot(stack, host, number, *options):
         *host.enter, "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "1536",
         "-M", "q35,kernel-irqchip=split", "-nodefaults", "-display", "none", "-no-reboot",
         "-serial", f"file:{console}", "-kernel", root / "kernel", "-initrd", image, "-append",
-        f"console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off address={address}",
+        f"console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off address={address}"
+        + (" net.ifnames=0 systemd=yes" if system else ""),
         *" ".join(taps).split(), *" ".join(options).split(),
-        "-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
+        "-virtfs", f"local,path={system or '/'},mount_tag=root,security_model=none,readonly=on,"
+        "multidevs=remap",
         "-device", "virtio-net-pci,netdev=command,romfile=,addr=2"))
     shell = [*host.enter, "/bin/busybox", "nc", address, SHELL_PORT]
 

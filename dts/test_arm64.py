@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import debian
-from support import BUILD, ROOT
+from support import BUILD, ROOT, output
 
 pytestmark = pytest.mark.arm64
 
@@ -60,6 +60,17 @@ def emulate():
 def test_the_icrc_on_the_crc32_instructions(emulate):
     text = emulate("cortex-a72", "test/unit", "--filter", "icrc/*")
     assert "Failing: 0" in text and "Tested: 0" not in text and "not tested" not in text
+
+
+@pytest.mark.smoke
+def test_it_installs(emulate, tmp_path):
+    output("meson", "install", "--no-rebuild", "-C", BUILD / "arm64/build", "--destdir", tmp_path)
+    prefix = tmp_path / "usr/local"
+    assert (prefix / "share/man/man1/uroce-serve.1").exists()
+    libraries = [path for path in prefix.rglob("*.so*") if not path.is_symlink()]
+    assert output("readelf", "-h", *libraries).count("AArch64") == len(libraries) == 5
+    assert '"verified": true' in emulate("cortex-a72", prefix / "bin/uroce", "sim", "incast",
+                                         "--ms", "1", "--json")
 
 
 @pytest.mark.parametrize("program", ["unit", "services", "engine"])

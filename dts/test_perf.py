@@ -77,7 +77,12 @@ def test_sizes_as_people_write_them(text, size):
 
 
 @pytest.mark.parametrize("arguments, words", [
-    ("", "Usage"), ("prf", "'prf' is not a command"),
+    ("", "Usage"), ("prf", "'prf' is not a command; perhaps perf\n"),
+    ("pref", "perhaps perf\n"), ("version", "perhaps --version"), ("x" * 40, "not a command\n"),
+    ("serve --p 1", "perhaps --port or --priority or --pfc\n"),
+    ("serve --rpg-ai-rate=1", "perhaps --rpg_ai_rate\n"),
+    ("perf write --device mlx5_0", "ib_write_bw -d mlx5_0"), ("perf --listen", "needs a --port"),
+    ("kv get a --connect localhost", "names are not looked up"),
     ("perf", "give send, write, read, cas or faa"),
     ("perf wirte", "not 'wirte'"), ("perf write read", "unexpected argument 'read'"),
     ("perf write --sise 1", "--sise is not an option"), ("perf write --size", "needs a value"),

@@ -139,6 +139,10 @@ def test_only_the_engines_user_sees_packets_and_the_qps_of_others(operator_host,
     assert "root" in host.run("uroce capture x", status=1) and not (host.home / "x").exists()
 
 
+def test_a_file_that_cannot_be_written_is_refused_with_the_cause(host, target):
+    assert "No such file" in host.run("uroce capture nowhere/a.pcapng", status=1)
+
+
 def test_with_no_engine_or_several_it_says_what_to_do(host):
     assert "uroce serve" in host.run("uroce stat", status=1)
     daemons = [host.serve(UROCE_SOCKET=str(host.home / name)) for name in "ab"]

@@ -46,7 +46,8 @@ liburoce = shared_library('uroce',
 pkgconfig.generate(name: 'uroce',
         description: 'Verbs on the uroce daemon; the batch server, the store and transactions',
         libraries: ['-L${libdir}', '-luroce'],
-        requires: 'libibverbs')
+        requires: 'libibverbs',
+        variables: {'examples': '${prefix}' / data_directory / 'examples'})
 public_api = declare_dependency(link_with: liburoce, include_directories: public_includes,
         dependencies: verbs_headers)
 

@@ -61,6 +61,14 @@ extern volatile sig_atomic_t cli_stop;
 /* getopt_long() that exits on a bad option, and after printing `help` for one whose value is 'h'.
  */
 int cli_next_option(int argc, char **argv, const struct option *options, const char *help);
+/* Ends a complaint about a mistyped word: "", or "; perhaps NAME or NAME". */
+struct cli_guess {
+	char text[200];
+};
+
+/* Adds `name` if `word` starts it, or is a slip away from it. */
+void cli_consider(struct cli_guess *guess, const char *word, const char *name);
+
 /* Exits if an argument is left over. */
 void cli_expect_end(int argc, char **argv);
 

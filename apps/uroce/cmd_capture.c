@@ -190,7 +190,7 @@ cmd_capture(int argc, char **argv)
 		.most = UINT64_MAX};
 	const char *path;
 	uint64_t missed;
-	int option;
+	int option, fd;
 
 	while ((option = cli_next_option(argc, argv, options, help)) != -1)
 		take_option(&recording, option);
@@ -206,12 +206,10 @@ cmd_capture(int argc, char **argv)
 	if (attach(&recording) != 0)
 		return cli_failure("%s", uroce_last_error());
 	/* It will hold payloads and keys. */
-	recording.out =
-		fdopen(strcmp(path, "-") == 0 ? dup(STDOUT_FILENO)
-					      : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
-						     S_IRUSR | S_IWUSR),
-		       "w");
-	if (recording.out == NULL)
+	fd = strcmp(path, "-") == 0
+		     ? dup(STDOUT_FILENO)
+		     : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
+	if (fd < 0 || (recording.out = fdopen(fd, "w")) == NULL)
 		return cli_failure("cannot write %s: %s", path, strerror(errno));
 	setvbuf(recording.out, buffer, _IOFBF, sizeof(buffer));
 	signal(SIGPIPE, SIG_IGN);

@@ -58,6 +58,7 @@ enum {
 	OPT_JSON,
 	OPT_LISTEN,
 	OPT_CONNECT,
+	OPT_DEVICE,
 };
 
 static const struct option options[] = {
@@ -77,6 +78,7 @@ static const struct option options[] = {
 	{"json", no_argument, NULL, OPT_JSON},
 	{"listen", no_argument, NULL, OPT_LISTEN},
 	{"connect", required_argument, NULL, OPT_CONNECT},
+	{"device", required_argument, NULL, OPT_DEVICE},
 	PORT_OPTIONS,
 	{"help", no_argument, NULL, 'h'},
 	{0},
@@ -140,6 +142,11 @@ take_option(void *arg, int option)
 	case OPT_PCAP:
 		load->pcap = optarg;
 		break;
+	case OPT_DEVICE:
+		cli_usage_error(
+			"it measures uroce's own engine, on a --port. For an RNIC, use perftest: "
+			"ib_write_bw -d %s",
+			optarg);
 	case OPT_LISTEN:
 		args->listens = true;
 		break;
@@ -231,13 +238,17 @@ cmd_perf(int argc, char **argv)
 	struct workload *load = &args.load;
 	struct outcome outcome;
 	bool apart;
+
 	argc = port_options_read(&args.port, argc, argv, options, help, take_option, &args);
 	if (!args.listens || optind < argc)
 		load->op = cli_choice("the operation", argv[optind++], operations);
 	apart = args.listens || args.peer != NULL;
 	if (args.listens && args.peer != NULL)
 		cli_usage_error("give --listen or --connect, not both");
-	if (apart != (args.port.conf.port != NULL) || (!apart && args.port.conf.addresses != NULL))
+	if (apart && args.port.conf.port == NULL)
+		cli_usage_error(
+			"one end alone needs a --port, such as af_packet:eth0 or memif:NAME");
+	if (!apart && (args.port.conf.port != NULL || args.port.conf.addresses != NULL))
 		cli_usage_error("--port and --ip go together with --listen or --connect");
 	if (apart)
 		port_options_default_addresses(&args.port);

@@ -44,7 +44,7 @@ static const char help[] =
 	"  --pps N, --gbps R   the rate (no limit; in a file, a million frames a second)\n"
 	"  --seconds S         end after that long (1; with --count, or for a sink, a day)\n"
 	"  --count N           end after that many frames (in a file, 1024)\n"
-	"  --seed N            (1)\n"
+	"  --seed N            of the random choices (1)\n"
 	"  --json              print one JSON object\n"
 	"\n"
 	"Example:\n"

@@ -43,7 +43,7 @@ static const char help[] =
 	"  --dscp N            of the traffic (26)\n"
 	SWITCH_HELP
 	TUNING_HELP
-	"  --seed N            (1)\n"
+	"  --seed N            of the random choices (1)\n"
 	"  --csv FILE, --plot FILE.svg\n"
 	"                      the rates and the queue over time\n"
 	"  --pcap FILE         what a capture would hold, as pcapng, for 'uroce analyze'\n"

@@ -25,7 +25,7 @@ static const char help[] =
 	"  --loss P, --reorder P, --duplicate P, --corrupt P\n"
 	"                      the chance, as 0.01 or 1%, that a frame meets the fault (0)\n"
 	SWITCH_HELP
-	"  --seed N            (1)\n"
+	"  --seed N            of the random choices (1)\n"
 	"  --json              print the counters as one JSON object\n"
 	"\n"
 	"Example:\n"

@@ -48,6 +48,8 @@ static const struct {
 static int
 dispatch(int argc, char **argv)
 {
+	struct cli_guess guess = {""};
+
 	if (argc < 2) {
 		fputs(help, stderr);
 		return CLI_USAGE;
@@ -71,8 +73,10 @@ dispatch(int argc, char **argv)
 			cli_command = commands[i].name;
 			return commands[i].run(argc - 1, argv + 1);
 		}
+		cli_consider(&guess, argv[1], commands[i].name);
 	}
-	cli_usage_error("'%s' is not a command", argv[1]);
+	cli_consider(&guess, argv[1], "--version");
+	cli_usage_error("'%s' is not a command%s", argv[1], guess.text);
 }
 
 int

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 sources = files(
-        'cli.c',
         'analyze/chart.c',
         'analyze/flows.c',
         'analyze/json.c',
@@ -9,6 +8,9 @@ sources = files(
         'bench/cycles.c',
         'bench/sweeps.c',
         'bench/targets.c',
+        'cli.c',
+        'cli_options.c',
+        'cli_output.c',
         'cmd_analyze.c',
         'cmd_bench.c',
         'cmd_capture.c',

@@ -9,6 +9,8 @@
 #include "lease.h"
 #include "wire/gid.h"
 
+#define IDLE_POLLS 1000
+
 const char *
 site_address(const char *text)
 {
@@ -114,6 +116,21 @@ site_open_lane(const struct site *site, unsigned int lane)
 		uroce_failure_raise(&failure);
 	}
 	return fabric;
+}
+
+bool
+site_may_sleep(const struct site *site, struct uroce_fabric *fabric, bool worked,
+	       unsigned int *idle_polls)
+{
+	if (site->engine != NULL) {
+		uroce_engine_poll(site->engine);
+	} else if (worked) {
+		*idle_polls = 0;
+	} else if (*idle_polls < IDLE_POLLS) {
+		++*idle_polls;
+		fabric->progress(fabric);
+	}
+	return *idle_polls == IDLE_POLLS;
 }
 
 void

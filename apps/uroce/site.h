@@ -40,4 +40,11 @@ void site_close(struct site *site);
 struct uroce_fabric *site_open_lane(const struct site *site, unsigned int lane);
 void site_close_lane(const struct site *site, struct uroce_fabric *fabric);
 
+/*
+ * For a server's loop, after its poll: runs the engine, if there is one. True once the server has
+ * been idle for long enough to sleep. `idle_polls` starts at 0.
+ */
+bool site_may_sleep(const struct site *site, struct uroce_fabric *fabric, bool worked,
+		    unsigned int *idle_polls);
+
 #endif

@@ -33,13 +33,6 @@ uroce_cm_hears(const union ibv_gid *bound, uint32_t binding, const union ibv_gid
 	       (!uroce_gid_is_ipv4(bound) && !(binding & UROCE_CM_ONE_FAMILY));
 }
 
-/* A message of this exchange, with no parameters yet. */
-struct uroce_cm_message uroce_cm_message_for(const struct uroce_cm *cm,
-					     const struct uroce_cm_id *id,
-					     enum uroce_cm_attribute attribute);
-/* Sends a message and keeps it. */
-void uroce_cm_send(struct uroce_cm *cm, struct uroce_cm_id *id,
-		   const struct uroce_cm_message *message);
 void uroce_cm_send_again(struct uroce_cm *cm, const struct uroce_cm_id *id);
 void uroce_cm_wait(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t exponent);
 /* Enters a state that waits for nothing. */

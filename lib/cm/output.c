@@ -3,9 +3,10 @@
 /* The steps of an exchange that the program takes. */
 #include "cm/cm_pvt.h"
 
-struct uroce_cm_message
-uroce_cm_message_for(const struct uroce_cm *cm, const struct uroce_cm_id *id,
-		     enum uroce_cm_attribute attribute)
+/* A message of this exchange, with no parameters yet. */
+static struct uroce_cm_message
+message_for(const struct uroce_cm *cm, const struct uroce_cm_id *id,
+	    enum uroce_cm_attribute attribute)
 {
 	return (struct uroce_cm_message){
 		.attribute = attribute,
@@ -28,8 +29,8 @@ uroce_cm_send_again(struct uroce_cm *cm, const struct uroce_cm_id *id)
 	cm->send(cm, id->info.gid_index, &id->info.remote.gid, id->sent);
 }
 
-void
-uroce_cm_send(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_message *message)
+static void
+send_and_keep(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_message *message)
 {
 	uroce_cm_encode(message, id->sent);
 	uroce_cm_send_again(cm, id);
@@ -49,10 +50,10 @@ static void
 send_with(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribute attribute,
 	  const struct uroce_cm_params *params)
 {
-	struct uroce_cm_message message = uroce_cm_message_for(cm, id, attribute);
+	struct uroce_cm_message message = message_for(cm, id, attribute);
 
 	message.params = *params;
-	uroce_cm_send(cm, id, &message);
+	send_and_keep(cm, id, &message);
 }
 
 /* Starts a transaction of our own, which is repeated until it is answered. */
@@ -112,8 +113,8 @@ uroce_cm_accept(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_
 int
 uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_params *params)
 {
-	struct uroce_cm_message message = uroce_cm_message_for(
-		cm, id, uroce_cm_is_datagram(id) ? UROCE_CM_SIDR_REP : UROCE_CM_REJ);
+	struct uroce_cm_message message =
+		message_for(cm, id, uroce_cm_is_datagram(id) ? UROCE_CM_SIDR_REP : UROCE_CM_REJ);
 
 	if (id->state < UROCE_CM_REQ_SENT || id->state > UROCE_CM_REP_RECEIVED)
 		return uroce_fail(EINVAL, "there is no request to reject");
@@ -129,7 +130,7 @@ uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_
 		message.reason =
 			id->state == UROCE_CM_REQ_SENT ? UROCE_REJ_TIMEOUT : UROCE_REJ_BY_PROGRAM;
 	if (id->passive || !uroce_cm_is_datagram(id))
-		uroce_cm_send(cm, id, &message);
+		send_and_keep(cm, id, &message);
 	uroce_cm_linger(cm, id);
 	return 0;
 }

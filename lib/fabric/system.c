@@ -107,7 +107,9 @@ resolve(struct uroce_fabric *fabric, const char *address, uint16_t port)
 
 	snprintf(service, sizeof(service), "%u", port);
 	if (getaddrinfo(address, service, &hints, &found) != 0)
-		return uroce_fail_null(EINVAL, "'%s' is not an IPv4 or IPv6 address", address);
+		return uroce_fail_null(
+			EINVAL, "'%s' is not an IPv4 or IPv6 address; names are not looked up",
+			address);
 	lookup = start(fabric);
 	if (lookup != NULL && rdma_resolve_addr(lookup->id, NULL, found->ai_addr, RESOLVE_MS) != 0)
 		lookup = (struct lookup *)abandon(lookup, "find a route to that address");

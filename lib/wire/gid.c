@@ -130,7 +130,9 @@ parse_host(char *text, struct uroce_address *address)
 	if (inet_pton(AF_INET, host, ipv4) == 1)
 		address->gid = uroce_gid_from_ipv4(ipv4);
 	else if (inet_pton(AF_INET6, host, address->gid.raw) != 1)
-		return uroce_fail(EINVAL, "'%s' is not an IPv4 or IPv6 address", host);
+		return uroce_fail(EINVAL,
+				  "'%s' is not an IPv4 or IPv6 address; names are not looked up",
+				  host);
 	if (uroce_gid_is_unspecified(&address->gid) || uroce_gid_is_multicast(&address->gid))
 		return uroce_fail(EINVAL, "%s cannot be a port's own address", host);
 	is_ipv4 = uroce_gid_is_ipv4(&address->gid);

@@ -6,7 +6,8 @@ targets = {
         'commands': [core],
         'rpc': [services],
         'config': [engine, inih, jansson, declare_dependency(
-                sources: files('../../apps/uroce/cli.c', '../../apps/uroce/config.c',
+                sources: files('../../apps/uroce/cli.c', '../../apps/uroce/cli_options.c',
+                        '../../apps/uroce/cli_output.c', '../../apps/uroce/config.c',
                         '../../apps/uroce/port_options.c', '../../apps/uroce/tuning_options.c'),
                 include_directories: include_directories('../../apps/uroce'),
                 link_args: ['-Wl,--wrap=exit', '-Wl,--wrap=strndup', '-Wl,--wrap=ini_parse_stream'])],

@@ -24,7 +24,7 @@ static const char help[] =
 	"  --distribution D    uniform or zipf (uniform)\n"
 	"  --keys N            of 8 bytes (1000000, or as many as make 64 MiB)\n"
 	"  --size N            of a value (32)\n"
-	"  --seconds S         (2)\n"
+	"  --seconds S         how long to run (2)\n"
 	"  --sweep             measure batches of 1 to 128\n"
 	"  --plot FILE.svg     the same, and draw them\n"
 	"  --receive-size N    the longest request that its own server takes by SEND (4k)\n"

@@ -47,7 +47,7 @@ enum {
 	"  --service N         the server's port number (11411)\n" \
 	"  --transport T       ud, rc or write (ud)\n" \
 	"  --timeout S         for each request (10)\n" \
-	"  --json\n" \
+	"  --json              print one JSON object\n" \
 	"\n" \
 	SITE_HELP
 /* clang-format on */

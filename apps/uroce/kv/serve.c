@@ -9,8 +9,6 @@
 
 #include "kv/kv.h"
 
-/* Without an engine of its own, a server sleeps after this many polls that found nothing. */
-#define IDLE_POLLS 1000
 #define SLEEP_MS 500
 
 /* clang-format off */
@@ -197,20 +195,11 @@ serve(struct lane *lane)
 {
 	for (unsigned int idle = 0;
 	     !atomic_load_explicit(&self.is_stopping, memory_order_relaxed);) {
-		int work;
+		int work = uroce_kv_server_poll(lane->server);
 
-		if (self.site.engine != NULL)
-			uroce_engine_poll(self.site.engine);
-		work = uroce_kv_server_poll(lane->server);
 		if (work < 0)
 			fail();
-		if (self.site.engine != NULL)
-			continue;
-		if (work != 0)
-			idle = 0;
-		else if (idle < IDLE_POLLS && ++idle != 0)
-			lane->fabric->progress(lane->fabric);
-		else
+		else if (site_may_sleep(&self.site, lane->fabric, work != 0, &idle))
 			uroce_kv_server_wait(lane->server, SLEEP_MS);
 	}
 }

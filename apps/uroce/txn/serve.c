@@ -1,12 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* 'uroce txn serve'. */
-#include <signal.h>
-
 #include "txn/command.h"
-
-/* Without an engine of its own, it sleeps after this many polls that found nothing. */
-#define IDLE_POLLS 1000
 
 /* clang-format off */
 static const char help[] =
@@ -57,8 +52,6 @@ static const struct option options[] = {
 	{0},
 };
 
-static volatile sig_atomic_t is_stopping;
-
 static void
 take_option(void *arg, int option)
 {
@@ -98,32 +91,21 @@ take_option(void *arg, int option)
 	}
 }
 
-static void
-on_signal(int signal)
-{
-	is_stopping = true;
-}
-
 static int
 serve(const struct txn_server *server, struct uroce_fabric *fabric, struct uroce_txn_node **nodes)
 {
-	for (unsigned int idle = 0; !is_stopping;) {
-		if (server->site.engine != NULL)
-			uroce_engine_poll(server->site.engine);
-		idle += idle < IDLE_POLLS;
+	for (unsigned int idle = 0; !cli_stop;) {
+		bool worked = false;
+
 		for (uint32_t i = 0; i < server->node_count; i++) {
 			int work = uroce_txn_node_poll(nodes[i]);
 
 			if (work < 0)
 				return -work;
-			idle = work != 0 ? 0 : idle;
+			worked |= work != 0;
 		}
-		if (server->site.engine != NULL || idle == 0)
-			continue;
 		/* Only the first node can wake it, so it sleeps briefly if there are others. */
-		if (idle < IDLE_POLLS)
-			fabric->progress(fabric);
-		else
+		if (site_may_sleep(&server->site, fabric, worked, &idle))
 			uroce_txn_node_wait(nodes[0], server->node_count > 1 ? 1 : 500);
 	}
 	return 0;
@@ -154,8 +136,7 @@ txn_server_run(struct txn_server *server)
 	for (uint32_t i = 0; i < server->node_count; i++, conf.port++)
 		if ((nodes[i] = uroce_txn_node_create(fabric, &conf)) == NULL)
 			return cli_failure("%s", uroce_last_error());
-	signal(SIGINT, on_signal);
-	signal(SIGTERM, on_signal);
+	cli_catch_stop();
 	if (!server->is_quiet)
 		fprintf(stderr, "uroce txn serve: %u node%s on port %u%s\n", server->node_count,
 			server->node_count > 1 ? "s" : "", server->conf.port,
