@@ -19,7 +19,8 @@ STACKS = "uroce run -- {} -d uroce0", "{} -d rxe0 -x 1"
 
 
 def measure(machine, command, column):
-    text = machine.run(f"""{command} -F >/dev/null & until ss -ltn | grep -q 18515; do sleep 0.1; done
+    text = machine.run(f"""{command} -F >/dev/null &
+                           until ss -ltn | grep -q 18515; do sleep 0.1; done
                            {command} -F 127.0.0.1 && wait""")
     assert re.search(r"Mtu +: 4096", text)
     return float(re.findall(r"^ \d+ .*", text, re.M)[-1].split()[column])

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Instructions for each packet on the main paths, under callgrind: a noisy machine cannot move them.
+"""Instructions for each packet on the main paths, under callgrind: noise cannot move them.
 
 The counts are of both ends, with their posting and polling. valgrind has no VPCLMULQDQ, so the ICRC
 is the 128-bit one. After a change that is worth its cost, or a gain, put the new count here.

@@ -99,7 +99,8 @@ def test_the_packages_alone_serve_an_ordinary_user_and_leave_nothing(packaged):
 def test_the_service_under_systemd_answers_another_host(packaged, operator_host):
     root, install = packaged
     root.run(f"{install} rdmacm-utils iproute2 busybox-static; adduser user rdma;"
-             "cp /usr/share/uroce/config/af_xdp.ini /etc/uroce.ini; sed -i s/eth0/eth1/ /etc/uroce.ini")
+             "cp /usr/share/uroce/config/af_xdp.ini /etc/uroce.ini;"
+             "sed -i s/eth0/eth1/ /etc/uroce.ini")
     assert root.run("systemctl is-enabled uroce", status=1) == "disabled\n"
     with contextlib.ExitStack() as stack:
         host = operator_host(stack)
@@ -108,7 +109,8 @@ def test_the_service_under_systemd_answers_another_host(packaged, operator_host)
         host.sh("ip address add 10.0.0.1/24 dev wire0")
         host.serve("--port af_packet:wire0")
         host.wait_for_listener(host.start("uroce run -- rping -s -P"))
-        machine.run("ip address add 10.0.0.2/24 dev eth1; ip link set eth1 up; systemctl start uroce")
+        machine.run("ip address add 10.0.0.2/24 dev eth1; ip link set eth1 up")
+        machine.run("systemctl start uroce")
         wait_until(lambda: "uroce0 is on" in (log := machine.run("journalctl -u uroce"))
                    or "Failed" in log and pytest.fail(log))
         assert "ping data" in machine.run(
