@@ -91,7 +91,8 @@ def test_the_packages_alone_serve_an_ordinary_user_and_leave_nothing(packaged):
 
     purge = "apt-get purge -y -qq 'uroce*' 'liburoce*'"
     root.run(purge)
-    assert [path for path in (before := root.files()) if "uroce" in path] == []
+    before = root.files()
+    assert [path for path in before if "uroce" in path] == []
     root.run(f"{install}; {purge}")
     assert root.files() == before
 
@@ -110,7 +111,7 @@ def test_the_service_under_systemd_answers_another_host(packaged, operator_host)
         host.serve("--port af_packet:wire0")
         host.wait_for_listener(host.start("uroce run -- rping -s -P"))
         machine.run("ip address add 10.0.0.2/24 dev eth1; ip link set eth1 up")
-        machine.run("systemctl start uroce")
+        machine.run("busybox rmmod rdma_rxe && systemctl start uroce")  # it holds the UDP port
         wait_until(lambda: "uroce0 is on" in (log := machine.run("journalctl -u uroce"))
                    or "Failed" in log and pytest.fail(log))
         assert "ping data" in machine.run(
