@@ -32,6 +32,22 @@ def test_the_drop_ins_are_private_and_uroce_run_finds_them(host, prefix):
             assert (f"{prefix.lib}/uroce/{name}.so.1" in text) == is_ours
 
 
+def test_the_services_socket_is_used_unless_there_is_a_nearer_one(host):
+    (host.home / "script").write_text("""set -e
+        await() { until uroce stat --json | grep $1; do sleep 0.1; done; }
+        UROCE_SOCKET=/run/uroce/uroce.sock uroce serve --ip 10.1.1.1 &
+        UROCE_SOCKET=/run/uroce/uroce.sock await 10.1.1.1
+        if uroce run -- ibv_devinfo -v | grep 10.1.1.1; then exit 3; fi
+        unset UROCE_SOCKET
+        uroce run -- ibv_devinfo -v | grep 10.1.1.1
+        uroce serve --ip 10.2.2.2 &
+        await 10.2.2.2
+        kill $(jobs -p); wait""")
+    host.run("bash script", XDG_RUNTIME_DIR="/run/uroce/own", wrapper=[
+        "unshare", "-m", "sh", "-ec", 'mount -t tmpfs none /run; mkdir -m 777 /run/uroce;'
+        f' {" ".join(host.user)} mkdir /run/uroce/own; exec "$@"', "sh"])
+
+
 def test_the_program_the_library_and_pkg_config_are_of_one_release(prefix, tmp_path):
     (tmp_path / "a.c").write_text("""#include <stdio.h>
         #include <uroce_engine.h>

@@ -117,7 +117,7 @@ def test_the_service_under_systemd_answers_another_host(packaged, operator_host)
         assert "ping data" in machine.run(
             "su - user -c 'uroce run -- rping -c -a 10.0.0.1 -V -v -C 3'")
         assert "af_xdp:eth1" in machine.run("uroce stat")
-        assert "no daemon" in machine.run(
+        assert "another user" in machine.run(
             "setpriv --reuid 65534 --regid 65534 --clear-groups uroce stat", 1)
         print(machine.run("systemd-analyze security uroce | tail -1"))
         machine.run("systemctl stop uroce && ! test -e /run/uroce && ! systemctl is-failed uroce")
