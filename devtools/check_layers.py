@@ -9,8 +9,9 @@ from typing import Iterator
 # Each may include only itself and those before it.
 LAYERS = ["base", "wire", "ip", "queue", "cc", "transport", "cm", "device", "verbs", "host", "sim",
           "analyze", "drivers", "engine", "fabric", "rpc", "kv", "txn"]
-PUBLIC = {"uroce.h": "verbs", "uroce_error.h": "base",
-          **{f"uroce_{layer}.h": layer for layer in LAYERS[LAYERS.index("engine"):]}}
+# The engine's configuration is mostly its port's, so the drivers see that header too.
+PUBLIC = {"uroce.h": "verbs", "uroce_error.h": "base", "uroce_engine.h": "drivers",
+          **{f"uroce_{layer}.h": layer for layer in LAYERS[LAYERS.index("fabric"):]}}
 # These reach a device only through a fabric, so that they run on any libibverbs.
 PORTABLE = {"rpc", "kv", "txn"}
 WITH_DPDK = {"drivers", "engine"}

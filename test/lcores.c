@@ -5,6 +5,7 @@
  * they do without Criterion, which does not start under it.
  */
 #include <pthread.h>
+#include <rte_log.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -122,6 +123,8 @@ static void
 objects_come_and_go_under_traffic_and_deregistered_memory_is_left_alone(void)
 {
 	rig_start(1 + LANES);
+	/* It fails QPs by the hundred, on purpose. */
+	must(rte_openlog_stream(fopen("/dev/null", "we")) == 0);
 	engine = launch("local", NULL, 1, LANES);
 	on_threads(churn, LANES);
 	must(uroce_engine_destroy(engine) == 0);
