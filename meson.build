@@ -35,6 +35,8 @@ pkgconfig = import('pkgconfig')
 system_verbs = [dependency('libibverbs'), dependency('librdmacm')]
 xxhash_headers = dependency('libxxhash').partial_dependency(compile_args: true)
 verbs_headers = dependency('libibverbs').partial_dependency(compile_args: true)
+assert(cc.has_header_symbol('infiniband/verbs.h', 'IBV_WR_ATOMIC_WRITE', dependencies: verbs_headers),
+        'libibverbs is too old: uroce needs that of rdma-core 44 or later')
 isal = dependency('libisal')
 threads = dependency('threads')
 

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Holds that what programs are written against only grows. Run from the top of a built tree.
 
-include/promises.txt has a line for each fact of the public headers, the shared libraries and the
+devtools/promised.txt has a line for each fact of the public headers, the shared libraries and the
 command line. Every line that it has, or had in any commit, must still hold. --record adds the new.
 """
 
@@ -15,10 +15,13 @@ from clang import cindex  # it has no annotations: see setup.cfg
 
 from man_pages import help_texts
 
-RECORD = Path("include/promises.txt")
-LIBRARIES = ["liburoce.so.0", "liburoce-engine.so.0"]
-# These may gain members at the end: the library allocates them, or is told their size.
-GROWING = re.compile(r"uroce_(engine_conf|fabric|fabric_ops|lookup|rpc_request|\w+_stats)")
+RECORD = Path("devtools/promised.txt")
+LIBRARIES = ["lib/liburoce.so.0", "lib/liburoce-engine.so.0", "apps/libibverbs.so.1",
+             "apps/librdmacm.so.1"]
+# These may gain members at the end: the library allocates the first kind, and is told the size of
+# the second.
+ALLOCATED = re.compile(r"uroce_(fabric|fabric_ops|lookup|rpc_request|\w+_stats)")
+SIZED = {"uroce_engine_conf"}
 
 
 def output(*command: object) -> str:
@@ -26,21 +29,33 @@ def output(*command: object) -> str:
                           stdout=subprocess.PIPE).stdout
 
 
+def members(node: Any) -> Iterator[str]:
+    """Counting them keeps new ones out of padding, which an older program has left unset."""
+    name, size, fields = node.spelling, node.type.get_size(), [*node.type.get_fields()]
+    offsets = [field.get_field_offsetof() // 8 for field in fields]
+    if name in SIZED:
+        yield from (f"its first {end} bytes have {sum(at < end for at in offsets)} members"
+                    for end in range(8, size + 1, 8))
+    elif not ALLOCATED.fullmatch(name):
+        yield f"{size} bytes, {len(fields)} members"
+    yield from (f"{field.spelling} at {at}, {field.type.spelling}"
+                for field, at in zip(fields, offsets))
+
+
 def declared(node: Any) -> Iterator[str]:
     kind, name = node.kind, node.spelling
     if kind == cindex.CursorKind.FUNCTION_DECL:
-        inline = "inline " if node.is_definition() else ""
-        yield f"{inline}function {name}: {node.type.spelling}"
+        if node.is_definition():
+            yield f"inline {name}: " + " ".join(token.spelling for token in node.get_tokens())
+        else:
+            yield f"function {name}: {node.type.spelling}"
     elif kind == cindex.CursorKind.TYPEDEF_DECL:
         yield f"typedef {name}: {node.underlying_typedef_type.spelling}"
     elif kind == cindex.CursorKind.ENUM_DECL:
         yield from (f"enum {name}: {each.spelling} = {each.enum_value}"
                     for each in node.get_children())
     elif kind == cindex.CursorKind.STRUCT_DECL and node.is_definition():
-        if not GROWING.fullmatch(name):
-            yield f"struct {name}: {node.type.get_size()} bytes"
-        yield from (f"struct {name}: {field.spelling} at {field.get_field_offsetof() // 8},"
-                    f" {field.type.spelling}" for field in node.type.get_fields())
+        yield from (f"struct {name}: {fact}" for fact in members(node))
     elif kind == cindex.CursorKind.MACRO_DEFINITION and not name.endswith("_H"):
         yield f"macro {name}: " + "".join(token.spelling for token in [*node.get_tokens()][1:])
 
@@ -61,14 +76,24 @@ def in_headers() -> Iterator[str]:
                             for fact in declared(node))
 
 
+def is_taken(command: str, flag: str) -> bool:
+    """The parser is asked, since a help text also names the flags of other commands."""
+    errors = subprocess.run(["build/uroce", *command.split(), f"{flag}=?", "--help"], text=True,
+                            capture_output=True).stderr
+    return "is not an option" not in errors
+
+
 def in_build() -> Iterator[str]:
-    for library in LIBRARIES:
-        for kind, symbol in re.findall(r" (\w) (.*)", output("nm", "-D", f"build/lib/{library}")):
+    for library in map(Path, LIBRARIES):
+        for kind, symbol in re.findall(r" (\w) (.*)", output("nm", "-D", "build" / library)):
             if kind not in "UwA":
-                yield f"{library} exports {symbol.replace('@@', '@')}"
-    for command, text in help_texts(Path("build/uroce")).items():
-        for flag in re.findall(r"--[a-z][a-z_-]*", text.rpartition("Example:")[0]):
-            yield " ".join(["uroce", *command.split(), flag])
+                yield f"{library.name} exports {symbol.replace('@@', '@')}"
+    texts = help_texts(Path("build/uroce"))
+    for command, text in texts.items():
+        text += texts["serve"] if "'uroce serve'" in text else ""
+        yield from (" ".join(["uroce", *command.split(), flag])
+                    for flag in set(re.findall(r"(?<= )--[a-z][a-z_-]*", text))
+                    if (is_taken(command, flag) if command else flag == "--version"))
     for name in re.findall(r"^ *([a-z]+_\w+) ", output("build/uroce", "sim", "settings"), re.M):
         yield f"setting {name}"
 
@@ -81,7 +106,7 @@ def promised() -> set[str]:
 
 def faults(facts: set[str], promises: set[str]) -> Iterator[str]:
     functions = set(re.findall(r"\.h function (\w+)", "\n".join(facts)))
-    exports = set(re.findall(r" exports (\w+)", "\n".join(facts)))
+    exports = set(re.findall(r"liburoce\S+ exports (\w+)", "\n".join(facts)))
     yield from (f"exported, and in no public header: {name}" for name in exports - functions)
     yield from (f"declared, and not exported: {name}" for name in functions - exports)
     yield from (f"broken: {fact}" for fact in promises - facts)

@@ -23,7 +23,7 @@ The daemon's socket. By default it is in
 or /tmp/uroce\\-UID; with no daemon there, programs try the service's, /run/uroce/uroce.sock.
 .TP
 .B UROCE_DEBUG
-If 1, the drop\\-in libraries print why each failed call failed.
+Unless empty or 0, the drop\\-in libraries print why each failed call failed.
 .SH FILES
 .TP
 .I /etc/uroce.ini

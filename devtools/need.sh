@@ -18,11 +18,15 @@ declare -A MODULES=(
 # The packages that a vendor may have built its own of.
 VENDORS='dpdk|librte|rdma-core|ibverbs|rdmacm|mlnx|doca'
 
+is_installed() {
+	dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
+}
+
 is_there() {
-	dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed && return
+	[[ $1 == libdpdk-dev ]] || ! is_installed "$1" || return 0
 	case $1 in
 	# Debian's would bring Debian's DPDK.
-	dpdk-dev) is_there libdpdk-dev && ! dpkg-query -s libdpdk-dev &>/dev/null ;;
+	dpdk-dev) is_there libdpdk-dev && ! is_installed libdpdk-dev ;;
 	ninja-build) command -v ninja >/dev/null ;;
 	gcc | clang | meson | pkg-config) command -v "$1" >/dev/null ;;
 	*) [[ -n ${MODULES[$1]:-} ]] && pkg-config --exists "${MODULES[$1]}" 2>/dev/null ;;
@@ -77,4 +81,6 @@ need() {
 	echo "./dev: installing ${missing[*]}" >&2
 	install_packages "${missing[@]}" >/dev/null ||
 		die "they could not be installed. As root, run: apt-get install ${missing[*]}"
+	[[ " $* " != *" libdpdk-dev "* ]] || is_there libdpdk-dev || ! is_installed libdpdk-dev ||
+		die "this system's DPDK is too old: uroce needs 22.11 or later. PKG_CONFIG_PATH names another"
 }

@@ -11,10 +11,15 @@ if [[ $(dpkg-parsechangelog -S Version) != "$version" ]]; then
 	exit 1
 fi
 
+if ! dpkg-query -S "$(realpath "$(pkg-config --variable=libdir libdpdk)/librte_eal.so")" &>/dev/null; then
+	echo "$0: this DPDK is in no package, so none can depend on it: use 'meson install'" >&2
+	exit 1
+fi
+
 # An unpacked archive is no repository.
 files() {
 	if [[ -e .git ]]; then
-		git ls-files -z --cached --others --exclude-standard
+		git ls-files -z 
 	else
 		find . -name __pycache__ -prune -o -path ./build -prune -o ! -type d -printf '%P\0'
 	fi

@@ -14,5 +14,6 @@ custom_target('man',
         install: true,
         install_dir: get_option('mandir') / 'man1')
 
+install_data('../README.md', install_dir: get_option('datadir') / 'doc/uroce')
 install_subdir('.', exclude_files: 'meson.build', strip_directory: true,
-        install_dir: get_option('datadir') / 'doc/uroce')
+        install_dir: get_option('datadir') / 'doc/uroce/doc')

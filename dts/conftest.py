@@ -149,7 +149,9 @@ class Host:
 @pytest.fixture
 def host(installed):
     if subprocess.run(["unshare", "-n" if IS_ROOT else "-rn", "true"]).returncode != 0:
-        pytest.skip("this machine allows no network namespace")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "this user may make no network namespace. On Ubuntu:"
+            " sysctl kernel.apparmor_restrict_unprivileged_userns=0")
     with contextlib.ExitStack() as stack:
         yield Host(stack, installed)
 

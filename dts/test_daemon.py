@@ -231,6 +231,15 @@ def test_a_configuration_as_people_save_it(host, content):
         host.stop(daemon)
 
 
+def test_one_file_serves_several_commands(host):
+    (host.home / "a.ini").write_text("[serve]\nspin-us = 5\ncc = none\n[perf]\nsize = 128\n"
+                                     "[kv]\nservice = 7\n[kv serve]\nkeys = 10\n")
+    host.stop(host.serve("--config a.ini"))
+    assert '"size": 128' in host.run("uroce perf write --iters 1 --config a.ini --json")
+    (host.home / "b.ini").write_text("[kv]\nservice = 7\n[kv serve]\nkeys = 10\n")
+    assert "port 7: no server" in host.run("uroce kv get a --config b.ini", 1)
+
+
 @pytest.mark.parametrize("content, words", [
     (b"[serve]\n\nprot = local\n", "a.ini:3: 'prot' is not a key; they are port, ip"),
     (b"ip = 10.0.0\n", "a.ini:1: --ip: '10.0.0' is not an IPv4 or IPv6 address"),

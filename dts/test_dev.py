@@ -43,6 +43,8 @@ def test_a_vendors_dpdk_and_rdma_core_are_used_as_they_are(need, tmp_path):
 def test_a_dpdk_that_is_too_old_does_not_count(need, tmp_path):
     provide(tmp_path, "libdpdk", "21.11")
     assert need("libdpdk-dev")[1].endswith("libdpdk-dev\n")
+    (tmp_path / "dpkg-query").write_text("#!/bin/sh\necho installed\n")
+    assert "too old" in need("libdpdk-dev", 1)[0]
 
 
 @pytest.mark.parametrize("plan", ["Inst libibverbs1 [2410mlnx54] (50.0 Ubuntu)",

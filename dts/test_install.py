@@ -94,10 +94,12 @@ def test_the_man_pages_are_well_formed_and_have_every_flag(prefix):
     pages = prefix.path / "share/man/man1"
     assert output("mandoc", "-Tlint", "-Wwarning", *pages.iterdir()) == ""
     flags = re.findall(r"^uroce (\w+) (?:\w+ )?(--.*)",
-                       (ROOT / "include/promises.txt").read_text(), re.M)
+                       (ROOT / "devtools/promised.txt").read_text(), re.M)
     assert len(flags) > 200
     for command, flag in flags:
-        assert flag.replace("-", "\\-") in (pages / f"uroce-{command}.1").read_text()
+        text = (pages / f"uroce-{command}.1").read_text()
+        text += (pages / "uroce-serve.1").read_text() if "'uroce serve'" in text else ""
+        assert flag.replace("-", "\\-") in text
 
 
 @pytest.mark.parametrize("line, offered", [
@@ -146,19 +148,21 @@ def test_the_clients_build_and_run_with_no_dpdk(host):
     ("uroce_rpc.h", "bool one_session;", "bool one_session; long more;", "client_conf: 48 bytes"),
     ("uroce_txn.h", "int uroce_txn_abort(", "int uroce_new(void), uroce_txn_abort(",
      "not exported: uroce_new"),
+    ("uroce_rpc.h", "bool one_session;", "bool one_session, more;", "client_conf: 48 bytes"),
+    ("uroce_engine.h", "bool unmonitored;", "bool unmonitored, more;", "its first 120 bytes"),
+    ("uroce_engine.h", "sizeof(*conf)", "sizeof(conf)", "broken: uroce_engine.h inline"),
     ("uroce_engine.h", "bool unmonitored;", "bool unmonitored; long more;", None),
 ])
 def test_the_abi_check_refuses_a_break_even_if_the_record_is_edited(tmp_path, path, old, new,
                                                                     words):
-    shutil.copytree(ROOT / "include", tmp_path / "include")
+    for directory in "include", "devtools":
+        shutil.copytree(ROOT / directory, tmp_path / directory)
     output("sh", "-ec", "git init; git add .; git -c user.name=a -c user.email=a commit -m a",
            cwd=tmp_path)
     (tmp_path / "build").symlink_to(BUILD)
     header = tmp_path / "include" / path
     assert header.read_text().count(old) == 1
     header.write_text(header.read_text().replace(old, new))
-    check = [sys.executable, ROOT / "devtools/check_abi.py"]
-    assert run(*check, cwd=tmp_path).returncode == 1
-    (tmp_path / "include/promises.txt").write_text("")
-    done = run(*check, "--record", cwd=tmp_path)
+    (tmp_path / "devtools/promised.txt").write_text("")
+    done = run(sys.executable, "devtools/check_abi.py", "--record", cwd=tmp_path)
     assert (done.returncode == 0) if words is None else (words in done.stderr), done.stderr

@@ -3,6 +3,8 @@
 /*
  * Mellor-Crummey and Scott's queue lock, across machines. Each waiter spins on its own memory, so
  * waiting puts nothing on the wire, and the lock goes to the waiters in turn.
+ *
+ *   cc mcs_lock.c peers.c $(pkg-config --cflags --libs uroce-engine)
  */
 #include <inttypes.h>
 #include <sched.h>

@@ -3,6 +3,8 @@
 /*
  * Messages by WRITE into a ring in the receiver's memory, which polls a flag. It posts no receive
  * and sees no completion. The flag is the last byte, since RNICs and uroce place that one last.
+ *
+ *   cc write_ring.c peers.c $(pkg-config --cflags --libs uroce-engine)
  */
 #include <sched.h>
 #include <stdatomic.h>

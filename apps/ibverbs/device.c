@@ -46,7 +46,7 @@ drop_in_tell_qp(struct ibv_context *context, uint32_t qp_num)
 void
 drop_in_explain(const char *call)
 {
-	if (errno == EHOSTUNREACH || errno == ENETUNREACH || getenv("UROCE_DEBUG") != NULL)
+	if (errno == EHOSTUNREACH || errno == ENETUNREACH || uroce_is_debugging())
 		drop_in_tell(call);
 }
 

@@ -26,7 +26,7 @@ cma_result(int error)
 {
 	if (error == 0)
 		return 0;
-	if (getenv("UROCE_DEBUG") != NULL)
+	if (uroce_is_debugging())
 		fprintf(stderr, "uroce: librdmacm: %s (%s)\n", strerror(error), uroce_last_error());
 	errno = error;
 	return -1;

@@ -15,15 +15,10 @@ static const char help[] =
 	"Example:\n"
 	"  uroce doctor --port pci:0000:03:00.0\n";
 
-enum {
-	OPT_JSON = 1,
-	OPT_DAEMONS /* in a file that is the daemon's too */
-};
+#define OPT_JSON 1
 
 static const struct option options[] = {
 	PORT_OPTIONS,
-	{"group", required_argument, NULL, OPT_DAEMONS},
-	{"spin-us", required_argument, NULL, OPT_DAEMONS},
 	{"json", no_argument, NULL, OPT_JSON},
 	{"help", no_argument, NULL, 'h'},
 	{0},

@@ -12,7 +12,7 @@
 #include "wire/gid.h"
 
 static const char help[] =
-	"Usage: uroce perf send|write|read|cas|faa [OPTION...]\n"
+	"Usage: uroce perf send|write|read|cas|faa [OPTION...] [-- EAL_OPTION...]\n"
 	"\n"
 	"Starts two processes on two cores, joins them by memif, and measures one operation.\n"
 	"\n"
@@ -34,8 +34,9 @@ static const char help[] =
 	"  --json             print one JSON object\n"
 	"  --listen, --connect ADDR\n"
 	"                     run just one end. The one that connects chooses what is measured;\n"
-	"                     faults are each end's own. These, and -- EAL_OPTION..., place "
-	"it:\n" PORT_HELP "\n"
+	"                     faults are each end's own\n"
+	"\n"
+	"Such an end is placed by these, and by EAL's options:\n" PORT_HELP "\n"
 	"Example:\n"
 	"  uroce perf write --size 1m --loss 1% --check-all\n";
 

@@ -29,6 +29,8 @@ static const char help[] =
 	"that do so, and on SIGINT checks its memory. Without --port, it runs on the daemon.\n"
 	"\n"
 	"  --port, --ip, --lcores and the rest of the port's options are those of 'uroce serve'.\n"
+	"  --to ADDR           where the packets go\n"
+	"  --from ADDR         for a sink: the generator's address\n"
 	"  --to-mac MAC        of the next hop (as ARP says; in a file, 02:00 and the address)\n"
 	"  --pcap FILE         write them there, or to standard output for -, and send nothing\n"
 	"  --transport T       uc, rc or ud (uc)\n"

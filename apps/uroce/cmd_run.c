@@ -56,7 +56,7 @@ prepend(const char *variable, const char *first)
 static bool
 find_libraries(const char *self, char directory[PATH_MAX])
 {
-	static const char *const places[] = {"apps", "../" UROCE_DROP_IN, UROCE_FULL_DROP_IN};
+	static const char *const places[] = {"apps", ("../" UROCE_DROP_IN), UROCE_FULL_DROP_IN};
 	int self_len = (int)(strrchr(self, '/') - self) + 1;
 	char place[2 * PATH_MAX];
 

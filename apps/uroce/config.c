@@ -88,16 +88,46 @@ find_key(const struct option *options, const char *key)
 	cli_usage_error("'%s' is not a key; they are %s", key, known);
 }
 
+/* The first word of a command's name does for all of its subcommands. */
+static bool
+is_own_section(const char *section)
+{
+	char family[sizeof("pktgen")];
+
+	snprintf(family, sizeof(family), "%.*s", (int)strcspn(cli_command, " "), cli_command);
+	return is_named(section, cli_command) || is_named(section, family);
+}
+
+/* One file may serve several commands. All take the port from [serve], and leave the rest of it. */
+static bool
+is_for_another_command(const char *section, const char *key)
+{
+	static const char *const others[] = {"perf",   "kv",	    "kv serve", "kv host",
+					     "kv get", "kv put",    "kv del",	"kv bench",
+					     "txn",    "txn serve", "pktgen"};
+
+	if (is_own_section(section))
+		return false;
+	if (*section == '\0' || is_named(section, "serve"))
+		return !is_own_section("serve") &&
+		       (is_named(key, "group") || is_named(key, "spin-us"));
+	for (size_t i = 0; i < UROCE_DIM(others); i++)
+		if (is_named(section, others[i]))
+			return true;
+	cli_usage_error("[%s] is not a section: use [%s]", section, cli_command);
+}
+
 static int
 on_setting(void *arg, const char *section, const char *key, const char *value)
 {
 	const struct reading *reading = arg;
-	const struct option *option = find_key(reading->options, key);
+	const struct option *option;
 	size_t len = strlen(value);
 	bool quoted = len >= 2 && strchr("\"'", value[0]) != NULL && value[len - 1] == value[0];
 
-	if (*section != '\0' && !is_named(section, "serve") && !is_named(section, cli_command))
-		cli_usage_error("[%s] is not a section: use [%s]", section, cli_command);
+	if (is_for_another_command(section, key))
+		return true;
+	option = find_key(reading->options, key);
 	/* Like an argument, it lasts as long as the process. */
 	optarg = strndup(value + quoted, len - 2 * quoted);
 	if (optarg == NULL || *optarg == '\0')

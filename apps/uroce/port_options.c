@@ -2,7 +2,9 @@
 
 #include "port_options.h"
 
+#include <ctype.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "cli.h"
 #include "config.h"
@@ -39,6 +41,34 @@ take_address(struct address_list *list)
 	if (uroce_address_parse(optarg, &address) != 0)
 		cli_usage_error("--%s: %s", cli_option_name, uroce_last_error());
 	return append(list, optarg);
+}
+
+/* EAL answers a bad list with all of its help, and no word on what is wrong. */
+static const char *
+checked_lcores(void)
+{
+	long cpus = sysconf(_SC_NPROCESSORS_CONF), highest = -1;
+
+	if (optarg[strspn(optarg, "0123456789,-()@ ")] != '\0' ||
+	    strpbrk(optarg, "0123456789") == NULL)
+		cli_usage_error("--lcores takes CPUs, such as 2,4-5, or LCORE@CPU, not '%s'",
+				optarg);
+	for (char *at = optarg, depth = 0;; at++) {
+		if (isdigit((unsigned char)*at)) {
+			long number = strtol(at, &at, 10);
+
+			highest = UROCE_MAX(highest, number);
+		}
+		depth += (*at == '(') - (*at == ')');
+		/* What came before it were lcores' own numbers. */
+		if (*at == '@')
+			highest = -1;
+		if ((*at == '\0' || (*at == ',' && depth == 0)) && highest >= cpus)
+			cli_usage_error("--lcores names CPU %ld, and this host has 0 to %ld",
+					highest, cpus - 1);
+		if (*at == '\0')
+			return optarg;
+	}
 }
 
 static void
@@ -80,7 +110,7 @@ take_option(void *arg, int option)
 		port->conf.tuning = tuning_take(&port->tuning);
 		break;
 	case OPT_LCORES:
-		port->lcores = optarg;
+		port->lcores = checked_lcores();
 		break;
 	default:
 		reading->take(reading->arg, option);

@@ -112,13 +112,14 @@ void
 uroce_sequence_skip(struct uroce_analysis *analysis, struct uroce_trace *trace,
 		    struct uroce_sequence *sequence, uint32_t from, uint32_t to)
 {
-	struct uroce_hole *last =
-		sequence->hole_count != 0 ? &sequence->holes[sequence->hole_count - 1] : NULL;
-
 	/* One gap can take in the responses to several requests. */
-	if (last != NULL && last->frame == analysis->frames && last->psn + last->count == from) {
-		last->count += to - from;
-		return;
+	if (sequence->hole_count != 0) {
+		struct uroce_hole *last = &sequence->holes[sequence->hole_count - 1];
+
+		if (last->frame == analysis->frames && last->psn + last->count == from) {
+			last->count += to - from;
+			return;
+		}
 	}
 	uroce_tally(analysis, trace, UROCE_TALLY_GAP);
 	uroce_plot_point(analysis, trace, sequence, UROCE_POINT_GAP, from);

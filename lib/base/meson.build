@@ -2,7 +2,7 @@
 
 sources = files(
         'error.c',
-        'failure.c',
+        'kept_error.c',
         'names.c',
         'table.c',
 )

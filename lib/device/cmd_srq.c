@@ -103,7 +103,7 @@ uroce_release_srq(struct uroce_context *context, void *object)
 	/* An XRC QP is not counted as a user, but may be half way through a message. */
 	if (srq->rq.xrcd != 0) {
 		UROCE_TABLE_FOREACH(qp, &context->lane->qps)
-			if (qp->resp.held_from == &srq->rq)
+			if (qp->resp.recv_from == &srq->rq)
 				uroce_qp_fatal(qp, UROCE_FAILED_SRQ_GONE);
 		uroce_transport_settle(context->scope.transport);
 	}

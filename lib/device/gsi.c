@@ -38,7 +38,7 @@ send_mad(struct uroce_cm *cm, uint32_t gid_index, const union ibv_gid *to,
 	/* A message that cannot go is as one that is lost. */
 	if (find_path(cm, gid_index, to, &path) == 0) {
 		uroce_path_set_flow(&path, 0, UROCE_GSI_QPN, UROCE_GSI_QPN);
-		uroce_transport_post(&gsi->lane->transport, &path, &hdr, mad);
+		uroce_transport_send_letter(&gsi->lane->transport, &path, &hdr, mad);
 	}
 }
 
@@ -47,8 +47,8 @@ raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event eve
 {
 	struct uroce_device_channel *channel = id->channel;
 
-	uroce_scope_post(&UROCE_CONTAINER_OF(id->owner, struct uroce_context, connections)->scope,
-			 channel->sink, (enum ibv_event_type)event, id->object.id);
+	uroce_scope_raise(&UROCE_CONTAINER_OF(id->owner, struct uroce_context, connections)->scope,
+			  channel->sink, (enum ibv_event_type)event, id->object.id);
 }
 
 /* Lane 0's, made on first use and brought up to date. NULL, with a reason. */

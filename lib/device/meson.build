@@ -9,6 +9,7 @@ sources = files(
         'context.c',
         'device.c',
         'gsi.c',
+        'lane.c',
         'multicast.c',
         'object.c',
         'report.c',

@@ -191,8 +191,8 @@ start_capture(struct uroce_client *client, struct uroce_fds *fds)
 	    ftruncate(fds->fd[0], 0) != 0 || (file = fdopen(fds->fd[0], "w")) == NULL)
 		return uroce_fail(EINVAL, "--pcap needs a regular file that can be written");
 	fds->count = 0;
-	daemon->engine->capture = uroce_capture_open(file);
-	if (daemon->engine->capture == NULL)
+	daemon->engine->pcap = uroce_pcap_file_open(file);
+	if (daemon->engine->pcap == NULL)
 		return errno;
 	daemon->capturing = client;
 	return 0;
@@ -344,9 +344,9 @@ uroce_client_drop(struct uroce_client *client)
 				  &(struct uroce_command){.op = UROCE_CMD_CLOSE},
 				  &client->answer.reply);
 	if (daemon->capturing == client) {
-		if (uroce_capture_close(daemon->engine->capture) != 0)
+		if (uroce_pcap_file_close(daemon->engine->pcap) != 0)
 			fprintf(stderr, "uroce serve: %s\n", uroce_last_error());
-		daemon->engine->capture = NULL;
+		daemon->engine->pcap = NULL;
 		daemon->capturing = NULL;
 	}
 	LIST_REMOVE(client, link);

@@ -202,8 +202,8 @@ start_capture(struct uroce_engine *engine, const char *path)
 
 	if (file == NULL)
 		return uroce_fail(errno, "cannot write %s: %s", path, strerror(errno));
-	engine->capture = uroce_capture_open(file);
-	return engine->capture != NULL ? 0 : errno;
+	engine->pcap = uroce_pcap_file_open(file);
+	return engine->pcap != NULL ? 0 : errno;
 }
 
 static int
@@ -321,8 +321,8 @@ uroce_engine_destroy(struct uroce_engine *engine)
 	send_the_rest(engine);
 	for (unsigned int i = 0; i < engine->worker_count; i++)
 		free_worker(&engine->workers[i]);
-	if (engine->capture != NULL)
-		error = uroce_capture_close(engine->capture);
+	if (engine->pcap != NULL)
+		error = uroce_pcap_file_close(engine->pcap);
 	if (engine->device != NULL)
 		uroce_device_destroy(engine->device);
 	if (engine->port != NULL)

@@ -2,7 +2,6 @@
 
 sources = files(
         'call.c',
-        'capture.c',
         'client.c',
         'daemon.c',
         'eal.c',
@@ -13,6 +12,7 @@ sources = files(
         'log.c',
         'mirror.c',
         'monitor.c',
+        'pcap_file.c',
         'snapshot.c',
         'telemetry.c',
         'worker.c',

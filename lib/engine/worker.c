@@ -232,8 +232,8 @@ transmit(struct uroce_worker *worker)
 	if (uroce_lane_has_output(worker->lane) && likely(worker->spent == 0) &&
 	    likely(!engine->impaired || !uroce_impairment_is_full(&worker->impairment)))
 		count = build(worker, mbufs);
-	if (unlikely(engine->capture != NULL) && count != 0)
-		uroce_capture_write(engine->capture, mbufs, count);
+	if (unlikely(engine->pcap != NULL) && count != 0)
+		uroce_pcap_file_write(engine->pcap, mbufs, count);
 	if (unlikely(worker->mirror != NULL) && count != 0)
 		uroce_mirror_write(worker->mirror, mbufs, count, true);
 	if (unlikely(engine->impaired))
@@ -342,8 +342,8 @@ receive(struct uroce_worker *worker)
 		unsigned int count =
 			engine->port->slow_path != NULL ? sift(worker, mbufs, total) : total;
 
-		if (unlikely(engine->capture != NULL))
-			uroce_capture_write(engine->capture, mbufs, count);
+		if (unlikely(engine->pcap != NULL))
+			uroce_pcap_file_write(engine->pcap, mbufs, count);
 		if (unlikely(worker->mirror != NULL))
 			uroce_mirror_write(worker->mirror, mbufs, count, false);
 		deliver(worker, mbufs, count);

@@ -10,9 +10,9 @@
 
 #include "device/device.h"
 #include "drivers/port.h"
-#include "engine/capture.h"
 #include "engine/impair.h"
 #include "engine/mirror.h"
+#include "engine/pcap_file.h"
 #include "uroce_engine.h"
 
 #define UROCE_HANDOVER_RING 128
@@ -82,8 +82,8 @@ struct uroce_worker {
 struct uroce_engine {
 	struct uroce_device *device;
 	struct uroce_port *port;
-	struct uroce_capture *capture; /* or NULL */
-	uint64_t ns_per_cycle;	       /* with 32 bits of fraction */
+	struct uroce_pcap_file *pcap; /* or NULL */
+	uint64_t ns_per_cycle;	      /* with 32 bits of fraction */
 	uint64_t first_cycle;
 	struct uroce_monitor *monitor; /* or NULL */
 	LIST_ENTRY(uroce_engine) telemetry_link;

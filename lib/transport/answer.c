@@ -269,7 +269,7 @@ uroce_responder_leave(struct uroce_qp *qp)
 	if (has_due(&qp->resp)) {
 		struct uroce_headers hdr = take_due(qp);
 
-		uroce_transport_post(qp->transport, &qp->path, &hdr, "");
+		uroce_transport_send_letter(qp->transport, &qp->path, &hdr, "");
 	}
 	uroce_turn_cancel(qp->transport, &qp->resp.turn);
 	free(qp->resp.answers);

@@ -68,8 +68,8 @@ open_receive(struct uroce_qp *qp, struct uroce_rq *rq, uint64_t len, struct uroc
 
 	if (uroce_unlikely(verdict != UROCE_EXECUTED))
 		return verdict;
-	if (uroce_unlikely(!uroce_sges_translate(&who, qp->resp.held_sges,
-						 len != 0 ? qp->resp.held_count : 0,
+	if (uroce_unlikely(!uroce_sges_translate(&who, qp->resp.recv_sges,
+						 len != 0 ? qp->resp.recv_count : 0,
 						 IBV_ACCESS_LOCAL_WRITE, spans)))
 		return UROCE_RECEIVE_BAD_BUFFER;
 	return len <= spans->total && len <= UROCE_MAX_MESSAGE ? UROCE_EXECUTED
@@ -247,7 +247,7 @@ uroce_execute_room(const struct uroce_qp *qp, uint64_t *addr)
 {
 	const struct uroce_responder *resp = &qp->resp;
 	struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
-	const struct ibv_sge *sge = resp->held_sges;
+	const struct ibv_sge *sge = resp->recv_sges;
 
 	if (resp->message == UROCE_OP_WRITE) {
 		*addr = resp->va + resp->offset;
@@ -261,7 +261,7 @@ uroce_execute_room(const struct uroce_qp *qp, uint64_t *addr)
 	}
 	who.pd = qp->rq->pd;
 	*addr = sge->addr;
-	if (resp->held_count != 1 || sge->length > UROCE_MAX_MESSAGE ||
+	if (resp->recv_count != 1 || sge->length > UROCE_MAX_MESSAGE ||
 	    !uroce_key_translate(&who, sge->lkey, UROCE_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE, addr,
 				 sge->length))
 		return 0;

@@ -108,7 +108,7 @@ take_sends(struct uroce_qp *qp, struct run *run)
 static bool
 may_take_sends(const struct uroce_qp *qp)
 {
-	return uroce_mem_is_direct(qp->resp.stream.mem) && qp->resp.held_from == NULL &&
+	return uroce_mem_is_direct(qp->resp.stream.mem) && qp->resp.recv_from == NULL &&
 	       qp->rq->max_sge != 0 && qp->rq->limit == 0 && !qp->recv_cq->overrun;
 }
 
@@ -258,11 +258,10 @@ take_messages(struct uroce_qp *qp, struct run *run)
 		take_questions(qp, run, UROCE_F_RETH);
 	else if (opcode == (UROCE_RC | UROCE_FETCH_ADD) || opcode == (UROCE_RC | UROCE_CMP_SWAP))
 		take_questions(qp, run, UROCE_F_ATOMICETH);
-	else if (len == 0)
-		return;
-	else if (opcode == (UROCE_RC | UROCE_WRITE_ONLY) && (qp->access & IBV_ACCESS_REMOTE_WRITE))
+	else if (opcode == (UROCE_RC | UROCE_WRITE_ONLY) && len != 0 &&
+		 (qp->access & IBV_ACCESS_REMOTE_WRITE))
 		take_writes(qp, run);
-	else if (opcode == (UROCE_RC | UROCE_SEND_ONLY) && may_take_sends(qp))
+	else if (opcode == (UROCE_RC | UROCE_SEND_ONLY) && len != 0 && may_take_sends(qp))
 		take_sends(qp, run);
 }
 

@@ -23,6 +23,17 @@ struct run {
 	struct uroce_frame *next; /* in the burst, which does not count them until the run ends */
 };
 
+/* Never NO_SHAPE, so the first packet always starts a run. */
+static uroce_always_inline uint64_t
+shape_of(uint8_t opcode, uint32_t len)
+{
+	uint64_t shape = (uint64_t)len << 8 | opcode;
+
+	if (shape == NO_SHAPE)
+		__builtin_unreachable();
+	return shape;
+}
+
 static uroce_always_inline bool
 is_sealed_as_copied(const struct uroce_stencil *stencil)
 {
@@ -133,7 +144,7 @@ uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 		uint64_t shape, addr;
 
 		uroce_ring_copy_out(&entry, uroce_ring_entry(&sq, index), sizeof(entry));
-		shape = (uint64_t)entry.sge.length << 8 | entry.wqe.opcode;
+		shape = shape_of(entry.wqe.opcode, entry.sge.length);
 		addr = entry.sge.addr;
 		if (uroce_unlikely((entry.wqe.flags & ~IBV_SEND_SIGNALED) || entry.wqe.count != 1 ||
 				   (shape != run.shape && !start_requests(qp, tx, &run, &entry)) ||
@@ -195,7 +206,7 @@ uroce_responder_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 	for (; resp->answering != resp->answer_end && run.next != tx->frames + tx->room;
 	     resp->answering++) {
 		struct uroce_answer *answer = uroce_answer_at(resp, resp->answering);
-		uint64_t shape = (uint64_t)answer->length << 8 | answer->op, addr = answer->value;
+		uint64_t shape = shape_of(answer->op, answer->length), addr = answer->value;
 		bool is_read = answer->op == UROCE_OP_READ;
 
 		if (uroce_unlikely(!answer->pending || answer->high_psn != answer->first_psn ||

@@ -36,9 +36,9 @@ uroce_qp_init(struct uroce_qp *qp)
 
 	qp->service = service_of(qp->type);
 	qp->req.requests = calloc(UROCE_MAX(qp->req.sq.capacity, 1), sizeof(*qp->req.requests));
-	qp->resp.held_sges = calloc(UROCE_MAX(max_recv_sge, 1), sizeof(*qp->resp.held_sges));
+	qp->resp.recv_sges = calloc(UROCE_MAX(max_recv_sge, 1), sizeof(*qp->resp.recv_sges));
 	qp->history = calloc(1, sizeof(*qp->history));
-	if (qp->req.requests == NULL || qp->resp.held_sges == NULL || qp->history == NULL)
+	if (qp->req.requests == NULL || qp->resp.recv_sges == NULL || qp->history == NULL)
 		return uroce_fail(ENOMEM, "no memory for a QP of %u requests", qp->req.sq.capacity);
 	uroce_qp_reset(qp);
 	return 0;
@@ -67,7 +67,7 @@ uroce_qp_fini(struct uroce_qp *qp)
 {
 	detach(qp);
 	free(qp->req.requests);
-	free(qp->resp.held_sges);
+	free(qp->resp.recv_sges);
 	free(qp->history);
 }
 
@@ -96,7 +96,7 @@ uroce_qp_reset(struct uroce_qp *qp)
 		.stream.mem = qp->scope->mem,
 	};
 	qp->resp = (struct uroce_responder){
-		.held_sges = qp->resp.held_sges,
+		.recv_sges = qp->resp.recv_sges,
 		.stream.mem = qp->scope->mem,
 		.turn.responder = true,
 	};
@@ -117,7 +117,7 @@ uroce_qp_reset(struct uroce_qp *qp)
 void
 uroce_qp_raise(struct uroce_qp *qp, enum ibv_event_type type)
 {
-	uroce_scope_post(qp->scope, qp->scope->async, type, qp->cookie);
+	uroce_scope_raise(qp->scope, qp->scope->async, type, qp->cookie);
 }
 
 void

@@ -136,10 +136,10 @@ struct uroce_responder {
 	uint16_t answers_kept;
 
 	/* The receive taken for it. UC keeps one across a broken message. */
-	uint16_t held_count;
-	struct uroce_rq *held_from; /* NULL if there is none */
-	uint64_t held_wr_id;
-	struct ibv_sge *held_sges;
+	uint16_t recv_count;
+	struct uroce_rq *recv_from; /* NULL if there is none */
+	uint64_t recv_wr_id;
+	struct ibv_sge *recv_sges;
 
 	struct uroce_answer *answers; /* and one more: a part of a READ that was asked for again */
 	uint32_t answering;	      /* no answer before this index is pending */

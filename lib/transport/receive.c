@@ -16,7 +16,7 @@ uroce_receive_take(struct uroce_qp *qp, struct uroce_rq *rq)
 	const struct uroce_recv_wqe *entry;
 	struct uroce_recv_wqe wqe;
 
-	if (resp->held_from != NULL)
+	if (resp->recv_from != NULL)
 		return UROCE_EXECUTED;
 	if (uroce_unlikely(!uroce_ring_has_entry(&rq->ring))) {
 		UROCE_COUNT(qp, out_of_buffer);
@@ -24,18 +24,18 @@ uroce_receive_take(struct uroce_qp *qp, struct uroce_rq *rq)
 	}
 	entry = uroce_ring_entry(&rq->ring, rq->ring.index++);
 	uroce_ring_copy_out(&wqe, entry, sizeof(wqe));
-	resp->held_from = rq;
-	resp->held_wr_id = wqe.wr_id;
-	resp->held_count = UROCE_MIN(wqe.count, rq->max_sge);
-	for (uint32_t i = 0; i < resp->held_count; i++)
-		uroce_ring_copy_out(&resp->held_sges[i], (const struct ibv_sge *)(entry + 1) + i,
+	resp->recv_from = rq;
+	resp->recv_wr_id = wqe.wr_id;
+	resp->recv_count = UROCE_MIN(wqe.count, rq->max_sge);
+	for (uint32_t i = 0; i < resp->recv_count; i++)
+		uroce_ring_copy_out(&resp->recv_sges[i], (const struct ibv_sge *)(entry + 1) + i,
 				    sizeof(struct ibv_sge));
 	uroce_ring_release(&rq->ring);
 
 	if (uroce_unlikely(rq->limit != 0) && uroce_ring_count(&rq->ring) < rq->limit) {
 		rq->limit = 0;
-		uroce_scope_post(qp->scope, qp->scope->async, IBV_EVENT_SRQ_LIMIT_REACHED,
-				 rq->cookie);
+		uroce_scope_raise(qp->scope, qp->scope->async, IBV_EVENT_SRQ_LIMIT_REACHED,
+				  rq->cookie);
 	}
 	return wqe.count <= rq->max_sge ? UROCE_EXECUTED : UROCE_RECEIVE_BAD_BUFFER;
 }
@@ -49,16 +49,16 @@ uroce_receive_finish(struct uroce_qp *qp, enum ibv_wc_status status)
 
 	*receipt = (struct uroce_receipt){
 		.qp = qp,
-		.cq = cq_for(qp, resp->held_from),
+		.cq = cq_for(qp, resp->recv_from),
 		.first_psn = resp->first_psn,
 		.last_psn = resp->expected_psn,
-		.wc = {.wr_id = resp->held_wr_id,
+		.wc = {.wr_id = resp->recv_wr_id,
 		       .status = status,
 		       .opcode = IBV_WC_RECV,
 		       .qp_num = qp->qpn,
 		       .src_qp = qp->dest_qpn},
 	};
-	resp->held_from = NULL;
+	resp->recv_from = NULL;
 	return receipt;
 }
 
@@ -92,9 +92,9 @@ uroce_receive_flush(struct uroce_qp *qp, enum ibv_wc_status status)
 {
 	struct uroce_ring *ring = &qp->own_rq.ring;
 
-	if (qp->resp.held_from != NULL)
-		complete_empty(qp, qp->resp.held_from, qp->resp.held_wr_id, status);
-	qp->resp.held_from = NULL;
+	if (qp->resp.recv_from != NULL)
+		complete_empty(qp, qp->resp.recv_from, qp->resp.recv_wr_id, status);
+	qp->resp.recv_from = NULL;
 	if (qp->rq != &qp->own_rq)
 		return;
 

@@ -41,7 +41,7 @@ uroce_responder_refuse(struct uroce_qp *qp, const struct uroce_packet *pkt, uint
 		uroce_responder_wake(qp);
 	}
 	uroce_qp_enter_error(qp, &why);
-	if (resp->held_from != NULL && refusals[verdict].status != IBV_WC_WR_FLUSH_ERR)
+	if (resp->recv_from != NULL && refusals[verdict].status != IBV_WC_WR_FLUSH_ERR)
 		uroce_receive_finish(qp, refusals[verdict].status);
 	else if (first_error)
 		uroce_qp_raise(qp, refusals[verdict].event);

@@ -20,8 +20,8 @@ uroce_transport_init(struct uroce_transport *transport, const struct uroce_tunin
 }
 
 void
-uroce_transport_post(struct uroce_transport *transport, const struct uroce_path *path,
-		     const struct uroce_headers *hdr, const void *payload)
+uroce_transport_send_letter(struct uroce_transport *transport, const struct uroce_path *path,
+			    const struct uroce_headers *hdr, const void *payload)
 {
 	struct uroce_letter *letter = transport->letter_count < MAX_LETTERS
 					      ? malloc(sizeof(*letter) + hdr->payload_len)
@@ -71,8 +71,8 @@ send_letters(struct uroce_transport *transport, struct uroce_tx *tx)
 }
 
 void
-uroce_scope_post(struct uroce_scope *scope, struct uroce_event_sink *sink, enum ibv_event_type type,
-		 uint32_t cookie)
+uroce_scope_raise(struct uroce_scope *scope, struct uroce_event_sink *sink,
+		  enum ibv_event_type type, uint32_t cookie)
 {
 	if (!sink->post(sink, &(struct uroce_event){type, cookie}))
 		scope->transport->counters.lost_events++;

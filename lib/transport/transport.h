@@ -127,8 +127,8 @@ uint64_t uroce_transport_deadline(const struct uroce_transport *transport);
 void uroce_transport_set_backlog(struct uroce_transport *transport, double filled);
 
 /* Queues a letter. It allocates, so it is for the control path; past a limit, it is dropped. */
-void uroce_transport_post(struct uroce_transport *transport, const struct uroce_path *path,
-			  const struct uroce_headers *hdr, const void *payload);
+void uroce_transport_send_letter(struct uroce_transport *transport, const struct uroce_path *path,
+				 const struct uroce_headers *hdr, const void *payload);
 
 /* Flushes, and puts the receipts into their CQs. */
 void uroce_transport_deliver(struct uroce_transport *transport);
@@ -175,7 +175,7 @@ uroce_turn_cancel(struct uroce_transport *transport, struct uroce_turn *turn)
 	}
 }
 
-void uroce_scope_post(struct uroce_scope *scope, struct uroce_event_sink *sink,
-		      enum ibv_event_type type, uint32_t cookie);
+void uroce_scope_raise(struct uroce_scope *scope, struct uroce_event_sink *sink,
+		       enum ibv_event_type type, uint32_t cookie);
 
 #endif

@@ -12,14 +12,17 @@
 
 #include "fabric/fabric.h"
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(feature) 0 /* NOLINT(bugprone-reserved-identifier): clang's own name */
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #include <sanitizer/asan_interface.h>
-#define LEAVE_FOR(stack, size) __sanitizer_start_switch_fiber(&fake_stack, stack, size)
-#define ARRIVE_FROM(stack, size) __sanitizer_finish_switch_fiber(NULL, stack, size)
-static _Thread_local void *fake_stack;
+#define LEAVE_FOR __sanitizer_start_switch_fiber
+#define ARRIVE_FROM __sanitizer_finish_switch_fiber
 #else
-#define LEAVE_FOR(stack, size)
-#define ARRIVE_FROM(stack, size)
+#define LEAVE_FOR(frames, stack, size)
+#define ARRIVE_FROM(frames, stack, size)
 #define ASAN_UNPOISON_MEMORY_REGION(stack, size)
 #endif
 
@@ -34,10 +37,10 @@ uroce_fiber_pause(struct fiber *fiber, const unsigned int *awaited)
 {
 	fiber->awaited = awaited;
 	if (_setjmp(fiber->inside) == 0) {
-		LEAVE_FOR(fiber->outer_stack, fiber->outer_size);
+		LEAVE_FOR(&fiber->inner_frames, fiber->outer_stack, fiber->outer_size);
 		_longjmp(fiber->outside, 1);
 	}
-	ARRIVE_FROM(&fiber->outer_stack, &fiber->outer_size);
+	ARRIVE_FROM(fiber->inner_frames, &fiber->outer_stack, &fiber->outer_size);
 }
 
 static void
@@ -45,7 +48,7 @@ run_bodies(void)
 {
 	struct fiber *fiber = starting;
 
-	ARRIVE_FROM(&fiber->outer_stack, &fiber->outer_size);
+	ARRIVE_FROM(NULL, &fiber->outer_stack, &fiber->outer_size);
 	for (;;) {
 		fiber->body(fiber->arg);
 		fiber->body = NULL;
@@ -74,12 +77,12 @@ uroce_fiber_resume(struct fiber *fiber)
 	if (fiber->body == NULL || (fiber->awaited != NULL && *fiber->awaited != 0))
 		return;
 	if (_setjmp(fiber->outside) == 0) {
-		LEAVE_FOR(fiber->stack, STACK_SIZE);
+		LEAVE_FOR(&fiber->outer_frames, fiber->stack, STACK_SIZE);
 		if (fiber->has_started)
 			_longjmp(fiber->inside, 1);
 		enter(fiber);
 	}
-	ARRIVE_FROM(NULL, NULL);
+	ARRIVE_FROM(fiber->outer_frames, NULL, NULL);
 }
 
 int

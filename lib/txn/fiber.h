@@ -19,6 +19,7 @@ struct fiber {
 	/* For AddressSanitizer. */
 	const void *outer_stack;
 	size_t outer_size;
+	void *inner_frames, *outer_frames; /* and where it keeps each side's locals */
 };
 
 /* The fiber is zeroed, or its last body has returned. Returns 0 or ENOMEM. */

@@ -127,4 +127,13 @@ int uroce_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind
 int uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int uroce_req_notify_cq(struct ibv_cq *cq, int solicited_only);
 
+/* Whether the drop-in libraries are to print why each failed call failed. */
+static inline bool
+uroce_is_debugging(void)
+{
+	const char *value = getenv("UROCE_DEBUG");
+
+	return value != NULL && *value != '\0' && strcmp(value, "0") != 0;
+}
+
 #endif

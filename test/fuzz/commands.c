@@ -242,7 +242,7 @@ equip_client(void)
 		run_sound(ops[i], 0, 0);
 	for (uint8_t is_datagram = 0; is_datagram < 2; is_datagram++) {
 		run_sound(UROCE_CMD_CREATE_QP, 0, is_datagram);
-		for (uint8_t state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+		for (int state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
 			run_sound(UROCE_CMD_MODIFY_QP, world.last[UROCE_CMD_CREATE_QP],
 				  state | is_datagram << 3);
 	}

@@ -31,7 +31,7 @@ open_end(struct solo *solo, struct end *end, enum role role, struct uroce_endpoi
 {
 	struct rdma *rdma = &solo->ends[role];
 	struct ibv_qp_init_attr attr = {.cap = {DEPTH, DEPTH, 1, 1}, .qp_type = IBV_QPT_RC};
-	struct ibv_mr *mr;
+	struct ibv_mr *mr = NULL;
 
 	*rdma = (struct rdma){end,
 			      end->load,

@@ -125,7 +125,7 @@ counters_of(const struct uroce_txn_node *node)
 int
 txn_server_run(struct txn_server *server)
 {
-	struct uroce_txn_node *nodes[UROCE_TXN_MAX_NODES];
+	struct uroce_txn_node *nodes[UROCE_TXN_MAX_NODES] = {0};
 	struct uroce_txn_node_conf conf = server->conf;
 	struct uroce_fabric *fabric;
 	json_t *counters;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "engine/capture.h"
+#include "engine/pcap_file.h"
 
 #include <pcap/pcap.h>
 #include <stdlib.h>
@@ -8,16 +8,16 @@
 
 #include "base/error.h"
 
-struct uroce_capture {
+struct uroce_pcap_file {
 	pcap_t *handle;
 	pcap_dumper_t *dumper;
 	int error; /* of the first write that failed */
 };
 
-struct uroce_capture *
-uroce_capture_open(FILE *file)
+struct uroce_pcap_file *
+uroce_pcap_file_open(FILE *file)
 {
-	struct uroce_capture *capture = calloc(1, sizeof(*capture));
+	struct uroce_pcap_file *capture = calloc(1, sizeof(*capture));
 	if (capture != NULL)
 		capture->handle = pcap_open_dead_with_tstamp_precision(DLT_EN10MB, UINT16_MAX,
 								       PCAP_TSTAMP_PRECISION_NANO);
@@ -38,8 +38,8 @@ uroce_capture_open(FILE *file)
 }
 
 void
-uroce_capture_write(struct uroce_capture *capture, struct rte_mbuf *const *mbufs,
-		    unsigned int count)
+uroce_pcap_file_write(struct uroce_pcap_file *capture, struct rte_mbuf *const *mbufs,
+		      unsigned int count)
 {
 	FILE *file = pcap_dump_file(capture->dumper);
 	struct timespec now;
@@ -61,7 +61,7 @@ uroce_capture_write(struct uroce_capture *capture, struct rte_mbuf *const *mbufs
 }
 
 int
-uroce_capture_close(struct uroce_capture *capture)
+uroce_pcap_file_close(struct uroce_pcap_file *capture)
 {
 	int error = pcap_dump_flush(capture->dumper) != 0 ? errno : capture->error;
 
