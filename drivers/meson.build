@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 # The kernel's headers need the build machine's asm/ directory, which clang leaves out for BPF.
-multiarch = run_command(meson.get_compiler('c', native: true).cmd_array(), '-print-multiarch',
-        check: false).stdout().strip()
+multiarch = build_machine.cpu_family() + '-linux-gnu'
 xdp_filter = custom_target('xdp_filter',
         input: 'xdp_filter.bpf.c',
         output: 'xdp_filter.o',

@@ -228,7 +228,7 @@ Test(requester, an_rnr_wait_is_not_cut_short_and_the_rnr_retries_run_out)
 		wait_us(1279);
 		expect(NOTHING);
 		wait_us(10);
-		cr_assert_eq(talk_skip(), 3 + retry);
+		cr_assert_eq(talk_skip(), 3U + retry);
 	}
 	inject("RNR_NAK psn=1 code=14");
 	completes("1 SUCCESS; 2 RNR_RETRY_EXC_ERR; 3 WR_FLUSH_ERR; 4 WR_FLUSH_ERR; 5 WR_FLUSH_ERR");
