@@ -160,3 +160,20 @@ def test_a_file_that_cannot_be_read_or_would_be_overwritten(path):
     path.write_bytes(FORMS["plain"])
     assert run(UROCE, "analyze", path, "--plot", path).returncode == 2
     assert path.read_bytes() == FORMS["plain"]
+
+
+@pytest.mark.parametrize("tail, words", [
+    (struct.pack("<II", 6, 13) + bytes(40), "length"),
+    (struct.pack("<IIII", 99, 16, 0, 20), "length"),
+    (struct.pack("<8I", 6, 32, 0, 0, 0, 500, 500, 32), "length"),
+    (struct.pack("<8I", 6, 32, 7, 0, 0, 0, 0, 32), "interface"),
+    (struct.pack("<II", 99, 1 << 20) + bytes(600000), "cut off"),
+    (struct.pack("<II", 99, 1 << 20) + bytes((1 << 20) - 8), None),
+], ids=["odd length", "two lengths", "long frame", "no such interface", "cut", "large and unknown"])
+def test_a_damaged_block_of_pcapng_gives_the_result_so_far(tail, words, path, tmp_path):
+    path.write_bytes(FORMS["plain"])
+    output("editcap", "-F", "pcapng", path, tmp_path / "ng")
+    path.write_bytes((tmp_path / "ng").read_bytes() + tail)
+    report = analyze(path)
+    assert {**summary(report), "warnings": []} == EXPECTED
+    assert (words in report["warnings"][0]) if words else report["warnings"] == []

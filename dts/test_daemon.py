@@ -4,6 +4,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -15,6 +16,8 @@ from support import ROOT, output, tshark, wait_until
 
 pytestmark = pytest.mark.programs
 
+# What the library says when a job has unmapped registered memory, as some do on purpose.
+UNMAPPED = r"uroce: QP \w+ is in error: .* registered memory is no longer mapped\n"
 PINGPONG = "ibv_rc_pingpong -g 0 -c -n 200"
 ENDLESS = "rping -V -S 60000"
 
@@ -70,14 +73,16 @@ def test_loss_and_a_capture(host):
 @pytest.mark.parametrize("job", ["memories", "shared", "forks", "execs", "leaderless", "crowded",
                                  "arms_while_polling", "addresses", "datagram_listener"])
 def test_what_programs_do_with_memory_processes_and_ids(host, job):
-    assert host.run(f"uroce run -- client {job}") == ""
+    text = host.run(f"uroce run -- client {job}")
+    assert re.fullmatch(UNMAPPED if job in ("memories", "forks", "leaderless") else "", text)
 
 
 def test_a_program_built_with_asan(host):
-    output("gcc", "-fsanitize=address", "-D_GNU_SOURCE", f"-I{ROOT}/lib", "-o", host.home / "asan",
+    output("gcc", "-fsanitize=address", "-D_GNU_SOURCE", f"-I{ROOT}/lib", f"-I{ROOT}/include",
+           "-o", host.home / "asan",
            ROOT / "dts/programs/client.c", ROOT / "build/lib/liburoce-core.a", "-libverbs",
            "-lrdmacm")
-    assert host.run("uroce run -- ./asan memories") == ""
+    assert re.fullmatch(UNMAPPED, host.run("uroce run -- ./asan memories"))
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can set up such a container")

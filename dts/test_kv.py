@@ -147,3 +147,15 @@ def test_the_example_is_short_and_works():
     assert len((ROOT / "apps/examples/word_count.c").read_text().splitlines()) < 80
     assert output(BUILD / "apps/word_count").splitlines() == [
         "a batch of 3", "2 words", "4 words", "refused: there are no words"]
+
+
+def test_on_a_device_of_the_systems_libibverbs(host):
+    """The drop-in stands for it here; test_interop.py has Soft-RoCE."""
+    server = host.start("uroce run -- uroce kv serve --device uroce0")
+    assert b"on port" in server.stderr.readline()
+    client = "uroce run -- uroce kv {} --device uroce0 --connect 127.0.0.1"
+    host.run(client.format("put greeting hello"))
+    assert host.run(client.format("get greeting --mode read")).strip() == "hello"
+    assert "no server" in host.run(client.format("get greeting --service 9"), 1)
+    assert "uroce0" in host.run(client.format("get a").replace("uroce0", "mlx5_0"), 1)
+    host.stop(server)

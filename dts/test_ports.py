@@ -67,8 +67,12 @@ def test_addresses_of_the_engines_own_on_a_vlan_with_dscp_and_priority(hosts, ki
             "ping -c 1 -w 20 10.0.0.2")
     exchange(near, far, "fd07::2")
     exchange(near, far, "10.7.0.2", "--pcap out.pcap")
-    rows = tshark(near.home / "out.pcap", ["vlan.id", "vlan.priority", "ip.dsfield.dscp"])
-    assert len(rows) > 4000 and {tuple(row.values()) for row in rows} == {("7", "3", "26")}
+    rows = tshark(near.home / "out.pcap", ["vlan.id", "vlan.priority", "ip.dsfield.dscp",
+                                           "infiniband.bth.opcode"])
+    assert len(rows) > 4000
+    for *marks, opcode in map(dict.values, rows):
+        # A busy machine lets a receive queue fill, and CNPs have a class of their own.
+        assert marks == (["7", "6", "48"] if opcode == "129" else ["7", "3", "26"])
 
 
 @pytest.mark.parametrize("options", [

@@ -104,6 +104,8 @@ def test_rdma_cores_own_suite(served):
     for path in Path(shutil.copytree(source, served.home / "tests")).glob("*.gz"):
         path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
     text = served.run("uroce run -- /usr/bin/python3 tests/run_tests.py --dev uroce0 -v")
+    # Tests fail QPs on purpose, and the library's word on that lands in the middle of their line.
+    text = re.sub(r"uroce: QP \w+ is in error: .*\n", "", text)
     passed = re.findall(r"^\w+ \(tests\.([\w.]+)\)(?:\n.*)? \.\.\. ok$", text, re.M)
     # A skip counts as success there, so those that must pass are listed.
     pinned = (ROOT / "dts/pyverbs_passing.txt").read_text().split()

@@ -59,6 +59,14 @@ accept_client(struct loop *loop)
 	}
 }
 
+/* What the program posted before its command goes out first, as it would have from an RNIC. */
+static void
+serve_client(struct loop *loop, struct uroce_client *client)
+{
+	uroce_engine_poll(loop->daemon.engine);
+	uroce_client_serve(client);
+}
+
 static void
 serve_events(struct loop *loop, uint64_t wait_ns)
 {
@@ -81,7 +89,7 @@ serve_events(struct loop *loop, uint64_t wait_ns)
 		else if (source == &loop->listener)
 			accept_client(loop);
 		else if (source != NULL)
-			uroce_client_serve(source);
+			serve_client(loop, source);
 	}
 }
 

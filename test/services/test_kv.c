@@ -399,3 +399,30 @@ Test(kv, destroying_a_client_ends_each_operation_once)
 		cr_assert_eq(cancelled, 12);
 	}
 }
+
+static void
+reply_with_noise(void *len, struct uroce_rpc_request **requests, unsigned int count)
+{
+	static const uint8_t ones[] = {[0 ... 63] = 0x7f};
+
+	for (unsigned int i = 0; i < count; i++)
+		uroce_rpc_reply(requests[i], ones, *(uint32_t *)len);
+}
+
+Test(kv, a_server_that_is_no_store_is_not_believed)
+{
+	static const uint32_t lens[] = {0, 3, 64};
+	uint32_t len;
+
+	cluster_open(1, 1024);
+	cluster.rpc_servers[0] = uroce_rpc_server_create(
+		cluster.fabrics[SERVER], &(struct uroce_rpc_server_conf){.port = SERVICE});
+	uroce_rpc_register(cluster.rpc_servers[0], UROCE_KV_HANDLER, reply_with_noise, &len);
+	client = add_kv_client((struct uroce_rpc_client_conf){0});
+	for (size_t i = 0; i < UROCE_DIM(lens); i++) {
+		len = lens[i];
+		ASSERT_FAILS(GET("key"), EPROTO, "not a store's");
+		ASSERT_FAILS(PUT("key", "value"), EPROTO, "not a store's");
+	}
+	cluster_close();
+}
