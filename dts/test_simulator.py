@@ -25,8 +25,14 @@ def test_the_general_paths_alone_send_the_same_frames_at_the_same_times():
     assert output(RANDOM, 1, SEEDS) == output(RANDOM, 1, SEEDS, "general")
 
 
+def test_a_planted_bug_that_needs_another_requester_is_caught_by_a_conversation(tmp_path):
+    program = with_bug("test/unit", "lib/transport/input_runs.c", "if (ack_req) {", "if (0) {",
+                       tmp_path)
+    done = run(program, "--filter", "responder/*")
+    assert done.returncode == 1 and "a_run_is_acknowledged" in done.stderr
+
+
 BUGS = {
-    "a run of WRITEs is not acknowledged": ("input_runs.c", "if (ack_req) {", "if (0) {"),
     "a run of SENDs leaves its receives posted": ("input_runs.c", "qp->rq->ring = ring;", ""),
     "a run of atomics loses its results": (
         "input_runs.c", "request->original = atomics ? hdr->original : 0;", ""),

@@ -20,6 +20,17 @@ Test(responder, a_send_fills_its_receive_and_a_burst_gets_one_ack)
 	talk_close();
 }
 
+/* Our own requester asks on every message, so no simulation comes here. */
+Test(responder, a_run_is_acknowledged_if_only_a_later_packet_asks)
+{
+	talk_start();
+	inject("WRITE_ONLY psn=0 at=0 len=8; WRITE_ONLY psn=1 at=8 len=8; WRITE_ONLY psn=2 at=16 "
+	       "len=8 ack");
+	expect("ACK psn=2 msn=3");
+	cr_assert(talk_filled(0, 24, TALK_FILL));
+	talk_close();
+}
+
 Test(responder, a_write_uses_a_receive_only_for_its_immediate)
 {
 	talk_start();

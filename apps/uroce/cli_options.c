@@ -50,7 +50,7 @@ cli_consider(struct cli_guess *guess, const char *word, const char *name)
 	if (len == 0 || len >= MAX_NAME || bare_len >= MAX_NAME)
 		return;
 	if (strncmp(word, bare, len) == 0 ||
-	    edits_between(word, len, bare, bare_len) <= 1 + len / 8)
+	    edits_between(word, len, bare, bare_len) <= (len + 5) / 8)
 		snprintf(guess->text + used, sizeof(guess->text) - used, "%s%s",
 			 used == 0 ? "; perhaps " : " or ", name);
 }

@@ -11,6 +11,7 @@
 
 #define SAMPLE_PERIOD 251
 #define POSTS_PER_PASS 32
+#define DRAIN_PASSES 256 /* more than empty any port's ring */
 #define DRAIN_NS (5 * UROCE_MS)
 
 static bool
@@ -262,15 +263,23 @@ check_writes(struct rdma *rdma, uint32_t index, uint64_t sent)
 	flow->completed = sent;
 }
 
+/* Only silence says that the last packets have come; and time spent off the CPU is not silence. */
+static void
+drain(struct rdma *rdma)
+{
+	uint64_t until_ns = clock_ns() + DRAIN_NS;
+
+	for (unsigned int passes = 0; passes < DRAIN_PASSES || clock_ns() < until_ns; passes++)
+		serve_once(rdma);
+}
+
 static void
 check_round(struct rdma *rdma, const uint64_t *counts)
 {
 	const struct workload *load = rdma->load;
 
 	if (load->transport != TRANSPORT_RC) {
-		/* Nothing says that the last packets have come, but silence. */
-		for (uint64_t until_ns = clock_ns() + DRAIN_NS; clock_ns() < until_ns;)
-			serve_once(rdma);
+		drain(rdma);
 		return;
 	}
 	for (uint32_t i = 0; i < rdma->qps; i++) {
