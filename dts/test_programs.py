@@ -120,5 +120,8 @@ def test_every_name_and_version_of_debians_library_is_exported(name):
                 if len(row) == 7 and row[3][0] == "." and row[5][0] != "("}
 
     theirs = exports(next(Path("/usr/lib").glob(f"*/{name}")))
-    assert len(theirs) > 60 and exports(BUILD / "apps" / name) == theirs
+    ours = exports(BUILD / "apps" / name)
+    assert len(theirs) > 60 and theirs - ours == set()
+    since_44 = {"ibv_cmd_create_cq_ex2", "ibv_wr_opcode_str"}
+    assert {symbol for _, symbol in ours - theirs} <= since_44
     assert "rte_" not in output("objdump", "-p", BUILD / "apps" / name)

@@ -14,6 +14,29 @@ ibv_wc_status_str(enum ibv_wc_status status)
 	return uroce_wc_status_str(status);
 }
 
+/* NOLINTNEXTLINE(readability-redundant-declaration): rdma-core 44 does not have it */
+const char *ibv_wr_opcode_str(enum ibv_wr_opcode opcode);
+
+const char *
+ibv_wr_opcode_str(enum ibv_wr_opcode opcode)
+{
+	static const char *const names[] = {
+		[IBV_WR_RDMA_WRITE] = "WRITE",
+		[IBV_WR_RDMA_WRITE_WITH_IMM] = "WRITE with immediate",
+		[IBV_WR_SEND] = "SEND",
+		[IBV_WR_SEND_WITH_IMM] = "SEND with immediate",
+		[IBV_WR_RDMA_READ] = "READ",
+		[IBV_WR_ATOMIC_CMP_AND_SWP] = "compare-and-swap",
+		[IBV_WR_ATOMIC_FETCH_AND_ADD] = "fetch-and-add",
+		[IBV_WR_LOCAL_INV] = "local invalidate",
+		[IBV_WR_BIND_MW] = "window bind",
+		[IBV_WR_SEND_WITH_INV] = "SEND with invalidate",
+		[IBV_WR_ATOMIC_WRITE] = "atomic write",
+	};
+
+	return NAME_OF(names, opcode);
+}
+
 const char *
 ibv_node_type_str(enum ibv_node_type node_type)
 {

@@ -54,6 +54,6 @@ COMMAND(modify_wq) COMMAND(open_qp) COMMAND(open_xrcd) COMMAND(poll_cq) COMMAND(
 COMMAND(post_send) COMMAND(post_srq_recv) COMMAND(query_context) COMMAND(query_device_any)
 COMMAND(query_mr) COMMAND(query_port) COMMAND(query_qp) COMMAND(query_srq) COMMAND(read_counters)
 COMMAND(reg_dm_mr) COMMAND(reg_dmabuf_mr) COMMAND(reg_mr) COMMAND(req_notify_cq) COMMAND(rereg_mr)
-COMMAND(resize_cq)
+COMMAND(resize_cq) COMMAND(create_cq_ex2)
 	/* clang-format on */
 	/* NOLINTEND(bugprone-reserved-identifier) */
