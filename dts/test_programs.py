@@ -75,8 +75,13 @@ def test_libfabric(served):
 
 
 def test_ucx(served):
-    text, packets = served.pair("ucx_perftest", "ucx_perftest 127.0.0.1 -t tag_bw -s 65536 -n 200",
-                                UCX_TLS="rc_verbs,ud_verbs")
+    options, env = "-t tag_bw -s 65536 -n 200", {"UCX_TLS": "rc_verbs,ud_verbs"}
+    if "libmpi" in output("ldd", "/usr/bin/ucx_perftest"):  # as Debian 13's is built
+        text = served.run("uroce run -- mpirun --allow-run-as-root --oversubscribe -n 2"
+                          f" --mca pml ob1 ucx_perftest {options}", **env)
+        packets = served.packets()
+    else:
+        text, packets = served.pair("ucx_perftest", f"ucx_perftest 127.0.0.1 {options}", **env)
     assert "Final:" in text and packets >= 200 * 16
 
 
@@ -103,7 +108,11 @@ def test_rdma_cores_own_suite(served):
         pytest.skip("python3-pyverbs was installed without its documentation, where its tests are")
     for path in Path(shutil.copytree(source, served.home / "tests")).glob("*.gz"):
         path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
-    text = served.run("uroce run -- /usr/bin/python3 tests/run_tests.py --dev uroce0 -v")
+    # Later releases ask the kernel for its links, and give up on one that has no RDMA at all.
+    (served.home / "rdma").write_text("#!/bin/sh\necho []\n")
+    (served.home / "rdma").chmod(0o755)
+    text = served.run("uroce run -- /usr/bin/python3 tests/run_tests.py --dev uroce0 -v",
+                      PATH=f"{served.home}:{served.env['PATH']}")
     # Tests fail QPs on purpose, and the library's word on that lands in the middle of their line.
     text = re.sub(r"uroce: QP \w+ is in error: .*\n", "", text)
     passed = re.findall(r"^\w+ \(tests\.([\w.]+)\)(?:\n.*)? \.\.\. ok$", text, re.M)
