@@ -4,6 +4,7 @@
 import gzip
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ def served(host):
 
 def test_the_device_is_listed_and_described(served):
     assert "uroce0" in served.run("uroce run -- ibv_devices")
+    assert served.run("uroce run -- cat /sys/class/infiniband/uroce0/ports/1/pkeys/0") == "0xffff\n"
     text = served.run("uroce run -- ibv_devinfo -v")
     for words in ["PORT_ACTIVE", "Ethernet", "::ffff:127.0.0.1, RoCE v2", "::ffff:192.0.2.1"]:
         assert words in text
@@ -106,13 +108,11 @@ def test_rdma_cores_own_suite(served):
     source = Path("/usr/share/doc/rdma-core/tests")
     if not source.exists():
         pytest.skip("python3-pyverbs was installed without its documentation, where its tests are")
+    if sys.version_info >= (3, 13):
+        pytest.skip("here pyverbs destroys CQs after closing their device, and crashes")
     for path in Path(shutil.copytree(source, served.home / "tests")).glob("*.gz"):
         path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
-    # Later releases ask the kernel for its links, and give up on one that has no RDMA at all.
-    (served.home / "rdma").write_text("#!/bin/sh\necho []\n")
-    (served.home / "rdma").chmod(0o755)
-    text = served.run("uroce run -- /usr/bin/python3 tests/run_tests.py --dev uroce0 -v",
-                      PATH=f"{served.home}:{served.env['PATH']}")
+    text = served.run("uroce run -- /usr/bin/python3 tests/run_tests.py --dev uroce0 -v")
     # Tests fail QPs on purpose, and the library's word on that lands in the middle of their line.
     text = re.sub(r"uroce: QP \w+ is in error: .*\n", "", text)
     passed = re.findall(r"^\w+ \(tests\.([\w.]+)\)(?:\n.*)? \.\.\. ok$", text, re.M)

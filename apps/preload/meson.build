@@ -2,5 +2,7 @@
 
 preload_directory = private_directory / 'preload'
 shared_module('uroce-preload', 'preload.c', install: true, install_dir: preload_directory)
-configure_file(input: 'gid_type', output: 'gid_type', copy: true, install_dir: preload_directory)
+foreach name : ['gid_type', 'pkey']
+    configure_file(input: name, output: name, copy: true, install_dir: preload_directory)
+endforeach
 subdir('net')

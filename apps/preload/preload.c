@@ -25,6 +25,7 @@ redirect(const char *path, char buffer[PATH_MAX])
 	static const char *const files[][2] = {
 		{DEVICE "ports/1/gid_attrs/types/", "gid_type"},
 		{DEVICE "ports/1/gid_attrs/ndevs/", "net/lo"},
+		{DEVICE "ports/1/pkeys/0", "pkey"},
 		{DEVICE "device/net", "net"},
 	};
 	/* libc's headers promise that there is a path, and programs do not always keep to that. */
