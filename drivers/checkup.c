@@ -110,7 +110,7 @@ uroce_check_interface(struct uroce_checkup *checkup, const char *name)
 		return false;
 	}
 	uroce_netdev_ioctl(name, SIOCGIFFLAGS, &request);
-	if (request.ifr_flags & IFF_RUNNING)
+	if ((request.ifr_flags & IFF_RUNNING) || uroce_netdev_has_carrier(name))
 		uroce_find(checkup, UROCE_WELL, "interface", "%s is up", name);
 	else if (request.ifr_flags & IFF_UP)
 		uroce_find(checkup, UROCE_DOUBTFUL, "interface",

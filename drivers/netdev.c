@@ -31,6 +31,15 @@ uroce_netdev_ioctl(const char *name, unsigned long operation, struct ifreq *requ
 	return control(operation, request);
 }
 
+bool
+uroce_netdev_has_carrier(const char *name)
+{
+	struct ethtool_value carrier = {.cmd = ETHTOOL_GLINK};
+	struct ifreq request = {.ifr_data = (char *)&carrier};
+
+	return uroce_netdev_ioctl(name, SIOCETHTOOL, &request) == 0 && carrier.data != 0;
+}
+
 static union ibv_gid
 gid_in(const struct sockaddr *address, int family)
 {
@@ -269,7 +278,8 @@ uroce_netdev_read_link(struct uroce_port *port)
 	     (request.ifr_flags & IFF_RUNNING);
 	if (ioctl(fd, SIOCGIFMTU, &request) != 0)
 		return (struct uroce_link){false, port->mtu + UROCE_LINK_OVERHEAD};
-	link = (struct uroce_link){up, request.ifr_mtu, 0};
+	link = (struct uroce_link){.up = up, .mtu = request.ifr_mtu};
+	link.is_rising = !up && uroce_netdev_has_carrier(request.ifr_name);
 	request.ifr_data = (char *)&settings;
 	/* Virtual interfaces make their speed up, and some say 10 Mb/s. */
 	if (ioctl(fd, SIOCETHTOOL, &request) == 0 &&

@@ -43,6 +43,9 @@ int uroce_netdev_resolve(unsigned int interface, const union ibv_gid *source,
 /* An ioctl on the interface of that name. Returns 0, or an errno with no reason. */
 int uroce_netdev_ioctl(const char *name, unsigned long operation, struct ifreq *request);
 
+/* True up to a second before the kernel starts the interface's queues and calls it running. */
+bool uroce_netdev_has_carrier(const char *name);
+
 /* Calls `visit` for each address of the host's interfaces, until it returns an errno. */
 int uroce_host_addresses(int (*visit)(void *arg, const char *interface,
 				      const struct uroce_address *address),

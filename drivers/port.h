@@ -25,8 +25,9 @@ struct uroce_port;
 
 struct uroce_link {
 	bool up;
-	uint32_t mtu;  /* of IP packets */
-	uint32_t mbps; /* 0 if it is not known */
+	uint32_t mtu;	/* of IP packets */
+	uint32_t mbps;	/* 0 if it is not known */
+	bool is_rising; /* down, but about to come up */
 };
 
 /* Frames that the engine never saw, or that the port did not send. */

@@ -233,6 +233,19 @@ describe_host(struct uroce_ip *ip, const struct uroce_port *port, const char *ga
 	return 0;
 }
 
+/* Programs give up on a port that is down, so one that will soon be up is worth a wait. */
+static void
+await_link(struct uroce_port *port)
+{
+	for (int ms = 0; ms < LINK_WAIT_MS; ms += LINK_POLL_MS) {
+		struct uroce_link link = port->driver->read_link(port);
+
+		if (link.up || !(link.is_rising || port->driver->is_hardware))
+			return;
+		usleep(LINK_POLL_MS * 1000);
+	}
+}
+
 int
 uroce_slow_path_open(struct uroce_port *port, const char *gateways)
 {
@@ -252,9 +265,8 @@ uroce_slow_path_open(struct uroce_port *port, const char *gateways)
 	error = describe_host(&slow->ip, port, gateways);
 	if (error != 0)
 		return error;
-	for (int ms = 0; !follow_link(slow) && port->driver->is_hardware && ms < LINK_WAIT_MS;
-	     ms += LINK_POLL_MS)
-		usleep(LINK_POLL_MS * 1000);
+	await_link(port);
+	follow_link(slow);
 	port->link_mbps = port->driver->read_link(port).mbps;
 	if (!uroce_port_is_up(port))
 		uroce_port_remark(port,

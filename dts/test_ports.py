@@ -172,6 +172,16 @@ def test_an_address_of_the_engines_own_has_one_owner_even_on_a_link_that_comes_u
     wait_until(lambda: "PORT_DOWN" in near.run("uroce run -- ibv_devinfo"))
 
 
+def test_a_port_on_an_interface_that_has_only_just_come_up_is_active(hosts):
+    near, far = hosts
+    # With one index at both ends, the kernel is as slow to act on a veth's carrier as on a NIC's.
+    near.sh(f"ip link add new index 40 type veth peer new index 40 netns {far.pid}")
+    far.sh("ip link set new up")
+    near.sh("ip address add 10.0.1.1/24 dev new; ip link set new up")
+    near.serve("--port af_packet:new")
+    assert "PORT_ACTIVE" in near.run("uroce run -- ibv_devinfo")
+
+
 def test_eal_is_kept_off_sub_functions_that_are_not_the_port(hosts):
     near, _ = hosts
     (near.home / "bus/auxiliary/devices/mlx5_core.sf.2").mkdir(parents=True)
