@@ -11,7 +11,7 @@
 
 /*
  * The kernel copies remote ranges in order, but promises nothing within one. So a message's last
- * byte is a range of its own, and where stores can pass one another, a call of its own.
+ * word is a range of its own, and where stores can pass one another, a call of its own.
  */
 #ifdef __x86_64__
 #define STORES_STAY_IN_ORDER true
@@ -133,7 +133,8 @@ write_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 		return;
 	}
 
-	body.len -= copy->ends_message;
+	last.len = copy->ends_message ? uroce_last_word_size(copy->addr, copy->len) : 0;
+	body.len -= last.len;
 	body.ends_message = false;
 	enqueue(mem, &body, true);
 	if (!copy->ends_message)
@@ -144,7 +145,6 @@ write_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 	}
 	last.addr += body.len;
 	last.bytes = (uint8_t *)last.bytes + body.len;
-	last.len = 1;
 	enqueue(mem, &last, true);
 }
 

@@ -23,11 +23,11 @@ bool
 uroce_answer_has_room(const struct uroce_qp *qp)
 {
 	const struct uroce_responder *resp = &qp->resp;
+	uint32_t depth = resp->answer_depth;
 
-	if (resp->answers_kept < qp->max_dest_rd_atomic)
+	if (resp->answers_kept < depth)
 		return true;
-	return qp->max_dest_rd_atomic != 0 &&
-	       is_finished(uroce_answer_at(resp, resp->answer_end - qp->max_dest_rd_atomic));
+	return depth != 0 && is_finished(uroce_answer_at(resp, resp->answer_end - depth));
 }
 
 void
@@ -53,7 +53,7 @@ uroce_answer_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t p
 		.op = pkt->info->op,
 		.pending = true,
 	};
-	resp->answers_kept = UROCE_MIN(resp->answers_kept + 1, qp->max_dest_rd_atomic);
+	resp->answers_kept = UROCE_MIN(resp->answers_kept + 1, resp->answer_depth);
 	if (resp->answer_end - resp->answering > resp->answers_kept)
 		resp->answering = resp->answer_end - resp->answers_kept;
 	/* The response acknowledges whatever came before it. */

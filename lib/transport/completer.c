@@ -197,7 +197,7 @@ take_held(struct uroce_qp *qp)
 	struct uroce_requester *req = &qp->req;
 	struct uroce_held *held;
 
-	while ((held = TAILQ_FIRST(&req->held)) != NULL) {
+	while ((held = uroce_qp_first_held(qp, &req->held)) != NULL) {
 		bool stale = uroce_psn_before(held->psn, req->unacked_psn);
 
 		if (!stale && follows_gap(req, &held->pkt, held->psn)) {
@@ -229,7 +229,7 @@ uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 		if (has_aeth)
 			read_credits(req, pkt->hdr.syndrome & UROCE_AETH_CODE, pkt->hdr.msn);
 		if (uroce_unlikely(req->answers_owed != 0 && follows_gap(req, pkt, psn)))
-			uroce_qp_hold(qp, &req->held, pkt, psn);
+			uroce_qp_hold(qp, &req->held, pkt, first_owed_psn(req), psn);
 		on_response(qp, pkt, psn);
 		if (uroce_unlikely(!TAILQ_EMPTY(&req->held)) && req->unacked_psn != unacked_psn)
 			take_held(qp);

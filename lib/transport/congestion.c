@@ -83,7 +83,6 @@ uroce_congestion_on_cnp(struct uroce_qp *qp)
 void
 uroce_congestion_send_cnp(struct uroce_qp *qp, struct uroce_tx *tx)
 {
-	static const struct uroce_stream no_copies;
 	const struct uroce_tuning *tuning = &qp->transport->tuning;
 	struct uroce_headers hdr = {
 		.opcode = UROCE_CNP, .dest_qpn = qp->dest_qpn, .payload_len = CNP_LEN};
@@ -92,7 +91,7 @@ uroce_congestion_send_cnp(struct uroce_qp *qp, struct uroce_tx *tx)
 
 	uroce_path_set_class(&path, tuning->cnp_dscp << 2 | UROCE_ECN_ECT0);
 	uroce_path_set_priority(&path, tuning->cnp_802p_prio);
-	body = uroce_tx_begin(tx, &path, &hdr, &no_copies);
+	body = uroce_tx_begin(tx, &path, &hdr, NULL);
 	memset(body, 0, CNP_LEN);
 	/* As adapters send it: no source port, no MigReq, and BECN. */
 	bth = body - UROCE_BTH_LEN;

@@ -36,7 +36,9 @@ uroce_cq_move(struct uroce_cq *cq, struct uroce_ring ring)
 	struct uroce_ring_shared *old = cq->ring.shared;
 	uint32_t head = atomic_load_explicit(&old->head, memory_order_acquire);
 
-	if (cq->ring.index - head > ring.capacity)
+	/* The program writes `head`, so it must not decide how much is copied. */
+	if (cq->ring.index - head > UROCE_MIN(ring.capacity, cq->ring.capacity) ||
+	    (int32_t)(head + cq->ring.capacity - cq->ring.limit) < 0)
 		return false;
 	for (; head != cq->ring.index; head++)
 		memcpy(uroce_ring_entry(&ring, ring.index++), uroce_ring_entry(&cq->ring, head),

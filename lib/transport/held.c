@@ -51,6 +51,16 @@ uroce_holding_clear(struct uroce_held_pool *pool, struct uroce_holding *holding)
 		uroce_held_spend(pool, TAILQ_FIRST(holding));
 }
 
+struct uroce_held *
+uroce_holding_first(struct uroce_held_pool *pool, struct uroce_holding *holding, uint64_t now_ns)
+{
+	const struct uroce_held *first = TAILQ_FIRST(holding);
+
+	if (first != NULL && now_ns - first->since_ns > UROCE_HELD_LIFETIME_NS)
+		uroce_holding_clear(pool, holding);
+	return TAILQ_FIRST(holding);
+}
+
 static struct uroce_held *
 take(struct uroce_held_pool *pool, uint64_t now_ns)
 {
@@ -83,27 +93,35 @@ find_place(const struct uroce_held_pool *pool, struct uroce_holding *holding, ui
 
 bool
 uroce_hold(struct uroce_held_pool *pool, struct uroce_holding *holding,
-	   const struct uroce_packet *pkt, uint32_t psn, uint64_t now_ns)
+	   const struct uroce_packet *pkt, uint32_t missing_psn, uint32_t psn, uint32_t end_psn,
+	   uint64_t now_ns)
 {
-	struct uroce_held *place = find_place(pool, holding, psn), *held;
+	struct uroce_held *place = find_place(pool, holding, psn), *held = place;
 	uint8_t *payload;
 
-	if (place != NULL && place->psn == psn) {
-		pool->latest = place;
-		return true;
-	}
-	held = pkt->hdr.payload_len <= UROCE_MAX_MTU ? take(pool, now_ns) : NULL;
-	if (held == NULL)
+	if (pkt->hdr.payload_len > UROCE_MAX_MTU)
 		return false;
+	if (place != NULL && place->psn == psn) {
+		TAILQ_REMOVE(&pool->by_age, held, by_age);
+	} else {
+		if (place != NULL)
+			missing_psn = place->end_psn;
+		if (uroce_psn_before(missing_psn + UROCE_HELD_REACH, psn) ||
+		    (held = take(pool, now_ns)) == NULL)
+			return false;
+		if (place != NULL)
+			TAILQ_INSERT_AFTER(holding, place, held, link);
+		else
+			TAILQ_INSERT_HEAD(holding, held, link);
+	}
 	payload = pool->payloads + (size_t)(held - pool->packets) * UROCE_MAX_MTU;
-	*held = (struct uroce_held){
-		.psn = psn, .holding = holding, .since_ns = now_ns, .pkt = *pkt};
+	held->psn = psn;
+	held->end_psn = end_psn;
+	held->holding = holding;
+	held->since_ns = now_ns;
+	held->pkt = *pkt;
 	held->pkt.network = NULL;
 	held->pkt.payload = memcpy(payload, pkt->payload, pkt->hdr.payload_len);
-	if (place != NULL)
-		TAILQ_INSERT_AFTER(holding, place, held, link);
-	else
-		TAILQ_INSERT_HEAD(holding, held, link);
 	TAILQ_INSERT_TAIL(&pool->by_age, held, by_age);
 	pool->latest = held;
 	return true;

@@ -2,6 +2,28 @@
 
 #include "transport/memory.h"
 
+void
+uroce_store_ragged(uint8_t *to, const uint8_t *bytes, uint32_t len)
+{
+	uint32_t size = uroce_last_word_size((uintptr_t)to, len);
+	void *last = to + len - size;
+	union {
+		uint32_t four;
+		uint16_t two;
+	} word;
+
+	memcpy(to, bytes, len - size);
+	if (size == sizeof(word.four)) {
+		memcpy(&word.four, bytes + len - size, sizeof(word.four));
+		__atomic_store_n((uint32_t *)last, word.four, __ATOMIC_RELEASE);
+	} else if (size == sizeof(word.two)) {
+		memcpy(&word.two, bytes + len - size, sizeof(word.two));
+		__atomic_store_n((uint16_t *)last, word.two, __ATOMIC_RELEASE);
+	} else {
+		__atomic_store_n((uint8_t *)last, bytes[len - 1], __ATOMIC_RELEASE);
+	}
+}
+
 static const struct uroce_span *
 find_span(const struct uroce_spans *spans, uint64_t *offset)
 {
@@ -32,8 +54,8 @@ uroce_mem_scatter(struct uroce_stream *stream, uint32_t psn, const struct uroce_
 }
 
 void
-uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, const struct uroce_spans *spans,
-		 uint64_t offset, void *bytes, uint32_t len)
+uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, uint8_t frame,
+		 const struct uroce_spans *spans, uint64_t offset, void *bytes, uint32_t len)
 {
 	struct uroce_mem *mem = stream->mem;
 	uint8_t *to = bytes;
@@ -48,8 +70,8 @@ uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, const struct uroce_s
 			memcpy(to, (const void *)(uintptr_t)addr, part);
 		} else {
 			mem->queued = true;
-			mem->ops->read(mem,
-				       &(struct uroce_copy){stream, addr, to, part, psn, false});
+			mem->ops->read(mem, &(struct uroce_copy){stream, addr, to, part, psn, false,
+								 frame});
 		}
 		to += part;
 		len -= part;

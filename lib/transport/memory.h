@@ -18,11 +18,16 @@
 
 struct uroce_mem;
 
-/* The copies of one role of one QP. After one fails, a back end skips the stream's later ones. */
+/*
+ * The copies of one role of one QP. After one fails, a back end skips the stream's later ones.
+ * "Later" is in the order of queueing. That is not always the order of their PSNs, because a
+ * replayed READ response can go ahead of responses with lower ones.
+ */
 struct uroce_stream {
 	struct uroce_mem *mem;
 	uint32_t failed_psn;
-	bool failed;
+	uint8_t failed_frame;
+	bool failed; /* cleared when the QP is settled, so it never outlives a batch */
 };
 
 struct uroce_copy {
@@ -31,7 +36,8 @@ struct uroce_copy {
 	void *bytes;   /* the engine's; valid until the flush */
 	uint32_t len;  /* never 0 */
 	uint32_t psn;
-	bool ends_message; /* its last byte must be stored last, after a release fence */
+	bool ends_message; /* its last word must be stored last and whole, after a release fence */
+	uint8_t frame;	   /* of a read: the place in the burst of the frame that it fills */
 };
 
 /* The plain forms are the masked ones with these masks: all ones to swap, none to add. */
@@ -84,6 +90,7 @@ uroce_copy_failed(const struct uroce_copy *copy)
 {
 	copy->stream->failed = true;
 	copy->stream->failed_psn = copy->psn;
+	copy->stream->failed_frame = copy->frame;
 }
 
 static inline bool
@@ -101,15 +108,39 @@ uroce_mem_flush(struct uroce_mem *mem)
 	}
 }
 
+/*
+ * Programs poll the end of a message, and then read the rest. Returns the size of the largest
+ * aligned word, of at most 8 bytes, that ends the `len` bytes at `addr`.
+ */
+static inline uint32_t
+uroce_last_word_size(uint64_t addr, uint32_t len)
+{
+	uint32_t size = sizeof(uint64_t);
+
+	while (size > len || (addr + len) % size != 0)
+		size /= 2;
+	return size;
+}
+
+/* The end of uroce_store_direct(), for a message that does not end in an aligned 8 bytes. */
+void uroce_store_ragged(uint8_t *to, const uint8_t *bytes, uint32_t len);
+
 static uroce_always_inline void
 uroce_store_direct(uint64_t addr, const uint8_t *bytes, uint32_t len, bool ends_message)
 {
 	uint8_t *to = (uint8_t *)(uintptr_t)addr;
+	uint64_t word;
 
-	memcpy(to, bytes, len - ends_message);
-	/* Programs poll this byte, and then read the rest. */
-	if (ends_message)
-		__atomic_store_n(to + len - 1, bytes[len - 1], __ATOMIC_RELEASE);
+	if (!ends_message) {
+		memcpy(to, bytes, len);
+	} else if (uroce_likely(len >= sizeof(word) && (addr + len) % sizeof(word) == 0)) {
+		len -= sizeof(word);
+		memcpy(to, bytes, len);
+		memcpy(&word, bytes + len, sizeof(word));
+		__atomic_store_n((uint64_t *)(void *)(to + len), word, __ATOMIC_RELEASE);
+	} else {
+		uroce_store_ragged(to, bytes, len);
+	}
 }
 
 static uroce_always_inline void
@@ -130,8 +161,8 @@ uroce_mem_write(struct uroce_stream *stream, uint32_t psn, uint64_t addr, const 
 /* Both move `len` bytes at `offset` into the spans, which must hold that many. */
 void uroce_mem_scatter(struct uroce_stream *stream, uint32_t psn, const struct uroce_spans *spans,
 		       uint64_t offset, const void *bytes, uint32_t len, bool ends_message);
-void uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, const struct uroce_spans *spans,
-		      uint64_t offset, void *bytes, uint32_t len);
+void uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, uint8_t frame,
+		      const struct uroce_spans *spans, uint64_t offset, void *bytes, uint32_t len);
 
 /* Flushes first. False, with the stream failed, if this or an earlier access could not be made. */
 bool uroce_mem_atomic(struct uroce_stream *stream, uint32_t psn, uint64_t addr,

@@ -156,7 +156,7 @@ uroce_qp_settle(struct uroce_qp *qp)
 {
 	if (uroce_unlikely(qp->resp.stream.failed))
 		uroce_responder_settle(qp);
-	if (qp->req.sq.index != qp->req.sq.limit || qp->req.draining)
+	if (qp->req.sq.index != qp->req.sq.limit || qp->req.draining || qp->req.stream.failed)
 		uroce_completer_settle(qp);
 	if (uroce_likely(qp->state != IBV_QPS_ERR))
 		return;

@@ -123,7 +123,8 @@ struct uroce_responder {
 	bool not_ready;	   /* after an RNR NAK the requester sends all again, so nothing is held */
 	bool patching;	   /* the last of `answers` is pending */
 	uint8_t refusal;   /* the syndrome of a fatal NAK still to be sent, or 0 */
-	uint16_t answer_capacity; /* a power of two */
+	uint8_t answer_capacity; /* a power of two */
+	uint8_t answer_depth;	 /* how many READs and atomics are admitted and remembered */
 	uint32_t refusal_psn;
 
 	/* The message in progress. */

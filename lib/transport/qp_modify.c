@@ -217,8 +217,13 @@ set_attributes(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned int
 		qp->min_rnr_timer = attr->min_rnr_timer;
 	if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
 		qp->max_rd_atomic = attr->max_rd_atomic;
-	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC)
+	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC) {
 		qp->max_dest_rd_atomic = attr->max_dest_rd_atomic;
+		/* Soft-RoCE and ConnectX round the agreed depth up, and use all of the result. */
+		qp->resp.answer_depth = attr->max_dest_rd_atomic != 0
+						? uroce_round_up_pow2(attr->max_dest_rd_atomic)
+						: 0;
+	}
 	/* Programs pass random 32-bit numbers as PSNs, and Linux masks them too. */
 	if (mask & IBV_QP_RQ_PSN) {
 		qp->resp.expected_psn = attr->rq_psn & UROCE_PSN_MASK;

@@ -3,9 +3,6 @@
 /* Which requests each service executes, and what it does about those that it cannot. */
 #include "transport/roles.h"
 
-/* A PSN further ahead than this is likelier a stray from before the last wrap. */
-#define HOLDING_REACH (UINT32_C(1) << 20)
-
 /* A request that has a receive reports through its completion; any other, by an event. */
 static const struct {
 	uint8_t syndrome;
@@ -84,8 +81,8 @@ out_of_turn(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 		return;
 	}
 	UROCE_COUNT(qp, out_of_sequence);
-	if (!resp->not_ready && psn - resp->expected_psn < HOLDING_REACH)
-		uroce_qp_hold(qp, &resp->held, pkt, psn);
+	if (!resp->not_ready)
+		uroce_qp_hold(qp, &resp->held, pkt, resp->expected_psn, psn);
 	if (!resp->gap_reported)
 		make_due(qp, UROCE_DUE_SEQUENCE_NAK);
 }
@@ -124,7 +121,7 @@ take_held(struct uroce_qp *qp)
 	/* A NAK that has not left yet was for the gap that has just been filled. */
 	resp->due = UROCE_DUE_NOTHING;
 	make_due(qp, UROCE_DUE_ACK);
-	while ((held = TAILQ_FIRST(&resp->held)) != NULL) {
+	while ((held = uroce_qp_first_held(qp, &resp->held)) != NULL) {
 		if (uroce_psn_before(resp->expected_psn, held->psn)) {
 			make_due(qp, UROCE_DUE_SEQUENCE_NAK);
 			break;

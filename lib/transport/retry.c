@@ -211,7 +211,7 @@ measure_round_trip(struct uroce_qp *qp)
 	req->round_trip_ns += sample_ns / 8 - req->round_trip_ns / 8;
 	req->least_trip_ns = UROCE_MIN(req->least_trip_ns, sample_ns);
 	req->timed_at_ns = 0;
-	if (tuning->cc != NULL && tuning->cc->on_round_trip != NULL)
+	if (uroce_congestion_applies(qp) && tuning->cc->on_round_trip != NULL)
 		tuning->cc->on_round_trip(&qp->flow, tuning, now_ns, sample_ns);
 	widen_window(qp);
 }

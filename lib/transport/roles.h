@@ -157,15 +157,24 @@ void uroce_congestion_send_cnp(struct uroce_qp *qp, struct uroce_tx *tx);
 bool uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn *output);
 void uroce_congestion_expire(struct uroce_qp *qp);
 
-/* Keeps a packet that has come after a gap. False if it is dropped instead. */
-static inline bool
+/* Keeps a packet that has come after the gap at `missing_psn`, if it can. */
+static inline void
 uroce_qp_hold(struct uroce_qp *qp, struct uroce_holding *holding, const struct uroce_packet *pkt,
-	      uint32_t psn)
+	      uint32_t missing_psn, uint32_t psn)
 {
-	if (!uroce_hold(&qp->transport->held, holding, pkt, psn, qp->transport->now_ns))
-		return false;
-	UROCE_COUNT(qp, held_packets);
-	return true;
+	uint32_t psns = pkt->info->op == UROCE_OP_READ
+				? uroce_psn_count(pkt->hdr.dma_len, qp->mtu_shift)
+				: 1;
+
+	if (uroce_hold(&qp->transport->held, holding, pkt, missing_psn, psn, psn + psns,
+		       qp->transport->now_ns))
+		UROCE_COUNT(qp, held_packets);
+}
+
+static inline struct uroce_held *
+uroce_qp_first_held(struct uroce_qp *qp, struct uroce_holding *holding)
+{
+	return uroce_holding_first(&qp->transport->held, holding, qp->transport->now_ns);
 }
 
 /* The responder. */

@@ -60,12 +60,11 @@ uroce_transport_fini(struct uroce_transport *transport)
 static uroce_cold void
 send_letters(struct uroce_transport *transport, struct uroce_tx *tx)
 {
-	static const struct uroce_stream no_copies;
 	const struct uroce_letter *letter;
 
 	for (unsigned int left = UROCE_MIN(uroce_tx_room(tx), UROCE_BURST / 4);
 	     left-- > 0 && (letter = STAILQ_FIRST(&transport->letters)) != NULL;) {
-		uroce_tx_add_direct(tx, &letter->path, &letter->hdr, &no_copies, letter->payload);
+		uroce_tx_add_direct(tx, &letter->path, &letter->hdr, NULL, letter->payload);
 		drop_letter(transport);
 	}
 }

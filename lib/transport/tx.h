@@ -18,11 +18,12 @@ struct uroce_tx {
 	/* The frames that are to be finished after the flush. */
 	unsigned int note_count;
 	struct uroce_tx_note {
-		const struct uroce_stream *stream;
+		struct uroce_stream *stream; /* NULL if no copy can hold it back */
 		uint32_t psn;
 		uint8_t index;
 		uint8_t network_at;
 		uint8_t framing;
+		bool has_payload;
 	} notes[UROCE_BURST];
 };
 
@@ -35,13 +36,13 @@ uroce_tx_room(const struct uroce_tx *tx)
 /* Starts the next frame, and returns where its payload goes. */
 static uroce_always_inline uint8_t *
 uroce_tx_begin(struct uroce_tx *tx, const struct uroce_path *path, const struct uroce_headers *hdr,
-	       const struct uroce_stream *stream)
+	       struct uroce_stream *stream)
 {
 	unsigned int index = tx->count++;
 	uint8_t *payload;
 
-	tx->notes[tx->note_count++] =
-		(struct uroce_tx_note){stream, hdr->psn, index, path->network_at, path->framing};
+	tx->notes[tx->note_count++] = (struct uroce_tx_note){
+		stream, hdr->psn, index, path->network_at, path->framing, hdr->payload_len != 0};
 	payload = uroce_build(&tx->frames[index], path, hdr);
 	tx->bytes += tx->frames[index].len;
 	return payload;
@@ -51,7 +52,7 @@ uroce_tx_begin(struct uroce_tx *tx, const struct uroce_path *path, const struct 
  * copied. */
 static uroce_always_inline void
 uroce_tx_add_direct(struct uroce_tx *tx, const struct uroce_path *path,
-		    const struct uroce_headers *hdr, const struct uroce_stream *stream,
+		    const struct uroce_headers *hdr, struct uroce_stream *stream,
 		    const uint8_t *from)
 {
 	uint8_t *payload = uroce_tx_begin(tx, path, hdr, stream);
@@ -73,17 +74,20 @@ static uroce_always_inline void
 uroce_tx_add(struct uroce_tx *tx, const struct uroce_path *path, const struct uroce_headers *hdr,
 	     struct uroce_stream *stream, const struct uroce_spans *source, uint32_t offset)
 {
+	uint8_t frame = tx->count;
+
 	if (hdr->payload_len != 0 && source->count == 1 && uroce_mem_is_direct(stream->mem))
 		uroce_tx_add_direct(tx, path, hdr, stream,
 				    (const uint8_t *)(uintptr_t)(source->span[0].addr + offset));
 	else
-		uroce_mem_gather(stream, hdr->psn, source, offset,
+		uroce_mem_gather(stream, hdr->psn, frame, source, offset,
 				 uroce_tx_begin(tx, path, hdr, stream), hdr->payload_len);
 }
 
 /*
- * After the flush: fills in the ICRCs that are missing, and empties each frame from a failed copy
- * on, since a peer must not see what follows a packet that will never come. Returns those left.
+ * After the flush: fills in the ICRCs that are missing, and empties a stream's frames from its
+ * failed copy on. Their copies were skipped, so they hold whatever their buffers held before.
+ * Returns the number of frames left.
  */
 static inline unsigned int
 uroce_tx_seal(struct uroce_tx *tx)
@@ -93,9 +97,13 @@ uroce_tx_seal(struct uroce_tx *tx)
 	for (unsigned int i = 0; i < tx->note_count; i++) {
 		const struct uroce_tx_note *note = &tx->notes[i];
 		struct uroce_frame *frame = &tx->frames[note->index];
+		struct uroce_stream *stream = note->stream;
 
-		if (uroce_unlikely(note->stream->failed) &&
-		    !uroce_psn_before(note->psn, note->stream->failed_psn)) {
+		if (stream != NULL && uroce_unlikely(stream->failed) &&
+		    note->index >= stream->failed_frame) {
+			/* The peer must hear of the first packet that it will never get. */
+			if (uroce_psn_before(note->psn, stream->failed_psn) && note->has_payload)
+				stream->failed_psn = note->psn;
 			tx->bytes -= frame->len;
 			frame->len = 0;
 			whole--;
