@@ -86,7 +86,7 @@ Test(field_reports, gid_zero_works_in_every_framing_and_on_a_vlan)
 		post("SEND len=0; RECV");
 		inject("ACK psn=0; SEND_ONLY psn=0 len=0 ack");
 		expect("SEND_ONLY; ACK");
-		completes("2 SUCCESS RECV len=0; 1 SUCCESS SEND");
+		completes("1 SUCCESS SEND; 2 SUCCESS RECV len=0");
 		talk_close();
 	}
 }

@@ -125,7 +125,7 @@ Test(states, sqd_finishes_what_has_begun_and_holds_the_rest)
 	post("WRITE");
 	refused(EBUSY, "draining", talk_move(IBV_QPS_RTS));
 	inject("NAK_SEQUENCE psn=1; WRITE_ONLY psn=0 ack");
-	expect("READ_REQUEST psn=1; ACK");
+	expect("ACK; READ_REQUEST psn=1");
 	raises(NOTHING);
 	inject("READ_ONLY psn=1");
 	raises("SQ_DRAINED");

@@ -96,7 +96,7 @@ static void
 remove_completions(struct ibv_cq *cq, uint32_t qp_num)
 {
 	struct uroce_ring *ring;
-	uint32_t kept_from;
+	uint32_t kept_from, signaled = 0;
 
 	pthread_mutex_lock(&cq->mutex);
 	ring = &uroce_user_cq(cq)->ring;
@@ -106,9 +106,11 @@ remove_completions(struct ibv_cq *cq, uint32_t qp_num)
 
 		if (cqe->wc.qp_num != qp_num)
 			memmove(uroce_ring_entry(ring, --kept_from), cqe, sizeof(*cqe));
+		else
+			signaled += cqe->signaled;
 	}
 	ring->index = kept_from;
-	uroce_ring_release(ring);
+	uroce_cq_release(uroce_user_cq(cq), signaled);
 	pthread_mutex_unlock(&cq->mutex);
 }
 

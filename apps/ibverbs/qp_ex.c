@@ -52,7 +52,7 @@ wr_start(struct ibv_qp_ex *ex)
 static void
 wr_abort(struct ibv_qp_ex *ex)
 {
-	uroce_user_qp(&ex->qp_base)->sq.index = QP(ex)->start_index;
+	uroce_unstage_sends(&ex->qp_base, QP(ex)->start_index);
 	pthread_mutex_unlock(&QP(ex)->sending);
 }
 

@@ -180,6 +180,8 @@ uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *c
 
 	if (error != 0)
 		return error;
+	if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET)
+		reply->discarded = uroce_qp_count_signaled(qp);
 	if (mask & IBV_QP_AV) {
 		if (attr->ah_attr.is_global && uroce_gid_is_multicast(&attr->ah_attr.grh.dgid))
 			return uroce_fail(EINVAL, "only UD can send to the group %s",

@@ -145,6 +145,7 @@ struct uroce_reply {
 	int32_t fd; /* OPEN, CREATE_CHANNEL: where events are read. It becomes the program's. */
 	uint32_t handle;
 	uint32_t key;
+	uint32_t discarded; /* signalled requests of a QP that was reset or destroyed */
 	struct uroce_ring_place rings[2]; /* a QP's send and receive rings; any other's one ring */
 	union {
 		char reason[UROCE_REASON_SIZE];

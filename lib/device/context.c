@@ -35,8 +35,7 @@ open_context(struct uroce_lane *lane, struct uroce_host *host, struct uroce_repl
 	host->context = context;
 	context->lane = lane;
 	context->arenas.host = host;
-	context->scope.transport = &lane->transport;
-	context->scope.mem = host->mem;
+	uroce_scope_init(&context->scope, &lane->transport, host->mem);
 	LIST_INSERT_HEAD(&lane->contexts, context, link);
 
 	context->doorbell_block =

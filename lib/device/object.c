@@ -120,6 +120,8 @@ uroce_cmd_destroy(struct uroce_context *context, const struct uroce_command *com
 	if (object->users != 0)
 		return uroce_fail(EBUSY, "the %s is still in use (%s: %u)", kinds[kind].name,
 				  kinds[kind].users, object->users);
+	if (kind == UROCE_KIND_QP)
+		reply->discarded = uroce_qp_count_signaled((struct uroce_qp *)object);
 	uroce_object_destroy(context, kind, object);
 	return 0;
 }

@@ -64,7 +64,8 @@ struct uroce_recv_wqe {
 struct uroce_cqe {
 	struct ibv_wc wc;
 	uint64_t time_ns;
-	uint64_t reserved;
+	uint32_t signaled; /* 1 if it is of a signalled send request; else 0 */
+	uint32_t reserved;
 };
 
 static_assert(sizeof(struct uroce_send_wqe) + sizeof(struct ibv_sge) == UROCE_CACHE_LINE,

@@ -271,7 +271,7 @@ uroce_responder_leave(struct uroce_qp *qp)
 
 		uroce_transport_send_letter(qp->transport, &qp->path, &hdr, "");
 	}
-	uroce_turn_cancel(qp->transport, &qp->resp.turn);
+	uroce_turn_cancel(qp, &qp->resp.turn);
 	free(qp->resp.answers);
 }
 

@@ -252,7 +252,7 @@ retire(struct uroce_qp *qp, const struct uroce_request *request, enum ibv_wc_sta
 				  .byte_len = request->length,
 				  .qp_num = qp->qpn,
 			  },
-			  false);
+			  request->signaled);
 }
 
 static uroce_cold void
@@ -268,12 +268,15 @@ flush(struct uroce_qp *qp)
 		uroce_ring_copy_out(&wqe, uroce_ring_entry(&req->sq, req->sq.index), sizeof(wqe));
 		retire(qp,
 		       &(struct uroce_request){.wr_id = wqe.wr_id,
-					       .opcode = wqe.opcode % UROCE_WR_OPCODES},
+					       .opcode = wqe.opcode % UROCE_WR_OPCODES,
+					       .signaled = qp->signal_all ||
+							   (wqe.flags & IBV_SEND_SIGNALED)},
 		       IBV_WC_WR_FLUSH_ERR);
 	}
 	req->sending = req->admitted = req->sq.limit = req->sq.index;
 	req->unacked_psn = req->next_psn = req->end_psn = req->high_psn;
 	req->answers_owed = 0;
+	uroce_ring_release(&req->sq);
 }
 
 /* A send error ends a reliable QP. An unreliable one goes on receiving. */
@@ -297,49 +300,47 @@ stop_sending(struct uroce_qp *qp, const struct uroce_request *failed)
 	}
 }
 
-/* Most requests are done without a word. */
-static void
-pass_unsignaled(struct uroce_requester *req)
+void
+uroce_completer_retire(struct uroce_qp *qp, uint32_t unacked_psn)
 {
-	uint32_t index = req->sq.index;
+	struct uroce_requester *req = &qp->req;
+	uint32_t oldest = req->sq.index, index = oldest;
 
 	for (; index != req->admitted; index++) {
 		const struct uroce_request *request = uroce_request_at(req, index);
 
-		if (request->signaled || request->status != IBV_WC_SUCCESS ||
-		    uroce_psn_before(req->unacked_psn, request->end_psn))
+		if (uroce_unlikely(request->status != IBV_WC_SUCCESS) ||
+		    uroce_psn_before(unacked_psn, request->end_psn))
 			break;
+		if (request->signaled) {
+			req->sq.index = index;
+			retire(qp, request, IBV_WC_SUCCESS);
+		}
 	}
 	req->sq.index = index;
+	if (index != oldest)
+		uroce_ring_release(&req->sq);
 }
 
 void
 uroce_completer_settle(struct uroce_qp *qp)
 {
 	struct uroce_requester *req = &qp->req;
-	uint32_t oldest = req->sq.index;
+	const struct uroce_request *oldest;
 
 	if (uroce_unlikely(req->stream.failed)) {
 		req->stream.failed = false;
 		UROCE_COUNT(qp, memory_faults);
 		uroce_requester_fail(qp, req->stream.failed_psn, IBV_WC_LOC_PROT_ERR);
 	}
-	for (pass_unsignaled(req); req->sq.index != req->admitted; pass_unsignaled(req)) {
-		const struct uroce_request *request = uroce_request_at(req, req->sq.index);
-
-		if (uroce_unlikely(request->status != IBV_WC_SUCCESS)) {
-			retire(qp, request, request->status);
-			stop_sending(qp, request);
-			break;
-		}
-		if (uroce_psn_before(req->unacked_psn, request->end_psn))
-			break;
-		retire(qp, request, IBV_WC_SUCCESS);
+	uroce_completer_retire(qp, req->unacked_psn);
+	oldest = uroce_request_at(req, req->sq.index);
+	if (req->sq.index != req->admitted && uroce_unlikely(oldest->status != IBV_WC_SUCCESS)) {
+		retire(qp, oldest, oldest->status);
+		stop_sending(qp, oldest);
 	}
 	if (uroce_unlikely(qp->state >= IBV_QPS_SQE))
 		flush(qp);
-	if (req->sq.index != oldest)
-		uroce_ring_release(&req->sq);
 
 	if (uroce_unlikely(req->draining) && req->sq.index == req->admitted) {
 		req->draining = false;

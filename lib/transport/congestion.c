@@ -102,6 +102,12 @@ uroce_congestion_send_cnp(struct uroce_qp *qp, struct uroce_tx *tx)
 	UROCE_COUNT(qp, np_cnp_sent);
 }
 
+static bool
+may_send(const struct uroce_qp *qp)
+{
+	return qp->state != IBV_QPS_ERR && qp->state != IBV_QPS_SQE;
+}
+
 bool
 uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn *output)
 {
@@ -112,7 +118,7 @@ uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn 
 		uroce_pacer_allowance(&qp->flow, &transport->tuning, transport->now_ns, &wake_ns);
 	enum role role = output == uroce_requester_output ? REQUESTER : RESPONDER,
 		  refused = qp->refused_role;
-	bool more;
+	bool more, yields;
 
 	if (bytes == 0) {
 		qp->refused_role = refused != NOBODY ? refused : role;
@@ -124,29 +130,28 @@ uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn 
 				  wake_ns << UROCE_PACE_SHIFT);
 		return false;
 	}
-	/* The two roles share the rate, so neither may take the credit that the other has waited
-	 * for. */
-	qp->refused_role = NOBODY;
-	if (refused != NOBODY && refused != role) {
-		uroce_congestion_expire(qp);
-		uroce_turn_cancel(transport, role == REQUESTER ? &qp->req.turn : &qp->resp.turn);
-		return true;
-	}
+	/* The two roles share the rate, so the credit goes to the one that has waited for it. */
+	yields = refused != NOBODY && refused != role && (refused == RESPONDER || may_send(qp));
+	qp->refused_role = yields ? role : NOBODY;
+	if (yields)
+		output = refused == REQUESTER ? uroce_requester_output : uroce_responder_output;
 	tx->room = first +
 		   UROCE_MIN(room - first, bytes / (uroce_qp_mtu(qp) + UROCE_LINK_OVERHEAD) + 1);
 	more = output(qp, tx);
 	tx->room = room;
 	uroce_pacer_charge(&qp->flow, &transport->tuning,
 			   tx->bytes - bytes_before + (tx->count - first) * ETHERNET_OVERHEAD);
-	return more;
+	if (yields)
+		uroce_congestion_expire(qp);
+	return more || yields;
 }
 
 void
 uroce_congestion_expire(struct uroce_qp *qp)
 {
-	if (qp->state != IBV_QPS_ERR && qp->state != IBV_QPS_SQE)
+	if (may_send(qp))
 		uroce_requester_wake(qp);
 	if (uroce_answer_is_pending(&qp->resp) || qp->resp.due != UROCE_DUE_NOTHING ||
 	    qp->resp.refusal != 0)
-		uroce_turn_request(qp->transport, UROCE_BULK, &qp->resp.turn);
+		uroce_turn_request(qp, UROCE_RESPONDING, &qp->resp.turn);
 }

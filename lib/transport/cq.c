@@ -20,8 +20,8 @@ uroce_cq_publish_all(struct uroce_transport *transport)
 {
 	struct uroce_cq *cq;
 
-	while ((cq = SLIST_FIRST(&transport->filled)) != NULL) {
-		SLIST_REMOVE_HEAD(&transport->filled, filled_link);
+	while ((cq = STAILQ_FIRST(&transport->filled)) != NULL) {
+		STAILQ_REMOVE_HEAD(&transport->filled, filled_link);
 		uroce_ring_publish(&cq->ring);
 		if (cq->channel != NULL && uroce_notify_take(&cq->ring, cq->solicited))
 			uroce_scope_raise(cq->scope, cq->channel, 0, cq->cookie);

@@ -18,6 +18,7 @@ sources = files(
         'requester.c',
         'responder.c',
         'retry.c',
+        'sched.c',
         'transport.c',
         'wheel.c',
 )

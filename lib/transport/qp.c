@@ -54,7 +54,7 @@ drop_held(struct uroce_qp *qp)
 static void
 detach(struct uroce_qp *qp)
 {
-	uroce_turn_cancel(qp->transport, &qp->req.turn);
+	uroce_turn_cancel(qp, &qp->req.turn);
 
 	uroce_wheel_remove(&qp->transport->wheel, &qp->req.timer);
 	uroce_wheel_remove(&qp->transport->pace_wheel, &qp->pace_timer);
@@ -69,6 +69,20 @@ uroce_qp_fini(struct uroce_qp *qp)
 	free(qp->req.requests);
 	free(qp->resp.recv_sges);
 	free(qp->history);
+}
+
+uint32_t
+uroce_qp_count_signaled(const struct uroce_qp *qp)
+{
+	struct uroce_ring sq = qp->req.sq;
+	uint32_t count = 0;
+
+	for (uint32_t left = sq.capacity != 0 ? uroce_ring_count(&sq) : 0; left-- > 0;) {
+		const struct uroce_send_wqe *wqe = uroce_ring_entry(&sq, sq.index++);
+
+		count += qp->signal_all || (wqe->flags & IBV_SEND_SIGNALED);
+	}
+	return count;
 }
 
 static void

@@ -66,8 +66,9 @@ struct uroce_requester {
 	uint8_t answers_owed;
 	uint8_t retries_left;
 	uint8_t rnr_retries_left;
-	uint8_t backoff; /* timer expiries since the last progress */
-	bool rewound;	 /* for the present gap, so further signs of it are ignored */
+	uint8_t backoff : 5;	/* timer expiries since the last progress */
+	uint8_t extensions : 3; /* of the present timeout, for pauses */
+	bool rewound;		/* for the present gap, so further signs of it are ignored */
 	bool repair_due;
 	bool rnr_waiting;
 	bool credit_limited : 1;
@@ -220,6 +221,9 @@ bool uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
  * many. */
 unsigned int uroce_qp_input_run(struct uroce_qp *qp, struct uroce_packet *pkt,
 				const struct uroce_frame *frames, unsigned int count);
+
+/* The signalled requests that are posted and not completed: those that a reset would discard. */
+uint32_t uroce_qp_count_signaled(const struct uroce_qp *qp);
 
 /* The program has posted to one of the QP's queues. */
 void uroce_qp_doorbell(struct uroce_qp *qp, bool receive_queue);

@@ -52,6 +52,7 @@ uroce_receive_finish(struct uroce_qp *qp, enum ibv_wc_status status)
 		.cq = cq_for(qp, resp->recv_from),
 		.first_psn = resp->first_psn,
 		.last_psn = resp->expected_psn,
+		.unacked_psn = qp->req.unacked_psn,
 		.wc = {.wr_id = resp->recv_wr_id,
 		       .status = status,
 		       .opcode = IBV_WC_RECV,
@@ -66,14 +67,18 @@ void
 uroce_receipt_deliver(struct uroce_receipt *receipt)
 {
 	const struct uroce_stream *stream = &receipt->qp->resp.stream;
+	const struct uroce_requester *req = &receipt->qp->req;
 
+	/* A request completes before its reply, even if its ACK came in the same burst. */
+	if (req->sq.index != req->admitted && !req->stream.failed)
+		uroce_completer_retire(receipt->qp, receipt->unacked_psn);
 	if (uroce_unlikely(stream->failed) &&
 	    !uroce_psn_before(receipt->last_psn, stream->failed_psn))
 		receipt->wc.status = uroce_psn_before(stream->failed_psn, receipt->first_psn)
 					     ? IBV_WC_WR_FLUSH_ERR
 					     : IBV_WC_LOC_PROT_ERR;
 	/* The sender must not be told of a delivery that the program will never hear of. */
-	if (uroce_unlikely(!uroce_cq_add(receipt->cq, &receipt->wc, receipt->solicited)))
+	if (uroce_unlikely(!uroce_cq_add(receipt->cq, &receipt->wc, receipt->solicited, false)))
 		uroce_responder_refuse(receipt->qp, NULL, receipt->last_psn, UROCE_CQ_FULL);
 }
 

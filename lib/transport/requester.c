@@ -342,6 +342,7 @@ bool
 uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 {
 	struct uroce_requester *req = &qp->req;
+	unsigned int left = 2 * UROCE_BURST;
 	uint32_t first_psn;
 
 	if (uroce_unlikely(req->rnr_waiting))
@@ -352,14 +353,15 @@ uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 	first_psn = req->next_psn;
 	if (may_run(qp))
 		uroce_requester_output_run(qp, tx);
-	while (uroce_tx_room(tx) != 0 && send_next(qp, tx))
+	/* Binds and invalidations take no room in the burst, and must not make a turn long. */
+	for (; uroce_tx_room(tx) != 0 && left != 0 && send_next(qp, tx); left--)
 		req->sending++;
 
 	if (!uroce_qp_is_reliable(qp))
 		req->unacked_psn = req->next_psn;
 	else if (req->next_psn != first_psn)
 		uroce_retry_on_send(qp, first_psn);
-	return uroce_tx_room(tx) == 0 && req->sending != req->sq.limit;
+	return (uroce_tx_room(tx) == 0 || left == 0) && req->sending != req->sq.limit;
 }
 
 /* The index of the request that holds `psn`, or of an earlier one that has failed. */
@@ -400,7 +402,7 @@ uroce_requester_fail(struct uroce_qp *qp, uint32_t psn, enum ibv_wc_status statu
 void
 uroce_requester_halt(struct uroce_qp *qp)
 {
-	uroce_turn_cancel(qp->transport, &qp->req.turn);
+	uroce_turn_cancel(qp, &qp->req.turn);
 	uroce_timer_stop(&qp->req.timer);
 	qp->req.draining = false;
 	qp->req.repair_due = false;

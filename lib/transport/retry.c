@@ -10,6 +10,9 @@
  * A lost NAK or last packet would cost a whole timeout, commonly 67 ms. So the timer also fires
  * early, from a few round trips up. Early retries spend no retry count, so a QP never fails sooner
  * than its attributes say.
+ *
+ * A timeout is meant to find loss, and a processor that was taken away is none. So one in which
+ * this lcore was paused starts again, and on a lossless wire so does one in which the peer was.
  */
 #include "transport/roles.h"
 
@@ -18,12 +21,18 @@
 #define LOSSY_NS UROCE_SECOND
 #define MAX_BACKOFF 20
 #define REPAIRS_IN_A_TIMEOUT 8
+/* The specification lets a timeout take up to four times its nominal length. */
+#define MAX_EXTENSIONS 3
+/* 67 ms. Without loss a shorter timeout could only ever find a busy machine. */
+#define LEAST_LOSSLESS_TIMEOUT 14
 
 /* A retry that proves needless costs little if it is one packet, or if packets are being lost. */
 #define REPAIR_FLOOR_NS (20 * UROCE_US)
 #define LOSSY_FLOOR_NS (100 * UROCE_US)
 #define CALM_FLOOR_NS UROCE_MS
 #define UNMEASURED_NS (8 * UROCE_MS)
+/* The peer may have a packet to send for each of our other QPs before it comes to this one. */
+#define FLOOR_FOR_EACH_QP_NS (10 * UROCE_US)
 
 /* After so many repairs in a row have been in vain, only one gap in some gets another. */
 #define VAIN_REPAIRS 3
@@ -31,6 +40,13 @@
 
 #define LEAST_IN_FLIGHT (100 * 1024)
 #define LEAST_WINDOW 2
+
+static uint64_t
+timeout_ns(const struct uroce_qp *qp)
+{
+	return TIMEOUT_UNIT_NS << UROCE_MAX(qp->timeout,
+					    qp->transport->lossless ? LEAST_LOSSLESS_TIMEOUT : 0);
+}
 
 uint32_t
 uroce_retry_full_window(const struct uroce_qp *qp)
@@ -122,8 +138,7 @@ early_wait_ns(const struct uroce_qp *qp)
 static uroce_cold uint64_t
 backed_off_ns(const struct uroce_qp *qp, uint64_t wait_ns)
 {
-	uint64_t longest_ns =
-		UROCE_MAX((TIMEOUT_UNIT_NS << qp->timeout) / REPAIRS_IN_A_TIMEOUT, wait_ns);
+	uint64_t longest_ns = UROCE_MAX(timeout_ns(qp) / REPAIRS_IN_A_TIMEOUT, wait_ns);
 	uint64_t mix = (qp->transport->now_ns ^ qp->qpn) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
 
 	wait_ns <<= qp->req.backoff;
@@ -143,12 +158,14 @@ arm(struct uroce_qp *qp)
 	if (qp->timeout == 0)
 		return;
 	if (req->timeout_at_ns == 0)
-		req->timeout_at_ns = now_ns + (TIMEOUT_UNIT_NS << qp->timeout);
+		req->timeout_at_ns = now_ns + timeout_ns(qp);
 	deadline_ns = req->timeout_at_ns;
-	if (wait_ns != 0)
+	if (wait_ns != 0) {
+		wait_ns = UROCE_MAX(wait_ns, qp->transport->wheel.count * FLOOR_FOR_EACH_QP_NS);
 		deadline_ns = UROCE_MIN(
 			deadline_ns,
 			now_ns + (req->backoff == 0 ? wait_ns : backed_off_ns(qp, wait_ns)));
+	}
 	uroce_timer_start(&qp->transport->wheel, &req->timer, deadline_ns);
 }
 
@@ -179,6 +196,7 @@ spend_retry(struct uroce_qp *qp, enum uroce_repair repair)
 		return;
 	}
 	req->retries_left--;
+	req->extensions = 0;
 	req->timeout_at_ns = 0;
 	req->lossy_until_ns = qp->transport->now_ns + LOSSY_NS;
 	resend(qp, repair);
@@ -254,7 +272,7 @@ uroce_retry_on_progress(struct uroce_qp *qp, uint32_t advance)
 	req->retries_left = qp->retry_cnt;
 	req->rnr_retries_left = qp->rnr_retry;
 	req->rnr_echoes = 0;
-	req->backoff = 0;
+	req->backoff = req->extensions = 0;
 	req->rewound = false;
 	req->rnr_waiting = false;
 	req->timeout_at_ns = 0;
@@ -322,12 +340,35 @@ uroce_retry_on_rnr(struct uroce_qp *qp, uint8_t timer_code)
 	}
 	/* The peer is alive, so a long wait on a lossy link must not add up to a dead one. */
 	req->retries_left = qp->retry_cnt;
-	req->backoff = 0;
+	req->backoff = req->extensions = 0;
 	req->timeout_at_ns = 0;
 	resend(qp, UROCE_GO_BACK);
 	req->rnr_waiting = true;
 	uroce_timer_start(&qp->transport->wheel, &req->timer,
 			  qp->transport->now_ns + uroce_rnr_wait_ns(timer_code));
+}
+
+/* Starts the timer again if the silence may be a pause's doing. Returns whether it has. */
+static bool
+extend(struct uroce_qp *qp)
+{
+	const struct uroce_transport *transport = qp->transport;
+	struct uroce_requester *req = &qp->req;
+	uint64_t from_ns = transport->resumed_ns;
+
+	if (uroce_qp_is_held_up(qp)) {
+		req->timeout_at_ns = transport->now_ns + timeout_ns(qp);
+		req->extensions = 0;
+		uroce_timer_start(&qp->transport->wheel, &req->timer, req->timeout_at_ns);
+		return true;
+	}
+	if (transport->now_ns < req->timeout_at_ns || req->extensions == MAX_EXTENSIONS ||
+	    from_ns + timeout_ns(qp) <= transport->now_ns)
+		return false;
+	req->timeout_at_ns = from_ns + timeout_ns(qp);
+	req->extensions++;
+	arm(qp);
+	return true;
 }
 
 void
@@ -340,6 +381,15 @@ uroce_retry_expire(struct uroce_qp *qp)
 		uroce_requester_wake(qp);
 		return;
 	}
+	if (extend(qp))
+		return;
+	/*
+	 * A peer that was paused after taking the request shows it only by leaving another frame in
+	 * the wire. So the first timeout there is an early retry.
+	 */
+	if (qp->transport->lossless && qp->path.route == UROCE_ROUTE_WIRE && req->backoff == 0 &&
+	    qp->transport->now_ns >= req->timeout_at_ns)
+		req->timeout_at_ns = qp->transport->now_ns + timeout_ns(qp);
 	req->backoff = UROCE_MIN(req->backoff + 1, MAX_BACKOFF);
 	shrink_window(qp);
 	if (qp->transport->now_ns >= req->timeout_at_ns) {

@@ -7,6 +7,7 @@
  *   completer.c  responses to completions       execute.c    their checks and effects
  *   retry.c      timers and resending           answer.c     responses
  *   congestion.c CNPs and pacing                receive.c    receive queues
+ *   sched.c      whose turn it is to send
  *
  * input_runs.c and output_runs.c are fast paths beside those, which are whole without them.
  */
@@ -58,12 +59,75 @@ void uroce_qp_enter_error(struct uroce_qp *qp, const struct uroce_qp_failure *wh
 void uroce_qp_abort(struct uroce_qp *qp, const struct uroce_qp_failure *why);
 void uroce_qp_reset(struct uroce_qp *qp);
 
-/* Adds a completion; a full CQ is fatal to the QP. */
+/* Adds a completion; a full CQ is fatal to the QP. `signaled` is as in struct uroce_cqe. */
 static inline void
-uroce_qp_complete(struct uroce_qp *qp, struct uroce_cq *cq, const struct ibv_wc *wc, bool solicited)
+uroce_qp_complete(struct uroce_qp *qp, struct uroce_cq *cq, const struct ibv_wc *wc, bool signaled)
 {
-	if (uroce_unlikely(!uroce_cq_add(cq, wc, solicited)))
+	if (uroce_unlikely(!uroce_cq_add(cq, wc, false, signaled)))
 		uroce_qp_fatal(qp, UROCE_FAILED_CQ_FULL);
+}
+
+/* The scheduler. */
+
+void uroce_sched_init(struct uroce_sched *sched);
+/* Gives turns until the burst is full, or nobody has more to send. */
+void uroce_sched_fill(struct uroce_transport *transport, struct uroce_tx *tx);
+/* Has every parked turn tried again. */
+void uroce_sched_unpark(struct uroce_sched *sched);
+
+/* Whether the QP can make no progress for now, through no fault of its own or of the network. */
+static inline bool
+uroce_qp_is_held_up(const struct uroce_qp *qp)
+{
+	return qp->scope->suspended ||
+	       (qp->transport->wire_stalled && qp->path.route == UROCE_ROUTE_WIRE);
+}
+
+static inline struct uroce_turn_queue *
+uroce_turn_queue(struct uroce_qp *qp, enum uroce_turn_kind kind)
+{
+	struct uroce_sched *sched = &qp->transport->sched;
+
+	if (kind == UROCE_REQUESTING)
+		return &qp->scope->requesters;
+	return kind == UROCE_PROMPT	  ? &sched->prompt
+	       : kind == UROCE_RESPONDING ? &sched->responding
+					  : &sched->parked;
+}
+
+static uroce_always_inline void
+uroce_turn_request(struct uroce_qp *qp, enum uroce_turn_kind kind, struct uroce_turn *turn)
+{
+	struct uroce_sched *sched = &qp->transport->sched;
+
+	if (turn->queue != UROCE_NO_TURN)
+		return;
+	if (kind != UROCE_REQUESTING)
+		sched->responders++;
+	else if (TAILQ_EMPTY(&qp->scope->requesters))
+		TAILQ_INSERT_TAIL(&sched->requesting, qp->scope, requesting_link);
+	sched->waiting++;
+	turn->queue = kind;
+	TAILQ_INSERT_TAIL(uroce_turn_queue(qp, kind), turn, link);
+}
+
+static uroce_always_inline void
+uroce_turn_cancel(struct uroce_qp *qp, struct uroce_turn *turn)
+{
+	struct uroce_sched *sched = &qp->transport->sched;
+	enum uroce_turn_kind kind = turn->queue;
+
+	if (kind == UROCE_NO_TURN)
+		return;
+	TAILQ_REMOVE(uroce_turn_queue(qp, kind), turn, link);
+	turn->queue = UROCE_NO_TURN;
+	if (uroce_unlikely(kind == UROCE_PARKED))
+		return;
+	sched->waiting--;
+	if (kind != UROCE_REQUESTING)
+		sched->responders--;
+	else if (TAILQ_EMPTY(&qp->scope->requesters))
+		TAILQ_REMOVE(&sched->requesting, qp->scope, requesting_link);
 }
 
 /* The requester. */
@@ -103,7 +167,7 @@ static inline void
 uroce_requester_wake(struct uroce_qp *qp)
 {
 	if (qp->req.sending != qp->req.sq.limit || qp->req.repair_due)
-		uroce_turn_request(qp->transport, UROCE_BULK, &qp->req.turn);
+		uroce_turn_request(qp, UROCE_REQUESTING, &qp->req.turn);
 }
 
 /* Whether `source` may go through uroce_tx_add_middles(). */
@@ -133,6 +197,8 @@ void uroce_requester_halt(struct uroce_qp *qp);
 void uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
 /* Everything before `unacked_psn` has been answered. */
 void uroce_completer_progress(struct uroce_qp *qp, uint32_t unacked_psn);
+/* Completes the requests that end by `unacked_psn`, up to the first that has failed. */
+void uroce_completer_retire(struct uroce_qp *qp, uint32_t unacked_psn);
 void uroce_completer_settle(struct uroce_qp *qp);
 
 void uroce_retry_on_send(struct uroce_qp *qp, uint32_t first_psn);
@@ -189,7 +255,7 @@ void uroce_responder_refuse(struct uroce_qp *qp, const struct uroce_packet *pkt,
 static inline void
 uroce_responder_wake(struct uroce_qp *qp)
 {
-	uroce_turn_request(qp->transport, UROCE_PROMPT, &qp->resp.turn);
+	uroce_turn_request(qp, UROCE_PROMPT, &qp->resp.turn);
 }
 
 /* Executes a connected service's packet as `expected_psn`, and if it can, moves that on. */

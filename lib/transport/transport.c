@@ -7,12 +7,13 @@
 #include "transport/roles.h"
 
 #define MAX_LETTERS 65536
+#define TIMERS_IN_A_PASS 256
 
 int
 uroce_transport_init(struct uroce_transport *transport, const struct uroce_tuning *tuning)
 {
-	TAILQ_INIT(&transport->prompt);
-	TAILQ_INIT(&transport->bulk);
+	uroce_sched_init(&transport->sched);
+	STAILQ_INIT(&transport->filled);
 	STAILQ_INIT(&transport->letters);
 	transport->tuning = *tuning;
 	return uroce_held_pool_init(&transport->held,
@@ -70,6 +71,14 @@ send_letters(struct uroce_transport *transport, struct uroce_tx *tx)
 }
 
 void
+uroce_scope_init(struct uroce_scope *scope, struct uroce_transport *transport,
+		 struct uroce_mem *mem)
+{
+	*scope = (struct uroce_scope){.transport = transport, .mem = mem};
+	TAILQ_INIT(&scope->requesters);
+}
+
+void
 uroce_scope_raise(struct uroce_scope *scope, struct uroce_event_sink *sink,
 		  enum ibv_event_type type, uint32_t cookie)
 {
@@ -83,11 +92,13 @@ uroce_transport_expire(struct uroce_transport *transport)
 	struct uroce_timer *timer;
 	unsigned int fired = 0;
 
-	for (; (timer = uroce_wheel_expire(&transport->wheel, transport->now_ns)) != NULL; fired++)
+	for (; fired < TIMERS_IN_A_PASS &&
+	       (timer = uroce_wheel_expire(&transport->wheel, transport->now_ns)) != NULL;
+	     fired++)
 		uroce_retry_expire(UROCE_CONTAINER_OF(timer, struct uroce_qp, req.timer));
 	if (fired != 0)
 		uroce_transport_settle(transport);
-	for (; transport->pace_wheel.count != 0 &&
+	for (; transport->pace_wheel.count != 0 && fired < 2 * TIMERS_IN_A_PASS &&
 	       (timer = uroce_wheel_expire(&transport->pace_wheel,
 					   transport->now_ns << UROCE_PACE_SHIFT)) != NULL;
 	     fired++)
@@ -138,48 +149,58 @@ uroce_transport_settle(struct uroce_transport *transport)
 	uroce_held_pool_sweep(&transport->held);
 }
 
-static bool
-take_responders_turn(struct uroce_qp *qp, struct uroce_tx *tx)
+void
+uroce_transport_set_stalled(struct uroce_transport *transport, bool stalled)
 {
-	if (uroce_unlikely(qp->cnp_due)) {
-		uroce_congestion_send_cnp(qp, tx);
-		if (uroce_tx_room(tx) == 0)
-			return true;
+	if (transport->wire_stalled && !stalled) {
+		uroce_transport_note_pause(transport);
+		uroce_sched_unpark(&transport->sched);
 	}
-	if (uroce_unlikely(qp->flow.rate != 0) && uroce_answer_is_pending(&qp->resp))
-		return uroce_congestion_pace(qp, tx, uroce_responder_output);
-	return uroce_responder_output(qp, tx);
+	transport->wire_stalled = stalled;
 }
 
-static bool
-take_requesters_turn(struct uroce_qp *qp, struct uroce_tx *tx)
+void
+uroce_transport_suspend(struct uroce_transport *transport, struct uroce_scope *scope,
+			struct uroce_suspended_batch *batch)
 {
-	if (uroce_unlikely(qp->flow.rate != 0))
-		return uroce_congestion_pace(qp, tx, uroce_requester_output);
-	return uroce_requester_output(qp, tx);
+	scope->suspended = true;
+	uroce_cq_publish_all(transport);
+	batch->touched = transport->touched;
+	batch->receipt_count = transport->receipt_count;
+	memcpy(batch->receipts, transport->receipts, sizeof(batch->receipts));
+	TAILQ_INIT(&batch->spent);
+	TAILQ_CONCAT(&batch->spent, &transport->held.spent, link);
+	SLIST_INIT(&transport->touched);
+	transport->receipt_count = 0;
 }
 
-/* Gives turns from the head of `queue` until the burst is full. */
-static void
-serve(struct uroce_transport *transport, struct uroce_turn_queue *queue, struct uroce_tx *tx)
+void
+uroce_transport_resume(struct uroce_transport *transport, struct uroce_scope *scope,
+		       struct uroce_suspended_batch *batch)
 {
-	struct uroce_turn *turn;
+	scope->suspended = false;
+	transport->touched = batch->touched;
+	transport->receipt_count = batch->receipt_count;
+	memcpy(transport->receipts, batch->receipts, sizeof(batch->receipts));
+	TAILQ_CONCAT(&transport->held.spent, &batch->spent, link);
+	uroce_transport_note_pause(transport);
+	uroce_sched_unpark(&transport->sched);
+}
 
-	while (uroce_tx_room(tx) != 0 && (turn = TAILQ_FIRST(queue)) != NULL) {
-		struct uroce_qp *qp = turn->responder
-					      ? UROCE_CONTAINER_OF(turn, struct uroce_qp, resp.turn)
-					      : UROCE_CONTAINER_OF(turn, struct uroce_qp, req.turn);
-		unsigned int count = tx->count, bytes = tx->bytes;
-		bool more;
+/* Returns whether the burst may have other frames too. */
+static uroce_cold bool
+schedule_letters(struct uroce_transport *transport, struct uroce_tx *tx)
+{
+	const struct uroce_sched *sched = &transport->sched;
+	/* ACKs that were due before a letter, such as one that ends the connection, go first. */
+	bool must_wait =
+		transport->isolates_contexts ? sched->waiting != 0 : !TAILQ_EMPTY(&sched->prompt);
 
-		uroce_turn_cancel(transport, turn);
-		more = turn->responder ? take_responders_turn(qp, tx)
-				       : take_requesters_turn(qp, tx);
-		qp->history->tx_packets += tx->count - count;
-		qp->history->tx_bytes += tx->bytes - bytes;
-		if (more)
-			uroce_turn_request(transport, UROCE_BULK, turn);
-	}
+	transport->letters_waited = must_wait && !transport->letters_waited;
+	if (transport->letters_waited)
+		return true;
+	send_letters(transport, tx);
+	return !transport->isolates_contexts;
 }
 
 unsigned int
@@ -191,26 +212,8 @@ uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *fr
 	tx.frames = frames;
 	tx.count = tx.bytes = tx.note_count = 0;
 	tx.room = room;
-	/* ACKs that were due before a letter, such as one that ends the connection, go before it.
-	 */
-	if (uroce_unlikely(transport->letter_count != 0)) {
-		tx.room = room / 2;
-		serve(transport, &transport->prompt, &tx);
-		tx.room = room;
-		send_letters(transport, &tx);
-	}
-	/*
-	 * Responders sit out every other burst if there is something else to send. So a reply is
-	 * not slowed by the ACK of the request that it answers, and neither queue can starve the
-	 * other.
-	 */
-	if (!transport->prompt_waited)
-		serve(transport, &transport->bulk, &tx);
-	transport->prompt_waited = tx.count != 0 && !TAILQ_EMPTY(&transport->prompt);
-	if (tx.count == 0) {
-		serve(transport, &transport->prompt, &tx);
-		serve(transport, &transport->bulk, &tx);
-	}
+	if (uroce_likely(transport->letter_count == 0) || schedule_letters(transport, &tx))
+		uroce_sched_fill(transport, &tx);
 	flush_memory(transport);
 	transport->counters.tx_packets += uroce_tx_seal(&tx);
 	transport->counters.tx_bytes += tx.bytes;

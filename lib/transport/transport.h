@@ -20,6 +20,7 @@
 #include "transport/counters.h"
 #include "transport/held.h"
 #include "transport/memory.h"
+#include "transport/sched.h"
 #include "transport/wheel.h"
 #include "wire/packet.h"
 #include "wire/path.h"
@@ -44,6 +45,9 @@ struct uroce_scope {
 	struct uroce_transport *transport;
 	struct uroce_mem *mem;
 	struct uroce_event_sink *async;
+	struct uroce_turn_queue requesters;
+	TAILQ_ENTRY(uroce_scope) requesting_link;
+	bool suspended;		 /* see uroce_transport_suspend() */
 	struct uroce_table keys; /* struct uroce_region */
 	struct uroce_table ahs;	 /* struct uroce_ah */
 	struct uroce_table srqs; /* struct uroce_rq */
@@ -56,26 +60,13 @@ struct uroce_ah {
 	struct uroce_path path;
 };
 
-enum uroce_turn_kind {
-	UROCE_NO_TURN,
-	UROCE_PROMPT, /* a responder's first: mostly one ACK */
-	UROCE_BULK,   /* any other, round robin */
-};
-
-/* A requester's or a responder's place in a queue for the port. */
-struct uroce_turn {
-	TAILQ_ENTRY(uroce_turn) link;
-	uint8_t queue; /* enum uroce_turn_kind */
-	bool responder;
-};
-TAILQ_HEAD(uroce_turn_queue, uroce_turn);
-
 /* A receive completion that waits for the flush. */
 struct uroce_receipt {
 	struct uroce_qp *qp;
 	struct uroce_cq *cq;
 	uint32_t first_psn;
 	uint32_t last_psn;
+	uint32_t unacked_psn; /* the QP's requester's, when the message ended */
 	bool solicited;
 	struct ibv_wc wc;
 };
@@ -88,18 +79,33 @@ struct uroce_letter {
 	uint8_t payload[];
 };
 
+/* The QPs that a batch has worked on, which are yet to be settled. */
+SLIST_HEAD(uroce_touched, uroce_qp);
+
+/* A batch that is set aside while one of its copies waits for the program's memory. */
+struct uroce_suspended_batch {
+	struct uroce_touched touched;
+	struct uroce_holding spent;
+	uint32_t receipt_count;
+	struct uroce_receipt receipts[UROCE_BURST];
+};
+
 struct uroce_transport {
 	uint64_t now_ns; /* the caller sets it before each batch */
 	STAILQ_HEAD(, uroce_letter) letters;
 	uint32_t letter_count;
-	struct uroce_turn_queue prompt, bulk;
-	SLIST_HEAD(, uroce_qp) touched; /* to be settled */
-	SLIST_HEAD(, uroce_cq) filled;	/* to be published */
+	struct uroce_sched sched;
+	struct uroce_touched touched;
+	STAILQ_HEAD(, uroce_cq) filled; /* to be published, in this order */
 	uint32_t receipt_count;
 	uint32_t port_mtu;
 	uint32_t marking;    /* the share of packets that count as marked, out of UROCE_MARK_ALL */
 	uint32_t marks_owed; /* in the same units */
-	bool prompt_waited;  /* through the last burst */
+	bool letters_waited; /* through the last burst */
+	bool isolates_contexts; /* each batch is of one context, so that it can be suspended */
+	bool lossless; /* the wire loses nothing, so a silent peer has most likely lost its CPU */
+	bool wire_stalled;	    /* the peer on such a wire is taking no frames */
+	uint64_t resumed_ns;	    /* when the latest pause or stall ended */
 	bool restart_resumed_reads; /* answer one with First or Only, not Middle or Last */
 	/* Told of each QP that is about to enter the error state; or NULL. */
 	void (*on_failure)(void *owner, const struct uroce_qp *qp);
@@ -117,11 +123,32 @@ int uroce_transport_init(struct uroce_transport *transport, const struct uroce_t
 
 void uroce_transport_fini(struct uroce_transport *transport);
 
-/* Fires the timers that are due at `now_ns`, and returns how many. */
+/* Fires timers that are due at `now_ns`, and returns how many. If many are, some wait a pass. */
 unsigned int uroce_transport_expire(struct uroce_transport *transport);
 
 /* No timer fires before this. */
 uint64_t uroce_transport_deadline(const struct uroce_transport *transport);
+
+/* The lcore has not run for a while, so the silence of that time must not count as a timeout. */
+static inline void
+uroce_transport_note_pause(struct uroce_transport *transport)
+{
+	transport->resumed_ns = transport->now_ns;
+}
+
+/* While a lossless wire is stalled, the QPs that use it send nothing and do not time out. */
+void uroce_transport_set_stalled(struct uroce_transport *transport, bool stalled);
+
+/*
+ * Sets the running batch aside, while its thread is blocked in a copy for `scope`. Another thread
+ * may then run batches, and must give that context no packet, doorbell or command. The context's
+ * QPs send nothing and do not time out. It needs `isolates_contexts`.
+ */
+void uroce_transport_suspend(struct uroce_transport *transport, struct uroce_scope *scope,
+			     struct uroce_suspended_batch *batch);
+/* Called between batches, by the thread that then finishes the one that was set aside. */
+void uroce_transport_resume(struct uroce_transport *transport, struct uroce_scope *scope,
+			    struct uroce_suspended_batch *batch);
 
 /* How much of the port's receive queue waits behind the next batch, from 0 to 1. */
 void uroce_transport_set_backlog(struct uroce_transport *transport, double filled);
@@ -146,34 +173,11 @@ unsigned int uroce_transport_output(struct uroce_transport *transport, struct ur
 static inline bool
 uroce_transport_has_output(const struct uroce_transport *transport)
 {
-	return !TAILQ_EMPTY(&transport->prompt) || !TAILQ_EMPTY(&transport->bulk) ||
-	       transport->letter_count != 0;
+	return (transport->sched.waiting | transport->letter_count) != 0;
 }
 
-static inline struct uroce_turn_queue *
-uroce_turn_queue(struct uroce_transport *transport, enum uroce_turn_kind kind)
-{
-	return kind == UROCE_PROMPT ? &transport->prompt : &transport->bulk;
-}
-
-static inline void
-uroce_turn_request(struct uroce_transport *transport, enum uroce_turn_kind kind,
-		   struct uroce_turn *turn)
-{
-	if (turn->queue == UROCE_NO_TURN) {
-		turn->queue = kind;
-		TAILQ_INSERT_TAIL(uroce_turn_queue(transport, kind), turn, link);
-	}
-}
-
-static inline void
-uroce_turn_cancel(struct uroce_transport *transport, struct uroce_turn *turn)
-{
-	if (turn->queue != UROCE_NO_TURN) {
-		TAILQ_REMOVE(uroce_turn_queue(transport, turn->queue), turn, link);
-		turn->queue = UROCE_NO_TURN;
-	}
-}
+void uroce_scope_init(struct uroce_scope *scope, struct uroce_transport *transport,
+		      struct uroce_mem *mem);
 
 void uroce_scope_raise(struct uroce_scope *scope, struct uroce_event_sink *sink,
 		       enum ibv_event_type type, uint32_t cookie);

@@ -184,6 +184,8 @@ uroce_record_destroy(struct ibv_context *context, struct uroce_record *record)
 	int error = uroce_call(context, &command, &reply);
 
 	if (error == 0) {
+		if (record->kind == UROCE_KIND_QP)
+			uroce_qp_leave_cqs((struct uroce_user_qp *)record, reply.discarded);
 		forget(context, record);
 		free_record(record);
 	}

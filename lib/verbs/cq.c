@@ -20,6 +20,7 @@ uroce_create_cq(struct ibv_context *context, int cqe, void *cq_context,
 	if (cq == NULL)
 		return NULL;
 	cq->ring = uroce_map_ring(context, &reply.rings[0]);
+	cq->room.capacity = cq->ring.capacity;
 	cq->ibv = (struct ibv_cq){
 		.context = context,
 		.channel = channel,
@@ -40,6 +41,7 @@ uroce_resize_cq(struct ibv_cq *cq, int cqe)
 
 	if (error == 0) {
 		uroce_user_cq(cq)->ring = uroce_map_ring(cq->context, &reply.rings[0]);
+		uroce_user_cq(cq)->room.capacity = reply.rings[0].capacity;
 		cq->cqe = (int)reply.rings[0].capacity;
 	}
 	return error;
@@ -58,6 +60,7 @@ uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 	/* Read before the tail, so that every completion from before the overrun is seen. */
 	bool overrun = atomic_load_explicit(&ring->shared->overrun, memory_order_acquire);
 	int waiting = (int)uroce_ring_count(ring);
+	uint32_t signaled = 0;
 
 	if (waiting == 0 && uroce_unlikely(overrun))
 		return -uroce_fail(EOVERFLOW,
@@ -66,9 +69,13 @@ uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 	count = UROCE_MIN(count, waiting);
 	if (count <= 0)
 		return 0;
-	for (int i = 0; i < count; i++)
-		wc[i] = ((const struct uroce_cqe *)uroce_ring_entry(ring, ring->index++))->wc;
-	uroce_ring_release(ring);
+	for (int i = 0; i < count; i++) {
+		const struct uroce_cqe *cqe = uroce_ring_entry(ring, ring->index++);
+
+		wc[i] = cqe->wc;
+		signaled += cqe->signaled;
+	}
+	uroce_cq_release(uroce_user_cq(cq), signaled);
 	return count;
 }
 

@@ -12,6 +12,7 @@
 #include "queue/entry.h"
 #include "uroce.h"
 #include "verbs/channel.h"
+#include "verbs/cq_room.h"
 
 /* What the context knows of every object, so that events can name it and closing can free it. */
 struct uroce_record {
@@ -54,13 +55,15 @@ UROCE_USER_OBJECT(mr, ibv_mr, int access;)
 UROCE_USER_OBJECT(mw, ibv_mw, )
 UROCE_USER_OBJECT(ah, ibv_ah, )
 UROCE_USER_OBJECT(channel, ibv_comp_channel, )
-UROCE_USER_OBJECT(cq, ibv_cq, struct uroce_ring ring;)
+UROCE_USER_OBJECT(cq, ibv_cq, struct uroce_ring ring; struct uroce_cq_room room;)
 UROCE_USER_OBJECT(srq, ibv_srq, struct uroce_ring ring; uint32_t max_sge;)
 UROCE_USER_OBJECT(qp, ibv_qp,
 	struct uroce_ring sq;
 	struct uroce_ring rq;
 	struct ibv_qp_cap cap;
 	uint32_t connection; /* the connection manager's id for it, or 0 */
+	bool has_signaled; /* so its depth counts in its send CQ's room */
+	bool has_received; /* the same for its receive CQ */
 	bool signal_all;
 	bool masked_atomics;
 	bool no_rd_atomic; /* max_rd_atomic is 0 */
@@ -89,6 +92,17 @@ void *uroce_record_create(struct ibv_context *context, enum uroce_kind kind, siz
 /* Destroys the object and, if the device agrees, frees the record. */
 int uroce_record_destroy(struct ibv_context *context, struct uroce_record *record);
 
+/* The QP is in RESET or has gone, and that many of its signalled requests will never complete. */
+void uroce_qp_leave_cqs(struct uroce_user_qp *qp, uint32_t discarded);
+
+/* Gives back the entries before the CQ's index, of which `signaled` were of signalled requests. */
+static inline void
+uroce_cq_release(struct uroce_user_cq *cq, uint32_t signaled)
+{
+	uroce_ring_release(&cq->ring);
+	uroce_cq_room_polled(&cq->room, signaled);
+}
+
 /* An empty view if `place` has no ring. */
 struct uroce_ring uroce_map_ring(struct ibv_context *context, const struct uroce_ring_place *place);
 
@@ -116,6 +130,8 @@ struct ibv_ah *uroce_try_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr);
 int uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struct ibv_wc *wc,
 			  const struct ibv_grh *grh, struct ibv_ah_attr *attr);
 
+/* Takes back the staged requests from the ring's index `index` on. */
+void uroce_unstage_sends(struct ibv_qp *qp, uint32_t index);
 /* The two halves of uroce_post_send(), for one request and for all that have been staged. */
 int uroce_stage_send(struct ibv_qp *qp, const struct ibv_send_wr *wr);
 void uroce_publish_sends(struct ibv_qp *qp);

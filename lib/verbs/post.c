@@ -29,6 +29,25 @@ publish(struct uroce_user_qp *qp, struct uroce_ring *queue)
 		context->channel->wake(context->channel);
 }
 
+static inline bool
+is_signaled(const struct uroce_user_qp *qp, unsigned int send_flags)
+{
+	return qp->signal_all || (send_flags & IBV_SEND_SIGNALED);
+}
+
+/* For a signalled request: false if its completion might not fit in the CQ. */
+static bool
+reserve_completion(struct uroce_user_qp *qp)
+{
+	struct uroce_cq_room *room = &uroce_user_cq(qp->ibv.send_cq)->room;
+
+	if (uroce_unlikely(!qp->has_signaled)) {
+		qp->has_signaled = true;
+		room->send_depth += qp->sq.capacity;
+	}
+	return uroce_cq_room_reserve(room, uroce_user_context(qp->ibv.context)->threaded);
+}
+
 static uroce_always_inline int
 write_buffers(const struct uroce_user_qp *qp, const struct ibv_send_wr *wr,
 	      struct uroce_send_wqe *wqe, const struct uroce_wr_kind *kind)
@@ -167,6 +186,9 @@ write_send(struct uroce_user_qp *qp, const struct ibv_send_wr *wr, unsigned int 
 		error = write_local(qp, wr, wqe);
 	else if ((error = write_target(qp, wr, wqe, kind)) == 0)
 		error = write_buffers(qp, wr, wqe, kind);
+	if (error == 0 && is_signaled(qp, wr->send_flags) && !reserve_completion(qp))
+		return uroce_fail(ENOMEM,
+				  "the send CQ has no room for another completion: poll it");
 	qp->sq.index += error == 0;
 	return error;
 }
@@ -216,6 +238,19 @@ uroce_stage_send(struct ibv_qp *qp, const struct ibv_send_wr *wr)
 }
 
 void
+uroce_unstage_sends(struct ibv_qp *qp, uint32_t index)
+{
+	struct uroce_user_qp *user = uroce_user_qp(qp);
+
+	while (user->sq.index != index) {
+		const struct uroce_send_wqe *wqe = uroce_ring_entry(&user->sq, --user->sq.index);
+
+		if (is_signaled(user, wqe->flags))
+			uroce_user_cq(qp->send_cq)->room.discarded++;
+	}
+}
+
+void
 uroce_publish_sends(struct ibv_qp *qp)
 {
 	publish(uroce_user_qp(qp), &uroce_user_qp(qp)->sq);
@@ -233,7 +268,8 @@ stage_plain(struct uroce_user_qp *qp, struct ibv_send_wr *wr)
 
 	for (; wr != NULL && (uint32_t)wr->opcode <= last_opcode && wr->num_sge == 1 &&
 	       (wr->send_flags & ~IBV_SEND_SIGNALED) == 0 &&
-	       wr->sg_list->length <= UROCE_MAX_MESSAGE && uroce_ring_has_room(&sq);
+	       wr->sg_list->length <= UROCE_MAX_MESSAGE && uroce_ring_has_room(&sq) &&
+	       (!is_signaled(qp, wr->send_flags) || reserve_completion(qp));
 	     wr = wr->next) {
 		struct uroce_send_wqe *wqe = uroce_ring_entry(&sq, sq.index++);
 
@@ -342,6 +378,10 @@ uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **
 				  user->rq.capacity == 0
 					  ? "the QP has no receive queue: post to an SRQ"
 					  : "the QP is in RESET, and takes receives from INIT on");
+	}
+	if (uroce_unlikely(!user->has_received)) {
+		user->has_received = true;
+		uroce_user_cq(qp->recv_cq)->room.recv_depth += user->rq.capacity;
 	}
 	error = write_receives(&user->rq, user->cap.max_recv_sge, wr, bad_wr);
 	publish(user, &user->rq);

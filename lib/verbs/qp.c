@@ -53,7 +53,22 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 		.state = IBV_QPS_RESET,
 		.qp_type = attr->qp_type,
 	};
+	if (attr->srq != NULL && attr->qp_type <= IBV_QPT_UD)
+		uroce_cq_room_add_srq(&uroce_user_cq(attr->recv_cq)->room,
+				      uroce_user_srq(attr->srq)->ring.capacity);
 	return &qp->ibv;
+}
+
+void
+uroce_qp_leave_cqs(struct uroce_user_qp *qp, uint32_t discarded)
+{
+	if (qp->has_signaled) {
+		uroce_user_cq(qp->ibv.send_cq)->room.discarded += discarded;
+		uroce_user_cq(qp->ibv.send_cq)->room.send_depth -= qp->sq.capacity;
+	}
+	if (qp->has_received)
+		uroce_user_cq(qp->ibv.recv_cq)->room.recv_depth -= qp->rq.capacity;
+	qp->has_signaled = qp->has_received = false;
 }
 
 struct ibv_qp *
@@ -86,6 +101,8 @@ uroce_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 
 	if (error == 0) {
 		qp->state = reply.qp.qp_state;
+		if (qp->state == IBV_QPS_RESET)
+			uroce_qp_leave_cqs(uroce_user_qp(qp), reply.discarded);
 		uroce_user_qp(qp)->no_rd_atomic =
 			reply.qp.max_rd_atomic == 0 && qp->state != IBV_QPS_ERR;
 	}

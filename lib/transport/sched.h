@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The transmit scheduler: which QP fills the next part of a burst. Three classes take turns, each
+ * for up to one burst, so none can starve another.
+ *
+ *   - A responder that has just had a request. It mostly has one ACK to send.
+ *   - Responders with more READ responses to send, round robin over the whole lcore. Their peers'
+ *     timers are running, so the more of them wait, the shorter each one's turn is.
+ *   - Requesters, round robin over contexts and then over a context's QPs. No timer runs for a
+ *     packet that has not been sent, so they can wait, and a busy context delays only itself.
+ */
+
+#ifndef UROCE_TRANSPORT_SCHED_H
+#define UROCE_TRANSPORT_SCHED_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+enum uroce_turn_kind {
+	UROCE_NO_TURN,
+	UROCE_PROMPT,
+	UROCE_RESPONDING,
+	UROCE_REQUESTING,
+	UROCE_PARKED, /* its context is suspended, or its wire has stalled */
+};
+
+/* A requester's or a responder's place in a queue for the port. */
+struct uroce_turn {
+	TAILQ_ENTRY(uroce_turn) link;
+	uint8_t queue; /* enum uroce_turn_kind */
+	bool responder;
+};
+TAILQ_HEAD(uroce_turn_queue, uroce_turn);
+
+struct uroce_sched {
+	struct uroce_turn_queue prompt, responding, parked;
+	TAILQ_HEAD(, uroce_scope) requesting; /* those whose `requesters` are not empty */
+	uint32_t waiting;		      /* turns in the three classes */
+	uint32_t responders;		      /* those of them in the first two */
+	uint8_t serving;		      /* the class whose turn it is */
+	uint8_t served;			      /* frames and empty turns that it has had */
+};
+
+#endif
