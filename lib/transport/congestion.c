@@ -132,7 +132,12 @@ uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn 
 	}
 	/* The two roles share the rate, so the credit goes to the one that has waited for it. */
 	yields = refused != NOBODY && refused != role && (refused == RESPONDER || may_send(qp));
-	qp->refused_role = yields ? role : NOBODY;
+	if (yields)
+		qp->refused_role = role;
+	else if (role == REQUESTER)
+		qp->refused_role = qp->resp.turn.queue != UROCE_NO_TURN ? RESPONDER : NOBODY;
+	else
+		qp->refused_role = qp->req.turn.queue != UROCE_NO_TURN ? REQUESTER : NOBODY;
 	if (yields)
 		output = refused == REQUESTER ? uroce_requester_output : uroce_responder_output;
 	tx->room = first +
