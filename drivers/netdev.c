@@ -214,6 +214,7 @@ uroce_netdev_open(struct uroce_port *port, const char *name)
 	struct packet_mreq groups = {.mr_ifindex = (int)if_nametoindex(name),
 				     .mr_type =
 					     port->bare ? PACKET_MR_PROMISC : PACKET_MR_ALLMULTI};
+	const struct sockaddr_ll link = {.sll_family = AF_PACKET, .sll_ifindex = groups.mr_ifindex};
 	struct ifreq request;
 	int error;
 
@@ -224,12 +225,14 @@ uroce_netdev_open(struct uroce_port *port, const char *name)
 	if (netdev->membership < 0 ||
 	    setsockopt(netdev->membership, SOL_PACKET, PACKET_ADD_MEMBERSHIP, &groups,
 		       sizeof(groups)) != 0 ||
+	    bind(netdev->membership, (const struct sockaddr *)&link, sizeof(link)) != 0 ||
 	    if_indextoname(netdev->index, netdev->name) == NULL ||
 	    uroce_netdev_ioctl(netdev->name, SIOCGIFHWADDR, &request) != 0)
 		return uroce_fail(errno,
 				  "cannot use the interface '%s': %s; 'uroce doctor' says more",
 				  name, strerror(errno));
 	memcpy(port->mac, request.ifr_hwaddr.sa_data, UROCE_MAC_LEN);
+	netdev->had_carrier = uroce_netdev_has_carrier(netdev->name);
 	if (port->bare)
 		return 0;
 	if (port->address_count == 0 && (error = uroce_host_addresses(adopt, port)) != 0)
@@ -264,6 +267,20 @@ uroce_netdev_of(const struct uroce_netdev *netdev, const struct uroce_address *a
 	return 0;
 }
 
+/*
+ * The kernel unbinds every socket from an interface that leaves the namespace. That shows even if
+ * another has taken its name and index since.
+ */
+static bool
+is_gone(const struct uroce_netdev *netdev)
+{
+	struct sockaddr_ll link = {0};
+
+	return getsockname(netdev->membership, (struct sockaddr *)&link,
+			   &(socklen_t){sizeof(link)}) == 0 &&
+	       link.sll_ifindex != (int)netdev->index;
+}
+
 struct uroce_link
 uroce_netdev_read_link(struct uroce_port *port)
 {
@@ -273,6 +290,12 @@ uroce_netdev_read_link(struct uroce_port *port)
 	struct uroce_link link;
 	bool up;
 
+	if (is_gone(port->netdev))
+		uroce_port_fail(
+			port,
+			"the interface %s was deleted, or moved to another namespace: start "
+			"uroce again once it is back",
+			port->netdev->name);
 	/* By its index, since it may have been renamed. */
 	up = ioctl(fd, SIOCGIFNAME, &request) == 0 && ioctl(fd, SIOCGIFFLAGS, &request) == 0 &&
 	     (request.ifr_flags & IFF_RUNNING);

@@ -12,7 +12,10 @@ struct ifreq;
 struct uroce_netdev {
 	char name[IF_NAMESIZE];
 	unsigned int index;
-	int membership; /* a packet socket, by which the NIC passes every group's frames */
+	bool had_carrier; /* before the port touched it */
+	/* A packet socket, bound to it for no protocol, by which the NIC passes every group's
+	 * frames. */
+	int membership;
 	/* The port's addresses that the kernel has too. */
 	uint32_t count;
 	struct {
@@ -34,6 +37,7 @@ void uroce_netdev_close(struct uroce_netdev *netdev);
 unsigned int uroce_netdev_of(const struct uroce_netdev *netdev,
 			     const struct uroce_address *address);
 
+/* Fails the port if the interface has gone. */
 struct uroce_link uroce_netdev_read_link(struct uroce_port *port);
 
 /* As `resolve` in struct uroce_device_conf, from the kernel's routes and neighbours. */

@@ -171,6 +171,8 @@ uroce_port_resolve(struct uroce_port *port, const struct uroce_address *source,
 
 	if (port->driver->resolve != NULL)
 		return port->driver->resolve(port, dest, mac);
+	if (uroce_port_failure(port) != NULL)
+		return uroce_fail(ENODEV, "%s", uroce_port_failure(port));
 	if (!uroce_port_is_up(port))
 		return uroce_fail(EINPROGRESS, "the link is down: check the cable, or 'ip link'");
 	return interface != 0 ? uroce_netdev_resolve(interface, &source->gid, dest, mac)
@@ -238,6 +240,20 @@ uroce_port_remark(struct uroce_port *port, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(port->notice + len, sizeof(port->notice) - len, format, args);
 	va_end(args);
+}
+
+void
+uroce_port_fail(struct uroce_port *port, const char *format, ...)
+{
+	va_list args;
+
+	if (atomic_exchange(&port->failing, true))
+		return;
+	va_start(args, format);
+	vsnprintf(port->failure, sizeof(port->failure), format, args);
+	va_end(args);
+	/* Pairs with the acquire in uroce_port_failure(). */
+	atomic_store_explicit(&port->failed, true, memory_order_release);
 }
 
 struct rte_mbuf *

@@ -71,9 +71,13 @@ struct uroce_driver {
 };
 
 struct uroce_port {
-	/* Counts changes of the link, and so is odd while it is up. One of the MTU adds two. */
+	/*
+	 * Counts changes of the link, and so is odd while it is up. A change of the MTU or the
+	 * speed alone adds two. Those two fields are stored before the epoch that announces them.
+	 */
 	_Atomic uint32_t link_epoch;
-	_Atomic uint32_t mtu; /* the largest path MTU */
+	_Atomic uint32_t mtu;	    /* the largest path MTU */
+	_Atomic uint32_t link_mbps; /* while the link is up; 0 if it is not known */
 	uint16_t id;
 	uint16_t queues; /* pairs; 0 when there is no wire */
 	uint16_t max_queues;
@@ -88,7 +92,6 @@ struct uroce_port {
 	unsigned int buffers; /* that the pool is to have */
 	bool bare;
 	uint32_t max_mtu;
-	uint32_t link_mbps; /* as it was at the opening; or 0 */
 	uint32_t address_count;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	struct uroce_netdev *netdev; /* the kernel's interface on the same wire, or NULL */
@@ -96,7 +99,10 @@ struct uroce_port {
 	/* With sockets, every frame and change of the link is an edge on one of these. */
 	unsigned int wake_count;
 	int wake_fds[UROCE_PORT_MAX_SOCKETS + 1];
-	char notice[UROCE_REASON_SIZE]; /* what was asked for and could not be done */
+	char notice[4 * UROCE_REASON_SIZE]; /* what was asked for and could not be done */
+	/* The first thread to set `failing` writes `failure`, and then sets `failed`. */
+	_Atomic bool failing, failed;
+	char failure[UROCE_REASON_SIZE];
 
 	struct uroce_port_counters counters;	 /* uroce_port_count()'s */
 	_Atomic uint64_t rx_discards, tx_errors; /* of sockets, by any lcore */
@@ -148,6 +154,12 @@ struct rte_mempool *uroce_pool_create(unsigned int buffers, int socket);
 /* For drivers: adds a line to `notice`. */
 uroce_printf(2) void uroce_port_remark(struct uroce_port *port, const char *format, ...);
 
+/*
+ * For drivers with a slow path, on any thread: the port will not work again until it is reopened.
+ * The first reason is kept. The slow path logs it, takes the link down, and signals a wake_fd.
+ */
+uroce_printf(2) void uroce_port_fail(struct uroce_port *port, const char *format, ...);
+
 /* For drivers: a copy of a frame in a new mbuf; NULL if there is none, or it does not fit. */
 struct rte_mbuf *uroce_port_copy_in(struct uroce_port *port, const void *frame, uint32_t len);
 
@@ -158,6 +170,13 @@ static inline bool
 uroce_port_is_up(struct uroce_port *port)
 {
 	return atomic_load_explicit(&port->link_epoch, memory_order_acquire) & 1;
+}
+
+/* Why the port has failed for good, or NULL. Any thread may call. The text lasts until closing. */
+static inline const char *
+uroce_port_failure(struct uroce_port *port)
+{
+	return atomic_load_explicit(&port->failed, memory_order_acquire) ? port->failure : NULL;
 }
 
 /* Lcore number `queue` calls this before its bursts, and makes them only in an odd epoch. */

@@ -92,15 +92,30 @@ follow_link(struct uroce_slow_path *slow)
 {
 	struct uroce_port *port = slow->port;
 	struct uroce_link link = port->driver->read_link(port);
+	bool up = link.up && !slow->disputed && uroce_port_failure(port) == NULL;
 	uint32_t mtu = UROCE_MIN(uroce_path_mtu(link.mtu), port->max_mtu);
-	bool flipped = (link.up && !slow->disputed) != uroce_port_is_up(port);
+	uint32_t mbps = up ? link.mbps : 0;
+	bool flipped = up != uroce_port_is_up(port);
 
-	if (flipped || mtu != port->mtu) {
+	if (flipped || mtu != port->mtu || mbps != port->link_mbps) {
 		port->mtu = mtu;
+		port->link_mbps = mbps;
 		port->link_epoch += flipped ? 1 : 2;
 		eventfd_write(slow->wake_fd, 1);
 	}
-	return flipped && uroce_port_is_up(port);
+	return flipped && up;
+}
+
+/* The link may be down already, and whoever sleeps on the port must still learn of this. */
+static void
+give_up(struct uroce_slow_path *slow)
+{
+	struct uroce_port *port = slow->port;
+
+	fprintf(stderr, "uroce: the port stays down, because %s\n", uroce_port_failure(port));
+	if (uroce_port_is_up(port))
+		port->link_epoch++;
+	eventfd_write(slow->wake_fd, 1);
 }
 
 static void
@@ -183,13 +198,19 @@ watch(void *arg)
 			send_frame(lock_ip(slow), frame, len);
 			unlock_ip(slow);
 		} else if (len < 0 && errno != EAGAIN) {
-			/* Someone has deleted the tap. */
+			fprintf(stderr,
+				"uroce: the tap was deleted, so only RDMA works until uroce "
+				"is started again\n");
 			fds[1].fd = -1;
 		}
 		if (clock_ns() - looked_ns >= LINK_POLL_MS * UROCE_MS / 2) {
 			looked_ns = clock_ns();
 			if (follow_link(slow))
 				on_link_up(slow);
+		}
+		if (uroce_port_failure(slow->port) != NULL) {
+			give_up(slow);
+			break;
 		}
 	}
 	return NULL;
@@ -233,14 +254,19 @@ describe_host(struct uroce_ip *ip, const struct uroce_port *port, const char *ga
 	return 0;
 }
 
-/* Programs give up on a port that is down, so one that will soon be up is worth a wait. */
+/*
+ * Programs give up on a port that is down, so one that will soon be up is worth a wait. Starting a
+ * NIC makes it negotiate its link again, and so does attaching an XDP program to some.
+ */
 static void
 await_link(struct uroce_port *port)
 {
+	bool expected = port->driver->is_hardware || port->netdev->had_carrier;
+
 	for (int ms = 0; ms < LINK_WAIT_MS; ms += LINK_POLL_MS) {
 		struct uroce_link link = port->driver->read_link(port);
 
-		if (link.up || !(link.is_rising || port->driver->is_hardware))
+		if (link.up || !(link.is_rising || expected) || uroce_port_failure(port) != NULL)
 			return;
 		usleep(LINK_POLL_MS * 1000);
 	}
@@ -267,7 +293,8 @@ uroce_slow_path_open(struct uroce_port *port, const char *gateways)
 		return error;
 	await_link(port);
 	follow_link(slow);
-	port->link_mbps = port->driver->read_link(port).mbps;
+	if (uroce_port_failure(port) != NULL)
+		return uroce_fail(ENODEV, "%s", uroce_port_failure(port));
 	if (!uroce_port_is_up(port))
 		uroce_port_remark(port,
 				  "the link is down; the port becomes active when it comes up");

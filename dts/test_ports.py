@@ -3,12 +3,13 @@
 
 import json
 import re
+import select
 import signal
 from pathlib import Path
 
 import pytest
 
-from support import UROCE, join, run, tshark, wait_until
+from support import PATIENCE, UROCE, join, run, tshark, wait_until
 
 pytestmark = pytest.mark.programs
 
@@ -125,6 +126,20 @@ def test_the_port_follows_its_link_and_transfers_resume(hosts, kind):
     assert events.stdout.readline() == b"active 4 2048\n"
     wait_until(lambda: far.packets() > stalled + 1000)
     assert [process.poll() for process in pair] == [None, None]
+
+
+@both_kinds
+def test_an_interface_that_is_deleted_and_made_again_is_reported(hosts, kind):
+    near, _ = hosts
+    make = "ip link add new index 40 type veth peer old; ip link set old up; ip link set new up"
+    near.sh(f"{make}; ip address add 10.0.1.1/24 dev new")
+    daemon = near.serve(f"--port {kind}:new")
+    # Stopped, the daemon never sees the name or the index missing.
+    daemon.send_signal(signal.SIGSTOP)
+    near.sh(f"ip link delete new; {make}")
+    daemon.send_signal(signal.SIGCONT)
+    assert select.select([daemon.stderr], [], [], PATIENCE)[0]
+    assert b"the interface new was deleted" in daemon.stderr.readline()
 
 
 @pytest.mark.parametrize("options, status, words", [
