@@ -17,7 +17,7 @@ struct reading {
 	const char *path;
 	int line;
 	const struct option *options;
-	void (*take)(void *arg, int option);
+	config_take_fn *take;
 	void *arg;
 };
 
@@ -28,6 +28,16 @@ locate(const struct reading *reading, int line)
 {
 	snprintf(place, sizeof(place), "%s:%d", reading->path, line);
 	cli_place = place;
+}
+
+/* Whether the text goes on after a NUL. The buffer was zeroed before the line was read into it. */
+static bool
+has_nul(const char *line, size_t size)
+{
+	for (size_t i = strlen(line); i < size; i++)
+		if (line[i] != '\0')
+			return true;
+	return false;
 }
 
 /* Counts lines, and drops what inih would misread: an indent, and a comment that starts with #. */
@@ -41,7 +51,7 @@ read_line(char *line, int size, void *arg)
 	if (fgets(line, size, reading->file) == NULL)
 		return NULL;
 	locate(reading, ++reading->line);
-	if (line[strlen(line) + 1] != '\0' || (uint8_t)line[0] >= 0xfe)
+	if (has_nul(line, size) || (uint8_t)line[0] >= 0xfe)
 		cli_usage_error("the file is not UTF-8 text: save it as that");
 	if (strchr(line, '\n') == NULL && !feof(reading->file))
 		cli_usage_error("a line is at most %d bytes", size - 3);
@@ -117,6 +127,14 @@ is_for_another_command(const char *section, const char *key)
 	cli_usage_error("[%s] is not a section: use [%s]", section, cli_command);
 }
 
+static enum config_section
+section_of(const char *section)
+{
+	if (*section == '\0' || is_named(section, "serve"))
+		return CONFIG_SERVE;
+	return is_named(section, cli_command) ? CONFIG_COMMAND : CONFIG_FAMILY;
+}
+
 static int
 on_setting(void *arg, const char *section, const char *key, const char *value)
 {
@@ -133,13 +151,12 @@ on_setting(void *arg, const char *section, const char *key, const char *value)
 	if (optarg == NULL || *optarg == '\0')
 		cli_usage_error("%s needs a value", option->name);
 	cli_option_name = option->name;
-	reading->take(reading->arg, option->val);
+	reading->take(reading->arg, option->val, section_of(section));
 	return true;
 }
 
 void
-config_read(const char *path, const struct option *options, void (*take)(void *arg, int option),
-	    void *arg)
+config_read(const char *path, const struct option *options, config_take_fn *take, void *arg)
 {
 	struct reading reading = {fopen(path, "re"), path, 0, options, take, arg};
 	int bad_line = reading.file != NULL

@@ -7,11 +7,20 @@
 
 #include <getopt.h>
 
+/* One file may set a key in several of these, and the last setting counts. */
+enum config_section {
+	CONFIG_SERVE,	/* [serve], or before any section */
+	CONFIG_FAMILY,	/* such as [kv] */
+	CONFIG_COMMAND, /* such as [kv serve] or [perf] */
+	CONFIG_SECTIONS,
+};
+
+typedef void config_take_fn(void *arg, int option, enum config_section section);
+
 /*
  * Gives each setting under [serve], or the running command's name, to `take`, with `optarg`
  * set, just as an option would be. Exits, naming the file and the line, if anything is wrong.
  */
-void config_read(const char *path, const struct option *options,
-		 void (*take)(void *arg, int option), void *arg);
+void config_read(const char *path, const struct option *options, config_take_fn *take, void *arg);
 
 #endif

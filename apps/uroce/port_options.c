@@ -12,8 +12,23 @@
 
 #define MIN_LINK_MTU 576
 #define MAX_LINK_MTU 9216
+#define FLAGS CONFIG_SECTIONS /* stands for the command line, beside the sections of a file */
+
+static const struct option known[] = {PORT_OPTIONS};
+
+/*
+ * The host's addresses that found no room on a local port. port_print_notice() reports them,
+ * because 'uroce run' takes a daemon's first line to mean that it is ready.
+ */
+static struct {
+	unsigned int count;
+	union ibv_gid first;
+} left_out;
 
 struct reading {
+	/* The last value of each known option, in each section of the file and on the command line.
+	 */
+	const char *given[FLAGS + 1][UROCE_DIM(known)];
 	struct port_options *port;
 	void (*take)(void *arg, int option);
 	void *arg;
@@ -71,12 +86,29 @@ checked_lcores(void)
 	}
 }
 
+/* One place may override another. Within one, a second value is more likely a mistake. */
 static void
-take_option(void *arg, int option)
+warn_if_repeated(const char **given, int option)
 {
-	const struct reading *reading = arg;
+	if (option == OPT_CONFIG || option == OPT_IP || option == OPT_GATEWAY)
+		return;
+	for (size_t i = 0; i < UROCE_DIM(known); i++) {
+		if (known[i].val != option || strcmp(known[i].name, cli_option_name) != 0)
+			continue;
+		if (given[i] != NULL && strcmp(given[i], optarg) != 0)
+			cli_tell("warning: %s%s takes one value, so '%s' replaces '%s'",
+				 cli_place != NULL ? "" : "--", known[i].name, optarg, given[i]);
+		given[i] = optarg;
+	}
+}
+
+static void
+take_option(void *arg, int option, enum config_section place)
+{
+	struct reading *reading = arg;
 	struct port_options *port = reading->port;
 
+	warn_if_repeated(reading->given[place], option);
 	switch (option) {
 	case OPT_CONFIG:
 		break;
@@ -121,18 +153,22 @@ int
 port_options_read(struct port_options *port, int argc, char **argv, const struct option *options,
 		  const char *help, void (*take)(void *arg, int option), void *arg)
 {
-	struct reading reading = {port, take, arg};
+	struct reading reading = {.port = port, .take = take, .arg = arg};
 	int own = 1, option;
 
 	while (own < argc && strcmp(argv[own], "--") != 0)
 		own++;
 	port->eal = own < argc ? argv + own + 1 : NULL;
-	while ((option = cli_next_option(own, argv, options, help)) != -1)
-		if (option == OPT_CONFIG)
-			config_read(optarg, options, take_option, &reading);
+	while ((option = cli_next_option(own, argv, options, help)) != -1) {
+		if (option != OPT_CONFIG)
+			continue;
+		config_read(optarg, options, take_option, &reading);
+		/* A later file may override this one. */
+		memset(reading.given, 0, sizeof(reading.given));
+	}
 	port->addresses.replace = port->gateways.replace = true;
 	for (optind = 0; (option = cli_next_option(own, argv, options, help)) != -1;)
-		take_option(&reading, option);
+		take_option(&reading, option, FLAGS);
 	return own;
 }
 
@@ -141,8 +177,12 @@ add_host_address(void *arg, const char *interface, const struct uroce_address *a
 {
 	struct address_list *list = arg;
 
-	if (strcmp(interface, "lo") != 0 && list->count < UROCE_MAX_GIDS)
+	if (strcmp(interface, "lo") == 0)
+		return 0;
+	if (list->count < UROCE_MAX_GIDS)
 		append(list, uroce_gid_text(&address->gid).text);
+	else if (left_out.count++ == 0)
+		left_out.first = address->gid;
 	return 0;
 }
 
@@ -169,4 +209,9 @@ port_print_notice(const struct uroce_engine *engine)
 		fprintf(stderr, "uroce %s: note: %.*s\n", cli_command, len, line);
 		line += len;
 	}
+	if (left_out.count != 0)
+		cli_tell("warning: a port has at most %d addresses, so it lacks %u of the host's, "
+			 "from "
+			 "%s on: choose among them with --ip",
+			 UROCE_MAX_GIDS, left_out.count, uroce_gid_text(&left_out.first).text);
 }
