@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import types
 
 import pytest
 
@@ -20,6 +21,31 @@ def compile_with(prefix, module, source, program):
     flags = output("pkg-config", "--cflags", "--libs", module, env=prefix.env).split()
     output("cc", "-Wall", "-Werror", "-o", program, source, *flags)
     return program
+
+
+def test_pkg_config_describes_the_build_directory_too(host):
+    build = types.SimpleNamespace(env={
+        **os.environ, "PKG_CONFIG_PATH": str(BUILD / "meson-uninstalled"),
+        "LD_LIBRARY_PATH": str(BUILD / "lib")})
+    examples = output("pkg-config", "--variable=examples", "uroce", env=build.env).strip()
+    compile_with(build, "uroce", f"{examples}/kv_client.c", host.home / "client")
+    program = compile_with(build, "uroce-engine", f"{examples}/write_and_read.c",
+                           host.home / "engine")
+    assert "hello" in output(*host.enter, program, env=build.env)
+
+
+def test_the_manuals_prometheus_example_never_writes_the_file_in_place(host):
+    page = (ROOT / "doc/troubleshooting.md").read_text()
+    script, = [block for block in re.findall(r"(?:^    .*\n)+", page, re.M) if ".prom" in block]
+    script = "".join(line for line in script.splitlines(True) if "prom" in line)
+    (host.home / "script").write_text(script.replace("/var/lib/prometheus/node-exporter", "."))
+    metrics = host.home / "uroce.prom"
+    metrics.write_text("old")
+    metrics.chmod(0o666)
+    host.serve()
+    with metrics.open() as scrape:
+        host.run("sh -e script")
+        assert scrape.read() == "old" and "rx_packets" in metrics.read_text()
 
 
 def test_the_drop_ins_are_private_and_uroce_run_finds_them(host, prefix):

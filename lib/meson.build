@@ -43,11 +43,12 @@ liburoce = shared_library('uroce',
         version: meson.project_version(),
         soversion: soversion,
         install: true)
-pkgconfig.generate(name: 'uroce',
+# From the target, meson also derives the flags of build/meson-uninstalled.
+pkgconfig.generate(liburoce,
         description: 'Verbs on the uroce daemon; the batch server, the store and transactions',
-        libraries: ['-L${libdir}', '-luroce'],
         requires: 'libibverbs',
-        variables: {'examples': '${prefix}' / data_directory / 'examples'})
+        variables: {'examples': '${prefix}' / data_directory / 'examples'},
+        uninstalled_variables: {'examples': '${srcdir}/apps/examples'})
 public_api = declare_dependency(link_with: liburoce, include_directories: public_includes,
         dependencies: verbs_headers)
 
@@ -77,8 +78,7 @@ liburoce_engine = shared_library('uroce-engine',
         version: meson.project_version(),
         soversion: soversion,
         install: true)
-pkgconfig.generate(name: 'uroce-engine',
+pkgconfig.generate(liburoce_engine,
         description: 'An RDMA NIC in software, to embed in a program',
-        libraries: ['-L${libdir}', '-luroce-engine'],
         requires: 'uroce = ' + meson.project_version())
 public_engine_api = declare_dependency(link_with: liburoce_engine, dependencies: public_api)
