@@ -13,6 +13,7 @@
 
 #include "drivers/checkup.h"
 #include "drivers/netdev.h"
+#include "drivers/priority.h"
 
 /* A slot holds the kernel's header and UROCE_PORT_BUFFER; a block is whole pages of any size. */
 #define SLOT 4608
@@ -26,6 +27,7 @@ enum {
 
 struct queue {
 	alignas(RTE_CACHE_LINE_SIZE) int socket;
+	uint8_t priority; /* the socket's */
 	uint32_t next_slot;
 	uint8_t *ring;
 };
@@ -81,7 +83,7 @@ open_queue(struct uroce_port *port, struct queue *queue, int *group)
 	const struct tpacket_req ring = {BLOCK, BLOCKS, SLOT, SLOTS};
 	int fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
-	*queue = (struct queue){.socket = fd, .ring = MAP_FAILED};
+	*queue = (struct queue){.socket = fd, .priority = port->priority, .ring = MAP_FAILED};
 	port->wake_fds[port->wake_count++] = fd;
 	return fd >= 0 &&
 	       (port->bare || attach_filter(fd, port->netdev->count < port->address_count) == 0) &&
@@ -122,10 +124,20 @@ packet_open(struct uroce_port *port, const char *name, const struct uroce_engine
 		return uroce_fail(ENOMEM, "no memory for a port");
 	while (error == 0 && port->queues < port->max_queues)
 		error = open_queue(port, &queues[port->queues++], &group) ? 0 : errno;
-	if (error == 0)
-		return 0;
-	packet_close(port);
-	return uroce_fail(error, "cannot open a packet socket on %s: %s", name, strerror(error));
+	if (error != 0) {
+		packet_close(port);
+		return uroce_fail(error, "cannot open a packet socket on %s: %s", name,
+				  strerror(error));
+	}
+	for (uint16_t i = 0; error == 0 && i < port->queues; i++)
+		error = uroce_socket_set_priority(queues[i].socket, port->priority);
+	if (error != 0)
+		uroce_port_remark(
+			port,
+			"the kernel refuses priority %u to the sockets (%s), so a NIC with "
+			"DCB on will not use it: give uroce CAP_NET_ADMIN",
+			port->priority, strerror(error));
+	return 0;
 }
 
 static struct rte_mbuf *
@@ -187,14 +199,13 @@ packet_receive(struct uroce_port *port, uint16_t index, struct rte_mbuf **mbufs,
 }
 
 static uint16_t
-packet_transmit(struct uroce_port *port, uint16_t index, struct rte_mbuf **mbufs, uint16_t count)
+send_frames(struct uroce_port *port, const struct queue *queue, struct rte_mbuf **mbufs,
+	    uint16_t count)
 {
-	const struct queue *queue = (struct queue *)port->state + index;
 	struct mmsghdr messages[MOST_AT_ONCE];
 	struct iovec frames[MOST_AT_ONCE];
 	int sent;
 
-	count = RTE_MIN(count, MOST_AT_ONCE);
 	for (uint16_t i = 0; i < count; i++) {
 		frames[i] = (struct iovec){rte_pktmbuf_mtod(mbufs[i], void *), mbufs[i]->data_len};
 		messages[i] = (struct mmsghdr){{.msg_iov = &frames[i], .msg_iovlen = 1}, 0};
@@ -206,6 +217,27 @@ packet_transmit(struct uroce_port *port, uint16_t index, struct rte_mbuf **mbufs
 		port->tx_errors += sent;
 	}
 	rte_pktmbuf_free_bulk(mbufs, sent);
+	return sent;
+}
+
+/* One call sends each run of frames that have the same priority. */
+static uint16_t
+packet_transmit(struct uroce_port *port, uint16_t index, struct rte_mbuf **mbufs, uint16_t count)
+{
+	struct queue *queue = (struct queue *)port->state + index;
+	uint16_t sent = 0, end = 0;
+
+	count = RTE_MIN(count, MOST_AT_ONCE);
+	while (sent == end && sent < count) {
+		uint8_t priority = uroce_frame_priority(port, mbufs[end++]);
+
+		while (end < count && uroce_frame_priority(port, mbufs[end]) == priority)
+			end++;
+		if (priority != queue->priority)
+			uroce_socket_set_priority(queue->socket, priority);
+		queue->priority = priority;
+		sent += send_frames(port, queue, mbufs + sent, end - sent);
+	}
 	return sent;
 }
 

@@ -1,18 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * af_xdp:INTERFACE, a socket on each of its receive queues. Lcore N reads every one whose number is
- * N modulo the lcores, and sends on its first. DPDK's own driver leaves its program attached when
- * the process is killed, and can block for a second in a burst.
+ * af_xdp:INTERFACE[,zero-copy], a socket on each of its receive queues. Lcore N reads every one
+ * whose number is N modulo the lcores, and sends on its first. DPDK's own driver leaves its program
+ * attached when the process is killed, and can block for a second in a burst.
+ *
+ * The kernel copies frames unless zero-copy is asked for. In that mode a queue's only receive
+ * buffers are the socket's, so a process that stops reading stops the host's traffic there too.
  */
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <xdp/xsk.h>
 
 #include "drivers/checkup.h"
 #include "drivers/netdev.h"
+#include "drivers/priority.h"
 #include "drivers/xdp_program.h"
 
 /* A frame in several buffers, from Linux 6.6. */
@@ -41,6 +46,7 @@ struct xdp_socket {
 	uint32_t turn;		/* in an lcore's first: which of its sockets to read first */
 	bool in_frame;		/* the last buffer read was not its frame's last */
 	struct rte_mbuf *frame; /* what has come of it; NULL if it is being dropped */
+	uint8_t priority;	/* the socket's, and that of every frame in `tx` */
 	uint32_t spare_count;
 	uint64_t spare[TX_FRAMES];
 };
@@ -48,6 +54,7 @@ struct xdp_socket {
 struct xdp {
 	struct uroce_xdp_program program;
 	bool jumbo;
+	bool zero_copy;
 	uint32_t count;
 	struct xdp_socket sockets[];
 };
@@ -85,7 +92,7 @@ open_socket(struct xdp_socket *socket, const char *name, uint32_t queue, const s
 		.rx_size = RX_FRAMES,
 		.tx_size = TX_FRAMES,
 		.libxdp_flags = XSK_LIBXDP_FLAGS__INHIBIT_PROG_LOAD,
-		.bind_flags = XDP_USE_NEED_WAKEUP | (xdp->program.generic ? XDP_COPY : 0) |
+		.bind_flags = XDP_USE_NEED_WAKEUP | (xdp->zero_copy ? XDP_ZEROCOPY : XDP_COPY) |
 			      (xdp->jumbo ? XDP_USE_SG : 0)};
 	uint32_t at = 0;
 	int result;
@@ -132,6 +139,9 @@ add_socket(struct uroce_port *port, struct xdp *xdp)
 	}
 	if (error == 0)
 		return 0;
+	if (xdp->zero_copy && (error == EOPNOTSUPP || error == EINVAL))
+		return uroce_fail(EOPNOTSUPP, "%s's driver has no zero-copy mode: use af_xdp:%s",
+				  name, name);
 	return uroce_fail(error,
 			  "cannot open an XDP socket on queue %u of %s (%s): raise 'ulimit -l' to "
 			  "%zu MiB a queue, or use af_packet:%s",
@@ -153,18 +163,26 @@ detach(struct uroce_port *port, struct xdp *xdp)
 }
 
 static int
-attach(struct uroce_port *port, struct xdp *xdp, uint32_t queues, bool jumbo)
+attach(struct uroce_port *port, struct xdp *xdp, uint32_t queues, bool jumbo, bool zero_copy)
 {
 	int error;
 
 	memset(xdp, 0, sizeof(*xdp) + queues * sizeof(*xdp->sockets));
 	xdp->jumbo = jumbo;
+	xdp->zero_copy = zero_copy;
 	port->max_mtu = jumbo ? UROCE_MAX_MTU : ONE_BUFFER_MTU;
 	error = uroce_xdp_attach(&xdp->program, port, jumbo);
 	while (error == 0 && xdp->count < queues)
 		error = add_socket(port, xdp);
 	if (error != 0)
 		detach(port, xdp);
+	else if (xdp->program.generic)
+		uroce_port_remark(
+			port,
+			"%s's driver does not run XDP, or not at this MTU, so the kernel's "
+			"generic mode does. That turns GRO off for all of the interface's "
+			"traffic; af_packet:%s does not",
+			port->netdev->name, port->netdev->name);
 	return error;
 }
 
@@ -176,8 +194,11 @@ xdp_close(struct uroce_port *port)
 }
 
 static int
-xdp_open(struct uroce_port *port, const char *name, const struct uroce_engine_conf *conf)
+xdp_open(struct uroce_port *port, const char *text, const struct uroce_engine_conf *conf)
 {
+	bool zero_copy;
+	const struct uroce_device_name interface = uroce_xdp_interface(text, &zero_copy);
+	const char *name = interface.text;
 	uint32_t queues = count_queues(name);
 	size_t size = sizeof(struct xdp) + queues * sizeof(struct xdp_socket);
 	struct xdp *xdp;
@@ -194,33 +215,54 @@ xdp_open(struct uroce_port *port, const char *name, const struct uroce_engine_co
 	if (xdp == NULL)
 		return uroce_fail(ENOMEM, "no memory for a port");
 	port->queues = RTE_MIN(queues, port->max_queues);
-	/* Only where it is needed, since it costs some NICs their zero-copy mode. */
+	/* Only where it is needed, since some drivers take no frames of several buffers. */
 	if (uroce_path_mtu(uroce_netdev_read_link(port).mtu) > ONE_BUFFER_MTU) {
-		if (attach(port, xdp, queues, true) == 0)
+		if (attach(port, xdp, queues, true, zero_copy) == 0)
 			return 0;
 		uroce_port_remark(port,
-				  "before Linux 6.6, AF_XDP carries a path MTU of %d at most, and "
+				  "%s, AF_XDP carries a path MTU of %d at most, and "
 				  "peers that ask for more are rejected: give them a link MTU of "
 				  "4000, or use af_packet:%s",
+				  zero_copy ? "in this NIC's zero-copy mode" : "before Linux 6.6",
 				  ONE_BUFFER_MTU, name);
 	}
-	error = attach(port, xdp, queues, false);
+	error = attach(port, xdp, queues, false, zero_copy);
 	if (error != 0)
 		free(xdp);
 	return error;
 }
 
-/* Where the kernel copies, a call sends only a few frames. */
+static bool
+has_unsent(struct xdp_socket *socket)
+{
+	return xsk_prod_nb_free(&socket->tx, TX_FRAMES) != TX_FRAMES;
+}
+
+/*
+ * Where the kernel copies, frames move only during a call. A call sends a few, and none once the
+ * socket's send buffer or the driver's queue is full.
+ */
 static void
 kick(struct xdp_socket *socket)
 {
 	for (int kicks = 0;
-	     kicks < MOST_KICKS && xsk_prod_nb_free(&socket->tx, TX_FRAMES) != TX_FRAMES &&
-	     xsk_ring_prod__needs_wakeup(&socket->tx);
+	     kicks < MOST_KICKS && has_unsent(socket) && xsk_ring_prod__needs_wakeup(&socket->tx);
 	     kicks++)
 		if (send(xsk_socket__fd(socket->xsk), NULL, 0, MSG_DONTWAIT) == 0 ||
 		    (errno != EAGAIN && errno != EBUSY))
 			break;
+}
+
+static bool
+xdp_has_unsent(struct uroce_port *port, uint16_t queue)
+{
+	return has_unsent(&((struct xdp *)port->state)->sockets[queue]);
+}
+
+static void
+xdp_flush(struct uroce_port *port, uint16_t queue)
+{
+	kick(&((struct xdp *)port->state)->sockets[queue]);
 }
 
 /* Returns the frame that this buffer ends, if it ends one that there is room for. */
@@ -252,8 +294,9 @@ read_socket(struct uroce_port *port, struct xdp_socket *socket, struct rte_mbuf 
 	uint16_t count = 0;
 
 	if (arrived == 0) {
+		/* recv() wakes the driver too, but only from Linux 5.11. */
 		if (xsk_ring_prod__needs_wakeup(&socket->fill))
-			recv(xsk_socket__fd(socket->xsk), NULL, 0, MSG_DONTWAIT);
+			poll(&(struct pollfd){xsk_socket__fd(socket->xsk), POLLIN, 0}, 1, 0);
 		return 0;
 	}
 	/* The kernel may show a frame a moment before it shows the room that the frame has left. */
@@ -322,6 +365,23 @@ queue_frame(struct xdp_socket *socket, const struct rte_mbuf *mbuf, bool jumbo)
 	return true;
 }
 
+/*
+ * The kernel reads the socket's priority as it sends, so that changes only when the ring is empty.
+ * False if the frames of the last priority cannot all leave yet.
+ */
+static bool
+take_priority(struct xdp_socket *socket, uint8_t priority)
+{
+	if (likely(priority == socket->priority))
+		return true;
+	kick(socket);
+	if (has_unsent(socket))
+		return false;
+	uroce_socket_set_priority(xsk_socket__fd(socket->xsk), priority);
+	socket->priority = priority;
+	return true;
+}
+
 static uint16_t
 xdp_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
 {
@@ -334,7 +394,10 @@ xdp_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, u
 		socket->spare[socket->spare_count++] =
 			*xsk_ring_cons__comp_addr(&socket->done, at++);
 	xsk_ring_cons__release(&socket->done, done);
-	while (sent < count && queue_frame(socket, mbufs[sent], xdp->jumbo))
+	/* In zero-copy mode the kernel leaves the tag as it is. */
+	while (sent < count &&
+	       (xdp->zero_copy || take_priority(socket, uroce_frame_priority(port, mbufs[sent]))) &&
+	       queue_frame(socket, mbufs[sent], xdp->jumbo))
 		sent++;
 	rte_pktmbuf_free_bulk(mbufs, sent);
 	kick(socket);
@@ -367,5 +430,7 @@ const struct uroce_driver uroce_driver_af_xdp = {
 	.backlog = xdp_backlog,
 	.receive = xdp_receive,
 	.transmit = xdp_transmit,
+	.has_unsent = xdp_has_unsent,
+	.flush = xdp_flush,
 	.count = xdp_count,
 };

@@ -74,27 +74,6 @@ uroce_is_capable(int capability)
 	       (sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability));
 }
 
-void
-uroce_check_own_roce(struct uroce_checkup *checkup, const char *device)
-{
-	struct uroce_file_text adapter = uroce_real_name("%s/infiniband/*", device);
-	struct uroce_file_text gid =
-		uroce_first_line("%s/infiniband/%s/ports/1/gids/0", device, adapter.text);
-	struct uroce_file_text bus = uroce_real_name("%s/subsystem", device),
-			       name = uroce_real_name("%s", device);
-
-	/* With its RoCE off, mlx5 keeps the adapter, for DPDK, with no GIDs. */
-	if (gid.text[strspn(gid.text, "0:")] == '\0')
-		uroce_find(checkup, UROCE_WELL, "own RoCE",
-			   "the NIC leaves UDP port 4791 to software");
-	else
-		uroce_find(checkup, UROCE_BROKEN, "own RoCE",
-			   "the NIC's own RoCE, %s, swallows UDP port 4791. Turning it off ends "
-			   "its hardware RDMA\ndevlink dev param set %s/%s name enable_roce value "
-			   "false cmode driverinit && devlink dev reload %s/%s",
-			   adapter.text, bus.text, name.text, bus.text, name.text);
-}
-
 bool
 uroce_check_interface(struct uroce_checkup *checkup, const char *name)
 {
@@ -140,13 +119,10 @@ static void
 check_sockets(struct uroce_checkup *checkup, const char *name, bool permitted,
 	      const char *capabilities)
 {
-	char device[PATH_MAX];
-
 	if (uroce_check_interface(checkup, name)) {
 		struct uroce_file_text soft = uroce_real_name("/sys/module/rdma_rxe");
 
-		snprintf(device, sizeof(device), "/sys/class/net/%s/device", name);
-		uroce_check_own_roce(checkup, device);
+		uroce_check_own_roce_under(checkup, name);
 		if (*soft.text != '\0')
 			uroce_find(checkup, UROCE_DOUBTFUL, "Soft-RoCE",
 				   "its module is loaded, and may hold UDP port 4791\nrdma link; "
@@ -167,10 +143,24 @@ uroce_check_af_packet(struct uroce_checkup *checkup, const char *name)
 	check_sockets(checkup, name, uroce_is_capable(CAP_NET_RAW), "CAP_NET_RAW");
 }
 
+struct uroce_device_name
+uroce_xdp_interface(const char *name, bool *zero_copy)
+{
+	const char *comma = strrchr(name, ',');
+	bool has_option = comma != NULL && strcmp(comma, ",zero-copy") == 0;
+	struct uroce_device_name interface;
+
+	snprintf(interface.text, sizeof(interface.text), "%.*s",
+		 (int)(has_option ? (size_t)(comma - name) : strlen(name)), name);
+	if (zero_copy != NULL)
+		*zero_copy = has_option;
+	return interface;
+}
+
 void
 uroce_check_af_xdp(struct uroce_checkup *checkup, const char *name)
 {
-	check_sockets(checkup, name,
+	check_sockets(checkup, uroce_xdp_interface(name, NULL).text,
 		      uroce_is_capable(CAP_NET_RAW) && uroce_is_capable(CAP_NET_ADMIN) &&
 			      (uroce_is_capable(CAP_BPF) || uroce_is_capable(CAP_SYS_ADMIN)),
 		      "CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF");

@@ -37,6 +37,9 @@ struct uroce_device_name {
 /* As sysfs and DPDK spell it: without arguments, and on PCI with its domain. "" if it is none. */
 struct uroce_device_name uroce_device_name(const char *bus, const char *name);
 
+/* The INTERFACE of INTERFACE[,zero-copy]. `zero_copy` may be NULL. */
+struct uroce_device_name uroce_xdp_interface(const char *name, bool *zero_copy);
+
 void uroce_check_af_packet(struct uroce_checkup *checkup, const char *name);
 void uroce_check_af_xdp(struct uroce_checkup *checkup, const char *name);
 void uroce_check_pci(struct uroce_checkup *checkup, const char *name);
@@ -56,10 +59,15 @@ uroce_printf(1) struct uroce_file_text uroce_first_line(const char *format, ...)
  */
 uroce_printf(1) struct uroce_file_text uroce_real_name(const char *format, ...);
 
+/* The kernel's driver that has DEVICE[,DEVARGS], such as "vfio-pci"; "" if none has. */
+struct uroce_file_text uroce_kernel_driver(const char *bus, const char *name);
+
 bool uroce_is_capable(int capability);
 
 /* False if there is no such Ethernet interface. */
 bool uroce_check_interface(struct uroce_checkup *checkup, const char *name);
+/* Of the NIC that an interface is; or of those beneath it, if it is a VLAN, a bond or a bridge. */
+void uroce_check_own_roce_under(struct uroce_checkup *checkup, const char *interface);
 /* `device` is a directory in sysfs. */
 void uroce_check_own_roce(struct uroce_checkup *checkup, const char *device);
 

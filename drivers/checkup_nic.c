@@ -9,10 +9,12 @@
 #include <unistd.h>
 
 #include "drivers/checkup.h"
+#include "drivers/pmd.h"
 #include "drivers/port.h"
 
 #define NEEDED_MB 128
 #define ADVISED_PAGES 256 /* of 2 MiB */
+#define NO_IOMMU_MODE "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode"
 
 struct uroce_device_name
 uroce_device_name(const char *bus, const char *name)
@@ -27,6 +29,13 @@ uroce_device_name(const char *bus, const char *name)
 		return (struct uroce_device_name){""};
 	rte_pci_device_name(&address, device.text, sizeof(device.text));
 	return device;
+}
+
+struct uroce_file_text
+uroce_kernel_driver(const char *bus, const char *name)
+{
+	return uroce_real_name("/sys/bus/%s/devices/%s/driver", bus,
+			       uroce_device_name(bus, name).text);
 }
 
 static void
@@ -110,25 +119,69 @@ advise_binding(struct uroce_checkup *checkup, const char *device, const char *ad
 		   *interface.text != '\0' ? " down && " : "", address);
 }
 
+static bool
+is_virtual_machine(void)
+{
+	/* Arm has no flag for it, so there the firmware's name for the machine must do. */
+	static const char *const vendors[] = {"Amazon EC2", "Google", "Microsoft Corporation",
+					      "QEMU"};
+	struct uroce_file_text vendor = uroce_first_line("/sys/class/dmi/id/sys_vendor");
+	FILE *file = fopen("/proc/cpuinfo", "re");
+	bool found = *uroce_first_line("/sys/hypervisor/type").text != '\0';
+	char word[64];
+
+	while (file != NULL && !found && fscanf(file, "%63s", word) == 1)
+		found = strcmp(word, "hypervisor") == 0;
+	if (file != NULL)
+		fclose(file);
+	for (size_t i = 0; i < RTE_DIM(vendors); i++)
+		found = found || strcmp(vendor.text, vendors[i]) == 0;
+	return found;
+}
+
+/* `group` is "" if the NIC is in none. In no-IOMMU mode, it gets one when it is bound. */
+static void
+check_iommu(struct uroce_checkup *checkup, const char *group, bool no_iommu)
+{
+	if (no_iommu)
+		uroce_find(checkup, UROCE_DOUBTFUL, "IOMMU",
+			   "vfio is in its no-IOMMU mode, so nothing guards memory from the NIC");
+	else if (*group != '\0')
+		uroce_find(checkup, UROCE_WELL, "IOMMU", "the NIC is in group %s", group);
+	else if (is_virtual_machine())
+		uroce_find(checkup, UROCE_BROKEN, "IOMMU",
+			   "the NIC is behind none. If this virtual machine has one, boot with "
+			   "intel_iommu=on. Most have none; vfio can then do without, but nothing "
+			   "guards memory from the NIC\nmodprobe vfio && echo 1 > %s",
+			   NO_IOMMU_MODE);
+	else
+		uroce_find(checkup, UROCE_BROKEN, "IOMMU",
+			   "the NIC is behind none. Turn it on in the firmware, add this to the "
+			   "kernel's command line, and reboot\nintel_iommu=on iommu=pt");
+}
+
 static void
 check_vfio(struct uroce_checkup *checkup, const char *device, bool bound)
 {
 	struct uroce_file_text group = uroce_real_name("%s/iommu_group", device);
+	bool no_iommu = *group.text == '\0'
+				? *uroce_first_line(NO_IOMMU_MODE).text == 'Y'
+				: strcmp(uroce_first_line("%s/iommu_group/name", device).text,
+					 "vfio-noiommu") == 0;
 	struct rlimit locked = {0};
 	char path[PATH_MAX];
 
-	if (*group.text == '\0') {
-		uroce_find(checkup, UROCE_BROKEN, "IOMMU",
-			   "the NIC is behind none. Turn it on in the firmware, add this to the "
-			   "kernel's command line, and reboot\nintel_iommu=on iommu=pt");
+	check_iommu(checkup, group.text, no_iommu);
+	if (*group.text == '\0' && !no_iommu)
 		return;
-	}
-	uroce_find(checkup, UROCE_WELL, "IOMMU", "the NIC is in group %s", group.text);
-	snprintf(path, sizeof(path), "/dev/vfio/%s", group.text);
+	snprintf(path, sizeof(path), "/dev/vfio/%s%s", no_iommu ? "noiommu-" : "", group.text);
 	getrlimit(RLIMIT_MEMLOCK, &locked);
 	if (bound && access(path, R_OK | W_OK) != 0 && errno == EACCES)
 		uroce_find(checkup, UROCE_BROKEN, "permissions",
 			   "%s is not this user's\nsudo chown $USER %s", path, path);
+	else if (no_iommu && !uroce_is_capable(CAP_SYS_RAWIO))
+		uroce_find(checkup, UROCE_BROKEN, "permissions",
+			   "vfio's no-IOMMU mode needs CAP_SYS_RAWIO\nsudo uroce serve ...");
 	else if (locked.rlim_cur < (rlim_t)NEEDED_MB << 20 && !uroce_is_capable(CAP_IPC_LOCK))
 		uroce_find(
 			checkup, UROCE_BROKEN, "permissions",
@@ -143,12 +196,58 @@ check_vfio(struct uroce_checkup *checkup, const char *device, bool bound)
 			   "this process may use the NIC and make a tap");
 }
 
+/* Only a warning, because a program may have the driver linked in, or load it with EAL's -d. */
+static void
+report_missing_pmd(struct uroce_checkup *checkup)
+{
+	if (uroce_pmd_directory_exists())
+		uroce_find(checkup, UROCE_DOUBTFUL, "DPDK",
+			   "none of its installed drivers takes this NIC\napt install "
+			   "librte-meta-net");
+}
+
+/* DPDK's driver reads the package itself, and without it logs why only at a level that is off. */
+static void
+check_ice_package(struct uroce_checkup *checkup, const char *name)
+{
+	struct uroce_file_text custom =
+		uroce_first_line("/sys/module/firmware_class/parameters/path");
+	const char *const directories[] = {"/lib/firmware", "/lib/firmware/updates", custom.text};
+
+	if (strstr(name, ",safe-mode-support=1") != NULL || strstr(name, ",ddp_pkg_file=") != NULL)
+		return;
+	for (size_t i = 0; i < RTE_DIM(directories); i++)
+		if (*uroce_real_name("%s/intel/ice/ddp/ice*.pkg*", directories[i]).text != '\0')
+			return;
+	uroce_find(checkup, UROCE_BROKEN, "firmware",
+		   "ice needs /lib/firmware/intel/ice/ddp/ice.pkg. Debian 12 has it in "
+		   "firmware-misc-nonfree, Ubuntu in linux-firmware, and later Debian here\napt "
+		   "install firmware-intel-misc");
+}
+
+static void
+check_pmd(struct uroce_checkup *checkup, const char *device, const char *name)
+{
+	struct uroce_pmd_name pmd =
+		uroce_pmd_for_pci(strtoul(uroce_first_line("%s/vendor", device).text, NULL, 16),
+				  strtoul(uroce_first_line("%s/device", device).text, NULL, 16));
+
+	if (*pmd.text == '\0')
+		report_missing_pmd(checkup);
+	else
+		uroce_find(checkup, UROCE_WELL, "DPDK", "its driver %s is installed", pmd.text);
+	if (strcmp(pmd.text, "net_ice") == 0)
+		check_ice_package(checkup, name);
+}
+
 static void
 check_mlx5(struct uroce_checkup *checkup, const char *device)
 {
 	const char *preloaded = getenv("LD_PRELOAD");
 
 	uroce_find(checkup, UROCE_WELL, "driver", "mlx5 keeps its kernel driver");
+	if (!uroce_pmd_is_installed("net_mlx5"))
+		report_missing_pmd(checkup);
 	uroce_check_interface(checkup, uroce_real_name("%s/net/*", device).text);
 	uroce_check_own_roce(checkup, device);
 	if (preloaded != NULL && strstr(preloaded, "liburoce-preload") != NULL)
@@ -176,7 +275,7 @@ check_nic(struct uroce_checkup *checkup, const char *bus, const char *name, cons
 			   bus, name, lister);
 		return;
 	}
-	driver = uroce_real_name("%s/driver", device);
+	driver = uroce_kernel_driver(bus, name);
 	if (strncmp(driver.text, "mlx5_core", strlen("mlx5_core")) == 0) {
 		check_mlx5(checkup, device);
 	} else if (strcmp(bus, "pci") != 0) {
@@ -184,7 +283,16 @@ check_nic(struct uroce_checkup *checkup, const char *bus, const char *name, cons
 			   "%s is not an active mlx5 sub-function\ndevlink port function set PORT "
 			   "state active",
 			   address.text);
+	} else if (strcmp(driver.text, "mlx4_core") == 0 || strcmp(driver.text, "mana") == 0) {
+		struct uroce_file_text interface = uroce_real_name("%s/net/*", device);
+
+		uroce_find(checkup, UROCE_BROKEN, "driver",
+			   "DPDK reaches %s only through its kernel driver, and of such NICs uroce "
+			   "steers only mlx5. Use its interface\nuroce doctor --port af_xdp:%s",
+			   driver.text, *interface.text != '\0' ? interface.text : "INTERFACE");
+		return;
 	} else if (strstr(driver.text, "uio") != NULL) {
+		check_pmd(checkup, device, name);
 		uroce_find(checkup, UROCE_DOUBTFUL, "driver",
 			   "on %s no IOMMU guards memory from the NIC\ndpdk-devbind.py --bind "
 			   "vfio-pci %s",
@@ -198,6 +306,7 @@ check_nic(struct uroce_checkup *checkup, const char *bus, const char *name, cons
 		else
 			advise_binding(checkup, device, address.text, driver.text);
 		check_vfio(checkup, device, bound);
+		check_pmd(checkup, device, name);
 		uroce_find(
 			checkup, UROCE_WELL, "MTU",
 			"--link-mtu sets it: 1500 gives a path MTU of 1024, and 4192 one of 4096");

@@ -12,6 +12,8 @@
 #include "drivers/slow_path.h"
 
 #define POOL_CACHE 256
+#define FLUSH_WAITS 100
+#define FLUSH_WAIT_US 1000
 
 static const struct uroce_driver *const drivers[] = {
 	&uroce_driver_local,  &uroce_driver_ring, &uroce_driver_memif,	  &uroce_driver_af_packet,
@@ -102,8 +104,13 @@ open_driver(struct uroce_port *port, const struct uroce_driver *driver, const ch
 		return ENOMEM;
 	if (conf->pfc && port->netdev != NULL)
 		uroce_port_remark(
-			port, "PFC is the kernel's to set here: dcb pfc set dev %s prio-pfc %u:on",
-			port->netdev->name, conf->priority);
+			port,
+			"PFC is the kernel's to set here: dcb pfc set dev %s prio-pfc %u:on%s",
+			port->netdev->name, conf->priority,
+			driver == &uroce_driver_af_xdp
+				? ". AF_XDP sends on fixed queues, which may be outside that "
+				  "priority's class; af_packet lets the kernel choose"
+				: "");
 	else if (conf->pfc && !driver->is_hardware)
 		uroce_port_remark(port, "a %s port has no PFC, and needs none: it loses nothing",
 				  driver->kind);
@@ -129,6 +136,7 @@ open_port(const struct uroce_engine_conf *conf, uint16_t max_queues, unsigned in
 				    .max_queues = max_queues,
 				    .buffers = buffers,
 				    .bare = bare,
+				    .priority = conf->priority,
 				    .tap = -1};
 	error = open_driver(port, driver, uroce_port_name(spec), conf);
 	if (error == 0)
@@ -150,9 +158,24 @@ uroce_port_open_bare(const char *spec, unsigned int buffers)
 	return open_port(&(struct uroce_engine_conf){.port = spec}, 1, buffers, true);
 }
 
+/* Closing a socket discards what it has not sent, such as the last ACKs. */
+static void
+flush_all(struct uroce_port *port)
+{
+	int waits = 0;
+
+	for (uint16_t queue = 0; queue < port->queues; queue++)
+		while (uroce_port_has_unsent(port, queue) && waits++ < FLUSH_WAITS) {
+			usleep(FLUSH_WAIT_US);
+			uroce_port_flush(port, queue);
+		}
+}
+
 void
 uroce_port_close(struct uroce_port *port)
 {
+	if (port->driver != NULL)
+		flush_all(port);
 	uroce_slow_path_close(port);
 	if (port->driver != NULL && port->driver->close != NULL)
 		port->driver->close(port);

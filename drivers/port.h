@@ -66,6 +66,9 @@ struct uroce_driver {
 
 	/* For a port that is sockets, and no ethdev. They act as rte_eth_rx_burst() and its kin. */
 	uroce_burst_fn *receive, *transmit;
+	/* For sockets that take a frame before they can send it. See uroce_port_has_unsent(). */
+	bool (*has_unsent)(struct uroce_port *port, uint16_t queue);
+	void (*flush)(struct uroce_port *port, uint16_t queue);
 	/* Brings what the kernel counts for them up to date. */
 	void (*count)(struct uroce_port *port, struct uroce_port_counters *counters);
 };
@@ -91,6 +94,7 @@ struct uroce_port {
 
 	unsigned int buffers; /* that the pool is to have */
 	bool bare;
+	uint8_t priority; /* for frames that have no tag */
 	uint32_t max_mtu;
 	uint32_t address_count;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
@@ -208,6 +212,25 @@ uroce_port_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **m
 
 	return likely(transmit == NULL) ? rte_eth_tx_burst(port->id, queue, mbufs, count)
 					: transmit(port, queue, mbufs, count);
+}
+
+/*
+ * Whether frames that the port has taken will leave only by further calls on the queue. No wake_fd
+ * announces room for them, so the queue's lcore may only nap while this holds. Only it may ask.
+ */
+static inline bool
+uroce_port_has_unsent(struct uroce_port *port, uint16_t queue)
+{
+	return port->driver->has_unsent != NULL && queue < port->queues && uroce_port_is_up(port) &&
+	       port->driver->has_unsent(port, queue);
+}
+
+/* Sends as many of those frames as the link takes now. Every burst, in or out, does so too. */
+static inline void
+uroce_port_flush(struct uroce_port *port, uint16_t queue)
+{
+	if (uroce_port_has_unsent(port, queue))
+		port->driver->flush(port, queue);
 }
 
 #endif

@@ -4,12 +4,13 @@
 import json
 import re
 import select
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, UROCE, join, run, tshark, wait_until
+from support import PATIENCE, UROCE, join, output, run, tshark, wait_until
 
 pytestmark = pytest.mark.programs
 
@@ -206,6 +207,29 @@ def test_eal_is_kept_off_sub_functions_that_are_not_the_port(hosts):
     assert "uroce0 is on" in text and "Probe auxiliary" not in text
 
 
+def pmd_directory():
+    directory, = Path(output("pkg-config", "--variable=libdir", "libdpdk").strip()).glob(
+        "dpdk/pmds-*")
+    return directory
+
+
+def only_pmds(host, *names):
+    """A shell command after which only those of DPDK's drivers are installed."""
+    (host.home / "pmds").mkdir()
+    for name in names:
+        for library in pmd_directory().glob(f"librte_{name}.so.*"):
+            shutil.copy(library, host.home / "pmds", follow_symlinks=False)
+    return f"mount --bind {host.home}/pmds {pmd_directory()}"
+
+
+def test_sub_functions_do_no_harm_where_their_bus_has_no_driver(hosts):
+    near, _ = hosts
+    (near.home / "bus/auxiliary/devices/mlx5_core.sf.2").mkdir(parents=True)
+    packaged = only_pmds(near, "mempool_ring", "net_memif", "bus_pci", "bus_vdev")
+    assert "uroce0 is on" in near.run("uroce serve --exit-when-idle", wrapper=[
+        "unshare", "-m", "sh", "-ec", f'mount --bind bus /sys/bus; {packaged}; exec "$@"', "sh"])
+
+
 def test_perf_on_a_kernel_interface(hosts):
     near, far = hosts
     server = far.start("uroce perf --listen --port af_xdp:wire --json")
@@ -215,8 +239,8 @@ def test_perf_on_a_kernel_interface(hosts):
     assert result["verified"] and result["mtu"] == 1024
 
 
-def examine(host, port, files):
-    """With a mock of sysfs, since no such NIC is at hand. Returns what is not well."""
+def examine(host, port, files, result="failed", first="true"):
+    """With a mock of sysfs, since no such NIC is at hand. Returns the remedies of that result."""
     for name, content in files.items():
         path = host.home / "sys" / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -226,11 +250,12 @@ def examine(host, port, files):
             path.symlink_to(Path("/sys") / content)
         else:
             path.write_text(f"{content}\n")
-    done = run(*host.enter, "unshare", "-m", "sh", "-c", 'mount --bind "$0" /sys && exec "$@"',
+    done = run(*host.enter, "unshare", "-m", "sh", "-ec",
+               f'{first}; mount --bind "$0" /sys; exec "$@"',
                host.home / "sys", UROCE, "doctor", "--json", "--port", port)
     report = json.loads(done.stdout)
     assert done.returncode == (not report["ready"])
-    return {row["check"]: row["remedy"] for row in report["findings"] if row["result"] == "failed"}
+    return {row["check"]: row["remedy"] for row in report["findings"] if row["result"] == result}
 
 
 def test_doctor_on_a_bluefield_sub_function(hosts):
@@ -251,6 +276,89 @@ def test_doctor_on_a_nic_with_no_iommu_and_hugepages_on_the_wrong_node(hosts):
         f"{device}/driver": Path("drivers/ice"), f"{device}/numa_node": 1,
         "devices/system/node/node0/hugepages/hugepages-2048kB/free_hugepages": 512})
     assert faults.keys() == {"driver", "IOMMU", "hugepages"} and "node1" in faults["hugepages"]
+
+
+def rdma_nic(interface, driver, node_type="1: CA", link_layer="Ethernet"):
+    device = "devices/0000:17:00.0"
+    adapter = f"{device}/infiniband/rdma0"
+    return {f"class/net/{interface}/device": Path(device), f"{device}/subsystem": Path("bus/pci"),
+            f"{device}/driver": Path(f"drivers/{driver}"), f"{adapter}/node_type": node_type,
+            f"{adapter}/ports/1/link_layer": link_layer, f"{adapter}/ports/1/gids/0": "fe80:0001"}
+
+
+@pytest.mark.parametrize("nic, remedy", [
+    (["ice"], "devlink dev param set pci/0000:17:00.0 name enable_roce value false cmode runtime"),
+    (["bnxt_en"], "modprobe -r bnxt_re"),
+    (["other"], "lsmod | grep ^ib_core; modprobe -r THE_NICS_RDMA_MODULE"),
+    (["ice", "4: RNIC"], None), (["i40e", "4: RNIC"], None), (["enic", "6: usNIC UDP"], None),
+    (["mlx4_core", "1: CA", "InfiniBand"], None),
+])
+def test_doctor_on_a_nic_with_rdma_of_its_own(hosts, nic, remedy):
+    assert examine(hosts[0], "af_packet:wire", rdma_nic("wire", *nic)).get("own RoCE") == remedy
+
+
+def test_doctor_sees_the_roce_of_a_nic_under_a_bond_under_a_vlan(hosts):
+    near, port = hosts[0], "af_xdp:wire,zero-copy"
+    faults = examine(near, port, {
+        **rdma_nic("eth1", "mlx5_core"), "class/net/wire/lower_bond0": Path("class/net/bond0"),
+        **{f"class/net/bond0/lower_eth{n}": Path(f"class/net/eth{n}") for n in (0, 1)}})
+    assert faults.keys() == {"own RoCE"} and "reload pci/0000:17:00.0" in faults["own RoCE"]
+    # A bridge has other ports.
+    assert "own RoCE" in examine(near, port, {"class/net/wire/bridge/stp_state": 0}, "warning")
+
+
+PCI = "bus/pci/devices/0000:00:06.0"
+ENA, E810 = ("0x1d0f", "0xec20"), ("0x8086", "0x1592")
+
+
+def on_vfio(ids):
+    return {f"{PCI}/driver": Path("drivers/vfio-pci"), f"{PCI}/vendor": ids[0],
+            f"{PCI}/device": ids[1], f"{PCI}/iommu_group": Path("kernel/iommu_groups/0"),
+            "kernel/mm/hugepages/hugepages-2048kB/free_hugepages": 256}
+
+
+def test_doctor_looks_for_dpdks_driver(hosts):
+    near, port = hosts[0], "pci:00:06.0"
+    assert "DPDK" in examine(near, port, on_vfio(ENA), "ok")
+    others = only_pmds(near, "net_ice", "net_virtio")
+    for files in {}, {f"{PCI}/driver": Path("drivers/mlx5_core")}:
+        assert examine(near, port, files, "warning", others)["DPDK"].endswith("librte-meta-net")
+
+
+def test_doctor_looks_for_the_firmware_of_ice(hosts):
+    near, port = hosts[0], "pci:00:06.0"
+    hide = "[ ! -d /lib/firmware ] || mount -t tmpfs none /lib/firmware"
+    assert examine(near, port, on_vfio(ENA), first=hide) == {}
+    assert examine(near, port, on_vfio(E810), first=hide).keys() == {"firmware"}
+    assert examine(near, f"{port},safe-mode-support=1", {}, first=hide) == {}
+    assert examine(near, port, {"module/firmware_class/parameters/path": "/sys/firmware",
+                                "firmware/intel/ice/ddp/ice.pkg.zst": ""}, first=hide) == {}
+
+
+@pytest.mark.parametrize("flags, vendor, remedy", [
+    ("fpu", "Dell Inc.", "intel_iommu=on"), ("fpu hypervisor", "Other", "unsafe_noiommu_mode"),
+    ("fp asimd", "Amazon EC2", "unsafe_noiommu_mode")])
+def test_doctor_advises_no_iommu_mode_only_in_a_virtual_machine(hosts, flags, vendor, remedy):
+    near = hosts[0]
+    (near.home / "cpuinfo").write_text(f"flags : {flags}\n")
+    assert remedy in examine(
+        near, "pci:00:06.0", {f"{PCI}/driver": Path("drivers/ena"),
+                              "class/dmi/id/sys_vendor": vendor},
+        first=f"mount --bind {near.home}/cpuinfo /proc/cpuinfo")["IOMMU"]
+
+
+def test_doctor_says_that_no_iommu_mode_guards_nothing(hosts):
+    near, port = hosts[0], "pci:00:06.0"
+    mode = {"module/vfio/parameters/enable_unsafe_noiommu_mode": "Y"}
+    assert "IOMMU" in examine(near, port, {f"{PCI}/driver": Path("drivers/ena"), **mode}, "warning")
+    assert "IOMMU" in examine(near, port, on_vfio(ENA), "ok")
+    assert "IOMMU" in examine(near, port, {"kernel/iommu_groups/0/name": "vfio-noiommu"}, "warning")
+
+
+def test_doctor_does_not_send_a_connectx_3_to_vfio(hosts):
+    assert examine(hosts[0], "pci:00:06.0", {
+        f"{PCI}/driver": Path("drivers/mlx4_core"), f"{PCI}/net/eth3/mtu": 1500}) == {
+            "driver": "uroce doctor --port af_xdp:eth3"}
 
 
 def test_doctor_without_privilege(host):

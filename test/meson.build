@@ -54,6 +54,26 @@ endforeach
 executable('engine', files('leaks.c', 'rig.c', 'rig_pool.c', 'test_engine.c'),
         link_args: wrapped, dependencies: [engine, criterion])
 
+# ports/mock_nic.c and ports/test_sockets.c stand in for these.
+wrapped = []
+foreach name : [
+        'bpf_link_create', 'poll', 'rte_dev_name', 'rte_dev_remove', 'rte_eal_hotplug_add',
+        'rte_eal_init', 'rte_eth_allmulticast_enable', 'rte_eth_dev_adjust_nb_rx_tx_desc',
+        'rte_eth_dev_callback_register', 'rte_eth_dev_callback_unregister', 'rte_eth_dev_close',
+        'rte_eth_dev_configure', 'rte_eth_dev_flow_ctrl_get', 'rte_eth_dev_get_mtu',
+        'rte_eth_dev_info_get', 'rte_eth_dev_priority_flow_ctrl_set', 'rte_eth_dev_set_mtu',
+        'rte_eth_dev_socket_id', 'rte_eth_dev_start', 'rte_eth_dev_stop', 'rte_eth_dev_vlan_filter',
+        'rte_eth_find_next_owned_by', 'rte_eth_link_get_nowait', 'rte_eth_macaddr_get',
+        'rte_eth_rx_queue_setup', 'rte_eth_tx_queue_setup', 'rte_flow_create', 'rte_flow_isolate',
+        'send', 'sendmmsg', 'uroce_kernel_driver', 'uroce_netdev_open', 'uroce_netdev_read_link',
+        'uroce_require_port', 'usleep', 'xsk_socket__create', 'xsk_umem__create']
+    wrapped += '-Wl,--wrap=' + name
+endforeach
+
+executable('drivers',
+        files('leaks.c', 'ports/mock_nic.c', 'ports/test_nic.c', 'ports/test_sockets.c'),
+        link_args: wrapped, dependencies: [engine, criterion, kernel_libraries])
+
 executable('lcores', files('lcores.c', 'rig.c', 'rig_pool.c'), dependencies: engine)
 
 # Only for a build with gcc's -fsanitize=thread.

@@ -41,8 +41,8 @@ enum {
 
 #define PORT_HELP \
 	"  --config FILE       an INI file whose keys are these flags; a flag overrides it\n" \
-	"  --port KIND[:NAME]  local, memif:NAME, af_xdp:INTERFACE, af_packet:INTERFACE,\n" \
-	"                      pci:ADDRESS or auxiliary:NAME\n" \
+	"  --port KIND[:NAME]  local, memif:NAME, af_xdp:INTERFACE[,zero-copy],\n" \
+	"                      af_packet:INTERFACE, pci:ADDRESS or auxiliary:NAME\n" \
 	"  --ip ADDR[/LEN]     an address, which may be repeated; it may end in ,vlan=ID or ,v1\n" \
 	"                      (on a kernel interface, its own)\n" \
 	"  --gateway ADDR      the router, for addresses that the kernel does not have\n" \
@@ -80,7 +80,7 @@ int port_options_read(struct port_options *port, int argc, char **argv,
 /* For a port that has no addresses of its own, and was given none. */
 void port_options_default_addresses(struct port_options *port);
 
-/* Prints what the engine could not do of what was asked. */
+/* Prints what the engine could not do of what was asked, and any addresses that were left out. */
 void port_print_notice(const struct uroce_engine *engine);
 
 #endif

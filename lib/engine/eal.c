@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Starting DPDK for a program that has no other use for it. */
+#include <rte_bus.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
@@ -9,6 +10,8 @@
 #include <unistd.h>
 
 #include "drivers/checkup.h"
+#include "drivers/nic.h"
+#include "drivers/pmd.h"
 #include "drivers/port.h"
 
 #define MAX_ARGS 128
@@ -50,6 +53,15 @@ describe_this_thread(char *text, size_t size)
 	text[len - 1] = ')';
 }
 
+/* EAL refuses the name of a bus whose driver is neither linked in nor installed. */
+static bool
+would_open_sub_functions(void)
+{
+	return *uroce_real_name("/sys/bus/auxiliary/devices/mlx5_core.sf.*").text != '\0' &&
+	       (rte_bus_find_by_name("auxiliary") != NULL ||
+		uroce_pmd_is_installed("bus_auxiliary"));
+}
+
 static int
 start(struct args *args, bool telemetry)
 {
@@ -71,7 +83,9 @@ start(struct args *args, bool telemetry)
 int
 uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
 {
-	char this_thread[CPU_SETSIZE * sizeof("1024,")], device[256];
+	char this_thread[CPU_SETSIZE * sizeof("1024,")];
+	char device[sizeof("auxiliary:,") + sizeof(struct uroce_device_name) +
+		    sizeof(struct uroce_devargs)];
 	const char *name = uroce_port_name(port), *bus;
 	bool telemetry = has_option(options, "--telemetry");
 	struct args args = {0};
@@ -92,17 +106,22 @@ uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
 				has_option(options, "--lcores")))
 		ADD(&args, "--lcores", lcores != NULL ? lcores : this_thread);
 	bus = uroce_port_driver(port)->kind;
-	snprintf(device, sizeof(device), "%s:%s%s", bus, uroce_device_name(bus, name).text,
-		 name + strcspn(name, ","));
-	if (uroce_port_driver(port)->is_hardware)
+	if (uroce_port_driver(port)->is_hardware) {
+		struct uroce_devargs devargs;
+
+		if (uroce_nic_devargs(bus, name, &devargs) != 0)
+			return EINVAL;
+		snprintf(device, sizeof(device), "%s:%s%s%s", bus,
+			 uroce_device_name(bus, name).text, *devargs.text != '\0' ? "," : "",
+			 devargs.text);
 		ADD(&args, "--in-memory", "-a", device);
-	else
+	} else {
 		ADD(&args, "--no-huge", "-m", "512", "--no-shconf");
+	}
 	if (strcmp(bus, "pci") != 0)
 		ADD(&args, "--no-pci");
 	/* EAL would open every mlx5 sub-function. An empty name allows none. */
-	if (strcmp(bus, "auxiliary") != 0 &&
-	    *uroce_real_name("/sys/bus/auxiliary/devices/mlx5_core.sf.*").text != '\0')
+	if (strcmp(bus, "auxiliary") != 0 && would_open_sub_functions())
 		ADD(&args, "-a", "auxiliary:");
 	add(&args, (const char *const *)options);
 	if (args.count == MAX_ARGS)

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* What EAL must be told of a NIC. */
+
+#ifndef UROCE_DRIVERS_NIC_H
+#define UROCE_DRIVERS_NIC_H
+
+struct uroce_devargs {
+	char text[512];
+};
+
+/* The DEVARGS of DEVICE[,DEVARGS], after our defaults. Returns 0, or EINVAL with a reason. */
+int uroce_nic_devargs(const char *bus, const char *name, struct uroce_devargs *devargs);
+
+#endif
