@@ -131,6 +131,8 @@ make_wire(void)
 {
 	if (unshare(CLONE_NEWNET) != 0)
 		cr_skip_test("only root can make a network namespace and load an XDP program");
+	if (close(socket(AF_XDP, SOCK_RAW, 0)) != 0)
+		cr_skip_test("this kernel gives no AF_XDP socket");
 	shell("ip link add wire numrxqueues 1 numtxqueues 1 type veth"
 	      " peer name peer numrxqueues 1 numtxqueues 1 &&"
 	      "ip address add 192.0.2.1/24 dev wire && ip link set peer up && ip link set wire up");
