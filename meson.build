@@ -68,7 +68,7 @@ program = executable('uroce', sources,
         c_args: ['-DUROCE_DROP_IN="@0@"'.format(private_directory),
                 '-DUROCE_FULL_DROP_IN="@0@"'.format(get_option('prefix') / private_directory)],
         include_directories: include_directories('apps/uroce'),
-        dependencies: [engine, services, analyze, inih, isal, jansson, cc.find_library('m')],
+        dependencies: [daemon, services, analyze, inih, isal, jansson, cc.find_library('m')],
         install: true)
 
 subdir('config')

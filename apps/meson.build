@@ -19,6 +19,7 @@ ibverbs = shared_library('ibverbs', files(
 
 shared_library('rdmacm', files(
         'rdmacm/address.c',
+        'rdmacm/channel.c',
         'rdmacm/connect.c',
         'rdmacm/event.c',
         'rdmacm/id.c',
@@ -26,7 +27,9 @@ shared_library('rdmacm', files(
         'rdmacm/qp.c',
         'rdmacm/unsupported.c',
 ), soversion: '1',
-        link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'rdmacm/librdmacm.map',
+        # Its context lasts as long as the process, so loading it again must not open another.
+        link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'rdmacm/librdmacm.map',
+                '-Wl,-z,nodelete'],
         link_depends: 'rdmacm/librdmacm.map',
         link_with: ibverbs,
         dependencies: [core, dependency('librdmacm').partial_dependency(compile_args: true)],

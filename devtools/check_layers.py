@@ -8,13 +8,13 @@ from typing import Iterator
 
 # Each may include only itself and those before it.
 LAYERS = ["base", "wire", "ip", "queue", "cc", "transport", "cm", "device", "verbs", "host", "sim",
-          "analyze", "drivers", "engine", "fabric", "rpc", "kv", "txn"]
+          "analyze", "drivers", "engine", "daemon", "fabric", "rpc", "kv", "txn"]
 # The engine's configuration is mostly its port's, so the drivers see that header too.
 PUBLIC = {"uroce.h": "verbs", "uroce_error.h": "base", "uroce_engine.h": "drivers",
           **{f"uroce_{layer}.h": layer for layer in LAYERS[LAYERS.index("fabric"):]}}
 # These reach a device only through a fabric, so that they run on any libibverbs.
 PORTABLE = {"rpc", "kv", "txn"}
-WITH_DPDK = {"drivers", "engine"}
+WITH_DPDK = {"drivers", "engine", "daemon"}
 
 # These take packets and the time as arguments. Holding them to headers that declare no system
 # call, clock or lock keeps them so, because calling an undeclared function does not compile.

@@ -117,7 +117,16 @@ memif_close(struct uroce_port *port)
 	free(memif);
 }
 
+static bool
+memif_has_untaken(struct uroce_port *port, uint16_t queue, uint32_t *taken)
+{
+	const struct uroce_relay *relay = &((struct memif *)port->state)->relay;
+
+	return uroce_memif_has_untaken(&relay->rings, relay->server, queue, taken);
+}
+
 const struct uroce_driver uroce_driver_memif = {.kind = "memif",
+						.has_untaken = memif_has_untaken,
 						.open = memif_open,
 						.close = memif_close,
 						.resolve = uroce_port_resolve_derived};

@@ -11,11 +11,6 @@
 
 #include "base/error.h"
 
-/* Of memif's control protocol: the size of every message, and two values of its first field. */
-#define MESSAGE_SIZE 128
-#define MESSAGE_ADD_RING 5
-#define MESSAGE_CONNECTED 7
-
 #define RETRY_MS 2
 #define HANDSHAKE_MS 5000
 #define FOR_EVER (-1)
@@ -97,30 +92,34 @@ connect_driver(const struct uroce_relay *relay)
 
 /* Passes one message on, with its descriptor. Returns its type, or -1. */
 static int
-forward(int from, int to)
+forward(struct uroce_relay *relay, int from, int to)
 {
 	alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-	uint16_t body[MESSAGE_SIZE / sizeof(uint16_t)];
+	uint16_t body[UROCE_MEMIF_MESSAGE_SIZE / sizeof(uint16_t)];
 	struct iovec iov = {body, sizeof(body)};
 	struct msghdr message = {.msg_iov = &iov,
 				 .msg_iovlen = 1,
 				 .msg_control = control,
 				 .msg_controllen = sizeof(control)};
 	ssize_t got = recvmsg(from, &message, MSG_CMSG_CLOEXEC);
-	bool passed = got == MESSAGE_SIZE && sendmsg(to, &message, MSG_NOSIGNAL) == MESSAGE_SIZE;
+	bool passed = got == UROCE_MEMIF_MESSAGE_SIZE &&
+		      sendmsg(to, &message, MSG_NOSIGNAL) == UROCE_MEMIF_MESSAGE_SIZE;
 	const struct cmsghdr *rights = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
 
 	if (rights != NULL && rights->cmsg_type == SCM_RIGHTS) {
 		int fd;
 
 		memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
+		if (passed)
+			uroce_memif_overhear(&relay->rings, relay->server, (const uint8_t *)body,
+					     fd);
 		close(fd);
 	}
 	return passed ? body[0] : -1;
 }
 
 static bool
-shake_hands(const struct uroce_relay *relay, int peer, int driver)
+shake_hands(struct uroce_relay *relay, int peer, int driver)
 {
 	struct rte_eth_link link = {0};
 	unsigned int rings = 0;
@@ -129,11 +128,11 @@ shake_hands(const struct uroce_relay *relay, int peer, int driver)
 	do {
 		int from = await(relay, peer, driver, HANDSHAKE_MS);
 
-		type = from >= 0 ? forward(from, from == peer ? driver : peer) : -1;
+		type = from >= 0 ? forward(relay, from, from == peer ? driver : peer) : -1;
 		if (type < 0)
 			return false;
-		rings += type == MESSAGE_ADD_RING;
-	} while (type != MESSAGE_CONNECTED);
+		rings += type == UROCE_MEMIF_ADD_RING;
+	} while (type != UROCE_MEMIF_CONNECTED);
 	/* The driver would poll rings that do not exist. */
 	if (rings != 2U * relay->port->queues)
 		return false;
@@ -173,7 +172,7 @@ hang_up(int driver)
 static void *
 run(void *arg)
 {
-	const struct uroce_relay *relay = arg;
+	struct uroce_relay *relay = arg;
 
 	do {
 		int peer = relay->server ? accept_one(relay, FOR_EVER)
@@ -182,6 +181,7 @@ run(void *arg)
 
 		if (driver >= 0 && shake_hands(relay, peer, driver))
 			hold_link(relay, peer);
+		uroce_memif_forget(&relay->rings);
 		if (peer >= 0)
 			close(peer);
 		if (driver >= 0)

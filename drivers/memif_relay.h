@@ -13,6 +13,7 @@
 
 #include <pthread.h>
 
+#include "drivers/memif_rings.h"
 #include "drivers/port.h"
 
 struct uroce_relay {
@@ -25,6 +26,7 @@ struct uroce_relay {
 	int listener; /* on the public name for a server, the private one for a client */
 	int stop;     /* an eventfd */
 	pthread_t thread;
+	struct uroce_memif_rings rings; /* the lcores read it while the link is up */
 };
 
 /* Takes the server's role if the public name is free. The rest of `relay` is zeroed. */

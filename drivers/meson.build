@@ -23,6 +23,7 @@ sources = files(
         'local.c',
         'memif.c',
         'memif_relay.c',
+        'memif_rings.c',
         'netdev.c',
         'netdev_route.c',
         'netlink.c',

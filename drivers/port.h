@@ -62,6 +62,11 @@ struct uroce_driver {
 	void (*check)(struct uroce_checkup *checkup, const char *name);
 	/* How full a receive queue is, from 0 to 1. */
 	double (*backlog)(struct uroce_port *port, uint16_t queue);
+	/*
+	 * For a wire that loses nothing, while its link is up: whether frames wait for the peer.
+	 * `*taken` changes whenever the peer takes some.
+	 */
+	bool (*has_untaken)(struct uroce_port *port, uint16_t queue, uint32_t *taken);
 	bool is_hardware; /* EAL must be told of it, and needs hugepages */
 
 	/* For a port that is sockets, and no ethdev. They act as rte_eth_rx_burst() and its kin. */

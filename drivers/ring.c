@@ -118,7 +118,18 @@ ring_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, 
 	return rte_ring_sp_enqueue_burst(link->rings[!port->id], (void **)mbufs, count, NULL);
 }
 
+static bool
+ring_has_untaken(struct uroce_port *port, uint16_t queue, uint32_t *taken)
+{
+	struct link *link = port->state;
+	struct rte_ring *ring = link->rings[!port->id];
+
+	*taken = __atomic_load_n(&ring->cons.tail, __ATOMIC_RELAXED);
+	return *taken != ring->prod.tail;
+}
+
 const struct uroce_driver uroce_driver_ring = {.kind = "ring",
+					       .has_untaken = ring_has_untaken,
 					       .open = ring_open,
 					       .close = ring_close,
 					       .resolve = uroce_port_resolve_derived,

@@ -68,6 +68,11 @@ engine_archive = static_library('uroce-engine', sources + driver_sources,
         dependencies: engine_needs)
 engine = declare_dependency(link_with: engine_archive, dependencies: [core, dpdk])
 
+subdir('daemon')
+daemon = declare_dependency(
+        link_with: static_library('uroce-daemon', sources, dependencies: engine),
+        dependencies: engine)
+
 # liburoce comes first, and supplies what is public. The rest is a private copy from the archive.
 liburoce_engine = shared_library('uroce-engine',
         objects: engine_archive.extract_all_objects(recursive: false),

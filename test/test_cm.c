@@ -2,11 +2,8 @@
 
 /* The connection manager: between two simulated devices, and on other stacks' messages. */
 #include <criterion/criterion.h>
-#include <fcntl.h>
-#include <unistd.h>
 
 #include "captures.h"
-#include "queue/notify.h"
 #include "sim/network.h"
 #include "verbs/objects.h"
 #include "wire/parse.h"
@@ -67,7 +64,7 @@ next_event(struct side *side)
 	uint64_t until_ns = uroce_sim_now(sim) + 60 * UROCE_SECOND;
 	struct uroce_event event;
 
-	while (read(side->channel->fd, &event, sizeof(event)) < 0)
+	while (uroce_events_poll(uroce_user_channel(side->channel)->events, &event) != 0)
 		if (!uroce_sim_step(sim, until_ns))
 			return NO_EVENT;
 	side->id = event.cookie;
@@ -85,7 +82,6 @@ open_side(struct side *side, const char *address, struct uroce_faults faults)
 							    .reorder_ns = 700 * UROCE_MS}});
 	side->context = uroce_sim_open(side->host, 0, NULL);
 	side->channel = uroce_create_comp_channel(side->context);
-	fcntl(side->channel->fd, F_SETFL, O_NONBLOCK);
 	uroce_query_gid(side->context, 1, 0, &side->gid);
 }
 
@@ -111,7 +107,7 @@ stop(void)
 {
 	cr_assert(uroce_close_device(client.context) == 0 &&
 		  uroce_close_device(server.context) == 0);
-	uroce_sim_run(sim, 60 * UROCE_SECOND);
+	uroce_sim_run(sim, 80 * UROCE_SECOND);
 	cr_assert_not(uroce_sim_step(sim, UROCE_NEVER));
 	uroce_sim_destroy(sim);
 }
@@ -196,6 +192,7 @@ Test(cm, a_silent_peer_is_unreachable_but_a_slow_one_is_waited_for)
 {
 	start(1, SPACE_TCP, (struct uroce_faults){.loss = 1});
 	step(&client, UROCE_CM_DO_CONNECT, "");
+	cr_assert_eq(next_event(&client), NO_EVENT);
 	cr_assert(next_event(&client) == UROCE_CM_UNREACHABLE && client.info.status == -ETIMEDOUT);
 	stop();
 

@@ -53,16 +53,19 @@ RETURNS_OBJECT(ibv_ah, create_ah, (struct ibv_pd *pd, struct ibv_ah_attr *attr),
 RETURNS_OBJECT(ibv_ah, create_ah_from_wc,
 	       (struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh, uint8_t port_num),
 	       (pd, wc, grh, port_num))
-RETURNS_STATUS(init_ah_from_wc,
-	       (struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
-		struct ibv_grh *grh, struct ibv_ah_attr *ah_attr),
-	       (context, port_num, wc, grh, ah_attr))
 RETURNS_STATUS(destroy_ah, (struct ibv_ah *ah), (ah))
 RETURNS_STATUS(attach_mcast, (struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid),
 	       (qp, gid, lid))
 RETURNS_STATUS(detach_mcast, (struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid),
 	       (qp, gid, lid))
 /* clang-format on */
+
+int
+ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
+		    struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
+{
+	return STATUS(uroce_init_ah_from_wc(context, port_num, wc, grh, ah_attr)) == 0 ? 0 : -1;
+}
 
 struct ibv_mr *
 ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
@@ -82,7 +85,7 @@ ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 	uroce_ack_cq_events(cq, nevents);
 }
 
-/* The end of the pipe is the daemon's death. It is told once as an event, and then as EIO. */
+/* The end of the socket is the daemon's death. It is told once as an event, and then as EIO. */
 int
 ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
@@ -119,7 +122,7 @@ ibv_is_fork_initialized(void)
 	return IBV_FORK_UNNEEDED;
 }
 
-/* Only a message's last byte is promised to come last. */
+/* Only a message's last word is promised to come last. */
 int
 ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {

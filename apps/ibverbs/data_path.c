@@ -144,7 +144,7 @@ ibv_destroy_qp(struct ibv_qp *qp)
 	const struct ibv_qp was = *qp;
 	int error = STATUS(uroce_destroy_qp(qp));
 
-	if (error == 0 && !uroce_remote_is_inherited(was.context))
+	if (error == 0 && !uroce_is_inherited(was.context))
 		clean_up_after(&was);
 	return error;
 }

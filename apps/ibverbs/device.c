@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "drop_in.h"
+#include "verbs/cancel.h"
 
 #define VENDOR_ID 0x020000 /* a locally administered OUI: no vendor's */
 #define ODP_CAPS (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
@@ -25,6 +26,7 @@ static struct {
 void
 drop_in_tell(const char *call)
 {
+	UROCE_NO_CANCEL;
 	int error = errno;
 
 	fprintf(stderr, "uroce: %s: %s\n", call, uroce_last_error());
@@ -34,6 +36,7 @@ drop_in_tell(const char *call)
 void
 drop_in_tell_qp(struct ibv_context *context, uint32_t qp_num)
 {
+	UROCE_NO_CANCEL;
 	char reason[UROCE_REASON_SIZE];
 	int error = errno;
 
@@ -52,10 +55,8 @@ drop_in_explain(const char *call)
 
 /* Programs say only "no device found", so the reason is always printed. */
 static struct ibv_context *
-attach(const char *call)
+explain_if_null(const char *call, struct ibv_context *context)
 {
-	struct ibv_context *context = uroce_open_device();
-
 	if (context == NULL)
 		drop_in_tell(call);
 	return context;
@@ -65,7 +66,8 @@ struct ibv_device **
 ibv_get_device_list(int *num_devices)
 {
 	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
-	struct ibv_context *context = list != NULL ? attach(__func__) : NULL;
+	struct ibv_context *context =
+		list != NULL ? explain_if_null(__func__, uroce_remote_open_to_query()) : NULL;
 
 	if (context != NULL) {
 		__atomic_store_n(&the_device.guid, uroce_user_context(context)->port.guid,
@@ -162,7 +164,7 @@ ibv_query_port(struct ibv_context *context, uint8_t port_num, struct _compat_ibv
 struct ibv_context *
 ibv_open_device(struct ibv_device *device)
 {
-	struct ibv_context *context = attach(__func__);
+	struct ibv_context *context = explain_if_null(__func__, uroce_open_device());
 	struct uroce_user_context *user;
 
 	if (context == NULL)

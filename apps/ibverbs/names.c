@@ -65,6 +65,8 @@ ibv_event_type_str(enum ibv_event_type event)
 		[IBV_EVENT_COMM_EST] = "the QP got its first packet",
 		[IBV_EVENT_SQ_DRAINED] = "the send queue has drained",
 		[IBV_EVENT_DEVICE_FATAL] = "the daemon has gone",
+		[IBV_EVENT_PORT_ACTIVE] = "the port is active",
+		[IBV_EVENT_PORT_ERR] = "the port is down",
 		[IBV_EVENT_SRQ_LIMIT_REACHED] = "the SRQ is below its limit",
 		[IBV_EVENT_QP_LAST_WQE_REACHED] = "the QP has completed its last receive",
 	};

@@ -2,8 +2,12 @@
 
 /* From socket addresses to GIDs and ports. */
 #include <netdb.h>
+#include <stdio.h>
 
 #include "cma.h"
+
+/* For a program that gives no timeout. */
+#define USUAL_RESOLVE_MS 3000
 
 int
 cma_parse_address(const struct sockaddr *address, struct uroce_cm_end *end)
@@ -55,6 +59,8 @@ cma_publish_route(struct cma_id *id)
 	write_address(&addr->dst_storage, &route->remote);
 	id->path = (struct ibv_sa_path_rec){.dgid = route->remote.gid,
 					    .sgid = route->local.gid,
+					    .traffic_class = route->offer.traffic_class,
+					    .sl = route->offer.service_level,
 					    .reversible = 1,
 					    .numb_path = 1,
 					    .pkey = UROCE_PKEY_DEFAULT,
@@ -69,6 +75,7 @@ cma_way_to(const struct cma_id *id, const union ibv_gid *gid)
 	return (struct ibv_ah_attr){
 		.grh = {*gid, id->route.offer.flow_label, id->route.gid_index, 64,
 			id->route.offer.traffic_class},
+		.sl = id->route.offer.service_level,
 		.is_global = 1,
 		.port_num = 1,
 	};
@@ -117,39 +124,61 @@ rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 	return cma_result(error != 0 ? error : bind_to(CMA_ID(id), &local));
 }
 
-/* Returns the errno that the event is to carry. */
+/* Programs say only that the address was not resolved, so the network's reason is printed. */
+static void
+explain_failure(const struct cma_id *id)
+{
+	struct ibv_ah_attr attr = cma_way_to(id, &id->resolving.gid);
+	struct ibv_ah *ah = uroce_try_create_ah(cma_default_pd(), &attr);
+
+	if (ah != NULL)
+		ibv_destroy_ah(ah);
+	else
+		fprintf(stderr, "uroce: rdma_resolve_addr: %s\n", uroce_last_error());
+}
+
+void
+cma_finish_resolving(struct cma_id *id, int status)
+{
+	if (status != 0) {
+		explain_failure(id);
+	} else if (id->cm.route.num_paths == 0) {
+		id->route.remote = id->resolving;
+		cma_publish_route(id);
+	}
+}
+
+/* The daemon raises the event. Returns 0 or an errno. */
 static int
-choose_route(struct cma_id *id, struct uroce_cm_end remote)
+start_resolving(struct cma_id *id, struct uroce_cm_end remote, int timeout_ms)
 {
 	const struct uroce_port_info *port = &uroce_user_context(id->device)->port;
 	struct uroce_cm_info *route = &id->route;
 	int index = uroce_gid_is_unspecified(&route->local.gid)
 			    ? find_source(id, &remote.gid, false)
 			    : (int)route->gid_index;
+	struct cma_id asking = {.handle = id->handle, .device = id->device};
 	struct ibv_port_attr link;
-	struct ibv_ah_attr way;
-	struct ibv_ah *ah;
 
-	if (index < 0)
-		return ENETUNREACH;
-	route->gid_index = index;
-	route->local.gid = port->addresses[index].gid;
-	/* As with sockets, "any" as a destination is this host. */
-	if (uroce_gid_is_unspecified(&remote.gid))
-		remote.gid = route->local.gid;
-	way = cma_way_to(id, &remote.gid);
-	ah = ibv_create_ah(cma_default_pd(), &way);
-	if (ah == NULL)
-		return errno;
-	ibv_destroy_ah(ah);
 	if (uroce_query_port(id->device, 1, &link) != 0)
 		return errno;
-	route->remote = remote;
+	/* With no address of that family, the daemon finds the destination unreachable from any. */
+	route->gid_index = UROCE_MAX(index, 0);
+	if (index >= 0)
+		route->local.gid = port->addresses[index].gid;
+	/* As with sockets, "any" as a destination is this host. */
+	if (index >= 0 && uroce_gid_is_unspecified(&remote.gid))
+		remote.gid = route->local.gid;
 	route->offer.mtu = link.active_mtu;
 	/* As Linux derives it, so that both ends choose the same UDP source port. */
 	route->offer.flow_label = (31 * route->local.port + remote.port) & UROCE_FLOW_LABEL_MASK;
-	cma_publish_route(id);
-	return 0;
+	id->resolving = remote;
+	id->cm.route.num_paths = 0;
+	/* Another thread may take the event at once, so the id is not touched after the call. */
+	asking.route = *route;
+	asking.route.remote = remote;
+	return cma_call(&asking, UROCE_CM_DO_RESOLVE,
+			timeout_ms > 0 ? timeout_ms : USUAL_RESOLVE_MS, NULL);
 }
 
 int
@@ -164,19 +193,27 @@ rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct socka
 		error = cma_parse_address(src_addr, &local);
 	if (error == 0 && !own->bound)
 		error = bind_to(own, &local);
-	if (error != 0)
-		return cma_result(error);
-	own->status = -choose_route(own, remote);
-	error = cma_call(own, UROCE_CM_DO_RAISE,
-			 own->status == 0 ? RDMA_CM_EVENT_ADDR_RESOLVED : RDMA_CM_EVENT_ADDR_ERROR,
-			 NULL);
+	if (error == 0)
+		error = start_resolving(own, remote, timeout_ms);
 	return cma_result(error != 0 ? error : cma_complete(own));
+}
+
+bool
+cma_is_resolved(struct cma_id *id)
+{
+	struct uroce_reply reply;
+
+	/* A program may go on without having taken the event. */
+	if (id->cm.route.num_paths == 0 && !uroce_gid_is_unspecified(&id->resolving.gid) &&
+	    cma_call(id, UROCE_CM_DO_CLAIM, 0, &reply) == 0 && reply.cm.status == 0)
+		cma_finish_resolving(id, 0);
+	return id->cm.route.num_paths != 0;
 }
 
 int
 rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
-	int error = id->route.num_paths == 0
+	int error = !cma_is_resolved(CMA_ID(id))
 			    ? uroce_fail(EINVAL, "the address has not been resolved")
 			    : cma_call(CMA_ID(id), UROCE_CM_DO_RAISE, RDMA_CM_EVENT_ROUTE_RESOLVED,
 				       NULL);

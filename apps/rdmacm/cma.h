@@ -11,12 +11,28 @@
 #include <rdma/rdma_cma.h>
 #include <sys/queue.h>
 
+#include "verbs/cancel.h"
+#include "verbs/descriptor.h"
 #include "verbs/objects.h"
+
+/* Guards the device, the table of ids, and what each channel has. It is taken after any queue's. */
+extern pthread_mutex_t cma_lock;
+
+LIST_HEAD(cma_id_list, cma_id);
 
 struct cma_channel {
 	struct rdma_event_channel cm;
-	struct ibv_comp_channel *queue;
+	struct uroce_descriptor set;	/* the epoll set; none for a synchronous id */
+	struct ibv_comp_channel *queue; /* NULL while there is no daemon */
+	struct ibv_comp_channel *lost;	/* that of a daemon that has gone; or NULL */
+	struct cma_id_list ids;
+	struct cma_id_list untold; /* of their device's removal */
+	pid_t pid;
+	_Atomic unsigned int holders;
+	bool destroyed;
 };
+
+#define CMA_CHANNEL(channel) ((struct cma_channel *)(channel))
 
 struct cma_group {
 	LIST_ENTRY(cma_group) link;
@@ -28,6 +44,8 @@ struct cma_group {
 
 struct cma_id {
 	struct rdma_cm_id cm;
+	LIST_ENTRY(cma_id) link; /* in its channel, if `listed` */
+	bool listed;
 	uint32_t handle;
 	struct ibv_context *device; /* even while it is bound to no address of it */
 	unsigned int events_taken;  /* under the lock */
@@ -35,8 +53,8 @@ struct cma_id {
 	bool bound;
 	bool passive;
 	bool has_peer;
-	uint32_t binding; /* enum uroce_cm_binding */
-	int status;	  /* of an event that was raised here */
+	uint32_t binding;	       /* enum uroce_cm_binding */
+	struct uroce_cm_end resolving; /* the destination, until it is resolved */
 
 	struct uroce_cm_info route; /* with our own offer */
 	struct uroce_cm_params peer;
@@ -53,9 +71,32 @@ struct cma_id {
 /* librdmacm's convention: 0, or -1 with errno set. */
 int cma_result(int error);
 
-/* The process's one context and its default PD. NULL, with errno set. */
+/* The process's context on the present daemon, and its default PD. NULL, with errno set. */
 struct ibv_context *cma_device(void);
 struct ibv_pd *cma_default_pd(void);
+
+struct rdma_event_channel *cma_channel_create(bool synchronous);
+/* The channel's queue on that device, which is made if need be. NULL, with a reason. */
+struct ibv_comp_channel *cma_channel_queue(struct rdma_event_channel *channel,
+					   struct ibv_context *device);
+
+/* The `arg` that cma_channel_take() gives to its `accept`. */
+struct cma_taking {
+	struct ibv_context *device;
+	void *arg;
+};
+
+/*
+ * As uroce_events_take(), but in place of an event it may give an id whose device has gone. A wait
+ * on a channel that is destroyed ends only by a signal.
+ */
+int cma_channel_take(struct rdma_event_channel *channel, uroce_event_fn *accept, void *arg,
+		     struct cma_id **removed);
+
+/* These three are called under the lock. */
+void cma_unlist_id(struct cma_id *id);
+void cma_orphan_ids(struct cma_id_list *ids);
+void cma_forget_waiters(void); /* in a child of fork() */
 
 /* `reply` may be NULL. Returns 0 or an errno. */
 int cma_call(struct cma_id *id, enum uroce_cm_action action, uint32_t value,
@@ -64,7 +105,7 @@ int cma_call(struct cma_id *id, enum uroce_cm_action action, uint32_t value,
 /* A new id for the request `handle` to `listener`, on the listener's channel. */
 struct cma_id *cma_adopt(struct cma_id *listener, uint32_t handle);
 /* The id of that handle, counted as having one more event out; or NULL. */
-struct cma_id *cma_hold(uint32_t handle);
+struct cma_id *cma_hold(struct ibv_context *device, uint32_t handle);
 void cma_release(struct cma_id *id);
 
 /* Has a synchronous id wait for its next event, and returns that event's failure as an errno. */
@@ -72,6 +113,9 @@ int cma_complete(struct cma_id *id);
 
 /* Sets the id's public addresses and device from its route. */
 void cma_publish_route(struct cma_id *id);
+/* Acts on the outcome of rdma_resolve_addr(): 0, or a negative errno. */
+void cma_finish_resolving(struct cma_id *id, int status);
+bool cma_is_resolved(struct cma_id *id);
 int cma_parse_address(const struct sockaddr *address, struct uroce_cm_end *end);
 struct ibv_ah_attr cma_way_to(const struct cma_id *id, const union ibv_gid *gid);
 

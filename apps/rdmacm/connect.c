@@ -44,6 +44,7 @@ make_offer(struct cma_id *id, const struct rdma_conn_param *given)
 						     .retry_count = MOST_RETRIES,
 						     .rnr_retry_count = MOST_RETRIES};
 	const struct rdma_conn_param *param = given != NULL ? given : &usual;
+	uint32_t most = uroce_user_context(id->device)->port.max_rd_atomic;
 	struct uroce_cm_params *offer = &id->route.offer;
 	const struct ibv_qp *qp = id->cm.qp;
 
@@ -55,17 +56,19 @@ make_offer(struct cma_id *id, const struct rdma_conn_param *given)
 	offer->flow_control = param->flow_control != 0;
 	offer->retry_count = UROCE_MIN(param->retry_count, MOST_RETRIES);
 	offer->rnr_retry_count = UROCE_MIN(param->rnr_retry_count, MOST_RETRIES);
-	if (read_depth(param->responder_resources,
-		       id->passive ? id->peer.initiator_depth : UINT8_MAX,
+	if (read_depth(param->responder_resources, id->passive ? id->peer.initiator_depth : most,
 		       &offer->responder_resources) != 0 ||
-	    read_depth(param->initiator_depth,
-		       id->passive ? id->peer.responder_resources : UINT8_MAX,
+	    read_depth(param->initiator_depth, id->passive ? id->peer.responder_resources : most,
 		       &offer->initiator_depth) != 0)
 		return EINVAL;
-	/* More than the client can serve would only get NAKs. */
-	if (id->passive)
+	/* The client gives both of the REP's depths to its QP, which may not be able to take more.
+	 */
+	if (id->passive) {
+		offer->responder_resources =
+			UROCE_MIN(offer->responder_resources, id->peer.initiator_depth);
 		offer->initiator_depth =
 			UROCE_MIN(offer->initiator_depth, id->peer.responder_resources);
+	}
 	return 0;
 }
 
@@ -73,8 +76,8 @@ int
 rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
 	struct cma_id *own = CMA_ID(id);
-	int error = id->route.num_paths == 0 ? uroce_fail(EINVAL, "the route has not been resolved")
-					     : make_offer(own, conn_param);
+	int error = !cma_is_resolved(own) ? uroce_fail(EINVAL, "the route has not been resolved")
+					  : make_offer(own, conn_param);
 
 	if (error == 0)
 		error = cma_call(own, UROCE_CM_DO_CONNECT, 0, NULL);

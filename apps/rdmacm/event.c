@@ -1,10 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Events. The descriptor says which id and what happened; the rest is asked of the daemon. */
-#include <unistd.h>
-
+/* Events. The queue says which id and what happened; the rest is asked of the daemon. */
 #include "cma.h"
-#include "queue/notify.h"
 
 static_assert((int)UROCE_CM_REQUEST == (int)RDMA_CM_EVENT_CONNECT_REQUEST &&
 		      (int)UROCE_CM_TIMEWAIT_EXIT == (int)RDMA_CM_EVENT_TIMEWAIT_EXIT,
@@ -12,7 +9,7 @@ static_assert((int)UROCE_CM_REQUEST == (int)RDMA_CM_EVENT_CONNECT_REQUEST &&
 
 struct cma_event {
 	struct rdma_cm_event cm;
-	struct cma_id *held; /* a request's is the listener */
+	struct cma_id *held; /* a request's is the listener; NULL for a device's removal */
 	uint8_t private_data[UROCE_CM_MAX_PRIVATE];
 };
 
@@ -42,7 +39,7 @@ take_request(struct cma_event *event, uint32_t handle, struct ibv_context *devic
 
 	if (cma_call(&stranger, UROCE_CM_DO_CLAIM, 0, &reply) != 0)
 		return false;
-	event->held = cma_hold(reply.cm.listener);
+	event->held = cma_hold(device, reply.cm.listener);
 	if (event->held == NULL) {
 		cma_call(&stranger, UROCE_CM_DO_DESTROY, 0, NULL);
 		return false;
@@ -89,14 +86,14 @@ on_response(struct cma_id *id, struct rdma_cm_event *event)
 }
 
 static void
-describe(struct cma_event *event, struct cma_id *id)
+describe(struct cma_event *event, struct cma_id *id, int status)
 {
 	enum rdma_cm_event_type type = event->cm.event;
 	struct uroce_reply reply;
 
 	event->cm.id = &id->cm;
-	if (type == RDMA_CM_EVENT_ADDR_ERROR)
-		event->cm.status = id->status;
+	if (type == RDMA_CM_EVENT_ADDR_RESOLVED || type == RDMA_CM_EVENT_ADDR_ERROR)
+		cma_finish_resolving(id, event->cm.status = status);
 	if (type == RDMA_CM_EVENT_MULTICAST_JOIN)
 		cma_announce_group(id, &event->cm);
 	if (type < RDMA_CM_EVENT_CONNECT_RESPONSE || type > RDMA_CM_EVENT_ESTABLISHED ||
@@ -119,59 +116,50 @@ describe(struct cma_event *event, struct cma_id *id)
 	}
 }
 
-/*
- * Either the daemon has gone, or another thread has destroyed the channel. Linux leaves the reader
- * asleep in that case, and programs such as rping exit without ever stopping it.
- */
-static int
-after_end_of_file(struct ibv_context *device)
+static bool
+accept_event(void *arg, const struct uroce_event *raised)
 {
-	struct ibv_port_attr port;
+	const struct cma_taking *taking = arg;
+	struct cma_event *found = taking->arg;
 
-	if (ibv_query_port(device, 1, &port) == 0)
-		pause();
-	else
-		cma_result(uroce_fail(ENODEV, "the connection to the daemon is lost"));
-	return -1;
+	*found = (struct cma_event){.cm.event = raised->type};
+	if (raised->type == RDMA_CM_EVENT_CONNECT_REQUEST)
+		return take_request(found, raised->cookie, taking->device);
+	found->held = cma_hold(taking->device, raised->cookie);
+	if (found->held != NULL)
+		describe(found, found->held, raised->status);
+	return found->held != NULL;
 }
 
-/* Nothing is held over the read, so that a signal can end the wait or the thread be cancelled. */
 int
 rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
-	struct ibv_context *device = ((struct cma_channel *)channel)->queue->context;
-	struct cma_event found, *kept;
-	struct uroce_event raised;
-	bool described = false;
+	struct cma_event *found = malloc(sizeof(*found));
+	struct cma_id *removed;
+	int error;
 
-	while (!described) {
-		ssize_t got = read(channel->fd, &raised, sizeof(raised));
-
-		if (got != sizeof(raised))
-			return got < 0 ? -1 : after_end_of_file(device);
-		found = (struct cma_event){.cm.event = raised.type};
-		if (raised.type == RDMA_CM_EVENT_CONNECT_REQUEST)
-			described = take_request(&found, raised.cookie, device);
-		else if ((described = (found.held = cma_hold(raised.cookie)) != NULL))
-			describe(&found, found.held);
-	}
-	kept = malloc(sizeof(*kept));
-	if (kept == NULL) {
-		cma_release(found.held);
-		errno = ENOMEM;
-		return -1;
-	}
-	*kept = found;
-	if (found.cm.param.conn.private_data == found.private_data)
-		kept->cm.param.conn.private_data = kept->private_data;
-	*event = &kept->cm;
+	if (found == NULL)
+		return cma_result(uroce_fail(ENOMEM, "no memory for an event"));
+	pthread_cleanup_push(free, found);
+	error = cma_channel_take(channel, accept_event, found, &removed);
+	pthread_cleanup_pop(error != 0);
+	if (error == EAGAIN || error == EINTR)
+		return errno = error, -1;
+	if (error != 0)
+		return cma_result(error);
+	/* Programs answer this one by destroying the id, some of them before they acknowledge it.
+	 */
+	if (removed != NULL)
+		*found = (struct cma_event){{&removed->cm, .event = RDMA_CM_EVENT_DEVICE_REMOVAL}};
+	*event = &found->cm;
 	return 0;
 }
 
 int
 rdma_ack_cm_event(struct rdma_cm_event *event)
 {
-	cma_release(((struct cma_event *)event)->held);
+	if (((struct cma_event *)event)->held != NULL)
+		cma_release(((struct cma_event *)event)->held);
 	free(event);
 	return 0;
 }
@@ -188,6 +176,8 @@ cma_complete(struct cma_id *id)
 	*event = NULL;
 	if (rdma_get_cm_event(id->cm.channel, event) != 0)
 		return errno;
+	if ((*event)->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+		return uroce_fail(ENODEV, "the connection to the daemon is lost");
 	return (*event)->status <= 0 ? -(*event)->status : ECONNREFUSED;
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The device, event channels and identifiers. */
+/* Identifiers. */
 #include <search.h>
 #include <stdio.h>
 #include <sys/random.h>
@@ -10,20 +10,15 @@
 
 #define USUAL_ACK_TIMEOUT 16 /* 268 ms */
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Both are under the lock. */
 static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
-
-/* A child of fork() starts afresh. */
-static struct {
-	pid_t pid;
-	struct ibv_context *device;
-	struct ibv_pd *pd;
-	void *ids; /* a tree, by handle */
-} process;
+static void *ids; /* a tree, by device and handle */
 
 int
 cma_result(int error)
 {
+	UROCE_NO_CANCEL;
+
 	if (error == 0)
 		return 0;
 	if (uroce_is_debugging())
@@ -32,85 +27,20 @@ cma_result(int error)
 	return -1;
 }
 
-struct ibv_context *
-cma_device(void)
-{
-	struct ibv_context *device;
-
-	pthread_mutex_lock(&lock);
-	if (process.pid != getpid() || process.device == NULL) {
-		struct ibv_device **list = ibv_get_device_list(NULL);
-
-		process.pid = getpid();
-		process.device = list != NULL && list[0] != NULL ? ibv_open_device(list[0]) : NULL;
-		process.pd = process.device != NULL ? ibv_alloc_pd(process.device) : NULL;
-		process.ids = NULL;
-		ibv_free_device_list(list);
-	}
-	device = process.device;
-	pthread_mutex_unlock(&lock);
-	return device != NULL ? device : uroce_fail_null(ENODEV, "there is no device");
-}
-
-struct ibv_pd *
-cma_default_pd(void)
-{
-	return process.pd;
-}
-
-struct ibv_context **
-rdma_get_devices(int *num_devices)
-{
-	struct ibv_context *device = cma_device();
-	struct ibv_context **list = device != NULL ? calloc(2, sizeof(struct ibv_context *)) : NULL;
-
-	if (list != NULL)
-		list[0] = device;
-	if (num_devices != NULL)
-		*num_devices = list != NULL;
-	return list;
-}
-
 void
-rdma_free_devices(struct ibv_context **list)
+cma_forget_waiters(void)
 {
-	free(list);
-}
-
-struct rdma_event_channel *
-rdma_create_event_channel(void)
-{
-	struct ibv_context *device = cma_device();
-	struct cma_channel *channel = device != NULL ? malloc(sizeof(*channel)) : NULL;
-
-	if (channel == NULL || (channel->queue = ibv_create_comp_channel(device)) == NULL) {
-		free(channel);
-		return NULL;
-	}
-	channel->cm.fd = channel->queue->fd;
-	return &channel->cm;
-}
-
-void
-rdma_destroy_event_channel(struct rdma_event_channel *channel)
-{
-	ibv_destroy_comp_channel(((struct cma_channel *)channel)->queue);
-	free(channel);
+	pthread_cond_init(&released, NULL);
 }
 
 static int
-call_on(struct cma_id *id, const struct rdma_event_channel *channel, enum uroce_cm_action action,
+call_on(struct cma_id *id, const struct ibv_comp_channel *queue, enum uroce_cm_action action,
 	uint32_t value, struct uroce_reply *reply)
 {
 	struct uroce_command command = {
 		.op = UROCE_CMD_CM,
 		.handle = id->handle,
-		.cm = {action,
-		       channel != NULL
-			       ? uroce_user_channel(((const struct cma_channel *)channel)->queue)
-					 ->record.handle
-			       : 0,
-		       value, id->route},
+		.cm = {action, UROCE_HANDLE_IN(id->device, channel, queue), value, id->route},
 	};
 	struct uroce_reply unread;
 
@@ -124,19 +54,45 @@ cma_call(struct cma_id *id, enum uroce_cm_action action, uint32_t value, struct 
 }
 
 static int
-by_handle(const void *a, const void *b)
+by_handle(const void *left, const void *right)
 {
-	return (int)((const struct cma_id *)a)->handle - (int)((const struct cma_id *)b)->handle;
+	const struct cma_id *a = left, *b = right;
+
+	if (a->device != b->device)
+		return (uintptr_t)a->device < (uintptr_t)b->device ? -1 : 1;
+	return (int)a->handle - (int)b->handle;
+}
+
+static void
+list_id(struct cma_id *id)
+{
+	LIST_INSERT_HEAD(&CMA_CHANNEL(id->cm.channel)->ids, id, link);
+	id->listed = true;
+}
+
+void
+cma_unlist_id(struct cma_id *id)
+{
+	if (id->listed)
+		LIST_REMOVE(id, link);
+	id->listed = false;
+}
+
+void
+cma_orphan_ids(struct cma_id_list *list)
+{
+	while (!LIST_EMPTY(list))
+		cma_unlist_id(LIST_FIRST(list));
 }
 
 /* Takes over the device's id of that handle, even on failure. */
 static struct cma_id *
 create(struct ibv_context *device, uint32_t handle, const struct rdma_cm_id *like)
 {
+	UROCE_NO_CANCEL;
 	struct cma_id *id = calloc(1, sizeof(*id));
-	bool listed = false;
 
-	if (id != NULL) {
+	if (id != NULL && getrandom(&id->route.offer.psn, 3, 0) == 3) {
 		id->cm = (struct rdma_cm_id){.channel = like->channel,
 					     .context = like->context,
 					     .ps = like->ps,
@@ -144,12 +100,12 @@ create(struct ibv_context *device, uint32_t handle, const struct rdma_cm_id *lik
 		id->handle = handle;
 		id->device = device;
 		id->route.offer.ack_timeout = USUAL_ACK_TIMEOUT;
-		pthread_mutex_lock(&lock);
-		listed = getrandom(&id->route.offer.psn, 3, 0) == 3 &&
-			 tsearch(id, &process.ids, by_handle) != NULL;
-		pthread_mutex_unlock(&lock);
+		pthread_mutex_lock(&cma_lock);
+		if (tsearch(id, &ids, by_handle) != NULL)
+			list_id(id);
+		pthread_mutex_unlock(&cma_lock);
 	}
-	if (listed)
+	if (id != NULL && id->listed)
 		return id;
 	cma_call(&(struct cma_id){.handle = handle, .device = device}, UROCE_CM_DO_DESTROY, 0,
 		 NULL);
@@ -171,15 +127,17 @@ rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void 
 				  .ps = ps,
 				  .qp_type = ps == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC};
 	struct cma_id *made = NULL, blank = {.device = cma_device()};
+	struct ibv_comp_channel *queue;
 	struct uroce_reply reply;
 	int error;
 
 	if (ps != RDMA_PS_TCP && ps != RDMA_PS_UDP && ps != RDMA_PS_IB)
 		return cma_result(uroce_fail(EOPNOTSUPP, "port space %#x is not supported", ps));
 	if (blank.device == NULL ||
-	    (like.channel = channel != NULL ? channel : rdma_create_event_channel()) == NULL)
+	    (like.channel = channel != NULL ? channel : cma_channel_create(true)) == NULL)
 		return cma_result(errno);
-	if (call_on(&blank, like.channel, UROCE_CM_DO_CREATE, ps, &reply) == 0)
+	queue = cma_channel_queue(like.channel, blank.device);
+	if (queue != NULL && call_on(&blank, queue, UROCE_CM_DO_CREATE, ps, &reply) == 0)
 		made = create(blank.device, reply.handle, &like);
 	if (made != NULL) {
 		made->synchronous = channel == NULL;
@@ -193,43 +151,75 @@ rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, void 
 }
 
 struct cma_id *
-cma_hold(uint32_t handle)
+cma_hold(struct ibv_context *device, uint32_t handle)
 {
 	struct cma_id **node, *id;
 
-	pthread_mutex_lock(&lock);
-	node = tfind(&(struct cma_id){.handle = handle}, &process.ids, by_handle);
+	pthread_mutex_lock(&cma_lock);
+	node = tfind(&(struct cma_id){.handle = handle, .device = device}, &ids, by_handle);
 	id = node != NULL ? *node : NULL;
 	if (id != NULL)
 		id->events_taken++;
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&cma_lock);
 	return id;
 }
 
 void
 cma_release(struct cma_id *id)
 {
-	pthread_mutex_lock(&lock);
+	pthread_mutex_lock(&cma_lock);
 	id->events_taken--;
 	pthread_cond_broadcast(&released);
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&cma_lock);
+}
+
+/* Under the lock. In a child of fork(), the threads that had taken events have gone. */
+static void
+await_acknowledgements(const struct cma_id *id)
+{
+	while (id->events_taken != 0 && !uroce_is_inherited(id->device))
+		pthread_cond_wait(&released, &cma_lock);
+}
+
+static void
+acknowledge_own_event(struct rdma_cm_id *id)
+{
+	if (id->event != NULL)
+		rdma_ack_cm_event(id->event);
+	id->event = NULL;
+}
+
+/* Under the lock. NULL if the id's channel or its daemon has gone. */
+static struct ibv_comp_channel *
+queue_of(const struct cma_id *id)
+{
+	struct ibv_comp_channel *queue = id->listed ? CMA_CHANNEL(id->cm.channel)->queue : NULL;
+
+	return queue != NULL && queue->context == id->device ? queue : NULL;
 }
 
 int
 rdma_destroy_id(struct rdma_cm_id *id)
 {
+	UROCE_NO_CANCEL;
+	struct uroce_user_events *events = NULL;
 	struct cma_id *own = CMA_ID(id);
 	struct cma_group *group;
 
-	if (id->event != NULL)
-		rdma_ack_cm_event(id->event);
-	pthread_mutex_lock(&lock);
-	tdelete(own, &process.ids, by_handle);
-	while (own->events_taken != 0)
-		pthread_cond_wait(&released, &lock);
-	pthread_mutex_unlock(&lock);
+	acknowledge_own_event(id);
+	pthread_mutex_lock(&cma_lock);
+	tdelete(own, &ids, by_handle);
+	await_acknowledgements(own);
+	if (queue_of(own) != NULL)
+		uroce_events_hold(events = uroce_user_channel(queue_of(own))->events);
+	cma_unlist_id(own);
+	pthread_mutex_unlock(&cma_lock);
 
 	cma_call(own, UROCE_CM_DO_DESTROY, 0, NULL);
+	if (events != NULL) {
+		uroce_events_purge(events, own->handle);
+		uroce_events_drop(events);
+	}
 	while ((group = LIST_FIRST(&own->groups)) != NULL) {
 		LIST_REMOVE(group, link);
 		free(group);
@@ -240,27 +230,56 @@ rdma_destroy_id(struct rdma_cm_id *id)
 	return 0;
 }
 
+/* A request that is taken from the new channel must find its listener there already. */
+static void
+set_channel(struct cma_id *id, struct rdma_event_channel *channel, bool synchronous)
+{
+	pthread_mutex_lock(&cma_lock);
+	cma_unlist_id(id);
+	id->cm.channel = channel;
+	id->synchronous = synchronous;
+	list_id(id);
+	pthread_mutex_unlock(&cma_lock);
+}
+
+static int
+migrate(struct cma_id *id, struct rdma_event_channel *to, bool synchronous)
+{
+	struct rdma_event_channel *from = id->cm.channel;
+	bool was_synchronous = id->synchronous;
+	struct ibv_comp_channel *old, *new;
+	int error;
+
+	if (was_synchronous)
+		acknowledge_own_event(&id->cm);
+	pthread_mutex_lock(&cma_lock);
+	await_acknowledgements(id);
+	old = queue_of(id);
+	pthread_mutex_unlock(&cma_lock);
+	if (old == NULL || id->device != cma_device())
+		return uroce_fail(ENODEV, "the id's device has gone");
+	new = cma_channel_queue(to, id->device);
+	if (new == NULL)
+		return errno;
+	set_channel(id, to, synchronous);
+	error = uroce_cm_migrate(old, new, id->handle);
+	if (error != 0)
+		set_channel(id, from, was_synchronous);
+	else if (was_synchronous)
+		rdma_destroy_event_channel(from);
+	return error;
+}
+
 int
 rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
-	struct rdma_event_channel *to = channel != NULL ? channel : rdma_create_event_channel();
-	struct cma_id *own = CMA_ID(id);
-	int error = to != NULL ? call_on(own, to, UROCE_CM_DO_MIGRATE, 0, NULL) : errno;
+	UROCE_NO_CANCEL;
+	struct rdma_event_channel *to = channel != NULL ? channel : cma_channel_create(true);
+	int error = to != NULL ? migrate(CMA_ID(id), to, channel == NULL) : errno;
 
-	if (error != 0) {
-		if (to != channel)
-			rdma_destroy_event_channel(to);
-		return cma_result(error);
-	}
-	if (own->synchronous) {
-		if (id->event != NULL)
-			rdma_ack_cm_event(id->event);
-		id->event = NULL;
-		rdma_destroy_event_channel(id->channel);
-	}
-	id->channel = to;
-	own->synchronous = channel == NULL;
-	return 0;
+	if (error != 0 && to != channel)
+		rdma_destroy_event_channel(to);
+	return cma_result(error);
 }
 
 int

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "cli.h"
-#include "engine/daemon.h"
+#include "daemon/daemon.h"
 #include "engine/worker.h"
 #include "port_options.h"
 

@@ -12,6 +12,8 @@
 #define UROCE_MAX_WR 32768
 #define UROCE_MAX_CQE (1 << 22)
 #define UROCE_MAX_RD_ATOMIC 128
+#define UROCE_RNIC_RD_ATOMIC 16		  /* what a ConnectX accepts */
+#define UROCE_MAX_UNREAD_EVENTS (1 << 22) /* in one queue, beyond its ring */
 #define UROCE_MAX_GIDS 16
 #define UROCE_MAX_LANES 16
 #define UROCE_MAX_GROUPS 1024

@@ -4,5 +4,6 @@ sources = files(
         'error.c',
         'kept_error.c',
         'names.c',
+        'quota.c',
         'table.c',
 )

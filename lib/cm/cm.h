@@ -8,6 +8,7 @@
 #ifndef UROCE_CM_CM_H
 #define UROCE_CM_CM_H
 
+#include "base/quota.h"
 #include "base/table.h"
 #include "cm/message.h"
 #include "transport/wheel.h"
@@ -20,6 +21,8 @@
 
 /* The values of enum rdma_cm_event_type. */
 enum uroce_cm_event {
+	UROCE_CM_ADDR_RESOLVED = 0,
+	UROCE_CM_ADDR_ERROR = 1,
 	UROCE_CM_REQUEST = 4,
 	UROCE_CM_RESPONSE = 5,
 	UROCE_CM_CONNECT_ERROR = 6,
@@ -41,6 +44,7 @@ enum uroce_cm_state {
 	UROCE_CM_DREQ_SENT,
 	UROCE_CM_TIMEWAIT, /* answering stragglers */
 	UROCE_CM_CLOSED,
+	UROCE_CM_RESOLVING, /* between two spells of IDLE */
 };
 
 enum uroce_cm_binding {
@@ -61,6 +65,15 @@ struct uroce_cm_info {
 /* A program, as far as the connection manager knows it. */
 struct uroce_cm_owner {
 	uint32_t ids;
+	struct uroce_quota *quota;
+};
+
+/* Where a message goes, and how it is marked. A connection's messages are marked as its data is. */
+struct uroce_cm_path {
+	union ibv_gid dest;
+	uint32_t gid_index;
+	uint8_t traffic_class;
+	uint8_t service_level;
 };
 
 struct uroce_cm_id {
@@ -70,7 +83,9 @@ struct uroce_cm_id {
 	struct uroce_cm_owner *owner;
 	/* In `by_sender` if it is passive; in `by_port` if it holds one. */
 	LIST_ENTRY(uroce_cm_id) link;
+	struct uroce_quota *quota; /* its user's, until the id is freed */
 	void *channel;
+	struct uroce_cm_path path;
 	enum uroce_cm_state state;
 	uint32_t space;
 	uint32_t backlog;
@@ -86,16 +101,22 @@ struct uroce_cm_id {
 
 	/* The last message sent, for a timeout or a duplicate. */
 	struct uroce_timer timer;
-	uint32_t timeout;
+	uint64_t resolve_by_ns;
+	uint32_t timeout; /* the exponent of the wait between tries to resolve */
 	uint32_t retries_left;
 	uint32_t refusals; /* for want of a listener */
 	uint8_t sent[UROCE_MAD_LEN];
 };
 
 struct uroce_cm {
-	void (*send)(struct uroce_cm *cm, uint32_t gid_index, const union ibv_gid *to,
+	void (*send)(struct uroce_cm *cm, const struct uroce_cm_path *path,
 		     const uint8_t mad[UROCE_MAD_LEN]);
+	/* 0 if the next hop is known, EINPROGRESS if it has been asked for, or another errno. */
+	int (*resolve)(struct uroce_cm *cm, const struct uroce_cm_path *path);
 	void (*raise)(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event event);
+	uint32_t (*random)(void *arg);
+	void *random_arg;
+	uint8_t traffic_class, service_level; /* the port's, for a connection that asks for none */
 	uint64_t guid;
 	uint32_t mtu; /* enum ibv_mtu */
 	uint64_t now_ns;
@@ -112,7 +133,15 @@ struct uroce_cm_id *uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *
 /* A zero GID is any address, and port 0 asks for a free one. */
 int uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_end *local,
 		  uint32_t binding);
-int uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog);
+/* A request that asks for no traffic class gets that of `params`. */
+int uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog,
+		    const struct uroce_cm_params *params);
+/*
+ * Looks for the next hop of `route`, and raises ADDR_RESOLVED or ADDR_ERROR. Until then the id's
+ * status is -EINPROGRESS.
+ */
+int uroce_cm_resolve(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_info *route,
+		     uint64_t timeout_ns);
 /* From `route->local.gid`, which is number `route->gid_index`, to `route->remote`. */
 int uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id,
 		     const struct uroce_cm_info *route);
@@ -128,9 +157,8 @@ void uroce_cm_claim(struct uroce_cm *cm, struct uroce_cm_id *id);
 /* Tells the peer whatever it must be told. `id` may be freed at once, or later. */
 void uroce_cm_release(struct uroce_cm *cm, struct uroce_cm_id *id);
 
-/* The message's GIDs are those of its packet, which came to GID number `gid_index`. */
-void uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message,
-		    uint32_t gid_index);
+/* The message's GIDs are those of its packet. */
+void uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message);
 unsigned int uroce_cm_expire(struct uroce_cm *cm);
 void uroce_cm_fini(struct uroce_cm *cm);
 

@@ -12,10 +12,21 @@
 #include "wire/gid.h"
 
 /* Exponents: 4.096 us times two to the power. */
-#define UROCE_CM_TIMEOUT 17	     /* 0.5 s */
+#define UROCE_CM_RESEND_TIMEOUT 17 /* 0.5 s: between two copies of any message */
+#define UROCE_CM_TIMEOUT 20 /* 4.3 s, as on Linux: times the retries, how long a REQ is tried */
 #define UROCE_CM_THINKING_TIMEOUT 24 /* what an MRA asks for: 69 s */
 #define UROCE_CM_TIMEWAIT_TIMEOUT 19
 #define UROCE_CM_RETRIES 15
+
+/*
+ * A lost message is soon sent again, but a peer that is busy is waited for as long as it expects.
+ * Returns how many resends take as long as `retries` at that timeout.
+ */
+static inline uint32_t
+uroce_cm_resends(uint32_t timeout, uint32_t retries)
+{
+	return ((retries + 1) << (timeout - UROCE_CM_RESEND_TIMEOUT)) - 1;
+}
 
 static inline bool
 uroce_cm_is_datagram(const struct uroce_cm_id *id)
@@ -33,6 +44,8 @@ uroce_cm_hears(const union ibv_gid *bound, uint32_t binding, const union ibv_gid
 	       (!uroce_gid_is_ipv4(bound) && !(binding & UROCE_CM_ONE_FAMILY));
 }
 
+/* Tries again to resolve the id's path, and either raises the outcome or waits. */
+void uroce_cm_try_to_resolve(struct uroce_cm *cm, struct uroce_cm_id *id);
 void uroce_cm_send_again(struct uroce_cm *cm, const struct uroce_cm_id *id);
 void uroce_cm_wait(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t exponent);
 /* Enters a state that waits for nothing. */

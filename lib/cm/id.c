@@ -14,9 +14,15 @@ struct uroce_cm_id *
 uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner, void *channel, uint32_t space)
 {
 	bool has_room = cm->ids.count < UROCE_CM_MAX_IDS && owner->ids < UROCE_CM_MAX_OWN_IDS;
-	struct uroce_cm_id *id = has_room ? calloc(1, sizeof(*id)) : NULL;
+	struct uroce_cm_id *id;
 
-	if (id == NULL || uroce_table_add(&cm->ids, &id->object) != 0) {
+	if (uroce_quota_take(owner->quota, UROCE_RES_CM_IDS, 1) != 0)
+		return NULL;
+	id = has_room ? calloc(1, sizeof(*id)) : NULL;
+	/* An ID that can be guessed would let a stranger end the connection. */
+	if (id == NULL || uroce_table_add_after(&cm->ids, &id->object, cm->random(cm->random_arg),
+						UROCE_TABLE_ID_MASK) != 0) {
+		uroce_quota_give(owner->quota, UROCE_RES_CM_IDS, 1);
 		free(id);
 		return uroce_fail_null(ENOMEM,
 				       "no room for another connection; the limit is %d in a "
@@ -25,6 +31,7 @@ uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner, void *channel
 	}
 	owner->ids++;
 	id->owner = owner;
+	id->quota = owner->quota;
 	id->channel = channel;
 	id->space = space;
 	return id;
@@ -37,6 +44,7 @@ destroy(struct uroce_cm *cm, struct uroce_cm_id *id)
 		LIST_REMOVE(id, link);
 	uroce_wheel_remove(&cm->wheel, &id->timer);
 	uroce_table_remove(&cm->ids, &id->object);
+	uroce_quota_give(id->quota, UROCE_RES_CM_IDS, 1);
 	free(id);
 }
 
@@ -89,7 +97,8 @@ uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm
 }
 
 int
-uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog)
+uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog,
+		const struct uroce_cm_params *params)
 {
 	if (!id->holds_port || id->state > UROCE_CM_LISTENING)
 		return uroce_fail(EINVAL,
@@ -98,6 +107,7 @@ uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog)
 		return uroce_fail(EADDRINUSE, "port %u is shared", id->info.local.port);
 	id->binding &= ~UROCE_CM_SHARED_PORT;
 	id->backlog = backlog != 0 && backlog < USUAL_BACKLOG ? backlog : USUAL_BACKLOG;
+	id->path.traffic_class = params->traffic_class;
 	id->state = UROCE_CM_LISTENING;
 	return 0;
 }
@@ -165,11 +175,13 @@ uroce_cm_expire(struct uroce_cm *cm)
 			id->state = UROCE_CM_CLOSED;
 			if (id->was_connected)
 				uroce_cm_tell(cm, id, UROCE_CM_TIMEWAIT_EXIT);
+		} else if (id->state == UROCE_CM_RESOLVING) {
+			uroce_cm_try_to_resolve(cm, id);
 		} else if (id->retries_left-- == 0) {
 			give_up(cm, id);
 		} else {
 			uroce_cm_send_again(cm, id);
-			uroce_cm_wait(cm, id, id->timeout);
+			uroce_cm_wait(cm, id, UROCE_CM_RESEND_TIMEOUT);
 		}
 	}
 	return fired;
@@ -184,7 +196,9 @@ let_go(struct uroce_cm *cm, struct uroce_cm_id *id)
 		LIST_REMOVE(id, link);
 	id->holds_port = false;
 	uroce_cm_claim(cm, id);
-	if (id->state == UROCE_CM_CONNECTED)
+	if (id->state == UROCE_CM_RESOLVING)
+		uroce_cm_rest(id, UROCE_CM_IDLE);
+	else if (id->state == UROCE_CM_CONNECTED)
 		uroce_cm_disconnect(cm, id);
 	else if (id->state >= UROCE_CM_REQ_SENT && id->state <= UROCE_CM_REP_RECEIVED)
 		uroce_cm_reject(cm, id, &(struct uroce_cm_params){0});

@@ -11,19 +11,13 @@
 static uint32_t
 within_reason(uint32_t timeout, uint32_t longest)
 {
-	return UROCE_MIN(UROCE_MAX(timeout, UROCE_CM_TIMEOUT), longest);
-}
-
-static uint32_t
-retries_within(const struct uroce_cm_id *id, uint32_t timeout)
-{
-	return (UINT32_C(1) << within_reason(timeout, UROCE_CM_THINKING_TIMEOUT)) >> id->timeout;
+	return UROCE_MIN(UROCE_MAX(timeout, UROCE_CM_RESEND_TIMEOUT), longest);
 }
 
 struct arrival {
 	struct uroce_cm *cm;
 	const struct uroce_cm_message *message;
-	uint32_t gid_index;
+	struct uroce_cm_path path; /* back to its sender */
 };
 
 /* Answers without keeping anything. */
@@ -47,7 +41,7 @@ reply(const struct arrival *in, enum uroce_cm_attribute attribute, uint32_t loca
 			.reason = reason,
 		},
 		mad);
-	in->cm->send(in->cm, in->gid_index, &message->source.gid, mad);
+	in->cm->send(in->cm, &in->path, mad);
 }
 
 static struct uroce_cm_id *
@@ -132,11 +126,16 @@ on_request(const struct arrival *in)
 		id->remote_id = message->local_id;
 		LIST_INSERT_HEAD(&in->cm->by_sender[id->remote_id % UROCE_CM_BUCKETS], id, link);
 		id->transaction = message->transaction;
-		id->timeout = within_reason(message->local_timeout, LONGEST_PEER_TIMEOUT);
-		id->retries_left = message->max_retries;
+		id->retries_left = uroce_cm_resends(
+			within_reason(message->local_timeout, LONGEST_PEER_TIMEOUT),
+			message->max_retries);
 		id->info = (struct uroce_cm_info){listener->object.id, 0,
-						  in->gid_index,       message->dest,
+						  message->gid_index,  message->dest,
 						  message->source,     message->params};
+		id->path = in->path;
+		if (id->path.traffic_class == 0)
+			id->info.offer.traffic_class = id->path.traffic_class =
+				listener->path.traffic_class;
 		uroce_cm_tell(in->cm, id, UROCE_CM_REQUEST);
 	}
 }
@@ -145,7 +144,8 @@ static void
 on_reply(const struct arrival *in, struct uroce_cm_id *id)
 {
 	if (id == NULL) {
-		reply(in, UROCE_CM_REJ, 0, UROCE_REJ_BAD_ID);
+		/* Linux finds the id that a REJ is for by both of the IDs in it. */
+		reply(in, UROCE_CM_REJ, in->message->remote_id, UROCE_REJ_BAD_ID);
 	} else if (id->state == UROCE_CM_REQ_SENT) {
 		id->remote_id = in->message->local_id;
 		id->info.offer = in->message->params;
@@ -203,12 +203,17 @@ on_disconnect_request(const struct arrival *in, struct uroce_cm_id *id)
 }
 
 void
-uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message, uint32_t gid_index)
+uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message)
 {
-	const struct arrival in = {cm, message, gid_index};
+	struct arrival in = {cm,
+			     message,
+			     {message->source.gid, message->gid_index,
+			      message->params.traffic_class, message->params.service_level}};
 	struct uroce_cm_id *id = find_by_recipient(&in);
 	enum uroce_cm_state state = id != NULL ? id->state : UROCE_CM_CLOSED;
 
+	if (id != NULL)
+		in.path = id->path;
 	switch (message->attribute) {
 	case UROCE_CM_REQ:
 	case UROCE_CM_SIDR_REQ:
@@ -231,8 +236,11 @@ uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message, uint
 		/* The retries go on, so that a lost answer is soon asked for again. */
 		if ((state == UROCE_CM_REQ_SENT || state == UROCE_CM_REP_SENT) && !id->extended) {
 			id->extended = true;
-			id->retries_left = UROCE_MAX(id->retries_left,
-						     retries_within(id, message->local_timeout));
+			id->retries_left =
+				UROCE_MAX(id->retries_left,
+					  uroce_cm_resends(within_reason(message->local_timeout,
+									 UROCE_CM_THINKING_TIMEOUT),
+							   0));
 		}
 		break;
 	case UROCE_CM_DREP:

@@ -44,7 +44,8 @@ static const struct {
 		F(50, 2, 3, params.rnr_retry_count), F(51, 7, 4, max_retries), F(51, 3, 1, params.srq),
 		CONSTANT(52, 16, 0xffff), CONSTANT(54, 16, 0xffff), /* RoCE has no LIDs */
 		F(88, 7, 20, params.flow_label), F(92, 7, 8, params.traffic_class),
-		CONSTANT(93, 8, 64), F(95, 7, 5, params.ack_timeout), F(142, 7, 16, source.port)),
+		CONSTANT(93, 8, 64), F(94, 7, 4, params.service_level),
+		F(95, 7, 5, params.ack_timeout), F(142, 7, 16, source.port)),
 		16, 140, true},
 	[UROCE_CM_MRA] = {FIELDS(IDS, F(8, 7, 2, subject), F(9, 7, 5, local_timeout)), 0, 10},
 	[UROCE_CM_REJ] = {FIELDS(IDS, F(8, 7, 2, subject), F(10, 7, 16, reason)), 12, 84},

@@ -52,6 +52,7 @@ struct uroce_cm_params {
 	uint32_t mtu;	     /* enum ibv_mtu */
 	uint32_t ack_timeout;
 	uint32_t traffic_class;
+	uint32_t service_level;
 	uint32_t flow_label;
 	uint32_t private_len; /* when read, all that the message has room for */
 	uint8_t private_data[UROCE_CM_MAX_PRIVATE];
@@ -71,6 +72,7 @@ struct uroce_cm_message {
 	uint32_t remote_id;
 	uint32_t space; /* enum rdma_port_space: with the port, it makes the service ID */
 	struct uroce_cm_end source, dest;
+	uint32_t gid_index;	 /* of `dest`, in one that has been received */
 	uint32_t remote_timeout; /* exponents, like `ack_timeout` */
 	uint32_t local_timeout;
 	uint32_t max_retries;

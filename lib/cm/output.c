@@ -3,6 +3,10 @@
 /* The steps of an exchange that the program takes. */
 #include "cm/cm_pvt.h"
 
+/* Exponents of the waits between tries to resolve: from 0.5 ms to 34 ms. */
+#define FIRST_RESOLVE_WAIT 7
+#define LONGEST_RESOLVE_WAIT 13
+
 /* A message of this exchange, with no parameters yet. */
 static struct uroce_cm_message
 message_for(const struct uroce_cm *cm, const struct uroce_cm_id *id,
@@ -26,7 +30,7 @@ message_for(const struct uroce_cm *cm, const struct uroce_cm_id *id,
 void
 uroce_cm_send_again(struct uroce_cm *cm, const struct uroce_cm_id *id)
 {
-	cm->send(cm, id->info.gid_index, &id->info.remote.gid, id->sent);
+	cm->send(cm, &id->path, id->sent);
 }
 
 static void
@@ -62,10 +66,54 @@ ask(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribute attribu
     const struct uroce_cm_params *params)
 {
 	id->transaction = (uint64_t)attribute << 32 | id->object.id;
-	id->timeout = UROCE_CM_TIMEOUT;
-	id->retries_left = UROCE_CM_RETRIES;
+	/* A request may be waiting for room in a backlog. Nothing holds a DREQ up. */
+	id->retries_left = attribute == UROCE_CM_DREQ
+				   ? UROCE_CM_RETRIES
+				   : uroce_cm_resends(UROCE_CM_TIMEOUT, UROCE_CM_RETRIES);
 	send_with(cm, id, attribute, params);
-	uroce_cm_wait(cm, id, id->timeout);
+	uroce_cm_wait(cm, id, UROCE_CM_RESEND_TIMEOUT);
+}
+
+/* The peer's QP takes its marking from the REQ, so the port's defaults must be spelt out there. */
+static struct uroce_cm_path
+path_of(const struct uroce_cm *cm, const struct uroce_cm_info *route)
+{
+	const struct uroce_cm_params *offer = &route->offer;
+
+	return (struct uroce_cm_path){
+		route->remote.gid, route->gid_index,
+		offer->traffic_class != 0 ? offer->traffic_class : cm->traffic_class,
+		offer->service_level != 0 ? offer->service_level : cm->service_level};
+}
+
+void
+uroce_cm_try_to_resolve(struct uroce_cm *cm, struct uroce_cm_id *id)
+{
+	int error = cm->resolve(cm, &id->path);
+
+	if (error == EINPROGRESS && cm->now_ns < id->resolve_by_ns) {
+		id->info.status = -EINPROGRESS;
+		uroce_cm_wait(cm, id, id->timeout);
+		id->timeout = UROCE_MIN(id->timeout + 1, LONGEST_RESOLVE_WAIT);
+		return;
+	}
+	id->info.status = error == EINPROGRESS ? -ETIMEDOUT : -error;
+	uroce_cm_rest(id, UROCE_CM_IDLE);
+	uroce_cm_tell(cm, id, error == 0 ? UROCE_CM_ADDR_RESOLVED : UROCE_CM_ADDR_ERROR);
+}
+
+int
+uroce_cm_resolve(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_info *route,
+		 uint64_t timeout_ns)
+{
+	if (id->state != UROCE_CM_IDLE)
+		return uroce_fail(EINVAL, "the id is resolving, listening or connected already");
+	id->state = UROCE_CM_RESOLVING;
+	id->path = path_of(cm, route);
+	id->resolve_by_ns = cm->now_ns + timeout_ns;
+	id->timeout = FIRST_RESOLVE_WAIT;
+	uroce_cm_try_to_resolve(cm, id);
+	return 0;
 }
 
 int
@@ -73,18 +121,29 @@ uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce
 {
 	enum uroce_cm_attribute attribute =
 		uroce_cm_is_datagram(id) ? UROCE_CM_SIDR_REQ : UROCE_CM_REQ;
+	struct uroce_cm_path path = path_of(cm, route);
+	struct uroce_cm_params offer = route->offer;
+	int error;
 
 	if (!id->holds_port || id->state != UROCE_CM_IDLE)
 		return uroce_fail(EINVAL,
 				  "an id connects once, after its address has been resolved");
 	if (check_private_data(attribute, &route->offer) != 0)
 		return EINVAL;
+	/* So that the first message is not lost for want of a neighbour. */
+	error = cm->resolve(cm, &path);
+	if (error != 0)
+		return error;
+	offer.traffic_class = path.traffic_class;
+	offer.service_level = path.service_level;
+	id->path = path;
+	id->info.status = 0;
 	id->info.gid_index = route->gid_index;
 	id->info.local.gid = route->local.gid;
 	id->info.remote = route->remote;
 	id->qpn = route->offer.qpn;
 	id->state = UROCE_CM_REQ_SENT;
-	ask(cm, id, attribute, &route->offer);
+	ask(cm, id, attribute, &offer);
 	return 0;
 }
 
@@ -105,7 +164,7 @@ uroce_cm_accept(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_
 		uroce_cm_linger(cm, id);
 	} else {
 		id->state = UROCE_CM_REP_SENT;
-		uroce_cm_wait(cm, id, id->timeout);
+		uroce_cm_wait(cm, id, UROCE_CM_RESEND_TIMEOUT);
 	}
 	return 0;
 }

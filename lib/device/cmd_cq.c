@@ -9,28 +9,41 @@ uroce_cmd_create_channel(struct uroce_context *context, const struct uroce_comma
 {
 	struct uroce_device_channel *channel =
 		uroce_object_create(context, UROCE_KIND_CHANNEL, sizeof(*channel));
-	struct uroce_host *host = context->arenas.host;
 	int error;
 
 	if (channel == NULL)
 		return ENOMEM;
 	reply->handle = channel->object.id;
-	channel->sink = host->sink_open(host, &reply->fd);
-	if (channel->sink != NULL)
-		return 0;
-	error = errno;
-	uroce_object_destroy(context, UROCE_KIND_CHANNEL, channel);
+	error = uroce_event_queue_open(&channel->events, &context->arenas, &reply->rings[0], reply);
+	if (error != 0)
+		uroce_object_destroy(context, UROCE_KIND_CHANNEL, channel);
 	return error;
 }
 
 void
 uroce_release_channel(struct uroce_context *context, void *object)
 {
-	struct uroce_device_channel *channel = object;
+	uroce_event_queue_close(&((struct uroce_device_channel *)object)->events, &context->arenas);
+}
 
-	uroce_gsi_release_channel(context, channel);
-	if (channel->sink != NULL)
-		context->arenas.host->sink_close(context->arenas.host, channel->sink);
+int
+uroce_cmd_fetch_events(struct uroce_context *context, const struct uroce_command *command,
+		       struct uroce_reply *reply)
+{
+	struct uroce_event_queue *queue = &context->async;
+
+	if (command->handle != 0) {
+		struct uroce_device_channel *channel =
+			uroce_object_find(context, UROCE_KIND_CHANNEL, command->handle);
+
+		if (channel == NULL)
+			return EINVAL;
+		queue = &channel->events;
+	}
+	uroce_event_queue_refill(queue);
+	if (command->wants_signal)
+		queue->host->ops->socket_signal(queue->socket);
+	return 0;
 }
 
 static struct uroce_block *
@@ -56,12 +69,14 @@ uroce_cmd_create_cq(struct uroce_context *context, const struct uroce_command *c
 	if (command->cq.channel != 0 &&
 	    (channel = uroce_object_find(context, UROCE_KIND_CHANNEL, command->cq.channel)) == NULL)
 		return EINVAL;
+	if (channel != NULL && channel->has_connections)
+		return uroce_fail(EINVAL, "the channel has connections, and cannot have CQs");
 	block = carve(context, command->cq.entries, &ring, reply);
 	if (block == NULL)
 		return errno;
 	cq = uroce_object_create(context, UROCE_KIND_CQ, sizeof(*cq));
 	if (cq == NULL) {
-		uroce_arenas_return(block);
+		uroce_arenas_return(&context->arenas, block);
 		return ENOMEM;
 	}
 	cq->block = block;
@@ -71,7 +86,7 @@ uroce_cmd_create_cq(struct uroce_context *context, const struct uroce_command *c
 	if (channel != NULL) {
 		channel->object.users++;
 		cq->channel = channel;
-		cq->cq.channel = channel->sink;
+		cq->cq.channel = &channel->events.sink;
 	}
 	reply->handle = cq->cq.object.id;
 	return 0;
@@ -91,11 +106,11 @@ uroce_cmd_resize_cq(struct uroce_context *context, const struct uroce_command *c
 	if (block == NULL)
 		return errno;
 	if (!uroce_cq_move(&cq->cq, ring)) {
-		uroce_arenas_return(block);
+		uroce_arenas_return(&context->arenas, block);
 		return uroce_fail(EINVAL, "more than %d completions are waiting in the CQ",
 				  command->cq.entries);
 	}
-	uroce_arenas_return(cq->block);
+	uroce_arenas_return(&context->arenas, cq->block);
 	cq->block = block;
 	return 0;
 }
@@ -105,10 +120,7 @@ uroce_release_cq(struct uroce_context *context, void *object)
 {
 	struct uroce_device_cq *cq = object;
 
-	context->scope.async->purge(context->scope.async, cq->cq.cookie, NULL);
-	if (cq->channel != NULL) {
-		cq->cq.channel->purge(cq->cq.channel, cq->cq.cookie, NULL);
+	if (cq->channel != NULL)
 		cq->channel->object.users--;
-	}
-	uroce_arenas_return(cq->block);
+	uroce_arenas_return(&context->arenas, cq->block);
 }

@@ -4,6 +4,8 @@
 #include "base/names.h"
 #include "device/context.h"
 
+#define QKEY_CONTROLLED UINT32_C(0x80000000)
+
 static bool
 sends(uint32_t type)
 {
@@ -145,6 +147,7 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 	wanted.object = owner->qp.object;
 	wanted.qpn = wanted.object.id << lane->lane_bits | lane->index;
 	owner->qp = wanted;
+	LIST_INSERT_HEAD(&context->qps, owner, link);
 	use_others(context, &owner->qp, 1);
 	if (carve_rings(context, owner, reply) != 0 || uroce_qp_init(&owner->qp) != 0) {
 		uroce_object_destroy(context, UROCE_KIND_QP, owner);
@@ -161,11 +164,11 @@ uroce_release_qp(struct uroce_context *context, void *object)
 	struct uroce_device_qp *owner = object;
 
 	uroce_groups_leave_all(context->lane, &owner->qp);
-	context->scope.async->purge(context->scope.async, owner->qp.cookie, NULL);
+	LIST_REMOVE(owner, link);
 	uroce_qp_fini(&owner->qp);
 	use_others(context, &owner->qp, -1);
-	uroce_arenas_return(owner->blocks[0]);
-	uroce_arenas_return(owner->blocks[1]);
+	uroce_arenas_return(&context->arenas, owner->blocks[0]);
+	uroce_arenas_return(&context->arenas, owner->blocks[1]);
 }
 
 int
@@ -174,19 +177,27 @@ uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *c
 {
 	struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
 	const struct ibv_qp_attr *attr = &command->modify.attr;
+	const struct uroce_quota *quota = context->arenas.host->quota;
 	unsigned int mask = command->modify.mask;
 	struct uroce_path path;
 	int error = qp != NULL ? uroce_qp_check_modify(qp, attr, mask) : EINVAL;
 
 	if (error != 0)
 		return error;
+	/* With the CM's Q_Key, a program could speak for other users' connections. */
+	if ((mask & IBV_QP_QKEY) && (attr->qkey & QKEY_CONTROLLED) && quota != NULL &&
+	    !quota->is_operator)
+		return uroce_fail(EPERM,
+				  "Q_Key %#x has its top bit set, which is for only root and the "
+				  "daemon's own user",
+				  attr->qkey);
 	if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET)
 		reply->discarded = uroce_qp_count_signaled(qp);
 	if (mask & IBV_QP_AV) {
 		if (attr->ah_attr.is_global && uroce_gid_is_multicast(&attr->ah_attr.grh.dgid))
 			return uroce_fail(EINVAL, "only UD can send to the group %s",
 					  uroce_gid_text(&attr->ah_attr.grh.dgid).text);
-		error = uroce_route_resolve(context->lane->device, &attr->ah_attr, &path);
+		error = uroce_route_of_command(context, &attr->ah_attr, &path);
 	}
 	if (error == 0)
 		error = uroce_qp_modify(qp, attr, mask, &path);

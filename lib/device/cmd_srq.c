@@ -98,16 +98,15 @@ void
 uroce_release_srq(struct uroce_context *context, void *object)
 {
 	struct uroce_device_srq *srq = object;
-	struct uroce_qp *qp;
+	struct uroce_device_qp *owner;
 
 	/* An XRC QP is not counted as a user, but may be half way through a message. */
-	if (srq->rq.xrcd != 0) {
-		UROCE_TABLE_FOREACH(qp, &context->lane->qps)
-			if (qp->resp.recv_from == &srq->rq)
-				uroce_qp_fatal(qp, UROCE_FAILED_SRQ_GONE);
+	if (srq->rq.xrcd != 0 && !LIST_EMPTY(&context->qps)) {
+		LIST_FOREACH(owner, &context->qps, link)
+			if (owner->qp.resp.recv_from == &srq->rq)
+				uroce_qp_fatal(&owner->qp, UROCE_FAILED_SRQ_GONE);
 		uroce_transport_settle(context->scope.transport);
 	}
-	context->scope.async->purge(context->scope.async, srq->rq.cookie, NULL);
 	use_others(context, &srq->rq, -1);
-	uroce_arenas_return(srq->block);
+	uroce_arenas_return(&context->arenas, srq->block);
 }

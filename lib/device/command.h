@@ -46,6 +46,7 @@ enum uroce_command_op {
 	UROCE_CMD_CM,
 	UROCE_CMD_SHARE, /* a `region`; replies with a descriptor to map there, if one is needed */
 	UROCE_CMD_UNSHARE,
+	UROCE_CMD_FETCH_EVENTS, /* of the channel `handle`, or with 0 of the context */
 	UROCE_CMD_OPS
 };
 
@@ -62,7 +63,8 @@ enum uroce_cm_action {
 	UROCE_CM_DO_REJECT,
 	UROCE_CM_DO_ESTABLISH,
 	UROCE_CM_DO_DISCONNECT,
-	UROCE_CM_DO_RAISE, /* the event `value`, for a step that needs no messages */
+	UROCE_CM_DO_RESOLVE, /* finds the next hop within `value` ms, and then raises an event */
+	UROCE_CM_DO_RAISE,   /* the event `value`, for a step that needs no messages */
 };
 
 /* In the order in which a context's objects can be destroyed. */
@@ -81,6 +83,7 @@ enum uroce_kind {
 /* Objects are named by handles, which are never 0. A QP's is its number. */
 struct uroce_command {
 	bool is_impatient; /* lib/verbs returns EINPROGRESS, and does not ask again */
+	uint8_t spare_fds; /* how many descriptors the program could take with the reply */
 	uint32_t op;
 	uint32_t handle; /* of the object acted on */
 	uint32_t pd;	 /* of the object to create */
@@ -88,6 +91,8 @@ struct uroce_command {
 	union {
 		uint32_t kind; /* DESTROY */
 		uint32_t window_type;
+		uint32_t
+			wants_signal; /* FETCH_EVENTS: the program has raised the count from zero */
 		char counter[32];
 		union ibv_gid group;
 		struct ibv_ah_attr ah;
@@ -134,6 +139,7 @@ struct uroce_port_info {
 	uint64_t guid; /* in network order */
 	uint32_t mtu;
 	uint32_t max_qp;
+	uint32_t max_rd_atomic; /* to report; any up to UROCE_MAX_RD_ATOMIC is accepted */
 	uint32_t address_count;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	bool link_up;
@@ -142,11 +148,12 @@ struct uroce_port_info {
 
 struct uroce_reply {
 	int32_t error;
-	int32_t fd; /* OPEN, CREATE_CHANNEL: where events are read. It becomes the program's. */
+	int32_t fd; /* OPEN, CREATE_CHANNEL: the events' socket. It becomes the program's. */
 	uint32_t handle;
 	uint32_t key;
 	uint32_t discarded; /* signalled requests of a QP that was reset or destroyed */
-	struct uroce_ring_place rings[2]; /* a QP's send and receive rings; any other's one ring */
+	/* A QP's send and receive rings; a context's doorbells and events; any other's one ring. */
+	struct uroce_ring_place rings[2];
 	union {
 		char reason[UROCE_REASON_SIZE];
 		uint64_t counter;

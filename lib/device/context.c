@@ -5,7 +5,34 @@
 
 #include <stdio.h>
 
+#include "device/gsi.h"
 #include "queue/doorbell.h"
+
+bool
+uroce_context_leave_lane(struct uroce_host *host, unsigned int most)
+{
+	struct uroce_context *context = host->context;
+
+	for (; most > 0 && !LIST_EMPTY(&context->qps); most--)
+		uroce_object_destroy(context, UROCE_KIND_QP, LIST_FIRST(&context->qps));
+	if (!LIST_EMPTY(&context->qps))
+		return false;
+	LIST_REMOVE(context, link);
+	return true;
+}
+
+void
+uroce_context_free(struct uroce_host *host)
+{
+	struct uroce_context *context = host->context;
+
+	uroce_objects_destroy_all(context);
+	uroce_event_queue_close(&context->async, &context->arenas);
+	uroce_arenas_return(&context->arenas, context->doorbell_block);
+	uroce_arenas_trim(&context->arenas);
+	free(context);
+	host->context = NULL;
+}
 
 static int
 cmd_close(struct uroce_context *context, const struct uroce_command *command,
@@ -13,14 +40,8 @@ cmd_close(struct uroce_context *context, const struct uroce_command *command,
 {
 	struct uroce_host *host = context->arenas.host;
 
-	uroce_objects_destroy_all(context);
-	if (context->scope.async != NULL)
-		host->sink_close(host, context->scope.async);
-	uroce_arenas_return(context->doorbell_block);
-	uroce_arenas_close(&context->arenas);
-	LIST_REMOVE(context, link);
-	free(context);
-	host->context = NULL;
+	uroce_context_leave_lane(host, UROCE_MAX_QP);
+	uroce_context_free(host);
 	return 0;
 }
 
@@ -36,16 +57,20 @@ open_context(struct uroce_lane *lane, struct uroce_host *host, struct uroce_repl
 	context->lane = lane;
 	context->arenas.host = host;
 	uroce_scope_init(&context->scope, &lane->transport, host->mem);
+	context->scope.async = &context->async.sink;
+	context->connections.quota = host->quota;
+	STAILQ_INIT(&context->postponed);
 	LIST_INSERT_HEAD(&lane->contexts, context, link);
 
 	context->doorbell_block =
 		uroce_arenas_carve(&context->arenas, UROCE_DOORBELL_CAPACITY, sizeof(uint32_t),
 				   &context->doorbells, &reply->rings[0]);
-	if (context->doorbell_block != NULL)
-		context->scope.async = host->sink_open(host, &reply->fd);
-	if (context->scope.async != NULL)
+	error = context->doorbell_block != NULL
+			? uroce_event_queue_open(&context->async, &context->arenas,
+						 &reply->rings[1], reply)
+			: ENOMEM;
+	if (error == 0)
 		return uroce_cmd_query_port(context, NULL, reply);
-	error = errno;
 	cmd_close(context, NULL, reply);
 	return error;
 }
@@ -67,13 +92,12 @@ cmd_query_counter(struct uroce_context *context, const struct uroce_command *com
 			  command->counter);
 }
 
+/* Memory that is reached directly needs no sharing. The daemon answers these itself. */
 static int
 cmd_change_shares(struct uroce_context *context, const struct uroce_command *command,
 		  struct uroce_reply *reply)
 {
-	struct uroce_host *host = context->arenas.host;
-
-	return host->change_shares != NULL ? host->change_shares(host, command, &reply->fd) : 0;
+	return 0;
 }
 
 static uroce_command_fn *const handlers[UROCE_CMD_OPS] = {
@@ -99,30 +123,49 @@ static uroce_command_fn *const handlers[UROCE_CMD_OPS] = {
 	[UROCE_CMD_EXPLAIN_QP] = uroce_cmd_explain_qp,
 	[UROCE_CMD_ATTACH] = uroce_cmd_attach,
 	[UROCE_CMD_DETACH] = uroce_cmd_detach,
-	[UROCE_CMD_CM] = uroce_cmd_cm,
+	[UROCE_CMD_FETCH_EVENTS] = uroce_cmd_fetch_events,
 	[UROCE_CMD_SHARE] = cmd_change_shares,
 	[UROCE_CMD_UNSHARE] = cmd_change_shares,
 };
+
+void
+uroce_reply_begin(struct uroce_reply *reply)
+{
+	memset(reply, 0, sizeof(*reply));
+	reply->fd = -1;
+}
+
+void
+uroce_reply_end(struct uroce_reply *reply, int error)
+{
+	reply->error = error;
+	if (error != 0)
+		snprintf(reply->reason, sizeof(reply->reason), "%s", uroce_last_error());
+}
 
 void
 uroce_lane_execute(struct uroce_lane *lane, struct uroce_host *host,
 		   const struct uroce_command *command, struct uroce_reply *reply)
 {
 	struct uroce_context *context = host->context;
+	int error;
 
-	memset(reply, 0, sizeof(*reply));
-	reply->fd = -1;
-	if (context == NULL && command->op == UROCE_CMD_OPEN) {
-		reply->error = open_context(lane, host, reply);
-	} else if (context != NULL && command->op < UROCE_CMD_OPS &&
-		   handlers[command->op] != NULL) {
+	if (context != NULL && !lane->transport.isolates_contexts) {
 		/* What was posted before the command counts before it. */
-		uroce_context_answer_doorbells(context);
-		reply->error = handlers[command->op](context, command, reply);
-	} else {
-		reply->error =
-			uroce_fail(EINVAL, "command %u is unknown, or out of order", command->op);
+		while (!uroce_lane_is_ready_for(host))
+			;
+		if (uroce_gsi_execute(host, command, reply))
+			return;
 	}
-	if (reply->error != 0)
-		snprintf(reply->reason, sizeof(reply->reason), "%s", uroce_last_error());
+
+	uroce_reply_begin(reply);
+	if (context == NULL && command->op == UROCE_CMD_OPEN)
+		error = open_context(lane, host, reply);
+	else if (context != NULL && command->op < UROCE_CMD_OPS && handlers[command->op] != NULL)
+		error = handlers[command->op](context, command, reply);
+	else
+		error = uroce_fail(EINVAL, "command %u is unknown, or out of order", command->op);
+	uroce_reply_end(reply, error);
+	if (host->context != NULL && !host->will_retry)
+		uroce_arenas_trim(&host->context->arenas);
 }

@@ -8,7 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "device/arena.h"
+#include "device/event_queue.h"
 #include "transport/qp.h"
 
 struct uroce_context {
@@ -20,7 +20,11 @@ struct uroce_context {
 	struct uroce_table xrcds;
 	struct uroce_table cqs;
 	struct uroce_table channels;
+	LIST_HEAD(, uroce_device_qp) qps;
 	uint32_t qp_count;
+	uint32_t postponed_count;
+	struct uroce_postponed postponed; /* while it is suspended */
+	struct uroce_event_queue async;
 	struct uroce_cm_owner connections;
 	struct uroce_block *doorbell_block;
 	struct uroce_arenas arenas;
@@ -29,6 +33,7 @@ struct uroce_context {
 /* The transport's objects, with the memory of their rings. */
 struct uroce_device_qp {
 	struct uroce_qp qp;
+	LIST_ENTRY(uroce_device_qp) link;
 	struct uroce_block *blocks[2];
 };
 
@@ -45,8 +50,8 @@ struct uroce_device_srq {
 
 struct uroce_device_channel {
 	struct uroce_object object;
-	struct uroce_event_sink *sink;
-	bool had_connections;
+	struct uroce_event_queue events;
+	bool has_connections; /* or has had, so its events are the connection manager's to post */
 };
 
 /* Returns 0, or an errno with its reason and nothing changed. */
@@ -59,7 +64,7 @@ uroce_command_fn uroce_cmd_query_port, uroce_cmd_create_ah;
 uroce_command_fn uroce_cmd_create_channel, uroce_cmd_create_cq, uroce_cmd_resize_cq;
 uroce_command_fn uroce_cmd_create_srq, uroce_cmd_modify_srq, uroce_cmd_query_srq;
 uroce_command_fn uroce_cmd_create_qp, uroce_cmd_modify_qp, uroce_cmd_query_qp, uroce_cmd_explain_qp;
-uroce_command_fn uroce_cmd_attach, uroce_cmd_detach, uroce_cmd_cm;
+uroce_command_fn uroce_cmd_attach, uroce_cmd_detach, uroce_cmd_fetch_events;
 
 /* Each gives back what its kind of object holds, short of the object's own memory. */
 typedef void uroce_release_fn(struct uroce_context *context, void *object);
@@ -75,6 +80,7 @@ void *uroce_object_create(struct uroce_context *context, enum uroce_kind kind, s
 
 /* Also undoes a creation that failed half way. */
 void uroce_object_destroy(struct uroce_context *context, enum uroce_kind kind, void *object);
+/* For a context that has no QPs. */
 void uroce_objects_destroy_all(struct uroce_context *context);
 
 /* Counts one user more or less of the object that `handle` names; 0 names none. */
@@ -91,20 +97,39 @@ uint64_t uroce_device_guid(const struct uroce_device *device);
 /* The index of the first GID on the network of `address`, or with `exactly` of that one; or -1. */
 int uroce_route_find_address(const struct uroce_device *device, const struct uroce_address *address,
 			     bool exactly);
-int uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,
-			struct uroce_path *path);
+/* The path for an address vector of one of the context's commands. */
+int uroce_route_of_command(struct uroce_context *context, const struct ibv_ah_attr *attr,
+			   struct uroce_path *path);
 /* Whether a datagram is for one of the port's addresses, or for a group on one of its networks. */
 bool uroce_route_accepts(const struct uroce_device *device, const struct uroce_packet *pkt);
 
 void uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
-/* Ends the connections whose events go there. */
-void uroce_gsi_release_channel(struct uroce_context *context,
-			       const struct uroce_device_channel *channel);
 
 void uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
 void uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_qp *qp);
 
+/* Returns how many it has taken, which is no more than a pass's budget. */
 unsigned int uroce_context_answer_doorbells(struct uroce_context *context);
+
+/* uroce_lane_receive() for frames that have been counted, and whose turn has come. */
+void uroce_lane_input(struct uroce_lane *lane, const struct uroce_frame *frames,
+		      unsigned int count);
+/* Adds copies of the frames to the list. */
+void uroce_lane_postpone(struct uroce_lane *lane, struct uroce_postponed *list,
+			 const struct uroce_frame *frames, unsigned int count);
+void uroce_context_postpone(struct uroce_context *context, const struct uroce_frame *frame);
+/* Receives some of the lane's postponed frames, and returns the work done. */
+unsigned int uroce_lane_receive_postponed(struct uroce_lane *lane);
+void uroce_lane_drop_postponed(struct uroce_lane *lane);
+
+/* Whether the running batch must be settled before a packet for `scope`, which may be NULL. */
+static inline bool
+uroce_lane_must_settle_for(const struct uroce_lane *lane, const struct uroce_scope *scope)
+{
+	const struct uroce_qp *touched = SLIST_FIRST(&lane->transport.touched);
+
+	return lane->transport.isolates_contexts && touched != NULL && touched->scope != scope;
+}
 
 static inline struct uroce_qp *
 uroce_lane_find_qp(const struct uroce_lane *lane, uint32_t qpn)

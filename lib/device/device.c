@@ -2,6 +2,7 @@
 
 /* A device is its lanes. A frame belongs to one of them. */
 #include "device/context.h"
+#include "device/gsi.h"
 #include "wire/parse.h"
 
 struct uroce_device *
@@ -23,6 +24,7 @@ uroce_device_create(const struct uroce_device_conf *conf)
 
 		lane->device = device;
 		lane->index = i;
+		STAILQ_INIT(&lane->postponed);
 		lane->lane_bits = __builtin_ctz(uroce_round_up_pow2(conf->lanes));
 		lane->qps.last_id = conf->random(conf->arg);
 		if (uroce_transport_init(&lane->transport, &conf->tuning) != 0) {
@@ -42,9 +44,8 @@ uroce_device_destroy(struct uroce_device *device)
 	for (uint32_t i = 0; i < device->conf.lanes; i++) {
 		uroce_table_free(&device->lanes[i].qps);
 		uroce_transport_fini(&device->lanes[i].transport);
-		if (device->lanes[i].cm != NULL)
-			uroce_cm_fini(device->lanes[i].cm);
-		free(device->lanes[i].cm);
+		uroce_lane_drop_postponed(&device->lanes[i]);
+		uroce_gsi_destroy((struct uroce_gsi *)device->lanes[i].cm);
 	}
 	free(device);
 }

@@ -11,30 +11,41 @@
 
 #include <stdatomic.h>
 
+#include "base/quota.h"
 #include "device/command.h"
 #include "transport/transport.h"
 
-/* What a context needs of the system, and of the process that its program is in. */
+struct uroce_host;
+
+/* What a context needs of the system. Those that can fail leave a reason. */
+struct uroce_host_ops {
+	/* Zeroed memory that the program can map by `index`; or NULL. */
+	void *(*arena_open)(struct uroce_host *host, uint32_t index, uint64_t size);
+	void (*arena_close)(struct uroce_host *host, uint32_t index, void *arena, uint64_t size);
+	/* For a queue of events: returns the device's end, or -1, and gives the program's. */
+	int (*socket_open)(struct uroce_host *host, int32_t *fd);
+	void (*socket_signal)(int socket);
+	void (*socket_close)(struct uroce_host *host, int socket);
+	/* As uroce_route_resolve(), which is called if this is NULL. */
+	int (*resolve)(struct uroce_host *host, const struct ibv_ah_attr *attr,
+		       struct uroce_path *path);
+};
+
+/* A context's program, and the process that it is in. */
 struct uroce_host {
 	struct uroce_mem *mem;
-	/* Zeroed memory that the program can map by `index`; NULL if there is none. */
-	void *(*arena_open)(struct uroce_host *host, uint32_t index, uint64_t size);
-	void (*arena_close)(struct uroce_host *host, void *arena, uint64_t size);
-	/* A queue of events, and the descriptor that they are read from; NULL with errno set. */
-	struct uroce_event_sink *(*sink_open)(struct uroce_host *host, int32_t *fd);
-	void (*sink_close)(struct uroce_host *host, struct uroce_event_sink *sink);
-	/* Answers SHARE and UNSHARE; NULL if the program's memory is reached directly. */
-	int (*change_shares)(struct uroce_host *host, const struct uroce_command *command,
-			     int32_t *fd);
-	/* Lane 0, which has the connection manager, stands still while its commands run. */
-	bool holds_first_lane;
-	uint32_t max_qp;	       /* at most UROCE_MAX_QP */
-	int32_t pid;		       /* of the program, for reports; 0 if it is not known */
-	uint32_t uid;		       /* of the program, if the daemon serves it */
+	const struct uroce_host_ops *ops;
+	struct uroce_gsi *gsi;	   /* NULL if lane 0 runs the connection manager */
+	struct uroce_quota *quota; /* its user's; or NULL */
+	uint64_t max_ring_bytes;
+	bool will_retry; /* arena_open() has failed only because the arena is not ready yet */
+	uint32_t max_qp; /* at most UROCE_MAX_QP */
+	int32_t pid;	 /* of the program, for reports; 0 if it is not known */
+	uint32_t uid;	 /* of the program, if the daemon serves it */
 	struct uroce_context *context; /* the device's: set by OPEN, cleared by CLOSE */
 };
 
-/* The callbacks are called by commands only, and from any lane. */
+/* The callbacks are called by commands and the connection manager, from any thread. */
 struct uroce_device_conf {
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	uint32_t address_count;
@@ -42,6 +53,7 @@ struct uroce_device_conf {
 	uint32_t mtu;		/* the largest path MTU, in bytes, until the link says otherwise */
 	uint8_t dscp, priority; /* for paths that ask for none */
 	uint32_t lanes;
+	bool faces_rnics; /* the port is on a real network */
 	bool restart_resumed_reads;
 	struct uroce_tuning tuning;
 	/* Keys and QP numbers are as hard to guess as this is. */
@@ -56,6 +68,9 @@ struct uroce_device_conf {
 	void *arg;
 };
 
+/* Copies of frames that could not be taken when they came. */
+STAILQ_HEAD(uroce_postponed, uroce_postponed_frame);
+
 struct uroce_lane {
 	alignas(UROCE_CACHE_LINE) const struct uroce_device *device;
 	uint32_t index;
@@ -65,7 +80,12 @@ struct uroce_lane {
 	LIST_HEAD(, uroce_context) contexts;
 	LIST_HEAD(, uroce_group) groups;
 	uint32_t group_count;
-	struct uroce_cm *cm; /* NULL until it is needed */
+	struct uroce_cm *cm; /* a struct uroce_gsi; NULL until it is needed, or with `pass_mad` */
+	/* Gives a message to another thread's connection manager. False if it has no room. */
+	bool (*pass_mad)(void *arg, const struct uroce_cm_message *message);
+	void *pass_mad_arg;
+	const struct uroce_frame *rx_next, *rx_end; /* the rest of the burst being received */
+	struct uroce_postponed postponed;	    /* to be received before any others */
 	struct uroce_transport transport;
 };
 
@@ -87,18 +107,18 @@ uint32_t uroce_device_steer(const struct uroce_device *device, const struct uroc
 
 /*
  * A pass is uroce_lane_advance() and then any of the others. It sets the time and answers
- * doorbells, and returns how many there were.
+ * doorbells, up to a budget for each context, and returns the work done.
  */
 unsigned int uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns);
+
+unsigned int uroce_lane_expire_cm(struct uroce_lane *lane);
 
 /* Fires timers, and returns how many. Frames that have arrived go first: they may be the ACKs. */
 static inline unsigned int
 uroce_lane_expire(struct uroce_lane *lane)
 {
-	if (lane->cm == NULL)
-		return uroce_transport_expire(&lane->transport);
-	lane->cm->now_ns = lane->transport.now_ns;
-	return uroce_transport_expire(&lane->transport) + uroce_cm_expire(lane->cm);
+	return uroce_transport_expire(&lane->transport) +
+	       (lane->cm != NULL ? uroce_lane_expire_cm(lane) : 0);
 }
 
 /* The frames are not changed, and may be freed on return. */
@@ -134,5 +154,36 @@ void uroce_lane_set_link(struct uroce_lane *lane, bool up, uint32_t mtu);
 /* No copy is outstanding between calls, so memory that this deregisters is never touched again. */
 void uroce_lane_execute(struct uroce_lane *lane, struct uroce_host *host,
 			const struct uroce_command *command, struct uroce_reply *reply);
+
+/*
+ * Answers the host's doorbells, up to a pass's budget. False if some are left. A lane that isolates
+ * contexts may execute a command only after this has returned true, and after uroce_gsi_execute();
+ * any other lane sees to both itself.
+ */
+bool uroce_lane_is_ready_for(struct uroce_host *host);
+
+bool uroce_context_is_suspended(const struct uroce_host *host);
+
+/*
+ * UROCE_CMD_CLOSE in short steps. The first destroys up to `most` QPs, on the lane's thread, and
+ * returns true once the context has left its lane. Any thread can then do the second.
+ */
+bool uroce_context_leave_lane(struct uroce_host *host, unsigned int most);
+void uroce_context_free(struct uroce_host *host);
+
+/*
+ * As uroce_transport_suspend() and uroce_transport_resume(). Frames for the context are kept
+ * meanwhile, and received when it resumes.
+ */
+void uroce_lane_suspend(struct uroce_host *host, struct uroce_suspended_batch *batch);
+void uroce_lane_resume(struct uroce_host *host, struct uroce_suspended_batch *batch);
+
+/* The path for an address vector. It may call the system, through the device's `resolve`. */
+int uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,
+			struct uroce_path *path);
+
+/* Clears a reply; and gives it an errno, with this thread's latest reason unless that is 0. */
+void uroce_reply_begin(struct uroce_reply *reply);
+void uroce_reply_end(struct uroce_reply *reply, int error);
 
 #endif

@@ -1,28 +1,31 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* QP 1: joins the connection manager to the lane's packets, and to its programs' commands. */
+#include "device/gsi.h"
+
 #include "device/context.h"
 #include "wire/parse.h"
 
-struct uroce_gsi {
-	struct uroce_cm cm;
-	struct uroce_lane *lane;
-	uint32_t psn;
-};
+static int
+find_path(const struct uroce_cm *cm, const struct uroce_cm_path *to, struct uroce_path *path)
+{
+	struct ibv_ah_attr attr = {.grh = {.dgid = to->dest,
+					   .sgid_index = to->gid_index,
+					   .traffic_class = to->traffic_class},
+				   .sl = to->service_level,
+				   .is_global = 1,
+				   .port_num = 1};
+
+	return uroce_route_resolve(((const struct uroce_gsi *)cm)->device, &attr, path);
+}
 
 static int
-find_path(const struct uroce_cm *cm, uint32_t gid_index, const union ibv_gid *to,
-	  struct uroce_path *path)
+resolve(struct uroce_cm *cm, const struct uroce_cm_path *to)
 {
-	struct ibv_ah_attr way = {
-		.grh = {.dgid = *to, .sgid_index = gid_index}, .is_global = 1, .port_num = 1};
-
-	return uroce_route_resolve(((const struct uroce_gsi *)cm)->lane->device, &way, path);
+	return find_path(cm, to, &(struct uroce_path){0});
 }
 
 static void
-send_mad(struct uroce_cm *cm, uint32_t gid_index, const union ibv_gid *to,
-	 const uint8_t mad[UROCE_MAD_LEN])
+send_mad(struct uroce_cm *cm, const struct uroce_cm_path *to, const uint8_t mad[UROCE_MAD_LEN])
 {
 	struct uroce_gsi *gsi = (struct uroce_gsi *)cm;
 	struct uroce_headers hdr = {
@@ -33,46 +36,113 @@ send_mad(struct uroce_cm *cm, uint32_t gid_index, const union ibv_gid *to,
 		.qkey = UROCE_GSI_QKEY,
 		.src_qpn = UROCE_GSI_QPN,
 	};
+	struct uroce_letter *letter;
 	struct uroce_path path;
 
 	/* A message that cannot go is as one that is lost. */
-	if (find_path(cm, gid_index, to, &path) == 0) {
-		uroce_path_set_flow(&path, 0, UROCE_GSI_QPN, UROCE_GSI_QPN);
-		uroce_transport_send_letter(&gsi->lane->transport, &path, &hdr, mad);
-	}
+	if (find_path(cm, to, &path) != 0)
+		return;
+	uroce_path_set_flow(&path, 0, UROCE_GSI_QPN, UROCE_GSI_QPN);
+	letter = uroce_letter_create(&path, &hdr, mad);
+	if (letter != NULL)
+		STAILQ_INSERT_TAIL(&gsi->letters, letter, link);
 }
 
 static void
-raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event event)
+raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event type)
 {
-	struct uroce_device_channel *channel = id->channel;
+	struct uroce_event_sink *sink = &((struct uroce_device_channel *)id->channel)->events.sink;
+	struct uroce_event event = {type, id->object.id,
+				    type == UROCE_CM_REQUEST ? id->info.listener : 0,
+				    id->info.status};
 
-	uroce_scope_raise(&UROCE_CONTAINER_OF(id->owner, struct uroce_context, connections)->scope,
-			  channel->sink, (enum ibv_event_type)event, id->object.id);
+	((struct uroce_gsi *)cm)->lost_events += !sink->post(sink, &event);
 }
 
-/* Lane 0's, made on first use and brought up to date. NULL, with a reason. */
-static struct uroce_cm *
-cm_of(struct uroce_lane *any_lane)
+struct uroce_gsi *
+uroce_gsi_create(const struct uroce_device *device)
 {
-	struct uroce_lane *lane = any_lane - any_lane->index;
-	const struct uroce_device_conf *conf = &lane->device->conf;
-	if (lane->cm == NULL) {
-		struct uroce_gsi *gsi = calloc(1, sizeof(*gsi));
+	const struct uroce_device_conf *conf = &device->conf;
+	struct uroce_gsi *gsi = calloc(1, sizeof(*gsi));
 
-		if (gsi == NULL)
-			return uroce_fail_null(ENOMEM, "no memory for the connection manager");
-		gsi->lane = lane;
-		lane->cm = &gsi->cm;
-		gsi->cm.send = send_mad;
-		gsi->cm.raise = raise_event;
-		gsi->cm.guid = uroce_device_guid(lane->device);
-		gsi->cm.ids.last_id = conf->random(conf->arg);
-		gsi->cm.last_port = conf->random(conf->arg);
-	}
-	lane->cm->now_ns = lane->transport.now_ns;
-	lane->cm->mtu = IBV_MTU_256 + __builtin_ctz(lane->transport.port_mtu / 256);
-	return lane->cm;
+	if (gsi == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for the connection manager");
+	gsi->device = device;
+	STAILQ_INIT(&gsi->letters);
+	gsi->cm.send = send_mad;
+	gsi->cm.resolve = resolve;
+	gsi->cm.raise = raise_event;
+	gsi->cm.random = conf->random;
+	gsi->cm.random_arg = conf->arg;
+	gsi->cm.guid = uroce_device_guid(device);
+	gsi->cm.traffic_class = conf->dscp << 2;
+	gsi->cm.service_level = conf->priority;
+	gsi->cm.last_port = conf->random(conf->arg);
+	return gsi;
+}
+
+static struct uroce_letter *
+take_letter(struct uroce_gsi *gsi)
+{
+	struct uroce_letter *letter = STAILQ_FIRST(&gsi->letters);
+
+	if (letter != NULL)
+		STAILQ_REMOVE_HEAD(&gsi->letters, link);
+	return letter;
+}
+
+void
+uroce_gsi_destroy(struct uroce_gsi *gsi)
+{
+	if (gsi == NULL)
+		return;
+	while (!STAILQ_EMPTY(&gsi->letters))
+		free(take_letter(gsi));
+	uroce_cm_fini(&gsi->cm);
+	free(gsi);
+}
+
+unsigned int
+uroce_gsi_advance(struct uroce_gsi *gsi, uint64_t now_ns, uint32_t port_mtu)
+{
+	gsi->cm.now_ns = now_ns;
+	gsi->cm.mtu = IBV_MTU_256 + __builtin_ctz(port_mtu / 256);
+	return uroce_cm_expire(&gsi->cm);
+}
+
+void
+uroce_gsi_flush(struct uroce_gsi *gsi, struct uroce_lane *lane)
+{
+	while (!STAILQ_EMPTY(&gsi->letters))
+		uroce_transport_queue_letter(&lane->transport, take_letter(gsi));
+	lane->transport.counters.lost_events += gsi->lost_events;
+	gsi->lost_events = 0;
+}
+
+unsigned int
+uroce_lane_expire_cm(struct uroce_lane *lane)
+{
+	unsigned int fired = uroce_gsi_advance((struct uroce_gsi *)lane->cm, lane->transport.now_ns,
+					       lane->transport.port_mtu);
+
+	if (fired != 0)
+		uroce_gsi_flush((struct uroce_gsi *)lane->cm, lane);
+	return fired;
+}
+
+/* The lane's own, made on first use and brought up to date. NULL, with a reason. */
+static struct uroce_gsi *
+gsi_of_lane(struct uroce_lane *lane)
+{
+	if (lane->index != 0)
+		return uroce_fail_null(
+			EOPNOTSUPP,
+			"only contexts on the engine's first lcore can connect by address");
+	if (lane->cm == NULL)
+		lane->cm = (struct uroce_cm *)uroce_gsi_create(lane->device);
+	if (lane->cm != NULL)
+		uroce_lane_expire_cm(lane);
+	return (struct uroce_gsi *)lane->cm;
 }
 
 void
@@ -81,82 +151,69 @@ uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 	struct uroce_address own = {.vlan = pkt->vlan, .framing = pkt->framing};
 	struct uroce_counters *counters = &lane->transport.counters;
 	struct uroce_cm_message message;
+	struct uroce_gsi *gsi;
 
-	if (pkt->hdr.opcode != (UROCE_UD | UROCE_SEND_ONLY) ||
-	    pkt->hdr.payload_len != UROCE_MAD_LEN || !uroce_cm_decode(pkt->payload, &message) ||
-	    cm_of(lane) == NULL) {
+	/* Any program's UD QP can send to QP 1, but only the peer's own QP 1 speaks for its CM. */
+	if (pkt->hdr.opcode != (UROCE_UD | UROCE_SEND_ONLY) || pkt->hdr.src_qpn != UROCE_GSI_QPN ||
+	    pkt->hdr.payload_len != UROCE_MAD_LEN || !uroce_cm_decode(pkt->payload, &message)) {
 		counters->drop_bad_mad++;
-	} else if (pkt->hdr.qkey != UROCE_GSI_QKEY) {
+		return;
+	}
+	if (pkt->hdr.qkey != UROCE_GSI_QKEY) {
 		counters->drop_bad_qkey++;
+		return;
+	}
+	uroce_packet_gids(pkt, &message.source.gid, &own.gid);
+	message.dest.gid = own.gid;
+	message.gid_index = uroce_route_find_address(lane->device, &own, true);
+	if (lane->pass_mad != NULL) {
+		counters->drop_no_buffer += !lane->pass_mad(lane->pass_mad_arg, &message);
+	} else if ((gsi = gsi_of_lane(lane)) != NULL) {
+		uroce_cm_input(&gsi->cm, &message);
+		uroce_gsi_flush(gsi, lane);
 	} else {
-		uroce_packet_gids(pkt, &message.source.gid, &own.gid);
-		message.dest.gid = own.gid;
-		uroce_cm_input(lane->cm, &message,
-			       uroce_route_find_address(lane->device, &own, true));
+		counters->drop_no_buffer++;
 	}
 }
 
+/* Ends the context's connections on `channel`, or with NULL on any. */
 static void
-release(struct uroce_cm *cm, struct uroce_cm_id *id)
+release_ids(struct uroce_gsi *gsi, struct uroce_context *context,
+	    const struct uroce_device_channel *channel)
 {
-	struct uroce_event_sink *sink = ((struct uroce_device_channel *)id->channel)->sink;
-	struct uroce_cm_id *request;
-
-	if (id->object.users != 0)
-		UROCE_TABLE_FOREACH(request, &cm->ids)
-			if (request->info.listener == id->object.id)
-				sink->purge(sink, request->object.id, NULL);
-	sink->purge(sink, id->object.id, NULL);
-	uroce_cm_release(cm, id);
-}
-
-void
-uroce_gsi_release_channel(struct uroce_context *context, const struct uroce_device_channel *channel)
-{
-	struct uroce_cm *cm = channel->had_connections ? cm_of(context->lane) : NULL;
 	struct uroce_cm_id *id;
 
-	if (cm != NULL && context->connections.ids != 0)
-		UROCE_TABLE_FOREACH(id, &cm->ids)
-			if (id->owner != NULL && id->channel == channel)
-				uroce_cm_release(cm, id);
+	UROCE_TABLE_FOREACH(id, &gsi->cm.ids)
+		if (id->owner == &context->connections &&
+		    (channel == NULL || id->channel == channel))
+			uroce_cm_release(&gsi->cm, id);
 }
 
-/* Unread events follow their id, and so do a listener's unclaimed requests. */
+/* A listener's unclaimed requests follow it. The program moves the events that it has not read. */
 static void
 migrate(struct uroce_cm *cm, struct uroce_cm_id *id, struct uroce_device_channel *to)
 {
-	struct uroce_event_sink *from = ((struct uroce_device_channel *)id->channel)->sink;
 	struct uroce_cm_id *request;
 
-	from->purge(from, id->object.id, to->sink);
 	id->channel = to;
-	if (id->object.users == 0)
-		return;
-	UROCE_TABLE_FOREACH(request, &cm->ids) {
-		if (request->info.listener == id->object.id) {
-			from->purge(from, request->object.id, to->sink);
-			request->channel = to;
-		}
-	}
+	if (id->object.users != 0)
+		UROCE_TABLE_FOREACH(request, &cm->ids)
+			if (request->info.listener == id->object.id)
+				request->channel = to;
 }
 
 static int
 act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *command)
 {
-	struct uroce_path path;
-	int error;
-
 	switch (command->cm.action) {
 	case UROCE_CM_DO_BIND:
 		return uroce_cm_bind(cm, id, &command->cm.info.local, command->cm.value);
 	case UROCE_CM_DO_LISTEN:
-		return uroce_cm_listen(cm, id, command->cm.value);
+		return uroce_cm_listen(cm, id, command->cm.value, &command->cm.info.offer);
+	case UROCE_CM_DO_RESOLVE:
+		return uroce_cm_resolve(cm, id, &command->cm.info, command->cm.value * UROCE_MS);
 	case UROCE_CM_DO_CONNECT:
-		/* So that the first message is not lost for want of a neighbour. */
-		error = find_path(cm, command->cm.info.gid_index, &command->cm.info.remote.gid,
-				  &path);
-		return error != 0 ? error : uroce_cm_connect(cm, id, &command->cm.info);
+		return uroce_cm_connect(cm, id, &command->cm.info);
 	case UROCE_CM_DO_ACCEPT:
 		return uroce_cm_accept(cm, id, &command->cm.info.offer);
 	case UROCE_CM_DO_REJECT:
@@ -173,26 +230,32 @@ act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *com
 	}
 }
 
-int
-uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
-	     struct uroce_reply *reply)
+/* A channel's events come from one thread, so it serves either CQs or connections. */
+static struct uroce_device_channel *
+claim_channel(struct uroce_context *context, uint32_t handle)
+{
+	struct uroce_device_channel *channel =
+		uroce_object_find(context, UROCE_KIND_CHANNEL, handle);
+
+	if (channel != NULL && channel->object.users != 0)
+		return uroce_fail_null(EINVAL, "the channel has CQs, and cannot have connections");
+	if (channel != NULL)
+		channel->has_connections = true;
+	return channel;
+}
+
+static int
+execute_cm(struct uroce_cm *cm, struct uroce_context *context, const struct uroce_command *command,
+	   struct uroce_reply *reply)
 {
 	uint32_t action = command->cm.action;
-	struct uroce_cm *cm =
-		context->lane->index == 0 || context->arenas.host->holds_first_lane
-			? cm_of(context->lane)
-			: uroce_fail_null(EOPNOTSUPP, "only contexts on the engine's first lcore "
-						      "can connect by address");
 	struct uroce_device_channel *channel = NULL;
 	struct uroce_cm_id *id;
 	int error = 0;
 
-	if (cm == NULL || ((action == UROCE_CM_DO_CREATE || action == UROCE_CM_DO_MIGRATE) &&
-			   (channel = uroce_object_find(context, UROCE_KIND_CHANNEL,
-							command->cm.channel)) == NULL))
-		return errno;
-	if (channel != NULL)
-		channel->had_connections = true;
+	if ((action == UROCE_CM_DO_CREATE || action == UROCE_CM_DO_MIGRATE) &&
+	    (channel = claim_channel(context, command->cm.channel)) == NULL)
+		return EINVAL;
 	if (action == UROCE_CM_DO_CREATE) {
 		id = uroce_cm_create(cm, &context->connections, channel, command->cm.value);
 		reply->handle = id != NULL ? id->object.id : 0;
@@ -202,7 +265,7 @@ uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
 	if (id == NULL || id->owner != &context->connections)
 		return uroce_fail(EINVAL, "this context has no connection %#x", command->handle);
 	if (action == UROCE_CM_DO_DESTROY) {
-		release(cm, id);
+		uroce_cm_release(cm, id);
 		return 0;
 	}
 	if (action == UROCE_CM_DO_MIGRATE)
@@ -213,4 +276,47 @@ uroce_cmd_cm(struct uroce_context *context, const struct uroce_command *command,
 	if (action == UROCE_CM_DO_CLAIM)
 		uroce_cm_claim(cm, id);
 	return error;
+}
+
+/* The channel that the command names, if it is one with connections; or NULL. */
+static struct uroce_device_channel *
+channel_in(struct uroce_context *context, const struct uroce_command *command)
+{
+	struct uroce_device_channel *channel = NULL;
+
+	if (command->op == UROCE_CMD_FETCH_EVENTS ||
+	    (command->op == UROCE_CMD_DESTROY && command->kind == UROCE_KIND_CHANNEL))
+		channel = uroce_table_find(&context->channels, command->handle);
+	return channel != NULL && channel->has_connections ? channel : NULL;
+}
+
+bool
+uroce_gsi_execute(struct uroce_host *host, const struct uroce_command *command,
+		  struct uroce_reply *reply)
+{
+	struct uroce_context *context = host->context;
+	struct uroce_device_channel *channel = channel_in(context, command);
+	bool is_whole = command->op == UROCE_CMD_CM ||
+			(command->op == UROCE_CMD_FETCH_EVENTS && channel != NULL);
+	bool releases = (command->op == UROCE_CMD_CLOSE || channel != NULL) &&
+			context->connections.ids != 0;
+	struct uroce_gsi *gsi;
+	int error = 0;
+
+	if (!is_whole && !releases)
+		return false;
+	uroce_reply_begin(reply);
+	gsi = host->gsi != NULL ? host->gsi : gsi_of_lane(context->lane);
+	if (gsi == NULL)
+		error = errno;
+	else if (command->op == UROCE_CMD_CM)
+		error = execute_cm(&gsi->cm, context, command, reply);
+	else if (is_whole)
+		error = uroce_cmd_fetch_events(context, command, reply);
+	else
+		release_ids(gsi, context, channel);
+	if (gsi != NULL && host->gsi == NULL)
+		uroce_gsi_flush(gsi, context->lane);
+	uroce_reply_end(reply, error);
+	return is_whole;
 }

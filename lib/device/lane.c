@@ -7,15 +7,36 @@
 #include "wire/icrc.h"
 #include "wire/parse.h"
 
+/* What a context's doorbells may cost in a pass: one for each, and one for each entry flushed. */
+#define DOORBELL_BUDGET 256
+
+bool
+uroce_lane_is_ready_for(struct uroce_host *host)
+{
+	struct uroce_context *context = host->context;
+
+	if (context == NULL)
+		return true;
+	uroce_context_answer_doorbells(context);
+	return context->doorbells.index == context->doorbells.limit;
+}
+
+/* The entries that a QP in an error state is about to flush. */
+static uint32_t
+flush_cost(const struct uroce_qp *qp)
+{
+	return qp->req.sq.limit - qp->req.sq.index + qp->own_rq.ring.limit - qp->own_rq.ring.index;
+}
+
 unsigned int
 uroce_context_answer_doorbells(struct uroce_context *context)
 {
 	struct uroce_ring *doorbells = &context->doorbells;
-	uint32_t count = uroce_ring_count(doorbells);
+	uint32_t waiting = uroce_ring_count(doorbells), count = 0;
 
-	if (count == 0)
+	if (waiting == 0 || uroce_unlikely(context->scope.suspended))
 		return 0;
-	for (uint32_t i = 0; i < count; i++) {
+	for (uint64_t cost = 0; count < waiting && cost < DOORBELL_BUDGET; count++, cost++) {
 		struct uroce_qp *qp;
 		uint32_t doorbell;
 
@@ -24,8 +45,11 @@ uroce_context_answer_doorbells(struct uroce_context *context)
 		/* Before the QP can be rung for again, or the ring could need one more place. */
 		uroce_ring_release(doorbells);
 		qp = uroce_lane_find_qp(context->lane, doorbell & UROCE_24_BITS);
-		if (uroce_likely(qp != NULL && qp->scope == &context->scope))
-			uroce_qp_doorbell(qp, doorbell & UROCE_DOORBELL_RECEIVE);
+		if (uroce_unlikely(qp == NULL || qp->scope != &context->scope))
+			continue;
+		uroce_qp_doorbell(qp, doorbell & UROCE_DOORBELL_RECEIVE);
+		if (uroce_unlikely(qp->state >= IBV_QPS_SQE))
+			cost += flush_cost(qp);
 	}
 	if (uroce_unlikely(!SLIST_EMPTY(&context->scope.transport->touched)))
 		uroce_transport_settle(context->scope.transport);
@@ -39,7 +63,8 @@ uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns)
 	unsigned int work = 0;
 
 	lane->transport.now_ns = now_ns;
-
+	if (uroce_unlikely(!STAILQ_EMPTY(&lane->postponed)))
+		work = uroce_lane_receive_postponed(lane);
 	LIST_FOREACH(context, &lane->contexts, link)
 		work += uroce_context_answer_doorbells(context);
 	return work;
@@ -73,20 +98,46 @@ count_malformed(struct uroce_counters *counters, enum uroce_parse_result result)
 	++*reasons[result];
 }
 
-static unsigned int
-give_to_qp(struct uroce_qp *qp, struct uroce_packet *pkt, const struct uroce_frame *later,
-	   unsigned int count)
+/*
+ * Takes the packet, and those that follow and are like it. The lane may be suspended inside either
+ * call, and then takes away the frames from `rx_next` on.
+ */
+static void
+give_to_qp(struct uroce_lane *lane, struct uroce_qp *qp, struct uroce_packet *pkt)
 {
-	if (!uroce_qp_input(qp, pkt) || count == 0 || !qp->transport->tuning.fast_paths ||
-	    (count = uroce_count_alike(pkt, later, count)) == 0)
-		return 0;
-	return uroce_qp_input_run(qp, pkt, later, count);
+	const struct uroce_frame *later;
+	unsigned int count;
+
+	if (!uroce_qp_input(qp, pkt) || (later = lane->rx_next) == lane->rx_end ||
+	    !qp->transport->tuning.fast_paths ||
+	    (count = uroce_count_alike(pkt, later, lane->rx_end - later)) == 0)
+		return;
+	lane->rx_next += count;
+	count = uroce_qp_input_run(qp, pkt, later, count);
+	if (lane->rx_end != NULL)
+		lane->rx_next = later + count;
 }
 
-/* Takes a frame, and any of the `following` that are like it. Returns how many of those. */
-static unsigned int
-receive_run(struct uroce_lane *lane, const struct uroce_frame *frame, unsigned int following)
+/* Where each batch is of one context: returns whether the frame, just taken, may be handled now. */
+static bool
+may_join_batch(struct uroce_lane *lane, struct uroce_qp *qp)
 {
+	if (qp != NULL && qp->scope->suspended) {
+		uroce_context_postpone(UROCE_CONTAINER_OF(qp->scope, struct uroce_context, scope),
+				       lane->rx_next - 1);
+		return false;
+	}
+	if (!uroce_lane_must_settle_for(lane, qp != NULL ? qp->scope : NULL))
+		return true;
+	lane->rx_next--;
+	uroce_transport_settle(&lane->transport);
+	return false;
+}
+
+static void
+receive_run(struct uroce_lane *lane)
+{
+	const struct uroce_frame *frame = lane->rx_next++;
 	struct uroce_counters *counters = &lane->transport.counters;
 	struct uroce_packet pkt;
 	enum uroce_parse_result result = uroce_parse(frame->data, frame->len, &pkt);
@@ -94,9 +145,11 @@ receive_run(struct uroce_lane *lane, const struct uroce_frame *frame, unsigned i
 
 	if (uroce_unlikely(result != UROCE_PARSE_OK)) {
 		count_malformed(counters, result);
-		return 0;
+		return;
 	}
 	qp = uroce_lane_find_qp(lane, pkt.hdr.dest_qpn);
+	if (uroce_unlikely(lane->transport.isolates_contexts) && !may_join_batch(lane, qp))
+		return;
 	if (uroce_unlikely(!uroce_icrc_ok(&pkt)))
 		counters->rx_icrc_encapsulated++;
 	/* We are a full member of the default partition, so either kind of member matches. */
@@ -105,14 +158,23 @@ receive_run(struct uroce_lane *lane, const struct uroce_frame *frame, unsigned i
 	else if (pkt.info->service == UROCE_UD && !uroce_route_accepts(lane->device, &pkt))
 		counters->drop_wrong_address++;
 	else if (uroce_likely(qp != NULL))
-		return give_to_qp(qp, &pkt, frame + 1, following);
+		give_to_qp(lane, qp, &pkt);
 	else if (pkt.hdr.dest_qpn == UROCE_MULTICAST_QPN)
 		uroce_groups_input(lane, &pkt);
 	else if (pkt.hdr.dest_qpn == UROCE_GSI_QPN)
 		uroce_gsi_input(lane, &pkt);
 	else
 		counters->drop_no_qp++;
-	return 0;
+}
+
+void
+uroce_lane_input(struct uroce_lane *lane, const struct uroce_frame *frames, unsigned int count)
+{
+	lane->rx_next = frames;
+	lane->rx_end = frames + count;
+	while (lane->rx_next != lane->rx_end)
+		receive_run(lane);
+	uroce_transport_settle(&lane->transport);
 }
 
 void
@@ -124,7 +186,8 @@ uroce_lane_receive(struct uroce_lane *lane, const struct uroce_frame *frames, un
 		bytes += frames[i].len;
 	lane->transport.counters.rx_packets += count;
 	lane->transport.counters.rx_bytes += bytes;
-	for (unsigned int i = 0; i < count; i++)
-		i += receive_run(lane, &frames[i], count - i - 1);
-	uroce_transport_settle(&lane->transport);
+	if (uroce_likely(STAILQ_EMPTY(&lane->postponed)))
+		uroce_lane_input(lane, frames, count);
+	else
+		uroce_lane_postpone(lane, &lane->postponed, frames, count);
 }

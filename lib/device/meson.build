@@ -8,10 +8,12 @@ sources = files(
         'cmd_srq.c',
         'context.c',
         'device.c',
+        'event_queue.c',
         'gsi.c',
         'lane.c',
         'multicast.c',
         'object.c',
         'report.c',
         'route.c',
+        'suspend.c',
 )

@@ -7,6 +7,7 @@
 struct uroce_group {
 	LIST_ENTRY(uroce_group) link;
 	union ibv_gid gid;
+	struct uroce_quota *quota; /* of the user that made it */
 	uint32_t count;
 	struct uroce_qp *members[UROCE_MAX_GROUP_QPS];
 };
@@ -45,6 +46,7 @@ leave(struct uroce_lane *lane, struct uroce_group *group, struct uroce_qp *qp)
 	if (group->count == 0) {
 		LIST_REMOVE(group, link);
 		lane->group_count--;
+		uroce_quota_give(group->quota, UROCE_RES_GROUPS, 1);
 		free(group);
 	}
 	return true;
@@ -82,6 +84,11 @@ uroce_cmd_attach(struct uroce_context *context, const struct uroce_command *comm
 		    (group = calloc(1, sizeof(*group))) == NULL)
 			return uroce_fail(ENOMEM, "no room for another group; the limit is %d",
 					  UROCE_MAX_GROUPS);
+		group->quota = context->arenas.host->quota;
+		if (uroce_quota_take(group->quota, UROCE_RES_GROUPS, 1) != 0) {
+			free(group);
+			return ENOMEM;
+		}
 		group->gid = command->group;
 		LIST_INSERT_HEAD(&lane->groups, group, link);
 		lane->group_count++;
@@ -121,6 +128,20 @@ uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 		lane->transport.counters.drop_no_qp++;
 		return;
 	}
-	for (uint32_t i = 0; i < group->count; i++)
-		uroce_qp_input(group->members[i], pkt);
+	/* The lane may be suspended in any step, and the group change meanwhile. */
+	for (uint32_t i = 0; group != NULL && i < group->count;) {
+		struct uroce_qp *member = group->members[i];
+
+		if (uroce_lane_must_settle_for(lane, member->scope)) {
+			uroce_transport_settle(&lane->transport);
+		} else {
+			i++;
+			if (member->scope->suspended)
+				lane->transport.counters.drop_no_buffer++;
+			else
+				uroce_qp_input(member, pkt);
+		}
+		if (lane->transport.isolates_contexts)
+			group = find_group(lane, &gid);
+	}
 }

@@ -40,6 +40,12 @@ is_own(const struct uroce_context *context, enum uroce_kind kind, const void *ob
 	return kind != UROCE_KIND_QP || ((const struct uroce_qp *)object)->scope == &context->scope;
 }
 
+static enum uroce_resource
+resource_of(enum uroce_kind kind)
+{
+	return kind == UROCE_KIND_QP ? UROCE_RES_QPS : UROCE_RES_OBJECTS;
+}
+
 void *
 uroce_object_find(struct uroce_context *context, enum uroce_kind kind, uint32_t handle)
 {
@@ -66,9 +72,12 @@ uroce_object_create(struct uroce_context *context, enum uroce_kind kind, size_t 
 	if (table->count == kinds[kind].limit)
 		return uroce_fail_null(ENOMEM, "the limit of %u %ss is reached", kinds[kind].limit,
 				       kinds[kind].name);
+	if (uroce_quota_take(context->arenas.host->quota, resource_of(kind), 1) != 0)
+		return NULL;
 	object = calloc(1, size);
 	if (object != NULL && uroce_table_add_after(table, object, after, id_mask) == 0)
 		return object;
+	uroce_quota_give(context->arenas.host->quota, resource_of(kind), 1);
 	free(object);
 	return uroce_fail_null(ENOMEM, "no memory for another %s", kinds[kind].name);
 }
@@ -88,6 +97,7 @@ uroce_object_destroy(struct uroce_context *context, enum uroce_kind kind, void *
 	if (kinds[kind].release != NULL)
 		kinds[kind].release(context, object);
 	uroce_table_remove(table_of(context, kind), object);
+	uroce_quota_give(context->arenas.host->quota, resource_of(kind), 1);
 	free(object);
 }
 
@@ -99,12 +109,10 @@ uroce_objects_destroy_all(struct uroce_context *context)
 
 	UROCE_TABLE_FOREACH(region, &context->scope.keys)
 		uroce_window_unbind(region);
-	for (enum uroce_kind kind = 0; kind < UROCE_KINDS; kind++) {
+	for (enum uroce_kind kind = UROCE_KIND_QP + 1; kind < UROCE_KINDS; kind++) {
 		UROCE_TABLE_FOREACH(object, table_of(context, kind))
-			if (is_own(context, kind, object))
-				uroce_object_destroy(context, kind, object);
-		if (kind != UROCE_KIND_QP)
-			uroce_table_free(table_of(context, kind));
+			uroce_object_destroy(context, kind, object);
+		uroce_table_free(table_of(context, kind));
 	}
 }
 
@@ -112,8 +120,11 @@ int
 uroce_cmd_destroy(struct uroce_context *context, const struct uroce_command *command,
 		  struct uroce_reply *reply)
 {
-	enum uroce_kind kind = command->kind % UROCE_KINDS;
-	struct uroce_object *object = uroce_object_find(context, kind, command->handle);
+	enum uroce_kind kind = command->kind;
+	struct uroce_object *object =
+		command->kind < UROCE_KINDS
+			? uroce_object_find(context, kind, command->handle)
+			: uroce_fail_null(EINVAL, "%u is no kind of object", command->kind);
 
 	if (object == NULL)
 		return EINVAL;

@@ -27,6 +27,9 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	memcpy(reply->port.addresses, device->conf.addresses, sizeof(reply->port.addresses));
 	reply->port.address_count = device->conf.address_count;
 	reply->port.max_qp = context->arenas.host->max_qp;
+	/* Programs offer their peer this depth, and an RNIC refuses more than its own. */
+	reply->port.max_rd_atomic =
+		device->conf.faces_rnics ? UROCE_RNIC_RD_ATOMIC : UROCE_MAX_RD_ATOMIC;
 	reply->port.mtu = context->lane->transport.port_mtu;
 	reply->port.link_up = context->lane->link_up;
 	reply->port.atomics_global = uroce_mem_is_direct(context->scope.mem);
@@ -124,6 +127,16 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 }
 
 int
+uroce_route_of_command(struct uroce_context *context, const struct ibv_ah_attr *attr,
+		       struct uroce_path *path)
+{
+	struct uroce_host *host = context->arenas.host;
+
+	return host->ops->resolve != NULL ? host->ops->resolve(host, attr, path)
+					  : uroce_route_resolve(context->lane->device, attr, path);
+}
+
+int
 uroce_cmd_create_ah(struct uroce_context *context, const struct uroce_command *command,
 		    struct uroce_reply *reply)
 {
@@ -133,7 +146,7 @@ uroce_cmd_create_ah(struct uroce_context *context, const struct uroce_command *c
 
 	if (uroce_object_find(context, UROCE_KIND_PD, command->pd) == NULL)
 		return EINVAL;
-	error = uroce_route_resolve(context->lane->device, &command->ah, &path);
+	error = uroce_route_of_command(context, &command->ah, &path);
 	if (error != 0)
 		return error;
 	ah = uroce_object_create(context, UROCE_KIND_AH, sizeof(*ah));

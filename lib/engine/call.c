@@ -66,20 +66,17 @@ replace_call(struct uroce_worker *worker, struct uroce_call *expected, struct ur
 
 /* False if the worker did not take the call in time. */
 static bool
-call_across(struct uroce_worker *worker, struct uroce_call *call, const struct uroce_host *host)
+call_across(struct uroce_worker *worker, struct uroce_call *call)
 {
 	uint64_t give_up_ns = now_ns() + PATIENCE_SECONDS * UROCE_SECOND;
 	bool posted = false;
 
 	while (!atomic_load_explicit(&call->done, memory_order_acquire)) {
 		posted = posted || replace_call(worker, NULL, call);
-		/* The caller may be a worker too, and the other may be waiting for it. The daemon's
-		 * never is. */
-		if (!host->holds_first_lane) {
-			if (now_ns() > give_up_ns && (!posted || replace_call(worker, call, NULL)))
-				return false;
-			uroce_engine_poll(worker->engine);
-		}
+		if (now_ns() > give_up_ns && (!posted || replace_call(worker, call, NULL)))
+			return false;
+		/* The caller may be a worker too, and the other may be waiting for it. */
+		uroce_engine_poll(worker->engine);
 		sched_yield();
 	}
 	return true;
@@ -105,27 +102,22 @@ uroce_worker_ask(struct uroce_worker *worker, uroce_errand_fn *run, void *arg)
 	return true;
 }
 
-void
-uroce_worker_call(struct uroce_worker *worker, struct uroce_host *host,
-		  const struct uroce_command *command, struct uroce_reply *reply)
+/* Runs a command on the worker, from any thread. */
+static void
+run(void *owner, struct uroce_host *host, const struct uroce_command *command,
+    struct uroce_reply *reply)
 {
+	struct uroce_worker *worker = owner;
 	struct order order = {host, command, reply};
 
 	if (uroce_worker_self(worker->engine) == worker) {
 		execute(worker, &order);
-	} else if (!call_across(worker, &(struct uroce_call){execute, &order}, host)) {
+	} else if (!call_across(worker, &(struct uroce_call){execute, &order})) {
 		reply->error = ETIMEDOUT;
 		snprintf(reply->reason, sizeof(reply->reason),
 			 "lcore %u has not called uroce_engine_poll() for %d seconds",
 			 worker->lcore, PATIENCE_SECONDS);
 	}
-}
-
-static void
-run(void *owner, struct uroce_host *host, const struct uroce_command *command,
-    struct uroce_reply *reply)
-{
-	uroce_worker_call(owner, host, command, reply);
 }
 
 /* With nothing to do, the caller may sleep for a moment. */

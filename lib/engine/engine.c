@@ -102,8 +102,9 @@ open_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 		.resolve = resolve,
 	};
 
-	engine->port = uroce_port_open(conf, engine->worker_count,
-				       buffers_needed(engine->worker_count, conf));
+	engine->port =
+		uroce_port_open(conf, engine->worker_count,
+				buffers_needed(engine->worker_count, conf) + engine->spare_buffers);
 	if (engine->port == NULL)
 		return errno;
 	if (read_tuning(engine, conf, &device.tuning) != 0)
@@ -111,6 +112,7 @@ open_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 	memcpy(device.mac, engine->port->mac, UROCE_MAC_LEN);
 	memcpy(device.addresses, engine->port->addresses, sizeof(device.addresses));
 	device.address_count = engine->port->address_count;
+	device.faces_rnics = engine->port->slow_path != NULL;
 	device.mtu = engine->port->mtu;
 	device.arg = engine->port;
 	engine->device = uroce_device_create(&device);
@@ -131,6 +133,7 @@ init_worker(struct uroce_engine *engine, const struct uroce_engine_conf *conf, u
 	worker->lane = &engine->device->lanes[index];
 	worker->lane->transport.on_failure = uroce_worker_log_failure;
 	worker->lane->transport.owner = worker;
+	worker->lane->transport.lossless = engine->port->slow_path == NULL && !engine->impaired;
 	worker->index = index;
 	worker->lcore = lcore;
 	worker->has_queue = index < engine->port->queues;
@@ -140,10 +143,11 @@ init_worker(struct uroce_engine *engine, const struct uroce_engine_conf *conf, u
 	worker->impairment.delay_ns = conf->delay_us * UROCE_US;
 	worker->impairment.rng.state = conf->fault_seed * UROCE_MAX_LANES + index;
 
-	if (rte_pktmbuf_alloc_bulk(engine->port->pool, worker->buffers, UROCE_BURST) != 0)
+	if (rte_pktmbuf_alloc_bulk(engine->port->pool, worker->buffers.mbufs, UROCE_BURST) != 0)
 		return uroce_fail(ENOMEM, "no packet buffers for lcore %u", lcore);
 	for (unsigned int i = 0; i < UROCE_BURST; i++)
-		worker->frames[i].data = rte_pktmbuf_mtod(worker->buffers[i], uint8_t *);
+		worker->buffers.frames[i].data =
+			rte_pktmbuf_mtod(worker->buffers.mbufs[i], uint8_t *);
 	if (!worker->has_queue && (worker->to_wire.ring = worker->outbox =
 					   uroce_mbuf_ring_create(UROCE_HANDOVER_RING)) == NULL)
 		return ENOMEM;
@@ -158,7 +162,7 @@ init_worker(struct uroce_engine *engine, const struct uroce_engine_conf *conf, u
 static void
 free_worker(struct uroce_worker *worker)
 {
-	rte_pktmbuf_free_bulk(worker->buffers + worker->spent, UROCE_BURST - worker->spent);
+	uroce_worker_free_buffers(worker);
 	rte_pktmbuf_free_bulk(worker->to_wire.mbufs, worker->to_wire.count);
 	uroce_impairment_clear(&worker->impairment);
 	uroce_mirror_close(worker->mirror);
@@ -233,8 +237,8 @@ start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 	return error;
 }
 
-struct uroce_engine *
-uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
+static struct uroce_engine *
+create(const struct uroce_engine_conf *conf, size_t size, unsigned int spare_buffers)
 {
 	struct uroce_engine_conf whole = {0};
 	struct uroce_engine *engine;
@@ -261,6 +265,7 @@ uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
 		return uroce_fail_null(ENOMEM, "no memory for an engine");
 	memset(engine, 0, bytes);
 	engine->worker_count = workers;
+	engine->spare_buffers = spare_buffers;
 	/* Without one, nobody may sleep on it; the daemon checks. */
 	engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	error = start(engine, &whole);
@@ -270,6 +275,18 @@ uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
 	uroce_engine_destroy(engine);
 	errno = error;
 	return NULL;
+}
+
+struct uroce_engine *
+uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
+{
+	return create(conf, size, 0);
+}
+
+struct uroce_engine *
+uroce_engine_create_with_spare(const struct uroce_engine_conf *conf, unsigned int spare_buffers)
+{
+	return create(conf, sizeof(*conf), spare_buffers);
 }
 
 const char *

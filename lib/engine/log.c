@@ -31,6 +31,12 @@ may_log(struct uroce_worker *worker)
 }
 
 void
+uroce_log_line(uint32_t level, const char *line)
+{
+	rte_log(level, uroce_logtype, "uroce: %s\n", line);
+}
+
+void
 uroce_worker_log_failure(void *owner, const struct uroce_qp *qp)
 {
 	/* Programs end every connection that way. */
@@ -38,7 +44,7 @@ uroce_worker_log_failure(void *owner, const struct uroce_qp *qp)
 									       : RTE_LOG_WARNING;
 	struct uroce_worker *worker = owner;
 	struct uroce_qp_report report;
-	char peer[128] = "";
+	char peer[128] = "", line[2 * sizeof(peer) + UROCE_FAILURE_TEXT];
 
 	if (!rte_log_can_log(uroce_logtype, level))
 		return;
@@ -50,6 +56,10 @@ uroce_worker_log_failure(void *owner, const struct uroce_qp *qp)
 	if (!uroce_gid_is_unspecified(&report.dest))
 		snprintf(peer, sizeof(peer), ", to QP %#x at %s", report.dest_qpn,
 			 uroce_gid_text(&report.dest).text);
-	rte_log(level, uroce_logtype, "uroce: QP %#x (%s, process %d%s) is in error: %s\n",
-		report.qpn, uroce_qp_type_name(report.type), report.pid, peer, report.failure);
+	snprintf(line, sizeof(line), "QP %#x (%s, process %d%s) is in error: %s", report.qpn,
+		 uroce_qp_type_name(report.type), report.pid, peer, report.failure);
+	if (worker->engine->pass_line != NULL)
+		worker->engine->pass_line(worker->engine->pass_line_arg, level, line);
+	else
+		uroce_log_line(level, line);
 }

@@ -2,18 +2,16 @@
 
 sources = files(
         'call.c',
-        'client.c',
-        'daemon.c',
         'eal.c',
         'engine.c',
         'impair.c',
-        'listener.c',
         'live_switch.c',
         'log.c',
         'mirror.c',
         'monitor.c',
         'pcap_file.c',
         'snapshot.c',
+        'stall.c',
         'telemetry.c',
         'worker.c',
 )

@@ -183,15 +183,28 @@ answer(struct uroce_monitor *monitor, int socket)
 	return sent && reply.error == 0;
 }
 
+/* As with the daemon's quotas, a user who is no operator may hold as many as it leaves free. */
+static bool
+has_room_for(const struct uroce_monitor *monitor, uid_t uid)
+{
+	nfds_t own = 1, left = UROCE_DIM(monitor->fds) - monitor->count;
+
+	if (uroce_is_operator(uid))
+		return left != 0;
+	for (nfds_t i = FIRST_CONNECTION; i < monitor->count; i++)
+		own += user_of(monitor->fds[i].fd) == uid;
+	return own < left;
+}
+
 static void
 admit(struct uroce_monitor *monitor, int socket, bool may)
 {
-	static const struct uroce_welcome full = {EUSERS,
-						  "the engine has its limit of 64 watchers"};
+	static const struct uroce_welcome full = {
+		EUSERS, "the engine has its limit of 64 watchers, or this user its share"};
 	static const struct uroce_welcome stranger = {
 		EPERM, "the process is another user's: be that user, or root"};
 
-	if (may && monitor->count < UROCE_DIM(monitor->fds)) {
+	if (may && has_room_for(monitor, user_of(socket))) {
 		monitor->fds[monitor->count++] = (struct pollfd){socket, POLLIN, 0};
 		return;
 	}

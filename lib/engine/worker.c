@@ -24,7 +24,10 @@ clock_ns(const struct uroce_engine *engine)
 	       (uint64_t)((wide)(rte_rdtsc() - engine->first_cycle) * engine->ns_per_cycle >> 32);
 }
 
-/* Sends what it can. A peer that has stopped must not hold up the rest, nor hide from timeouts. */
+/*
+ * Sends what it can. A peer that has hung must not hold up the rest, nor hide from timeouts. One
+ * that is known to be only slow or stalled loses nothing.
+ */
 static void
 drain(struct uroce_worker *worker, struct uroce_outlet *outlet, uint64_t *drops)
 {
@@ -46,7 +49,8 @@ drain(struct uroce_worker *worker, struct uroce_outlet *outlet, uint64_t *drops)
 				outlet->count * sizeof(struct rte_mbuf *));
 	} else if (outlet->stuck_since_ns == 0) {
 		outlet->stuck_since_ns = now_ns;
-	} else if (now_ns - outlet->stuck_since_ns > STALL_NS) {
+	} else if (now_ns - outlet->stuck_since_ns > STALL_NS &&
+		   (outlet != &worker->to_wire || worker->peer == UROCE_PEER_UNKNOWN)) {
 		rte_pktmbuf_free_bulk(outlet->mbufs, outlet->count);
 		*drops += outlet->count;
 		outlet->count = 0;
@@ -160,12 +164,15 @@ deliver(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count
 static unsigned int
 build(struct uroce_worker *worker, struct rte_mbuf **mbufs)
 {
-	unsigned int spent = uroce_lane_transmit(worker->lane, worker->frames, UROCE_BURST),
-		     count = 0;
+	struct uroce_tx_buffers *buffers = &worker->buffers;
+	unsigned int spent, count = 0;
 
+	buffers->building = true;
+	spent = uroce_lane_transmit(worker->lane, buffers->frames, UROCE_BURST);
+	buffers->building = false;
 	for (unsigned int i = 0; i < spent; i++) {
-		struct rte_mbuf *mbuf = worker->buffers[i];
-		struct uroce_frame frame = worker->frames[i];
+		struct rte_mbuf *mbuf = buffers->mbufs[i];
+		struct uroce_frame frame = buffers->frames[i];
 
 		mbuf->pkt_len = mbuf->data_len = frame.len;
 		mbuf->hash.usr = frame.route;
@@ -174,27 +181,65 @@ build(struct uroce_worker *worker, struct rte_mbuf **mbufs)
 		else
 			rte_pktmbuf_free(mbuf);
 	}
-	worker->spent = spent;
+	buffers->spent = spent;
 	return count;
 }
 
 static void
 replace_buffers(struct uroce_worker *worker)
 {
-	unsigned int spent = worker->spent;
+	struct uroce_tx_buffers *buffers = &worker->buffers;
+	unsigned int spent = buffers->spent;
 
-	if (unlikely(rte_mempool_get_bulk(worker->engine->port->pool, (void **)worker->buffers,
+	if (unlikely(rte_mempool_get_bulk(worker->engine->port->pool, (void **)buffers->mbufs,
 					  spent) != 0))
 		return;
 	/* With no offload asked for, this and the lengths are all of an mbuf that a port reads. */
 	for (unsigned int i = 0; i < spent; i++) {
-		struct rte_mbuf *mbuf = worker->buffers[i];
+		struct rte_mbuf *mbuf = buffers->mbufs[i];
 
 		mbuf->data_off = RTE_PKTMBUF_HEADROOM;
 		mbuf->ol_flags = 0;
-		worker->frames[i].data = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM;
+		buffers->frames[i].data = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM;
 	}
-	worker->spent = 0;
+	buffers->spent = 0;
+}
+
+void
+uroce_worker_free_buffers(struct uroce_worker *worker)
+{
+	struct uroce_tx_buffers *buffers = &worker->buffers;
+
+	rte_pktmbuf_free_bulk(buffers->mbufs + buffers->spent, UROCE_BURST - buffers->spent);
+}
+
+void
+uroce_worker_set_buffers_aside(struct uroce_worker *worker, struct uroce_tx_buffers *aside)
+{
+	*aside = worker->buffers;
+	if (aside->building)
+		worker->buffers = (struct uroce_tx_buffers){.spent = UROCE_BURST};
+}
+
+void
+uroce_worker_restore_buffers(struct uroce_worker *worker, const struct uroce_tx_buffers *aside)
+{
+	if (aside->building) {
+		uroce_worker_free_buffers(worker);
+		worker->buffers = *aside;
+	}
+}
+
+/* While the peer is stalled, datagrams and the CM's messages are still built. */
+static void
+drop_excess(struct uroce_worker *worker)
+{
+	struct uroce_outlet *wire = &worker->to_wire;
+
+	for (; wire->count > UROCE_OUTLET_SIZE - UROCE_IMPAIRED_BURST; wire->count--) {
+		rte_pktmbuf_free(wire->mbufs[wire->count - 1]);
+		worker->lane->transport.counters.drop_port_stalled++;
+	}
 }
 
 static void
@@ -203,8 +248,11 @@ route(struct uroce_worker *worker, struct rte_mbuf **mbufs, unsigned int count)
 	struct uroce_outlet *wire = &worker->to_wire;
 	uint32_t routes =
 		UROCE_ROUTE_LOCAL | (worker->engine->port->queues != 0 ? UROCE_ROUTE_WIRE : 0);
-	unsigned int local = 0, waiting = wire->count;
+	unsigned int local = 0, waiting;
 
+	if (unlikely(worker->lane->transport.wire_stalled))
+		drop_excess(worker);
+	waiting = wire->count;
 	for (unsigned int i = 0; i < count; i++) {
 		struct rte_mbuf *mbuf = mbufs[i];
 		uint32_t way = mbuf->hash.usr & routes;
@@ -229,7 +277,7 @@ transmit(struct uroce_worker *worker)
 	struct rte_mbuf *mbufs[UROCE_IMPAIRED_BURST];
 	unsigned int count = 0;
 
-	if (uroce_lane_has_output(worker->lane) && likely(worker->spent == 0) &&
+	if (uroce_lane_has_output(worker->lane) && likely(worker->buffers.spent == 0) &&
 	    likely(!engine->impaired || !uroce_impairment_is_full(&worker->impairment)))
 		count = build(worker, mbufs);
 	if (unlikely(engine->pcap != NULL) && count != 0)
@@ -241,7 +289,7 @@ transmit(struct uroce_worker *worker)
 	if (count != 0)
 		route(worker, mbufs, count);
 	/* Only now, so that the frames did not wait for it. */
-	if (worker->spent != 0)
+	if (worker->buffers.spent != 0)
 		replace_buffers(worker);
 	return count;
 }
@@ -280,21 +328,31 @@ unsigned int
 uroce_worker_send(struct uroce_worker *worker)
 {
 	struct uroce_engine *engine = worker->engine;
-	unsigned int work = uroce_lane_advance(worker->lane, clock_ns(engine));
+	uint64_t now_ns = clock_ns(engine);
+	unsigned int work, sent, built;
 
 	uroce_worker_follow_link(worker);
+	if (unlikely(now_ns >= worker->stall_check_ns))
+		uroce_worker_look_for_stalls(worker, now_ns);
+	worker->asleep_until_ns = 0;
+	work = uroce_lane_advance(worker->lane, now_ns);
 	if (unlikely(worker->handovers_waiting != 0))
 		drain_handovers(worker);
 	if (worker->to_wire.count != 0)
 		drain(worker, &worker->to_wire,
 		      &worker->lane->transport.counters.drop_port_stalled);
-	if (worker->to_wire.count != 0 || worker->handovers_waiting != 0)
+	if (!uroce_worker_may_build(worker))
 		return work;
 	if (unlikely(worker->slow_frames != NULL) && !rte_ring_empty(worker->slow_frames))
 		work += send_slow_frames(worker);
-	if (unlikely(engine->worker_count > 1) && worker->has_queue)
+	if (unlikely(engine->worker_count > 1) && worker->has_queue && worker->to_wire.count == 0)
 		work += send_for_others(worker);
-	return work + transmit(worker);
+	/* Where a burst is one context's, several short ones make up a pass's share. */
+	sent = built = transmit(worker);
+	while (unlikely(worker->lane->transport.isolates_contexts) && built != 0 &&
+	       sent < UROCE_BURST && uroce_worker_may_build(worker))
+		sent += built = transmit(worker);
+	return work + sent;
 }
 
 /* On a real network: gives away what is not RoCE. Returns how many stay, at the front. */
@@ -364,13 +422,10 @@ receive(struct uroce_worker *worker)
 }
 
 unsigned int
-uroce_engine_poll(struct uroce_engine *engine)
+uroce_worker_poll(struct uroce_worker *worker)
 {
-	struct uroce_worker *worker = uroce_worker_self(engine);
 	unsigned int work, received;
 
-	if (unlikely(worker == NULL))
-		return 0;
 	/* Sending comes first, so that a program sees what came, and replies, before the ACK is
 	 * built. */
 	work = uroce_worker_send(worker);
@@ -387,6 +442,18 @@ uroce_engine_poll(struct uroce_engine *engine)
 		worker->full_bursts = 0;
 		work += uroce_lane_expire(worker->lane);
 	}
+	return work;
+}
+
+unsigned int
+uroce_engine_poll(struct uroce_engine *engine)
+{
+	struct uroce_worker *worker = uroce_worker_self(engine);
+	unsigned int work;
+
+	if (unlikely(worker == NULL))
+		return 0;
+	work = uroce_worker_poll(worker);
 	if (unlikely(engine->yield_when_idle) && work == 0)
 		sched_yield();
 	return work;

@@ -44,6 +44,21 @@ struct uroce_call {
 	atomic_bool done;
 };
 
+/* What is known of the process at the other end of a lossless wire. */
+enum uroce_peer_state {
+	UROCE_PEER_UNKNOWN, /* or it has hung, or gone */
+	UROCE_PEER_RUNNING,
+	UROCE_PEER_STALLED,
+};
+
+/* Buffers to build the next burst in. The first `spent` have left, and must be replaced. */
+struct uroce_tx_buffers {
+	unsigned int spent;
+	bool building;
+	struct rte_mbuf *mbufs[UROCE_BURST];
+	struct uroce_frame frames[UROCE_BURST];
+};
+
 struct uroce_worker {
 	struct uroce_engine *engine;
 	struct uroce_lane *lane;
@@ -61,10 +76,12 @@ struct uroce_worker {
 	struct uroce_mirror *mirror; /* or NULL */
 	uint64_t logged_ns;	     /* runs ahead of the clock as lines are logged */
 
-	/* Buffers to build the next burst in. The first `spent` have left, and must be replaced. */
-	unsigned int spent;
-	struct rte_mbuf *buffers[UROCE_BURST];
-	struct uroce_frame frames[UROCE_BURST];
+	uint64_t stall_check_ns;
+	uint64_t asleep_until_ns; /* if the last pass was followed by a sleep, which is no pause */
+	uint64_t peer_moved_ns;	  /* when it last took a frame, or had none to take */
+	uint32_t peer_taken;
+
+	struct uroce_tx_buffers buffers;
 
 	/* Without a queue, this leads through a ring to worker number index % queues. */
 	struct uroce_outlet to_wire;
@@ -75,6 +92,7 @@ struct uroce_worker {
 	alignas(RTE_CACHE_LINE_SIZE) struct rte_ring *inbox[UROCE_MAX_LANES]; /* by sender */
 	struct rte_ring *outbox; /* the ring of `to_wire` */
 	alignas(RTE_CACHE_LINE_SIZE) _Atomic(struct uroce_call *) call;
+	_Atomic uint8_t peer; /* enum uroce_peer_state */
 	alignas(RTE_CACHE_LINE_SIZE) struct uroce_counters
 		reported; /* snapshot.c's, under its lock */
 };
@@ -86,6 +104,10 @@ struct uroce_engine {
 	uint64_t ns_per_cycle;	      /* with 32 bits of fraction */
 	uint64_t first_cycle;
 	struct uroce_monitor *monitor; /* or NULL */
+	/* Has another thread call uroce_log_line(); or NULL. */
+	void (*pass_line)(void *arg, uint32_t level, const char *line);
+	void *pass_line_arg;
+	unsigned int spare_buffers;
 	LIST_ENTRY(uroce_engine) telemetry_link;
 	char port_name[UROCE_PORT_NAME_SIZE];
 	int wake_fd; /* an eventfd that ends the first worker's sleep, if it has one; or -1 */
@@ -108,6 +130,36 @@ uroce_worker_self(const struct uroce_engine *engine)
 	return lcore < RTE_MAX_LCORE ? engine->by_lcore[lcore] : NULL;
 }
 
+/* As uroce_engine_create(), with that many more mbufs in its pool. */
+struct uroce_engine *uroce_engine_create_with_spare(const struct uroce_engine_conf *conf,
+						    unsigned int spare_buffers);
+
+/* A whole pass. Returns the work done. */
+unsigned int uroce_worker_poll(struct uroce_worker *worker);
+
+/*
+ * Whether there is somewhere for a new burst to go. While the peer is stalled, only frames that
+ * stay on this device are built.
+ */
+static inline bool
+uroce_worker_may_build(const struct uroce_worker *worker)
+{
+	return worker->handovers_waiting == 0 &&
+	       (worker->to_wire.count == 0 || worker->lane->transport.wire_stalled);
+}
+
+/* At the start of a pass, once `stall_check_ns` has come. */
+void uroce_worker_look_for_stalls(struct uroce_worker *worker, uint64_t now_ns);
+
+/* For a suspended batch, which may be building a burst: gives the worker other buffers meanwhile.
+ */
+void uroce_worker_set_buffers_aside(struct uroce_worker *worker, struct uroce_tx_buffers *aside);
+void uroce_worker_restore_buffers(struct uroce_worker *worker,
+				  const struct uroce_tx_buffers *aside);
+void uroce_worker_free_buffers(struct uroce_worker *worker);
+
+void uroce_log_line(uint32_t level, const char *line);
+
 /* The first half of a pass: doorbells and a burst out. Returns the work done. */
 unsigned int uroce_worker_send(struct uroce_worker *worker);
 
@@ -121,13 +173,11 @@ uroce_worker_follow_link(struct uroce_worker *worker)
 	if (unlikely(epoch != worker->link_epoch)) {
 		worker->link_epoch = epoch;
 		worker->link_up = worker->has_queue && (epoch & 1);
+		if (port->link_mbps != 0)
+			worker->lane->transport.tuning.link_mbps = port->link_mbps;
 		uroce_lane_set_link(worker->lane, epoch & 1, port->mtu);
 	}
 }
-
-/* Runs a command on the worker, from any thread. */
-void uroce_worker_call(struct uroce_worker *worker, struct uroce_host *host,
-		       const struct uroce_command *command, struct uroce_reply *reply);
 
 /*
  * Runs `run` on the worker, for a thread that is none. False if the worker has not got to it in a

@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* A fabric on uroce's own verbs. */
-#include <fcntl.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include "fabric/fabric.h"
-#include "queue/notify.h"
 #include "verbs/objects.h"
 
 struct lookup {
@@ -44,7 +42,6 @@ start(struct ibv_context *context, uint16_t port, struct uroce_cm_info *route)
 		return NULL;
 	}
 	lookup->lookup.fd = lookup->channel->fd;
-	fcntl(lookup->lookup.fd, F_SETFL, O_NONBLOCK);
 	return &lookup->lookup;
 }
 
@@ -57,11 +54,10 @@ listen_on(struct uroce_fabric *fabric, uint16_t port)
 static int
 take_event(const struct uroce_lookup *lookup, struct uroce_event *event)
 {
-	ssize_t len = read(lookup->fd, event, sizeof(*event));
+	int error = uroce_events_poll(
+		uroce_user_channel(((const struct lookup *)lookup)->channel)->events, event);
 
-	if (len == 0)
-		return uroce_fail(ENODEV, "the daemon has gone");
-	return len == sizeof(*event) ? 0 : EAGAIN;
+	return error == EIO ? uroce_fail(ENODEV, "the daemon has gone") : error;
 }
 
 static int

@@ -3,8 +3,11 @@
 #include "host/foreign.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
 #include <pthread.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -18,6 +21,14 @@
 #else
 #define STORES_STAY_IN_ORDER false
 #endif
+
+/* A word that two programs have both mapped is at the same offset in a page in each of them. */
+#define WORDS_IN_A_PAGE 512
+
+static struct word_lock {
+	pthread_mutex_t lock; /* zeroed, and so unlocked */
+	_Atomic uint64_t writes;
+} word_locks[WORDS_IN_A_PAGE];
 
 /* Returns the bytes moved before the first fault. */
 static size_t
@@ -68,6 +79,7 @@ move(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigned in
 		return moved - 1;
 	/* The program has named another tracer, become undumpable, lost its first thread, or gone.
 	 */
+	mem->was_refused = errno == EPERM;
 	mem->pid = 0;
 	return move_by_file(mem, copies, count, writing);
 }
@@ -78,9 +90,13 @@ flush(struct uroce_mem *base)
 	struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
 
 	while (mem->count != 0) {
-		size_t moved = move(mem, mem->queue, mem->count, mem->writing);
 		unsigned int next = 0, left = 0;
+		size_t moved = 0;
 
+		if (mem->watch->begin(mem)) {
+			moved = move(mem, mem->queue, mem->count, mem->writing);
+			mem->watch->end(mem);
+		}
 		for (; next < mem->count && moved >= mem->queue[next].len; next++)
 			moved -= mem->queue[next].len;
 		if (next < mem->count)
@@ -167,29 +183,59 @@ move_word(struct uroce_foreign_mem *mem, uint64_t addr, uint64_t *word, bool wri
 }
 
 /*
- * Atomic among QPs, and not against the program's own CPU. Two programs on different lcores may
- * have mapped the same word, hence the lock.
+ * Atomic among QPs, and not against the program's own CPU. Another thread may be working on the
+ * same word for another context. The first read is the one that waits for a missing page, so no
+ * lock is held over it; it is repeated if it may have become stale.
  */
+static bool
+change_word(struct uroce_foreign_mem *mem, uint64_t addr, const struct uroce_atomic *atomic,
+	    uint64_t *original)
+{
+	struct word_lock *word = &word_locks[addr / sizeof(uint64_t) % WORDS_IN_A_PAGE];
+	uint64_t writes = word->writes, result;
+	bool done;
+
+	if (!move_word(mem, addr, original, false))
+		return false;
+	if (uroce_atomic_result(atomic, *original) == *original)
+		return true;
+	pthread_mutex_lock(&word->lock);
+	done = (word->writes == writes || move_word(mem, addr, original, false)) &&
+	       ((result = uroce_atomic_result(atomic, *original)) == *original ||
+		move_word(mem, addr, &result, true));
+	word->writes++;
+	pthread_mutex_unlock(&word->lock);
+	return done;
+}
+
 static bool
 atomic_now(struct uroce_mem *base, uint64_t addr, const struct uroce_atomic *atomic,
 	   uint64_t *original)
 {
 	struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
 	const uint8_t *shared = reach_shared(base, addr, sizeof(*original));
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	uint64_t result;
 	bool done;
 
 	if (shared != NULL) {
 		*original = uroce_atomic_direct((uintptr_t)shared, atomic);
 		return true;
 	}
-	pthread_mutex_lock(&lock);
-	done = move_word(mem, addr, original, false) &&
-	       ((result = uroce_atomic_result(atomic, *original)) == *original ||
-		move_word(mem, addr, &result, true));
-	pthread_mutex_unlock(&lock);
+	if (!mem->watch->begin(mem))
+		return false;
+	done = change_word(mem, addr, atomic, original);
+	mem->watch->end(mem);
 	return done;
+}
+
+/* Of the files in /proc, only that one both can be written and takes an offset above 2^63. */
+bool
+uroce_is_memory_file(int fd)
+{
+	const off_t beyond = INT64_MIN;
+	struct statfs system;
+
+	return fstatfs(fd, &system) == 0 && system.f_type == PROC_SUPER_MAGIC &&
+	       (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR && lseek(fd, beyond, SEEK_SET) == beyond;
 }
 
 int

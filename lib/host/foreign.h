@@ -19,8 +19,18 @@ struct uroce_share {
 	uint8_t *here;
 };
 
+struct uroce_foreign_mem;
+
+/* Called around each system call, which can block for as long as the program's page faults do. */
+struct uroce_copy_watch {
+	bool (*begin)(struct uroce_foreign_mem *mem); /* false fails the copy */
+	void (*end)(struct uroce_foreign_mem *mem);
+};
+
 struct uroce_foreign_mem {
 	struct uroce_mem mem;
+	const struct uroce_copy_watch *watch; /* the owner sets it, before the first copy */
+	bool was_refused;		      /* process_vm_readv() was not permitted */
 	pid_t pid;	/* for process_vm_readv() and _writev(); 0 if they may not be used */
 	int fd;		/* its /proc/self/mem, which is slower, and needs no permission; or -1 */
 	uint64_t guard; /* a byte that the program has mapped for us, at a random address */
@@ -30,6 +40,9 @@ struct uroce_foreign_mem {
 	struct uroce_share shares[UROCE_FOREIGN_SHARES];
 	struct uroce_copy queue[UROCE_FOREIGN_COPIES];
 };
+
+/* Whether it is some process's /proc/PID/mem. Other files there act with their reader's rights. */
+bool uroce_is_memory_file(int fd);
 
 /*
  * Finds a way that reaches the process which has `nonce` at `nonce_at`, and a spare byte after it.

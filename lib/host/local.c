@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "host/sink.h"
+#include "host/event_socket.h"
 #include "verbs/channel.h"
 
 struct local {
@@ -26,7 +26,7 @@ arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
 	void *arena = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (arena == MAP_FAILED)
-		return NULL;
+		return uroce_fail_null(ENOMEM, "no memory for %zu bytes of rings", (size_t)size);
 	/* A context that outgrows its first arena has many rings, and would feel the TLB misses. */
 	if (index != 0)
 		madvise(arena, size, MADV_HUGEPAGE);
@@ -35,9 +35,21 @@ arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
 }
 
 static void
-arena_close(struct uroce_host *host, void *arena, uint64_t size)
+arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
 {
 	munmap(arena, size);
+}
+
+static int
+socket_open(struct uroce_host *host, int32_t *fd)
+{
+	return uroce_event_socket_open(fd);
+}
+
+static void
+socket_close(struct uroce_host *host, int socket)
+{
+	close(socket);
 }
 
 static void
@@ -72,15 +84,16 @@ channel_close(struct uroce_channel *channel)
 struct ibv_context *
 uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner, struct uroce_mem *mem)
 {
+	static const struct uroce_host_ops ops = {arena_open, arena_close, socket_open,
+						  uroce_event_socket_signal, socket_close};
 	struct local *local = malloc(sizeof(*local));
 
 	if (local == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a context");
 	*local = (struct local){
 		.channel = {channel_call, channel_map, NULL, channel_close, channel_pump},
-		.host = {mem != NULL ? mem : &local->direct, arena_open, arena_close,
-			 uroce_pipe_sink_open, uroce_pipe_sink_close, .max_qp = UROCE_MAX_QP,
-			 getpid()},
+		.host = {mem != NULL ? mem : &local->direct, &ops, .max_ring_bytes = UINT64_MAX,
+			 .max_qp = UROCE_MAX_QP, getpid()},
 		.pump = pump,
 		.run = run,
 		.owner = owner,

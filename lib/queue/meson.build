@@ -2,4 +2,5 @@
 
 sources = files(
         'entry.c',
+        'event.c',
 )

@@ -16,12 +16,6 @@ enum uroce_arming {
 	UROCE_ARMED_ANY = 2,
 };
 
-/* What is read from a completion channel's descriptor or a context's async_fd. */
-struct uroce_event {
-	uint32_t type;	 /* enum ibv_event_type; unused on a completion channel */
-	uint32_t cookie; /* the program's own number for the object */
-};
-
 static inline void
 uroce_notify_arm(struct uroce_ring *cq, enum uroce_arming arming)
 {

@@ -26,7 +26,8 @@ struct uroce_ring_shared {
 
 	/* The consumer's. */
 	alignas(UROCE_CACHE_LINE) _Atomic uint32_t head;
-	_Atomic uint32_t armed; /* see notify.h */
+	_Atomic uint32_t armed;	 /* see notify.h */
+	_Atomic uint32_t unread; /* see event.h */
 };
 
 /* Where a ring lies, in terms that mean the same in every process. */

@@ -269,7 +269,8 @@ uroce_responder_leave(struct uroce_qp *qp)
 	if (has_due(&qp->resp)) {
 		struct uroce_headers hdr = take_due(qp);
 
-		uroce_transport_send_letter(qp->transport, &qp->path, &hdr, "");
+		uroce_transport_queue_letter(qp->transport,
+					     uroce_letter_create(&qp->path, &hdr, ""));
 	}
 	uroce_turn_cancel(qp, &qp->resp.turn);
 	free(qp->resp.answers);

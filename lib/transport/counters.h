@@ -58,8 +58,9 @@
 	X(req_remote_invalid_request, "those that the peer found invalid") \
 	X(resp_remote_access_errors, "QPs that ended on a peer's bad key, range or right") \
 	X(resp_local_length_error, "QPs that ended on a message too long for its receive") \
+	X(memory_waits, "times that a context was suspended until its program's memory came") \
 	X(lost_completions, "completions that found their CQ full") \
-	X(lost_events, "events that found their descriptor full") \
+	X(lost_events, "events past the limit of unread ones") \
 	X(lost_log_lines, "failures of QPs that came too fast to be logged") \
 	X(handed_over, "frames passed to the lcore that owns their QP") \
 	X(other_traffic, "frames for ARP, ICMP or the tap") \
@@ -74,7 +75,7 @@
 	X(drop_no_qp, "an unknown QP or multicast group") \
 	X(drop_oversized, "frames larger than any RoCE packet") \
 	X(drop_handover_full, "frames for an lcore that was too far behind") \
-	X(drop_no_buffer, "multicast copies and management packets that found no buffer") \
+	X(drop_no_buffer, "frames that had to be copied or kept, and found no buffer") \
 	X(drop_bad_mad, "packets for QP 1 that are no message of the connection manager") \
 	X(drop_port_stalled, "frames to send while the port was down or stuck") \
 	X(drop_on_purpose, "frames lost because --loss asks for it")

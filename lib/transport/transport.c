@@ -20,21 +20,28 @@ uroce_transport_init(struct uroce_transport *transport, const struct uroce_tunin
 				    tuning->selective_recovery ? tuning->held_packets : 0);
 }
 
-void
-uroce_transport_send_letter(struct uroce_transport *transport, const struct uroce_path *path,
-			    const struct uroce_headers *hdr, const void *payload)
+struct uroce_letter *
+uroce_letter_create(const struct uroce_path *path, const struct uroce_headers *hdr,
+		    const void *payload)
 {
-	struct uroce_letter *letter = transport->letter_count < MAX_LETTERS
-					      ? malloc(sizeof(*letter) + hdr->payload_len)
-					      : NULL;
+	struct uroce_letter *letter = malloc(sizeof(*letter) + hdr->payload_len);
 
-	if (letter == NULL) {
+	if (letter != NULL) {
+		letter->path = *path;
+		letter->hdr = *hdr;
+		memcpy(letter->payload, payload, hdr->payload_len);
+	}
+	return letter;
+}
+
+void
+uroce_transport_queue_letter(struct uroce_transport *transport, struct uroce_letter *letter)
+{
+	if (letter == NULL || transport->letter_count == MAX_LETTERS) {
 		transport->counters.drop_no_buffer++;
+		free(letter);
 		return;
 	}
-	letter->path = *path;
-	letter->hdr = *hdr;
-	memcpy(letter->payload, payload, hdr->payload_len);
 	STAILQ_INSERT_TAIL(&transport->letters, letter, link);
 	transport->letter_count++;
 }

@@ -16,6 +16,7 @@
 
 #include "base/table.h"
 #include "cc/cc.h"
+#include "queue/event.h"
 #include "queue/notify.h"
 #include "transport/counters.h"
 #include "transport/held.h"
@@ -35,9 +36,6 @@ struct uroce_qp;
 /* Where a program's events go. `post` returns false if it has no room. */
 struct uroce_event_sink {
 	bool (*post)(struct uroce_event_sink *sink, const struct uroce_event *event);
-	/* Takes back an object's unread events, and posts them to `heir` unless that is NULL. */
-	void (*purge)(struct uroce_event_sink *sink, uint32_t cookie,
-		      struct uroce_event_sink *heir);
 };
 
 /* What the QPs of one context share. */
@@ -153,9 +151,11 @@ void uroce_transport_resume(struct uroce_transport *transport, struct uroce_scop
 /* How much of the port's receive queue waits behind the next batch, from 0 to 1. */
 void uroce_transport_set_backlog(struct uroce_transport *transport, double filled);
 
-/* Queues a letter. It allocates, so it is for the control path; past a limit, it is dropped. */
-void uroce_transport_send_letter(struct uroce_transport *transport, const struct uroce_path *path,
-				 const struct uroce_headers *hdr, const void *payload);
+/* It allocates, so it is for the control path. NULL if there is no memory. */
+struct uroce_letter *uroce_letter_create(const struct uroce_path *path,
+					 const struct uroce_headers *hdr, const void *payload);
+/* Takes the letter over. Past a limit, or if it is NULL, it is counted as dropped. */
+void uroce_transport_queue_letter(struct uroce_transport *transport, struct uroce_letter *letter);
 
 /* Flushes, and puts the receipts into their CQs. */
 void uroce_transport_deliver(struct uroce_transport *transport);

@@ -19,6 +19,9 @@ struct uroce_channel {
 	/* For a call that waits: makes a pass, if that is this thread's job. Whether it found work.
 	 */
 	bool (*pump)(struct uroce_channel *channel);
+	/* False once the device has gone. NULL if it cannot. */
+	bool (*is_alive)(struct uroce_channel *channel);
+	pid_t pid; /* of the only process that may use it; 0 if the device forks with the program */
 };
 
 /* Takes over `channel`, even on failure. */

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/names.h"
+#include "verbs/cancel.h"
 #include "verbs/objects.h"
 
 #define NEIGHBOUR_PATIENCE_US 3000000
@@ -21,8 +22,8 @@ int
 uroce_call(struct ibv_context *context, const struct uroce_command *command,
 	   struct uroce_reply *reply)
 {
+	UROCE_NO_CANCEL;
 	struct uroce_channel *channel = uroce_user_context(context)->channel;
-
 	int64_t waited_us = 0;
 
 	/* The device never waits for a neighbour, so the program does. */
@@ -79,14 +80,16 @@ uroce_open_channel(struct uroce_channel *channel)
 	struct ibv_context *context;
 	struct uroce_reply reply;
 
-	if (user == NULL) {
+	if (user == NULL || (user->async = uroce_events_create()) == NULL) {
 		channel->close(channel);
+		free(user);
 		return uroce_fail_null(ENOMEM, "no memory for a context");
 	}
 	context = &user->verbs.context;
 	user->channel = channel;
 	if (uroce_call(context, &(struct uroce_command){.op = UROCE_CMD_OPEN}, &reply) != 0) {
 		channel->close(channel);
+		uroce_events_drop(user->async);
 		free(user);
 		errno = reply.error;
 		return NULL;
@@ -98,35 +101,59 @@ uroce_open_channel(struct uroce_channel *channel)
 	set_operations(&user->verbs);
 	context->device = &user->device;
 	context->cmd_fd = -1;
-	context->async_fd = reply.fd;
+	context->async_fd = uroce_events_attach(user->async, context, 0, &reply.rings[1], reply.fd);
 	context->num_comp_vectors = 1;
 	pthread_mutex_init(&context->mutex, NULL);
 	pthread_cond_init(&user->acknowledged, NULL);
 	return context;
 }
 
+/* NULL unless the record is a channel's. */
+static struct uroce_user_events *
+events_of(struct uroce_record *record)
+{
+	return record->kind == UROCE_KIND_CHANNEL ? ((struct uroce_user_channel *)record)->events
+						  : NULL;
+}
+
 static void
 free_record(struct uroce_record *record)
 {
-	if (record->kind == UROCE_KIND_CHANNEL)
-		close(((struct uroce_user_channel *)record)->ibv.fd);
+	if (events_of(record) != NULL)
+		uroce_events_drop(events_of(record));
 	free(record);
+}
+
+static void
+set_queues_closed(struct uroce_user_context *user, bool closed)
+{
+	struct uroce_record *record;
+
+	uroce_events_set_closed(user->async, closed);
+	UROCE_TABLE_FOREACH(record, &user->records)
+		if (events_of(record) != NULL)
+			uroce_events_set_closed(events_of(record), closed);
 }
 
 int
 uroce_close_device(struct ibv_context *context)
 {
+	UROCE_NO_CANCEL;
 	struct uroce_user_context *user = uroce_user_context(context);
 	struct uroce_record *record;
 	struct uroce_reply reply;
-	int error = uroce_call(context, &(struct uroce_command){.op = UROCE_CMD_CLOSE}, &reply);
+	int error;
 
-	if (error != 0)
+	set_queues_closed(user, true);
+	error = uroce_call(context, &(struct uroce_command){.op = UROCE_CMD_CLOSE}, &reply);
+	if (error != 0) {
+		set_queues_closed(user, false);
 		return error;
+	}
 	UROCE_TABLE_FOREACH(record, &user->records)
 		free_record(record);
 	uroce_table_free(&user->records);
-	close(context->async_fd);
+	uroce_events_drop(user->async);
 	user->channel->close(user->channel);
 	pthread_cond_destroy(&user->acknowledged);
 	pthread_mutex_destroy(&context->mutex);
@@ -138,11 +165,12 @@ uroce_close_device(struct ibv_context *context)
 static void
 forget(struct ibv_context *context, struct uroce_record *record)
 {
+	UROCE_NO_CANCEL;
 	struct uroce_user_context *user = uroce_user_context(context);
 
 	pthread_mutex_lock(&context->mutex);
 	uroce_table_remove(&user->records, &record->object);
-	while (record->events_taken != 0)
+	while (record->events_taken != 0 && !uroce_is_inherited(context))
 		pthread_cond_wait(&user->acknowledged, &context->mutex);
 	pthread_mutex_unlock(&context->mutex);
 }
@@ -175,6 +203,20 @@ uroce_record_create(struct ibv_context *context, enum uroce_kind kind, size_t si
 	return record;
 }
 
+/* A program that polls a descriptor and then takes an event must not find only dead ones. */
+static void
+purge_events(struct ibv_context *context, struct uroce_record *record)
+{
+	struct ibv_comp_channel *channel = record->kind == UROCE_KIND_CQ
+						   ? ((struct uroce_user_cq *)record)->ibv.channel
+						   : NULL;
+
+	if (record->kind <= UROCE_KIND_CQ)
+		uroce_events_purge(uroce_user_context(context)->async, record->object.id);
+	if (channel != NULL)
+		uroce_events_purge(uroce_user_channel(channel)->events, record->object.id);
+}
+
 int
 uroce_record_destroy(struct ibv_context *context, struct uroce_record *record)
 {
@@ -183,11 +225,12 @@ uroce_record_destroy(struct ibv_context *context, struct uroce_record *record)
 	struct uroce_reply reply;
 	int error = uroce_call(context, &command, &reply);
 
-	if (error == 0) {
-		if (record->kind == UROCE_KIND_QP)
-			uroce_qp_leave_cqs((struct uroce_user_qp *)record, reply.discarded);
-		forget(context, record);
-		free_record(record);
-	}
-	return error;
+	if (error != 0)
+		return error;
+	if (record->kind == UROCE_KIND_QP)
+		uroce_qp_leave_cqs((struct uroce_user_qp *)record, reply.discarded);
+	purge_events(context, record);
+	forget(context, record);
+	free_record(record);
+	return 0;
 }

@@ -28,6 +28,8 @@ uroce_create_cq(struct ibv_context *context, int cqe, void *cq_context,
 		.handle = reply.handle,
 		.cqe = (int)cq->ring.capacity,
 	};
+	if (channel != NULL)
+		__atomic_fetch_add(&channel->refcnt, 1, __ATOMIC_RELAXED);
 	return &cq->ibv;
 }
 
@@ -50,7 +52,12 @@ uroce_resize_cq(struct ibv_cq *cq, int cqe)
 int
 uroce_destroy_cq(struct ibv_cq *cq)
 {
-	return uroce_record_destroy(cq->context, &uroce_user_cq(cq)->record);
+	struct ibv_comp_channel *channel = cq->channel;
+	int error = uroce_record_destroy(cq->context, &uroce_user_cq(cq)->record);
+
+	if (error == 0 && channel != NULL)
+		__atomic_fetch_sub(&channel->refcnt, 1, __ATOMIC_RELAXED);
+	return error;
 }
 
 int

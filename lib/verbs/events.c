@@ -1,29 +1,49 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Completion events and asynchronous ones. The descriptor itself is the queue. */
-#include <unistd.h>
-
-#include "queue/notify.h"
+/* Completion events and asynchronous ones. */
 #include "verbs/objects.h"
 
 struct ibv_comp_channel *
 uroce_create_comp_channel(struct ibv_context *context)
 {
 	struct uroce_command command = {.op = UROCE_CMD_CREATE_CHANNEL};
+	struct uroce_user_events *events = uroce_events_create();
+	struct uroce_user_channel *channel;
 	struct uroce_reply reply;
-	struct uroce_user_channel *channel = uroce_record_create(
-		context, UROCE_KIND_CHANNEL, sizeof(*channel), &command, &reply);
+	int error;
 
-	if (channel == NULL)
+	if (events == NULL)
 		return NULL;
-	channel->ibv = (struct ibv_comp_channel){.context = context, .fd = reply.fd};
+	channel = uroce_record_create(context, UROCE_KIND_CHANNEL, sizeof(*channel), &command,
+				      &reply);
+	if (channel == NULL) {
+		error = errno;
+		uroce_events_drop(events);
+		errno = error;
+		return NULL;
+	}
+	channel->events = events;
+	channel->ibv = (struct ibv_comp_channel){
+		context,
+		uroce_events_attach(events, context, reply.handle, &reply.rings[0], reply.fd)};
 	return &channel->ibv;
 }
 
 int
 uroce_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
-	return uroce_record_destroy(channel->context, &uroce_user_channel(channel)->record);
+	struct uroce_user_channel *own = uroce_user_channel(channel);
+	int error;
+
+	/* Refused here, so that a waiting thread never finds the queue closed in vain. */
+	if (channel->refcnt != 0)
+		return uroce_fail(EBUSY, "the completion channel is still in use (CQs: %d)",
+				  channel->refcnt);
+	uroce_events_set_closed(own->events, true);
+	error = uroce_record_destroy(channel->context, &own->record);
+	if (error != 0)
+		uroce_events_set_closed(own->events, false);
+	return error;
 }
 
 /* Such an event names no object, and needs no acknowledgement. */
@@ -33,30 +53,39 @@ is_about_port(enum ibv_event_type type)
 	return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR;
 }
 
+struct taken {
+	struct ibv_context *context;
+	struct uroce_event event;
+	struct uroce_record *record; /* NULL for an event about the port */
+};
+
+static bool
+hold_object(void *arg, const struct uroce_event *event)
+{
+	struct taken *taken = arg;
+	struct ibv_context *context = taken->context;
+
+	taken->event = *event;
+	pthread_mutex_lock(&context->mutex);
+	taken->record = uroce_table_find(&uroce_user_context(context)->records, event->cookie);
+	if (taken->record != NULL)
+		taken->record->events_taken++;
+	pthread_mutex_unlock(&context->mutex);
+	return taken->record != NULL || is_about_port(event->type);
+}
+
 /*
- * The next event whose object still exists. No lock is held over the read, and it is not retried:
- * programs end the wait with a signal, or cancel the thread.
+ * Linux leaves a thread asleep when another closes the channel or the device under it, and programs
+ * exit without ever stopping that thread. Only a signal ends its wait.
  */
 static bool
-take_event(struct ibv_context *context, int fd, struct uroce_event *event,
-	   struct uroce_record **record)
+take_event(struct uroce_user_events *events, struct taken *taken)
 {
-	do {
-		ssize_t got = read(fd, event, sizeof(*event));
+	int error = uroce_events_take(events, true, hold_object, taken);
 
-		if (got != sizeof(*event)) {
-			int error = got < 0 ? errno : EIO;
-
-			uroce_set_error(error, "no event was read: %s", strerror(error));
-			return false;
-		}
-		pthread_mutex_lock(&context->mutex);
-		*record = uroce_table_find(&uroce_user_context(context)->records, event->cookie);
-		if (*record != NULL)
-			(*record)->events_taken++;
-		pthread_mutex_unlock(&context->mutex);
-	} while (*record == NULL && !(fd == context->async_fd && is_about_port(event->type)));
-	return true;
+	if (error == ECANCELED)
+		pause();
+	return error == 0;
 }
 
 /* Some programs acknowledge more than they took. */
@@ -72,12 +101,11 @@ acknowledge(struct ibv_context *context, struct uroce_record *record, unsigned i
 int
 uroce_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	struct uroce_event event;
-	struct uroce_record *record;
+	struct taken taken = {channel->context};
 
-	if (!take_event(channel->context, channel->fd, &event, &record))
+	if (!take_event(uroce_user_channel(channel)->events, &taken))
 		return -1;
-	*cq = &((struct uroce_user_cq *)record)->ibv;
+	*cq = &((struct uroce_user_cq *)taken.record)->ibv;
 	*cq_context = (*cq)->cq_context;
 	return 0;
 }
@@ -91,12 +119,13 @@ uroce_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 int
 uroce_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	struct uroce_event taken;
+	struct taken taken = {context};
 	struct uroce_record *record;
 
-	if (!take_event(context, context->async_fd, &taken, &record))
+	if (!take_event(uroce_user_context(context)->async, &taken))
 		return -1;
-	event->event_type = taken.type;
+	record = taken.record;
+	event->event_type = taken.event.type;
 	if (record == NULL)
 		event->element.port_num = 1;
 	else if (record->kind == UROCE_KIND_CQ)

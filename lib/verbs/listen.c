@@ -6,7 +6,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "queue/notify.h"
 #include "verbs/objects.h"
 
 #define SPACE_TCP 0x0106 /* RDMA_PS_TCP */
@@ -33,7 +32,21 @@ uroce_cm_act(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_ac
 	error = uroce_call(channel->context, &command, &reply);
 	if (error == 0 && info != NULL)
 		*info = reply.cm;
+	if (error == 0 && action == UROCE_CM_DO_DESTROY)
+		uroce_events_purge(uroce_user_channel(channel)->events, handle);
 	return error;
+}
+
+int
+uroce_cm_migrate(struct ibv_comp_channel *from, struct ibv_comp_channel *to, uint32_t handle)
+{
+	struct uroce_command command = {
+		.op = UROCE_CMD_CM,
+		.handle = handle,
+		.cm = {UROCE_CM_DO_MIGRATE, UROCE_HANDLE_IN(from->context, channel, to)}};
+
+	return uroce_events_migrate(uroce_user_channel(from)->events,
+				    uroce_user_channel(to)->events, &command);
 }
 
 int
@@ -71,12 +84,14 @@ await(struct ibv_comp_channel *channel, uint32_t handle, int timeout_ms, struct 
 	do {
 		int ready = poll(&(struct pollfd){channel->fd, POLLIN, 0}, 1,
 				 device->pump != NULL && device->pump(device) ? 0 : 1);
+		int error = ready < 0 ? errno
+			    : ready > 0
+				    ? uroce_events_poll(uroce_user_channel(channel)->events, event)
+				    : EAGAIN;
 
-		if (ready < 0 ||
-		    (ready > 0 && read(channel->fd, event, sizeof(*event)) != sizeof(*event)))
-			return uroce_fail(ready < 0 ? errno : EIO,
-					  "the wait for a connection was cut short");
-		if (ready > 0 && (handle == 0 || event->cookie == handle))
+		if (error != 0 && error != EAGAIN)
+			return uroce_fail(error, "the wait for a connection was cut short");
+		if (error == 0 && (handle == 0 || event->cookie == handle))
 			return 0;
 	} while (timeout_ms < 0 || clock_ms() <= give_up_ms);
 	return uroce_fail(ETIMEDOUT, "nobody connected in %d ms", timeout_ms);
@@ -257,7 +272,7 @@ uroce_accept(struct uroce_listener *listener, struct ibv_qp *qp, int timeout_ms)
 	if (error != 0)
 		return error;
 	*handle = event.cookie;
-	if ((error = uroce_cm_act(channel, *handle, UROCE_CM_DO_MIGRATE, NULL)) == 0 &&
+	if ((error = uroce_cm_migrate(listener->channel, channel, *handle)) == 0 &&
 	    (error = uroce_cm_act(channel, *handle, UROCE_CM_DO_CLAIM, &info)) == 0 &&
 	    (error = uroce_query_endpoint(qp, (int)info.gid_index, &local)) == 0 &&
 	    (error = connect_to_offer(qp, local, &info, info.offer.mtu)) == 0) {

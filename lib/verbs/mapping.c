@@ -3,18 +3,40 @@
 /*
  * Checks a range at registration. The embedded engine copies with plain loads and stores, so a
  * range that is not there, or not writable, would otherwise let a peer crash the program.
+ *
+ * Faulting a range in costs time and memory for each page, and reading the process's map costs
+ * time for each mapping. Linux 6.11 can be asked about one mapping, which costs neither.
  */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/futex.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "verbs/cancel.h"
 #include "verbs/objects.h"
 
-/* Up to this size it is quicker to fault the pages in than to read the process's map. */
-#define PROBE_LIMIT ((size_t)64 * 1024)
+/* Up to the first size, faulting in is quickest. Up to the second, it beats reading a long map. */
+#define ALWAYS_POPULATE ((size_t)64 << 10)
+#define RATHER_POPULATE ((size_t)64 << 20)
+
+/* Linux's struct procmap_query. Older headers lack it, and the kernel takes a shorter one. */
+struct map_query {
+	uint64_t size, flags, addr;
+	uint64_t start, end, rights;
+};
+#define MAP_QUERY _IOC(_IOC_READ | _IOC_WRITE, 'f', 17, 104)
+#define READABLE 1
+#define WRITABLE 2
+
+/* A range that is checked from its start. */
+struct range {
+	uintptr_t at, end;
+	bool writable;
+};
 
 /* Whether the pages could all be faulted in. A failure proves nothing. */
 static bool
@@ -50,57 +72,101 @@ faults(uintptr_t addr)
 	       errno == EFAULT;
 }
 
-/* The first address from `at` on, and below `end`, that lacks the rights; else `end` or more. */
-static uintptr_t
-first_unusable(FILE *maps, uintptr_t at, uintptr_t end, bool writable)
+/* Moves on past a mapping that ends beyond `at`. False if it leaves some of the range unusable. */
+static bool
+pass_mapping(struct range *range, uintptr_t start, uintptr_t end, uint64_t rights)
+{
+	uintptr_t last = UROCE_MIN(end, range->end) - 1;
+
+	if (start > range->at || !(rights & READABLE) || (range->writable && !(rights & WRITABLE)))
+		return false;
+	/* A file can be mapped beyond its end. */
+	range->at = faults(last) ? last : last + 1;
+	return range->at != last;
+}
+
+/* False if the kernel cannot be asked. */
+static bool
+check_by_queries(FILE *maps, struct range *range)
+{
+	struct map_query query = {sizeof(query)};
+
+	do {
+		query.addr = range->at;
+		if (ioctl(fileno(maps), MAP_QUERY, &query) != 0)
+			return errno == ENOENT;
+	} while (pass_mapping(range, query.start, query.end, query.rights) &&
+		 range->at < range->end);
+	return true;
+}
+
+static void
+check_by_text(FILE *maps, struct range *range)
 {
 	char *line = NULL;
 	size_t size = 0;
 
 	/* Each line starts "low-high rwxp", in rising order. */
-	while (at < end && getline(&line, &size, maps) > 0) {
+	while (range->at < range->end && getline(&line, &size, maps) > 0) {
 		char *rest;
-		uintptr_t low = strtoumax(line, &rest, 16);
-		uintptr_t high = strtoumax(rest + 1, &rest, 16);
+		uintptr_t start = strtoumax(line, &rest, 16);
+		uintptr_t end = strtoumax(rest + 1, &rest, 16);
 
-		if (high <= at)
-			continue;
-		if (low > at || rest[1] != 'r' || (writable && rest[2] != 'w'))
+		if (end > range->at && !pass_mapping(range, start, end,
+						     (rest[1] == 'r' ? READABLE : 0) |
+							     (rest[2] == 'w' ? WRITABLE : 0)))
 			break;
-		/* A file can be mapped beyond its end. */
-		if (faults(UROCE_MIN(high, end) - 1)) {
-			at = UROCE_MIN(high, end) - 1;
-			break;
-		}
-		at = high;
 	}
 	free(line);
-	return at;
+}
+
+static bool
+check_by_populating(struct range *range, size_t most)
+{
+	size_t length = range->end - range->at;
+
+	if (length > most || !can_trust_populate() || !populate(range->at, length, range->writable))
+		return false;
+	range->at = range->end;
+	return true;
+}
+
+/* After chroot(), say. Before Linux 5.14 all that can be learnt is that the pages are mapped. */
+static void
+check_without_proc(struct range *range)
+{
+	uintptr_t start = range->at & -(uintptr_t)sysconf(_SC_PAGESIZE);
+
+	if (!check_by_populating(range, SIZE_MAX) && (populate(0, 1, false) || errno != ENOMEM) &&
+	    msync((void *)start, range->end - start, MS_ASYNC) == 0)
+		pass_mapping(range, start, range->end, READABLE | WRITABLE);
 }
 
 int
 uroce_check_mapping(void *addr, size_t length, bool writable)
 {
-	uintptr_t end = (uintptr_t)addr + length;
-	uintptr_t at;
+	UROCE_NO_CANCEL;
+	struct range range = {(uintptr_t)addr, (uintptr_t)addr + length, writable};
 	FILE *maps;
 
-	if (end < (uintptr_t)addr)
+	if (range.end < range.at)
 		return uroce_fail(EINVAL, "%zu bytes from %p wrap around the address space", length,
 				  addr);
-	if (length == 0 || (length <= PROBE_LIMIT && can_trust_populate() &&
-			    populate((uintptr_t)addr, length, writable)))
+	if (length == 0 || check_by_populating(&range, ALWAYS_POPULATE))
 		return 0;
 	maps = fopen("/proc/thread-self/maps", "re");
-	if (maps == NULL)
-		return uroce_fail(errno, "cannot check the range: /proc/thread-self/maps: %s",
-				  strerror(errno));
-	at = first_unusable(maps, (uintptr_t)addr, end, writable);
-	fclose(maps);
-	if (at < end)
+	if (maps == NULL) {
+		check_without_proc(&range);
+	} else {
+		if (!check_by_queries(maps, &range) &&
+		    !check_by_populating(&range, RATHER_POPULATE))
+			check_by_text(maps, &range);
+		fclose(maps);
+	}
+	if (range.at < range.end)
 		return uroce_fail(EFAULT,
 				  "%zu bytes from %p: the memory at %#" PRIxPTR
 				  " is not mapped, beyond its file, or not %s",
-				  length, addr, at, writable ? "writable" : "readable");
+				  length, addr, range.at, writable ? "writable" : "readable");
 	return 0;
 }

@@ -4,11 +4,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "verbs/cancel.h"
 #include "verbs/objects.h"
 
 void *
 uroce_alloc(struct ibv_context *context, size_t size)
 {
+	UROCE_NO_CANCEL;
 	const int rights = PROT_READ | PROT_WRITE;
 	void *addr = mmap(NULL, size, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct uroce_command command = {.op = UROCE_CMD_SHARE, .region = {(uintptr_t)addr, size}};

@@ -14,20 +14,21 @@
 
 #include "device/command.h"
 
-#define UROCE_MESSAGE_FDS 3
+#define UROCE_MESSAGE_FDS 2
 
 /* Rings and commands are not a stable format, so both ends must be of one release. */
 #define UROCE_RELEASE_SIZE 32
 
 enum uroce_hello_kind {
 	UROCE_HELLO_CONTEXT,
-	UROCE_HELLO_LEASE,   /* keeps the daemon up, and brings a pcap file if it wants one */
+	UROCE_HELLO_LEASE, /* keeps the daemon up. For a capture: brings the file, and its stderr */
 	UROCE_HELLO_MONITOR, /* what follows the welcome is as in engine/monitor.h */
 };
 
 struct uroce_hello {
 	char release[UROCE_RELEASE_SIZE];
 	uint32_t kind;
+	uint32_t may_name_tracer; /* a context's: if that would help, refuse it with EACCES */
 	double loss;
 	/* A context brings its /proc/self/mem, and says where the daemon should find this nonce. */
 	uint64_t nonce_at;
@@ -46,11 +47,16 @@ struct uroce_status_page {
 	uint32_t shares_cpus;	 /* a program that finds its CQ empty should yield */
 };
 
-/* Brings the arenas that the command has opened, and then the descriptor of `reply.fd`. */
+/*
+ * Brings the arenas that the command has opened, and then the descriptor of `reply.fd`. An arena
+ * can be both opened and closed.
+ */
 struct uroce_answer_message {
 	struct uroce_reply reply;
 	uint32_t arena_count;
-	uint64_t arena_sizes[UROCE_MESSAGE_FDS - 1];
+	uint32_t arena_indexes[UROCE_MESSAGE_FDS];
+	uint64_t arena_sizes[UROCE_MESSAGE_FDS];
+	uint64_t closed_arenas; /* a bit for each index */
 };
 
 struct uroce_fds {

@@ -7,12 +7,14 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/table.h"
 #include "queue/entry.h"
 #include "uroce.h"
 #include "verbs/channel.h"
 #include "verbs/cq_room.h"
+#include "verbs/event_queue.h"
 
 /* What the context knows of every object, so that events can name it and closing can free it. */
 struct uroce_record {
@@ -28,6 +30,7 @@ struct uroce_user_context {
 	struct uroce_port_info port; /* as it was at the opening */
 	struct uroce_table records;  /* under the context's mutex, like every `events_taken` */
 	pthread_cond_t acknowledged;
+	struct uroce_user_events *async;
 	struct ibv_comp_channel *connections; /* for the events of uroce_connect(); or NULL */
 	/* For the drop-in library. */
 	bool threaded; /* doorbells are rung under the mutex */
@@ -54,7 +57,7 @@ UROCE_USER_OBJECT(xrcd, ibv_xrcd, )
 UROCE_USER_OBJECT(mr, ibv_mr, int access;)
 UROCE_USER_OBJECT(mw, ibv_mw, )
 UROCE_USER_OBJECT(ah, ibv_ah, )
-UROCE_USER_OBJECT(channel, ibv_comp_channel, )
+UROCE_USER_OBJECT(channel, ibv_comp_channel, struct uroce_user_events *events;)
 UROCE_USER_OBJECT(cq, ibv_cq, struct uroce_ring ring; struct uroce_cq_room room;)
 UROCE_USER_OBJECT(srq, ibv_srq, struct uroce_ring ring; uint32_t max_sge;)
 UROCE_USER_OBJECT(qp, ibv_qp,
@@ -74,6 +77,15 @@ static inline struct uroce_user_context *
 uroce_user_context(const struct ibv_context *context)
 {
 	return UROCE_CONTAINER_OF(context, struct uroce_user_context, verbs.context);
+}
+
+/* Whether a parent process opened the context, whose rings a child must then leave alone. */
+static inline bool
+uroce_is_inherited(const struct ibv_context *context)
+{
+	pid_t pid = uroce_user_context(context)->channel->pid;
+
+	return pid != 0 && pid != getpid();
 }
 
 /* The handle of an optional object. Another context's gets one that the device will refuse. */
@@ -115,6 +127,8 @@ int uroce_cm_open(struct ibv_comp_channel *channel, uint32_t space, uint16_t por
 /* `info`, which may be NULL, is the command's and then the reply's. */
 int uroce_cm_act(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_action action,
 		 struct uroce_cm_info *info);
+/* Moves an id, with its unread events, from one channel of a context to another. */
+int uroce_cm_migrate(struct ibv_comp_channel *from, struct ibv_comp_channel *to, uint32_t handle);
 /* Chooses the address to connect from, for UROCE_CM_DO_CONNECT. */
 int uroce_cm_route(struct ibv_context *context, const char *address, uint16_t port,
 		   struct uroce_cm_info *route);

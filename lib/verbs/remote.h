@@ -23,8 +23,8 @@ int uroce_remote_monitor(void);
 void uroce_remote_explain_qp(struct ibv_context *context, uint32_t qpn,
 			     char reason[UROCE_REASON_SIZE]);
 
-/* Whether a parent opened the context, whose rings a child must then leave alone. */
-bool uroce_remote_is_inherited(struct ibv_context *context);
+/* As uroce_open_device(), for a context that will only be asked about the port. */
+struct ibv_context *uroce_remote_open_to_query(void);
 
 /* For a program that has found a CQ empty. False once the daemon has gone. */
 bool uroce_remote_idle(struct ibv_context *context);

@@ -71,43 +71,36 @@ flush_memory(struct uroce_mem *mem)
 static void *
 arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
 {
-	if ((world.arena_bytes += size) > MOST_ARENAS_BYTES ||
-	    (world.arenas[index] = aligned_alloc(UROCE_CACHE_LINE, size)) == NULL)
-		return NULL;
+	world.arenas[index] = aligned_alloc(UROCE_CACHE_LINE, size);
+	REQUIRE(world.arenas[index] != NULL && (world.arena_bytes += size) <= MOST_ARENAS_BYTES);
 	return memset(world.arenas[index], 0, size);
 }
 
 static void
-arena_close(struct uroce_host *host, void *arena, uint64_t size)
+arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
 {
+	/* A client may go on writing there, but it then reaches only itself. */
+	for (uint32_t i = world.place_count; i-- > 0;)
+		if ((uint64_t)((uint8_t *)world.places[i].ring.shared - (uint8_t *)arena) < size)
+			world.places[i] = world.places[--world.place_count];
+	world.arena_bytes -= size;
 	free(arena);
 }
 
-static bool
-post_event(struct uroce_event_sink *sink, const struct uroce_event *event)
+static int
+socket_open(struct uroce_host *host, int32_t *fd)
 {
-	return true;
+	return 0;
 }
 
 static void
-purge_events(struct uroce_event_sink *sink, uint32_t cookie, struct uroce_event_sink *heir)
+socket_signal(int socket)
 {
-}
-
-static struct uroce_event_sink *
-sink_open(struct uroce_host *host, int32_t *fd)
-{
-	struct uroce_event_sink *sink = malloc(sizeof(*sink));
-
-	REQUIRE(sink != NULL);
-	*sink = (struct uroce_event_sink){post_event, purge_events};
-	return sink;
 }
 
 static void
-sink_close(struct uroce_host *host, struct uroce_event_sink *sink)
+socket_close(struct uroce_host *host, int socket)
 {
-	free(sink);
 }
 
 static void
@@ -123,7 +116,7 @@ execute(const struct uroce_command *command)
 
 	uroce_lane_execute(world.lane, &world.host, command, &reply);
 	if (world.host.context == NULL)
-		world.place_count = world.arena_bytes = 0;
+		REQUIRE(world.place_count == 0 && world.arena_bytes == 0);
 	if (reply.error != 0) {
 		REQUIRE(reply.reason[0] != '\0');
 		return;
@@ -312,7 +305,8 @@ scribble(struct input *in, struct uroce_ring *ring)
 	else if (where == 1)
 		ring->shared->head = take_near(in, len);
 	else if (where == 2)
-		ring->shared->armed = ring->shared->overrun = take_near(in, len);
+		ring->shared->armed = ring->shared->overrun = ring->shared->unread =
+			take_near(in, len);
 	else
 		take_bytes(in, uroce_ring_entry(ring, take(in, 1)), UROCE_MIN(len, ring->stride));
 }
@@ -340,6 +334,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct uroce_mem_ops ops = {write_memory, read_memory, change_word,
 						 flush_memory};
+	static const struct uroce_host_ops host_ops = {arena_open, arena_close, socket_open,
+						       socket_signal, socket_close};
 	struct input in = {data, size};
 	struct uroce_sim_host *host;
 	struct ibv_context *other;
@@ -355,8 +351,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uroce_sim_set_tap(world.sim, inspect, NULL);
 	world.lane = host->device->lanes;
 	world.mem.ops = &ops;
-	world.host = (struct uroce_host){&world.mem, arena_open, arena_close,
-					 sink_open,  sink_close, .max_qp = 16};
+	world.host = (struct uroce_host){&world.mem, &host_ops, .max_ring_bytes = MOST_ARENAS_BYTES,
+					 .max_qp = 16};
 	other = uroce_sim_open(host, 0, NULL);
 	cq = uroce_create_cq(other, 1, NULL, NULL, 0);
 	qp = uroce_create_qp(

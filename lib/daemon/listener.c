@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "engine/listener.h"
+#include "daemon/listener.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -57,13 +57,28 @@ bind_socket(struct uroce_socket *listener, const struct group *group)
 	    bind(listener->socket, (void *)&listener->address, sizeof(listener->address)) != 0 ||
 	    (group != NULL && chown(path, -1, group->gr_gid) != 0) ||
 	    chmod(path, S_IRUSR | S_IWUSR | (group != NULL ? S_IRGRP | S_IWGRP : 0)) != 0 ||
-	    listen(listener->socket, SOMAXCONN) != 0)
+	    lstat(path, &listener->bound) != 0 || listen(listener->socket, SOMAXCONN) != 0)
 		return uroce_fail(errno, "cannot listen on %s: %s", path, strerror(errno));
 	return 0;
 }
 
+/* Programs on a local port in its place would reach no other host, and would block its restart. */
+static int
+check_for_dead_daemon(const struct uroce_socket *listener)
+{
+	char port[128] = "";
+
+	if (pread(listener->lock, port, sizeof(port) - 1, 0) <= 0)
+		return 0;
+	close(listener->lock);
+	return uroce_fail(EHOSTDOWN,
+			  "the daemon on port %s has died: start it again with 'uroce serve', or "
+			  "remove %s to get a local one",
+			  port, listener->lock_path);
+}
+
 int
-uroce_socket_open(struct uroce_socket *listener, const char *group)
+uroce_socket_open(struct uroce_socket *listener, const char *group, bool is_stand_in)
 {
 	const struct group *entry = group != NULL ? getgrnam(group) : NULL;
 	int error;
@@ -72,21 +87,45 @@ uroce_socket_open(struct uroce_socket *listener, const char *group)
 	if (group != NULL && entry == NULL)
 		return uroce_fail(EINVAL, "there is no group '%s'", group);
 	if ((error = uroce_socket_address(&listener->address)) != 0 ||
-	    (error = take_lock(listener)) != 0)
+	    (error = take_lock(listener)) != 0 ||
+	    (is_stand_in && (error = check_for_dead_daemon(listener)) != 0))
 		return error;
 	error = bind_socket(listener, entry);
 	if (error != 0)
-		uroce_socket_close(listener);
+		uroce_socket_close(listener, false);
 	return error;
 }
 
 void
-uroce_socket_close(struct uroce_socket *listener)
+uroce_socket_note_port(const struct uroce_socket *listener, const char *port)
 {
-	if (listener->socket >= 0) {
-		unlink(listener->address.sun_path);
-		close(listener->socket);
+	if (ftruncate(listener->lock, 0) == 0)
+		(void)!pwrite(listener->lock, port, strlen(port), 0);
+}
+
+/* Someone may have removed our file, and a newer daemon have made its own under the same name. */
+static void
+unlink_if_ours(const char *path, const struct stat *ours)
+{
+	struct stat found;
+
+	if (lstat(path, &found) == 0 && found.st_dev == ours->st_dev &&
+	    found.st_ino == ours->st_ino)
+		unlink(path);
+}
+
+void
+uroce_socket_close(struct uroce_socket *listener, bool on_purpose)
+{
+	struct stat lock;
+	int error = errno;
+
+	if (fstat(listener->lock, &lock) == 0 && (on_purpose || lock.st_size == 0)) {
+		unlink_if_ours(listener->address.sun_path, &listener->bound);
+		unlink_if_ours(listener->lock_path, &lock);
 	}
-	unlink(listener->lock_path);
+	if (listener->socket >= 0)
+		close(listener->socket);
 	close(listener->lock);
+	errno = error;
 }

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The engine as a daemon: programs attach over a Unix socket. The caller is its first lcore. */
+/* The engine as a daemon: programs attach over a Unix socket. The caller becomes its control
+ * thread. */
 
-#ifndef UROCE_ENGINE_DAEMON_H
-#define UROCE_ENGINE_DAEMON_H
+#ifndef UROCE_DAEMON_DAEMON_H
+#define UROCE_DAEMON_DAEMON_H
 
 #include "uroce_engine.h"
 

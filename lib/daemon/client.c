@@ -1,0 +1,408 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* A connection to the daemon: its hello, its messages, and its end. */
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "daemon/daemon_pvt.h"
+#include "engine/monitor.h"
+
+/* What one context may have, whatever its user's quota. */
+#define QPS_IN_A_CONTEXT 32768
+#define RING_BYTES_IN_A_CONTEXT (UINT64_C(1) << 30)
+#define CONTEXT_DESCRIPTORS 3 /* its socket, its memory, and the eventfd that wakes an lcore */
+
+/* A program says hello as soon as it has connected. Until then its user's quota is not charged. */
+#define SILENCE_NS (10 * UROCE_SECOND)
+#define SILENT_FOR_AN_OPERATOR 1024
+#define SILENT_FOR_A_USER 256
+#define SILENT_SHARE 16 /* of the daemon's descriptors, if that is fewer */
+
+#define BUSY_RETRY_NS UROCE_MS
+
+static bool
+listen_to(struct uroce_client *client)
+{
+	return epoll_ctl(client->daemon->control_epoll, EPOLL_CTL_ADD, client->socket,
+			 &(struct epoll_event){EPOLLIN, {client}}) == 0;
+}
+
+static void
+stop_listening_to(const struct uroce_client *client)
+{
+	epoll_ctl(client->daemon->control_epoll, EPOLL_CTL_DEL, client->socket, NULL);
+}
+
+static void
+begin_silence(struct uroce_client *client)
+{
+	client->kind = UROCE_CLIENT_SILENT;
+	client->silent_until_ns = client->daemon->now_ns + SILENCE_NS;
+	TAILQ_INSERT_TAIL(&client->daemon->silent, client, queue_link);
+	client->user->silent++;
+}
+
+static void
+end_silence(struct uroce_client *client, int kind)
+{
+	client->kind = kind;
+	TAILQ_REMOVE(&client->daemon->silent, client, queue_link);
+	client->user->silent--;
+}
+
+void
+uroce_client_accept(struct uroce_daemon *daemon, int socket)
+{
+	struct uroce_client *client = calloc(1, sizeof(*client));
+	struct ucred peer;
+
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) != 0)
+		peer = (struct ucred){.uid = (uid_t)-1};
+	if (client != NULL) {
+		client->daemon = daemon;
+		client->socket = socket;
+		client->user = uroce_user_of(daemon, peer.uid);
+	}
+	if (client == NULL || client->user == NULL || !listen_to(client)) {
+		free(client);
+		close(socket);
+		return;
+	}
+	client->host = (struct uroce_host){&client->mem.mem,
+					   &uroce_client_host_ops,
+					   daemon->gsi,
+					   &client->user->quota,
+					   RING_BYTES_IN_A_CONTEXT,
+					   .max_qp = QPS_IN_A_CONTEXT,
+					   peer.pid,
+					   peer.uid};
+	client->wake_fd = client->mem.fd = -1;
+	client->prepared.socket = client->prepared.closed_socket = -1;
+	sem_init(&client->suspension.resumed, false, 0);
+	LIST_INSERT_HEAD(&daemon->clients, client, link);
+	daemon->client_count++;
+	begin_silence(client);
+}
+
+void
+uroce_client_turn_away(int socket)
+{
+	const struct uroce_welcome welcome = {EMFILE, UROCE_OUT_OF_DESCRIPTORS};
+
+	uroce_message_send(socket, &welcome, sizeof(welcome), NULL);
+	close(socket);
+}
+
+static int
+charge(struct uroce_client *client, unsigned int descriptors)
+{
+	if (uroce_quota_take(client->host.quota, UROCE_RES_CONNECTIONS, 1) != 0)
+		return EUSERS;
+	if (uroce_quota_take(client->host.quota, UROCE_RES_DESCRIPTORS, descriptors) != 0) {
+		uroce_quota_give(client->host.quota, UROCE_RES_CONNECTIONS, 1);
+		return EMFILE;
+	}
+	client->descriptors = descriptors;
+	return 0;
+}
+
+static void
+refund(struct uroce_client *client)
+{
+	uroce_quota_give(client->host.quota, UROCE_RES_CONNECTIONS, client->descriptors != 0);
+	uroce_quota_give(client->host.quota, UROCE_RES_DESCRIPTORS, client->descriptors);
+	client->descriptors = 0;
+}
+
+static void
+free_client(struct uroce_client *client)
+{
+	struct uroce_daemon *daemon = client->daemon;
+
+	if (client->kind == UROCE_CLIENT_SILENT)
+		end_silence(client, UROCE_CLIENT_LEASE);
+	uroce_lease_end(client);
+	uroce_command_unshare_all(client);
+	uroce_background_close(&client->fds);
+	refund(client);
+	/* The program may still have the eventfd open, which would keep it in the set. */
+	if (client->wake_fd >= 0) {
+		epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_DEL, client->wake_fd, NULL);
+		close(client->wake_fd);
+	}
+	if (client->mem.fd >= 0)
+		close(client->mem.fd);
+	/* The monitor may have a copy of the socket. */
+	stop_listening_to(client);
+	close(client->socket);
+	LIST_REMOVE(client, link);
+	daemon->client_count--;
+	free(client);
+}
+
+/* Returns whether the client has been let in. `error` has its reason. */
+static bool
+welcome(struct uroce_client *client, int error, const struct uroce_fds *fds)
+{
+	struct uroce_welcome message = {error};
+
+	if (error != 0)
+		snprintf(message.reason, sizeof(message.reason), "%s", uroce_last_error());
+	return uroce_message_send(client->socket, &message, sizeof(message),
+				  error == 0 ? fds : NULL) &&
+	       error == 0;
+}
+
+/* A process's contexts share an lcore, and a new process gets the one with the fewest. */
+static struct uroce_lcore *
+choose_lcore(struct uroce_daemon *daemon, pid_t pid)
+{
+	unsigned int load[UROCE_MAX_LANES] = {0}, lightest = 0;
+	const struct uroce_client *other;
+
+	LIST_FOREACH(other, &daemon->clients, link) {
+		if (other->lcore == NULL)
+			continue;
+		if (other->host.pid == pid)
+			return other->lcore;
+		load[other->lcore->worker->index]++;
+	}
+	for (unsigned int i = 1; i < daemon->engine->worker_count; i++)
+		if (load[i] < load[lightest])
+			lightest = i;
+	return &daemon->lcores[lightest];
+}
+
+static int
+admit_context(struct uroce_client *client)
+{
+	if (uroce_failure_raise(&client->unreachable) != 0)
+		return errno;
+	client->lcore = choose_lcore(client->daemon, client->host.pid);
+	client->mem.watch = &uroce_client_copy_watch;
+	client->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (client->wake_fd < 0 ||
+	    epoll_ctl(client->daemon->sleep_epoll, EPOLL_CTL_ADD, client->wake_fd,
+		      &(struct epoll_event){EPOLLIN | EPOLLET}) != 0)
+		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
+	return 0;
+}
+
+/* The program says hello again once it has named the daemon as its tracer. */
+static void
+ask_to_trace(struct uroce_client *client)
+{
+	if (client->mem.fd >= 0)
+		close(client->mem.fd);
+	client->mem.fd = -1;
+	refund(client);
+	begin_silence(client);
+	welcome(client, uroce_fail(EACCES, "the daemon is not the program's tracer"), NULL);
+}
+
+static void
+finish_probe(struct uroce_daemon *daemon, struct uroce_task *task)
+{
+	struct uroce_client *client = UROCE_CONTAINER_OF(task, struct uroce_client, task);
+	int error;
+
+	client->kind = UROCE_CLIENT_CONTEXT;
+	if (client->mem.was_refused && client->hello.may_name_tracer) {
+		ask_to_trace(client);
+	} else {
+		error = admit_context(client);
+		client->has_gone =
+			!welcome(client, error,
+				 &(struct uroce_fds){2, {client->wake_fd, daemon->status_fd}});
+	}
+	if (client->has_gone || !listen_to(client))
+		free_client(client);
+}
+
+/* In the background, since the program's memory, or the file that it has sent, can block. */
+static void *
+probe(void *arg)
+{
+	struct uroce_client *client = arg;
+	/* Another user could get a process id to name a process that is not theirs. */
+	pid_t pid = client->host.uid == geteuid() ? client->host.pid : 0;
+	struct uroce_fds *fds = &client->fds;
+	int memory =
+		fds->count != 0 && uroce_is_memory_file(fds->fd[0]) ? fds->fd[--fds->count] : -1;
+
+	uroce_fds_close(fds);
+	uroce_failure_keep(&client->unreachable,
+			   uroce_foreign_init(&client->mem, pid, memory, client->hello.nonce_at,
+					      client->hello.nonce));
+	client->task = (struct uroce_task){NULL, finish_probe};
+	uroce_tasks_post(client->daemon, &client->task);
+	return NULL;
+}
+
+static int
+check_hello(struct uroce_client *client)
+{
+	const struct uroce_hello *hello = &client->hello;
+
+	if (strncmp(hello->release, UROCE_VERSION, sizeof(hello->release)) != 0)
+		return uroce_fail(EPROTO,
+				  "the daemon is uroce %s, and the program's library is "
+				  "not: restart the daemon",
+				  UROCE_VERSION);
+	if (hello->kind > UROCE_HELLO_MONITOR || !(hello->loss >= 0 && hello->loss <= 1) ||
+	    client->fds.count > (hello->kind == UROCE_HELLO_LEASE ? 2U : 1U))
+		return uroce_fail(EPROTO, "the greeting is malformed");
+	return charge(client, hello->kind == UROCE_HELLO_CONTEXT ? CONTEXT_DESCRIPTORS : 1);
+}
+
+static int
+admit(struct uroce_client *client)
+{
+	if (client->hello.kind == UROCE_HELLO_LEASE) {
+		end_silence(client, UROCE_CLIENT_LEASE);
+		return uroce_lease_begin(client);
+	}
+	if (client->hello.kind == UROCE_HELLO_MONITOR) {
+		end_silence(client, UROCE_CLIENT_MONITOR);
+		return uroce_monitor_adopt(client->daemon->engine->monitor, client->socket);
+	}
+	end_silence(client, UROCE_CLIENT_PROBED);
+	stop_listening_to(client);
+	if (uroce_background_start(probe, client) == 0)
+		return 0;
+	return uroce_fail(EAGAIN, "the daemon cannot start a thread: raise its 'ulimit -u'");
+}
+
+/* False if the client is to be dropped. */
+static bool
+serve_hello(struct uroce_client *client)
+{
+	int error;
+
+	if (uroce_message_receive(client->socket, &client->hello, sizeof(client->hello),
+				  &client->fds))
+		error = check_hello(client);
+	else if (errno == EMFILE)
+		error = uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
+	else
+		return false;
+	if (error == 0)
+		error = admit(client);
+	if (error == 0 && client->kind == UROCE_CLIENT_PROBED)
+		return true;
+	return welcome(client, error, NULL) && client->kind == UROCE_CLIENT_LEASE;
+}
+
+/* The socket does not block, so a client that never reads is dropped and stalls nobody. */
+static bool
+send_answer(struct uroce_client *client)
+{
+	struct uroce_answer_message *answer = &client->answer;
+	bool sent;
+
+	answer->arena_count = client->fds.count;
+	if (answer->reply.fd >= 0)
+		client->fds.fd[client->fds.count++] = answer->reply.fd;
+	sent = !client->has_gone &&
+	       uroce_message_send(client->socket, answer, sizeof(*answer), &client->fds);
+	uroce_fds_close(&client->fds);
+	answer->closed_arenas = 0;
+	return sent;
+}
+
+static void
+set_waiting(struct uroce_client *client, bool waiting)
+{
+	if (waiting && !client->is_waiting) {
+		TAILQ_INSERT_TAIL(&client->daemon->waiting, client, queue_link);
+		/* Only its end is heard of meanwhile, and only once. */
+		epoll_ctl(client->daemon->control_epoll, EPOLL_CTL_MOD, client->socket,
+			  &(struct epoll_event){EPOLLRDHUP | EPOLLONESHOT, {client}});
+	} else if (!waiting && client->is_waiting) {
+		TAILQ_REMOVE(&client->daemon->waiting, client, queue_link);
+		epoll_ctl(client->daemon->control_epoll, EPOLL_CTL_MOD, client->socket,
+			  &(struct epoll_event){EPOLLIN, {client}});
+	}
+	client->is_waiting = waiting;
+}
+
+void
+uroce_client_drop(struct uroce_client *client)
+{
+	if (client->host.context == NULL) {
+		set_waiting(client, false);
+		free_client(client);
+		return;
+	}
+	client->has_gone = true;
+	client->command = (struct uroce_command){.op = UROCE_CMD_CLOSE};
+	set_waiting(client, true);
+}
+
+/* Takes the client's command further. Returns when to try again, if it has not finished. */
+static uint64_t
+go_on(struct uroce_client *client)
+{
+	uint64_t now_ns = client->daemon->now_ns;
+	enum uroce_progress progress = uroce_command_run(client);
+
+	set_waiting(client, progress != UROCE_FINISHED);
+	if (progress == UROCE_SUSPENDED)
+		return UROCE_NEVER;
+	if (progress != UROCE_FINISHED)
+		return now_ns + (progress == UROCE_BUSY ? BUSY_RETRY_NS : 0);
+	if (send_answer(client) && client->host.context != NULL)
+		return UROCE_NEVER;
+	uroce_client_drop(client);
+	return now_ns;
+}
+
+void
+uroce_client_serve(struct uroce_client *client)
+{
+	if (client->kind == UROCE_CLIENT_SILENT && serve_hello(client))
+		return;
+	/* A lease has nothing to say after its hello. */
+	if (client->kind == UROCE_CLIENT_CONTEXT && !client->is_waiting &&
+	    uroce_message_receive(client->socket, &client->command, sizeof(client->command), NULL))
+		go_on(client);
+	else
+		uroce_client_drop(client);
+}
+
+static bool
+has_too_many_silent(const struct uroce_daemon *daemon, const struct uroce_user *user)
+{
+	int most = user->quota.is_operator
+			   ? SILENT_FOR_AN_OPERATOR
+			   : UROCE_MIN(SILENT_FOR_A_USER, daemon->descriptor_limit / SILENT_SHARE);
+
+	return user->silent > (unsigned int)most;
+}
+
+uint64_t
+uroce_clients_go_on(struct uroce_daemon *daemon)
+{
+	struct uroce_client *client, *next;
+	uint64_t again_ns = UROCE_NEVER;
+
+	/* Each is served once more, in case its hello has only just come. */
+	for (client = TAILQ_FIRST(&daemon->silent); client != NULL; client = next) {
+		next = TAILQ_NEXT(client, queue_link);
+		if (client->silent_until_ns <= daemon->now_ns ||
+		    has_too_many_silent(daemon, client->user))
+			uroce_client_serve(client);
+		else
+			again_ns = UROCE_MIN(again_ns, client->silent_until_ns);
+	}
+	for (client = TAILQ_FIRST(&daemon->waiting); client != NULL; client = next) {
+		uint64_t own_ns;
+
+		next = TAILQ_NEXT(client, queue_link);
+		own_ns = go_on(client);
+		again_ns = UROCE_MIN(again_ns, own_ns);
+	}
+	return again_ns;
+}

@@ -1,0 +1,356 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * A context's commands. The control thread first makes whatever a command will need of the system,
+ * its lcore then runs it, and the control thread lastly disposes of what it has let go of. Only the
+ * command knows whether it needs a new arena, so then it fails, and is run again.
+ */
+#include <unistd.h>
+
+#include "daemon/daemon_pvt.h"
+#include "host/event_socket.h"
+#include "host/memfd.h"
+
+/* Of the daemon's descriptors: what one context's channels may take, and what all must leave. */
+#define CHANNELS_SHARE 4
+#define RESERVED_SHARE 8
+#define SHARE_LIMIT (UINT64_C(64) << 30)
+#define QPS_IN_A_STEP 128
+
+#define NO_SPARE_FD "the program has no descriptor left: raise 'ulimit -n'"
+
+static struct uroce_client *
+client_of(struct uroce_host *host)
+{
+	return UROCE_CONTAINER_OF(host, struct uroce_client, host);
+}
+
+static void *
+arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
+{
+	struct uroce_client *client = client_of(host);
+	struct uroce_prepared *prepared = &client->prepared;
+	void *arena = prepared->arena;
+
+	if (arena == NULL || prepared->arena_size != size) {
+		host->will_retry = arena == NULL;
+		prepared->arena_size = arena == NULL ? size : prepared->arena_size;
+		return uroce_fail_null(ENOMEM, "no memory for another ring");
+	}
+	client->answer.arena_indexes[client->fds.count] = index;
+	client->answer.arena_sizes[client->fds.count] = size;
+	client->fds.fd[client->fds.count++] = prepared->arena_fd;
+	prepared->arena = NULL;
+	return arena;
+}
+
+static void
+arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
+{
+	struct uroce_client *client = client_of(host);
+	struct uroce_prepared *prepared = &client->prepared;
+
+	client->answer.closed_arenas |= UINT64_C(1) << index;
+	prepared->unmap[prepared->unmap_count++] = (struct uroce_mapping){arena, size};
+}
+
+static int
+socket_open(struct uroce_host *host, int32_t *fd)
+{
+	struct uroce_prepared *prepared = &client_of(host)->prepared;
+	int socket = prepared->socket;
+
+	*fd = prepared->programs_socket;
+	prepared->socket = prepared->programs_socket = -1;
+	return socket;
+}
+
+static void
+close_socket(struct uroce_client *client, int *socket)
+{
+	if (*socket < 0)
+		return;
+	close(*socket);
+	*socket = -1;
+	client->sockets--;
+	uroce_quota_give(client->host.quota, UROCE_RES_DESCRIPTORS, 1);
+}
+
+/* An lcore closes at most one. A context's end closes many, but on the control thread. */
+static void
+socket_close(struct uroce_host *host, int socket)
+{
+	struct uroce_client *client = client_of(host);
+
+	close_socket(client, &client->prepared.closed_socket);
+	client->prepared.closed_socket = socket;
+}
+
+static int
+resolve(struct uroce_host *host, const struct ibv_ah_attr *attr, struct uroce_path *path)
+{
+	*path = client_of(host)->prepared.path;
+	return uroce_failure_raise(&client_of(host)->prepared.no_path);
+}
+
+const struct uroce_host_ops uroce_client_host_ops = {
+	arena_open, arena_close, socket_open, uroce_event_socket_signal, socket_close, resolve};
+
+/* Shared memory for the client, charged to its user. NULL, with a reason. */
+static void *
+map_for(struct uroce_client *client, enum uroce_resource resource, uint64_t size, int *fd)
+{
+	unsigned int needed = client->fds.count + 1 + (client->prepared.socket >= 0);
+	void *memory;
+
+	if (needed > UROCE_MIN(client->command.spare_fds, UROCE_MESSAGE_FDS))
+		return uroce_fail_null(EMFILE, NO_SPARE_FD);
+	if (uroce_quota_take(client->host.quota, resource, size) != 0)
+		return NULL;
+	memory = uroce_memfd_create(size, true, fd);
+	if (memory != NULL)
+		return memory;
+	*fd = -1;
+	uroce_quota_give(client->host.quota, resource, size);
+	if (errno == EMFILE)
+		return uroce_fail_null(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
+	return uroce_fail_null(ENOMEM, "the daemon cannot map %" PRIu64 " bytes: %s", size,
+			       errno == EFBIG
+				       ? "that is above its 'ulimit -f'. A daemon that 'uroce "
+					 "run' starts keeps the first run's hard limits"
+				       : strerror(errno));
+}
+
+static void
+unmap_for(struct uroce_client *client, enum uroce_resource resource, void *base, uint64_t size)
+{
+	uroce_background_unmap(base, size);
+	uroce_quota_give(client->host.quota, resource, size);
+}
+
+static int
+prepare_socket(struct uroce_client *client)
+{
+	struct uroce_prepared *prepared = &client->prepared;
+	int limit = client->daemon->descriptor_limit;
+
+	if (client->command.spare_fds == 0)
+		return uroce_fail(EMFILE, NO_SPARE_FD);
+	if (client->sockets > (unsigned int)limit / CHANNELS_SHARE)
+		return uroce_fail(EMFILE,
+				  "the limit of %d channels in a context is reached: raise "
+				  "the daemon's 'ulimit -n'",
+				  limit / CHANNELS_SHARE);
+	if (uroce_quota_take(client->host.quota, UROCE_RES_DESCRIPTORS, 1) != 0)
+		return EMFILE;
+	prepared->socket = uroce_event_socket_open(&prepared->programs_socket);
+	if (prepared->socket < 0) {
+		uroce_quota_give(client->host.quota, UROCE_RES_DESCRIPTORS, 1);
+		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
+	}
+	/* Descriptors are given lowest first, so a high one means that few are left. */
+	if (client->sockets++ != 0 && prepared->socket >= limit - limit / RESERVED_SHARE)
+		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
+	return 0;
+}
+
+static int
+prepare(struct uroce_client *client)
+{
+	const struct uroce_command *command = &client->command;
+	struct uroce_prepared *prepared = &client->prepared;
+	bool has_av = command->op == UROCE_CMD_MODIFY_QP && (command->modify.mask & IBV_QP_AV);
+
+	/* The command reports a failure here only if it finds nothing else wrong. */
+	if (has_av || command->op == UROCE_CMD_CREATE_AH)
+		uroce_failure_keep(
+			&prepared->no_path,
+			uroce_route_resolve(client->daemon->engine->device,
+					    has_av ? &command->modify.attr.ah_attr : &command->ah,
+					    &prepared->path));
+	if (command->op == UROCE_CMD_OPEN || command->op == UROCE_CMD_CREATE_CHANNEL)
+		return prepare_socket(client);
+	return 0;
+}
+
+static void
+tidy_up(struct uroce_client *client)
+{
+	struct uroce_prepared *prepared = &client->prepared;
+
+	if (prepared->arena != NULL) {
+		unmap_for(client, UROCE_RES_RING_BYTES, prepared->arena, prepared->arena_size);
+		close(prepared->arena_fd);
+		prepared->arena = NULL;
+	}
+	if (prepared->socket >= 0)
+		close(prepared->programs_socket);
+	close_socket(client, &prepared->socket);
+	close_socket(client, &prepared->closed_socket);
+	while (prepared->unmap_count > 0) {
+		const struct uroce_mapping *mapping = &prepared->unmap[--prepared->unmap_count];
+
+		unmap_for(client, UROCE_RES_RING_BYTES, mapping->base, mapping->size);
+	}
+}
+
+/* A step of a command on its lcore. */
+struct step {
+	struct uroce_client *client;
+	enum uroce_progress progress;
+	struct uroce_share share; /* to add; or that has been removed */
+};
+
+static bool
+is_ready(struct step *step)
+{
+	struct uroce_host *host = &step->client->host;
+
+	step->progress = uroce_context_is_suspended(host) ? UROCE_SUSPENDED
+			 : uroce_lane_is_ready_for(host)  ? UROCE_FINISHED
+							  : UROCE_BUSY;
+	return step->progress == UROCE_FINISHED;
+}
+
+static void
+execute(struct uroce_worker *worker, void *arg)
+{
+	struct uroce_client *client = ((struct step *)arg)->client;
+
+	if (is_ready(arg))
+		uroce_lane_execute(worker->lane, &client->host, &client->command,
+				   &client->answer.reply);
+}
+
+/* Returns 0, or the errno of what could not be prepared. */
+static int
+run_on_lcore(struct step *step)
+{
+	struct uroce_client *client = step->client;
+	struct uroce_prepared *prepared = &client->prepared;
+	int error = prepare(client);
+
+	while (error == 0) {
+		client->host.will_retry = false;
+		uroce_lcore_call(client->lcore, execute, step);
+		if (!client->host.will_retry)
+			break;
+		prepared->arena = map_for(client, UROCE_RES_RING_BYTES, prepared->arena_size,
+					  &prepared->arena_fd);
+		error = prepared->arena == NULL ? errno : 0;
+	}
+	return error;
+}
+
+static void
+add_share(struct uroce_worker *worker, void *arg)
+{
+	struct step *step = arg;
+	struct uroce_foreign_mem *mem = &step->client->mem;
+
+	if (is_ready(step))
+		mem->shares[mem->share_count++] = step->share;
+}
+
+static int
+share(struct step *step)
+{
+	struct uroce_client *client = step->client;
+	uint64_t addr = client->command.region.addr, size = client->command.region.length;
+	int32_t *fd = &client->answer.reply.fd;
+
+	if (client->mem.share_count == UROCE_FOREIGN_SHARES || size > SHARE_LIMIT ||
+	    addr % sizeof(uint64_t) != 0)
+		return uroce_fail(ENOMEM,
+				  "a context has at most %d shared blocks, each of up to %d GiB",
+				  UROCE_FOREIGN_SHARES, (int)(SHARE_LIMIT >> 30));
+	step->share =
+		(struct uroce_share){addr, size, map_for(client, UROCE_RES_SHARED_BYTES, size, fd)};
+	if (step->share.here == NULL)
+		return errno;
+	uroce_lcore_call(client->lcore, add_share, step);
+	if (step->progress != UROCE_FINISHED) {
+		unmap_for(client, UROCE_RES_SHARED_BYTES, step->share.here, size);
+		close(*fd);
+	}
+	return 0;
+}
+
+static void
+remove_share(struct uroce_worker *worker, void *arg)
+{
+	struct step *step = arg;
+	struct uroce_foreign_mem *mem = &step->client->mem;
+
+	for (unsigned int i = is_ready(step) ? mem->share_count : 0; i-- > 0;) {
+		if (mem->shares[i].addr == step->client->command.region.addr) {
+			step->share = mem->shares[i];
+			mem->shares[i] = mem->shares[--mem->share_count];
+			return;
+		}
+	}
+}
+
+static void
+unshare_block(struct step *step)
+{
+	uroce_lcore_call(step->client->lcore, remove_share, step);
+	if (step->share.here != NULL)
+		unmap_for(step->client, UROCE_RES_SHARED_BYTES, step->share.here, step->share.size);
+}
+
+void
+uroce_command_unshare_all(struct uroce_client *client)
+{
+	while (client->mem.share_count > 0) {
+		const struct uroce_share *block = &client->mem.shares[--client->mem.share_count];
+
+		unmap_for(client, UROCE_RES_SHARED_BYTES, block->here, block->size);
+	}
+}
+
+static void
+leave_lane(struct uroce_worker *worker, void *arg)
+{
+	struct step *step = arg;
+	struct uroce_host *host = &step->client->host;
+
+	if (uroce_context_is_suspended(host))
+		step->progress = UROCE_SUSPENDED;
+	else if (!uroce_context_leave_lane(host, QPS_IN_A_STEP))
+		step->progress = UROCE_GOING_ON;
+}
+
+static void
+close_context(struct step *step)
+{
+	uroce_lcore_call(step->client->lcore, leave_lane, step);
+	if (step->progress == UROCE_FINISHED)
+		uroce_context_free(&step->client->host);
+}
+
+enum uroce_progress
+uroce_command_run(struct uroce_client *client)
+{
+	struct uroce_reply *reply = &client->answer.reply;
+	bool is_open = client->host.context != NULL;
+	struct step step = {client, UROCE_FINISHED};
+	uint32_t op = client->command.op;
+	int error = 0;
+
+	if (is_open && uroce_gsi_execute(&client->host, &client->command, reply))
+		return UROCE_FINISHED;
+	uroce_reply_begin(reply);
+	if (is_open && op == UROCE_CMD_CLOSE)
+		close_context(&step);
+	else if (is_open && op == UROCE_CMD_SHARE)
+		error = share(&step);
+	else if (is_open && op == UROCE_CMD_UNSHARE)
+		unshare_block(&step);
+	else
+		error = run_on_lcore(&step);
+	if (error != 0)
+		uroce_reply_end(reply, error);
+	tidy_up(client);
+	return step.progress;
+}

@@ -1,0 +1,300 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* An lcore's loop: polling while there is work, and sleeping when there is none. */
+#include <poll.h>
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "daemon/daemon_pvt.h"
+
+#define LONGEST_NAP_NS (8 * UROCE_MS) /* on a port that cannot wake us */
+#define SHORTEST_NAP_NS (20 * UROCE_US)
+#define SLOW_YIELD_NS (300 * UROCE_US)
+#define NO_YIELDING_NS (250 * UROCE_MS)
+/* A call mostly takes less time than it would take the control thread to sleep and be woken. */
+#define YIELDS_FOR_A_CALL 32
+#define MAX_MADS_WAITING 16384
+
+struct mad_task {
+	struct uroce_task task;
+	struct uroce_cm_message message;
+};
+
+struct log_task {
+	struct uroce_task task;
+	uint32_t level;
+	char line[];
+};
+
+static void
+give_mad_to_cm(struct uroce_daemon *daemon, struct uroce_task *task)
+{
+	uroce_cm_input(&daemon->gsi->cm, &((struct mad_task *)task)->message);
+	daemon->mads_waiting--;
+	free(task);
+}
+
+static bool
+pass_mad(void *arg, const struct uroce_cm_message *message)
+{
+	struct uroce_lcore *lcore = arg;
+	struct mad_task *mad =
+		lcore->daemon->mads_waiting < MAX_MADS_WAITING ? malloc(sizeof(*mad)) : NULL;
+
+	if (mad == NULL)
+		return false;
+	*mad = (struct mad_task){{lcore->arrived, give_mad_to_cm}, *message};
+	lcore->arrived = &mad->task;
+	lcore->daemon->mads_waiting++;
+	return true;
+}
+
+static void
+write_line(struct uroce_daemon *daemon, struct uroce_task *task)
+{
+	uroce_log_line(((struct log_task *)task)->level, ((struct log_task *)task)->line);
+	free(task);
+}
+
+static void
+pass_line(void *arg, uint32_t level, const char *line)
+{
+	size_t size = strlen(line) + 1;
+	struct log_task *log = malloc(sizeof(*log) + size);
+
+	if (log == NULL)
+		return;
+	*log = (struct log_task){{NULL, write_line}, level};
+	memcpy(log->line, line, size);
+	uroce_tasks_post(arg, &log->task);
+}
+
+static uint64_t
+now_ns(const struct uroce_lcore *lcore)
+{
+	return lcore->worker->lane->transport.now_ns;
+}
+
+void
+uroce_lcore_wake(struct uroce_lcore *lcore)
+{
+	/* Pairs with the fence in sleep_if_idle(): it sees what we have stored, or we see this. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (atomic_load_explicit(&lcore->daemon->status->asleep, memory_order_relaxed))
+		eventfd_write(lcore->daemon->engine->wake_fd, 1);
+}
+
+void
+uroce_lcore_call(struct uroce_lcore *lcore, uroce_errand_fn *run, void *arg)
+{
+	struct uroce_call call = {run, arg};
+
+	lcore->call = &call;
+	uroce_lcore_wake(lcore);
+	for (int i = 0; i < YIELDS_FOR_A_CALL; i++) {
+		if (sem_trywait(&lcore->called) == 0)
+			return;
+		sched_yield();
+	}
+	while (sem_wait(&lcore->called) != 0)
+		;
+}
+
+/* Returns whether there is more to do at once. */
+static bool
+make_pass(struct uroce_lcore *lcore)
+{
+	struct uroce_worker *worker = lcore->worker;
+	/* What a program posted before its command goes out first, as it would from an RNIC. */
+	bool was_called = atomic_load_explicit(&lcore->call, memory_order_acquire) != NULL;
+	uint32_t epoch = worker->link_epoch;
+	bool worked = uroce_worker_poll(worker) != 0;
+	struct uroce_call *call;
+
+	if (lcore->arrived != NULL) {
+		uroce_tasks_post(lcore->daemon, lcore->arrived);
+		lcore->arrived = NULL;
+	}
+	if (was_called && (call = atomic_exchange(&lcore->call, NULL)) != NULL) {
+		call->run(worker, call->arg);
+		sem_post(&lcore->called);
+		worked = true;
+	}
+	/* The control thread looks for the port's failure whenever it is woken. */
+	if (epoch != worker->link_epoch || uroce_port_failure(worker->engine->port) != NULL)
+		eventfd_write(lcore->daemon->tasks_fd, 1);
+
+	if (lcore->yielded_ns != 0 && now_ns(lcore) - lcore->yielded_ns > SLOW_YIELD_NS)
+		lcore->sleepy_until_ns = now_ns(lcore) + NO_YIELDING_NS;
+	lcore->yielded_ns = 0;
+	if (worked)
+		lcore->worked_ns = now_ns(lcore);
+	/* What waits for a full port is looked at again after a nap. */
+	return worked || (uroce_worker_may_build(worker) && uroce_lane_has_output(worker->lane));
+}
+
+/*
+ * Whether to poll on with nothing to do. On a shared CPU that means yielding, which is quicker than
+ * sleeping while the programs yield too. One that spins on memory keeps the CPU for a whole time
+ * slice, and only waking from sleep takes it back; so after a slow yield there are none for a
+ * while.
+ */
+static bool
+lingers(struct uroce_lcore *lcore)
+{
+	const struct uroce_daemon_conf *conf = lcore->daemon->conf;
+	uint64_t now = now_ns(lcore);
+
+	/* Other lcores hand frames over and take doorbells with no wake-up. */
+	if (lcore->daemon->engine->worker_count == 1 &&
+	    (now - lcore->worked_ns >= conf->spin_us * UROCE_US || now < lcore->sleepy_until_ns))
+		return false;
+	if (conf->shares_cpus) {
+		lcore->yielded_ns = now;
+		sched_yield();
+	}
+	return true;
+}
+
+static uint64_t
+wake_up_time(const struct uroce_lcore *lcore)
+{
+	const struct uroce_worker *worker = lcore->worker;
+	struct uroce_port *port = worker->engine->port;
+	uint64_t now = now_ns(lcore), until_ns = uroce_lane_deadline(worker->lane);
+	/* The longer the wire has been quiet, the longer the nap. */
+	uint64_t nap_ns = UROCE_MIN(SHORTEST_NAP_NS + (now - lcore->worked_ns) / 8, LONGEST_NAP_NS);
+
+	if ((port->queues != 0 && port->driver->receive == NULL) || worker->to_wire.count != 0 ||
+	    uroce_port_has_unsent(port, 0))
+		return UROCE_MIN(until_ns, now + nap_ns);
+	return until_ns;
+}
+
+/* Every descriptor in the set is edge-triggered, and is never read. */
+static void
+sleep_for(int epoll, uint64_t wait_ns)
+{
+	int timeout_ms = wait_ns == UROCE_NEVER ? -1 : (int)(wait_ns / UROCE_MS);
+	struct epoll_event events[32];
+
+	/* epoll cannot wait for less than a millisecond. */
+	if (timeout_ms == 0)
+		ppoll(&(struct pollfd){epoll, POLLIN, 0}, 1, &(struct timespec){0, (long)wait_ns},
+		      NULL);
+	epoll_wait(epoll, events, UROCE_DIM(events), timeout_ms);
+}
+
+static void
+sleep_if_idle(struct uroce_lcore *lcore)
+{
+	struct uroce_daemon *daemon = lcore->daemon;
+	uint64_t until_ns;
+
+	/* Pairs with remote_wake(): we see the doorbell, or the program sees this. */
+	atomic_store_explicit(&daemon->status->asleep, true, memory_order_relaxed);
+	atomic_thread_fence(memory_order_seq_cst);
+	/* A pass that is taken over leaves the flag to another thread, which clears it. */
+	if (!make_pass(lcore) && daemon->status->asleep && lcore->returning == NULL &&
+	    !daemon->stopping && (until_ns = wake_up_time(lcore)) > now_ns(lcore)) {
+		lcore->worker->asleep_until_ns = until_ns;
+		sleep_for(daemon->sleep_epoll,
+			  until_ns == UROCE_NEVER ? UROCE_NEVER : until_ns - now_ns(lcore));
+	}
+	atomic_store_explicit(&daemon->status->asleep, false, memory_order_relaxed);
+}
+
+void
+uroce_lcore_run(struct uroce_lcore *lcore)
+{
+	/* The mempool's caches go by this number. EAL's own thread for it stays idle. */
+	RTE_PER_LCORE(_lcore_id) = lcore->worker->lcore;
+	pthread_setname_np(pthread_self(), "uroce-lcore");
+	lcore->thread = gettid();
+	lcore->daemon->status->asleep = false;
+	while (!atomic_load_explicit(&lcore->daemon->stopping, memory_order_relaxed)) {
+		if (uroce_lcore_hand_back(lcore))
+			return;
+		if (!make_pass(lcore) && !lingers(lcore))
+			sleep_if_idle(lcore);
+	}
+	sem_post(&lcore->stopped);
+}
+
+int
+uroce_lcore_spawn(struct uroce_lcore *lcore, void *(*routine)(void *lcore))
+{
+	rte_cpuset_t cpus = rte_lcore_cpuset(lcore->worker->lcore);
+	pthread_attr_t attr;
+	pthread_t thread;
+	int error;
+
+	pthread_attr_init(&attr);
+	pthread_attr_setdetachstate(&attr, PTHREAD_CREATE_DETACHED);
+	pthread_attr_setaffinity_np(&attr, sizeof(cpus), &cpus);
+	error = pthread_create(&thread, &attr, routine, lcore);
+	pthread_attr_destroy(&attr);
+	return error;
+}
+
+static void *
+run_from_the_start(void *lcore)
+{
+	uroce_lcore_run(lcore);
+	return NULL;
+}
+
+static int
+watch_wakes(struct uroce_daemon *daemon)
+{
+	const struct uroce_port *port = daemon->engine->port;
+	struct epoll_event edge = {EPOLLIN | EPOLLET};
+
+	daemon->sleep_epoll = epoll_create1(EPOLL_CLOEXEC);
+	if (epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_ADD, daemon->engine->wake_fd, &edge) != 0)
+		return uroce_fail(EMFILE, "the daemon has too few descriptors: raise 'ulimit -n'");
+	for (unsigned int i = 0; daemon->engine->worker_count == 1 && i < port->wake_count; i++)
+		epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_ADD, port->wake_fds[i], &edge);
+	return 0;
+}
+
+int
+uroce_lcores_start(struct uroce_daemon *daemon)
+{
+	struct uroce_engine *engine = daemon->engine;
+	int error = watch_wakes(daemon);
+
+	engine->pass_line = pass_line;
+	engine->pass_line_arg = daemon;
+	for (unsigned int i = 0; error == 0 && i < engine->worker_count; i++) {
+		struct uroce_lcore *lcore = &daemon->lcores[i];
+		struct uroce_lane *lane = engine->workers[i].lane;
+
+		lcore->daemon = daemon;
+		lcore->worker = &engine->workers[i];
+		lane->transport.isolates_contexts = true;
+		lane->pass_mad = pass_mad;
+		lane->pass_mad_arg = lcore;
+		sem_init(&lcore->called, false, 0);
+		sem_init(&lcore->stopped, false, 0);
+		error = uroce_lcore_spawn(lcore, run_from_the_start);
+		lcore->started = error == 0;
+		if (error != 0)
+			uroce_set_error(error, "cannot start a thread: %s", strerror(error));
+	}
+	return error;
+}
+
+void
+uroce_lcores_stop(struct uroce_daemon *daemon)
+{
+	daemon->stopping = true;
+	for (struct uroce_lcore *lcore = daemon->lcores;
+	     lcore < daemon->lcores + UROCE_MAX_LANES && lcore->started; lcore++) {
+		uroce_lcore_wake(lcore);
+		while (sem_wait(&lcore->stopped) != 0)
+			;
+	}
+}

@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'client.c',
+        'command.c',
+        'daemon.c',
+        'lcore.c',
+        'lease.c',
+        'listener.c',
+        'spool.c',
+        'takeover.c',
+        'tasks.c',
+        'user.c',
+)

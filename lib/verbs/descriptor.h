@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * A descriptor that the library keeps in a program. The program may close it, as daemons close all
+ * that they have, and get the number back for a file of its own. So it is checked before each use.
+ */
+
+#ifndef UROCE_VERBS_DESCRIPTOR_H
+#define UROCE_VERBS_DESCRIPTOR_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+struct uroce_descriptor {
+	int fd; /* -1 for none */
+	dev_t device;
+	ino_t inode;
+};
+
+/* Takes `fd` over, and moves it if it has the number of a standard stream that was closed. */
+struct uroce_descriptor uroce_descriptor_adopt(int fd);
+
+/* Whether the number still names the same file. All eventfds and epoll sets count as one file. */
+bool uroce_descriptor_is_ours(const struct uroce_descriptor *descriptor);
+
+/* Closes it, if it is still ours. */
+void uroce_descriptor_close(struct uroce_descriptor *descriptor);
+
+#endif

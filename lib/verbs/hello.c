@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "verbs/hello.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "verbs/remote.h"
+
+/* As in config/uroce.service.in. */
+#define SERVICE_SOCKET "/run/uroce/uroce.sock"
+
+static bool
+is_absent(int error)
+{
+	return error == ENOENT || error == ECONNREFUSED || error == ECONNRESET || error == EPIPE;
+}
+
+/* With none named and none of the user's own, the service will do, if it lets this user in. */
+static int
+connect_to_daemon(int fd, const struct sockaddr_un *address)
+{
+	static const struct sockaddr_un service = {AF_UNIX, SERVICE_SOCKET};
+	const char *named = secure_getenv("UROCE_SOCKET");
+	int error;
+
+	if (connect(fd, (const void *)address, sizeof(*address)) == 0)
+		return 0;
+	error = errno;
+	if ((named != NULL && *named != '\0') || !is_absent(error))
+		return error;
+	if (connect(fd, (const void *)&service, sizeof(service)) == 0)
+		return 0;
+	/* Its socket is there with nobody behind it. A private daemon would reach no other host. */
+	return errno == ECONNREFUSED ? EHOSTDOWN : error;
+}
+
+static int
+exchange(int fd, const struct uroce_hello *hello, const struct uroce_fds *given,
+	 struct uroce_welcome *welcome, struct uroce_fds *received)
+{
+	/* A daemon that refuses may hang up first, and the reset then comes before its reason. */
+	uroce_message_send(fd, hello, sizeof(*hello), given);
+	if (uroce_message_receive(fd, welcome, sizeof(*welcome), received) ||
+	    (errno == ECONNRESET && uroce_message_receive(fd, welcome, sizeof(*welcome), received)))
+		return welcome->error;
+	return errno;
+}
+
+/*
+ * Under Yama's scope 1 the daemon can copy in batches only as the program's tracer. A process can
+ * name just one, and MPI's shared-memory transports name "anyone". So this is done only when the
+ * daemon has tried and been refused.
+ */
+static void
+name_as_tracer(int fd)
+{
+	struct ucred daemon;
+
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof(daemon)}) == 0 &&
+	    daemon.pid != 0)
+		prctl(PR_SET_PTRACER, daemon.pid, 0, 0, 0);
+}
+
+static void
+explain(int error, const struct uroce_welcome *welcome, const char *path)
+{
+	if (welcome->error != 0)
+		uroce_set_error(welcome->error, "%.*s", UROCE_REASON_SIZE - 1, welcome->reason);
+	else if (error == EHOSTDOWN)
+		uroce_set_error(error,
+				"the service on " SERVICE_SOCKET " has died: start it again, "
+				"or set UROCE_SOCKET for a private daemon");
+	else if (is_absent(error))
+		uroce_set_error(ENODEV,
+				"no daemon is on %s: use 'uroce run', or start 'uroce serve'",
+				path);
+	else
+		uroce_set_error(error, "cannot reach the daemon on %s: %s", path, strerror(error));
+}
+
+int
+uroce_hello(struct uroce_hello *hello, const struct uroce_fds *given, struct uroce_fds *received)
+{
+	struct uroce_welcome welcome = {0};
+	struct sockaddr_un address;
+	int fd, error;
+
+	if (uroce_socket_address(&address) != 0)
+		return -1;
+	snprintf(hello->release, sizeof(hello->release), "%s", UROCE_VERSION);
+	fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	error = fd >= 0 ? connect_to_daemon(fd, &address) : errno;
+	if (error == 0)
+		error = exchange(fd, hello, given, &welcome, received);
+	if (welcome.error == EACCES && hello->may_name_tracer) {
+		name_as_tracer(fd);
+		hello->may_name_tracer = false;
+		welcome.error = 0;
+		error = exchange(fd, hello, given, &welcome, received);
+	}
+	if (error == 0)
+		return fd;
+	if (fd >= 0)
+		close(fd);
+	explain(error, &welcome, address.sun_path);
+	return -1;
+}
+
+int
+uroce_remote_lease(double loss, int pcap_fd)
+{
+	bool has_stderr = pcap_fd != STDERR_FILENO && fcntl(STDERR_FILENO, F_GETFD) >= 0;
+
+	return uroce_hello(
+		&(struct uroce_hello){.kind = UROCE_HELLO_LEASE, .loss = loss},
+		&(struct uroce_fds){pcap_fd >= 0 ? 1 + has_stderr : 0, {pcap_fd, STDERR_FILENO}},
+		NULL);
+}
+
+int
+uroce_remote_monitor(void)
+{
+	return uroce_hello(&(struct uroce_hello){.kind = UROCE_HELLO_MONITOR}, NULL, NULL);
+}
