@@ -2,6 +2,7 @@
 """Where a test runs: a network namespace with an ordinary user in it, or a private daemon."""
 
 import contextlib
+import copy
 import json
 import os
 import shlex
@@ -15,10 +16,9 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, PATIENCE, UROCE, join, output, started, wait_until
+from support import BUILD, IS_ROOT, PATIENCE, UROCE, as_user, join, output, started, wait_until
 
-IS_ROOT = os.geteuid() == 0
-AS_NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all".split()
+AS_NOBODY = as_user(65534)
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +27,11 @@ def installed():
     with tempfile.TemporaryDirectory(prefix="uroce") as name:
         os.chmod(name, 0o755)
         shutil.copy(BUILD / "uroce", name)
-        shutil.copy(BUILD / "dts/client", name)
-        shutil.copy(BUILD / "dts/exchange", name)
+        shutil.copy(BUILD / "lib/liburoce.so.0", name)
+        for program in (BUILD / "dts").iterdir():
+            # The others hold a whole engine, and are run where they are.
+            if program.is_file() and program.stem not in ("senders", "flood", "vectors"):
+                shutil.copy(program, name)
         shutil.copytree(BUILD / "apps", Path(name, "apps"), symlinks=True,
                         ignore=shutil.ignore_patterns("*.p"))
         yield Path(name)
@@ -73,10 +76,10 @@ class Host:
     def is_served(self):
         return str(self.socket) in output(*self.enter, "cat", "/proc/net/unix")
 
-    def start(self, command, wrapper=(), **env):
+    def start(self, command, wrapper=(), user=None, **env):
         return self.stack.enter_context(started(
-            *self.enter, *wrapper, *self.user, *shlex.split(command), cwd=self.home,
-            env={**self.env, **env}))
+            *self.enter, *wrapper, *(self.user if user is None else user), *shlex.split(command),
+            cwd=self.home, env={**self.env, **env}))
 
     @contextlib.contextmanager
     def forgetting(self):
@@ -94,6 +97,17 @@ class Host:
 
     def run(self, command, status=0, **options):
         return self.finish(self.start(command, **options), status)
+
+    def job(self, command, **options):
+        """A program of dts/programs, which checks for itself."""
+        return self.run(f"uroce run -- {command}", **options)
+
+    def beside(self):
+        """The same namespace, with a socket for another daemon."""
+        other = copy.copy(self)
+        other.socket = self.home / "beside"
+        other.env = {**self.env, "UROCE_SOCKET": str(other.socket)}
+        return other
 
     def serve(self, options="", **env):
         daemon = self.start(f"uroce serve {options}", **env)
@@ -156,6 +170,14 @@ def host(installed):
         yield Host(stack, installed)
 
 
+@pytest.fixture
+def served(host):
+    """A host with a daemon, which must come through the test."""
+    daemon = host.serve()
+    yield host
+    host.stop(daemon)
+
+
 @pytest.fixture(scope="session")
 def operator_host(installed):
     """Makes a host on which commands run as root, as a real port needs."""
@@ -175,6 +197,24 @@ def hosts(operator_host):
         near, far = operator_host(stack), operator_host(stack)
         join(near, far, "wire", 0)
         yield near, far
+
+
+@pytest.fixture
+def link(request):
+    """Two hosts and their daemons, on the kind of port that the parameter names."""
+    if request.param == "af_packet":
+        near, far = request.getfixturevalue("hosts")
+        daemons = [host.serve("--port af_packet:wire") for host in (near, far)]
+    elif request.param == "memif":
+        near = request.getfixturevalue("host")
+        far = near.beside()
+        daemons = [host.serve(f"--port memif:link --ip 10.0.0.{number}/24")
+                   for number, host in enumerate([near, far], 1)]
+    else:
+        near = far = request.getfixturevalue("host")
+        daemons = [near.serve()]
+    wait_until(lambda: all("PORT_ACTIVE" in host.job("ibv_devinfo") for host in (near, far)))
+    return types.SimpleNamespace(near=near, far=far, daemons=daemons)
 
 
 class Place:

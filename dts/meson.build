@@ -8,3 +8,22 @@ executable('exchange', 'programs/exchange.c',
         dependencies: [dependency('libibverbs'), dependency('librdmacm')])
 executable('senders', 'programs/senders.c', dependencies: engine)
 executable('flood', 'programs/flood.c', dependencies: engine)
+
+# These see only what a user's program sees. The tests copy liburoce to where they copy them.
+common = static_library('dts-common',
+        'programs/common_cm.c', 'programs/common_job.c', 'programs/common_verbs.c',
+        dependencies: [system_verbs, threads])
+foreach name : ['cancels', 'cm_events', 'completions', 'connections', 'detaching', 'events',
+        'forks', 'load', 'member', 'neighbour', 'objects', 'page_fault', 'placement', 'restart',
+        'tracer', 'waiting']
+    executable(name, 'programs' / name + '.c',
+            link_with: common,
+            dependencies: [system_verbs, public_api, threads],
+            export_dynamic: name == 'tracer',
+            build_rpath: '$ORIGIN')
+endforeach
+# This one links no RDMA library, and loads each itself.
+executable('plugins', 'programs/plugins.c', 'programs/common_job.c',
+        include_directories: public_includes,
+        dependencies: [verbs_headers, threads],
+        build_rpath: '$ORIGIN')

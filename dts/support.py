@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import time
+import uuid
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -15,6 +16,12 @@ BUILD = ROOT / "build"
 UROCE = BUILD / "uroce"
 # Only a hang takes this long. Nothing here measures speed.
 PATIENCE = 120
+IS_ROOT = os.geteuid() == 0
+
+
+def as_user(uid):
+    """What makes root's command an ordinary user's, in the group nogroup."""
+    return f"setpriv --reuid {uid} --regid 65534 --clear-groups --inh-caps=-all".split()
 
 
 def run(*command, **options):
@@ -45,6 +52,55 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < give_up
         time.sleep(0.01)
+
+
+def hear(process):
+    """The program's next line. If it has ended instead, its errors are the failure."""
+    line = process.stdout.readline().decode()
+    assert line, process.communicate(timeout=PATIENCE)[1].decode()[-2000:]
+    return line.strip()
+
+
+def descriptors(process):
+    return len(os.listdir(f"/proc/{process.pid}/fd"))
+
+
+class Load:
+    """The verified traffic of programs/load.c, from one host to another or to itself."""
+
+    def __init__(self, near, far, options="--qps 4 --size 5000 --mix read,write,send,atomic"):
+        meeting = near.home / f"meeting-{uuid.uuid4()}"
+        self.server = far.start(f"uroce run -- load server {meeting} {options}")
+        self.client = near.start(f"uroce run -- load client {meeting} {options}")
+        hear(self.client)
+
+    @staticmethod
+    def rounds(line):
+        report = json.loads(line)
+        assert report["failures"] == 0, report
+        return report["rounds"]
+
+    def ask(self):
+        self.client.send_signal(signal.SIGUSR1)
+        return self.rounds(hear(self.client))
+
+    def advance(self, rounds=20):
+        """Waits until every QP has completed that many more requests. None may have failed."""
+        goal = self.ask() + rounds
+        wait_until(lambda: self.ask() >= goal)
+
+    def finish(self):
+        """Waits for the end, and returns how many requests the slowest QP has completed."""
+        text, errors = self.client.communicate(timeout=PATIENCE)
+        assert text, errors.decode()[-2000:]
+        rounds = self.rounds(text.splitlines()[-1])
+        errors += self.server.communicate(timeout=PATIENCE)[1]
+        assert (self.client.returncode, self.server.returncode, errors) == (0, 0, b"")
+        return rounds
+
+    def stop(self):
+        self.client.terminate()
+        self.finish()
 
 
 def join(near, far, name, network):
