@@ -8,11 +8,12 @@ import re
 import shutil
 import signal
 import socket
+import struct
 from pathlib import Path
 
 import pytest
 
-from support import ROOT, output, tshark, wait_until
+from support import PATIENCE, ROOT, UROCE, Load, descriptors, hear, output, tshark, wait_until
 
 pytestmark = pytest.mark.programs
 
@@ -20,10 +21,6 @@ pytestmark = pytest.mark.programs
 UNMAPPED = r"uroce: QP \w+ is in error: .* registered memory is no longer mapped\n"
 PINGPONG = "ibv_rc_pingpong -g 0 -c -n 200"
 ENDLESS = "rping -V -S 60000"
-
-
-def descriptors(process):
-    return len(os.listdir(f"/proc/{process.pid}/fd"))
 
 
 def memory_kb(process):
@@ -141,18 +138,54 @@ def test_a_killed_client_frees_all_and_only_its_peer_notices(host):
     host.stop(daemon)
 
 
+def refusal(host, greeting, fds):
+    """The daemon's reason, or nothing if it only hangs up. It must hang up either way."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as raw:
+        raw.settimeout(PATIENCE)
+        raw.connect(str(host.socket))
+        socket.send_fds(raw, [greeting], fds)
+        answer, given, _, _ = socket.recv_fds(raw, 1000, 8)
+        # An answer starts with an errno.
+        assert not given and (not answer or struct.unpack_from("i", answer) != (0,))
+        assert raw.recv(1000) == b""
+        return answer
+
+
+def greet_badly(host):
+    def hello(kind, loss=0.0):
+        return struct.pack("32sIdQQ", output(UROCE, "--version").split()[1].encode(), kind, loss,
+                           0, 0)
+
+    context, lease = 0, 1
+    assert b"restart the daemon" in refusal(host, b"\xff" * len(hello(lease)), [])
+    assert b"malformed" in refusal(host, hello(99), [])
+    greetings = [*(b"\xff" * size for size in [0, 1, 64, 336, 5000]), hello(99), hello(context),
+                 *(hello(lease, loss) for loss in [-1, 2, float("nan")]), hello(lease)[:-1],
+                 hello(lease) + b"\0"]
+    with open(os.devnull) as file:
+        for greeting in greetings:
+            for count in 0, 1, 20:
+                refusal(host, greeting, [file.fileno()] * count)
+
+
 def test_a_stopped_or_raving_client_hurts_nobody_else(host):
     daemon = host.serve()
     start_endless_pair(host)[1].send_signal(signal.SIGSTOP)
-    bystanders = start_endless_pair(host, 7175)
-    host.run("uroce run -- client rubbish")
-    for size in [1, 64, 336, 5000]:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as raw:
-            raw.connect(str(host.socket))
-            raw.send(b"\xff" * size)
-            assert b"restart the daemon" in raw.recv(1000) or size != 64
+    bystanders = Load(host, host)
+    bystanders.advance()
+    before = descriptors(daemon)
+    raver = host.start("uroce run -- client rubbish")
+    assert hear(raver) == "raving"
+    bystanders.advance(200)
+    greet_badly(host)
+    bystanders.advance()
+    assert raver.poll() is None
+    raver.send_signal(signal.SIGUSR1)
+    host.finish(raver)
+    bystanders.advance(200)
     assert "invalid data" not in host.pair(PINGPONG, f"{PINGPONG} localhost")[0]
-    assert [process.poll() for process in bystanders] == [None, None]
+    wait_until(lambda: descriptors(daemon) <= before)
+    bystanders.stop()
     host.stop(daemon)
 
 

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A program on the drop-in libraries, which does one of the things that test_daemon.py asks. */
+/* A program on the drop-in libraries, which does one of the things that the system tests ask. */
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <rdma/rdma_verbs.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -275,12 +276,28 @@ scribble(void *bytes, size_t len)
 		*at = random() % 2 ? random() % 4 : random();
 }
 
+static volatile sig_atomic_t told_to_stop;
+
+static void
+stop(int number)
+{
+	told_to_stop = true;
+}
+
+/* Tells the test that the job is under way. It is to go on until SIGUSR1. */
+static void
+announce(const char *word)
+{
+	REQUIRE(signal(SIGUSR1, stop) != SIG_ERR && puts(word) >= 0 && fflush(stdout) == 0);
+}
+
 /* Rubbish in every ring and command, with the QP numbers around its own, which are other clients'.
  */
 static void
 rubbish(void)
 {
-	for (int round = 0; round < 100; round++) {
+	announce("raving");
+	for (int round = 0; round < 100 || !told_to_stop; round++) {
 		open_device();
 		const struct uroce_ring *rings[] = {&uroce_user_qp(qp)->sq, &uroce_user_qp(qp)->rq,
 						    &uroce_user_cq(cq)->ring};
@@ -310,6 +327,63 @@ rubbish(void)
 		}
 		ibv_close_device(context);
 	}
+}
+
+/* Opens a context, and writes its QP's number all over its doorbell ring. */
+static struct uroce_ring *
+prepare_doorbells(void)
+{
+	struct uroce_ring *doorbells;
+
+	open_device();
+	doorbells = &uroce_user_context(context)->doorbells;
+	for (uint32_t i = 0; i < doorbells->capacity; i++)
+		*(uint32_t *)uroce_ring_entry(doorbells, i) = qp->qp_num;
+	return doorbells;
+}
+
+static void
+fill_doorbells(struct uroce_ring *doorbells)
+{
+	doorbells->index = doorbells->shared->head + doorbells->capacity;
+	uroce_ring_publish(doorbells);
+}
+
+static void
+rings_endlessly(void)
+{
+	struct uroce_ring *doorbells = prepare_doorbells();
+
+	fill_doorbells(doorbells);
+	announce("ringing");
+	for (; !told_to_stop; usleep(100))
+		fill_doorbells(doorbells);
+}
+
+/*
+ * Another context's WRITE must not wait for a full ring to be emptied. Its payload is that ring's
+ * head, and so shows how far the daemon had come. It may be late if this program loses its CPU.
+ */
+static void
+overtakes_doorbells(void)
+{
+	static struct uroce_ring_shared seen[SIZE / sizeof(struct uroce_ring_shared) + 1];
+	struct uroce_ring *doorbells = prepare_doorbells();
+	int overtaken = 0;
+
+	open_device();
+	struct ibv_mr *from = ibv_reg_mr(pd, doorbells->shared, SIZE, 0),
+		      *to = ibv_reg_mr(pd, seen, SIZE, RIGHTS);
+
+	REQUIRE(from != NULL && to != NULL);
+	for (int round = 0; round < 20; round++) {
+		fill_doorbells(doorbells);
+		REQUIRE(write_between(from, to) == IBV_WC_SUCCESS);
+		overtaken += seen->head != doorbells->index;
+		while (doorbells->shared->head != doorbells->index)
+			REQUIRE(write_between(to, to) == IBV_WC_SUCCESS);
+	}
+	REQUIRE(overtaken >= 10);
 }
 
 static void
@@ -465,6 +539,8 @@ main(int argc, char **argv)
 		{"forks", forks},
 		{"outlive", outlive},
 		{"rubbish", rubbish},
+		{"rings_endlessly", rings_endlessly},
+		{"overtakes_doorbells", overtakes_doorbells},
 		{"quotas", quotas},
 		{"connections", connections},
 		{"counters", counters},
