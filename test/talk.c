@@ -13,6 +13,7 @@
 #include "wire/icrc.h"
 
 struct talk talk;
+bool talk_selective;
 
 uint8_t
 talk_byte(size_t at)
@@ -97,9 +98,10 @@ create_objects(const struct talk_conf *conf)
 void
 talk_open_with(const struct talk_conf *conf)
 {
+	const char *usual_tuning = talk_selective ? "" : TALK_GO_BACK_N;
 	struct uroce_sim_host_conf host = {
 		.addresses = conf->addresses != NULL ? conf->addresses : "192.0.2.1",
-		.tuning = conf->tuning != NULL ? conf->tuning : TALK_GO_BACK_N,
+		.tuning = conf->tuning != NULL ? conf->tuning : usual_tuning,
 		.mtu = conf->port_mtu,
 		.restart_resumed_reads = conf->restart_resumed_reads,
 	};

@@ -35,7 +35,7 @@ struct talk_conf {
 	enum ibv_qp_type type; /* 0: RC */
 	const char *addresses; /* NULL: 192.0.2.1 */
 	const char *peer;      /* NULL: 192.0.2.2 */
-	const char *tuning;    /* NULL: TALK_GO_BACK_N */
+	const char *tuning;    /* NULL: TALK_GO_BACK_N, or the defaults if `talk_selective` */
 	uint32_t port_mtu;
 	uint32_t qpn, rkey; /* 0: any */
 	uint64_t iova;	    /* 0: TALK_IOVA, which scripts count on */
@@ -68,6 +68,21 @@ struct talk {
 };
 
 extern struct talk talk;
+extern bool talk_selective;
+
+/* Two tests of one conversation: going back N, and with the default tuning's selective recovery. */
+#define TestBothWays(suite, name) \
+	static void name(void); \
+	Test(suite, name##_going_back_n) \
+	{ \
+		name(); \
+	} \
+	Test(suite, name##_with_selective_recovery) \
+	{ \
+		talk_selective = true; \
+		name(); \
+	} \
+	static void name(void)
 
 /* talk_open() leaves the QP in RESET, and talk_start() in RTS. Both take a talk_conf's fields. */
 #define talk_open(...) talk_open_with(&(struct talk_conf){.named = true, __VA_ARGS__})

@@ -5,7 +5,7 @@
 
 TestSuite(deferred, .timeout = 60);
 
-Test(deferred, a_read_and_an_atomic_see_the_writes_before_them)
+TestBothWays(deferred, a_read_and_an_atomic_see_the_writes_before_them)
 {
 	talk_start(.deferred = true);
 	inject("WRITE_ONLY psn=0 fill=0; FETCH_ADD psn=1 add=3; WRITE_ONLY psn=2 at=8; "
@@ -15,7 +15,7 @@ Test(deferred, a_read_and_an_atomic_see_the_writes_before_them)
 	talk_close();
 }
 
-Test(deferred, nothing_after_a_failed_write_happens_or_is_acknowledged)
+TestBothWays(deferred, nothing_after_a_failed_write_happens_or_is_acknowledged)
 {
 	talk_start(.deferred = true);
 	talk_unmap(1000, 1001);
@@ -30,7 +30,7 @@ Test(deferred, nothing_after_a_failed_write_happens_or_is_acknowledged)
 	talk_close();
 }
 
-Test(deferred, the_receive_that_could_not_be_filled_says_so)
+TestBothWays(deferred, the_receive_that_could_not_be_filled_says_so)
 {
 	static const char *const endings[] = {"SEND_LAST psn=2; SEND_ONLY psn=3",
 					      "SEND_MIDDLE psn=2"};
@@ -47,7 +47,7 @@ Test(deferred, the_receive_that_could_not_be_filled_says_so)
 	}
 }
 
-Test(deferred, a_response_that_could_not_be_read_is_not_sent)
+TestBothWays(deferred, a_response_that_could_not_be_read_is_not_sent)
 {
 	talk_start(.deferred = true);
 	talk_unmap(300, 301);
@@ -57,7 +57,7 @@ Test(deferred, a_response_that_could_not_be_read_is_not_sent)
 	talk_close();
 }
 
-Test(deferred, an_atomic_that_cannot_reach_its_word_is_refused)
+TestBothWays(deferred, an_atomic_that_cannot_reach_its_word_is_refused)
 {
 	talk_start(.deferred = true);
 	talk_unmap(0, 8);
@@ -67,7 +67,7 @@ Test(deferred, an_atomic_that_cannot_reach_its_word_is_refused)
 	talk_close();
 }
 
-Test(deferred, a_request_that_could_not_be_read_is_not_sent_nor_any_after_it)
+TestBothWays(deferred, a_request_that_could_not_be_read_is_not_sent_nor_any_after_it)
 {
 	talk_start(.deferred = true);
 	talk_unmap(1300, 1301);
@@ -79,7 +79,7 @@ Test(deferred, a_request_that_could_not_be_read_is_not_sent_nor_any_after_it)
 	talk_close();
 }
 
-Test(deferred, an_unsignalled_read_that_could_not_be_placed_fails)
+TestBothWays(deferred, an_unsignalled_read_that_could_not_be_placed_fails)
 {
 	talk_start(.deferred = true);
 	talk_unmap(100, 101);
@@ -91,7 +91,7 @@ Test(deferred, an_unsignalled_read_that_could_not_be_placed_fails)
 	talk_close();
 }
 
-Test(deferred, a_datagram_that_could_not_be_read_fails_alone)
+TestBothWays(deferred, a_datagram_that_could_not_be_read_fails_alone)
 {
 	talk_start(.deferred = true, .type = IBV_QPT_UD);
 	talk_unmap(100, 101);

@@ -5,7 +5,7 @@
 
 TestSuite(requester, .timeout = 60);
 
-Test(requester, a_write_is_cut_at_the_mtu_and_completes_on_its_ack)
+TestBothWays(requester, a_write_is_cut_at_the_mtu_and_completes_on_its_ack)
 {
 	talk_start();
 	post("WRITE len=600 at=3 va=0x5000");
@@ -18,7 +18,7 @@ Test(requester, a_write_is_cut_at_the_mtu_and_completes_on_its_ack)
 	talk_close();
 }
 
-Test(requester, lengths_around_the_mtu)
+TestBothWays(requester, lengths_around_the_mtu)
 {
 	talk_start();
 	post("SEND len=0; SEND len=255; SEND len=256; SEND_IMM len=257 imm=9 se; WRITE_IMM len=256 "
@@ -32,7 +32,7 @@ Test(requester, lengths_around_the_mtu)
 	talk_close();
 }
 
-Test(requester, one_ack_retires_many_and_only_the_signalled_complete)
+TestBothWays(requester, one_ack_retires_many_and_only_the_signalled_complete)
 {
 	talk_start();
 	post("SEND quiet; WRITE; SEND quiet; WRITE; SEND");
@@ -42,7 +42,7 @@ Test(requester, one_ack_retires_many_and_only_the_signalled_complete)
 	talk_close();
 }
 
-Test(requester, gathers_across_sges)
+TestBothWays(requester, gathers_across_sges)
 {
 	talk_start();
 	post("SEND len=512 sges=2 gap=100; SEND len=300 sges=4 at=5");
@@ -51,7 +51,7 @@ Test(requester, gathers_across_sges)
 	talk_close();
 }
 
-Test(requester, inline_data_is_taken_at_posting_and_needs_no_key)
+TestBothWays(requester, inline_data_is_taken_at_posting_and_needs_no_key)
 {
 	talk_start();
 	post("SEND len=33 sges=3 inline lkey=0");
@@ -61,7 +61,7 @@ Test(requester, inline_data_is_taken_at_posting_and_needs_no_key)
 	talk_close();
 }
 
-Test(requester, psns_wrap)
+TestBothWays(requester, psns_wrap)
 {
 	talk_open();
 	talk.attr.sq_psn = 0xfffffe;
@@ -69,39 +69,42 @@ Test(requester, psns_wrap)
 	post("WRITE len=768; READ len=512");
 	expect("psn=16777214; psn=16777215; psn=0; READ_REQUEST psn=1");
 	inject("NAK_SEQUENCE psn=16777215");
-	expect("WRITE_MIDDLE psn=16777215; psn=0; psn=1");
+	expect(talk_selective ? "WRITE_MIDDLE psn=16777215"
+			      : "WRITE_MIDDLE psn=16777215; psn=0; psn=1");
 	inject("READ_FIRST psn=1; READ_LAST psn=2 len=256");
 	completes("1 SUCCESS; 2 SUCCESS RDMA_READ len=512");
 	talk_close();
 }
 
-Test(requester, a_sequence_nak_resends_from_the_gap_once)
+TestBothWays(requester, a_sequence_nak_resends_from_the_gap_once)
 {
 	talk_start();
 	post("SEND; WRITE len=768");
 	talk_skip();
 	inject("NAK_SEQUENCE psn=2");
 	completes("1 SUCCESS");
-	expect("WRITE_MIDDLE psn=2 from=256; WRITE_LAST psn=3");
+	expect(talk_selective ? "WRITE_MIDDLE psn=2 from=256 ack=1"
+			      : "WRITE_MIDDLE psn=2 from=256; WRITE_LAST psn=3");
 	inject("NAK_SEQUENCE psn=2");
 	expect(NOTHING);
-	cr_assert_eq(talk_counter("retransmits"), 2);
+	cr_assert_eq(talk_counter("retransmits"), talk_selective ? 1 : 2);
 	talk_close();
 }
 
-Test(requester, an_ack_for_the_first_attempt_overtakes_the_second)
+TestBothWays(requester, an_ack_for_the_first_attempt_overtakes_the_second)
 {
 	talk_start();
 	post("SEND; SEND; SEND");
 	talk_skip();
 	inject("NAK_SEQUENCE psn=0; ACK psn=1");
-	expect("psn=2");
+	/* A repair was for that one gap, which has gone. */
+	expect(talk_selective ? NOTHING : "psn=2");
 	inject("NAK_SEQUENCE psn=3");
 	completes("1 SUCCESS; 2 SUCCESS; 3 SUCCESS");
 	talk_close();
 }
 
-Test(requester, responses_outside_the_window_are_ignored)
+TestBothWays(requester, responses_outside_the_window_are_ignored)
 {
 	talk_start();
 	post("SEND");
@@ -112,7 +115,7 @@ Test(requester, responses_outside_the_window_are_ignored)
 	talk_close();
 }
 
-Test(requester, each_fatal_nak_fails_its_request_and_flushes_the_rest)
+TestBothWays(requester, each_fatal_nak_fails_its_request_and_flushes_the_rest)
 {
 	static const char *const cases[][2] = {
 		{"NAK_INVALID", "REM_INV_REQ_ERR"}, {"NAK_ACCESS", "REM_ACCESS_ERR"},
@@ -131,7 +134,7 @@ Test(requester, each_fatal_nak_fails_its_request_and_flushes_the_rest)
 	}
 }
 
-Test(requester, the_timeout_is_never_early_and_the_retries_run_out)
+TestBothWays(requester, the_timeout_is_never_early_and_the_retries_run_out)
 {
 	talk_start();
 	post("SEND; SEND");
@@ -148,7 +151,7 @@ Test(requester, the_timeout_is_never_early_and_the_retries_run_out)
 	talk_close();
 }
 
-Test(requester, seven_retries_are_seven)
+TestBothWays(requester, seven_retries_are_seven)
 {
 	talk_open();
 	talk.attr.retry_cnt = 7;
@@ -160,7 +163,7 @@ Test(requester, seven_retries_are_seven)
 	talk_close();
 }
 
-Test(requester, a_timeout_of_zero_waits_for_ever)
+TestBothWays(requester, a_timeout_of_zero_waits_for_ever)
 {
 	talk_open();
 	talk.attr.timeout = 0;
@@ -171,7 +174,7 @@ Test(requester, a_timeout_of_zero_waits_for_ever)
 	talk_close();
 }
 
-Test(requester, a_sequence_nak_spends_a_retry)
+TestBothWays(requester, a_sequence_nak_spends_a_retry)
 {
 	talk_open();
 	talk.attr.retry_cnt = 0;
@@ -183,7 +186,7 @@ Test(requester, a_sequence_nak_spends_a_retry)
 	talk_close();
 }
 
-Test(requester, progress_reloads_the_retries)
+TestBothWays(requester, progress_reloads_the_retries)
 {
 	talk_start();
 	post("WRITE len=2560");
@@ -195,21 +198,24 @@ Test(requester, progress_reloads_the_retries)
 	talk_close();
 }
 
-Test(requester, early_retries_follow_a_loss_back_off_and_spend_nothing)
+TestBothWays(requester, early_retries_follow_a_loss_back_off_and_spend_nothing)
 {
+	/* A repair is one packet, and so is tried sooner. */
+	int step_us = talk_selective ? 25 : 120;
+
 	talk_start();
 	post("SEND; SEND");
 	inject("NAK_SEQUENCE psn=1");
 	completes("1 SUCCESS");
 	talk_skip();
-	wait_us(120);
+	wait_us(step_us);
 	expect("psn=1");
-	wait_us(120);
+	wait_us(step_us);
 	expect(NOTHING);
-	wait_us(120);
+	wait_us(step_us);
 	expect("psn=1");
 	/* The NAK spent one of three retries, so three whole timeouts remain. */
-	wait_us(3 * TALK_TIMEOUT_US - 400);
+	wait_us(3 * TALK_TIMEOUT_US - 3 * step_us - 40);
 	completes(NOTHING);
 	wait_us(100);
 	completes("2 RETRY_EXC_ERR");
@@ -217,7 +223,7 @@ Test(requester, early_retries_follow_a_loss_back_off_and_spend_nothing)
 	talk_close();
 }
 
-Test(requester, an_rnr_wait_is_not_cut_short_and_the_rnr_retries_run_out)
+TestBothWays(requester, an_rnr_wait_is_not_cut_short_and_the_rnr_retries_run_out)
 {
 	talk_start();
 	post("WRITE; SEND; WRITE");
@@ -235,7 +241,7 @@ Test(requester, an_rnr_wait_is_not_cut_short_and_the_rnr_retries_run_out)
 	talk_close();
 }
 
-Test(requester, seven_rnr_retries_are_endless_and_code_zero_is_the_longest_wait)
+TestBothWays(requester, seven_rnr_retries_are_endless_and_code_zero_is_the_longest_wait)
 {
 	talk_open();
 	talk.attr.rnr_retry = 7;
@@ -252,7 +258,7 @@ Test(requester, seven_rnr_retries_are_endless_and_code_zero_is_the_longest_wait)
 	talk_close();
 }
 
-Test(requester, a_read_takes_a_psn_for_each_response_and_scatters)
+TestBothWays(requester, a_read_takes_a_psn_for_each_response_and_scatters)
 {
 	talk_start();
 	post("READ len=600 sges=2 gap=100 va=0x5000; SEND");
@@ -266,7 +272,7 @@ Test(requester, a_read_takes_a_psn_for_each_response_and_scatters)
 	talk_close();
 }
 
-Test(requester, a_lost_response_resumes_the_read_once_and_either_opcode_answers)
+TestBothWays(requester, a_lost_response_resumes_the_read_once_and_either_opcode_answers)
 {
 	static const char *const resumed[] = {"READ_MIDDLE", "READ_FIRST"};
 
@@ -275,7 +281,7 @@ Test(requester, a_lost_response_resumes_the_read_once_and_either_opcode_answers)
 		post("READ len=1024 va=0x5000");
 		talk_skip();
 		inject("READ_FIRST psn=0; READ_MIDDLE psn=2");
-		expect("READ_REQUEST psn=1 va=0x5100 dma=768");
+		expect("READ_REQUEST psn=1 va=0x5100 dma=%d", talk_selective ? 256 : 768);
 		inject("READ_LAST psn=3 len=256");
 		expect(NOTHING);
 		cr_assert(talk_untouched(256, 1024));
@@ -286,21 +292,21 @@ Test(requester, a_lost_response_resumes_the_read_once_and_either_opcode_answers)
 	}
 }
 
-Test(requester, an_ack_cannot_complete_a_read_or_an_atomic)
+TestBothWays(requester, an_ack_cannot_complete_a_read_or_an_atomic)
 {
 	talk_start();
 	post("SEND; FAA add=5; SEND");
 	expect("SEND_ONLY; FETCH_ADD psn=1 swap=5 cmp=0 va=0x8000 rkey=0x77; SEND_ONLY");
 	inject("ACK psn=2");
 	completes("1 SUCCESS");
-	expect("FETCH_ADD psn=1; psn=2");
+	expect(talk_selective ? "FETCH_ADD psn=1" : "FETCH_ADD psn=1; psn=2");
 	inject("ATOMIC_ACK psn=1 orig=41; ACK psn=2");
 	completes("2 SUCCESS FETCH_ADD len=8; 3 SUCCESS");
 	cr_assert_eq(*talk_word(0), 41);
 	talk_close();
 }
 
-Test(requester, a_response_that_does_not_fit_is_a_bad_response)
+TestBothWays(requester, a_response_that_does_not_fit_is_a_bad_response)
 {
 	static const char *const cases[][2] = {
 		{"READ len=8", "ATOMIC_ACK"},
@@ -308,7 +314,6 @@ Test(requester, a_response_that_does_not_fit_is_a_bad_response)
 		{"WRITE", "READ_ONLY"},
 		{"READ len=8", "READ_ONLY len=12"},
 		{"READ len=8", "READ_ONLY len=4"},
-		{"READ len=512", "READ_ONLY len=256"},
 		{"READ len=256", "READ_FIRST"},
 	};
 
@@ -323,7 +328,19 @@ Test(requester, a_response_that_does_not_fit_is_a_bad_response)
 	}
 }
 
-Test(requester, reads_and_atomics_share_one_depth)
+TestBothWays(requester, a_read_that_ends_early_is_a_bad_response_unless_it_can_be_a_repair)
+{
+	talk_start();
+	post("READ len=512");
+	talk_skip();
+	inject("READ_ONLY psn=0 len=256");
+	completes(talk_selective ? NOTHING : "1 BAD_RESP_ERR");
+	cr_assert(talk_selective ? talk_filled(0, 256, TALK_FILL) : talk_untouched(0, 256));
+	cr_assert(talk_untouched(256, TALK_MEMORY));
+	talk_close();
+}
+
+TestBothWays(requester, reads_and_atomics_share_one_depth)
 {
 	talk_start();
 	post("READ; CAS cmp=1 swap=2; READ; FAA; READ; SEND");
@@ -334,7 +351,7 @@ Test(requester, reads_and_atomics_share_one_depth)
 	talk_close();
 }
 
-Test(requester, a_fence_waits_for_reads_only)
+TestBothWays(requester, a_fence_waits_for_reads_only)
 {
 	talk_start();
 	post("WRITE; SEND fence; READ; SEND fence");
@@ -345,7 +362,7 @@ Test(requester, a_fence_waits_for_reads_only)
 	talk_close();
 }
 
-Test(requester, a_bad_local_buffer_sends_nothing_and_fails_in_its_turn)
+TestBothWays(requester, a_bad_local_buffer_sends_nothing_and_fails_in_its_turn)
 {
 	static const char *const cases[] = {"WRITE lkey=5", "SEND at=65532",
 					    "SEND len=1000 sges=2 gap=65000", "READ at=-8"};
@@ -361,7 +378,7 @@ Test(requester, a_bad_local_buffer_sends_nothing_and_fails_in_its_turn)
 	}
 }
 
-Test(requester, a_read_needs_a_writable_region_of_its_own_domain)
+TestBothWays(requester, a_read_needs_a_writable_region_of_its_own_domain)
 {
 	for (int other_domain = 0; other_domain < 2; other_domain++) {
 		talk_start();
@@ -375,7 +392,7 @@ Test(requester, a_read_needs_a_writable_region_of_its_own_domain)
 	}
 }
 
-Test(requester, a_deregistered_region_is_neither_resent_nor_filled)
+TestBothWays(requester, a_deregistered_region_is_neither_resent_nor_filled)
 {
 	static const char *const cases[][2] = {{"WRITE", "NAK_SEQUENCE"}, {"READ", "READ_ONLY"}};
 
@@ -392,7 +409,7 @@ Test(requester, a_deregistered_region_is_neither_resent_nor_filled)
 	}
 }
 
-Test(requester, credits_hold_back_sends_but_never_writes_or_reads)
+TestBothWays(requester, credits_hold_back_sends_but_never_writes_or_reads)
 {
 	talk_start();
 	post("SEND; SEND");
@@ -410,7 +427,7 @@ Test(requester, credits_hold_back_sends_but_never_writes_or_reads)
 	talk_close();
 }
 
-Test(requester, an_atomic_write_is_answered_by_an_empty_read_response)
+TestBothWays(requester, an_atomic_write_is_answered_by_an_empty_read_response)
 {
 	talk_start();
 	post("ATOMIC_WRITE at=16");
@@ -420,7 +437,7 @@ Test(requester, an_atomic_write_is_answered_by_an_empty_read_response)
 	talk_close();
 }
 
-Test(requester, masked_atomics_carry_their_masks)
+TestBothWays(requester, masked_atomics_carry_their_masks)
 {
 	talk_start(.masked = true);
 	post("CAS masked cmp=1 swap=2 mask=3 smask=4");
@@ -433,7 +450,7 @@ Test(requester, masked_atomics_carry_their_masks)
 	talk_close();
 }
 
-Test(requester, xrc_requests_name_their_srq)
+TestBothWays(requester, xrc_requests_name_their_srq)
 {
 	talk_start(.type = IBV_QPT_XRC_SEND);
 	post("SEND len=300 srq=7; READ srq=8");

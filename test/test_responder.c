@@ -5,7 +5,7 @@
 
 TestSuite(responder, .timeout = 60);
 
-Test(responder, a_send_fills_its_receive_and_a_burst_gets_one_ack)
+TestBothWays(responder, a_send_fills_its_receive_and_a_burst_gets_one_ack)
 {
 	talk_start();
 	post("RECV len=600 sges=3 gap=10; RECV at=1000");
@@ -21,7 +21,7 @@ Test(responder, a_send_fills_its_receive_and_a_burst_gets_one_ack)
 }
 
 /* Our own requester asks on every message, so no simulation comes here. */
-Test(responder, a_run_is_acknowledged_if_only_a_later_packet_asks)
+TestBothWays(responder, a_run_is_acknowledged_if_only_a_later_packet_asks)
 {
 	talk_start();
 	inject("WRITE_ONLY psn=0 at=0 len=8; WRITE_ONLY psn=1 at=8 len=8; WRITE_ONLY psn=2 at=16 "
@@ -31,7 +31,7 @@ Test(responder, a_run_is_acknowledged_if_only_a_later_packet_asks)
 	talk_close();
 }
 
-Test(responder, a_write_uses_a_receive_only_for_its_immediate)
+TestBothWays(responder, a_write_uses_a_receive_only_for_its_immediate)
 {
 	talk_start();
 	post("RECV at=4096");
@@ -47,7 +47,7 @@ Test(responder, a_write_uses_a_receive_only_for_its_immediate)
 	talk_close();
 }
 
-Test(responder, empty_operations_need_no_key)
+TestBothWays(responder, empty_operations_need_no_key)
 {
 	talk_start();
 	post("RECV sges=0; RECV lkey=0");
@@ -59,7 +59,7 @@ Test(responder, empty_operations_need_no_key)
 	talk_close();
 }
 
-Test(responder, a_read_is_answered_before_a_later_ack_and_across_the_wrap)
+TestBothWays(responder, a_read_is_answered_before_a_later_ack_and_across_the_wrap)
 {
 	talk_open();
 	talk.attr.rq_psn = 0xffffff;
@@ -72,7 +72,7 @@ Test(responder, a_read_is_answered_before_a_later_ack_and_across_the_wrap)
 	talk_close();
 }
 
-Test(responder, a_gap_gets_one_nak_and_nothing_after_it_is_executed)
+TestBothWays(responder, a_gap_gets_one_nak_and_nothing_after_it_is_executed)
 {
 	talk_start();
 	inject("WRITE_ONLY psn=1 ack; WRITE_ONLY psn=2");
@@ -81,19 +81,19 @@ Test(responder, a_gap_gets_one_nak_and_nothing_after_it_is_executed)
 	expect(NOTHING);
 	cr_assert(talk_untouched(0, TALK_MEMORY));
 	inject("WRITE_ONLY psn=0; WRITE_ONLY psn=2");
-	expect("NAK_SEQUENCE psn=1 msn=1");
+	expect(talk_selective ? "ACK psn=3 msn=4" : "NAK_SEQUENCE psn=1 msn=1");
 	talk_close();
 }
 
-Test(responder, a_gap_filled_within_the_burst_still_asks_for_what_was_dropped)
+TestBothWays(responder, a_gap_filled_within_the_burst_still_asks_for_what_was_dropped)
 {
 	talk_start();
 	inject("WRITE_ONLY psn=1 ack; WRITE_ONLY psn=0 ack");
-	expect("NAK_SEQUENCE psn=1");
+	expect(talk_selective ? "ACK psn=1 msn=2" : "NAK_SEQUENCE psn=1");
 	talk_close();
 }
 
-Test(responder, a_duplicate_is_acknowledged_and_not_executed)
+TestBothWays(responder, a_duplicate_is_acknowledged_and_not_executed)
 {
 	talk_start();
 	post("RECV at=100; RECV at=2000");
@@ -108,7 +108,7 @@ Test(responder, a_duplicate_is_acknowledged_and_not_executed)
 	talk_close();
 }
 
-Test(responder, atomics_execute_once_and_repeat_their_results)
+TestBothWays(responder, atomics_execute_once_and_repeat_their_results)
 {
 	talk_start();
 	*talk_word(8) = 10;
@@ -122,7 +122,7 @@ Test(responder, atomics_execute_once_and_repeat_their_results)
 	talk_close();
 }
 
-Test(responder, a_duplicate_that_is_forgotten_or_unlike_is_dropped)
+TestBothWays(responder, a_duplicate_that_is_forgotten_or_unlike_is_dropped)
 {
 	talk_start();
 	for (int psn = 0; psn < 5; psn++)
@@ -133,7 +133,7 @@ Test(responder, a_duplicate_that_is_forgotten_or_unlike_is_dropped)
 	talk_close();
 }
 
-Test(responder, a_duplicate_read_reads_again_from_where_it_says)
+TestBothWays(responder, a_duplicate_read_reads_again_from_where_it_says)
 {
 	for (int restart = 0; restart < 2; restart++) {
 		talk_start(.restart_resumed_reads = restart);
@@ -152,7 +152,7 @@ Test(responder, a_duplicate_read_reads_again_from_where_it_says)
 	}
 }
 
-Test(responder, a_stray_duplicate_of_a_finished_read_does_not_end_the_qp)
+TestBothWays(responder, a_stray_duplicate_of_a_finished_read_does_not_end_the_qp)
 {
 	talk_start();
 	uint32_t rkey = talk.mr->rkey;
@@ -167,7 +167,7 @@ Test(responder, a_stray_duplicate_of_a_finished_read_does_not_end_the_qp)
 	talk_close();
 }
 
-Test(responder, a_duplicate_read_needs_the_right_as_much_as_the_first)
+TestBothWays(responder, a_duplicate_read_needs_the_right_as_much_as_the_first)
 {
 	talk_start();
 	inject("READ_REQUEST psn=0");
@@ -178,7 +178,7 @@ Test(responder, a_duplicate_read_needs_the_right_as_much_as_the_first)
 	talk_close();
 }
 
-Test(responder, more_reads_than_the_depth_are_invalid)
+TestBothWays(responder, more_reads_than_the_depth_are_invalid)
 {
 	talk_start();
 	inject("READ_REQUEST psn=0; READ_REQUEST psn=1; FETCH_ADD psn=2; READ_REQUEST psn=3; "
@@ -188,7 +188,7 @@ Test(responder, more_reads_than_the_depth_are_invalid)
 	talk_close();
 }
 
-Test(responder, rnr_falls_on_the_packet_that_needs_the_receive)
+TestBothWays(responder, rnr_falls_on_the_packet_that_needs_the_receive)
 {
 	talk_start();
 	inject("WRITE_FIRST psn=0 dma=264; WRITE_LAST_IMM psn=1; SEND_ONLY psn=2");
@@ -218,7 +218,7 @@ check_refusal(const char *packet, const char *nak, const char *event)
 	talk_close();
 }
 
-Test(responder, an_invalid_request_touches_nothing)
+TestBothWays(responder, an_invalid_request_touches_nothing)
 {
 	static const char *const packets[] = {
 		"SEND_MIDDLE",
@@ -244,7 +244,7 @@ Test(responder, an_invalid_request_touches_nothing)
 	}
 }
 
-Test(responder, a_bad_key_or_range_touches_nothing)
+TestBothWays(responder, a_bad_key_or_range_touches_nothing)
 {
 	static const char *const packets[] = {
 		"WRITE_ONLY rkey=0",
@@ -265,7 +265,7 @@ Test(responder, a_bad_key_or_range_touches_nothing)
 	}
 }
 
-Test(responder, each_right_is_needed_of_the_qp_the_region_and_its_domain)
+TestBothWays(responder, each_right_is_needed_of_the_qp_the_region_and_its_domain)
 {
 	static const struct {
 		const char *packet;
@@ -299,7 +299,7 @@ Test(responder, each_right_is_needed_of_the_qp_the_region_and_its_domain)
 	}
 }
 
-Test(responder, an_error_in_a_receive_is_told_by_its_completion)
+TestBothWays(responder, an_error_in_a_receive_is_told_by_its_completion)
 {
 	static const char *const cases[][4] = {
 		{"RECV len=7", "SEND_ONLY", "NAK_INVALID psn=0", "LOC_LEN_ERR"},
@@ -324,7 +324,7 @@ Test(responder, an_error_in_a_receive_is_told_by_its_completion)
 	}
 }
 
-Test(responder, a_region_that_goes_in_mid_write_is_not_written_again)
+TestBothWays(responder, a_region_that_goes_in_mid_write_is_not_written_again)
 {
 	talk_start();
 	inject("WRITE_FIRST psn=0 dma=512");
@@ -337,7 +337,7 @@ Test(responder, a_region_that_goes_in_mid_write_is_not_written_again)
 	talk_close();
 }
 
-Test(responder, a_region_that_goes_in_mid_read_is_not_read_again)
+TestBothWays(responder, a_region_that_goes_in_mid_read_is_not_read_again)
 {
 	talk_start();
 	uroce_sim_link(talk.host)->gbps = 1;
@@ -352,7 +352,7 @@ Test(responder, a_region_that_goes_in_mid_read_is_not_read_again)
 	talk_close();
 }
 
-Test(responder, masked_atomics_work_on_fields)
+TestBothWays(responder, masked_atomics_work_on_fields)
 {
 	talk_start(.masked = true);
 	*talk_word(0) = 0x11ff;
@@ -366,7 +366,7 @@ Test(responder, masked_atomics_work_on_fields)
 	talk_close();
 }
 
-Test(responder, an_atomic_write_happens_once)
+TestBothWays(responder, an_atomic_write_happens_once)
 {
 	talk_start();
 	inject("ATOMIC_WRITE psn=0 fill=1");
