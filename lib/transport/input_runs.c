@@ -302,8 +302,11 @@ input_intact(struct uroce_qp *qp, struct uroce_packet *pkt, const struct uroce_f
 	struct run run = {*pkt, frames, frames + count};
 
 	if (pkt->hdr.opcode == (UROCE_RC | UROCE_SEND_ONLY) &&
-	    uroce_mem_is_direct(qp->resp.stream.mem))
+	    uroce_mem_is_direct(qp->resp.stream.mem)) {
 		uroce_transport_deliver(qp->transport);
+		/* The packet before the run may have been a duplicate, which leaves no receipt. */
+		uroce_receive_retire_requests(qp, qp->recv_cq, qp->req.unacked_psn);
+	}
 	if (is_calm(qp, pkt))
 		take_messages(qp, &run);
 	for (unsigned int i = count_taken(qp, pkt, run.next - frames); i < count; i++) {

@@ -64,14 +64,26 @@ uroce_receive_finish(struct uroce_qp *qp, enum ibv_wc_status status)
 }
 
 void
+uroce_receive_retire_requests(struct uroce_qp *qp, const struct uroce_cq *cq, uint32_t unacked_psn)
+{
+	bool was_filled;
+
+	if (qp->req.sq.index == qp->req.admitted || qp->req.stream.failed)
+		return;
+	was_filled = qp->send_cq->filled;
+	uroce_completer_retire(qp, unacked_psn);
+	/* An earlier receive has put `cq` ahead of the send CQ, where it would show the reply
+	 * first. */
+	if (uroce_unlikely(cq->filled && cq != qp->send_cq && !was_filled && qp->send_cq->filled))
+		uroce_cq_publish_all(qp->transport);
+}
+
+void
 uroce_receipt_deliver(struct uroce_receipt *receipt)
 {
 	const struct uroce_stream *stream = &receipt->qp->resp.stream;
-	const struct uroce_requester *req = &receipt->qp->req;
 
-	/* A request completes before its reply, even if its ACK came in the same burst. */
-	if (req->sq.index != req->admitted && !req->stream.failed)
-		uroce_completer_retire(receipt->qp, receipt->unacked_psn);
+	uroce_receive_retire_requests(receipt->qp, receipt->cq, receipt->unacked_psn);
 	if (uroce_unlikely(stream->failed) &&
 	    !uroce_psn_before(receipt->last_psn, stream->failed_psn))
 		receipt->wc.status = uroce_psn_before(stream->failed_psn, receipt->first_psn)

@@ -293,6 +293,12 @@ uint64_t uroce_execute_room(const struct uroce_qp *qp, uint64_t *addr);
 enum uroce_verdict uroce_receive_take(struct uroce_qp *qp, struct uroce_rq *rq);
 /* Lets go of the held receive. The caller fills in what else its completion says. */
 struct uroce_receipt *uroce_receive_finish(struct uroce_qp *qp, enum ibv_wc_status status);
+/*
+ * Before a receive completes in `cq`: completes the QP's requests that end by `unacked_psn`. A
+ * request completes before its reply, even if its ACK came in the same burst.
+ */
+void uroce_receive_retire_requests(struct uroce_qp *qp, const struct uroce_cq *cq,
+				   uint32_t unacked_psn);
 void uroce_receipt_deliver(struct uroce_receipt *receipt);
 /* Completes the held receive with `status`, and flushes the QP's own queue. */
 void uroce_receive_flush(struct uroce_qp *qp, enum ibv_wc_status status);
