@@ -99,6 +99,15 @@ first_of_class(const struct uroce_sched *sched)
 	return scope != NULL ? TAILQ_FIRST(&scope->requesters) : NULL;
 }
 
+static bool
+has_had_its_share(const struct uroce_sched *sched, const struct uroce_tx *tx)
+{
+	if (uroce_tx_room(tx) != 0)
+		return sched->served >= UROCE_BURST;
+	/* ACKs can leave next to nothing of every burst. READ responses then start the next one. */
+	return sched->serving != UROCE_RESPONDING || sched->served >= tx->room / 2;
+}
+
 static void
 end_class(struct uroce_sched *sched, struct uroce_scope *last_served)
 {
@@ -136,7 +145,10 @@ uroce_sched_fill(struct uroce_transport *transport, struct uroce_tx *tx)
 			turn = &qp->resp.turn;
 		take_turn(qp, turn, tx);
 		sched->served += UROCE_MAX(tx->count - count, 1);
-		if (sched->served >= UROCE_BURST || uroce_tx_room(tx) == 0)
+		/* It has run through its allowance of binds and invalidations. */
+		if (uroce_unlikely(tx->count == count) && turn->queue == UROCE_REQUESTING)
+			turns += UROCE_BURST;
+		if (has_had_its_share(sched, tx))
 			end_class(sched, scope);
 	}
 	if (sched->waiting == 0) {
