@@ -185,6 +185,25 @@ talk_state(void)
 }
 
 void
+talk_add_qp(struct ibv_cq *send_cq)
+{
+	talk.qp = uroce_create_qp(talk.pd, &(struct ibv_qp_init_attr){.send_cq = send_cq,
+								      .recv_cq = talk.cq,
+								      .cap = {16, 16, 4, 4, 64},
+								      .qp_type = IBV_QPT_RC});
+	cr_assert_not_null(talk.qp, "%s", uroce_last_error());
+	talk_advance(IBV_QPS_RTS);
+}
+
+struct uroce_transport *
+talk_transport(void)
+{
+	/* This brings its clock up to now. */
+	wait_us(0);
+	return &talk.host->device->lanes[0].transport;
+}
+
+void
 talk_close(void)
 {
 	expect(NOTHING);

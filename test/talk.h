@@ -93,6 +93,9 @@ int talk_mask(enum ibv_qp_state state);
 void talk_advance(enum ibv_qp_state state);
 int talk_move(enum ibv_qp_state state);
 enum ibv_qp_state talk_state(void);
+/* Makes `talk.qp` a new RC QP in RTS, with `talk.attr`. Its receives complete in `talk.cq`. */
+void talk_add_qp(struct ibv_cq *send_cq);
+struct uroce_transport *talk_transport(void);
 /* Fails if anything was sent or completed that no expectation took, or if an object is stuck. */
 void talk_close(void);
 

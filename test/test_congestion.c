@@ -34,6 +34,32 @@ Test(congestion, connected_roce_v2_is_ecn_capable_and_nothing_else_is)
 	}
 }
 
+static unsigned int round_trips;
+
+static void
+count_round_trip(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns,
+		 uint32_t took_ns)
+{
+	round_trips++;
+}
+
+Test(congestion, an_algorithm_hears_of_round_trips_on_roce_v2_and_not_on_roce_v1)
+{
+	static const struct uroce_cc counting = {.on_round_trip = count_round_trip};
+
+	for (int v1 = 0; v1 < 2; v1++) {
+		talk_start(.addresses = v1 ? "fe80::1,v1" : NULL, .peer = v1 ? "fe80::2,v1" : NULL);
+		talk_transport()->tuning.cc = &counting;
+		round_trips = 0;
+		post("SEND");
+		expect("SEND_ONLY");
+		inject("ACK psn=0");
+		completes("1 SUCCESS");
+		cr_assert_eq(round_trips, v1 ? 0 : 1);
+		talk_close();
+	}
+}
+
 Test(congestion, a_mark_gets_a_cnp_at_once_and_then_one_in_each_interval_that_had_one)
 {
 	talk_start();

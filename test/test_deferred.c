@@ -2,6 +2,7 @@
 
 /* Copies that are put off, and then fail. */
 #include "talk.h"
+#include "verbs/objects.h"
 
 TestSuite(deferred, .timeout = 60);
 
@@ -54,6 +55,42 @@ TestBothWays(deferred, a_response_that_could_not_be_read_is_not_sent)
 	inject("READ_REQUEST psn=0 dma=768; WRITE_ONLY psn=3 at=5000 ack");
 	expect("READ_FIRST psn=0 from=0; NAK_OPERATION psn=1");
 	raises("QP_FATAL");
+	talk_close();
+}
+
+/* The part that is asked for again goes first, so the frames behind it have lower PSNs. */
+TestBothWays(deferred, no_response_is_sent_behind_a_replay_that_could_not_be_read)
+{
+	talk_start(.deferred = true);
+	talk_unmap(300, 301);
+	inject("READ_REQUEST psn=0 dma=768; READ_REQUEST psn=1 at=256 dma=256");
+	expect("NAK_OPERATION psn=0");
+	raises("QP_FATAL");
+	talk_close();
+}
+
+TestBothWays(deferred, a_replay_that_was_read_is_sent_ahead_of_a_response_that_was_not)
+{
+	talk_start(.deferred = true);
+	talk_unmap(0, 1);
+	inject("READ_REQUEST psn=0 dma=768; READ_REQUEST psn=1 at=256 dma=256");
+	expect("READ_LAST psn=1 from=256; NAK_OPERATION psn=0");
+	raises("QP_FATAL");
+	talk_close();
+}
+
+TestBothWays(deferred, a_failed_copy_is_acted_on_though_the_program_has_moved_its_tail_back)
+{
+	talk_start(.deferred = true);
+	post("WRITE; WRITE at=100");
+	expect("psn=0; psn=1");
+	uroce_user_qp(talk.qp)->sq.index -= 2;
+	uroce_publish_sends(talk.qp);
+	talk_unmap(100, 101);
+	inject("NAK_SEQUENCE psn=1");
+	expect(NOTHING);
+	completes("1 SUCCESS; 2 LOC_PROT_ERR");
+	cr_assert_eq(talk_state(), IBV_QPS_ERR);
 	talk_close();
 }
 

@@ -5,6 +5,7 @@
 
 #include "talk.h"
 #include "transport/qp.h"
+#include "verbs/objects.h"
 
 TestSuite(queues, .timeout = 120);
 
@@ -90,6 +91,31 @@ Test(queues, resizing_keeps_the_completions_and_the_arming)
 	completes("4; 5; 6; 7; 8; 9");
 	cr_assert(uroce_resize_cq(talk.cq, 1) == 0 && talk.cq->cqe == 1);
 	talk_skip();
+	talk_close();
+}
+
+Test(queues, resizing_refuses_a_head_that_no_honest_program_could_have_written)
+{
+	/* Far behind, further behind than the CQ is deep, behind one already seen, and ahead. */
+	static const uint32_t heads[] = {-1000, 1, 2, 7};
+
+	talk_start(.type = IBV_QPT_UD, .cqe = 4);
+	struct uroce_ring_shared *shared = uroce_user_cq(talk.cq)->ring.shared;
+
+	shared->head = heads[0];
+	refused(EINVAL, "completions are waiting", uroce_resize_cq(talk.cq, 4096));
+	shared->head = 0;
+	post("SEND; SEND; SEND");
+	completes("1; 2; 3");
+	post("SEND; SEND; SEND");
+	talk_skip();
+	for (size_t i = 0; i < UROCE_DIM(heads); i++) {
+		shared->head = heads[i];
+		refused(EINVAL, "completions are waiting", uroce_resize_cq(talk.cq, 4096));
+	}
+	shared->head = 3;
+	cr_assert_eq(uroce_resize_cq(talk.cq, 4096), 0);
+	completes("4; 5; 6");
 	talk_close();
 }
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* What an RC responder executes, and what it answers. */
+#include <stdio.h>
+
 #include "talk.h"
 
 TestSuite(responder, .timeout = 60);
@@ -185,6 +187,65 @@ TestBothWays(responder, more_reads_than_the_depth_are_invalid)
 	       "READ_REQUEST psn=4");
 	expect("psn=0; psn=1; psn=2; psn=3; NAK_INVALID psn=4");
 	raises("QP_REQ_ERR");
+	talk_close();
+}
+
+/* Each is an agreed depth, and what Soft-RoCE and ConnectX make of it. */
+static const int depths[][2] = {{1, 1}, {3, 4}, {5, 8}, {16, 16}};
+
+static void
+start_with_depth(int depth)
+{
+	talk_open();
+	talk.attr.max_dest_rd_atomic = depth;
+	talk_advance(IBV_QPS_RTS);
+}
+
+TestBothWays(responder, reads_are_admitted_up_to_the_depth_rounded_up_and_no_further)
+{
+	for (size_t i = 0; i < UROCE_DIM(depths); i++) {
+		char answers[512] = "", *end = answers;
+		int admitted = depths[i][1];
+
+		start_with_depth(depths[i][0]);
+		for (int psn = 0; psn < admitted; psn++) {
+			uroce_sim_inject(talk.host, talk_build("READ_REQUEST psn=%d", psn));
+			end += sprintf(end, "READ_ONLY psn=%d;", psn);
+		}
+		uroce_sim_inject(talk.host, talk_build("READ_REQUEST psn=%d", admitted));
+		expect("%s NAK_INVALID psn=%d", answers, admitted);
+		raises("QP_REQ_ERR");
+		talk_close();
+	}
+}
+
+TestBothWays(responder, answers_are_remembered_up_to_the_depth_rounded_up_and_no_further)
+{
+	for (size_t i = 0; i < UROCE_DIM(depths); i++) {
+		start_with_depth(depths[i][0]);
+		*talk_word(0) = 0;
+		for (int psn = 0; psn <= depths[i][1]; psn++)
+			inject("FETCH_ADD psn=%d add=1", psn);
+		talk_skip();
+		inject("FETCH_ADD psn=0 add=1; FETCH_ADD psn=1 add=1");
+		expect("ATOMIC_ACK psn=1 orig=1");
+		cr_assert_eq(talk_counter("drop_stale_request"), 1);
+		talk_close();
+	}
+}
+
+TestBothWays(responder, a_repeated_read_adds_nothing_to_what_waits_to_be_sent)
+{
+	talk_start();
+	uroce_sim_link(talk.host)->gbps = 1;
+	inject("READ_REQUEST psn=0 dma=65536");
+	cr_assert_eq(talk_skip(), UROCE_BURST);
+	for (int repeat = 0; repeat < 10; repeat++)
+		inject("READ_REQUEST psn=%d at=%d dma=%d", UROCE_BURST, UROCE_BURST * TALK_MTU,
+		       65536 - UROCE_BURST * TALK_MTU);
+	wait_us(10000);
+	cr_assert_eq(talk_skip(), 65536 / TALK_MTU - UROCE_BURST);
+	cr_assert(talk_counter("duplicate_request") == 10 && talk_counter("retransmits") == 0);
 	talk_close();
 }
 
