@@ -5,16 +5,16 @@ import json
 
 import pytest
 
-from support import BUILD, output, run, with_bug
+from support import BUILD, ROOT, output, run, with_bug
 
 RANDOM = BUILD / "test/random"
 SEEDS = 2000
 
 
-def test_ten_thousand_seeds_pass_and_reach_every_operation_and_error():
+def test_ten_thousand_seeds_pass_and_reach_every_operation_error_and_mishap():
     summary, *counts = output(RANDOM, 1, 5 * SEEDS).splitlines()
     assert summary.startswith("10000 seeds passed")
-    assert len(counts) == 13 + 9 and all(int(line.split()[0]) > 50 for line in counts)
+    assert len(counts) == 13 + 9 + 6 and all(int(line.split()[0]) > 50 for line in counts)
 
 
 def test_a_seed_replays_every_frame_at_the_same_time():
@@ -37,7 +37,7 @@ BUGS = {
     "a run of atomics loses its results": (
         "input_runs.c", "request->original = atomics ? hdr->original : 0;", ""),
     "a stencil outlives its run": ("output_runs.c", "if (shape != run.shape) {",
-                                   "if (run.shape == NO_SHAPE) {"),
+                                   "if ((uint8_t)shape != (uint8_t)run.shape) {"),
     "a duplicate atomic is executed again": (
         "responder.c", "uroce_answer_again(qp, pkt, psn);",
         "{ uint32_t e = resp->expected_psn; resp->expected_psn = psn;"
@@ -77,13 +77,34 @@ BUGS = {
         "keys.c", "\turoce_window_unbind(window);\n\treturn true;",
         "uint32_t a = window->access; uint64_t l = window->length; uroce_window_unbind(window);"
         "window->access = a; window->length = l; return true;"),
+    "frames are dropped by PSN and not by place": (
+        "tx.h", "note->index >= stream->failed_frame",
+        "!uroce_psn_before(note->psn, stream->failed_psn)"),
+    "holding has no bound on reach": (
+        "held.c", "uroce_psn_before(missing_psn + UROCE_HELD_REACH, psn) ||", ""),
+    "holding has no bound on the reach of a response": (
+        "completer.c", "pkt, first_owed_psn(req), psn);", "pkt, psn, psn);"),
+    "holding has no bound on age": (
+        "held.c", "now_ns - first->since_ns > UROCE_HELD_LIFETIME_NS", "0"),
+    "the READ depth is not rounded up": (
+        "qp_modify.c", "uroce_round_up_pow2(attr->max_dest_rd_atomic)",
+        "attr->max_dest_rd_atomic"),
 }
+
+
+def plant(name, old, new, directory):
+    if name.endswith(".h"):
+        # The changed header goes first in the file that uses it, and its guard keeps the real out.
+        header = (ROOT / "lib/transport" / name).read_text()
+        assert header.count(old) == 1
+        include = '#include "transport/roles.h"'
+        name, old, new = "transport.c", include, header.replace(old, new) + include
+    return with_bug("test/random", f"lib/transport/{name}", old, new, directory)
 
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_caught(bug, tmp_path):
-    name, old, new = BUGS[bug]
-    done = run(with_bug("test/random", f"lib/transport/{name}", old, new, tmp_path), 1, SEEDS)
+    done = run(plant(*BUGS[bug], tmp_path), 1, SEEDS)
     print(done.stdout)
     assert done.returncode == 1 and "replay it with" in done.stdout
 

@@ -86,5 +86,10 @@ executable('lcores', files('lcores.c', 'rig.c', 'rig_pool.c'), dependencies: eng
 executable('sharing', files('sharing.c', 'rig.c', 'rig_pool.c'), dependencies: engine,
         build_by_default: false)
 
-executable('random', files('random/main.c', 'random/model.c', 'random/program.c', 'random/world.c'),
-        dependencies: core)
+executable('random', files(
+        'random/main.c',
+        'random/model.c',
+        'random/program.c',
+        'random/strays.c',
+        'random/world.c',
+), dependencies: core)

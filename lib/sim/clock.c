@@ -5,6 +5,9 @@
 
 #include "sim/network.h"
 
+/* Any headers, and the start of the payload. The rest keeps an earlier frame's bytes. */
+#define POISONED_LEN 128
+
 static unsigned int
 burst_length(struct uroce_sim_host *host, unsigned int most)
 {
@@ -57,6 +60,8 @@ transmit(struct uroce_sim_host *host, struct uroce_lane *lane)
 
 	for (unsigned int i = 0; i < UROCE_BURST; i++)
 		frames[i].data = host->sim->buffers[i];
+	for (unsigned int i = 0; host->conf.poisons && i < UROCE_BURST; i++)
+		memset(frames[i].data, UROCE_SIM_POISON, POISONED_LEN);
 	count = uroce_lane_transmit(lane, frames, burst_length(host, host->conf.burst));
 	for (unsigned int i = 0; i < count; i++)
 		if (frames[i].len != 0)

@@ -13,6 +13,8 @@
 #include "device/device.h"
 #include "sim/switch.h"
 
+#define UROCE_SIM_POISON 0xd5
+
 struct uroce_sim;
 struct uroce_sim_host;
 
@@ -43,6 +45,7 @@ struct uroce_sim_host_conf {
 	uint32_t ring;	 /* frames that may wait for it; 0: any number */
 	uint32_t burst;	 /* the most frames that it sends at once; 0: UROCE_BURST */
 	bool ragged;	 /* bursts of random length, as behind a busy port */
+	bool poisons; /* its buffers start with UROCE_SIM_POISON, so that an unfilled one shows */
 	bool restart_resumed_reads;
 	struct uroce_sim_link link;
 	struct uroce_sim_probe probe; /* zeroed for none */

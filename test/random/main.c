@@ -50,10 +50,11 @@ run_programs(void)
 		     flow++) {
 			unsigned int before = flow->posted;
 
+			strays_meddle(flow);
 			program_post(flow);
 			program_feed(flow->inbox);
 			program_meddle(flow);
-			posting = posting || flow->posted != before;
+			posting = posting || flow->posted > before;
 		}
 		world_run(below(UINT64_C(1) << (posting ? pace : pace + below(22 - pace))));
 		poll_all();
@@ -98,6 +99,15 @@ run_seed(uint64_t seed)
 static void
 print_tally(uint64_t seeds)
 {
+	static const char *const mishaps[MISHAPS] = {
+		[FAR_REQUEST] = "stray request, out of reach",
+		[OLD_REQUEST] = "stray request, left to grow old",
+		[FAR_RESPONSE] = "stray response, out of reach",
+		[PARTIAL_REPLAY] = "replay of a part of a READ",
+		[GO_BACK_REPLAY] = "replay of the rest of a READ",
+		[RECONNECTION] = "reconnection",
+	};
+
 	printf("%" PRIu64 " seeds passed, with %" PRIu64 " frames; digest %016" PRIx64 "\n", seeds,
 	       tally.frames, tally.digest);
 	for (unsigned int opcode = 0; opcode < UROCE_WR_OPCODES; opcode++)
@@ -108,6 +118,8 @@ print_tally(uint64_t seeds)
 		if (tally.statuses[status] != 0)
 			printf("%12" PRIu64 "  error: %s\n", tally.statuses[status],
 			       uroce_wc_status_str(status));
+	for (unsigned int mishap = 0; mishap < MISHAPS; mishap++)
+		printf("%12" PRIu64 "  %s\n", tally.mishaps[mishap], mishaps[mishap]);
 }
 
 int

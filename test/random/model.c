@@ -112,11 +112,16 @@ is_reverse_doomed(const struct flow *flow)
 static bool
 is_in_error(struct ibv_qp *qp)
 {
-	struct ibv_qp_init_attr init;
-	struct ibv_qp_attr attr;
+	return attributes_of(qp).qp_state == IBV_QPS_ERR;
+}
 
-	must(uroce_query_qp(qp, &attr, 0, &init) == 0);
-	return attr.qp_state == IBV_QPS_ERR;
+/* A replay of the doomed READ goes first, and takes the responses behind it in its burst along. */
+static bool
+may_be_behind_a_failed_replay(const struct flow *flow, const struct op *op)
+{
+	return world.stormy && flow->doom == DOOM_REMOTE_FAULT && flow->posted > flow->doom_at &&
+	       flow->ops[flow->doom_at].opcode == IBV_WR_RDMA_READ &&
+	       op->opcode == IBV_WR_RDMA_READ && is_in_error(flow->peer);
 }
 
 /* Whether a flow's first error has a cause. */
@@ -126,7 +131,9 @@ is_explained(const struct flow *flow, const struct op *op, enum ibv_wc_status st
 	if (op->doom != DOOM_NONE && status == doom_statuses[op->doom].sent)
 		return true;
 	if (status == IBV_WC_WR_FLUSH_ERR)
-		return is_reverse_doomed(flow);
+		return is_reverse_doomed(flow) || flow->ending;
+	if (status == IBV_WC_REM_OP_ERR)
+		return may_be_behind_a_failed_replay(flow, op);
 	/* A peer in the error state is silent, and in a storm its one NAK may have been lost. */
 	return status == IBV_WC_RETRY_EXC_ERR && flow->reliable &&
 	       (is_severed(flow) ||
@@ -254,6 +261,17 @@ on_receive_completion(struct flow *flow, const struct ibv_wc *wc)
 	check(flow, flow->arrived,
 	      wc->status == IBV_WC_WR_FLUSH_ERR ||
 		      wc->status == doom_statuses[flow->doom].received);
+}
+
+void
+model_check_sent(const struct uroce_packet *pkt)
+{
+	uint64_t poison;
+
+	memset(&poison, UROCE_SIM_POISON, sizeof(poison));
+	if (pkt->hdr.payload_len >= sizeof(poison) &&
+	    memcmp(pkt->payload, &poison, sizeof(poison)) == 0)
+		fail("%s with PSN %u was sent unfilled", pkt->info->name, pkt->hdr.psn);
 }
 
 void

@@ -89,6 +89,8 @@ random_opcode(const struct flow *flow, enum doom doom)
 
 	if (flow->qp->qp_type == IBV_QPT_UD || doom == DOOM_TOO_LONG || doom == DOOM_NO_RECEIVE)
 		return opcodes[below(2)];
+	if (doom == DOOM_REMOTE_FAULT && one_in(2))
+		return IBV_WR_RDMA_READ;
 	if (doom == DOOM_BAD_RKEY || doom == DOOM_BAD_RANGE || doom == DOOM_REMOTE_FAULT)
 		return opcodes[2 + below(UROCE_DIM(opcodes) - 2)];
 	return opcodes[below(flow->reliable ? UROCE_DIM(opcodes) : 4)];
@@ -138,6 +140,8 @@ choose_range(const struct flow *flow, struct op *op)
 	op->len = word ? sizeof(uint64_t) : random_length(flow);
 	if (op->doom == DOOM_TOO_LONG)
 		op->len = MAX_LEN + 1 + below(600);
+	else if (op->doom == DOOM_REMOTE_FAULT && op->opcode == IBV_WR_RDMA_READ && !one_in(4))
+		op->len = 1 + below(MAX_LEN);
 	else if (op->doom != DOOM_NONE && op->len == 0)
 		op->len = 1;
 	/* Atomics crowd into a few words, so that their order matters. */
@@ -146,6 +150,9 @@ choose_range(const struct flow *flow, struct op *op)
 		op->offset = TARGET_ROOM - op->len + (word ? 8 : 1);
 	else if (op->doom == DOOM_REMOTE_FAULT)
 		op->offset = TARGET_LEN - op->len + (word ? 8 : 1);
+	/* A READ may fault anywhere, so that a replay of a part of it can too. */
+	if (op->doom == DOOM_REMOTE_FAULT && op->opcode == IBV_WR_RDMA_READ)
+		op->offset += below(UROCE_MIN(op->len, TARGET_ROOM - TARGET_LEN));
 }
 
 static void
@@ -292,7 +299,7 @@ void
 program_post(struct flow *flow)
 {
 	struct ibv_send_wr wrs[MAX_CHAIN], *bad;
-	unsigned int count = 0, limit = below(MAX_CHAIN + 1);
+	unsigned int count = 0, limit = is_quiet(flow) ? 0 : below(MAX_CHAIN + 1);
 	const struct op *masked = NULL;
 
 	while (count < limit && masked == NULL && flow->posted < flow->planned &&
@@ -311,14 +318,17 @@ program_post(struct flow *flow)
 					      masked->swap_mask) == 0);
 }
 
-/* Pauses and resumes the send queue, and resizes the CQ, under traffic. */
+/* Pauses and resumes the send queue, resizes the CQ and reconnects, under traffic. */
 void
 program_meddle(struct flow *flow)
 {
 	struct ibv_qp_attr attr = {.qp_state = flow->draining ? IBV_QPS_RTS : IBV_QPS_SQD};
-	struct ibv_qp_init_attr init;
 	int error;
 
+	if (flow->may_reconnect && flow->posted != 0 && one_in(4)) {
+		world_reconnect(flow);
+		return;
+	}
 	if (one_in(200))
 		must(uroce_resize_cq(flow->from->cq,
 				     2 * MAX_FLOWS * MAX_OPS * (1 + (int)below(4))) == 0);
@@ -328,6 +338,5 @@ program_meddle(struct flow *flow)
 	if (error == 0)
 		flow->draining = !flow->draining;
 	else if (error != EBUSY)
-		must(uroce_query_qp(flow->qp, &attr, 0, &init) == 0 &&
-		     attr.qp_state == IBV_QPS_ERR);
+		must(attributes_of(flow->qp).qp_state == IBV_QPS_ERR);
 }

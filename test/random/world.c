@@ -5,10 +5,18 @@
 
 #include <stdio.h>
 
+#include "wire/icrc.h"
+#include "wire/parse.h"
+#include "wire/psn.h"
+
 #define NODE_MEMORY (16 << 20)
 #define ADDRESSES 4
 #define TIMEOUT 10
 #define TIMEOUT_NS (UINT64_C(4096) << TIMEOUT)
+/* Longer than any frame is on its way. */
+#define FLIGHT_NS (50 * UROCE_MS)
+/* More than a flow's operations and strays can take. */
+#define FLOW_PSNS 4096
 #define RIGHTS \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
 	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND)
@@ -34,14 +42,28 @@ fill_random(uint8_t *bytes, size_t len)
 }
 
 static void
-digest_frame(void *arg, const struct uroce_sim_host *from, const struct uroce_frame *frame)
+see_sent(void *arg, const struct uroce_sim_host *from, const struct uroce_frame *frame)
 {
 	/* The ICRC stands for the frame. */
 	struct uroce_rng mix = {tally.digest ^ uroce_sim_now(world.sim) << 32 ^
 				uroce_get32(frame->data + frame->len - UROCE_ICRC_LEN)};
+	struct uroce_packet pkt;
 
 	tally.digest = uroce_rng_next(&mix);
 	tally.frames++;
+	must(uroce_parse(frame->data, frame->len, &pkt) == UROCE_PARSE_OK);
+	model_check_sent(&pkt);
+	strays_on_sent(&pkt);
+}
+
+static void
+see_at_port(void *arg, uint64_t time_ns, const struct uroce_frame *frame, bool outbound)
+{
+	struct uroce_packet pkt;
+
+	if (!outbound && uroce_parse(frame->data, frame->len, &pkt) == UROCE_PARSE_OK &&
+	    pkt.info->op == UROCE_OP_READ && uroce_icrc_ok(&pkt))
+		strays_on_read_arrival(&pkt);
 }
 
 static void
@@ -66,7 +88,7 @@ create_node(unsigned int index)
 	static const double rates[] = {10, 25, 100};
 	static alignas(8) uint8_t memories[MAX_NODES][NODE_MEMORY];
 	struct node *node = &world.nodes[index];
-	struct uroce_sim_host_conf conf = {0};
+	struct uroce_sim_host_conf conf = {.poisons = true, .probe = {see_at_port}};
 	static const char *const algorithms[] = {"dcqcn", "connectx", "none"};
 	char addresses[128], tuning[256];
 	uint64_t draws[5];
@@ -74,14 +96,16 @@ create_node(unsigned int index)
 	snprintf(addresses, sizeof(addresses),
 		 "192.0.2.%1$u 198.51.100.%1$u,vlan=9 2001:db8::%1$u fe80::%1$u,v1", index + 1);
 	conf.addresses = addresses;
+	must(uroce_addresses_parse(addresses, node->addresses, &(uint32_t){0}) == 0);
 	/* Any mix of peers: some go back N, some run out of room to hold, and some have a tiny
 	 * window. */
 	for (size_t i = 0; i < UROCE_DIM(draws); i++)
 		draws[i] = below(12);
+	node->selective = draws[1] > 2;
 	snprintf(tuning, sizeof(tuning),
 		 "cc=%s selective_recovery=%d held_packets=%d early_retry=%d max_inflight_kb=%d "
 		 "rpg_min_rate=1000 fast_paths=%d",
-		 algorithms[draws[0] % 3], draws[1] > 2, draws[2] < 4 ? 4 * (int)draws[2] : 256,
+		 algorithms[draws[0] % 3], node->selective, draws[2] < 4 ? 4 * (int)draws[2] : 256,
 		 draws[3] < 3 ? (int)draws[3] : 2, draws[4] < 3 ? 1 << 2 * draws[4] : 0,
 		 !general_only);
 	conf.tuning = tuning;
@@ -131,17 +155,21 @@ create_qp(struct node *node, enum ibv_qp_type type, bool shared)
 	return qp;
 }
 
-/* SQD is the one state in which a connected QP's timers can be changed. */
+/* SQD is the one state in which a connected QP's timers and depth can be changed. */
 static void
-set_timers(struct ibv_qp *qp, bool endless_rnr)
+tune(struct ibv_qp *qp, bool endless_rnr)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_SQD, .timeout = TIMEOUT, .min_rnr_timer = 1 + below(12)};
+	uint8_t depth = attributes_of(qp).max_rd_atomic;
 
+	/* As Soft-RoCE and ConnectX do. */
+	attr.max_rd_atomic = one_in(2) ? uroce_round_up_pow2(depth) : depth;
 	attr.rnr_retry = endless_rnr ? 7 : below(4);
 	must(uroce_modify_qp(qp, &attr, IBV_QP_STATE) == 0);
-	must(uroce_modify_qp(qp, &attr, IBV_QP_TIMEOUT | IBV_QP_RNR_RETRY | IBV_QP_MIN_RNR_TIMER) ==
-	     0);
+	must(uroce_modify_qp(qp, &attr,
+			     IBV_QP_TIMEOUT | IBV_QP_RNR_RETRY | IBV_QP_MIN_RNR_TIMER |
+				     IBV_QP_MAX_QP_RD_ATOMIC) == 0);
 	attr.qp_state = IBV_QPS_RTS;
 	must(uroce_modify_qp(qp, &attr, IBV_QP_STATE) == 0);
 }
@@ -161,6 +189,8 @@ create_flow(struct node *from, struct node *to, struct ibv_qp *qp, struct ibv_qp
 	flow->qp = qp;
 	flow->peer = peer;
 	flow->mtu = 128 << attr.path_mtu;
+	flow->gid_index = remote->gid_index;
+	flow->first_psn = attr.sq_psn;
 	flow->depth = init.cap.max_send_wr;
 	flow->reliable = qp->qp_type == IBV_QPT_RC || qp->qp_type == IBV_QPT_XRC_SEND;
 	flow->planned = below(MAX_OPS + 1);
@@ -193,7 +223,8 @@ create_flow(struct node *from, struct node *to, struct ibv_qp *qp, struct ibv_qp
 static void
 plan_doom(struct flow *flow)
 {
-	enum doom doom = 1 + below(DOOMS - 1);
+	/* This one has the most ways to happen. */
+	enum doom doom = flow->to->deferred && one_in(3) ? DOOM_REMOTE_FAULT : 1 + below(DOOMS - 1);
 	struct node *faulty = doom == DOOM_LOCAL_FAULT ? flow->from : flow->to;
 
 	if (flow->planned == 0 || (doom == DOOM_NO_RECEIVE && flow->inbox != &flow->own))
@@ -204,10 +235,26 @@ plan_doom(struct flow *flow)
 		/* Nothing else comes here. A local fault moves the range to its buffer, once that
 		 * exists. */
 		faulty->mem.bad_from = (uintptr_t)flow->target + TARGET_LEN;
-		faulty->mem.bad_to = (uintptr_t)flow->target + TARGET_ROOM;
+		faulty->mem.bad_to = (uintptr_t)flow->target + TARGET_LEN + sizeof(uint64_t);
 	}
 	flow->doom = doom;
 	flow->doom_at = below(flow->planned);
+}
+
+static void
+connect_qps(struct ibv_qp *qps[2], unsigned int gid_index, const uint32_t psns[2],
+	    struct uroce_endpoint ends[2])
+{
+	for (int i = 0; i < 2; i++) {
+		must(uroce_query_endpoint(qps[i], gid_index, &ends[i]) == 0);
+		ends[i].psn = psns[i] & UROCE_PSN_MASK;
+		/* Only many packets in flight leave room for a stray response that is out of reach.
+		 */
+		ends[i].mtu = IBV_MTU_256 + (world.has_strays && one_in(3) ? 0 : below(5));
+		ends[i].rd_atomic = 1 + below(16);
+	}
+	for (int i = 0; i < 2; i++)
+		must(uroce_connect_qp(qps[i], &ends[i], &ends[1 - i]) == 0);
 }
 
 static void
@@ -221,19 +268,16 @@ create_connection(void)
 				&world.nodes[(first + !one_in(10)) % world.node_count]};
 	struct uroce_endpoint ends[2];
 	struct ibv_qp *qps[2];
+	uint32_t psns[2];
 	struct flow *flow;
 
 	for (int i = 0; i < 2; i++) {
 		qps[i] = create_qp(nodes[i],
 				   i == 1 && type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type,
 				   type == IBV_QPT_RC && one_in(4));
-		must(uroce_query_endpoint(qps[i], gid_index, &ends[i]) == 0);
-		ends[i].psn = (one_in(2) ? -below(200) : below(UINT32_MAX)) & 0xffffff;
-		ends[i].mtu = IBV_MTU_256 + below(5);
-		ends[i].rd_atomic = 1 + below(16);
+		psns[i] = one_in(2) ? -below(200) : below(UINT32_MAX);
 	}
-	for (int i = 0; i < 2; i++)
-		must(uroce_connect_qp(qps[i], &ends[i], &ends[1 - i]) == 0);
+	connect_qps(qps, gid_index, psns, ends);
 	flow = create_flow(nodes[0], nodes[1], qps[0], qps[1], &ends[1]);
 	if (type != IBV_QPT_XRC_SEND) {
 		flow->reverse = create_flow(nodes[1], nodes[0], qps[1], qps[0], &ends[0]);
@@ -243,8 +287,76 @@ create_connection(void)
 		return;
 	if (one_in(3))
 		plan_doom(flow);
-	set_timers(qps[0], flow->doom != DOOM_NO_RECEIVE);
-	set_timers(qps[1], true);
+	flow->may_reconnect = flow->doom == DOOM_NONE && one_in(4);
+	tune(qps[0], flow->doom != DOOM_NO_RECEIVE);
+	tune(qps[1], true);
+}
+
+/* Checks what the flow has done, and starts it afresh from the target as it now is. */
+static void
+restart_flow(struct flow *flow, bool waits)
+{
+	struct ibv_qp_attr attr = attributes_of(flow->qp);
+
+	model_check_flow(flow);
+	must(flow->own.completed == flow->own.posted);
+	memcpy(flow->initial, flow->target, TARGET_ROOM);
+	memcpy(flow->model, flow->target, TARGET_ROOM);
+	memset(flow->ops, 0, sizeof(flow->ops));
+	flow->planned -= flow->posted;
+	flow->posted = flow->done = flow->succeeded = flow->arrived = flow->own.owed = 0;
+	flow->failed = flow->ending = flow->draining = flow->has_old_stray = false;
+	flow->quiet_until_ns = waits ? uroce_sim_now(world.sim) + FLIGHT_NS : 0;
+	flow->mtu = 128 << attr.path_mtu;
+	flow->first_psn = attr.sq_psn;
+	if (flow->window == NULL)
+		return;
+	must(uroce_dealloc_mw(flow->window) == 0);
+	must((flow->window = uroce_alloc_mw(flow->to->pd, IBV_MW_TYPE_2)) != NULL);
+	flow->window_state = WINDOW_FREE;
+	flow->window_key = 0;
+}
+
+static void
+move_qps(struct ibv_qp *qps[2], enum ibv_qp_state state)
+{
+	for (int i = 0; i < 2; i++)
+		must(uroce_modify_qp(qps[i], &(struct ibv_qp_attr){.qp_state = state},
+				     IBV_QP_STATE) == 0);
+}
+
+/*
+ * No responder can tell an old packet that comes just when its PSN is due. So the new PSNs are
+ * either far from the old ones, or just out of reach before them, and then unused until every old
+ * packet has arrived.
+ */
+void
+world_reconnect(struct flow *flow)
+{
+	struct flow *flows[] = {flow, flow->reverse != NULL ? flow->reverse : flow};
+	struct ibv_qp *qps[] = {flow->qp, flow->peer};
+	struct uroce_endpoint ends[2];
+	bool near = one_in(2);
+	uint32_t psns[2];
+
+	for (int i = 0; i < 2; i++) {
+		psns[i] = near ? flows[i]->first_psn - UROCE_HELD_REACH - 1 - below(32)
+			       : flows[i]->first_psn + FLOW_PSNS +
+					  below(UROCE_PSN_MASK - 2 * FLOW_PSNS);
+		flows[i]->ending = true;
+	}
+	move_qps(qps, IBV_QPS_ERR);
+	model_poll(flow->from);
+	model_poll(flow->to);
+	move_qps(qps, IBV_QPS_RESET);
+	connect_qps(qps, flow->gid_index, psns, ends);
+	tune(qps[0], true);
+	tune(qps[1], true);
+	restart_flow(flow, near);
+	if (flow->reverse != NULL)
+		restart_flow(flow->reverse, near);
+	flow->may_reconnect = false;
+	tally.mishaps[RECONNECTION]++;
 }
 
 void
@@ -253,12 +365,13 @@ world_create(uint64_t seed)
 	memset(&world, 0, sizeof(world));
 	world.seed = world.rng.state = seed;
 	must((world.sim = uroce_sim_create(uroce_rng_next(&world.rng))) != NULL);
-	uroce_sim_set_tap(world.sim, digest_frame, NULL);
+	uroce_sim_set_tap(world.sim, see_sent, NULL);
 	world.usual_len = one_in(3) ? 1 + below(256) : 0;
 	if (one_in(2))
 		uroce_sim_switch(world.sim)->conf =
 			(struct uroce_switch_conf){.kmin = 1000, .kmax = 20000, .pmax = 0.5};
 	world.stormy = !one_in(4);
+	world.has_strays = one_in(3);
 	world.node_count = 2 + below(MAX_NODES - 1);
 	for (unsigned int i = 0; i < world.node_count; i++)
 		create_node(i);

@@ -22,7 +22,7 @@
 #define MAX_SGES 4
 #define GRH_LEN 40
 #define TARGET_LEN 10240 /* operations stay below this, but for one that is meant to fault */
-#define TARGET_ROOM (TARGET_LEN + 64)
+#define TARGET_ROOM (TARGET_LEN + 4096)
 #define NODE_IOVA UINT64_C(0x7000000000)
 #define BLANK 0xee
 
@@ -81,6 +81,8 @@ struct node {
 	struct uroce_sim_link calm;
 	struct uroce_sim_mem mem;
 	bool deferred;
+	bool selective;
+	struct uroce_address addresses[UROCE_MAX_GIDS];
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_cq *cq;
@@ -107,6 +109,15 @@ struct flow {
 	uint32_t depth;
 	bool reliable;
 	bool draining;
+	uint8_t gid_index; /* at both ends */
+	uint32_t first_psn;
+
+	uint64_t
+		quiet_until_ns; /* it posts nothing before, so that strays can arrive or grow old */
+	uint32_t old_stray_psn;
+	bool has_old_stray;
+	bool may_reconnect; /* with its reverse, once */
+	bool ending;	    /* its QP has been moved to ERR on purpose */
 
 	struct ibv_mr *target_mr;
 	uint64_t target_iova;
@@ -131,6 +142,7 @@ struct world {
 	struct uroce_rng rng;
 	struct uroce_sim *sim;
 	bool stormy;
+	bool has_strays;
 	bool storm_now;
 	uint64_t weather_until_ns;
 	struct node *severed; /* cut off for good at `sever_at_ns` */
@@ -144,12 +156,24 @@ struct world {
 extern struct world world;
 extern bool general_only; /* the transport's fast paths are off */
 
+/* What befalls a connection, besides the weather. */
+enum mishap {
+	FAR_REQUEST,
+	OLD_REQUEST,
+	FAR_RESPONSE,
+	PARTIAL_REPLAY,
+	GO_BACK_REPLAY,
+	RECONNECTION,
+	MISHAPS
+};
+
 /* Over all seeds, to show what the runs have covered. */
 extern struct tally {
 	uint64_t frames;
 	uint64_t digest;      /* of every frame and its time */
 	uint64_t opcodes[16]; /* that succeeded */
 	uint64_t statuses[IBV_WC_GENERAL_ERR];
+	uint64_t mishaps[MISHAPS];
 } tally;
 
 _Noreturn uroce_printf(1) void fail(const char *format, ...);
@@ -167,6 +191,22 @@ static inline bool
 one_in(uint64_t odds)
 {
 	return below(odds) == 0;
+}
+
+static inline struct ibv_qp_attr
+attributes_of(struct ibv_qp *qp)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	must(uroce_query_qp(qp, &attr, 0, &init) == 0);
+	return attr;
+}
+
+static inline bool
+is_quiet(const struct flow *flow)
+{
+	return uroce_sim_now(world.sim) < flow->quiet_until_ns;
 }
 
 static inline bool
@@ -206,6 +246,8 @@ void world_create(uint64_t seed);
 void world_destroy(void);
 /* Lets up to that much time pass, and the weather change. */
 void world_run(uint64_t duration_ns);
+/* Ends the connection wherever it is, and makes it again for the operations that are left. */
+void world_reconnect(struct flow *flow);
 uint8_t *node_alloc(struct node *node, size_t len);
 void fill_random(uint8_t *bytes, size_t len);
 
@@ -214,8 +256,14 @@ void program_post(struct flow *flow);
 void program_feed(struct inbox *inbox);
 void program_meddle(struct flow *flow);
 
+/* strays.c: each may forge a packet. */
+void strays_meddle(struct flow *flow);
+void strays_on_sent(const struct uroce_packet *pkt);
+void strays_on_read_arrival(const struct uroce_packet *pkt);
+
 /* model.c */
 void model_apply(const struct op *op, uint8_t *memory);
+void model_check_sent(const struct uroce_packet *pkt);
 void model_poll(struct node *node);
 /* After the last completion: memory and arrivals. */
 void model_check_flow(const struct flow *flow);
