@@ -50,11 +50,13 @@ start(void)
 }
 
 /* Criterion's assertions are too slow to be made for each of so many QPs. */
-static void
-must(bool done)
+#define must(done) ((done) ? (void)0 : give_up())
+
+static _Noreturn void
+give_up(void)
 {
-	if (!done)
-		cr_assert_fail("%s", uroce_last_error());
+	cr_assert_fail("%s", uroce_last_error());
+	__builtin_unreachable();
 }
 
 static struct ibv_qp *
