@@ -36,8 +36,10 @@ executable('unit', files(
         'test_wheel.c',
 ), dependencies: [core, criterion, pcap, cc.find_library('m')])
 
+# services/allocator.c makes these two fail.
 executable('services', files(
         'leaks.c',
+        'services/allocator.c',
         'services/cluster.c',
         'services/history.c',
         'services/test_histories.c',
@@ -49,7 +51,8 @@ executable('services', files(
         'services/test_txn.c',
         'services/test_txn_faults.c',
         'services/txn_rig.c',
-), dependencies: [services, criterion, xxhash_headers])
+), link_args: ['-Wl,--wrap=malloc', '-Wl,--wrap=calloc'],
+        dependencies: [services, criterion, xxhash_headers])
 
 # test_engine.c counts the calls of these.
 wrapped = []

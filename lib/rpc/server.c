@@ -73,6 +73,10 @@ admit(struct server_slot *slot, const uint8_t *payload)
 		return uroce_fail(ENOSYS, "the server has no handler %u", id);
 	if (uroce_unlikely(server->held > server->conf.memory))
 		return uroce_fail(ENOBUFS, "the server is overloaded: try again later");
+	/* A request that its handler holds on to can no longer be refused for want of memory. */
+	if (uroce_unlikely(place.len >= slot->copy_size) &&
+	    uroce_rpc_grow_copy(slot, place.len) != 0)
+		return ENOBUFS;
 	slot->request = (struct uroce_rpc_request){payload, place.len, session->id};
 	return 0;
 }

@@ -27,7 +27,11 @@ struct server_slot {
 	uint8_t *reply;	 /* `small` or `large.bytes` */
 	uint8_t *small;
 	uint32_t small_size;
-	void *kept; /* the request, if it has outlived its packet */
+	/* Room for the request, should it outlive its packet. It is made before the handler runs.
+	 */
+	void *copy;
+	uint32_t copy_size;
+	bool is_kept; /* the request is at `copy`, and counts in the server's `held` */
 	TAILQ_ENTRY(server_slot) link;
 	struct uroce_pages large;	   /* for the client to READ */
 	alignas(RPC_ALIGN) char brief[64]; /* `small`, until that has to grow */
@@ -107,6 +111,8 @@ void uroce_rpc_free_sessions(struct uroce_rpc_server *server);
 /* server_replies.c */
 void uroce_rpc_make_ready(struct server_slot *slot);
 void uroce_rpc_send_replies(struct uroce_rpc_server *server);
+/* Makes `copy` longer than `len`. Returns 0 or ENOBUFS. */
+int uroce_rpc_grow_copy(struct server_slot *slot, uint32_t len);
 /* Copies a request that its handler has left unanswered. */
 void uroce_rpc_keep(struct server_slot *slot);
 /* Frees the large replies that the client has done with; unless `all`, not those in recent use. */

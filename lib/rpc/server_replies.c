@@ -17,19 +17,30 @@ free_large(struct server_slot *slot, struct uroce_pages *large)
 }
 
 static void
-free_kept(struct server_slot *slot)
+free_copy(struct server_slot *slot)
 {
-	slot->session->server->held -= slot->request.len;
-	free(slot->kept);
-	slot->kept = NULL;
+	free(slot->copy);
+	slot->copy = NULL;
+	slot->copy_size = 0;
+}
+
+static void
+release_request(struct server_slot *slot)
+{
+	if (slot->is_kept)
+		slot->session->server->held -= slot->request.len;
+	slot->is_kept = false;
+	/* Room for a packet's worth stays, so that small requests allocate nothing. */
+	if (slot->copy_size > RPC_PACKET)
+		free_copy(slot);
 }
 
 void
 uroce_rpc_free_slot(struct server_slot *slot)
 {
 	free_large(slot, &slot->large);
-	if (slot->kept != NULL)
-		free_kept(slot);
+	release_request(slot);
+	free_copy(slot);
 	if (slot->small != (uint8_t *)slot->brief)
 		free(slot->small);
 }
@@ -160,8 +171,8 @@ answer(struct server_slot *slot, int error, uint32_t len)
 	slot->record.code = error;
 	slot->record.len = len;
 	slot->session->executing--;
-	if (uroce_unlikely(slot->kept != NULL))
-		free_kept(slot);
+	if (uroce_unlikely(slot->is_kept || slot->copy_size > RPC_PACKET))
+		release_request(slot);
 	uroce_rpc_make_ready(slot);
 }
 
@@ -201,14 +212,25 @@ uroce_rpc_refuse(struct uroce_rpc_request *request, int error, const char *forma
 	answer(slot, error > 0 && error <= UINT16_MAX ? error : EIO, len);
 }
 
+int
+uroce_rpc_grow_copy(struct server_slot *slot, uint32_t len)
+{
+	uint32_t size = len < RPC_PACKET ? uroce_round_up_pow2(UROCE_MAX(len + 1, UROCE_CACHE_LINE))
+					 : len + 1;
+
+	free_copy(slot);
+	if ((slot->copy = malloc(size)) == NULL)
+		return uroce_fail(ENOBUFS, "the server is overloaded: it is out of memory");
+	slot->copy_size = size;
+	return 0;
+}
+
 /* Its handler holds it, so it cannot be refused now. Past the limit, later ones are. */
 void
 uroce_rpc_keep(struct server_slot *slot)
 {
-	slot->kept = malloc(slot->request.len + 1);
-	if (slot->kept == NULL)
-		abort();
-	slot->request.data = memcpy(slot->kept, slot->request.data, slot->request.len);
+	slot->is_kept = true;
+	slot->request.data = memcpy(slot->copy, slot->request.data, slot->request.len);
 	slot->session->server->held += slot->request.len;
 }
 

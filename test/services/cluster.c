@@ -2,6 +2,8 @@
 
 #include "cluster.h"
 
+#include "allocator.h"
+
 #define IDLE_STEP_NS UROCE_MS
 
 struct cluster cluster;
@@ -33,6 +35,7 @@ progress(struct uroce_fabric *fabric)
 {
 	unsigned int work = 0;
 
+	fail_allocations(cluster.allocation_failure);
 	for (int i = 0; i < 2; i++) {
 		if (cluster.rpc_servers[i] != NULL)
 			work += note(uroce_rpc_server_poll(cluster.rpc_servers[i]));
@@ -44,6 +47,7 @@ progress(struct uroce_fabric *fabric)
 	for (int i = 0; i < MAX_NODES; i++)
 		if (cluster.nodes[i] != NULL)
 			work += note(uroce_txn_node_poll(cluster.nodes[i]));
+	fail_allocations(0);
 	if (cluster.step_ns != 0)
 		uroce_sim_run(cluster.sim, cluster.step_ns);
 	else if (work == 0)

@@ -42,6 +42,8 @@ struct cluster {
 	bool host_sleeps;
 	struct uroce_txn_node *nodes[MAX_NODES];
 	int server_error; /* the latest that a poll returned */
+	/* The chance that an allocation fails while a server, a host or a node is polled. */
+	double allocation_failure;
 	struct uroce_rpc_client *rpc_clients[MAX_CLIENTS];
 	struct uroce_kv_client *kv_clients[MAX_CLIENTS];
 	struct uroce_txn_worker *workers[MAX_CLIENTS];

@@ -118,3 +118,27 @@ Test(host, another_store_gets_the_memory_only_when_the_first_has_gone)
 	uroce_kv_store_destroy(other);
 	cluster_close();
 }
+
+Test(host, allocations_that_fail_cost_single_requests)
+{
+	unsigned int outcomes[2] = {0};
+
+	open_all();
+	cluster.allocation_failure = 0.2;
+	for (key = 0; key < 100; key++) {
+		/* Each new client has the server make a session, a QP and room for requests. */
+		struct uroce_kv_client *fresh = add_kv_client(
+			(struct uroce_rpc_client_conf){.transport = transports[key % 3]});
+		int error;
+
+		value = ~key;
+		error = uroce_kv_run(fresh, UROCE_KV_PUT, &item, 1);
+		MUST(error == 0 || error == ENOBUFS || error == ENOMEM);
+		outcomes[error != 0]++;
+	}
+	cluster.allocation_failure = 0;
+	for (key = 0; key < 100; key++)
+		MUST(uroce_kv_run(client, UROCE_KV_GET, &item, 1) == 0 && value == ~key);
+	cr_assert(outcomes[0] != 0 && outcomes[1] != 0 && cluster.server_error == 0);
+	cluster_close();
+}

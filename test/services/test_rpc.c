@@ -411,6 +411,33 @@ Test(rpc, overload_is_refused_and_passes)
 	cluster_close();
 }
 
+Test(rpc, a_request_that_finds_no_memory_is_refused_before_its_handler_sees_it)
+{
+	static const uint32_t lengths[] = {2, 100, 3000, 8000, 100000};
+
+	for (size_t i = 0; i < 3 * UROCE_DIM(lengths); i++) {
+		uint32_t len = lengths[i / 3];
+		struct uroce_rpc_client *client;
+		struct tally tally = {0};
+
+		cluster_open(1, 4096);
+		SERVE(.receive_size = 8192);
+		client = CLIENT_OF(.transport = transports[i % 3], .credits = 1);
+		/* The session now has all its parts. */
+		MUST(call(client, ECHO, noise(1, 9000), 9000) == 0);
+		cluster.allocation_failure = 1;
+		RUN_UNTIL(start(client, HOLD, 1, len, &tally) == 0);
+		RUN_UNTIL(tally.failed == 1);
+		cr_assert(tally.error == ENOBUFS && seen.held_count == 0);
+		cluster.allocation_failure = 0;
+		RUN_UNTIL(start(client, HOLD, 2, len, &tally) == 0);
+		RUN_UNTIL(seen.held_count == 1);
+		release_held();
+		RUN_UNTIL(tally.good == 1);
+		cluster_close();
+	}
+}
+
 static struct tally tallies[1000];
 
 static void
