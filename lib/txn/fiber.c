@@ -3,6 +3,11 @@
 /*
  * swapcontext() makes a system call each time, for the signal mask. So a context only starts a
  * stack, and _longjmp() does the switching; its fortified form would take that for an error.
+ *
+ * This order of calls also suits x86's shadow stacks. makecontext() gives the fiber its own, and
+ * setcontext() leaves a restore token on the thread's. Each _longjmp() then finds the token on the
+ * shadow stack that it goes to, and leaves one on the other. That is by the source of glibc 2.41,
+ * and has not been run.
  */
 #undef _FORTIFY_SOURCE
 #include "txn/fiber.h"
