@@ -118,7 +118,8 @@ struct uroce_kv_op {
 	enum uroce_kv_kind kind;
 	struct uroce_kv_item *items; /**< in use, with their keys and values, until `done` */
 	uint32_t count;
-	/** For each request that it takes; 0 for the client's. A READ that is lost fails in 2 s. */
+	/** For each request that it takes; 0 for the client's. A READ lasts as long as its session.
+	 */
 	uint32_t timeout_ms;
 	uroce_kv_done *done;
 	void *arg;

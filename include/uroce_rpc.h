@@ -127,9 +127,11 @@ struct uroce_rpc_client_conf {
 	/** Another client's, to spare the look-up: an embedded engine's later lcores need this. */
 	const struct uroce_service_route *route;
 	enum uroce_rpc_transport transport;
-	uint32_t credits;    /**< calls in flight: 64 */
-	uint32_t timeout_ms; /**< for calls that give none: 10000 */
-	uint32_t transfers;  /**< in flight: 512 */
+	uint32_t credits; /**< calls in flight: 64 */
+	/** For calls that give none: 10000. If it is set, the server may be silent for that long.
+	 */
+	uint32_t timeout_ms;
+	uint32_t transfers; /**< in flight: 512 */
 	/** Never open a second session: a client that has been forgotten stays out. */
 	bool one_session;
 };
@@ -170,6 +172,7 @@ struct uroce_rpc_client_stats {
 	uint64_t sessions; /**< opened so far */
 	uint64_t calls, retries;
 	uint64_t transfers, doorbells;
+	uint64_t lease_ms; /**< that the server gave the latest session */
 };
 
 /** A session is opened when a call needs one, and again after it has been lost. */

@@ -35,7 +35,7 @@ struct uroce_txn_node;
 struct uroce_txn_node_conf {
 	uint16_t port;	   /**< UROCE_TXN_PORT */
 	uint32_t workers;  /**< the most at once, 64; each takes 2 MiB of log */
-	uint32_t lease_ms; /**< of a worker, 5000 */
+	uint32_t lease_ms; /**< for which a worker or this node may be silent: 5000 */
 	size_t memory;	   /**< the most that its tables may take: half of the machine's */
 	/** Change lock words through a loopback QP, even if the device has IBV_ATOMIC_GLOB. */
 	bool loopback;
@@ -114,6 +114,7 @@ struct uroce_txn_worker_stats {
 	uint64_t commits, conflicts;
 	uint64_t round_trips, doorbells;
 	uint64_t requests, transfers;
+	uint64_t lease_ms; /**< the longest of its nodes': a dead worker's locks last that long */
 };
 
 /** Blocks until every node has let it in. */

@@ -45,6 +45,7 @@ executable('services', files(
         'services/test_histories.c',
         'services/test_host.c',
         'services/test_kv.c',
+        'services/test_leases.c',
         'services/test_rpc.c',
         'services/test_rpc_wire.c',
         'services/test_store.c',

@@ -32,7 +32,7 @@ uroce_kv_is_overdue(struct kv_task *task)
 	uint64_t now_ns = task->client->fabric->now_ns(task->client->fabric);
 
 	if (task->deadline_ns == 0)
-		task->deadline_ns = now_ns + task->op.timeout_ms * UROCE_MS;
+		task->deadline_ns = now_ns + task->timeout_ms * UROCE_MS;
 	return now_ns >= task->deadline_ns;
 }
 
@@ -215,8 +215,7 @@ uroce_kv_start(struct uroce_kv_client *client, const struct uroce_kv_op *op)
 	STAILQ_REMOVE_HEAD(&client->free_tasks, link);
 	task->op = *op;
 	task->deadline_ns = 0;
-	if (op->timeout_ms == 0)
-		task->op.timeout_ms = client->timeout_ms;
+	task->timeout_ms = op->timeout_ms != 0 ? op->timeout_ms : client->timeout_ms;
 	for (uint32_t i = 0; i < op->count; i++)
 		op->items[i].error = EINPROGRESS;
 	if (op->kind == UROCE_KV_READ)
@@ -243,7 +242,7 @@ retry_parked(struct uroce_kv_client *client)
 		else if (error == EAGAIN)
 			uroce_kv_conclude(task,
 					  uroce_fail(ETIMEDOUT, "no credit came free in %u ms",
-						     task->op.timeout_ms));
+						     task->timeout_ms));
 		else if (error != 0)
 			uroce_kv_conclude(task, error);
 	}

@@ -16,8 +16,9 @@
 struct kv_task {
 	struct uroce_kv_op op;
 	struct uroce_kv_client *client;
-	uint32_t readers; /* at work */
-	int error;	  /* of one of them, which asking the server would hide */
+	uint32_t readers;    /* at work */
+	int error;	     /* of one of them, which asking the server would hide */
+	uint32_t timeout_ms; /* that of `op`, or else the client's */
 	uint64_t deadline_ns;
 	STAILQ_ENTRY(kv_task) link;
 };

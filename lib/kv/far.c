@@ -34,6 +34,11 @@ struct job {
 struct kv_far {
 	struct uroce_kv_server *server;
 	struct uroce_rpc_client *client;
+	/*
+	 * Given with each call, and not to the client as a whole. The host would then wait as long
+	 * for a server that has died, before it took another.
+	 */
+	uint32_t timeout_ms;
 	struct kv_loan loan;
 	bool has_loan, is_asking, is_lost;
 	struct uroce_pages bounce;
@@ -311,8 +316,9 @@ on_lent_again(void *arg, int error, const void *reply, uint32_t len)
 static struct uroce_rpc_call
 borrowing(struct kv_far *far)
 {
-	return (struct uroce_rpc_call){KV_LEND_HANDLER, &far->server->store->identity,
-				       .len = sizeof(uint64_t), .done = on_lent_again, .arg = far};
+	return (struct uroce_rpc_call){KV_LEND_HANDLER,		&far->server->store->identity,
+				       .len = sizeof(uint64_t), .timeout_ms = far->timeout_ms,
+				       .done = on_lent_again,	.arg = far};
 }
 
 int
@@ -363,7 +369,7 @@ borrow(struct kv_far *far)
 }
 
 int
-uroce_kv_far_open(struct uroce_kv_server *server)
+uroce_kv_far_open(struct uroce_kv_server *server, uint32_t lease_ms)
 {
 	struct uroce_kv_store *store = server->store;
 	struct kv_far *far = server->far = calloc(1, sizeof(*far));
@@ -373,6 +379,7 @@ uroce_kv_far_open(struct uroce_kv_server *server)
 	if (far == NULL)
 		return uroce_fail(ENOMEM, "no memory for a server");
 	far->server = server;
+	far->timeout_ms = lease_ms != UROCE_RPC_FOR_EVER ? lease_ms : 0;
 	STAILQ_INIT(&far->waiting);
 	far->client = uroce_rpc_client_create(
 		server->fabric,

@@ -319,7 +319,7 @@ uroce_kv_start_readers(struct uroce_kv_client *client)
 		else
 			uroce_kv_conclude(task,
 					  uroce_fail(ETIMEDOUT, "no READ could start in %u ms",
-						     task->op.timeout_ms));
+						     task->timeout_ms));
 	}
 }
 

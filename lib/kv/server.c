@@ -4,7 +4,10 @@
 #include "kv/server.h"
 
 #define LEASE_MS 1000
-/* And then the retries of a READ that was posted at the lease's end. */
+/*
+ * And then time for a READ that was posted at the lease's end. It does not grow with the session's
+ * lease, since a rotation is there to shut readers out.
+ */
 #define GRACE_NS ((LEASE_MS + 2500) * UROCE_MS)
 #define GRACE_CHECK_MS 100
 /* Without the local right, Linux would pin the zero page in place of those not yet written. */
@@ -263,7 +266,7 @@ uroce_kv_server_create(struct uroce_fabric *fabric, struct uroce_kv_store *store
 	if (server == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a server");
 	*server = (struct uroce_kv_server){fabric, store, .rotations = store->rotations};
-	if ((store->host == NULL || uroce_kv_far_open(server) == 0) &&
+	if ((store->host == NULL || uroce_kv_far_open(server, conf->lease_ms) == 0) &&
 	    (server->rpc = uroce_rpc_server_create(fabric, conf)) != NULL &&
 	    uroce_rpc_register(server->rpc, UROCE_KV_HANDLER, handle, server) == 0)
 		return server;

@@ -32,8 +32,11 @@ bool uroce_kv_parse_change(const struct uroce_kv_store *store, struct uroce_rpc_
 bool uroce_kv_answer_change(struct uroce_kv_server *server, struct uroce_rpc_request *request,
 			    const struct kv_change *change);
 
-/* far.c. After a failure too, it must be closed; which comes before the rpc server's end. */
-int uroce_kv_far_open(struct uroce_kv_server *server);
+/*
+ * far.c. After a failure too, it must be closed; which comes before the rpc server's end. The host
+ * may be silent for `lease_ms`, the server's own, if the program has set that.
+ */
+int uroce_kv_far_open(struct uroce_kv_server *server, uint32_t lease_ms);
 void uroce_kv_far_close(struct kv_far *far);
 void uroce_kv_far_add(struct kv_far *far, struct uroce_rpc_request *request, bool is_get);
 /* Returns how much there was to do, or -EIO if the values have been lost. */

@@ -23,7 +23,7 @@ take_packet(struct uroce_rpc_client *client, const struct ibv_wc *wc)
 		return;
 	if (uroce_likely(header.token == client->token)) {
 		client->heard_ns = client->now_ns;
-		client->strikes = 0;
+		client_end_silence(client);
 	}
 	if (uroce_unlikely(header.kind != RPC_RECORDS)) {
 		uroce_rpc_take_control(client, &header, &reader);
@@ -134,7 +134,8 @@ uroce_rpc_call(struct uroce_rpc_client *client, const struct uroce_rpc_call *cal
 	       uint32_t *len)
 {
 	struct uroce_fabric *fabric = client->port.fabric;
-	uint32_t timeout_ms = call->timeout_ms != 0 ? call->timeout_ms : client->conf.timeout_ms;
+	uint32_t timeout_ms = client_timeout_ms(call->timeout_ms != 0 ? call->timeout_ms
+								      : client->conf.timeout_ms);
 	uint64_t start_ns = fabric->now_ns(fabric);
 	struct uroce_rpc_call own = *call;
 	struct waiter waiter;
@@ -177,7 +178,6 @@ complete_conf(struct uroce_rpc_client_conf *conf)
 				  UROCE_RPC_MAX_TRANSFERS, conf->transfers);
 	conf->transfers = conf->transfers != 0 ? conf->transfers : UROCE_RPC_USUAL_TRANSFERS;
 	conf->credits = conf->credits != 0 ? conf->credits : UROCE_RPC_USUAL_CREDITS;
-	conf->timeout_ms = conf->timeout_ms != 0 ? conf->timeout_ms : UROCE_RPC_USUAL_TIMEOUT_MS;
 	return 0;
 }
 
@@ -214,6 +214,8 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 	}
 	client->retry_after_ns = FIRST_RETRY_NS;
 	client->due_ns = UROCE_NEVER;
+	if (client->conf.timeout_ms != UROCE_RPC_FOR_EVER)
+		client->longest_timeout_ms = client->conf.timeout_ms;
 	return 0;
 }
 

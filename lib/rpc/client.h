@@ -8,6 +8,8 @@
 #include "rpc/way.h"
 
 #define RPC_ADDRESS_SIZE 64
+/* A server may be silent for this long, whatever its lease and the timeouts of calls. */
+#define RPC_LEAST_SILENCE_MS 5000
 
 /*
  * A slot is free again once its caller has been told, its work has ended, and any request that was
@@ -19,7 +21,7 @@ struct client_slot {
 	uint8_t *request;
 	uroce_rpc_done *done; /* NULL once the caller has been told */
 	void *arg;
-	uint32_t timeout_ms;
+	uint32_t timeout_ms; /* as the program has set it, for the call or for the client; or 0 */
 	uint8_t way;
 	bool is_unsent;	  /* in `unsent` */
 	bool is_awaited;  /* it has been sent, and not answered */
@@ -72,7 +74,7 @@ struct uroce_rpc_client {
 	uint64_t due_ns; /* no retry or deadline is sooner */
 	uint64_t trip_ns, retry_after_ns;
 	struct client_transfer *transfers;
-	uint32_t transfers_made;
+	uint32_t transfers_made, transfers_in_flight;
 	struct rpc_works free_transfers, unsent_transfers;
 
 	/* The session. */
@@ -83,7 +85,12 @@ struct uroce_rpc_client {
 	uint8_t wanted, parts;
 	uint16_t window;
 	uint32_t strikes; /* unanswered hellos or pings in a row */
-	bool has_pulled;  /* since it last said what is settled */
+	/* The sum of the waits after those. Time in which the client was not polled adds nothing.
+	 */
+	uint64_t unanswered_ns;
+	uint32_t longest_timeout_ms; /* of those that the program has set, but for
+					UROCE_RPC_FOR_EVER */
+	bool has_pulled;	     /* since it last said what is settled */
 	uint64_t said_ns, heard_ns, ask_ns, tick_ns;
 	struct rpc_welcome server;
 	uint64_t chunks; /* in use */
@@ -111,6 +118,20 @@ void uroce_rpc_take_control(struct uroce_rpc_client *client, const struct rpc_he
 			    const struct rpc_reader *reader);
 /* Ends the session, and leaves the calls. */
 void uroce_rpc_hang_up(struct uroce_rpc_client *client);
+
+static inline uint32_t
+client_timeout_ms(uint32_t set_ms)
+{
+	return set_ms != 0 ? set_ms : UROCE_RPC_USUAL_TIMEOUT_MS;
+}
+
+/* The server has been heard, or is about to be asked for the first time. */
+static inline void
+client_end_silence(struct uroce_rpc_client *client)
+{
+	client->strikes = 0;
+	client->unanswered_ns = 0;
+}
 
 /* Whether the session has these parts. If not, it will ask for them. */
 static inline bool

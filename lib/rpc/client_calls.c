@@ -142,6 +142,12 @@ uroce_rpc_start(struct uroce_rpc_client *client, const struct uroce_rpc_call *ca
 	slot->done = call->done;
 	slot->arg = call->arg;
 	slot->timeout_ms = call->timeout_ms != 0 ? call->timeout_ms : client->conf.timeout_ms;
+	if (uroce_unlikely(slot->timeout_ms > client->longest_timeout_ms) &&
+	    slot->timeout_ms != UROCE_RPC_FOR_EVER) {
+		/* The link may have to be replaced before this is sent. */
+		client->longest_timeout_ms = slot->timeout_ms;
+		client->tick_ns = 0;
+	}
 	slot->deadline_ns = slot->attempts = 0;
 	slot->is_unsent = true;
 	TAILQ_REMOVE(&client->free_slots, slot, link);
@@ -157,6 +163,7 @@ on_transferred(struct rpc_work *work, enum ibv_wc_status status)
 	struct client_transfer *transfer = (struct client_transfer *)work;
 
 	STAILQ_INSERT_HEAD(&transfer->client->free_transfers, work, link);
+	transfer->client->transfers_in_flight--;
 	transfer->done(transfer->arg,
 		       status == IBV_WC_SUCCESS ? 0 : link_error(transfer->client, work),
 		       (const void *)(uintptr_t)work->sge.addr, work->sge.length);
@@ -200,6 +207,7 @@ uroce_rpc_transfer(struct uroce_rpc_client *client, const struct uroce_rpc_trans
 		own->work.masked.swap_mask = transfer->swap_mask;
 	}
 	STAILQ_INSERT_TAIL(&client->unsent_transfers, &own->work, link);
+	client->transfers_in_flight++;
 	client->stats.transfers++;
 	return 0;
 }
@@ -316,9 +324,10 @@ set_deadlines(struct uroce_rpc_client *client)
 {
 	for (struct client_slot *slot = TAILQ_LAST(&client->live, client_slots);
 	     slot != NULL && slot->deadline_ns == 0; slot = TAILQ_PREV(slot, client_slots, link)) {
-		slot->deadline_ns = slot->timeout_ms != UROCE_RPC_FOR_EVER
-					    ? client->now_ns + slot->timeout_ms * UROCE_MS
-					    : UROCE_NEVER;
+		slot->deadline_ns =
+			slot->timeout_ms != UROCE_RPC_FOR_EVER
+				? client->now_ns + client_timeout_ms(slot->timeout_ms) * UROCE_MS
+				: UROCE_NEVER;
 		client->due_ns = UROCE_MIN(client->due_ns, slot->deadline_ns);
 	}
 }
@@ -410,6 +419,13 @@ uroce_rpc_take_replies(struct uroce_rpc_client *client, struct rpc_reader *reade
 static void
 time_out(struct client_slot *slot)
 {
+	struct uroce_rpc_client *client = slot->client;
+	bool is_unreachable = client->state != CLIENT_OPEN &&
+			      client->unanswered_ns > RPC_LEAST_SILENCE_MS * UROCE_MS;
+
+	/* This call may have been all that kept the session with a silent server. */
+	if (client->unanswered_ns >= RPC_LEAST_SILENCE_MS * UROCE_MS)
+		client->tick_ns = client->ask_ns = 0;
 	if (slot->is_awaited && slot->way == RPC_BY_DATAGRAM) {
 		slot->record.code = RPC_WITHDRAWN;
 		slot->record.len = 0;
@@ -417,8 +433,10 @@ time_out(struct client_slot *slot)
 		stop_awaiting(slot);
 	}
 	conclude(slot,
-		 uroce_fail(ETIMEDOUT, "%s has not answered in %u ms", slot->client->name,
-			    slot->timeout_ms),
+		 is_unreachable
+			 ? uroce_fail(EHOSTUNREACH, "%s: nothing answers there", client->name)
+			 : uroce_fail(ETIMEDOUT, "%s has not answered in %u ms", client->name,
+				      client_timeout_ms(slot->timeout_ms)),
 		 NULL, 0);
 }
 
@@ -477,6 +495,7 @@ uroce_rpc_fail_calls(struct uroce_rpc_client *client)
 
 		STAILQ_REMOVE_HEAD(&transfers, link);
 		STAILQ_INSERT_HEAD(&client->free_transfers, work, link);
+		client->transfers_in_flight--;
 		transfer->done(transfer->arg, uroce_failure_raise(&failure), NULL, 0);
 	}
 }

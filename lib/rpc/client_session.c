@@ -3,9 +3,9 @@
 /* A client's session: finding the server, greeting it, and noticing that it has gone. */
 #include "rpc/client.h"
 
-/* Five seconds. Strikes are counted, so that a client which was not polled blames nobody. */
 #define ASK_NS (250 * UROCE_MS)
-#define MOST_STRIKES 22
+/* A server adds up to two of its ticks, and at least one, to a lease. This is less than a tick. */
+#define KEEPALIVE_NS (80 * UROCE_MS)
 /* A lost hello is soon repeated: after 1/16, 1/8, 1/4 and 1/2 of the usual time. */
 #define QUICK_STRIKES 4
 #define TICK_NS (10 * UROCE_MS)
@@ -74,7 +74,7 @@ start_greeting(struct uroce_rpc_client *client)
 	client->wanted = parts[client->conf.transport] |
 			 (STAILQ_EMPTY(&client->unsent_transfers) ? 0 : RPC_HAS_LINK);
 	client->state = CLIENT_GREETING;
-	client->strikes = 0;
+	client_end_silence(client);
 	client->ask_ns = 0;
 	return 0;
 }
@@ -92,26 +92,88 @@ start_resolving(struct uroce_rpc_client *client)
 	if (client->lookup == NULL)
 		return errno;
 	client->state = CLIENT_RESOLVING;
-	client->strikes = 0;
+	client_end_silence(client);
 	client->ask_ns = 0;
 	return 0;
+}
+
+/* Of the open session; 0 if it has none. */
+static uint32_t
+lease_ms(const struct uroce_rpc_client *client)
+{
+	return client->state == CLIENT_OPEN && client->server.lease_ms != UROCE_RPC_FOR_EVER
+		       ? client->server.lease_ms
+		       : 0;
+}
+
+/* The silence that the link must outlast. */
+static uint32_t
+link_silence_ms(const struct uroce_rpc_client *client)
+{
+	return UROCE_MAX(lease_ms(client), client->longest_timeout_ms);
+}
+
+static bool
+link_is_busy(const struct uroce_rpc_client *client)
+{
+	const struct rpc_queue *link = client->ways[RPC_BY_LINK].queue;
+
+	return link != NULL && rpc_queue_backlog(link) != 0;
+}
+
+/*
+ * How long the server may be silent while something with that timeout waits for it. The wait may
+ * have begun late in the least silence, so the two add up. Only a timeout that the program has set
+ * goes beyond the lease.
+ */
+static uint64_t
+silence_for_ms(const struct uroce_rpc_client *client, uint32_t timeout_ms)
+{
+	uint64_t sum_ms = (uint64_t)RPC_LEAST_SILENCE_MS + client_timeout_ms(timeout_ms);
+
+	return timeout_ms != 0 && timeout_ms != UROCE_RPC_FOR_EVER
+		       ? sum_ms
+		       : UROCE_MIN(sum_ms, lease_ms(client));
+}
+
+/*
+ * How long the server may be silent now. A session that can be opened again is kept only for what
+ * waits on it, since a server that has restarted is found sooner by a new one.
+ */
+static uint64_t
+allowed_silence_ns(const struct uroce_rpc_client *client)
+{
+	uint64_t ms = client->conf.one_session ? lease_ms(client) : 0;
+	const struct client_slot *slot;
+
+	TAILQ_FOREACH(slot, &client->live, link)
+		if (slot->done != NULL && slot->deadline_ns != 0)
+			ms = UROCE_MAX(ms, silence_for_ms(client, slot->timeout_ms));
+	if (client->transfers_in_flight != 0)
+		ms = UROCE_MAX(ms, UROCE_MAX(silence_for_ms(client, client->conf.timeout_ms),
+					     silence_for_ms(client, client->longest_timeout_ms)));
+	return UROCE_MAX(ms, RPC_LEAST_SILENCE_MS) * UROCE_MS;
 }
 
 static int
 follow_lookup(struct uroce_rpc_client *client)
 {
-	const struct uroce_fabric_ops *ops = client->port.fabric->ops;
-	int error = ops->resolved(client->lookup, &client->route);
+	struct uroce_fabric *fabric = client->port.fabric;
+	int error = fabric->ops->resolved(client->lookup, &client->route);
 
 	if (error == ECONNREFUSED)
 		return uroce_fail(error, "no server listens there");
-	if (error == ETIMEDOUT)
+	if (error == ETIMEDOUT && allowed_silence_ns(client) == RPC_LEAST_SILENCE_MS * UROCE_MS)
 		return uroce_fail(EHOSTUNREACH, "nothing answers there");
-	if (error != 0)
+	if (error != 0 && error != ETIMEDOUT)
 		return error != EAGAIN ? error : 0;
-	ops->end_lookup(client->lookup);
+	fabric->ops->end_lookup(client->lookup);
 	client->lookup = NULL;
-	return start_greeting(client);
+	if (error == 0)
+		return start_greeting(client);
+	/* The connection manager has given up sooner than a call may. */
+	client->lookup = fabric->ops->resolve(fabric, client->address, client->conf.port);
+	return client->lookup != NULL ? 0 : errno;
 }
 
 static int
@@ -121,6 +183,8 @@ say_hello(struct uroce_rpc_client *client)
 	struct rpc_hello hello = {{RPC_VERSION, .token = client->token},
 				  .credits = client->conf.credits};
 
+	if (client->conf.timeout_ms != UROCE_RPC_FOR_EVER)
+		hello.timeout_ms = client->conf.timeout_ms;
 	if ((client->wanted & RPC_HAS_LINK) && *link == NULL &&
 	    (*link = uroce_rpc_link_create(&client->port)) == NULL)
 		return errno;
@@ -139,26 +203,36 @@ is_time_to_ping(const struct uroce_rpc_client *client)
 	if (client->has_pulled && TAILQ_EMPTY(&client->live))
 		return true;
 
-	if (client->awaited != 0)
-		return silence_ns >= ASK_NS;
-	return client->server.lease_ms != UROCE_RPC_FOR_EVER &&
-	       silence_ns >= client->server.lease_ms * UROCE_MS / 4;
+	if (lease_ms(client) == 0)
+		return client->awaited != 0 && silence_ns >= ASK_NS;
+	/*
+	 * The server counts the lease from the last packet, and does not see transfers. So a client
+	 * that would lose something with its session pings often, and has the whole lease for a
+	 * pause.
+	 */
+	if (client->conf.one_session || client->awaited != 0 || client->transfers_in_flight != 0)
+		return silence_ns >= KEEPALIVE_NS;
+	return silence_ns >= lease_ms(client) * UROCE_MS / 4;
 }
 
 static int
 ask(struct uroce_rpc_client *client)
 {
 	bool greeting = client->state == CLIENT_GREETING || client->wanted != client->parts;
+	uint64_t wait_ns = ASK_NS >> (QUICK_STRIKES - UROCE_MIN(client->strikes, QUICK_STRIKES));
+	uint64_t allowed_ns;
 
 	if (client->now_ns < client->ask_ns ||
 	    (client->state == CLIENT_OPEN && !greeting && !is_time_to_ping(client)))
 		return 0;
-	if (client->strikes == MOST_STRIKES)
+	allowed_ns = allowed_silence_ns(client);
+	if (client->unanswered_ns >= allowed_ns)
 		return client->state == CLIENT_OPEN
 			       ? uroce_fail(ECONNRESET, "the server has gone, or has restarted")
 			       : uroce_fail(EHOSTUNREACH, "nothing answers there");
-	client->ask_ns = client->now_ns +
-			 (ASK_NS >> (QUICK_STRIKES - UROCE_MIN(client->strikes, QUICK_STRIKES)));
+	wait_ns = UROCE_MIN(wait_ns, allowed_ns - client->unanswered_ns);
+	client->ask_ns = client->now_ns + wait_ns;
+	client->unanswered_ns += wait_ns;
 	client->strikes++;
 	if (client->state != CLIENT_RESOLVING && greeting)
 		return say_hello(client);
@@ -167,24 +241,37 @@ ask(struct uroce_rpc_client *client)
 	return 0;
 }
 
-/* After a long time without polls the server may have forgotten us. With nothing sent, no harm. */
+/* Whether a new session can take the place of this one, with no harm to any call or transfer. */
 static bool
-may_have_expired(const struct uroce_rpc_client *client, uint64_t last_poll_ns)
+is_replaceable(const struct uroce_rpc_client *client)
 {
-	const struct rpc_queue *link = client->ways[RPC_BY_LINK].queue;
-	uint64_t lease_ns = client->server.lease_ms * UROCE_MS;
 	const struct client_slot *slot;
 
-	if (client->state != CLIENT_OPEN || client->conf.one_session ||
-	    client->server.lease_ms == UROCE_RPC_FOR_EVER ||
-	    client->now_ns - last_poll_ns < lease_ns / 4 ||
-	    client->now_ns - client->said_ns < lease_ns * 3 / 4 ||
-	    (link != NULL && rpc_queue_backlog(link) != 0))
+	if (client->state != CLIENT_OPEN || client->conf.one_session || link_is_busy(client))
 		return false;
 	TAILQ_FOREACH(slot, &client->live, link)
 		if (slot->is_awaited || slot->must_pull)
 			return false;
 	return true;
+}
+
+/* After a long time without polls the server may have forgotten us. */
+static bool
+may_have_expired(const struct uroce_rpc_client *client, uint64_t last_poll_ns)
+{
+	uint64_t lease_ns = lease_ms(client) * UROCE_MS;
+
+	return lease_ns != 0 && client->now_ns - last_poll_ns >= lease_ns / 4 &&
+	       client->now_ns - client->said_ns >= lease_ns * 3 / 4;
+}
+
+/* A call has come with a longer timeout than the link outlasts, and a QP in RTS keeps its own. */
+static bool
+needs_longer_link(const struct uroce_rpc_client *client)
+{
+	return (client->parts & RPC_HAS_LINK) &&
+	       client->ways[RPC_BY_LINK].queue->timeout <
+		       uroce_rpc_link_timeout(link_silence_ms(client));
 }
 
 static int
@@ -199,7 +286,8 @@ tick(struct uroce_rpc_client *client, uint64_t last_poll_ns)
 	if (client->port.datagrams->failure != IBV_WC_SUCCESS)
 		return uroce_fail(EIO, "the UD QP has failed: %s",
 				  uroce_wc_status_str(client->port.datagrams->failure));
-	if (may_have_expired(client, last_poll_ns))
+	if ((may_have_expired(client, last_poll_ns) || needs_longer_link(client)) &&
+	    is_replaceable(client))
 		uroce_rpc_hang_up(client);
 	if (client->old_ah != NULL) {
 		if (client->port.datagrams->finished < client->last_old_datagram)
@@ -235,6 +323,7 @@ open_session(struct uroce_rpc_client *client, const struct rpc_welcome *welcome)
 	client->ways[RPC_BY_DATAGRAM].limit =
 		rpc_mtu_bytes(UROCE_MIN(client->port.fabric->mtu, welcome->offer.mtu));
 	client->server = *welcome;
+	client->stats.lease_ms = welcome->lease_ms;
 	client->state = CLIENT_OPEN;
 	return restarted ? uroce_fail(ESTALE, "the server has restarted") : 0;
 }
@@ -257,7 +346,8 @@ take_welcome(struct uroce_rpc_client *client, struct rpc_welcome *welcome)
 	if (welcome->token != client->header.token)
 		return uroce_fail(ECONNRESET, "the server has forgotten this client");
 	if ((added & RPC_HAS_LINK) &&
-	    uroce_rpc_link_connect(way->queue, &client->route.path, &welcome->offer) != 0)
+	    uroce_rpc_link_connect(way->queue, &client->route.path, &welcome->offer,
+				   link_silence_ms(client)) != 0)
 		return errno;
 	if (added & RPC_HAS_CELLS)
 		way->cells = welcome->offer.cells;

@@ -4,7 +4,11 @@
 
 #include <fcntl.h>
 
+/* A QP's timeout attribute stands for 4.096 us times a power of two. */
+#define TIMEOUT_UNIT_NS UINT64_C(4096)
 #define TIMEOUT_268_MS 16
+#define LONGEST_TIMEOUT 31
+#define RNR_RETRY_FOR_EVER 7
 #define RNR_WAIT_160_US 8
 #define MOST_RETRIES 7
 #define PSN_MASK 0xffffff
@@ -218,13 +222,26 @@ uroce_rpc_link_create(struct rpc_port *port)
 	return create_queue(port, IBV_QPT_RC, port->conf.link_depth);
 }
 
+/* The retry count has three bits, so only a longer timeout can make a QP wait longer. */
+uint8_t
+uroce_rpc_link_timeout(uint32_t silence_ms)
+{
+	uint8_t timeout = TIMEOUT_268_MS;
+
+	while (timeout < LONGEST_TIMEOUT &&
+	       MOST_RETRIES * (TIMEOUT_UNIT_NS << timeout) < silence_ms * UROCE_MS)
+		timeout++;
+	return timeout;
+}
+
 int
 uroce_rpc_link_connect(struct rpc_queue *link, const struct ibv_ah_attr *path,
-		       const struct rpc_offer *peer)
+		       const struct rpc_offer *peer, uint32_t silence_ms)
 {
 	const struct uroce_fabric *fabric = link->port->fabric;
 	uint8_t rd_atomic = UROCE_MIN(fabric->rd_atomic, peer->rd_atomic);
 
+	link->timeout = uroce_rpc_link_timeout(silence_ms);
 	return start(link, &(struct ibv_qp_attr){
 				   .ah_attr = *path,
 				   .path_mtu = UROCE_MIN(fabric->mtu, peer->mtu),
@@ -233,9 +250,9 @@ uroce_rpc_link_connect(struct rpc_queue *link, const struct ibv_ah_attr *path,
 				   .max_dest_rd_atomic = rd_atomic,
 				   .max_rd_atomic = rd_atomic,
 				   .min_rnr_timer = RNR_WAIT_160_US,
-				   .timeout = TIMEOUT_268_MS,
+				   .timeout = link->timeout,
 				   .retry_cnt = MOST_RETRIES,
-				   .rnr_retry = MOST_RETRIES,
+				   .rnr_retry = RNR_RETRY_FOR_EVER,
 			   });
 }
 

@@ -37,6 +37,7 @@ struct rpc_queue {
 	uint32_t depth, posted_count;
 	uint64_t added, finished; /* totals of work */
 	uint32_t psn;
+	uint8_t timeout;	    /* the QP's attribute, once a link is connected */
 	enum ibv_wc_status failure; /* the first */
 	bool is_due;		    /* in the port's `due` */
 	uint32_t retired_ticks;
@@ -100,8 +101,11 @@ struct rpc_work *uroce_rpc_packet_take(struct rpc_port *port);
 
 /* A link starts in INIT. NULL, with a reason. */
 struct rpc_queue *uroce_rpc_link_create(struct rpc_port *port);
+/* The least timeout attribute with which a QP still retries after a silence of that length. */
+uint8_t uroce_rpc_link_timeout(uint32_t silence_ms);
+/* The link will outlast a peer that is silent for `silence_ms`. */
 int uroce_rpc_link_connect(struct rpc_queue *link, const struct ibv_ah_attr *path,
-			   const struct rpc_offer *peer);
+			   const struct rpc_offer *peer, uint32_t silence_ms);
 /* Its work ends with errors, and it is freed later. Its memory may be deregistered at once. */
 void uroce_rpc_link_retire(struct rpc_queue *link);
 

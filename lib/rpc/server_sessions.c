@@ -164,8 +164,12 @@ find_or_open(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 }
 
 static int
-add_parts(struct session *session, const struct rpc_offer *offer)
+add_parts(struct session *session, const struct rpc_hello *hello)
 {
+	const struct rpc_offer *offer = &hello->offer;
+	uint32_t lease_ms = session->server->conf.lease_ms;
+	/* With no lease, the QP's retries must end, and the client's timeout tells how soon. */
+	uint32_t silence_ms = lease_ms != UROCE_RPC_FOR_EVER ? lease_ms : hello->timeout_ms;
 	const int writable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 	struct rpc_port *port = &session->server->port;
 	struct rpc_way *way = &session->ways[RPC_BY_LINK];
@@ -173,7 +177,7 @@ add_parts(struct session *session, const struct rpc_offer *offer)
 
 	if ((missing & RPC_HAS_LINK) &&
 	    ((way->queue = uroce_rpc_link_create(port)) == NULL ||
-	     uroce_rpc_link_connect(way->queue, &session->path, offer) != 0))
+	     uroce_rpc_link_connect(way->queue, &session->path, offer, silence_ms) != 0))
 		return errno;
 	if (missing & RPC_HAS_CELLS) {
 		if (uroce_pages_map(port->fabric, &session->cells,
@@ -222,7 +226,7 @@ uroce_rpc_greet(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 	else if (!rpc_read_whole(reader, &hello, sizeof(hello)))
 		uroce_set_error(EPROTO, "the hello is cut short");
 	else if ((session = find_or_open(server, wc, &hello)) != NULL &&
-		 add_parts(session, &hello.offer) == 0) {
+		 add_parts(session, &hello) == 0) {
 		welcome(session);
 		return;
 	}

@@ -91,7 +91,7 @@ struct rpc_hello {
 	struct rpc_header header;
 	struct rpc_offer offer;
 	uint32_t credits;
-	uint32_t zero;
+	uint32_t timeout_ms; /* that the program has set for the client's calls; or 0 */
 };
 
 struct rpc_welcome {

@@ -13,6 +13,9 @@
 #include "txn/node.h"
 
 #define RETRY_NS (10 * UROCE_MS)
+/* The session with a silent node then ends, whatever its lease, and a new one shows if it has
+ * ended. */
+#define ANSWER_MS 5000
 #define RECORDS_IN_A_POLL 4096
 
 static void
@@ -87,10 +90,13 @@ ask(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
     const struct txn_verdict *verdict, struct txn_marks *marks)
 {
 	struct wait wait = {.reply = marks, .room = sizeof(*marks)};
-	struct uroce_rpc_call call = {handler, verdict,
+	struct uroce_rpc_call call = {handler,
+				      verdict,
 				      .len = handler == TXN_FENCE ? sizeof(verdict->seat)
 								  : sizeof(*verdict),
-				      .done = on_done, .arg = &wait};
+				      .timeout_ms = ANSWER_MS,
+				      .done = on_done,
+				      .arg = &wait};
 	int error;
 
 	do {

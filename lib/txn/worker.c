@@ -11,6 +11,8 @@
 #define FEW_OPS_IN_HARDWARE 8
 /* For a node that is still recovering the last worker in a seat. */
 #define JOIN_NS (10 * UROCE_SECOND)
+/* A node that misses the leave-taking loses only the time of a recovery. */
+#define LEAVE_MS 5000
 
 static int
 check_nodes(const struct uroce_txn_address *nodes, uint32_t count)
@@ -136,6 +138,8 @@ join(struct uroce_txn_worker *worker, uint32_t node)
 	conf.transport = UROCE_RPC_RC;
 	conf.credits = worker->conf.inflight;
 	conf.transfers = UROCE_TXN_MAX_RECORDS * 2;
+	/* Only the lease decides that a node, or this worker, has been silent for too long. */
+	conf.timeout_ms = UROCE_RPC_FOR_EVER;
 	conf.one_session = true;
 	if ((link->rpc = uroce_rpc_client_create(worker->fabric, &conf)) == NULL)
 		return errno;
@@ -143,6 +147,8 @@ join(struct uroce_txn_worker *worker, uint32_t node)
 		return error;
 	link->has_joined = true;
 	worker->seat = admission.seat;
+	worker->stats.lease_ms =
+		UROCE_MAX(worker->stats.lease_ms, uroce_rpc_client_stats(link->rpc)->lease_ms);
 	if (admission.self != node || admission.plan.node_count != worker->conf.node_count)
 		return uroce_fail(EINVAL,
 				  "%s was given as node %u of %u, but was defined as node %u of %u",
@@ -223,6 +229,8 @@ void
 uroce_txn_worker_destroy(struct uroce_txn_worker *worker)
 {
 	const struct uroce_txn *txns = (const void *)worker->memory.bytes;
+	const struct uroce_rpc_call leave = {TXN_LEAVE, &worker->seat, .len = sizeof(worker->seat),
+					     .timeout_ms = LEAVE_MS};
 	bool is_clean = worker->lost.error == 0;
 
 	for (uint32_t i = 0; txns != NULL && i < worker->conf.inflight; i++)
@@ -230,8 +238,7 @@ uroce_txn_worker_destroy(struct uroce_txn_worker *worker)
 	/* This spares the nodes their search for its locks. */
 	for (uint32_t i = 0; is_clean && i < worker->conf.node_count && worker->links[i].has_joined;
 	     i++)
-		is_clean = tell(worker->links[i].rpc, TXN_LEAVE, &worker->seat,
-				sizeof(worker->seat)) == 0;
+		is_clean = uroce_rpc_call(worker->links[i].rpc, &leave, NULL, &(uint32_t){0}) == 0;
 	for (uint32_t i = 0; i < worker->conf.node_count; i++)
 		if (worker->links[i].rpc != NULL)
 			uroce_rpc_client_destroy(worker->links[i].rpc);

@@ -11,7 +11,7 @@ start_node(uint32_t index)
 {
 	cluster.nodes[index] = uroce_txn_node_create(
 		cluster.fabrics[index == 1 ? HOST : SERVER],
-		&(struct uroce_txn_node_conf){node_addresses[index].port, 6, LEASE_MS, 64 << 20,
+		&(struct uroce_txn_node_conf){node_addresses[index].port, 6, rig.lease_ms, 64 << 20,
 					      rig.loopback});
 	MUST(cluster.nodes[index] != NULL);
 }
@@ -32,6 +32,7 @@ rig_open(struct rig_conf conf)
 		[PAGES] = {PAGE_COUNT, UROCE_TXN_MAX_VALUE, .block = 7}};
 
 	rig = conf;
+	rig.lease_ms = conf.lease_ms != 0 ? conf.lease_ms : LEASE_MS;
 	cluster_open(conf.seed, 1024);
 	/* So that both kinds of node are tested: here, all is on one thread. */
 	for (enum machine i = 0; i < MACHINES; i++)

@@ -23,6 +23,7 @@ struct rig_conf {
 	uint32_t nodes, replicas;
 	bool loopback;
 	uint64_t seed;
+	uint32_t lease_ms; /* 0: LEASE_MS */
 };
 
 extern const struct uroce_txn_address node_addresses[MAX_NODES];

@@ -11,8 +11,8 @@
 #define PIECE_BYTES (48 * 1024)
 #define ROW_OVERHEAD 104
 #define LOADERS 4
-/* Longer than the usual lease, after which a dead worker's locks are freed. */
-#define LOCKED_NS (30 * UROCE_SECOND)
+/* For the nodes to find and free a dead worker's locks, once its lease has ended. */
+#define RECOVERY_NS (25 * UROCE_SECOND)
 
 struct piece {
 	uint32_t table, count;
@@ -153,7 +153,9 @@ txn_join(struct uroce_fabric *fabric, const struct uroce_txn_worker_conf *conf,
 static int
 read_piece(struct audit *audit, uint64_t first, uint32_t count, struct piece *piece)
 {
-	uint64_t give_up_ns = clock_ns() + LOCKED_NS;
+	uint64_t give_up_ns = clock_ns() +
+			      uroce_txn_worker_stats(audit->worker)->lease_ms * UROCE_MS +
+			      RECOVERY_NS;
 	int error;
 
 	do {
