@@ -190,8 +190,8 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 	int error = uroce_rpc_port_open(
 		&client->port, fabric,
 		&(struct rpc_port_conf){packets, RPC_PACKET, packets,
-					UROCE_MIN(works, (uint32_t)fabric->max_wr),
-					works + 2 * packets});
+					UROCE_MIN(works, (uint32_t)fabric->max_wr - RPC_MAX_PROBES),
+					works + 2 * (packets + RPC_MAX_PROBES)});
 
 	STAILQ_INIT(&client->free_transfers);
 	STAILQ_INIT(&client->unsent_transfers);

@@ -100,7 +100,7 @@ create_queue(struct rpc_port *port, enum ibv_qp_type type, uint32_t depth)
 		.send_cq = port->sent,
 		.recv_cq = port->received,
 		.srq = type == IBV_QPT_RC ? port->srq : NULL,
-		.cap = {.max_send_wr = depth,
+		.cap = {.max_send_wr = depth + (type == IBV_QPT_RC ? RPC_MAX_PROBES : 0),
 			.max_recv_wr = type == IBV_QPT_RC ? 0 : port->datagram_inbox.count,
 			.max_send_sge = 1,
 			.max_recv_sge = 1},
@@ -271,9 +271,31 @@ uroce_rpc_link_retire(struct rpc_queue *link)
 	LIST_INSERT_HEAD(&link->port->retired, link, link);
 }
 
+/*
+ * A lost last packet, or its lost ACK, would hold a link up for its whole timeout, which a long
+ * lease makes many seconds. Any further request brings the ACK or a NAK at once. The waits between
+ * these tail-loss probes double, since each takes a slot until the peer answers.
+ */
+static void
+probe_if_stalled(struct rpc_queue *link)
+{
+	uint32_t ticks = link->finished == link->finished_at_tick ? link->stalled_ticks : 0;
+
+	link->finished_at_tick = link->finished;
+	link->stalled_ticks = link->posted_count != 0 ? ticks + 1 : 0;
+	if (link->posted_count != 0 && ticks != 0 && (ticks & (ticks - 1)) == 0 &&
+	    ticks < 1 << RPC_MAX_PROBES)
+		uroce_rpc_link_probe(link);
+}
+
 void
 uroce_rpc_port_tick(struct rpc_port *port)
 {
+	struct rpc_queue *queue;
+
+	LIST_FOREACH(queue, &port->queues, link)
+		if (queue->timeout > TIMEOUT_268_MS)
+			probe_if_stalled(queue);
 	for (struct rpc_queue *link = LIST_FIRST(&port->retired), *next; link; link = next) {
 		next = LIST_NEXT(link, link);
 		if (link->retired_ticks++ != 0 && rpc_queue_backlog(link) == 0 && !link->is_due)

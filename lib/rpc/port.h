@@ -13,6 +13,8 @@
 #define RPC_SLAB_PACKETS 64
 #define RPC_MAX_SLABS 128
 #define RPC_GRH 40
+/* Slots that a link's send queue has beyond its depth, for tail-loss probes. */
+#define RPC_MAX_PROBES 8
 
 /* A request for a send queue. `done` is called once, from uroce_rpc_port_reap(). */
 struct rpc_work {
@@ -41,6 +43,8 @@ struct rpc_queue {
 	enum ibv_wc_status failure; /* the first */
 	bool is_due;		    /* in the port's `due` */
 	uint32_t retired_ticks;
+	uint32_t stalled_ticks;	   /* in a row, at which work was posted and none had finished */
+	uint64_t finished_at_tick; /* the latest */
 	STAILQ_ENTRY(rpc_queue) due_link;
 	LIST_ENTRY(rpc_queue) link;
 };
@@ -88,11 +92,16 @@ void uroce_rpc_port_close(struct rpc_port *port);
 
 /* Posts what waits, with one doorbell for each QP. */
 void uroce_rpc_port_flush(struct rpc_port *port);
+/* Posts an empty WRITE on a link, ahead of the work that waits for room. */
+void uroce_rpc_link_probe(struct rpc_queue *link);
 /* Takes the completions of work. Returns how many. */
 unsigned int uroce_rpc_port_reap(struct rpc_port *port);
 /* Gives the buffers of these receive completions back. Returns 0 or an errno. */
 int uroce_rpc_port_repost(struct rpc_port *port, const struct ibv_wc *wcs, int count);
-/* Destroys retired links. Called now and then, when no receive completion is waiting. */
+/*
+ * Destroys retired links, and probes those that have stalled. Called every 100 ms, when no receive
+ * completion is waiting.
+ */
 void uroce_rpc_port_tick(struct rpc_port *port);
 
 /* Work whose `sge` is an empty buffer of RPC_PACKET, and that frees itself; NULL if none is left.

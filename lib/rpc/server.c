@@ -260,6 +260,9 @@ needs_ticks(const struct uroce_rpc_server *server)
 {
 	if (server->stats.clients != 0 && server->conf.lease_ms != UROCE_RPC_FOR_EVER)
 		return true;
+	/* A link with work in flight may need a tail-loss probe. */
+	if (server->port.in_flight != 0)
+		return true;
 	for (uint32_t i = 0; i < server->session_end; i++)
 		if (server->sessions[i] != NULL && (server->sessions[i]->parts & RPC_HAS_LINK) &&
 		    server->sessions[i]->ways[RPC_BY_LINK].queue->failure != IBV_WC_SUCCESS)

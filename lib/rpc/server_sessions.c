@@ -112,14 +112,9 @@ probe_links(struct uroce_rpc_server *server)
 	for (uint32_t i = 0; i < server->session_end; i++) {
 		struct session *session = server->sessions[i];
 		struct rpc_queue *link = session != NULL ? session->ways[RPC_BY_LINK].queue : NULL;
-		struct rpc_work *probe = link != NULL && rpc_queue_backlog(link) == 0
-						 ? uroce_rpc_packet_take(&server->port)
-						 : NULL;
 
-		if (probe != NULL) {
-			rpc_work_aim(probe, IBV_WR_RDMA_WRITE, 0, 0);
-			rpc_queue_add(link, probe);
-		}
+		if (link != NULL && rpc_queue_backlog(link) == 0)
+			uroce_rpc_link_probe(link);
 	}
 }
 

@@ -56,10 +56,9 @@ finish(struct rpc_queue *queue, struct rpc_works *list, enum ibv_wc_status statu
 }
 
 static void
-post_chain(struct rpc_queue *queue)
+post_chain(struct rpc_queue *queue, uint32_t room)
 {
 	struct ibv_send_wr *first = NULL, **next = &first, *last = NULL, *bad = NULL;
-	uint32_t room = queue->depth - queue->posted_count;
 	struct rpc_work *work;
 
 	for (work = STAILQ_FIRST(&queue->waiting); work != NULL && room-- > 0;
@@ -99,11 +98,29 @@ uroce_rpc_port_flush(struct rpc_port *port)
 		STAILQ_REMOVE_HEAD(&port->due, due_link);
 		queue->is_due = false;
 		if (uroce_likely(queue->failure == IBV_WC_SUCCESS))
-			post_chain(queue);
+			post_chain(queue,
+				   queue->depth - UROCE_MIN(queue->posted_count, queue->depth));
 		while (uroce_unlikely(queue->failure != IBV_WC_SUCCESS) &&
 		       !STAILQ_EMPTY(&queue->waiting))
 			finish(queue, &queue->waiting, IBV_WC_WR_FLUSH_ERR);
 	}
+}
+
+void
+uroce_rpc_link_probe(struct rpc_queue *link)
+{
+	struct rpc_work *probe;
+
+	if (link->failure != IBV_WC_SUCCESS || link->posted_count >= link->depth + RPC_MAX_PROBES ||
+	    (probe = uroce_rpc_packet_take(link->port)) == NULL)
+		return;
+	rpc_work_aim(probe, IBV_WR_RDMA_WRITE, 0, 0);
+	probe->queue = link;
+	link->added++;
+	STAILQ_INSERT_HEAD(&link->waiting, probe, link);
+	post_chain(link, 1);
+	/* If it could not be posted, the next flush ends it. */
+	rpc_queue_make_due(link);
 }
 
 /* A completion speaks for the unsignalled work before it too, which has succeeded. */

@@ -7,6 +7,7 @@
 #define IDLE_STEP_NS UROCE_MS
 
 struct cluster cluster;
+const char *cluster_tuning;
 const enum uroce_rpc_transport transports[3] = {UROCE_RPC_UD, UROCE_RPC_RC, UROCE_RPC_WRITE};
 
 static uint64_t
@@ -106,7 +107,8 @@ cluster_open(uint64_t seed, uint32_t mtu)
 		cluster.hosts[i] = uroce_sim_add_host(
 			cluster.sim,
 			&(struct uroce_sim_host_conf){
-				addresses[i], .mtu = mtu, .lanes = 1 + (i == SERVER),
+				addresses[i], cluster_tuning, .mtu = mtu,
+				.lanes = 1 + (i == SERVER),
 				.link = {25, 2 * UROCE_US, .reorder_ns = 3 * UROCE_MS}});
 		cluster.fabrics[i] = open_fabric(i, 0);
 	}

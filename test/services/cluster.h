@@ -51,6 +51,8 @@ struct cluster {
 };
 
 extern struct cluster cluster;
+/* For the hosts of the clusters that a test opens; NULL for the defaults. */
+extern const char *cluster_tuning;
 extern const enum uroce_rpc_transport transports[3];
 
 void cluster_open(uint64_t seed, uint32_t mtu);

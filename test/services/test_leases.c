@@ -332,6 +332,34 @@ Test(leases, a_long_lease_does_not_hide_a_restart_beyond_one_timeout)
 	}
 }
 
+static void
+lose_one_frame(void *frames_left, const struct uroce_sim_host *from,
+	       const struct uroce_frame *frame)
+{
+	cluster_set_faults((struct uroce_faults){.loss = (*(int *)frames_left)-- == 0});
+}
+
+Test(leases, a_long_lease_does_not_make_a_lost_last_packet_cost_a_long_timeout)
+{
+	/* As on an RNIC, only the QP's timeout resends unasked. */
+	cluster_tuning = "early_retry=0";
+	for (int i = 0; i < 2 * 24; i++) {
+		struct uroce_kv_client *client;
+		int frames_left = i / 2;
+		uint64_t start_ms;
+
+		open_store(3600000, NULL);
+		client = add_busy_client(transports[1 + i % 2], 0);
+		uroce_sim_set_tap(cluster.sim, lose_one_frame, &frames_left);
+		start_ms = cluster_ms();
+		while (frames_left >= -1)
+			MUST(uroce_kv_run(client, UROCE_KV_PUT, &item, 1) == 0 &&
+			     uroce_kv_run(client, UROCE_KV_GET, &item, 1) == 0);
+		cr_assert_lt(cluster_ms() - start_ms, 268, "frame %d", i / 2);
+		cluster_close();
+	}
+}
+
 Test(leases, a_store_waits_for_its_host_as_long_as_its_lease_says)
 {
 	open_store(LONG_MS, HOST_ADDRESS);
