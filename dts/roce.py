@@ -28,12 +28,12 @@ def send(psn, size=16, **options):
     return packet(SEND_ONLY, psn, bytes(size), **options)
 
 
-def ack(psn, syndrome=0x1f, **options):
-    return packet(ACK, psn, bytes(AETH(syndrome=syndrome)), back=True, **options)
+def ack(psn, syndrome=0x1f, msn=0, **options):
+    return packet(ACK, psn, bytes(AETH(syndrome=syndrome, msn=msn)), back=True, **options)
 
 
-def reth(length):
-    return struct.pack(">QII", 0x1000, 7, length)
+def reth(length, offset=0, rkey=7):
+    return struct.pack(">QII", 0x1000 + offset, rkey, length)
 
 
 def read_response(psn, packets, mtu=256):

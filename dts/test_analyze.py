@@ -3,13 +3,15 @@
 
 import json
 import os
+import random
+import struct
 import xml.etree.ElementTree as xml
 from pathlib import Path
 
 import pytest
 
-from roce import (CNP, READ, WRITE_FIRST, WRITE_LAST, WRITE_MIDDLE, ack, analyze, packet, pause,
-                  pcap, problems, read_response, reth, send)
+from roce import (CNP, READ, SEND_ONLY, WRITE_FIRST, WRITE_LAST, WRITE_MIDDLE, WRITE_ONLY, ack,
+                  analyze, packet, pause, pcap, problems, read_response, reth, send)
 from support import UROCE, output, perf, tshark
 
 CAPTURES = Path(os.environ.get("UROCE_CAPTURES", "/nonexistent"))
@@ -28,8 +30,8 @@ def pick(report, *keys):
 
 @pytest.fixture
 def study(tmp_path):
-    def study(frames, *options):
-        (tmp_path / "planted.pcap").write_bytes(pcap(frames))
+    def study(frames, *options, **form):
+        (tmp_path / "planted.pcap").write_bytes(pcap(frames, **form))
         return analyze(tmp_path / "planted.pcap", *options)
     return study
 
@@ -117,12 +119,20 @@ def test_a_live_run_without_faults_has_no_finding(operation, tmp_path):
                                          ("reorder", "reordering")])
 def test_a_live_run_shows_its_fault(fault, kind, tmp_path):
     perf(f"read --iters 300 --{fault} 1%", "--pcap", tmp_path / "live.pcap")
-    assert kind in problems(analyze(tmp_path / "live.pcap"))
+    found = problems(analyze(tmp_path / "live.pcap"))
+    assert kind in found and not {"reused_psn", "unexpected_response"} & set(found)
+
+
+def test_a_lossy_ping_pong_that_reuses_its_buffer_shows_no_protocol_error(tmp_path):
+    perf("send --lat --iters 500 --loss 3%", "--pcap", tmp_path / "live.pcap")
+    report = analyze(tmp_path / "live.pcap")
+    assert report["retransmits"] > report["reused_psns"] == report["unexpected_responses"] == 0
 
 
 @pytest.mark.skipif(not CAPTURES.is_dir(), reason="UROCE_CAPTURES names no directory")
 def test_public_captures_have_no_loss():
-    paths = sorted(CAPTURES.glob("*.pcap"))
+    # Native InfiniBand is not RoCE.
+    paths = sorted({*CAPTURES.glob("*.pcap")} - {*CAPTURES.glob("native-*")})
     for path in paths:
         report = analyze(path)
         assert report["roce_packets"] == sum(map(bool, tshark(path, ["infiniband.bth.psn"])))
@@ -197,6 +207,192 @@ def test_a_planted_mistake_is_found(name, study):
 def test_what_only_looks_like_a_mistake_is_not_one(frames, study):
     report = study(frames)
     assert not problems(report) and report["retransmits"] == 0
+
+
+def say(psn, text, **options):
+    return packet(SEND_ONLY, psn, text.encode().ljust(16), **options)
+
+
+def put(psn, offset=0, rkey=7, size=16):
+    return packet(WRITE_ONLY, psn, reth(size, offset, rkey) + bytes(size))
+
+
+def read(psn, length, offset=0, rkey=7):
+    return packet(READ, psn, reth(length, offset, rkey))
+
+
+def add(psn, amount):
+    return packet(0x14, psn, struct.pack(">QIQQ", 0x1000, 7, amount, 0))
+
+
+def read_only(psn, size=16):
+    return packet(0x10, psn, bytes(4 + size), back=True)
+
+
+def atomic_ack(psn):
+    return packet(0x12, psn, bytes(12), back=True)
+
+
+def connection(text, first=0, count=3):
+    return [frame for n in range(count)
+            for frame in (say(first + n, f"{text} {n}"), ack(first + n, msn=n + 1))]
+
+
+def spoil_start(frame):
+    return frame[:56] + b"\xff" + frame[57:]
+
+
+TALK = connection("old", 100)
+PING_PONG = [say(0, "a"), ack(0), say(50, "b", back=True), packet(0x11, 50, bytes(4))]
+FETCHED = [read(0, 1024), *read_response(0, 4)]
+# The frames, and the numbers of those at fault.
+REUSED = {
+    "opcode": (TALK + [9000, put(102), ack(102, msn=3)], [7]),
+    "length": (WELL + [9000, send(0, 32), ack(0)], [3]),
+    "payload": (TALK + [9000, say(101, "new"), ack(102, msn=3)], [7]),
+    "payload, after a reply": (PING_PONG + [9000, say(0, "c"), ack(0), say(1, "d"), ack(1)], [5]),
+    "end of a payload": ([send(0, 1024), packet(SEND_ONLY, 0, bytes(1023) + b"!")], [2]),
+    "address": ([put(0), ack(0), 9000, put(0, 64), ack(0)], [3]),
+    "rkey": ([put(0), 9000, put(0, rkey=8)], [2]),
+    "operand": ([add(0, 1), atomic_ack(0), 9000, add(0, 2), atomic_ack(0)], [3]),
+    "at once": ([say(0, "a"), say(0, "b"), ack(0)], [2]),
+    "after a NAK": (WELL + [send(1), ack(1, 0x2c), 640, put(1), ack(1)], [5]),
+    "tried again": (TALK + [put(102), 9000, put(102), 9000, put(102)], [7, 8, 9]),
+    "after a long silence": (TALK + [2000000, put(102), ack(102, msn=3)], [7]),
+    "only one end reset": (TALK + [9000, say(100, "new"), ack(102, msn=3)], [7]),
+    "a whole message": ([*write(0), ack(2), packet(WRITE_FIRST, 0, reth(2056, 8) + bytes(1024)),
+                         *write(0)[1:], ack(2)], [5, 6, 7]),
+    "one direction": ([send(0), send(1), 9000, put(1), send(2)], [3]),
+    "at the wrap": ([read(-2, 1024), *read_response(-2, 4), 9000, send(1)], [6]),
+    "a SEND within a READ": (FETCHED + [9000, send(3), ack(3)], [6]),
+    "a READ within a READ": (FETCHED + [9000, read(3, 256, 4096), read_only(3, 256)], [6]),
+    "a READ of another length": (FETCHED + [9000, read(0, 1000)], [6]),
+    "a longer READ": (FETCHED + [9000, read(0, 2048)], [6]),
+    "a READ with another key": (FETCHED + [9000, read(2, 512, 512, rkey=8)], [6]),
+    "before the MTU is known": ([read(0, 1024), send(1), *read_response(0, 4), ack(3)], [2]),
+    "with no MTU at all": ([read(0, 10000), send(2)], [2]),
+}
+UNEXPECTED = {
+    "ACK far ahead": (TALK + [ack(5000, msn=3)], [7]),
+    "ACK of a first request, ahead": ([send(0), ack(100, msn=1)], [2]),
+    "ACK ahead, then less": (TALK + [ack(105, msn=4), send(103), ack(103, msn=4)], [7]),
+    "ACK before its request": (TALK + [ack(103, msn=3), 9000, send(103), ack(103, msn=4)], [7]),
+    "ACK behind": (TALK + [ack(50, msn=3)], [7]),
+    "ACK just behind, later": (TALK + [20000, ack(97)], [7]),
+    "NAK ahead": (TALK + [ack(150, 0x60, msn=3)], [7]),
+    "NAK behind": (TALK + [ack(50, 0x60, msn=3)], [7]),
+    "another rq_psn": ([send(100), ack(7, 0x60), 9000, send(100), 9000, send(100)], [2]),
+    "READ response to a SEND": (WELL + [send(1), read_only(1), ack(1)], [4]),
+    "atomic ACK to a READ": ([read(0, 16), atomic_ack(0), read_only(0)], [2]),
+    "a response too many": (FETCHED + [read_only(4), send(4), ack(4)], [6]),
+}
+
+
+@pytest.mark.parametrize("name", REUSED)
+def test_a_reused_psn_is_neither_loss_nor_a_retransmission(name, study):
+    frames, culprits = REUSED[name]
+    report = study(frames)
+    assert set(problems(report)) - {"rnr"} == {"reused_psn"}
+    assert problems(report)["reused_psn"]["frames"] == culprits
+    assert report["reused_psns"] == report["flows"][0]["reused_psns"] == len(culprits)
+    assert report["retransmits"] == report["timeouts"] == report["lost_packets"] == 0
+
+
+@pytest.mark.parametrize("name", UNEXPECTED)
+def test_a_response_to_what_was_never_sent_is_not_loss(name, study):
+    frames, culprits = UNEXPECTED[name]
+    report = study(frames)
+    found = problems(report)
+    assert list(found)[0] == "unexpected_response" and report["lost_packets"] == 0
+    assert found["unexpected_response"]["frames"] == culprits
+    assert report["unexpected_responses"] == report["flows"][1]["unexpected_responses"] == 1
+    assert not any("Mend the loss" in finding["remedy"] for finding in found.values())
+
+
+def test_a_snap_length_hides_only_what_it_cuts_off(study):
+    assert study(REUSED["address"][0], snap=64)["reused_psns"] == 1
+    assert study(REUSED["end of a payload"][0], snap=128)["reused_psns"] == 0
+    assert study(FETCHED + [9000, read(2, 512, 512), send(4), ack(4)], snap=60)["reused_psns"] == 0
+    damaged = [send(0), ack(0), spoil_start(send(1, 200)), send(2), ack(1, 0x60), send(1, 200)]
+    assert list(problems(study(damaged, snap=128))) == ["loss"]
+
+
+# The frames, and how many of them are retransmissions.
+INNOCENT = {
+    "the rest of a READ": (FETCHED + [9000, read(2, 512, 512)], 1),
+    "one packet of a READ": (FETCHED + [read(1, 256, 256), read(0, 256), read(1, 768, 256)], 3),
+    "READ retries, one direction": ([read(0, 9000), read(9, 64), 9000, read(2, 1024, 2048),
+                                     read(2, 6952, 2048), read(9, 64)], 3),
+    "a retry of a part comes first": ([read(1, 256, 256), *read_response(0, 8)[5:], 9000,
+                                       read(1, 1792, 256)], 1),
+    "a changed buffer, asked for": (WELL + [say(1, "a"), ack(1, 0x2c), say(1, "b"), ack(1)], 1),
+    "a buffer used again": (PING_PONG + [9000, say(0, "c"), ack(0), say(1, "c"), ack(1)], 1),
+    "and posted again": (PING_PONG + [say(1, "c"), 9000, say(0, "c"), ack(1)], 1),
+    "a damaged original": (WELL + [spoilt(send(1)), 9000, send(1), ack(1)], 1),
+    "ACKs from before the start": ([send(100), ack(40), send(101), ack(99), ack(101)], 0),
+    "a resend comes first": ([write(0)[1], ack(100, msn=15)], 0),
+    "and asks for the next": ([write(0)[1], ack(3, 0x60), write(1)[1], ack(2)], 0),
+    "a late one of those": ([send(100), ack(100, msn=9), ack(40, msn=4)], 0),
+    "a NAK from before the start": ([send(100), ack(98, 0x60), send(98), send(99), send(100),
+                                     ack(100)], 3),
+    "the last request is missed": (TALK + [ack(103, msn=4)], 0),
+    "the last requests are missed": (TALK + [ack(5000, msn=200)], 0),
+    "many requests are missed": (TALK + [ack(5000, msn=3), 9000, send(5001), ack(5001, msn=4)], 0),
+    "a READ is missed": (TALK + read_response(103, 40), 0),
+    "requests take another path": (WELL + [ack(50), ack(100), ack(150)], 0),
+    "an ACK overtakes in the mirror": (WELL + [ack(2), send(1), send(2), send(3), ack(3)], 0),
+    "reconnected at once": (TALK + connection("new", 100, 5), 0),
+    "reconnected at another PSN": (TALK + [9000] + connection("new", 101), 0),
+    "reconnected far away": (TALK + connection("new", 2**23 + 9) + connection("new", 100), 0),
+    "reconnected after one message": ([put(0), ack(0, msn=1), 2000000, *connection("new")], 0),
+    "reconnected after a failure": ([put(0), ack(0, 0x62), *connection("new")], 0),
+    "reconnected, one direction": (TALK[::2] + [9000] + connection("new", 100, 5)[::2], 0),
+    "reconnected to another QP": (TALK + [20000, send(7, qp=1), ack(7, msn=1)], 0),
+    "UC": ([packet(0x24, 0, b"abcd"), 9000, packet(0x24, 0, b"efgh")], 0),
+}
+
+
+@pytest.mark.parametrize("name", INNOCENT)
+def test_what_only_looks_like_a_protocol_error_is_not_one(name, study):
+    frames, retransmits = INNOCENT[name]
+    assert pick(study(frames), "reused_psns", "unexpected_responses", "retransmits") == {
+        "reused_psns": 0, "unexpected_responses": 0, "retransmits": retransmits}
+
+
+def records_of(path):
+    output("editcap", "-F", "nsecpcap", path, path.with_suffix(".plain"))
+    data, at, records = path.with_suffix(".plain").read_bytes(), 24, []
+    while at < len(data):
+        end = at + 16 + struct.unpack_from("<I", data, at + 8)[0]
+        records.append(data[at:end])
+        at = end
+    return data[:24], records
+
+
+def poor_captures(path, count):
+    """Parts of a capture, of which some miss packets, or have one direction, or are cut short."""
+    (header, records), chance = records_of(path), random.Random(1)
+    for _ in range(count):
+        start, snap = chance.randrange(len(records) - 100), chance.choice([60, 128, 9000, 9000])
+        missed, source = chance.choice([0, 0, 0.01, 0.2]), chance.choice([None] * 3 + records[:1])
+        yield header + b"".join(
+            record[:8] + struct.pack("<I", min(len(record) - 16, snap)) + record[12:16 + snap]
+            for record in records[start:start + chance.choice([100, 1000, 5000])]
+            if chance.random() >= missed and (source is None or record[22:28] == source[22:28]))
+
+
+@pytest.mark.parametrize("where", ["sender", "receiver"])
+@pytest.mark.parametrize("arguments", ["", "--read", "--selective_recovery 0",
+                                       "--read --selective_recovery 0",
+                                       "--senders 8 --ms 3 --pfc off --cc none"])
+def test_no_poor_capture_of_a_lossy_run_shows_a_protocol_error(arguments, where, tmp_path):
+    _, whole = simulate(f"{ONE} --loss 0.02 {arguments}", where, tmp_path)
+    assert whole["retransmits"] > 100
+    reports = [whole]
+    for capture in poor_captures(tmp_path / f"{where}.pcapng", 25):
+        (tmp_path / "poor.pcap").write_bytes(capture)
+        reports.append(analyze(tmp_path / "poor.pcap"))
+    assert not any(report["reused_psns"] or report["unexpected_responses"] for report in reports)
 
 
 def test_a_large_packet_into_silence_has_two_causes(study):

@@ -7,7 +7,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "analyze/analysis_pvt.h"
+#include "analyze/conformance.h"
 #include "base/error.h"
 #include "cm/message.h"
 #include "wire/gid.h"
@@ -75,6 +75,26 @@ uroce_evidence_add(struct uroce_evidence *evidence, uint64_t count, uint64_t fra
 	evidence->frames[at] = frame;
 }
 
+void
+uroce_tally_evidence(struct uroce_analysis *analysis, struct uroce_trace *trace,
+		     enum uroce_tally tally, const struct uroce_evidence *evidence)
+{
+	for (unsigned int i = 0; i < evidence->frame_count; i++)
+		uroce_tally_at(analysis, trace, tally, i == 0 ? evidence->count : 0,
+			       evidence->frames[i]);
+}
+
+void
+uroce_tally_retract(struct uroce_analysis *analysis, struct uroce_trace *trace,
+		    enum uroce_tally tally)
+{
+	struct uroce_evidence *evidence = &analysis->tallies[tally];
+
+	trace->tallies[tally]--;
+	evidence->count--;
+	evidence->frame_count = UROCE_MIN(evidence->frame_count, evidence->count);
+}
+
 struct uroce_analysis *
 uroce_analysis_create(void)
 {
@@ -100,6 +120,19 @@ fingerprint_of(const struct uroce_key *key, const struct uroce_packet *pkt, uint
 				   pkt->hdr.src_qpn, ip_id};
 
 	return XXH3_64bits_withSeed(fields, sizeof(fields), XXH3_64bits(key, sizeof(*key)));
+}
+
+/* Two frames from one place are cut alike, so what they carry can tell them apart. */
+static uint64_t
+with_contents(uint64_t fingerprint, const struct uroce_sighting *sighting)
+{
+	const struct uroce_packet *pkt = &sighting->pkt;
+	uint32_t start = uroce_network_len(pkt->framing) + UROCE_BTH_LEN;
+
+	/* The ICRC stands for all of it. */
+	if (uroce_sighting_is_whole(sighting))
+		start = pkt->covered_len;
+	return XXH3_64bits_withSeed(pkt->network + start, sighting->captured - start, fingerprint);
 }
 
 /* 'tcpdump -i any' sees a frame on each interface that it crosses, and so do several mirrors. */
@@ -230,32 +263,34 @@ follow(struct uroce_analysis *analysis, struct uroce_trace *trace,
 }
 
 static void
-add_roce(struct uroce_analysis *analysis, const struct uroce_sighting *sighting)
+add_roce(struct uroce_analysis *analysis, struct uroce_sighting *sighting)
 {
 	const struct uroce_packet *pkt = &sighting->pkt;
 	uint16_t ip_id =
 		pkt->framing == UROCE_FRAMING_IPV4 ? uroce_get16(pkt->network + UROCE_IPV4_ID) : 0;
 	struct uroce_key key = {.kind = UROCE_KEY_TRACE, .number = pkt->hdr.dest_qpn};
 	struct uroce_trace *trace;
-	uint64_t fingerprint;
+	uint64_t fingerprint, contents;
 
 	uroce_packet_gids(pkt, &key.source, &key.dest);
 	trace = uroce_keyed_find(analysis, &key);
+	sighting->has_bad_icrc = uroce_sighting_is_whole(sighting) && !uroce_icrc_ok(pkt);
 	if (!uroce_sighting_is_whole(sighting)) {
 		uroce_tally(analysis, NULL, UROCE_TALLY_UNCHECKED);
-	} else if (!uroce_icrc_ok(pkt)) {
+	} else if (sighting->has_bad_icrc) {
 		uroce_tally(analysis, trace, UROCE_TALLY_BAD_ICRC);
 		if (!is_believed(analysis, trace, pkt))
 			return;
 	}
 	fingerprint = fingerprint_of(&key, pkt, ip_id);
+	contents = with_contents(fingerprint, sighting);
 	if (was_seen_elsewhere(analysis, fingerprint, sighting->vantage) ||
-	    (trace != NULL && is_echo(analysis, trace, fingerprint))) {
+	    (trace != NULL && is_echo(analysis, trace, contents))) {
 		uroce_tally(analysis, NULL, UROCE_TALLY_COPY);
 	} else if (key.number == UROCE_GSI_QPN && pkt->info->service == UROCE_UD) {
 		uroce_exchange_input(analysis, &key, sighting);
 	} else if (trace != NULL || (trace = uroce_trace_create(analysis, &key)) != NULL) {
-		trace->last_fingerprint = fingerprint;
+		trace->last_fingerprint = contents;
 		follow(analysis, trace, sighting, ip_id);
 	} else {
 		uroce_tally(analysis, NULL, UROCE_TALLY_UNFOLLOWED);
@@ -324,6 +359,12 @@ uroce_analysis_finish(struct uroce_analysis *analysis)
 		uroce_trace_settle(analysis, trace);
 		uroce_trace_guess_partner(trace);
 	}
+	STAILQ_FOREACH(trace, &analysis->traces, link) {
+		if (trace->conformance == NULL)
+			continue;
+		uroce_unexpected_settle(analysis, trace);
+		uroce_reuse_settle(analysis, trace, NULL);
+	}
 }
 
 #define FREE_ALL(list, release) \
@@ -340,6 +381,9 @@ free_trace(struct uroce_trace *trace)
 	free(trace->requests.holes);
 	free(trace->answers.holes);
 	free(trace->owed);
+	if (trace->conformance != NULL)
+		free(trace->conformance->requests);
+	free(trace->conformance);
 	free(trace);
 }
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * What a capture shows of its RoCE traffic. Frames are given one at a time and none is kept, so
- * memory follows the flows. doc/analyze.md tells how each figure is decided.
+ * What a capture shows of its RoCE traffic. Frames are given one at a time and only a summary of
+ * the latest is kept, so memory follows the flows. doc/analyze.md tells how each figure is decided.
  */
 
 #ifndef UROCE_ANALYZE_ANALYSIS_H
@@ -27,6 +27,8 @@
 	X(REORDERED, reordered) \
 	X(RETRANSMIT, retransmits) \
 	X(TIMEOUT, timeouts) \
+	X(REUSED, reused_psns) \
+	X(UNEXPECTED, unexpected_responses) \
 	X(NAK, naks) \
 	X(NAK_SEQUENCE, naks_sequence) \
 	X(NAK_INVALID, naks_invalid) \
@@ -129,6 +131,8 @@ struct uroce_trace {
 	uint64_t overtaken; /* reordered packets whose IP ID proves it */
 	uint16_t last_ip_id;
 	struct uroce_sequence requests, answers;
+	struct uroce_conformance *conformance; /* NULL until it has had a reliable request */
+	bool is_paired_by_cm;
 	struct uroce_owed *owed, open_read; /* that one's PSNs depend on an MTU that is not known */
 	uint16_t owed_count, owed_room;
 	bool has_open_read;
@@ -218,7 +222,9 @@ struct uroce_analysis {
 	void *arg;
 
 	struct uroce_lookups *lookups;
-	uint32_t room_given; /* for holes and owed responses, of all flows */
+	uint32_t room_given;   /* for holes and owed responses, of all flows */
+	uint32_t history_room; /* for the requests that flows remember */
+	uint32_t partner_checks;
 };
 
 /* NULL, with a reason. */

@@ -5,7 +5,7 @@
  *
  *   analysis.c   frames to flows          requests.c   a requester's PSNs, and what answers them
  *   pairing.c    flows to connections     sequence.c   holes among PSNs
- *   exchange.c   the connection manager
+ *   exchange.c   the connection manager   conformance.h  protocol errors
  */
 
 #ifndef UROCE_ANALYZE_ANALYSIS_PVT_H
@@ -14,6 +14,7 @@
 #include "analyze/analysis.h"
 #include "analyze/unwrap.h"
 #include "base/compiler.h"
+#include "base/limits.h"
 #include "wire/aeth.h"
 #include "wire/psn.h"
 
@@ -21,6 +22,11 @@
 #define UROCE_LONGEST_REORDER_NS UROCE_MS
 /* A jump further than this is a QP that has been connected anew. */
 #define UROCE_LONGEST_JUMP (1 << 20)
+/* So is one that starts from its first PSN again, after this silence. */
+#define UROCE_RECONNECTION_NS UROCE_SECOND
+#define UROCE_LEAST_MTU 256
+/* Of a READ whose RETH was cut off. */
+#define UROCE_UNKNOWN_LENGTH UINT32_MAX
 
 enum uroce_key_kind {
 	UROCE_KEY_TRACE,
@@ -55,6 +61,37 @@ static inline void
 uroce_tally(struct uroce_analysis *analysis, struct uroce_trace *trace, enum uroce_tally tally)
 {
 	uroce_tally_at(analysis, trace, tally, 1, analysis->frames);
+}
+
+/* For each frame of `evidence`. */
+void uroce_tally_evidence(struct uroce_analysis *analysis, struct uroce_trace *trace,
+			  enum uroce_tally tally, const struct uroce_evidence *evidence);
+/* Takes one back, that later packets have shown to be misjudged. */
+void uroce_tally_retract(struct uroce_analysis *analysis, struct uroce_trace *trace,
+			 enum uroce_tally tally);
+
+/* The PSNs of a READ. */
+static inline uint32_t
+uroce_span_at(uint32_t length, uint32_t mtu)
+{
+	return length > UROCE_MAX_MESSAGE ? 1 : uroce_psn_count(length, __builtin_ctz(mtu));
+}
+
+/* 0 while neither direction has shown it. */
+static inline uint32_t
+uroce_known_mtu(const struct uroce_trace *trace)
+{
+	return trace->mtu != 0 || trace->partner == NULL ? trace->mtu : trace->partner->mtu;
+}
+
+/* Whether its payload is one MTU, as that of every packet but a message's last is. */
+static inline bool
+uroce_shows_mtu(const struct uroce_packet *pkt)
+{
+	uint32_t len = pkt->hdr.payload_len;
+
+	return !(pkt->info->flags & UROCE_F_LAST) && len >= UROCE_LEAST_MTU &&
+	       len <= UROCE_MAX_MTU && (len & (len - 1)) == 0;
 }
 
 /* Times in a capture can run backwards. */
@@ -109,6 +146,8 @@ void uroce_trace_settle(struct uroce_analysis *analysis, struct uroce_trace *tra
 
 /* requests.c */
 
+/* Its QP has been connected anew, so its next request starts its PSNs again. */
+void uroce_trace_restart(struct uroce_trace *trace);
 void uroce_trace_request(struct uroce_analysis *analysis, struct uroce_trace *trace,
 			 const struct uroce_sighting *sighting, bool overtaken);
 void uroce_trace_response(struct uroce_analysis *analysis, struct uroce_trace *trace,
@@ -127,6 +166,8 @@ void uroce_traces_pair(struct uroce_trace *one, struct uroce_trace *other);
 void uroce_trace_find_partner(struct uroce_trace *trace, uint32_t wire_psn);
 /* For a flow that has had no response: looks for one whose source port says that they belong. */
 void uroce_trace_guess_partner(struct uroce_trace *trace);
+/* After the last frame: whether its partner's responses cannot be another flow's. */
+bool uroce_trace_has_sure_partner(struct uroce_analysis *analysis, const struct uroce_trace *trace);
 
 /* exchange.c */
 

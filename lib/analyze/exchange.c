@@ -69,6 +69,7 @@ start_flows(struct uroce_analysis *analysis, const struct uroce_exchange *exchan
 
 	if (to_server != NULL && to_client != NULL) {
 		to_server->mtu = to_client->mtu = exchange->mtu;
+		to_server->is_paired_by_cm = to_client->is_paired_by_cm = true;
 		uroce_traces_pair(to_server, to_client);
 	}
 }

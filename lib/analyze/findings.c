@@ -358,10 +358,19 @@ add_to_rnr(const struct uroce_analysis *analysis, struct uroce_finding *finding)
 	    (double)analysis->longest_rnr_wait_ns / UROCE_MS);
 }
 
+static uint64_t
+protocol_errors(const struct uroce_analysis *analysis)
+{
+	return total(analysis, UROCE_TALLY_REUSED) + total(analysis, UROCE_TALLY_UNEXPECTED);
+}
+
 static void
 add_to_timeouts(const struct uroce_analysis *analysis, struct uroce_finding *finding)
 {
 	say_wait(analysis, finding, UROCE_TALLY_TIMEOUT);
+	if (protocol_errors(analysis) != 0 && total(analysis, UROCE_TALLY_LOST) == 0)
+		finding->remedy = "Mend the protocol error first. It can leave a request "
+				  "unacknowledged, and the capture shows no loss.";
 }
 
 static void
@@ -393,7 +402,8 @@ find_resends(const struct uroce_analysis *analysis, struct uroce_finding *findin
 
 	if (count == 0 || total(analysis, UROCE_TALLY_LOST) + total(analysis, UROCE_TALLY_TIMEOUT) +
 					  total(analysis, UROCE_TALLY_RNR) +
-					  total(analysis, UROCE_TALLY_REORDERED) !=
+					  total(analysis, UROCE_TALLY_REORDERED) +
+					  protocol_errors(analysis) !=
 				  0)
 		return;
 	finding->evidence = analysis->tallies[UROCE_TALLY_RETRANSMIT];
@@ -423,6 +433,18 @@ static const struct rule {
 	{"no_cnp", true, find_unanswered_marks},
 	{"cm_rejected", true, find_rejections},
 	{"cm_unanswered", true, find_unanswered_requests},
+	{"reused_psn", true, NULL, UROCE_TALLY_REUSED, false,
+	 "A requester sent a different request with a PSN that it had used, and a responder takes "
+	 "that for a duplicate and does not execute it",
+	 "packet",
+	 "This is the requester's error, and no loss. Check that it gives a READ one PSN for each "
+	 "packet of the response, that both QPs have one path MTU, and that both were reset if one "
+	 "was. If only the payload differs, a program may have changed a buffer before its "
+	 "completion."},
+	{"unexpected_response", true, NULL, UROCE_TALLY_UNEXPECTED, true,
+	 "A responder acknowledged, refused or answered a request that was never sent", "packet",
+	 "This is no loss. Check that each QP's rq_psn is the other's sq_psn, that both have one "
+	 "path MTU, and that no third QP sends to either. Otherwise the responder has miscounted."},
 	{"remote_access", true, NULL, UROCE_TALLY_NAK_ACCESS, true,
 	 "The responder refused a key, a range or a right, which ends the connection", "access NAK",
 	 "Check the rkey, the address and the length against the region, and its "

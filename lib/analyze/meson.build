@@ -3,9 +3,12 @@ sources = files(
         'analysis.c',
         'exchange.c',
         'findings.c',
+        'history.c',
         'pairing.c',
         'reader.c',
         'requests.c',
+        'reuse.c',
         'sequence.c',
+        'unexpected.c',
         'unwrap.c',
 )

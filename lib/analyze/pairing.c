@@ -14,6 +14,7 @@
 /* Bounds on the search, for captures in which nothing matches. */
 #define MOST_CANDIDATES 16384
 #define EAGER_RESPONSES 32
+#define MOST_PARTNER_CHECKS 1024
 /* How far outside the requests seen so far a response may lie. */
 #define PSN_SLACK 1024
 
@@ -145,4 +146,28 @@ uroce_trace_guess_partner(struct uroce_trace *trace)
 	if (trace->partner == NULL && trace->hosts->back != NULL && trace->service == UROCE_UC &&
 	    (partner = search(trace, NULL)) != NULL)
 		uroce_traces_pair(trace, partner);
+}
+
+/*
+ * Flows with like PSNs may have been paired crosswise. And a QP that is connected again, to another
+ * QP of the same host, answers a flow that stays unpaired.
+ */
+bool
+uroce_trace_has_sure_partner(struct uroce_analysis *analysis, const struct uroce_trace *trace)
+{
+	bool is_guessed = !trace->is_paired_by_cm && port_likeness(trace, trace->partner) != 2;
+	const struct uroce_trace *other;
+
+	if (++analysis->partner_checks > MOST_PARTNER_CHECKS)
+		return false;
+	STAILQ_FOREACH(other, &analysis->traces, link) {
+		if (other == trace || other->hosts != trace->hosts ||
+		    other->service != trace->service || !other->requests.started)
+			continue;
+		if (other->partner == NULL ||
+		    (is_guessed && (psn_likeness(other, trace->requests.first) != 0 ||
+				    psn_likeness(trace, other->requests.first) != 0)))
+			return false;
+	}
+	return true;
 }

@@ -1,34 +1,21 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Follows a requester's PSNs: its requests in one flow, and their responses in the partner. */
-#include "analyze/analysis_pvt.h"
-#include "base/limits.h"
+#include <stdlib.h>
 
-#define LEAST_MTU 256
+#include "analyze/conformance.h"
+
 #define MOST_OWED 256
-#define UNKNOWN_LENGTH UINT32_MAX
 /* No stack's timer is shorter. Without the responses, only a long silence shows one. */
 #define LEAST_TIMEOUT_NS (10 * UROCE_US)
 #define PLAIN_TIMEOUT_NS UROCE_MS
-#define REUSE_NS UROCE_SECOND
-
-static uint32_t
-span_at(uint32_t length, uint32_t mtu)
-{
-	return length > UROCE_MAX_MESSAGE ? 1 : uroce_psn_count(length, __builtin_ctz(mtu));
-}
-
-static uint32_t
-known_mtu(const struct uroce_trace *trace)
-{
-	return trace->mtu != 0 || trace->partner == NULL ? trace->mtu : trace->partner->mtu;
-}
 
 /* The PSNs of a READ; while the MTU is not known, the fewest that it can take. */
 static uint32_t
 span_of(const struct uroce_trace *trace, uint32_t length)
 {
-	return span_at(length, known_mtu(trace) != 0 ? known_mtu(trace) : UROCE_MAX_MTU);
+	return uroce_span_at(length,
+			     uroce_known_mtu(trace) != 0 ? uroce_known_mtu(trace) : UROCE_MAX_MTU);
 }
 
 static void
@@ -38,8 +25,7 @@ learn_mtu(struct uroce_trace *trace, const struct uroce_packet *pkt)
 
 	if (len > trace->least_mtu && len <= UROCE_MAX_MTU)
 		trace->least_mtu = uroce_round_up_pow2(len);
-	if (!(pkt->info->flags & UROCE_F_LAST) && len >= LEAST_MTU && len <= UROCE_MAX_MTU &&
-	    (len & (len - 1)) == 0) {
+	if (uroce_shows_mtu(pkt)) {
 		trace->mtu = len;
 		trace->has_full_packets = true;
 	}
@@ -50,15 +36,15 @@ static uint32_t
 end_of_open_read(const struct uroce_trace *trace, uint32_t psn)
 {
 	const struct uroce_owed *read = &trace->open_read;
-	uint32_t least = UROCE_MAX(trace->least_mtu, LEAST_MTU);
+	uint32_t least = UROCE_MAX(trace->least_mtu, UROCE_LEAST_MTU);
 
 	if (trace->partner != NULL)
 		least = UROCE_MAX(least, trace->partner->least_mtu);
-	if (read->length == UNKNOWN_LENGTH)
+	if (read->length == UROCE_UNKNOWN_LENGTH)
 		return psn;
-	for (uint32_t mtu = least; known_mtu(trace) == 0 && mtu <= UROCE_MAX_MTU; mtu *= 2)
-		if (span_at(read->length, mtu) <= psn - read->psn)
-			return read->psn + span_at(read->length, mtu);
+	for (uint32_t mtu = least; uroce_known_mtu(trace) == 0 && mtu <= UROCE_MAX_MTU; mtu *= 2)
+		if (uroce_span_at(read->length, mtu) <= psn - read->psn)
+			return read->psn + uroce_span_at(read->length, mtu);
 	return read->psn + UROCE_MIN(span_of(trace, read->length), psn - read->psn);
 }
 
@@ -101,8 +87,9 @@ note_stuck(const struct uroce_analysis *analysis, struct uroce_trace *trace,
 		/* What must get through is the response, whose headers are about as long. */
 		if (trace->stuck.is_read)
 			trace->stuck.size +=
-				UROCE_MIN(pkt->hdr.dma_len, known_mtu(trace) != 0 ? known_mtu(trace)
-										  : UROCE_MAX_MTU) -
+				UROCE_MIN(pkt->hdr.dma_len, uroce_known_mtu(trace) != 0
+								    ? uroce_known_mtu(trace)
+								    : UROCE_MAX_MTU) -
 				UROCE_RETH_LEN + UROCE_AETH_LEN;
 	}
 	trace->stuck.tries++;
@@ -165,18 +152,28 @@ note_new_request(const struct uroce_analysis *analysis, struct uroce_trace *trac
 	}
 }
 
+void
+uroce_trace_restart(struct uroce_trace *trace)
+{
+	trace->requests.started = false;
+	if (trace->partner != NULL)
+		trace->partner->answers.started = false;
+}
+
 /* A QP that had finished, and after a silence starts from the beginning, has been connected anew.
  */
 static void
-notice_reuse(const struct uroce_analysis *analysis, struct uroce_trace *trace, uint32_t wire_psn)
+notice_reconnection(const struct uroce_analysis *analysis, struct uroce_trace *trace,
+		    uint32_t wire_psn)
 {
 	struct uroce_sequence *requests = &trace->requests;
 
-	if (uroce_since(analysis, trace->last_request_ns) < REUSE_NS || trace->partner == NULL ||
-	    trace->acked_psn != requests->high || requests->high - requests->first < 2 ||
+	if (uroce_since(analysis, trace->last_request_ns) < UROCE_RECONNECTION_NS ||
+	    trace->partner == NULL || trace->acked_psn != requests->high ||
+	    requests->high - requests->first < 2 ||
 	    uroce_psn_before(requests->first, uroce_psn_near(requests->high, wire_psn)))
 		return;
-	requests->started = trace->partner->answers.started = false;
+	uroce_trace_restart(trace);
 }
 
 /* Returns the request's whole PSN, having noted any gap before it. */
@@ -193,6 +190,8 @@ reach_request(struct uroce_analysis *analysis, struct uroce_trace *trace, uint32
 		trace->asking.frame = trace->owed_count = trace->stuck.tries = trace->probe.size =
 			0;
 		trace->has_open_read = trace->not_ready = false;
+		if (trace->service != UROCE_UC)
+			uroce_history_start(trace, psn);
 	}
 	if (uroce_psn_before(psn, requests->high))
 		return psn;
@@ -208,12 +207,49 @@ reach_request(struct uroce_analysis *analysis, struct uroce_trace *trace, uint32
 static void
 close_open_read(struct uroce_trace *trace)
 {
-	if (trace->has_open_read && known_mtu(trace) != 0 &&
-	    trace->open_read.length != UNKNOWN_LENGTH) {
+	if (trace->has_open_read && uroce_known_mtu(trace) != 0 &&
+	    trace->open_read.length != UROCE_UNKNOWN_LENGTH) {
 		trace->requests.high =
 			trace->open_read.psn + span_of(trace, trace->open_read.length);
 		trace->has_open_read = false;
 	}
+}
+
+/* Suspects that no response can decide must not outlast the PSNs that they are about. */
+static void
+settle_before(struct uroce_analysis *analysis, struct uroce_trace *trace, uint32_t wire_psn)
+{
+	int32_t step =
+		(int32_t)(uroce_psn_near(trace->requests.high, wire_psn) - trace->requests.high);
+
+	if (trace->conformance != NULL &&
+	    (!trace->requests.started || abs(step) > UROCE_LONGEST_JUMP ||
+	     (trace->partner == NULL && step >= 0 && !trace->conformance->may_be_buffer)))
+		uroce_reuse_settle(analysis, trace, NULL);
+}
+
+/* Returns whether the request differs from an earlier one with its PSN, and is no retransmission.
+ */
+static bool
+check_request(struct uroce_analysis *analysis, struct uroce_trace *trace,
+	      const struct uroce_sighting *sighting, uint32_t psn, bool in_a_run)
+{
+	bool is_recovering = trace->prompted || in_a_run ||
+			     (sighting->pkt.info->op == UROCE_OP_READ && trace->partner != NULL &&
+			      trace->partner->answers.hole_count != 0);
+
+	if (trace->conformance == NULL || sighting->has_bad_icrc)
+		return false;
+	if (trace->partner != NULL && trace->partner->conformance != NULL)
+		trace->partner->conformance->peer_frame = analysis->frames;
+	if (uroce_reuse_on_request(analysis, trace, sighting, psn, is_recovering)) {
+		uroce_plot_point(analysis, trace, &trace->requests, UROCE_POINT_SENT, psn);
+		trace->last_request_ns = analysis->now_ns;
+		return true;
+	}
+	if (!uroce_psn_before(psn, trace->requests.high))
+		uroce_unexpected_on_request(analysis, trace, &sighting->pkt, psn);
+	return false;
 }
 
 void
@@ -229,17 +265,20 @@ uroce_trace_request(struct uroce_analysis *analysis, struct uroce_trace *trace,
 	bool in_a_run;
 
 	learn_mtu(trace, pkt);
-	notice_reuse(analysis, trace, pkt->hdr.psn);
+	notice_reconnection(analysis, trace, pkt->hdr.psn);
+	settle_before(analysis, trace, pkt->hdr.psn);
 	close_open_read(trace);
 	owed.psn = psn = reach_request(analysis, trace, pkt->hdr.psn);
 	if (pkt->info->op == UROCE_OP_READ)
-		owed.length =
-			uroce_sighting_has_extensions(sighting) ? pkt->hdr.dma_len : UNKNOWN_LENGTH;
+		owed.length = uroce_sighting_has_extensions(sighting) ? pkt->hdr.dma_len
+								      : UROCE_UNKNOWN_LENGTH;
 	span = span_of(trace, owed.length);
 	/* While a READ's span is open, any step forward continues a run. */
 	in_a_run = requests->resending &&
 		   (psn == requests->next ||
-		    (known_mtu(trace) == 0 && uroce_psn_before(requests->next, psn)));
+		    (uroce_known_mtu(trace) == 0 && uroce_psn_before(requests->next, psn)));
+	if (check_request(analysis, trace, sighting, psn, in_a_run))
+		return;
 	if (!(pkt->info->flags & UROCE_F_FIRST) && !trace->has_full_packets &&
 	    trace->orphans++ == 0)
 		trace->orphan_frame = analysis->frames;
@@ -251,8 +290,9 @@ uroce_trace_request(struct uroce_analysis *analysis, struct uroce_trace *trace,
 		add_owed(analysis, trace, owed);
 	if (arrival == UROCE_ARRIVED_NEW) {
 		note_new_request(analysis, trace, pkt, psn);
-		trace->has_open_read = owed.length > LEAST_MTU &&
-				       (known_mtu(trace) == 0 || owed.length == UNKNOWN_LENGTH);
+		trace->has_open_read =
+			owed.length > UROCE_LEAST_MTU &&
+			(uroce_known_mtu(trace) == 0 || owed.length == UROCE_UNKNOWN_LENGTH);
 		trace->open_read = owed;
 	} else if (arrival != UROCE_ARRIVED_LATE && trace->service != UROCE_UC) {
 		if (!in_a_run || (trace->has_naked_psn && psn == trace->naked_psn)) {
@@ -265,6 +305,8 @@ uroce_trace_request(struct uroce_analysis *analysis, struct uroce_trace *trace,
 			uroce_sequence_ask(&trace->partner->answers, from, from + span);
 		}
 	}
+	if (trace->conformance != NULL && !sighting->has_bad_icrc)
+		uroce_history_learn_mtu(analysis, trace, pkt);
 	trace->has_naked_psn &= psn != trace->naked_psn;
 	trace->last_request_ns = analysis->now_ns;
 }
@@ -332,6 +374,9 @@ take_answer(struct uroce_analysis *analysis, struct uroce_trace *trace,
 	struct uroce_trace *requester = trace->partner;
 	enum uroce_arrival arrival;
 
+	if (requester != NULL && requester->conformance != NULL &&
+	    requester->conformance->explains_replays && uroce_psn_before(psn, answers->high))
+		return;
 	/* Without its request, a response still shows that the one before it in its message is
 	 * missing. */
 	if (uroce_psn_before(answers->high, psn) && !(pkt->info->flags & UROCE_F_FIRST))
@@ -395,6 +440,27 @@ count_syndrome(struct uroce_analysis *analysis, struct uroce_trace *trace, uint8
 	return true;
 }
 
+/* Returns whether the response is believed. It may show that `requester` has started anew. */
+static bool
+check_response(struct uroce_analysis *analysis, struct uroce_trace *requester,
+	       const struct uroce_sighting *sighting)
+{
+	const struct uroce_packet *pkt = &sighting->pkt;
+
+	if (requester->conformance == NULL || sighting->has_bad_icrc)
+		return true;
+	if ((pkt->info->flags & UROCE_F_AETH) && uroce_sighting_has_extensions(sighting))
+		uroce_reuse_settle(analysis, requester, &pkt->hdr);
+	if (!requester->requests.started || requester->conformance->suspects.count != 0)
+		return true;
+	/* Those that came before the flows were paired have not been looked at. */
+	if (!requester->conformance->has_response && requester->partner->responses > 1)
+		requester->conformance->has_earlier_responses = true;
+	uroce_history_learn_mtu(analysis, requester, pkt);
+	return uroce_unexpected_on_response(analysis, requester, sighting,
+					    uroce_psn_near(requester->requests.high, pkt->hdr.psn));
+}
+
 void
 uroce_trace_response(struct uroce_analysis *analysis, struct uroce_trace *trace,
 		     const struct uroce_sighting *sighting, bool overtaken)
@@ -411,8 +477,12 @@ uroce_trace_response(struct uroce_analysis *analysis, struct uroce_trace *trace,
 		uroce_tally(analysis, NULL, UROCE_TALLY_UNFOLLOWED);
 		return;
 	}
+	if (trace->conformance != NULL)
+		trace->conformance->peer_frame = analysis->frames;
 	uroce_trace_find_partner(trace, pkt->hdr.psn);
 	requester = trace->partner;
+	if (requester != NULL && !check_response(analysis, requester, sighting))
+		return;
 	if (requester != NULL && requester->requests.started) {
 		psn = uroce_psn_near(requester->requests.high, pkt->hdr.psn);
 		pass_owed(analysis, trace, psn + (is_ack && !is_nak));

@@ -166,16 +166,6 @@ fill(struct uroce_analysis *analysis, struct uroce_trace *trace, struct uroce_se
 	return true;
 }
 
-static void
-retract(struct uroce_analysis *analysis, struct uroce_trace *trace, enum uroce_tally tally)
-{
-	struct uroce_evidence *evidence = &analysis->tallies[tally];
-
-	trace->tallies[tally]--;
-	evidence->count--;
-	evidence->frame_count = UROCE_MIN(evidence->frame_count, evidence->count);
-}
-
 /* Amid heavy loss, the odd packet that seems late is a resend by a timer, or on a guess. */
 void
 uroce_trace_settle(struct uroce_analysis *analysis, struct uroce_trace *trace)
@@ -185,7 +175,7 @@ uroce_trace_settle(struct uroce_analysis *analysis, struct uroce_trace *trace)
 	if (trace->overtaken != 0 || late * LOSSES_PER_DOUBT > trace->tallies[UROCE_TALLY_LOST])
 		return;
 	while (late-- != 0) {
-		retract(analysis, trace, UROCE_TALLY_REORDERED);
+		uroce_tally_retract(analysis, trace, UROCE_TALLY_REORDERED);
 		uroce_tally(analysis, trace, UROCE_TALLY_LOST);
 		uroce_tally(analysis, trace, UROCE_TALLY_RETRANSMIT);
 	}
@@ -203,14 +193,14 @@ reconsider(struct uroce_analysis *analysis, struct uroce_trace *trace,
 	if (taken_as == UROCE_TALLY_REORDERED && psn == sequence->filled.psn + 1 &&
 	    psn == sequence->next) {
 		/* The sender is going back N, on a NAK that is not in the capture. */
-		retract(analysis, trace, UROCE_TALLY_REORDERED);
+		uroce_tally_retract(analysis, trace, UROCE_TALLY_REORDERED);
 		uroce_tally(analysis, trace, UROCE_TALLY_LOST);
 		uroce_tally(analysis, trace, UROCE_TALLY_RETRANSMIT);
 		sequence->resending = true;
 	} else if (taken_as == UROCE_TALLY_LOST && psn == sequence->filled.psn) {
 		/* This is the answer to the NAK, so that one was the original. */
-		retract(analysis, trace, UROCE_TALLY_LOST);
-		retract(analysis, trace, UROCE_TALLY_RETRANSMIT);
+		uroce_tally_retract(analysis, trace, UROCE_TALLY_LOST);
+		uroce_tally_retract(analysis, trace, UROCE_TALLY_RETRANSMIT);
 		uroce_tally(analysis, trace, UROCE_TALLY_REORDERED);
 	} else {
 		return;

@@ -27,6 +27,7 @@ struct uroce_sighting {
 	uint16_t paused; /* a bit for each priority */
 	struct uroce_packet pkt;
 	uint32_t captured;    /* bytes at `pkt.network` that are the packet's */
+	bool has_bad_icrc;    /* set by whoever checks it */
 	uint8_t headers[128]; /* of a packet that is cut short, with zeros for what is missing */
 };
 

@@ -99,6 +99,9 @@ check(const struct uroce_analysis *analysis)
 	STAILQ_FOREACH(trace, &analysis->traces, link) {
 		REQUIRE(trace->partner == NULL || trace->partner->partner == trace);
 		REQUIRE(trace->tallies[UROCE_TALLY_RETRANSMIT] <= trace->packets);
+		REQUIRE(trace->tallies[UROCE_TALLY_REUSED] +
+				trace->tallies[UROCE_TALLY_UNEXPECTED] <=
+			trace->packets);
 		for (size_t i = 0; i < UROCE_DIM(sums); i++)
 			sums[i] += trace->tallies[i];
 	}
