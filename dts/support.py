@@ -124,8 +124,10 @@ def with_bug(program, path, old, new, directory):
     output(*command[:command.index("-MD")], "-w", "-O1", "-o", directory / "planted.o",
            "-c", directory / "planted.c", cwd=BUILD)
     link = shlex.split(output("ninja", "-t", "commands", "-s", program, cwd=BUILD))
-    # An object file that comes first keeps its twin in the archive from being used.
-    output(link[0], "-o", directory / "program", directory / "planted.o", *link[3:], cwd=BUILD)
+    # An object file that comes first keeps its twin in an archive from being used. A twin among
+    # the program's own objects is left out.
+    rest = [word for word in link[3:] if not word.endswith(path.replace("/", "_") + ".o")]
+    output(link[0], "-o", directory / "program", directory / "planted.o", *rest, cwd=BUILD)
     return directory / "program"
 
 

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import BUILD, ROOT, UROCE, output, perf, run
+from support import BUILD, ROOT, UROCE, output, perf, run, with_bug
 
 OPERATIONS = ["send", "write", "read", "cas", "faa"]
 FAULTS = "--loss 5% --reorder 0.05 --duplicate 5% --corrupt 5%"
@@ -137,31 +137,100 @@ def test_the_demo_needs_no_privilege_and_leaves_no_file():
     assert all(words in text for words in ["kernel TCP", "Gb/s", "M/s", " us ", "verified"])
 
 
+def bench(*arguments):
+    return json.loads(output(UROCE, "bench", *arguments, "--json"))
+
+
+def check_comparison(row):
+    assert set(row) == {"name", "against", "unit", "uroce", "yardstick", "ratio", "ratio_min",
+                        "ratio_max", "target", "met"}
+    is_latency = "latency" in row["name"] or "beside" in row["name"]
+    assert row["unit"] == ("us" if is_latency else "Gb/s" if "KiB" in row["name"] else "M/s")
+    assert row["uroce"] > 0 and row["yardstick"] > 0 and row["target"] > 0
+    assert row["ratio_min"] <= row["ratio"] <= row["ratio_max"]
+    # A target is a ceiling on a latency, and a floor on a rate. The ratio is printed rounded.
+    assert row["ratio"] == pytest.approx(row["target"], 1e-3) or row["met"] is (
+        row["ratio"] < row["target"] if is_latency else row["ratio"] > row["target"])
+
+
 @pytest.mark.slow
 def test_the_bench_gives_the_ratio_of_each_pair():
-    rows = json.loads(output(UROCE, "bench", "--pairs", 1, "--seconds", 0.02, "--json"))["rows"]
-    assert {"bare port", "kernel TCP"} <= {row["against"] for row in rows}
+    report = bench("--pairs", 1, "--seconds", 0.02)
+    rows = report.pop("rows")
+    assert report == {"pairs": 1, "seconds": 0.02}
+    comparisons = [(row["name"], row["against"]) for row in rows]
+    assert len(set(comparisons)) == len(comparisons)
+    assert {(name, against) for name in ["64 KiB WRITE", "64 KiB READ", "64 KiB SEND",
+                                         "64 B SEND latency"]
+            for against in ["bare port", "kernel TCP"]} <= {*comparisons}
     for row in rows:
+        check_comparison(row)
         assert row["ratio"] == pytest.approx(row["uroce"] / row["yardstick"], 1e-3)
+        assert row["ratio_min"] == row["ratio_max"]
+
+
+def test_the_bench_picks_rows_by_name_or_yardstick_and_gives_the_median_of_their_pairs():
+    row, = bench("--only", "64 b send rate", "--pairs", 3, "--seconds", 0.01)["rows"]
+    other, = bench("--only", "ITS MEDIAN", "--pairs", 2, "--seconds", 0.01)["rows"]
+    assert (row["name"], other["against"]) == ("64 B SEND rate", "its median")
+    for one in (row, other):
+        check_comparison(one)
+        # Whatever the runs gave, the ratio of their medians is within the range of their ratios.
+        of_medians = one["uroce"] / one["yardstick"]
+        assert one["ratio_min"] * 0.999 <= of_medians <= one["ratio_max"] * 1.001
+    assert other["ratio"] == pytest.approx((other["ratio_min"] + other["ratio_max"]) / 2, 1e-3)
+
+
+OURS = ["WRITE", "SEND", "READ"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("report, axis", [("chains", "chain"), ("sizes", "size"),
-                                          ("latencies", "size")])
-def test_a_sweep_measures_every_point_and_plots_it(report, axis, tmp_path):
-    plot = tmp_path / "plot.svg"
-    rows = json.loads(output(UROCE, "bench", report, "--pairs", 1, "--seconds", 0.01, "--json",
-                             "--plot", plot))["rows"]
-    points = [row.pop(axis) for row in rows]
-    assert len(points) > 4 and points == sorted(set(points))
-    assert all(value > 0 for row in rows for key, value in row.items() if key != "unit")
-    assert ElementTree.parse(plot).getroot().tag.endswith("svg")
+@pytest.mark.parametrize("report, axis, points, unit, curves", [
+    ("chains", "chain", [2**n for n in range(7)], "M/s", OURS),
+    ("sizes", "size", [4**n for n in range(3, 10)], "Gb/s", [*OURS, "bare port", "kernel TCP"]),
+    ("latencies", "size", [4**n for n in range(2, 7)], "us", ["SEND", "WRITE", "bare port"])])
+def test_a_sweep_measures_every_point_and_plots_it(report, axis, points, unit, curves, tmp_path):
+    rows = bench(report, "--pairs", 1, "--seconds", 0.01, "--plot", tmp_path / "plot.svg")["rows"]
+    assert [(row.pop(axis), row.pop("unit")) for row in rows] == [(x, unit) for x in points]
+    assert all(list(row) == curves and min(row.values()) > 0 for row in rows)
+
+    plot = ElementTree.parse(tmp_path / "plot.svg")
+    assert {*curves} <= {text.text for text in plot.iterfind(".//{*}text")}
+    lines = [[[*map(float, point.split(","))] for point in line.get("points").split()]
+             for line in plot.iterfind(".//{*}polyline")]
+    assert [*map(len, lines)] == [len(points)] * len(curves)
+    # Each curve has the figures that were printed, and all are drawn to one scale.
+    drawn = sorted((row[curve], y) for curve, line in zip(curves, lines)
+                   for row, (_, y) in zip(rows, line))
+    (least, bottom), (most, top) = drawn[0], drawn[-1]
+    assert top < bottom
+    for value, y in drawn:
+        assert y == pytest.approx(bottom + (top - bottom) * (value - least) / (most - least), abs=1)
 
 
-def test_cycles_are_counted_for_both_ends():
-    row, = json.loads(output(UROCE, "bench", "cycles", "--only", "64 B SEND", "--pairs", 1,
-                             "--iters", 1000, "--json"))["rows"]
-    assert row["requester_cycles"] > 0 and row["responder_cycles"] > 0
+@pytest.mark.parametrize("name, packet_bytes", [("64 B SEND", 64), ("64 KiB READ", 4096),
+                                                ("MTU 1024", 1024), ("fetch-and-add", 8)])
+def test_cycles_are_counted_for_both_ends_and_the_slower_one_sets_the_cores(name, packet_bytes):
+    row, = bench("cycles", "--only", name, "--pairs", 1, "--iters", 1000)["rows"]
+    cycles = row["requester_cycles"], row["responder_cycles"]
+    assert name in row["name"] and min(cycles) > 0
+    assert row["core_gbps"] == pytest.approx(8 * packet_bytes * row["tsc_ghz"] / max(cycles), 1e-3)
+    assert row["projected_cores"] == pytest.approx(
+        {str(gbps): gbps / row["core_gbps"] for gbps in (100, 200, 400)}, 1e-3)
+
+
+@pytest.fixture(scope="module")
+def careless_uroce(tmp_path_factory):
+    """It finds wrong bytes in every transfer."""
+    return with_bug("uroce", "apps/uroce/measure/pattern.c", "return differing == 0 &&",
+                    "return differing != 0 &&", tmp_path_factory.mktemp("careless"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("report", ["targets --only KiB", "cycles", "chains", "sizes", "latencies"])
+def test_the_bench_gives_no_figure_for_wrong_data(careless_uroce, report):
+    done = run(careless_uroce, "bench", *report.split(), "--pairs", 1, "--seconds", 0.01, "--json")
+    assert done.returncode == 1 and done.stdout == "" and "differ" in done.stderr
 
 
 def test_the_example_runs_and_is_short():
