@@ -19,6 +19,8 @@ TestSuite(sched, .timeout = 400);
 
 static struct uroce_sim *sim;
 static enum ibv_mtu mtu = IBV_MTU_4096;
+static uint32_t ring;	     /* of each host; 0 loses nothing */
+static double near_frame_ns; /* what a received frame costs the near host */
 /* Two on each host. */
 static struct program {
 	struct uroce_sim_host *host;
@@ -37,7 +39,9 @@ start(void)
 	sim = uroce_sim_create(1);
 	for (size_t i = 0; i < UROCE_DIM(programs); i++) {
 		struct uroce_sim_host_conf conf = {.addresses = addresses[i / 2],
-						   .pass_ns = PASS_NS};
+						   .pass_ns = PASS_NS,
+						   .frame_ns = i < 2 ? near_frame_ns : 0,
+						   .ring = ring};
 		struct program *program = &programs[i];
 
 		program->host = i % 2 == 0 ? uroce_sim_add_host(sim, &conf) : program[-1].host;
@@ -180,6 +184,33 @@ Test(sched, ten_thousand_reading_qps_all_succeed_among_the_writes_and_sends_of_o
 		add_requesters(&near[i], &far[i], 500, IBV_WR_SEND, LEN);
 	}
 	run_to_the_end();
+	stop();
+}
+
+Test(sched, ten_thousand_reading_qps_all_succeed_on_a_host_that_is_slower_than_their_responses)
+{
+	ring = 2048;
+	near_frame_ns = 25 * UROCE_US;
+	start();
+	add_requesters(near, far, READERS, IBV_WR_RDMA_READ, LEN);
+	run_to_the_end();
+	cr_assert_gt(uroce_sim_totals(near->host).overflows, 0);
+	cr_assert_lt(uroce_sim_totals(near->host).overflows, READERS * (LEN / 4096));
+	stop();
+}
+
+/* Their timeouts and retries add up to 0.54 s, and the specification allows four times that. */
+Test(sched, the_shared_window_does_not_put_off_failures_when_the_peer_has_gone)
+{
+	unsigned int failed = 0;
+
+	start();
+	add_requesters(near, far, READERS, IBV_WR_RDMA_READ, LEN);
+	uroce_sim_link(far->host)->cut = true;
+	uroce_sim_run(sim, 2 * UROCE_SECOND);
+	for (struct ibv_wc wc; ibv_poll_cq(near->cq, 1, &wc) == 1;)
+		failed += wc.status == IBV_WC_RETRY_EXC_ERR;
+	cr_assert_eq(failed, READERS);
 	stop();
 }
 

@@ -21,4 +21,5 @@ sources = files(
         'sched.c',
         'transport.c',
         'wheel.c',
+        'window.c',
 )

@@ -199,6 +199,7 @@ spend_retry(struct uroce_qp *qp, enum uroce_repair repair)
 	req->extensions = 0;
 	req->timeout_at_ns = 0;
 	req->lossy_until_ns = qp->transport->now_ns + LOSSY_NS;
+	uroce_shared_window_on_loss(qp);
 	resend(qp, repair);
 }
 
@@ -269,6 +270,8 @@ uroce_retry_on_progress(struct uroce_qp *qp, uint32_t advance)
 
 	if (req->timed_at_ns != 0 && uroce_psn_before(req->timed_psn, req->unacked_psn))
 		measure_round_trip(qp);
+	if (uroce_unlikely(qp->transport->sched.window.in_force))
+		uroce_shared_window_on_progress(qp, advance);
 	req->retries_left = qp->retry_cnt;
 	req->rnr_retries_left = qp->rnr_retry;
 	req->rnr_echoes = 0;

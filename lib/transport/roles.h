@@ -8,6 +8,7 @@
  *   retry.c      timers and resending           answer.c     responses
  *   congestion.c CNPs and pacing                receive.c    receive queues
  *   sched.c      whose turn it is to send
+ *   window.c     the window that requesters share in a crowd
  *
  * input_runs.c and output_runs.c are fast paths beside those, which are whole without them.
  */
@@ -188,6 +189,11 @@ typedef bool uroce_output_fn(struct uroce_qp *qp, struct uroce_tx *tx);
 uroce_output_fn uroce_requester_output, uroce_responder_output;
 /* For a connected QP in RTS, with direct memory, no credit to heed, and nothing to resend. */
 void uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx);
+/* While the shared window is in force, requesters send through this. */
+uroce_output_fn uroce_shared_window_output;
+void uroce_shared_window_on_loss(const struct uroce_qp *qp);
+void uroce_shared_window_on_progress(const struct uroce_qp *qp, uint32_t advance);
+void uroce_shared_window_expire(struct uroce_transport *transport);
 /* Makes `psn` the next to be sent. */
 void uroce_requester_seek(struct uroce_requester *req, uint32_t psn);
 /* Fails the request that holds `psn`, once those before it have completed. */

@@ -64,9 +64,13 @@ take_responders_turn(struct uroce_qp *qp, struct uroce_tx *tx)
 static bool
 take_requesters_turn(struct uroce_qp *qp, struct uroce_tx *tx)
 {
+	uroce_output_fn *output = uroce_unlikely(qp->transport->sched.window.in_force)
+					  ? uroce_shared_window_output
+					  : uroce_requester_output;
+
 	if (uroce_unlikely(qp->flow.rate != 0))
-		return uroce_congestion_pace(qp, tx, uroce_requester_output);
-	return uroce_requester_output(qp, tx);
+		return uroce_congestion_pace(qp, tx, output);
+	return output(qp, tx);
 }
 
 static void
@@ -96,7 +100,8 @@ first_of_class(const struct uroce_sched *sched)
 	if (sched->serving != UROCE_REQUESTING)
 		return TAILQ_FIRST(sched->serving == UROCE_PROMPT ? &sched->prompt
 								  : &sched->responding);
-	return scope != NULL ? TAILQ_FIRST(&scope->requesters) : NULL;
+	return scope != NULL && sched->window.lapse_ns == 0 ? TAILQ_FIRST(&scope->requesters)
+							    : NULL;
 }
 
 static bool
@@ -127,7 +132,8 @@ uroce_sched_fill(struct uroce_transport *transport, struct uroce_tx *tx)
 	struct uroce_scope *scope = NULL;
 
 	for (unsigned int turns = 0;
-	     sched->waiting != 0 && uroce_tx_room(tx) != 0 && turns < TURNS_IN_A_BURST; turns++) {
+	     uroce_sched_runnable(sched) != 0 && uroce_tx_room(tx) != 0 && turns < TURNS_IN_A_BURST;
+	     turns++) {
 		unsigned int count = tx->count;
 		struct uroce_turn *turn;
 		struct uroce_qp *qp;

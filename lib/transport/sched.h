@@ -9,6 +9,10 @@
  *     timers are running, so the more of them wait, the shorter each one's turn is.
  *   - Requesters, round robin over contexts and then over a context's QPs. No timer runs for a
  *     packet that has not been sent, so they can wait, and a busy context delays only itself.
+ *
+ * Each QP's own window is small, but thousands of them overflow any buffer, and their retries
+ * overflow it again until some run out. So once packets are lost while very many QPs are busy, the
+ * requesters also share one window.
  */
 
 #ifndef UROCE_TRANSPORT_SCHED_H
@@ -34,7 +38,17 @@ struct uroce_turn {
 };
 TAILQ_HEAD(uroce_turn_queue, uroce_turn);
 
+/* Nothing says which packets were lost, so their room comes back only when it lapses. */
+struct uroce_shared_window {
+	uint64_t lapse_ns; /* when a full window is opened without an answer; 0 if not full */
+	uint64_t until_ns; /* when it goes out of force, unless it has been full again */
+	int32_t room;	   /* in PSNs; a long READ takes it below zero */
+	bool in_force;
+	bool was_answered; /* since the last lapse */
+};
+
 struct uroce_sched {
+	struct uroce_shared_window window;
 	struct uroce_turn_queue prompt, responding, parked;
 	TAILQ_HEAD(, uroce_scope) requesting; /* those whose `requesters` are not empty */
 	uint32_t waiting;		      /* turns in the three classes */
@@ -42,5 +56,12 @@ struct uroce_sched {
 	uint8_t serving;		      /* the class whose turn it is */
 	uint8_t served;			      /* frames and empty turns that it has had */
 };
+
+/* How many turns could be taken now. */
+static inline uint32_t
+uroce_sched_runnable(const struct uroce_sched *sched)
+{
+	return sched->window.lapse_ns != 0 ? sched->responders : sched->waiting;
+}
 
 #endif

@@ -105,6 +105,8 @@ uroce_transport_expire(struct uroce_transport *transport)
 		uroce_retry_expire(UROCE_CONTAINER_OF(timer, struct uroce_qp, req.timer));
 	if (fired != 0)
 		uroce_transport_settle(transport);
+	if (uroce_unlikely(transport->sched.window.in_force))
+		uroce_shared_window_expire(transport);
 	for (; transport->pace_wheel.count != 0 && fired < 2 * TIMERS_IN_A_PASS &&
 	       (timer = uroce_wheel_expire(&transport->pace_wheel,
 					   transport->now_ns << UROCE_PACE_SHIFT)) != NULL;
@@ -119,6 +121,8 @@ uroce_transport_deadline(const struct uroce_transport *transport)
 	uint64_t retry_ns = uroce_wheel_deadline(&transport->wheel);
 	uint64_t pace_ns = uroce_wheel_deadline(&transport->pace_wheel);
 
+	if (transport->sched.window.lapse_ns != 0)
+		retry_ns = UROCE_MIN(retry_ns, transport->sched.window.lapse_ns);
 	return pace_ns == UROCE_NEVER ? retry_ns : UROCE_MIN(retry_ns, pace_ns >> UROCE_PACE_SHIFT);
 }
 

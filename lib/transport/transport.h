@@ -173,7 +173,7 @@ unsigned int uroce_transport_output(struct uroce_transport *transport, struct ur
 static inline bool
 uroce_transport_has_output(const struct uroce_transport *transport)
 {
-	return (transport->sched.waiting | transport->letter_count) != 0;
+	return (uroce_sched_runnable(&transport->sched) | transport->letter_count) != 0;
 }
 
 void uroce_scope_init(struct uroce_scope *scope, struct uroce_transport *transport,
