@@ -309,23 +309,17 @@ uroce_events_purge(struct uroce_user_events *events, uint32_t cookie)
 	pthread_mutex_unlock(&events->lock);
 }
 
-/* The moved events are older than any that `to` has had for their id, so they go first. */
+/* They go behind what `to` had gathered before the move. Their id's newer ones are in its ring. */
 static void
 move_events(struct uroce_user_events *from, struct uroce_user_events *to, uint32_t cookie)
 {
-	struct uroce_event_list moved = {0}, *list = &to->gathered;
-	uint32_t count;
+	struct uroce_event_list *list = &to->gathered;
+	uint32_t before = list->count, count;
 
 	gather(from);
-	if (uroce_event_list_reserve(&moved, from->gathered.count) &&
-	    uroce_event_list_reserve(list, list->count + from->gathered.count))
-		take_out(from, cookie, &moved);
-	count = moved.count;
-	list->first -= count;
-	list->count += count;
-	for (uint32_t i = 0; i < count; i++)
-		*uroce_event_at(list, i) = uroce_event_list_pop(&moved);
-	uroce_event_list_free(&moved);
+	if (uroce_event_list_reserve(list, before + from->gathered.count))
+		take_out(from, cookie, list);
+	count = list->count - before;
 	if (count != 0 && uroce_events_count_in(&to->ring, count))
 		fetch(to, true);
 }
@@ -342,6 +336,7 @@ uroce_events_migrate(struct uroce_user_events *from, struct uroce_user_events *t
 	/* In the order of their addresses, since another thread may migrate the other way. */
 	pthread_mutex_lock(&UROCE_MIN(from, to)->lock);
 	pthread_mutex_lock(&UROCE_MAX(from, to)->lock);
+	gather(to);
 	error = uroce_call(from->context, command, &(struct uroce_reply){0});
 	if (error == 0)
 		move_events(from, to, command->handle);
