@@ -10,6 +10,7 @@
 
 /* Unmapping holds a lock that every thread's page faults may need, so it is done in pieces. */
 #define UNMAP_PIECE (UINT64_C(8) << 20)
+#define MOST_PIECES 1024
 #define BACKGROUND_STACK ((size_t)256 << 10)
 
 void
@@ -74,9 +75,10 @@ static void *
 unmap_in_pieces(void *copy)
 {
 	const struct uroce_mapping *mapping = copy;
+	uint64_t piece = uroce_align_up(mapping->size / MOST_PIECES + 1, UNMAP_PIECE);
 
-	for (uint64_t at = 0; at < mapping->size; at += UNMAP_PIECE)
-		munmap((uint8_t *)mapping->base + at, UROCE_MIN(mapping->size - at, UNMAP_PIECE));
+	for (uint64_t at = 0; at < mapping->size; at += piece)
+		munmap((uint8_t *)mapping->base + at, UROCE_MIN(mapping->size - at, piece));
 	free(copy);
 	return NULL;
 }
