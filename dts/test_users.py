@@ -89,6 +89,15 @@ def test_a_killed_local_daemon_is_replaced(host):
     host.job("member modest 1")
 
 
+def test_a_user_can_serve_though_another_owns_dpdks_directory(host):
+    if not IS_ROOT:
+        pytest.skip("only root can be several users")
+    setup = "mkdir -p /tmp/dpdk; mount -t tmpfs -o mode=700 dpdk /tmp/dpdk;"
+    daemon = host.serve(wrapper=["unshare", "-m", "sh", "-ec", f'{setup} exec "$@"', "sh"])
+    host.job("member modest 1")
+    host.stop(daemon)
+
+
 def test_an_ending_daemon_spares_a_newer_daemons_socket(host):
     old = host.serve()
     for path in host.home.glob(f"{host.socket.name}*"):

@@ -4,6 +4,8 @@
 #include <grp.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "cli.h"
 #include "daemon/daemon.h"
@@ -80,6 +82,15 @@ on_ready(const struct uroce_engine *engine, const char *spec, const char *socket
 	port_print_notice(engine);
 }
 
+/* EAL does not start without its directory, and the one that it falls back on has one owner. */
+static bool
+has_room_for_telemetry(void)
+{
+	return getuid() == 0 || getenv("RUNTIME_DIRECTORY") != NULL ||
+	       getenv("XDG_RUNTIME_DIR") != NULL || access("/tmp/dpdk", W_OK) == 0 ||
+	       errno == ENOENT;
+}
+
 /* A private daemon leaves no files behind, so it has none unless it is asked. */
 static char *const *
 with_telemetry(char *const *given, bool by_default)
@@ -112,7 +123,8 @@ cmd_serve(int argc, char **argv)
 	port_options_default_addresses(&port);
 	conf.engine = port.conf;
 	conf.lcores = port.lcores;
-	conf.eal_options = with_telemetry(port.eal, !conf.exit_when_idle);
+	conf.eal_options =
+		with_telemetry(port.eal, !conf.exit_when_idle && has_room_for_telemetry());
 
 	switch (uroce_daemon_run(&conf)) {
 	case 0:

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The command line: picks a subcommand. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -79,11 +81,25 @@ dispatch(int argc, char **argv)
 	cli_usage_error("'%s' is not a command%s", argv[1], guess.text);
 }
 
+/*
+ * Keeps pipes and sockets off the numbers of closed standard streams. Using such a stream still
+ * fails, and a program that is run still finds it closed.
+ */
+static void
+reserve_standard_descriptors(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/", O_PATH | O_CLOEXEC);
+}
+
 int
 main(int argc, char **argv)
 {
-	int status = dispatch(argc, argv);
+	int status;
 
+	reserve_standard_descriptors();
+	status = dispatch(argc, argv);
 	if (fflush(stdout) != 0 || ferror(stdout))
 		return cli_failure("the output could not be written");
 	return status;

@@ -43,6 +43,7 @@ closes_standard_descriptors(void)
 {
 	static const char line[] = "a line for a terminal that is not there\n";
 	int saved = fcntl(STDERR_FILENO, F_DUPFD, MAX_DESCRIPTORS), null;
+	struct ibv_mr *mr;
 
 	/* So that a failure can still be told, if it ever could. */
 	if (saved >= 0)
@@ -50,14 +51,15 @@ closes_standard_descriptors(void)
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		close(fd);
 	end = open_looped_end();
+	mr = register_memory(end.pd, map_pages(MIB), MIB);
 	channel = create_event_channel();
 	for (int round = 0; round < 2; round++) {
 		for (int fd = 0; fd <= STDERR_FILENO; fd++)
 			(void)!write(fd, line, sizeof(line) - 1);
 		REQUIRE(!is_readable(end.channel->fd) && !is_readable(end.context->async_fd) &&
 			!is_readable(channel->fd));
-		check_write(end.qp, register_memory(end.pd, map_pages(MIB), MIB));
-		raise_cq_event(end.pd, end.cq);
+		check_write(end.qp, mr);
+		REQUIRE(ibv_destroy_qp(raise_cq_event(end.pd, end.cq)) == 0);
 		REQUIRE(take_cq_event(end.channel) == end.cq);
 		check_cm();
 
@@ -66,6 +68,7 @@ closes_standard_descriptors(void)
 		for (int fd = 0; fd <= STDERR_FILENO; fd++)
 			REQUIRE(dup2(null, fd) == fd);
 	}
+	REQUIRE(ibv_dereg_mr(mr) == 0);
 	close_end(&end);
 }
 
