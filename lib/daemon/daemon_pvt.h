@@ -4,10 +4,14 @@
  * The daemon's inside. The control thread owns the clients and the connection manager, and does
  * whatever can block or take long. An lcore only makes passes, and runs short calls between them.
  *
- *   daemon.c   set-up, and the control thread's loop    lcore.c     an lcore's loop, and calls to
- * it client.c   a connection's start and end             takeover.c  when a copy blocks an lcore
- *   command.c  a context's commands                     tasks.c     work for other threads
- *   lease.c    --loss and --pcap                        user.c      quotas
+ *   daemon.c    set-up, and the control thread's loop
+ *   client.c    a connection's start and end
+ *   command.c   a context's commands
+ *   lease.c     --loss and --pcap
+ *   user.c      quotas
+ *   lcore.c     an lcore's loop, and calls to it
+ *   takeover.c  when a copy blocks an lcore
+ *   tasks.c     work for other threads
  */
 
 #ifndef UROCE_DAEMON_DAEMON_PVT_H
