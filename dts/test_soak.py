@@ -1,10 +1,9 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Two daemons behind a faulty switch, under a flood, while programs come, go and are killed.
 
-UROCE_SOAK_SECONDS sets how long. Memory is judged only in a run of ten minutes or more.
+UROCE_SOAK_SECONDS sets how long. Even a short or slow run has enough rounds to show a leak.
 """
 
-import collections
 import itertools
 import json
 import os
@@ -15,11 +14,15 @@ from pathlib import Path
 
 import pytest
 
-from support import wait_until
+from support import PATIENCE, wait_until
 
 SECONDS = int(os.environ.get("UROCE_SOAK_SECONDS", 10))
 LONG_RUN = 600
+LEAST_ROUNDS = 3
 LEEWAY_KB = 1024
+# A leak adds one in each round at least. The allocator may add or split a mapping or two for good.
+LEEWAY = {"KB of private memory": LEEWAY_KB, "descriptors": 0, "mappings": LEAST_ROUNDS - 1}
+SCENARIOS = "lengths 2", "lengths 7", "rnr 1", "reject"
 ADDRESSES = "198.51.100.1", "198.51.100.2"
 
 
@@ -27,10 +30,14 @@ def mappings(process):
     return set(Path(f"/proc/{process.pid}/maps").read_text().splitlines())
 
 
+def kilobytes(process, field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+
+
 def footprint(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return (int(re.search(r"VmRSS:\s+(\d+)", status)[1]),
-            len(os.listdir(f"/proc/{process.pid}/fd")), len(mappings(process)))
+    """The figures of LEEWAY. Memory counts once it is allocated: pools touch theirs slowly."""
+    return (kilobytes(process, "VmData"), len(os.listdir(f"/proc/{process.pid}/fd")),
+            len(mappings(process)))
 
 
 class Soak:
@@ -45,6 +52,7 @@ class Soak:
                         for name, address, socket in zip("ab", ADDRESSES, self.sockets)]
         self.store = host.start("uroce kv serve", **self.sockets[0])
         assert b"on port" in self.store.stderr.readline()
+        self.processes = dict(zip(["daemon a", "daemon b", "store"], [*self.daemons, self.store]))
         self.sink = host.start("uroce pktgen sink --from 198.51.100.3 --qps 8 --json",
                                **self.sockets[0])
         aim = self.sink.stderr.readline().decode().partition("ready for:")[2]
@@ -58,9 +66,8 @@ class Soak:
         return [self.host.start(f"uroce run -- exchange {port} {ADDRESSES[side]} {scenario}",
                                 **self.sockets[1 - side]), server]
 
-    def exchange(self):
-        scenarios = self.random.choices(["lengths 2", "lengths 7", "rnr 1", "reject"],
-                                        [8, 8, 1, 1], k=3)
+    def exchange(self, scenarios=None):
+        scenarios = scenarios or self.random.choices(SCENARIOS, [8, 8, 1, 1], k=3)
         for process in sum(map(self.start_pair, scenarios), []):
             assert "verified" in self.host.finish(process)
 
@@ -71,8 +78,8 @@ class Soak:
             process.kill()
             assert b"bytes[" not in process.communicate()[1]  # a comparison that failed
 
-    def records(self):
-        mode = self.random.choice(["rpc", "read"])
+    def records(self, mode=None):
+        mode = mode or self.random.choice(["rpc", "read"])
         assert json.loads(self.host.run(
             f"uroce kv bench --connect {ADDRESSES[0]} --mode {mode} --workload a --keys 2000"
             " --seconds 0.3 --json", **self.sockets[1]))["verified"]
@@ -84,18 +91,61 @@ class Soak:
     def stat(self, side):
         return self.host.stat(f"--pid {self.daemons[side].pid}")
 
+    def footprints(self):
+        return {(name, what): figure for name, process in self.processes.items()
+                for what, figure in zip(LEEWAY, footprint(process))}
+
+    def warm_up(self):
+        """Does each job once, since some memory is made on first use. Returns the footprints."""
+        with self.host.forgetting():
+            self.exchange(SCENARIOS)
+            self.records("rpc")
+            self.records("read")
+            self.kill()
+            self.watch()
+        wait_until(lambda: self.stat(1)["qps"] == [])
+        # What the last programs held may still be going, so the lowest figures are kept.
+        samples = []
+        for _ in range(30):
+            samples.append(self.footprints())
+            time.sleep(0.01)
+        return {key: min(sample[key] for sample in samples) for key in samples[0]}
+
+    def growth(self, before):
+        return {key: (before[key], figure) for key, figure in self.footprints().items()
+                if figure > before[key] + LEEWAY[key[1]]}
+
+    def leaks(self, before):
+        """What is in use comes and goes, so this waits for it to go. Only a leak outlasts that."""
+        give_up = time.monotonic() + PATIENCE
+        while (growth := self.growth(before)) and time.monotonic() < give_up:
+            time.sleep(0.01)
+        return growth
+
 
 @pytest.mark.slow
 def test_soak(host):
     soak = Soak(host)
-    jobs = itertools.cycle([soak.exchange, soak.kill, soak.records, soak.exchange, soak.watch])
-    done, samples, start = collections.Counter(), [], time.monotonic()
+    jobs = [soak.exchange, soak.kill, soak.records, soak.exchange, soak.watch]
+    rounds, resident, start = 0, [], time.monotonic()
+    before = soak.warm_up()
     first_mappings = [*map(mappings, soak.daemons)]
-    while time.monotonic() < start + SECONDS or len(done) < 4:
-        with host.forgetting():
-            (job := next(jobs))()
-        done[job.__name__] += 1
-        samples.append([*map(footprint, [*soak.daemons, soak.store])])
+    while time.monotonic() < start + SECONDS or rounds < LEAST_ROUNDS:
+        for job in jobs:
+            with host.forgetting():
+                job()
+            resident.append([kilobytes(process, "VmRSS") for process in soak.processes.values()])
+        rounds += 1
+
+    leaks = soak.leaks(before)
+    print(rounds, "rounds took the footprints from", before, "to", soak.footprints())
+    for daemon, first in zip(soak.daemons, first_mappings):
+        print("New mappings:", *sorted(mappings(daemon) - first), sep="\n  ")
+    assert not leaks
+    # The check must see what one program holds, or it would not see that being leaked either.
+    with host.forgetting():
+        assert b"on port" in host.start("uroce kv serve", **soak.sockets[1]).stderr.readline()
+        assert ("daemon b", "descriptors") in soak.growth(before)
 
     assert soak.flood.poll() is None
     soak.sink.terminate()
@@ -104,15 +154,10 @@ def test_soak(host):
     counters = soak.stat(1)["port"]["counters"]
     assert all(counters[name] for name in ["retransmits", "duplicate_request", "rx_read_requests",
                                            "rx_icrc_encapsulated", "rx_atomic_requests"])
-    print(dict(done), {name: value for name, value in counters.items() if value})
-    for daemon, first in zip(soak.daemons, first_mappings):
-        print("New mappings:", *sorted(mappings(daemon) - first), sep="\n  ")
-    third = len(samples) // 3
-    for place, name in enumerate(["daemon a", "daemon b", "store"]):
-        # What is in use comes and goes, so it is the lows that a leak would raise.
-        lows = [[min(figures) for figures in zip(*[sample[place] for sample in part])]
-                for part in (samples[:third], samples[third:-third], samples[-third:])]
-        print(name, "KB resident, descriptors and mappings, in each third:", lows)
-        if SECONDS >= LONG_RUN:
-            assert lows[2][0] <= lows[1][0] + LEEWAY_KB
-            assert lows[2][1] <= lows[1][1] and lows[2][2] <= lows[1][2]
+    print({name: value for name, value in counters.items() if value})
+    # In a long run the pools have long been touched, so shared pages must be flat too.
+    third = len(resident) // 3
+    for name, figures in zip(soak.processes, zip(*resident)):
+        lows = min(figures[third:-third]), min(figures[-third:])
+        print(name, "KB resident at least, in the last two thirds:", lows)
+        assert SECONDS < LONG_RUN or lows[1] <= lows[0] + LEEWAY_KB
