@@ -269,9 +269,10 @@ may_have_expired(const struct uroce_rpc_client *client, uint64_t last_poll_ns)
 static bool
 needs_longer_link(const struct uroce_rpc_client *client)
 {
-	return (client->parts & RPC_HAS_LINK) &&
-	       client->ways[RPC_BY_LINK].queue->timeout <
-		       uroce_rpc_link_timeout(link_silence_ms(client));
+	const struct rpc_queue *link = client->ways[RPC_BY_LINK].queue;
+
+	return link != NULL && (client->parts & RPC_HAS_LINK) &&
+	       link->timeout < uroce_rpc_link_timeout(link_silence_ms(client));
 }
 
 static int
