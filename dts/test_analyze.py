@@ -15,6 +15,7 @@ from roce import (CNP, READ, SEND_ONLY, WRITE_FIRST, WRITE_LAST, WRITE_MIDDLE, W
 from support import UROCE, output, perf, tshark
 
 CAPTURES = Path(os.environ.get("UROCE_CAPTURES", "/nonexistent"))
+PAUSE_TYPE = b"\x88\x08"
 ONE = "incast --senders 1 --ms 10"
 
 
@@ -173,6 +174,8 @@ MISTAKES = {
     "dead peer": (WELL + [send(1), 9000, send(1), 9000, send(1)], "no_answer", 4),
     "lost ACK": (WELL + [send(1), 9000, send(1), ack(1)], "timeout", 4),
     "reordering": (WELL + [send(2), send(1), send(3), ack(3)], "reordering", 3),
+    "resends lost too": (WELL + [send(2), ack(1, 0x60), send(5), send(4), *map(send, range(1, 6)),
+                                 ack(5)], "loss", 3),
     "loss at the wrap": ([send(-2), send(0), ack(-1, 0x60), send(-1), send(0), ack(0)], "loss", 2),
     "lost response": ([packet(READ, 0, reth(1024)), *read_response(0, 4)[::3],
                        packet(READ, 1, reth(768)), *read_response(1, 3)], "loss", 3),
@@ -374,7 +377,8 @@ def poor_captures(path, count):
     (header, records), chance = records_of(path), random.Random(1)
     for _ in range(count):
         start, snap = chance.randrange(len(records) - 100), chance.choice([60, 128, 9000, 9000])
-        missed, source = chance.choice([0, 0, 0.01, 0.2]), chance.choice([None] * 3 + records[:1])
+        first = next(record for record in records[start:] if record[28:30] != PAUSE_TYPE)
+        missed, source = chance.choice([0, 0, 0.01, 0.2]), chance.choice([None] * 3 + [first])
         yield header + b"".join(
             record[:8] + struct.pack("<I", min(len(record) - 16, snap)) + record[12:16 + snap]
             for record in records[start:start + chance.choice([100, 1000, 5000])]

@@ -223,6 +223,10 @@ take_old(struct uroce_analysis *analysis, struct uroce_trace *trace,
 		return UROCE_ARRIVED_AGAIN;
 	}
 	is_prompt = uroce_since(analysis, hole.time_ns) < UROCE_LONGEST_REORDER_NS;
+	/* A NAK asks for all that follows too, and the start of what is resent can be lost again.
+	 */
+	hole.asked_for |= sequence == &trace->requests && trace->has_naked_psn &&
+			  uroce_psn_before(trace->naked_psn, psn);
 	is_late = trace->service == UROCE_UC ||
 		  (is_prompt && (overtaken || (!hole.asked_for && !in_a_run &&
 					       sequence->resent_frame < hole.frame)));
