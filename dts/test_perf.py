@@ -41,6 +41,11 @@ def test_every_byte_survives_five_percent_of_each_fault(operation, mode):
     assert result["retransmits"] > 0 and result["faults"]["loss"] == 0.05
 
 
+def test_the_receives_behind_a_gap_all_fit_in_the_cq():
+    result = perf("send --size 64 --iters 20000 --loss 2% --reorder 2% --duplicate 2%")
+    assert result["verified"] is True and result["messages"] == 20000
+
+
 @pytest.mark.parametrize("arguments", [
     "write --size 0", "send --size 0", "read --size 0", "write --size 1", "send --size 7",
     "read --size 3", "write --size 3m --mtu 256", "write --lat --size 1", "send --lat --size 1m",

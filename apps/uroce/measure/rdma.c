@@ -3,6 +3,8 @@
 /* Setting an end up, and what the measurements share. */
 #include "measure/rdma.h"
 
+#include "base/limits.h"
+
 #define MAX_DEPTH 512
 #define USUAL_CHAIN 16
 #define CHAIN_BYTES (64 * 1024)
@@ -130,8 +132,12 @@ connect_flows(struct rdma *rdma)
 	uint32_t count = rdma->qps + rdma->load->idle_qps + (rdma->load->background != 0);
 	struct uroce_endpoint *local = end_alloc(count * sizeof(*local));
 	struct uroce_endpoint *remote = end_alloc(count * sizeof(*remote));
-	/* Receives complete a burst at a time, and are taken at once. */
-	uint32_t completions = rdma->load->latency ? 0 : rdma->qps * (rdma->depth / rdma->chain);
+	/* When a gap is filled, all the receives behind it can complete at once. */
+	bool receives = rdma_uses_receives(rdma->load) && rdma->end->role == END_SERVER;
+	uint32_t each = receives ? rdma->depth : rdma->depth / rdma->chain;
+	uint32_t completions =
+		rdma->load->latency ? 0
+				    : UROCE_MIN(rdma->qps * each, UROCE_MAX_CQE - RDMA_POLL_BATCH);
 
 	rdma->flows = end_alloc(count * sizeof(*rdma->flows));
 	end_require((rdma->cq = uroce_create_cq(rdma->context, (int)completions + RDMA_POLL_BATCH,
