@@ -96,6 +96,20 @@ TestBothWays(pauses, while_the_wire_is_stalled_its_qps_send_nothing_and_do_not_t
 	talk_close();
 }
 
+Test(pauses, datagrams_wait_for_a_stalled_wire)
+{
+	talk_start(.type = IBV_QPT_UD);
+	post("SEND");
+	expect("psn=0");
+	uroce_transport_set_stalled(talk_transport(), true);
+	post("SEND");
+	expect(NOTHING);
+	uroce_transport_set_stalled(talk_transport(), false);
+	expect("psn=1");
+	completes("1 SUCCESS; 2 SUCCESS");
+	talk_close();
+}
+
 Test(pauses, a_local_qp_goes_on_while_the_wire_is_stalled)
 {
 	talk_open(.peer = "192.0.2.1");

@@ -230,7 +230,7 @@ uroce_worker_restore_buffers(struct uroce_worker *worker, const struct uroce_tx_
 	}
 }
 
-/* While the peer is stalled, datagrams and the CM's messages are still built. */
+/* While the peer is stalled, the CM's messages and a few datagrams are still built. */
 static void
 drop_excess(struct uroce_worker *worker)
 {

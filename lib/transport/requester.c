@@ -273,6 +273,8 @@ send_datagram(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_request *re
 	hdr.qkey = work->wqe.ud.qkey & QKEY_USE_OWN ? qp->qkey : work->wqe.ud.qkey;
 	hdr.src_qpn = qp->qpn;
 	path = ah->path;
+	/* A UD QP has no path, so its latest route says whether a stalled wire holds it up. */
+	qp->path.route = path.route;
 	uroce_path_set_flow(&path, ah->flow_label, qp->qpn, hdr.dest_qpn);
 	uroce_tx_add(tx, &path, &hdr, &qp->req.stream, &work->spans, 0);
 	advance(qp, request->end_psn);
