@@ -124,6 +124,54 @@ Test(cq_room, sends_leave_room_for_a_receive_queue_or_an_srq_on_the_same_cq)
 	}
 }
 
+/* Posts receives and has each of them used, until one is refused. Returns how many were taken. */
+static unsigned int
+receive_until_refused(void)
+{
+	unsigned int count = 0;
+	int error = 0;
+
+	for (; count < 1000 && (error = try_post("RECV")) == 0; count++)
+		inject("SEND_ONLY psn=%u", next_psn++);
+	refused(ENOMEM, "receive CQ has no room", error);
+	talk_skip();
+	return count;
+}
+
+Test(cq_room, a_receive_is_refused_until_a_completion_is_polled)
+{
+	for (unsigned int size = DEPTH; size <= 4 * DEPTH; size *= 4) {
+		talk_start(.cqe = size);
+		cr_assert_eq(receive_until_refused(), size);
+		cr_assert_eq(take(3), 3);
+		cr_assert_eq(receive_until_refused(), 3);
+		finish(size);
+	}
+}
+
+Test(cq_room, a_reset_gives_back_the_room_of_receives_even_in_mid_message)
+{
+	talk_start(.cqe = DEPTH);
+	post("RECV len=1000; RECV; RECV");
+	inject("SEND_FIRST psn=0");
+	cr_assert_eq(talk_move(IBV_QPS_RESET), 0);
+	talk_advance(IBV_QPS_RTS);
+	cr_assert_eq(receive_until_refused(), DEPTH);
+	finish(DEPTH);
+}
+
+Test(cq_room, flushed_receives_do_not_overrun_the_cq)
+{
+	talk_start(.cqe = DEPTH);
+	cr_assert_eq(talk_move(IBV_QPS_ERR), 0);
+	for (int i = 0; i < DEPTH; i++)
+		post("RECV");
+	expect(NOTHING);
+	refused(ENOMEM, "receive CQ has no room", try_post("RECV"));
+	cr_assert_eq(talk_counter("lost_completions"), 0);
+	talk_close();
+}
+
 Test(cq_room, the_room_follows_a_resize)
 {
 	talk_start(.cqe = DEPTH);

@@ -96,7 +96,8 @@ static void
 remove_completions(struct ibv_cq *cq, uint32_t qp_num)
 {
 	struct uroce_ring *ring;
-	uint32_t kept_from, signaled = 0;
+	struct uroce_cq_tally tally = {0};
+	uint32_t kept_from;
 
 	pthread_mutex_lock(&cq->mutex);
 	ring = &uroce_user_cq(cq)->ring;
@@ -107,10 +108,10 @@ remove_completions(struct ibv_cq *cq, uint32_t qp_num)
 		if (cqe->wc.qp_num != qp_num)
 			memmove(uroce_ring_entry(ring, --kept_from), cqe, sizeof(*cqe));
 		else
-			signaled += cqe->signaled;
+			uroce_cq_tally_add(&tally, cqe);
 	}
 	ring->index = kept_from;
-	uroce_cq_release(uroce_user_cq(cq), signaled);
+	uroce_cq_release(uroce_user_cq(cq), tally);
 	pthread_mutex_unlock(&cq->mutex);
 }
 

@@ -192,7 +192,7 @@ uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *c
 				  "daemon's own user",
 				  attr->qkey);
 	if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET)
-		reply->discarded = uroce_qp_count_signaled(qp);
+		reply->discarded = uroce_qp_tally(qp);
 	if (mask & IBV_QP_AV) {
 		if (attr->ah_attr.is_global && uroce_gid_is_multicast(&attr->ah_attr.grh.dgid))
 			return uroce_fail(EINVAL, "only UD can send to the group %s",

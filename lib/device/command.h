@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "cm/cm.h"
+#include "queue/entry.h"
 #include "queue/ring.h"
 #include "wire/gid.h"
 
@@ -151,7 +152,7 @@ struct uroce_reply {
 	int32_t fd; /* OPEN, CREATE_CHANNEL: the events' socket. It becomes the program's. */
 	uint32_t handle;
 	uint32_t key;
-	uint32_t discarded; /* signalled requests of a QP that was reset or destroyed */
+	struct uroce_cq_tally discarded; /* of a QP that was reset or destroyed */
 	/* A QP's send and receive rings; a context's doorbells and events; any other's one ring. */
 	struct uroce_ring_place rings[2];
 	union {

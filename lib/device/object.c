@@ -132,7 +132,7 @@ uroce_cmd_destroy(struct uroce_context *context, const struct uroce_command *com
 		return uroce_fail(EBUSY, "the %s is still in use (%s: %u)", kinds[kind].name,
 				  kinds[kind].users, object->users);
 	if (kind == UROCE_KIND_QP)
-		reply->discarded = uroce_qp_count_signaled((struct uroce_qp *)object);
+		reply->discarded = uroce_qp_tally((struct uroce_qp *)object);
 	uroce_object_destroy(context, kind, object);
 	return 0;
 }

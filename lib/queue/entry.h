@@ -61,11 +61,16 @@ struct uroce_recv_wqe {
 	uint32_t reserved;
 };
 
+/* Requests whose completions the program's side keeps room for: see verbs/cq_room.h. */
+struct uroce_cq_tally {
+	uint32_t sends;	   /* signalled ones */
+	uint32_t receives; /* but for an SRQ's */
+};
+
 struct uroce_cqe {
 	struct ibv_wc wc;
 	uint64_t time_ns;
-	uint32_t signaled; /* 1 if it is of a signalled send request; else 0 */
-	uint32_t reserved;
+	struct uroce_cq_tally tally; /* of this one request */
 };
 
 static_assert(sizeof(struct uroce_send_wqe) + sizeof(struct ibv_sge) == UROCE_CACHE_LINE,

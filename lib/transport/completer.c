@@ -252,7 +252,7 @@ retire(struct uroce_qp *qp, const struct uroce_request *request, enum ibv_wc_sta
 				  .byte_len = request->length,
 				  .qp_num = qp->qpn,
 			  },
-			  request->signaled);
+			  (struct uroce_cq_tally){.sends = request->signaled});
 }
 
 static uroce_cold void

@@ -30,13 +30,13 @@ bool uroce_cq_move(struct uroce_cq *cq, struct uroce_ring ring);
 
 /* The queue has room, and uroce_cq_mark_filled() follows. Returns the copy. */
 static inline struct ibv_wc *
-uroce_cq_put(struct uroce_cq *cq, const struct ibv_wc *wc, bool signaled)
+uroce_cq_put(struct uroce_cq *cq, const struct ibv_wc *wc, struct uroce_cq_tally tally)
 {
 	struct uroce_cqe *cqe = uroce_ring_entry(&cq->ring, cq->ring.index++);
 
 	cqe->wc = *wc;
 	cqe->time_ns = cq->scope->transport->now_ns;
-	cqe->signaled = signaled;
+	cqe->tally = tally;
 	return &cqe->wc;
 }
 
@@ -52,13 +52,14 @@ uroce_cq_mark_filled(struct uroce_cq *cq, bool solicited)
 
 /* False when the queue has overrun. */
 static inline bool
-uroce_cq_add(struct uroce_cq *cq, const struct ibv_wc *wc, bool solicited, bool signaled)
+uroce_cq_add(struct uroce_cq *cq, const struct ibv_wc *wc, bool solicited,
+	     struct uroce_cq_tally tally)
 {
 	if (uroce_unlikely(cq->overrun || !uroce_ring_has_room(&cq->ring))) {
 		uroce_cq_overrun(cq);
 		return false;
 	}
-	uroce_cq_put(cq, wc, signaled);
+	uroce_cq_put(cq, wc, tally);
 	uroce_cq_mark_filled(cq, solicited || wc->status != IBV_WC_SUCCESS);
 	return true;
 }

@@ -94,7 +94,7 @@ take_sends(struct uroce_qp *qp, struct run *run)
 							   entry.sge.length)))
 			break;
 		uroce_store_direct(addr, run->pkt.payload, len, true);
-		uroce_cq_put(cq, &wc, false)->wr_id = entry.wqe.wr_id;
+		uroce_cq_put(cq, &wc, uroce_receive_tally(qp))->wr_id = entry.wqe.wr_id;
 		ack_req |= run->pkt.hdr.ack_req;
 	}
 	if (psn == qp->resp.expected_psn)

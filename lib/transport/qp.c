@@ -71,18 +71,20 @@ uroce_qp_fini(struct uroce_qp *qp)
 	free(qp->history);
 }
 
-uint32_t
-uroce_qp_count_signaled(const struct uroce_qp *qp)
+struct uroce_cq_tally
+uroce_qp_tally(const struct uroce_qp *qp)
 {
-	struct uroce_ring sq = qp->req.sq;
-	uint32_t count = 0;
+	struct uroce_ring sq = qp->req.sq, rq = qp->own_rq.ring;
+	struct uroce_cq_tally tally = {0};
 
 	for (uint32_t left = sq.capacity != 0 ? uroce_ring_count(&sq) : 0; left-- > 0;) {
 		const struct uroce_send_wqe *wqe = uroce_ring_entry(&sq, sq.index++);
 
-		count += qp->signal_all || (wqe->flags & IBV_SEND_SIGNALED);
+		tally.sends += qp->signal_all || (wqe->flags & IBV_SEND_SIGNALED);
 	}
-	return count;
+	if (rq.capacity != 0)
+		tally.receives = uroce_ring_count(&rq) + (qp->resp.recv_from != NULL);
+	return tally;
 }
 
 static void

@@ -222,8 +222,8 @@ bool uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
 unsigned int uroce_qp_input_run(struct uroce_qp *qp, struct uroce_packet *pkt,
 				const struct uroce_frame *frames, unsigned int count);
 
-/* The signalled requests that are posted and not completed: those that a reset would discard. */
-uint32_t uroce_qp_count_signaled(const struct uroce_qp *qp);
+/* The requests that are posted and not completed: those that a reset would discard. */
+struct uroce_cq_tally uroce_qp_tally(const struct uroce_qp *qp);
 
 /* The program has posted to one of the QP's queues. */
 void uroce_qp_doorbell(struct uroce_qp *qp, bool receive_queue);

@@ -90,7 +90,8 @@ uroce_receipt_deliver(struct uroce_receipt *receipt)
 					     ? IBV_WC_WR_FLUSH_ERR
 					     : IBV_WC_LOC_PROT_ERR;
 	/* The sender must not be told of a delivery that the program will never hear of. */
-	if (uroce_unlikely(!uroce_cq_add(receipt->cq, &receipt->wc, receipt->solicited, false)))
+	if (uroce_unlikely(!uroce_cq_add(receipt->cq, &receipt->wc, receipt->solicited,
+					 uroce_receive_tally(receipt->qp))))
 		uroce_responder_refuse(receipt->qp, NULL, receipt->last_psn, UROCE_CQ_FULL);
 }
 
@@ -101,7 +102,7 @@ complete_empty(struct uroce_qp *qp, const struct uroce_rq *rq, uint64_t wr_id,
 	struct ibv_wc wc = {
 		.wr_id = wr_id, .status = status, .opcode = IBV_WC_RECV, .qp_num = qp->qpn};
 
-	uroce_qp_complete(qp, cq_for(qp, rq), &wc, false);
+	uroce_qp_complete(qp, cq_for(qp, rq), &wc, uroce_receive_tally(qp));
 }
 
 void

@@ -60,12 +60,19 @@ void uroce_qp_enter_error(struct uroce_qp *qp, const struct uroce_qp_failure *wh
 void uroce_qp_abort(struct uroce_qp *qp, const struct uroce_qp_failure *why);
 void uroce_qp_reset(struct uroce_qp *qp);
 
-/* Adds a completion; a full CQ is fatal to the QP. `signaled` is as in struct uroce_cqe. */
+/* Adds a completion; a full CQ is fatal to the QP. */
 static inline void
-uroce_qp_complete(struct uroce_qp *qp, struct uroce_cq *cq, const struct ibv_wc *wc, bool signaled)
+uroce_qp_complete(struct uroce_qp *qp, struct uroce_cq *cq, const struct ibv_wc *wc,
+		  struct uroce_cq_tally tally)
 {
-	if (uroce_unlikely(!uroce_cq_add(cq, wc, false, signaled)))
+	if (uroce_unlikely(!uroce_cq_add(cq, wc, false, tally)))
 		uroce_qp_fatal(qp, UROCE_FAILED_CQ_FULL);
+}
+
+static inline struct uroce_cq_tally
+uroce_receive_tally(const struct uroce_qp *qp)
+{
+	return (struct uroce_cq_tally){.receives = qp->own_rq.ring.capacity != 0};
 }
 
 /* The scheduler. */

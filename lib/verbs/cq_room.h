@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Keeps signalled sends from overrunning their CQ.
+ * Keeps signalled sends, and receives, from overrunning their CQ.
  *
- * On an RNIC a send queue's entry is freed when its completion is polled, so a program that posts
+ * On an RNIC a work queue's entry is freed when its completion is polled, so a program that posts
  * until ENOMEM cannot overrun a CQ that is as deep as its queues. Here the entry is freed sooner.
- * So the program's side counts the signalled requests whose completions have not been polled, and
- * refuses one more unless they are within the depths of the send queues, as on an RNIC, or fit in
- * what the receive queues leave of the CQ. A queue's depth counts from its first use.
+ * So the program's side counts the requests whose completions have not been polled, and refuses
+ * one more unless they are within the depths of their queues, as on an RNIC, or fit in what the
+ * other kind leaves of the CQ. A queue's depth counts from its first use.
+ *
+ * Nobody knows to which CQ an SRQ's receive will go, so those are never refused.
  */
 
 #ifndef UROCE_VERBS_CQ_ROOM_H
@@ -17,11 +19,18 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct uroce_cq_room {
-	/* Signalled requests, in all. */
+#include "base/compiler.h"
+#include "queue/entry.h"
+
+/* The requests of one kind, in all. */
+struct uroce_cq_use {
 	_Atomic uint32_t posted, polled, discarded;
+	_Atomic uint32_t depth; /* of their queues together */
+};
+
+struct uroce_cq_room {
+	struct uroce_cq_use sends, receives;
 	_Atomic uint32_t capacity;
-	_Atomic uint32_t send_depth, recv_depth;
 	_Atomic uint32_t srq_depth; /* of the deepest SRQ that completes here */
 };
 
@@ -32,33 +41,59 @@ uroce_cq_room_add_srq(struct uroce_cq_room *room, uint32_t depth)
 		room->srq_depth = depth;
 }
 
-/* For the CQ's one consumer, after it has released the entries. */
 static inline void
-uroce_cq_room_polled(struct uroce_cq_room *room, uint32_t signaled)
+uroce_cq_tally_add(struct uroce_cq_tally *tally, const struct uroce_cqe *cqe)
 {
-	atomic_store_explicit(&room->polled,
-			      atomic_load_explicit(&room->polled, memory_order_relaxed) + signaled,
+	tally->sends += cqe->tally.sends;
+	tally->receives += cqe->tally.receives;
+}
+
+/* For a counter that one thread at a time changes. */
+static inline void
+uroce_cq_room_count(_Atomic uint32_t *counter, uint32_t more)
+{
+	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + more,
 			      memory_order_release);
 }
 
-/* Counts one more signalled request, if there is room. With `threaded`, several threads may. */
-static inline bool
-uroce_cq_room_reserve(struct uroce_cq_room *room, bool threaded)
+/* For the CQ's one consumer, after it has released the entries. */
+static inline void
+uroce_cq_room_polled(struct uroce_cq_room *room, struct uroce_cq_tally tally)
 {
-	uint32_t posted = atomic_load_explicit(&room->posted, memory_order_relaxed);
+	uroce_cq_room_count(&room->sends.polled, tally.sends);
+	uroce_cq_room_count(&room->receives.polled, tally.receives);
+}
+
+/* Pairs with uroce_cq_room_polled(): the engine will see those entries as free. */
+static inline int64_t
+uroce_cq_unpolled(const struct uroce_cq_use *use, uint32_t posted)
+{
+	return (int32_t)(posted - use->polled - use->discarded);
+}
+
+/* Counts one more request of the kind `use`, if there is room. With `threaded`, several threads
+ * may. */
+static inline bool
+uroce_cq_room_reserve(struct uroce_cq_room *room, struct uroce_cq_use *use, bool threaded)
+{
+	const struct uroce_cq_use *other = use == &room->sends ? &room->receives : &room->sends;
+	uint32_t posted = atomic_load_explicit(&use->posted, memory_order_relaxed);
 
 	for (;;) {
-		/* Pairs with uroce_cq_room_polled(): the engine will see those entries as free. */
-		int64_t unpolled = (int32_t)(posted - room->polled - room->discarded);
+		int64_t unpolled = uroce_cq_unpolled(use, posted);
 
-		if (unpolled >= room->send_depth &&
-		    unpolled + room->recv_depth + room->srq_depth >= room->capacity)
+		if (uroce_unlikely(unpolled >= use->depth) &&
+		    unpolled +
+				    UROCE_MAX(uroce_cq_unpolled(other, other->posted),
+					      (int64_t)other->depth) +
+				    room->srq_depth >=
+			    room->capacity)
 			return false;
 		if (!threaded) {
-			atomic_store_explicit(&room->posted, posted + 1, memory_order_relaxed);
+			atomic_store_explicit(&use->posted, posted + 1, memory_order_relaxed);
 			return true;
 		}
-		if (atomic_compare_exchange_weak(&room->posted, &posted, posted + 1))
+		if (atomic_compare_exchange_weak(&use->posted, &posted, posted + 1))
 			return true;
 	}
 }

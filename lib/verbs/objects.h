@@ -104,15 +104,15 @@ void *uroce_record_create(struct ibv_context *context, enum uroce_kind kind, siz
 /* Destroys the object and, if the device agrees, frees the record. */
 int uroce_record_destroy(struct ibv_context *context, struct uroce_record *record);
 
-/* The QP is in RESET or has gone, and that many of its signalled requests will never complete. */
-void uroce_qp_leave_cqs(struct uroce_user_qp *qp, uint32_t discarded);
+/* The QP is in RESET or has gone, and those of its requests will never complete. */
+void uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_cq_tally discarded);
 
-/* Gives back the entries before the CQ's index, of which `signaled` were of signalled requests. */
+/* Gives back the entries before the CQ's index, whose sum is `tally`. */
 static inline void
-uroce_cq_release(struct uroce_user_cq *cq, uint32_t signaled)
+uroce_cq_release(struct uroce_user_cq *cq, struct uroce_cq_tally tally)
 {
 	uroce_ring_release(&cq->ring);
-	uroce_cq_room_polled(&cq->room, signaled);
+	uroce_cq_room_polled(&cq->room, tally);
 }
 
 /* An empty view if `place` has no ring. */

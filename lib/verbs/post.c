@@ -43,9 +43,10 @@ reserve_completion(struct uroce_user_qp *qp)
 
 	if (uroce_unlikely(!qp->has_signaled)) {
 		qp->has_signaled = true;
-		room->send_depth += qp->sq.capacity;
+		room->sends.depth += qp->sq.capacity;
 	}
-	return uroce_cq_room_reserve(room, uroce_user_context(qp->ibv.context)->threaded);
+	return uroce_cq_room_reserve(room, &room->sends,
+				     uroce_user_context(qp->ibv.context)->threaded);
 }
 
 static uroce_always_inline int
@@ -246,7 +247,7 @@ uroce_unstage_sends(struct ibv_qp *qp, uint32_t index)
 		const struct uroce_send_wqe *wqe = uroce_ring_entry(&user->sq, --user->sq.index);
 
 		if (is_signaled(user, wqe->flags))
-			uroce_user_cq(qp->send_cq)->room.discarded++;
+			uroce_user_cq(qp->send_cq)->room.sends.discarded++;
 	}
 }
 
@@ -340,9 +341,10 @@ uroce_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 	return error;
 }
 
-static int
-write_receives(struct uroce_ring *ring, uint32_t max_sge, struct ibv_recv_wr *wr,
-	       struct ibv_recv_wr **bad_wr)
+/* `cq` is where they will complete, or NULL for an SRQ. */
+static uroce_always_inline int
+write_receives(struct uroce_ring *ring, uint32_t max_sge, struct uroce_user_cq *cq,
+	       struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	for (; wr != NULL; wr = wr->next) {
 		struct uroce_recv_wqe *wqe;
@@ -356,6 +358,14 @@ write_receives(struct uroce_ring *ring, uint32_t max_sge, struct ibv_recv_wr *wr
 			*bad_wr = wr;
 			return uroce_fail(ENOMEM, "the receive queue is full, with %u requests",
 					  ring->capacity);
+		}
+		if (cq != NULL && uroce_unlikely(!uroce_cq_room_reserve(
+					  &cq->room, &cq->room.receives,
+					  uroce_user_context(cq->ibv.context)->threaded))) {
+			*bad_wr = wr;
+			return uroce_fail(
+				ENOMEM,
+				"the receive CQ has no room for another completion: poll it");
 		}
 		wqe = uroce_ring_entry(ring, ring->index++);
 		wqe->wr_id = wr->wr_id;
@@ -381,9 +391,10 @@ uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **
 	}
 	if (uroce_unlikely(!user->has_received)) {
 		user->has_received = true;
-		uroce_user_cq(qp->recv_cq)->room.recv_depth += user->rq.capacity;
+		uroce_user_cq(qp->recv_cq)->room.receives.depth += user->rq.capacity;
 	}
-	error = write_receives(&user->rq, user->cap.max_recv_sge, wr, bad_wr);
+	error = write_receives(&user->rq, user->cap.max_recv_sge, uroce_user_cq(qp->recv_cq), wr,
+			       bad_wr);
 	publish(user, &user->rq);
 	return error;
 }
@@ -392,7 +403,7 @@ int
 uroce_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct uroce_user_srq *user = uroce_user_srq(srq);
-	int error = write_receives(&user->ring, user->max_sge, wr, bad_wr);
+	int error = write_receives(&user->ring, user->max_sge, NULL, wr, bad_wr);
 
 	uroce_ring_publish(&user->ring);
 	return error;

@@ -60,14 +60,16 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 }
 
 void
-uroce_qp_leave_cqs(struct uroce_user_qp *qp, uint32_t discarded)
+uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_cq_tally discarded)
 {
 	if (qp->has_signaled) {
-		uroce_user_cq(qp->ibv.send_cq)->room.discarded += discarded;
-		uroce_user_cq(qp->ibv.send_cq)->room.send_depth -= qp->sq.capacity;
+		uroce_user_cq(qp->ibv.send_cq)->room.sends.discarded += discarded.sends;
+		uroce_user_cq(qp->ibv.send_cq)->room.sends.depth -= qp->sq.capacity;
 	}
-	if (qp->has_received)
-		uroce_user_cq(qp->ibv.recv_cq)->room.recv_depth -= qp->rq.capacity;
+	if (qp->has_received) {
+		uroce_user_cq(qp->ibv.recv_cq)->room.receives.discarded += discarded.receives;
+		uroce_user_cq(qp->ibv.recv_cq)->room.receives.depth -= qp->rq.capacity;
+	}
 	qp->has_signaled = qp->has_received = false;
 }
 
