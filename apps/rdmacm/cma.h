@@ -95,7 +95,7 @@ int cma_channel_take(struct rdma_event_channel *channel, uroce_event_fn *accept,
 
 /* These three are called under the lock. */
 void cma_unlist_id(struct cma_id *id);
-void cma_orphan_ids(struct cma_id_list *ids);
+void cma_orphan_ids(struct cma_id_list *list);
 void cma_forget_waiters(void); /* in a child of fork() */
 
 /* `reply` may be NULL. Returns 0 or an errno. */

@@ -138,8 +138,10 @@ rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **eve
 	struct cma_id *removed;
 	int error;
 
-	if (found == NULL)
-		return cma_result(uroce_fail(ENOMEM, "no memory for an event"));
+	if (found == NULL) {
+		cma_result(uroce_fail(ENOMEM, "no memory for an event"));
+		return -1;
+	}
 	pthread_cleanup_push(free, found);
 	error = cma_channel_take(channel, accept_event, found, &removed);
 	pthread_cleanup_pop(error != 0);

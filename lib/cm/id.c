@@ -9,6 +9,8 @@
 #define FIRST_FREE_PORT 32768
 #define PORTS 65536
 #define USUAL_BACKLOG 1024
+/* Each may ask the kernel for a route, and programs' commands wait meanwhile. */
+#define TIMERS_AT_ONCE 8
 
 struct uroce_cm_id *
 uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner, void *channel, uint32_t space)
@@ -166,7 +168,9 @@ uroce_cm_expire(struct uroce_cm *cm)
 	struct uroce_timer *timer;
 	unsigned int fired = 0;
 
-	for (; (timer = uroce_wheel_expire(&cm->wheel, cm->now_ns)) != NULL; fired++) {
+	for (;
+	     fired < TIMERS_AT_ONCE && (timer = uroce_wheel_expire(&cm->wheel, cm->now_ns)) != NULL;
+	     fired++) {
 		struct uroce_cm_id *id = UROCE_CONTAINER_OF(timer, struct uroce_cm_id, timer);
 
 		if (id->state == UROCE_CM_TIMEWAIT && id->owner == NULL) {

@@ -3,9 +3,9 @@
 /* The steps of an exchange that the program takes. */
 #include "cm/cm_pvt.h"
 
-/* Exponents of the waits between tries to resolve: from 0.5 ms to 34 ms. */
+/* Exponents of the waits between tries to resolve: from 0.5 ms to 268 ms. */
 #define FIRST_RESOLVE_WAIT 7
-#define LONGEST_RESOLVE_WAIT 13
+#define LONGEST_RESOLVE_WAIT 16
 
 /* A message of this exchange, with no parameters yet. */
 static struct uroce_cm_message
@@ -94,6 +94,8 @@ uroce_cm_try_to_resolve(struct uroce_cm *cm, struct uroce_cm_id *id)
 	if (error == EINPROGRESS && cm->now_ns < id->resolve_by_ns) {
 		id->info.status = -EINPROGRESS;
 		uroce_cm_wait(cm, id, id->timeout);
+		if (id->timer.deadline_ns > id->resolve_by_ns)
+			uroce_timer_start(&cm->wheel, &id->timer, id->resolve_by_ns);
 		id->timeout = UROCE_MIN(id->timeout + 1, LONGEST_RESOLVE_WAIT);
 		return;
 	}
