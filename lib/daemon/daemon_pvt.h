@@ -28,7 +28,7 @@
 
 #define UROCE_OUT_OF_DESCRIPTORS "the daemon has no descriptor to spare: raise its 'ulimit -n'"
 /* Contexts that can wait for their programs' memory at once. Each keeps a thread and some mbufs. */
-#define UROCE_MAX_SUSPENDED 32
+#define UROCE_MAX_SUSPENDED 64
 
 struct uroce_client;
 struct uroce_daemon;
@@ -54,7 +54,9 @@ struct uroce_lcore {
 	struct uroce_client *copying;
 	_Atomic uint64_t blocked_copy; /* the latest that the watchdog has started a thread for */
 	_Atomic pid_t thread;
-	_Atomic(struct uroce_client *) returning; /* whose threads wait to have the lcore back */
+	TAILQ_HEAD(, uroce_client) suspended; /* the oldest first */
+	_Atomic unsigned int returning; /* how many of their threads wait to have the lcore back */
+	uint64_t hand_back_ns; /* not before this; 0 from a takeover until a thread returns */
 
 	alignas(UROCE_CACHE_LINE) _Atomic(struct uroce_call *) call; /* from the control thread */
 	sem_t called;						     /* posted when that has run */
@@ -104,7 +106,8 @@ struct uroce_daemon {
 /* A batch, and the thread that was running it, while they wait for a program's memory. */
 struct uroce_suspension {
 	uint64_t copy; /* the lcore's count during the client's latest copy */
-	struct uroce_client *next_returning;
+	TAILQ_ENTRY(uroce_client) link;
+	atomic_bool has_returned;
 	sem_t resumed;
 	struct uroce_suspended_batch batch;
 	struct uroce_tx_buffers buffers;

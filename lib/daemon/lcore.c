@@ -197,7 +197,7 @@ sleep_if_idle(struct uroce_lcore *lcore)
 	atomic_store_explicit(&daemon->status->asleep, true, memory_order_relaxed);
 	atomic_thread_fence(memory_order_seq_cst);
 	/* A pass that is taken over leaves the flag to another thread, which clears it. */
-	if (!make_pass(lcore) && daemon->status->asleep && lcore->returning == NULL &&
+	if (!make_pass(lcore) && daemon->status->asleep && lcore->returning == 0 &&
 	    !daemon->stopping && (until_ns = wake_up_time(lcore)) > now_ns(lcore)) {
 		lcore->worker->asleep_until_ns = until_ns;
 		sleep_for(daemon->sleep_epoll,
@@ -215,10 +215,10 @@ uroce_lcore_run(struct uroce_lcore *lcore)
 	lcore->thread = gettid();
 	lcore->daemon->status->asleep = false;
 	while (!atomic_load_explicit(&lcore->daemon->stopping, memory_order_relaxed)) {
-		if (uroce_lcore_hand_back(lcore))
-			return;
 		if (!make_pass(lcore) && !lingers(lcore))
 			sleep_if_idle(lcore);
+		if (uroce_lcore_hand_back(lcore))
+			return;
 	}
 	sem_post(&lcore->stopped);
 }
@@ -277,6 +277,7 @@ uroce_lcores_start(struct uroce_daemon *daemon)
 		lane->transport.isolates_contexts = true;
 		lane->pass_mad = pass_mad;
 		lane->pass_mad_arg = lcore;
+		TAILQ_INIT(&lcore->suspended);
 		sem_init(&lcore->called, false, 0);
 		sem_init(&lcore->stopped, false, 0);
 		error = uroce_lcore_spawn(lcore, run_from_the_start);

@@ -18,17 +18,39 @@
 
 #include "daemon/daemon_pvt.h"
 
+/* Faults come in series. So once a copy has been seen asleep, the watchdog looks more often. */
 #define TICK_US 2000
-/* A copy that is running, or waiting for a CPU, is given this many ticks. */
-#define TICKS_IF_RUNNABLE 10
-#define TICKS_BEFORE_SLEEP 100
-/* Beyond this many, a user who is no operator has copies fail, so as to leave room for others. */
+#define QUICK_TICK_US 100
+#define QUICK_FOR_US 200000
+#define SLEEP_AFTER_US 200000
+/* What a copy is given if it is running, or waiting for a CPU. */
+#define PATIENCE_US 20000
+/* The other contexts have this long after a takeover, since the next copy may block again. */
+#define TENURE_NS (500 * UROCE_US)
+/* Beyond these, copies fail, so as to leave room for others. The first is not for operators. */
 #define SUSPENDED_FOR_A_USER (UROCE_MAX_SUSPENDED / 4)
+#define SUSPENDED_FOR_A_PROCESS (UROCE_MAX_SUSPENDED / 2)
 
 static struct uroce_client *
 client_of(struct uroce_foreign_mem *mem)
 {
 	return UROCE_CONTAINER_OF(mem, struct uroce_client, mem);
+}
+
+static bool
+has_suspended_its_share(const struct uroce_client *client)
+{
+	const struct uroce_client *other;
+	unsigned int count = 0;
+
+	if (likely(client->user->suspended < SUSPENDED_FOR_A_USER))
+		return false;
+	if (!client->user->quota.is_operator)
+		return true;
+	/* A process's contexts are all on one lcore. */
+	TAILQ_FOREACH(other, &client->lcore->suspended, suspension.link)
+		count += other->host.pid == client->host.pid;
+	return count >= SUSPENDED_FOR_A_PROCESS;
 }
 
 static bool
@@ -38,7 +60,7 @@ begin_copy(struct uroce_foreign_mem *mem)
 	struct uroce_daemon *daemon = client->daemon;
 	struct uroce_lcore *lcore = client->lcore;
 
-	if (client->user->suspended >= SUSPENDED_FOR_A_USER && !client->user->quota.is_operator)
+	if (has_suspended_its_share(client))
 		return false;
 	lcore->copying = client;
 	client->suspension.copy = ++lcore->copies;
@@ -53,10 +75,8 @@ take_back(struct uroce_client *client)
 	struct uroce_suspension *suspension = &client->suspension;
 	struct uroce_lcore *lcore = client->lcore;
 
-	suspension->next_returning = lcore->returning;
-	while (!atomic_compare_exchange_weak(&lcore->returning, &suspension->next_returning,
-					     client))
-		;
+	suspension->has_returned = true;
+	lcore->returning++;
 	uroce_lcore_wake(lcore);
 	while (sem_wait(&suspension->resumed) != 0)
 		;
@@ -84,14 +104,21 @@ const struct uroce_copy_watch uroce_client_copy_watch = {begin_copy, end_copy};
 bool
 uroce_lcore_hand_back(struct uroce_lcore *lcore)
 {
-	struct uroce_client *client = atomic_load_explicit(&lcore->returning, memory_order_acquire);
+	struct uroce_client *client;
 
-	/* The batch may add a whole burst to what waits for the port. */
-	if (likely(client == NULL) || !uroce_worker_may_build(lcore->worker))
+	if (likely(lcore->returning == 0))
 		return false;
-	while (!atomic_compare_exchange_weak(&lcore->returning, &client,
-					     client->suspension.next_returning))
-		;
+	if (lcore->hand_back_ns == 0)
+		lcore->hand_back_ns = lcore->worker->lane->transport.now_ns + TENURE_NS;
+	/* The batch may add a whole burst to what waits for the port. */
+	if (lcore->worker->lane->transport.now_ns < lcore->hand_back_ns ||
+	    !uroce_worker_may_build(lcore->worker))
+		return false;
+	client = TAILQ_FIRST(&lcore->suspended);
+	while (!atomic_exchange(&client->suspension.has_returned, false))
+		client = TAILQ_NEXT(client, suspension.link);
+	TAILQ_REMOVE(&lcore->suspended, client, suspension.link);
+	lcore->returning--;
 	sem_post(&client->suspension.resumed);
 	return true;
 }
@@ -106,6 +133,8 @@ take_over(void *arg)
 	if (!atomic_compare_exchange_strong(&lcore->copies, &copy, copy + 1))
 		return NULL;
 	client = lcore->copying;
+	TAILQ_INSERT_TAIL(&lcore->suspended, client, suspension.link);
+	lcore->hand_back_ns = 0;
 	client->user->suspended++;
 	lcore->daemon->suspended++;
 	lcore->worker->lane->transport.counters.memory_waits++;
@@ -138,27 +167,36 @@ is_runnable(pid_t thread)
 	return state != NULL && strncmp(state, ") R", 3) == 0;
 }
 
-struct sighting {
-	uint64_t copies;
-	unsigned int ticks; /* for which that has not changed */
+struct watchdog {
+	struct uroce_daemon *daemon;
+	uint64_t now_us; /* the sum of its ticks, which leaves out any time that it was paused */
+	uint64_t quick_until_us;
+	struct sighting {
+		uint64_t copies;
+		uint64_t since_us;
+	} seen[UROCE_MAX_LANES];
 };
 
 /* Returns whether the lcore has been copying lately. */
 static bool
-look_at(struct uroce_lcore *lcore, struct sighting *last)
+look_at(struct watchdog *dog, struct uroce_lcore *lcore, struct sighting *last)
 {
-	uint64_t copies = lcore->copies;
+	uint64_t copies = lcore->copies, lasted_us;
+	bool is_quick = dog->now_us < dog->quick_until_us, is_asleep;
 
 	if (copies != last->copies)
-		*last = (struct sighting){copies};
-	else
-		last->ticks++;
+		*last = (struct sighting){copies, dog->now_us};
+	lasted_us = dog->now_us - last->since_us;
 	if (copies % 2 == 0)
-		return last->ticks < TICKS_BEFORE_SLEEP;
+		return lasted_us < SLEEP_AFTER_US;
 	/* The new thread may be slow to start, and one is enough. */
-	if (last->ticks != 0 && copies != lcore->blocked_copy &&
-	    lcore->daemon->suspended < UROCE_MAX_SUSPENDED &&
-	    (last->ticks >= TICKS_IF_RUNNABLE || !is_runnable(lcore->thread))) {
+	if (copies == lcore->blocked_copy || (is_quick && lasted_us == 0))
+		return true;
+	is_asleep = !is_runnable(lcore->thread) && lcore->copies == copies;
+	if (is_asleep)
+		dog->quick_until_us = dog->now_us + QUICK_FOR_US;
+	if (lcore->daemon->suspended < UROCE_MAX_SUSPENDED &&
+	    (is_asleep ? lasted_us != 0 : lasted_us >= PATIENCE_US)) {
 		lcore->blocked_copy = copies;
 		if (uroce_lcore_spawn(lcore, take_over) != 0)
 			lcore->blocked_copy = copies - 2;
@@ -167,35 +205,41 @@ look_at(struct uroce_lcore *lcore, struct sighting *last)
 }
 
 static bool
-look_at_all(struct uroce_daemon *daemon, struct sighting *sightings)
+look_at_all(struct watchdog *dog)
 {
 	bool busy = false;
 
-	for (unsigned int i = 0; i < daemon->engine->worker_count; i++)
-		busy |= look_at(&daemon->lcores[i], &sightings[i]);
+	for (unsigned int i = 0; i < dog->daemon->engine->worker_count; i++)
+		busy |= look_at(dog, &dog->daemon->lcores[i], &dog->seen[i]);
 	return busy;
+}
+
+static void
+tick(struct watchdog *dog)
+{
+	unsigned int wait_us = dog->now_us < dog->quick_until_us ? QUICK_TICK_US : TICK_US;
+
+	usleep(wait_us);
+	dog->now_us += wait_us;
 }
 
 static void *
 watch(void *arg)
 {
-	struct sighting sightings[UROCE_MAX_LANES];
+	struct watchdog dog = {arg, .now_us = SLEEP_AFTER_US};
 	struct uroce_daemon *daemon = arg;
 
-	for (unsigned int i = 0; i < UROCE_MAX_LANES; i++)
-		sightings[i] = (struct sighting){.ticks = TICKS_BEFORE_SLEEP};
 	while (!daemon->stopping) {
-		if (look_at_all(daemon, sightings)) {
-			usleep(TICK_US);
+		if (look_at_all(&dog)) {
+			tick(&dog);
 			continue;
 		}
 		/* Either this second look sees a new copy, or begin_copy() sees the flag. */
 		daemon->watchdog_sleeps = true;
-		if (!look_at_all(daemon, sightings) ||
-		    !atomic_exchange(&daemon->watchdog_sleeps, false))
+		if (!look_at_all(&dog) || !atomic_exchange(&daemon->watchdog_sleeps, false))
 			sem_wait(&daemon->watchdog_wake);
 		else
-			usleep(TICK_US);
+			tick(&dog);
 	}
 	return NULL;
 }
