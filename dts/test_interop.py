@@ -237,6 +237,13 @@ def test_udaddy(ends, network):
         assert "data transfers complete" in text
 
 
+def perftest(ends, program, iterations, options=""):
+    server, client = [f"{program} -F -n {iterations} -d {end.device} -x {end.gid_index('ipv4')}"
+                      for end in ends]
+    text, _ = meet(*ends, server, f"{client} {ends[0].addresses['ipv4']}", options)
+    assert re.search(rf"^ \d+ +{iterations} ", text, re.M)
+
+
 @pytest.mark.parametrize("options", ["", "--loss 1%"])
 @pytest.mark.parametrize("program", [
     *[f"ib_{operation}_{kind} -s 9000" for operation in ["send", "write", "read"]
@@ -244,10 +251,15 @@ def test_udaddy(ends, network):
     *[f"ib_atomic_{kind} -A {operation}" for operation in ["FETCH_AND_ADD", "CMP_AND_SWAP"]
       for kind in ["bw", "lat"]]])
 def test_perftest(ends, program, options):
-    server, client = [f"{program} -F -n 100 -m 1024 -d {end.device} -x {end.gid_index('ipv4')}"
-                      for end in ends]
-    text, _ = meet(*ends, server, f"{client} {ends[0].addresses['ipv4']}", options)
-    assert re.search(r"^ \d+ +100 ", text, re.M)
+    perftest(ends, f"{program} -m 1024", 100, options)
+
+
+@pytest.mark.parametrize("depth", [1, 3, 5, 16])
+def test_read_depths(ends, ours, depth):
+    """Soft-RoCE rounds its depth up to a power of two, and sends that many READs at once."""
+    before = counter(ours, "refused_requests")
+    perftest(ends, f"ib_read_bw -o {depth} -s 4096 -m 1024", 500)
+    assert counter(ours, "refused_requests") == before
 
 
 @contextlib.contextmanager
