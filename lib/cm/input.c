@@ -87,15 +87,18 @@ find_listener(const struct arrival *in)
 static void
 on_duplicate_request(const struct arrival *in, struct uroce_cm_id *id)
 {
+	/* The connection's traffic class may be its listener's, which the REQ does not show. */
+	const struct arrival known = {in->cm, in->message, id->path};
+
 	if (id->state == UROCE_CM_REQ_RECEIVED) {
 		if (!uroce_cm_is_datagram(id))
-			reply(in, UROCE_CM_MRA, id->object.id, 0);
+			reply(&known, UROCE_CM_MRA, id->object.id, 0);
 	} else if (!id->was_connected) {
 		/* The REP, REJ or SIDR_REP was lost. */
 		if (id->sent[0] != 0)
 			uroce_cm_send_again(in->cm, id);
 	} else if (id->state == UROCE_CM_TIMEWAIT) {
-		reply(in, UROCE_CM_REJ, 0, UROCE_REJ_STALE);
+		reply(&known, UROCE_CM_REJ, 0, UROCE_REJ_STALE);
 	}
 }
 
