@@ -4,12 +4,14 @@ criterion = dependency('criterion', include_type: 'system')
 
 executable('unit', files(
         'captures.c',
+        'cm_pair.c',
         'leaks.c',
         'talk.c',
         'talk_script.c',
         'test_alike.c',
         'test_captures.c',
         'test_cm.c',
+        'test_cm_wire.c',
         'test_congestion.c',
         'test_cq_room.c',
         'test_deferred.c',

@@ -1,140 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The connection manager: between two simulated devices, and on other stacks' messages. */
-#include <criterion/criterion.h>
-
-#include "captures.h"
-#include "sim/network.h"
+/* The connection manager as its programs see it, between two simulated devices. */
+#include "cm_pair.h"
 #include "verbs/objects.h"
-#include "wire/parse.h"
-
-#define SPACE_TCP 0x0106
-#define PORT 7471
-#define NO_EVENT 99
-#define CONNECTX "hw-mlx-vlan-cm-send-ack"
 
 TestSuite(cm, .timeout = 120);
-
-static struct uroce_sim *sim;
-static struct side {
-	struct uroce_sim_host *host;
-	struct ibv_context *context;
-	struct ibv_comp_channel *channel;
-	union ibv_gid gid;
-	uint32_t id;		   /* of the latest event, or creation */
-	struct uroce_cm_info info; /* of the latest call */
-} client, server;
-static uint32_t listener;
-
-static int
-act(struct side *side, uint32_t id, enum uroce_cm_action action, uint32_t value,
-    struct uroce_cm_info info)
-{
-	struct uroce_command command = {
-		.op = UROCE_CMD_CM,
-		.handle = id,
-		.cm = {action, uroce_user_channel(side->channel)->record.handle, value, info}};
-	struct uroce_reply reply;
-	int error = uroce_call(side->context, &command, &reply);
-
-	side->info = reply.cm;
-	if (action == UROCE_CM_DO_CREATE)
-		side->id = reply.handle;
-	return error;
-}
-
-static void
-step(struct side *side, enum uroce_cm_action action, const char *text)
-{
-	struct uroce_cm_info info = {.local.gid = side->gid,
-				     .remote = {server.gid, PORT},
-				     .offer = {.qpn = side == &client ? 0x11 : 0x22,
-					       .psn = 0xabcdef,
-					       .mtu = IBV_MTU_1024,
-					       .private_len = strlen(text)}};
-
-	memcpy(info.offer.private_data, text, strlen(text));
-	cr_assert_eq(act(side, side->id, action, 0, info), 0, "%s", uroce_last_error());
-}
-
-/* The next event within a minute, with `info` filled in. */
-static unsigned int
-next_event(struct side *side)
-{
-	uint64_t until_ns = uroce_sim_now(sim) + 60 * UROCE_SECOND;
-	struct uroce_event event;
-
-	while (uroce_events_poll(uroce_user_channel(side->channel)->events, &event) != 0)
-		if (!uroce_sim_step(sim, until_ns))
-			return NO_EVENT;
-	side->id = event.cookie;
-	step(side, UROCE_CM_DO_CLAIM, "");
-	return event.type;
-}
-
-static void
-open_side(struct side *side, const char *address, struct uroce_faults faults)
-{
-	side->host = uroce_sim_add_host(
-		sim, &(struct uroce_sim_host_conf){.addresses = address,
-						   .link = {.delay_ns = 1000,
-							    .faults = faults,
-							    .reorder_ns = 700 * UROCE_MS}});
-	side->context = uroce_sim_open(side->host, 0, NULL);
-	side->channel = uroce_create_comp_channel(side->context);
-	uroce_query_gid(side->context, 1, 0, &side->gid);
-}
-
-static void
-start(uint64_t seed, uint32_t space, struct uroce_faults faults)
-{
-	sim = uroce_sim_create(seed);
-	open_side(&client, seed % 2 ? "192.0.2.1" : "fd00::1", faults);
-	open_side(&server, seed % 2 ? "192.0.2.2" : "fd00::2", faults);
-	act(&server, 0, UROCE_CM_DO_CREATE, space, server.info);
-	listener = server.id;
-	cr_assert_eq(act(&server, listener, UROCE_CM_DO_BIND, 0,
-			 (struct uroce_cm_info){.local.port = PORT}),
-		     0);
-	step(&server, UROCE_CM_DO_LISTEN, "");
-	act(&client, 0, UROCE_CM_DO_CREATE, space, client.info);
-	step(&client, UROCE_CM_DO_BIND, "");
-}
-
-/* Once both programs have gone, the devices must fall silent. */
-static void
-stop(void)
-{
-	cr_assert(uroce_close_device(client.context) == 0 &&
-		  uroce_close_device(server.context) == 0);
-	uroce_sim_run(sim, 80 * UROCE_SECOND);
-	cr_assert_not(uroce_sim_step(sim, UROCE_NEVER));
-	uroce_sim_destroy(sim);
-}
-
-static void
-request(void)
-{
-	step(&client, UROCE_CM_DO_CONNECT, "hello");
-	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
-	cr_assert(server.info.listener == listener && server.info.local.port == PORT &&
-		  uroce_gid_equal(&server.info.remote.gid, &client.gid));
-	cr_assert_str_eq((char *)server.info.offer.private_data, "hello");
-}
-
-static void
-connect_both(void)
-{
-	request();
-	cr_assert(server.info.offer.qpn == 0x11 && server.info.offer.psn == 0xabcdef &&
-		  server.info.offer.private_len == 56);
-	step(&server, UROCE_CM_DO_ACCEPT, "welcome");
-	cr_assert_eq(next_event(&client), UROCE_CM_RESPONSE);
-	cr_assert(client.info.offer.qpn == 0x22 &&
-		  strcmp((char *)client.info.offer.private_data, "welcome") == 0);
-	step(&client, UROCE_CM_DO_ESTABLISH, "");
-	cr_assert_eq(next_event(&server), UROCE_CM_ESTABLISHED);
-}
 
 Test(cm, a_connection_is_made_and_ended_exactly_once_on_a_bad_network)
 {
@@ -273,94 +143,112 @@ Test(cm, wrong_calls_are_refused)
 	stop();
 }
 
-/* Decodes each message, and holds our encoding of it against the original. Returns the first REQ.
- */
-static struct uroce_cm_message
-check_capture(const char *name, unsigned int *kinds)
+Test(cm, a_full_backlog_delays_a_connection_and_does_not_fail_it)
 {
-	struct uroce_cm_message first = {0}, message;
-	const struct uroce_frame *frame;
-	struct uroce_packet pkt;
+	uint32_t second;
 
-	for (unsigned int number = 1; (frame = captured(name, number)) != NULL; number++) {
-		uint8_t ours[UROCE_MAD_LEN];
-		unsigned int differing = 0;
+	start(1, SPACE_TCP, (struct uroce_faults){0});
+	cr_assert_eq(act(&server, listener, UROCE_CM_DO_LISTEN, 1, (struct uroce_cm_info){0}), 0);
+	step(&client, UROCE_CM_DO_CONNECT, "first");
+	act(&client, 0, UROCE_CM_DO_CREATE, SPACE_TCP, client.info);
+	second = client.id;
+	step(&client, UROCE_CM_DO_BIND, "");
+	step(&client, UROCE_CM_DO_CONNECT, "second");
+	cr_assert_eq(next_event(&client), NO_EVENT);
 
-		if (uroce_parse(frame->data, frame->len, &pkt) != UROCE_PARSE_OK ||
-		    pkt.hdr.dest_qpn != UROCE_GSI_QPN)
-			continue;
-		cr_assert(uroce_cm_decode(pkt.payload, &message));
-		uroce_packet_gids(&pkt, &message.source.gid, &message.dest.gid);
-		uroce_cm_encode(&message, ours);
-		/* But for a vendor's options, and a REP's ACK delay. */
-		for (unsigned int at = 0; at < UROCE_MAD_LEN; at++)
-			if (ours[at] != pkt.payload[at] && !(at >= 20 && at < 24) &&
-			    !(message.attribute == UROCE_CM_REQ
-				      ? at >= 29 && at < 32
-				      : message.attribute == UROCE_CM_REP && at == 50))
-				differing = at;
-		cr_assert_eq(differing, 0, "%s: message %#x differs at %u", name, message.attribute,
-			     differing);
-		*kinds |= 1 << (message.attribute - UROCE_CM_REQ);
-		if (first.attribute == 0 && message.attribute == UROCE_CM_REQ)
-			first = message;
-	}
-	return first;
-}
-
-Test(cm, the_messages_of_connectx_and_soft_roce_are_read_and_written_alike)
-{
-	unsigned int kinds = 0;
-	struct uroce_cm_message req = check_capture(CONNECTX, &kinds);
-	cr_assert(req.space == SPACE_TCP && req.dest.port == 0x6b13 && req.source.port == 0xaffa &&
-		  req.params.flow_label == 0x5ba59);
-	cr_assert(req.params.responder_resources == 16 && req.params.mtu == IBV_MTU_1024 &&
-		  req.params.ack_timeout == 18);
-	cr_assert(req.remote_timeout == 22 && req.max_retries == 15 &&
-		  req.params.retry_count == 7 && req.params.rnr_retry_count == 7);
-	check_capture("rxe-cm", &kinds);
-	check_capture("rxe-rping", &kinds);
-	/* REQ, REP, RTU, DREQ and DREP. */
-	cr_assert_eq(kinds & 0x79, 0x79);
-}
-
-static void
-note_answer(void *answer, const struct uroce_sim_host *from, const struct uroce_frame *frame)
-{
-	struct uroce_packet pkt;
-
-	cr_assert(uroce_parse(frame->data, frame->len, &pkt) == UROCE_PARSE_OK && pkt.vlan == 1 &&
-		  pkt.hdr.qkey == UROCE_GSI_QKEY && uroce_cm_decode(pkt.payload, answer));
-}
-
-Test(cm, a_connectx_is_refused_while_nobody_listens_and_then_connects)
-{
-	struct uroce_cm_message req, rtu, answer = {0};
-
-	cr_assert(uroce_cm_decode(captured_packet(CONNECTX, 1).payload, &req) &&
-		  uroce_cm_decode(captured_packet(CONNECTX, 2).payload, &rtu));
-	sim = uroce_sim_create(1);
-	open_side(&client, "192.0.2.1", (struct uroce_faults){0});
-	open_side(&server, "192.170.1.50,vlan=1", (struct uroce_faults){0});
-	uroce_sim_set_tap(sim, note_answer, &answer);
-	uroce_sim_inject(server.host, captured(CONNECTX, 1));
-	uroce_sim_run(sim, UROCE_MS);
-	cr_assert(answer.attribute == UROCE_CM_REJ && answer.reason == UROCE_REJ_NO_LISTENER &&
-		  answer.local_id == 0 && answer.remote_id == req.local_id);
-
-	act(&server, 0, UROCE_CM_DO_CREATE, SPACE_TCP, server.info);
-	act(&server, server.id, UROCE_CM_DO_BIND, 0,
-	    (struct uroce_cm_info){.local.port = req.dest.port});
-	step(&server, UROCE_CM_DO_LISTEN, "");
-	uroce_sim_inject(server.host, captured(CONNECTX, 1));
+	/* Reading the first request makes room, which the second finds when it is sent again. */
+	cr_assert_eq(event_within(&server, 0), UROCE_CM_REQUEST);
+	cr_assert_str_eq((char *)server.info.offer.private_data, "first");
+	cr_assert_eq(event_within(&server, 0), NO_EVENT);
 	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
+	cr_assert_str_eq((char *)server.info.offer.private_data, "second");
 	step(&server, UROCE_CM_DO_ACCEPT, "");
-	uroce_sim_run(sim, UROCE_MS);
-	cr_assert(answer.attribute == UROCE_CM_REP && answer.transaction == req.transaction &&
-		  answer.remote_id == req.local_id);
-	/* Its RTU names the ID of the server that it really met, so it is none of ours. */
-	cr_assert_neq(rtu.remote_id, answer.local_id);
-	uroce_sim_inject(server.host, captured(CONNECTX, 2));
-	cr_assert_eq(next_event(&server), NO_EVENT);
+	cr_assert(next_event(&client) == UROCE_CM_RESPONSE && client.id == second);
+	stop();
+}
+
+Test(cm, communication_ids_differ_between_two_starts_and_do_not_count_up)
+{
+	uint32_t first[2];
+
+	for (unsigned int run = 0; run < 2; run++) {
+		start(run, SPACE_TCP, (struct uroce_faults){0});
+		first[run] = client.id;
+		cr_assert_eq(act(&client, 0, UROCE_CM_DO_CREATE, SPACE_TCP, client.info), 0);
+		cr_assert_gt(llabs((long long)client.id - first[run]), 1000);
+		stop();
+	}
+	cr_assert_neq(first[0], first[1]);
+}
+
+#define RESOLVE_TIMEOUT_MS 2000
+
+/* Stands in for the client's neighbour table. */
+static struct {
+	int result;
+	unsigned int lookups;
+} neighbour;
+
+static int
+look_up(void *arg, const struct uroce_address *source, const union ibv_gid *dest,
+	uint8_t mac[UROCE_MAC_LEN])
+{
+	cr_assert(uroce_gid_equal(dest, &server.gid));
+	neighbour.lookups++;
+	memcpy(mac, server.host->device->conf.mac, UROCE_MAC_LEN);
+	return neighbour.result;
+}
+
+/* Has the client resolve an address that does not answer yet. */
+static void
+begin_resolving(void)
+{
+	client.host->device->conf.resolve = look_up;
+	neighbour.result = EINPROGRESS;
+	cr_assert_eq(act(&client, client.id, UROCE_CM_DO_RESOLVE, RESOLVE_TIMEOUT_MS,
+			 (struct uroce_cm_info){.remote = {server.gid, PORT}}),
+		     0);
+	cr_assert_eq(client.info.status, -EINPROGRESS);
+}
+
+Test(cm, resolving_ends_at_its_timeout_and_can_be_tried_again)
+{
+	start(1, SPACE_TCP, (struct uroce_faults){0});
+	begin_resolving();
+	cr_assert_eq(event_within(&client, (RESOLVE_TIMEOUT_MS - 1) * UROCE_MS), NO_EVENT);
+	cr_assert_eq(event_within(&client, 100 * UROCE_MS), UROCE_CM_ADDR_ERROR);
+	cr_assert_eq(client.info.status, -ETIMEDOUT);
+	cr_assert_eq(next_event(&client), NO_EVENT);
+
+	begin_resolving();
+	cr_assert_eq(event_within(&client, UROCE_SECOND), NO_EVENT);
+	neighbour.result = 0;
+	cr_assert_eq(event_within(&client, 100 * UROCE_MS), UROCE_CM_ADDR_RESOLVED);
+	cr_assert_eq(client.info.status, 0);
+	connect_both();
+	stop();
+}
+
+Test(cm, resolving_ends_early_when_there_is_no_route)
+{
+	start(1, SPACE_TCP, (struct uroce_faults){0});
+	begin_resolving();
+	neighbour.result = ENETUNREACH;
+	cr_assert_eq(event_within(&client, 100 * UROCE_MS), UROCE_CM_ADDR_ERROR);
+	cr_assert_eq(client.info.status, -ENETUNREACH);
+	stop();
+}
+
+Test(cm, an_id_that_is_destroyed_while_it_resolves_is_gone_at_once)
+{
+	start(1, SPACE_TCP, (struct uroce_faults){0});
+	begin_resolving();
+	uroce_sim_run(sim, 10 * UROCE_MS);
+	cr_assert_gt(neighbour.lookups, 1);
+	step(&client, UROCE_CM_DO_DESTROY, "");
+	cr_assert_eq(client.host->device->lanes[0].cm->ids.count, 0);
+	neighbour.lookups = 0;
+	cr_assert_eq(next_event(&client), NO_EVENT);
+	cr_assert_eq(neighbour.lookups, 0);
 	stop();
 }
