@@ -168,7 +168,28 @@ Test(cq_room, flushed_receives_do_not_overrun_the_cq)
 		post("RECV");
 	expect(NOTHING);
 	refused(ENOMEM, "receive CQ has no room", try_post("RECV"));
+	for (int i = 0; i < DEPTH; i++)
+		cr_assert(ibv_poll_cq(talk.cq, 1, &talk.wc) == 1 &&
+			  talk.wc.status == IBV_WC_WR_FLUSH_ERR);
 	cr_assert_eq(talk_counter("lost_completions"), 0);
+	talk_close();
+}
+
+Test(cq_room, a_chain_of_receives_is_cut_where_the_room_ends)
+{
+	struct ibv_recv_wr chain[3] = {{1, &chain[1]}, {2, &chain[2]}, {3}}, *bad_wr;
+
+	talk_start(.cqe = DEPTH);
+	cr_assert_eq(talk_move(IBV_QPS_ERR), 0);
+	for (int i = 0; i < DEPTH - 2; i++)
+		post("RECV");
+	expect(NOTHING);
+	refused(ENOMEM, "receive CQ has no room", ibv_post_recv(talk.qp, chain, &bad_wr));
+	cr_assert_eq(bad_wr, &chain[2]);
+	expect(NOTHING);
+	for (int i = 0; i < DEPTH; i++)
+		cr_assert_eq(ibv_poll_cq(talk.cq, 1, &talk.wc), 1);
+	cr_assert_eq(talk.wc.wr_id, 2);
 	talk_close();
 }
 

@@ -71,30 +71,36 @@ uroce_cq_unpolled(const struct uroce_cq_use *use, uint32_t posted)
 	return (int32_t)(posted - use->polled - use->discarded);
 }
 
-/* Counts one more request of the kind `use`, if there is room. With `threaded`, several threads
- * may. */
-static inline bool
-uroce_cq_room_reserve(struct uroce_cq_room *room, struct uroce_cq_use *use, bool threaded)
+/*
+ * Counts up to `wanted` more requests of the kind `use`, and returns how many had room. With
+ * `threaded`, several threads may call it at once.
+ */
+static inline uint32_t
+uroce_cq_room_reserve(struct uroce_cq_room *room, struct uroce_cq_use *use, uint32_t wanted,
+		      bool threaded)
 {
 	const struct uroce_cq_use *other = use == &room->sends ? &room->receives : &room->sends;
 	uint32_t posted = atomic_load_explicit(&use->posted, memory_order_relaxed);
 
 	for (;;) {
-		int64_t unpolled = uroce_cq_unpolled(use, posted);
+		int64_t unpolled = uroce_cq_unpolled(use, posted), granted = wanted;
+		int64_t limit = use->depth;
 
-		if (uroce_unlikely(unpolled >= use->depth) &&
-		    unpolled +
-				    UROCE_MAX(uroce_cq_unpolled(other, other->posted),
-					      (int64_t)other->depth) +
-				    room->srq_depth >=
-			    room->capacity)
-			return false;
-		if (!threaded) {
-			atomic_store_explicit(&use->posted, posted + 1, memory_order_relaxed);
-			return true;
+		if (uroce_unlikely(unpolled + wanted > limit)) {
+			int64_t others = uroce_cq_unpolled(other, other->posted);
+			int64_t left = (int64_t)room->capacity -
+				       UROCE_MAX(others, (int64_t)other->depth) - room->srq_depth;
+
+			granted = UROCE_MIN(granted, UROCE_MAX(limit, left) - unpolled);
+			if (granted <= 0)
+				return 0;
 		}
-		if (atomic_compare_exchange_weak(&use->posted, &posted, posted + 1))
-			return true;
+		if (!threaded) {
+			atomic_store_explicit(&use->posted, posted + granted, memory_order_relaxed);
+			return granted;
+		}
+		if (atomic_compare_exchange_weak(&use->posted, &posted, posted + granted))
+			return granted;
 	}
 }
 

@@ -45,8 +45,8 @@ reserve_completion(struct uroce_user_qp *qp)
 		qp->has_signaled = true;
 		room->sends.depth += qp->sq.capacity;
 	}
-	return uroce_cq_room_reserve(room, &room->sends,
-				     uroce_user_context(qp->ibv.context)->threaded);
+	return uroce_cq_room_reserve(room, &room->sends, 1,
+				     uroce_user_context(qp->ibv.context)->threaded) != 0;
 }
 
 static uroce_always_inline int
@@ -341,10 +341,9 @@ uroce_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 	return error;
 }
 
-/* `cq` is where they will complete, or NULL for an SRQ. */
 static uroce_always_inline int
-write_receives(struct uroce_ring *ring, uint32_t max_sge, struct uroce_user_cq *cq,
-	       struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+write_receives(struct uroce_ring *ring, uint32_t max_sge, struct ibv_recv_wr *wr,
+	       struct ibv_recv_wr **bad_wr)
 {
 	for (; wr != NULL; wr = wr->next) {
 		struct uroce_recv_wqe *wqe;
@@ -359,14 +358,6 @@ write_receives(struct uroce_ring *ring, uint32_t max_sge, struct uroce_user_cq *
 			return uroce_fail(ENOMEM, "the receive queue is full, with %u requests",
 					  ring->capacity);
 		}
-		if (cq != NULL && uroce_unlikely(!uroce_cq_room_reserve(
-					  &cq->room, &cq->room.receives,
-					  uroce_user_context(cq->ibv.context)->threaded))) {
-			*bad_wr = wr;
-			return uroce_fail(
-				ENOMEM,
-				"the receive CQ has no room for another completion: poll it");
-		}
 		wqe = uroce_ring_entry(ring, ring->index++);
 		wqe->wr_id = wr->wr_id;
 		wqe->count = wr->num_sge;
@@ -376,10 +367,23 @@ write_receives(struct uroce_ring *ring, uint32_t max_sge, struct uroce_user_cq *
 	return 0;
 }
 
+/* Takes back the receives of the chain `wr` after the first `kept`, which start at `first`. */
+static uroce_cold int
+take_back_receives(struct uroce_ring *ring, uint32_t first, uint32_t kept, struct ibv_recv_wr *wr,
+		   struct ibv_recv_wr **bad_wr)
+{
+	for (ring->index = first + kept; kept > 0; kept--)
+		wr = wr->next;
+	*bad_wr = wr;
+	return uroce_fail(ENOMEM, "the receive CQ has no room for another completion: poll it");
+}
+
 int
 uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct uroce_user_qp *user = uroce_user_qp(qp);
+	uint32_t first = user->rq.index, kept;
+	struct uroce_cq_room *room;
 	int error;
 
 	if (uroce_unlikely(user->rq.capacity == 0 || qp->state == IBV_QPS_RESET)) {
@@ -389,12 +393,16 @@ uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **
 					  ? "the QP has no receive queue: post to an SRQ"
 					  : "the QP is in RESET, and takes receives from INIT on");
 	}
+	room = &uroce_user_cq(qp->recv_cq)->room;
 	if (uroce_unlikely(!user->has_received)) {
 		user->has_received = true;
-		uroce_user_cq(qp->recv_cq)->room.receives.depth += user->rq.capacity;
+		room->receives.depth += user->rq.capacity;
 	}
-	error = write_receives(&user->rq, user->cap.max_recv_sge, uroce_user_cq(qp->recv_cq), wr,
-			       bad_wr);
+	error = write_receives(&user->rq, user->cap.max_recv_sge, wr, bad_wr);
+	kept = uroce_cq_room_reserve(room, &room->receives, user->rq.index - first,
+				     uroce_user_context(qp->context)->threaded);
+	if (uroce_unlikely(first + kept != user->rq.index))
+		error = take_back_receives(&user->rq, first, kept, wr, bad_wr);
 	publish(user, &user->rq);
 	return error;
 }
@@ -403,7 +411,7 @@ int
 uroce_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct uroce_user_srq *user = uroce_user_srq(srq);
-	int error = write_receives(&user->ring, user->max_sge, NULL, wr, bad_wr);
+	int error = write_receives(&user->ring, user->max_sge, wr, bad_wr);
 
 	uroce_ring_publish(&user->ring);
 	return error;
