@@ -19,7 +19,7 @@ def check_others_work(host, bystanders):
 
 @pytest.mark.skipif(not IS_ROOT, reason="only root may hold up another process's page fault")
 @pytest.mark.parametrize("end", ["served", "killed"])
-@pytest.mark.parametrize("operation", ["write", "read", "atomic"])
+@pytest.mark.parametrize("operation", ["write", "read", "atomic", "many"])
 def test_an_endless_page_fault_stops_nobody_else(host, operation, end):
     host.user = []
     daemon = host.serve()
