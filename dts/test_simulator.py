@@ -36,27 +36,27 @@ BUGS = {
     "a run of SENDs leaves its receives posted": ("input_runs.c", "qp->rq->ring = ring;", ""),
     "a run of atomics loses its results": (
         "input_runs.c", "request->original = atomics ? hdr->original : 0;", ""),
-    "a stencil outlives its run": ("output_runs.c", "if (shape != run.shape) {",
+    "a header template outlives its run": ("output_runs.c", "if (shape != run.shape) {",
                                    "if ((uint8_t)shape != (uint8_t)run.shape) {"),
     "a duplicate atomic is executed again": (
-        "responder.c", "uroce_answer_again(qp, pkt, psn);",
+        "responder.c", "uroce_resp_res_replay(qp, pkt, psn);",
         "{ uint32_t e = resp->expected_psn; resp->expected_psn = psn;"
         "if (pkt->info->op == UROCE_OP_FETCH_ADD) uroce_execute(qp, pkt);"
-        "else uroce_answer_again(qp, pkt, psn); resp->expected_psn = e; }"),
+        "else uroce_resp_res_replay(qp, pkt, psn); resp->expected_psn = e; }"),
     "a packet after a gap is executed": (
         "responder.c", "if (uroce_unlikely(psn != resp->expected_psn))\n",
         "if (psn == resp->expected_psn + 1) resp->expected_psn++;"
         "if (psn != resp->expected_psn)"),
     "a held request is executed before its turn": (
-        "responder.c", "if (uroce_psn_before(resp->expected_psn, held->psn)) {",
-        "if (held->psn == resp->expected_psn + 1) resp->expected_psn++;"
-        "if (uroce_psn_before(resp->expected_psn, held->psn)) {"),
+        "responder.c", "if (uroce_psn_before(resp->expected_psn, ooo->psn)) {",
+        "if (ooo->psn == resp->expected_psn + 1) resp->expected_psn++;"
+        "if (uroce_psn_before(resp->expected_psn, ooo->psn)) {"),
     "a held packet's buffer is reused before the flush": (
-        "held.c", "TAILQ_INSERT_HEAD(&pool->spent,", "TAILQ_INSERT_HEAD(&pool->free,"),
+        "ooo.c", "TAILQ_INSERT_HEAD(&pool->released,", "TAILQ_INSERT_HEAD(&pool->free,"),
     "the pacer forgets a QP": (
         "congestion.c", "\t\turoce_requester_wake(qp);", "{}"),
     "an ACK completes a READ": (
-        "completer.c", "if (req->answers_owed == 0)", "if (req->answers_owed <= 1)"),
+        "completer.c", "if (req->rd_atomic_pending == 0)", "if (req->rd_atomic_pending <= 1)"),
     "a resumed READ starts at its first address": ("requester.c", "hdr.va += offset;", ""),
     "the PSN does not wrap": (
         "responder.c", "uroce_psn_near(resp->expected_psn, pkt->hdr.psn)", "pkt->hdr.psn"),
@@ -74,18 +74,18 @@ BUGS = {
         "responder.c", "psn != resp->expected_psn || resp->message == UROCE_OP_NONE",
         "resp->message == UROCE_OP_NONE"),
     "an invalidated window still works": (
-        "keys.c", "\turoce_window_unbind(window);\n\treturn true;",
-        "uint32_t a = window->access; uint64_t l = window->length; uroce_window_unbind(window);"
-        "window->access = a; window->length = l; return true;"),
+        "keys.c", "\turoce_mw_unbind(mw);\n\treturn true;",
+        "uint32_t a = mw->access; uint64_t l = mw->length; uroce_mw_unbind(mw);"
+        "mw->access = a; mw->length = l; return true;"),
     "frames are dropped by PSN and not by place": (
         "tx.h", "note->index >= stream->failed_frame",
         "!uroce_psn_before(note->psn, stream->failed_psn)"),
     "holding has no bound on reach": (
-        "held.c", "uroce_psn_before(missing_psn + UROCE_HELD_REACH, psn) ||", ""),
+        "ooo.c", "uroce_psn_before(missing_psn + UROCE_OOO_MAX_GAP, psn) ||", ""),
     "holding has no bound on the reach of a response": (
-        "completer.c", "pkt, first_owed_psn(req), psn);", "pkt, psn, psn);"),
+        "completer.c", "pkt, first_unanswered_psn(req), psn);", "pkt, psn, psn);"),
     "holding has no bound on age": (
-        "held.c", "now_ns - first->since_ns > UROCE_HELD_LIFETIME_NS", "0"),
+        "ooo.c", "now_ns - first->since_ns > UROCE_OOO_LIFETIME_NS", "0"),
     "the READ depth is not rounded up": (
         "qp_modify.c", "uroce_round_up_pow2(attr->max_dest_rd_atomic)",
         "attr->max_dest_rd_atomic"),
@@ -119,7 +119,7 @@ def test_perf_notices_a_wrong_byte(arguments, damaging_uroce):
 @pytest.fixture(scope="module")
 def damaging_uroce(tmp_path_factory):
     """Changes the last byte of a packet's payload after its ICRC has been checked."""
-    return with_bug("uroce", "lib/transport/qp.c", "\t\turoce_qp_touch(qp);\n\t\tif (pkt->info",
+    return with_bug("uroce", "lib/transport/qp.c", "\t\turoce_qp_mark_dirty(qp);\n\t\tif (pkt->info",
                     "uint32_t n = pkt->hdr.payload_len; if (n) ((uint8_t *)pkt->payload)[n - 1]++;"
                     "((struct uroce_packet *)pkt)->hdr.original++;"
-                    "uroce_qp_touch(qp); if (pkt->info", tmp_path_factory.mktemp("damaging"))
+                    "uroce_qp_mark_dirty(qp); if (pkt->info", tmp_path_factory.mktemp("damaging"))

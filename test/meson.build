@@ -9,7 +9,7 @@ executable('unit', files(
         'mock_host.c',
         'talk.c',
         'talk_script.c',
-        'test_alike.c',
+        'test_predict.c',
         'test_arena.c',
         'test_captures.c',
         'test_cm.c',

@@ -11,7 +11,7 @@ struct mock_host mock;
 static void *allocations[UROCE_MAX_ARENAS];
 
 static void *
-arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
+arena_open(struct uroce_process *host, uint32_t index, uint64_t size)
 {
 	uint8_t *memory = calloc(1, size + UROCE_CACHE_LINE);
 
@@ -22,7 +22,7 @@ arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
 }
 
 static void
-arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
+arena_close(struct uroce_process *host, uint32_t index, void *arena, uint64_t size)
 {
 	cr_assert_not_null(allocations[index]);
 	free(allocations[index]);
@@ -31,7 +31,7 @@ arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
 }
 
 static int
-socket_open(struct uroce_host *host, int32_t *fd)
+socket_open(struct uroce_process *host, int32_t *fd)
 {
 	*fd = -1;
 	return (int)mock.open_sockets++;
@@ -44,7 +44,7 @@ socket_signal(int socket)
 }
 
 static void
-socket_close(struct uroce_host *host, int socket)
+socket_close(struct uroce_process *host, int socket)
 {
 	mock.open_sockets--;
 }
@@ -52,14 +52,14 @@ socket_close(struct uroce_host *host, int socket)
 void
 mock_host_start(uint64_t max_ring_bytes)
 {
-	static const struct uroce_host_ops ops = {.arena_open = arena_open,
-						  .arena_close = arena_close,
-						  .socket_open = socket_open,
-						  .socket_signal = socket_signal,
-						  .socket_close = socket_close};
+	static const struct uroce_process_ops ops = {.arena_open = arena_open,
+						     .arena_close = arena_close,
+						     .socket_open = socket_open,
+						     .socket_signal = socket_signal,
+						     .socket_close = socket_close};
 
 	mock = (struct mock_host){.host = {.ops = &ops, .max_ring_bytes = max_ring_bytes},
-				  .arenas.host = &mock.host};
+				  .arenas.process = &mock.host};
 }
 
 void

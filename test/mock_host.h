@@ -8,7 +8,7 @@
 #include "device/arena.h"
 
 struct mock_host {
-	struct uroce_host host;
+	struct uroce_process host;
 	struct uroce_arenas arenas;
 	uint64_t open_bytes; /* of arenas */
 	unsigned int open_sockets;

@@ -19,14 +19,15 @@ carve(uint64_t bytes)
 	struct uroce_ring_place place;
 	struct uroce_ring ring;
 
-	return uroce_arenas_carve(&mock.arenas, 1, bytes - sizeof(*ring.shared), &ring, &place);
+	return uroce_arenas_alloc_ring(&mock.arenas, 1, bytes - sizeof(*ring.shared), &ring,
+				       &place);
 }
 
 static void
 give_back(struct uroce_block *block)
 {
 	cr_assert_not_null(block);
-	uroce_arenas_return(&mock.arenas, block);
+	uroce_arenas_free_ring(&mock.arenas, block);
 }
 
 Test(arena, freed_neighbours_merge_in_any_order)
@@ -82,7 +83,7 @@ Test(arena, a_ring_in_used_space_starts_empty)
 	block = carve(KIB);
 	memset(mock.arenas.bases[0], 0x01, KIB);
 	give_back(block);
-	block = uroce_arenas_carve(&mock.arenas, 5, 16, &ring, &place);
+	block = uroce_arenas_alloc_ring(&mock.arenas, 5, 16, &ring, &place);
 	cr_assert(place.arena == 0 && place.offset == 0 && place.capacity == 8);
 	cr_assert(ring.shared->tail == 0 && ring.shared->head == 0 && ring.shared->unread == 0);
 	give_back(block);

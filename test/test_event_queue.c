@@ -41,7 +41,7 @@ post(uint32_t count)
 	uint32_t before = posted;
 
 	while (posted - before < count &&
-	       queue.sink.post(&queue.sink, &(struct uroce_event){.cookie = posted}))
+	       queue.handler.post(&queue.handler, &(struct uroce_event){.cookie = posted}))
 		posted++;
 	return posted - before;
 }

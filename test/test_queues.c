@@ -253,7 +253,7 @@ Test(queues, a_context_holds_its_stated_number_of_small_qps_and_refuses_one_more
 
 	cr_assert_lt(sizeof(struct uroce_qp) + UROCE_MAX_SGE * sizeof(struct ibv_sge), 1024);
 	/* With its counters too, at the few SGEs that programs ask for. */
-	cr_assert_lt(sizeof(struct uroce_qp) + sizeof(struct uroce_qp_history) +
+	cr_assert_lt(sizeof(struct uroce_qp) + sizeof(struct uroce_qp_stats) +
 			     4 * sizeof(struct ibv_sge),
 		     1024);
 	while (uroce_create_qp(talk.pd, &attr) != NULL)

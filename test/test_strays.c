@@ -4,7 +4,7 @@
 #include "talk.h"
 
 #define SELECTIVE .tuning = ""
-#define LIFETIME_US (UROCE_HELD_LIFETIME_NS / UROCE_US)
+#define LIFETIME_US (UROCE_OOO_LIFETIME_NS / UROCE_US)
 #define STRAY 1
 
 TestSuite(strays, .timeout = 60);
@@ -45,7 +45,7 @@ finish_reading(void)
 
 Test(strays, a_request_out_of_reach_costs_one_nak_and_is_never_executed)
 {
-	static const int psns[] = {UROCE_HELD_REACH + 1, 1000};
+	static const int psns[] = {UROCE_OOO_MAX_GAP + 1, 1000};
 
 	for (size_t i = 0; i < UROCE_DIM(psns); i++) {
 		talk_start(SELECTIVE);
@@ -60,11 +60,11 @@ Test(strays, a_request_out_of_reach_costs_one_nak_and_is_never_executed)
 Test(strays, reach_counts_from_the_end_of_the_packet_held_before)
 {
 	talk_start(SELECTIVE);
-	inject("READ_REQUEST psn=%d dma=%d", UROCE_HELD_REACH, 100 * TALK_MTU);
+	inject("READ_REQUEST psn=%d dma=%d", UROCE_OOO_MAX_GAP, 100 * TALK_MTU);
 	expect("NAK_SEQUENCE psn=0");
-	inject("WRITE_ONLY psn=%d", 2 * UROCE_HELD_REACH + 101);
+	inject("WRITE_ONLY psn=%d", 2 * UROCE_OOO_MAX_GAP + 101);
 	cr_assert_eq(talk_counter("held_packets"), 1);
-	inject("WRITE_ONLY psn=%d", 2 * UROCE_HELD_REACH + 100);
+	inject("WRITE_ONLY psn=%d", 2 * UROCE_OOO_MAX_GAP + 100);
 	cr_assert_eq(talk_counter("held_packets"), 2);
 	talk_close();
 }
@@ -123,7 +123,7 @@ Test(strays, nothing_that_was_held_outlives_a_reset)
 Test(strays, a_response_out_of_reach_is_never_placed)
 {
 	start_reading();
-	inject("READ_MIDDLE psn=%d fill=%d", UROCE_HELD_REACH + 1, STRAY);
+	inject("READ_MIDDLE psn=%d fill=%d", UROCE_OOO_MAX_GAP + 1, STRAY);
 	cr_assert_eq(talk_counter("held_packets"), 0);
 	finish_reading();
 }

@@ -18,7 +18,7 @@ next_poll(struct ibv_cq_ex *ex)
 		return count < 0 ? -count : ENOENT;
 	}
 	cq->current = *(const struct uroce_cqe *)uroce_ring_entry(ring, ring->index++);
-	uroce_cq_release(uroce_user_cq(ibv_cq_ex_to_cq(ex)), cq->current.tally);
+	uroce_cq_release(uroce_user_cq(ibv_cq_ex_to_cq(ex)), cq->current.counts);
 	ex->wr_id = cq->current.wc.wr_id;
 	ex->status = cq->current.wc.status;
 	drop_in_notice(ex->context, &cq->current.wc);

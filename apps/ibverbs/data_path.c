@@ -96,7 +96,7 @@ static void
 remove_completions(struct ibv_cq *cq, uint32_t qp_num)
 {
 	struct uroce_ring *ring;
-	struct uroce_cq_tally tally = {0};
+	struct uroce_wr_counts tally = {0};
 	uint32_t kept_from;
 
 	pthread_mutex_lock(&cq->mutex);
@@ -108,7 +108,7 @@ remove_completions(struct ibv_cq *cq, uint32_t qp_num)
 		if (cqe->wc.qp_num != qp_num)
 			memmove(uroce_ring_entry(ring, --kept_from), cqe, sizeof(*cqe));
 		else
-			uroce_cq_tally_add(&tally, cqe);
+			uroce_wr_counts_add(&tally, cqe);
 	}
 	ring->index = kept_from;
 	uroce_cq_release(uroce_user_cq(cq), tally);

@@ -155,7 +155,7 @@ take_option(struct arguments *args, int option)
 		plan->mtu = cli_path_mtu();
 		break;
 	case OPT_TRIP:
-		plan->least_trip_ns = plan->most_trip_ns = cli_number(1, MAX_TRIP_US) * UROCE_US;
+		plan->min_rtt_ns = plan->most_trip_ns = cli_number(1, MAX_TRIP_US) * UROCE_US;
 		break;
 	case OPT_READ:
 		plan->reads = true;
@@ -191,7 +191,7 @@ defaults_of(enum scenario scenario)
 		.gbps = 40,
 		.mtu = 1024,
 		.duration_ns = (scenario == LOSS ? 100 : 400) * UROCE_MS,
-		.least_trip_ns = (scenario == LOSS ? 10 : 4) * UROCE_US,
+		.min_rtt_ns = (scenario == LOSS ? 10 : 4) * UROCE_US,
 		.most_trip_ns = 10 * UROCE_US,
 		.staggered = scenario == JOIN,
 		.dscp = scenario == MISPLACED ? 0 : LOSSLESS_DSCP,

@@ -70,14 +70,14 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 		close(socket);
 		return;
 	}
-	client->host = (struct uroce_host){&client->mem.mem,
-					   &uroce_client_host_ops,
-					   daemon->gsi,
-					   &client->user->quota,
-					   RING_BYTES_IN_A_CONTEXT,
-					   .max_qp = QPS_IN_A_CONTEXT,
-					   peer.pid,
-					   peer.uid};
+	client->process = (struct uroce_process){&client->mem.mem,
+						 &uroce_client_process_ops,
+						 daemon->gsi,
+						 &client->user->quota,
+						 RING_BYTES_IN_A_CONTEXT,
+						 .max_qp = QPS_IN_A_CONTEXT,
+						 peer.pid,
+						 peer.uid};
 	client->wake_fd = client->mem.fd = -1;
 	client->prepared.socket = client->prepared.closed_socket = -1;
 	sem_init(&client->suspension.resumed, false, 0);
@@ -98,10 +98,10 @@ uroce_client_turn_away(int socket)
 static int
 charge(struct uroce_client *client, unsigned int descriptors)
 {
-	if (uroce_quota_take(client->host.quota, UROCE_RES_CONNECTIONS, 1) != 0)
+	if (uroce_quota_take(client->process.quota, UROCE_RES_CONNECTIONS, 1) != 0)
 		return EUSERS;
-	if (uroce_quota_take(client->host.quota, UROCE_RES_DESCRIPTORS, descriptors) != 0) {
-		uroce_quota_give(client->host.quota, UROCE_RES_CONNECTIONS, 1);
+	if (uroce_quota_take(client->process.quota, UROCE_RES_DESCRIPTORS, descriptors) != 0) {
+		uroce_quota_give(client->process.quota, UROCE_RES_CONNECTIONS, 1);
 		return EMFILE;
 	}
 	client->descriptors = descriptors;
@@ -111,8 +111,8 @@ charge(struct uroce_client *client, unsigned int descriptors)
 static void
 refund(struct uroce_client *client)
 {
-	uroce_quota_give(client->host.quota, UROCE_RES_CONNECTIONS, client->descriptors != 0);
-	uroce_quota_give(client->host.quota, UROCE_RES_DESCRIPTORS, client->descriptors);
+	uroce_quota_give(client->process.quota, UROCE_RES_CONNECTIONS, client->descriptors != 0);
+	uroce_quota_give(client->process.quota, UROCE_RES_DESCRIPTORS, client->descriptors);
 	client->descriptors = 0;
 }
 
@@ -165,7 +165,7 @@ choose_lcore(struct uroce_daemon *daemon, pid_t pid)
 	LIST_FOREACH(other, &daemon->clients, link) {
 		if (other->lcore == NULL)
 			continue;
-		if (other->host.pid == pid)
+		if (other->process.pid == pid)
 			return other->lcore;
 		load[other->lcore->worker->index]++;
 	}
@@ -180,7 +180,7 @@ admit_context(struct uroce_client *client)
 {
 	if (uroce_failure_raise(&client->unreachable) != 0)
 		return errno;
-	client->lcore = choose_lcore(client->daemon, client->host.pid);
+	client->lcore = choose_lcore(client->daemon, client->process.pid);
 	client->mem.watch = &uroce_client_copy_watch;
 	client->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (client->wake_fd < 0 ||
@@ -227,7 +227,7 @@ probe(void *arg)
 {
 	struct uroce_client *client = arg;
 	/* Another user could get a process id to name a process that is not theirs. */
-	pid_t pid = client->host.uid == geteuid() ? client->host.pid : 0;
+	pid_t pid = client->process.uid == geteuid() ? client->process.pid : 0;
 	struct uroce_fds *fds = &client->fds;
 	int memory =
 		fds->count != 0 && uroce_is_memory_file(fds->fd[0]) ? fds->fd[--fds->count] : -1;
@@ -331,7 +331,7 @@ set_waiting(struct uroce_client *client, bool waiting)
 void
 uroce_client_drop(struct uroce_client *client)
 {
-	if (client->host.context == NULL) {
+	if (client->process.context == NULL) {
 		set_waiting(client, false);
 		free_client(client);
 		return;
@@ -353,7 +353,7 @@ go_on(struct uroce_client *client)
 		return UROCE_NEVER;
 	if (progress != UROCE_FINISHED)
 		return now_ns + (progress == UROCE_BUSY ? BUSY_RETRY_NS : 0);
-	if (send_answer(client) && client->host.context != NULL)
+	if (send_answer(client) && client->process.context != NULL)
 		return UROCE_NEVER;
 	uroce_client_drop(client);
 	return now_ns;

@@ -20,20 +20,20 @@
 #define NO_SPARE_FD "the program has no descriptor left: raise 'ulimit -n'"
 
 static struct uroce_client *
-client_of(struct uroce_host *host)
+client_of(struct uroce_process *process)
 {
-	return UROCE_CONTAINER_OF(host, struct uroce_client, host);
+	return UROCE_CONTAINER_OF(process, struct uroce_client, process);
 }
 
 static void *
-arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
+arena_open(struct uroce_process *process, uint32_t index, uint64_t size)
 {
-	struct uroce_client *client = client_of(host);
+	struct uroce_client *client = client_of(process);
 	struct uroce_prepared *prepared = &client->prepared;
 	void *arena = prepared->arena;
 
 	if (arena == NULL || prepared->arena_size != size) {
-		host->will_retry = arena == NULL;
+		process->will_retry = arena == NULL;
 		prepared->arena_size = arena == NULL ? size : prepared->arena_size;
 		return uroce_fail_null(ENOMEM, "no memory for another ring");
 	}
@@ -45,9 +45,9 @@ arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
 }
 
 static void
-arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
+arena_close(struct uroce_process *process, uint32_t index, void *arena, uint64_t size)
 {
-	struct uroce_client *client = client_of(host);
+	struct uroce_client *client = client_of(process);
 	struct uroce_prepared *prepared = &client->prepared;
 
 	client->answer.closed_arenas |= UINT64_C(1) << index;
@@ -55,9 +55,9 @@ arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
 }
 
 static int
-socket_open(struct uroce_host *host, int32_t *fd)
+socket_open(struct uroce_process *process, int32_t *fd)
 {
-	struct uroce_prepared *prepared = &client_of(host)->prepared;
+	struct uroce_prepared *prepared = &client_of(process)->prepared;
 	int socket = prepared->socket;
 
 	*fd = prepared->programs_socket;
@@ -73,27 +73,27 @@ close_socket(struct uroce_client *client, int *socket)
 	close(*socket);
 	*socket = -1;
 	client->sockets--;
-	uroce_quota_give(client->host.quota, UROCE_RES_DESCRIPTORS, 1);
+	uroce_quota_give(client->process.quota, UROCE_RES_DESCRIPTORS, 1);
 }
 
 /* An lcore closes at most one. A context's end closes many, but on the control thread. */
 static void
-socket_close(struct uroce_host *host, int socket)
+socket_close(struct uroce_process *process, int socket)
 {
-	struct uroce_client *client = client_of(host);
+	struct uroce_client *client = client_of(process);
 
 	close_socket(client, &client->prepared.closed_socket);
 	client->prepared.closed_socket = socket;
 }
 
 static int
-resolve(struct uroce_host *host, const struct ibv_ah_attr *attr, struct uroce_path *path)
+resolve(struct uroce_process *process, const struct ibv_ah_attr *attr, struct uroce_path *path)
 {
-	*path = client_of(host)->prepared.path;
-	return uroce_failure_raise(&client_of(host)->prepared.no_path);
+	*path = client_of(process)->prepared.path;
+	return uroce_failure_raise(&client_of(process)->prepared.no_path);
 }
 
-const struct uroce_host_ops uroce_client_host_ops = {
+const struct uroce_process_ops uroce_client_process_ops = {
 	arena_open, arena_close, socket_open, uroce_event_socket_signal, socket_close, resolve};
 
 /* Shared memory for the client, charged to its user. NULL, with a reason. */
@@ -105,13 +105,13 @@ map_for(struct uroce_client *client, enum uroce_resource resource, uint64_t size
 
 	if (needed > UROCE_MIN(client->command.spare_fds, UROCE_MESSAGE_FDS))
 		return uroce_fail_null(EMFILE, NO_SPARE_FD);
-	if (uroce_quota_take(client->host.quota, resource, size) != 0)
+	if (uroce_quota_take(client->process.quota, resource, size) != 0)
 		return NULL;
 	memory = uroce_memfd_create(size, true, fd);
 	if (memory != NULL)
 		return memory;
 	*fd = -1;
-	uroce_quota_give(client->host.quota, resource, size);
+	uroce_quota_give(client->process.quota, resource, size);
 	if (errno == EMFILE)
 		return uroce_fail_null(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	return uroce_fail_null(ENOMEM, "the daemon cannot map %" PRIu64 " bytes: %s", size,
@@ -125,7 +125,7 @@ static void
 unmap_for(struct uroce_client *client, enum uroce_resource resource, void *base, uint64_t size)
 {
 	uroce_background_unmap(base, size);
-	uroce_quota_give(client->host.quota, resource, size);
+	uroce_quota_give(client->process.quota, resource, size);
 }
 
 static int
@@ -141,11 +141,11 @@ prepare_socket(struct uroce_client *client)
 				  "the limit of %d channels in a context is reached: raise "
 				  "the daemon's 'ulimit -n'",
 				  limit / CHANNELS_SHARE);
-	if (uroce_quota_take(client->host.quota, UROCE_RES_DESCRIPTORS, 1) != 0)
+	if (uroce_quota_take(client->process.quota, UROCE_RES_DESCRIPTORS, 1) != 0)
 		return EMFILE;
 	prepared->socket = uroce_event_socket_open(&prepared->programs_socket);
 	if (prepared->socket < 0) {
-		uroce_quota_give(client->host.quota, UROCE_RES_DESCRIPTORS, 1);
+		uroce_quota_give(client->process.quota, UROCE_RES_DESCRIPTORS, 1);
 		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	}
 	/* Descriptors are given lowest first, so a high one means that few are left. */
@@ -204,11 +204,11 @@ struct step {
 static bool
 is_ready(struct step *step)
 {
-	struct uroce_host *host = &step->client->host;
+	struct uroce_process *process = &step->client->process;
 
-	step->progress = uroce_context_is_suspended(host) ? UROCE_SUSPENDED
-			 : uroce_lane_is_ready_for(host)  ? UROCE_FINISHED
-							  : UROCE_BUSY;
+	step->progress = uroce_context_is_suspended(process) ? UROCE_SUSPENDED
+			 : uroce_lane_is_ready_for(process)  ? UROCE_FINISHED
+							     : UROCE_BUSY;
 	return step->progress == UROCE_FINISHED;
 }
 
@@ -218,7 +218,7 @@ execute(struct uroce_worker *worker, void *arg)
 	struct uroce_client *client = ((struct step *)arg)->client;
 
 	if (is_ready(arg))
-		uroce_lane_execute(worker->lane, &client->host, &client->command,
+		uroce_lane_execute(worker->lane, &client->process, &client->command,
 				   &client->answer.reply);
 }
 
@@ -231,9 +231,9 @@ run_on_lcore(struct step *step)
 	int error = prepare(client);
 
 	while (error == 0) {
-		client->host.will_retry = false;
+		client->process.will_retry = false;
 		uroce_lcore_call(client->lcore, execute, step);
-		if (!client->host.will_retry)
+		if (!client->process.will_retry)
 			break;
 		prepared->arena = map_for(client, UROCE_RES_RING_BYTES, prepared->arena_size,
 					  &prepared->arena_fd);
@@ -313,11 +313,11 @@ static void
 leave_lane(struct uroce_worker *worker, void *arg)
 {
 	struct step *step = arg;
-	struct uroce_host *host = &step->client->host;
+	struct uroce_process *process = &step->client->process;
 
-	if (uroce_context_is_suspended(host))
+	if (uroce_context_is_suspended(process))
 		step->progress = UROCE_SUSPENDED;
-	else if (!uroce_context_leave_lane(host, QPS_IN_A_STEP))
+	else if (!uroce_context_leave_lane(process, QPS_IN_A_STEP))
 		step->progress = UROCE_GOING_ON;
 }
 
@@ -326,19 +326,19 @@ close_context(struct step *step)
 {
 	uroce_lcore_call(step->client->lcore, leave_lane, step);
 	if (step->progress == UROCE_FINISHED)
-		uroce_context_free(&step->client->host);
+		uroce_context_free(&step->client->process);
 }
 
 enum uroce_progress
 uroce_command_run(struct uroce_client *client)
 {
 	struct uroce_reply *reply = &client->answer.reply;
-	bool is_open = client->host.context != NULL;
+	bool is_open = client->process.context != NULL;
 	struct step step = {client, UROCE_FINISHED};
 	uint32_t op = client->command.op;
 	int error = 0;
 
-	if (is_open && uroce_gsi_execute(&client->host, &client->command, reply))
+	if (is_open && uroce_gsi_execute(&client->process, &client->command, reply))
 		return UROCE_FINISHED;
 	uroce_reply_begin(reply);
 	if (is_open && op == UROCE_CMD_CLOSE)

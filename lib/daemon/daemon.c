@@ -53,7 +53,7 @@ read_clock(struct uroce_daemon *daemon)
 }
 
 static void
-give_letters(struct uroce_worker *worker, void *gsi)
+queue_control_packets(struct uroce_worker *worker, void *gsi)
 {
 	uroce_gsi_flush(gsi, worker->lane);
 }
@@ -85,7 +85,7 @@ serve_once(struct control *control, uint64_t until_ns)
 	uroce_tasks_run(daemon);
 	until_ns = uroce_clients_go_on(daemon);
 	if (uroce_gsi_has_output(daemon->gsi))
-		uroce_lcore_call(daemon->lcores, give_letters, daemon->gsi);
+		uroce_lcore_call(daemon->lcores, queue_control_packets, daemon->gsi);
 	wait_ns = uroce_wheel_deadline(&daemon->gsi->cm.wheel);
 	return UROCE_MIN(until_ns, wait_ns);
 }

@@ -131,7 +131,7 @@ struct uroce_prepared {
 };
 
 struct uroce_client {
-	struct uroce_host host;
+	struct uroce_process process;
 	struct uroce_task task;
 	struct uroce_daemon *daemon;
 	struct uroce_user *user;
@@ -187,7 +187,7 @@ enum uroce_progress {
 	UROCE_SUSPENDED, /* the control thread is woken when that ends */
 };
 
-extern const struct uroce_host_ops uroce_client_host_ops;
+extern const struct uroce_process_ops uroce_client_process_ops;
 
 /* Takes `client->command` as far as it can go now. Once it has finished, the answer is ready. */
 enum uroce_progress uroce_command_run(struct uroce_client *client);

@@ -49,7 +49,7 @@ has_suspended_its_share(const struct uroce_client *client)
 		return true;
 	/* A process's contexts are all on one lcore. */
 	TAILQ_FOREACH(other, &client->lcore->suspended, suspension.link)
-		count += other->host.pid == client->host.pid;
+		count += other->process.pid == client->process.pid;
 	return count >= SUSPENDED_FOR_A_PROCESS;
 }
 
@@ -82,7 +82,7 @@ take_back(struct uroce_client *client)
 		;
 	lcore->thread = gettid();
 	uroce_worker_restore_buffers(lcore->worker, &suspension->buffers);
-	uroce_lane_resume(&client->host, &suspension->batch);
+	uroce_lane_resume(&client->process, &suspension->batch);
 	client->user->suspended--;
 	client->daemon->suspended--;
 	/* A command may have waited for this. */
@@ -138,7 +138,7 @@ take_over(void *arg)
 	client->user->suspended++;
 	lcore->daemon->suspended++;
 	lcore->worker->lane->transport.counters.memory_waits++;
-	uroce_lane_suspend(&client->host, &client->suspension.batch);
+	uroce_lane_suspend(&client->process, &client->suspension.batch);
 	uroce_worker_set_buffers_aside(lcore->worker, &client->suspension.buffers);
 	uroce_lcore_run(lcore);
 	return NULL;

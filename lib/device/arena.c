@@ -13,10 +13,10 @@
 static struct uroce_block *
 open_arena(struct uroce_arenas *arenas, uint64_t ring_size)
 {
-	struct uroce_host *host = arenas->host;
+	struct uroce_process *process = arenas->process;
 	/* Some space is always left over, so that a new arena is split as any other is. */
 	uint64_t least = uroce_align_up(ring_size + 1, SMALLEST_ARENA);
-	uint64_t left = host->max_ring_bytes - arenas->bytes;
+	uint64_t left = process->max_ring_bytes - arenas->bytes;
 	uint64_t size = UROCE_MAX(UROCE_MIN(UROCE_MIN(arenas->bytes, LARGEST_ARENA), left), least);
 	struct uroce_block *block;
 	uint32_t index = 0;
@@ -32,7 +32,7 @@ open_arena(struct uroce_arenas *arenas, uint64_t ring_size)
 	block = malloc(sizeof(*block));
 	if (block == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a ring");
-	arenas->bases[index] = host->ops->arena_open(host, index, size);
+	arenas->bases[index] = process->ops->arena_open(process, index, size);
 	if (arenas->bases[index] == NULL) {
 		free(block);
 		return NULL;
@@ -79,8 +79,8 @@ take_block(struct uroce_arenas *arenas, uint64_t size)
 }
 
 struct uroce_block *
-uroce_arenas_carve(struct uroce_arenas *arenas, uint32_t entries, uint32_t stride,
-		   struct uroce_ring *ring, struct uroce_ring_place *place)
+uroce_arenas_alloc_ring(struct uroce_arenas *arenas, uint32_t entries, uint32_t stride,
+			struct uroce_ring *ring, struct uroce_ring_place *place)
 {
 	uint32_t capacity = uroce_round_up_pow2(entries);
 	struct uroce_block *block = take_block(arenas, uroce_ring_bytes(capacity, stride));
@@ -114,7 +114,7 @@ is_whole_arena(const struct uroce_block *block)
 }
 
 void
-uroce_arenas_return(struct uroce_arenas *arenas, struct uroce_block *block)
+uroce_arenas_free_ring(struct uroce_arenas *arenas, struct uroce_block *block)
 {
 	if (block == NULL)
 		return;
@@ -139,8 +139,8 @@ uroce_arenas_trim(struct uroce_arenas *arenas)
 		next = LIST_NEXT(block, free_link);
 		if (!is_whole_arena(block))
 			continue;
-		arenas->host->ops->arena_close(arenas->host, block->arena,
-					       arenas->bases[block->arena], block->size);
+		arenas->process->ops->arena_close(arenas->process, block->arena,
+						  arenas->bases[block->arena], block->size);
 		arenas->bases[block->arena] = NULL;
 		arenas->bytes -= block->size;
 		LIST_REMOVE(block, free_link);

@@ -21,7 +21,7 @@ struct uroce_block {
 };
 
 struct uroce_arenas {
-	struct uroce_host *host;
+	struct uroce_process *process;
 	LIST_HEAD(, uroce_block) free;
 	uint64_t bytes; /* of those that are open */
 	bool may_have_empty;
@@ -29,12 +29,12 @@ struct uroce_arenas {
 };
 
 /* Makes a ring of at least `entries`, and says where it is. NULL, with a reason. */
-struct uroce_block *uroce_arenas_carve(struct uroce_arenas *arenas, uint32_t entries,
-				       uint32_t stride, struct uroce_ring *ring,
-				       struct uroce_ring_place *place);
+struct uroce_block *uroce_arenas_alloc_ring(struct uroce_arenas *arenas, uint32_t entries,
+					    uint32_t stride, struct uroce_ring *ring,
+					    struct uroce_ring_place *place);
 
 /* Takes NULL too. */
-void uroce_arenas_return(struct uroce_arenas *arenas, struct uroce_block *block);
+void uroce_arenas_free_ring(struct uroce_arenas *arenas, struct uroce_block *block);
 
 /* Closes the arenas that hold no ring. */
 void uroce_arenas_trim(struct uroce_arenas *arenas);

@@ -42,19 +42,19 @@ uroce_cmd_fetch_events(struct uroce_context *context, const struct uroce_command
 	}
 	uroce_event_queue_refill(queue);
 	if (command->wants_signal)
-		queue->host->ops->socket_signal(queue->socket);
+		queue->process->ops->socket_signal(queue->socket);
 	return 0;
 }
 
 static struct uroce_block *
-carve(struct uroce_context *context, int32_t entries, struct uroce_ring *ring,
-      struct uroce_reply *reply)
+alloc_ring(struct uroce_context *context, int32_t entries, struct uroce_ring *ring,
+	   struct uroce_reply *reply)
 {
 	if (entries < 1 || entries > UROCE_MAX_CQE)
 		return uroce_fail_null(EINVAL, "cqe is %d, outside 1 to %d", entries,
 				       UROCE_MAX_CQE);
-	return uroce_arenas_carve(&context->arenas, entries, sizeof(struct uroce_cqe), ring,
-				  &reply->rings[0]);
+	return uroce_arenas_alloc_ring(&context->arenas, entries, sizeof(struct uroce_cqe), ring,
+				       &reply->rings[0]);
 }
 
 int
@@ -71,22 +71,22 @@ uroce_cmd_create_cq(struct uroce_context *context, const struct uroce_command *c
 		return EINVAL;
 	if (channel != NULL && channel->has_connections)
 		return uroce_fail(EINVAL, "the channel has connections, and cannot have CQs");
-	block = carve(context, command->cq.entries, &ring, reply);
+	block = alloc_ring(context, command->cq.entries, &ring, reply);
 	if (block == NULL)
 		return errno;
 	cq = uroce_object_create(context, UROCE_KIND_CQ, sizeof(*cq));
 	if (cq == NULL) {
-		uroce_arenas_return(&context->arenas, block);
+		uroce_arenas_free_ring(&context->arenas, block);
 		return ENOMEM;
 	}
 	cq->block = block;
 	cq->cq.ring = ring;
-	cq->cq.scope = &context->scope;
+	cq->cq.context = &context->core;
 	cq->cq.cookie = command->cookie;
 	if (channel != NULL) {
 		channel->object.users++;
 		cq->channel = channel;
-		cq->cq.channel = &channel->events.sink;
+		cq->cq.channel = &channel->events.handler;
 	}
 	reply->handle = cq->cq.object.id;
 	return 0;
@@ -102,15 +102,15 @@ uroce_cmd_resize_cq(struct uroce_context *context, const struct uroce_command *c
 
 	if (cq == NULL)
 		return EINVAL;
-	block = carve(context, command->cq.entries, &ring, reply);
+	block = alloc_ring(context, command->cq.entries, &ring, reply);
 	if (block == NULL)
 		return errno;
 	if (!uroce_cq_move(&cq->cq, ring)) {
-		uroce_arenas_return(&context->arenas, block);
+		uroce_arenas_free_ring(&context->arenas, block);
 		return uroce_fail(EINVAL, "more than %d completions are waiting in the CQ",
 				  command->cq.entries);
 	}
-	uroce_arenas_return(&context->arenas, cq->block);
+	uroce_arenas_free_ring(&context->arenas, cq->block);
 	cq->block = block;
 	return 0;
 }
@@ -122,5 +122,5 @@ uroce_release_cq(struct uroce_context *context, void *object)
 
 	if (cq->channel != NULL)
 		cq->channel->object.users--;
-	uroce_arenas_return(&context->arenas, cq->block);
+	uroce_arenas_free_ring(&context->arenas, cq->block);
 }

@@ -100,16 +100,14 @@ uroce_cmd_reregister(struct uroce_context *context, const struct uroce_command *
 }
 
 int
-uroce_cmd_create_window(struct uroce_context *context, const struct uroce_command *command,
-			struct uroce_reply *reply)
+uroce_cmd_create_mw(struct uroce_context *context, const struct uroce_command *command,
+		    struct uroce_reply *reply)
 {
-	if (command->window_type != UROCE_WINDOW_1 && command->window_type != UROCE_WINDOW_2)
-		return uroce_fail(EINVAL, "a window is of type 1 or 2, not %u",
-				  command->window_type);
+	if (command->mw_type != UROCE_MW_TYPE_1 && command->mw_type != UROCE_MW_TYPE_2)
+		return uroce_fail(EINVAL, "a window is of type 1 or 2, not %u", command->mw_type);
 	if (uroce_object_find(context, UROCE_KIND_PD, command->pd) == NULL)
 		return EINVAL;
-	return add_key(context,
-		       &(struct uroce_region){.pd = command->pd, .kind = command->window_type},
+	return add_key(context, &(struct uroce_region){.pd = command->pd, .kind = command->mw_type},
 		       reply);
 }
 
@@ -118,6 +116,6 @@ uroce_release_key(struct uroce_context *context, void *object)
 {
 	struct uroce_region *region = object;
 
-	uroce_window_unbind(region);
+	uroce_mw_unbind(region);
 	uroce_object_use(context, UROCE_KIND_PD, region->pd, -1);
 }

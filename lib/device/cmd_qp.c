@@ -71,7 +71,7 @@ check_capacities(struct uroce_qp *qp)
 
 /* Raises the capacities to what the ring holds. */
 static struct uroce_block *
-carve_send_ring(struct uroce_context *context, struct uroce_qp *qp, struct uroce_ring_place *place)
+alloc_send_ring(struct uroce_context *context, struct uroce_qp *qp, struct uroce_ring_place *place)
 {
 	struct ibv_qp_cap *cap = &qp->cap;
 	uint32_t least =
@@ -83,21 +83,22 @@ carve_send_ring(struct uroce_context *context, struct uroce_qp *qp, struct uroce
 	cap->max_send_wr = uroce_round_up_pow2(cap->max_send_wr);
 	cap->max_inline_data = stride - sizeof(struct uroce_send_wqe);
 	cap->max_send_sge = UROCE_MIN(cap->max_inline_data / sizeof(struct ibv_sge), UROCE_MAX_SGE);
-	return uroce_arenas_carve(&context->arenas, cap->max_send_wr, stride, &qp->req.sq, place);
+	return uroce_arenas_alloc_ring(&context->arenas, cap->max_send_wr, stride, &qp->req.sq,
+				       place);
 }
 
 static int
-carve_rings(struct uroce_context *context, struct uroce_device_qp *owner, struct uroce_reply *reply)
+alloc_rings(struct uroce_context *context, struct uroce_device_qp *owner, struct uroce_reply *reply)
 {
 	struct uroce_qp *qp = &owner->qp;
 
 	if (sends(qp->type) &&
-	    (owner->blocks[0] = carve_send_ring(context, qp, &reply->rings[0])) == NULL)
+	    (owner->blocks[0] = alloc_send_ring(context, qp, &reply->rings[0])) == NULL)
 		return ENOMEM;
 	if (!receives(qp->type) || qp->rq != NULL)
 		return 0;
-	owner->blocks[1] = uroce_rq_carve(context, &qp->own_rq, &qp->cap.max_recv_wr,
-					  &qp->cap.max_recv_sge, &reply->rings[1]);
+	owner->blocks[1] = uroce_rq_alloc_ring(context, &qp->own_rq, &qp->cap.max_recv_wr,
+					       &qp->cap.max_recv_sge, &reply->rings[1]);
 	if (owner->blocks[1] == NULL)
 		return ENOMEM;
 	qp->own_rq.pd = qp->pd;
@@ -125,7 +126,7 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 {
 	struct uroce_lane *lane = context->lane;
 	struct uroce_qp wanted = {
-		.scope = &context->scope,
+		.context = &context->core,
 		.transport = &lane->transport,
 		.type = command->qp.type,
 		.cap = command->qp.cap,
@@ -138,7 +139,7 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 
 	if (error != 0 || (error = check_capacities(&wanted)) != 0)
 		return error;
-	if (context->qp_count == context->arenas.host->max_qp)
+	if (context->qp_count == context->arenas.process->max_qp)
 		return uroce_fail(ENOMEM, "the limit of %u QPs in a context is reached",
 				  context->qp_count);
 	owner = uroce_object_create(context, UROCE_KIND_QP, sizeof(*owner));
@@ -149,7 +150,7 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 	owner->qp = wanted;
 	LIST_INSERT_HEAD(&context->qps, owner, link);
 	use_others(context, &owner->qp, 1);
-	if (carve_rings(context, owner, reply) != 0 || uroce_qp_init(&owner->qp) != 0) {
+	if (alloc_rings(context, owner, reply) != 0 || uroce_qp_init(&owner->qp) != 0) {
 		uroce_object_destroy(context, UROCE_KIND_QP, owner);
 		return ENOMEM;
 	}
@@ -167,8 +168,8 @@ uroce_release_qp(struct uroce_context *context, void *object)
 	LIST_REMOVE(owner, link);
 	uroce_qp_fini(&owner->qp);
 	use_others(context, &owner->qp, -1);
-	uroce_arenas_return(&context->arenas, owner->blocks[0]);
-	uroce_arenas_return(&context->arenas, owner->blocks[1]);
+	uroce_arenas_free_ring(&context->arenas, owner->blocks[0]);
+	uroce_arenas_free_ring(&context->arenas, owner->blocks[1]);
 }
 
 int
@@ -177,7 +178,7 @@ uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *c
 {
 	struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
 	const struct ibv_qp_attr *attr = &command->modify.attr;
-	const struct uroce_quota *quota = context->arenas.host->quota;
+	const struct uroce_quota *quota = context->arenas.process->quota;
 	unsigned int mask = command->modify.mask;
 	struct uroce_path path;
 	int error = qp != NULL ? uroce_qp_check_modify(qp, attr, mask) : EINVAL;
@@ -192,7 +193,7 @@ uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *c
 				  "daemon's own user",
 				  attr->qkey);
 	if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET)
-		reply->discarded = uroce_qp_tally(qp);
+		reply->discarded = uroce_qp_outstanding(qp);
 	if (mask & IBV_QP_AV) {
 		if (attr->ah_attr.is_global && uroce_gid_is_multicast(&attr->ah_attr.grh.dgid))
 			return uroce_fail(EINVAL, "only UD can send to the group %s",

@@ -5,16 +5,16 @@
 #include "queue/doorbell.h"
 
 struct uroce_block *
-uroce_rq_carve(struct uroce_context *context, struct uroce_rq *rq, uint32_t *max_wr,
-	       uint32_t *max_sge, struct uroce_ring_place *place)
+uroce_rq_alloc_ring(struct uroce_context *context, struct uroce_rq *rq, uint32_t *max_wr,
+		    uint32_t *max_sge, struct uroce_ring_place *place)
 {
 	struct uroce_block *block;
 
 	rq->max_sge = *max_sge = UROCE_MAX(*max_sge, 1);
-	block = uroce_arenas_carve(&context->arenas, *max_wr,
-				   sizeof(struct uroce_recv_wqe) +
-					   rq->max_sge * sizeof(struct ibv_sge),
-				   &rq->ring, place);
+	block = uroce_arenas_alloc_ring(&context->arenas, *max_wr,
+					sizeof(struct uroce_recv_wqe) +
+						rq->max_sge * sizeof(struct ibv_sge),
+					&rq->ring, place);
 	if (block != NULL) {
 		*max_wr = rq->ring.capacity;
 		uroce_work_ignore(&rq->ring);
@@ -58,8 +58,8 @@ uroce_cmd_create_srq(struct uroce_context *context, const struct uroce_command *
 	srq->rq.cq = cq;
 	srq->rq.cookie = command->cookie;
 	use_others(context, &srq->rq, 1);
-	srq->block =
-		uroce_rq_carve(context, &srq->rq, &attr.max_wr, &attr.max_sge, &reply->rings[0]);
+	srq->block = uroce_rq_alloc_ring(context, &srq->rq, &attr.max_wr, &attr.max_sge,
+					 &reply->rings[0]);
 	if (srq->block == NULL) {
 		uroce_object_destroy(context, UROCE_KIND_SRQ, srq);
 		return ENOMEM;
@@ -105,8 +105,8 @@ uroce_release_srq(struct uroce_context *context, void *object)
 		LIST_FOREACH(owner, &context->qps, link)
 			if (owner->qp.resp.recv_from == &srq->rq)
 				uroce_qp_fatal(&owner->qp, UROCE_FAILED_SRQ_GONE);
-		uroce_transport_settle(context->scope.transport);
+		uroce_transport_commit(context->core.transport);
 	}
 	use_others(context, &srq->rq, -1);
-	uroce_arenas_return(&context->arenas, srq->block);
+	uroce_arenas_free_ring(&context->arenas, srq->block);
 }

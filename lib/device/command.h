@@ -30,7 +30,7 @@ enum uroce_command_op {
 	UROCE_CMD_CREATE_CHANNEL,
 	UROCE_CMD_REGISTER,
 	UROCE_CMD_REREGISTER,
-	UROCE_CMD_CREATE_WINDOW,
+	UROCE_CMD_CREATE_MW,
 	UROCE_CMD_CREATE_AH,
 	UROCE_CMD_CREATE_CQ,
 	UROCE_CMD_RESIZE_CQ,
@@ -83,7 +83,7 @@ enum uroce_kind {
 
 /* Objects are named by handles, which are never 0. A QP's is its number. */
 struct uroce_command {
-	bool is_impatient; /* lib/verbs returns EINPROGRESS, and does not ask again */
+	bool nonblocking;  /* lib/verbs returns EINPROGRESS, and does not ask again */
 	uint8_t spare_fds; /* how many descriptors the program could take with the reply */
 	uint32_t op;
 	uint32_t handle; /* of the object acted on */
@@ -91,7 +91,7 @@ struct uroce_command {
 	uint32_t cookie; /* by which its events are to name it */
 	union {
 		uint32_t kind; /* DESTROY */
-		uint32_t window_type;
+		uint32_t mw_type;
 		uint32_t
 			wants_signal; /* FETCH_EVENTS: the program has raised the count from zero */
 		char counter[32];
@@ -152,7 +152,7 @@ struct uroce_reply {
 	int32_t fd; /* OPEN, CREATE_CHANNEL: the events' socket. It becomes the program's. */
 	uint32_t handle;
 	uint32_t key;
-	struct uroce_cq_tally discarded; /* of a QP that was reset or destroyed */
+	struct uroce_wr_counts discarded; /* of a QP that was reset or destroyed */
 	/* A QP's send and receive rings; a context's doorbells and events; any other's one ring. */
 	struct uroce_ring_place rings[2];
 	union {

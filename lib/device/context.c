@@ -9,9 +9,9 @@
 #include "queue/doorbell.h"
 
 bool
-uroce_context_leave_lane(struct uroce_host *host, unsigned int most)
+uroce_context_leave_lane(struct uroce_process *process, unsigned int most)
 {
-	struct uroce_context *context = host->context;
+	struct uroce_context *context = process->context;
 
 	for (; most > 0 && !LIST_EMPTY(&context->qps); most--)
 		uroce_object_destroy(context, UROCE_KIND_QP, LIST_FIRST(&context->qps));
@@ -22,49 +22,49 @@ uroce_context_leave_lane(struct uroce_host *host, unsigned int most)
 }
 
 void
-uroce_context_free(struct uroce_host *host)
+uroce_context_free(struct uroce_process *process)
 {
-	struct uroce_context *context = host->context;
+	struct uroce_context *context = process->context;
 
 	uroce_objects_destroy_all(context);
 	uroce_event_queue_close(&context->async, &context->arenas);
-	uroce_arenas_return(&context->arenas, context->doorbell_block);
+	uroce_arenas_free_ring(&context->arenas, context->doorbell_block);
 	uroce_arenas_trim(&context->arenas);
 	free(context);
-	host->context = NULL;
+	process->context = NULL;
 }
 
 static int
 cmd_close(struct uroce_context *context, const struct uroce_command *command,
 	  struct uroce_reply *reply)
 {
-	struct uroce_host *host = context->arenas.host;
+	struct uroce_process *process = context->arenas.process;
 
-	uroce_context_leave_lane(host, UROCE_MAX_QP);
-	uroce_context_free(host);
+	uroce_context_leave_lane(process, UROCE_MAX_QP);
+	uroce_context_free(process);
 	return 0;
 }
 
 static int
-open_context(struct uroce_lane *lane, struct uroce_host *host, struct uroce_reply *reply)
+open_context(struct uroce_lane *lane, struct uroce_process *process, struct uroce_reply *reply)
 {
 	struct uroce_context *context = calloc(1, sizeof(*context));
 	int error;
 
 	if (context == NULL)
 		return uroce_fail(ENOMEM, "no memory for a context");
-	host->context = context;
+	process->context = context;
 	context->lane = lane;
-	context->arenas.host = host;
-	uroce_scope_init(&context->scope, &lane->transport, host->mem);
-	context->scope.async = &context->async.sink;
-	context->connections.quota = host->quota;
+	context->arenas.process = process;
+	uroce_core_context_init(&context->core, &lane->transport, process->mem);
+	context->core.async = &context->async.handler;
+	context->connections.quota = process->quota;
 	STAILQ_INIT(&context->postponed);
 	LIST_INSERT_HEAD(&lane->contexts, context, link);
 
 	context->doorbell_block =
-		uroce_arenas_carve(&context->arenas, UROCE_DOORBELL_CAPACITY, sizeof(uint32_t),
-				   &context->doorbells, &reply->rings[0]);
+		uroce_arenas_alloc_ring(&context->arenas, UROCE_DOORBELL_CAPACITY, sizeof(uint32_t),
+					&context->doorbells, &reply->rings[0]);
 	error = context->doorbell_block != NULL
 			? uroce_event_queue_open(&context->async, &context->arenas,
 						 &reply->rings[1], reply)
@@ -110,7 +110,7 @@ static uroce_command_fn *const handlers[UROCE_CMD_OPS] = {
 	[UROCE_CMD_CREATE_CHANNEL] = uroce_cmd_create_channel,
 	[UROCE_CMD_REGISTER] = uroce_cmd_register,
 	[UROCE_CMD_REREGISTER] = uroce_cmd_reregister,
-	[UROCE_CMD_CREATE_WINDOW] = uroce_cmd_create_window,
+	[UROCE_CMD_CREATE_MW] = uroce_cmd_create_mw,
 	[UROCE_CMD_CREATE_AH] = uroce_cmd_create_ah,
 	[UROCE_CMD_CREATE_CQ] = uroce_cmd_create_cq,
 	[UROCE_CMD_RESIZE_CQ] = uroce_cmd_resize_cq,
@@ -144,28 +144,28 @@ uroce_reply_end(struct uroce_reply *reply, int error)
 }
 
 void
-uroce_lane_execute(struct uroce_lane *lane, struct uroce_host *host,
+uroce_lane_execute(struct uroce_lane *lane, struct uroce_process *process,
 		   const struct uroce_command *command, struct uroce_reply *reply)
 {
-	struct uroce_context *context = host->context;
+	struct uroce_context *context = process->context;
 	int error;
 
 	if (context != NULL && !lane->transport.isolates_contexts) {
 		/* What was posted before the command counts before it. */
-		while (!uroce_lane_is_ready_for(host))
+		while (!uroce_lane_is_ready_for(process))
 			;
-		if (uroce_gsi_execute(host, command, reply))
+		if (uroce_gsi_execute(process, command, reply))
 			return;
 	}
 
 	uroce_reply_begin(reply);
 	if (context == NULL && command->op == UROCE_CMD_OPEN)
-		error = open_context(lane, host, reply);
+		error = open_context(lane, process, reply);
 	else if (context != NULL && command->op < UROCE_CMD_OPS && handlers[command->op] != NULL)
 		error = handlers[command->op](context, command, reply);
 	else
 		error = uroce_fail(EINVAL, "command %u is unknown, or out of order", command->op);
 	uroce_reply_end(reply, error);
-	if (host->context != NULL && !host->will_retry)
-		uroce_arenas_trim(&host->context->arenas);
+	if (process->context != NULL && !process->will_retry)
+		uroce_arenas_trim(&process->context->arenas);
 }

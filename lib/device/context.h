@@ -14,7 +14,7 @@
 struct uroce_context {
 	struct uroce_ring doorbells;
 	LIST_ENTRY(uroce_context) link;
-	struct uroce_scope scope;
+	struct uroce_core_context core;
 	struct uroce_lane *lane;
 	struct uroce_table pds;
 	struct uroce_table xrcds;
@@ -59,7 +59,7 @@ typedef int uroce_command_fn(struct uroce_context *context, const struct uroce_c
 			     struct uroce_reply *reply);
 
 uroce_command_fn uroce_cmd_destroy, uroce_cmd_create_pd, uroce_cmd_create_xrcd;
-uroce_command_fn uroce_cmd_register, uroce_cmd_reregister, uroce_cmd_create_window;
+uroce_command_fn uroce_cmd_register, uroce_cmd_reregister, uroce_cmd_create_mw;
 uroce_command_fn uroce_cmd_query_port, uroce_cmd_create_ah;
 uroce_command_fn uroce_cmd_create_channel, uroce_cmd_create_cq, uroce_cmd_resize_cq;
 uroce_command_fn uroce_cmd_create_srq, uroce_cmd_modify_srq, uroce_cmd_query_srq;
@@ -88,9 +88,9 @@ void uroce_object_use(struct uroce_context *context, enum uroce_kind kind, uint3
 		      int change);
 
 /* Makes a receive ring for `rq`, and raises the two sizes to what it holds. */
-struct uroce_block *uroce_rq_carve(struct uroce_context *context, struct uroce_rq *rq,
-				   uint32_t *max_wr, uint32_t *max_sge,
-				   struct uroce_ring_place *place);
+struct uroce_block *uroce_rq_alloc_ring(struct uroce_context *context, struct uroce_rq *rq,
+					uint32_t *max_wr, uint32_t *max_sge,
+					struct uroce_ring_place *place);
 
 /* In network order. */
 uint64_t uroce_device_guid(const struct uroce_device *device);
@@ -109,7 +109,7 @@ void uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 void uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_qp *qp);
 
 /* Returns how many it has taken, which is no more than a pass's budget. */
-unsigned int uroce_context_answer_doorbells(struct uroce_context *context);
+unsigned int uroce_context_poll_doorbells(struct uroce_context *context);
 
 /* uroce_lane_receive() for frames that have been counted, and whose turn has come. */
 void uroce_lane_input(struct uroce_lane *lane, const struct uroce_frame *frames,
@@ -122,13 +122,13 @@ void uroce_context_postpone(struct uroce_context *context, const struct uroce_fr
 unsigned int uroce_lane_receive_postponed(struct uroce_lane *lane);
 void uroce_lane_drop_postponed(struct uroce_lane *lane);
 
-/* Whether the running batch must be settled before a packet for `scope`, which may be NULL. */
+/* Whether the running batch must be settled before a packet for `core`, which may be NULL. */
 static inline bool
-uroce_lane_must_settle_for(const struct uroce_lane *lane, const struct uroce_scope *scope)
+uroce_lane_must_commit_for(const struct uroce_lane *lane, const struct uroce_core_context *core)
 {
-	const struct uroce_qp *touched = SLIST_FIRST(&lane->transport.touched);
+	const struct uroce_qp *dirty = SLIST_FIRST(&lane->transport.dirty);
 
-	return lane->transport.isolates_contexts && touched != NULL && touched->scope != scope;
+	return lane->transport.isolates_contexts && dirty != NULL && dirty->context != core;
 }
 
 static inline struct uroce_qp *

@@ -15,26 +15,27 @@
 #include "device/command.h"
 #include "transport/transport.h"
 
-struct uroce_host;
+struct uroce_process;
 
 /* What a context needs of the system. Those that can fail leave a reason. */
-struct uroce_host_ops {
+struct uroce_process_ops {
 	/* Zeroed memory that the program can map by `index`; or NULL. */
-	void *(*arena_open)(struct uroce_host *host, uint32_t index, uint64_t size);
-	void (*arena_close)(struct uroce_host *host, uint32_t index, void *arena, uint64_t size);
+	void *(*arena_open)(struct uroce_process *process, uint32_t index, uint64_t size);
+	void (*arena_close)(struct uroce_process *process, uint32_t index, void *arena,
+			    uint64_t size);
 	/* For a queue of events: returns the device's end, or -1, and gives the program's. */
-	int (*socket_open)(struct uroce_host *host, int32_t *fd);
+	int (*socket_open)(struct uroce_process *process, int32_t *fd);
 	void (*socket_signal)(int socket);
-	void (*socket_close)(struct uroce_host *host, int socket);
+	void (*socket_close)(struct uroce_process *process, int socket);
 	/* As uroce_route_resolve(), which is called if this is NULL. */
-	int (*resolve)(struct uroce_host *host, const struct ibv_ah_attr *attr,
+	int (*resolve)(struct uroce_process *process, const struct ibv_ah_attr *attr,
 		       struct uroce_path *path);
 };
 
 /* A context's program, and the process that it is in. */
-struct uroce_host {
+struct uroce_process {
 	struct uroce_mem *mem;
-	const struct uroce_host_ops *ops;
+	const struct uroce_process_ops *ops;
 	struct uroce_gsi *gsi;	   /* NULL if lane 0 runs the connection manager */
 	struct uroce_quota *quota; /* its user's; or NULL */
 	uint64_t max_ring_bytes;
@@ -152,7 +153,7 @@ uroce_lane_deadline(const struct uroce_lane *lane)
 void uroce_lane_set_link(struct uroce_lane *lane, bool up, uint32_t mtu);
 
 /* No copy is outstanding between calls, so memory that this deregisters is never touched again. */
-void uroce_lane_execute(struct uroce_lane *lane, struct uroce_host *host,
+void uroce_lane_execute(struct uroce_lane *lane, struct uroce_process *process,
 			const struct uroce_command *command, struct uroce_reply *reply);
 
 /*
@@ -160,23 +161,23 @@ void uroce_lane_execute(struct uroce_lane *lane, struct uroce_host *host,
  * contexts may execute a command only after this has returned true, and after uroce_gsi_execute();
  * any other lane sees to both itself.
  */
-bool uroce_lane_is_ready_for(struct uroce_host *host);
+bool uroce_lane_is_ready_for(struct uroce_process *process);
 
-bool uroce_context_is_suspended(const struct uroce_host *host);
+bool uroce_context_is_suspended(const struct uroce_process *process);
 
 /*
  * UROCE_CMD_CLOSE in short steps. The first destroys up to `most` QPs, on the lane's thread, and
  * returns true once the context has left its lane. Any thread can then do the second.
  */
-bool uroce_context_leave_lane(struct uroce_host *host, unsigned int most);
-void uroce_context_free(struct uroce_host *host);
+bool uroce_context_leave_lane(struct uroce_process *process, unsigned int most);
+void uroce_context_free(struct uroce_process *process);
 
 /*
  * As uroce_transport_suspend() and uroce_transport_resume(). Frames for the context are kept
  * meanwhile, and received when it resumes.
  */
-void uroce_lane_suspend(struct uroce_host *host, struct uroce_suspended_batch *batch);
-void uroce_lane_resume(struct uroce_host *host, struct uroce_suspended_batch *batch);
+void uroce_lane_suspend(struct uroce_process *process, struct uroce_suspended_batch *batch);
+void uroce_lane_resume(struct uroce_process *process, struct uroce_suspended_batch *batch);
 
 /* The path for an address vector. It may call the system, through the device's `resolve`. */
 int uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,

@@ -7,7 +7,7 @@
 static void
 free_overflow(struct uroce_event_queue *queue)
 {
-	uroce_quota_give(queue->host->quota, UROCE_RES_EVENTS, queue->overflow.capacity);
+	uroce_quota_give(queue->process->quota, UROCE_RES_EVENTS, queue->overflow.capacity);
 	uroce_event_list_free(&queue->overflow);
 }
 
@@ -35,10 +35,10 @@ keep(struct uroce_event_queue *queue, const struct uroce_event *event)
 
 	if (list->count == list->capacity) {
 		if (list->capacity == UROCE_MAX_UNREAD_EVENTS ||
-		    uroce_quota_take(queue->host->quota, UROCE_RES_EVENTS, more) != 0)
+		    uroce_quota_take(queue->process->quota, UROCE_RES_EVENTS, more) != 0)
 			return false;
 		if (!uroce_event_list_reserve(list, list->capacity + more)) {
-			uroce_quota_give(queue->host->quota, UROCE_RES_EVENTS, more);
+			uroce_quota_give(queue->process->quota, UROCE_RES_EVENTS, more);
 			return false;
 		}
 	}
@@ -47,9 +47,10 @@ keep(struct uroce_event_queue *queue, const struct uroce_event *event)
 }
 
 static bool
-post(struct uroce_event_sink *sink, const struct uroce_event *event)
+post(struct uroce_event_handler *handler, const struct uroce_event *event)
 {
-	struct uroce_event_queue *queue = UROCE_CONTAINER_OF(sink, struct uroce_event_queue, sink);
+	struct uroce_event_queue *queue =
+		UROCE_CONTAINER_OF(handler, struct uroce_event_queue, handler);
 
 	uroce_event_queue_refill(queue);
 	if (queue->overflow.count == 0 && uroce_ring_has_room(&queue->ring))
@@ -57,7 +58,7 @@ post(struct uroce_event_sink *sink, const struct uroce_event *event)
 	else if (!keep(queue, event))
 		return false;
 	if (uroce_events_count_in(&queue->ring, 1))
-		queue->host->ops->socket_signal(queue->socket);
+		queue->process->ops->socket_signal(queue->socket);
 	return true;
 }
 
@@ -65,19 +66,19 @@ int
 uroce_event_queue_open(struct uroce_event_queue *queue, struct uroce_arenas *arenas,
 		       struct uroce_ring_place *place, struct uroce_reply *reply)
 {
-	struct uroce_host *host = arenas->host;
-	struct uroce_block *block = uroce_arenas_carve(
+	struct uroce_process *process = arenas->process;
+	struct uroce_block *block = uroce_arenas_alloc_ring(
 		arenas, UROCE_EVENT_RING, sizeof(struct uroce_event), &queue->ring, place);
 
 	if (block == NULL)
 		return ENOMEM;
-	queue->socket = host->ops->socket_open(host, &reply->fd);
+	queue->socket = process->ops->socket_open(process, &reply->fd);
 	if (queue->socket < 0) {
-		uroce_arenas_return(arenas, block);
+		uroce_arenas_free_ring(arenas, block);
 		return errno;
 	}
-	queue->sink.post = post;
-	queue->host = host;
+	queue->handler.post = post;
+	queue->process = process;
 	queue->block = block;
 	return 0;
 }
@@ -88,6 +89,6 @@ uroce_event_queue_close(struct uroce_event_queue *queue, struct uroce_arenas *ar
 	if (queue->block == NULL)
 		return;
 	free_overflow(queue);
-	queue->host->ops->socket_close(queue->host, queue->socket);
-	uroce_arenas_return(arenas, queue->block);
+	queue->process->ops->socket_close(queue->process, queue->socket);
+	uroce_arenas_free_ring(arenas, queue->block);
 }

@@ -8,10 +8,10 @@
 #include "device/arena.h"
 
 struct uroce_event_queue {
-	struct uroce_event_sink sink;
+	struct uroce_event_handler handler;
 	struct uroce_ring ring;
 	struct uroce_event_list overflow;
-	struct uroce_host *host;
+	struct uroce_process *process;
 	struct uroce_block *block; /* NULL while the queue is not open */
 	int socket;
 };

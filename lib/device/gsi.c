@@ -36,27 +36,28 @@ send_mad(struct uroce_cm *cm, const struct uroce_cm_path *to, const uint8_t mad[
 		.qkey = UROCE_GSI_QKEY,
 		.src_qpn = UROCE_GSI_QPN,
 	};
-	struct uroce_letter *letter;
+	struct uroce_control_packet *control;
 	struct uroce_path path;
 
 	/* A message that cannot go is as one that is lost. */
 	if (find_path(cm, to, &path) != 0)
 		return;
 	uroce_path_set_flow(&path, 0, UROCE_GSI_QPN, UROCE_GSI_QPN);
-	letter = uroce_letter_create(&path, &hdr, mad);
-	if (letter != NULL)
-		STAILQ_INSERT_TAIL(&gsi->letters, letter, link);
+	control = uroce_control_packet_create(&path, &hdr, mad);
+	if (control != NULL)
+		STAILQ_INSERT_TAIL(&gsi->control_packets, control, link);
 }
 
 static void
 raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event type)
 {
-	struct uroce_event_sink *sink = &((struct uroce_device_channel *)id->channel)->events.sink;
+	struct uroce_event_handler *handler =
+		&((struct uroce_device_channel *)id->channel)->events.handler;
 	struct uroce_event event = {type, id->object.id,
 				    type == UROCE_CM_REQUEST ? id->info.listener : 0,
 				    id->info.status};
 
-	((struct uroce_gsi *)cm)->lost_events += !sink->post(sink, &event);
+	((struct uroce_gsi *)cm)->lost_events += !handler->post(handler, &event);
 }
 
 struct uroce_gsi *
@@ -68,7 +69,7 @@ uroce_gsi_create(const struct uroce_device *device)
 	if (gsi == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for the connection manager");
 	gsi->device = device;
-	STAILQ_INIT(&gsi->letters);
+	STAILQ_INIT(&gsi->control_packets);
 	gsi->cm.send = send_mad;
 	gsi->cm.resolve = resolve;
 	gsi->cm.raise = raise_event;
@@ -81,14 +82,14 @@ uroce_gsi_create(const struct uroce_device *device)
 	return gsi;
 }
 
-static struct uroce_letter *
-take_letter(struct uroce_gsi *gsi)
+static struct uroce_control_packet *
+take_control_packet(struct uroce_gsi *gsi)
 {
-	struct uroce_letter *letter = STAILQ_FIRST(&gsi->letters);
+	struct uroce_control_packet *control = STAILQ_FIRST(&gsi->control_packets);
 
-	if (letter != NULL)
-		STAILQ_REMOVE_HEAD(&gsi->letters, link);
-	return letter;
+	if (control != NULL)
+		STAILQ_REMOVE_HEAD(&gsi->control_packets, link);
+	return control;
 }
 
 void
@@ -96,8 +97,8 @@ uroce_gsi_destroy(struct uroce_gsi *gsi)
 {
 	if (gsi == NULL)
 		return;
-	while (!STAILQ_EMPTY(&gsi->letters))
-		free(take_letter(gsi));
+	while (!STAILQ_EMPTY(&gsi->control_packets))
+		free(take_control_packet(gsi));
 	uroce_cm_fini(&gsi->cm);
 	free(gsi);
 }
@@ -113,8 +114,8 @@ uroce_gsi_advance(struct uroce_gsi *gsi, uint64_t now_ns, uint32_t port_mtu)
 void
 uroce_gsi_flush(struct uroce_gsi *gsi, struct uroce_lane *lane)
 {
-	while (!STAILQ_EMPTY(&gsi->letters))
-		uroce_transport_queue_letter(&lane->transport, take_letter(gsi));
+	while (!STAILQ_EMPTY(&gsi->control_packets))
+		uroce_transport_queue_control(&lane->transport, take_control_packet(gsi));
 	lane->transport.counters.lost_events += gsi->lost_events;
 	gsi->lost_events = 0;
 }
@@ -291,10 +292,10 @@ channel_in(struct uroce_context *context, const struct uroce_command *command)
 }
 
 bool
-uroce_gsi_execute(struct uroce_host *host, const struct uroce_command *command,
+uroce_gsi_execute(struct uroce_process *process, const struct uroce_command *command,
 		  struct uroce_reply *reply)
 {
-	struct uroce_context *context = host->context;
+	struct uroce_context *context = process->context;
 	struct uroce_device_channel *channel = channel_in(context, command);
 	bool is_whole = command->op == UROCE_CMD_CM ||
 			(command->op == UROCE_CMD_FETCH_EVENTS && channel != NULL);
@@ -306,7 +307,7 @@ uroce_gsi_execute(struct uroce_host *host, const struct uroce_command *command,
 	if (!is_whole && !releases)
 		return false;
 	uroce_reply_begin(reply);
-	gsi = host->gsi != NULL ? host->gsi : gsi_of_lane(context->lane);
+	gsi = process->gsi != NULL ? process->gsi : gsi_of_lane(context->lane);
 	if (gsi == NULL)
 		error = errno;
 	else if (command->op == UROCE_CMD_CM)
@@ -315,7 +316,7 @@ uroce_gsi_execute(struct uroce_host *host, const struct uroce_command *command,
 		error = uroce_cmd_fetch_events(context, command, reply);
 	else
 		release_ids(gsi, context, channel);
-	if (gsi != NULL && host->gsi == NULL)
+	if (gsi != NULL && process->gsi == NULL)
 		uroce_gsi_flush(gsi, context->lane);
 	uroce_reply_end(reply, error);
 	return is_whole;

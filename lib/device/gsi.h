@@ -16,7 +16,7 @@ struct uroce_gsi {
 	const struct uroce_device *device;
 	uint32_t psn;
 	/* For lane 0. */
-	STAILQ_HEAD(, uroce_letter) letters;
+	STAILQ_HEAD(, uroce_control_packet) control_packets;
 	uint32_t lost_events;
 };
 
@@ -32,7 +32,7 @@ unsigned int uroce_gsi_advance(struct uroce_gsi *gsi, uint64_t now_ns, uint32_t 
 static inline bool
 uroce_gsi_has_output(const struct uroce_gsi *gsi)
 {
-	return !STAILQ_EMPTY(&gsi->letters) || gsi->lost_events != 0;
+	return !STAILQ_EMPTY(&gsi->control_packets) || gsi->lost_events != 0;
 }
 
 /* Gives the lane what is to be sent and counted. The owner's thread must not run meanwhile. */
@@ -42,7 +42,7 @@ void uroce_gsi_flush(struct uroce_gsi *gsi, struct uroce_lane *lane);
  * For the owner of `host->gsi`, before any command goes to the host's lane: does the connection
  * manager's part of it. Returns true, with the reply, if that was the whole command.
  */
-bool uroce_gsi_execute(struct uroce_host *host, const struct uroce_command *command,
+bool uroce_gsi_execute(struct uroce_process *process, const struct uroce_command *command,
 		       struct uroce_reply *reply);
 
 #endif

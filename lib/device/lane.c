@@ -3,21 +3,21 @@
 /* A lane's data path: doorbells from programs, and frames from the port. */
 #include "device/context.h"
 #include "queue/doorbell.h"
-#include "wire/alike.h"
 #include "wire/icrc.h"
 #include "wire/parse.h"
+#include "wire/predict.h"
 
 /* What a context's doorbells may cost in a pass: one for each, and one for each entry flushed. */
 #define DOORBELL_BUDGET 256
 
 bool
-uroce_lane_is_ready_for(struct uroce_host *host)
+uroce_lane_is_ready_for(struct uroce_process *process)
 {
-	struct uroce_context *context = host->context;
+	struct uroce_context *context = process->context;
 
 	if (context == NULL)
 		return true;
-	uroce_context_answer_doorbells(context);
+	uroce_context_poll_doorbells(context);
 	return context->doorbells.index == context->doorbells.limit;
 }
 
@@ -29,12 +29,12 @@ flush_cost(const struct uroce_qp *qp)
 }
 
 unsigned int
-uroce_context_answer_doorbells(struct uroce_context *context)
+uroce_context_poll_doorbells(struct uroce_context *context)
 {
 	struct uroce_ring *doorbells = &context->doorbells;
 	uint32_t waiting = uroce_ring_count(doorbells), count = 0;
 
-	if (waiting == 0 || uroce_unlikely(context->scope.suspended))
+	if (waiting == 0 || uroce_unlikely(context->core.suspended))
 		return 0;
 	for (uint64_t cost = 0; count < waiting && cost < DOORBELL_BUDGET; count++, cost++) {
 		struct uroce_qp *qp;
@@ -45,14 +45,14 @@ uroce_context_answer_doorbells(struct uroce_context *context)
 		/* Before the QP can be rung for again, or the ring could need one more place. */
 		uroce_ring_release(doorbells);
 		qp = uroce_lane_find_qp(context->lane, doorbell & UROCE_24_BITS);
-		if (uroce_unlikely(qp == NULL || qp->scope != &context->scope))
+		if (uroce_unlikely(qp == NULL || qp->context != &context->core))
 			continue;
 		uroce_qp_doorbell(qp, doorbell & UROCE_DOORBELL_RECEIVE);
 		if (uroce_unlikely(qp->state >= IBV_QPS_SQE))
 			cost += flush_cost(qp);
 	}
-	if (uroce_unlikely(!SLIST_EMPTY(&context->scope.transport->touched)))
-		uroce_transport_settle(context->scope.transport);
+	if (uroce_unlikely(!SLIST_EMPTY(&context->core.transport->dirty)))
+		uroce_transport_commit(context->core.transport);
 	return count;
 }
 
@@ -66,7 +66,7 @@ uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns)
 	if (uroce_unlikely(!STAILQ_EMPTY(&lane->postponed)))
 		work = uroce_lane_receive_postponed(lane);
 	LIST_FOREACH(context, &lane->contexts, link)
-		work += uroce_context_answer_doorbells(context);
+		work += uroce_context_poll_doorbells(context);
 	return work;
 }
 
@@ -77,7 +77,7 @@ uroce_lane_set_link(struct uroce_lane *lane, bool up, uint32_t mtu)
 
 	if (up != lane->link_up)
 		LIST_FOREACH(context, &lane->contexts, link)
-			uroce_scope_raise(&context->scope, context->scope.async,
+			uroce_raise_event(&context->core, context->core.async,
 					  up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 0);
 	lane->link_up = up;
 	lane->transport.port_mtu = mtu;
@@ -110,7 +110,7 @@ give_to_qp(struct uroce_lane *lane, struct uroce_qp *qp, struct uroce_packet *pk
 
 	if (!uroce_qp_input(qp, pkt) || (later = lane->rx_next) == lane->rx_end ||
 	    !qp->transport->tuning.fast_paths ||
-	    (count = uroce_count_alike(pkt, later, lane->rx_end - later)) == 0)
+	    (count = uroce_count_predicted(pkt, later, lane->rx_end - later)) == 0)
 		return;
 	lane->rx_next += count;
 	count = uroce_qp_input_run(qp, pkt, later, count);
@@ -122,15 +122,15 @@ give_to_qp(struct uroce_lane *lane, struct uroce_qp *qp, struct uroce_packet *pk
 static bool
 may_join_batch(struct uroce_lane *lane, struct uroce_qp *qp)
 {
-	if (qp != NULL && qp->scope->suspended) {
-		uroce_context_postpone(UROCE_CONTAINER_OF(qp->scope, struct uroce_context, scope),
+	if (qp != NULL && qp->context->suspended) {
+		uroce_context_postpone(UROCE_CONTAINER_OF(qp->context, struct uroce_context, core),
 				       lane->rx_next - 1);
 		return false;
 	}
-	if (!uroce_lane_must_settle_for(lane, qp != NULL ? qp->scope : NULL))
+	if (!uroce_lane_must_commit_for(lane, qp != NULL ? qp->context : NULL))
 		return true;
 	lane->rx_next--;
-	uroce_transport_settle(&lane->transport);
+	uroce_transport_commit(&lane->transport);
 	return false;
 }
 
@@ -174,7 +174,7 @@ uroce_lane_input(struct uroce_lane *lane, const struct uroce_frame *frames, unsi
 	lane->rx_end = frames + count;
 	while (lane->rx_next != lane->rx_end)
 		receive_run(lane);
-	uroce_transport_settle(&lane->transport);
+	uroce_transport_commit(&lane->transport);
 }
 
 void

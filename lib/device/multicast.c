@@ -84,7 +84,7 @@ uroce_cmd_attach(struct uroce_context *context, const struct uroce_command *comm
 		    (group = calloc(1, sizeof(*group))) == NULL)
 			return uroce_fail(ENOMEM, "no room for another group; the limit is %d",
 					  UROCE_MAX_GROUPS);
-		group->quota = context->arenas.host->quota;
+		group->quota = context->arenas.process->quota;
 		if (uroce_quota_take(group->quota, UROCE_RES_GROUPS, 1) != 0) {
 			free(group);
 			return ENOMEM;
@@ -132,11 +132,11 @@ uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 	for (uint32_t i = 0; group != NULL && i < group->count;) {
 		struct uroce_qp *member = group->members[i];
 
-		if (uroce_lane_must_settle_for(lane, member->scope)) {
-			uroce_transport_settle(&lane->transport);
+		if (uroce_lane_must_commit_for(lane, member->context)) {
+			uroce_transport_commit(&lane->transport);
 		} else {
 			i++;
-			if (member->scope->suspended)
+			if (member->context->suspended)
 				lane->transport.counters.drop_no_buffer++;
 			else
 				uroce_qp_input(member, pkt);

@@ -24,9 +24,9 @@ static struct uroce_table *
 table_of(struct uroce_context *context, enum uroce_kind kind)
 {
 	struct uroce_table *const tables[UROCE_KINDS] = {
-		[UROCE_KIND_QP] = &context->lane->qps, [UROCE_KIND_SRQ] = &context->scope.srqs,
+		[UROCE_KIND_QP] = &context->lane->qps, [UROCE_KIND_SRQ] = &context->core.srqs,
 		[UROCE_KIND_CQ] = &context->cqs,       [UROCE_KIND_CHANNEL] = &context->channels,
-		[UROCE_KIND_AH] = &context->scope.ahs, [UROCE_KIND_KEY] = &context->scope.keys,
+		[UROCE_KIND_AH] = &context->core.ahs,  [UROCE_KIND_KEY] = &context->core.keys,
 		[UROCE_KIND_XRCD] = &context->xrcds,   [UROCE_KIND_PD] = &context->pds,
 	};
 
@@ -37,7 +37,8 @@ table_of(struct uroce_context *context, enum uroce_kind kind)
 static bool
 is_own(const struct uroce_context *context, enum uroce_kind kind, const void *object)
 {
-	return kind != UROCE_KIND_QP || ((const struct uroce_qp *)object)->scope == &context->scope;
+	return kind != UROCE_KIND_QP ||
+	       ((const struct uroce_qp *)object)->context == &context->core;
 }
 
 static enum uroce_resource
@@ -72,12 +73,12 @@ uroce_object_create(struct uroce_context *context, enum uroce_kind kind, size_t 
 	if (table->count == kinds[kind].limit)
 		return uroce_fail_null(ENOMEM, "the limit of %u %ss is reached", kinds[kind].limit,
 				       kinds[kind].name);
-	if (uroce_quota_take(context->arenas.host->quota, resource_of(kind), 1) != 0)
+	if (uroce_quota_take(context->arenas.process->quota, resource_of(kind), 1) != 0)
 		return NULL;
 	object = calloc(1, size);
 	if (object != NULL && uroce_table_add_after(table, object, after, id_mask) == 0)
 		return object;
-	uroce_quota_give(context->arenas.host->quota, resource_of(kind), 1);
+	uroce_quota_give(context->arenas.process->quota, resource_of(kind), 1);
 	free(object);
 	return uroce_fail_null(ENOMEM, "no memory for another %s", kinds[kind].name);
 }
@@ -97,7 +98,7 @@ uroce_object_destroy(struct uroce_context *context, enum uroce_kind kind, void *
 	if (kinds[kind].release != NULL)
 		kinds[kind].release(context, object);
 	uroce_table_remove(table_of(context, kind), object);
-	uroce_quota_give(context->arenas.host->quota, resource_of(kind), 1);
+	uroce_quota_give(context->arenas.process->quota, resource_of(kind), 1);
 	free(object);
 }
 
@@ -107,8 +108,8 @@ uroce_objects_destroy_all(struct uroce_context *context)
 	struct uroce_region *region;
 	void *object;
 
-	UROCE_TABLE_FOREACH(region, &context->scope.keys)
-		uroce_window_unbind(region);
+	UROCE_TABLE_FOREACH(region, &context->core.keys)
+		uroce_mw_unbind(region);
 	for (enum uroce_kind kind = UROCE_KIND_QP + 1; kind < UROCE_KINDS; kind++) {
 		UROCE_TABLE_FOREACH(object, table_of(context, kind))
 			uroce_object_destroy(context, kind, object);
@@ -132,7 +133,7 @@ uroce_cmd_destroy(struct uroce_context *context, const struct uroce_command *com
 		return uroce_fail(EBUSY, "the %s is still in use (%s: %u)", kinds[kind].name,
 				  kinds[kind].users, object->users);
 	if (kind == UROCE_KIND_QP)
-		reply->discarded = uroce_qp_tally((struct uroce_qp *)object);
+		reply->discarded = uroce_qp_outstanding((struct uroce_qp *)object);
 	uroce_object_destroy(context, kind, object);
 	return 0;
 }

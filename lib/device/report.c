@@ -5,7 +5,7 @@
 #include "device/context.h"
 #include "wire/psn.h"
 
-#define COPY_COUNTER(name, help) report->counters.name = qp->history->name;
+#define COPY_COUNTER(name, help) report->counters.name = qp->stats->name;
 
 /* From a copy of the view, so that looking changes nothing. */
 static uint32_t
@@ -18,7 +18,7 @@ void
 uroce_qp_report(const struct uroce_qp *qp, struct uroce_qp_report *report)
 {
 	const struct uroce_context *context =
-		UROCE_CONTAINER_OF(qp->scope, struct uroce_context, scope);
+		UROCE_CONTAINER_OF(qp->context, struct uroce_context, core);
 
 	/* The padding too, since this leaves the process. */
 	memset(report, 0, sizeof(*report));
@@ -26,8 +26,8 @@ uroce_qp_report(const struct uroce_qp *qp, struct uroce_qp_report *report)
 	report->dest_qpn = qp->dest_qpn;
 	report->dest = qp->ah_attr.grh.dgid;
 	report->lane = context->lane->index;
-	report->pid = context->arenas.host->pid;
-	report->uid = context->arenas.host->uid;
+	report->pid = context->arenas.process->pid;
+	report->uid = context->arenas.process->uid;
 	report->type = qp->type;
 	report->state = qp->state;
 	report->mtu = 1 << qp->mtu_shift;
@@ -36,7 +36,7 @@ uroce_qp_report(const struct uroce_qp *qp, struct uroce_qp_report *report)
 	report->expected_psn = qp->resp.expected_psn & UROCE_PSN_MASK;
 	report->sends = entries_in(qp->req.sq);
 	report->receives = qp->rq != NULL ? entries_in(qp->rq->ring) : 0;
-	report->round_trip_ns = qp->req.round_trip_ns;
+	report->srtt_ns = qp->req.srtt_ns;
 	report->limit_gbps = qp->flow.rate * 8;
 	UROCE_QP_COUNTERS(COPY_COUNTER)
 	uroce_qp_explain(qp, report->failure);

@@ -18,7 +18,7 @@ struct uroce_qp_report {
 	uint16_t mtu;
 	uint32_t unacked_psn, next_psn, expected_psn;
 	uint32_t sends, receives; /* posted and not completed; the second may be an SRQ's */
-	uint32_t round_trip_ns;	  /* smoothed; 0 until it is measured */
+	uint32_t srtt_ns;	  /* smoothed; 0 until it is measured */
 	double limit_gbps;	  /* by congestion control; 0 for none */
 	struct uroce_qp_counters counters;
 	char failure[UROCE_FAILURE_TEXT];

@@ -26,13 +26,13 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	reply->port.guid = uroce_device_guid(device);
 	memcpy(reply->port.addresses, device->conf.addresses, sizeof(reply->port.addresses));
 	reply->port.address_count = device->conf.address_count;
-	reply->port.max_qp = context->arenas.host->max_qp;
+	reply->port.max_qp = context->arenas.process->max_qp;
 	/* Programs offer their peer this depth, and an RNIC refuses more than its own. */
 	reply->port.max_rd_atomic =
 		device->conf.faces_rnics ? UROCE_RNIC_RD_ATOMIC : UROCE_MAX_RD_ATOMIC;
 	reply->port.mtu = context->lane->transport.port_mtu;
 	reply->port.link_up = context->lane->link_up;
-	reply->port.atomics_global = uroce_mem_is_direct(context->scope.mem);
+	reply->port.atomics_global = uroce_mem_is_direct(context->core.mem);
 	return 0;
 }
 
@@ -130,10 +130,11 @@ int
 uroce_route_of_command(struct uroce_context *context, const struct ibv_ah_attr *attr,
 		       struct uroce_path *path)
 {
-	struct uroce_host *host = context->arenas.host;
+	struct uroce_process *process = context->arenas.process;
 
-	return host->ops->resolve != NULL ? host->ops->resolve(host, attr, path)
-					  : uroce_route_resolve(context->lane->device, attr, path);
+	return process->ops->resolve != NULL
+		       ? process->ops->resolve(process, attr, path)
+		       : uroce_route_resolve(context->lane->device, attr, path);
 }
 
 int

@@ -50,18 +50,18 @@ put_first(struct uroce_lane *lane, struct uroce_postponed *older)
 }
 
 bool
-uroce_context_is_suspended(const struct uroce_host *host)
+uroce_context_is_suspended(const struct uroce_process *process)
 {
-	return host->context != NULL && host->context->scope.suspended;
+	return process->context != NULL && process->context->core.suspended;
 }
 
 void
-uroce_lane_suspend(struct uroce_host *host, struct uroce_suspended_batch *batch)
+uroce_lane_suspend(struct uroce_process *process, struct uroce_suspended_batch *batch)
 {
-	struct uroce_lane *lane = host->context->lane;
+	struct uroce_lane *lane = process->context->lane;
 	struct uroce_postponed rest = STAILQ_HEAD_INITIALIZER(rest);
 
-	uroce_transport_suspend(&lane->transport, &host->context->scope, batch);
+	uroce_transport_suspend(&lane->transport, &process->context->core, batch);
 	/* The blocked thread owns these frames, and frees them whenever it comes back. */
 	if (lane->rx_next != lane->rx_end)
 		uroce_lane_postpone(lane, &rest, lane->rx_next, lane->rx_end - lane->rx_next);
@@ -70,12 +70,12 @@ uroce_lane_suspend(struct uroce_host *host, struct uroce_suspended_batch *batch)
 }
 
 void
-uroce_lane_resume(struct uroce_host *host, struct uroce_suspended_batch *batch)
+uroce_lane_resume(struct uroce_process *process, struct uroce_suspended_batch *batch)
 {
-	struct uroce_context *context = host->context;
+	struct uroce_context *context = process->context;
 	struct uroce_lane *lane = context->lane;
 
-	uroce_transport_resume(&lane->transport, &context->scope, batch);
+	uroce_transport_resume(&lane->transport, &context->core, batch);
 	put_first(lane, &context->postponed);
 	context->postponed_count = 0;
 	lane->rx_next = lane->rx_end = NULL;

@@ -15,7 +15,7 @@
 #define ERRAND_NAP_US 20
 
 struct order {
-	struct uroce_host *host;
+	struct uroce_process *process;
 	const struct uroce_command *command;
 	struct uroce_reply *reply;
 };
@@ -24,15 +24,15 @@ static void
 execute(struct uroce_worker *worker, void *arg)
 {
 	const struct order *order = arg;
-	struct uroce_host *host = order->host;
+	struct uroce_process *process = order->process;
 	struct uroce_engine *engine = worker->engine;
-	bool was_open = host->context != NULL;
+	bool was_open = process->context != NULL;
 
 	uroce_worker_follow_link(worker);
-	uroce_lane_execute(worker->lane, host, order->command, order->reply);
+	uroce_lane_execute(worker->lane, process, order->command, order->reply);
 	/* The ACK that a destroyed QP owed, in case this is the program's last call for a while. */
 	uroce_worker_send(worker);
-	if (was_open != (host->context != NULL))
+	if (was_open != (process->context != NULL))
 		engine->contexts += was_open ? -1 : 1;
 }
 
@@ -104,11 +104,11 @@ uroce_worker_ask(struct uroce_worker *worker, uroce_errand_fn *run, void *arg)
 
 /* Runs a command on the worker, from any thread. */
 static void
-run(void *owner, struct uroce_host *host, const struct uroce_command *command,
+run(void *owner, struct uroce_process *process, const struct uroce_command *command,
     struct uroce_reply *reply)
 {
 	struct uroce_worker *worker = owner;
-	struct order order = {host, command, reply};
+	struct order order = {process, command, reply};
 
 	if (uroce_worker_self(worker->engine) == worker) {
 		execute(worker, &order);

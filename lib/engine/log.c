@@ -40,8 +40,8 @@ void
 uroce_worker_log_failure(void *owner, const struct uroce_qp *qp)
 {
 	/* Programs end every connection that way. */
-	uint32_t level = qp->history->failure.cause == UROCE_FAILED_ON_PURPOSE ? RTE_LOG_INFO
-									       : RTE_LOG_WARNING;
+	uint32_t level = qp->stats->failure.cause == UROCE_FAILED_ON_PURPOSE ? RTE_LOG_INFO
+									     : RTE_LOG_WARNING;
 	struct uroce_worker *worker = owner;
 	struct uroce_qp_report report;
 	char peer[128] = "", line[2 * sizeof(peer) + UROCE_FAILURE_TEXT];

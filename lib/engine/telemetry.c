@@ -94,7 +94,7 @@ tell_qp(struct uroce_engine *engine, struct query *query)
 	rte_tel_data_add_dict_uint(data, "unacked_psn", qp.unacked_psn);
 	rte_tel_data_add_dict_uint(data, "next_psn", qp.next_psn);
 	rte_tel_data_add_dict_uint(data, "expected_psn", qp.expected_psn);
-	rte_tel_data_add_dict_uint(data, "round_trip_ns", qp.round_trip_ns);
+	rte_tel_data_add_dict_uint(data, "round_trip_ns", qp.srtt_ns);
 	rte_tel_data_add_dict_uint(data, "limit_mbps", (uint64_t)(qp.limit_gbps * 1000));
 	add_counters(data, &uroce_qp_counter_list, &qp.counters);
 	return 0;

@@ -12,7 +12,7 @@
 
 struct local {
 	struct uroce_channel channel;
-	struct uroce_host host;
+	struct uroce_process process;
 	struct uroce_mem direct;
 	uroce_run_fn *run;
 	uroce_pump_fn *pump;
@@ -21,7 +21,7 @@ struct local {
 };
 
 static void *
-arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
+arena_open(struct uroce_process *process, uint32_t index, uint64_t size)
 {
 	void *arena = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -30,24 +30,24 @@ arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
 	/* A context that outgrows its first arena has many rings, and would feel the TLB misses. */
 	if (index != 0)
 		madvise(arena, size, MADV_HUGEPAGE);
-	UROCE_CONTAINER_OF(host, struct local, host)->arenas[index] = arena;
+	UROCE_CONTAINER_OF(process, struct local, process)->arenas[index] = arena;
 	return arena;
 }
 
 static void
-arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
+arena_close(struct uroce_process *process, uint32_t index, void *arena, uint64_t size)
 {
 	munmap(arena, size);
 }
 
 static int
-socket_open(struct uroce_host *host, int32_t *fd)
+socket_open(struct uroce_process *process, int32_t *fd)
 {
 	return uroce_event_socket_open(fd);
 }
 
 static void
-socket_close(struct uroce_host *host, int socket)
+socket_close(struct uroce_process *process, int socket)
 {
 	close(socket);
 }
@@ -58,7 +58,7 @@ channel_call(struct uroce_channel *channel, const struct uroce_command *command,
 {
 	struct local *local = (struct local *)channel;
 
-	local->run(local->owner, &local->host, command, reply);
+	local->run(local->owner, &local->process, command, reply);
 }
 
 static void *
@@ -84,16 +84,16 @@ channel_close(struct uroce_channel *channel)
 struct ibv_context *
 uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner, struct uroce_mem *mem)
 {
-	static const struct uroce_host_ops ops = {arena_open, arena_close, socket_open,
-						  uroce_event_socket_signal, socket_close};
+	static const struct uroce_process_ops ops = {arena_open, arena_close, socket_open,
+						     uroce_event_socket_signal, socket_close};
 	struct local *local = malloc(sizeof(*local));
 
 	if (local == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a context");
 	*local = (struct local){
 		.channel = {channel_call, channel_map, NULL, channel_close, channel_pump},
-		.host = {mem != NULL ? mem : &local->direct, &ops, .max_ring_bytes = UINT64_MAX,
-			 .max_qp = UROCE_MAX_QP, getpid()},
+		.process = {mem != NULL ? mem : &local->direct, &ops, .max_ring_bytes = UINT64_MAX,
+			    .max_qp = UROCE_MAX_QP, getpid()},
 		.pump = pump,
 		.run = run,
 		.owner = owner,

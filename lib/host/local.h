@@ -8,8 +8,8 @@
 #include "device/device.h"
 
 /* Runs a command on the thread that owns the lane. */
-typedef void uroce_run_fn(void *owner, struct uroce_host *host, const struct uroce_command *command,
-			  struct uroce_reply *reply);
+typedef void uroce_run_fn(void *owner, struct uroce_process *process,
+			  const struct uroce_command *command, struct uroce_reply *reply);
 
 /* As `pump` in struct uroce_channel. */
 typedef bool uroce_pump_fn(void *owner);

@@ -62,7 +62,7 @@ struct uroce_recv_wqe {
 };
 
 /* Requests whose completions the program's side keeps room for: see verbs/cq_room.h. */
-struct uroce_cq_tally {
+struct uroce_wr_counts {
 	uint32_t sends;	   /* signalled ones */
 	uint32_t receives; /* but for an SRQ's */
 };
@@ -70,7 +70,7 @@ struct uroce_cq_tally {
 struct uroce_cqe {
 	struct ibv_wc wc;
 	uint64_t time_ns;
-	struct uroce_cq_tally tally; /* of this one request */
+	struct uroce_wr_counts counts; /* of this one request */
 };
 
 static_assert(sizeof(struct uroce_send_wqe) + sizeof(struct ibv_sge) == UROCE_CACHE_LINE,
@@ -86,11 +86,11 @@ enum uroce_position {
 };
 
 enum uroce_wr_trait {
-	UROCE_WR_GATHERS = 1 << 0,  /* its buffers are the payload, and may be inline */
-	UROCE_WR_ANSWERED = 1 << 1, /* it completes only by its own response */
-	UROCE_WR_WORD = 1 << 2,	    /* it works on 8 aligned bytes */
-	UROCE_WR_RECEIVED = 1 << 3, /* it uses one of the peer's receives */
-	UROCE_WR_LOCAL = 1 << 4,    /* it sends nothing */
+	UROCE_WR_GATHERS = 1 << 0,   /* its buffers are the payload, and may be inline */
+	UROCE_WR_RD_ATOMIC = 1 << 1, /* it completes only by its own response */
+	UROCE_WR_WORD = 1 << 2,	     /* it works on 8 aligned bytes */
+	UROCE_WR_RECEIVED = 1 << 3,  /* it uses one of the peer's receives */
+	UROCE_WR_LOCAL = 1 << 4,     /* it sends nothing */
 	UROCE_WR_MASKED = 1 << 5,
 };
 

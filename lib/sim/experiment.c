@@ -129,7 +129,7 @@ set_up(struct run *run)
 {
 	const struct uroce_experiment *plan = run->plan;
 	struct uroce_switch_conf *fabric = &uroce_sim_switch(run->sim)->conf;
-	uint64_t receiver_ns = plan->least_trip_ns / 4;
+	uint64_t receiver_ns = plan->min_rtt_ns / 4;
 	int error = open_side(run, &run->receiver, 0, receiver_ns);
 
 	*fabric = plan->fabric;
@@ -139,9 +139,8 @@ set_up(struct run *run)
 	for (uint32_t at = 0; at < MESSAGE; at++)
 		run->memory[at] = 1 + at % 251;
 	for (uint32_t i = 0; error == 0 && i < plan->senders; i++) {
-		uint64_t trip_ns =
-			plan->least_trip_ns + (plan->most_trip_ns - plan->least_trip_ns) * i /
-						      UROCE_MAX(plan->senders - 1, 1);
+		uint64_t trip_ns = plan->min_rtt_ns + (plan->most_trip_ns - plan->min_rtt_ns) * i /
+							      UROCE_MAX(plan->senders - 1, 1);
 
 		error = open_side(run, &run->flows[i].sender, i + 1, trip_ns / 2 - receiver_ns);
 		if (error == 0)

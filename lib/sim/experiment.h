@@ -15,9 +15,8 @@ struct uroce_experiment {
 	double gbps; /* of every link */
 	uint32_t mtu;
 	uint64_t duration_ns;
-	uint64_t least_trip_ns,
-		most_trip_ns; /* the senders' round trips are spread between these */
-	bool reads;	      /* the receiver READs from the senders, instead of being written to */
+	uint64_t min_rtt_ns, most_trip_ns; /* the senders' round trips are spread between these */
+	bool reads;	/* the receiver READs from the senders, instead of being written to */
 	bool staggered; /* they start one after another in the first half, and stop so in the second
 			 */
 	double loss;	/* each way */

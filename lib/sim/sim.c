@@ -94,7 +94,7 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 }
 
 static void
-run_command(void *owner, struct uroce_host *host, const struct uroce_command *command,
+run_command(void *owner, struct uroce_process *host, const struct uroce_command *command,
 	    struct uroce_reply *reply)
 {
 	struct uroce_lane *lane = owner;

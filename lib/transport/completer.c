@@ -5,13 +5,13 @@
 
 /* How far responses to later packets can vouch for earlier ones: not for a READ or atomic. */
 static uint32_t
-first_owed_psn(const struct uroce_requester *req)
+first_unanswered_psn(const struct uroce_requester *req)
 {
 	uint32_t psn;
 
-	if (req->answers_owed == 0)
+	if (req->rd_atomic_pending == 0)
 		return req->high_psn;
-	psn = uroce_request_at(req, req->oldest_answered)->first_psn;
+	psn = uroce_request_at(req, req->oldest_rd_atomic)->first_psn;
 	return uroce_psn_before(psn, req->unacked_psn) ? req->unacked_psn : psn;
 }
 
@@ -36,7 +36,7 @@ uroce_completer_progress(struct uroce_qp *qp, uint32_t unacked_psn)
 static bool
 acknowledge(struct uroce_qp *qp, uint32_t psn)
 {
-	uint32_t owed_psn = first_owed_psn(&qp->req);
+	uint32_t owed_psn = first_unanswered_psn(&qp->req);
 
 	if (uroce_likely(!uroce_psn_before(owed_psn, psn))) {
 		uroce_completer_progress(qp, psn);
@@ -110,8 +110,8 @@ on_nak(struct uroce_qp *qp, uint32_t psn, uint8_t syndrome)
 /* A resumed READ may be answered from First or from Middle, and a repair ends in a Last of its own.
  */
 static bool
-answers(const struct uroce_qp *qp, const struct uroce_request *request,
-	const struct uroce_packet *pkt, uint32_t psn)
+matches_request(const struct uroce_qp *qp, const struct uroce_request *request,
+		const struct uroce_packet *pkt, uint32_t psn)
 {
 	uint32_t left = request->length - ((psn - request->first_psn) << qp->mtu_shift);
 
@@ -128,21 +128,22 @@ answers(const struct uroce_qp *qp, const struct uroce_request *request,
 }
 
 static enum ibv_wc_status
-place_answer(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
+place_response(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 {
 	struct uroce_requester *req = &qp->req;
 	struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
-	struct uroce_request *request = uroce_request_at(req, req->oldest_answered);
+	struct uroce_request *request = uroce_request_at(req, req->oldest_rd_atomic);
 	const void *bytes = pkt->payload;
 	uint32_t len = pkt->hdr.payload_len;
 	struct uroce_spans spans;
 
-	if (uroce_unlikely(psn != first_owed_psn(req) || !answers(qp, request, pkt, psn)))
+	if (uroce_unlikely(psn != first_unanswered_psn(req) ||
+			   !matches_request(qp, request, pkt, psn)))
 		return IBV_WC_BAD_RESP_ERR;
 	if (request->status != IBV_WC_SUCCESS || request->opcode == IBV_WR_ATOMIC_WRITE)
 		return request->status;
 	if (uroce_unlikely(!uroce_sges_translate(&who,
-						 uroce_request_sges(req, req->oldest_answered),
+						 uroce_request_sges(req, req->oldest_rd_atomic),
 						 request->count, IBV_ACCESS_LOCAL_WRITE, &spans) ||
 			   spans.total != request->length))
 		return IBV_WC_LOC_PROT_ERR;
@@ -157,20 +158,20 @@ place_answer(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 }
 
 static void
-on_answer(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
+on_rd_atomic_response(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 {
 	struct uroce_requester *req = &qp->req;
 	enum ibv_wc_status status;
 
 	if (!acknowledge(qp, psn))
 		return;
-	status = place_answer(qp, pkt, psn);
+	status = place_response(qp, pkt, psn);
 	if (uroce_unlikely(status != IBV_WC_SUCCESS)) {
 		uroce_requester_fail(qp, psn, status);
 		return;
 	}
-	if (psn + 1 == uroce_request_at(req, req->oldest_answered)->end_psn)
-		uroce_requester_note_answered(req);
+	if (psn + 1 == uroce_request_at(req, req->oldest_rd_atomic)->end_psn)
+		uroce_requester_rd_atomic_done(req);
 	uroce_completer_progress(qp, psn + 1);
 }
 
@@ -178,7 +179,7 @@ on_answer(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 static bool
 follows_gap(const struct uroce_requester *req, const struct uroce_packet *pkt, uint32_t psn)
 {
-	return uroce_psn_before(first_owed_psn(req), psn + (pkt->info->op == UROCE_OP_ACK));
+	return uroce_psn_before(first_unanswered_psn(req), psn + (pkt->info->op == UROCE_OP_ACK));
 }
 
 static void
@@ -187,26 +188,26 @@ on_response(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 	if (pkt->info->op == UROCE_OP_ACK)
 		acknowledge(qp, psn + 1);
 	else
-		on_answer(qp, pkt, psn);
+		on_rd_atomic_response(qp, pkt, psn);
 }
 
 /* Takes the held responses up to the next gap, and has that one repaired at once. */
 static void
-take_held(struct uroce_qp *qp)
+drain_ooo(struct uroce_qp *qp)
 {
 	struct uroce_requester *req = &qp->req;
-	struct uroce_held *held;
+	struct uroce_ooo_packet *ooo;
 
-	while ((held = uroce_qp_first_held(qp, &req->held)) != NULL) {
-		bool stale = uroce_psn_before(held->psn, req->unacked_psn);
+	while ((ooo = uroce_qp_ooo_first(qp, &req->ooo)) != NULL) {
+		bool stale = uroce_psn_before(ooo->psn, req->unacked_psn);
 
-		if (!stale && follows_gap(req, &held->pkt, held->psn)) {
-			acknowledge(qp, held->psn + (held->pkt.info->op == UROCE_OP_ACK));
+		if (!stale && follows_gap(req, &ooo->pkt, ooo->psn)) {
+			acknowledge(qp, ooo->psn + (ooo->pkt.info->op == UROCE_OP_ACK));
 			return;
 		}
-		uroce_held_spend(&qp->transport->held, held);
+		uroce_ooo_release(&qp->transport->ooo, ooo);
 		if (!stale)
-			on_response(qp, &held->pkt, held->psn);
+			on_response(qp, &ooo->pkt, ooo->psn);
 	}
 }
 
@@ -228,11 +229,11 @@ uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	} else {
 		if (has_aeth)
 			read_credits(req, pkt->hdr.syndrome & UROCE_AETH_CODE, pkt->hdr.msn);
-		if (uroce_unlikely(req->answers_owed != 0 && follows_gap(req, pkt, psn)))
-			uroce_qp_hold(qp, &req->held, pkt, first_owed_psn(req), psn);
+		if (uroce_unlikely(req->rd_atomic_pending != 0 && follows_gap(req, pkt, psn)))
+			uroce_qp_ooo_insert(qp, &req->ooo, pkt, first_unanswered_psn(req), psn);
 		on_response(qp, pkt, psn);
-		if (uroce_unlikely(!TAILQ_EMPTY(&req->held)) && req->unacked_psn != unacked_psn)
-			take_held(qp);
+		if (uroce_unlikely(!TAILQ_EMPTY(&req->ooo)) && req->unacked_psn != unacked_psn)
+			drain_ooo(qp);
 	}
 	if (uroce_unlikely(req->unacked_psn == unacked_psn) &&
 	    pkt->info->op == UROCE_OP_READ_RESPONSE)
@@ -252,7 +253,7 @@ retire(struct uroce_qp *qp, const struct uroce_request *request, enum ibv_wc_sta
 				  .byte_len = request->length,
 				  .qp_num = qp->qpn,
 			  },
-			  (struct uroce_cq_tally){.sends = request->signaled});
+			  (struct uroce_wr_counts){.sends = request->signaled});
 }
 
 static uroce_cold void
@@ -275,7 +276,7 @@ flush(struct uroce_qp *qp)
 	}
 	req->sending = req->admitted = req->sq.limit = req->sq.index;
 	req->unacked_psn = req->next_psn = req->end_psn = req->high_psn;
-	req->answers_owed = 0;
+	req->rd_atomic_pending = 0;
 	uroce_ring_release(&req->sq);
 }
 
@@ -323,7 +324,7 @@ uroce_completer_retire(struct uroce_qp *qp, uint32_t unacked_psn)
 }
 
 void
-uroce_completer_settle(struct uroce_qp *qp)
+uroce_completer_commit(struct uroce_qp *qp)
 {
 	struct uroce_requester *req = &qp->req;
 	const struct uroce_request *oldest;

@@ -135,9 +135,11 @@ uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn 
 	if (yields)
 		qp->refused_role = role;
 	else if (role == REQUESTER)
-		qp->refused_role = qp->resp.turn.queue != UROCE_NO_TURN ? RESPONDER : NOBODY;
+		qp->refused_role =
+			qp->resp.sched_entry.queue != UROCE_SCHED_NONE ? RESPONDER : NOBODY;
 	else
-		qp->refused_role = qp->req.turn.queue != UROCE_NO_TURN ? REQUESTER : NOBODY;
+		qp->refused_role =
+			qp->req.sched_entry.queue != UROCE_SCHED_NONE ? REQUESTER : NOBODY;
 	if (yields)
 		output = refused == REQUESTER ? uroce_requester_output : uroce_responder_output;
 	tx->room = first +
@@ -156,7 +158,7 @@ uroce_congestion_expire(struct uroce_qp *qp)
 {
 	if (may_send(qp))
 		uroce_requester_wake(qp);
-	if (uroce_answer_is_pending(&qp->resp) || qp->resp.due != UROCE_DUE_NOTHING ||
-	    qp->resp.refusal != 0)
-		uroce_turn_request(qp, UROCE_RESPONDING, &qp->resp.turn);
+	if (uroce_resp_res_pending(&qp->resp) || qp->resp.due != UROCE_DUE_NOTHING ||
+	    qp->resp.fatal_nak != 0)
+		uroce_sched_add(qp, UROCE_SCHED_RESPONSE, &qp->resp.sched_entry);
 }

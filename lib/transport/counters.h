@@ -18,7 +18,7 @@
 	X(rx_atomic_requests, "atomics executed")
 
 /* A QP's have 32 bits, as mlx5's do. */
-#define UROCE_TROUBLE_COUNTERS(X) \
+#define UROCE_ERROR_COUNTERS(X) \
 	X(retransmits, "request packets and READ responses sent again") \
 	X(duplicate_request, "requests that had already been executed") \
 	X(out_of_sequence, "requests that came ahead of their turn") \
@@ -46,7 +46,7 @@
 	X(drop_stale_request, "duplicates of a READ or atomic that is no longer remembered") \
 	X(drop_broken_message, "UC packets whose message had lost an earlier one")
 
-#define UROCE_QP_COUNTERS(X) UROCE_TRAFFIC_COUNTERS(X) UROCE_TROUBLE_COUNTERS(X)
+#define UROCE_QP_COUNTERS(X) UROCE_TRAFFIC_COUNTERS(X) UROCE_ERROR_COUNTERS(X)
 
 #define UROCE_COUNTERS(X) \
 	UROCE_QP_COUNTERS(X) \

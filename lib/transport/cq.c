@@ -5,14 +5,14 @@
 void
 uroce_cq_overrun(struct uroce_cq *cq)
 {
-	cq->scope->transport->counters.lost_completions++;
+	cq->context->transport->counters.lost_completions++;
 	if (cq->overrun)
 		return;
 	cq->overrun = true;
 	/* What did fit is published first: the flag tells a program that no more will come. */
 	uroce_ring_publish(&cq->ring);
 	atomic_store_explicit(&cq->ring.shared->overrun, 1, memory_order_release);
-	uroce_scope_raise(cq->scope, cq->scope->async, IBV_EVENT_CQ_ERR, cq->cookie);
+	uroce_raise_event(cq->context, cq->context->async, IBV_EVENT_CQ_ERR, cq->cookie);
 }
 
 void
@@ -24,7 +24,7 @@ uroce_cq_publish_all(struct uroce_transport *transport)
 		STAILQ_REMOVE_HEAD(&transport->filled, filled_link);
 		uroce_ring_publish(&cq->ring);
 		if (cq->channel != NULL && uroce_notify_take(&cq->ring, cq->solicited))
-			uroce_scope_raise(cq->scope, cq->channel, 0, cq->cookie);
+			uroce_raise_event(cq->context, cq->channel, 0, cq->cookie);
 		cq->filled = false;
 		cq->solicited = false;
 	}

@@ -18,7 +18,7 @@ find_target(const struct uroce_qp *qp, const struct uroce_packet *pkt, struct ta
 	target->who = uroce_qp_accessor(qp, qp->pd);
 	if (uroce_likely(!(pkt->info->flags & UROCE_F_XRCETH)))
 		return true;
-	target->rq = uroce_table_find(&qp->scope->srqs, pkt->hdr.srqn);
+	target->rq = uroce_table_find(&qp->context->srqs, pkt->hdr.srqn);
 	if (target->rq == NULL || target->rq->xrcd != qp->xrcd)
 		return false;
 	target->who.pd = target->rq->pd;
@@ -43,10 +43,10 @@ static struct ibv_wc *
 finish_receive(struct uroce_qp *qp, const struct uroce_packet *pkt, enum ibv_wc_opcode opcode,
 	       uint32_t byte_len)
 {
-	struct uroce_receipt *receipt = uroce_receive_finish(qp, IBV_WC_SUCCESS);
-	struct ibv_wc *wc = &receipt->wc;
+	struct uroce_pending_wc *pending = uroce_receive_finish(qp, IBV_WC_SUCCESS);
+	struct ibv_wc *wc = &pending->wc;
 
-	receipt->solicited = pkt->hdr.solicited;
+	pending->solicited = pkt->hdr.solicited;
 	wc->opcode = opcode;
 	wc->byte_len = byte_len;
 	if (pkt->info->flags & UROCE_F_IMMDT) {
@@ -87,8 +87,7 @@ execute_send(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct t
 
 	if (uroce_unlikely(verdict != UROCE_EXECUTED))
 		return verdict;
-	if ((pkt->info->flags & UROCE_F_IETH) &&
-	    !uroce_window_invalidate(&target->who, pkt->hdr.imm))
+	if ((pkt->info->flags & UROCE_F_IETH) && !uroce_mw_invalidate(&target->who, pkt->hdr.imm))
 		return UROCE_CANNOT_INVALIDATE;
 	uroce_mem_scatter(&resp->stream, resp->expected_psn, &spans, resp->offset, pkt->payload,
 			  pkt->hdr.payload_len, last);
@@ -143,7 +142,7 @@ execute_read(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct t
 {
 	uint64_t addr = pkt->hdr.va;
 
-	if (!(qp->access & IBV_ACCESS_REMOTE_READ) || !uroce_answer_has_room(qp) ||
+	if (!(qp->access & IBV_ACCESS_REMOTE_READ) || !uroce_resp_res_available(qp) ||
 	    pkt->hdr.dma_len > UROCE_MAX_MESSAGE)
 		return UROCE_INVALID_REQUEST;
 	if (pkt->hdr.dma_len != 0 &&
@@ -151,7 +150,7 @@ execute_read(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct t
 				 pkt->hdr.dma_len))
 		return UROCE_ACCESS_DENIED;
 	UROCE_COUNT(qp, rx_read_requests);
-	uroce_answer_add(qp, pkt, target->who.pd, pkt->hdr.va);
+	uroce_resp_res_add(qp, pkt, target->who.pd, pkt->hdr.va);
 	return UROCE_EXECUTED;
 }
 
@@ -188,7 +187,7 @@ execute_atomic(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct
 	struct uroce_atomic atomic;
 	uint64_t original;
 
-	if (!(qp->access & right) || !uroce_answer_has_room(qp) ||
+	if (!(qp->access & right) || !uroce_resp_res_available(qp) ||
 	    !read_operands(qp, pkt, &atomic) || addr % sizeof(uint64_t) != 0)
 		return UROCE_INVALID_REQUEST;
 	if (!uroce_key_translate(&target->who, pkt->hdr.rkey, right, &addr, sizeof(uint64_t)))
@@ -199,7 +198,7 @@ execute_atomic(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct
 	if (!uroce_mem_atomic(&qp->resp.stream, qp->resp.expected_psn, addr, &atomic, &original))
 		return UROCE_MEMORY_FAULT;
 	UROCE_COUNT(qp, rx_atomic_requests);
-	uroce_answer_add(qp, pkt, target->who.pd, original);
+	uroce_resp_res_add(qp, pkt, target->who.pd, original);
 	return UROCE_EXECUTED;
 }
 
@@ -236,7 +235,7 @@ uroce_execute(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	if (uroce_likely(verdict == UROCE_EXECUTED)) {
 		resp->message = last ? UROCE_OP_NONE : pkt->info->op;
 		resp->offset += pkt->hdr.payload_len;
-		resp->plain_psn = resp->expected_psn++;
+		resp->ack_psn = resp->expected_psn++;
 		resp->msn += last;
 	}
 	return verdict;

@@ -21,7 +21,7 @@ right_for(enum uroce_op op)
 static const char *
 why_denied(const struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t rkey)
 {
-	const struct uroce_region *region = uroce_key_find(&qp->scope->keys, rkey);
+	const struct uroce_region *region = uroce_key_find(&qp->context->keys, rkey);
 
 	if (region == NULL)
 		return "no region or window has that key";
@@ -49,7 +49,7 @@ why_invalid(const struct uroce_qp *qp, const struct uroce_packet *pkt)
 		return "the two QPs have different path MTUs";
 	if (right_for(op) & ~qp->access)
 		return "qp_access_flags lacks that remote right";
-	if (op != UROCE_OP_SEND && op != UROCE_OP_WRITE && !uroce_answer_has_room(qp))
+	if (op != UROCE_OP_SEND && op != UROCE_OP_WRITE && !uroce_resp_res_available(qp))
 		return "more READs and atomics are in flight than max_dest_rd_atomic";
 	if ((pkt->info->flags & UROCE_F_ATOMICETH) && pkt->hdr.va % sizeof(uint64_t) != 0)
 		return "the address is not aligned to 8";
@@ -89,7 +89,7 @@ uroce_qp_note_failure(struct uroce_qp *qp, const struct uroce_qp_failure *failur
 
 	if (qp->state == IBV_QPS_ERR)
 		return;
-	qp->history->failure = *failure;
+	qp->stats->failure = *failure;
 	transport->counters.qp_errors += failure->cause != UROCE_FAILED_ON_PURPOSE;
 	transport->counters.resp_local_length_error +=
 		served && failure->code == UROCE_RECEIVE_TOO_SMALL;
@@ -139,7 +139,7 @@ uroce_qp_explain(const struct uroce_qp *qp, char text[UROCE_FAILURE_TEXT])
 		[UROCE_FAILED_CQ_FULL] = "its CQ is full: make that larger, or poll it sooner",
 		[UROCE_FAILED_SRQ_GONE] = "the SRQ of a message under way was destroyed",
 	};
-	const struct uroce_qp_failure *failure = &qp->history->failure;
+	const struct uroce_qp_failure *failure = &qp->stats->failure;
 	const char *name = uroce_wr_kinds[failure->opcode % UROCE_WR_OPCODES].name;
 
 	if (failure->cause == UROCE_FAILED_TO_SERVE)

@@ -51,9 +51,9 @@ struct uroce_qp_failure {
 #define UROCE_SHORT_COUNTER_FIELD(name, help) uint32_t name;
 
 /* What is kept of a QP only to be told. The protocol never reads it. */
-struct uroce_qp_history {
+struct uroce_qp_stats {
 	UROCE_TRAFFIC_COUNTERS(UROCE_COUNTER_FIELD)
-	UROCE_TROUBLE_COUNTERS(UROCE_SHORT_COUNTER_FIELD)
+	UROCE_ERROR_COUNTERS(UROCE_SHORT_COUNTER_FIELD)
 	struct uroce_qp_failure failure;
 };
 

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The fast path for packets that are like the one before them: see wire/alike.h. Each loop takes
+ * The fast path for packets that are like the one before them: see wire/predict.h. Each loop takes
  * short messages or the middles of a long one, in their turn, on an RC QP with nothing amiss. It
  * stops before any packet that is not so, or that has an error, having done nothing about it: that
  * is the general path's.
  */
 #include "transport/roles.h"
-#include "wire/alike.h"
+#include "wire/predict.h"
 
 /* Packets are checked this much ahead of their use, and should still be in the nearest cache then.
  */
@@ -24,7 +24,7 @@ next_is(struct run *run, uint32_t psn, uint16_t extensions)
 {
 	if (run->next == run->end)
 		return false;
-	uroce_parse_alike(&run->pkt, run->next, extensions);
+	uroce_parse_predicted(&run->pkt, run->next, extensions);
 	return run->pkt.hdr.psn == (psn & UROCE_PSN_MASK);
 }
 
@@ -36,7 +36,7 @@ count_executed(struct uroce_qp *qp, uint32_t count, bool ack_req)
 	if (count == 0)
 		return;
 	resp->expected_psn += count;
-	resp->first_psn = resp->plain_psn = resp->expected_psn - 1;
+	resp->first_psn = resp->ack_psn = resp->expected_psn - 1;
 	resp->msn += count;
 	if (ack_req) {
 		resp->due = UROCE_DUE_ACK;
@@ -94,7 +94,7 @@ take_sends(struct uroce_qp *qp, struct run *run)
 							   entry.sge.length)))
 			break;
 		uroce_store_direct(addr, run->pkt.payload, len, true);
-		uroce_cq_put(cq, &wc, uroce_receive_tally(qp))->wr_id = entry.wqe.wr_id;
+		uroce_cq_put(cq, &wc, uroce_receive_counts(qp))->wr_id = entry.wqe.wr_id;
 		ack_req |= run->pkt.hdr.ack_req;
 	}
 	if (psn == qp->resp.expected_psn)
@@ -114,7 +114,7 @@ may_take_sends(const struct uroce_qp *qp)
 
 /* READs and atomics, whose checks are many. Their responses acknowledge them. */
 static uroce_always_inline void
-take_questions(struct uroce_qp *qp, struct run *run, uint16_t extensions)
+take_rd_atomic_requests(struct uroce_qp *qp, struct run *run, uint16_t extensions)
 {
 	/* A copy, so that the run's own can stay in registers. */
 	struct run own = *run;
@@ -127,7 +127,7 @@ take_questions(struct uroce_qp *qp, struct run *run, uint16_t extensions)
 
 /* Responses to READs of one packet, or to atomics, each into one buffer. */
 static uroce_always_inline void
-take_answers(struct uroce_qp *qp, struct run *run, bool atomics)
+take_rd_atomic_responses(struct uroce_qp *qp, struct run *run, bool atomics)
 {
 	struct uroce_key_cache keys = {uroce_qp_accessor(qp, qp->pd),
 				       UROCE_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE};
@@ -136,14 +136,14 @@ take_answers(struct uroce_qp *qp, struct run *run, bool atomics)
 	struct uroce_requester *req = &qp->req;
 	uint32_t psn = req->unacked_psn;
 
-	for (; req->answers_owed != 0 && psn != req->next_psn &&
+	for (; req->rd_atomic_pending != 0 && psn != req->next_psn &&
 	       next_is(run, psn, UROCE_F_AETH | (atomics ? UROCE_F_ATOMICACK : 0));
 	     run->next++, psn++) {
-		struct uroce_request *request = uroce_request_at(req, req->oldest_answered);
+		struct uroce_request *request = uroce_request_at(req, req->oldest_rd_atomic);
 		struct ibv_sge sge;
 		uint64_t addr;
 
-		uroce_ring_copy_out(&sge, uroce_request_sges(req, req->oldest_answered),
+		uroce_ring_copy_out(&sge, uroce_request_sges(req, req->oldest_rd_atomic),
 				    sizeof(sge));
 		addr = sge.addr;
 		if (uroce_unlikely(hdr->syndrome != UROCE_PLAIN_ACK || request->first_psn != psn ||
@@ -157,7 +157,7 @@ take_answers(struct uroce_qp *qp, struct run *run, bool atomics)
 		request->original = atomics ? hdr->original : 0;
 		uroce_mem_write(&req->stream, psn, addr,
 				atomics ? (void *)&request->original : run->pkt.payload, len, true);
-		uroce_requester_note_answered(req);
+		uroce_requester_rd_atomic_done(req);
 	}
 	uroce_completer_progress(qp, psn);
 }
@@ -201,22 +201,22 @@ take_request_middles(struct uroce_qp *qp, struct run *run)
 
 	resp->offset += count << qp->mtu_shift;
 	resp->expected_psn += count;
-	resp->plain_psn = resp->expected_psn - 1;
+	resp->ack_psn = resp->expected_psn - 1;
 }
 
 static void
 take_read_middles(struct uroce_qp *qp, struct run *run)
 {
 	struct uroce_requester *req = &qp->req;
-	const struct uroce_request *request = uroce_request_at(req, req->oldest_answered);
+	const struct uroce_request *request = uroce_request_at(req, req->oldest_rd_atomic);
 	struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
 	uint32_t psn = req->unacked_psn;
 	struct uroce_spans spans;
 
-	if (req->answers_owed == 0 || request->opcode != IBV_WR_RDMA_READ ||
+	if (req->rd_atomic_pending == 0 || request->opcode != IBV_WR_RDMA_READ ||
 	    request->status != IBV_WC_SUCCESS || uroce_psn_before(psn, request->first_psn) ||
 	    uroce_psn_before(req->next_psn, request->end_psn) ||
-	    !uroce_sges_translate(&who, uroce_request_sges(req, req->oldest_answered),
+	    !uroce_sges_translate(&who, uroce_request_sges(req, req->oldest_rd_atomic),
 				  request->count, IBV_ACCESS_LOCAL_WRITE, &spans) ||
 	    spans.count != 1 || spans.total != request->length)
 		return;
@@ -230,14 +230,14 @@ take_read_middles(struct uroce_qp *qp, struct run *run)
 static bool
 responder_is_steady(const struct uroce_responder *resp)
 {
-	return resp->due <= UROCE_DUE_ACK && !resp->gap_reported && !resp->not_ready &&
-	       TAILQ_EMPTY(&resp->held);
+	return resp->due <= UROCE_DUE_ACK && !resp->sent_psn_nak && !resp->sent_rnr_nak &&
+	       TAILQ_EMPTY(&resp->ooo);
 }
 
 static bool
 requester_is_steady(const struct uroce_requester *req)
 {
-	return req->repair == UROCE_GO_BACK && !req->credit_limited && TAILQ_EMPTY(&req->held);
+	return req->repair == UROCE_GO_BACK && !req->credit_limited && TAILQ_EMPTY(&req->ooo);
 }
 
 static uroce_always_inline void
@@ -248,16 +248,16 @@ take_messages(struct uroce_qp *qp, struct run *run)
 	uint8_t opcode = pkt->hdr.opcode;
 
 	if (opcode == (UROCE_RC | UROCE_ATOMIC_ACK) && requester_is_steady(&qp->req))
-		take_answers(qp, run, true);
+		take_rd_atomic_responses(qp, run, true);
 	else if (opcode == (UROCE_RC | UROCE_READ_ONLY) && len != 0 &&
 		 requester_is_steady(&qp->req))
-		take_answers(qp, run, false);
+		take_rd_atomic_responses(qp, run, false);
 	else if (qp->resp.message != UROCE_OP_NONE || !responder_is_steady(&qp->resp))
 		return;
 	else if (opcode == (UROCE_RC | UROCE_READ_REQUEST))
-		take_questions(qp, run, UROCE_F_RETH);
+		take_rd_atomic_requests(qp, run, UROCE_F_RETH);
 	else if (opcode == (UROCE_RC | UROCE_FETCH_ADD) || opcode == (UROCE_RC | UROCE_CMP_SWAP))
-		take_questions(qp, run, UROCE_F_ATOMICETH);
+		take_rd_atomic_requests(qp, run, UROCE_F_ATOMICETH);
 	else if (opcode == (UROCE_RC | UROCE_WRITE_ONLY) && len != 0 &&
 		 (qp->access & IBV_ACCESS_REMOTE_WRITE))
 		take_writes(qp, run);
@@ -276,8 +276,8 @@ is_calm(const struct uroce_qp *qp, const struct uroce_packet *pkt)
 static unsigned int
 count_taken(struct uroce_qp *qp, const struct uroce_packet *pkt, unsigned int taken)
 {
-	qp->history->rx_packets += taken;
-	qp->history->rx_bytes += (uint64_t)taken * uroce_packet_frame_len(pkt);
+	qp->stats->rx_packets += taken;
+	qp->stats->rx_bytes += (uint64_t)taken * uroce_packet_frame_len(pkt);
 	return taken;
 }
 
@@ -310,7 +310,7 @@ input_intact(struct uroce_qp *qp, struct uroce_packet *pkt, const struct uroce_f
 	if (is_calm(qp, pkt))
 		take_messages(qp, &run);
 	for (unsigned int i = count_taken(qp, pkt, run.next - frames); i < count; i++) {
-		uroce_parse_alike(pkt, &frames[i], pkt->info->flags);
+		uroce_parse_predicted(pkt, &frames[i], pkt->info->flags);
 		uroce_qp_input(qp, pkt);
 	}
 }

@@ -3,14 +3,14 @@
 #include "transport/keys.h"
 
 void
-uroce_window_unbind(struct uroce_region *window)
+uroce_mw_unbind(struct uroce_region *mw)
 {
-	if (window->parent != NULL)
-		window->parent->object.users--;
-	window->parent = NULL;
-	window->access = 0;
-	window->length = 0;
-	window->qpn = 0;
+	if (mw->parent != NULL)
+		mw->parent->object.users--;
+	mw->parent = NULL;
+	mw->access = 0;
+	mw->length = 0;
+	mw->qpn = 0;
 }
 
 /* The region that the bind names, if a window with those rights may cover that range of it. */
@@ -29,19 +29,19 @@ bind_target(const struct uroce_accessor *who, const struct uroce_send_wqe *wqe, 
 }
 
 bool
-uroce_window_bind(const struct uroce_accessor *who, const struct uroce_send_wqe *wqe)
+uroce_mw_bind(const struct uroce_accessor *who, const struct uroce_send_wqe *wqe)
 {
 	enum uroce_region_kind kind =
-		wqe->flags & UROCE_SEND_BIND_TYPE_1 ? UROCE_WINDOW_1 : UROCE_WINDOW_2;
-	struct uroce_region *window = uroce_table_find(who->keys, wqe->rkey >> UROCE_KEY_TAG_BITS);
+		wqe->flags & UROCE_SEND_BIND_TYPE_1 ? UROCE_MW_TYPE_1 : UROCE_MW_TYPE_2;
+	struct uroce_region *mw = uroce_table_find(who->keys, wqe->rkey >> UROCE_KEY_TAG_BITS);
 	bool zero_based = wqe->bind.access & IBV_ACCESS_ZERO_BASED;
 	struct uroce_region *region = NULL;
 	uint64_t addr = 0;
 
-	if (window == NULL || window->kind != kind || window->pd != who->pd)
+	if (mw == NULL || mw->kind != kind || mw->pd != who->pd)
 		return false;
 	/* Type 1 is rebound at will, and unbound by an empty bind. Type 2 must be invalidated. */
-	if (kind == UROCE_WINDOW_1 ? zero_based : window->parent != NULL || wqe->bind.length == 0)
+	if (kind == UROCE_MW_TYPE_1 ? zero_based : mw->parent != NULL || wqe->bind.length == 0)
 		return false;
 	if (wqe->bind.length != 0) {
 		region = bind_target(who, wqe, &addr);
@@ -49,28 +49,28 @@ uroce_window_bind(const struct uroce_accessor *who, const struct uroce_send_wqe 
 			return false;
 	}
 
-	uroce_window_unbind(window);
-	window->key = window->object.id << UROCE_KEY_TAG_BITS | (uint8_t)wqe->imm;
+	uroce_mw_unbind(mw);
+	mw->key = mw->object.id << UROCE_KEY_TAG_BITS | (uint8_t)wqe->imm;
 	if (region != NULL) {
 		region->object.users++;
-		window->parent = region;
-		window->access = wqe->bind.access & UROCE_ACCESS_REMOTE;
-		window->qpn = kind == UROCE_WINDOW_2 ? who->qpn : 0;
-		window->iova = zero_based ? 0 : wqe->remote_addr;
-		window->length = wqe->bind.length;
-		window->addr = addr;
+		mw->parent = region;
+		mw->access = wqe->bind.access & UROCE_ACCESS_REMOTE;
+		mw->qpn = kind == UROCE_MW_TYPE_2 ? who->qpn : 0;
+		mw->iova = zero_based ? 0 : wqe->remote_addr;
+		mw->length = wqe->bind.length;
+		mw->addr = addr;
 	}
 	return true;
 }
 
 bool
-uroce_window_invalidate(const struct uroce_accessor *who, uint32_t key)
+uroce_mw_invalidate(const struct uroce_accessor *who, uint32_t key)
 {
-	struct uroce_region *window = uroce_key_find(who->keys, key);
+	struct uroce_region *mw = uroce_key_find(who->keys, key);
 
-	if (window == NULL || window->kind != UROCE_WINDOW_2 || window->pd != who->pd ||
-	    (window->qpn != 0 && who->qpn != 0 && window->qpn != who->qpn))
+	if (mw == NULL || mw->kind != UROCE_MW_TYPE_2 || mw->pd != who->pd ||
+	    (mw->qpn != 0 && who->qpn != 0 && mw->qpn != who->qpn))
 		return false;
-	uroce_window_unbind(window);
+	uroce_mw_unbind(mw);
 	return true;
 }

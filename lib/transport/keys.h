@@ -21,8 +21,8 @@
 
 enum uroce_region_kind {
 	UROCE_REGION,
-	UROCE_WINDOW_1 = IBV_MW_TYPE_1,
-	UROCE_WINDOW_2 = IBV_MW_TYPE_2,
+	UROCE_MW_TYPE_1 = IBV_MW_TYPE_1,
+	UROCE_MW_TYPE_2 = IBV_MW_TYPE_2,
 };
 
 struct uroce_region {
@@ -130,9 +130,9 @@ uroce_sges_translate(const struct uroce_accessor *who, const struct ibv_sge *sge
 }
 
 /* Each changes nothing when it returns false. */
-bool uroce_window_bind(const struct uroce_accessor *who, const struct uroce_send_wqe *wqe);
-bool uroce_window_invalidate(const struct uroce_accessor *who, uint32_t key);
+bool uroce_mw_bind(const struct uroce_accessor *who, const struct uroce_send_wqe *wqe);
+bool uroce_mw_invalidate(const struct uroce_accessor *who, uint32_t key);
 
-void uroce_window_unbind(struct uroce_region *window);
+void uroce_mw_unbind(struct uroce_region *window);
 
 #endif

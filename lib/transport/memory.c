@@ -3,7 +3,7 @@
 #include "transport/memory.h"
 
 void
-uroce_store_ragged(uint8_t *to, const uint8_t *bytes, uint32_t len)
+uroce_store_unaligned_end(uint8_t *to, const uint8_t *bytes, uint32_t len)
 {
 	uint32_t size = uroce_last_word_size((uintptr_t)to, len);
 	void *last = to + len - size;

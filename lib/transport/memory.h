@@ -123,7 +123,7 @@ uroce_last_word_size(uint64_t addr, uint32_t len)
 }
 
 /* The end of uroce_store_direct(), for a message that does not end in an aligned 8 bytes. */
-void uroce_store_ragged(uint8_t *to, const uint8_t *bytes, uint32_t len);
+void uroce_store_unaligned_end(uint8_t *to, const uint8_t *bytes, uint32_t len);
 
 static uroce_always_inline void
 uroce_store_direct(uint64_t addr, const uint8_t *bytes, uint32_t len, bool ends_message)
@@ -139,7 +139,7 @@ uroce_store_direct(uint64_t addr, const uint8_t *bytes, uint32_t len, bool ends_
 		memcpy(&word, bytes + len, sizeof(word));
 		__atomic_store_n((uint64_t *)(void *)(to + len), word, __ATOMIC_RELEASE);
 	} else {
-		uroce_store_ragged(to, bytes, len);
+		uroce_store_unaligned_end(to, bytes, len);
 	}
 }
 

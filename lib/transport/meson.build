@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 sources = files(
-        'answer.c',
+        'response.c',
         'completer.c',
         'congestion.c',
         'cq.c',
         'execute.c',
         'failure.c',
-        'held.c',
+        'ooo.c',
         'input_runs.c',
         'keys.c',
         'memory.c',

@@ -6,7 +6,7 @@
  * Each loop stops before anything else, and before any error, which it leaves to the general path.
  */
 #include "transport/roles.h"
-#include "wire/stencil.h"
+#include "wire/template.h"
 
 #define NO_SHAPE UINT64_MAX
 
@@ -17,9 +17,9 @@ struct entry {
 
 struct run {
 	uint64_t shape; /* what its packets have in common: an opcode and a length */
-	bool is_answered;
+	bool is_rd_atomic;
 	struct uroce_key_cache keys;
-	struct uroce_stencil stencil;
+	struct uroce_header_template tmpl;
 	struct uroce_frame *next; /* in the burst, which does not count them until the run ends */
 };
 
@@ -35,46 +35,46 @@ shape_of(uint8_t opcode, uint32_t len)
 }
 
 static uroce_always_inline bool
-is_sealed_as_copied(const struct uroce_stencil *stencil)
+is_sealed_as_copied(const struct uroce_header_template *tmpl)
 {
-	return stencil->payload_len % UROCE_ICRC_STRIDE == 0 && stencil->payload_len != 0;
+	return tmpl->payload_len % UROCE_ICRC_STRIDE == 0 && tmpl->payload_len != 0;
 }
 
 static uroce_always_inline void
-append(const struct uroce_stencil *stencil, uint8_t *frame, const uint8_t *from)
+append(const struct uroce_header_template *tmpl, uint8_t *frame, const uint8_t *from)
 {
-	uroce_icrc_store(frame + stencil->payload_at + stencil->payload_len,
-			 uroce_icrc.append(frame + stencil->network_at,
-					   stencil->payload_at - stencil->network_at,
-					   stencil->framing, from, stencil->payload_len));
+	uroce_icrc_store(frame + tmpl->payload_at + tmpl->payload_len,
+			 uroce_icrc.append(frame + tmpl->network_at,
+					   tmpl->payload_at - tmpl->network_at, tmpl->framing, from,
+					   tmpl->payload_len));
 }
 
 static uroce_always_inline void
 stamp(struct run *run, const struct uroce_headers *hdr, uint64_t from)
 {
 	struct uroce_frame *frame = run->next++;
-	uint8_t *payload = uroce_stencil_stamp(&run->stencil, frame, hdr);
+	uint8_t *payload = uroce_template_apply(&run->tmpl, frame, hdr);
 
-	if (is_sealed_as_copied(&run->stencil))
-		append(&run->stencil, frame->data, (const uint8_t *)(uintptr_t)from);
-	else if (run->stencil.payload_len != 0)
-		memcpy(payload, (const uint8_t *)(uintptr_t)from, run->stencil.payload_len);
+	if (is_sealed_as_copied(&run->tmpl))
+		append(&run->tmpl, frame->data, (const uint8_t *)(uintptr_t)from);
+	else if (run->tmpl.payload_len != 0)
+		memcpy(payload, (const uint8_t *)(uintptr_t)from, run->tmpl.payload_len);
 }
 
 static uroce_always_inline void
 end_run(const struct run *run, struct uroce_tx *tx)
 {
-	const struct uroce_stencil *stencil = &run->stencil;
+	const struct uroce_header_template *tmpl = &run->tmpl;
 	unsigned int count = run->next - (tx->frames + tx->count);
 
 	if (count == 0)
 		return;
-	if (!is_sealed_as_copied(stencil))
-		uroce_icrc.seal_many(tx->frames + tx->count, count, stencil->network_at,
-				     stencil->frame_len - stencil->network_at - UROCE_ICRC_LEN,
-				     stencil->framing);
+	if (!is_sealed_as_copied(tmpl))
+		uroce_icrc.seal_many(tx->frames + tx->count, count, tmpl->network_at,
+				     tmpl->frame_len - tmpl->network_at - UROCE_ICRC_LEN,
+				     tmpl->framing);
 	tx->count += count;
-	tx->bytes += count * stencil->frame_len;
+	tx->bytes += count * tmpl->frame_len;
 }
 
 static uroce_always_inline void
@@ -98,16 +98,16 @@ start_requests(const struct uroce_qp *qp, struct uroce_tx *tx, struct run *run,
 	    ((traits & UROCE_WR_WORD) && len != sizeof(uint64_t)))
 		return false;
 	end_run(run, tx);
-	run->is_answered = traits & UROCE_WR_ANSWERED;
+	run->is_rd_atomic = traits & UROCE_WR_RD_ATOMIC;
 	run->keys = (struct uroce_key_cache){
 		uroce_qp_accessor(qp, qp->pd),
-		UROCE_ACCESS_LOCAL | (run->is_answered ? IBV_ACCESS_LOCAL_WRITE : 0)};
-	uroce_stencil_cut(
-		&run->stencil, &qp->path,
+		UROCE_ACCESS_LOCAL | (run->is_rd_atomic ? IBV_ACCESS_LOCAL_WRITE : 0)};
+	uroce_template_init(
+		&run->tmpl, &qp->path,
 		&(struct uroce_headers){.opcode = qp->service |
 						  uroce_wr_kinds[opcode].opcodes[UROCE_ONLY],
 					.dest_qpn = qp->dest_qpn,
-					.payload_len = run->is_answered ? 0 : len});
+					.payload_len = run->is_rd_atomic ? 0 : len});
 	return true;
 }
 
@@ -152,11 +152,11 @@ uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 							   entry.sge.length)))
 			break;
 		run.shape = shape;
-		if (run.is_answered) {
-			if (req->answers_owed == qp->max_rd_atomic)
+		if (run.is_rd_atomic) {
+			if (req->rd_atomic_pending == qp->max_rd_atomic)
 				break;
-			if (req->answers_owed++ == 0)
-				req->oldest_answered = index;
+			if (req->rd_atomic_pending++ == 0)
+				req->oldest_rd_atomic = index;
 		}
 		*uroce_request_at(req, index) =
 			(struct uroce_request){.wr_id = entry.wqe.wr_id,
@@ -181,17 +181,17 @@ uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_qp *qp,
 		     const struct uroce_headers *first, const uint8_t *from, uint32_t count)
 {
 	struct uroce_frame *frames = &tx->frames[tx->count];
-	struct uroce_stencil stencil;
+	struct uroce_header_template tmpl;
 
-	uroce_stencil_cut(&stencil, &qp->path, first);
+	uroce_template_init(&tmpl, &qp->path, first);
 	for (uint32_t i = 0; i < count; i++)
-		uroce_stencil_stamp(
-			&stencil, &frames[i],
+		uroce_template_apply(
+			&tmpl, &frames[i],
 			&(struct uroce_headers){.psn = first->psn + i, .srqn = first->srqn});
 	tx->count += count;
-	tx->bytes += count * stencil.frame_len;
-	for (uint32_t i = 0; i < count; i++, from += stencil.payload_len)
-		append(&stencil, frames[i].data, from);
+	tx->bytes += count * tmpl.frame_len;
+	for (uint32_t i = 0; i < count; i++, from += tmpl.payload_len)
+		append(&tmpl, frames[i].data, from);
 }
 
 void
@@ -203,37 +203,37 @@ uroce_responder_output_run(struct uroce_qp *qp, struct uroce_tx *tx)
 	begin_runs(&run, tx);
 	run.keys = (struct uroce_key_cache){uroce_qp_accessor(qp, qp->pd), IBV_ACCESS_REMOTE_READ};
 
-	for (; resp->answering != resp->answer_end && run.next != tx->frames + tx->room;
-	     resp->answering++) {
-		struct uroce_answer *answer = uroce_answer_at(resp, resp->answering);
-		uint64_t shape = shape_of(answer->op, answer->length), addr = answer->value;
-		bool is_read = answer->op == UROCE_OP_READ;
+	for (; resp->res_head != resp->res_tail && run.next != tx->frames + tx->room;
+	     resp->res_head++) {
+		struct uroce_resp_res *res = uroce_resp_res_at(resp, resp->res_head);
+		uint64_t shape = shape_of(res->op, res->length), addr = res->value;
+		bool is_read = res->op == UROCE_OP_READ;
 
-		if (uroce_unlikely(!answer->pending || answer->high_psn != answer->first_psn ||
-				   answer->end_psn != answer->first_psn + 1 ||
-				   answer->length > uroce_qp_mtu(qp) ||
-				   answer->op == UROCE_OP_ATOMIC_WRITE || answer->pd != qp->pd ||
-				   (is_read && !uroce_cached_translate(&run.keys, answer->rkey,
-								       &addr, answer->length))))
+		if (uroce_unlikely(!res->pending || res->high_psn != res->first_psn ||
+				   res->end_psn != res->first_psn + 1 ||
+				   res->length > uroce_qp_mtu(qp) ||
+				   res->op == UROCE_OP_ATOMIC_WRITE || res->pd != qp->pd ||
+				   (is_read && !uroce_cached_translate(&run.keys, res->rkey, &addr,
+								       res->length))))
 			break;
 		if (shape != run.shape) {
 			end_run(&run, tx);
-			uroce_stencil_cut(
-				&run.stencil, &qp->path,
+			uroce_template_init(
+				&run.tmpl, &qp->path,
 				&(struct uroce_headers){
 					.opcode = qp->service |
 						  (is_read ? UROCE_READ_ONLY : UROCE_ATOMIC_ACK),
 					.dest_qpn = qp->dest_qpn,
-					.payload_len = answer->length});
+					.payload_len = res->length});
 		}
 		run.shape = shape;
-		answer->pending = false;
-		answer->next_psn = answer->high_psn = answer->end_psn;
+		res->pending = false;
+		res->next_psn = res->high_psn = res->end_psn;
 		stamp(&run,
-		      &(struct uroce_headers){.psn = answer->first_psn,
+		      &(struct uroce_headers){.psn = res->first_psn,
 					      .syndrome = UROCE_PLAIN_ACK,
-					      .msn = answer->msn,
-					      .original = answer->value},
+					      .msn = res->msn,
+					      .original = res->value},
 		      addr);
 	}
 	end_run(&run, tx);

@@ -37,29 +37,29 @@ uroce_qp_init(struct uroce_qp *qp)
 	qp->service = service_of(qp->type);
 	qp->req.requests = calloc(UROCE_MAX(qp->req.sq.capacity, 1), sizeof(*qp->req.requests));
 	qp->resp.recv_sges = calloc(UROCE_MAX(max_recv_sge, 1), sizeof(*qp->resp.recv_sges));
-	qp->history = calloc(1, sizeof(*qp->history));
-	if (qp->req.requests == NULL || qp->resp.recv_sges == NULL || qp->history == NULL)
+	qp->stats = calloc(1, sizeof(*qp->stats));
+	if (qp->req.requests == NULL || qp->resp.recv_sges == NULL || qp->stats == NULL)
 		return uroce_fail(ENOMEM, "no memory for a QP of %u requests", qp->req.sq.capacity);
 	uroce_qp_reset(qp);
 	return 0;
 }
 
 static void
-drop_held(struct uroce_qp *qp)
+clear_ooo(struct uroce_qp *qp)
 {
-	uroce_holding_clear(&qp->transport->held, &qp->req.held);
-	uroce_holding_clear(&qp->transport->held, &qp->resp.held);
+	uroce_ooo_clear(&qp->transport->ooo, &qp->req.ooo);
+	uroce_ooo_clear(&qp->transport->ooo, &qp->resp.ooo);
 }
 
 static void
 detach(struct uroce_qp *qp)
 {
-	uroce_turn_cancel(qp, &qp->req.turn);
+	uroce_sched_remove(qp, &qp->req.sched_entry);
 
 	uroce_wheel_remove(&qp->transport->wheel, &qp->req.timer);
 	uroce_wheel_remove(&qp->transport->pace_wheel, &qp->pace_timer);
 	uroce_responder_leave(qp);
-	drop_held(qp);
+	clear_ooo(qp);
 }
 
 void
@@ -68,23 +68,23 @@ uroce_qp_fini(struct uroce_qp *qp)
 	detach(qp);
 	free(qp->req.requests);
 	free(qp->resp.recv_sges);
-	free(qp->history);
+	free(qp->stats);
 }
 
-struct uroce_cq_tally
-uroce_qp_tally(const struct uroce_qp *qp)
+struct uroce_wr_counts
+uroce_qp_outstanding(const struct uroce_qp *qp)
 {
 	struct uroce_ring sq = qp->req.sq, rq = qp->own_rq.ring;
-	struct uroce_cq_tally tally = {0};
+	struct uroce_wr_counts counts = {0};
 
 	for (uint32_t left = sq.capacity != 0 ? uroce_ring_count(&sq) : 0; left-- > 0;) {
 		const struct uroce_send_wqe *wqe = uroce_ring_entry(&sq, sq.index++);
 
-		tally.sends += qp->signal_all || (wqe->flags & IBV_SEND_SIGNALED);
+		counts.sends += qp->signal_all || (wqe->flags & IBV_SEND_SIGNALED);
 	}
 	if (rq.capacity != 0)
-		tally.receives = uroce_ring_count(&rq) + (qp->resp.recv_from != NULL);
-	return tally;
+		counts.receives = uroce_ring_count(&rq) + (qp->resp.recv_from != NULL);
+	return counts;
 }
 
 static void
@@ -109,17 +109,17 @@ uroce_qp_reset(struct uroce_qp *qp)
 		.requests = qp->req.requests,
 		.sending = qp->req.sq.index,
 		.admitted = qp->req.sq.index,
-		.stream.mem = qp->scope->mem,
+		.stream.mem = qp->context->mem,
 	};
 	qp->resp = (struct uroce_responder){
 		.recv_sges = qp->resp.recv_sges,
-		.stream.mem = qp->scope->mem,
-		.turn.responder = true,
+		.stream.mem = qp->context->mem,
+		.sched_entry.responder = true,
 	};
-	TAILQ_INIT(&qp->req.held);
-	TAILQ_INIT(&qp->resp.held);
+	TAILQ_INIT(&qp->req.ooo);
+	TAILQ_INIT(&qp->resp.ooo);
 	qp->flow = (struct uroce_flow){0};
-	qp->history->failure = (struct uroce_qp_failure){0};
+	qp->stats->failure = (struct uroce_qp_failure){0};
 	qp->marked = qp->cnp_due = false;
 	qp->dest_qpn = qp->access = qp->qkey = 0;
 	qp->timeout = qp->retry_cnt = qp->rnr_retry = qp->min_rnr_timer = 0;
@@ -133,7 +133,7 @@ uroce_qp_reset(struct uroce_qp *qp)
 void
 uroce_qp_raise(struct uroce_qp *qp, enum ibv_event_type type)
 {
-	uroce_scope_raise(qp->scope, qp->scope->async, type, qp->cookie);
+	uroce_raise_event(qp->context, qp->context->async, type, qp->cookie);
 }
 
 void
@@ -146,15 +146,15 @@ uroce_qp_enter_error(struct uroce_qp *qp, const struct uroce_qp_failure *why)
 		qp->last_wqe_due = qp->rq != NULL;
 	qp->state = IBV_QPS_ERR;
 	uroce_requester_halt(qp);
-	drop_held(qp);
-	uroce_qp_touch(qp);
+	clear_ooo(qp);
+	uroce_qp_mark_dirty(qp);
 }
 
 void
 uroce_qp_abort(struct uroce_qp *qp, const struct uroce_qp_failure *why)
 {
-	qp->resp.answering = qp->resp.answer_end;
-	qp->resp.patching = false;
+	qp->resp.res_head = qp->resp.res_tail;
+	qp->resp.partial_replay = false;
 	uroce_qp_enter_error(qp, why);
 }
 
@@ -168,12 +168,12 @@ uroce_qp_fatal(struct uroce_qp *qp, enum uroce_failure_cause cause)
 }
 
 void
-uroce_qp_settle(struct uroce_qp *qp)
+uroce_qp_commit(struct uroce_qp *qp)
 {
 	if (uroce_unlikely(qp->resp.stream.failed))
-		uroce_responder_settle(qp);
+		uroce_responder_commit(qp);
 	if (qp->req.sq.index != qp->req.sq.limit || qp->req.draining || qp->req.stream.failed)
-		uroce_completer_settle(qp);
+		uroce_completer_commit(qp);
 	if (uroce_likely(qp->state != IBV_QPS_ERR))
 		return;
 
@@ -196,7 +196,7 @@ uroce_qp_doorbell(struct uroce_qp *qp, bool receive_queue)
 	if (uroce_likely(qp->state == IBV_QPS_RTS))
 		uroce_requester_wake(qp);
 	else
-		uroce_qp_touch(qp);
+		uroce_qp_mark_dirty(qp);
 }
 
 /* Which of a QP's two roles its type has. */
@@ -210,11 +210,11 @@ has_role_for(const struct uroce_qp *qp, const struct uroce_opcode_info *info)
 bool
 uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
-	qp->history->rx_packets++;
-	qp->history->rx_bytes += uroce_packet_frame_len(pkt);
+	qp->stats->rx_packets++;
+	qp->stats->rx_bytes += uroce_packet_frame_len(pkt);
 	/* A multicast packet can need more receipts than a burst has packets. */
-	if (uroce_unlikely(qp->transport->receipt_count == UROCE_BURST))
-		uroce_transport_settle(qp->transport);
+	if (uroce_unlikely(qp->transport->pending_wc_count == UROCE_BURST))
+		uroce_transport_commit(qp->transport);
 
 	if (uroce_unlikely(qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR)) {
 		UROCE_COUNT(qp, drop_qp_state);
@@ -227,7 +227,7 @@ uroce_qp_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	} else {
 		if (uroce_unlikely(pkt->congested | qp->marked | qp->transport->marking))
 			uroce_congestion_on_packet(qp, pkt);
-		uroce_qp_touch(qp);
+		uroce_qp_mark_dirty(qp);
 		if (pkt->info->flags & UROCE_F_RESPONSE)
 			uroce_completer_input(qp, pkt);
 		else

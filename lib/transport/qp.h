@@ -44,26 +44,26 @@ struct uroce_requester {
 	uint32_t admitted;
 	uint32_t unacked_psn; /* the oldest outstanding; a retry rewinds to here, never further */
 	uint32_t next_psn;
-	uint32_t high_psn;	  /* one past the newest ever sent */
-	uint32_t end_psn;	  /* one past the admitted requests */
-	uint32_t oldest_answered; /* index of the oldest READ or atomic whose response is owed */
-	uint32_t messages;	  /* admitted to the wire: what the peer's MSN counts up to */
+	uint32_t high_psn;	   /* one past the newest ever sent */
+	uint32_t end_psn;	   /* one past the admitted requests */
+	uint32_t oldest_rd_atomic; /* index of the oldest READ or atomic whose response is owed */
+	uint32_t messages;	   /* admitted to the wire: what the peer's MSN counts up to */
 	struct uroce_stream stream;
-	struct uroce_turn turn;
+	struct uroce_sched_entry sched_entry;
 
 	struct uroce_timer timer; /* for a retry, or the end of an RNR wait */
 	uint64_t timeout_at_ns;	  /* when the next retry is spent */
 	uint64_t lossy_until_ns;  /* early retries come sooner until then */
 	uint64_t timed_at_ns;	  /* when `timed_psn` left; 0 if no round trip is being measured */
 	uint32_t timed_psn;
-	uint32_t round_trip_ns; /* smoothed; 0 until measured */
-	uint32_t least_trip_ns;
+	uint32_t srtt_ns; /* smoothed; 0 until measured */
+	uint32_t min_rtt_ns;
 	uint32_t sent_before_psn; /* `next_psn` when the repair began */
 	int32_t credits;	  /* receives that the peer has for us, if `credit_limited` */
 	uint16_t window;	  /* PSNs in flight beyond which only READs and atomics start */
 	uint8_t repair;
 	uint8_t vain_repairs;
-	uint8_t answers_owed;
+	uint8_t rd_atomic_pending;
 	uint8_t retries_left;
 	uint8_t rnr_retries_left;
 	uint8_t backoff : 5;	/* timer expiries since the last progress */
@@ -72,10 +72,10 @@ struct uroce_requester {
 	bool repair_due;
 	bool rnr_waiting;
 	bool credit_limited : 1;
-	bool draining : 1;	   /* in SQD, with requests outstanding */
-	uint8_t rnr_echoes : 5;	   /* RNR NAKs that early retries have yet to bring, which are not
-				      counted */
-	struct uroce_holding held; /* responses */
+	bool draining : 1;	     /* in SQD, with requests outstanding */
+	uint8_t rnr_echoes : 5;	     /* RNR NAKs that early retries have yet to bring, which are not
+					counted */
+	struct uroce_ooo_buffer ooo; /* responses */
 };
 
 /* A receive queue: a QP's own, or a shared one. */
@@ -91,7 +91,7 @@ struct uroce_rq {
 };
 
 /* A READ or atomic that was accepted. It is kept after its response, for duplicates. */
-struct uroce_answer {
+struct uroce_resp_res {
 	uint64_t value; /* a READ's address at `from_psn`; an atomic's result */
 	uint32_t first_psn;
 	uint32_t end_psn;
@@ -116,17 +116,17 @@ enum uroce_reply_due {
 
 struct uroce_responder {
 	uint32_t expected_psn;
-	uint32_t plain_psn; /* the newest SEND or WRITE packet executed: all that an ACK may name */
+	uint32_t ack_psn; /* the newest SEND or WRITE packet executed: all that an ACK may name */
 	uint32_t msn;
 	uint8_t message; /* the enum uroce_op of a message that has begun and not ended */
 	uint8_t due;
-	bool gap_reported; /* one NAK a gap: more would only rewind the requester again */
-	bool not_ready;	   /* after an RNR NAK the requester sends all again, so nothing is held */
-	bool patching;	   /* the last of `answers` is pending */
-	uint8_t refusal;   /* the syndrome of a fatal NAK still to be sent, or 0 */
-	uint8_t answer_capacity; /* a power of two */
-	uint8_t answer_depth;	 /* how many READs and atomics are admitted and remembered */
-	uint32_t refusal_psn;
+	bool sent_psn_nak; /* one NAK a gap: more would only rewind the requester again */
+	bool sent_rnr_nak; /* after an RNR NAK the requester sends all again, so nothing is held */
+	bool partial_replay;  /* the last of `resources` is pending */
+	uint8_t fatal_nak;    /* the syndrome of a fatal NAK still to be sent, or 0 */
+	uint8_t res_capacity; /* a power of two */
+	uint8_t res_depth;    /* how many READs and atomics are admitted and remembered */
+	uint32_t fatal_nak_psn;
 
 	/* The message in progress. */
 	uint32_t first_psn;
@@ -135,7 +135,7 @@ struct uroce_responder {
 	uint32_t length;
 	uint64_t va;
 	uint32_t srqn;
-	uint16_t answers_kept;
+	uint16_t res_count;
 
 	/* The receive taken for it. UC keeps one across a broken message. */
 	uint16_t recv_count;
@@ -143,21 +143,22 @@ struct uroce_responder {
 	uint64_t recv_wr_id;
 	struct ibv_sge *recv_sges;
 
-	struct uroce_answer *answers; /* and one more: a part of a READ that was asked for again */
-	uint32_t answering;	      /* no answer before this index is pending */
-	uint32_t answer_end;
-	struct uroce_holding held; /* requests */
+	struct uroce_resp_res
+		*resources; /* and one more: a part of a READ that was asked for again */
+	uint32_t res_head;  /* no answer before this index is pending */
+	uint32_t res_tail;
+	struct uroce_ooo_buffer ooo; /* requests */
 	struct uroce_stream stream;
-	struct uroce_turn turn;
+	struct uroce_sched_entry sched_entry;
 };
 
 struct uroce_qp {
 	struct uroce_object object;
 	uint32_t qpn;
 	uint32_t dest_qpn;
-	struct uroce_scope *scope;
+	struct uroce_core_context *context;
 	struct uroce_transport *transport;
-	SLIST_ENTRY(uroce_qp) touched_link;
+	SLIST_ENTRY(uroce_qp) dirty_link;
 	uint32_t pd;
 	uint32_t access;
 	uint8_t state;
@@ -170,7 +171,7 @@ struct uroce_qp {
 	uint8_t min_rnr_timer;
 	uint8_t max_rd_atomic;
 	uint8_t max_dest_rd_atomic;
-	bool touched;
+	bool dirty;
 	bool marked; /* since the last CNP */
 	bool cnp_due;
 	bool signal_all;
@@ -181,7 +182,7 @@ struct uroce_qp {
 	bool drain_event : 1;	  /* wanted at the end of SQD */
 
 	struct uroce_path path;
-	struct uroce_qp_history *history;
+	struct uroce_qp_stats *stats;
 	struct uroce_cq *send_cq;
 	struct uroce_cq *recv_cq;
 	struct uroce_rq *rq; /* `own_rq` or an SRQ; NULL with XRC */
@@ -223,7 +224,7 @@ unsigned int uroce_qp_input_run(struct uroce_qp *qp, struct uroce_packet *pkt,
 				const struct uroce_frame *frames, unsigned int count);
 
 /* The requests that are posted and not completed: those that a reset would discard. */
-struct uroce_cq_tally uroce_qp_tally(const struct uroce_qp *qp);
+struct uroce_wr_counts uroce_qp_outstanding(const struct uroce_qp *qp);
 
 /* The program has posted to one of the QP's queues. */
 void uroce_qp_doorbell(struct uroce_qp *qp, bool receive_queue);

@@ -175,22 +175,22 @@ uroce_qp_check_modify(const struct uroce_qp *qp, const struct ibv_qp_attr *attr,
 }
 
 static int
-reserve_answers(struct uroce_responder *resp, uint32_t depth)
+alloc_resp_res(struct uroce_responder *resp, uint32_t depth)
 {
 	uint32_t capacity = uroce_round_up_pow2(depth);
-	struct uroce_answer *answers;
+	struct uroce_resp_res *resources;
 
-	if (depth <= resp->answer_capacity)
+	if (depth <= resp->res_capacity)
 		return 0;
-	answers = calloc(capacity + 1, sizeof(*answers));
-	if (answers == NULL)
+	resources = calloc(capacity + 1, sizeof(*resources));
+	if (resources == NULL)
 		return uroce_fail(ENOMEM, "no memory for %u READs and atomics", depth);
-	for (uint32_t i = resp->answer_end - resp->answers_kept; i != resp->answer_end; i++)
-		answers[i & (capacity - 1)] = resp->answers[i & (resp->answer_capacity - 1)];
-	free(resp->answers);
-	resp->answers = answers;
-	resp->answer_capacity = capacity;
-	resp->patching = false;
+	for (uint32_t i = resp->res_tail - resp->res_count; i != resp->res_tail; i++)
+		resources[i & (capacity - 1)] = resp->resources[i & (resp->res_capacity - 1)];
+	free(resp->resources);
+	resp->resources = resources;
+	resp->res_capacity = capacity;
+	resp->partial_replay = false;
 	return 0;
 }
 
@@ -220,14 +220,14 @@ set_attributes(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned int
 	if (mask & IBV_QP_MAX_DEST_RD_ATOMIC) {
 		qp->max_dest_rd_atomic = attr->max_dest_rd_atomic;
 		/* Soft-RoCE and ConnectX round the agreed depth up, and use all of the result. */
-		qp->resp.answer_depth = attr->max_dest_rd_atomic != 0
-						? uroce_round_up_pow2(attr->max_dest_rd_atomic)
-						: 0;
+		qp->resp.res_depth = attr->max_dest_rd_atomic != 0
+					     ? uroce_round_up_pow2(attr->max_dest_rd_atomic)
+					     : 0;
 	}
 	/* Programs pass random 32-bit numbers as PSNs, and Linux masks them too. */
 	if (mask & IBV_QP_RQ_PSN) {
 		qp->resp.expected_psn = attr->rq_psn & UROCE_PSN_MASK;
-		qp->resp.plain_psn = qp->resp.expected_psn - 1;
+		qp->resp.ack_psn = qp->resp.expected_psn - 1;
 	}
 	if (mask & IBV_QP_SQ_PSN)
 		req->unacked_psn = req->next_psn = req->high_psn = req->end_psn =
@@ -244,7 +244,7 @@ enter(struct uroce_qp *qp, enum ibv_qp_state state)
 	} else {
 		qp->req.draining = state == IBV_QPS_SQD && qp->state == IBV_QPS_RTS;
 		qp->state = state;
-		uroce_qp_touch(qp);
+		uroce_qp_mark_dirty(qp);
 		if (state == IBV_QPS_RTS)
 			uroce_requester_wake(qp);
 	}
@@ -255,7 +255,7 @@ uroce_qp_modify(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned in
 		const struct uroce_path *path)
 {
 	if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) &&
-	    reserve_answers(&qp->resp, attr->max_dest_rd_atomic) != 0)
+	    alloc_resp_res(&qp->resp, attr->max_dest_rd_atomic) != 0)
 		return ENOMEM;
 	set_attributes(qp, attr, mask);
 	if (mask & IBV_QP_AV) {
@@ -268,7 +268,7 @@ uroce_qp_modify(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned in
 	qp->req.window = uroce_retry_full_window(qp);
 	qp->drain_event = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr->en_sqd_async_notify;
 	enter(qp, next_state(qp, attr, mask));
-	uroce_transport_settle(qp->transport);
+	uroce_transport_commit(qp->transport);
 	return 0;
 }
 

@@ -34,20 +34,20 @@ uroce_receive_take(struct uroce_qp *qp, struct uroce_rq *rq)
 
 	if (uroce_unlikely(rq->limit != 0) && uroce_ring_count(&rq->ring) < rq->limit) {
 		rq->limit = 0;
-		uroce_scope_raise(qp->scope, qp->scope->async, IBV_EVENT_SRQ_LIMIT_REACHED,
+		uroce_raise_event(qp->context, qp->context->async, IBV_EVENT_SRQ_LIMIT_REACHED,
 				  rq->cookie);
 	}
 	return wqe.count <= rq->max_sge ? UROCE_EXECUTED : UROCE_RECEIVE_BAD_BUFFER;
 }
 
-struct uroce_receipt *
+struct uroce_pending_wc *
 uroce_receive_finish(struct uroce_qp *qp, enum ibv_wc_status status)
 {
 	struct uroce_transport *transport = qp->transport;
-	struct uroce_receipt *receipt = &transport->receipts[transport->receipt_count++];
+	struct uroce_pending_wc *pending = &transport->pending_wcs[transport->pending_wc_count++];
 	struct uroce_responder *resp = &qp->resp;
 
-	*receipt = (struct uroce_receipt){
+	*pending = (struct uroce_pending_wc){
 		.qp = qp,
 		.cq = cq_for(qp, resp->recv_from),
 		.first_psn = resp->first_psn,
@@ -60,7 +60,7 @@ uroce_receive_finish(struct uroce_qp *qp, enum ibv_wc_status status)
 		       .src_qp = qp->dest_qpn},
 	};
 	resp->recv_from = NULL;
-	return receipt;
+	return pending;
 }
 
 void
@@ -79,20 +79,20 @@ uroce_receive_retire_requests(struct uroce_qp *qp, const struct uroce_cq *cq, ui
 }
 
 void
-uroce_receipt_deliver(struct uroce_receipt *receipt)
+uroce_pending_wc_deliver(struct uroce_pending_wc *pending)
 {
-	const struct uroce_stream *stream = &receipt->qp->resp.stream;
+	const struct uroce_stream *stream = &pending->qp->resp.stream;
 
-	uroce_receive_retire_requests(receipt->qp, receipt->cq, receipt->unacked_psn);
+	uroce_receive_retire_requests(pending->qp, pending->cq, pending->unacked_psn);
 	if (uroce_unlikely(stream->failed) &&
-	    !uroce_psn_before(receipt->last_psn, stream->failed_psn))
-		receipt->wc.status = uroce_psn_before(stream->failed_psn, receipt->first_psn)
+	    !uroce_psn_before(pending->last_psn, stream->failed_psn))
+		pending->wc.status = uroce_psn_before(stream->failed_psn, pending->first_psn)
 					     ? IBV_WC_WR_FLUSH_ERR
 					     : IBV_WC_LOC_PROT_ERR;
 	/* The sender must not be told of a delivery that the program will never hear of. */
-	if (uroce_unlikely(!uroce_cq_add(receipt->cq, &receipt->wc, receipt->solicited,
-					 uroce_receive_tally(receipt->qp))))
-		uroce_responder_refuse(receipt->qp, NULL, receipt->last_psn, UROCE_CQ_FULL);
+	if (uroce_unlikely(!uroce_cq_add(pending->cq, &pending->wc, pending->solicited,
+					 uroce_receive_counts(pending->qp))))
+		uroce_responder_fail(pending->qp, NULL, pending->last_psn, UROCE_CQ_FULL);
 }
 
 static void
@@ -102,7 +102,7 @@ complete_empty(struct uroce_qp *qp, const struct uroce_rq *rq, uint64_t wr_id,
 	struct ibv_wc wc = {
 		.wr_id = wr_id, .status = status, .opcode = IBV_WC_RECV, .qp_num = qp->qpn};
 
-	uroce_qp_complete(qp, cq_for(qp, rq), &wc, uroce_receive_tally(qp));
+	uroce_qp_complete(qp, cq_for(qp, rq), &wc, uroce_receive_counts(qp));
 }
 
 void

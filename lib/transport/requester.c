@@ -23,7 +23,7 @@ fits_qp(const struct uroce_qp *qp, const struct uroce_send_wqe *wqe)
 		return false;
 	traits = uroce_wr_kinds[wqe->opcode].traits;
 	if (((traits & UROCE_WR_MASKED) && !qp->masked_atomics) ||
-	    ((traits & UROCE_WR_ANSWERED) && qp->max_rd_atomic == 0))
+	    ((traits & UROCE_WR_RD_ATOMIC) && qp->max_rd_atomic == 0))
 		return false;
 	if (wqe->flags & IBV_SEND_INLINE)
 		return (traits & UROCE_WR_GATHERS) && wqe->count <= qp->cap.max_inline_data;
@@ -62,9 +62,9 @@ run_local(const struct uroce_qp *qp, const struct uroce_send_wqe *wqe)
 {
 	struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
 	bool done = wqe->opcode == IBV_WR_BIND_MW
-			    ? uroce_window_bind(&who, wqe)
-			    : uroce_window_invalidate(&(struct uroce_accessor){who.keys, who.pd, 0},
-						      wqe->imm);
+			    ? uroce_mw_bind(&who, wqe)
+			    : uroce_mw_invalidate(&(struct uroce_accessor){who.keys, who.pd, 0},
+						  wqe->imm);
 
 	return done ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
 }
@@ -78,10 +78,10 @@ must_wait(const struct uroce_qp *qp, uint8_t flags, uint8_t traits, uint32_t psn
 
 	/* A fence waits for READs and atomics; before a window changes, for everything. */
 	if ((flags & IBV_SEND_FENCE) &&
-	    (traits & UROCE_WR_LOCAL ? outstanding : req->answers_owed) != 0)
+	    (traits & UROCE_WR_LOCAL ? outstanding : req->rd_atomic_pending) != 0)
 		return uroce_qp_is_reliable(qp);
-	if (traits & UROCE_WR_ANSWERED)
-		return req->answers_owed == qp->max_rd_atomic ||
+	if (traits & UROCE_WR_RD_ATOMIC)
+		return req->rd_atomic_pending == qp->max_rd_atomic ||
 		       outstanding + psns > UROCE_PSN_HALF;
 	/* Without credit, a message goes alone: its ACK or RNR NAK brings the news. */
 	return req->credit_limited && (traits & UROCE_WR_RECEIVED) && req->credits <= 0 &&
@@ -117,8 +117,8 @@ admit(struct uroce_qp *qp, struct work *work)
 		.status = status,
 	};
 	if (psns != 0) {
-		if ((traits & UROCE_WR_ANSWERED) && req->answers_owed++ == 0)
-			req->oldest_answered = req->admitted;
+		if ((traits & UROCE_WR_RD_ATOMIC) && req->rd_atomic_pending++ == 0)
+			req->oldest_rd_atomic = req->admitted;
 		if (req->credit_limited && (traits & UROCE_WR_RECEIVED))
 			req->credits--;
 		req->end_psn += psns;
@@ -218,13 +218,13 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 
 /* An atomic, or a READ from its first missing response; in a repair, only up to those held. */
 static void
-send_answered(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_request *request,
-	      const struct work *work)
+send_rd_atomic(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_request *request,
+	       const struct work *work)
 {
 	const struct uroce_wr_kind *kind = &uroce_wr_kinds[request->opcode];
 	struct uroce_headers hdr = headers_of(qp, request, &work->wqe);
 	struct uroce_requester *req = &qp->req;
-	const struct uroce_held *held = TAILQ_FIRST(&req->held);
+	const struct uroce_ooo_packet *ooo = TAILQ_FIRST(&req->ooo);
 	uint32_t offset = (req->next_psn - request->first_psn) << qp->mtu_shift;
 
 	hdr.opcode = qp->service | kind->opcodes[UROCE_ONLY];
@@ -235,9 +235,9 @@ send_answered(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reque
 	/* An empty READ needs no key, and Soft-RoCE ignores its duplicate unless it has none. */
 	if (request->length == 0)
 		hdr.rkey = 0;
-	if (uroce_unlikely(req->repair_due) && held != NULL &&
-	    uroce_psn_before(held->psn, request->end_psn) && uroce_psn_before(hdr.psn, held->psn))
-		hdr.dma_len = (held->psn - hdr.psn) << qp->mtu_shift;
+	if (uroce_unlikely(req->repair_due) && ooo != NULL &&
+	    uroce_psn_before(ooo->psn, request->end_psn) && uroce_psn_before(hdr.psn, ooo->psn))
+		hdr.dma_len = (ooo->psn - hdr.psn) << qp->mtu_shift;
 	hdr.swap_add = work->wqe.atomic.swap_add;
 	hdr.compare = work->wqe.atomic.compare;
 	hdr.payload_len = kind->traits & UROCE_WR_GATHERS ? request->length : 0;
@@ -257,7 +257,7 @@ static bool
 send_datagram(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_request *request,
 	      const struct work *work)
 {
-	const struct uroce_ah *ah = uroce_table_find(&qp->scope->ahs, work->wqe.ud.ah);
+	const struct uroce_ah *ah = uroce_table_find(&qp->context->ahs, work->wqe.ud.ah);
 	struct uroce_headers hdr = headers_of(qp, request, &work->wqe);
 	struct uroce_path path;
 
@@ -303,9 +303,9 @@ send_next(struct uroce_qp *qp, struct uroce_tx *tx)
 		return true;
 	if (qp->service == UROCE_UD)
 		return send_datagram(qp, tx, request, &work);
-	if (!(uroce_request_traits(request) & UROCE_WR_ANSWERED))
+	if (!(uroce_request_traits(request) & UROCE_WR_RD_ATOMIC))
 		return send_message(qp, tx, request, &work);
-	send_answered(qp, tx, request, &work);
+	send_rd_atomic(qp, tx, request, &work);
 	return true;
 }
 
@@ -349,7 +349,7 @@ uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 
 	if (uroce_unlikely(req->rnr_waiting))
 		return false;
-	uroce_qp_touch(qp);
+	uroce_qp_mark_dirty(qp);
 	if (uroce_unlikely(req->repair_due))
 		repair(qp, tx);
 	first_psn = req->next_psn;
@@ -398,13 +398,13 @@ uroce_requester_fail(struct uroce_qp *qp, uint32_t psn, enum ibv_wc_status statu
 		uroce_request_at(req, index)->status = status;
 	if (uroce_psn_before(psn, req->next_psn))
 		uroce_requester_seek(req, psn);
-	uroce_qp_touch(qp);
+	uroce_qp_mark_dirty(qp);
 }
 
 void
 uroce_requester_halt(struct uroce_qp *qp)
 {
-	uroce_turn_cancel(qp, &qp->req.turn);
+	uroce_sched_remove(qp, &qp->req.sched_entry);
 	uroce_timer_stop(&qp->req.timer);
 	qp->req.draining = false;
 	qp->req.repair_due = false;

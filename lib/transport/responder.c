@@ -8,7 +8,7 @@ static const struct {
 	uint8_t syndrome;
 	enum ibv_wc_status status;
 	enum ibv_event_type event;
-} refusals[] = {
+} error_reports[] = {
 	[UROCE_INVALID_REQUEST] = {UROCE_NAK_INVALID, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR},
 	[UROCE_RECEIVE_TOO_SMALL] = {UROCE_NAK_INVALID, IBV_WC_LOC_LEN_ERR, IBV_EVENT_QP_REQ_ERR},
 	[UROCE_RECEIVE_BAD_BUFFER] = {UROCE_NAK_OPERATION, IBV_WC_LOC_PROT_ERR, IBV_EVENT_QP_FATAL},
@@ -21,8 +21,8 @@ static const struct {
 };
 
 void
-uroce_responder_refuse(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn,
-		       enum uroce_verdict verdict)
+uroce_responder_fail(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn,
+		     enum uroce_verdict verdict)
 {
 	struct uroce_qp_failure why = uroce_qp_refusal(qp, pkt, psn, verdict);
 	struct uroce_responder *resp = &qp->resp;
@@ -30,23 +30,23 @@ uroce_responder_refuse(struct uroce_qp *qp, const struct uroce_packet *pkt, uint
 
 	UROCE_COUNT(qp, refused_requests);
 	if (uroce_qp_is_reliable(qp) &&
-	    (resp->refusal == 0 || uroce_psn_before(psn, resp->refusal_psn))) {
-		uroce_answer_cancel_from(resp, psn);
-		resp->refusal = refusals[verdict].syndrome;
-		resp->refusal_psn = psn;
+	    (resp->fatal_nak == 0 || uroce_psn_before(psn, resp->fatal_nak_psn))) {
+		uroce_resp_res_cancel_from(resp, psn);
+		resp->fatal_nak = error_reports[verdict].syndrome;
+		resp->fatal_nak_psn = psn;
 		resp->due = UROCE_DUE_NOTHING;
 		uroce_responder_wake(qp);
 	}
 	uroce_qp_enter_error(qp, &why);
-	if (resp->recv_from != NULL && refusals[verdict].status != IBV_WC_WR_FLUSH_ERR)
-		uroce_receive_finish(qp, refusals[verdict].status);
+	if (resp->recv_from != NULL && error_reports[verdict].status != IBV_WC_WR_FLUSH_ERR)
+		uroce_receive_finish(qp, error_reports[verdict].status);
 	else if (first_error)
-		uroce_qp_raise(qp, refusals[verdict].event);
+		uroce_qp_raise(qp, error_reports[verdict].event);
 }
 
 /* A deferred copy has failed, perhaps several packets ago. */
 void
-uroce_responder_settle(struct uroce_qp *qp)
+uroce_responder_commit(struct uroce_qp *qp)
 {
 	struct uroce_responder *resp = &qp->resp;
 	uint32_t psn = resp->stream.failed_psn;
@@ -54,7 +54,7 @@ uroce_responder_settle(struct uroce_qp *qp)
 
 	resp->stream.failed = false;
 	UROCE_COUNT(qp, memory_faults);
-	uroce_responder_refuse(qp, NULL, psn, UROCE_MEMORY_FAULT);
+	uroce_responder_fail(qp, NULL, psn, UROCE_MEMORY_FAULT);
 	uroce_receive_flush(qp, in_held ? IBV_WC_LOC_PROT_ERR : IBV_WC_WR_FLUSH_ERR);
 }
 
@@ -68,7 +68,7 @@ make_due(struct uroce_qp *qp, enum uroce_reply_due due)
 }
 
 static void
-out_of_turn(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
+out_of_sequence(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 {
 	struct uroce_responder *resp = &qp->resp;
 
@@ -77,62 +77,62 @@ out_of_turn(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 		if (pkt->info->op == UROCE_OP_SEND || pkt->info->op == UROCE_OP_WRITE)
 			make_due(qp, UROCE_DUE_ACK);
 		else
-			uroce_answer_again(qp, pkt, psn);
+			uroce_resp_res_replay(qp, pkt, psn);
 		return;
 	}
 	UROCE_COUNT(qp, out_of_sequence);
-	if (!resp->not_ready)
-		uroce_qp_hold(qp, &resp->held, pkt, resp->expected_psn, psn);
-	if (!resp->gap_reported)
+	if (!resp->sent_rnr_nak)
+		uroce_qp_ooo_insert(qp, &resp->ooo, pkt, resp->expected_psn, psn);
+	if (!resp->sent_psn_nak)
 		make_due(qp, UROCE_DUE_SEQUENCE_NAK);
 }
 
 static uroce_always_inline bool
-in_turn(struct uroce_qp *qp, const struct uroce_packet *pkt)
+in_sequence(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
 	struct uroce_responder *resp = &qp->resp;
 	uint32_t psn = resp->expected_psn;
 	enum uroce_verdict verdict = uroce_execute(qp, pkt);
 
-	resp->not_ready = verdict == UROCE_NO_RECEIVE;
+	resp->sent_rnr_nak = verdict == UROCE_NO_RECEIVE;
 	if (uroce_likely(verdict == UROCE_EXECUTED)) {
-		resp->gap_reported = false;
+		resp->sent_psn_nak = false;
 		/* The packets that came between the two attempts were dropped. */
 		if (uroce_unlikely(resp->due == UROCE_DUE_RNR_NAK))
 			resp->due = UROCE_DUE_SEQUENCE_NAK;
-		if (pkt->hdr.ack_req && resp->plain_psn == psn)
+		if (pkt->hdr.ack_req && resp->ack_psn == psn)
 			make_due(qp, UROCE_DUE_ACK);
 	} else if (verdict == UROCE_NO_RECEIVE) {
 		make_due(qp, UROCE_DUE_RNR_NAK);
 	} else if (verdict != UROCE_MEMORY_FAULT) {
-		uroce_responder_refuse(qp, pkt, psn, verdict);
+		uroce_responder_fail(qp, pkt, psn, verdict);
 	}
 	return verdict == UROCE_EXECUTED;
 }
 
 /* Executes the held requests up to the next gap, and reports that one at once. */
 static bool
-take_held(struct uroce_qp *qp)
+drain_ooo(struct uroce_qp *qp)
 {
 	struct uroce_transport *transport = qp->transport;
 	struct uroce_responder *resp = &qp->resp;
-	struct uroce_held *held;
+	struct uroce_ooo_packet *ooo;
 
 	/* A NAK that has not left yet was for the gap that has just been filled. */
 	resp->due = UROCE_DUE_NOTHING;
 	make_due(qp, UROCE_DUE_ACK);
-	while ((held = uroce_qp_first_held(qp, &resp->held)) != NULL) {
-		if (uroce_psn_before(resp->expected_psn, held->psn)) {
+	while ((ooo = uroce_qp_ooo_first(qp, &resp->ooo)) != NULL) {
+		if (uroce_psn_before(resp->expected_psn, ooo->psn)) {
 			make_due(qp, UROCE_DUE_SEQUENCE_NAK);
 			break;
 		}
-		if (transport->receipt_count == UROCE_BURST) {
-			uroce_transport_settle(transport);
-			uroce_qp_touch(qp);
+		if (transport->pending_wc_count == UROCE_BURST) {
+			uroce_transport_commit(transport);
+			uroce_qp_mark_dirty(qp);
 			continue;
 		}
-		uroce_held_spend(&transport->held, held);
-		if (held->psn == resp->expected_psn && !in_turn(qp, &held->pkt))
+		uroce_ooo_release(&transport->ooo, ooo);
+		if (ooo->psn == resp->expected_psn && !in_sequence(qp, &ooo->pkt))
 			return false;
 	}
 	return true;
@@ -145,9 +145,10 @@ reliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	uint32_t psn = uroce_psn_near(resp->expected_psn, pkt->hdr.psn);
 
 	if (uroce_unlikely(psn != resp->expected_psn))
-		out_of_turn(qp, pkt, psn);
-	else if (uroce_unlikely(!in_turn(qp, pkt) || (!TAILQ_EMPTY(&resp->held) && !take_held(qp))))
-		uroce_holding_clear(&qp->transport->held, &resp->held);
+		out_of_sequence(qp, pkt, psn);
+	else if (uroce_unlikely(!in_sequence(qp, pkt) ||
+				(!TAILQ_EMPTY(&resp->ooo) && !drain_ooo(qp))))
+		uroce_ooo_clear(&qp->transport->ooo, &resp->ooo);
 }
 
 /* UC drops a message that lacks a packet or a right, and starts afresh at the next one. */
@@ -174,7 +175,7 @@ unreliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 		return;
 	resp->message = UROCE_OP_NONE;
 	if (verdict == UROCE_RECEIVE_TOO_SMALL || verdict == UROCE_RECEIVE_BAD_BUFFER)
-		uroce_responder_refuse(qp, pkt, psn, verdict);
+		uroce_responder_fail(qp, pkt, psn, verdict);
 	else if (verdict != UROCE_NO_RECEIVE)
 		UROCE_COUNT(qp, refused_requests);
 }
@@ -192,7 +193,7 @@ datagram_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	if (uroce_likely(verdict == UROCE_EXECUTED) || verdict == UROCE_NO_RECEIVE)
 		return;
 	if (verdict == UROCE_RECEIVE_BAD_BUFFER) {
-		uroce_responder_refuse(qp, pkt, qp->resp.expected_psn, verdict);
+		uroce_responder_fail(qp, pkt, qp->resp.expected_psn, verdict);
 		return;
 	}
 	/* Anyone can send a long datagram, so one must not end the QP. */

@@ -57,7 +57,7 @@ uroce_retry_full_window(const struct uroce_qp *qp)
 	uint64_t bytes =
 		tuning->max_inflight_kb != 0
 			? tuning->max_inflight_kb * UINT64_C(1024)
-			: UROCE_MAX((uint64_t)(2 * rate * qp->req.least_trip_ns), LEAST_IN_FLIGHT);
+			: UROCE_MAX((uint64_t)(2 * rate * qp->req.min_rtt_ns), LEAST_IN_FLIGHT);
 
 	if (!uroce_qp_is_reliable(qp))
 		bytes = UINT64_MAX;
@@ -96,8 +96,8 @@ static bool
 can_repair(const struct uroce_qp *qp)
 {
 	const struct uroce_requester *req = &qp->req;
-	const struct uroce_request *owed = uroce_request_at(req, req->oldest_answered);
-	const struct uroce_held *held = TAILQ_FIRST(&req->held);
+	const struct uroce_request *owed = uroce_request_at(req, req->oldest_rd_atomic);
+	const struct uroce_ooo_packet *ooo = TAILQ_FIRST(&req->ooo);
 
 	const struct uroce_tuning *tuning = &qp->transport->tuning;
 
@@ -106,10 +106,10 @@ can_repair(const struct uroce_qp *qp)
 	if (!tuning->selective_recovery || tuning->early_retry == UROCE_EARLY_NEVER ||
 	    qp->timeout == 0 || req->next_psn == req->unacked_psn)
 		return false;
-	if (req->answers_owed == 0 || uroce_psn_before(req->unacked_psn, owed->first_psn))
+	if (req->rd_atomic_pending == 0 || uroce_psn_before(req->unacked_psn, owed->first_psn))
 		return true;
 	/* Only a later response shows that the peer has had the requests after a READ or atomic. */
-	return held != NULL && !uroce_psn_before(owed->end_psn + 1, held->psn);
+	return ooo != NULL && !uroce_psn_before(owed->end_psn + 1, ooo->psn);
 }
 
 /* How long to wait before an early retry; 0 to make none. */
@@ -118,7 +118,7 @@ early_wait_ns(const struct uroce_qp *qp)
 {
 	const struct uroce_requester *req = &qp->req;
 	uint32_t when = qp->transport->tuning.early_retry;
-	uint64_t trip_ns = req->round_trip_ns;
+	uint64_t trip_ns = req->srtt_ns;
 
 	if (uroce_likely(qp->transport->now_ns >= req->lossy_until_ns) || trip_ns == 0) {
 		if (when != UROCE_EARLY_ALWAYS)
@@ -225,10 +225,10 @@ measure_round_trip(struct uroce_qp *qp)
 	uint64_t now_ns = qp->transport->now_ns;
 	uint32_t sample_ns = UROCE_MIN(now_ns - req->timed_at_ns + 1, UROCE_SECOND);
 
-	if (req->round_trip_ns == 0)
-		req->round_trip_ns = req->least_trip_ns = sample_ns;
-	req->round_trip_ns += sample_ns / 8 - req->round_trip_ns / 8;
-	req->least_trip_ns = UROCE_MIN(req->least_trip_ns, sample_ns);
+	if (req->srtt_ns == 0)
+		req->srtt_ns = req->min_rtt_ns = sample_ns;
+	req->srtt_ns += sample_ns / 8 - req->srtt_ns / 8;
+	req->min_rtt_ns = UROCE_MIN(req->min_rtt_ns, sample_ns);
 	req->timed_at_ns = 0;
 	if (uroce_congestion_applies(qp) && tuning->cc->on_round_trip != NULL)
 		tuning->cc->on_round_trip(&qp->flow, tuning, now_ns, sample_ns);
@@ -259,7 +259,7 @@ judge_repair(struct uroce_qp *qp, uint32_t advance)
 	} else if (repair == UROCE_REPAIR_GUESS && qp->transport->now_ns < req->lossy_until_ns &&
 		   can_repair(qp)) {
 		/* The answer stops short, at a gap whose NAK must have been lost. */
-		resend(qp, TAILQ_EMPTY(&req->held) ? UROCE_REPAIR_REQUEST : UROCE_REPAIR_ANSWER);
+		resend(qp, TAILQ_EMPTY(&req->ooo) ? UROCE_REPAIR_REQUEST : UROCE_REPAIR_ANSWER);
 	}
 }
 
@@ -292,7 +292,7 @@ uroce_retry_on_gap(struct uroce_qp *qp)
 {
 	struct uroce_requester *req = &qp->req;
 	enum uroce_repair repair =
-		TAILQ_EMPTY(&req->held) ? UROCE_REPAIR_REQUEST : UROCE_REPAIR_ANSWER;
+		TAILQ_EMPTY(&req->ooo) ? UROCE_REPAIR_REQUEST : UROCE_REPAIR_ANSWER;
 
 	/* This also keeps the sequence NAK that Soft-RoCE sends after an RNR NAK from ending the
 	 * wait. */
@@ -316,7 +316,7 @@ void
 uroce_retry_on_busy_peer(struct uroce_qp *qp)
 {
 	if (uroce_timer_running(&qp->req.timer) && !qp->req.rnr_waiting &&
-	    (qp->req.backoff != 0 || TAILQ_EMPTY(&qp->req.held)))
+	    (qp->req.backoff != 0 || TAILQ_EMPTY(&qp->req.ooo)))
 		arm(qp);
 }
 
@@ -359,7 +359,7 @@ extend(struct uroce_qp *qp)
 	struct uroce_requester *req = &qp->req;
 	uint64_t from_ns = transport->resumed_ns;
 
-	if (uroce_qp_is_held_up(qp)) {
+	if (uroce_qp_is_blocked(qp)) {
 		req->timeout_at_ns = transport->now_ns + timeout_ns(qp);
 		req->extensions = 0;
 		uroce_timer_start(&qp->transport->wheel, &req->timer, req->timeout_at_ns);
@@ -405,8 +405,8 @@ uroce_retry_expire(struct uroce_qp *qp)
 	if (req->repair == UROCE_REPAIR_ANSWER && req->backoff > 1 &&
 	    req->vain_repairs < VAIN_REPAIRS)
 		req->vain_repairs++;
-	if (!can_repair(qp) || (!TAILQ_EMPTY(&req->held) && req->backoff > 1))
+	if (!can_repair(qp) || (!TAILQ_EMPTY(&req->ooo) && req->backoff > 1))
 		resend(qp, UROCE_GO_BACK);
 	else
-		resend(qp, TAILQ_EMPTY(&req->held) ? UROCE_REPAIR_GUESS : UROCE_REPAIR_ANSWER);
+		resend(qp, TAILQ_EMPTY(&req->ooo) ? UROCE_REPAIR_GUESS : UROCE_REPAIR_ANSWER);
 }

@@ -22,21 +22,21 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-enum uroce_turn_kind {
-	UROCE_NO_TURN,
-	UROCE_PROMPT,
-	UROCE_RESPONDING,
-	UROCE_REQUESTING,
-	UROCE_PARKED, /* its context is suspended, or its wire has stalled */
+enum uroce_sched_class {
+	UROCE_SCHED_NONE,
+	UROCE_SCHED_ACK,
+	UROCE_SCHED_RESPONSE,
+	UROCE_SCHED_REQUEST,
+	UROCE_SCHED_BLOCKED, /* its context is suspended, or its wire has stalled */
 };
 
 /* A requester's or a responder's place in a queue for the port. */
-struct uroce_turn {
-	TAILQ_ENTRY(uroce_turn) link;
-	uint8_t queue; /* enum uroce_turn_kind */
+struct uroce_sched_entry {
+	TAILQ_ENTRY(uroce_sched_entry) link;
+	uint8_t queue; /* enum uroce_sched_class */
 	bool responder;
 };
-TAILQ_HEAD(uroce_turn_queue, uroce_turn);
+TAILQ_HEAD(uroce_sched_queue, uroce_sched_entry);
 
 /* Nothing says which packets were lost, so their room comes back only when it lapses. */
 struct uroce_shared_window {
@@ -49,12 +49,12 @@ struct uroce_shared_window {
 
 struct uroce_sched {
 	struct uroce_shared_window window;
-	struct uroce_turn_queue prompt, responding, parked;
-	TAILQ_HEAD(, uroce_scope) requesting; /* those whose `requesters` are not empty */
-	uint32_t waiting;		      /* turns in the three classes */
-	uint32_t responders;		      /* those of them in the first two */
-	uint8_t serving;		      /* the class whose turn it is */
-	uint8_t served;			      /* frames and empty turns that it has had */
+	struct uroce_sched_queue acks, responses, blocked;
+	TAILQ_HEAD(, uroce_core_context) requesting; /* those whose `requesters` are not empty */
+	uint32_t waiting;			     /* turns in the three classes */
+	uint32_t responders;			     /* those of them in the first two */
+	uint8_t serving;			     /* the class whose turn it is */
+	uint8_t served;				     /* frames and empty turns that it has had */
 };
 
 /* How many turns could be taken now. */

@@ -5,7 +5,7 @@
  * next flush of memory. It is given packets, buffers and the time, and calls nothing outside.
  *
  * Work comes in batches. While one runs, QPs only queue copies and note what they did;
- * uroce_transport_settle() then flushes, and only after that shows anything to a program.
+ * uroce_transport_commit() then flushes, and only after that shows anything to a program.
  */
 
 #ifndef UROCE_TRANSPORT_TRANSPORT_H
@@ -19,8 +19,8 @@
 #include "queue/event.h"
 #include "queue/notify.h"
 #include "transport/counters.h"
-#include "transport/held.h"
 #include "transport/memory.h"
+#include "transport/ooo.h"
 #include "transport/sched.h"
 #include "transport/wheel.h"
 #include "wire/packet.h"
@@ -34,17 +34,17 @@ struct uroce_cq;
 struct uroce_qp;
 
 /* Where a program's events go. `post` returns false if it has no room. */
-struct uroce_event_sink {
-	bool (*post)(struct uroce_event_sink *sink, const struct uroce_event *event);
+struct uroce_event_handler {
+	bool (*post)(struct uroce_event_handler *handler, const struct uroce_event *event);
 };
 
 /* What the QPs of one context share. */
-struct uroce_scope {
+struct uroce_core_context {
 	struct uroce_transport *transport;
 	struct uroce_mem *mem;
-	struct uroce_event_sink *async;
-	struct uroce_turn_queue requesters;
-	TAILQ_ENTRY(uroce_scope) requesting_link;
+	struct uroce_event_handler *async;
+	struct uroce_sched_queue requesters;
+	TAILQ_ENTRY(uroce_core_context) requesting_link;
 	bool suspended;		 /* see uroce_transport_suspend() */
 	struct uroce_table keys; /* struct uroce_region */
 	struct uroce_table ahs;	 /* struct uroce_ah */
@@ -59,7 +59,7 @@ struct uroce_ah {
 };
 
 /* A receive completion that waits for the flush. */
-struct uroce_receipt {
+struct uroce_pending_wc {
 	struct uroce_qp *qp;
 	struct uroce_cq *cq;
 	uint32_t first_psn;
@@ -70,36 +70,36 @@ struct uroce_receipt {
 };
 
 /* A packet that no QP sends: a management datagram, or the ACK of a QP that has gone. */
-struct uroce_letter {
-	STAILQ_ENTRY(uroce_letter) link;
+struct uroce_control_packet {
+	STAILQ_ENTRY(uroce_control_packet) link;
 	struct uroce_path path;
 	struct uroce_headers hdr;
 	uint8_t payload[];
 };
 
 /* The QPs that a batch has worked on, which are yet to be settled. */
-SLIST_HEAD(uroce_touched, uroce_qp);
+SLIST_HEAD(uroce_dirty_list, uroce_qp);
 
 /* A batch that is set aside while one of its copies waits for the program's memory. */
 struct uroce_suspended_batch {
-	struct uroce_touched touched;
-	struct uroce_holding spent;
-	uint32_t receipt_count;
-	struct uroce_receipt receipts[UROCE_BURST];
+	struct uroce_dirty_list dirty;
+	struct uroce_ooo_buffer released;
+	uint32_t pending_wc_count;
+	struct uroce_pending_wc pending_wcs[UROCE_BURST];
 };
 
 struct uroce_transport {
 	uint64_t now_ns; /* the caller sets it before each batch */
-	STAILQ_HEAD(, uroce_letter) letters;
-	uint32_t letter_count;
+	STAILQ_HEAD(, uroce_control_packet) control_packets;
+	uint32_t control_count;
 	struct uroce_sched sched;
-	struct uroce_touched touched;
+	struct uroce_dirty_list dirty;
 	STAILQ_HEAD(, uroce_cq) filled; /* to be published, in this order */
-	uint32_t receipt_count;
+	uint32_t pending_wc_count;
 	uint32_t port_mtu;
 	uint32_t marking;    /* the share of packets that count as marked, out of UROCE_MARK_ALL */
 	uint32_t marks_owed; /* in the same units */
-	bool letters_waited; /* through the last burst */
+	bool control_deferred;	/* through the last burst */
 	bool isolates_contexts; /* each batch is of one context, so that it can be suspended */
 	bool lossless; /* the wire loses nothing, so a silent peer has most likely lost its CPU */
 	bool wire_stalled;	    /* the peer on such a wire is taking no frames */
@@ -109,9 +109,9 @@ struct uroce_transport {
 	void (*on_failure)(void *owner, const struct uroce_qp *qp);
 	void *owner;
 	struct uroce_tuning tuning;
-	struct uroce_held_pool held;
+	struct uroce_ooo_pool ooo;
 	struct uroce_counters counters;
-	struct uroce_receipt receipts[UROCE_BURST];
+	struct uroce_pending_wc pending_wcs[UROCE_BURST];
 	struct uroce_wheel wheel;
 	struct uroce_wheel pace_wheel;
 };
@@ -138,30 +138,32 @@ uroce_transport_note_pause(struct uroce_transport *transport)
 void uroce_transport_set_stalled(struct uroce_transport *transport, bool stalled);
 
 /*
- * Sets the running batch aside, while its thread is blocked in a copy for `scope`. Another thread
+ * Sets the running batch aside, while its thread is blocked in a copy for `context`. Another thread
  * may then run batches, and must give that context no packet, doorbell or command. The context's
  * QPs send nothing and do not time out. It needs `isolates_contexts`.
  */
-void uroce_transport_suspend(struct uroce_transport *transport, struct uroce_scope *scope,
+void uroce_transport_suspend(struct uroce_transport *transport, struct uroce_core_context *context,
 			     struct uroce_suspended_batch *batch);
 /* Called between batches, by the thread that then finishes the one that was set aside. */
-void uroce_transport_resume(struct uroce_transport *transport, struct uroce_scope *scope,
+void uroce_transport_resume(struct uroce_transport *transport, struct uroce_core_context *context,
 			    struct uroce_suspended_batch *batch);
 
 /* How much of the port's receive queue waits behind the next batch, from 0 to 1. */
 void uroce_transport_set_backlog(struct uroce_transport *transport, double filled);
 
 /* It allocates, so it is for the control path. NULL if there is no memory. */
-struct uroce_letter *uroce_letter_create(const struct uroce_path *path,
-					 const struct uroce_headers *hdr, const void *payload);
+struct uroce_control_packet *uroce_control_packet_create(const struct uroce_path *path,
+							 const struct uroce_headers *hdr,
+							 const void *payload);
 /* Takes the letter over. Past a limit, or if it is NULL, it is counted as dropped. */
-void uroce_transport_queue_letter(struct uroce_transport *transport, struct uroce_letter *letter);
+void uroce_transport_queue_control(struct uroce_transport *transport,
+				   struct uroce_control_packet *control);
 
 /* Flushes, and puts the receipts into their CQs. */
 void uroce_transport_deliver(struct uroce_transport *transport);
 
 /* Ends a batch. The packets given to uroce_qp_input() may be freed afterwards. */
-void uroce_transport_settle(struct uroce_transport *transport);
+void uroce_transport_commit(struct uroce_transport *transport);
 
 /*
  * Builds up to `room` frames, at most a burst, in the buffers of `frames`, and settles. Returns
@@ -173,13 +175,13 @@ unsigned int uroce_transport_output(struct uroce_transport *transport, struct ur
 static inline bool
 uroce_transport_has_output(const struct uroce_transport *transport)
 {
-	return (uroce_sched_runnable(&transport->sched) | transport->letter_count) != 0;
+	return (uroce_sched_runnable(&transport->sched) | transport->control_count) != 0;
 }
 
-void uroce_scope_init(struct uroce_scope *scope, struct uroce_transport *transport,
-		      struct uroce_mem *mem);
+void uroce_core_context_init(struct uroce_core_context *context, struct uroce_transport *transport,
+			     struct uroce_mem *mem);
 
-void uroce_scope_raise(struct uroce_scope *scope, struct uroce_event_sink *sink,
+void uroce_raise_event(struct uroce_core_context *context, struct uroce_event_handler *handler,
 		       enum ibv_event_type type, uint32_t cookie);
 
 #endif

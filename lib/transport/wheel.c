@@ -19,7 +19,7 @@ uroce_wheel_remove(struct uroce_wheel *wheel, struct uroce_timer *timer)
 }
 
 void
-uroce_wheel_file(struct uroce_wheel *wheel, struct uroce_timer *timer)
+uroce_wheel_insert(struct uroce_wheel *wheel, struct uroce_timer *timer)
 {
 	uint64_t tick = ((timer->deadline_ns - 1) >> UROCE_WHEEL_TICK_SHIFT) + 1;
 	uint32_t slot;
@@ -61,7 +61,7 @@ uroce_wheel_expire(struct uroce_wheel *wheel, uint64_t now_ns)
 		wheel->tick = tick - 1;
 		timer = LIST_FIRST(&wheel->slots[tick & SLOT_MASK]);
 		if (timer->deadline_ns > now_ns) {
-			uroce_wheel_file(wheel, timer);
+			uroce_wheel_insert(wheel, timer);
 			continue;
 		}
 		uroce_wheel_remove(wheel, timer);

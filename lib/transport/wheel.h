@@ -30,7 +30,7 @@ struct uroce_wheel {
 	LIST_HEAD(, uroce_timer) slots[UROCE_WHEEL_SLOTS];
 };
 
-void uroce_wheel_file(struct uroce_wheel *wheel, struct uroce_timer *timer);
+void uroce_wheel_insert(struct uroce_wheel *wheel, struct uroce_timer *timer);
 
 /* Takes the timer off the wheel, as is needed before its memory is reused. */
 void uroce_wheel_remove(struct uroce_wheel *wheel, struct uroce_timer *timer);
@@ -46,7 +46,7 @@ uroce_timer_start(struct uroce_wheel *wheel, struct uroce_timer *timer, uint64_t
 {
 	timer->deadline_ns = deadline_ns;
 	if (uroce_unlikely(timer->tick == 0 || deadline_ns < timer->tick << UROCE_WHEEL_TICK_SHIFT))
-		uroce_wheel_file(wheel, timer);
+		uroce_wheel_insert(wheel, timer);
 }
 
 static inline void

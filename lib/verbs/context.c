@@ -28,7 +28,7 @@ uroce_call(struct ibv_context *context, const struct uroce_command *command,
 
 	/* The device never waits for a neighbour, so the program does. */
 	while (channel->call(channel, command, reply),
-	       reply->error == EINPROGRESS && !command->is_impatient) {
+	       reply->error == EINPROGRESS && !command->nonblocking) {
 		int64_t until_us = waited_us + UROCE_MIN(waited_us / 2 + NAP_US, LONGEST_WAIT_US);
 
 		if (waited_us >= NEIGHBOUR_PATIENCE_US) {

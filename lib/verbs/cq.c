@@ -67,7 +67,7 @@ uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 	/* Read before the tail, so that every completion from before the overrun is seen. */
 	bool overrun = atomic_load_explicit(&ring->shared->overrun, memory_order_acquire);
 	int waiting = (int)uroce_ring_count(ring);
-	struct uroce_cq_tally tally = {0};
+	struct uroce_wr_counts counts = {0};
 
 	if (waiting == 0 && uroce_unlikely(overrun))
 		return -uroce_fail(EOVERFLOW,
@@ -80,9 +80,9 @@ uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 		const struct uroce_cqe *cqe = uroce_ring_entry(ring, ring->index++);
 
 		wc[i] = cqe->wc;
-		uroce_cq_tally_add(&tally, cqe);
+		uroce_wr_counts_add(&counts, cqe);
 	}
-	uroce_cq_release(uroce_user_cq(cq), tally);
+	uroce_cq_release(uroce_user_cq(cq), counts);
 	return count;
 }
 

@@ -42,10 +42,10 @@ uroce_cq_room_add_srq(struct uroce_cq_room *room, uint32_t depth)
 }
 
 static inline void
-uroce_cq_tally_add(struct uroce_cq_tally *tally, const struct uroce_cqe *cqe)
+uroce_wr_counts_add(struct uroce_wr_counts *counts, const struct uroce_cqe *cqe)
 {
-	tally->sends += cqe->tally.sends;
-	tally->receives += cqe->tally.receives;
+	counts->sends += cqe->counts.sends;
+	counts->receives += cqe->counts.receives;
 }
 
 /* For a counter that one thread at a time changes. */
@@ -58,10 +58,10 @@ uroce_cq_room_count(_Atomic uint32_t *counter, uint32_t more)
 
 /* For the CQ's one consumer, after it has released the entries. */
 static inline void
-uroce_cq_room_polled(struct uroce_cq_room *room, struct uroce_cq_tally tally)
+uroce_cq_room_polled(struct uroce_cq_room *room, struct uroce_wr_counts counts)
 {
-	uroce_cq_room_count(&room->sends.polled, tally.sends);
-	uroce_cq_room_count(&room->receives.polled, tally.receives);
+	uroce_cq_room_count(&room->sends.polled, counts.sends);
+	uroce_cq_room_count(&room->receives.polled, counts.receives);
 }
 
 /* Pairs with uroce_cq_room_polled(): the engine will see those entries as free. */

@@ -4,9 +4,9 @@
 #include "verbs/objects.h"
 
 static struct ibv_ah *
-create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr, bool is_impatient)
+create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr, bool nonblocking)
 {
-	struct uroce_command command = {.is_impatient = is_impatient,
+	struct uroce_command command = {.nonblocking = nonblocking,
 					.op = UROCE_CMD_CREATE_AH,
 					.pd = pd->handle,
 					.ah = *attr};

@@ -139,7 +139,7 @@ struct ibv_mw *
 uroce_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	struct uroce_command command = {
-		.op = UROCE_CMD_CREATE_WINDOW, .pd = pd->handle, .window_type = type};
+		.op = UROCE_CMD_CREATE_MW, .pd = pd->handle, .mw_type = type};
 	struct uroce_reply reply;
 	struct uroce_user_mw *mw =
 		uroce_record_create(pd->context, UROCE_KIND_KEY, sizeof(*mw), &command, &reply);

@@ -105,14 +105,14 @@ void *uroce_record_create(struct ibv_context *context, enum uroce_kind kind, siz
 int uroce_record_destroy(struct ibv_context *context, struct uroce_record *record);
 
 /* The QP is in RESET or has gone, and those of its requests will never complete. */
-void uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_cq_tally discarded);
+void uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_wr_counts discarded);
 
-/* Gives back the entries before the CQ's index, whose sum is `tally`. */
+/* Gives back the entries before the CQ's index, whose sum is `counts`. */
 static inline void
-uroce_cq_release(struct uroce_user_cq *cq, struct uroce_cq_tally tally)
+uroce_cq_release(struct uroce_user_cq *cq, struct uroce_wr_counts counts)
 {
 	uroce_ring_release(&cq->ring);
-	uroce_cq_room_polled(&cq->room, tally);
+	uroce_cq_room_polled(&cq->room, counts);
 }
 
 /* An empty view if `place` has no ring. */

@@ -141,7 +141,7 @@ write_target(const struct uroce_user_qp *qp, const struct ibv_send_wr *wr,
 	wqe->target = wr->qp_type.xrc.remote_srqn;
 	wqe->remote_addr = wr->wr.rdma.remote_addr;
 	wqe->rkey = wr->wr.rdma.rkey;
-	if (uroce_likely(!(kind->traits & UROCE_WR_ANSWERED)))
+	if (uroce_likely(!(kind->traits & UROCE_WR_RD_ATOMIC)))
 		return 0;
 
 	if (uroce_unlikely(qp->no_rd_atomic))

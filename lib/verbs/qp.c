@@ -60,7 +60,7 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 }
 
 void
-uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_cq_tally discarded)
+uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_wr_counts discarded)
 {
 	if (qp->has_signaled) {
 		uroce_user_cq(qp->ibv.send_cq)->room.sends.discarded += discarded.sends;

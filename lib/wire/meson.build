@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 sources = files(
-        'alike.c',
+        'predict.c',
         'gid.c',
         'icrc.c',
         'opcode.c',

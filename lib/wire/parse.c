@@ -3,8 +3,8 @@
 #include "wire/parse.h"
 
 #include "base/compiler.h"
-#include "wire/alike.h"
 #include "wire/gid.h"
+#include "wire/predict.h"
 
 /* Lengths come from the headers, never from the frame: Ethernet pads short ones. */
 static enum uroce_parse_result

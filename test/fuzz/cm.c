@@ -91,7 +91,7 @@ static void
 call(struct input *in)
 {
 	struct uroce_command command = {
-		.is_impatient = true, .op = UROCE_CMD_CM, .handle = take_id(in)->object.id};
+		.nonblocking = true, .op = UROCE_CMD_CM, .handle = take_id(in)->object.id};
 	struct uroce_cm_info *info = &command.cm.info;
 	uint8_t small = take(in, 1);
 	struct uroce_reply reply;

@@ -19,7 +19,7 @@
 static struct world {
 	struct uroce_sim *sim;
 	struct uroce_lane *lane;
-	struct uroce_host host;
+	struct uroce_process host;
 	struct uroce_mem mem;
 	uint64_t arena_bytes;
 	uint8_t *arenas[UROCE_MAX_ARENAS];
@@ -69,7 +69,7 @@ flush_memory(struct uroce_mem *mem)
 }
 
 static void *
-arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
+arena_open(struct uroce_process *host, uint32_t index, uint64_t size)
 {
 	world.arenas[index] = aligned_alloc(UROCE_CACHE_LINE, size);
 	REQUIRE(world.arenas[index] != NULL && (world.arena_bytes += size) <= MOST_ARENAS_BYTES);
@@ -77,7 +77,7 @@ arena_open(struct uroce_host *host, uint32_t index, uint64_t size)
 }
 
 static void
-arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
+arena_close(struct uroce_process *host, uint32_t index, void *arena, uint64_t size)
 {
 	/* A client may go on writing there, but it then reaches only itself. */
 	for (uint32_t i = world.place_count; i-- > 0;)
@@ -88,7 +88,7 @@ arena_close(struct uroce_host *host, uint32_t index, void *arena, uint64_t size)
 }
 
 static int
-socket_open(struct uroce_host *host, int32_t *fd)
+socket_open(struct uroce_process *host, int32_t *fd)
 {
 	return 0;
 }
@@ -99,7 +99,7 @@ socket_signal(int socket)
 }
 
 static void
-socket_close(struct uroce_host *host, int socket)
+socket_close(struct uroce_process *host, int socket)
 {
 }
 
@@ -334,8 +334,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct uroce_mem_ops ops = {write_memory, read_memory, change_word,
 						 flush_memory};
-	static const struct uroce_host_ops host_ops = {arena_open, arena_close, socket_open,
-						       socket_signal, socket_close};
+	static const struct uroce_process_ops host_ops = {arena_open, arena_close, socket_open,
+							  socket_signal, socket_close};
 	struct input in = {data, size};
 	struct uroce_sim_host *host;
 	struct ibv_context *other;
@@ -351,8 +351,8 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uroce_sim_set_tap(world.sim, inspect, NULL);
 	world.lane = host->device->lanes;
 	world.mem.ops = &ops;
-	world.host = (struct uroce_host){&world.mem, &host_ops, .max_ring_bytes = MOST_ARENAS_BYTES,
-					 .max_qp = 16};
+	world.host = (struct uroce_process){&world.mem, &host_ops,
+					    .max_ring_bytes = MOST_ARENAS_BYTES, .max_qp = 16};
 	other = uroce_sim_open(host, 0, NULL);
 	cq = uroce_create_cq(other, 1, NULL, NULL, 0);
 	qp = uroce_create_qp(

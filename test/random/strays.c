@@ -75,9 +75,9 @@ strays_meddle(struct flow *flow)
 	unsent_psn = attributes_of(flow->qp).sq_psn;
 	if (flow->done == flow->posted && !flow->has_old_stray && one_in(2)) {
 		flow->has_old_stray = true;
-		flow->old_stray_psn = unsent_psn + 1 + below(UROCE_HELD_REACH);
+		flow->old_stray_psn = unsent_psn + 1 + below(UROCE_OOO_MAX_GAP);
 		flow->quiet_until_ns =
-			uroce_sim_now(world.sim) + UROCE_HELD_LIFETIME_NS + WAITING_NS;
+			uroce_sim_now(world.sim) + UROCE_OOO_LIFETIME_NS + WAITING_NS;
 		forge_request(flow, OLD_REQUEST, flow->old_stray_psn);
 		return;
 	}
@@ -86,7 +86,7 @@ strays_meddle(struct flow *flow)
 	    uroce_psn_before(unsent_psn, uroce_psn_near(unsent_psn, flow->old_stray_psn) + 1))
 		unsent_psn = flow->old_stray_psn + 1;
 	forge_request(flow, FAR_REQUEST,
-		      unsent_psn + UROCE_HELD_REACH + 1 + (one_in(2) ? 0 : below(64)));
+		      unsent_psn + UROCE_OOO_MAX_GAP + 1 + (one_in(2) ? 0 : below(64)));
 }
 
 /* The flow whose READ request this is. */
@@ -120,12 +120,12 @@ strays_on_sent(const struct uroce_packet *pkt)
 	peer = attributes_of(flow->peer);
 	awaited = (attributes_of(flow->qp).sq_psn - pkt->hdr.psn) & UROCE_PSN_MASK;
 	if (peer.qp_state == IBV_QPS_ERR || peer.rq_psn != pkt->hdr.psn ||
-	    awaited <= UROCE_HELD_REACH + 1)
+	    awaited <= UROCE_OOO_MAX_GAP + 1)
 		return;
 	forge(flow, FAR_RESPONSE,
 	      (struct uroce_headers){.opcode = service_of(flow) | UROCE_READ_MIDDLE,
-				     .psn = pkt->hdr.psn + UROCE_HELD_REACH + 1 +
-					    below(awaited - UROCE_HELD_REACH - 1),
+				     .psn = pkt->hdr.psn + UROCE_OOO_MAX_GAP + 1 +
+					    below(awaited - UROCE_OOO_MAX_GAP - 1),
 				     .payload_len = flow->mtu});
 }
 

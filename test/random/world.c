@@ -340,7 +340,7 @@ world_reconnect(struct flow *flow)
 	uint32_t psns[2];
 
 	for (int i = 0; i < 2; i++) {
-		psns[i] = near ? flows[i]->first_psn - UROCE_HELD_REACH - 1 - below(32)
+		psns[i] = near ? flows[i]->first_psn - UROCE_OOO_MAX_GAP - 1 - below(32)
 			       : flows[i]->first_psn + FLOW_PSNS +
 					  below(UROCE_PSN_MASK - 2 * FLOW_PSNS);
 		flows[i]->ending = true;

@@ -60,7 +60,7 @@ qp_json(const struct stat_view *view, const struct uroce_qp_report *qp)
 		connected ? json_integer(qp->dest_qpn) : json_null(), "mtu", qp->mtu, "unacked_psn",
 		qp->unacked_psn, "next_psn", qp->next_psn, "expected_psn", qp->expected_psn,
 		"sends", qp->sends, "receives", qp->receives, "round_trip_us",
-		cli_json_real(qp->round_trip_ns != 0 ? qp->round_trip_ns / 1e3 : NAN), "tx_gbps",
+		cli_json_real(qp->srtt_ns != 0 ? qp->srtt_ns / 1e3 : NAN), "tx_gbps",
 		cli_json_real(rates.tx_gbps), "rx_gbps", cli_json_real(rates.rx_gbps), "limit_gbps",
 		cli_json_real(qp->limit_gbps != 0 ? qp->limit_gbps : NAN), "error",
 		*qp->failure != '\0' ? json_string(cli_plain(qp->failure).text) : json_null(),

@@ -82,9 +82,9 @@ print_qps(const struct uroce_snapshot *now)
 		       qp->pid, uroce_gid_text(&qp->dest).text, qp->dest_qpn);
 	declare("qp_", "round_trip_seconds", false, "smoothed");
 	for (qp = now->qps; qp < end; qp++)
-		if (qp->round_trip_ns != 0)
+		if (qp->srtt_ns != 0)
 			printf("uroce_qp_round_trip_seconds{qpn=\"%#x\"} %g\n", qp->qpn,
-			       qp->round_trip_ns / 1e9);
+			       qp->srtt_ns / 1e9);
 	declare("qp_", "limit_bytes_per_second", false, "the rate that congestion control allows");
 	for (qp = now->qps; qp < end; qp++)
 		if (qp->limit_gbps != 0)

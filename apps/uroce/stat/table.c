@@ -114,7 +114,7 @@ print_qp(const struct stat_view *view, const struct row *row)
 	       qp->unacked_psn, qp->next_psn, qp->expected_psn, figure(row->rates.tx_gbps, 2).text,
 	       figure(row->rates.rx_gbps, 2).text,
 	       figure(qp->limit_gbps != 0 ? qp->limit_gbps : NAN, 2).text,
-	       figure(qp->round_trip_ns != 0 ? qp->round_trip_ns / 1e3 : NAN, 1).text,
+	       figure(qp->srtt_ns != 0 ? qp->srtt_ns / 1e3 : NAN, 1).text,
 	       qp->counters.retransmits);
 	if (!uroce_gid_is_unspecified(&qp->dest))
 		printf("  %s 0x%06x", uroce_gid_text(&qp->dest).text, qp->dest_qpn);

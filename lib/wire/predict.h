@@ -5,8 +5,8 @@
  * payload. One that is otherwise the same as a packet that has passed every check passes them too.
  */
 
-#ifndef UROCE_WIRE_ALIKE_H
-#define UROCE_WIRE_ALIKE_H
+#ifndef UROCE_WIRE_PREDICT_H
+#define UROCE_WIRE_PREDICT_H
 
 #include "base/compiler.h"
 #include "wire/packet.h"
@@ -48,15 +48,16 @@ uroce_parse_extensions(const uint8_t *at, uint16_t flags, struct uroce_headers *
 }
 
 /* How many of the frames, from the first on, are like `pkt`. Their ICRCs are not looked at. */
-unsigned int uroce_count_alike(const struct uroce_packet *pkt, const struct uroce_frame *frames,
-			       unsigned int count);
+unsigned int uroce_count_predicted(const struct uroce_packet *pkt, const struct uroce_frame *frames,
+				   unsigned int count);
 
 /*
  * Makes `pkt` what uroce_parse() would of a frame that is like it. `extensions` are its opcode's
  * flags, for a caller that has them as a constant.
  */
 static uroce_always_inline void
-uroce_parse_alike(struct uroce_packet *pkt, const struct uroce_frame *frame, uint16_t extensions)
+uroce_parse_predicted(struct uroce_packet *pkt, const struct uroce_frame *frame,
+		      uint16_t extensions)
 {
 	const uint8_t *network = frame->data + pkt->network_at;
 	const uint8_t *bth = network + uroce_network_len(pkt->framing);

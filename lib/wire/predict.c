@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "wire/alike.h"
+#include "wire/predict.h"
 
 #define WORD ((int)sizeof(uint64_t))
 
@@ -20,7 +20,7 @@ differences(const uint8_t *one, const uint8_t *other, int from, int to)
 
 /* An adapter counts the ID up, and the checksum goes down by as much. */
 static uroce_always_inline bool
-ipv4_is_alike(const uint8_t *old, const uint8_t *new)
+ipv4_matches(const uint8_t *old, const uint8_t *new)
 {
 	return differences(old, new, -WORD, UROCE_IPV4_ID) == 0 &&
 	       uroce_get32(old + UROCE_IPV4_FRAGMENT) == uroce_get32(new + UROCE_IPV4_FRAGMENT) &&
@@ -32,8 +32,8 @@ ipv4_is_alike(const uint8_t *old, const uint8_t *new)
 
 /* The word before the network header holds the EtherType, and any tag. */
 unsigned int
-uroce_count_alike(const struct uroce_packet *pkt, const struct uroce_frame *frames,
-		  unsigned int count)
+uroce_count_predicted(const struct uroce_packet *pkt, const struct uroce_frame *frames,
+		      unsigned int count)
 {
 	int end = (int)uroce_network_len(pkt->framing) + UROCE_BTH_PSN;
 	uint32_t len = uroce_packet_frame_len(pkt);
@@ -41,7 +41,7 @@ uroce_count_alike(const struct uroce_packet *pkt, const struct uroce_frame *fram
 
 	if (uroce_likely(pkt->framing == UROCE_FRAMING_IPV4))
 		while (alike < count && frames[alike].len >= len &&
-		       ipv4_is_alike(pkt->network, frames[alike].data + pkt->network_at))
+		       ipv4_matches(pkt->network, frames[alike].data + pkt->network_at))
 			alike++;
 	else
 		while (alike < count && frames[alike].len >= len &&

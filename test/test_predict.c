@@ -2,12 +2,12 @@
 
 /* Header prediction may pass only what the parser would, and must read it the same. */
 #include "talk.h"
-#include "wire/alike.h"
 #include "wire/parse.h"
+#include "wire/predict.h"
 
 #define MODEL "WRITE_ONLY len=5"
 
-TestSuite(alike, .timeout = 60);
+TestSuite(predict, .timeout = 60);
 
 static struct uroce_packet model;
 
@@ -29,7 +29,7 @@ require_the_same_reading(const struct uroce_frame *frame)
 	struct uroce_packet guess = model, parsed;
 	union ibv_gid gids[4];
 
-	uroce_parse_alike(&guess, frame, model.info->flags);
+	uroce_parse_predicted(&guess, frame, model.info->flags);
 	cr_assert_eq(uroce_parse(frame->data, frame->len, &parsed), UROCE_PARSE_OK);
 	uroce_packet_gids(&model, &gids[0], &gids[1]);
 	uroce_packet_gids(&parsed, &gids[2], &gids[3]);
@@ -41,7 +41,7 @@ require_the_same_reading(const struct uroce_frame *frame)
 		  SAME(hdr.rkey) && SAME(hdr.dma_len));
 }
 
-Test(alike, every_flipped_bit_is_noticed_or_read_as_the_parser_reads_it)
+Test(predict, every_flipped_bit_is_noticed_or_read_as_the_parser_reads_it)
 {
 	static const char *const ends[][2] = {
 		{"192.0.2.1", "192.0.2.2"},
@@ -58,7 +58,7 @@ Test(alike, every_flipped_bit_is_noticed_or_read_as_the_parser_reads_it)
 			struct uroce_frame *frame = talk_build(MODEL);
 
 			frame->data[bit / 8] ^= 1 << bit % 8;
-			if (uroce_count_alike(&model, frame, 1) == 1) {
+			if (uroce_count_predicted(&model, frame, 1) == 1) {
 				require_the_same_reading(frame);
 				passed++;
 			}
@@ -68,18 +68,18 @@ Test(alike, every_flipped_bit_is_noticed_or_read_as_the_parser_reads_it)
 	}
 }
 
-Test(alike, an_adapter_may_count_its_ip_id_but_must_mend_the_checksum)
+Test(predict, an_adapter_may_count_its_ip_id_but_must_mend_the_checksum)
 {
 	struct uroce_frame *frame;
 
 	start("192.0.2.1", "192.0.2.2");
 	frame = talk_build(MODEL);
 	uroce_put16(frame->data + UROCE_ETH_LEN + UROCE_IPV4_ID, 7);
-	cr_assert_eq(uroce_count_alike(&model, frame, 1), 0);
+	cr_assert_eq(uroce_count_predicted(&model, frame, 1), 0);
 	talk_reseal(frame);
-	cr_assert_eq(uroce_count_alike(&model, frame, 1), 1);
+	cr_assert_eq(uroce_count_predicted(&model, frame, 1), 1);
 	require_the_same_reading(frame);
 	frame->len--;
-	cr_assert_eq(uroce_count_alike(&model, frame, 1), 0);
+	cr_assert_eq(uroce_count_predicted(&model, frame, 1), 0);
 	talk_close();
 }
