@@ -12,15 +12,17 @@ from scapy.packet import Raw
 from support import UROCE, output
 
 SEND_ONLY, WRITE_FIRST, WRITE_MIDDLE, WRITE_LAST, WRITE_ONLY, READ = 4, 6, 7, 8, 10, 12
-READ_FIRST, READ_MIDDLE, READ_LAST, ACK, CNP = 13, 14, 15, 17, 0x81
+READ_FIRST, READ_MIDDLE, READ_LAST, ACK, UD_SEND_ONLY, CNP = 13, 14, 15, 17, 0x64, 0x81
+CM_REQ, CM_REJ = 0x10, 0x12
 ENDS = [("02:00:00:00:00:01", "192.0.2.1", 0x11), ("02:00:00:00:00:02", "192.0.2.2", 0x22)]
 
 
-def packet(opcode, psn, body=b"", back=False, tos=0x6a, qp=0):
+def packet(opcode, psn, body=b"", back=False, tos=0x6a, qp=0, dest_qpn=None):
     (source_mac, source, _), (dest_mac, dest, qpn) = ENDS[::-1] if back else ENDS
     return bytes(Ether(src=source_mac, dst=dest_mac) / IP(src=source, dst=dest, tos=tos, id=0)
                  / UDP(sport=50000 + qp + 100 * back, dport=4791, chksum=0)
-                 / BTH(opcode=opcode, dqpn=qpn + 256 * qp, psn=psn % 2**24, ackreq=not back)
+                 / BTH(opcode=opcode, dqpn=dest_qpn or qpn + 256 * qp, psn=psn % 2**24,
+                       ackreq=not back)
                  / Raw(body))
 
 
@@ -41,6 +43,13 @@ def read_response(psn, packets, mtu=256):
     return [packet(READ_FIRST, psn, aeth + bytes(mtu), back=True),
             *[packet(READ_MIDDLE, psn + i, bytes(mtu), back=True) for i in range(1, packets - 1)],
             packet(READ_LAST, psn + packets - 1, aeth + bytes(mtu), back=True)]
+
+
+def cm(attribute, local_id, remote_id, rest=b"", back=False):
+    """A message of the connection manager: a DETH and a MAD, sent to QP 1."""
+    mad = struct.pack(">4B4xQH6xII", 1, 7, 2, 3, 1, attribute, local_id, remote_id) + rest
+    return packet(UD_SEND_ONLY, 0, struct.pack(">II", 0x80010000, 1) + mad.ljust(256, b"\0"), back,
+                  dest_qpn=1)
 
 
 def pause(priority):
