@@ -134,10 +134,10 @@ connect_flows(struct rdma *rdma)
 	struct uroce_endpoint *remote = end_alloc(count * sizeof(*remote));
 	/* When a gap is filled, all the receives behind it can complete at once. */
 	bool receives = rdma_uses_receives(rdma->load) && rdma->end->role == END_SERVER;
-	uint32_t each = receives ? rdma->depth : rdma->depth / rdma->chain;
-	uint32_t completions =
-		rdma->load->latency ? 0
-				    : UROCE_MIN(rdma->qps * each, UROCE_MAX_CQE - RDMA_POLL_BATCH);
+	uint32_t each = rdma->load->latency ? 0
+			: receives	    ? rdma->depth
+					    : rdma->depth / rdma->chain;
+	uint32_t completions = UROCE_MIN(rdma->qps * each, UROCE_MAX_CQE - RDMA_POLL_BATCH);
 
 	rdma->flows = end_alloc(count * sizeof(*rdma->flows));
 	end_require((rdma->cq = uroce_create_cq(rdma->context, (int)completions + RDMA_POLL_BATCH,
