@@ -15,7 +15,7 @@ act(struct side *side, uint32_t id, enum uroce_cm_action action, uint32_t value,
 	struct uroce_command command = {
 		.op = UROCE_CMD_CM,
 		.handle = id,
-		.cm = {action, uroce_user_channel(side->channel)->record.handle, value, info}};
+		.cm = {action, uroce_user_channel(side->channel)->base.handle, value, info}};
 	struct uroce_reply reply;
 	int error = uroce_call(side->context, &command, &reply);
 
@@ -30,12 +30,12 @@ step(struct side *side, enum uroce_cm_action action, const char *text)
 {
 	struct uroce_cm_info info = {.local.gid = side->gid,
 				     .remote = {server.gid, PORT},
-				     .offer = {.qpn = side == &client ? 0x11 : 0x22,
-					       .psn = 0xabcdef,
-					       .mtu = IBV_MTU_1024,
-					       .private_len = strlen(text)}};
+				     .params = {.qpn = side == &client ? 0x11 : 0x22,
+						.psn = 0xabcdef,
+						.mtu = IBV_MTU_1024,
+						.private_len = strlen(text)}};
 
-	memcpy(info.offer.private_data, text, strlen(text));
+	memcpy(info.params.private_data, text, strlen(text));
 	cr_assert_eq(act(side, side->id, action, 0, info), 0, "%s", uroce_last_error());
 }
 
@@ -49,7 +49,7 @@ event_within(struct side *side, uint64_t duration_ns)
 		if (!uroce_sim_step(sim, until_ns))
 			return NO_EVENT;
 	side->id = event.cookie;
-	step(side, UROCE_CM_DO_CLAIM, "");
+	step(side, UROCE_CM_DO_QUERY, "");
 	return event.type;
 }
 
@@ -108,22 +108,22 @@ void
 request(void)
 {
 	step(&client, UROCE_CM_DO_CONNECT, "hello");
-	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
+	cr_assert_eq(next_event(&server), UROCE_CM_CONNECT_REQUEST);
 	cr_assert(server.info.listener == listener && server.info.local.port == PORT &&
 		  uroce_gid_equal(&server.info.remote.gid, &client.gid));
-	cr_assert_str_eq((char *)server.info.offer.private_data, "hello");
+	cr_assert_str_eq((char *)server.info.params.private_data, "hello");
 }
 
 void
 connect_both(void)
 {
 	request();
-	cr_assert(server.info.offer.qpn == 0x11 && server.info.offer.psn == 0xabcdef &&
-		  server.info.offer.private_len == 56);
+	cr_assert(server.info.params.qpn == 0x11 && server.info.params.psn == 0xabcdef &&
+		  server.info.params.private_len == 56);
 	step(&server, UROCE_CM_DO_ACCEPT, "welcome");
-	cr_assert_eq(next_event(&client), UROCE_CM_RESPONSE);
-	cr_assert(client.info.offer.qpn == 0x22 &&
-		  strcmp((char *)client.info.offer.private_data, "welcome") == 0);
+	cr_assert_eq(next_event(&client), UROCE_CM_CONNECT_RESPONSE);
+	cr_assert(client.info.params.qpn == 0x22 &&
+		  strcmp((char *)client.info.params.private_data, "welcome") == 0);
 	step(&client, UROCE_CM_DO_ESTABLISH, "");
 	cr_assert_eq(next_event(&server), UROCE_CM_ESTABLISHED);
 }

@@ -15,7 +15,7 @@ executable('unit', files(
         'test_cm.c',
         'test_cm_wire.c',
         'test_congestion.c',
-        'test_cq_room.c',
+        'test_cq_space.c',
         'test_deferred.c',
         'test_event_queue.c',
         'test_field_reports.c',

@@ -33,15 +33,15 @@ Test(cm, a_refusal_carries_its_reason_and_its_data)
 	request();
 	step(&server, UROCE_CM_DO_REJECT, "busy");
 	cr_assert(next_event(&client) == UROCE_CM_REJECTED &&
-		  client.info.status == UROCE_REJ_BY_PROGRAM);
-	cr_assert_str_eq((char *)client.info.rejection, "busy");
+		  client.info.status == UROCE_REJ_CONSUMER_DEFINED);
+	cr_assert_str_eq((char *)client.info.reject_data, "busy");
 	stop();
 
 	start(1, SPACE_TCP, (struct uroce_faults){0});
 	step(&server, UROCE_CM_DO_DESTROY, "");
 	step(&client, UROCE_CM_DO_CONNECT, "");
 	cr_assert(next_event(&client) == UROCE_CM_REJECTED &&
-		  client.info.status == UROCE_REJ_NO_LISTENER);
+		  client.info.status == UROCE_REJ_INVALID_SERVICE_ID);
 	stop();
 }
 
@@ -54,7 +54,7 @@ Test(cm, a_listener_that_is_a_moment_late_is_still_reached)
 	act(&server, 0, UROCE_CM_DO_CREATE, SPACE_TCP, server.info);
 	act(&server, server.id, UROCE_CM_DO_BIND, 0, (struct uroce_cm_info){.local.port = PORT});
 	step(&server, UROCE_CM_DO_LISTEN, "");
-	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
+	cr_assert_eq(next_event(&server), UROCE_CM_CONNECT_REQUEST);
 	stop();
 }
 
@@ -70,7 +70,7 @@ Test(cm, a_silent_peer_is_unreachable_but_a_slow_one_is_waited_for)
 	request();
 	cr_assert_eq(next_event(&client), NO_EVENT);
 	step(&server, UROCE_CM_DO_ACCEPT, "");
-	cr_assert_eq(next_event(&client), UROCE_CM_RESPONSE);
+	cr_assert_eq(next_event(&client), UROCE_CM_CONNECT_RESPONSE);
 	stop();
 }
 
@@ -89,8 +89,8 @@ Test(cm, a_request_keeps_its_data_when_a_rejection_overtakes_its_reader)
 	step(&client, UROCE_CM_DO_CONNECT, "hello");
 	step(&client, UROCE_CM_DO_DESTROY, "");
 	uroce_sim_run(sim, UROCE_MS);
-	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
-	cr_assert_str_eq((char *)server.info.offer.private_data, "hello");
+	cr_assert_eq(next_event(&server), UROCE_CM_CONNECT_REQUEST);
+	cr_assert_str_eq((char *)server.info.params.private_data, "hello");
 	cr_assert_eq(next_event(&server), UROCE_CM_REJECTED);
 	stop();
 }
@@ -115,13 +115,13 @@ Test(cm, an_id_that_goes_tells_its_peer)
 Test(cm, a_datagram_service_is_resolved_under_loss)
 {
 	for (uint64_t seed = 0; seed < 50; seed++) {
-		start(seed, UROCE_CM_SPACE_DATAGRAM, (struct uroce_faults){.loss = 0.2});
+		start(seed, UROCE_CM_PS_UDP, (struct uroce_faults){.loss = 0.2});
 		request();
 		step(&server, seed % 4 < 2 ? UROCE_CM_DO_ACCEPT : UROCE_CM_DO_REJECT, "");
 		cr_assert_eq(next_event(&client),
 			     seed % 4 < 2 ? UROCE_CM_ESTABLISHED : UROCE_CM_UNREACHABLE);
-		cr_assert(seed % 4 < 2 ? client.info.offer.qpn == 0x22
-				       : client.info.status == UROCE_SIDR_REJECTED);
+		cr_assert(seed % 4 < 2 ? client.info.params.qpn == 0x22
+				       : client.info.status == UROCE_SIDR_REJECT);
 		stop();
 	}
 }
@@ -130,7 +130,7 @@ Test(cm, wrong_calls_are_refused)
 {
 	start(1, SPACE_TCP, (struct uroce_faults){0});
 	cr_assert_eq(act(&client, client.id, UROCE_CM_DO_CONNECT, 0,
-			 (struct uroce_cm_info){.offer.private_len = 57}),
+			 (struct uroce_cm_info){.params.private_len = 57}),
 		     EINVAL);
 	cr_assert_eq(act(&client, client.id, UROCE_CM_DO_ACCEPT, 0, (struct uroce_cm_info){0}),
 		     EINVAL);
@@ -157,13 +157,13 @@ Test(cm, a_full_backlog_delays_a_connection_and_does_not_fail_it)
 	cr_assert_eq(next_event(&client), NO_EVENT);
 
 	/* Reading the first request makes room, which the second finds when it is sent again. */
-	cr_assert_eq(event_within(&server, 0), UROCE_CM_REQUEST);
-	cr_assert_str_eq((char *)server.info.offer.private_data, "first");
+	cr_assert_eq(event_within(&server, 0), UROCE_CM_CONNECT_REQUEST);
+	cr_assert_str_eq((char *)server.info.params.private_data, "first");
 	cr_assert_eq(event_within(&server, 0), NO_EVENT);
-	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
-	cr_assert_str_eq((char *)server.info.offer.private_data, "second");
+	cr_assert_eq(next_event(&server), UROCE_CM_CONNECT_REQUEST);
+	cr_assert_str_eq((char *)server.info.params.private_data, "second");
 	step(&server, UROCE_CM_DO_ACCEPT, "");
-	cr_assert(next_event(&client) == UROCE_CM_RESPONSE && client.id == second);
+	cr_assert(next_event(&client) == UROCE_CM_CONNECT_RESPONSE && client.id == second);
 	stop();
 }
 

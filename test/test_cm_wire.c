@@ -64,9 +64,9 @@ connect_with(struct marks marks)
 {
 	struct uroce_cm_info route = {.local.gid = client.gid,
 				      .remote = {server.gid, PORT},
-				      .offer = {.mtu = IBV_MTU_1024,
-						.traffic_class = marks.traffic_class,
-						.service_level = marks.service_level}};
+				      .params = {.mtu = IBV_MTU_1024,
+						 .traffic_class = marks.traffic_class,
+						 .service_level = marks.service_level}};
 
 	cr_assert_eq(act(&client, client.id, UROCE_CM_DO_CONNECT, 0, route), 0);
 }
@@ -87,16 +87,16 @@ expect_marks(enum uroce_cm_attribute attribute, struct marks marks)
 static void
 expect_connection(struct marks of_client, struct marks of_server)
 {
-	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
+	cr_assert_eq(next_event(&server), UROCE_CM_CONNECT_REQUEST);
 	cr_assert_eq(sent[UROCE_CM_REQ].mad[REQ_TRAFFIC_CLASS_AT], of_client.traffic_class);
 	cr_assert_eq(sent[UROCE_CM_REQ].mad[REQ_SERVICE_LEVEL_AT] >> 4, of_client.service_level);
 	/* The server's program sets its QP's path from these. */
-	cr_assert_eq(server.info.offer.traffic_class, of_server.traffic_class);
-	cr_assert_eq(server.info.offer.service_level, of_server.service_level);
+	cr_assert_eq(server.info.params.traffic_class, of_server.traffic_class);
+	cr_assert_eq(server.info.params.service_level, of_server.service_level);
 	/* Long enough for the REQ to be sent again, which is answered with an MRA. */
 	uroce_sim_run(sim, UROCE_SECOND);
 	step(&server, UROCE_CM_DO_ACCEPT, "");
-	cr_assert_eq(next_event(&client), UROCE_CM_RESPONSE);
+	cr_assert_eq(next_event(&client), UROCE_CM_CONNECT_RESPONSE);
 	step(&client, UROCE_CM_DO_ESTABLISH, "");
 	cr_assert_eq(next_event(&server), UROCE_CM_ESTABLISHED);
 	step(&client, UROCE_CM_DO_DISCONNECT, "");
@@ -132,7 +132,7 @@ Test(cm_wire, a_request_with_no_traffic_class_is_answered_in_the_listeners)
 {
 	start_watching(unmarked, unmarked);
 	cr_assert_eq(act(&server, listener, UROCE_CM_DO_LISTEN, 0,
-			 (struct uroce_cm_info){.offer.traffic_class = chosen.traffic_class}),
+			 (struct uroce_cm_info){.params.traffic_class = chosen.traffic_class}),
 		     0);
 	connect_with(unmarked);
 	expect_connection(unmarked, (struct marks){chosen.traffic_class, 0});
@@ -165,11 +165,11 @@ Test(cm_wire, a_rep_for_an_unknown_id_is_rejected_with_both_of_its_ids)
 
 	step(&server, UROCE_CM_DO_ACCEPT, "");
 	uroce_sim_run(sim, UROCE_MS);
-	cr_assert(rej->reason == UROCE_REJ_BAD_ID && rej->subject == 1);
+	cr_assert(rej->reason == UROCE_REJ_INVALID_COMM_ID && rej->message_type == 1);
 	cr_assert_eq(rej->local_id, forgotten);
 	cr_assert_eq(rej->remote_id, server.id);
 	cr_assert(event_within(&server, 0) == UROCE_CM_REJECTED &&
-		  server.info.status == UROCE_REJ_BAD_ID);
+		  server.info.status == UROCE_REJ_INVALID_COMM_ID);
 	stop();
 }
 
@@ -251,8 +251,8 @@ Test(cm_wire, the_messages_of_connectx_and_soft_roce_are_read_and_written_alike)
 {
 	unsigned int kinds = 0;
 	struct uroce_cm_message req = check_capture(CONNECTX, &kinds);
-	cr_assert(req.space == SPACE_TCP && req.dest.port == 0x6b13 && req.source.port == 0xaffa &&
-		  req.params.flow_label == 0x5ba59);
+	cr_assert(req.port_space == SPACE_TCP && req.dest.port == 0x6b13 &&
+		  req.source.port == 0xaffa && req.params.flow_label == 0x5ba59);
 	cr_assert(req.params.responder_resources == 16 && req.params.mtu == IBV_MTU_1024 &&
 		  req.params.ack_timeout == 18);
 	cr_assert(req.remote_timeout == 22 && req.max_retries == 15 &&
@@ -284,15 +284,16 @@ Test(cm_wire, a_connectx_is_refused_while_nobody_listens_and_then_connects)
 	uroce_sim_set_tap(sim, note_answer, &answer);
 	uroce_sim_inject(server.host, captured(CONNECTX, 1));
 	uroce_sim_run(sim, UROCE_MS);
-	cr_assert(answer.attribute == UROCE_CM_REJ && answer.reason == UROCE_REJ_NO_LISTENER &&
-		  answer.local_id == 0 && answer.remote_id == req.local_id);
+	cr_assert(answer.attribute == UROCE_CM_REJ &&
+		  answer.reason == UROCE_REJ_INVALID_SERVICE_ID && answer.local_id == 0 &&
+		  answer.remote_id == req.local_id);
 
 	act(&server, 0, UROCE_CM_DO_CREATE, SPACE_TCP, server.info);
 	act(&server, server.id, UROCE_CM_DO_BIND, 0,
 	    (struct uroce_cm_info){.local.port = req.dest.port});
 	step(&server, UROCE_CM_DO_LISTEN, "");
 	uroce_sim_inject(server.host, captured(CONNECTX, 1));
-	cr_assert_eq(next_event(&server), UROCE_CM_REQUEST);
+	cr_assert_eq(next_event(&server), UROCE_CM_CONNECT_REQUEST);
 	step(&server, UROCE_CM_DO_ACCEPT, "");
 	uroce_sim_run(sim, UROCE_MS);
 	cr_assert(answer.attribute == UROCE_CM_REP && answer.transaction == req.transaction &&

@@ -5,8 +5,8 @@
 #ifndef UROCE_APPS_IBVERBS_DROP_IN_H
 #define UROCE_APPS_IBVERBS_DROP_IN_H
 
+#include "verbs/ipc_client.h"
 #include "verbs/objects.h"
-#include "verbs/remote.h"
 
 /* verbs.h makes macros of these names, which call the functions defined here. */
 #undef ibv_query_port

@@ -10,7 +10,7 @@
 #define USUAL_RESOLVE_MS 3000
 
 int
-cma_parse_address(const struct sockaddr *address, struct uroce_cm_end *end)
+cma_parse_address(const struct sockaddr *address, struct uroce_cm_address *end)
 {
 	const struct sockaddr_in *ipv4 = (const void *)address;
 	const struct sockaddr_in6 *ipv6 = (const void *)address;
@@ -26,7 +26,7 @@ cma_parse_address(const struct sockaddr *address, struct uroce_cm_end *end)
 }
 
 static void
-write_address(struct sockaddr_storage *storage, const struct uroce_cm_end *end)
+write_address(struct sockaddr_storage *storage, const struct uroce_cm_address *end)
 {
 	struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htobe16(end->port)};
 	struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htobe16(end->port)};
@@ -59,12 +59,12 @@ cma_publish_route(struct cma_id *id)
 	write_address(&addr->dst_storage, &route->remote);
 	id->path = (struct ibv_sa_path_rec){.dgid = route->remote.gid,
 					    .sgid = route->local.gid,
-					    .traffic_class = route->offer.traffic_class,
-					    .sl = route->offer.service_level,
+					    .traffic_class = route->params.traffic_class,
+					    .sl = route->params.service_level,
 					    .reversible = 1,
 					    .numb_path = 1,
 					    .pkey = UROCE_PKEY_DEFAULT,
-					    .mtu = route->offer.mtu};
+					    .mtu = route->params.mtu};
 	id->cm.route.path_rec = &id->path;
 	id->cm.route.num_paths = 1;
 }
@@ -73,9 +73,9 @@ struct ibv_ah_attr
 cma_way_to(const struct cma_id *id, const union ibv_gid *gid)
 {
 	return (struct ibv_ah_attr){
-		.grh = {*gid, id->route.offer.flow_label, id->route.gid_index, 64,
-			id->route.offer.traffic_class},
-		.sl = id->route.offer.service_level,
+		.grh = {*gid, id->route.params.flow_label, id->route.gid_index, 64,
+			id->route.params.traffic_class},
+		.sl = id->route.params.service_level,
 		.is_global = 1,
 		.port_num = 1,
 	};
@@ -94,10 +94,10 @@ find_source(const struct cma_id *id, const union ibv_gid *gid, bool exactly)
 }
 
 static int
-bind_to(struct cma_id *id, const struct uroce_cm_end *local)
+bind_to(struct cma_id *id, const struct uroce_cm_address *local)
 {
 	int index = uroce_gid_is_unspecified(&local->gid) ? 0 : find_source(id, &local->gid, true);
-	struct uroce_cm_end before = id->route.local;
+	struct uroce_cm_address before = id->route.local;
 	struct uroce_reply reply;
 	int error;
 
@@ -105,7 +105,7 @@ bind_to(struct cma_id *id, const struct uroce_cm_end *local)
 		return uroce_fail(EADDRNOTAVAIL, "%s is not one of the device's addresses",
 				  uroce_gid_text(&local->gid).text);
 	id->route.local = *local;
-	error = cma_call(id, UROCE_CM_DO_BIND, id->binding, &reply);
+	error = cma_call(id, UROCE_CM_DO_BIND, id->bind_flags, &reply);
 	id->route.local = error == 0 ? reply.cm.local : before;
 	if (error == 0) {
 		id->bound = true;
@@ -118,7 +118,7 @@ bind_to(struct cma_id *id, const struct uroce_cm_end *local)
 int
 rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
-	struct uroce_cm_end local;
+	struct uroce_cm_address local;
 	int error = cma_parse_address(addr, &local);
 
 	return cma_result(error != 0 ? error : bind_to(CMA_ID(id), &local));
@@ -150,7 +150,7 @@ cma_finish_resolving(struct cma_id *id, int status)
 
 /* The daemon raises the event. Returns 0 or an errno. */
 static int
-start_resolving(struct cma_id *id, struct uroce_cm_end remote, int timeout_ms)
+start_resolving(struct cma_id *id, struct uroce_cm_address remote, int timeout_ms)
 {
 	const struct uroce_port_info *port = &uroce_user_context(id->device)->port;
 	struct uroce_cm_info *route = &id->route;
@@ -169,9 +169,9 @@ start_resolving(struct cma_id *id, struct uroce_cm_end remote, int timeout_ms)
 	/* As with sockets, "any" as a destination is this host. */
 	if (index >= 0 && uroce_gid_is_unspecified(&remote.gid))
 		remote.gid = route->local.gid;
-	route->offer.mtu = link.active_mtu;
+	route->params.mtu = link.active_mtu;
 	/* As Linux derives it, so that both ends choose the same UDP source port. */
-	route->offer.flow_label = (31 * route->local.port + remote.port) & UROCE_FLOW_LABEL_MASK;
+	route->params.flow_label = (31 * route->local.port + remote.port) & UROCE_FLOW_LABEL_MASK;
 	id->resolving = remote;
 	id->cm.route.num_paths = 0;
 	/* Another thread may take the event at once, so the id is not touched after the call. */
@@ -185,7 +185,7 @@ int
 rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct sockaddr *dst_addr,
 		  int timeout_ms)
 {
-	struct uroce_cm_end local = {0}, remote;
+	struct uroce_cm_address local = {0}, remote;
 	struct cma_id *own = CMA_ID(id);
 	int error = cma_parse_address(dst_addr, &remote);
 
@@ -205,7 +205,7 @@ cma_is_resolved(struct cma_id *id)
 
 	/* A program may go on without having taken the event. */
 	if (id->cm.route.num_paths == 0 && !uroce_gid_is_unspecified(&id->resolving.gid) &&
-	    cma_call(id, UROCE_CM_DO_CLAIM, 0, &reply) == 0 && reply.cm.status == 0)
+	    cma_call(id, UROCE_CM_DO_QUERY, 0, &reply) == 0 && reply.cm.status == 0)
 		cma_finish_resolving(id, 0);
 	return id->cm.route.num_paths != 0;
 }
@@ -215,8 +215,8 @@ rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
 	int error = !cma_is_resolved(CMA_ID(id))
 			    ? uroce_fail(EINVAL, "the address has not been resolved")
-			    : cma_call(CMA_ID(id), UROCE_CM_DO_RAISE, RDMA_CM_EVENT_ROUTE_RESOLVED,
-				       NULL);
+			    : cma_call(CMA_ID(id), UROCE_CM_DO_RAISE_EVENT,
+				       RDMA_CM_EVENT_ROUTE_RESOLVED, NULL);
 
 	return cma_result(error != 0 ? error : cma_complete(CMA_ID(id)));
 }

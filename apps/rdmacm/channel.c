@@ -48,9 +48,9 @@ watch_forks(void)
 static bool
 is_alive(struct ibv_context *device)
 {
-	struct uroce_channel *channel = uroce_user_context(device)->channel;
+	struct uroce_backend *backend = uroce_user_context(device)->backend;
 
-	return channel->is_alive(channel);
+	return backend->is_alive(backend);
 }
 
 struct ibv_context *

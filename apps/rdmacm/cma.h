@@ -53,8 +53,8 @@ struct cma_id {
 	bool bound;
 	bool passive;
 	bool has_peer;
-	uint32_t binding;	       /* enum uroce_cm_binding */
-	struct uroce_cm_end resolving; /* the destination, until it is resolved */
+	uint32_t bind_flags;		   /* enum uroce_cm_bind_flags */
+	struct uroce_cm_address resolving; /* the destination, until it is resolved */
 
 	struct uroce_cm_info route; /* with our own offer */
 	struct uroce_cm_params peer;
@@ -116,7 +116,7 @@ void cma_publish_route(struct cma_id *id);
 /* Acts on the outcome of rdma_resolve_addr(): 0, or a negative errno. */
 void cma_finish_resolving(struct cma_id *id, int status);
 bool cma_is_resolved(struct cma_id *id);
-int cma_parse_address(const struct sockaddr *address, struct uroce_cm_end *end);
+int cma_parse_address(const struct sockaddr *address, struct uroce_cm_address *end);
 struct ibv_ah_attr cma_way_to(const struct cma_id *id, const union ibv_gid *gid);
 
 /* Takes the id's QP, if it has one, on to that state. */

@@ -17,12 +17,12 @@ rdma_listen(struct rdma_cm_id *id, int backlog)
 }
 
 static void
-set_private_data(struct uroce_cm_params *offer, const void *data, uint8_t len)
+set_private_data(struct uroce_cm_params *params, const void *data, uint8_t len)
 {
 	/* The device refuses a length that its message has no room for. */
-	offer->private_len = data != NULL ? len : 0;
+	params->private_len = data != NULL ? len : 0;
 	if (data != NULL)
-		memcpy(offer->private_data, data, UROCE_MIN(len, sizeof(offer->private_data)));
+		memcpy(params->private_data, data, UROCE_MIN(len, sizeof(params->private_data)));
 }
 
 /* `most` is what "as many as possible" comes to. */
@@ -45,29 +45,29 @@ make_offer(struct cma_id *id, const struct rdma_conn_param *given)
 						     .rnr_retry_count = MOST_RETRIES};
 	const struct rdma_conn_param *param = given != NULL ? given : &usual;
 	uint32_t most = uroce_user_context(id->device)->port.max_rd_atomic;
-	struct uroce_cm_params *offer = &id->route.offer;
+	struct uroce_cm_params *params = &id->route.params;
 	const struct ibv_qp *qp = id->cm.qp;
 
-	set_private_data(offer, param->private_data, param->private_data_len);
-	offer->qpn = qp != NULL ? qp->qp_num : param->qp_num;
-	offer->srq = qp != NULL ? qp->srq != NULL : param->srq != 0;
-	offer->qkey = id->cm.ps == RDMA_PS_UDP ? RDMA_UDP_QKEY : 0;
-	offer->unreliable = id->cm.qp_type == IBV_QPT_UC;
-	offer->flow_control = param->flow_control != 0;
-	offer->retry_count = UROCE_MIN(param->retry_count, MOST_RETRIES);
-	offer->rnr_retry_count = UROCE_MIN(param->rnr_retry_count, MOST_RETRIES);
+	set_private_data(params, param->private_data, param->private_data_len);
+	params->qpn = qp != NULL ? qp->qp_num : param->qp_num;
+	params->srq = qp != NULL ? qp->srq != NULL : param->srq != 0;
+	params->qkey = id->cm.ps == RDMA_PS_UDP ? RDMA_UDP_QKEY : 0;
+	params->transport_type = id->cm.qp_type == IBV_QPT_UC;
+	params->flow_control = param->flow_control != 0;
+	params->retry_count = UROCE_MIN(param->retry_count, MOST_RETRIES);
+	params->rnr_retry_count = UROCE_MIN(param->rnr_retry_count, MOST_RETRIES);
 	if (read_depth(param->responder_resources, id->passive ? id->peer.initiator_depth : most,
-		       &offer->responder_resources) != 0 ||
+		       &params->responder_resources) != 0 ||
 	    read_depth(param->initiator_depth, id->passive ? id->peer.responder_resources : most,
-		       &offer->initiator_depth) != 0)
+		       &params->initiator_depth) != 0)
 		return EINVAL;
 	/* The client gives both of the REP's depths to its QP, which may not be able to take more.
 	 */
 	if (id->passive) {
-		offer->responder_resources =
-			UROCE_MIN(offer->responder_resources, id->peer.initiator_depth);
-		offer->initiator_depth =
-			UROCE_MIN(offer->initiator_depth, id->peer.responder_resources);
+		params->responder_resources =
+			UROCE_MIN(params->responder_resources, id->peer.initiator_depth);
+		params->initiator_depth =
+			UROCE_MIN(params->initiator_depth, id->peer.responder_resources);
 	}
 	return 0;
 }
@@ -106,7 +106,7 @@ rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 int
 rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
-	set_private_data(&CMA_ID(id)->route.offer, private_data, private_data_len);
+	set_private_data(&CMA_ID(id)->route.params, private_data, private_data_len);
 	return cma_result(cma_call(CMA_ID(id), UROCE_CM_DO_REJECT, 0, NULL));
 }
 

@@ -3,7 +3,7 @@
 /* Events. The queue says which id and what happened; the rest is asked of the daemon. */
 #include "cma.h"
 
-static_assert((int)UROCE_CM_REQUEST == (int)RDMA_CM_EVENT_CONNECT_REQUEST &&
+static_assert((int)UROCE_CM_CONNECT_REQUEST == (int)RDMA_CM_EVENT_CONNECT_REQUEST &&
 		      (int)UROCE_CM_TIMEWAIT_EXIT == (int)RDMA_CM_EVENT_TIMEWAIT_EXIT,
 	      "the daemon's events are librdmacm's");
 
@@ -15,20 +15,20 @@ struct cma_event {
 
 /* The depths are given as they apply to this end. */
 static void
-describe_offer(struct cma_event *event, const struct uroce_cm_params *offer)
+describe_offer(struct cma_event *event, const struct uroce_cm_params *params)
 {
 	const struct cma_id *id = CMA_ID(event->cm.id);
 
-	memcpy(event->private_data, offer->private_data, sizeof(event->private_data));
+	memcpy(event->private_data, params->private_data, sizeof(event->private_data));
 	if (id->cm.ps == RDMA_PS_UDP)
-		event->cm.param.ud = (struct rdma_ud_param){event->private_data, offer->private_len,
-							    cma_way_to(id, &id->route.remote.gid),
-							    offer->qpn, offer->qkey};
+		event->cm.param.ud = (struct rdma_ud_param){
+			event->private_data, params->private_len,
+			cma_way_to(id, &id->route.remote.gid), params->qpn, params->qkey};
 	else
 		event->cm.param.conn = (struct rdma_conn_param){
-			event->private_data,	    offer->private_len,	 offer->initiator_depth,
-			offer->responder_resources, offer->flow_control, offer->retry_count,
-			offer->rnr_retry_count,	    offer->srq,		 offer->qpn};
+			event->private_data,	     params->private_len,  params->initiator_depth,
+			params->responder_resources, params->flow_control, params->retry_count,
+			params->rnr_retry_count,     params->srq,	   params->qpn};
 }
 
 static bool
@@ -37,7 +37,7 @@ take_request(struct cma_event *event, uint32_t handle, struct ibv_context *devic
 	struct cma_id stranger = {.handle = handle, .device = device}, *id;
 	struct uroce_reply reply;
 
-	if (cma_call(&stranger, UROCE_CM_DO_CLAIM, 0, &reply) != 0)
+	if (cma_call(&stranger, UROCE_CM_DO_QUERY, 0, &reply) != 0)
 		return false;
 	event->held = cma_hold(device, reply.cm.listener);
 	if (event->held == NULL) {
@@ -51,13 +51,13 @@ take_request(struct cma_event *event, uint32_t handle, struct ibv_context *devic
 		cma_release(event->held);
 		return false;
 	}
-	id->peer = reply.cm.offer;
-	reply.cm.offer.psn = id->route.offer.psn;
-	reply.cm.offer.responder_resources = id->peer.initiator_depth;
-	reply.cm.offer.initiator_depth = id->peer.responder_resources;
+	id->peer = reply.cm.params;
+	reply.cm.params.psn = id->route.params.psn;
+	reply.cm.params.responder_resources = id->peer.initiator_depth;
+	reply.cm.params.initiator_depth = id->peer.responder_resources;
 	id->route = reply.cm;
 	id->bound = id->passive = id->has_peer = true;
-	if (id->peer.unreliable)
+	if (id->peer.transport_type)
 		id->cm.qp_type = IBV_QPT_UC;
 	cma_publish_route(id);
 	event->cm.id = &id->cm;
@@ -98,19 +98,20 @@ describe(struct cma_event *event, struct cma_id *id, int status)
 		cma_announce_group(id, &event->cm);
 	if (type < RDMA_CM_EVENT_CONNECT_RESPONSE || type > RDMA_CM_EVENT_ESTABLISHED ||
 	    (type == RDMA_CM_EVENT_ESTABLISHED && id->passive) ||
-	    cma_call(id, UROCE_CM_DO_CLAIM, 0, &reply) != 0)
+	    cma_call(id, UROCE_CM_DO_QUERY, 0, &reply) != 0)
 		return;
 
-	describe_offer(event, &reply.cm.offer);
+	describe_offer(event, &reply.cm.params);
 	if (type == RDMA_CM_EVENT_CONNECT_RESPONSE) {
-		id->peer = reply.cm.offer;
+		id->peer = reply.cm.params;
 		id->has_peer = true;
 		on_response(id, &event->cm);
 	} else if (type != RDMA_CM_EVENT_ESTABLISHED) {
 		event->cm.status = reply.cm.status;
 		if (type == RDMA_CM_EVENT_REJECTED) {
-			memcpy(event->private_data, reply.cm.rejection, sizeof(reply.cm.rejection));
-			event->cm.param.conn.private_data_len = sizeof(reply.cm.rejection);
+			memcpy(event->private_data, reply.cm.reject_data,
+			       sizeof(reply.cm.reject_data));
+			event->cm.param.conn.private_data_len = sizeof(reply.cm.reject_data);
 			cma_fail_qp(id);
 		}
 	}

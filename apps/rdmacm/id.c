@@ -92,14 +92,14 @@ create(struct ibv_context *device, uint32_t handle, const struct rdma_cm_id *lik
 	UROCE_NO_CANCEL;
 	struct cma_id *id = calloc(1, sizeof(*id));
 
-	if (id != NULL && getrandom(&id->route.offer.psn, 3, 0) == 3) {
+	if (id != NULL && getrandom(&id->route.params.psn, 3, 0) == 3) {
 		id->cm = (struct rdma_cm_id){.channel = like->channel,
 					     .context = like->context,
 					     .ps = like->ps,
 					     .qp_type = like->qp_type};
 		id->handle = handle;
 		id->device = device;
-		id->route.offer.ack_timeout = USUAL_ACK_TIMEOUT;
+		id->route.params.ack_timeout = USUAL_ACK_TIMEOUT;
 		pthread_mutex_lock(&cma_lock);
 		if (tsearch(id, &ids, by_handle) != NULL)
 			list_id(id);
@@ -285,11 +285,11 @@ rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 int
 rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, size_t optlen)
 {
-	struct uroce_cm_params *offer = &CMA_ID(id)->route.offer;
+	struct uroce_cm_params *params = &CMA_ID(id)->route.params;
 	bool byte = optname == RDMA_OPTION_ID_TOS || optname == RDMA_OPTION_ID_ACK_TIMEOUT;
 
-	uint32_t binding =
-		optname == RDMA_OPTION_ID_AFONLY ? UROCE_CM_ONE_FAMILY : UROCE_CM_SHARED_PORT;
+	uint32_t bind_flags =
+		optname == RDMA_OPTION_ID_AFONLY ? UROCE_CM_AFONLY : UROCE_CM_REUSEADDR;
 
 	if (level != RDMA_OPTION_ID ||
 	    (!byte && optname != RDMA_OPTION_ID_REUSEADDR && optname != RDMA_OPTION_ID_AFONLY))
@@ -299,11 +299,11 @@ rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, siz
 		return cma_result(
 			uroce_fail(EINVAL, "option %d is not %zu bytes long", optname, optlen));
 	if (byte)
-		*(optname == RDMA_OPTION_ID_TOS ? &offer->traffic_class : &offer->ack_timeout) =
+		*(optname == RDMA_OPTION_ID_TOS ? &params->traffic_class : &params->ack_timeout) =
 			*(const uint8_t *)optval;
 	else if (*(const int *)optval != 0)
-		CMA_ID(id)->binding |= binding;
+		CMA_ID(id)->bind_flags |= bind_flags;
 	else
-		CMA_ID(id)->binding &= ~binding;
+		CMA_ID(id)->bind_flags &= ~bind_flags;
 	return 0;
 }

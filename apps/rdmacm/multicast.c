@@ -10,7 +10,7 @@ rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *mc
 	bool has_flags = mc_join_attr->comp_mask & RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
 	struct cma_id *own = CMA_ID(id);
 	struct cma_group *group;
-	struct uroce_cm_end end;
+	struct uroce_cm_address end;
 	int error;
 
 	if (id->verbs == NULL || id->ps != RDMA_PS_UDP ||
@@ -26,7 +26,7 @@ rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *mc
 						mc_join_attr->join_flags !=
 							RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER};
 	LIST_INSERT_HEAD(&own->groups, group, link);
-	error = cma_call(own, UROCE_CM_DO_RAISE, RDMA_CM_EVENT_MULTICAST_JOIN, NULL);
+	error = cma_call(own, UROCE_CM_DO_RAISE_EVENT, RDMA_CM_EVENT_MULTICAST_JOIN, NULL);
 	return cma_result(error != 0 ? error : cma_complete(own));
 }
 
@@ -66,7 +66,7 @@ int
 rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 {
 	struct cma_group *group;
-	struct uroce_cm_end end;
+	struct uroce_cm_address end;
 	int error = cma_parse_address(addr, &end);
 
 	if (error != 0)

@@ -9,7 +9,7 @@ int
 rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
 {
 	const struct cma_id *own = CMA_ID(id);
-	const struct uroce_cm_params *ours = &own->route.offer, *theirs = &own->peer;
+	const struct uroce_cm_params *ours = &own->route.params, *theirs = &own->peer;
 	/* The REQ chooses these for both QPs; the REP has the last word on the depths. */
 	const struct uroce_cm_params *request = own->passive ? theirs : ours;
 	bool reliable = id->qp_type == IBV_QPT_RC, datagram = id->qp_type == IBV_QPT_UD;

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "verbs/remote.h"
+#include "verbs/ipc_client.h"
 
 #define START_ATTEMPTS 200
 #define ATTEMPT_US 20000
@@ -80,7 +80,7 @@ lease_take(double loss, int pcap_fd)
 	char line[512] = "";
 
 	for (int attempt = 0; attempt < START_ATTEMPTS; attempt++) {
-		int lease = uroce_remote_lease(loss, pcap_fd);
+		int lease = uroce_ipc_open_lease(loss, pcap_fd);
 
 		if (lease >= 0 || errno != ENODEV)
 			return lease;

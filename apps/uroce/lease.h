@@ -5,7 +5,7 @@
 #ifndef UROCE_LEASE_H
 #define UROCE_LEASE_H
 
-/* As uroce_remote_lease(): a descriptor, or -1 with a reason. */
+/* As uroce_ipc_open_lease(): a descriptor, or -1 with a reason. */
 int lease_take(double loss, int pcap_fd);
 
 #endif

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "verbs/remote.h"
+#include "verbs/ipc_client.h"
 
 /* Every lcore may take a second not to answer, twice. */
 #define PATIENCE_SECONDS (2 * UROCE_MAX_LANES + 5)
@@ -64,7 +64,7 @@ find_engines(pid_t *last, char *list, size_t size)
 static int
 connect_to_any(void)
 {
-	int connection = uroce_remote_monitor();
+	int connection = uroce_ipc_open_monitor();
 	char list[128] = "";
 	unsigned int count;
 	pid_t pid = 0;
@@ -95,7 +95,7 @@ watch_connect(pid_t pid)
 int
 watch_ask(int connection, struct uroce_question *question, struct watch_answer *answer)
 {
-	struct uroce_welcome reply;
+	struct uroce_handshake_reply reply;
 	struct stat status;
 	struct uroce_fds fds;
 

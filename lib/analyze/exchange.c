@@ -14,14 +14,14 @@ uroce_rejection_text(uint32_t reason)
 		[3] = "the server has no resources to spare",
 		[UROCE_REJ_TIMEOUT] = "one end gave up waiting",
 		[5] = "the request is not supported",
-		[UROCE_REJ_BAD_ID] = "the communication ID is unknown",
-		[UROCE_REJ_NO_LISTENER] = "nothing listens on that port",
-		[UROCE_REJ_BAD_TRANSPORT] = "the service type is refused",
-		[UROCE_REJ_STALE] = "an earlier connection of that QP is still remembered",
+		[UROCE_REJ_INVALID_COMM_ID] = "the communication ID is unknown",
+		[UROCE_REJ_INVALID_SERVICE_ID] = "nothing listens on that port",
+		[UROCE_REJ_INVALID_TRANSPORT_TYPE] = "the service type is refused",
+		[UROCE_REJ_STALE_CONN] = "an earlier connection of that QP is still remembered",
 		[12] = "the GID is not the server's",
-		[UROCE_REJ_BAD_MTU] = "the path MTU is more than the server's link carries",
+		[UROCE_REJ_INVALID_MTU] = "the path MTU is more than the server's link carries",
 		[27] = "the server allows too few READs",
-		[UROCE_REJ_BY_PROGRAM] = "the program refused",
+		[UROCE_REJ_CONSUMER_DEFINED] = "the program refused",
 	};
 
 	return reason < UROCE_DIM(texts) && texts[reason] != NULL ? texts[reason]
@@ -92,9 +92,10 @@ advance(struct uroce_analysis *analysis, struct uroce_exchange *exchange,
 	} else if (attribute == UROCE_CM_SIDR_REP) {
 		exchange->outcome = message->reason == 0 ? UROCE_ESTABLISHED : UROCE_REJECTED;
 		exchange->server_qpn = message->params.qpn;
-		exchange->reason = message->reason == UROCE_SIDR_NO_LISTENER ? UROCE_REJ_NO_LISTENER
-				   : message->reason != 0		     ? UROCE_REJ_BY_PROGRAM
-									     : 0;
+		exchange->reason = message->reason == UROCE_SIDR_UNSUPPORTED
+					   ? UROCE_REJ_INVALID_SERVICE_ID
+				   : message->reason != 0 ? UROCE_REJ_CONSUMER_DEFINED
+							  : 0;
 	} else if (attribute == UROCE_CM_REJ) {
 		exchange->outcome = UROCE_REJECTED;
 		exchange->reason = message->reason;

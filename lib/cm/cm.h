@@ -14,17 +14,17 @@
 #include "transport/wheel.h"
 
 #define UROCE_CM_MAX_IDS 65536
-#define UROCE_CM_MAX_OWN_IDS (UROCE_CM_MAX_IDS / 4)
+#define UROCE_CM_MAX_CONTEXT_IDS (UROCE_CM_MAX_IDS / 4)
 #define UROCE_CM_BUCKETS 4093
-#define UROCE_CM_REJECTION_LEN 148
-#define UROCE_CM_SPACE_DATAGRAM 0x0111 /* RDMA_PS_UDP */
+#define UROCE_CM_REJ_PRIVATE_LEN 148
+#define UROCE_CM_PS_UDP 0x0111 /* RDMA_PS_UDP */
 
 /* The values of enum rdma_cm_event_type. */
 enum uroce_cm_event {
 	UROCE_CM_ADDR_RESOLVED = 0,
 	UROCE_CM_ADDR_ERROR = 1,
-	UROCE_CM_REQUEST = 4,
-	UROCE_CM_RESPONSE = 5,
+	UROCE_CM_CONNECT_REQUEST = 4,
+	UROCE_CM_CONNECT_RESPONSE = 5,
 	UROCE_CM_CONNECT_ERROR = 6,
 	UROCE_CM_UNREACHABLE = 7,
 	UROCE_CM_REJECTED = 8,
@@ -47,9 +47,9 @@ enum uroce_cm_state {
 	UROCE_CM_RESOLVING, /* between two spells of IDLE */
 };
 
-enum uroce_cm_binding {
-	UROCE_CM_ONE_FAMILY = 1,  /* :: does not hear IPv4 */
-	UROCE_CM_SHARED_PORT = 2, /* with others that say so, while none listens */
+enum uroce_cm_bind_flags {
+	UROCE_CM_AFONLY = 1,	/* :: does not hear IPv4 */
+	UROCE_CM_REUSEADDR = 2, /* with others that say so, while none listens */
 };
 
 /* What a program learns along with an event. */
@@ -57,9 +57,9 @@ struct uroce_cm_info {
 	uint32_t listener; /* of a request that it has not yet looked at */
 	int32_t status;	   /* a REJ's reason, or a negative errno */
 	uint32_t gid_index;
-	struct uroce_cm_end local, remote;
-	struct uroce_cm_params offer;		   /* the peer's */
-	uint8_t rejection[UROCE_CM_REJECTION_LEN]; /* a REJ's private data */
+	struct uroce_cm_address local, remote;
+	struct uroce_cm_params params;		       /* the peer's */
+	uint8_t reject_data[UROCE_CM_REJ_PRIVATE_LEN]; /* a REJ's private data */
 };
 
 /* A program, as far as the connection manager knows it. */
@@ -81,17 +81,17 @@ struct uroce_cm_id {
 	struct uroce_object object;
 	/* NULL once the program has let go, while the exchange runs to its end. */
 	struct uroce_cm_owner *owner;
-	/* In `by_sender` if it is passive; in `by_port` if it holds one. */
+	/* In `by_remote_id` if it is passive; in `by_port` if it holds one. */
 	LIST_ENTRY(uroce_cm_id) link;
 	struct uroce_quota *quota; /* its user's, until the id is freed */
 	void *channel;
 	struct uroce_cm_path path;
 	enum uroce_cm_state state;
-	uint32_t space;
+	uint32_t port_space;
 	uint32_t backlog;
-	uint32_t binding;
+	uint32_t bind_flags;
 	bool holds_port;
-	bool extended; /* by an MRA, which counts once in an exchange */
+	bool mra_received; /* by an MRA, which counts once in an exchange */
 	bool passive;
 	bool was_connected;
 	uint32_t remote_id;
@@ -104,8 +104,8 @@ struct uroce_cm_id {
 	uint64_t resolve_by_ns;
 	uint32_t timeout; /* the exponent of the wait between tries to resolve */
 	uint32_t retries_left;
-	uint32_t refusals; /* for want of a listener */
-	uint8_t sent[UROCE_MAD_LEN];
+	uint32_t no_listener_rejects; /* for want of a listener */
+	uint8_t last_mad[UROCE_MAD_LEN];
 };
 
 struct uroce_cm {
@@ -123,16 +123,17 @@ struct uroce_cm {
 	uint32_t last_port;
 	struct uroce_table ids;
 	LIST_HEAD(, uroce_cm_id) by_port[UROCE_CM_BUCKETS];
-	LIST_HEAD(, uroce_cm_id) by_sender[UROCE_CM_BUCKETS]; /* by the peer's communication ID */
+	LIST_HEAD(,
+		  uroce_cm_id) by_remote_id[UROCE_CM_BUCKETS]; /* by the peer's communication ID */
 	struct uroce_wheel wheel;
 };
 
 /* The calls that return int give 0, or an errno with a reason and nothing changed. */
 struct uroce_cm_id *uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner,
-				    void *channel, uint32_t space);
+				    void *channel, uint32_t port_space);
 /* A zero GID is any address, and port 0 asks for a free one. */
-int uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_end *local,
-		  uint32_t binding);
+int uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_address *local,
+		  uint32_t bind_flags);
 /* A request that asks for no traffic class gets that of `params`. */
 int uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog,
 		    const struct uroce_cm_params *params);
@@ -153,7 +154,7 @@ int uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id,
 int uroce_cm_establish(struct uroce_cm *cm, struct uroce_cm_id *id);
 int uroce_cm_disconnect(struct uroce_cm *cm, struct uroce_cm_id *id);
 /* A request that has been claimed no longer counts against its listener's backlog. */
-void uroce_cm_claim(struct uroce_cm *cm, struct uroce_cm_id *id);
+void uroce_cm_dequeue_request(struct uroce_cm *cm, struct uroce_cm_id *id);
 /* Tells the peer whatever it must be told. `id` may be freed at once, or later. */
 void uroce_cm_release(struct uroce_cm *cm, struct uroce_cm_id *id);
 

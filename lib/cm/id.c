@@ -8,19 +8,21 @@
 #define TIMEOUT_UNIT_NS UINT64_C(4096)
 #define FIRST_FREE_PORT 32768
 #define PORTS 65536
-#define USUAL_BACKLOG 1024
+#define MAX_BACKLOG 1024
 /* Each may ask the kernel for a route, and programs' commands wait meanwhile. */
-#define TIMERS_AT_ONCE 8
+#define MAX_TIMERS_PER_CALL 8
 
 struct uroce_cm_id *
-uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner, void *channel, uint32_t space)
+uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner, void *channel,
+		uint32_t port_space)
 {
-	bool has_room = cm->ids.count < UROCE_CM_MAX_IDS && owner->ids < UROCE_CM_MAX_OWN_IDS;
+	bool below_limits =
+		cm->ids.count < UROCE_CM_MAX_IDS && owner->ids < UROCE_CM_MAX_CONTEXT_IDS;
 	struct uroce_cm_id *id;
 
 	if (uroce_quota_take(owner->quota, UROCE_RES_CM_IDS, 1) != 0)
 		return NULL;
-	id = has_room ? calloc(1, sizeof(*id)) : NULL;
+	id = below_limits ? calloc(1, sizeof(*id)) : NULL;
 	/* An ID that can be guessed would let a stranger end the connection. */
 	if (id == NULL || uroce_table_add_after(&cm->ids, &id->object, cm->random(cm->random_arg),
 						UROCE_TABLE_ID_MASK) != 0) {
@@ -29,13 +31,13 @@ uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner, void *channel
 		return uroce_fail_null(ENOMEM,
 				       "no room for another connection; the limit is %d in a "
 				       "context and %d in all",
-				       UROCE_CM_MAX_OWN_IDS, UROCE_CM_MAX_IDS);
+				       UROCE_CM_MAX_CONTEXT_IDS, UROCE_CM_MAX_IDS);
 	}
 	owner->ids++;
 	id->owner = owner;
 	id->quota = owner->quota;
 	id->channel = channel;
-	id->space = space;
+	id->port_space = port_space;
 	return id;
 }
 
@@ -61,34 +63,35 @@ uroce_cm_fini(struct uroce_cm *cm)
 }
 
 static bool
-is_taken(const struct uroce_cm *cm, const struct uroce_cm_id *id, const struct uroce_cm_end *end,
-	 uint32_t binding)
+port_in_use(const struct uroce_cm *cm, const struct uroce_cm_id *id,
+	    const struct uroce_cm_address *end, uint32_t bind_flags)
 {
 	const struct uroce_cm_id *other;
 
 	LIST_FOREACH(other, &cm->by_port[end->port % UROCE_CM_BUCKETS], link)
-		if (other != id && other->space == id->space &&
+		if (other != id && other->port_space == id->port_space &&
 		    other->info.local.port == end->port &&
-		    !(other->binding & binding & UROCE_CM_SHARED_PORT) &&
-		    (uroce_cm_hears(&end->gid, binding, &other->info.local.gid) ||
-		     uroce_cm_hears(&other->info.local.gid, other->binding, &end->gid)))
+		    !(other->bind_flags & bind_flags & UROCE_CM_REUSEADDR) &&
+		    (uroce_cm_address_matches(&end->gid, bind_flags, &other->info.local.gid) ||
+		     uroce_cm_address_matches(&other->info.local.gid, other->bind_flags,
+					      &end->gid)))
 			return true;
 	return false;
 }
 
 int
-uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_end *local,
-	      uint32_t binding)
+uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_address *local,
+	      uint32_t bind_flags)
 {
-	struct uroce_cm_end end = {local->gid, local->port % PORTS};
+	struct uroce_cm_address end = {local->gid, local->port % PORTS};
 
 	if (id->holds_port || id->state != UROCE_CM_IDLE)
 		return uroce_fail(EINVAL, "the id has an address already");
 	for (uint32_t tries = local->port != 0 ? 1 : PORTS - FIRST_FREE_PORT; tries > 0; tries--) {
 		if (local->port == 0)
 			end.port = FIRST_FREE_PORT + ++cm->last_port % (PORTS - FIRST_FREE_PORT);
-		if (!is_taken(cm, id, &end, local->port != 0 ? binding : 0)) {
-			id->binding = binding;
+		if (!port_in_use(cm, id, &end, local->port != 0 ? bind_flags : 0)) {
+			id->bind_flags = bind_flags;
 			id->info.local = end;
 			id->holds_port = true;
 			LIST_INSERT_HEAD(&cm->by_port[end.port % UROCE_CM_BUCKETS], id, link);
@@ -105,17 +108,17 @@ uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog,
 	if (!id->holds_port || id->state > UROCE_CM_LISTENING)
 		return uroce_fail(EINVAL,
 				  "only an id that is bound, and not connected, can listen");
-	if (is_taken(cm, id, &id->info.local, id->binding & ~UROCE_CM_SHARED_PORT))
+	if (port_in_use(cm, id, &id->info.local, id->bind_flags & ~UROCE_CM_REUSEADDR))
 		return uroce_fail(EADDRINUSE, "port %u is shared", id->info.local.port);
-	id->binding &= ~UROCE_CM_SHARED_PORT;
-	id->backlog = backlog != 0 && backlog < USUAL_BACKLOG ? backlog : USUAL_BACKLOG;
+	id->bind_flags &= ~UROCE_CM_REUSEADDR;
+	id->backlog = backlog != 0 && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
 	id->path.traffic_class = params->traffic_class;
 	id->state = UROCE_CM_LISTENING;
 	return 0;
 }
 
 void
-uroce_cm_claim(struct uroce_cm *cm, struct uroce_cm_id *id)
+uroce_cm_dequeue_request(struct uroce_cm *cm, struct uroce_cm_id *id)
 {
 	struct uroce_cm_id *listener = uroce_table_find(&cm->ids, id->info.listener);
 
@@ -125,41 +128,41 @@ uroce_cm_claim(struct uroce_cm *cm, struct uroce_cm_id *id)
 }
 
 void
-uroce_cm_wait(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t exponent)
+uroce_cm_start_timer(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t exponent)
 {
 	uroce_timer_start(&cm->wheel, &id->timer, cm->now_ns + (TIMEOUT_UNIT_NS << exponent));
 }
 
 void
-uroce_cm_rest(struct uroce_cm_id *id, enum uroce_cm_state state)
+uroce_cm_enter_state(struct uroce_cm_id *id, enum uroce_cm_state state)
 {
 	id->state = state;
 	uroce_timer_stop(&id->timer);
 }
 
 void
-uroce_cm_tell(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event event)
+uroce_cm_raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event event)
 {
 	if (id->owner != NULL)
 		cm->raise(cm, id, event);
 }
 
 void
-uroce_cm_linger(struct uroce_cm *cm, struct uroce_cm_id *id)
+uroce_cm_enter_timewait(struct uroce_cm *cm, struct uroce_cm_id *id)
 {
 	id->state = UROCE_CM_TIMEWAIT;
-	uroce_cm_wait(cm, id, UROCE_CM_TIMEWAIT_TIMEOUT);
+	uroce_cm_start_timer(cm, id, UROCE_CM_TIMEWAIT_TIMEOUT);
 }
 
 static void
-give_up(struct uroce_cm *cm, struct uroce_cm_id *id)
+time_out(struct uroce_cm *cm, struct uroce_cm_id *id)
 {
 	enum uroce_cm_event event =
 		id->state == UROCE_CM_DREQ_SENT ? UROCE_CM_DISCONNECTED : UROCE_CM_UNREACHABLE;
 
 	id->info.status = -ETIMEDOUT;
-	uroce_cm_linger(cm, id);
-	uroce_cm_tell(cm, id, event);
+	uroce_cm_enter_timewait(cm, id);
+	uroce_cm_raise_event(cm, id, event);
 }
 
 unsigned int
@@ -168,8 +171,8 @@ uroce_cm_expire(struct uroce_cm *cm)
 	struct uroce_timer *timer;
 	unsigned int fired = 0;
 
-	for (;
-	     fired < TIMERS_AT_ONCE && (timer = uroce_wheel_expire(&cm->wheel, cm->now_ns)) != NULL;
+	for (; fired < MAX_TIMERS_PER_CALL &&
+	       (timer = uroce_wheel_expire(&cm->wheel, cm->now_ns)) != NULL;
 	     fired++) {
 		struct uroce_cm_id *id = UROCE_CONTAINER_OF(timer, struct uroce_cm_id, timer);
 
@@ -178,30 +181,30 @@ uroce_cm_expire(struct uroce_cm *cm)
 		} else if (id->state == UROCE_CM_TIMEWAIT) {
 			id->state = UROCE_CM_CLOSED;
 			if (id->was_connected)
-				uroce_cm_tell(cm, id, UROCE_CM_TIMEWAIT_EXIT);
+				uroce_cm_raise_event(cm, id, UROCE_CM_TIMEWAIT_EXIT);
 		} else if (id->state == UROCE_CM_RESOLVING) {
 			uroce_cm_try_to_resolve(cm, id);
 		} else if (id->retries_left-- == 0) {
-			give_up(cm, id);
+			time_out(cm, id);
 		} else {
-			uroce_cm_send_again(cm, id);
-			uroce_cm_wait(cm, id, UROCE_CM_RESEND_TIMEOUT);
+			uroce_cm_resend(cm, id);
+			uroce_cm_start_timer(cm, id, UROCE_CM_RESEND_TIMEOUT);
 		}
 	}
 	return fired;
 }
 
 static void
-let_go(struct uroce_cm *cm, struct uroce_cm_id *id)
+release_one(struct uroce_cm *cm, struct uroce_cm_id *id)
 {
 	id->owner->ids--;
 	id->owner = NULL;
 	if (id->holds_port)
 		LIST_REMOVE(id, link);
 	id->holds_port = false;
-	uroce_cm_claim(cm, id);
+	uroce_cm_dequeue_request(cm, id);
 	if (id->state == UROCE_CM_RESOLVING)
-		uroce_cm_rest(id, UROCE_CM_IDLE);
+		uroce_cm_enter_state(id, UROCE_CM_IDLE);
 	else if (id->state == UROCE_CM_CONNECTED)
 		uroce_cm_disconnect(cm, id);
 	else if (id->state >= UROCE_CM_REQ_SENT && id->state <= UROCE_CM_REP_RECEIVED)
@@ -218,6 +221,6 @@ uroce_cm_release(struct uroce_cm *cm, struct uroce_cm_id *id)
 	if (id->object.users != 0)
 		UROCE_TABLE_FOREACH(request, &cm->ids)
 			if (request->info.listener == id->object.id)
-				let_go(cm, request);
-	let_go(cm, id);
+				release_one(cm, request);
+	release_one(cm, id);
 }

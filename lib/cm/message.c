@@ -34,10 +34,10 @@ static const struct {
 	bool has_ip_header;
 } layouts[] = {
 	[UROCE_CM_REQ] = {FIELDS(
-		F(0, 7, 32, local_id), F(10, 7, 32, space), F(14, 7, 16, dest.port),
+		F(0, 7, 32, local_id), F(10, 7, 32, port_space), F(14, 7, 16, dest.port),
 		F(28, 7, 32, params.qkey), F(32, 7, 24, params.qpn),
 		F(35, 7, 8, params.responder_resources), F(39, 7, 8, params.initiator_depth),
-		F(43, 7, 5, remote_timeout), F(43, 2, 2, params.unreliable),
+		F(43, 7, 5, remote_timeout), F(43, 2, 2, params.transport_type),
 		F(43, 0, 1, params.flow_control), F(44, 7, 24, params.psn),
 		F(47, 7, 5, local_timeout), F(47, 2, 3, params.retry_count),
 		CONSTANT(48, 16, UROCE_PKEY_DEFAULT), F(50, 7, 4, params.mtu),
@@ -47,8 +47,8 @@ static const struct {
 		CONSTANT(93, 8, 64), F(94, 7, 4, params.service_level),
 		F(95, 7, 5, params.ack_timeout), F(142, 7, 16, source.port)),
 		16, 140, true},
-	[UROCE_CM_MRA] = {FIELDS(IDS, F(8, 7, 2, subject), F(9, 7, 5, local_timeout)), 0, 10},
-	[UROCE_CM_REJ] = {FIELDS(IDS, F(8, 7, 2, subject), F(10, 7, 16, reason)), 12, 84},
+	[UROCE_CM_MRA] = {FIELDS(IDS, F(8, 7, 2, message_type), F(9, 7, 5, local_timeout)), 0, 10},
+	[UROCE_CM_REJ] = {FIELDS(IDS, F(8, 7, 2, message_type), F(10, 7, 16, reason)), 12, 84},
 	[UROCE_CM_REP] = {FIELDS(IDS,
 		F(8, 7, 32, params.qkey), F(12, 7, 24, params.qpn), F(20, 7, 24, params.psn),
 		F(24, 7, 8, params.responder_resources), F(25, 7, 8, params.initiator_depth),
@@ -59,12 +59,12 @@ static const struct {
 	[UROCE_CM_DREQ] = {FIELDS(IDS, F(8, 7, 24, params.qpn)), 0, 12},
 	[UROCE_CM_DREP] = {FIELDS(IDS), 0, 8},
 	[UROCE_CM_SIDR_REQ] = {FIELDS(
-		F(0, 7, 32, local_id), CONSTANT(4, 16, UROCE_PKEY_DEFAULT), F(10, 7, 32, space),
+		F(0, 7, 32, local_id), CONSTANT(4, 16, UROCE_PKEY_DEFAULT), F(10, 7, 32, port_space),
 		F(14, 7, 16, dest.port), F(18, 7, 16, source.port)),
 		0, 16, true},
 	[UROCE_CM_SIDR_REP] = {FIELDS(
 		F(0, 7, 32, remote_id), F(4, 7, 8, reason), F(8, 7, 24, params.qpn),
-		F(14, 7, 32, space), F(18, 7, 16, source.port), F(20, 7, 32, params.qkey)),
+		F(14, 7, 32, port_space), F(18, 7, 16, source.port), F(20, 7, 32, params.qkey)),
 		0, 96},
 };
 /* clang-format on */
@@ -89,7 +89,7 @@ private_at(enum uroce_cm_attribute attribute)
 }
 
 uint32_t
-uroce_cm_private_room(enum uroce_cm_attribute attribute)
+uroce_cm_max_private_data(enum uroce_cm_attribute attribute)
 {
 	return UROCE_MAD_LEN - private_at(attribute);
 }
@@ -137,7 +137,7 @@ uroce_cm_encode(const struct uroce_cm_message *message, uint8_t mad[UROCE_MAD_LE
 	if (layouts[attribute].has_ip_header)
 		put_ip_header(body + layouts[attribute].private_at, message);
 	memcpy(mad + private_at(attribute), message->params.private_data,
-	       UROCE_MIN(message->params.private_len, uroce_cm_private_room(attribute)));
+	       UROCE_MIN(message->params.private_len, uroce_cm_max_private_data(attribute)));
 }
 
 bool
@@ -160,7 +160,7 @@ uroce_cm_decode(const uint8_t mad[UROCE_MAD_LEN], struct uroce_cm_message *messa
 	if (layouts[attribute].guid_at != 0)
 		memcpy(&message->guid, body + layouts[attribute].guid_at, sizeof(message->guid));
 	message->params.private_len =
-		UROCE_MIN(uroce_cm_private_room(attribute), UROCE_CM_MAX_PRIVATE);
+		UROCE_MIN(uroce_cm_max_private_data(attribute), UROCE_CM_MAX_PRIVATE);
 	memcpy(message->params.private_data, mad + private_at(attribute),
 	       message->params.private_len);
 	return true;

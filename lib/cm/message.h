@@ -27,14 +27,14 @@ enum uroce_cm_attribute {
 
 enum uroce_cm_reason {
 	UROCE_REJ_TIMEOUT = 4,
-	UROCE_REJ_BAD_ID = 6,
-	UROCE_REJ_NO_LISTENER = 8,
-	UROCE_REJ_BAD_TRANSPORT = 9,
-	UROCE_REJ_STALE = 10,
-	UROCE_REJ_BAD_MTU = 26,
-	UROCE_REJ_BY_PROGRAM = 28,
-	UROCE_SIDR_NO_LISTENER = 1,
-	UROCE_SIDR_REJECTED = 2,
+	UROCE_REJ_INVALID_COMM_ID = 6,
+	UROCE_REJ_INVALID_SERVICE_ID = 8,
+	UROCE_REJ_INVALID_TRANSPORT_TYPE = 9,
+	UROCE_REJ_STALE_CONN = 10,
+	UROCE_REJ_INVALID_MTU = 26,
+	UROCE_REJ_CONSUMER_DEFINED = 28,
+	UROCE_SIDR_UNSUPPORTED = 1,
+	UROCE_SIDR_REJECT = 2,
 };
 
 /* What one end offers the other. */
@@ -48,8 +48,8 @@ struct uroce_cm_params {
 	uint32_t retry_count;
 	uint32_t rnr_retry_count; /* for the recipient's QP */
 	uint32_t srq;
-	uint32_t unreliable; /* UC */
-	uint32_t mtu;	     /* enum ibv_mtu */
+	uint32_t transport_type; /* UC */
+	uint32_t mtu;		 /* enum ibv_mtu */
 	uint32_t ack_timeout;
 	uint32_t traffic_class;
 	uint32_t service_level;
@@ -58,7 +58,7 @@ struct uroce_cm_params {
 	uint8_t private_data[UROCE_CM_MAX_PRIVATE];
 };
 
-struct uroce_cm_end {
+struct uroce_cm_address {
 	union ibv_gid gid;
 	uint32_t port;
 };
@@ -70,19 +70,19 @@ struct uroce_cm_message {
 	uint64_t guid; /* in network order */
 	uint32_t local_id;
 	uint32_t remote_id;
-	uint32_t space; /* enum rdma_port_space: with the port, it makes the service ID */
-	struct uroce_cm_end source, dest;
+	uint32_t port_space; /* enum rdma_port_space: with the port, it makes the service ID */
+	struct uroce_cm_address source, dest;
 	uint32_t gid_index;	 /* of `dest`, in one that has been received */
 	uint32_t remote_timeout; /* exponents, like `ack_timeout` */
 	uint32_t local_timeout;
 	uint32_t max_retries;
-	uint32_t subject; /* of a REJ or MRA: 0 a REQ, 1 a REP, 2 something else */
+	uint32_t message_type; /* of a REJ or MRA: 0 a REQ, 1 a REP, 2 something else */
 	uint32_t reason;
 	struct uroce_cm_params params;
 };
 
 /* The program's bytes that a message of that kind can carry. */
-uint32_t uroce_cm_private_room(enum uroce_cm_attribute attribute);
+uint32_t uroce_cm_max_private_data(enum uroce_cm_attribute attribute);
 
 void uroce_cm_encode(const struct uroce_cm_message *message, uint8_t mad[UROCE_MAD_LEN]);
 

@@ -18,7 +18,7 @@ message_for(const struct uroce_cm *cm, const struct uroce_cm_id *id,
 		.guid = cm->guid,
 		.local_id = id->object.id,
 		.remote_id = id->remote_id,
-		.space = id->space,
+		.port_space = id->port_space,
 		.source = id->info.local,
 		.dest = id->info.remote,
 		.remote_timeout = UROCE_CM_TIMEOUT,
@@ -28,62 +28,62 @@ message_for(const struct uroce_cm *cm, const struct uroce_cm_id *id,
 }
 
 void
-uroce_cm_send_again(struct uroce_cm *cm, const struct uroce_cm_id *id)
+uroce_cm_resend(struct uroce_cm *cm, const struct uroce_cm_id *id)
 {
-	cm->send(cm, &id->path, id->sent);
+	cm->send(cm, &id->path, id->last_mad);
 }
 
 static void
-send_and_keep(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_message *message)
+send_and_save(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_message *message)
 {
-	uroce_cm_encode(message, id->sent);
-	uroce_cm_send_again(cm, id);
+	uroce_cm_encode(message, id->last_mad);
+	uroce_cm_resend(cm, id);
 }
 
 static int
 check_private_data(enum uroce_cm_attribute attribute, const struct uroce_cm_params *params)
 {
-	if (params->private_len > uroce_cm_private_room(attribute))
+	if (params->private_len > uroce_cm_max_private_data(attribute))
 		return uroce_fail(EINVAL,
 				  "%u bytes of private data were given, and this message holds %u",
-				  params->private_len, uroce_cm_private_room(attribute));
+				  params->private_len, uroce_cm_max_private_data(attribute));
 	return 0;
 }
 
 static void
-send_with(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribute attribute,
-	  const struct uroce_cm_params *params)
+send_message(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribute attribute,
+	     const struct uroce_cm_params *params)
 {
 	struct uroce_cm_message message = message_for(cm, id, attribute);
 
 	message.params = *params;
-	send_and_keep(cm, id, &message);
+	send_and_save(cm, id, &message);
 }
 
 /* Starts a transaction of our own, which is repeated until it is answered. */
 static void
-ask(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribute attribute,
-    const struct uroce_cm_params *params)
+start_transaction(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribute attribute,
+		  const struct uroce_cm_params *params)
 {
 	id->transaction = (uint64_t)attribute << 32 | id->object.id;
 	/* A request may be waiting for room in a backlog. Nothing holds a DREQ up. */
 	id->retries_left = attribute == UROCE_CM_DREQ
 				   ? UROCE_CM_RETRIES
 				   : uroce_cm_resends(UROCE_CM_TIMEOUT, UROCE_CM_RETRIES);
-	send_with(cm, id, attribute, params);
-	uroce_cm_wait(cm, id, UROCE_CM_RESEND_TIMEOUT);
+	send_message(cm, id, attribute, params);
+	uroce_cm_start_timer(cm, id, UROCE_CM_RESEND_TIMEOUT);
 }
 
 /* The peer's QP takes its marking from the REQ, so the port's defaults must be spelt out there. */
 static struct uroce_cm_path
 path_of(const struct uroce_cm *cm, const struct uroce_cm_info *route)
 {
-	const struct uroce_cm_params *offer = &route->offer;
+	const struct uroce_cm_params *params = &route->params;
 
 	return (struct uroce_cm_path){
 		route->remote.gid, route->gid_index,
-		offer->traffic_class != 0 ? offer->traffic_class : cm->traffic_class,
-		offer->service_level != 0 ? offer->service_level : cm->service_level};
+		params->traffic_class != 0 ? params->traffic_class : cm->traffic_class,
+		params->service_level != 0 ? params->service_level : cm->service_level};
 }
 
 void
@@ -93,15 +93,15 @@ uroce_cm_try_to_resolve(struct uroce_cm *cm, struct uroce_cm_id *id)
 
 	if (error == EINPROGRESS && cm->now_ns < id->resolve_by_ns) {
 		id->info.status = -EINPROGRESS;
-		uroce_cm_wait(cm, id, id->timeout);
+		uroce_cm_start_timer(cm, id, id->timeout);
 		if (id->timer.deadline_ns > id->resolve_by_ns)
 			uroce_timer_start(&cm->wheel, &id->timer, id->resolve_by_ns);
 		id->timeout = UROCE_MIN(id->timeout + 1, LONGEST_RESOLVE_WAIT);
 		return;
 	}
 	id->info.status = error == EINPROGRESS ? -ETIMEDOUT : -error;
-	uroce_cm_rest(id, UROCE_CM_IDLE);
-	uroce_cm_tell(cm, id, error == 0 ? UROCE_CM_ADDR_RESOLVED : UROCE_CM_ADDR_ERROR);
+	uroce_cm_enter_state(id, UROCE_CM_IDLE);
+	uroce_cm_raise_event(cm, id, error == 0 ? UROCE_CM_ADDR_RESOLVED : UROCE_CM_ADDR_ERROR);
 }
 
 int
@@ -124,28 +124,28 @@ uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce
 	enum uroce_cm_attribute attribute =
 		uroce_cm_is_datagram(id) ? UROCE_CM_SIDR_REQ : UROCE_CM_REQ;
 	struct uroce_cm_path path = path_of(cm, route);
-	struct uroce_cm_params offer = route->offer;
+	struct uroce_cm_params params = route->params;
 	int error;
 
 	if (!id->holds_port || id->state != UROCE_CM_IDLE)
 		return uroce_fail(EINVAL,
 				  "an id connects once, after its address has been resolved");
-	if (check_private_data(attribute, &route->offer) != 0)
+	if (check_private_data(attribute, &route->params) != 0)
 		return EINVAL;
 	/* So that the first message is not lost for want of a neighbour. */
 	error = cm->resolve(cm, &path);
 	if (error != 0)
 		return error;
-	offer.traffic_class = path.traffic_class;
-	offer.service_level = path.service_level;
+	params.traffic_class = path.traffic_class;
+	params.service_level = path.service_level;
 	id->path = path;
 	id->info.status = 0;
 	id->info.gid_index = route->gid_index;
 	id->info.local.gid = route->local.gid;
 	id->info.remote = route->remote;
-	id->qpn = route->offer.qpn;
+	id->qpn = route->params.qpn;
 	id->state = UROCE_CM_REQ_SENT;
-	ask(cm, id, attribute, &offer);
+	start_transaction(cm, id, attribute, &params);
 	return 0;
 }
 
@@ -161,12 +161,12 @@ uroce_cm_accept(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_
 	if (check_private_data(attribute, params) != 0)
 		return EINVAL;
 	id->qpn = params->qpn;
-	send_with(cm, id, attribute, params);
+	send_message(cm, id, attribute, params);
 	if (uroce_cm_is_datagram(id)) {
-		uroce_cm_linger(cm, id);
+		uroce_cm_enter_timewait(cm, id);
 	} else {
 		id->state = UROCE_CM_REP_SENT;
-		uroce_cm_wait(cm, id, UROCE_CM_RESEND_TIMEOUT);
+		uroce_cm_start_timer(cm, id, UROCE_CM_RESEND_TIMEOUT);
 	}
 	return 0;
 }
@@ -182,17 +182,17 @@ uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_
 	if (check_private_data(message.attribute, params) != 0)
 		return EINVAL;
 	message.params = *params;
-	message.subject = id->state == UROCE_CM_REQ_RECEIVED   ? 0
-			  : id->state == UROCE_CM_REP_RECEIVED ? 1
-							       : 2;
+	message.message_type = id->state == UROCE_CM_REQ_RECEIVED   ? 0
+			       : id->state == UROCE_CM_REP_RECEIVED ? 1
+								    : 2;
 	if (uroce_cm_is_datagram(id))
-		message.reason = UROCE_SIDR_REJECTED;
+		message.reason = UROCE_SIDR_REJECT;
 	else
-		message.reason =
-			id->state == UROCE_CM_REQ_SENT ? UROCE_REJ_TIMEOUT : UROCE_REJ_BY_PROGRAM;
+		message.reason = id->state == UROCE_CM_REQ_SENT ? UROCE_REJ_TIMEOUT
+								: UROCE_REJ_CONSUMER_DEFINED;
 	if (id->passive || !uroce_cm_is_datagram(id))
-		send_and_keep(cm, id, &message);
-	uroce_cm_linger(cm, id);
+		send_and_save(cm, id, &message);
+	uroce_cm_enter_timewait(cm, id);
 	return 0;
 }
 
@@ -202,12 +202,12 @@ uroce_cm_establish(struct uroce_cm *cm, struct uroce_cm_id *id)
 	if (id->state != UROCE_CM_REP_RECEIVED && id->state != UROCE_CM_REP_SENT)
 		return uroce_fail(id->state == UROCE_CM_CONNECTED ? EISCONN : EINVAL,
 				  "no connection is waiting to be established");
-	uroce_cm_rest(id, UROCE_CM_CONNECTED);
+	uroce_cm_enter_state(id, UROCE_CM_CONNECTED);
 	id->was_connected = true;
 	if (id->passive)
-		uroce_cm_tell(cm, id, UROCE_CM_ESTABLISHED);
+		uroce_cm_raise_event(cm, id, UROCE_CM_ESTABLISHED);
 	else
-		send_with(cm, id, UROCE_CM_RTU, &(struct uroce_cm_params){0});
+		send_message(cm, id, UROCE_CM_RTU, &(struct uroce_cm_params){0});
 	return 0;
 }
 
@@ -218,7 +218,8 @@ uroce_cm_disconnect(struct uroce_cm *cm, struct uroce_cm_id *id)
 		uroce_cm_establish(cm, id);
 	if (id->state == UROCE_CM_CONNECTED) {
 		id->state = UROCE_CM_DREQ_SENT;
-		ask(cm, id, UROCE_CM_DREQ, &(struct uroce_cm_params){.qpn = id->info.offer.qpn});
+		start_transaction(cm, id, UROCE_CM_DREQ,
+				  &(struct uroce_cm_params){.qpn = id->info.params.qpn});
 	}
 	/* Both ends may call this, and one of them comes second. */
 	return id->was_connected ? 0 : uroce_fail(EINVAL, "the id is not connected");

@@ -89,7 +89,7 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 void
 uroce_client_turn_away(int socket)
 {
-	const struct uroce_welcome welcome = {EMFILE, UROCE_OUT_OF_DESCRIPTORS};
+	const struct uroce_handshake_reply welcome = {EMFILE, UROCE_OUT_OF_DESCRIPTORS};
 
 	uroce_message_send(socket, &welcome, sizeof(welcome), NULL);
 	close(socket);
@@ -146,7 +146,7 @@ free_client(struct uroce_client *client)
 static bool
 welcome(struct uroce_client *client, int error, const struct uroce_fds *fds)
 {
-	struct uroce_welcome message = {error};
+	struct uroce_handshake_reply message = {error};
 
 	if (error != 0)
 		snprintf(message.reason, sizeof(message.reason), "%s", uroce_last_error());
@@ -244,27 +244,27 @@ probe(void *arg)
 static int
 check_hello(struct uroce_client *client)
 {
-	const struct uroce_hello *hello = &client->hello;
+	const struct uroce_handshake *hello = &client->hello;
 
 	if (strncmp(hello->release, UROCE_VERSION, sizeof(hello->release)) != 0)
 		return uroce_fail(EPROTO,
 				  "the daemon is uroce %s, and the program's library is "
 				  "not: restart the daemon",
 				  UROCE_VERSION);
-	if (hello->kind > UROCE_HELLO_MONITOR || !(hello->loss >= 0 && hello->loss <= 1) ||
-	    client->fds.count > (hello->kind == UROCE_HELLO_LEASE ? 2U : 1U))
+	if (hello->kind > UROCE_HANDSHAKE_MONITOR || !(hello->loss >= 0 && hello->loss <= 1) ||
+	    client->fds.count > (hello->kind == UROCE_HANDSHAKE_LEASE ? 2U : 1U))
 		return uroce_fail(EPROTO, "the greeting is malformed");
-	return charge(client, hello->kind == UROCE_HELLO_CONTEXT ? CONTEXT_DESCRIPTORS : 1);
+	return charge(client, hello->kind == UROCE_HANDSHAKE_CONTEXT ? CONTEXT_DESCRIPTORS : 1);
 }
 
 static int
 admit(struct uroce_client *client)
 {
-	if (client->hello.kind == UROCE_HELLO_LEASE) {
+	if (client->hello.kind == UROCE_HANDSHAKE_LEASE) {
 		end_silence(client, UROCE_CLIENT_LEASE);
 		return uroce_lease_begin(client);
 	}
-	if (client->hello.kind == UROCE_HELLO_MONITOR) {
+	if (client->hello.kind == UROCE_HANDSHAKE_MONITOR) {
 		end_silence(client, UROCE_CLIENT_MONITOR);
 		return uroce_monitor_adopt(client->daemon->engine->monitor, client->socket);
 	}
@@ -299,7 +299,7 @@ serve_hello(struct uroce_client *client)
 static bool
 send_answer(struct uroce_client *client)
 {
-	struct uroce_answer_message *answer = &client->answer;
+	struct uroce_command_reply_message *answer = &client->answer;
 	bool sent;
 
 	answer->arena_count = client->fds.count;

@@ -24,7 +24,7 @@
 #include "device/gsi.h"
 #include "engine/worker.h"
 #include "host/foreign.h"
-#include "verbs/message.h"
+#include "verbs/ipc.h"
 
 #define UROCE_OUT_OF_DESCRIPTORS "the daemon has no descriptor to spare: raise its 'ulimit -n'"
 /* Contexts that can wait for their programs' memory at once. Each keeps a thread and some mbufs. */
@@ -154,10 +154,10 @@ struct uroce_client {
 	unsigned int sockets;	  /* of its queues of events */
 	double loss;		  /* that its lease asks for */
 
-	struct uroce_hello hello;
+	struct uroce_handshake hello;
 	struct uroce_failure unreachable; /* what the probe of its memory found */
 	struct uroce_command command;
-	struct uroce_answer_message answer;
+	struct uroce_command_reply_message answer;
 	struct uroce_fds fds; /* that came with the hello, or are to go with the answer */
 	struct uroce_prepared prepared;
 	struct uroce_suspension suspension;

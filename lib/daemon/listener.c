@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "verbs/message.h"
+#include "verbs/ipc.h"
 
 static int
 take_lock(struct uroce_socket *listener)

@@ -56,8 +56,8 @@ enum uroce_cm_action {
 	UROCE_CM_DO_CREATE, /* on `channel`, in the port space `value` */
 	UROCE_CM_DO_DESTROY,
 	UROCE_CM_DO_MIGRATE,
-	UROCE_CM_DO_CLAIM,
-	UROCE_CM_DO_BIND,   /* `value` is a set of enum uroce_cm_binding */
+	UROCE_CM_DO_QUERY,
+	UROCE_CM_DO_BIND,   /* `value` is a set of enum uroce_cm_bind_flags */
 	UROCE_CM_DO_LISTEN, /* with the backlog `value` */
 	UROCE_CM_DO_CONNECT,
 	UROCE_CM_DO_ACCEPT,
@@ -65,7 +65,7 @@ enum uroce_cm_action {
 	UROCE_CM_DO_ESTABLISH,
 	UROCE_CM_DO_DISCONNECT,
 	UROCE_CM_DO_RESOLVE, /* finds the next hop within `value` ms, and then raises an event */
-	UROCE_CM_DO_RAISE,   /* the event `value`, for a step that needs no messages */
+	UROCE_CM_DO_RAISE_EVENT, /* the event `value`, for a step that needs no messages */
 };
 
 /* In the order in which a context's objects can be destroyed. */
@@ -131,7 +131,7 @@ struct uroce_command {
 			uint32_t action;
 			uint32_t channel;
 			uint32_t value;
-			struct uroce_cm_info info; /* with the program's own offer */
+			struct uroce_cm_info info; /* with the program's own parameters */
 		} cm;
 	};
 };

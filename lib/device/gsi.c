@@ -54,7 +54,7 @@ raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event typ
 	struct uroce_event_handler *handler =
 		&((struct uroce_device_channel *)id->channel)->events.handler;
 	struct uroce_event event = {type, id->object.id,
-				    type == UROCE_CM_REQUEST ? id->info.listener : 0,
+				    type == UROCE_CM_CONNECT_REQUEST ? id->info.listener : 0,
 				    id->info.status};
 
 	((struct uroce_gsi *)cm)->lost_events += !handler->post(handler, &event);
@@ -210,20 +210,20 @@ act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *com
 	case UROCE_CM_DO_BIND:
 		return uroce_cm_bind(cm, id, &command->cm.info.local, command->cm.value);
 	case UROCE_CM_DO_LISTEN:
-		return uroce_cm_listen(cm, id, command->cm.value, &command->cm.info.offer);
+		return uroce_cm_listen(cm, id, command->cm.value, &command->cm.info.params);
 	case UROCE_CM_DO_RESOLVE:
 		return uroce_cm_resolve(cm, id, &command->cm.info, command->cm.value * UROCE_MS);
 	case UROCE_CM_DO_CONNECT:
 		return uroce_cm_connect(cm, id, &command->cm.info);
 	case UROCE_CM_DO_ACCEPT:
-		return uroce_cm_accept(cm, id, &command->cm.info.offer);
+		return uroce_cm_accept(cm, id, &command->cm.info.params);
 	case UROCE_CM_DO_REJECT:
-		return uroce_cm_reject(cm, id, &command->cm.info.offer);
+		return uroce_cm_reject(cm, id, &command->cm.info.params);
 	case UROCE_CM_DO_ESTABLISH:
 		return uroce_cm_establish(cm, id);
 	case UROCE_CM_DO_DISCONNECT:
 		return uroce_cm_disconnect(cm, id);
-	case UROCE_CM_DO_RAISE:
+	case UROCE_CM_DO_RAISE_EVENT:
 		raise_event(cm, id, command->cm.value);
 		return 0;
 	default:
@@ -271,11 +271,11 @@ execute_cm(struct uroce_cm *cm, struct uroce_context *context, const struct uroc
 	}
 	if (action == UROCE_CM_DO_MIGRATE)
 		migrate(cm, id, channel);
-	else if (action != UROCE_CM_DO_CLAIM)
+	else if (action != UROCE_CM_DO_QUERY)
 		error = act(cm, id, command);
 	reply->cm = id->info;
-	if (action == UROCE_CM_DO_CLAIM)
-		uroce_cm_claim(cm, id);
+	if (action == UROCE_CM_DO_QUERY)
+		uroce_cm_dequeue_request(cm, id);
 	return error;
 }
 

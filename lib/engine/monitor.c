@@ -158,7 +158,7 @@ start_mirrors(struct uroce_monitor *monitor, int socket, const struct uroce_mirr
 static bool
 answer(struct uroce_monitor *monitor, int socket)
 {
-	struct uroce_welcome reply = {0};
+	struct uroce_handshake_reply reply = {0};
 	struct uroce_question question;
 	int fd = -1;
 	bool sent;
@@ -199,9 +199,9 @@ has_room_for(const struct uroce_monitor *monitor, uid_t uid)
 static void
 admit(struct uroce_monitor *monitor, int socket, bool may)
 {
-	static const struct uroce_welcome full = {
+	static const struct uroce_handshake_reply full = {
 		EUSERS, "the engine has its limit of 64 watchers, or this user its share"};
-	static const struct uroce_welcome stranger = {
+	static const struct uroce_handshake_reply stranger = {
 		EPERM, "the process is another user's: be that user, or root"};
 
 	if (may && has_room_for(monitor, user_of(socket))) {

@@ -3,7 +3,7 @@
 /*
  * A thread that answers 'uroce stat' and 'uroce capture'. They reach it through the daemon's
  * socket, or through an abstract socket that is named for the process. A question is answered with
- * a struct uroce_welcome, and unless that is an error, with a memfd.
+ * a struct uroce_handshake_reply, and unless that is an error, with a memfd.
  */
 
 #ifndef UROCE_ENGINE_MONITOR_H
@@ -12,7 +12,7 @@
 #include <sys/socket.h>
 
 #include "engine/worker.h"
-#include "verbs/message.h"
+#include "verbs/ipc.h"
 
 #define UROCE_MONITOR_NAME "uroce-monitor/" /* and the process id */
 #define UROCE_MONITOR_CONNECTIONS 64

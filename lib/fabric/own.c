@@ -35,7 +35,7 @@ start(struct ibv_context *context, uint16_t port, struct uroce_cm_info *route)
 		return uroce_fail_null(ENOMEM, "no memory for a look-up");
 	lookup->channel = uroce_create_comp_channel(context);
 	if (lookup->channel == NULL ||
-	    uroce_cm_open(lookup->channel, UROCE_CM_SPACE_DATAGRAM, port, &lookup->handle) != 0 ||
+	    uroce_cm_open(lookup->channel, UROCE_CM_PS_UDP, port, &lookup->handle) != 0 ||
 	    uroce_cm_act(lookup->channel, lookup->handle,
 			 route != NULL ? UROCE_CM_DO_CONNECT : UROCE_CM_DO_LISTEN, route) != 0) {
 		end_lookup(&lookup->lookup);
@@ -64,7 +64,7 @@ static int
 answer(struct uroce_lookup *listener, uint32_t qp_num)
 {
 	struct ibv_comp_channel *channel = ((struct lookup *)listener)->channel;
-	struct uroce_cm_info info = {.offer = {.qpn = qp_num, .qkey = UROCE_SERVICE_QKEY}};
+	struct uroce_cm_info info = {.params = {.qpn = qp_num, .qkey = UROCE_SERVICE_QKEY}};
 	struct uroce_event event;
 	int error = take_event(listener, &event);
 
@@ -95,7 +95,7 @@ resolved(struct uroce_lookup *asked, struct uroce_service_route *route)
 	int error = take_event(asked, &event);
 
 	if (error == 0)
-		error = uroce_cm_act(lookup->channel, lookup->handle, UROCE_CM_DO_CLAIM, &info);
+		error = uroce_cm_act(lookup->channel, lookup->handle, UROCE_CM_DO_QUERY, &info);
 	if (error != 0)
 		return error;
 	if (event.type != UROCE_CM_ESTABLISHED)
@@ -104,7 +104,7 @@ resolved(struct uroce_lookup *asked, struct uroce_service_route *route)
 		{.grh = {.dgid = info.remote.gid, .sgid_index = info.gid_index},
 		 .is_global = 1,
 		 .port_num = 1},
-		info.offer.qpn};
+		info.params.qpn};
 	return 0;
 }
 
@@ -122,10 +122,10 @@ create_masked_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 static void
 progress(struct uroce_fabric *fabric)
 {
-	struct uroce_channel *channel = uroce_user_context(fabric->context)->channel;
+	struct uroce_backend *backend = uroce_user_context(fabric->context)->backend;
 
-	if (channel->pump != NULL)
-		channel->pump(channel);
+	if (backend->poll_engine != NULL)
+		backend->poll_engine(backend);
 	else
 		sched_yield();
 }

@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #include "host/event_socket.h"
-#include "verbs/channel.h"
+#include "verbs/backend.h"
 
 struct local {
-	struct uroce_channel channel;
+	struct uroce_backend backend;
 	struct uroce_process process;
 	struct uroce_mem direct;
 	uroce_run_fn *run;
@@ -53,32 +53,32 @@ socket_close(struct uroce_process *process, int socket)
 }
 
 static void
-channel_call(struct uroce_channel *channel, const struct uroce_command *command,
+backend_call(struct uroce_backend *backend, const struct uroce_command *command,
 	     struct uroce_reply *reply)
 {
-	struct local *local = (struct local *)channel;
+	struct local *local = (struct local *)backend;
 
 	local->run(local->owner, &local->process, command, reply);
 }
 
 static void *
-channel_map(struct uroce_channel *channel, uint32_t arena)
+backend_map(struct uroce_backend *backend, uint32_t arena)
 {
-	return ((struct local *)channel)->arenas[arena];
+	return ((struct local *)backend)->arenas[arena];
 }
 
 static bool
-channel_pump(struct uroce_channel *channel)
+backend_pump(struct uroce_backend *backend)
 {
-	const struct local *local = (struct local *)channel;
+	const struct local *local = (struct local *)backend;
 
 	return local->pump != NULL && local->pump(local->owner);
 }
 
 static void
-channel_close(struct uroce_channel *channel)
+backend_close(struct uroce_backend *backend)
 {
-	free(channel);
+	free(backend);
 }
 
 struct ibv_context *
@@ -91,12 +91,12 @@ uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner, struct uro
 	if (local == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a context");
 	*local = (struct local){
-		.channel = {channel_call, channel_map, NULL, channel_close, channel_pump},
+		.backend = {backend_call, backend_map, NULL, backend_close, backend_pump},
 		.process = {mem != NULL ? mem : &local->direct, &ops, .max_ring_bytes = UINT64_MAX,
 			    .max_qp = UROCE_MAX_QP, getpid()},
 		.pump = pump,
 		.run = run,
 		.owner = owner,
 	};
-	return uroce_open_channel(&local->channel);
+	return uroce_open_backend(&local->backend);
 }

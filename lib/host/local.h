@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A context whose device is in the same process: the system's side of it, and its channel. */
+/* A context whose device is in the same process: the system's side of it, and its backend. */
 
 #ifndef UROCE_HOST_LOCAL_H
 #define UROCE_HOST_LOCAL_H
@@ -11,7 +11,7 @@
 typedef void uroce_run_fn(void *owner, struct uroce_process *process,
 			  const struct uroce_command *command, struct uroce_reply *reply);
 
-/* As `pump` in struct uroce_channel. */
+/* As `poll_engine` in struct uroce_backend. */
 typedef bool uroce_pump_fn(void *owner);
 
 /* With `mem` NULL, memory is reached directly. Returns NULL, with a reason. */

@@ -61,7 +61,7 @@ struct uroce_recv_wqe {
 	uint32_t reserved;
 };
 
-/* Requests whose completions the program's side keeps room for: see verbs/cq_room.h. */
+/* Requests whose completions the program's side keeps room for: see verbs/cq_space.h. */
 struct uroce_wr_counts {
 	uint32_t sends;	   /* signalled ones */
 	uint32_t receives; /* but for an SRQ's */

@@ -23,11 +23,11 @@ uroce_call(struct ibv_context *context, const struct uroce_command *command,
 	   struct uroce_reply *reply)
 {
 	UROCE_NO_CANCEL;
-	struct uroce_channel *channel = uroce_user_context(context)->channel;
+	struct uroce_backend *backend = uroce_user_context(context)->backend;
 	int64_t waited_us = 0;
 
 	/* The device never waits for a neighbour, so the program does. */
-	while (channel->call(channel, command, reply),
+	while (backend->call(backend, command, reply),
 	       reply->error == EINPROGRESS && !command->nonblocking) {
 		int64_t until_us = waited_us + UROCE_MIN(waited_us / 2 + NAP_US, LONGEST_WAIT_US);
 
@@ -36,8 +36,8 @@ uroce_call(struct ibv_context *context, const struct uroce_command *command,
 			break;
 		}
 		for (; waited_us < until_us; waited_us += NAP_US) {
-			for (int i = 0; i < PASSES_IN_A_NAP && channel->pump != NULL &&
-					channel->pump(channel);)
+			for (int i = 0; i < PASSES_IN_A_NAP && backend->poll_engine != NULL &&
+					backend->poll_engine(backend);)
 				i++;
 			usleep(NAP_US);
 		}
@@ -48,11 +48,11 @@ uroce_call(struct ibv_context *context, const struct uroce_command *command,
 struct uroce_ring
 uroce_map_ring(struct ibv_context *context, const struct uroce_ring_place *place)
 {
-	struct uroce_channel *channel = uroce_user_context(context)->channel;
+	struct uroce_backend *backend = uroce_user_context(context)->backend;
 
 	if (place->capacity == 0)
 		return (struct uroce_ring){0};
-	return uroce_ring_view(channel->map(channel, place->arena), place);
+	return uroce_ring_view(backend->map(backend, place->arena), place);
 }
 
 /* These are the calls that the inline functions of verbs.h make. */
@@ -74,21 +74,21 @@ set_operations(struct verbs_context *verbs)
 }
 
 struct ibv_context *
-uroce_open_channel(struct uroce_channel *channel)
+uroce_open_backend(struct uroce_backend *backend)
 {
 	struct uroce_user_context *user = calloc(1, sizeof(*user));
 	struct ibv_context *context;
 	struct uroce_reply reply;
 
 	if (user == NULL || (user->async = uroce_events_create()) == NULL) {
-		channel->close(channel);
+		backend->close(backend);
 		free(user);
 		return uroce_fail_null(ENOMEM, "no memory for a context");
 	}
 	context = &user->verbs.context;
-	user->channel = channel;
+	user->backend = backend;
 	if (uroce_call(context, &(struct uroce_command){.op = UROCE_CMD_OPEN}, &reply) != 0) {
-		channel->close(channel);
+		backend->close(backend);
 		uroce_events_drop(user->async);
 		free(user);
 		errno = reply.error;
@@ -108,31 +108,31 @@ uroce_open_channel(struct uroce_channel *channel)
 	return context;
 }
 
-/* NULL unless the record is a channel's. */
+/* NULL unless the record is a backend's. */
 static struct uroce_user_events *
-events_of(struct uroce_record *record)
+events_of(struct uroce_user_object *object)
 {
-	return record->kind == UROCE_KIND_CHANNEL ? ((struct uroce_user_channel *)record)->events
+	return object->kind == UROCE_KIND_CHANNEL ? ((struct uroce_user_channel *)object)->events
 						  : NULL;
 }
 
 static void
-free_record(struct uroce_record *record)
+free_object(struct uroce_user_object *object)
 {
-	if (events_of(record) != NULL)
-		uroce_events_drop(events_of(record));
-	free(record);
+	if (events_of(object) != NULL)
+		uroce_events_drop(events_of(object));
+	free(object);
 }
 
 static void
 set_queues_closed(struct uroce_user_context *user, bool closed)
 {
-	struct uroce_record *record;
+	struct uroce_user_object *object;
 
 	uroce_events_set_closed(user->async, closed);
-	UROCE_TABLE_FOREACH(record, &user->records)
-		if (events_of(record) != NULL)
-			uroce_events_set_closed(events_of(record), closed);
+	UROCE_TABLE_FOREACH(object, &user->objects)
+		if (events_of(object) != NULL)
+			uroce_events_set_closed(events_of(object), closed);
 }
 
 int
@@ -140,7 +140,7 @@ uroce_close_device(struct ibv_context *context)
 {
 	UROCE_NO_CANCEL;
 	struct uroce_user_context *user = uroce_user_context(context);
-	struct uroce_record *record;
+	struct uroce_user_object *object;
 	struct uroce_reply reply;
 	int error;
 
@@ -150,11 +150,11 @@ uroce_close_device(struct ibv_context *context)
 		set_queues_closed(user, false);
 		return error;
 	}
-	UROCE_TABLE_FOREACH(record, &user->records)
-		free_record(record);
-	uroce_table_free(&user->records);
+	UROCE_TABLE_FOREACH(object, &user->objects)
+		free_object(object);
+	uroce_table_free(&user->objects);
 	uroce_events_drop(user->async);
-	user->channel->close(user->channel);
+	user->backend->close(user->backend);
 	pthread_cond_destroy(&user->acknowledged);
 	pthread_mutex_destroy(&context->mutex);
 	free(user);
@@ -163,74 +163,75 @@ uroce_close_device(struct ibv_context *context)
 
 /* Afterwards no event names the record, and none that did is still in the program's hands. */
 static void
-forget(struct ibv_context *context, struct uroce_record *record)
+forget(struct ibv_context *context, struct uroce_user_object *object)
 {
 	UROCE_NO_CANCEL;
 	struct uroce_user_context *user = uroce_user_context(context);
 
 	pthread_mutex_lock(&context->mutex);
-	uroce_table_remove(&user->records, &record->object);
-	while (record->events_taken != 0 && !uroce_is_inherited(context))
+	uroce_table_remove(&user->objects, &object->entry);
+	while (object->events_taken != 0 && !uroce_is_inherited(context))
 		pthread_cond_wait(&user->acknowledged, &context->mutex);
 	pthread_mutex_unlock(&context->mutex);
 }
 
 void *
-uroce_record_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
-		    struct uroce_command *command, struct uroce_reply *reply)
+uroce_user_object_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
+			 struct uroce_command *command, struct uroce_reply *reply)
 {
-	struct uroce_record *record = calloc(1, size + uroce_user_context(context)->room[kind]);
+	struct uroce_user_object *object =
+		calloc(1, size + uroce_user_context(context)->room[kind]);
 	int error = ENOMEM;
 
-	if (record != NULL) {
-		record->kind = kind;
+	if (object != NULL) {
+		object->kind = kind;
 		pthread_mutex_lock(&context->mutex);
-		error = uroce_table_add(&uroce_user_context(context)->records, &record->object);
+		error = uroce_table_add(&uroce_user_context(context)->objects, &object->entry);
 		pthread_mutex_unlock(&context->mutex);
 	}
 	if (error != 0) {
-		free(record);
+		free(object);
 		return uroce_fail_null(ENOMEM, "no memory for another object");
 	}
-	command->cookie = record->object.id;
+	command->cookie = object->entry.id;
 	if (uroce_call(context, command, reply) != 0) {
-		forget(context, record);
-		free(record);
+		forget(context, object);
+		free(object);
 		errno = reply->error;
 		return NULL;
 	}
-	record->handle = reply->handle;
-	return record;
+	object->handle = reply->handle;
+	return object;
 }
 
 /* A program that polls a descriptor and then takes an event must not find only dead ones. */
 static void
-purge_events(struct ibv_context *context, struct uroce_record *record)
+purge_events(struct ibv_context *context, struct uroce_user_object *object)
 {
-	struct ibv_comp_channel *channel = record->kind == UROCE_KIND_CQ
-						   ? ((struct uroce_user_cq *)record)->ibv.channel
+	struct ibv_comp_channel *channel = object->kind == UROCE_KIND_CQ
+						   ? ((struct uroce_user_cq *)object)->ibv.channel
 						   : NULL;
 
-	if (record->kind <= UROCE_KIND_CQ)
-		uroce_events_purge(uroce_user_context(context)->async, record->object.id);
+	if (object->kind <= UROCE_KIND_CQ)
+		uroce_events_purge(uroce_user_context(context)->async, object->entry.id);
 	if (channel != NULL)
-		uroce_events_purge(uroce_user_channel(channel)->events, record->object.id);
+		uroce_events_purge(uroce_user_channel(channel)->events, object->entry.id);
 }
 
 int
-uroce_record_destroy(struct ibv_context *context, struct uroce_record *record)
+uroce_user_object_destroy(struct ibv_context *context, struct uroce_user_object *object)
 {
 	struct uroce_command command = {
-		.op = UROCE_CMD_DESTROY, .handle = record->handle, .kind = record->kind};
+		.op = UROCE_CMD_DESTROY, .handle = object->handle, .kind = object->kind};
 	struct uroce_reply reply;
 	int error = uroce_call(context, &command, &reply);
 
 	if (error != 0)
 		return error;
-	if (record->kind == UROCE_KIND_QP)
-		uroce_qp_leave_cqs((struct uroce_user_qp *)record, reply.discarded);
-	purge_events(context, record);
-	forget(context, record);
-	free_record(record);
+	if (object->kind == UROCE_KIND_QP)
+		uroce_qp_leave_cqs((struct uroce_user_qp *)object, reply.discarded);
+	purge_events(context, object);
+	forget(context, object);
+	free_object(object);
 	return 0;
 }

@@ -16,11 +16,11 @@ uroce_create_cq(struct ibv_context *context, int cqe, void *cq_context,
 	if (comp_vector != 0)
 		return uroce_fail_null(EINVAL, "comp_vector is %d, but the only one is 0",
 				       comp_vector);
-	cq = uroce_record_create(context, UROCE_KIND_CQ, sizeof(*cq), &command, &reply);
+	cq = uroce_user_object_create(context, UROCE_KIND_CQ, sizeof(*cq), &command, &reply);
 	if (cq == NULL)
 		return NULL;
 	cq->ring = uroce_map_ring(context, &reply.rings[0]);
-	cq->room.capacity = cq->ring.capacity;
+	cq->space.capacity = cq->ring.capacity;
 	cq->ibv = (struct ibv_cq){
 		.context = context,
 		.channel = channel,
@@ -43,7 +43,7 @@ uroce_resize_cq(struct ibv_cq *cq, int cqe)
 
 	if (error == 0) {
 		uroce_user_cq(cq)->ring = uroce_map_ring(cq->context, &reply.rings[0]);
-		uroce_user_cq(cq)->room.capacity = reply.rings[0].capacity;
+		uroce_user_cq(cq)->space.capacity = reply.rings[0].capacity;
 		cq->cqe = (int)reply.rings[0].capacity;
 	}
 	return error;
@@ -53,7 +53,7 @@ int
 uroce_destroy_cq(struct ibv_cq *cq)
 {
 	struct ibv_comp_channel *channel = cq->channel;
-	int error = uroce_record_destroy(cq->context, &uroce_user_cq(cq)->record);
+	int error = uroce_user_object_destroy(cq->context, &uroce_user_cq(cq)->base);
 
 	if (error == 0 && channel != NULL)
 		__atomic_fetch_sub(&channel->refcnt, 1, __ATOMIC_RELAXED);

@@ -12,7 +12,7 @@ create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr, bool nonblocking)
 					.ah = *attr};
 	struct uroce_reply reply;
 	struct uroce_user_ah *ah =
-		uroce_record_create(pd->context, UROCE_KIND_AH, sizeof(*ah), &command, &reply);
+		uroce_user_object_create(pd->context, UROCE_KIND_AH, sizeof(*ah), &command, &reply);
 
 	if (ah == NULL)
 		return NULL;
@@ -83,7 +83,7 @@ uroce_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *gr
 int
 uroce_destroy_ah(struct ibv_ah *ah)
 {
-	return uroce_record_destroy(ah->context, &uroce_user_ah(ah)->record);
+	return uroce_user_object_destroy(ah->context, &uroce_user_ah(ah)->base);
 }
 
 static int

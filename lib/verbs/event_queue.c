@@ -46,7 +46,7 @@ uroce_events_attach(struct uroce_user_events *events, struct ibv_context *contex
 
 	events->context = context;
 	events->handle = handle;
-	events->pid = uroce_user_context(context)->channel->pid;
+	events->pid = uroce_user_context(context)->backend->pid;
 	events->ring = uroce_map_ring(context, place);
 	events->socket = uroce_descriptor_adopt(fd);
 	return events->socket.fd;

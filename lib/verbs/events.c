@@ -14,8 +14,8 @@ uroce_create_comp_channel(struct ibv_context *context)
 
 	if (events == NULL)
 		return NULL;
-	channel = uroce_record_create(context, UROCE_KIND_CHANNEL, sizeof(*channel), &command,
-				      &reply);
+	channel = uroce_user_object_create(context, UROCE_KIND_CHANNEL, sizeof(*channel), &command,
+					   &reply);
 	if (channel == NULL) {
 		error = errno;
 		uroce_events_drop(events);
@@ -40,7 +40,7 @@ uroce_destroy_comp_channel(struct ibv_comp_channel *channel)
 		return uroce_fail(EBUSY, "the completion channel is still in use (CQs: %d)",
 				  channel->refcnt);
 	uroce_events_set_closed(own->events, true);
-	error = uroce_record_destroy(channel->context, &own->record);
+	error = uroce_user_object_destroy(channel->context, &own->base);
 	if (error != 0)
 		uroce_events_set_closed(own->events, false);
 	return error;
@@ -56,7 +56,7 @@ is_about_port(enum ibv_event_type type)
 struct taken {
 	struct ibv_context *context;
 	struct uroce_event event;
-	struct uroce_record *record; /* NULL for an event about the port */
+	struct uroce_user_object *object; /* NULL for an event about the port */
 };
 
 static bool
@@ -67,11 +67,11 @@ hold_object(void *arg, const struct uroce_event *event)
 
 	taken->event = *event;
 	pthread_mutex_lock(&context->mutex);
-	taken->record = uroce_table_find(&uroce_user_context(context)->records, event->cookie);
-	if (taken->record != NULL)
-		taken->record->events_taken++;
+	taken->object = uroce_table_find(&uroce_user_context(context)->objects, event->cookie);
+	if (taken->object != NULL)
+		taken->object->events_taken++;
 	pthread_mutex_unlock(&context->mutex);
-	return taken->record != NULL || is_about_port(event->type);
+	return taken->object != NULL || is_about_port(event->type);
 }
 
 /*
@@ -90,10 +90,10 @@ take_event(struct uroce_user_events *events, struct taken *taken)
 
 /* Some programs acknowledge more than they took. */
 static void
-acknowledge(struct ibv_context *context, struct uroce_record *record, unsigned int count)
+acknowledge(struct ibv_context *context, struct uroce_user_object *object, unsigned int count)
 {
 	pthread_mutex_lock(&context->mutex);
-	record->events_taken -= UROCE_MIN(count, record->events_taken);
+	object->events_taken -= UROCE_MIN(count, object->events_taken);
 	pthread_cond_broadcast(&uroce_user_context(context)->acknowledged);
 	pthread_mutex_unlock(&context->mutex);
 }
@@ -105,7 +105,7 @@ uroce_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **
 
 	if (!take_event(uroce_user_channel(channel)->events, &taken))
 		return -1;
-	*cq = &((struct uroce_user_cq *)taken.record)->ibv;
+	*cq = &((struct uroce_user_cq *)taken.object)->ibv;
 	*cq_context = (*cq)->cq_context;
 	return 0;
 }
@@ -113,27 +113,27 @@ uroce_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **
 void
 uroce_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 {
-	acknowledge(cq->context, &uroce_user_cq(cq)->record, nevents);
+	acknowledge(cq->context, &uroce_user_cq(cq)->base, nevents);
 }
 
 int
 uroce_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	struct taken taken = {context};
-	struct uroce_record *record;
+	struct uroce_user_object *object;
 
 	if (!take_event(uroce_user_context(context)->async, &taken))
 		return -1;
-	record = taken.record;
+	object = taken.object;
 	event->event_type = taken.event.type;
-	if (record == NULL)
+	if (object == NULL)
 		event->element.port_num = 1;
-	else if (record->kind == UROCE_KIND_CQ)
-		event->element.cq = &((struct uroce_user_cq *)record)->ibv;
-	else if (record->kind == UROCE_KIND_SRQ)
-		event->element.srq = &((struct uroce_user_srq *)record)->ibv;
+	else if (object->kind == UROCE_KIND_CQ)
+		event->element.cq = &((struct uroce_user_cq *)object)->ibv;
+	else if (object->kind == UROCE_KIND_SRQ)
+		event->element.srq = &((struct uroce_user_srq *)object)->ibv;
 	else
-		event->element.qp = &((struct uroce_user_qp *)record)->ibv;
+		event->element.qp = &((struct uroce_user_qp *)object)->ibv;
 	return 0;
 }
 
@@ -143,9 +143,8 @@ uroce_ack_async_event(struct ibv_async_event *event)
 	if (event->event_type == IBV_EVENT_CQ_ERR)
 		uroce_ack_cq_events(event->element.cq, 1);
 	else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
-		acknowledge(event->element.srq->context,
-			    &uroce_user_srq(event->element.srq)->record, 1);
-	else if (!is_about_port(event->event_type))
-		acknowledge(event->element.qp->context, &uroce_user_qp(event->element.qp)->record,
+		acknowledge(event->element.srq->context, &uroce_user_srq(event->element.srq)->base,
 			    1);
+	else if (!is_about_port(event->event_type))
+		acknowledge(event->element.qp->context, &uroce_user_qp(event->element.qp)->base, 1);
 }

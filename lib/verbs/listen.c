@@ -23,7 +23,7 @@ uroce_cm_act(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_ac
 {
 	struct uroce_command command = {.op = UROCE_CMD_CM,
 					.handle = handle,
-					.cm = {action, uroce_user_channel(channel)->record.handle}};
+					.cm = {action, uroce_user_channel(channel)->base.handle}};
 	struct uroce_reply reply;
 	int error;
 
@@ -54,7 +54,7 @@ uroce_cm_open(struct ibv_comp_channel *channel, uint32_t space, uint16_t port, u
 {
 	struct uroce_command command = {
 		.op = UROCE_CMD_CM,
-		.cm = {UROCE_CM_DO_CREATE, uroce_user_channel(channel)->record.handle, space}};
+		.cm = {UROCE_CM_DO_CREATE, uroce_user_channel(channel)->base.handle, space}};
 	struct uroce_reply reply;
 	int error = uroce_call(channel->context, &command, &reply);
 
@@ -78,12 +78,13 @@ clock_ms(void)
 static int
 await(struct ibv_comp_channel *channel, uint32_t handle, int timeout_ms, struct uroce_event *event)
 {
-	struct uroce_channel *device = uroce_user_context(channel->context)->channel;
+	struct uroce_backend *device = uroce_user_context(channel->context)->backend;
 	int64_t give_up_ms = clock_ms() + timeout_ms;
 
 	do {
-		int ready = poll(&(struct pollfd){channel->fd, POLLIN, 0}, 1,
-				 device->pump != NULL && device->pump(device) ? 0 : 1);
+		int ready =
+			poll(&(struct pollfd){channel->fd, POLLIN, 0}, 1,
+			     device->poll_engine != NULL && device->poll_engine(device) ? 0 : 1);
 		int error = ready < 0 ? errno
 			    : ready > 0
 				    ? uroce_events_poll(uroce_user_channel(channel)->events, event)
@@ -132,20 +133,20 @@ connect_to_offer(struct ibv_qp *qp, struct uroce_endpoint local, const struct ur
 {
 	struct uroce_endpoint remote = {
 		info->remote.gid,
-		info->offer.qpn,
+		info->params.qpn,
 		local.psn,
 		0,
 		mtu,
-		UROCE_MAX(info->offer.responder_resources, info->offer.initiator_depth)};
+		UROCE_MAX(info->params.responder_resources, info->params.initiator_depth)};
 	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_SQD,
-				   .max_rd_atomic = info->offer.responder_resources};
+				   .max_rd_atomic = info->params.responder_resources};
 	int error;
 
-	local.psn = info->offer.psn;
+	local.psn = info->params.psn;
 	error = uroce_connect_qp(qp, &local, &remote);
 	/* A peer may serve fewer READs than it asks to be served. */
 	if (error != 0 ||
-	    info->offer.responder_resources >= UROCE_MIN(local.rd_atomic, remote.rd_atomic) ||
+	    info->params.responder_resources >= UROCE_MIN(local.rd_atomic, remote.rd_atomic) ||
 	    (error = uroce_modify_qp(qp, &attr, IBV_QP_STATE)) != 0 ||
 	    (error = uroce_modify_qp(qp, &attr, IBV_QP_MAX_QP_RD_ATOMIC)) != 0)
 		return error;
@@ -160,13 +161,13 @@ expect(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_event wa
 	struct uroce_event event = {0};
 	int error = await(channel, handle, timeout_ms, &event);
 
-	if (error != 0 || (error = uroce_cm_act(channel, handle, UROCE_CM_DO_CLAIM, info)) != 0 ||
+	if (error != 0 || (error = uroce_cm_act(channel, handle, UROCE_CM_DO_QUERY, info)) != 0 ||
 	    event.type == wanted)
 		return error;
 	if (event.type != UROCE_CM_REJECTED)
 		return uroce_fail(ETIMEDOUT, "%s does not answer",
 				  uroce_gid_text(&info->remote.gid).text);
-	if (info->status == UROCE_REJ_NO_LISTENER)
+	if (info->status == UROCE_REJ_INVALID_SERVICE_ID)
 		return uroce_fail(ECONNREFUSED, "nothing listens on port %u of %s",
 				  info->remote.port, uroce_gid_text(&info->remote.gid).text);
 	return uroce_fail(ECONNREFUSED, "%s refused the connection, with reason %d",
@@ -214,10 +215,10 @@ uroce_connect(struct ibv_qp *qp, const char *address, uint16_t port)
 	if (channel == NULL || uroce_cm_route(qp->context, address, port, &info) != 0 ||
 	    uroce_query_endpoint(qp, (int)info.gid_index, &local) != 0)
 		return errno;
-	info.offer = offer_of(&local, local.psn);
+	info.params = offer_of(&local, local.psn);
 	if ((error = uroce_cm_open(channel, SPACE_TCP, 0, handle)) == 0 &&
 	    (error = uroce_cm_act(channel, *handle, UROCE_CM_DO_CONNECT, &info)) == 0 &&
-	    (error = expect(channel, *handle, UROCE_CM_RESPONSE, FOR_EVER, &info)) == 0 &&
+	    (error = expect(channel, *handle, UROCE_CM_CONNECT_RESPONSE, FOR_EVER, &info)) == 0 &&
 	    (error = connect_to_offer(qp, local, &info, local.mtu)) == 0)
 		error = uroce_cm_act(channel, *handle, UROCE_CM_DO_ESTABLISH, NULL);
 	if (error != 0)
@@ -268,20 +269,22 @@ uroce_accept(struct uroce_listener *listener, struct ibv_qp *qp, int timeout_ms)
 
 	do
 		error = channel != NULL ? await(listener->channel, 0, timeout_ms, &event) : errno;
-	while (error == 0 && event.type != UROCE_CM_REQUEST);
+	while (error == 0 && event.type != UROCE_CM_CONNECT_REQUEST);
 	if (error != 0)
 		return error;
 	*handle = event.cookie;
 	if ((error = uroce_cm_migrate(listener->channel, channel, *handle)) == 0 &&
-	    (error = uroce_cm_act(channel, *handle, UROCE_CM_DO_CLAIM, &info)) == 0 &&
+	    (error = uroce_cm_act(channel, *handle, UROCE_CM_DO_QUERY, &info)) == 0 &&
 	    (error = uroce_query_endpoint(qp, (int)info.gid_index, &local)) == 0 &&
-	    (error = connect_to_offer(qp, local, &info, info.offer.mtu)) == 0) {
-		struct uroce_cm_params offer = offer_of(&local, local.psn);
+	    (error = connect_to_offer(qp, local, &info, info.params.mtu)) == 0) {
+		struct uroce_cm_params params = offer_of(&local, local.psn);
 
-		offer.responder_resources = UROCE_MIN(local.rd_atomic, info.offer.initiator_depth);
-		offer.initiator_depth = UROCE_MIN(local.rd_atomic, info.offer.responder_resources);
+		params.responder_resources =
+			UROCE_MIN(local.rd_atomic, info.params.initiator_depth);
+		params.initiator_depth =
+			UROCE_MIN(local.rd_atomic, info.params.responder_resources);
 		error = uroce_cm_act(channel, *handle, UROCE_CM_DO_ACCEPT,
-				     &(struct uroce_cm_info){.offer = offer});
+				     &(struct uroce_cm_info){.params = params});
 	}
 	if (error == 0)
 		error = expect(channel, *handle, UROCE_CM_ESTABLISHED,

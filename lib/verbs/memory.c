@@ -53,7 +53,7 @@ uroce_alloc_pd(struct ibv_context *context)
 	struct uroce_command command = {.op = UROCE_CMD_CREATE_PD};
 	struct uroce_reply reply;
 	struct uroce_user_pd *pd =
-		uroce_record_create(context, UROCE_KIND_PD, sizeof(*pd), &command, &reply);
+		uroce_user_object_create(context, UROCE_KIND_PD, sizeof(*pd), &command, &reply);
 
 	if (pd == NULL)
 		return NULL;
@@ -64,7 +64,7 @@ uroce_alloc_pd(struct ibv_context *context)
 int
 uroce_dealloc_pd(struct ibv_pd *pd)
 {
-	return uroce_record_destroy(pd->context, &uroce_user_pd(pd)->record);
+	return uroce_user_object_destroy(pd->context, &uroce_user_pd(pd)->base);
 }
 
 struct ibv_mr *
@@ -80,7 +80,7 @@ uroce_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, i
 
 	if (uroce_check_mapping(addr, length, access & IBV_ACCESS_LOCAL_WRITE) != 0)
 		return NULL;
-	mr = uroce_record_create(pd->context, UROCE_KIND_KEY, sizeof(*mr), &command, &reply);
+	mr = uroce_user_object_create(pd->context, UROCE_KIND_KEY, sizeof(*mr), &command, &reply);
 	if (mr == NULL)
 		return NULL;
 	mr->ibv =
@@ -132,7 +132,7 @@ uroce_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size
 int
 uroce_dereg_mr(struct ibv_mr *mr)
 {
-	return uroce_record_destroy(mr->context, &uroce_user_mr(mr)->record);
+	return uroce_user_object_destroy(mr->context, &uroce_user_mr(mr)->base);
 }
 
 struct ibv_mw *
@@ -141,8 +141,8 @@ uroce_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	struct uroce_command command = {
 		.op = UROCE_CMD_CREATE_MW, .pd = pd->handle, .mw_type = type};
 	struct uroce_reply reply;
-	struct uroce_user_mw *mw =
-		uroce_record_create(pd->context, UROCE_KIND_KEY, sizeof(*mw), &command, &reply);
+	struct uroce_user_mw *mw = uroce_user_object_create(pd->context, UROCE_KIND_KEY,
+							    sizeof(*mw), &command, &reply);
 
 	if (mw == NULL)
 		return NULL;
@@ -153,5 +153,5 @@ uroce_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 int
 uroce_dealloc_mw(struct ibv_mw *mw)
 {
-	return uroce_record_destroy(mw->context, &uroce_user_mw(mw)->record);
+	return uroce_user_object_destroy(mw->context, &uroce_user_mw(mw)->base);
 }

@@ -12,13 +12,13 @@
 #include "base/table.h"
 #include "queue/entry.h"
 #include "uroce.h"
-#include "verbs/channel.h"
-#include "verbs/cq_room.h"
+#include "verbs/backend.h"
+#include "verbs/cq_space.h"
 #include "verbs/event_queue.h"
 
 /* What the context knows of every object, so that events can name it and closing can free it. */
-struct uroce_record {
-	struct uroce_object object; /* its id is the cookie */
+struct uroce_user_object {
+	struct uroce_object entry; /* its id is the cookie */
 	enum uroce_kind kind;
 	uint32_t handle;
 	uint32_t events_taken; /* and not yet acknowledged */
@@ -26,9 +26,9 @@ struct uroce_record {
 
 struct uroce_user_context {
 	struct uroce_ring doorbells;
-	struct uroce_channel *channel;
+	struct uroce_backend *backend;
 	struct uroce_port_info port; /* as it was at the opening */
-	struct uroce_table records;  /* under the context's mutex, like every `events_taken` */
+	struct uroce_table objects;  /* under the context's mutex, like every `events_taken` */
 	pthread_cond_t acknowledged;
 	struct uroce_user_events *async;
 	struct ibv_comp_channel *connections; /* for the events of uroce_connect(); or NULL */
@@ -43,7 +43,7 @@ struct uroce_user_context {
 /* Each starts with its record, and ends with the verbs object. */
 #define UROCE_USER_OBJECT(name, verbs_type, ...) \
 	struct uroce_user_##name { \
-		struct uroce_record record; \
+		struct uroce_user_object base; \
 		__VA_ARGS__ struct verbs_type ibv; \
 	}; \
 	static inline struct uroce_user_##name *uroce_user_##name(const struct verbs_type *ibv) \
@@ -58,7 +58,7 @@ UROCE_USER_OBJECT(mr, ibv_mr, int access;)
 UROCE_USER_OBJECT(mw, ibv_mw, )
 UROCE_USER_OBJECT(ah, ibv_ah, )
 UROCE_USER_OBJECT(channel, ibv_comp_channel, struct uroce_user_events *events;)
-UROCE_USER_OBJECT(cq, ibv_cq, struct uroce_ring ring; struct uroce_cq_room room;)
+UROCE_USER_OBJECT(cq, ibv_cq, struct uroce_ring ring; struct uroce_cq_space space;)
 UROCE_USER_OBJECT(srq, ibv_srq, struct uroce_ring ring; uint32_t max_sge;)
 UROCE_USER_OBJECT(qp, ibv_qp,
 	struct uroce_ring sq;
@@ -83,7 +83,7 @@ uroce_user_context(const struct ibv_context *context)
 static inline bool
 uroce_is_inherited(const struct ibv_context *context)
 {
-	pid_t pid = uroce_user_context(context)->channel->pid;
+	pid_t pid = uroce_user_context(context)->backend->pid;
 
 	return pid != 0 && pid != getpid();
 }
@@ -91,7 +91,7 @@ uroce_is_inherited(const struct ibv_context *context)
 /* The handle of an optional object. Another context's gets one that the device will refuse. */
 #define UROCE_HANDLE_IN(owner, name, object) \
 	((object) == NULL		? 0 \
-	 : (object)->context == (owner) ? uroce_user_##name(object)->record.handle \
+	 : (object)->context == (owner) ? uroce_user_##name(object)->base.handle \
 					: UINT32_MAX)
 
 /* Runs a command. Returns 0, or its errno with the reason taken over. */
@@ -99,10 +99,10 @@ int uroce_call(struct ibv_context *context, const struct uroce_command *command,
 	       struct uroce_reply *reply);
 
 /* Runs a command that creates an object, and returns `size` bytes with its record first. */
-void *uroce_record_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
-			  struct uroce_command *command, struct uroce_reply *reply);
+void *uroce_user_object_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
+			       struct uroce_command *command, struct uroce_reply *reply);
 /* Destroys the object and, if the device agrees, frees the record. */
-int uroce_record_destroy(struct ibv_context *context, struct uroce_record *record);
+int uroce_user_object_destroy(struct ibv_context *context, struct uroce_user_object *object);
 
 /* The QP is in RESET or has gone, and those of its requests will never complete. */
 void uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_wr_counts discarded);
@@ -112,7 +112,7 @@ static inline void
 uroce_cq_release(struct uroce_user_cq *cq, struct uroce_wr_counts counts)
 {
 	uroce_ring_release(&cq->ring);
-	uroce_cq_room_polled(&cq->room, counts);
+	uroce_cq_space_polled(&cq->space, counts);
 }
 
 /* An empty view if `place` has no ring. */

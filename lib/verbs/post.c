@@ -25,8 +25,8 @@ publish(struct uroce_user_qp *qp, struct uroce_ring *queue)
 			    qp->ibv.qp_num | (queue == &qp->rq ? UROCE_DOORBELL_RECEIVE : 0));
 	if (context->threaded)
 		pthread_mutex_unlock(&qp->ibv.context->mutex);
-	if (context->channel->wake != NULL)
-		context->channel->wake(context->channel);
+	if (context->backend->wake != NULL)
+		context->backend->wake(context->backend);
 }
 
 static inline bool
@@ -39,14 +39,14 @@ is_signaled(const struct uroce_user_qp *qp, unsigned int send_flags)
 static bool
 reserve_completion(struct uroce_user_qp *qp)
 {
-	struct uroce_cq_room *room = &uroce_user_cq(qp->ibv.send_cq)->room;
+	struct uroce_cq_space *space = &uroce_user_cq(qp->ibv.send_cq)->space;
 
 	if (uroce_unlikely(!qp->has_signaled)) {
 		qp->has_signaled = true;
-		room->sends.depth += qp->sq.capacity;
+		space->sends.depth += qp->sq.capacity;
 	}
-	return uroce_cq_room_reserve(room, &room->sends, 1,
-				     uroce_user_context(qp->ibv.context)->threaded) != 0;
+	return uroce_cq_space_reserve(space, &space->sends, 1,
+				      uroce_user_context(qp->ibv.context)->threaded) != 0;
 }
 
 static uroce_always_inline int
@@ -247,7 +247,7 @@ uroce_unstage_sends(struct ibv_qp *qp, uint32_t index)
 		const struct uroce_send_wqe *wqe = uroce_ring_entry(&user->sq, --user->sq.index);
 
 		if (is_signaled(user, wqe->flags))
-			uroce_user_cq(qp->send_cq)->room.sends.discarded++;
+			uroce_user_cq(qp->send_cq)->space.sends.discarded++;
 	}
 }
 
@@ -383,7 +383,7 @@ uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **
 {
 	struct uroce_user_qp *user = uroce_user_qp(qp);
 	uint32_t first = user->rq.index, kept;
-	struct uroce_cq_room *room;
+	struct uroce_cq_space *space;
 	int error;
 
 	if (uroce_unlikely(user->rq.capacity == 0 || qp->state == IBV_QPS_RESET)) {
@@ -393,14 +393,14 @@ uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **
 					  ? "the QP has no receive queue: post to an SRQ"
 					  : "the QP is in RESET, and takes receives from INIT on");
 	}
-	room = &uroce_user_cq(qp->recv_cq)->room;
+	space = &uroce_user_cq(qp->recv_cq)->space;
 	if (uroce_unlikely(!user->has_received)) {
 		user->has_received = true;
-		room->receives.depth += user->rq.capacity;
+		space->receives.depth += user->rq.capacity;
 	}
 	error = write_receives(&user->rq, user->cap.max_recv_sge, wr, bad_wr);
-	kept = uroce_cq_room_reserve(room, &room->receives, user->rq.index - first,
-				     uroce_user_context(qp->context)->threaded);
+	kept = uroce_cq_space_reserve(space, &space->receives, user->rq.index - first,
+				      uroce_user_context(qp->context)->threaded);
 	if (uroce_unlikely(first + kept != user->rq.index))
 		error = take_back_receives(&user->rq, first, kept, wr, bad_wr);
 	publish(user, &user->rq);

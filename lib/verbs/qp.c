@@ -33,7 +33,7 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 		return uroce_fail_null(
 			EOPNOTSUPP, "comp_mask bits %#x and create_flags %#x are not supported",
 			attr->comp_mask & ~KNOWN_FIELDS, flags & ~UROCE_QP_CREATE_MASKED_ATOMICS);
-	qp = uroce_record_create(context, UROCE_KIND_QP, sizeof(*qp), &command, &reply);
+	qp = uroce_user_object_create(context, UROCE_KIND_QP, sizeof(*qp), &command, &reply);
 	if (qp == NULL)
 		return NULL;
 	qp->sq = uroce_map_ring(context, &reply.rings[0]);
@@ -54,8 +54,8 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 		.qp_type = attr->qp_type,
 	};
 	if (attr->srq != NULL && attr->qp_type <= IBV_QPT_UD)
-		uroce_cq_room_add_srq(&uroce_user_cq(attr->recv_cq)->room,
-				      uroce_user_srq(attr->srq)->ring.capacity);
+		uroce_cq_space_add_srq(&uroce_user_cq(attr->recv_cq)->space,
+				       uroce_user_srq(attr->srq)->ring.capacity);
 	return &qp->ibv;
 }
 
@@ -63,12 +63,12 @@ void
 uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_wr_counts discarded)
 {
 	if (qp->has_signaled) {
-		uroce_user_cq(qp->ibv.send_cq)->room.sends.discarded += discarded.sends;
-		uroce_user_cq(qp->ibv.send_cq)->room.sends.depth -= qp->sq.capacity;
+		uroce_user_cq(qp->ibv.send_cq)->space.sends.discarded += discarded.sends;
+		uroce_user_cq(qp->ibv.send_cq)->space.sends.depth -= qp->sq.capacity;
 	}
 	if (qp->has_received) {
-		uroce_user_cq(qp->ibv.recv_cq)->room.receives.discarded += discarded.receives;
-		uroce_user_cq(qp->ibv.recv_cq)->room.receives.depth -= qp->rq.capacity;
+		uroce_user_cq(qp->ibv.recv_cq)->space.receives.discarded += discarded.receives;
+		uroce_user_cq(qp->ibv.recv_cq)->space.receives.depth -= qp->rq.capacity;
 	}
 	qp->has_signaled = qp->has_received = false;
 }
@@ -140,5 +140,5 @@ int
 uroce_destroy_qp(struct ibv_qp *qp)
 {
 	uroce_qp_hang_up(qp);
-	return uroce_record_destroy(qp->context, &uroce_user_qp(qp)->record);
+	return uroce_user_object_destroy(qp->context, &uroce_user_qp(qp)->base);
 }

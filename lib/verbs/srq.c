@@ -13,7 +13,7 @@ uroce_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
 	struct uroce_command command = {.op = UROCE_CMD_CREATE_XRCD};
 	struct uroce_reply reply;
 	struct uroce_user_xrcd *xrcd =
-		uroce_record_create(context, UROCE_KIND_XRCD, sizeof(*xrcd), &command, &reply);
+		uroce_user_object_create(context, UROCE_KIND_XRCD, sizeof(*xrcd), &command, &reply);
 
 	if (xrcd == NULL)
 		return NULL;
@@ -24,7 +24,7 @@ uroce_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
 int
 uroce_close_xrcd(struct ibv_xrcd *xrcd)
 {
-	return uroce_record_destroy(xrcd->context, &uroce_user_xrcd(xrcd)->record);
+	return uroce_user_object_destroy(xrcd->context, &uroce_user_xrcd(xrcd)->base);
 }
 
 struct ibv_srq *
@@ -48,7 +48,7 @@ uroce_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *at
 		command.srq.xrcd = UROCE_HANDLE_IN(context, xrcd, attr->xrcd);
 		command.srq.cq = UROCE_HANDLE_IN(context, cq, attr->cq);
 	}
-	srq = uroce_record_create(context, UROCE_KIND_SRQ, sizeof(*srq), &command, &reply);
+	srq = uroce_user_object_create(context, UROCE_KIND_SRQ, sizeof(*srq), &command, &reply);
 	if (srq == NULL)
 		return NULL;
 	attr->attr = reply.srq;
@@ -111,5 +111,5 @@ uroce_get_srq_num(struct ibv_srq *srq, uint32_t *srq_num)
 int
 uroce_destroy_srq(struct ibv_srq *srq)
 {
-	return uroce_record_destroy(srq->context, &uroce_user_srq(srq)->record);
+	return uroce_user_object_destroy(srq->context, &uroce_user_srq(srq)->base);
 }

@@ -71,13 +71,12 @@ send_message(struct input *in)
 	message.local_id = small & 0x80 ? world.heard.remote_id : 1 + (small & 3);
 	message.remote_id = id->object.id;
 	message.guid = small >> 2 & 1;
-	message.space =
-		message.attribute >= UROCE_CM_SIDR_REQ ? UROCE_CM_SPACE_DATAGRAM : SPACE_TCP;
-	message.dest = (struct uroce_cm_end){world.peer.dest, PORT + (small >> 3 & 1)};
+	message.port_space = message.attribute >= UROCE_CM_SIDR_REQ ? UROCE_CM_PS_UDP : SPACE_TCP;
+	message.dest = (struct uroce_cm_address){world.peer.dest, PORT + (small >> 3 & 1)};
 	message.source.gid = world.peer.source.gid;
 	message.params.qpn = message.attribute == UROCE_CM_DREQ ? id->qpn : 2 + (small >> 4 & 1);
 	message.params.mtu = IBV_MTU_1024;
-	message.subject = small >> 5 & 3;
+	message.message_type = small >> 5 & 3;
 	message.reason = take(in, 1);
 	message.local_timeout = message.remote_timeout = message.max_retries = take_below(in, 32);
 	uroce_path_init(&path, &world.peer);
@@ -96,19 +95,19 @@ call(struct input *in)
 	uint8_t small = take(in, 1);
 	struct uroce_reply reply;
 
-	command.cm.action = take_below(in, UROCE_CM_DO_RAISE + 1);
-	command.cm.channel = uroce_user_channel(world.channels[small & 1])->record.handle;
+	command.cm.action = take_below(in, UROCE_CM_DO_RAISE_EVENT + 1);
+	command.cm.channel = uroce_user_channel(world.channels[small & 1])->base.handle;
 	command.cm.value = small >> 1 & 3;
 	if (command.cm.action == UROCE_CM_DO_CREATE)
-		command.cm.value = small & 2 ? UROCE_CM_SPACE_DATAGRAM : SPACE_TCP;
+		command.cm.value = small & 2 ? UROCE_CM_PS_UDP : SPACE_TCP;
 	info->local.port = small & 8 ? 0 : PORT + (small >> 4 & 1);
 	if (small & 32)
 		info->local.gid = world.peer.dest;
 	/* To the peer, or to a listener here. */
-	info->remote =
-		(struct uroce_cm_end){small & 64 ? world.peer.dest : world.peer.source.gid, PORT};
-	info->offer = (struct uroce_cm_params){.qpn = 2 + (small >> 7), .mtu = IBV_MTU_1024};
-	info->offer.private_len = take_near(in, 0);
+	info->remote = (struct uroce_cm_address){
+		small & 64 ? world.peer.dest : world.peer.source.gid, PORT};
+	info->params = (struct uroce_cm_params){.qpn = 2 + (small >> 7), .mtu = IBV_MTU_1024};
+	info->params.private_len = take_near(in, 0);
 	take_damage(in, &command.cm, sizeof(command.cm));
 	uroce_call(world.context, &command, &reply);
 }

@@ -12,8 +12,8 @@
  * Nobody knows to which CQ an SRQ's receive will go, so those are never refused.
  */
 
-#ifndef UROCE_VERBS_CQ_ROOM_H
-#define UROCE_VERBS_CQ_ROOM_H
+#ifndef UROCE_VERBS_CQ_SPACE_H
+#define UROCE_VERBS_CQ_SPACE_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -28,17 +28,17 @@ struct uroce_cq_use {
 	_Atomic uint32_t depth; /* of their queues together */
 };
 
-struct uroce_cq_room {
+struct uroce_cq_space {
 	struct uroce_cq_use sends, receives;
 	_Atomic uint32_t capacity;
 	_Atomic uint32_t srq_depth; /* of the deepest SRQ that completes here */
 };
 
 static inline void
-uroce_cq_room_add_srq(struct uroce_cq_room *room, uint32_t depth)
+uroce_cq_space_add_srq(struct uroce_cq_space *space, uint32_t depth)
 {
-	if (depth > room->srq_depth)
-		room->srq_depth = depth;
+	if (depth > space->srq_depth)
+		space->srq_depth = depth;
 }
 
 static inline void
@@ -50,7 +50,7 @@ uroce_wr_counts_add(struct uroce_wr_counts *counts, const struct uroce_cqe *cqe)
 
 /* For a counter that one thread at a time changes. */
 static inline void
-uroce_cq_room_count(_Atomic uint32_t *counter, uint32_t more)
+uroce_cq_space_count(_Atomic uint32_t *counter, uint32_t more)
 {
 	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + more,
 			      memory_order_release);
@@ -58,13 +58,13 @@ uroce_cq_room_count(_Atomic uint32_t *counter, uint32_t more)
 
 /* For the CQ's one consumer, after it has released the entries. */
 static inline void
-uroce_cq_room_polled(struct uroce_cq_room *room, struct uroce_wr_counts counts)
+uroce_cq_space_polled(struct uroce_cq_space *space, struct uroce_wr_counts counts)
 {
-	uroce_cq_room_count(&room->sends.polled, counts.sends);
-	uroce_cq_room_count(&room->receives.polled, counts.receives);
+	uroce_cq_space_count(&space->sends.polled, counts.sends);
+	uroce_cq_space_count(&space->receives.polled, counts.receives);
 }
 
-/* Pairs with uroce_cq_room_polled(): the engine will see those entries as free. */
+/* Pairs with uroce_cq_space_polled(): the engine will see those entries as free. */
 static inline int64_t
 uroce_cq_unpolled(const struct uroce_cq_use *use, uint32_t posted)
 {
@@ -76,10 +76,10 @@ uroce_cq_unpolled(const struct uroce_cq_use *use, uint32_t posted)
  * `threaded`, several threads may call it at once.
  */
 static inline uint32_t
-uroce_cq_room_reserve(struct uroce_cq_room *room, struct uroce_cq_use *use, uint32_t wanted,
-		      bool threaded)
+uroce_cq_space_reserve(struct uroce_cq_space *space, struct uroce_cq_use *use, uint32_t wanted,
+		       bool threaded)
 {
-	const struct uroce_cq_use *other = use == &room->sends ? &room->receives : &room->sends;
+	const struct uroce_cq_use *other = use == &space->sends ? &space->receives : &space->sends;
 	uint32_t posted = atomic_load_explicit(&use->posted, memory_order_relaxed);
 
 	for (;;) {
@@ -88,8 +88,8 @@ uroce_cq_room_reserve(struct uroce_cq_room *room, struct uroce_cq_use *use, uint
 
 		if (uroce_unlikely(unpolled + wanted > limit)) {
 			int64_t others = uroce_cq_unpolled(other, other->posted);
-			int64_t left = (int64_t)room->capacity -
-				       UROCE_MAX(others, (int64_t)other->depth) - room->srq_depth;
+			int64_t left = (int64_t)space->capacity -
+				       UROCE_MAX(others, (int64_t)other->depth) - space->srq_depth;
 
 			granted = UROCE_MIN(granted, UROCE_MAX(limit, left) - unpolled);
 			if (granted <= 0)

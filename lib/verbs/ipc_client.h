@@ -2,22 +2,26 @@
 
 /* A context whose device is in the daemon. */
 
-#ifndef UROCE_VERBS_REMOTE_H
-#define UROCE_VERBS_REMOTE_H
+#ifndef UROCE_VERBS_IPC_CLIENT_H
+#define UROCE_VERBS_IPC_CLIENT_H
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "verbs/ipc.h"
+
+/* Returns the socket, or -1 with a reason: ENODEV if no daemon is up, and one may be started. */
+int uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *given,
+		      struct uroce_fds *received);
 
 /*
  * Keeps the daemon up while the returned descriptor is open, with that loss on its port and, unless
  * `pcap_fd` is -1, a capture into that file. Returns -1, with a reason; ENODEV if none is up.
  */
-int uroce_remote_lease(double loss, int pcap_fd);
+int uroce_ipc_open_lease(double loss, int pcap_fd);
 
 /* A connection to the daemon's monitor; or -1, as above. */
-int uroce_remote_monitor(void);
+int uroce_ipc_open_monitor(void);
 
 /* Why one of the context's QPs is in the error state; empty if it is not. */
 void uroce_remote_explain_qp(struct ibv_context *context, uint32_t qpn,

@@ -5,7 +5,7 @@
 
 #define DEPTH 16 /* of each of the conversation's queues */
 
-TestSuite(cq_room, .timeout = 60);
+TestSuite(cq_space, .timeout = 60);
 
 static unsigned int next_psn;
 
@@ -50,7 +50,7 @@ finish(unsigned int completions)
 	next_psn = 0;
 }
 
-Test(cq_room, a_request_is_refused_until_a_completion_is_polled)
+Test(cq_space, a_request_is_refused_until_a_completion_is_polled)
 {
 	/* The second has a flag, and so takes the general path. */
 	static const char *const requests[] = {"WRITE", "WRITE fence"};
@@ -64,7 +64,7 @@ Test(cq_room, a_request_is_refused_until_a_completion_is_polled)
 	}
 }
 
-Test(cq_room, a_chain_is_taken_as_far_as_it_fits)
+Test(cq_space, a_chain_is_taken_as_far_as_it_fits)
 {
 	talk_start(.cqe = DEPTH);
 	cr_assert_eq(post_until_refused("WRITE", DEPTH - 2), DEPTH - 2);
@@ -74,7 +74,7 @@ Test(cq_room, a_chain_is_taken_as_far_as_it_fits)
 	finish(DEPTH);
 }
 
-Test(cq_room, requests_that_a_reset_or_a_destroy_discards_give_their_room_back)
+Test(cq_space, requests_that_a_reset_or_a_destroy_discards_give_their_room_back)
 {
 	for (int destroy = 0; destroy < 2; destroy++) {
 		talk_start(.cqe = DEPTH);
@@ -97,7 +97,7 @@ Test(cq_room, requests_that_a_reset_or_a_destroy_discards_give_their_room_back)
 	}
 }
 
-Test(cq_room, flushed_requests_give_their_room_back_when_they_are_polled)
+Test(cq_space, flushed_requests_give_their_room_back_when_they_are_polled)
 {
 	talk_start(.cqe = DEPTH);
 	post("WRITE; WRITE quiet");
@@ -111,7 +111,7 @@ Test(cq_room, flushed_requests_give_their_room_back_when_they_are_polled)
 	finish(DEPTH);
 }
 
-Test(cq_room, sends_leave_room_for_a_receive_queue_or_an_srq_on_the_same_cq)
+Test(cq_space, sends_leave_room_for_a_receive_queue_or_an_srq_on_the_same_cq)
 {
 	for (int srq = 0; srq < 2; srq++) {
 		talk_start(.cqe = 2 * DEPTH, .srq = srq);
@@ -138,7 +138,7 @@ receive_until_refused(void)
 	return count;
 }
 
-Test(cq_room, a_receive_is_refused_until_a_completion_is_polled)
+Test(cq_space, a_receive_is_refused_until_a_completion_is_polled)
 {
 	for (unsigned int size = DEPTH; size <= 4 * DEPTH; size *= 4) {
 		talk_start(.cqe = size);
@@ -149,7 +149,7 @@ Test(cq_room, a_receive_is_refused_until_a_completion_is_polled)
 	}
 }
 
-Test(cq_room, a_reset_gives_back_the_room_of_receives_even_in_mid_message)
+Test(cq_space, a_reset_gives_back_the_room_of_receives_even_in_mid_message)
 {
 	talk_start(.cqe = DEPTH);
 	post("RECV len=1000; RECV; RECV");
@@ -160,7 +160,7 @@ Test(cq_room, a_reset_gives_back_the_room_of_receives_even_in_mid_message)
 	finish(DEPTH);
 }
 
-Test(cq_room, flushed_receives_do_not_overrun_the_cq)
+Test(cq_space, flushed_receives_do_not_overrun_the_cq)
 {
 	talk_start(.cqe = DEPTH);
 	cr_assert_eq(talk_move(IBV_QPS_ERR), 0);
@@ -175,7 +175,7 @@ Test(cq_room, flushed_receives_do_not_overrun_the_cq)
 	talk_close();
 }
 
-Test(cq_room, a_chain_of_receives_is_cut_where_the_room_ends)
+Test(cq_space, a_chain_of_receives_is_cut_where_the_room_ends)
 {
 	struct ibv_recv_wr chain[3] = {{1, &chain[1]}, {2, &chain[2]}, {3}}, *bad_wr;
 
@@ -193,7 +193,7 @@ Test(cq_room, a_chain_of_receives_is_cut_where_the_room_ends)
 	talk_close();
 }
 
-Test(cq_room, the_room_follows_a_resize)
+Test(cq_space, the_room_follows_a_resize)
 {
 	talk_start(.cqe = DEPTH);
 	cr_assert_eq(fill_cq(), DEPTH);
@@ -205,14 +205,14 @@ Test(cq_room, the_room_follows_a_resize)
 	finish(DEPTH);
 }
 
-Test(cq_room, a_program_that_never_signals_is_never_refused)
+Test(cq_space, a_program_that_never_signals_is_never_refused)
 {
 	talk_start(.cqe = 1);
 	cr_assert_eq(post_until_refused("WRITE quiet", 100), 100);
 	finish(0);
 }
 
-Test(cq_room, a_deep_cq_takes_more_completions_than_the_send_queue_is_deep)
+Test(cq_space, a_deep_cq_takes_more_completions_than_the_send_queue_is_deep)
 {
 	talk_start(.cqe = 16 * DEPTH);
 	cr_assert_eq(fill_cq(), 16 * DEPTH);

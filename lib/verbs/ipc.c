@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "verbs/message.h"
+#include "verbs/ipc.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "verbs/hello.h"
+#include "verbs/ipc_client.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,8 +9,6 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
-
-#include "verbs/remote.h"
 
 /* As in config/uroce.service.in. */
 #define SERVICE_SOCKET "/run/uroce/uroce.sock"
@@ -41,14 +39,14 @@ connect_to_daemon(int fd, const struct sockaddr_un *address)
 }
 
 static int
-exchange(int fd, const struct uroce_hello *hello, const struct uroce_fds *given,
-	 struct uroce_welcome *welcome, struct uroce_fds *received)
+exchange(int fd, const struct uroce_handshake *handshake, const struct uroce_fds *given,
+	 struct uroce_handshake_reply *reply, struct uroce_fds *received)
 {
 	/* A daemon that refuses may hang up first, and the reset then comes before its reason. */
-	uroce_message_send(fd, hello, sizeof(*hello), given);
-	if (uroce_message_receive(fd, welcome, sizeof(*welcome), received) ||
-	    (errno == ECONNRESET && uroce_message_receive(fd, welcome, sizeof(*welcome), received)))
-		return welcome->error;
+	uroce_message_send(fd, handshake, sizeof(*handshake), given);
+	if (uroce_message_receive(fd, reply, sizeof(*reply), received) ||
+	    (errno == ECONNRESET && uroce_message_receive(fd, reply, sizeof(*reply), received)))
+		return reply->error;
 	return errno;
 }
 
@@ -68,10 +66,10 @@ name_as_tracer(int fd)
 }
 
 static void
-explain(int error, const struct uroce_welcome *welcome, const char *path)
+explain(int error, const struct uroce_handshake_reply *reply, const char *path)
 {
-	if (welcome->error != 0)
-		uroce_set_error(welcome->error, "%.*s", UROCE_REASON_SIZE - 1, welcome->reason);
+	if (reply->error != 0)
+		uroce_set_error(reply->error, "%.*s", UROCE_REASON_SIZE - 1, reply->reason);
 	else if (error == EHOSTDOWN)
 		uroce_set_error(error,
 				"the service on " SERVICE_SOCKET " has died: start it again, "
@@ -85,46 +83,48 @@ explain(int error, const struct uroce_welcome *welcome, const char *path)
 }
 
 int
-uroce_hello(struct uroce_hello *hello, const struct uroce_fds *given, struct uroce_fds *received)
+uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *given,
+		  struct uroce_fds *received)
 {
-	struct uroce_welcome welcome = {0};
+	struct uroce_handshake_reply reply = {0};
 	struct sockaddr_un address;
 	int fd, error;
 
 	if (uroce_socket_address(&address) != 0)
 		return -1;
-	snprintf(hello->release, sizeof(hello->release), "%s", UROCE_VERSION);
+	snprintf(handshake->release, sizeof(handshake->release), "%s", UROCE_VERSION);
 	fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	error = fd >= 0 ? connect_to_daemon(fd, &address) : errno;
 	if (error == 0)
-		error = exchange(fd, hello, given, &welcome, received);
-	if (welcome.error == EACCES && hello->may_name_tracer) {
+		error = exchange(fd, handshake, given, &reply, received);
+	if (reply.error == EACCES && handshake->may_name_tracer) {
 		name_as_tracer(fd);
-		hello->may_name_tracer = false;
-		welcome.error = 0;
-		error = exchange(fd, hello, given, &welcome, received);
+		handshake->may_name_tracer = false;
+		reply.error = 0;
+		error = exchange(fd, handshake, given, &reply, received);
 	}
 	if (error == 0)
 		return fd;
 	if (fd >= 0)
 		close(fd);
-	explain(error, &welcome, address.sun_path);
+	explain(error, &reply, address.sun_path);
 	return -1;
 }
 
 int
-uroce_remote_lease(double loss, int pcap_fd)
+uroce_ipc_open_lease(double loss, int pcap_fd)
 {
 	bool has_stderr = pcap_fd != STDERR_FILENO && fcntl(STDERR_FILENO, F_GETFD) >= 0;
 
-	return uroce_hello(
-		&(struct uroce_hello){.kind = UROCE_HELLO_LEASE, .loss = loss},
+	return uroce_ipc_connect(
+		&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_LEASE, .loss = loss},
 		&(struct uroce_fds){pcap_fd >= 0 ? 1 + has_stderr : 0, {pcap_fd, STDERR_FILENO}},
 		NULL);
 }
 
 int
-uroce_remote_monitor(void)
+uroce_ipc_open_monitor(void)
 {
-	return uroce_hello(&(struct uroce_hello){.kind = UROCE_HELLO_MONITOR}, NULL, NULL);
+	return uroce_ipc_connect(&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_MONITOR}, NULL,
+				 NULL);
 }

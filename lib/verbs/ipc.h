@@ -5,8 +5,8 @@
  * context then carries commands and their answers, and the context lasts as long as it does.
  */
 
-#ifndef UROCE_VERBS_MESSAGE_H
-#define UROCE_VERBS_MESSAGE_H
+#ifndef UROCE_VERBS_IPC_H
+#define UROCE_VERBS_IPC_H
 
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -19,13 +19,14 @@
 /* Rings and commands are not a stable format, so both ends must be of one release. */
 #define UROCE_RELEASE_SIZE 32
 
-enum uroce_hello_kind {
-	UROCE_HELLO_CONTEXT,
-	UROCE_HELLO_LEASE, /* keeps the daemon up. For a capture: brings the file, and its stderr */
-	UROCE_HELLO_MONITOR, /* what follows the welcome is as in engine/monitor.h */
+enum uroce_handshake_kind {
+	UROCE_HANDSHAKE_CONTEXT,
+	UROCE_HANDSHAKE_LEASE,	 /* keeps the daemon up. For a capture: brings the file, and its
+				    stderr */
+	UROCE_HANDSHAKE_MONITOR, /* what follows the welcome is as in engine/monitor.h */
 };
 
-struct uroce_hello {
+struct uroce_handshake {
 	char release[UROCE_RELEASE_SIZE];
 	uint32_t kind;
 	uint32_t may_name_tracer; /* a context's: if that would help, refuse it with EACCES */
@@ -36,7 +37,7 @@ struct uroce_hello {
 };
 
 /* For a context it brings an eventfd that wakes the daemon, then the status page. */
-struct uroce_welcome {
+struct uroce_handshake_reply {
 	int32_t error;
 	char reason[UROCE_REASON_SIZE];
 };
@@ -51,7 +52,7 @@ struct uroce_status_page {
  * Brings the arenas that the command has opened, and then the descriptor of `reply.fd`. An arena
  * can be both opened and closed.
  */
-struct uroce_answer_message {
+struct uroce_command_reply_message {
 	struct uroce_reply reply;
 	uint32_t arena_count;
 	uint32_t arena_indexes[UROCE_MESSAGE_FDS];

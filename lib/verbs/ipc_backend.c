@@ -1,0 +1,415 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "verbs/ipc_client.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/queue.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "verbs/cancel.h"
+#include "verbs/descriptor.h"
+#include "verbs/objects.h"
+
+#define IDLE_POLLS_PER_CHECK 1024
+#define GUARD_SIZE (2 * sizeof(uint64_t))
+/* Above programs and their heaps, and within the smallest address space. */
+#define GUARD_BASE (UINT64_C(1) << 37)
+
+struct client {
+	struct uroce_backend backend;
+	struct ibv_context *context; /* NULL until it is open */
+	const struct uroce_status_page *status;
+	uint64_t *guard; /* the page of the nonce */
+	struct uroce_descriptor wake, socket;
+	atomic_bool gone;
+	pthread_mutex_t calling;
+	LIST_ENTRY(client) link;
+	struct {
+		void *base; /* NULL if it is not open */
+		uint64_t size;
+	} arenas[UROCE_MAX_ARENAS];
+};
+
+static LIST_HEAD(, client) clients;
+static pthread_mutex_t clients_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static int
+fail_inherited(void)
+{
+	return uroce_fail(EIO, "the context was opened before a fork: open another");
+}
+
+static int
+refuse_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	*bad_wr = wr;
+	return fail_inherited();
+}
+
+static int
+refuse_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	*bad_wr = wr;
+	return fail_inherited();
+}
+
+static int
+refuse_shared_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return refuse_receive(NULL, wr, bad_wr);
+}
+
+static int
+refuse_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	return -fail_inherited();
+}
+
+static int
+refuse_arming(struct ibv_cq *cq, int solicited_only)
+{
+	return fail_inherited();
+}
+
+/* A child must find each context's table of objects whole, so that it can let go of them. */
+static void
+before_fork(void)
+{
+	const struct client *client;
+
+	pthread_mutex_lock(&clients_lock);
+	LIST_FOREACH(client, &clients, link)
+		if (client->context != NULL)
+			pthread_mutex_lock(&client->context->mutex);
+}
+
+static void
+after_fork(void)
+{
+	const struct client *client;
+
+	LIST_FOREACH(client, &clients, link)
+		if (client->context != NULL)
+			pthread_mutex_unlock(&client->context->mutex);
+	pthread_mutex_unlock(&clients_lock);
+}
+
+static void
+close_descriptors(struct client *client)
+{
+	/* An eventfd cannot be told from another, so the socket vouches for it. */
+	if (uroce_descriptor_is_ours(&client->socket))
+		uroce_descriptor_close(&client->wake);
+	uroce_descriptor_close(&client->socket);
+}
+
+/*
+ * A child that kept its parent's connections would keep the parent's QPs alive after its death. And
+ * the rings are shared, so a child that posted or polled would take the parent's entries.
+ */
+static void
+after_fork_in_child(void)
+{
+	UROCE_NO_CANCEL;
+	struct client *client;
+
+	LIST_FOREACH(client, &clients, link) {
+		struct ibv_context *context = client->context;
+
+		close_descriptors(client);
+		client->gone = true;
+		if (context == NULL)
+			continue;
+		pthread_cond_init(&uroce_user_context(context)->acknowledged, NULL);
+		context->ops.post_send = refuse_send;
+		context->ops.post_recv = refuse_receive;
+		context->ops.post_srq_recv = refuse_shared_receive;
+		context->ops.poll_cq = refuse_poll;
+		context->ops.req_notify_cq = refuse_arming;
+	}
+	after_fork();
+}
+
+__attribute__((constructor)) static void
+watch_forks(void)
+{
+	pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+void
+uroce_remote_explain_qp(struct ibv_context *context, uint32_t qpn, char reason[UROCE_REASON_SIZE])
+{
+	UROCE_NO_CANCEL;
+	struct uroce_backend *backend = uroce_user_context(context)->backend;
+	struct uroce_reply reply;
+
+	backend->call(backend, &(struct uroce_command){.op = UROCE_CMD_EXPLAIN_QP, .handle = qpn},
+		      &reply);
+	snprintf(reason, UROCE_REASON_SIZE, "%s", reply.error == 0 ? reply.reason : "");
+}
+
+static void
+unmap_arenas(struct client *client, uint64_t indexes)
+{
+	for (; indexes != 0; indexes &= indexes - 1) {
+		uint32_t index = __builtin_ctzll(indexes);
+
+		if (client->arenas[index].base != NULL)
+			munmap(client->arenas[index].base, client->arenas[index].size);
+		client->arenas[index].base = NULL;
+	}
+}
+
+static bool
+exchange(struct client *client, const struct uroce_command *command,
+	 struct uroce_command_reply_message *message)
+{
+	struct uroce_fds fds;
+	bool mapped = true;
+
+	if (!uroce_message_send(client->socket.fd, command, sizeof(*command), NULL) ||
+	    !uroce_message_receive(client->socket.fd, message, sizeof(*message), &fds))
+		return false;
+	if (message->reply.fd >= 0)
+		message->reply.fd = fds.fd[--fds.count];
+	for (uint32_t i = 0; mapped && i < message->arena_count; i++) {
+		void *base = mmap(NULL, message->arena_sizes[i], PROT_READ | PROT_WRITE, MAP_SHARED,
+				  fds.fd[i], 0);
+
+		mapped = base != MAP_FAILED;
+		if (mapped) {
+			client->arenas[message->arena_indexes[i]].base = base;
+			client->arenas[message->arena_indexes[i]].size = message->arena_sizes[i];
+		}
+	}
+	unmap_arenas(client, message->closed_arenas);
+	uroce_fds_close(&fds);
+	return mapped;
+}
+
+static bool
+frees_objects(const struct uroce_command *command)
+{
+	return command->op == UROCE_CMD_DESTROY || command->op == UROCE_CMD_CLOSE ||
+	       command->op == UROCE_CMD_UNSHARE;
+}
+
+/* An answer whose descriptors do not fit could not be made good, so the daemon is told first. */
+static uint8_t
+count_spare_fds(const struct client *client, enum uroce_command_op op)
+{
+	bool may_bring_any = op == UROCE_CMD_OPEN || op == UROCE_CMD_CREATE_QP ||
+			     op == UROCE_CMD_CREATE_CHANNEL || op == UROCE_CMD_SHARE ||
+			     op == UROCE_CMD_CREATE_CQ || op == UROCE_CMD_RESIZE_CQ ||
+			     op == UROCE_CMD_CREATE_SRQ;
+	struct uroce_fds trial = {0};
+	uint8_t count;
+
+	while (may_bring_any && trial.count < UROCE_MESSAGE_FDS &&
+	       (trial.fd[trial.count] = fcntl(client->socket.fd, F_DUPFD_CLOEXEC, 0)) >= 0)
+		trial.count++;
+	count = trial.count;
+	uroce_fds_close(&trial);
+	return count;
+}
+
+static bool
+has_socket(struct client *client)
+{
+	if (!client->gone && !uroce_descriptor_is_ours(&client->socket))
+		client->gone = true;
+	return !client->gone;
+}
+
+/* The caller cannot be cancelled. */
+static void
+execute(struct uroce_backend *backend, const struct uroce_command *command,
+	struct uroce_reply *reply)
+{
+	struct client *client = (struct client *)backend;
+	bool inherited = backend->pid != getpid();
+	struct uroce_command_reply_message message;
+	bool replied = false;
+
+	if (!inherited && has_socket(client)) {
+		struct uroce_command sent = *command;
+
+		pthread_mutex_lock(&client->calling);
+		sent.spare_fds = count_spare_fds(client, command->op);
+		replied = !client->gone && exchange(client, &sent, &message);
+		if (!replied && has_socket(client)) {
+			shutdown(client->socket.fd, SHUT_RDWR);
+			client->gone = true;
+		}
+		pthread_mutex_unlock(&client->calling);
+	}
+	if (replied) {
+		*reply = message.reply;
+		return;
+	}
+	/* The objects are not this process's any more, so letting go of them succeeds. */
+	*reply = (struct uroce_reply){.error = frees_objects(command) ? 0 : EIO, .fd = -1};
+	snprintf(reply->reason, sizeof(reply->reason), "%s",
+		 inherited ? "the context was opened before a fork: open another"
+		 : uroce_descriptor_is_ours(&client->socket)
+			 ? "the connection to the daemon is lost"
+			 : "the program has closed the context's descriptors: open another");
+}
+
+static void *
+map_arena(struct uroce_backend *backend, uint32_t arena)
+{
+	return ((struct client *)backend)->arenas[arena].base;
+}
+
+static void
+wake_daemon(struct uroce_backend *backend)
+{
+	struct client *client = (struct client *)backend;
+
+	/* The daemon says that it sleeps, fences, and looks for doorbells once more. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (atomic_load_explicit(&client->status->asleep, memory_order_relaxed) &&
+	    has_socket(client)) {
+		UROCE_NO_CANCEL;
+
+		if (uroce_descriptor_is_ours(&client->wake))
+			eventfd_write(client->wake.fd, 1);
+		else
+			client->gone = true;
+	}
+}
+
+static bool
+is_alive(struct uroce_backend *backend)
+{
+	UROCE_NO_CANCEL;
+	struct client *client = (struct client *)backend;
+
+	if (has_socket(client) && poll(&(struct pollfd){client->socket.fd, POLLRDHUP, 0}, 1, 0) > 0)
+		client->gone = true;
+	return !client->gone;
+}
+
+static void
+close_client(struct uroce_backend *backend)
+{
+	struct client *client = (struct client *)backend;
+
+	pthread_mutex_lock(&clients_lock);
+	LIST_REMOVE(client, link);
+	close_descriptors(client);
+	pthread_mutex_unlock(&clients_lock);
+	unmap_arenas(client, UINT64_MAX);
+	if (client->status != MAP_FAILED)
+		munmap((void *)client->status, sizeof(*client->status));
+	munmap(client->guard, GUARD_SIZE);
+	free(client);
+}
+
+static bool
+map_guard(struct client *client, struct uroce_handshake *handshake)
+{
+	uint64_t page = sysconf(_SC_PAGESIZE);
+
+	if (getrandom(&handshake->nonce, sizeof(handshake->nonce), 0) < 0)
+		return false;
+	client->guard =
+		mmap((void *)(uintptr_t)((GUARD_BASE + handshake->nonce % GUARD_BASE) & -page),
+		     GUARD_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (client->guard == MAP_FAILED)
+		return false;
+	*client->guard = handshake->nonce;
+	handshake->nonce_at = (uintptr_t)client->guard;
+	return true;
+}
+
+/* Under the lock of the list, so that no fork comes between the connecting and the listing. */
+static bool
+connect_client(struct client *client, struct uroce_handshake *handshake)
+{
+	struct uroce_fds memory = {1, {open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)}}, fds;
+	int socket, error;
+
+	memory.count = memory.fd[0] >= 0;
+	socket = uroce_ipc_connect(handshake, &memory, &fds);
+	error = errno;
+	uroce_fds_close(&memory);
+	errno = error;
+	if (socket < 0)
+		return false;
+	client->backend = (struct uroce_backend){
+		execute, map_arena, wake_daemon, close_client, .is_alive = is_alive, getpid()};
+	client->socket = uroce_descriptor_adopt(socket);
+	client->wake = uroce_descriptor_adopt(fds.fd[0]);
+	client->status = mmap(NULL, sizeof(*client->status), PROT_READ, MAP_SHARED, fds.fd[1], 0);
+	close(fds.fd[1]);
+	pthread_mutex_init(&client->calling, NULL);
+	LIST_INSERT_HEAD(&clients, client, link);
+	return true;
+}
+
+static struct ibv_context *
+open_client(bool may_name_tracer)
+{
+	UROCE_NO_CANCEL;
+	struct uroce_handshake handshake = {.may_name_tracer = may_name_tracer};
+	struct client *client = calloc(1, sizeof(*client));
+	struct ibv_context *context;
+	bool connected;
+
+	if (client == NULL || !map_guard(client, &handshake)) {
+		free(client);
+		return uroce_fail_null(errno, "cannot prepare a context: %s", strerror(errno));
+	}
+	pthread_mutex_lock(&clients_lock);
+	connected = connect_client(client, &handshake);
+	pthread_mutex_unlock(&clients_lock);
+	if (!connected) {
+		munmap(client->guard, GUARD_SIZE);
+		free(client);
+		return NULL;
+	}
+	if (client->status == MAP_FAILED) {
+		close_client(&client->backend);
+		return uroce_fail_null(ENOMEM, "cannot map the daemon's status page");
+	}
+	context = uroce_open_backend(&client->backend);
+	if (context != NULL) {
+		pthread_mutex_lock(&clients_lock);
+		client->context = context;
+		pthread_mutex_unlock(&clients_lock);
+	}
+	return context;
+}
+
+struct ibv_context *
+uroce_open_device(void)
+{
+	return open_client(true);
+}
+
+struct ibv_context *
+uroce_remote_open_to_query(void)
+{
+	return open_client(false);
+}
+
+bool
+uroce_remote_idle(struct ibv_context *context)
+{
+	static _Thread_local unsigned int polls;
+	struct client *client = (struct client *)uroce_user_context(context)->backend;
+
+	/* The daemon may be waiting for this very CPU. */
+	if (client->status->shares_cpus)
+		sched_yield();
+	return ++polls % IDLE_POLLS_PER_CHECK == 0 ? is_alive(&client->backend) : !client->gone;
+}
