@@ -64,12 +64,7 @@ if not get_option('engine')
 endif
 
 # Here, so that it is build/uroce.
-program = executable('uroce', sources,
-        c_args: ['-DUROCE_DROP_IN="@0@"'.format(private_directory),
-                '-DUROCE_FULL_DROP_IN="@0@"'.format(get_option('prefix') / private_directory)],
-        include_directories: include_directories('apps/uroce'),
-        dependencies: [daemon, services, analyze, inih, isal, jansson, cc.find_library('m')],
-        install: true)
+program = executable('uroce', sources, dependencies: [app_common, daemon, analyze], install: true)
 
 subdir('config')
 subdir('doc')

@@ -55,4 +55,14 @@ foreach name : ['mcs_lock', 'write_ring']
             dependencies: [public_engine_api, threads])
 endforeach
 
+subdir('common')
+
+# 'uroce' executes these two for the commands that they hold, so they are not on the PATH.
+subdir('bench')
+subprograms = [executable('uroce-bench', sources, dependencies: [app_common, isal],
+        install: true, install_dir: private_directory)]
+subdir('pktgen')
+subprograms += executable('uroce-pktgen', sources, dependencies: app_common,
+        install: true, install_dir: private_directory)
+
 subdir('uroce')

@@ -37,7 +37,9 @@ The manual, under the prefix of the installation.
 
 def help_texts(program: Path) -> dict[str, str]:
     """By command: "" is the program's own, and "kv get" a subcommand's."""
-    texts = [text.decode() for text in re.findall(rb"Usage: uroce [^\0]+", program.read_bytes())]
+    programs = [program, program.parent / "apps/uroce-bench", program.parent / "apps/uroce-pktgen"]
+    texts = [text.decode() for path in programs
+             for text in re.findall(rb"Usage: uroce [^\0]+", path.read_bytes())]
     return {" ".join(re.findall(r"\S+", re.split(r" (?![a-z]+\s)", text[12:])[0])): text
             for text in texts}
 

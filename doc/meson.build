@@ -8,6 +8,7 @@ endforeach
 
 custom_target('man',
         input: program,
+        depends: subprograms,
         output: pages,
         command: [import('python').find_installation(), files('../devtools/man_pages.py'), '@INPUT@',
                 meson.project_version(), '@OUTPUT@'],

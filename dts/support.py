@@ -14,6 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 UROCE = BUILD / "uroce"
+# The build's target that holds the measuring commands. It takes the same arguments as uroce.
+BENCH = "apps/uroce-bench"
 # Only a hang takes this long. Nothing here measures speed.
 PATIENCE = 120
 IS_ROOT = os.geteuid() == 0

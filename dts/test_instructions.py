@@ -32,7 +32,8 @@ def test_instructions_for_a_packet(row, tmp_path):
     packets, expected = COUNTS[row]
     # libc's memcpy is chosen by the CPU, and callgrind counts 'rep movsb' once for each byte.
     output("env", "GLIBC_TUNABLES=glibc.cpu.hwcaps=-ERMS,-FSRM,-AVX_Fast_Unaligned_Load",
-           "valgrind", "--tool=callgrind", f"--callgrind-out-file={tmp_path}/%p",
+           "valgrind", "--tool=callgrind", "--trace-children=yes",
+           f"--callgrind-out-file={tmp_path}/%p",
            "--collect-atstart=no", "--toggle-collect=solo_re*_pass*",
            UROCE, "bench", "cycles", "--only", row, "--pairs", 1, "--iters", PACKETS // packets)
     total = sum(int(re.search(r"^totals: (\d+)", path.read_text(), re.M)[1])

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import BUILD, ROOT, UROCE, output, perf, run, with_bug
+from support import BENCH, BUILD, ROOT, UROCE, output, perf, run, with_bug
 
 OPERATIONS = ["send", "write", "read", "cas", "faa"]
 FAULTS = "--loss 5% --reorder 0.05 --duplicate 5% --corrupt 5%"
@@ -135,10 +135,13 @@ def test_the_demo_needs_no_privilege_and_leaves_no_file():
     with tempfile.TemporaryDirectory() as home:
         os.chmod(home, 0o777)
         program = shutil.copy(UROCE, home)
+        Path(home, "apps").mkdir()
+        shutil.copy(BUILD / BENCH, Path(home, "apps"))
+        before = set(Path(home).rglob("*"))
         nobody = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
         text = output(program, "demo", "--seconds", 0.05, cwd=home,
                       env={"XDG_RUNTIME_DIR": home, "HOME": home, "TMPDIR": home}, **nobody)
-        assert [path.name for path in Path(home).iterdir()] == ["uroce"]
+        assert set(Path(home).rglob("*")) == before
     assert all(words in text for words in ["kernel TCP", "Gb/s", "M/s", " us ", "verified"])
 
 
@@ -227,7 +230,7 @@ def test_cycles_are_counted_for_both_ends_and_the_slower_one_sets_the_cores(name
 @pytest.fixture(scope="module")
 def careless_uroce(tmp_path_factory):
     """It finds wrong bytes in every transfer."""
-    return with_bug("uroce", "apps/uroce/measure/pattern.c", "return differing == 0 &&",
+    return with_bug(BENCH, "apps/common/pattern.c", "return differing == 0 &&",
                     "return differing != 0 &&", tmp_path_factory.mktemp("careless"))
 
 

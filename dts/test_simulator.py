@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from support import BUILD, ROOT, output, run, with_bug
+from support import BENCH, BUILD, ROOT, output, run, with_bug
 
 RANDOM = BUILD / "test/random"
 SEEDS = 2000
@@ -37,7 +37,7 @@ BUGS = {
     "a run of atomics loses its results": (
         "input_runs.c", "request->original = atomics ? hdr->original : 0;", ""),
     "a header template outlives its run": ("output_runs.c", "if (shape != run.shape) {",
-                                   "if ((uint8_t)shape != (uint8_t)run.shape) {"),
+                                           "if ((uint8_t)shape != (uint8_t)run.shape) {"),
     "a duplicate atomic is executed again": (
         "responder.c", "uroce_resp_res_replay(qp, pkt, psn);",
         "{ uint32_t e = resp->expected_psn; resp->expected_psn = psn;"
@@ -119,7 +119,7 @@ def test_perf_notices_a_wrong_byte(arguments, damaging_uroce):
 @pytest.fixture(scope="module")
 def damaging_uroce(tmp_path_factory):
     """Changes the last byte of a packet's payload after its ICRC has been checked."""
-    return with_bug("uroce", "lib/transport/qp.c", "\t\turoce_qp_mark_dirty(qp);\n\t\tif (pkt->info",
+    return with_bug(BENCH, "lib/transport/qp.c", "\t\turoce_qp_mark_dirty(qp);\n\t\tif (pkt->info",
                     "uint32_t n = pkt->hdr.payload_len; if (n) ((uint8_t *)pkt->payload)[n - 1]++;"
                     "((struct uroce_packet *)pkt)->hdr.original++;"
                     "uroce_qp_mark_dirty(qp); if (pkt->info", tmp_path_factory.mktemp("damaging"))

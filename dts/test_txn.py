@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import BUILD, PATIENCE, ROOT, UROCE, output, run, started, wait_until, with_bug
+from support import BENCH, BUILD, PATIENCE, ROOT, UROCE, output, run, started, wait_until, with_bug
 
 SMALL = "--seconds 0.1 --scale 0.01"
 
@@ -95,7 +95,7 @@ def test_histories_of_several_processes_have_no_cycle(place, tmp_path, where, wo
 
 @pytest.mark.slow
 def test_without_validation_they_have(place, tmp_path):
-    program = with_bug("uroce", "lib/txn/phases.c", "if (op->word != op->entry->word)", "if (0)",
+    program = with_bug(BENCH, "lib/txn/phases.c", "if (op->word != op->entry->word)", "if (0)",
                        tmp_path)
     assert check_history(*race(place, tmp_path, "embedded", "scan", program)).startswith("a cycle")
 
@@ -111,7 +111,7 @@ def test_the_history_check(tmp_path, lines, has_cycle):
 @pytest.fixture(scope="module")
 def forgetful_uroce(tmp_path_factory):
     """Now and then a record keeps its old value."""
-    return with_bug("uroce", "lib/txn/txn.c", "\tif (value != NULL)\n\t\tmemcpy(entry->image",
+    return with_bug(BENCH, "lib/txn/txn.c", "\tif (value != NULL)\n\t\tmemcpy(entry->image",
                     "if (value && !(entry->is_present && txn->id % 64 == 0)) memcpy(entry->image",
                     tmp_path_factory.mktemp("forgetful"))
 

@@ -7,8 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "analyze/analyze.h"
 #include "base/error.h"
+#include "uroce/analyze/analyze.h"
+#include "uroce/commands.h"
 
 /* clang-format off */
 static const char help[] =

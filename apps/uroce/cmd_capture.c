@@ -5,10 +5,11 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "cli.h"
-#include "measure/timing.h"
+#include "common/cli.h"
+#include "common/clock.h"
 #include "pcapng.h"
-#include "watch.h"
+#include "uroce/commands.h"
+#include "uroce/monitor_client.h"
 
 #define NAP_MS 1
 #define FRAMES_A_ROUND 1024

@@ -2,9 +2,10 @@
 
 #include <stdio.h>
 
-#include "cli.h"
+#include "common/cli.h"
+#include "common/port_options.h"
 #include "drivers/checkup.h"
-#include "port_options.h"
+#include "uroce/commands.h"
 
 static const char help[] =
 	"Usage: uroce doctor [--port KIND[:NAME]] [--config FILE] [--json]\n"

@@ -9,8 +9,10 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "cli.h"
-#include "lease.h"
+#include "common/autostart.h"
+#include "common/cli.h"
+#include "common/paths.h"
+#include "uroce/commands.h"
 
 /* Out of the way of the descriptors that shells redirect. */
 #define LEASE_FD 200
@@ -52,35 +54,13 @@ prepend(const char *variable, const char *first)
 	return set;
 }
 
-/* In the build directory; in an installed tree, wherever that is now; or where it was meant for. */
-static bool
-find_libraries(const char *self, char directory[PATH_MAX])
-{
-	static const char *const places[] = {"apps", ("../" UROCE_DROP_IN), UROCE_FULL_DROP_IN};
-	int self_len = (int)(strrchr(self, '/') - self) + 1;
-	char place[2 * PATH_MAX];
-
-	for (size_t i = 0; i < UROCE_DIM(places); i++) {
-		snprintf(place, sizeof(place), "%.*s%s", *places[i] == '/' ? 0 : self_len, self,
-			 places[i]);
-		if (realpath(place, directory) == NULL)
-			continue;
-		snprintf(place, sizeof(place), "%s/" PRELOAD, directory);
-		if (access(place, R_OK) == 0)
-			return true;
-	}
-	return false;
-}
-
 static int
-select_libraries(const char *self)
+select_libraries(void)
 {
 	char directory[PATH_MAX], library[PATH_MAX + sizeof(PRELOAD)];
 
-	if (!find_libraries(self, directory))
-		return cli_failure(
-			"the drop-in libraries are not in %s, nor beside %s: install uroce again",
-			UROCE_FULL_DROP_IN, self);
+	if (paths_find_private_directory(PRELOAD, directory) != 0)
+		return cli_failure("the drop-in libraries are missing: %s", uroce_last_error());
 	snprintf(library, sizeof(library), "%s/" PRELOAD, directory);
 	if (strpbrk(directory, " :") != NULL)
 		return cli_failure("the loader cannot preload from '%s': move uroce to a path with "
@@ -104,7 +84,6 @@ cmd_run(int argc, char **argv)
 		{0},
 	};
 	const char *pcap = NULL;
-	char self[PATH_MAX];
 	int option, pcap_fd = -1, lease;
 	double loss = 0;
 
@@ -117,8 +96,6 @@ cmd_run(int argc, char **argv)
 	}
 	if (optind == argc)
 		cli_usage_error("the program is missing");
-	if (realpath("/proc/self/exe", self) == NULL)
-		return cli_failure("cannot find itself in /proc/self/exe: %s", strerror(errno));
 	/* The daemon empties the file, once it has agreed to write it. */
 	if (pcap != NULL &&
 	    (pcap_fd = open(pcap, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666)) < 0)
@@ -126,7 +103,7 @@ cmd_run(int argc, char **argv)
 	lease = lease_take(loss, pcap_fd);
 	if (lease < 0)
 		return cli_failure("%s", uroce_last_error());
-	if (select_libraries(self) != CLI_DONE)
+	if (select_libraries() != CLI_DONE)
 		return CLI_FAILED;
 
 	/* The program and its children inherit the lease. */

@@ -7,10 +7,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "common/cli.h"
+#include "common/port_options.h"
 #include "daemon/daemon.h"
 #include "engine/worker.h"
-#include "port_options.h"
+#include "uroce/commands.h"
 
 /* With fewer CPUs, the daemon and two polling programs take turns on them. */
 #define ROOMY_CPUS 4

@@ -4,11 +4,12 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "cli.h"
+#include "common/cli.h"
+#include "common/tuning_options.h"
 #include "pcapng.h"
-#include "sim_report.h"
-#include "switch_options.h"
-#include "tuning_options.h"
+#include "uroce/commands.h"
+#include "uroce/sim/report.h"
+#include "uroce/switch_options.h"
 #include "uroce_engine.h"
 
 #define MAX_MS 60000

@@ -5,9 +5,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli.h"
-#include "stat/stat.h"
-#include "watch.h"
+#include "common/cli.h"
+#include "uroce/commands.h"
+#include "uroce/monitor_client.h"
+#include "uroce/stat/stat.h"
 
 #define GLANCE_SECONDS 0.1
 #define CLEAR_SCREEN "\033[H\033[J"

@@ -3,11 +3,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "cli.h"
+#include "common/cli.h"
+#include "common/fault_options.h"
 #include "drivers/port.h"
 #include "engine/live_switch.h"
-#include "fault_options.h"
-#include "switch_options.h"
+#include "uroce/commands.h"
+#include "uroce/switch_options.h"
 
 #define MAX_GBPS 800
 #define MAX_DELAY_US 1000000

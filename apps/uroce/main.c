@@ -1,14 +1,36 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The command line: picks a subcommand. */
-#include <fcntl.h>
-#include <stdio.h>
+/* The 'uroce' program: picks a command. */
 #include <string.h>
-#include <unistd.h>
 
-#include "cli.h"
+#include "common/cli.h"
+#include "common/paths.h"
+#include "uroce/commands.h"
 
 /* clang-format off */
+static const struct cli_command commands[] = {
+	{"demo", "move verified data between two processes, beside kernel TCP",
+	 .program = "uroce-bench"},
+	{"run", "run an unmodified libibverbs program on uroce", cmd_run},
+	{"serve", "be the daemon that unmodified programs attach to", cmd_serve},
+	{"doctor", "check that this host is ready for a port, and say how to mend it", cmd_doctor},
+	{"stat", "show the counters and QPs of a running engine", cmd_stat},
+	{"capture", "record a running engine's packets, for a file or Wireshark", cmd_capture},
+	{"analyze", "find what is wrong in a capture from any RoCE network", cmd_analyze},
+	{"pktgen", "send valid or defective RoCE packets, or write them to a file",
+	 .program = "uroce-pktgen"},
+	{"perf", "measure one operation's bandwidth or latency, with link faults if wanted",
+	 .program = "uroce-bench"},
+	{"kv", "serve, use and measure a key-value store on the batch server", cmd_kv},
+	{"txn", "compare ways of running transactions on remote memory", .program = "uroce-bench"},
+	{"sim", "simulate congestion and loss, on the real transport", cmd_sim},
+	{"switch", "join daemons by a switch with a bottleneck, marking, delay and loss",
+	 cmd_switch},
+	{"bench", "compare with the bare port and kernel TCP, in alternating pairs",
+	 .program = "uroce-bench"},
+	{0},
+};
+
 static const char help[] =
 	"Usage: uroce COMMAND [OPTION...]\n"
 	"\n"
@@ -34,24 +56,11 @@ static const char help[] =
 	"\n"
 	"Example:\n"
 	"  uroce perf write --size 64k\n";
-
-static const struct {
-	const char *name;
-	int (*run)(int argc, char **argv);
-} commands[] = {
-	{"demo", cmd_demo},       {"run", cmd_run},       {"serve", cmd_serve},
-	{"doctor", cmd_doctor},   {"stat", cmd_stat},     {"capture", cmd_capture},
-	{"analyze", cmd_analyze}, {"pktgen", cmd_pktgen}, {"perf", cmd_perf},
-	{"kv", cmd_kv},           {"txn", cmd_txn},       {"sim", cmd_sim},
-	{"switch", cmd_switch},   {"bench", cmd_bench},
-};
 /* clang-format on */
 
 static int
-dispatch(int argc, char **argv)
+run(int argc, char **argv)
 {
-	struct cli_guess guess = {""};
-
 	if (argc < 2) {
 		fputs(help, stderr);
 		return CLI_USAGE;
@@ -70,37 +79,12 @@ dispatch(int argc, char **argv)
 		puts("uroce " UROCE_VERSION);
 		return CLI_DONE;
 	}
-	for (size_t i = 0; i < UROCE_DIM(commands); i++) {
-		if (strcmp(argv[1], commands[i].name) == 0) {
-			cli_command = commands[i].name;
-			return commands[i].run(argc - 1, argv + 1);
-		}
-		cli_consider(&guess, argv[1], commands[i].name);
-	}
-	cli_consider(&guess, argv[1], "--version");
-	cli_usage_error("'%s' is not a command%s", argv[1], guess.text);
-}
-
-/*
- * Keeps pipes and sockets off the numbers of closed standard streams. Using such a stream still
- * fails, and a program that is run still finds it closed.
- */
-static void
-reserve_standard_descriptors(void)
-{
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		if (fcntl(fd, F_GETFD) < 0)
-			open("/", O_PATH | O_CLOEXEC);
+	return cli_dispatch(commands, argc, argv);
 }
 
 int
 main(int argc, char **argv)
 {
-	int status;
-
-	reserve_standard_descriptors();
-	status = dispatch(argc, argv);
-	if (fflush(stdout) != 0 || ferror(stdout))
-		return cli_failure("the output could not be written");
-	return status;
+	paths_is_uroce = true;
+	return cli_main(run, argc, argv);
 }

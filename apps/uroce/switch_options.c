@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "switch_options.h"
+#include "uroce/switch_options.h"
 
 #include <inttypes.h>
 
-#include "cli.h"
+#include "common/cli.h"
 #include "wire/headers.h"
 
 #define MAX_BUFFER (64 << 20)

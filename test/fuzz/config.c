@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "cc/tuning.h"
-#include "cli.h"
+#include "common/cli.h"
+#include "common/port_options.h"
 #include "input.h"
-#include "port_options.h"
 #include "wire/gid.h"
 
 /* The command ends at a bad file, and leaves its memory to the system. Here both are undone. */

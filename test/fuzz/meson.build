@@ -5,11 +5,7 @@ targets = {
         'cm': [core],
         'commands': [core],
         'rpc': [services],
-        'config': [engine, inih, jansson, declare_dependency(
-                sources: files('../../apps/uroce/cli.c', '../../apps/uroce/cli_options.c',
-                        '../../apps/uroce/cli_output.c', '../../apps/uroce/config.c',
-                        '../../apps/uroce/port_options.c', '../../apps/uroce/tuning_options.c'),
-                include_directories: include_directories('../../apps/uroce'),
+        'config': [app_common, declare_dependency(
                 link_args: ['-Wl,--wrap=exit', '-Wl,--wrap=strndup', '-Wl,--wrap=ini_parse_stream'])],
         'analyze': [analyze],
 }

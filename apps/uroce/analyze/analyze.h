@@ -6,7 +6,7 @@
 #define UROCE_ANALYZE_H
 
 #include "analyze/findings.h"
-#include "cli.h"
+#include "common/cli.h"
 
 #define ANALYZE_MAX_WARNINGS 6
 

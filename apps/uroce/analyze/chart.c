@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <math.h>
 
-#include "analyze/analyze.h"
-#include "plot.h"
+#include "common/plot.h"
+#include "uroce/analyze/analyze.h"
 
 #define PANELS 4
 #define MOST_POINTS 65536

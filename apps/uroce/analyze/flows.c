@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "analyze/analyze.h"
+#include "uroce/analyze/analyze.h"
 #include "wire/opcode.h"
 
 double

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "analyze/analyze.h"
+#include "uroce/analyze/analyze.h"
 #include "wire/gid.h"
 
 #define USUAL_ROWS 20

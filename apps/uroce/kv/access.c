@@ -4,9 +4,10 @@
 #include <ctype.h>
 #include <unistd.h>
 
-#include "kv/kv.h"
+#include "common/clock.h"
+#include "common/kv_clients.h"
 #include "kv/record.h"
-#include "measure/timing.h"
+#include "uroce/commands.h"
 
 #define REFUSED_PAUSE_US 20000
 
@@ -264,7 +265,7 @@ fetch(struct access *access, struct uroce_kv_item *items, uint32_t count)
 }
 
 int
-kv_get(int argc, char **argv)
+cmd_kv_get(int argc, char **argv)
 {
 	struct uroce_kv_item items[UROCE_KV_MAX_ITEMS];
 	struct access access = {0};
@@ -321,7 +322,7 @@ change(struct access *access, enum uroce_kv_kind kind, struct uroce_kv_item *ite
 }
 
 int
-kv_put(int argc, char **argv)
+cmd_kv_put(int argc, char **argv)
 {
 	/* Hexadecimal, with a space or a newline after every pair; and a byte that is too many. */
 	static char input[3 * UROCE_KV_MAX_VALUE + 1];
@@ -347,7 +348,7 @@ kv_put(int argc, char **argv)
 }
 
 int
-kv_del(int argc, char **argv)
+cmd_kv_del(int argc, char **argv)
 {
 	struct access access = {0};
 	struct uroce_kv_item item;

@@ -7,7 +7,8 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "kv/kv.h"
+#include "common/kv_clients.h"
+#include "uroce/commands.h"
 
 #define SLEEP_MS 500
 
@@ -268,7 +269,7 @@ run_lanes(void)
 }
 
 int
-kv_serve(int argc, char **argv)
+cmd_kv_serve(int argc, char **argv)
 {
 	struct timeval period;
 
@@ -302,7 +303,7 @@ end_host(int signal)
 }
 
 int
-kv_host(int argc, char **argv)
+cmd_kv_host(int argc, char **argv)
 {
 	struct uroce_fabric *fabric;
 	struct uroce_kv_host *host;

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "base/names.h"
-#include "cli.h"
-#include "stat/stat.h"
+#include "common/cli.h"
+#include "uroce/stat/stat.h"
 
 static json_t *
 counters_json(const struct uroce_counter_list *list, const void *counters)

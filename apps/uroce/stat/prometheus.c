@@ -4,8 +4,8 @@
 #include <inttypes.h>
 
 #include "base/names.h"
-#include "cli.h"
-#include "stat/stat.h"
+#include "common/cli.h"
+#include "uroce/stat/stat.h"
 
 static void
 declare(const char *scope, const char *name, bool is_counter, const char *help)

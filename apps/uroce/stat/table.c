@@ -5,8 +5,8 @@
 #include <math.h>
 
 #include "base/names.h"
-#include "cli.h"
-#include "stat/stat.h"
+#include "common/cli.h"
+#include "uroce/stat/stat.h"
 
 struct row {
 	const struct uroce_qp_report *qp;

@@ -1,0 +1,290 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* 'uroce kv bench'. */
+#include <math.h>
+
+#include "bench/commands.h"
+#include "bench/measure/dataset.h"
+#include "common/kv_clients.h"
+#include "common/plot.h"
+
+#define LOAD_BYTES (64 << 20)
+#define MAX_BUFFERS (UINT64_C(1) << 30)
+
+/* clang-format off */
+static const char help[] =
+	"Usage: uroce kv bench [OPTION...]\n"
+	"\n"
+	"Loads a store and measures it; every value that is got is checked. Unless it is given a\n"
+	"server, it starts one: two processes on two cores, over memif.\n"
+	"\n"
+	"  --mode rpc|read     ask the server, or READ its memory (rpc)\n"
+	"  --batch N           keys in each get (1)\n"
+	"  --inflight N        operations in flight (16); 1 shows the unloaded latency\n"
+	"  --workload W        YCSB's a, b or c, with 50%, 5% or no updates (c); or put\n"
+	"  --distribution D    uniform or zipf (uniform)\n"
+	"  --keys N            of 8 bytes (1000000, or as many as make 64 MiB)\n"
+	"  --size N            of a value (32)\n"
+	"  --seconds S         how long to run (2)\n"
+	"  --sweep             measure batches of 1 to 128\n"
+	"  --plot FILE.svg     the same, and draw them\n"
+	"  --receive-size N    the longest request that its own server takes by SEND (4k)\n"
+	"  --loss P            on the link to its own server\n"
+	"  --connect ADDR,...  use these servers, each for all keys; their data is overwritten\n"
+	KV_CLIENT_HELP
+	"\n"
+	"Example:\n"
+	"  uroce kv bench --batch 10 --workload b --distribution zipf\n";
+/* clang-format on */
+
+enum {
+	OPT_MODE = 1,
+	OPT_BATCH,
+	OPT_INFLIGHT,
+	OPT_WORKLOAD,
+	OPT_DISTRIBUTION,
+	OPT_KEYS,
+	OPT_SIZE,
+	OPT_SECONDS,
+	OPT_SWEEP,
+	OPT_PLOT,
+	OPT_RECEIVE_SIZE,
+	OPT_LOSS,
+};
+
+static const struct option options[] = {
+	{"mode", required_argument, NULL, OPT_MODE},
+	{"batch", required_argument, NULL, OPT_BATCH},
+	{"inflight", required_argument, NULL, OPT_INFLIGHT},
+	{"workload", required_argument, NULL, OPT_WORKLOAD},
+	{"distribution", required_argument, NULL, OPT_DISTRIBUTION},
+	{"keys", required_argument, NULL, OPT_KEYS},
+	{"size", required_argument, NULL, OPT_SIZE},
+	{"seconds", required_argument, NULL, OPT_SECONDS},
+	{"sweep", no_argument, NULL, OPT_SWEEP},
+	{"plot", required_argument, NULL, OPT_PLOT},
+	{"receive-size", required_argument, NULL, OPT_RECEIVE_SIZE},
+	{"loss", required_argument, NULL, OPT_LOSS},
+	KV_CLIENT_OPTIONS,
+	{0},
+};
+
+static const char *const workloads[] = {"a", "b", "c", "put", NULL};
+static const double update_shares[] = {0.5, 0.05, 0, 1};
+static const char *const distributions[] = {"uniform", "zipf", NULL};
+static const double sweep_batches[] = {1, 2, 4, 8, 16, 32, 64, 128};
+
+#define POINTS UROCE_DIM(sweep_batches)
+
+struct bench {
+	struct kv_clients clients;
+	struct workload load;
+	int workload;
+	bool sweep;
+	const char *plot;
+	struct outcome outcomes[POINTS];
+};
+
+static void
+take_option(void *arg, int option)
+{
+	struct bench *bench = arg;
+	struct kv_load *kv = &bench->load.kv;
+
+	switch (option) {
+	case OPT_MODE:
+		kv->one_sided = cli_choice("--mode", optarg, kv_modes);
+		break;
+	case OPT_BATCH:
+		kv->batch = cli_number(1, UROCE_KV_MAX_ITEMS);
+		break;
+	case OPT_INFLIGHT:
+		kv->inflight = cli_number(1, UROCE_RPC_MAX_CREDITS);
+		break;
+	case OPT_WORKLOAD:
+		bench->workload = cli_choice("--workload", optarg, workloads);
+		break;
+	case OPT_DISTRIBUTION:
+		kv->zipf = cli_choice("--distribution", optarg, distributions);
+		break;
+	case OPT_KEYS:
+		kv->keys = cli_number(1, UROCE_KV_MAX_KEYS);
+		break;
+	case OPT_SIZE:
+		bench->load.size = cli_size(UROCE_KV_MAX_VALUE);
+		break;
+	case OPT_SECONDS:
+		bench->load.seconds = cli_seconds();
+		break;
+	case OPT_PLOT:
+		bench->plot = optarg;
+		/* fall through */
+	case OPT_SWEEP:
+		bench->sweep = true;
+		break;
+	case OPT_RECEIVE_SIZE:
+		kv->receive_size = kv_receive_size();
+		break;
+	case OPT_LOSS:
+		bench->load.faults.loss = cli_probability();
+		break;
+	default:
+		kv_clients_take(&bench->clients, option);
+	}
+}
+
+static void
+complete_load(struct bench *bench)
+{
+	const struct site *site = &bench->clients.site;
+	struct workload *load = &bench->load;
+	struct kv_load *kv = &load->kv;
+	uint64_t most_batch = bench->sweep ? UROCE_KV_MAX_ITEMS : kv->batch;
+
+	if (bench->clients.count != 0 && (load->faults.loss != 0 || kv->receive_size != 0))
+		cli_usage_error("--loss and --receive-size are for its own server, not --connect");
+	if (bench->clients.count == 0 && (site->device != NULL || site->port.conf.port != NULL))
+		cli_usage_error("--port and --device go with --connect");
+	if (most_batch * kv->inflight * load->size > MAX_BUFFERS)
+		cli_usage_error(
+			"over 1 GiB would be in flight: lower --size, --batch or --inflight");
+	if (kv->keys == 0)
+		kv->keys = UROCE_MIN(LOAD_BYTES / UROCE_MAX(load->size, 1), 1000000);
+	kv->updates = update_shares[bench->workload];
+	kv->transport = bench->clients.conf.transport;
+	kv->timeout_ms = bench->clients.conf.timeout_ms;
+	load->tuning = site->port.conf.tuning;
+	bench->clients.conf.credits = kv->inflight;
+}
+
+static int
+run(struct bench *bench, unsigned int points)
+{
+	struct kv_clients *clients = &bench->clients;
+	struct kv_target target;
+
+	if (clients->count != 0)
+		kv_clients_open(clients);
+	target = (struct kv_target){clients->fabric, clients->each, clients->count};
+	for (unsigned int i = 0; i < points; i++) {
+		if (bench->sweep)
+			bench->load.kv.batch = (uint32_t)sweep_batches[i];
+		if (clients->count != 0)
+			kv_drive(&bench->load, &target, &bench->outcomes[i]);
+		else if (measure(&bench->load, &bench->outcomes[i]) != 0)
+			return cli_failure("%s", uroce_last_error());
+	}
+	if (clients->count != 0)
+		kv_clients_close(clients);
+	return CLI_DONE;
+}
+
+static json_t *
+json_of(const struct bench *bench, uint32_t batch, const struct outcome *outcome)
+{
+	return json_pack("{sI sI sf sf so so so so sb}", "batch", (json_int_t)batch, "records",
+			 outcome->messages, "records_per_s", outcome->mops * 1e6, "gbps",
+			 outcome->gbps, "p50_us", cli_json_real(outcome->p50_us), "p99_us",
+			 cli_json_real(outcome->p99_us), "server_busy",
+			 cli_json_real(outcome->server_busy), "bytes_per_key",
+			 cli_json_real(outcome->bytes_per_key), "verified", outcome->verified);
+}
+
+/* The top level has the last point's figures, and whether all were verified. */
+static void
+print_json(const struct bench *bench, unsigned int points, bool verified)
+{
+	const struct kv_load *kv = &bench->load.kv;
+	json_t *object = json_of(bench, kv->batch, &bench->outcomes[points - 1]), *rows;
+
+	json_object_update_new(object, json_pack("{ss ss ss ss sI sI sI sb}", "mode",
+						 kv_modes[kv->one_sided], "transport",
+						 kv_transports[kv->transport], "workload",
+						 workloads[bench->workload], "distribution",
+						 distributions[kv->zipf], "keys", kv->keys, "size",
+						 (json_int_t)bench->load.size, "inflight",
+						 (json_int_t)kv->inflight, "verified", verified));
+	if (bench->sweep) {
+		json_object_set_new(object, "rows", rows = json_array());
+		for (unsigned int i = 0; i < points; i++)
+			json_array_append_new(rows, json_of(bench, (uint32_t)sweep_batches[i],
+							    &bench->outcomes[i]));
+	}
+	cli_print_json(object);
+}
+
+static void
+print_table(const struct bench *bench, unsigned int points)
+{
+	const struct kv_load *kv = &bench->load.kv;
+
+	printf("%" PRIu64 " keys of %s, %s; workload %s; %s over %s, %u in flight\n\n", kv->keys,
+	       cli_size_text(bench->load.size).text, distributions[kv->zipf],
+	       workloads[bench->workload], kv_modes[kv->one_sided], kv_transports[kv->transport],
+	       kv->inflight);
+	printf("%5s %12s %7s %9s %9s %12s %10s %9s\n", "batch", "records/s", "Gb/s", "p50 us",
+	       "p99 us", "server busy", "bytes/key", "verified");
+	for (unsigned int i = 0; i < points; i++) {
+		const struct outcome *outcome = &bench->outcomes[i];
+
+		printf("%5u %12.0f %7.2f %9.2f %9.2f ",
+		       bench->sweep ? (uint32_t)sweep_batches[i] : kv->batch, outcome->mops * 1e6,
+		       outcome->gbps, outcome->p50_us, outcome->p99_us);
+		if (isnan(outcome->server_busy))
+			printf("%12s", "-");
+		else
+			printf("%11.0f%%", 100 * outcome->server_busy);
+		if (isnan(outcome->bytes_per_key))
+			printf(" %10s", "-");
+		else
+			printf(" %10.0f", outcome->bytes_per_key);
+		printf(" %9s\n", outcome->verified ? "yes" : "NO");
+	}
+}
+
+static int
+draw(const struct bench *bench)
+{
+	double rates[POINTS], p50[POINTS], p99[POINTS];
+	const struct plot_line rate_line = {NULL, rates, true};
+	const struct plot_line latency_lines[] = {{"median", p50}, {"99th percentile", p99}};
+	const struct plot_panel panels[] = {{"million records a second", &rate_line, 1},
+					    {"latency of a get, us", latency_lines, 2}};
+
+	for (unsigned int i = 0; i < POINTS; i++) {
+		rates[i] = bench->outcomes[i].mops;
+		p50[i] = bench->outcomes[i].p50_us;
+		p99[i] = bench->outcomes[i].p99_us;
+	}
+	return plot_write(&(struct plot){"Batch size against throughput and latency",
+					 "keys in each get", sweep_batches, POINTS, true, panels,
+					 UROCE_DIM(panels)},
+			  bench->plot);
+}
+
+int
+cmd_kv_bench(int argc, char **argv)
+{
+	static struct bench bench = {.load = {KV_WORKLOAD(0, 1), .seconds = 2, .seed = 1},
+				     .workload = 2};
+	bool verified = true;
+	unsigned int points;
+	int error;
+
+	cli_expect_end(port_options_read(&bench.clients.site.port, argc, argv, options, help,
+					 take_option, &bench),
+		       argv);
+	complete_load(&bench);
+	points = bench.sweep ? POINTS : 1;
+	if (run(&bench, points) != CLI_DONE)
+		return CLI_FAILED;
+	for (unsigned int i = 0; i < points; i++)
+		verified = verified && bench.outcomes[i].verified;
+	if (bench.clients.json)
+		print_json(&bench, points, verified);
+	else
+		print_table(&bench, points);
+	if (bench.plot != NULL && (error = draw(&bench)) != 0)
+		return cli_failure("cannot write %s: %s", bench.plot, strerror(error));
+	return verified ? CLI_DONE : cli_failure("a value that was got is not one that was put");
+}

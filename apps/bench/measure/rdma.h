@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* One end of a uroce measurement. It uses the public API alone, as any program would. */
+
+#ifndef UROCE_MEASURE_RDMA_H
+#define UROCE_MEASURE_RDMA_H
+
+#include <uroce_engine.h>
+
+#include "bench/measure/side.h"
+#include "bench/measure/timing.h"
+#include "common/pattern.h"
+
+/* From the range set aside for benchmarks. The packets never leave memif. */
+#define RDMA_CLIENT_ADDRESS "198.18.0.1"
+#define RDMA_SERVER_ADDRESS "198.18.0.2"
+
+#define RDMA_GRH_LEN 40
+#define RDMA_POLL_BATCH 64
+
+/* A QP, with its own `slots` of the buffer. Message n of a flow uses slot n % slots. */
+struct flow {
+	struct ibv_qp *qp;
+	uint32_t remote_qpn;
+	uint32_t slot;	      /* of the next message to post */
+	uint32_t oldest_slot; /* of the next receive to complete */
+	uint64_t posted;
+	uint64_t completed;
+};
+
+struct rdma {
+	struct end *end;
+	const struct workload *load;
+	struct uroce_engine *engine;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_cq *cq;
+	struct ibv_ah *ah;
+	struct flow *flows; /* the busy ones, then the idle ones and the background's */
+	uint32_t qps;
+	uint32_t chain;
+	uint32_t depth; /* messages in flight on a flow: a multiple of `chain` */
+	uint32_t slots;
+	uint32_t lead; /* bytes of a slot before its message */
+	size_t stride;
+	uint8_t *buffer; /* laid out alike at both ends */
+	uint32_t lkey;
+	struct {
+		uint64_t buffer;
+		uint32_t rkey;
+	} remote;
+	uint64_t idle_since_ns;
+	uint32_t idle_passes;
+};
+
+static inline size_t
+rdma_offset(const struct rdma *rdma, uint32_t flow, uint32_t slot)
+{
+	return ((size_t)flow * rdma->slots + slot) * rdma->stride + rdma->lead;
+}
+
+static inline void
+rdma_expect(struct rdma *rdma, bool ok)
+{
+	if (uroce_unlikely(!ok))
+		rdma->end->outcome->verified = false;
+}
+
+/* Whether the server posts receives. A UC WRITE carries an immediate, so that arrivals count. */
+static inline bool
+rdma_uses_receives(const struct workload *load)
+{
+	return load->op == OP_SEND || (load->transport == TRANSPORT_UC && !load->latency);
+}
+
+/* An end's life, in three steps. */
+void rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf);
+void rdma_run(struct rdma *rdma);
+/* Starts DPDK and an engine, on the memif link of a pair. */
+void rdma_join(struct rdma *rdma);
+void rdma_close_engine(struct rdma *rdma);
+
+void rdma_exchange(struct end *end, const void *ours, void *theirs, size_t len);
+
+/* Makes a pass of the engine and takes its completions, which have all succeeded. */
+int rdma_poll(struct rdma *rdma, struct ibv_wc wcs[RDMA_POLL_BATCH]);
+
+/* The request for the workload's operation, but for what rdma_aim() sets. */
+void rdma_prepare(const struct rdma *rdma, struct ibv_send_wr *wr, struct ibv_sge *sge);
+
+/* Makes `wr` message `number` of a flow, between two offsets of the buffers. */
+static inline void
+rdma_aim(const struct rdma *rdma, struct ibv_send_wr *wr, uint32_t flow, uint64_t number,
+	 size_t local, size_t remote)
+{
+	wr->sg_list->addr = (uintptr_t)rdma->buffer + local;
+	if (rdma->load->transport == TRANSPORT_UD) {
+		wr->wr.ud.remote_qpn = rdma->flows[flow].remote_qpn;
+	} else if (workload_is_atomic(rdma->load)) {
+		/* Each flow counts in a word of its own, so message n finds n there. */
+		wr->wr.atomic.remote_addr = rdma->remote.buffer + rdma_offset(rdma, flow, 0);
+		wr->wr.atomic.compare_add = rdma->load->op == OP_CAS ? number : 1;
+		wr->wr.atomic.swap = number + 1;
+	} else {
+		wr->wr.rdma.remote_addr = rdma->remote.buffer + remote;
+	}
+}
+
+static inline void
+rdma_post(struct rdma *rdma, uint32_t flow, struct ibv_send_wr *wr)
+{
+	struct ibv_send_wr *bad;
+
+	end_require(ibv_post_send(rdma->flows[flow].qp, wr, &bad) == 0, "post a request");
+}
+
+/* Its wr_id is the flow. */
+void rdma_post_receive(struct rdma *rdma, uint32_t flow, size_t offset);
+/* The same for up to a poll's worth, as one chain. */
+void rdma_post_receives(struct rdma *rdma, uint32_t flow, const size_t *offsets, int count);
+
+/* Keeps the engine running until the other end's message is there, and reads it. */
+void rdma_receive_message(struct rdma *rdma, void *bytes, size_t len);
+
+void rdma_stream_client(struct rdma *rdma);
+void rdma_stream_server(struct rdma *rdma);
+void rdma_ping_client(struct rdma *rdma);
+void rdma_ping_server(struct rdma *rdma);
+
+#endif

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "bench/measure/timing.h"
+
+#include <stdlib.h>
+
+static int
+by_value(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
+}
+
+double
+median(double *values, unsigned int count)
+{
+	qsort(values, count, sizeof(*values), by_value);
+	return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+static unsigned int
+bucket_of(uint64_t ns)
+{
+	int shift = UROCE_MAX(63 - __builtin_clzll(ns | 1) - HISTOGRAM_BITS, 0);
+
+	return (shift << HISTOGRAM_BITS) + (ns >> shift);
+}
+
+static double
+percentile_ns(const struct histogram *histogram, double share)
+{
+	unsigned int bucket = 0;
+	int shift;
+
+	for (uint64_t seen = histogram->counts[0]; (double)seen < share * (double)histogram->total;)
+		seen += histogram->counts[++bucket];
+	shift = UROCE_MAX((int)(bucket >> HISTOGRAM_BITS) - 1, 0);
+	return (double)((uint64_t)(bucket - (shift << HISTOGRAM_BITS)) << shift);
+}
+
+void
+histogram_add(struct histogram *histogram, uint64_t ns)
+{
+	histogram->counts[bucket_of(ns)]++;
+	histogram->total++;
+}
+
+void
+histogram_merge(struct histogram *into, const struct histogram *from)
+{
+	for (size_t i = 0; i < UROCE_DIM(into->counts); i++)
+		into->counts[i] += from->counts[i];
+	into->total += from->total;
+}
+
+void
+histogram_report(const struct histogram *histogram, unsigned int legs, struct outcome *outcome)
+{
+	outcome->p50_us = percentile_ns(histogram, 0.5) / 1e3 / legs;
+	outcome->p99_us = percentile_ns(histogram, 0.99) / 1e3 / legs;
+}
+
+void
+time_trips(const struct workload *load, struct outcome *outcome, unsigned int legs,
+	   uint64_t (*trip)(void *arg, uint64_t number), void *arg)
+{
+	static struct histogram histogram;
+	struct run run = run_start(load);
+
+	while (run_goes_on(&run, histogram.total, clock_ns()))
+		histogram_add(&histogram, trip(arg, histogram.total));
+	outcome->seconds = run_seconds(&run);
+	outcome->messages = histogram.total;
+	histogram_report(&histogram, load->whole_trip ? 1 : legs, outcome);
+}

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The clock, the end of a run, and latency percentiles. */
+
+#ifndef UROCE_MEASURE_TIMING_H
+#define UROCE_MEASURE_TIMING_H
+
+#include "bench/measure/measure.h"
+#include "common/clock.h"
+
+struct run {
+	uint64_t start_ns;
+	uint64_t end_ns;
+	uint64_t iters;
+};
+
+static inline struct run
+run_start(const struct workload *load)
+{
+	uint64_t now_ns = clock_ns();
+
+	if (load->iters != 0)
+		return (struct run){now_ns, UROCE_NEVER, load->iters};
+	return (struct run){now_ns, now_ns + (uint64_t)(load->seconds * 1e9), UINT64_MAX};
+}
+
+/* However short the run, one message is sent. */
+static inline bool
+run_goes_on(const struct run *run, uint64_t messages, uint64_t now_ns)
+{
+	return messages == 0 || (messages < run->iters && now_ns < run->end_ns);
+}
+
+static inline double
+run_seconds(const struct run *run)
+{
+	return (double)(clock_ns() - run->start_ns) / 1e9;
+}
+
+/* Sorts `values`. */
+double median(double *values, unsigned int count);
+
+/* Each doubling of a time is cut into 256 steps, so a percentile is right to 0.4%. */
+#define HISTOGRAM_BITS 8
+
+struct histogram {
+	uint64_t total;
+	uint64_t counts[64 << HISTOGRAM_BITS];
+};
+
+void histogram_add(struct histogram *histogram, uint64_t ns);
+void histogram_merge(struct histogram *into, const struct histogram *from);
+/* Sets the outcome's percentiles, of times that are each `legs` latencies. */
+void histogram_report(const struct histogram *histogram, unsigned int legs,
+		      struct outcome *outcome);
+
+/*
+ * Calls `trip` with 0, 1, 2... until the run ends, and fills in the outcome. `trip` makes one round
+ * trip and returns its time, of which `legs` is the number that count as one latency.
+ */
+void time_trips(const struct workload *load, struct outcome *outcome, unsigned int legs,
+		uint64_t (*trip)(void *arg, uint64_t number), void *arg);
+
+#endif

@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The parts of 'uroce txn'. */
+
+#ifndef UROCE_APP_TXN_COMMAND_H
+#define UROCE_APP_TXN_COMMAND_H
+
+#include <stdio.h>
+
+#include "bench/txn/workload.h"
+#include "common/backend.h"
+#include "common/cli.h"
+
+#define TXN_PROTOCOLS 4
+#define TXN_MIXED TXN_PROTOCOLS /* each transaction draws one */
+#define TXN_MAX_DELAY_US 10000
+
+/* serve.c */
+struct txn_server {
+	struct site site;
+	struct uroce_txn_node_conf conf;
+	uint32_t node_count;
+	bool is_quiet, json;
+};
+
+/* Until SIGINT or SIGTERM. Returns an exit status. */
+int txn_server_run(struct txn_server *server);
+
+/* The nodes, and this thread's way to them. */
+struct txn_client {
+	struct site site;
+	struct uroce_txn_address nodes[UROCE_TXN_MAX_NODES];
+	struct uroce_txn_worker_conf conf;
+	uint32_t threads;
+	struct uroce_fabric *fabric;
+	pid_t own_nodes;
+	FILE *history;
+};
+
+/* cluster.c. With no addresses given, it starts nodes of its own. Exits on a failure. */
+void txn_client_open(struct txn_client *client);
+void txn_client_close(struct txn_client *client);
+
+/* The rest return 0, or an errno with a reason. */
+
+/* data.c */
+int txn_load(struct txn_client *client, const struct txn_workload *workload,
+	     const struct txn_sizes *sizes, uint32_t replicas);
+/* NULL, with a reason, also if the nodes hold another workload's tables. */
+struct uroce_txn_worker *txn_join(struct uroce_fabric *fabric,
+				  const struct uroce_txn_worker_conf *conf,
+				  const struct txn_workload *workload);
+int txn_check(struct txn_client *client, const struct txn_workload *workload, struct audit *audit);
+
+/* run.c */
+struct txn_run {
+	const struct txn_workload *workload;
+	int protocol;
+	bool is_contended;
+	double seconds;
+	uint64_t seed;
+};
+
+enum txn_figure {
+	FIGURE_KTPS,
+	FIGURE_ABORT_RATE,
+	FIGURE_P50,
+	FIGURE_P99,
+	FIGURE_ROUND_TRIPS,
+	FIGURE_DOORBELLS,
+	FIGURES
+};
+
+struct txn_result {
+	double figures[FIGURES]; /* NaN unless measured */
+	uint64_t commits;
+	int64_t credit;
+	const char *wrong;
+};
+
+int txn_run(struct txn_client *client, const struct txn_run *run, struct txn_result *result);
+
+/* report.c */
+struct txn_row {
+	const char *workload, *contention, *protocol;
+	struct txn_result result;
+	double over_farm, over_ford, over_fasst; /* medians of the rounds' ratios, or NaN */
+	bool is_checked;
+};
+
+void txn_print_heading(void);
+/* Of one workload. */
+void txn_print_rows(const struct txn_row *rows, size_t count);
+json_t *txn_json_of(const struct txn_row *row);
+int txn_plot(const struct txn_row *rows, size_t count, const char *path);
+
+#endif

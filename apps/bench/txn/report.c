@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The results of 'uroce txn': a table, JSON and a chart. */
+#include <math.h>
+
+#include "bench/txn/command.h"
+#include "common/plot.h"
+
+#define BAR "################"
+
+static const struct {
+	const char *key, *heading;
+	int width, decimals;
+	double scale;
+} columns[] = {
+	[FIGURE_KTPS] = {"ktps", "ktxn/s", 7, 1, 1},
+	[FIGURE_ABORT_RATE] = {"abort_rate", "aborts %", 8, 1, 100},
+	[FIGURE_P50] = {"p50_us", "p50 us", 7, 0, 1},
+	[FIGURE_P99] = {"p99_us", "p99 us", 7, 0, 1},
+	[FIGURE_ROUND_TRIPS] = {"round_trips_per_commit", "trips", 6, 1, 1},
+	[FIGURE_DOORBELLS] = {"doorbells_per_commit", "doorbells", 9, 2, 1},
+};
+
+static bool
+has_verdict(const struct txn_row *row)
+{
+	return row->is_checked || row->result.wrong != NULL;
+}
+
+void
+txn_print_heading(void)
+{
+	printf("%-9s %-10s %-8s", "workload", "contention", "protocol");
+	for (int i = 0; i < FIGURES; i++)
+		printf(" %*s", columns[i].width, columns[i].heading);
+	puts(" consistent");
+}
+
+void
+txn_print_rows(const struct txn_row *rows, size_t count)
+{
+	double most = 0;
+
+	for (size_t i = 0; i < count; i++)
+		most = fmax(most, rows[i].result.figures[FIGURE_KTPS]);
+	for (const struct txn_row *row = rows; row < rows + count; row++) {
+		const double *figures = row->result.figures;
+
+		printf("%-9s %-10s %-8s", row->workload, row->contention, row->protocol);
+		for (int i = 0; i < FIGURES; i++) {
+			if (isnan(figures[i]))
+				printf(" %*s", columns[i].width, "-");
+			else
+				printf(" %*.*f", columns[i].width, columns[i].decimals,
+				       figures[i] * columns[i].scale);
+		}
+		printf(" %-3s", !has_verdict(row) ? "-" : row->result.wrong == NULL ? "yes" : "NO");
+		if (count > 1 && most > 0)
+			printf(" %.*s",
+			       (int)lround(figures[FIGURE_KTPS] / most * (sizeof(BAR) - 1)), BAR);
+		putchar('\n');
+	}
+	fflush(stdout);
+}
+
+json_t *
+txn_json_of(const struct txn_row *row)
+{
+	json_t *object =
+		json_pack("{ss ss ss sI}", "workload", row->workload, "contention", row->contention,
+			  "protocol", row->protocol, "commits", row->result.commits);
+
+	for (int i = 0; i < FIGURES; i++)
+		json_object_set_new(object, columns[i].key, cli_json_real(row->result.figures[i]));
+	json_object_set_new(object, "consistent",
+			    has_verdict(row) ? json_boolean(row->result.wrong == NULL)
+					     : json_null());
+	if (!isnan(row->over_farm))
+		json_object_update_new(
+			object, json_pack("{so so so}", "over_farm", cli_json_real(row->over_farm),
+					  "over_ford", cli_json_real(row->over_ford), "over_fasst",
+					  cli_json_real(row->over_fasst)));
+	return object;
+}
+
+int
+txn_plot(const struct txn_row *rows, size_t count, const char *path)
+{
+	enum {
+		MOST_GROUPS = 6
+	};
+	double rates[TXN_PROTOCOLS][MOST_GROUPS], aborts[TXN_PROTOCOLS][MOST_GROUPS];
+	struct plot_line rate_bars[TXN_PROTOCOLS], abort_bars[TXN_PROTOCOLS];
+	const struct plot_panel panels[] = {{"throughput, % of the best", rate_bars, TXN_PROTOCOLS},
+					    {"attempts that abort, %", abort_bars, TXN_PROTOCOLS}};
+	char names[MOST_GROUPS][32];
+	const char *groups[MOST_GROUPS];
+	int error;
+
+	for (size_t group = 0; group < count / TXN_PROTOCOLS; group++, rows += TXN_PROTOCOLS) {
+		double most = 1e-9;
+
+		snprintf(names[group], sizeof(names[group]), "%s %s", rows->workload,
+			 rows->contention);
+		groups[group] = names[group];
+		for (int i = 0; i < TXN_PROTOCOLS; i++)
+			most = fmax(most, rows[i].result.figures[FIGURE_KTPS]);
+		for (int i = 0; i < TXN_PROTOCOLS; i++) {
+			rates[i][group] = 100 * rows[i].result.figures[FIGURE_KTPS] / most;
+			aborts[i][group] = fmax(100 * rows[i].result.figures[FIGURE_ABORT_RATE], 0);
+			rate_bars[i] = (struct plot_line){rows[i].protocol, rates[i]};
+			abort_bars[i] = (struct plot_line){NULL, aborts[i]};
+		}
+	}
+	error = plot_write(&(struct plot){"Protocols by workloads", "workload and contention",
+					  .point_count = count / TXN_PROTOCOLS, .panels = panels,
+					  UROCE_DIM(panels), groups},
+			   path);
+	return error == 0 ? 0 : uroce_fail(error, "cannot write %s: %s", path, strerror(error));
+}

@@ -1,0 +1,275 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Running a workload: a worker on each thread, and a terminal on each of its fibers. */
+#include <math.h>
+#include <pthread.h>
+#include <rte_launch.h>
+#include <stdatomic.h>
+
+#include "bench/measure/timing.h"
+#include "bench/txn/command.h"
+
+/* After a conflict, a terminal waits for a random time. Its limit doubles with each one. */
+#define FIRST_BACKOFF_NS (2 * UROCE_US)
+#define MOST_DOUBLINGS 9
+
+struct terminal {
+	struct thread *thread;
+	uint32_t number;
+};
+
+struct thread {
+	struct team *team;
+	pthread_t id;
+	struct uroce_fabric *fabric;
+	struct uroce_txn_worker *worker;
+	uint64_t now_ns, end_ns;
+	struct terminal terminals[UROCE_TXN_MAX_INFLIGHT];
+
+	struct uroce_failure failure;
+	struct uroce_txn_worker_stats stats;
+	uint64_t start_ns;
+	int64_t credit;
+	const char *wrong;
+	struct histogram latencies;
+};
+
+struct team {
+	struct txn_client *client;
+	const struct txn_run *run;
+	_Atomic uint32_t ready, ended;
+	_Atomic bool has_failed;
+	struct thread threads[];
+};
+
+static void
+fail(struct thread *thread, int error)
+{
+	if (!atomic_exchange(&thread->team->has_failed, true))
+		uroce_failure_keep(&thread->failure, error);
+}
+
+static bool
+goes_on(const struct thread *thread)
+{
+	return thread->now_ns < thread->end_ns &&
+	       !atomic_load_explicit(&thread->team->has_failed, memory_order_relaxed);
+}
+
+/* Until it has committed or rolled back, or the run has ended. */
+static void
+transact(struct thread *thread, const struct attempt *inputs, struct uroce_rng *rng)
+{
+	const struct txn_run *run = thread->team->run;
+	int protocol = run->protocol == TXN_MIXED ? (int)uroce_rng_below(rng, TXN_PROTOCOLS)
+						  : run->protocol;
+	uint64_t start_ns = thread->now_ns;
+
+	for (uint32_t conflicts = 0; goes_on(thread); conflicts++) {
+		struct attempt attempt = *inputs;
+		uint64_t limit_ns = FIRST_BACKOFF_NS << UROCE_MIN(conflicts, MOST_DOUBLINGS);
+		int error;
+
+		attempt.txn = uroce_txn_begin(thread->worker, protocol);
+		run->workload->run(&attempt);
+		error = attempt.rolls_back ? uroce_txn_abort(attempt.txn)
+					   : uroce_txn_commit(attempt.txn);
+		if (error == 0 && !attempt.rolls_back) {
+			histogram_add(&thread->latencies, thread->now_ns - start_ns);
+			thread->credit += attempt.credit;
+			thread->wrong = attempt.wrong != NULL ? attempt.wrong : thread->wrong;
+		}
+		if (error != 0 && error != EAGAIN)
+			fail(thread, error);
+		if (error != EAGAIN)
+			return;
+		for (uint64_t until_ns = thread->now_ns + uroce_rng_below(rng, limit_ns);
+		     thread->now_ns < until_ns;)
+			uroce_txn_yield(thread->worker);
+	}
+}
+
+static void
+run_terminal(void *arg)
+{
+	const struct terminal *terminal = arg;
+	struct thread *thread = terminal->thread;
+	const struct txn_run *run = thread->team->run;
+	struct uroce_rng seeds = {run->seed << 16 | terminal->number}, chance = {~seeds.state};
+	struct attempt inputs = {.tables = uroce_txn_worker_schema(thread->worker)->tables,
+				 run->is_contended,
+				 terminal->number};
+
+	while (goes_on(thread)) {
+		inputs.rng.state = uroce_rng_next(&seeds);
+		transact(thread, &inputs, &chance);
+	}
+}
+
+static void
+record(void *history, const struct uroce_txn_access *accesses, uint32_t count)
+{
+	flockfile(history);
+	for (const struct uroce_txn_access *access = accesses; access < accesses + count; access++)
+		fprintf(history, "%c:%u:%" PRIu64 ":%" PRIu64 "%c", access->is_written ? 'w' : 'r',
+			access->table, access->key, access->version,
+			access + 1 < accesses + count ? ' ' : '\n');
+	funlockfile(history);
+}
+
+/* Keeps its own sessions up meanwhile, and the first thread its lcore's queues. */
+static void
+await_count(struct thread *thread, const _Atomic uint32_t *count)
+{
+	for (; *count < thread->team->client->threads; thread->fabric->progress(thread->fabric))
+		if (thread->worker != NULL)
+			uroce_txn_worker_poll(thread->worker);
+}
+
+static void
+join(struct thread *thread)
+{
+	struct team *team = thread->team;
+	struct uroce_txn_worker_conf conf = team->client->conf;
+
+	conf.sibling = team->threads[0].worker;
+	conf.on_commit = team->client->history != NULL ? record : NULL;
+	conf.arg = team->client->history;
+	if (thread->fabric == NULL ||
+	    (thread->worker = txn_join(thread->fabric, &conf, team->run->workload)) == NULL)
+		fail(thread, errno);
+}
+
+static void
+work(struct thread *thread)
+{
+	struct team *team = thread->team;
+	uint32_t inflight = team->client->conf.inflight;
+	struct uroce_txn_worker_stats before;
+
+	team->ready++;
+	if (thread->worker == NULL)
+		return;
+	await_count(thread, &team->ready);
+	before = *uroce_txn_worker_stats(thread->worker);
+	thread->start_ns = thread->now_ns = clock_ns();
+	thread->end_ns = thread->start_ns + (uint64_t)(team->run->seconds * 1e9);
+	for (uint32_t i = 0; i < inflight; i++) {
+		thread->terminals[i] =
+			(struct terminal){thread, (thread - team->threads) * inflight + i};
+		if (uroce_txn_spawn(thread->worker, run_terminal, &thread->terminals[i]) != 0)
+			fail(thread, ENOMEM);
+	}
+	while (uroce_txn_worker_poll(thread->worker) != 0) {
+		thread->fabric->progress(thread->fabric);
+		thread->now_ns = clock_ns();
+	}
+	thread->stats = *uroce_txn_worker_stats(thread->worker);
+	thread->stats.doorbells -= before.doorbells;
+	uroce_txn_worker_destroy(thread->worker);
+	thread->worker = NULL;
+}
+
+static int
+run_lcore(void *arg)
+{
+	struct thread *thread = arg;
+	struct team *team = thread->team;
+
+	thread->fabric = site_open_lane(&team->client->site, thread - team->threads);
+	join(thread);
+	work(thread);
+	if (thread->fabric != NULL)
+		site_close_lane(&team->client->site, thread->fabric);
+	team->ended++;
+	return 0;
+}
+
+static void *
+run_pthread(void *thread)
+{
+	run_lcore(thread);
+	return NULL;
+}
+
+static void
+run_team(struct team *team)
+{
+	const struct site *site = &team->client->site;
+	struct thread *first = team->threads;
+
+	for (uint32_t i = 1; i < team->client->threads; i++) {
+		struct thread *thread = &team->threads[i];
+
+		if ((site->engine != NULL
+			     ? rte_eal_remote_launch(run_lcore, thread, site->lcores[i])
+			     : pthread_create(&thread->id, NULL, run_pthread, thread)) != 0)
+			exit(cli_failure("cannot start thread %u", i));
+	}
+	work(first);
+	team->ended++;
+	await_count(first, &team->ended);
+	for (uint32_t i = 1; i < team->client->threads; i++) {
+		if (site->engine != NULL)
+			rte_eal_wait_lcore(site->lcores[i]);
+		else
+			pthread_join(team->threads[i].id, NULL);
+	}
+}
+
+static int
+sum_up(struct team *team, struct txn_result *result)
+{
+	struct histogram *latencies = &team->threads[0].latencies;
+	double conflicts = 0, round_trips = 0, doorbells = 0, commits;
+	uint64_t start_ns = UINT64_MAX, end_ns = 0;
+	struct outcome outcome;
+
+	*result = (struct txn_result){0};
+	for (struct thread *thread = team->threads; thread < team->threads + team->client->threads;
+	     thread++) {
+		if (thread->failure.error != 0)
+			return uroce_failure_raise(&thread->failure);
+		if (thread != team->threads)
+			histogram_merge(latencies, &thread->latencies);
+		start_ns = UROCE_MIN(start_ns, thread->start_ns);
+		end_ns = UROCE_MAX(end_ns, thread->now_ns);
+		conflicts += (double)thread->stats.conflicts;
+		round_trips += (double)thread->stats.round_trips;
+		doorbells += (double)thread->stats.doorbells;
+		result->commits += thread->stats.commits;
+		result->credit += thread->credit;
+		result->wrong = thread->wrong != NULL ? thread->wrong : result->wrong;
+	}
+	histogram_report(latencies, 1, &outcome);
+	commits = (double)result->commits;
+	result->figures[FIGURE_KTPS] = commits / (double)(end_ns - start_ns) * 1e6;
+	result->figures[FIGURE_ABORT_RATE] = conflicts / (conflicts + commits);
+	result->figures[FIGURE_P50] = commits != 0 ? outcome.p50_us : NAN;
+	result->figures[FIGURE_P99] = commits != 0 ? outcome.p99_us : NAN;
+	result->figures[FIGURE_ROUND_TRIPS] = commits != 0 ? round_trips / commits : NAN;
+	result->figures[FIGURE_DOORBELLS] = commits != 0 ? doorbells / commits : NAN;
+	return 0;
+}
+
+int
+txn_run(struct txn_client *client, const struct txn_run *run, struct txn_result *result)
+{
+	struct team *team = calloc(1, sizeof(*team) + client->threads * sizeof(*team->threads));
+	int error;
+
+	if (team == NULL)
+		return uroce_fail(ENOMEM, "no memory for the threads");
+	team->client = client;
+	team->run = run;
+	team->threads[0].team = team;
+	team->threads[0].fabric = client->fabric;
+	for (uint32_t i = 1; i < client->threads; i++)
+		team->threads[i].team = team;
+	join(team->threads);
+	if (!team->has_failed)
+		run_team(team);
+	error = sum_up(team, result);
+	free(team);
+	return error;
+}

@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* TPC-C's first population: clause 4.3, with its counts of items and customers scaled. */
+#include <math.h>
+
+#include "bench/txn/tpcc.h"
+
+#define UNCONTENDED_WAREHOUSES 16
+#define FIRST_PAYMENT 1000
+
+void
+tpcc_lay_out(const struct txn_sizes *sizes, struct uroce_txn_table *tables)
+{
+	uint64_t warehouses = sizes->warehouses != 0 ? sizes->warehouses
+			      : sizes->is_contended  ? 1
+						     : UNCONTENDED_WAREHOUSES;
+	uint32_t items = lround(100000 * sizes->scale), customers = lround(3000 * sizes->scale);
+	/* Chance gives some districts more than their share. */
+	uint32_t orders = customers +
+			  sizes->orders / UROCE_MIN(warehouses, sizes->terminals) / DISTRICTS + 100;
+	const struct {
+		uint32_t in_warehouse, size;
+	} shapes[] = {
+		[WAREHOUSE] = {1, sizeof(struct warehouse)},
+		[WAREHOUSE_YTD] = {1, sizeof(int64_t)},
+		[DISTRICT] = {DISTRICTS, sizeof(struct district)},
+		[CUSTOMER] = {DISTRICTS * customers, sizeof(struct customer)},
+		[HISTORY] = {DISTRICTS * orders, sizeof(struct history)},
+		[ORDER] = {DISTRICTS * orders, sizeof(struct order)},
+		[NEW_ORDER] = {DISTRICTS * orders, 0},
+		[ORDER_LINE] = {DISTRICTS * orders * MOST_LINES, sizeof(struct order_line)},
+		[STOCK] = {items, sizeof(struct stock)},
+		[BY_NAME] = {DISTRICTS * (customers / 3), sizeof(uint32_t)},
+		[LAST_ORDER] = {DISTRICTS * customers, sizeof(uint32_t)},
+		[OLDEST_NEW] = {DISTRICTS, sizeof(uint32_t)},
+	};
+
+	for (int i = 0; i < TPCC_TABLES; i++)
+		tables[i] = (struct uroce_txn_table){warehouses * shapes[i].in_warehouse,
+						     shapes[i].size, shapes[i].in_warehouse};
+	tables[ITEM] = (struct uroce_txn_table){items, sizeof(struct item), 1};
+}
+
+/* A row is made from its key alone, so that any other can look at it. */
+static struct uroce_rng
+rng_of(enum tpcc_table table, uint64_t key)
+{
+	struct uroce_rng seed = {key * TPCC_TABLES + table};
+
+	return (struct uroce_rng){uroce_rng_next(&seed)};
+}
+
+static uint32_t
+first_new_order(const struct uroce_txn_table *tables)
+{
+	return rows_in_district(tables, CUSTOMER) * 7 / 10;
+}
+
+/* Customers have their first orders in reverse, so this also gives a customer's order. */
+static uint32_t
+customer_of_order(const struct uroce_txn_table *tables, uint32_t order)
+{
+	return rows_in_district(tables, CUSTOMER) - 1 - order;
+}
+
+static struct order
+order_at(const struct uroce_txn_table *tables, uint64_t key)
+{
+	struct uroce_rng rng = rng_of(ORDER, key);
+	uint32_t number = key % rows_in_district(tables, ORDER);
+	uint8_t carrier = number < first_new_order(tables) ? 1 + uroce_rng_below(&rng, 10) : 0;
+
+	return (struct order){customer_of_order(tables, number), 1, carrier,
+			      5 + uroce_rng_below(&rng, 11), true};
+}
+
+static uint32_t
+middle_customer(const struct uroce_txn_table *tables, uint64_t district, uint32_t name)
+{
+	uint32_t names = rows_in_district(tables, BY_NAME),
+		 customers = rows_in_district(tables, CUSTOMER);
+	uint32_t matches[3000] = {name}, count = 1;
+	struct uroce_rng rng = rng_of(BY_NAME, district);
+
+	for (uint32_t customer = names; customer < customers; customer++)
+		if (non_uniform(&rng, 255, names) == name)
+			matches[count++] = customer;
+	return matches[(count - 1) / 2];
+}
+
+static bool
+fill_line(const struct uroce_txn_table *tables, uint64_t key, struct order_line *line)
+{
+	struct uroce_rng rng = rng_of(ORDER_LINE, key);
+	struct order order = order_at(tables, key / MOST_LINES);
+
+	*line = (struct order_line){uroce_rng_below(&rng, tables[ITEM].rows),
+				    .delivery_date = order.carrier != 0,
+				    key / tables[ORDER_LINE].block, 5};
+	line->amount = order.carrier != 0 ? 0 : 1 + uroce_rng_below(&rng, 999999);
+	return key % MOST_LINES < order.lines;
+}
+
+bool
+tpcc_fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t key, void *value)
+{
+	uint64_t rows = UROCE_MAX(rows_in_district(tables, table), 1), row = key % rows;
+	int64_t customers = rows_in_district(tables, CUSTOMER);
+	struct uroce_rng rng = rng_of(table, key);
+	uint32_t chance = uroce_rng_next(&rng);
+
+	switch (table) {
+	case WAREHOUSE:
+		((struct warehouse *)value)->tax = chance % 2001;
+		return true;
+	case WAREHOUSE_YTD:
+		*(int64_t *)value = DISTRICTS * customers * FIRST_PAYMENT;
+		return true;
+	case DISTRICT:
+		*(struct district *)value = (struct district){customers * FIRST_PAYMENT,
+							      chance % 2001, customers, customers};
+		return true;
+	case CUSTOMER:
+		*(struct customer *)value = (struct customer){
+			-FIRST_PAYMENT, FIRST_PAYMENT, chance % 5001, 1, 0, chance % 10 == 0};
+		return true;
+	case HISTORY:
+		*(struct history *)value = (struct history){
+			key_in(tables, CUSTOMER, key / rows, row), FIRST_PAYMENT, 1};
+		return row < (uint64_t)customers;
+	case ORDER:
+		*(struct order *)value = order_at(tables, key);
+		return row < (uint64_t)customers;
+	case NEW_ORDER:
+		return row >= first_new_order(tables) && row < (uint64_t)customers;
+	case ORDER_LINE:
+		return row / MOST_LINES < (uint64_t)customers && fill_line(tables, key, value);
+	case ITEM:
+		((struct item *)value)->price = 100 + chance % 9901;
+		return true;
+	case STOCK:
+		((struct stock *)value)->quantity = 10 + chance % 91;
+		return true;
+	default:
+		*(uint32_t *)value = table == BY_NAME ? middle_customer(tables, key / rows, row)
+				     : table == LAST_ORDER ? customer_of_order(tables, row)
+							   : first_new_order(tables);
+		return true;
+	}
+}

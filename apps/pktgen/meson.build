@@ -1,0 +1,10 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'cmd_pktgen.c',
+        'defects.c',
+        'main.c',
+        'send.c',
+        'sink.c',
+        'stream.c',
+)

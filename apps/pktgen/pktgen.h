@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The generator's parts: a stream of frames, its defects, where it goes, and a sink for it. */
+
+#ifndef UROCE_PKTGEN_H
+#define UROCE_PKTGEN_H
+
+#include "common/backend.h"
+#include "common/command.h"
+#include "common/pattern.h"
+#include "sim/faults.h"
+#include "wire/path.h"
+
+#define PKTGEN_MAX_QPS 65536
+#define PKTGEN_MAX_SIZES 16
+#define PKTGEN_SOURCE_QPN 0x11
+/* A sink's region: valid messages go to its first part, and defective packets aim at the guard. */
+#define PKTGEN_DATA_BYTES WALK_BYTES
+#define PKTGEN_GUARD_BYTES 8192
+#define PKTGEN_POISON 0xdb
+
+/* Each defect, and the counter of an engine that drops it. */
+#define PKTGEN_DEFECTS(X) \
+	X(ICRC, "icrc", rx_icrc_encapsulated) \
+	X(TRUNCATED, "truncated", drop_truncated) \
+	X(CHECKSUM, "checksum", drop_bad_ip) \
+	X(FRAGMENT, "fragment", drop_bad_ip) \
+	X(LENGTH, "length", drop_bad_length) \
+	X(VERSION, "version", drop_bad_version) \
+	X(OPCODE, "opcode", drop_bad_opcode) \
+	X(PKEY, "pkey", drop_bad_pkey) \
+	X(QP, "qp", drop_no_qp) \
+	X(SERVICE, "service", drop_wrong_service) \
+	X(ADDRESS, "address", drop_wrong_address) \
+	X(PSN, "psn", out_of_sequence) \
+	X(QKEY, "qkey", drop_bad_qkey) \
+	X(RKEY, "rkey", refused_requests) \
+	X(RANGE, "range", refused_requests)
+
+#define PKTGEN_DEFECT_NAME(name, word, counter) PKTGEN_##name,
+/* clang-format off */
+enum pktgen_defect {
+	PKTGEN_DEFECTS(PKTGEN_DEFECT_NAME)
+	PKTGEN_DEFECT_COUNT,
+};
+/* clang-format on */
+
+/* Both end with NULL. */
+extern const char *const pktgen_defect_names[], *const pktgen_defect_counters[];
+
+struct pktgen_conf {
+	struct site site;
+	struct uroce_path_conf path; /* a sink's peer is `dest` too */
+	bool has_dest_mac;
+	enum uroce_service service;
+	bool sends; /* and not WRITEs */
+	uint32_t mtu, psn, rkey;
+	uint64_t va;
+	uint32_t qp_count, qpns[PKTGEN_MAX_QPS];
+	unsigned int size_count;
+	struct {
+		uint32_t bytes, weight_so_far;
+	} sizes[PKTGEN_MAX_SIZES];
+	uint32_t defects; /* a bit for each; until pktgen_check(), the one after them stands for all
+			   */
+	double defect_rate;
+	double pps, gbps; /* 0 for no limit */
+	double seconds;
+	uint64_t count, seed;
+	const char *pcap;
+	bool json;
+};
+
+struct pktgen_stream {
+	const struct pktgen_conf *conf;
+	struct uroce_rng rng;
+	struct uroce_path path;
+	uint32_t qp;		 /* whose turn it is */
+	uint32_t at, size, done; /* the message in progress: its place in the data, and its bytes */
+	uint64_t frames, bytes, messages, defects[PKTGEN_DEFECT_COUNT];
+	uint32_t psns[PKTGEN_MAX_QPS];
+	uint8_t data[PKTGEN_DATA_BYTES];
+};
+
+/* Once the source and the MTU are known: settles "all" defects. Returns 0, or EINVAL with a reason.
+ */
+int pktgen_check(struct pktgen_conf *conf);
+
+void pktgen_stream_init(struct pktgen_stream *stream, const struct pktgen_conf *conf);
+/* Into UROCE_MAX_FRAME bytes. */
+void pktgen_stream_next(struct pktgen_stream *stream, struct uroce_frame *frame);
+/* When the next frame is due, counted from the first. */
+uint64_t pktgen_stream_due_ns(const struct pktgen_stream *stream);
+
+/* What the stream would need in order to have that defect; or NULL. */
+const char *pktgen_defect_obstacle(const struct pktgen_conf *conf, enum pktgen_defect defect);
+/* `hdr` is of a good message of one packet. */
+void pktgen_build_defect(struct pktgen_stream *stream, enum pktgen_defect defect,
+			 struct uroce_headers *hdr, struct uroce_frame *frame);
+
+struct pktgen_result {
+	uint64_t elapsed_ns;
+	uint64_t unsent; /* of the stream's frames: the port did not take them */
+};
+
+/* These return 0, or an errno with a reason. */
+int pktgen_send(struct pktgen_conf *conf, struct pktgen_stream *stream,
+		struct pktgen_result *result);
+int pktgen_write(const struct pktgen_conf *conf, struct pktgen_stream *stream,
+		 struct pktgen_result *result);
+
+cli_command_fn cmd_pktgen;
+
+/* Returns the exit status. */
+int pktgen_sink(struct pktgen_conf *conf);
+
+#endif /* UROCE_PKTGEN_H */

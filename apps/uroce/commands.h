@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* The commands that the 'uroce' program holds itself. */
+
+#ifndef UROCE_COMMANDS_H
+#define UROCE_COMMANDS_H
+
+#include "common/command.h"
+
+cli_command_fn cmd_analyze, cmd_capture, cmd_doctor, cmd_kv, cmd_run, cmd_serve, cmd_sim, cmd_stat,
+	cmd_switch;
+cli_command_fn cmd_kv_serve, cmd_kv_host, cmd_kv_get, cmd_kv_put, cmd_kv_del;
+
+#endif

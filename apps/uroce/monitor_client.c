@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+#include "uroce/monitor_client.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "verbs/ipc_client.h"
+
+/* Every lcore may take a second not to answer, twice. */
+#define PATIENCE_SECONDS (2 * UROCE_MAX_LANES + 5)
+
+static int
+connect_to_process(pid_t pid)
+{
+	int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	struct sockaddr_un address;
+	socklen_t len = uroce_monitor_address(pid, &address);
+	struct ucred peer;
+
+	/* Anyone can take an abstract name. */
+	if (connect(connection, (void *)&address, len) == 0 &&
+	    getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) ==
+		    0 &&
+	    peer.pid == pid)
+		return connection;
+	close(connection);
+	if (kill(pid, 0) != 0 && errno == ESRCH)
+		uroce_set_error(ESRCH, "there is no process %d", pid);
+	else
+		uroce_set_error(ENODEV,
+				"process %d has no engine, or is in another network namespace; for "
+				"a program under 'uroce run', leave --pid out",
+				pid);
+	return -1;
+}
+
+/* Returns how many processes have an engine, and names them in `list`. */
+static unsigned int
+find_engines(pid_t *last, char *list, size_t size)
+{
+	FILE *sockets = fopen("/proc/net/unix", "re");
+	unsigned int count = 0;
+	char line[512];
+
+	while (sockets != NULL && fgets(line, sizeof(line), sockets) != NULL) {
+		const char *name = strstr(line, " @" UROCE_MONITOR_NAME);
+
+		/* Its connections have the name too, but not the flag of a listener. */
+		if (name == NULL || strstr(line, " 00010000 ") == NULL)
+			continue;
+		*last = (pid_t)strtol(name + strlen(" @" UROCE_MONITOR_NAME), NULL, 10);
+		snprintf(list + strlen(list), size - strlen(list), "%s%d", count++ != 0 ? ", " : "",
+			 *last);
+	}
+	if (sockets != NULL)
+		fclose(sockets);
+	return count;
+}
+
+static int
+connect_to_any(void)
+{
+	int connection = uroce_ipc_open_monitor();
+	char list[128] = "";
+	unsigned int count;
+	pid_t pid = 0;
+
+	/* Whoever names a socket means that daemon. */
+	if (connection >= 0 || errno != ENODEV || getenv("UROCE_SOCKET") != NULL)
+		return connection;
+	count = find_engines(&pid, list, sizeof(list));
+	if (count > 1)
+		uroce_set_error(ENODEV,
+				"no daemon is up, and the processes %s each have an engine: choose "
+				"with --pid",
+				list);
+	return count == 1 ? connect_to_process(pid) : -1;
+}
+
+int
+watch_connect(pid_t pid)
+{
+	int connection = pid != 0 ? connect_to_process(pid) : connect_to_any();
+
+	if (connection >= 0)
+		setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO,
+			   &(struct timeval){PATIENCE_SECONDS, 0}, sizeof(struct timeval));
+	return connection;
+}
+
+int
+watch_ask(int connection, struct uroce_question *question, struct watch_answer *answer)
+{
+	struct uroce_handshake_reply reply;
+	struct stat status;
+	struct uroce_fds fds;
+
+	snprintf(question->release, sizeof(question->release), "%s", UROCE_VERSION);
+	uroce_message_send(connection, question, sizeof(*question), NULL);
+	/* After a refusal, the reset may come before the reason. */
+	if (!uroce_message_receive(connection, &reply, sizeof(reply), &fds) &&
+	    (errno != ECONNRESET ||
+	     !uroce_message_receive(connection, &reply, sizeof(reply), &fds)))
+		return errno == EAGAIN
+			       ? uroce_fail(ETIMEDOUT,
+					    "the engine does not answer: is its process stopped?")
+			       : uroce_fail(ECONNRESET, "the engine has ended");
+	if (reply.error != 0)
+		return uroce_fail(reply.error, "%.*s", UROCE_REASON_SIZE - 1, reply.reason);
+	answer->memory = MAP_FAILED;
+	if (fds.count == 1 && fstat(fds.fd[0], &status) == 0) {
+		answer->size = status.st_size;
+		answer->memory =
+			mmap(NULL, answer->size, PROT_READ | PROT_WRITE, MAP_SHARED, fds.fd[0], 0);
+	}
+	uroce_fds_close(&fds);
+	return answer->memory != MAP_FAILED ? 0
+					    : uroce_fail(ENOMEM, "cannot map the engine's answer");
+}
