@@ -34,7 +34,7 @@ def test_instructions_for_a_packet(row, tmp_path):
     output("env", "GLIBC_TUNABLES=glibc.cpu.hwcaps=-ERMS,-FSRM,-AVX_Fast_Unaligned_Load",
            "valgrind", "--tool=callgrind", "--trace-children=yes",
            f"--callgrind-out-file={tmp_path}/%p",
-           "--collect-atstart=no", "--toggle-collect=solo_re*_pass*",
+           "--collect-atstart=no", "--toggle-collect=timed_re*_pass*",
            UROCE, "bench", "cycles", "--only", row, "--pairs", 1, "--iters", PACKETS // packets)
     total = sum(int(re.search(r"^totals: (\d+)", path.read_text(), re.M)[1])
                 for path in tmp_path.iterdir())

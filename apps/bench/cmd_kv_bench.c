@@ -82,7 +82,7 @@ struct bench {
 	int workload;
 	bool sweep;
 	const char *plot;
-	struct outcome outcomes[POINTS];
+	struct result results[POINTS];
 };
 
 static void
@@ -136,14 +136,15 @@ take_option(void *arg, int option)
 static void
 complete_load(struct bench *bench)
 {
-	const struct site *site = &bench->clients.site;
+	const struct backend *backend = &bench->clients.backend;
 	struct workload *load = &bench->load;
 	struct kv_load *kv = &load->kv;
 	uint64_t most_batch = bench->sweep ? UROCE_KV_MAX_ITEMS : kv->batch;
 
 	if (bench->clients.count != 0 && (load->faults.loss != 0 || kv->receive_size != 0))
 		cli_usage_error("--loss and --receive-size are for its own server, not --connect");
-	if (bench->clients.count == 0 && (site->device != NULL || site->port.conf.port != NULL))
+	if (bench->clients.count == 0 &&
+	    (backend->device != NULL || backend->port.conf.port != NULL))
 		cli_usage_error("--port and --device go with --connect");
 	if (most_batch * kv->inflight * load->size > MAX_BUFFERS)
 		cli_usage_error(
@@ -153,7 +154,7 @@ complete_load(struct bench *bench)
 	kv->updates = update_shares[bench->workload];
 	kv->transport = bench->clients.conf.transport;
 	kv->timeout_ms = bench->clients.conf.timeout_ms;
-	load->tuning = site->port.conf.tuning;
+	load->tuning = backend->port.conf.tuning;
 	bench->clients.conf.credits = kv->inflight;
 }
 
@@ -170,8 +171,8 @@ run(struct bench *bench, unsigned int points)
 		if (bench->sweep)
 			bench->load.kv.batch = (uint32_t)sweep_batches[i];
 		if (clients->count != 0)
-			kv_drive(&bench->load, &target, &bench->outcomes[i]);
-		else if (measure(&bench->load, &bench->outcomes[i]) != 0)
+			kv_run_client(&bench->load, &target, &bench->results[i]);
+		else if (measure(&bench->load, &bench->results[i]) != 0)
 			return cli_failure("%s", uroce_last_error());
 	}
 	if (clients->count != 0)
@@ -180,14 +181,14 @@ run(struct bench *bench, unsigned int points)
 }
 
 static json_t *
-json_of(const struct bench *bench, uint32_t batch, const struct outcome *outcome)
+json_of(const struct bench *bench, uint32_t batch, const struct result *result)
 {
 	return json_pack("{sI sI sf sf so so so so sb}", "batch", (json_int_t)batch, "records",
-			 outcome->messages, "records_per_s", outcome->mops * 1e6, "gbps",
-			 outcome->gbps, "p50_us", cli_json_real(outcome->p50_us), "p99_us",
-			 cli_json_real(outcome->p99_us), "server_busy",
-			 cli_json_real(outcome->server_busy), "bytes_per_key",
-			 cli_json_real(outcome->bytes_per_key), "verified", outcome->verified);
+			 result->messages, "records_per_s", result->mops * 1e6, "gbps",
+			 result->gbps, "p50_us", cli_json_real(result->p50_us), "p99_us",
+			 cli_json_real(result->p99_us), "server_busy",
+			 cli_json_real(result->server_busy), "bytes_per_key",
+			 cli_json_real(result->bytes_per_key), "verified", result->verified);
 }
 
 /* The top level has the last point's figures, and whether all were verified. */
@@ -195,7 +196,7 @@ static void
 print_json(const struct bench *bench, unsigned int points, bool verified)
 {
 	const struct kv_load *kv = &bench->load.kv;
-	json_t *object = json_of(bench, kv->batch, &bench->outcomes[points - 1]), *rows;
+	json_t *object = json_of(bench, kv->batch, &bench->results[points - 1]), *rows;
 
 	json_object_update_new(object, json_pack("{ss ss ss ss sI sI sI sb}", "mode",
 						 kv_modes[kv->one_sided], "transport",
@@ -208,7 +209,7 @@ print_json(const struct bench *bench, unsigned int points, bool verified)
 		json_object_set_new(object, "rows", rows = json_array());
 		for (unsigned int i = 0; i < points; i++)
 			json_array_append_new(rows, json_of(bench, (uint32_t)sweep_batches[i],
-							    &bench->outcomes[i]));
+							    &bench->results[i]));
 	}
 	cli_print_json(object);
 }
@@ -225,20 +226,20 @@ print_table(const struct bench *bench, unsigned int points)
 	printf("%5s %12s %7s %9s %9s %12s %10s %9s\n", "batch", "records/s", "Gb/s", "p50 us",
 	       "p99 us", "server busy", "bytes/key", "verified");
 	for (unsigned int i = 0; i < points; i++) {
-		const struct outcome *outcome = &bench->outcomes[i];
+		const struct result *result = &bench->results[i];
 
 		printf("%5u %12.0f %7.2f %9.2f %9.2f ",
-		       bench->sweep ? (uint32_t)sweep_batches[i] : kv->batch, outcome->mops * 1e6,
-		       outcome->gbps, outcome->p50_us, outcome->p99_us);
-		if (isnan(outcome->server_busy))
+		       bench->sweep ? (uint32_t)sweep_batches[i] : kv->batch, result->mops * 1e6,
+		       result->gbps, result->p50_us, result->p99_us);
+		if (isnan(result->server_busy))
 			printf("%12s", "-");
 		else
-			printf("%11.0f%%", 100 * outcome->server_busy);
-		if (isnan(outcome->bytes_per_key))
+			printf("%11.0f%%", 100 * result->server_busy);
+		if (isnan(result->bytes_per_key))
 			printf(" %10s", "-");
 		else
-			printf(" %10.0f", outcome->bytes_per_key);
-		printf(" %9s\n", outcome->verified ? "yes" : "NO");
+			printf(" %10.0f", result->bytes_per_key);
+		printf(" %9s\n", result->verified ? "yes" : "NO");
 	}
 }
 
@@ -252,9 +253,9 @@ draw(const struct bench *bench)
 					    {"latency of a get, us", latency_lines, 2}};
 
 	for (unsigned int i = 0; i < POINTS; i++) {
-		rates[i] = bench->outcomes[i].mops;
-		p50[i] = bench->outcomes[i].p50_us;
-		p99[i] = bench->outcomes[i].p99_us;
+		rates[i] = bench->results[i].mops;
+		p50[i] = bench->results[i].p50_us;
+		p99[i] = bench->results[i].p99_us;
 	}
 	return plot_write(&(struct plot){"Batch size against throughput and latency",
 					 "keys in each get", sweep_batches, POINTS, true, panels,
@@ -271,7 +272,7 @@ cmd_kv_bench(int argc, char **argv)
 	unsigned int points;
 	int error;
 
-	cli_expect_end(port_options_read(&bench.clients.site.port, argc, argv, options, help,
+	cli_expect_end(port_options_read(&bench.clients.backend.port, argc, argv, options, help,
 					 take_option, &bench),
 		       argv);
 	complete_load(&bench);
@@ -279,7 +280,7 @@ cmd_kv_bench(int argc, char **argv)
 	if (run(&bench, points) != CLI_DONE)
 		return CLI_FAILED;
 	for (unsigned int i = 0; i < points; i++)
-		verified = verified && bench.outcomes[i].verified;
+		verified = verified && bench.results[i].verified;
 	if (bench.clients.json)
 		print_json(&bench, points, verified);
 	else

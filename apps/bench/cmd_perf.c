@@ -205,32 +205,32 @@ check_combination(const struct workload *load)
 }
 
 static void
-print_json(const struct workload *load, const struct outcome *outcome)
+print_json(const struct workload *load, const struct result *result)
 {
 	cli_print_json(json_pack(
 		"{ss ss sI sI sI sI sf s{sf sf sf sf} so so so so sI sI sb}", "operation",
 		operations[load->op], "transport", transports[load->transport], "size",
 		(json_int_t)load->size, "mtu", (json_int_t)load->mtu, "qps", (json_int_t)load->qps,
-		"messages", (json_int_t)outcome->messages, "seconds", outcome->seconds, "faults",
+		"messages", (json_int_t)result->messages, "seconds", result->seconds, "faults",
 		"loss", load->faults.loss, "reorder", load->faults.reorder, "duplicate",
 		load->faults.duplicate, "corrupt", load->faults.corrupt, "gbps",
-		cli_json_real(outcome->gbps), "mops", cli_json_real(outcome->mops), "p50_us",
-		cli_json_real(outcome->p50_us), "p99_us", cli_json_real(outcome->p99_us),
-		"retransmits", (json_int_t)outcome->retransmits, "naks", (json_int_t)outcome->naks,
-		"verified", outcome->verified));
+		cli_json_real(result->gbps), "mops", cli_json_real(result->mops), "p50_us",
+		cli_json_real(result->p50_us), "p99_us", cli_json_real(result->p99_us),
+		"retransmits", (json_int_t)result->retransmits, "naks", (json_int_t)result->naks,
+		"verified", result->verified));
 }
 
 static void
-print_table(const struct workload *load, const struct outcome *outcome)
+print_table(const struct workload *load, const struct result *result)
 {
 	printf("%-10s %10s %6s %11s %9s %9s %12s %9s\n", "operation", "size", "QPs", "messages",
 	       load->latency ? "p50 us" : "Gb/s", load->latency ? "p99 us" : "M/s", "retransmits",
 	       "verified");
 	printf("%s %-7s %10s %6u %11" PRIu64 " %9.2f %9.3f %12" PRIu64 " %9s\n",
 	       transports[load->transport], operations[load->op], cli_size_text(load->size).text,
-	       load->qps, outcome->messages, load->latency ? outcome->p50_us : outcome->gbps,
-	       load->latency ? outcome->p99_us : outcome->mops, outcome->retransmits,
-	       outcome->verified ? "yes" : "NO");
+	       load->qps, result->messages, load->latency ? result->p50_us : result->gbps,
+	       load->latency ? result->p99_us : result->mops, result->retransmits,
+	       result->verified ? "yes" : "NO");
 }
 
 int
@@ -238,21 +238,21 @@ cmd_perf(int argc, char **argv)
 {
 	struct arguments args = {.load = {.mtu = UROCE_MAX_MTU, .qps = 1, .seed = 1}};
 	struct workload *load = &args.load;
-	struct outcome outcome;
-	bool apart;
+	struct result result;
+	bool is_remote;
 
 	argc = port_options_read(&args.port, argc, argv, options, help, take_option, &args);
 	if (!args.listens || optind < argc)
 		load->op = cli_choice("the operation", argv[optind++], operations);
-	apart = args.listens || args.peer != NULL;
+	is_remote = args.listens || args.peer != NULL;
 	if (args.listens && args.peer != NULL)
 		cli_usage_error("give --listen or --connect, not both");
-	if (apart && args.port.conf.port == NULL)
+	if (is_remote && args.port.conf.port == NULL)
 		cli_usage_error(
 			"one end alone needs a --port, such as af_packet:eth0 or memif:NAME");
-	if (!apart && (args.port.conf.port != NULL || args.port.conf.addresses != NULL))
+	if (!is_remote && (args.port.conf.port != NULL || args.port.conf.addresses != NULL))
 		cli_usage_error("--port and --ip go together with --listen or --connect");
-	if (apart)
+	if (is_remote)
 		port_options_default_addresses(&args.port);
 	cli_expect_end(argc, argv);
 	load->tuning = args.port.conf.tuning;
@@ -262,17 +262,17 @@ cmd_perf(int argc, char **argv)
 	if (load->seconds == 0 && load->iters == 0)
 		load->seconds = 2;
 
-	if (apart)
-		measure_apart(load, &(struct placement){&args.port, args.peer, !args.has_mtu},
-			      &outcome);
-	else if (measure(load, &outcome) != 0)
+	if (is_remote)
+		measure_remote(load, &(struct placement){&args.port, args.peer, !args.has_mtu},
+			       &result);
+	else if (measure(load, &result) != 0)
 		return cli_failure("%s", uroce_last_error());
 	if (args.json)
-		print_json(load, &outcome);
+		print_json(load, &result);
 	else
-		print_table(load, &outcome);
-	if (outcome.messages == 0)
+		print_table(load, &result);
+	if (result.messages == 0)
 		return cli_failure("no message arrived");
-	return outcome.verified ? CLI_DONE
-				: cli_failure("the bytes that arrived differ from those sent");
+	return result.verified ? CLI_DONE
+			       : cli_failure("the bytes that arrived differ from those sent");
 }

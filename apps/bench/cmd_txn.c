@@ -154,9 +154,9 @@ take_cluster_option(struct command *command, int option)
 	else if (option == OPT_INFLIGHT)
 		client->conf.inflight = cli_number(1, UROCE_TXN_MAX_INFLIGHT);
 	else if (option == OPT_DELAY)
-		client->site.port.conf.delay_us = cli_number(0, TXN_MAX_DELAY_US);
+		client->backend.port.conf.delay_us = cli_number(0, TXN_MAX_DELAY_US);
 	else if (option == OPT_LOSS)
-		client->site.port.conf.loss = cli_probability();
+		client->backend.port.conf.loss = cli_probability();
 	else if (option == OPT_PLAIN_ATOMICS)
 		client->conf.plain_atomics = true;
 	else if (option == OPT_CONNECT)
@@ -164,7 +164,7 @@ take_cluster_option(struct command *command, int option)
 	else if (option == OPT_SERVICE)
 		command->service = cli_number(1, UINT16_MAX - UROCE_TXN_MAX_NODES);
 	else
-		client->site.device = optarg;
+		client->backend.device = optarg;
 }
 
 static void
@@ -207,12 +207,12 @@ static void
 complete(struct command *command)
 {
 	struct txn_client *client = &command->client;
-	const struct port_options *port = &client->site.port;
+	const struct port_options *port = &client->backend.port;
 	uint32_t *nodes = &client->conf.node_count,
 		 addresses = UROCE_MAX(command->address_count, 1);
 
 	if (command->address_count == 0 &&
-	    (client->site.device != NULL || port->conf.port != NULL ||
+	    (client->backend.device != NULL || port->conf.port != NULL ||
 	     port->conf.addresses != NULL || command->only != ANY))
 		cli_usage_error("--port, --ip, --device and --only go with --connect");
 	if (command->compare && (command->protocol != ANY || command->only != ANY))
@@ -227,7 +227,7 @@ complete(struct command *command)
 	for (uint32_t i = 0; i < *nodes; i++)
 		client->nodes[i] = (struct uroce_txn_address){command->addresses[i % addresses],
 							      command->service + i / addresses};
-	client->site.port.conf.fault_seed = command->run.seed * 2;
+	client->backend.port.conf.fault_seed = command->run.seed * 2;
 	if (command->run.seconds == 0)
 		command->run.seconds = command->compare ? 0.2 : 2;
 	if (command->rounds == 0)
@@ -247,7 +247,7 @@ takes(const struct command *command, enum step step)
 
 /* A load, and then a run and a check for each protocol. Another goes first in each round. */
 static int
-play_round(struct command *command, uint32_t round, uint32_t protocols, struct txn_result *results)
+run_round(struct command *command, uint32_t round, uint32_t protocols, struct txn_result *results)
 {
 	struct txn_client *client = &command->client;
 	struct txn_run run = command->run;
@@ -280,9 +280,9 @@ play_round(struct command *command, uint32_t round, uint32_t protocols, struct t
 		    (error = txn_check(client, run.workload, &after)) != 0)
 			continue;
 		audit_require(&after,
-			      command->only != ANY || after.sum == before.sum + result->credit,
+			      command->only != ANY || after.sum == before.sum + result->sum_delta,
 			      "the data does not show what was committed");
-		result->wrong = result->wrong != NULL ? result->wrong : after.wrong;
+		result->violation = result->violation != NULL ? result->violation : after.violation;
 		before = after;
 	}
 	return error;
@@ -302,7 +302,7 @@ median_over(const struct command *command, struct txn_result results[][TXN_PROTO
 }
 
 static int
-play_workload(struct command *command, int workload, int contention)
+run_workload(struct command *command, int workload, int contention)
 {
 	uint32_t protocols = command->compare ? TXN_PROTOCOLS : 1;
 	struct txn_result results[MAX_ROUNDS][TXN_PROTOCOLS];
@@ -312,7 +312,7 @@ play_workload(struct command *command, int workload, int contention)
 	command->run.workload = workloads[workload];
 	command->run.is_contended = command->sizes.is_contended = contention;
 	for (uint32_t round = 0; round < command->rounds; round++)
-		if ((error = play_round(command, round, protocols, results[round])) != 0)
+		if ((error = run_round(command, round, protocols, results[round])) != 0)
 			return error;
 	for (uint32_t i = 0; i < protocols; i++) {
 		struct txn_row *row = &rows[i];
@@ -325,8 +325,8 @@ play_workload(struct command *command, int workload, int contention)
 			row->result.figures[figure] = median_over(command, results, i, figure, ANY);
 		for (uint32_t round = 0; round < command->rounds; round++) {
 			row->result.commits += results[round][i].commits;
-			if (results[round][i].wrong != NULL)
-				row->result.wrong = results[round][i].wrong;
+			if (results[round][i].violation != NULL)
+				row->result.violation = results[round][i].violation;
 		}
 		row->over_farm =
 			command->compare ? median_over(command, results, i, FIGURE_KTPS, 0) : NAN;
@@ -347,27 +347,27 @@ play_workload(struct command *command, int workload, int contention)
 static int
 conclude(const struct command *command)
 {
-	const struct txn_row *wrong = NULL;
+	const struct txn_row *violation = NULL;
 	json_t *rows = json_array();
 
 	for (const struct txn_row *row = command->rows; row < command->rows + command->row_count;
 	     row++) {
 		json_array_append_new(rows, txn_json_of(row));
-		wrong = wrong == NULL && row->result.wrong != NULL ? row : wrong;
+		violation = violation == NULL && row->result.violation != NULL ? row : violation;
 	}
 	if (command->json)
-		cli_print_json(command->compare ? json_pack("{sb sO}", "consistent", wrong == NULL,
-							    "rows", rows)
+		cli_print_json(command->compare ? json_pack("{sb sO}", "consistent",
+							    violation == NULL, "rows", rows)
 						: json_incref(json_array_get(rows, 0)));
 	json_decref(rows);
 	if (command->plot != NULL &&
 	    txn_plot(command->rows, command->row_count, command->plot) != 0)
 		return cli_failure("%s", uroce_last_error());
-	if (wrong != NULL && command->only == STEP_CHECK)
-		return cli_failure("%s; or a client is still running", wrong->result.wrong);
-	return wrong == NULL ? CLI_DONE
-			     : cli_failure("%s on %s: %s", wrong->protocol, wrong->workload,
-					   wrong->result.wrong);
+	if (violation != NULL && command->only == STEP_CHECK)
+		return cli_failure("%s; or a client is still running", violation->result.violation);
+	return violation == NULL ? CLI_DONE
+				 : cli_failure("%s on %s: %s", violation->protocol,
+					       violation->workload, violation->result.violation);
 }
 
 int
@@ -388,8 +388,8 @@ cmd_txn(int argc, char **argv)
 		cli_command = "txn serve";
 		return cmd_txn_serve(argc - 1, argv + 1);
 	}
-	cli_expect_end(port_options_read(&client->site.port, argc, argv, options, help, take_option,
-					 &command),
+	cli_expect_end(port_options_read(&client->backend.port, argc, argv, options, help,
+					 take_option, &command),
 		       argv);
 	complete(&command);
 	if (command.history != NULL && (client->history = fopen(command.history, "we")) == NULL)
@@ -398,7 +398,7 @@ cmd_txn(int argc, char **argv)
 	for (int i = 0; i < 2 * (int)UROCE_DIM(workloads); i++)
 		if ((command.workload == ANY || command.workload == i / 2) &&
 		    (command.contention == ANY || command.contention == i % 2) &&
-		    play_workload(&command, i / 2, i % 2) != 0)
+		    run_workload(&command, i / 2, i % 2) != 0)
 			return cli_failure("%s", uroce_last_error());
 	txn_client_close(client);
 	if (client->history != NULL && (ferror(client->history) | fclose(client->history)) != 0)

@@ -79,13 +79,13 @@ take_option(void *arg, int option)
 		server->conf.loopback = true;
 		break;
 	case OPT_DELAY:
-		server->site.port.conf.delay_us = cli_number(0, TXN_MAX_DELAY_US);
+		server->backend.port.conf.delay_us = cli_number(0, TXN_MAX_DELAY_US);
 		break;
 	case OPT_LOSS:
-		server->site.port.conf.loss = cli_probability();
+		server->backend.port.conf.loss = cli_probability();
 		break;
 	case OPT_DEVICE:
-		server->site.device = optarg;
+		server->backend.device = optarg;
 		break;
 	default:
 		server->json = true;
@@ -106,7 +106,7 @@ serve(const struct txn_server *server, struct uroce_fabric *fabric, struct uroce
 			worked |= work != 0;
 		}
 		/* Only the first node can wake it, so it sleeps briefly if there are others. */
-		if (site_may_sleep(&server->site, fabric, worked, &idle))
+		if (backend_may_sleep(&server->backend, fabric, worked, &idle))
 			uroce_txn_node_wait(nodes[0], server->node_count > 1 ? 1 : 500);
 	}
 	return 0;
@@ -131,8 +131,8 @@ txn_server_run(struct txn_server *server)
 	struct uroce_fabric *fabric;
 	json_t *counters;
 
-	site_open(&server->site, false);
-	if ((fabric = site_open_lane(&server->site, 0)) == NULL)
+	backend_open(&server->backend, false);
+	if ((fabric = backend_open_fabric(&server->backend, 0)) == NULL)
 		return cli_failure("%s", uroce_last_error());
 	for (uint32_t i = 0; i < server->node_count; i++, conf.port++)
 		if ((nodes[i] = uroce_txn_node_create(fabric, &conf)) == NULL)
@@ -149,8 +149,8 @@ txn_server_run(struct txn_server *server)
 		json_array_append_new(counters, counters_of(nodes[i]));
 		uroce_txn_node_destroy(nodes[i]);
 	}
-	site_close_lane(&server->site, fabric);
-	site_close(&server->site);
+	backend_close_fabric(&server->backend, fabric);
+	backend_close(&server->backend);
 	if (server->json)
 		cli_print_json(json_pack("{sO}", "nodes", counters));
 	json_decref(counters);
@@ -162,8 +162,8 @@ cmd_txn_serve(int argc, char **argv)
 {
 	static struct txn_server server = {.conf.port = UROCE_TXN_PORT, .node_count = 1};
 
-	cli_expect_end(port_options_read(&server.site.port, argc, argv, options, help, take_option,
-					 &server),
+	cli_expect_end(port_options_read(&server.backend.port, argc, argv, options, help,
+					 take_option, &server),
 		       argv);
 	return txn_server_run(&server);
 }

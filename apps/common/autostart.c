@@ -20,7 +20,7 @@
 
 /* The daemon serves later programs too, so the first one's directory and limits are not for it. */
 static void
-shed_inheritance(void)
+reset_inherited_state(void)
 {
 	static const int limits[] = {RLIMIT_CPU, RLIMIT_FSIZE, RLIMIT_AS, RLIMIT_DATA};
 	const char *socket = getenv("UROCE_SOCKET");
@@ -46,7 +46,7 @@ become_daemon(int log)
 	dup2(null, STDOUT_FILENO);
 	dup2(log, STDERR_FILENO);
 	closefrom(STDERR_FILENO + 1);
-	shed_inheritance();
+	reset_inherited_state();
 	if (paths_find_uroce(self) == 0)
 		execl(self, "uroce", "serve", "--exit-when-idle", NULL);
 	_exit(1);
@@ -76,15 +76,15 @@ start_daemon(char *line, size_t size)
 
 /* Several runs may start daemons at once, and one may be on its way out; the lock picks one. */
 int
-lease_take(double loss, int pcap_fd)
+autostart_attach(double loss, int pcap_fd)
 {
 	char line[512] = "";
 
 	for (int attempt = 0; attempt < START_ATTEMPTS; attempt++) {
-		int lease = uroce_ipc_open_lease(loss, pcap_fd);
+		int connection = uroce_ipc_open_lease(loss, pcap_fd);
 
-		if (lease >= 0 || errno != ENODEV)
-			return lease;
+		if (connection >= 0 || errno != ENODEV)
+			return connection;
 		if (attempt != 0 && strstr(line, "another daemon") == NULL &&
 		    strstr(line, "uroce0 is on") == NULL)
 			break;

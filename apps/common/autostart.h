@@ -2,10 +2,10 @@
 
 /* Keeping a daemon up for a command, and starting a private one if there is none. */
 
-#ifndef UROCE_LEASE_H
-#define UROCE_LEASE_H
+#ifndef UROCE_COMMON_AUTOSTART_H
+#define UROCE_COMMON_AUTOSTART_H
 
 /* As uroce_ipc_open_lease(): a descriptor, or -1 with a reason. */
-int lease_take(double loss, int pcap_fd);
+int autostart_attach(double loss, int pcap_fd);
 
 #endif

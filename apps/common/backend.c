@@ -39,49 +39,49 @@ site_addresses(const char **addresses, unsigned int most)
 }
 
 static int
-start_engine(struct site *site, bool many_lanes)
+start_engine(struct backend *backend, bool many_lanes)
 {
-	struct uroce_engine_conf *conf = &site->port.conf;
+	struct uroce_engine_conf *conf = &backend->port.conf;
 	unsigned int lcore;
 
-	port_options_default_addresses(&site->port);
-	if (uroce_eal_init_for(conf->port, site->port.lcores, site->port.eal) != 0)
+	port_options_default_addresses(&backend->port);
+	if (uroce_eal_init_for(conf->port, backend->port.lcores, backend->port.eal) != 0)
 		return errno;
 	if (rte_lcore_count() > UROCE_MAX_LANES)
 		return uroce_fail(EINVAL, "an engine has at most %d lcores", UROCE_MAX_LANES);
-	site->lcores[0] = rte_lcore_id();
+	backend->lcores[0] = rte_lcore_id();
 	RTE_LCORE_FOREACH_WORKER(lcore) {
 		if (many_lanes)
-			site->lcores[site->lane_count++] = lcore;
+			backend->lcores[backend->lane_count++] = lcore;
 	}
-	conf->lcores = site->lcores;
-	conf->lcore_count = site->lane_count;
+	conf->lcores = backend->lcores;
+	conf->lcore_count = backend->lane_count;
 	conf->polled_by_program = true;
 	/* Only --lcores says that it has CPUs to itself. */
-	conf->yield_when_idle |= site->port.lcores == NULL;
-	if ((site->engine = uroce_engine_create(conf)) == NULL)
+	conf->yield_when_idle |= backend->port.lcores == NULL;
+	if ((backend->engine = uroce_engine_create(conf)) == NULL)
 		return errno;
-	port_print_notice(site->engine);
+	port_print_notice(backend->engine);
 	return 0;
 }
 
 void
-site_open(struct site *site, bool many_lanes)
+backend_open(struct backend *backend, bool many_lanes)
 {
-	const struct port_options *port = &site->port;
+	const struct port_options *port = &backend->port;
 	int error = 0;
 
-	if (site->device != NULL && port->conf.port != NULL)
+	if (backend->device != NULL && port->conf.port != NULL)
 		cli_usage_error("give --port or --device, not both");
 	if (port->conf.port == NULL && (port->conf.addresses != NULL || port->lcores != NULL ||
 					port->conf.tuning != NULL || port->eal != NULL))
 		cli_usage_error("--ip, --lcores, tuning and EAL options go with --port");
 	if (port->conf.port == NULL && (port->conf.loss != 0 || port->conf.delay_us != 0))
 		cli_usage_error("--loss and --delay go with --port");
-	site->lane_count = 1;
+	backend->lane_count = 1;
 	if (port->conf.port != NULL)
-		error = start_engine(site, many_lanes);
-	else if (site->device == NULL && lease_take(0, -1) < 0)
+		error = start_engine(backend, many_lanes);
+	else if (backend->device == NULL && autostart_attach(0, -1) < 0)
 		error = ENODEV;
 	if (error == EINVAL)
 		cli_usage_error("%s", uroce_last_error());
@@ -90,23 +90,23 @@ site_open(struct site *site, bool many_lanes)
 }
 
 void
-site_close(struct site *site)
+backend_close(struct backend *backend)
 {
-	if (site->engine != NULL)
-		uroce_engine_destroy(site->engine);
+	if (backend->engine != NULL)
+		uroce_engine_destroy(backend->engine);
 }
 
 struct uroce_fabric *
-site_open_lane(const struct site *site, unsigned int lane)
+backend_open_fabric(const struct backend *backend, unsigned int lane)
 {
 	struct ibv_context *context;
 	struct uroce_fabric *fabric;
 	struct uroce_failure failure;
 
-	if (site->device != NULL)
-		return uroce_fabric_open_system(site->device);
-	context =
-		site->engine != NULL ? uroce_engine_open(site->engine, lane) : uroce_open_device();
+	if (backend->device != NULL)
+		return uroce_fabric_open_system(backend->device);
+	context = backend->engine != NULL ? uroce_engine_open(backend->engine, lane)
+					  : uroce_open_device();
 	if (context == NULL)
 		return NULL;
 	fabric = uroce_fabric_open(context);
@@ -119,11 +119,11 @@ site_open_lane(const struct site *site, unsigned int lane)
 }
 
 bool
-site_may_sleep(const struct site *site, struct uroce_fabric *fabric, bool worked,
-	       unsigned int *idle_polls)
+backend_may_sleep(const struct backend *backend, struct uroce_fabric *fabric, bool worked,
+		  unsigned int *idle_polls)
 {
-	if (site->engine != NULL) {
-		uroce_engine_poll(site->engine);
+	if (backend->engine != NULL) {
+		uroce_engine_poll(backend->engine);
 	} else if (worked) {
 		*idle_polls = 0;
 	} else if (*idle_polls < IDLE_POLLS) {
@@ -134,11 +134,11 @@ site_may_sleep(const struct site *site, struct uroce_fabric *fabric, bool worked
 }
 
 void
-site_close_lane(const struct site *site, struct uroce_fabric *fabric)
+backend_close_fabric(const struct backend *backend, struct uroce_fabric *fabric)
 {
 	struct ibv_context *context = fabric->context;
 
 	uroce_fabric_close(fabric);
-	if (site->device == NULL)
+	if (backend->device == NULL)
 		uroce_close_device(context);
 }

@@ -3,8 +3,8 @@
 /* Where a command that is written on a fabric runs: on a port, on a system RNIC, or on the daemon.
  */
 
-#ifndef UROCE_SITE_H
-#define UROCE_SITE_H
+#ifndef UROCE_COMMON_BACKEND_H
+#define UROCE_COMMON_BACKEND_H
 
 #include "common/port_options.h"
 #include "uroce_fabric.h"
@@ -21,7 +21,7 @@
 	"                      options of 'uroce serve' for its port\n"
 /* clang-format on */
 
-struct site {
+struct backend {
 	struct port_options port;
 	const char *device;
 	struct uroce_engine *engine; /* with a port; the command polls it on every lcore */
@@ -33,18 +33,18 @@ const char *site_address(const char *text);
 unsigned int site_addresses(const char **addresses, unsigned int most);
 
 /* Exits on a failure. Without `many_lanes`, only the first of --lcores is used. */
-void site_open(struct site *site, bool many_lanes);
-void site_close(struct site *site);
+void backend_open(struct backend *backend, bool many_lanes);
+void backend_close(struct backend *backend);
 
 /* Both on that lane's thread. NULL, with a reason. */
-struct uroce_fabric *site_open_lane(const struct site *site, unsigned int lane);
-void site_close_lane(const struct site *site, struct uroce_fabric *fabric);
+struct uroce_fabric *backend_open_fabric(const struct backend *backend, unsigned int lane);
+void backend_close_fabric(const struct backend *backend, struct uroce_fabric *fabric);
 
 /*
  * For a server's loop, after its poll: runs the engine, if there is one. True once the server has
  * been idle for long enough to sleep. `idle_polls` starts at 0.
  */
-bool site_may_sleep(const struct site *site, struct uroce_fabric *fabric, bool worked,
-		    unsigned int *idle_polls);
+bool backend_may_sleep(const struct backend *backend, struct uroce_fabric *fabric, bool worked,
+		       unsigned int *idle_polls);
 
 #endif

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 const char *cli_command;
-const char *cli_place;
+const char *cli_location;
 volatile sig_atomic_t cli_stop;
 
 static void
@@ -22,18 +22,18 @@ print_name(void)
 }
 
 static void
-complain(const char *format, va_list args)
+print_message(const char *format, va_list args)
 {
 	struct cli_line line;
 
 	vsnprintf(line.text, sizeof(line.text), format, args);
 	print_name();
 	fputs(": ", stderr);
-	if (cli_place != NULL)
-		fprintf(stderr, "%s: ", cli_plain(cli_place).text);
+	if (cli_location != NULL)
+		fprintf(stderr, "%s: ", cli_escape(cli_location).text);
 	/* A remedy may run over several lines. */
 	for (char *rest = line.text; rest != NULL;)
-		fprintf(stderr, "%s\n", cli_plain(strsep(&rest, "\n")).text);
+		fprintf(stderr, "%s\n", cli_escape(strsep(&rest, "\n")).text);
 }
 
 void
@@ -42,7 +42,7 @@ cli_usage_error(const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	complain(format, args);
+	print_message(format, args);
 	va_end(args);
 	fputs("Try '", stderr);
 	print_name();
@@ -56,18 +56,18 @@ cli_failure(const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	complain(format, args);
+	print_message(format, args);
 	va_end(args);
 	return CLI_FAILED;
 }
 
 void
-cli_tell(const char *format, ...)
+cli_warn(const char *format, ...)
 {
 	va_list args;
 
 	va_start(args, format);
-	complain(format, args);
+	print_message(format, args);
 	va_end(args);
 }
 
@@ -85,7 +85,7 @@ on_stop(int number)
 }
 
 void
-cli_end_on_stop(int fd)
+cli_eof_on_stop(int fd)
 {
 	if (fd >= 0 && (empty_input = open("/dev/null", O_RDONLY | O_CLOEXEC)) < 0)
 		return;

@@ -25,14 +25,14 @@ extern const char *cli_command;
 extern bool cli_options_come_first;
 /* Of the option being read; and while that is in a file, "FILE:LINE". */
 extern const char *cli_option_name;
-extern const char *cli_place;
+extern const char *cli_location;
 
 _Noreturn uroce_printf(1) void cli_usage_error(const char *format, ...);
 /* Returns CLI_FAILED. */
 uroce_printf(1) int cli_failure(const char *format, ...);
 
 /* The same line, for what does not end the command. */
-uroce_printf(1) void cli_tell(const char *format, ...);
+uroce_printf(1) void cli_warn(const char *format, ...);
 
 /*
  * From here on SIGINT and SIGTERM set `cli_stop`; a second one ends the program. Sleeps are cut
@@ -40,19 +40,19 @@ uroce_printf(1) void cli_tell(const char *format, ...);
  */
 void cli_catch_stop(void);
 /* The same, and the signal also puts `fd` at the end of its file. -1 undoes that. */
-void cli_end_on_stop(int fd);
+void cli_eof_on_stop(int fd);
 extern volatile sig_atomic_t cli_stop;
 
 /* getopt_long() that exits on a bad option, and after printing `help` for one whose value is 'h'.
  */
 int cli_next_option(int argc, char **argv, const struct option *options, const char *help);
 /* Ends a complaint about a mistyped word: "", or "; perhaps NAME or NAME". */
-struct cli_guess {
+struct cli_suggestions {
 	char text[200];
 };
 
 /* Adds `name` if `word` starts it, or is a slip away from it. */
-void cli_consider(struct cli_guess *guess, const char *word, const char *name);
+void cli_suggest(struct cli_suggestions *suggestions, const char *word, const char *name);
 
 /* Exits if an argument is left over. */
 void cli_expect_end(int argc, char **argv);
@@ -87,7 +87,7 @@ struct cli_line {
 };
 
 /* Text from outside, as UTF-8 with no control characters: any other byte becomes \xNN. */
-struct cli_line cli_plain(const char *text);
+struct cli_line cli_escape(const char *text);
 
 /* null for a NaN, which stands for "not measured". */
 json_t *cli_json_real(double value);

@@ -56,17 +56,17 @@ cli_list_commands(FILE *out, const struct cli_command *commands)
 int
 cli_dispatch(const struct cli_command *commands, int argc, char **argv)
 {
-	struct cli_guess guess = {""};
+	struct cli_suggestions suggestions = {""};
 
 	if (argc < 2)
 		cli_usage_error("the command is missing");
 	for (; commands->name != NULL; commands++) {
 		if (strcmp(argv[1], commands->name) == 0)
 			return cli_run_command(commands, argc - 1, argv + 1);
-		cli_consider(&guess, argv[1], commands->name);
+		cli_suggest(&suggestions, argv[1], commands->name);
 	}
-	cli_consider(&guess, argv[1], "--version");
-	cli_usage_error("'%s' is not a command%s", argv[1], guess.text);
+	cli_suggest(&suggestions, argv[1], "--version");
+	cli_usage_error("'%s' is not a command%s", argv[1], suggestions.text);
 }
 
 /*

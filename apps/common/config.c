@@ -27,7 +27,7 @@ static void
 locate(const struct reading *reading, int line)
 {
 	snprintf(place, sizeof(place), "%s:%d", reading->path, line);
-	cli_place = place;
+	cli_location = place;
 }
 
 /* Whether the text goes on after a NUL. The buffer was zeroed before the line was read into it. */
@@ -170,5 +170,5 @@ config_read(const char *path, const struct option *options, config_take_fn *take
 		locate(&reading, bad_line);
 		cli_usage_error("expected KEY = VALUE, or [%s]", cli_command);
 	}
-	cli_place = NULL;
+	cli_location = NULL;
 }

@@ -34,7 +34,7 @@ kv_clients_take(struct kv_clients *clients, int option)
 		clients->conf.timeout_ms = (uint32_t)ceil(cli_seconds() * 1000);
 		break;
 	case OPT_DEVICE:
-		clients->site.device = optarg;
+		clients->backend.device = optarg;
 		break;
 	default:
 		clients->json = true;
@@ -44,12 +44,13 @@ kv_clients_take(struct kv_clients *clients, int option)
 void
 kv_clients_open(struct kv_clients *clients)
 {
-	if (clients->count == 0 && (clients->site.device != NULL || clients->site.port.conf.port))
+	if (clients->count == 0 &&
+	    (clients->backend.device != NULL || clients->backend.port.conf.port))
 		cli_usage_error("the server is missing: give --connect ADDR");
 	if (clients->count == 0)
 		clients->addresses[clients->count++] = "127.0.0.1";
-	site_open(&clients->site, false);
-	if ((clients->fabric = site_open_lane(&clients->site, 0)) == NULL)
+	backend_open(&clients->backend, false);
+	if ((clients->fabric = backend_open_fabric(&clients->backend, 0)) == NULL)
 		exit(cli_failure("%s", uroce_last_error()));
 	for (unsigned int i = 0; i < clients->count; i++) {
 		clients->conf.address = clients->addresses[i];
@@ -64,6 +65,6 @@ kv_clients_close(struct kv_clients *clients)
 {
 	for (unsigned int i = 0; i < clients->count; i++)
 		uroce_kv_client_destroy(clients->each[i]);
-	site_close_lane(&clients->site, clients->fabric);
-	site_close(&clients->site);
+	backend_close_fabric(&clients->backend, clients->fabric);
+	backend_close(&clients->backend);
 }

@@ -2,8 +2,8 @@
 
 /* The subcommands of 'uroce kv', and what their clients share. */
 
-#ifndef UROCE_KV_KV_H
-#define UROCE_KV_KV_H
+#ifndef UROCE_COMMON_KV_CLIENTS_H
+#define UROCE_COMMON_KV_CLIENTS_H
 
 #include <errno.h>
 #include <inttypes.h>
@@ -48,7 +48,7 @@ enum {
 extern const char *const kv_transports[], *const kv_modes[];
 
 struct kv_clients {
-	struct site site;
+	struct backend backend;
 	struct uroce_rpc_client_conf conf;
 	const char *addresses[KV_MAX_SERVERS];
 	unsigned int count;

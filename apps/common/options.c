@@ -40,10 +40,10 @@ edits_between(const char *a, size_t a_len, const char *b, size_t b_len)
 }
 
 void
-cli_consider(struct cli_guess *guess, const char *word, const char *name)
+cli_suggest(struct cli_suggestions *suggestions, const char *word, const char *name)
 {
 	const char *bare = name + strspn(name, "-");
-	size_t len, bare_len = strlen(bare), used = strlen(guess->text);
+	size_t len, bare_len = strlen(bare), used = strlen(suggestions->text);
 
 	word += strspn(word, "-");
 	len = strcspn(word, "=");
@@ -51,21 +51,21 @@ cli_consider(struct cli_guess *guess, const char *word, const char *name)
 		return;
 	if (strncmp(word, bare, len) == 0 ||
 	    edits_between(word, len, bare, bare_len) <= (len + 5) / 8)
-		snprintf(guess->text + used, sizeof(guess->text) - used, "%s%s",
+		snprintf(suggestions->text + used, sizeof(suggestions->text) - used, "%s%s",
 			 used == 0 ? "; perhaps " : " or ", name);
 }
 
 static _Noreturn void
 refuse_option(const char *word, const struct option *options)
 {
-	struct cli_guess guess = {""};
+	struct cli_suggestions suggestions = {""};
 	char flag[sizeof("--") + MAX_NAME];
 
 	for (; options->name != NULL; options++) {
 		snprintf(flag, sizeof(flag), "--%s", options->name);
-		cli_consider(&guess, word, flag);
+		cli_suggest(&suggestions, word, flag);
 	}
-	cli_usage_error("%s is not an option%s", word, guess.text);
+	cli_usage_error("%s is not an option%s", word, suggestions.text);
 }
 
 int

@@ -58,7 +58,7 @@ printable_len(const char *text)
 }
 
 struct cli_line
-cli_plain(const char *text)
+cli_escape(const char *text)
 {
 	struct cli_line out;
 	size_t at = 0;

@@ -5,8 +5,8 @@
  * place is found. A message is a piece of it, whose first 8 bytes give way to a stamp.
  */
 
-#ifndef UROCE_MEASURE_PATTERN_H
-#define UROCE_MEASURE_PATTERN_H
+#ifndef UROCE_COMMON_PATTERN_H
+#define UROCE_COMMON_PATTERN_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -15,7 +15,7 @@
 #include "base/compiler.h"
 
 /* Each stack walks a buffer of at least this size, as a real program's data would be. */
-#define WALK_BYTES ((size_t)1 << 20)
+#define WORKING_SET_BYTES ((size_t)1 << 20)
 
 /* `origin` is where `bytes` lies in the pattern: a multiple of 8. */
 void pattern_fill(uint8_t *bytes, size_t len, uint64_t origin);

@@ -16,7 +16,7 @@
 #define PANEL 220
 #define GAP 24
 #define BOTTOM 36
-#define MOST_TICKS 6
+#define MAX_TICKS 6
 
 /* Okabe and Ito's, which people who are colour-blind can tell apart. */
 static const char *const colours[] = {"#0072b2", "#e69f00", "#009e73",
@@ -33,18 +33,18 @@ end_text(FILE *out, const char *text)
 
 /* 1, 2 or 5 times a power of ten. */
 static double
-tick_step(double most)
+tick_step(double max)
 {
-	double step = pow(10, floor(log10(most / MOST_TICKS)));
+	double step = pow(10, floor(log10(max / MAX_TICKS)));
 
-	return step * (most / step <= MOST_TICKS       ? 1
-		       : most / step <= 2 * MOST_TICKS ? 2
-		       : most / step <= 5 * MOST_TICKS ? 5
-						       : 10);
+	return step * (max / step <= MAX_TICKS	     ? 1
+		       : max / step <= 2 * MAX_TICKS ? 2
+		       : max / step <= 5 * MAX_TICKS ? 5
+						     : 10);
 }
 
 static double
-across(const struct plot *plot, double x)
+x_to_pixels(const struct plot *plot, double x)
 {
 	double first = plot->x[0], last = plot->x[plot->point_count - 1];
 
@@ -58,7 +58,7 @@ draw_curve(FILE *out, const struct plot *plot, const double *y, const char *colo
 {
 	fprintf(out, "<polyline fill='none' stroke='%s' stroke-width='1.5' points='", colour);
 	for (size_t at = 0; at < plot->point_count; at++)
-		fprintf(out, "%.1f,%.1f ", across(plot, plot->x[at]), base - y[at] * scale);
+		fprintf(out, "%.1f,%.1f ", x_to_pixels(plot, plot->x[at]), base - y[at] * scale);
 	fputs("'/>\n", out);
 }
 
@@ -72,7 +72,8 @@ draw_dots(FILE *out, const struct plot *plot, const struct plot_line *line, cons
 	fprintf(out, "<path stroke='%s' stroke-width='%d' stroke-linecap='round' d='", colour,
 		line->strong ? 6 : 3);
 	for (size_t at = 0; at < line->dot_count; at++) {
-		long x = lround(across(plot, line->x[at])), y = lround(base - line->y[at] * scale);
+		long x = lround(x_to_pixels(plot, line->x[at])),
+		     y = lround(base - line->y[at] * scale);
 
 		if (x != last_x || y != last_y)
 			fprintf(out, "M%ld %ldh0", x, y);
@@ -130,16 +131,16 @@ draw_lines(FILE *out, const struct plot *plot, const struct plot_panel *panel, i
 static void
 draw_panel(FILE *out, const struct plot *plot, const struct plot_panel *panel, int base)
 {
-	double most = 1, step;
+	double max = 1, step;
 	int ticks;
 
 	for (size_t i = 0; i < panel->line_count; i++)
 		for (size_t at = 0; at < (panel->lines[i].x != NULL ? panel->lines[i].dot_count
 								    : plot->point_count);
 		     at++)
-			most = fmax(most, panel->lines[i].y[at]);
-	step = tick_step(most);
-	ticks = (int)ceil(most / step - 0.05);
+			max = fmax(max, panel->lines[i].y[at]);
+	step = tick_step(max);
+	ticks = (int)ceil(max / step - 0.05);
 	for (int tick = 0; tick <= ticks; tick++) {
 		int y = base - PANEL * tick / ticks;
 
@@ -177,7 +178,7 @@ draw_ticks(FILE *out, const struct plot *plot, int y)
 		char text[32];
 
 		snprintf(text, sizeof(text), "%g", x);
-		draw_label(out, across(plot, x), y, text);
+		draw_label(out, x_to_pixels(plot, x), y, text);
 	}
 }
 

@@ -96,8 +96,8 @@ warn_if_repeated(const char **given, int option)
 		if (known[i].val != option || strcmp(known[i].name, cli_option_name) != 0)
 			continue;
 		if (given[i] != NULL && strcmp(given[i], optarg) != 0)
-			cli_tell("warning: %s%s takes one value, so '%s' replaces '%s'",
-				 cli_place != NULL ? "" : "--", known[i].name, optarg, given[i]);
+			cli_warn("warning: %s%s takes one value, so '%s' replaces '%s'",
+				 cli_location != NULL ? "" : "--", known[i].name, optarg, given[i]);
 		given[i] = optarg;
 	}
 }
@@ -210,7 +210,7 @@ port_print_notice(const struct uroce_engine *engine)
 		line += len;
 	}
 	if (left_out.count != 0)
-		cli_tell("warning: a port has at most %d addresses, so it lacks %u of the host's, "
+		cli_warn("warning: a port has at most %d addresses, so it lacks %u of the host's, "
 			 "from "
 			 "%s on: choose among them with --ip",
 			 UROCE_MAX_GIDS, left_out.count, uroce_gid_text(&left_out.first).text);

@@ -149,8 +149,8 @@ take_size(void)
 		cli_usage_error("--size takes at most %d sizes", PKTGEN_MAX_SIZES);
 	conf.sizes[at].bytes = cli_size(PKTGEN_DATA_BYTES);
 	optarg = weight;
-	conf.sizes[at].weight_so_far = (at != 0 ? conf.sizes[at - 1].weight_so_far : 0) +
-				       (weight != NULL ? cli_number(1, MAX_WEIGHT) : 1);
+	conf.sizes[at].cumulative_weight = (at != 0 ? conf.sizes[at - 1].cumulative_weight : 0) +
+					   (weight != NULL ? cli_number(1, MAX_WEIGHT) : 1);
 }
 
 static void
@@ -271,7 +271,7 @@ complete(bool is_sink)
 	}
 	if (conf.size_count == 0) {
 		conf.sizes[0].bytes = 64;
-		conf.sizes[conf.size_count++].weight_so_far = 1;
+		conf.sizes[conf.size_count++].cumulative_weight = 1;
 	}
 	if (GIVEN(OPT_DEFECT) && !GIVEN(OPT_DEFECT_RATE))
 		conf.defect_rate = 1;
@@ -280,14 +280,14 @@ complete(bool is_sink)
 	if (!GIVEN(OPT_SECONDS))
 		conf.seconds = is_sink || conf.count != UINT64_MAX ? LONGEST_SECONDS : 1;
 	conf.sends |= conf.service == UROCE_UD;
-	conf.path.traffic_class = conf.site.port.conf.dscp << 2 | UROCE_ECN_ECT0;
-	conf.path.priority = conf.site.port.conf.priority;
+	conf.path.traffic_class = conf.backend.port.conf.dscp << 2 | UROCE_ECN_ECT0;
+	conf.path.priority = conf.backend.port.conf.priority;
 }
 
 static int
 write_file(struct pktgen_stream *stream, struct pktgen_result *result)
 {
-	const struct uroce_engine_conf *port = &conf.site.port.conf;
+	const struct uroce_engine_conf *port = &conf.backend.port.conf;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	uint32_t count = 0;
 	int source;
@@ -355,7 +355,7 @@ cmd_pktgen(int argc, char **argv)
 	struct pktgen_result result = {0};
 	int error;
 
-	argc = port_options_read(&conf.site.port, argc - is_sink, argv + is_sink,
+	argc = port_options_read(&conf.backend.port, argc - is_sink, argv + is_sink,
 				 is_sink ? sink_options : sender_options, help, take_option, NULL);
 	cli_expect_end(argc, argv + is_sink);
 	complete(is_sink);
@@ -365,8 +365,8 @@ cmd_pktgen(int argc, char **argv)
 		return pktgen_sink(&conf);
 	}
 	if (conf.pcap == NULL &&
-	    (conf.site.port.conf.port == NULL ||
-	     uroce_port_driver(conf.site.port.conf.port) == &uroce_driver_local))
+	    (conf.backend.port.conf.port == NULL ||
+	     uroce_port_driver(conf.backend.port.conf.port) == &uroce_driver_local))
 		cli_usage_error("give --pcap FILE, or a --port that has a wire, such as memif:NAME "
 				"or af_packet:INTERFACE");
 	error = conf.pcap != NULL ? write_file(&stream, &result)

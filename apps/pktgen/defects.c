@@ -10,7 +10,7 @@
 #define FOREIGN_PKEY 0x8001
 #define MORE_FRAGMENTS 0x2000
 #define FAR_AHEAD (1 << 20)
-#define LEAST_FRAME 60 /* that Ethernet does not pad */
+#define MIN_FRAME 60 /* that Ethernet does not pad */
 
 #define WORD(name, word, counter) word,
 #define COUNTER(name, word, counter) #counter,
@@ -18,7 +18,7 @@ const char *const pktgen_defect_names[] = {PKTGEN_DEFECTS(WORD) NULL};
 const char *const pktgen_defect_counters[] = {PKTGEN_DEFECTS(COUNTER) NULL};
 
 const char *
-pktgen_defect_obstacle(const struct pktgen_conf *conf, enum pktgen_defect defect)
+pktgen_defect_requirement(const struct pktgen_conf *conf, enum pktgen_defect defect)
 {
 	switch (defect) {
 	case PKTGEN_CHECKSUM:
@@ -37,7 +37,7 @@ pktgen_defect_obstacle(const struct pktgen_conf *conf, enum pktgen_defect defect
 }
 
 static void
-spoil_fields(struct pktgen_stream *stream, enum pktgen_defect defect, struct uroce_headers *hdr)
+corrupt_fields(struct pktgen_stream *stream, enum pktgen_defect defect, struct uroce_headers *hdr)
 {
 	uint32_t noise = 1 + (uint32_t)uroce_rng_below(&stream->rng, UINT32_MAX);
 
@@ -58,7 +58,7 @@ spoil_fields(struct pktgen_stream *stream, enum pktgen_defect defect, struct uro
 }
 
 static void
-spoil_bytes(const struct uroce_path *path, enum pktgen_defect defect, struct uroce_frame *frame)
+corrupt_bytes(const struct uroce_path *path, enum pktgen_defect defect, struct uroce_frame *frame)
 {
 	uint8_t *network = frame->data + path->network_at, *bth = frame->data + path->bth_at;
 	bool is_ipv4 = path->framing == UROCE_FRAMING_IPV4;
@@ -94,14 +94,13 @@ pktgen_build_defect(struct pktgen_stream *stream, enum pktgen_defect defect,
 
 	if (defect == PKTGEN_TRUNCATED || defect == PKTGEN_LENGTH)
 		hdr->dma_len = hdr->payload_len = UROCE_MAX(hdr->payload_len, 2 * sizeof(uint64_t));
-	spoil_fields(stream, defect, hdr);
+	corrupt_fields(stream, defect, hdr);
 	memset(uroce_build(frame, path, hdr), PKTGEN_POISON, hdr->payload_len);
-	spoil_bytes(path, defect, frame);
+	corrupt_bytes(path, defect, frame);
 	uroce_icrc_seal(frame, path->network_at, path->framing);
 	if (defect == PKTGEN_ICRC)
 		frame->data[frame->len - 1 - uroce_rng_below(&stream->rng, UROCE_ICRC_LEN)] ^= 1;
 	else if (defect == PKTGEN_TRUNCATED)
-		frame->len -=
-			1 + uroce_rng_below(&stream->rng,
-					    frame->len - UROCE_MAX(path->bth_at, LEAST_FRAME));
+		frame->len -= 1 + uroce_rng_below(&stream->rng,
+						  frame->len - UROCE_MAX(path->bth_at, MIN_FRAME));
 }

@@ -15,7 +15,7 @@
 #define PKTGEN_MAX_SIZES 16
 #define PKTGEN_SOURCE_QPN 0x11
 /* A sink's region: valid messages go to its first part, and defective packets aim at the guard. */
-#define PKTGEN_DATA_BYTES WALK_BYTES
+#define PKTGEN_DATA_BYTES WORKING_SET_BYTES
 #define PKTGEN_GUARD_BYTES 8192
 #define PKTGEN_POISON 0xdb
 
@@ -49,7 +49,7 @@ enum pktgen_defect {
 extern const char *const pktgen_defect_names[], *const pktgen_defect_counters[];
 
 struct pktgen_conf {
-	struct site site;
+	struct backend backend;
 	struct uroce_path_conf path; /* a sink's peer is `dest` too */
 	bool has_dest_mac;
 	enum uroce_service service;
@@ -59,7 +59,7 @@ struct pktgen_conf {
 	uint32_t qp_count, qpns[PKTGEN_MAX_QPS];
 	unsigned int size_count;
 	struct {
-		uint32_t bytes, weight_so_far;
+		uint32_t bytes, cumulative_weight;
 	} sizes[PKTGEN_MAX_SIZES];
 	uint32_t defects; /* a bit for each; until pktgen_check(), the one after them stands for all
 			   */
@@ -93,7 +93,7 @@ void pktgen_stream_next(struct pktgen_stream *stream, struct uroce_frame *frame)
 uint64_t pktgen_stream_due_ns(const struct pktgen_stream *stream);
 
 /* What the stream would need in order to have that defect; or NULL. */
-const char *pktgen_defect_obstacle(const struct pktgen_conf *conf, enum pktgen_defect defect);
+const char *pktgen_defect_requirement(const struct pktgen_conf *conf, enum pktgen_defect defect);
 /* `hdr` is of a good message of one packet. */
 void pktgen_build_defect(struct pktgen_stream *stream, enum pktgen_defect defect,
 			 struct uroce_headers *hdr, struct uroce_frame *frame);

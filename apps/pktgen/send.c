@@ -12,14 +12,14 @@
 
 #define BURST 32
 #define BUFFERS 1024
-#define PATIENCE_NS (5 * UROCE_SECOND)
+#define RESOLVE_TIMEOUT_NS (5 * UROCE_SECOND)
 #define STALL_NS UROCE_SECOND
-#define NAP_NS (50 * UROCE_US)
+#define SLEEP_NS (50 * UROCE_US)
 #define LINGER_NS (100 * UROCE_MS)
 
 /* Answers ARP, and throws away what a receiver sends back. Returns whether the link is up. */
 static bool
-serve(struct uroce_port *port)
+poll_port(struct uroce_port *port)
 {
 	struct rte_mbuf *mbufs[BURST];
 	unsigned int count, sent;
@@ -44,11 +44,11 @@ serve(struct uroce_port *port)
 }
 
 static int
-find_the_way(struct pktgen_conf *conf, struct uroce_port *port)
+resolve_path(struct pktgen_conf *conf, struct uroce_port *port)
 {
 	struct uroce_path_conf *path = &conf->path;
 	int source = uroce_address_nearest(port->addresses, port->address_count, &path->dest);
-	uint64_t until_ns = clock_ns() + PATIENCE_NS;
+	uint64_t until_ns = clock_ns() + RESOLVE_TIMEOUT_NS;
 	int error;
 
 	if (source < 0)
@@ -58,7 +58,7 @@ find_the_way(struct pktgen_conf *conf, struct uroce_port *port)
 	memcpy(path->source_mac, port->mac, UROCE_MAC_LEN);
 	do {
 		usleep(100);
-		if (!serve(port))
+		if (!poll_port(port))
 			error = uroce_fail(
 				EINPROGRESS,
 				"the link is down: start the other end, or check the cable");
@@ -96,7 +96,7 @@ fill(struct uroce_port *port, struct pktgen_stream *stream, struct rte_mbuf **mb
 }
 
 static int
-pump(struct uroce_port *port, struct pktgen_stream *stream, struct pktgen_result *result)
+transmit(struct uroce_port *port, struct pktgen_stream *stream, struct pktgen_result *result)
 {
 	const struct pktgen_conf *conf = stream->conf;
 	uint64_t start_ns = clock_ns(), moved_ns = 0, until_ns = (uint64_t)(conf->seconds * 1e9);
@@ -114,7 +114,7 @@ pump(struct uroce_port *port, struct pktgen_stream *stream, struct pktgen_result
 			moved_ns = result->elapsed_ns;
 			sent = 0;
 		}
-		taken = serve(port) && sent < count
+		taken = poll_port(port) && sent < count
 				? uroce_port_transmit(port, 0, mbufs + sent, count - sent)
 				: 0;
 		sent += taken;
@@ -123,9 +123,9 @@ pump(struct uroce_port *port, struct pktgen_stream *stream, struct pktgen_result
 		else if (result->elapsed_ns - moved_ns > STALL_NS)
 			break;
 		else if (count == 0 &&
-			 pktgen_stream_due_ns(stream) > result->elapsed_ns + 2 * NAP_NS)
-			usleep(NAP_NS / UROCE_US);
-		else if (conf->site.port.lcores == NULL)
+			 pktgen_stream_due_ns(stream) > result->elapsed_ns + 2 * SLEEP_NS)
+			usleep(SLEEP_NS / UROCE_US);
+		else if (conf->backend.port.lcores == NULL)
 			sched_yield();
 	}
 	result->unsent = count - sent;
@@ -137,7 +137,7 @@ pump(struct uroce_port *port, struct pktgen_stream *stream, struct pktgen_result
 int
 pktgen_send(struct pktgen_conf *conf, struct pktgen_stream *stream, struct pktgen_result *result)
 {
-	struct port_options *options = &conf->site.port;
+	struct port_options *options = &conf->backend.port;
 	struct uroce_port *port;
 	struct uroce_failure failure = {0};
 	int error;
@@ -146,17 +146,17 @@ pktgen_send(struct pktgen_conf *conf, struct pktgen_stream *stream, struct pktge
 	if (uroce_eal_init_for(options->conf.port, options->lcores, options->eal) != 0 ||
 	    (port = uroce_port_open(&options->conf, 1, BUFFERS)) == NULL)
 		return errno;
-	error = find_the_way(conf, port);
+	error = resolve_path(conf, port);
 	if (error == 0) {
 		pktgen_stream_init(stream, conf);
-		error = pump(port, stream, result);
+		error = transmit(port, stream, result);
 	}
 	if (error != 0)
 		uroce_failure_keep(&failure, error);
 	/* Closing a memif takes with it the frames that are still in its ring. */
 	for (uint64_t until_ns = clock_ns() + LINGER_NS;
 	     stream->frames != 0 && clock_ns() < until_ns; usleep(100))
-		serve(port);
+		poll_port(port);
 	result->unsent += uroce_port_count(port).tx_errors;
 	uroce_port_close(port);
 	return error != 0 ? uroce_failure_raise(&failure) : 0;

@@ -11,7 +11,7 @@
 #include "pktgen/pktgen.h"
 
 #define RECEIVE_BYTES (64 << 20)
-#define MOST_RECEIVES 8192
+#define MAX_RECEIVES 8192
 #define POLL_BATCH 32
 #define GRH_LEN 40
 #define UNTOUCHED 0x5a
@@ -58,15 +58,14 @@ prepare_memory(struct sink *sink)
 	for (unsigned int i = 0; i < conf->size_count; i++)
 		largest = UROCE_MAX(largest, conf->sizes[i].bytes);
 	sink->stride = uroce_align_up(GRH_LEN + largest, UROCE_CACHE_LINE);
-	sink->receive_count = UROCE_MIN(RECEIVE_BYTES / sink->stride, MOST_RECEIVES);
+	sink->receive_count = UROCE_MIN(RECEIVE_BYTES / sink->stride, MAX_RECEIVES);
 	memset(sink->memory, UNTOUCHED, sizeof(sink->memory));
 	require((sink->mr =
 			 uroce_reg_mr(fabric->pd, sink->memory + PKTGEN_GUARD_BYTES, REGION_BYTES,
 				      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)) != NULL);
 	require(uroce_pages_map(fabric, &sink->receives, (size_t)sink->receive_count * sink->stride,
 				IBV_ACCESS_LOCAL_WRITE, true) == 0);
-	require((sink->cq = uroce_create_cq(fabric->context, MOST_RECEIVES, NULL, NULL, 0)) !=
-		NULL);
+	require((sink->cq = uroce_create_cq(fabric->context, MAX_RECEIVES, NULL, NULL, 0)) != NULL);
 	require((sink->srq = uroce_create_srq(
 			 fabric->pd,
 			 &(struct ibv_srq_init_attr){.attr = {sink->receive_count, 1}})) != NULL);
@@ -149,18 +148,18 @@ announce(const struct sink *sink, const struct uroce_endpoint *local)
 static bool
 take_messages(struct sink *sink)
 {
-	uint32_t lead = sink->conf->service == UROCE_UD ? GRH_LEN : 0;
+	uint32_t grh_len = sink->conf->service == UROCE_UD ? GRH_LEN : 0;
 	struct ibv_wc wcs[POLL_BATCH];
 	int count = ibv_poll_cq(sink->cq, POLL_BATCH, wcs);
 
 	if (count < 0)
 		exit(cli_failure("the device is gone"));
 	for (const struct ibv_wc *wc = wcs; wc < wcs + count; wc++) {
-		uint8_t *message = sink->receives.bytes + wc->wr_id * sink->stride + lead;
+		uint8_t *message = sink->receives.bytes + wc->wr_id * sink->stride + grh_len;
 
 		if (wc->status == IBV_WC_SUCCESS) {
 			sink->messages++;
-			sink->wrong += !pattern_matches(message, wc->byte_len - lead, 0);
+			sink->wrong += !pattern_matches(message, wc->byte_len - grh_len, 0);
 			message[0] ^= 1; /* so that it must be written again */
 		}
 		post_receive(sink, wc->wr_id);
@@ -201,19 +200,19 @@ pktgen_sink(struct pktgen_conf *conf)
 	bool guard_untouched;
 
 	sink.conf = conf;
-	site_open(&conf->site, false);
-	require((sink.fabric = site_open_lane(&conf->site, 0)) != NULL);
+	backend_open(&conf->backend, false);
+	require((sink.fabric = backend_open_fabric(&conf->backend, 0)) != NULL);
 	prepare_memory(&sink);
 	local = create_qps(&sink);
 	announce(&sink, &local);
 	for (until_ns = clock_ns() + (uint64_t)(conf->seconds * 1e9);
 	     !cli_stop && clock_ns() < until_ns;) {
 		sink.fabric->progress(sink.fabric);
-		if (!take_messages(&sink) && conf->site.engine == NULL)
+		if (!take_messages(&sink) && conf->backend.engine == NULL)
 			usleep(100);
 	}
 	/* Those that had arrived by now, and not the rest of a flood. */
-	for (int left = MOST_RECEIVES / POLL_BATCH; left != 0 && take_messages(&sink);)
+	for (int left = MAX_RECEIVES / POLL_BATCH; left != 0 && take_messages(&sink);)
 		left--;
 	require(uroce_dereg_mr(sink.mr) == 0);
 	written = check_memory(&sink, &guard_untouched);

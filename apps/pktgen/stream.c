@@ -22,15 +22,15 @@ pktgen_check(struct pktgen_conf *conf)
 					  conf->mtu, conf->sizes[i].bytes);
 	conf->defects &= ~(1 << PKTGEN_DEFECT_COUNT);
 	for (int defect = 0; defect < PKTGEN_DEFECT_COUNT; defect++) {
-		const char *obstacle = pktgen_defect_obstacle(conf, defect);
+		const char *requirement = pktgen_defect_requirement(conf, defect);
 		/* As they must, these end an RC connection, and nothing after them would be looked
 		 * at. */
 		bool is_fatal = conf->service == UROCE_RC && defect >= PKTGEN_RKEY;
 
-		if (obstacle != NULL && (conf->defects >> defect & 1))
+		if (requirement != NULL && (conf->defects >> defect & 1))
 			return uroce_fail(EINVAL, "the defect '%s' needs %s",
-					  pktgen_defect_names[defect], obstacle);
-		conf->defects |= (all && obstacle == NULL && !is_fatal) << defect;
+					  pktgen_defect_names[defect], requirement);
+		conf->defects |= (all && requirement == NULL && !is_fatal) << defect;
 	}
 	return 0;
 }
@@ -50,13 +50,14 @@ static uint32_t
 draw_size(struct pktgen_stream *stream)
 {
 	const struct pktgen_conf *conf = stream->conf;
-	uint64_t lot = conf->size_count > 1
-			       ? uroce_rng_below(&stream->rng,
-						 conf->sizes[conf->size_count - 1].weight_so_far)
-			       : 0;
+	uint64_t draw =
+		conf->size_count > 1
+			? uroce_rng_below(&stream->rng,
+					  conf->sizes[conf->size_count - 1].cumulative_weight)
+			: 0;
 	unsigned int i = 0;
 
-	while (lot >= conf->sizes[i].weight_so_far)
+	while (draw >= conf->sizes[i].cumulative_weight)
 		i++;
 	return conf->sizes[i].bytes;
 }

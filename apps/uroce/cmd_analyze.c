@@ -49,11 +49,11 @@ static uroce_printf(2) void warn(struct analyze_report *report, const char *form
 	va_start(args, format);
 	vsnprintf(line->text, sizeof(line->text), format, args);
 	va_end(args);
-	cli_tell("warning: %s", line->text);
+	cli_warn("warning: %s", line->text);
 }
 
 static void
-warn_of_blind_spots(struct analyze_report *report, const struct uroce_reader *reader)
+warn_if_incomplete(struct analyze_report *report, const struct uroce_reader *reader)
 {
 	const struct uroce_analysis *analysis = report->analysis;
 	uint64_t unfollowed = analysis->tallies[UROCE_TALLY_UNFOLLOWED].count;
@@ -106,15 +106,15 @@ read_capture(struct analyze_report *report, struct uroce_analysis *analysis, con
 				report->name.text);
 	if (plot != NULL && is_same_file(fd, plot))
 		cli_usage_error("--plot would overwrite the capture");
-	cli_end_on_stop(fd);
+	cli_eof_on_stop(fd);
 	if ((reader = uroce_reader_open(fd)) == NULL)
 		return cli_failure("%s: %s", report->name.text, uroce_last_error());
 	while (uroce_reader_next(reader, &frame))
 		uroce_analysis_add(analysis, &frame);
-	cli_end_on_stop(-1);
+	cli_eof_on_stop(-1);
 	uroce_analysis_finish(analysis);
 	report->finding_count = uroce_analysis_findings(analysis, report->findings);
-	warn_of_blind_spots(report, reader);
+	warn_if_incomplete(report, reader);
 	uroce_reader_close(reader);
 	if (analysis->tallies[UROCE_TALLY_ROCE].count == 0 &&
 	    analysis->tallies[UROCE_TALLY_FRAGMENT].count == 0)
@@ -156,7 +156,7 @@ cmd_analyze(int argc, char **argv)
 		cli_usage_error("the file is missing: give its name, or - for standard input");
 	path = argv[optind++];
 	cli_expect_end(argc, argv);
-	report.name = cli_plain(strcmp(path, "-") == 0 ? "standard input" : path);
+	report.name = cli_escape(strcmp(path, "-") == 0 ? "standard input" : path);
 	if ((report.analysis = analysis = uroce_analysis_create()) == NULL)
 		return cli_failure("%s", uroce_last_error());
 	if (plot != NULL)

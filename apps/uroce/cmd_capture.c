@@ -110,7 +110,7 @@ plan_the_end(const struct recording *recording)
 	uint64_t ns = (uint64_t)(recording->seconds * 1e9);
 	timer_t timer;
 
-	cli_end_on_stop(recording->connection);
+	cli_eof_on_stop(recording->connection);
 	if (recording->seconds != 0 &&
 	    timer_create(CLOCK_MONOTONIC,
 			 &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGTERM},
@@ -135,7 +135,7 @@ record(struct recording *recording)
 		    (fflush(recording->out) != 0 || ferror(recording->out) ||
 		     poll(ends, UROCE_DIM(ends), NAP_MS) > 0))
 			break;
-	cli_end_on_stop(-1);
+	cli_eof_on_stop(-1);
 	close(recording->connection);
 	for (unsigned int i = 0; i < recording->ring_count; i++)
 		missed += atomic_load_explicit(&recording->heads[i]->missed, memory_order_relaxed);
@@ -148,11 +148,11 @@ record(struct recording *recording)
 static int
 attach(struct recording *recording)
 {
-	struct watch_answer answer;
+	struct monitor_reply answer;
 
-	recording->connection = watch_connect(recording->pid);
+	recording->connection = monitor_connect(recording->pid);
 	if (recording->connection < 0 ||
-	    watch_ask(recording->connection, &recording->question, &answer) != 0)
+	    monitor_request(recording->connection, &recording->question, &answer) != 0)
 		return errno;
 	recording->ring_count = UROCE_MIN(answer.size / UROCE_MIRROR_BYTES, UROCE_MAX_LANES);
 	for (unsigned int i = 0; i < recording->ring_count; i++) {
@@ -215,11 +215,11 @@ cmd_capture(int argc, char **argv)
 	setvbuf(recording.out, buffer, _IOFBF, sizeof(buffer));
 	signal(SIGPIPE, SIG_IGN);
 	plan_the_end(&recording);
-	cli_tell("recording");
+	cli_warn("recording");
 	missed = record(&recording);
 	if ((ferror(recording.out) | fclose(recording.out)) != 0 && errno != EPIPE)
 		return cli_failure("cannot write %s: %s", path, strerror(errno));
-	cli_tell("%" PRIu64 " frames written, and %" PRIu64 " left out%s", recording.written,
+	cli_warn("%" PRIu64 " frames written, and %" PRIu64 " left out%s", recording.written,
 		 missed, missed != 0 ? ": try --snap 128, or --qp" : "");
 	return CLI_DONE;
 }

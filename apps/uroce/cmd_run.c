@@ -15,7 +15,7 @@
 #include "uroce/commands.h"
 
 /* Out of the way of the descriptors that shells redirect. */
-#define LEASE_FD 200
+#define KEEPALIVE_FD 200
 
 #define PRELOAD "preload/liburoce-preload.so"
 
@@ -84,7 +84,7 @@ cmd_run(int argc, char **argv)
 		{0},
 	};
 	const char *pcap = NULL;
-	int option, pcap_fd = -1, lease;
+	int option, pcap_fd = -1, connection;
 	double loss = 0;
 
 	cli_options_come_first = true;
@@ -100,15 +100,15 @@ cmd_run(int argc, char **argv)
 	if (pcap != NULL &&
 	    (pcap_fd = open(pcap, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666)) < 0)
 		return cli_failure("cannot write %s: %s", pcap, strerror(errno));
-	lease = lease_take(loss, pcap_fd);
-	if (lease < 0)
+	connection = autostart_attach(loss, pcap_fd);
+	if (connection < 0)
 		return cli_failure("%s", uroce_last_error());
 	if (select_libraries() != CLI_DONE)
 		return CLI_FAILED;
 
 	/* The program and its children inherit the lease. */
-	if (fcntl(lease, F_DUPFD, LEASE_FD) < 0)
-		fcntl(lease, F_SETFD, 0);
+	if (fcntl(connection, F_DUPFD, KEEPALIVE_FD) < 0)
+		fcntl(connection, F_SETFD, 0);
 	execvp(argv[optind], argv + optind);
 	option = errno == ENOENT ? NOT_FOUND : CANNOT_EXECUTE;
 	cli_failure("cannot run %s: %s", argv[optind], strerror(errno));

@@ -14,8 +14,8 @@
 #include "uroce/commands.h"
 
 /* With fewer CPUs, the daemon and two polling programs take turns on them. */
-#define ROOMY_CPUS 4
-#define ROOMY_SPIN_US 1000
+#define DEDICATED_CPUS 4
+#define DEDICATED_SPIN_US 1000
 #define SHARED_SPIN_US 50
 #define MAX_EAL_WORDS 100
 
@@ -117,8 +117,8 @@ cmd_serve(int argc, char **argv)
 	cpu_set_t cpus;
 
 	conf.shares_cpus =
-		sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) < ROOMY_CPUS;
-	conf.spin_us = conf.shares_cpus ? SHARED_SPIN_US : ROOMY_SPIN_US;
+		sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) < DEDICATED_CPUS;
+	conf.spin_us = conf.shares_cpus ? SHARED_SPIN_US : DEDICATED_SPIN_US;
 	cli_expect_end(port_options_read(&port, argc, argv, options, help, take_option, &conf),
 		       argv);
 	port_options_default_addresses(&port);

@@ -18,7 +18,7 @@
 #define LOSSLESS_DSCP 26
 #define HEADERS_SNAP 128
 /* An adapter goes back N, by its timeout alone, and has no cap on what is in flight. */
-#define LIKE_AN_ADAPTER "selective_recovery=0 early_retry=0 max_inflight_kb=4096"
+#define RNIC_TUNING "selective_recovery=0 early_retry=0 max_inflight_kb=4096"
 
 /* clang-format off */
 static const char help[] =
@@ -196,7 +196,7 @@ defaults_of(enum scenario scenario)
 		.most_trip_ns = 10 * UROCE_US,
 		.staggered = scenario == JOIN,
 		.dscp = scenario == MISPLACED ? 0 : LOSSLESS_DSCP,
-		.sender_tuning = scenario == OUTRUN ? LIKE_AN_ADAPTER : NULL,
+		.sender_tuning = scenario == OUTRUN ? RNIC_TUNING : NULL,
 		.fabric = {SWITCH_DEFAULTS,
 			   .pfc = scenario == OUTRUN || scenario == LOSS ? 0 : SWITCH_LOSSLESS},
 		.seed = 1,
@@ -222,8 +222,8 @@ goodput(struct uroce_experiment plan, const char *recovery, double loss, struct 
 static int
 sweep_losses(const struct arguments *args)
 {
-	static const char *const ways[SWEEP_WAYS] = {"", "selective_recovery=0",
-						     "selective_recovery=0 early_retry=0"};
+	static const char *const modes[SWEEP_MODES] = {"", "selective_recovery=0",
+						       "selective_recovery=0 early_retry=0"};
 	struct sweep sweep = {.losses = {0.0001, 0.001, 0.003, 0.01, 0.03, 0.1}, .verified = true};
 
 	if (args->pcap != NULL)
@@ -235,16 +235,16 @@ sweep_losses(const struct arguments *args)
 	sweep.lossless_gbps = goodput(args->plan, "", 0, &sweep);
 	if (sweep.lossless_gbps == 0)
 		return cli_failure("no message arrived: give a longer --ms");
-	for (int way = 0; way < SWEEP_WAYS; way++)
+	for (int mode = 0; mode < SWEEP_MODES; mode++)
 		for (int i = 0; i < SWEEP_LOSSES; i++)
-			sweep.shares[way][i] =
-				goodput(args->plan, ways[way], sweep.losses[i], &sweep) /
+			sweep.shares[mode][i] =
+				goodput(args->plan, modes[mode], sweep.losses[i], &sweep) /
 				sweep.lossless_gbps;
 	return sim_report_sweep(&args->output, &sweep);
 }
 
 static void
-entitle(struct arguments *args, enum scenario scenario)
+set_title(struct arguments *args, enum scenario scenario)
 {
 	const struct uroce_experiment *plan = &args->plan;
 	bool lossless = plan->fabric.pfc & 1 << plan->dscp / 8;
@@ -314,6 +314,6 @@ cmd_sim(int argc, char **argv)
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 	args.plan.receiver_gbps = scenario == OUTRUN ? args.plan.gbps / 4 : 0;
-	entitle(&args, scenario);
+	set_title(&args, scenario);
 	return scenario == LOSS ? sweep_losses(&args) : run_once(&args);
 }

@@ -10,7 +10,7 @@
 #include "uroce/monitor_client.h"
 #include "uroce/stat/stat.h"
 
-#define GLANCE_SECONDS 0.1
+#define SINGLE_REPORT_SECONDS 0.1
 #define CLEAR_SCREEN "\033[H\033[J"
 
 /* clang-format off */
@@ -111,7 +111,7 @@ stat_qp_rates(const struct stat_view *view, const struct uroce_qp_report *qp)
 
 /* Sorts the QPs, and drops those that are not asked for or were reported twice. */
 static void
-tidy(const struct request *request, struct uroce_snapshot *snapshot)
+filter_qps(const struct request *request, struct uroce_snapshot *snapshot)
 {
 	struct uroce_qp_report *qps = snapshot->qps;
 	uint32_t kept = 0;
@@ -129,20 +129,20 @@ tidy(const struct request *request, struct uroce_snapshot *snapshot)
 }
 
 static int
-fetch(const struct request *request, int connection, struct watch_answer *answer)
+fetch(const struct request *request, int connection, struct monitor_reply *answer)
 {
 	struct uroce_question question = {.topic = request->view.with_qps ? UROCE_TOPIC_QPS
 									  : UROCE_TOPIC_COUNTERS};
 	struct uroce_snapshot *snapshot;
 
-	if (watch_ask(connection, &question, answer) != 0)
+	if (monitor_request(connection, &question, answer) != 0)
 		return errno;
 	snapshot = answer->memory;
 	if (answer->size < sizeof(*snapshot) ||
 	    answer->size < sizeof(*snapshot) + snapshot->qp_count * sizeof(*snapshot->qps) ||
 	    snapshot->lcore_count > UROCE_MAX_LANES || snapshot->address_count > UROCE_MAX_GIDS)
 		return uroce_fail(EPROTO, "the engine's answer makes no sense");
-	tidy(request, snapshot);
+	filter_qps(request, snapshot);
 	if (request->view.details && snapshot->qp_count == 0)
 		return uroce_fail(ENOENT, "the engine has no QP %#x that you may see",
 				  request->qpn);
@@ -152,12 +152,12 @@ fetch(const struct request *request, int connection, struct watch_answer *answer
 static void
 show(struct request *request, bool is_first)
 {
-	struct winsize window;
+	struct winsize terminal;
 
 	if (request->count != 1 && request->print == stat_print_table) {
-		bool is_screen = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0;
+		bool is_screen = ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal) == 0;
 
-		request->view.rows = is_screen ? window.ws_row : 0;
+		request->view.rows = is_screen ? terminal.ws_row : 0;
 		fputs(is_screen ? CLEAR_SCREEN : is_first ? "" : "\n", stdout);
 	}
 	request->print(&request->view);
@@ -166,7 +166,7 @@ show(struct request *request, bool is_first)
 static int
 report(struct request *request, int connection)
 {
-	struct watch_answer before = {0}, now;
+	struct monitor_reply before = {0}, now;
 
 	/* Prometheus takes its own rates. */
 	if (request->print != stat_print_prometheus && fetch(request, connection, &before) != 0)
@@ -229,8 +229,8 @@ cmd_stat(int argc, char **argv)
 	if (request.print == stat_print_prometheus && request.count != 1)
 		cli_usage_error("--prometheus prints once: leave out --watch and --count");
 	if (request.interval == 0)
-		request.interval = request.count != 1 ? 1 : GLANCE_SECONDS;
-	connection = watch_connect(request.pid);
+		request.interval = request.count != 1 ? 1 : SINGLE_REPORT_SECONDS;
+	connection = monitor_connect(request.pid);
 	if (connection < 0)
 		return cli_failure("%s", uroce_last_error());
 	if (request.count != 1)

@@ -11,7 +11,7 @@
 #include "verbs/ipc_client.h"
 
 /* Every lcore may take a second not to answer, twice. */
-#define PATIENCE_SECONDS (2 * UROCE_MAX_LANES + 5)
+#define TIMEOUT_SECONDS (2 * UROCE_MAX_LANES + 5)
 
 static int
 connect_to_process(pid_t pid)
@@ -82,18 +82,18 @@ connect_to_any(void)
 }
 
 int
-watch_connect(pid_t pid)
+monitor_connect(pid_t pid)
 {
 	int connection = pid != 0 ? connect_to_process(pid) : connect_to_any();
 
 	if (connection >= 0)
 		setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO,
-			   &(struct timeval){PATIENCE_SECONDS, 0}, sizeof(struct timeval));
+			   &(struct timeval){TIMEOUT_SECONDS, 0}, sizeof(struct timeval));
 	return connection;
 }
 
 int
-watch_ask(int connection, struct uroce_question *question, struct watch_answer *answer)
+monitor_request(int connection, struct uroce_question *question, struct monitor_reply *answer)
 {
 	struct uroce_handshake_reply reply;
 	struct stat status;

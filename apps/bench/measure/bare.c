@@ -17,7 +17,7 @@
 #define CRC_LEN 4
 
 struct bare {
-	struct end *end;
+	struct side *side;
 	struct uroce_port *port;
 	uint32_t payload_len;
 	uint8_t *buffer;
@@ -28,7 +28,7 @@ struct bare {
 static uint8_t *
 next_payload(struct bare *bare)
 {
-	if (bare->offset + bare->payload_len > WALK_BYTES)
+	if (bare->offset + bare->payload_len > WORKING_SET_BYTES)
 		bare->offset = 0;
 	bare->offset += bare->payload_len;
 	return bare->buffer + bare->offset - bare->payload_len;
@@ -49,7 +49,7 @@ send_burst(struct bare *bare, const uint8_t *fixed, uint16_t count)
 	struct rte_mbuf *mbufs[BURST];
 
 	if (rte_pktmbuf_alloc_bulk(bare->port->pool, mbufs, count) != 0)
-		end_fail("the bare port ran out of buffers");
+		side_fail("the bare port ran out of buffers");
 	for (uint16_t i = 0; i < count; i++) {
 		uint8_t *frame = rte_pktmbuf_mtod(mbufs[i], uint8_t *);
 		uint32_t crc;
@@ -63,10 +63,10 @@ send_burst(struct bare *bare, const uint8_t *fixed, uint16_t count)
 	}
 	for (uint16_t sent = 0; sent < count;) {
 		if (!is_up(bare))
-			end_fail("the other end has gone");
+			side_fail("the other end has gone");
 		sent += rte_eth_tx_burst(bare->port->id, 0, mbufs + sent, count - sent);
 		if (sent < count)
-			end_idle(bare->end);
+			side_idle(bare->side);
 	}
 }
 
@@ -78,7 +78,7 @@ receive_burst(struct bare *bare, uint8_t *fixed)
 	uint16_t count = is_up(bare) ? rte_eth_rx_burst(bare->port->id, 0, mbufs, BURST) : 0;
 
 	if (count == 0) {
-		end_idle(bare->end);
+		side_idle(bare->side);
 		return 0;
 	}
 	for (uint16_t i = 0; i < count; i++) {
@@ -86,7 +86,7 @@ receive_burst(struct bare *bare, uint8_t *fixed)
 		uint32_t crc = crc32_gzip_refl(0, frame, covered);
 
 		if (memcmp(frame + covered, &crc, CRC_LEN) != 0)
-			bare->end->outcome->verified = false;
+			bare->side->result->verified = false;
 		memcpy(fixed != NULL ? fixed : next_payload(bare), frame + HEADER_LEN,
 		       bare->payload_len);
 	}
@@ -96,10 +96,10 @@ receive_burst(struct bare *bare, uint8_t *fixed)
 }
 
 static uint64_t
-trip(void *arg, uint64_t number)
+round_trip(void *arg, uint64_t number)
 {
 	struct bare *bare = arg;
-	uint8_t *echo = bare->buffer + WALK_BYTES / 2;
+	uint8_t *echo = bare->buffer + WORKING_SET_BYTES / 2;
 	uint64_t start_ns, ns;
 
 	stamp_put(bare->buffer, bare->payload_len, number);
@@ -109,47 +109,47 @@ trip(void *arg, uint64_t number)
 		;
 	ns = clock_ns() - start_ns;
 	if (memcmp(bare->buffer, echo, bare->payload_len) != 0)
-		bare->end->outcome->verified = false;
+		bare->side->result->verified = false;
 	return ns;
 }
 
 static void
 run_client(struct bare *bare)
 {
-	struct end *end = bare->end;
+	struct side *side = bare->side;
 	struct run run;
 	uint64_t sent = 0;
 
-	pattern_fill(bare->buffer, WALK_BYTES, 0);
-	run = run_start(end->load);
-	if (end->load->latency) {
-		time_trips(end->load, end->outcome, 2, trip, bare);
+	pattern_fill(bare->buffer, WORKING_SET_BYTES, 0);
+	run = run_start(side->load);
+	if (side->load->latency) {
+		time_round_trips(side->load, side->result, 2, round_trip, bare);
 	} else {
-		for (; run_goes_on(&run, sent, clock_ns()); sent += BURST)
+		for (; run_continues(&run, sent, clock_ns()); sent += BURST)
 			send_burst(bare, NULL, BURST);
-		end->outcome->seconds = run_seconds(&run);
-		end->outcome->messages = sent * bare->payload_len / end->load->size;
+		side->result->seconds = run_seconds(&run);
+		side->result->messages = sent * bare->payload_len / side->load->size;
 	}
-	end_send(end, &sent, sizeof(sent));
+	side_send(side, &sent, sizeof(sent));
 }
 
 static void
 run_server(struct bare *bare)
 {
-	struct end *end = bare->end;
-	uint8_t *fixed = end->load->latency ? bare->buffer : NULL;
+	struct side *side = bare->side;
+	uint8_t *fixed = side->load->latency ? bare->buffer : NULL;
 	uint64_t sent;
 
-	while (!end_has_message(end))
-		if (receive_burst(bare, fixed) != 0 && end->load->latency)
+	while (!side_has_message(side))
+		if (receive_burst(bare, fixed) != 0 && side->load->latency)
 			send_burst(bare, fixed, 1);
-	end_receive(end, &sent, sizeof(sent));
+	side_receive(side, &sent, sizeof(sent));
 	while (bare->received < sent)
 		receive_burst(bare, NULL);
-	if (!pattern_matches(bare->buffer,
-			     UROCE_MIN(sent, WALK_BYTES / bare->payload_len) * bare->payload_len,
-			     0))
-		end->outcome->verified = false;
+	if (!pattern_matches(
+		    bare->buffer,
+		    UROCE_MIN(sent, WORKING_SET_BYTES / bare->payload_len) * bare->payload_len, 0))
+		side->result->verified = false;
 }
 
 static bool
@@ -159,22 +159,22 @@ link_is_up(void *port)
 }
 
 void
-bare_end(struct end *end)
+bare_side(struct side *side)
 {
 	struct bare bare = {
-		.end = end,
-		.payload_len = UROCE_MIN(end->load->size, end->load->mtu),
-		.buffer = end_alloc(WALK_BYTES),
+		.side = side,
+		.payload_len = UROCE_MIN(side->load->size, side->load->mtu),
+		.buffer = side_alloc(WORKING_SET_BYTES),
 	};
 
-	end_require(uroce_eal_init(NULL) == 0, "start DPDK");
-	bare.port =
-		uroce_port_open(&(struct uroce_engine_conf){.port = end->port}, 1, UROCE_PORT_RING);
-	end_require(bare.port != NULL, "open the port");
-	end_await_link(end, link_is_up, bare.port);
-	if (end->role == END_CLIENT)
+	side_require(uroce_eal_init(NULL) == 0, "start DPDK");
+	bare.port = uroce_port_open(&(struct uroce_engine_conf){.port = side->port}, 1,
+				    UROCE_PORT_RING);
+	side_require(bare.port != NULL, "open the port");
+	side_await_link(side, link_is_up, bare.port);
+	if (side->role == SIDE_CLIENT)
 		run_client(&bare);
 	else
 		run_server(&bare);
-	end_meet(end);
+	side_barrier(side);
 }

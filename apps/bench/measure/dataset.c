@@ -26,41 +26,41 @@ zeta(uint64_t n)
 /* By the method of Gray and others (SIGMOD 1994), as YCSB does. A store's hash scatters the ranks.
  */
 static void
-draw_by_zipf(struct records *records)
+draw_by_zipf(struct dataset *dataset)
 {
-	double n = (double)records->load->kv.keys, whole = zeta(records->load->kv.keys),
+	double n = (double)dataset->load->kv.keys, whole = zeta(dataset->load->kv.keys),
 	       two = zeta(2);
 	double eta = (1 - pow(2 / n, 1 - THETA)) / (1 - two / whole);
 
-	for (uint32_t i = 0; i < RECORDS_DRAWS; i++) {
-		double u = (double)(uroce_rng_next(&records->rng) >> 11) * 0x1p-53;
+	for (uint32_t i = 0; i < DATASET_DRAWS; i++) {
+		double u = (double)(uroce_rng_next(&dataset->rng) >> 11) * 0x1p-53;
 		double rank = u * whole < two ? u * whole >= 1
 					      : n * pow(eta * u - eta + 1, 1 / (1 - THETA));
 
-		records->draws[i] = (uint32_t)fmin(rank, n - 1);
+		dataset->draws[i] = (uint32_t)fmin(rank, n - 1);
 	}
 }
 
 void
-records_open(struct records *records, const struct workload *load)
+dataset_open(struct dataset *dataset, const struct workload *load)
 {
-	size_t size = RECORDS_PIECES * sizeof(uint64_t) + load->size;
+	size_t size = DATASET_VALUES * sizeof(uint64_t) + load->size;
 
-	*records =
-		(struct records){load,
+	*dataset =
+		(struct dataset){load,
 				 {load->seed},
 				 malloc(size),
-				 load->kv.zipf ? malloc(RECORDS_DRAWS * sizeof(uint32_t)) : NULL};
-	if (records->pattern == NULL || (load->kv.zipf && records->draws == NULL))
-		end_fail("out of memory");
-	pattern_fill(records->pattern, size, 0);
+				 load->kv.zipf ? malloc(DATASET_DRAWS * sizeof(uint32_t)) : NULL};
+	if (dataset->pattern == NULL || (load->kv.zipf && dataset->draws == NULL))
+		side_fail("out of memory");
+	pattern_fill(dataset->pattern, size, 0);
 	if (load->kv.zipf)
-		draw_by_zipf(records);
+		draw_by_zipf(dataset);
 }
 
 void
-records_close(struct records *records)
+dataset_close(struct dataset *dataset)
 {
-	free(records->pattern);
-	free(records->draws);
+	free(dataset->pattern);
+	free(dataset->draws);
 }

@@ -2,8 +2,8 @@
 
 /* The keys and values that stores are measured with, and the client that measures ours. */
 
-#ifndef UROCE_MEASURE_RECORDS_H
-#define UROCE_MEASURE_RECORDS_H
+#ifndef UROCE_MEASURE_DATASET_H
+#define UROCE_MEASURE_DATASET_H
 
 #include <string.h>
 
@@ -12,10 +12,10 @@
 #include "uroce_kv.h"
 
 /* A key has two values, each a piece of the pattern, which stays in the cache. */
-#define RECORDS_PIECES 4096
-#define RECORDS_DRAWS (1 << 22)
+#define DATASET_VALUES 4096
+#define DATASET_DRAWS (1 << 22)
 
-struct records {
+struct dataset {
 	const struct workload *load;
 	struct uroce_rng rng;
 	uint8_t *pattern;
@@ -23,31 +23,31 @@ struct records {
 	uint32_t drawn;
 };
 
-void records_open(struct records *records, const struct workload *load);
-void records_close(struct records *records);
+void dataset_open(struct dataset *dataset, const struct workload *load);
+void dataset_close(struct dataset *dataset);
 
 static inline uint64_t
-records_draw(struct records *records)
+dataset_draw_key(struct dataset *dataset)
 {
-	if (records->draws != NULL)
-		return records->draws[records->drawn++ % RECORDS_DRAWS];
-	return (uroce_rng_next(&records->rng) >> 32) * records->load->kv.keys >> 32;
+	if (dataset->draws != NULL)
+		return dataset->draws[dataset->drawn++ % DATASET_DRAWS];
+	return (uroce_rng_next(&dataset->rng) >> 32) * dataset->load->kv.keys >> 32;
 }
 
 static inline uint8_t *
-records_value(const struct records *records, uint64_t key, bool second)
+dataset_value(const struct dataset *dataset, uint64_t key, bool second)
 {
-	uint32_t piece = (uint32_t)(key * UINT64_C(0x9e3779b97f4a7c15) >> 40) * 2 + second;
+	uint32_t batch = (uint32_t)(key * UINT64_C(0x9e3779b97f4a7c15) >> 40) * 2 + second;
 
-	return records->pattern + piece % RECORDS_PIECES * sizeof(uint64_t);
+	return dataset->pattern + batch % DATASET_VALUES * sizeof(uint64_t);
 }
 
 static inline bool
-records_match(const struct records *records, uint64_t key, const void *value, size_t len)
+dataset_matches(const struct dataset *dataset, uint64_t key, const void *value, size_t len)
 {
-	return len == records->load->size &&
-	       (memcmp(value, records_value(records, key, false), len) == 0 ||
-		memcmp(value, records_value(records, key, true), len) == 0);
+	return len == dataset->load->size &&
+	       (memcmp(value, dataset_value(dataset, key, false), len) == 0 ||
+		memcmp(value, dataset_value(dataset, key, true), len) == 0);
 }
 
 struct kv_target {
@@ -59,7 +59,7 @@ struct kv_target {
 	void *arg;
 };
 
-/* Puts every key to every server, the first time, and measures. Calls end_fail() on a failure. */
-void kv_drive(const struct workload *load, struct kv_target *target, struct outcome *outcome);
+/* Puts every key to every server, the first time, and measures. Calls side_fail() on a failure. */
+void kv_run_client(const struct workload *load, struct kv_target *target, struct result *result);
 
 #endif

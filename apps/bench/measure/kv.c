@@ -32,11 +32,11 @@ serve(struct rdma *rdma, struct uroce_kv_server *server, bool is_timed)
 	uint64_t start_ns = clock_ns(), last_ns = start_ns, busy_ns = 0;
 	char word;
 
-	while (!end_has_message(rdma->end)) {
+	while (!side_has_message(rdma->side)) {
 		unsigned int passed = uroce_engine_poll(rdma->engine);
 		int served = uroce_kv_server_poll(server);
 
-		end_require(served >= 0, "serve");
+		side_require(served >= 0, "serve");
 		if (is_timed) {
 			uint64_t now_ns = clock_ns();
 
@@ -44,7 +44,7 @@ serve(struct rdma *rdma, struct uroce_kv_server *server, bool is_timed)
 			last_ns = now_ns;
 		}
 	}
-	end_receive(rdma->end, &word, sizeof(word));
+	side_receive(rdma->side, &word, sizeof(word));
 	return is_timed ? (double)busy_ns / (double)(last_ns - start_ns) : NAN;
 }
 
@@ -52,32 +52,32 @@ static void
 run_server(struct rdma *rdma, struct uroce_fabric *fabric)
 {
 	const struct workload *load = rdma->load;
-	struct outcome *outcome = rdma->end->outcome;
+	struct result *result = rdma->side->result;
 	size_t block = uroce_round_up_pow2(UROCE_MAX(load->size, UROCE_CACHE_LINE));
 	double before = resident_bytes();
 	struct uroce_kv_store *store = uroce_kv_store_create(&(struct uroce_kv_store_conf){
 		load->kv.keys, (load->size > 32 ? load->kv.keys * block : 0) + SPARE_BYTES});
 	struct uroce_kv_server *server;
 
-	end_require(store != NULL, "make the store");
+	side_require(store != NULL, "make the store");
 	server = uroce_kv_server_create(
 		fabric, store,
 		&(struct uroce_rpc_server_conf){UROCE_KV_PORT,
 						.receive_size = load->kv.receive_size});
-	end_require(server != NULL, "start the server");
-	end_meet(rdma->end);
+	side_require(server != NULL, "start the server");
+	side_barrier(rdma->side);
 	serve(rdma, server, false);
-	outcome->bytes_per_key = (resident_bytes() - before) / (double)load->kv.keys;
+	result->bytes_per_key = (resident_bytes() - before) / (double)load->kv.keys;
 	/* The clock would add to the latency. */
-	outcome->server_busy = serve(rdma, server, load->kv.inflight > 1);
+	result->server_busy = serve(rdma, server, load->kv.inflight > 1);
 	uroce_kv_server_destroy(server);
 	uroce_kv_store_destroy(store);
 }
 
 static void
-tell_server(void *end)
+tell_server(void *side)
 {
-	end_send(end, "", 1);
+	side_send(side, "", 1);
 }
 
 static void
@@ -88,24 +88,24 @@ run_client(struct rdma *rdma, struct uroce_fabric *fabric)
 		fabric,
 		&(struct uroce_rpc_client_conf){RDMA_SERVER_ADDRESS, .transport = kv->transport,
 						kv->inflight, kv->timeout_ms});
-	struct kv_target target = {fabric, &client, 1, .on_loaded = tell_server, .arg = rdma->end};
+	struct kv_target target = {fabric, &client, 1, .on_loaded = tell_server, .arg = rdma->side};
 
-	end_require(client != NULL, "make the client");
-	end_meet(rdma->end);
-	kv_drive(rdma->load, &target, rdma->end->outcome);
-	tell_server(rdma->end);
+	side_require(client != NULL, "make the client");
+	side_barrier(rdma->side);
+	kv_run_client(rdma->load, &target, rdma->side->result);
+	tell_server(rdma->side);
 	uroce_kv_client_destroy(client);
 }
 
 void
-kv_end(struct end *end)
+kv_side(struct side *side)
 {
-	struct rdma rdma = {.end = end, .load = end->load};
+	struct rdma rdma = {.side = side, .load = side->load};
 	struct uroce_fabric *fabric;
 
-	rdma_join(&rdma);
-	end_require((fabric = uroce_fabric_open(rdma.context)) != NULL, "open a fabric");
-	(end->role == END_CLIENT ? run_client : run_server)(&rdma, fabric);
+	rdma_open_memif(&rdma);
+	side_require((fabric = uroce_fabric_open(rdma.context)) != NULL, "open a fabric");
+	(side->role == SIDE_CLIENT ? run_client : run_server)(&rdma, fabric);
 	uroce_fabric_close(fabric);
 	rdma_close_engine(&rdma);
 }

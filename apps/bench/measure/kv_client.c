@@ -9,11 +9,11 @@
 /* Reading the clock for every operation would cost a tenth of the rate. */
 #define TIMED_ONE_IN 8
 
-struct driver;
+struct client_loop;
 
 /* One operation after another. */
-struct stream {
-	struct driver *driver;
+struct op_slot {
+	struct client_loop *client_loop;
 	struct uroce_kv_client *client;
 	struct uroce_kv_op op;
 	uint64_t *next_key; /* to load, of its server */
@@ -24,152 +24,154 @@ struct stream {
 	struct uroce_kv_item items[UROCE_KV_MAX_ITEMS];
 };
 
-struct driver {
+struct client_loop {
 	const struct workload *load;
-	struct outcome *outcome;
-	struct records records;
+	struct result *result;
+	struct dataset dataset;
 	struct histogram histogram;
 	double put_chance;
 	const struct kv_target *target;
 	bool is_loading, is_ending;
-	unsigned int running, stream_count;
-	struct stream streams[];
+	unsigned int running, slot_count;
+	struct op_slot slots[];
 };
 
 static void
-prepare_put(struct stream *stream, uint64_t key, bool second)
+prepare_put(struct op_slot *op_slot, uint64_t key, bool second)
 {
-	stream->keys[0] = key;
-	stream->items[0].value = records_value(&stream->driver->records, key, second);
-	stream->items[0].len = stream->driver->load->size;
-	stream->op.kind = UROCE_KV_PUT;
-	stream->op.count = 1;
+	op_slot->keys[0] = key;
+	op_slot->items[0].value = dataset_value(&op_slot->client_loop->dataset, key, second);
+	op_slot->items[0].len = op_slot->client_loop->load->size;
+	op_slot->op.kind = UROCE_KV_PUT;
+	op_slot->op.count = 1;
 }
 
 static void
-start_next(struct stream *stream)
+start_next(struct op_slot *op_slot)
 {
-	struct driver *driver = stream->driver;
-	const struct kv_load *kv = &driver->load->kv;
-	struct records *records = &driver->records;
+	struct client_loop *client_loop = op_slot->client_loop;
+	const struct kv_load *kv = &client_loop->load->kv;
+	struct dataset *dataset = &client_loop->dataset;
 
-	if (driver->is_loading ? *stream->next_key == kv->keys : driver->is_ending) {
-		driver->running--;
+	if (client_loop->is_loading ? *op_slot->next_key == kv->keys : client_loop->is_ending) {
+		client_loop->running--;
 		return;
 	}
-	if (driver->is_loading) {
-		prepare_put(stream, (*stream->next_key)++, false);
-	} else if (uroce_rng_chance(&records->rng, driver->put_chance)) {
-		prepare_put(stream, records_draw(records), stream->started % 2);
+	if (client_loop->is_loading) {
+		prepare_put(op_slot, (*op_slot->next_key)++, false);
+	} else if (uroce_rng_chance(&dataset->rng, client_loop->put_chance)) {
+		prepare_put(op_slot, dataset_draw_key(dataset), op_slot->started % 2);
 	} else {
 		for (uint32_t i = 0; i < kv->batch; i++)
-			stream->keys[i] = records_draw(records);
-		stream->items[0].value = stream->values;
-		stream->op.kind = kv->one_sided ? UROCE_KV_READ : UROCE_KV_GET;
-		stream->op.count = kv->batch;
+			op_slot->keys[i] = dataset_draw_key(dataset);
+		op_slot->items[0].value = op_slot->values;
+		op_slot->op.kind = kv->one_sided ? UROCE_KV_READ : UROCE_KV_GET;
+		op_slot->op.count = kv->batch;
 	}
-	stream->start_ns =
-		stream->started++ % TIMED_ONE_IN == 0 && !driver->is_loading ? clock_ns() : 0;
-	end_require(uroce_kv_start(stream->client, &stream->op) == 0, "start an operation");
+	op_slot->start_ns =
+		op_slot->started++ % TIMED_ONE_IN == 0 && !client_loop->is_loading ? clock_ns() : 0;
+	side_require(uroce_kv_start(op_slot->client, &op_slot->op) == 0, "start an operation");
 }
 
 static void
 on_done(void *arg, int error)
 {
-	struct stream *stream = arg;
-	struct driver *driver = stream->driver;
+	struct op_slot *op_slot = arg;
+	struct client_loop *client_loop = op_slot->client_loop;
 
-	if (stream->start_ns != 0)
-		histogram_add(&driver->histogram, clock_ns() - stream->start_ns);
+	if (op_slot->start_ns != 0)
+		histogram_add(&client_loop->histogram, clock_ns() - op_slot->start_ns);
 	if (uroce_unlikely(error != 0))
-		end_fail("%s", uroce_last_error());
-	for (uint32_t i = 0; i < stream->op.count; i++) {
-		const struct uroce_kv_item *item = &stream->items[i];
+		side_fail("%s", uroce_last_error());
+	for (uint32_t i = 0; i < op_slot->op.count; i++) {
+		const struct uroce_kv_item *item = &op_slot->items[i];
 
-		if (item->error != 0 ||
-		    (stream->op.kind != UROCE_KV_PUT &&
-		     !records_match(&driver->records, stream->keys[i], item->value, item->len)))
-			driver->outcome->verified = false;
+		if (item->error != 0 || (op_slot->op.kind != UROCE_KV_PUT &&
+					 !dataset_matches(&client_loop->dataset, op_slot->keys[i],
+							  item->value, item->len)))
+			client_loop->result->verified = false;
 	}
-	driver->outcome->messages += stream->op.count;
-	start_next(stream);
+	client_loop->result->messages += op_slot->op.count;
+	start_next(op_slot);
 }
 
 static void
-run_streams(struct driver *driver, uint64_t end_ns)
+run_slots(struct client_loop *client_loop, uint64_t end_ns)
 {
-	const struct kv_target *target = driver->target;
+	const struct kv_target *target = client_loop->target;
 
-	driver->running = driver->stream_count;
-	for (unsigned int i = 0; i < driver->stream_count; i++) {
-		driver->streams[i].started = 0;
-		start_next(&driver->streams[i]);
+	client_loop->running = client_loop->slot_count;
+	for (unsigned int i = 0; i < client_loop->slot_count; i++) {
+		client_loop->slots[i].started = 0;
+		start_next(&client_loop->slots[i]);
 	}
-	for (unsigned int polls = 0; driver->running != 0; polls++) {
+	for (unsigned int polls = 0; client_loop->running != 0; polls++) {
 		target->fabric->progress(target->fabric);
 		for (unsigned int i = 0; i < target->count; i++)
 			uroce_kv_client_poll(target->clients[i]);
 		if (polls % 64 == 0 && clock_ns() >= end_ns)
-			driver->is_ending = true;
+			client_loop->is_ending = true;
 	}
 }
 
 static void
-prepare_stream(struct stream *stream, uint32_t batch, uint32_t size)
+prepare_slot(struct op_slot *op_slot, uint32_t batch, uint32_t size)
 {
-	stream->op = (struct uroce_kv_op){.items = stream->items, .done = on_done, .arg = stream};
-	stream->values = malloc((size_t)batch * size + 1);
-	if (stream->values == NULL)
-		end_fail("out of memory");
+	op_slot->op =
+		(struct uroce_kv_op){.items = op_slot->items, .done = on_done, .arg = op_slot};
+	op_slot->values = malloc((size_t)batch * size + 1);
+	if (op_slot->values == NULL)
+		side_fail("out of memory");
 	for (uint32_t i = 0; i < batch; i++)
-		stream->items[i] =
-			(struct uroce_kv_item){&stream->keys[i], sizeof(uint64_t),
-					       stream->values + (size_t)i * size, .room = size};
+		op_slot->items[i] =
+			(struct uroce_kv_item){&op_slot->keys[i], sizeof(uint64_t),
+					       op_slot->values + (size_t)i * size, .room = size};
 }
 
 void
-kv_drive(const struct workload *load, struct kv_target *target, struct outcome *outcome)
+kv_run_client(const struct workload *load, struct kv_target *target, struct result *result)
 {
 	const struct kv_load *kv = &load->kv;
-	unsigned int stream_count = target->count * kv->inflight;
-	struct driver *driver = calloc(1, sizeof(*driver) + stream_count * sizeof(struct stream));
+	unsigned int slot_count = target->count * kv->inflight;
+	struct client_loop *client_loop =
+		calloc(1, sizeof(*client_loop) + slot_count * sizeof(struct op_slot));
 	uint64_t *next_keys = calloc(target->count, sizeof(*next_keys));
 	double puts = kv->updates * kv->batch;
 	struct run run;
 
-	if (driver == NULL || next_keys == NULL)
-		end_fail("out of memory");
-	driver->target = target;
-	driver->stream_count = stream_count;
-	*outcome = (struct outcome){.verified = true, .server_busy = NAN, .bytes_per_key = NAN};
-	driver->load = load;
-	driver->outcome = outcome;
+	if (client_loop == NULL || next_keys == NULL)
+		side_fail("out of memory");
+	client_loop->target = target;
+	client_loop->slot_count = slot_count;
+	*result = (struct result){.verified = true, .server_busy = NAN, .bytes_per_key = NAN};
+	client_loop->load = load;
+	client_loop->result = result;
 	/* The share of updates is of records, and a get has many. */
-	driver->put_chance = puts / (puts + 1 - kv->updates);
-	records_open(&driver->records, load);
-	for (unsigned int i = 0; i < stream_count; i++) {
-		driver->streams[i].driver = driver;
-		driver->streams[i].client = target->clients[i % target->count];
-		driver->streams[i].next_key = &next_keys[i % target->count];
-		prepare_stream(&driver->streams[i], kv->batch, load->size);
+	client_loop->put_chance = puts / (puts + 1 - kv->updates);
+	dataset_open(&client_loop->dataset, load);
+	for (unsigned int i = 0; i < slot_count; i++) {
+		client_loop->slots[i].client_loop = client_loop;
+		client_loop->slots[i].client = target->clients[i % target->count];
+		client_loop->slots[i].next_key = &next_keys[i % target->count];
+		prepare_slot(&client_loop->slots[i], kv->batch, load->size);
 	}
-	driver->is_loading = !target->is_loaded;
-	if (driver->is_loading)
-		run_streams(driver, UROCE_NEVER);
-	driver->is_loading = false;
+	client_loop->is_loading = !target->is_loaded;
+	if (client_loop->is_loading)
+		run_slots(client_loop, UROCE_NEVER);
+	client_loop->is_loading = false;
 	target->is_loaded = true;
 	if (target->on_loaded != NULL)
 		target->on_loaded(target->arg);
-	outcome->messages = 0;
+	result->messages = 0;
 	run = run_start(load);
-	run_streams(driver, run.end_ns);
-	outcome->seconds = run_seconds(&run);
-	outcome_set_rates(load, outcome);
-	histogram_report(&driver->histogram, 1, outcome);
+	run_slots(client_loop, run.end_ns);
+	result->seconds = run_seconds(&run);
+	result_set_rates(load, result);
+	histogram_report(&client_loop->histogram, 1, result);
 
-	for (unsigned int i = 0; i < stream_count; i++)
-		free(driver->streams[i].values);
-	records_close(&driver->records);
+	for (unsigned int i = 0; i < slot_count; i++)
+		free(client_loop->slots[i].values);
+	dataset_close(&client_loop->dataset);
 	free(next_keys);
-	free(driver);
+	free(client_loop);
 }

@@ -16,7 +16,7 @@ const char *const metric_units[] = {[METRIC_GBPS] = "Gb/s",
 				    [METRIC_RESPONDER_GBPS] = "Gb/s"};
 
 bool
-workload_is_sane(const struct workload *load)
+workload_is_valid(const struct workload *load)
 {
 	return load->op <= OP_FAA && load->transport <= TRANSPORT_UD &&
 	       load->size <= UROCE_MAX_MESSAGE && load->mtu >= 256 && load->mtu <= UROCE_MAX_MTU &&
@@ -27,56 +27,55 @@ workload_is_sane(const struct workload *load)
 }
 
 void
-outcome_set_rates(const struct workload *load, struct outcome *outcome)
+result_set_rates(const struct workload *load, struct result *result)
 {
-	outcome->mops = (double)outcome->messages / outcome->seconds / 1e6;
-	outcome->gbps = outcome->mops * load->size * 8 / 1e3;
+	result->mops = (double)result->messages / result->seconds / 1e6;
+	result->gbps = result->mops * load->size * 8 / 1e3;
 }
 
 void
-outcome_combine(const struct workload *load, const struct outcome ends[2], struct outcome *outcome)
+result_combine(const struct workload *load, const struct result sides[2], struct result *result)
 {
-	*outcome = ends[END_CLIENT];
-	outcome->messages += ends[END_SERVER].messages;
-	outcome->retransmits += ends[END_SERVER].retransmits;
-	outcome->naks += ends[END_SERVER].naks;
-	outcome->verified =
-		outcome->verified && ends[END_SERVER].verified && outcome->messages != 0;
+	*result = sides[SIDE_CLIENT];
+	result->messages += sides[SIDE_SERVER].messages;
+	result->retransmits += sides[SIDE_SERVER].retransmits;
+	result->naks += sides[SIDE_SERVER].naks;
+	result->verified = result->verified && sides[SIDE_SERVER].verified && result->messages != 0;
 	if (load->stack == STACK_KV) {
-		outcome->server_busy = ends[END_SERVER].server_busy;
-		outcome->bytes_per_key = ends[END_SERVER].bytes_per_key;
+		result->server_busy = sides[SIDE_SERVER].server_busy;
+		result->bytes_per_key = sides[SIDE_SERVER].bytes_per_key;
 	} else if (load->latency) {
-		outcome->gbps = outcome->mops = NAN;
+		result->gbps = result->mops = NAN;
 	} else {
-		outcome_set_rates(load, outcome);
-		outcome->p50_us = outcome->p99_us = NAN;
+		result_set_rates(load, result);
+		result->p50_us = result->p99_us = NAN;
 	}
 }
 
 int
-measure(const struct workload *load, struct outcome *outcome)
+measure(const struct workload *load, struct result *result)
 {
-	static end_fn *const stacks[] = {[STACK_UROCE] = rdma_end,
-					 [STACK_BARE] = bare_end,
-					 [STACK_TCP] = tcp_end,
-					 [STACK_KV] = kv_end,
-					 [STACK_MEMCACHED] = memcached_end,
-					 [STACK_SOLO] = solo_end,
-					 [STACK_COPY] = copy_end};
-	struct outcome ends[2];
-	int error = pair_run(stacks[load->stack], load, ends);
+	static side_fn *const stacks[] = {[STACK_UROCE] = rdma_side,
+					  [STACK_BARE] = bare_side,
+					  [STACK_TCP] = tcp_side,
+					  [STACK_KV] = kv_side,
+					  [STACK_MEMCACHED] = memcached_side,
+					  [STACK_SINGLE_CORE] = single_core_side,
+					  [STACK_COPY] = copy_side};
+	struct result sides[2];
+	int error = pair_run(stacks[load->stack], load, sides);
 
 	if (error == 0)
-		outcome_combine(load, ends, outcome);
+		result_combine(load, sides, result);
 	return error;
 }
 
 int
-measure_verified(const struct workload *load, struct outcome *outcome)
+measure_verified(const struct workload *load, struct result *result)
 {
-	int error = measure(load, outcome);
+	int error = measure(load, result);
 
-	return error != 0 || outcome->verified
+	return error != 0 || result->verified
 		       ? error
 		       : uroce_fail(EIO, "the bytes that arrived differ from those sent");
 }
@@ -84,19 +83,19 @@ measure_verified(const struct workload *load, struct outcome *outcome)
 int
 measure_metric(const struct workload *load, enum metric metric, double *value)
 {
-	struct outcome outcome;
-	int error = measure_verified(load, &outcome);
+	struct result result;
+	int error = measure_verified(load, &result);
 
 	if (error != 0)
 		return error;
 	if (metric == METRIC_MOPS)
-		*value = outcome.mops;
+		*value = result.mops;
 	else if (metric == METRIC_P50 || metric == METRIC_P99)
-		*value = metric == METRIC_P50 ? outcome.p50_us : outcome.p99_us;
-	else if (metric == METRIC_GBPS || load->stack != STACK_SOLO)
-		*value = outcome.gbps;
+		*value = metric == METRIC_P50 ? result.p50_us : result.p99_us;
+	else if (metric == METRIC_GBPS || load->stack != STACK_SINGLE_CORE)
+		*value = result.gbps;
 	else
-		*value = load->size * 8e-9 * outcome.cycles_per_second /
-			 outcome.cycles_per_message[metric == METRIC_RESPONDER_GBPS];
+		*value = load->size * 8e-9 * result.cycles_per_second /
+			 result.cycles_per_message[metric == METRIC_RESPONDER_GBPS];
 	return 0;
 }

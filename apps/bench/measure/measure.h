@@ -18,7 +18,7 @@ enum stack {
 	STACK_TCP,
 	STACK_KV,
 	STACK_MEMCACHED,
-	STACK_SOLO, /* both engines on one core */
+	STACK_SINGLE_CORE, /* both engines on one core */
 	STACK_COPY,
 };
 
@@ -55,7 +55,7 @@ struct workload {
 	enum operation op;
 	enum transport transport;
 	bool latency;
-	bool whole_trip; /* with `latency`: never half of one */
+	bool full_round_trip; /* with `latency`: never half of one */
 	bool check_all;
 	uint32_t size;
 	uint32_t mtu;
@@ -82,7 +82,7 @@ struct workload {
 	.stack = STACK_KV, KV_GETS(key_count, keys_in_each, KV_INFLIGHT)
 
 /* A figure that was not measured is NaN. */
-struct outcome {
+struct result {
 	uint64_t messages; /* that arrived */
 	double seconds;
 	double gbps;
@@ -93,7 +93,8 @@ struct outcome {
 	uint64_t naks;
 	double server_busy; /* of a store: the share of its server's time */
 	double bytes_per_key;
-	double cycles_per_message[2]; /* of STACK_SOLO: the requester's and the responder's */
+	double cycles_per_message[2]; /* of STACK_SINGLE_CORE: the requester's and the responder's
+				       */
 	double cycles_per_second;
 	bool verified;
 };
@@ -103,7 +104,8 @@ enum metric {
 	METRIC_MOPS,
 	METRIC_P50,
 	METRIC_P99,
-	/* Of STACK_SOLO, what that end could do with a core to itself; else as METRIC_GBPS. */
+	/* Of STACK_SINGLE_CORE, what that end could do with a core to itself; else as METRIC_GBPS.
+	 */
 	METRIC_REQUESTER_GBPS,
 	METRIC_RESPONDER_GBPS,
 };
@@ -117,13 +119,13 @@ workload_is_atomic(const struct workload *load)
 }
 
 /* Whether a workload that another process has sent can be run. */
-bool workload_is_sane(const struct workload *load);
+bool workload_is_valid(const struct workload *load);
 
 /* From its messages and seconds. */
-void outcome_set_rates(const struct workload *load, struct outcome *outcome);
+void result_set_rates(const struct workload *load, struct result *result);
 /* From the client's outcome and the server's. */
-void outcome_combine(const struct workload *load, const struct outcome ends[2],
-		     struct outcome *outcome);
+void result_combine(const struct workload *load, const struct result sides[2],
+		    struct result *result);
 
 struct placement {
 	const struct port_options *port;
@@ -133,13 +135,13 @@ struct placement {
 
 /* Runs one end in this process, which exits on a failure. The server is sent the client's `load`.
  */
-void measure_apart(struct workload *load, const struct placement *place, struct outcome *outcome);
+void measure_remote(struct workload *load, const struct placement *place, struct result *result);
 
-bool memcached_is_there(void);
+bool memcached_is_installed(void);
 
 /* Each returns 0, or an errno with a reason. The last two also fail on data that is wrong. */
-int measure(const struct workload *load, struct outcome *outcome);
-int measure_verified(const struct workload *load, struct outcome *outcome);
+int measure(const struct workload *load, struct result *result);
+int measure_verified(const struct workload *load, struct result *result);
 int measure_metric(const struct workload *load, enum metric metric, double *value);
 
 #endif

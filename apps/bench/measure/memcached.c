@@ -18,7 +18,7 @@
 
 #include "bench/measure/dataset.h"
 
-#define MOST_VALUE 256
+#define MAX_VALUE 256
 #define LOAD_CHUNK 128
 #define CONNECT_TRIES 500
 #define CONNECT_PAUSE_US 10000
@@ -47,9 +47,9 @@ struct __attribute__((packed)) get {
 };
 
 struct connection {
-	struct end end; /* only for its socket */
-	size_t held;
-	uint8_t input[UROCE_RPC_MAX_CREDITS * (sizeof(struct header) + GET_EXTRAS + MOST_VALUE)];
+	struct side side; /* only for its socket */
+	size_t buffered;
+	uint8_t input[UROCE_RPC_MAX_CREDITS * (sizeof(struct header) + GET_EXTRAS + MAX_VALUE)];
 };
 
 static struct get
@@ -73,13 +73,13 @@ open_connection(const struct sockaddr_in *address)
 			return fd;
 		close(fd);
 	}
-	end_fail("cannot connect to memcached: %s", strerror(errno));
+	side_fail("cannot connect to memcached: %s", strerror(errno));
 }
 
 static void
-load_all(const struct records *records, struct connection *connection)
+load_all(const struct dataset *dataset, struct connection *connection)
 {
-	const struct workload *load = records->load;
+	const struct workload *load = dataset->load;
 	struct get last = get_of(0);
 	size_t len = 0;
 
@@ -90,89 +90,89 @@ load_all(const struct records *records, struct connection *connection)
 		uint8_t *at = mempcpy(connection->input + len, &set, sizeof(set));
 
 		at = mempcpy((uint8_t *)memset(at, 0, SET_EXTRAS) + SET_EXTRAS, &key, sizeof(key));
-		at = mempcpy(at, records_value(records, key, false), load->size);
+		at = mempcpy(at, dataset_value(dataset, key, false), load->size);
 		len = at - connection->input;
 		if (key % LOAD_CHUNK == 0 || key + 1 == load->kv.keys) {
-			end_send(&connection->end, connection->input, len);
+			side_send(&connection->side, connection->input, len);
 			len = 0;
 		}
 	}
-	end_send(&connection->end, &last, sizeof(last));
-	end_receive(&connection->end, connection->input,
-		    sizeof(last.header) + GET_EXTRAS + load->size);
+	side_send(&connection->side, &last, sizeof(last));
+	side_receive(&connection->side, connection->input,
+		     sizeof(last.header) + GET_EXTRAS + load->size);
 }
 
 /* Returns how many responses it has taken. */
 static unsigned int
-take_responses(const struct records *records, struct connection *connection, bool *verified)
+take_responses(const struct dataset *dataset, struct connection *connection, bool *verified)
 {
-	ssize_t got = recv(connection->end.socket, connection->input + connection->held,
-			   sizeof(connection->input) - connection->held, MSG_DONTWAIT);
+	ssize_t got = recv(connection->side.socket, connection->input + connection->buffered,
+			   sizeof(connection->input) - connection->buffered, MSG_DONTWAIT);
 	const uint8_t *at = connection->input;
 	unsigned int count = 0;
 	struct header header;
 
 	if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-		end_fail("memcached has gone");
+		side_fail("memcached has gone");
 	if (got < 0)
 		return 0;
-	for (connection->held += got; connection->held >= sizeof(header); count++) {
+	for (connection->buffered += got; connection->buffered >= sizeof(header); count++) {
 		size_t len = sizeof(header) + be32toh(((const struct header *)at)->body_len);
 
-		if (connection->held < len)
+		if (connection->buffered < len)
 			break;
 		memcpy(&header, at, sizeof(header));
 		if (header.status != 0 ||
-		    !records_match(records, header.opaque, at + sizeof(header) + GET_EXTRAS,
-				   len - sizeof(header) - GET_EXTRAS))
+		    !dataset_matches(dataset, header.opaque, at + sizeof(header) + GET_EXTRAS,
+				     len - sizeof(header) - GET_EXTRAS))
 			*verified = false;
 		at += len;
-		connection->held -= len;
+		connection->buffered -= len;
 	}
-	memmove(connection->input, at, connection->held);
+	memmove(connection->input, at, connection->buffered);
 	return count;
 }
 
 static void
-send_gets(struct records *records, struct connection *connection, unsigned int count)
+send_gets(struct dataset *dataset, struct connection *connection, unsigned int count)
 {
 	struct get gets[UROCE_RPC_MAX_CREDITS];
 
 	for (unsigned int i = 0; i < count; i++)
-		gets[i] = get_of(records_draw(records));
-	end_send(&connection->end, gets, count * sizeof(*gets));
+		gets[i] = get_of(dataset_draw_key(dataset));
+	side_send(&connection->side, gets, count * sizeof(*gets));
 }
 
 static void
-run_client(struct end *end)
+run_client(struct side *side)
 {
-	const struct kv_load *kv = &end->load->kv;
-	struct connection *connections = end_alloc(kv->connections * sizeof(*connections));
+	const struct kv_load *kv = &side->load->kv;
+	struct connection *connections = side_alloc(kv->connections * sizeof(*connections));
 	struct sockaddr_in address;
-	struct records records;
+	struct dataset dataset;
 	struct run run;
 
-	records_open(&records, end->load);
-	end_receive(end, &address, sizeof(address));
+	dataset_open(&dataset, side->load);
+	side_receive(side, &address, sizeof(address));
 	for (uint32_t i = 0; i < kv->connections; i++)
-		connections[i].end.socket = open_connection(&address);
-	load_all(&records, connections);
-	run = run_start(end->load);
+		connections[i].side.socket = open_connection(&address);
+	load_all(&dataset, connections);
+	run = run_start(side->load);
 	for (uint32_t i = 0; i < kv->connections; i++)
-		send_gets(&records, &connections[i], kv->inflight / kv->connections);
-	while (run_goes_on(&run, end->outcome->messages, clock_ns())) {
+		send_gets(&dataset, &connections[i], kv->inflight / kv->connections);
+	while (run_continues(&run, side->result->messages, clock_ns())) {
 		for (uint32_t i = 0; i < kv->connections; i++) {
 			unsigned int count =
-				take_responses(&records, &connections[i], &end->outcome->verified);
+				take_responses(&dataset, &connections[i], &side->result->verified);
 
-			end->outcome->messages += count;
-			send_gets(&records, &connections[i], count);
+			side->result->messages += count;
+			send_gets(&dataset, &connections[i], count);
 		}
-		end_idle(end);
+		side_idle(side);
 	}
-	end->outcome->seconds = run_seconds(&run);
-	end_send(end, "", 1);
-	records_close(&records);
+	side->result->seconds = run_seconds(&run);
+	side_send(side, "", 1);
+	dataset_close(&dataset);
 }
 
 static struct sockaddr_in
@@ -184,13 +184,13 @@ free_port(void)
 
 	if (fd < 0 || bind(fd, (void *)&address, sizeof(address)) != 0 ||
 	    getsockname(fd, (void *)&address, &(socklen_t){sizeof(address)}) != 0)
-		end_fail("cannot find a port for memcached: %s", strerror(errno));
+		side_fail("cannot find a port for memcached: %s", strerror(errno));
 	close(fd);
 	return address;
 }
 
 static void
-run_server(struct end *end)
+run_server(struct side *side)
 {
 	struct sockaddr_in address = free_port();
 	const struct passwd *user = getpwuid(geteuid());
@@ -199,42 +199,42 @@ run_server(struct end *end)
 
 	snprintf(port, sizeof(port), "%u", ntohs(address.sin_port));
 	if ((child = fork()) < 0)
-		end_fail("cannot fork: %s", strerror(errno));
+		side_fail("cannot fork: %s", strerror(errno));
 	if (child == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		/* Without -R it would yield after every 20 requests of a connection. */
 		execlp("memcached", "memcached", "-l", "127.0.0.1", "-p", port, "-t", "1", "-m",
 		       "1024", "-R", "1000", "-o", "hashpower=21", "-u",
 		       user != NULL ? user->pw_name : "root", NULL);
-		end_fail("cannot run memcached: %s", strerror(errno));
+		side_fail("cannot run memcached: %s", strerror(errno));
 	}
-	end_send(end, &address, sizeof(address));
-	while (!end_check_socket(end))
+	side_send(side, &address, sizeof(address));
+	while (!side_check_socket(side))
 		if (usleep(100 * CONNECT_PAUSE_US), waitpid(child, NULL, WNOHANG) != 0)
-			end_fail("memcached has ended");
-	end_receive(end, &word, sizeof(word));
+			side_fail("memcached has ended");
+	side_receive(side, &word, sizeof(word));
 	kill(child, SIGKILL);
 	waitpid(child, NULL, 0);
 }
 
 bool
-memcached_is_there(void)
+memcached_is_installed(void)
 {
-	for (const char *at = getenv("PATH"), *end; at != NULL && *at != '\0';
-	     at = end + (*end != 0)) {
+	for (const char *at = getenv("PATH"), *stop; at != NULL && *at != '\0';
+	     at = stop + (*stop != 0)) {
 		char path[PATH_MAX];
 
-		end = strchrnul(at, ':');
-		snprintf(path, sizeof(path), "%.*s/memcached", (int)(end - at), at);
+		stop = strchrnul(at, ':');
+		snprintf(path, sizeof(path), "%.*s/memcached", (int)(stop - at), at);
 		if (access(path, X_OK) == 0)
 			return true;
 	}
 	return false;
 }
 
-/* Only gets, of values of up to MOST_VALUE. */
+/* Only gets, of values of up to MAX_VALUE. */
 void
-memcached_end(struct end *end)
+memcached_side(struct side *side)
 {
-	(end->role == END_CLIENT ? run_client : run_server)(end);
+	(side->role == SIDE_CLIENT ? run_client : run_server)(side);
 }

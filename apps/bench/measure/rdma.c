@@ -6,43 +6,43 @@
 #include "base/limits.h"
 
 #define MAX_DEPTH 512
-#define USUAL_CHAIN 16
+#define DEFAULT_CHAIN 16
 #define CHAIN_BYTES (64 * 1024)
 #define ENGINE_BURST 32
-#define PING_DEPTH 32
-#define QUIET_SECONDS 10
-#define RIGHTS \
+#define LATENCY_DEPTH 32
+#define PEER_TIMEOUT_SECONDS 10
+#define ACCESS_FLAGS \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
 	 IBV_ACCESS_REMOTE_ATOMIC)
 
 static void
-plan(struct rdma *rdma)
+size_queues(struct rdma *rdma)
 {
 	const struct workload *load = rdma->load;
 	uint32_t size = UROCE_MAX(load->size, 1);
-	uint32_t walk;
+	uint32_t working_set_slots;
 
 	rdma->qps = UROCE_MAX(load->qps, 1);
-	rdma->lead = load->transport == TRANSPORT_UD ? RDMA_GRH_LEN : 0;
-	rdma->stride = uroce_align_up(rdma->lead + size, sizeof(uint64_t));
+	rdma->grh_len = load->transport == TRANSPORT_UD ? RDMA_GRH_LEN : 0;
+	rdma->stride = uroce_align_up(rdma->grh_len + size, sizeof(uint64_t));
 	if (load->latency) {
-		rdma->depth = PING_DEPTH;
+		rdma->depth = LATENCY_DEPTH;
 		rdma->slots = 2;
 		return;
 	}
-	walk = WALK_BYTES / rdma->stride / rdma->qps;
+	working_set_slots = WORKING_SET_BYTES / rdma->stride / rdma->qps;
 	rdma->chain = load->chain != 0 ? load->chain
-				       : UROCE_MAX(UROCE_MIN(CHAIN_BYTES / size, USUAL_CHAIN), 1);
-	rdma->depth = UROCE_MAX(UROCE_MIN(walk, MAX_DEPTH / rdma->qps), 1);
+				       : UROCE_MAX(UROCE_MIN(CHAIN_BYTES / size, DEFAULT_CHAIN), 1);
+	rdma->depth = UROCE_MAX(UROCE_MIN(working_set_slots, MAX_DEPTH / rdma->qps), 1);
 	/* A lone flow has the next chain ready, unless that would take too much memory. */
-	if (rdma->qps == 1 && size <= 64 * WALK_BYTES)
+	if (rdma->qps == 1 && size <= 64 * WORKING_SET_BYTES)
 		rdma->depth = UROCE_MAX(rdma->depth, 2 * rdma->chain);
 	/* With no flow control, there must be a receive for whatever one burst can bring. */
 	if (load->transport != TRANSPORT_RC)
 		rdma->depth =
 			UROCE_MAX(rdma->depth, ENGINE_BURST / ((size - 1) / load->mtu + 1) + 2);
 	rdma->depth = (rdma->depth + rdma->chain - 1) / rdma->chain * rdma->chain;
-	rdma->slots = UROCE_MAX(walk, rdma->depth);
+	rdma->slots = UROCE_MAX(working_set_slots, rdma->depth);
 }
 
 static bool
@@ -50,7 +50,7 @@ link_is_up(void *context)
 {
 	struct ibv_port_attr port;
 
-	end_require(uroce_query_port(context, 1, &port) == 0, "query the port");
+	side_require(uroce_query_port(context, 1, &port) == 0, "query the port");
 	return port.state == IBV_PORT_ACTIVE;
 }
 
@@ -59,25 +59,26 @@ rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf)
 {
 	const struct workload *load = rdma->load;
 
-	conf.yield_when_idle = rdma->end->shares_cpu;
+	conf.yield_when_idle = rdma->side->shares_cpu;
 	conf.tuning = load->tuning;
 	conf.loss = load->faults.loss;
 	conf.reorder = load->faults.reorder;
 	conf.duplicate = load->faults.duplicate;
 	conf.corrupt = load->faults.corrupt;
-	conf.fault_seed = 2 * load->seed + (rdma->end->role == END_CLIENT);
-	end_require((rdma->engine = uroce_engine_create(&conf)) != NULL, "start the engine");
-	end_require((rdma->context = uroce_engine_open(rdma->engine, 0)) != NULL, "open a context");
+	conf.fault_seed = 2 * load->seed + (rdma->side->role == SIDE_CLIENT);
+	side_require((rdma->engine = uroce_engine_create(&conf)) != NULL, "start the engine");
+	side_require((rdma->context = uroce_engine_open(rdma->engine, 0)) != NULL,
+		     "open a context");
 }
 
 void
-rdma_exchange(struct end *end, const void *ours, void *theirs, size_t len)
+side_exchange(struct side *side, const void *ours, void *theirs, size_t len)
 {
-	if (end->role == END_CLIENT)
-		end_send(end, ours, len);
-	end_receive(end, theirs, len);
-	if (end->role == END_SERVER)
-		end_send(end, ours, len);
+	if (side->role == SIDE_CLIENT)
+		side_send(side, ours, len);
+	side_receive(side, theirs, len);
+	if (side->role == SIDE_SERVER)
+		side_send(side, ours, len);
 }
 
 static void
@@ -86,13 +87,13 @@ share_memory(struct rdma *rdma)
 	size_t size = rdma_offset(rdma, rdma->qps, 0) + rdma->load->background;
 	struct ibv_mr *mr;
 
-	rdma->buffer = end_alloc(size);
-	end_require((rdma->pd = uroce_alloc_pd(rdma->context)) != NULL, "make a PD");
-	end_require((mr = uroce_reg_mr(rdma->pd, rdma->buffer, size, RIGHTS)) != NULL,
-		    "register the buffer");
+	rdma->buffer = side_alloc(size);
+	side_require((rdma->pd = uroce_alloc_pd(rdma->context)) != NULL, "make a PD");
+	side_require((mr = uroce_reg_mr(rdma->pd, rdma->buffer, size, ACCESS_FLAGS)) != NULL,
+		     "register the buffer");
 	rdma->lkey = rdma->remote.rkey = mr->rkey;
 	rdma->remote.buffer = (uintptr_t)rdma->buffer;
-	rdma_exchange(rdma->end, (__typeof__(rdma->remote)[]){rdma->remote}, &rdma->remote,
+	side_exchange(rdma->side, (__typeof__(rdma->remote)[]){rdma->remote}, &rdma->remote,
 		      sizeof(rdma->remote));
 }
 
@@ -101,9 +102,9 @@ create_flow(struct rdma *rdma, uint32_t index, struct uroce_endpoint *local)
 {
 	static const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
 	const struct workload *load = rdma->load;
-	bool sends = load->latency || rdma->end->role == END_CLIENT;
+	bool sends = load->latency || rdma->side->role == SIDE_CLIENT;
 	bool receives =
-		rdma_uses_receives(load) && (load->latency || rdma->end->role == END_SERVER);
+		rdma_uses_receives(load) && (load->latency || rdma->side->role == SIDE_SERVER);
 	uint32_t depth = index < rdma->qps ? rdma->depth : 1;
 	struct ibv_qp_init_attr attr = {
 		.send_cq = rdma->cq,
@@ -116,11 +117,11 @@ create_flow(struct rdma *rdma, uint32_t index, struct uroce_endpoint *local)
 	};
 	struct ibv_device_attr device;
 
-	end_require((rdma->flows[index].qp = uroce_create_qp(rdma->pd, &attr)) != NULL,
-		    "make a QP");
-	end_require(uroce_query_endpoint(rdma->flows[index].qp, 0, local) == 0 &&
-			    uroce_query_device(rdma->context, &device) == 0,
-		    "describe a QP");
+	side_require((rdma->flows[index].qp = uroce_create_qp(rdma->pd, &attr)) != NULL,
+		     "make a QP");
+	side_require(uroce_query_endpoint(rdma->flows[index].qp, 0, local) == 0 &&
+			     uroce_query_device(rdma->context, &device) == 0,
+		     "describe a QP");
 	local->mtu = IBV_MTU_256 + __builtin_ctz(load->mtu / 256);
 	local->rd_atomic =
 		load->op >= OP_READ ? UROCE_MIN(depth, (uint32_t)device.max_qp_rd_atom) : 1;
@@ -130,44 +131,44 @@ static void
 connect_flows(struct rdma *rdma)
 {
 	uint32_t count = rdma->qps + rdma->load->idle_qps + (rdma->load->background != 0);
-	struct uroce_endpoint *local = end_alloc(count * sizeof(*local));
-	struct uroce_endpoint *remote = end_alloc(count * sizeof(*remote));
+	struct uroce_endpoint *local = side_alloc(count * sizeof(*local));
+	struct uroce_endpoint *remote = side_alloc(count * sizeof(*remote));
 	/* When a gap is filled, all the receives behind it can complete at once. */
-	bool receives = rdma_uses_receives(rdma->load) && rdma->end->role == END_SERVER;
+	bool receives = rdma_uses_receives(rdma->load) && rdma->side->role == SIDE_SERVER;
 	uint32_t each = rdma->load->latency ? 0
 			: receives	    ? rdma->depth
 					    : rdma->depth / rdma->chain;
 	uint32_t completions = UROCE_MIN(rdma->qps * each, UROCE_MAX_CQE - RDMA_POLL_BATCH);
 
-	rdma->flows = end_alloc(count * sizeof(*rdma->flows));
-	end_require((rdma->cq = uroce_create_cq(rdma->context, (int)completions + RDMA_POLL_BATCH,
-						NULL, NULL, 0)) != NULL,
-		    "make a CQ");
+	rdma->flows = side_alloc(count * sizeof(*rdma->flows));
+	side_require((rdma->cq = uroce_create_cq(rdma->context, (int)completions + RDMA_POLL_BATCH,
+						 NULL, NULL, 0)) != NULL,
+		     "make a CQ");
 	for (uint32_t i = 0; i < count; i++)
 		create_flow(rdma, i, &local[i]);
-	rdma_exchange(rdma->end, local, remote, count * sizeof(*local));
+	side_exchange(rdma->side, local, remote, count * sizeof(*local));
 	for (uint32_t i = 0; i < count; i++) {
-		end_require(uroce_connect_qp(rdma->flows[i].qp, &local[i], &remote[i]) == 0,
-			    "connect a QP");
+		side_require(uroce_connect_qp(rdma->flows[i].qp, &local[i], &remote[i]) == 0,
+			     "connect a QP");
 		rdma->flows[i].remote_qpn = remote[i].qp_num;
 	}
 	rdma->ah = uroce_create_ah(
 		rdma->pd,
 		&(struct ibv_ah_attr){.grh.dgid = remote->gid, .is_global = 1, .port_num = 1});
-	end_require(rdma->ah != NULL, "make an address handle");
+	side_require(rdma->ah != NULL, "make an address handle");
 }
 
 /* An end that waits for a message, and not for an ACK, has no timeout from the transport. */
 static void
-watch_silence(struct rdma *rdma)
+check_peer_timeout(struct rdma *rdma)
 {
 	uint64_t now_ns = clock_ns();
 
 	if (rdma->idle_since_ns == 0)
 		rdma->idle_since_ns = now_ns;
-	else if (now_ns - rdma->idle_since_ns > QUIET_SECONDS * UROCE_SECOND &&
-		 (rdma->end->role == END_CLIENT || rdma->end->link != NULL))
-		end_fail("the other end has been silent for %d seconds", QUIET_SECONDS);
+	else if (now_ns - rdma->idle_since_ns > PEER_TIMEOUT_SECONDS * UROCE_SECOND &&
+		 (rdma->side->role == SIDE_CLIENT || rdma->side->link != NULL))
+		side_fail("the other end has been silent for %d seconds", PEER_TIMEOUT_SECONDS);
 }
 
 int
@@ -178,12 +179,12 @@ rdma_poll(struct rdma *rdma, struct ibv_wc wcs[RDMA_POLL_BATCH])
 	if (uroce_engine_poll(rdma->engine) != 0)
 		rdma->idle_since_ns = 0;
 	else if (uroce_unlikely((uint16_t)++rdma->idle_passes == 0))
-		watch_silence(rdma);
+		check_peer_timeout(rdma);
 	count = ibv_poll_cq(rdma->cq, RDMA_POLL_BATCH, wcs);
-	end_require(count >= 0, "poll the CQ");
+	side_require(count >= 0, "poll the CQ");
 	for (int i = 0; i < count; i++)
 		if (uroce_unlikely(wcs[i].status != IBV_WC_SUCCESS))
-			end_fail("a request failed: %s", uroce_wc_status_str(wcs[i].status));
+			side_fail("a request failed: %s", uroce_wc_status_str(wcs[i].status));
 	return count;
 }
 
@@ -216,13 +217,13 @@ rdma_post_receives(struct rdma *rdma, uint32_t flow, const size_t *offsets, int 
 	struct ibv_sge sges[RDMA_POLL_BATCH];
 
 	for (int i = 0; i < count; i++) {
-		sges[i] = (struct ibv_sge){(uintptr_t)rdma->buffer + offsets[i] - rdma->lead,
-					   rdma->lead + rdma->load->size, rdma->lkey};
+		sges[i] = (struct ibv_sge){(uintptr_t)rdma->buffer + offsets[i] - rdma->grh_len,
+					   rdma->grh_len + rdma->load->size, rdma->lkey};
 		wrs[i] =
 			(struct ibv_recv_wr){flow, i + 1 < count ? &wrs[i + 1] : NULL, &sges[i], 1};
 	}
-	end_require(count == 0 || ibv_post_recv(rdma->flows[flow].qp, wrs, &bad) == 0,
-		    "post a receive");
+	side_require(count == 0 || ibv_post_recv(rdma->flows[flow].qp, wrs, &bad) == 0,
+		     "post a receive");
 }
 
 void
@@ -236,58 +237,59 @@ rdma_receive_message(struct rdma *rdma, void *bytes, size_t len)
 {
 	struct ibv_wc wcs[RDMA_POLL_BATCH];
 
-	while (!end_has_message(rdma->end))
+	while (!side_has_message(rdma->side))
 		rdma_poll(rdma, wcs);
-	end_receive(rdma->end, bytes, len);
+	side_receive(rdma->side, bytes, len);
 }
 
 void
 rdma_run(struct rdma *rdma)
 {
-	struct outcome *outcome = rdma->end->outcome;
-	bool client = rdma->end->role == END_CLIENT;
+	struct result *result = rdma->side->result;
+	bool client = rdma->side->role == SIDE_CLIENT;
 
-	plan(rdma);
+	size_queues(rdma);
 	share_memory(rdma);
 	connect_flows(rdma);
 	if (rdma->load->latency)
-		(client ? rdma_ping_client : rdma_ping_server)(rdma);
+		(client ? rdma_latency_client : rdma_latency_server)(rdma);
 	else
-		(client ? rdma_stream_client : rdma_stream_server)(rdma);
+		(client ? rdma_bandwidth_client : rdma_bandwidth_server)(rdma);
 
-	end_require(uroce_query_counter(rdma->context, "retransmits", &outcome->retransmits) == 0 &&
-			    uroce_query_counter(rdma->context, "tx_naks", &outcome->naks) == 0,
-		    "read the counters");
+	side_require(uroce_query_counter(rdma->context, "retransmits", &result->retransmits) == 0 &&
+			     uroce_query_counter(rdma->context, "tx_naks", &result->naks) == 0,
+		     "read the counters");
 }
 
 void
 rdma_close_engine(struct rdma *rdma)
 {
-	end_require(uroce_close_device(rdma->context) == 0 &&
-			    uroce_engine_destroy(rdma->engine) == 0,
-		    "finish");
+	side_require(uroce_close_device(rdma->context) == 0 &&
+			     uroce_engine_destroy(rdma->engine) == 0,
+		     "finish");
 }
 
 void
-rdma_join(struct rdma *rdma)
+rdma_open_memif(struct rdma *rdma)
 {
-	struct end *end = rdma->end;
-	bool client = end->role == END_CLIENT;
+	struct side *side = rdma->side;
+	bool client = side->role == SIDE_CLIENT;
 
-	end_require(uroce_eal_init(NULL) == 0, "start DPDK");
-	rdma_open_engine(rdma, (struct uroce_engine_conf){.port = end->port,
-							  .addresses = client ? RDMA_CLIENT_ADDRESS
-									      : RDMA_SERVER_ADDRESS,
-							  .pcap = client ? end->load->pcap : NULL});
-	end_await_link(end, link_is_up, rdma->context);
+	side_require(uroce_eal_init(NULL) == 0, "start DPDK");
+	rdma_open_engine(rdma,
+			 (struct uroce_engine_conf){.port = side->port,
+						    .addresses = client ? RDMA_CLIENT_ADDRESS
+									: RDMA_SERVER_ADDRESS,
+						    .pcap = client ? side->load->pcap : NULL});
+	side_await_link(side, link_is_up, rdma->context);
 }
 
 void
-rdma_end(struct end *end)
+rdma_side(struct side *side)
 {
-	struct rdma rdma = {.end = end, .load = end->load};
+	struct rdma rdma = {.side = side, .load = side->load};
 
-	rdma_join(&rdma);
+	rdma_open_memif(&rdma);
 	rdma_run(&rdma);
 	rdma_close_engine(&rdma);
 }

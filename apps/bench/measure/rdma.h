@@ -29,7 +29,7 @@ struct flow {
 };
 
 struct rdma {
-	struct end *end;
+	struct side *side;
 	const struct workload *load;
 	struct uroce_engine *engine;
 	struct ibv_context *context;
@@ -41,7 +41,7 @@ struct rdma {
 	uint32_t chain;
 	uint32_t depth; /* messages in flight on a flow: a multiple of `chain` */
 	uint32_t slots;
-	uint32_t lead; /* bytes of a slot before its message */
+	uint32_t grh_len; /* bytes of a slot before its message */
 	size_t stride;
 	uint8_t *buffer; /* laid out alike at both ends */
 	uint32_t lkey;
@@ -56,14 +56,14 @@ struct rdma {
 static inline size_t
 rdma_offset(const struct rdma *rdma, uint32_t flow, uint32_t slot)
 {
-	return ((size_t)flow * rdma->slots + slot) * rdma->stride + rdma->lead;
+	return ((size_t)flow * rdma->slots + slot) * rdma->stride + rdma->grh_len;
 }
 
 static inline void
 rdma_expect(struct rdma *rdma, bool ok)
 {
 	if (uroce_unlikely(!ok))
-		rdma->end->outcome->verified = false;
+		rdma->side->result->verified = false;
 }
 
 /* Whether the server posts receives. A UC WRITE carries an immediate, so that arrivals count. */
@@ -77,21 +77,21 @@ rdma_uses_receives(const struct workload *load)
 void rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf);
 void rdma_run(struct rdma *rdma);
 /* Starts DPDK and an engine, on the memif link of a pair. */
-void rdma_join(struct rdma *rdma);
+void rdma_open_memif(struct rdma *rdma);
 void rdma_close_engine(struct rdma *rdma);
 
-void rdma_exchange(struct end *end, const void *ours, void *theirs, size_t len);
+void side_exchange(struct side *side, const void *ours, void *theirs, size_t len);
 
 /* Makes a pass of the engine and takes its completions, which have all succeeded. */
 int rdma_poll(struct rdma *rdma, struct ibv_wc wcs[RDMA_POLL_BATCH]);
 
-/* The request for the workload's operation, but for what rdma_aim() sets. */
+/* The request for the workload's operation, but for what rdma_set_addresses() sets. */
 void rdma_prepare(const struct rdma *rdma, struct ibv_send_wr *wr, struct ibv_sge *sge);
 
 /* Makes `wr` message `number` of a flow, between two offsets of the buffers. */
 static inline void
-rdma_aim(const struct rdma *rdma, struct ibv_send_wr *wr, uint32_t flow, uint64_t number,
-	 size_t local, size_t remote)
+rdma_set_addresses(const struct rdma *rdma, struct ibv_send_wr *wr, uint32_t flow, uint64_t number,
+		   size_t local, size_t remote)
 {
 	wr->sg_list->addr = (uintptr_t)rdma->buffer + local;
 	if (rdma->load->transport == TRANSPORT_UD) {
@@ -111,7 +111,7 @@ rdma_post(struct rdma *rdma, uint32_t flow, struct ibv_send_wr *wr)
 {
 	struct ibv_send_wr *bad;
 
-	end_require(ibv_post_send(rdma->flows[flow].qp, wr, &bad) == 0, "post a request");
+	side_require(ibv_post_send(rdma->flows[flow].qp, wr, &bad) == 0, "post a request");
 }
 
 /* Its wr_id is the flow. */
@@ -122,9 +122,9 @@ void rdma_post_receives(struct rdma *rdma, uint32_t flow, const size_t *offsets,
 /* Keeps the engine running until the other end's message is there, and reads it. */
 void rdma_receive_message(struct rdma *rdma, void *bytes, size_t len);
 
-void rdma_stream_client(struct rdma *rdma);
-void rdma_stream_server(struct rdma *rdma);
-void rdma_ping_client(struct rdma *rdma);
-void rdma_ping_server(struct rdma *rdma);
+void rdma_bandwidth_client(struct rdma *rdma);
+void rdma_bandwidth_server(struct rdma *rdma);
+void rdma_latency_client(struct rdma *rdma);
+void rdma_latency_server(struct rdma *rdma);
 
 #endif

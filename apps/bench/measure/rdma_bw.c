@@ -39,8 +39,8 @@ struct client {
 	uint64_t round_end; /* for each flow's `posted` */
 	uint32_t in_flight; /* chains */
 	/* A flow stands here once for each chain that it has room for. */
-	uint32_t *turns;
-	uint32_t turn_mask, turn_head, turn_tail;
+	uint32_t *ready;
+	uint32_t ready_mask, ready_head, ready_tail;
 	struct ibv_send_wr wrs[WORKLOAD_MAX_CHAIN];
 	struct ibv_sge sges[WORKLOAD_MAX_CHAIN];
 };
@@ -70,7 +70,7 @@ post_chain(struct client *client, uint32_t index)
 		size_t offset = rdma_offset(rdma, index, flow->slot);
 
 		prepare_slot(rdma, rdma->buffer + offset, flow->posted);
-		rdma_aim(rdma, &client->wrs[i], index, flow->posted++, offset, offset);
+		rdma_set_addresses(rdma, &client->wrs[i], index, flow->posted++, offset, offset);
 		client->wrs[i].imm_data = flow->slot;
 		flow->slot = next_slot(rdma, flow->slot);
 	}
@@ -86,7 +86,7 @@ post_chain(struct client *client, uint32_t index)
 }
 
 static void
-check_answers(struct rdma *rdma, uint32_t index, uint32_t count)
+check_responses(struct rdma *rdma, uint32_t index, uint32_t count)
 {
 	const struct flow *flow = &rdma->flows[index];
 	uint32_t slot = flow->completed % rdma->slots, size = rdma->load->size;
@@ -117,9 +117,9 @@ take_completions(struct client *client)
 		uint32_t index = (uint32_t)wcs[i].wr_id, messages = wcs[i].wr_id >> 32;
 
 		if (rdma->load->op >= OP_READ)
-			check_answers(rdma, index, messages);
+			check_responses(rdma, index, messages);
 		rdma->flows[index].completed += messages;
-		client->turns[client->turn_tail++ & client->turn_mask] = index;
+		client->ready[client->ready_tail++ & client->ready_mask] = index;
 		client->in_flight--;
 	}
 }
@@ -131,19 +131,19 @@ run_round(struct client *client)
 	struct rdma *rdma = client->rdma;
 	bool more = true;
 
-	client->turn_head = client->turn_tail = 0;
-	while (client->turn_tail < rdma->qps * (rdma->depth / rdma->chain)) {
-		client->turns[client->turn_tail] = client->turn_tail % rdma->qps;
-		client->turn_tail++;
+	client->ready_head = client->ready_tail = 0;
+	while (client->ready_tail < rdma->qps * (rdma->depth / rdma->chain)) {
+		client->ready[client->ready_tail] = client->ready_tail % rdma->qps;
+		client->ready_tail++;
 	}
-	while (client->in_flight != 0 || (more && client->turn_head != client->turn_tail)) {
+	while (client->in_flight != 0 || (more && client->ready_head != client->ready_tail)) {
 		uint32_t posted = 0;
 
-		while (more && client->turn_head != client->turn_tail && posted < POSTS_PER_PASS)
+		while (more && client->ready_head != client->ready_tail && posted < POSTS_PER_PASS)
 			posted += post_chain(
-				client, client->turns[client->turn_head++ & client->turn_mask]);
+				client, client->ready[client->ready_head++ & client->ready_mask]);
 		if (posted != 0)
-			more = run_goes_on(&client->run, client->posted, clock_ns());
+			more = run_continues(&client->run, client->posted, clock_ns());
 		take_completions(client);
 	}
 	return more;
@@ -155,40 +155,41 @@ end_round(struct rdma *rdma, uint64_t *counts, bool more)
 {
 	for (uint32_t i = 0; i < rdma->qps; i++)
 		counts[i] = rdma->flows[i].posted;
-	end_send(rdma->end, &more, sizeof(more));
-	end_send(rdma->end, counts, rdma->qps * sizeof(*counts));
+	side_send(rdma->side, &more, sizeof(more));
+	side_send(rdma->side, counts, rdma->qps * sizeof(*counts));
 	rdma_receive_message(rdma, &more, sizeof(more));
 }
 
 void
-rdma_stream_client(struct rdma *rdma)
+rdma_bandwidth_client(struct rdma *rdma)
 {
 	const struct workload *load = rdma->load;
-	bool lap_by_lap = load->check_all && load->op == OP_WRITE && !rdma_uses_receives(load);
-	struct client *client = end_alloc(sizeof(*client));
-	uint64_t *counts = end_alloc(rdma->qps * sizeof(*counts));
+	bool checks_each_pass =
+		load->check_all && load->op == OP_WRITE && !rdma_uses_receives(load);
+	struct client *client = side_alloc(sizeof(*client));
+	uint64_t *counts = side_alloc(rdma->qps * sizeof(*counts));
 	bool more = true;
 
 	client->rdma = rdma;
-	client->turn_mask = uroce_round_up_pow2(rdma->qps * (rdma->depth / rdma->chain)) - 1;
-	client->turns = end_alloc((client->turn_mask + 1) * sizeof(*client->turns));
+	client->ready_mask = uroce_round_up_pow2(rdma->qps * (rdma->depth / rdma->chain)) - 1;
+	client->ready = side_alloc((client->ready_mask + 1) * sizeof(*client->ready));
 	for (uint32_t i = 0; i < rdma->chain; i++) {
 		rdma_prepare(rdma, &client->wrs[i], &client->sges[i]);
 		client->wrs[i].next = &client->wrs[i + 1];
 	}
 	if (load->op < OP_READ)
 		fill_source(rdma);
-	end_meet(rdma->end);
+	side_barrier(rdma->side);
 
 	client->run = run_start(load);
 	while (more) {
-		client->round_end = lap_by_lap ? client->round_end + rdma->slots : UINT64_MAX;
+		client->round_end = checks_each_pass ? client->round_end + rdma->slots : UINT64_MAX;
 		more = run_round(client);
-		rdma->end->outcome->seconds = run_seconds(&client->run);
+		rdma->side->result->seconds = run_seconds(&client->run);
 		end_round(rdma, counts, more);
 	}
 	if (!rdma_uses_receives(load))
-		rdma->end->outcome->messages = client->posted;
+		rdma->side->result->messages = client->posted;
 }
 
 /* Posts `count` of the flow's next receives, as one chain. */
@@ -222,11 +223,11 @@ check_arrival(struct rdma *rdma, const struct ibv_wc *wc)
 	if (rdma->load->transport != TRANSPORT_RC)
 		memcpy(&number, message, sizeof(number));
 	rdma_expect(rdma,
-		    wc->byte_len == rdma->lead + size && stamp_matches(message, size, number));
+		    wc->byte_len == rdma->grh_len + size && stamp_matches(message, size, number));
 	if (is_sampled(rdma, flow->completed++))
 		rdma_expect(rdma, body_matches(message, size,
 					       rdma_offset(rdma, index, number % rdma->slots)));
-	rdma->end->outcome->messages++;
+	rdma->side->result->messages++;
 	flow->oldest_slot = next_slot(rdma, flow->oldest_slot);
 }
 
@@ -294,23 +295,23 @@ check_round(struct rdma *rdma, const uint64_t *counts)
 }
 
 void
-rdma_stream_server(struct rdma *rdma)
+rdma_bandwidth_server(struct rdma *rdma)
 {
-	uint64_t *counts = end_alloc(rdma->qps * sizeof(*counts));
+	uint64_t *counts = side_alloc(rdma->qps * sizeof(*counts));
 	bool more = true;
 
 	if (rdma->load->op == OP_READ)
 		fill_source(rdma);
 	for (uint32_t i = 0; rdma_uses_receives(rdma->load) && i < rdma->qps * rdma->depth; i++)
 		post_receives(rdma, i / rdma->depth, 1);
-	end_meet(rdma->end);
+	side_barrier(rdma->side);
 
 	while (more) {
-		while (!end_has_message(rdma->end))
+		while (!side_has_message(rdma->side))
 			serve_once(rdma);
-		end_receive(rdma->end, &more, sizeof(more));
-		end_receive(rdma->end, counts, rdma->qps * sizeof(*counts));
+		side_receive(rdma->side, &more, sizeof(more));
+		side_receive(rdma->side, counts, rdma->qps * sizeof(*counts));
 		check_round(rdma, counts);
-		end_send(rdma->end, &more, sizeof(more));
+		side_send(rdma->side, &more, sizeof(more));
 	}
 }

@@ -81,16 +81,17 @@ post(struct ping *ping, uint32_t index, uint32_t local_slot, uint32_t remote_slo
 	struct rdma *rdma = ping->rdma;
 	struct ibv_send_wr *bad;
 
-	rdma_aim(rdma, &ping->wr, index, rdma->flows[index].completed,
-		 rdma_offset(rdma, index, local_slot), rdma_offset(rdma, index, remote_slot));
+	rdma_set_addresses(rdma, &ping->wr, index, rdma->flows[index].completed,
+			   rdma_offset(rdma, index, local_slot),
+			   rdma_offset(rdma, index, remote_slot));
 	while (uroce_unlikely(ibv_post_send(rdma->flows[index].qp, &ping->wr, &bad) != 0)) {
-		end_require(errno == ENOMEM, "post a request");
+		side_require(errno == ENOMEM, "post a request");
 		uroce_engine_poll(rdma->engine);
 	}
 }
 
 static uint64_t
-trip(void *arg, uint64_t number)
+round_trip(void *arg, uint64_t number)
 {
 	struct ping *ping = arg;
 	struct rdma *rdma = ping->rdma;
@@ -133,22 +134,23 @@ prepare(struct ping *ping, bool fills)
 }
 
 void
-rdma_ping_client(struct rdma *rdma)
+rdma_latency_client(struct rdma *rdma)
 {
 	struct ping ping = {.rdma = rdma};
 	char done = 0;
 
 	prepare(&ping, true);
-	end_meet(rdma->end);
+	side_barrier(rdma->side);
 	if (rdma->load->background != 0)
 		post_background(rdma);
-	time_trips(rdma->load, rdma->end->outcome, is_echoed(rdma->load) ? 2 : 1, trip, &ping);
-	end_send(rdma->end, &done, sizeof(done));
+	time_round_trips(rdma->load, rdma->side->result, is_echoed(rdma->load) ? 2 : 1, round_trip,
+			 &ping);
+	side_send(rdma->side, &done, sizeof(done));
 	rdma_receive_message(rdma, &done, sizeof(done));
 }
 
 void
-rdma_ping_server(struct rdma *rdma)
+rdma_latency_server(struct rdma *rdma)
 {
 	bool receives = rdma->load->op == OP_SEND;
 	struct ping ping = {.rdma = rdma};
@@ -160,8 +162,8 @@ rdma_ping_server(struct rdma *rdma)
 	 */
 	for (uint32_t i = 0; receives && i < 2 * rdma->qps; i++)
 		rdma_post_receive(rdma, i / 2, rdma_offset(rdma, i / 2, OUT_SLOT));
-	end_meet(rdma->end);
-	while (!end_has_message(rdma->end)) {
+	side_barrier(rdma->side);
+	while (!side_has_message(rdma->side)) {
 		if (!has_arrived(&ping, index, OUT_SLOT))
 			continue;
 		post(&ping, index, OUT_SLOT, BACK_SLOT);
@@ -171,6 +173,6 @@ rdma_ping_server(struct rdma *rdma)
 		rdma->flows[index].completed++;
 		index = index + 1 == rdma->qps ? 0 : index + 1;
 	}
-	end_receive(rdma->end, &done, sizeof(done));
-	end_send(rdma->end, &done, sizeof(done));
+	side_receive(rdma->side, &done, sizeof(done));
+	side_send(rdma->side, &done, sizeof(done));
 }

@@ -30,9 +30,9 @@ post_receive(uint64_t index)
 	struct ibv_sge sge = {(uintptr_t)control.chunks[index], CHUNK, control.mr->lkey};
 	struct ibv_recv_wr *bad;
 
-	end_require(ibv_post_recv(control.qp, &(struct ibv_recv_wr){index, NULL, &sge, 1}, &bad) ==
-			    0,
-		    "post a receive");
+	side_require(ibv_post_recv(control.qp, &(struct ibv_recv_wr){index, NULL, &sge, 1}, &bad) ==
+			     0,
+		     "post a receive");
 }
 
 static bool
@@ -41,16 +41,16 @@ has_completion(struct ibv_cq *cq, struct ibv_wc *wc)
 	if (ibv_poll_cq(cq, 1, wc) != 1)
 		return false;
 	if (wc->status != IBV_WC_SUCCESS)
-		end_fail("the other end has gone: %s", uroce_wc_status_str(wc->status));
+		side_fail("the other end has gone: %s", uroce_wc_status_str(wc->status));
 	return true;
 }
 
 static void
-pump(uint64_t since_ns)
+poll_engine(uint64_t since_ns)
 {
 	if (uroce_engine_poll(control.engine) == 0 &&
-	    clock_ns() - since_ns > END_PATIENCE_SECONDS * UROCE_SECOND)
-		end_fail("the other end has not answered for %d seconds", END_PATIENCE_SECONDS);
+	    clock_ns() - since_ns > SIDE_TIMEOUT_SECONDS * UROCE_SECOND)
+		side_fail("the other end has not answered for %d seconds", SIDE_TIMEOUT_SECONDS);
 }
 
 static void
@@ -67,9 +67,9 @@ control_send(const void *bytes, size_t len)
 		struct ibv_wc wc;
 
 		memcpy(control.chunks[CHUNKS], (const uint8_t *)bytes + done, sge.length);
-		end_require(ibv_post_send(control.qp, &wr, &bad) == 0, "post a request");
+		side_require(ibv_post_send(control.qp, &wr, &bad) == 0, "post a request");
 		for (uint64_t since_ns = clock_ns(); !has_completion(control.sent, &wc);)
-			pump(since_ns);
+			poll_engine(since_ns);
 	}
 }
 
@@ -89,7 +89,7 @@ control_receive(void *bytes, size_t len)
 {
 	for (size_t done = 0, part; done < len; done += part) {
 		for (uint64_t since_ns = clock_ns(); !control_has_message();)
-			pump(since_ns);
+			poll_engine(since_ns);
 		part = UROCE_MIN(len - done, control.unread.byte_len - control.read_len);
 		memcpy((uint8_t *)bytes + done,
 		       control.chunks[control.unread.wr_id] + control.read_len, part);
@@ -103,84 +103,85 @@ control_receive(void *bytes, size_t len)
 }
 
 static void
-join(struct end *end, struct ibv_context *context, const char *peer)
+connect_control_qp(struct side *side, struct ibv_context *context, const char *peer)
 {
-	static const struct end_link link = {control_send, control_receive, control_has_message};
+	static const struct side_control link = {control_send, control_receive,
+						 control_has_message};
 	struct ibv_qp_init_attr attr = {.qp_type = IBV_QPT_RC, .cap = {1, CHUNKS, 1, 1, 0}};
 	struct ibv_pd *pd = uroce_alloc_pd(context);
 	struct uroce_listener *listener;
 
 	attr.send_cq = control.sent = uroce_create_cq(context, 1, NULL, NULL, 0);
 	attr.recv_cq = control.received = uroce_create_cq(context, CHUNKS, NULL, NULL, 0);
-	end_require(pd != NULL && (control.qp = uroce_create_qp(pd, &attr)) != NULL &&
-			    (control.mr = uroce_reg_mr(pd, control.chunks, sizeof(control.chunks),
-						       IBV_ACCESS_LOCAL_WRITE)) != NULL,
-		    "make a QP");
+	side_require(pd != NULL && (control.qp = uroce_create_qp(pd, &attr)) != NULL &&
+			     (control.mr = uroce_reg_mr(pd, control.chunks, sizeof(control.chunks),
+							IBV_ACCESS_LOCAL_WRITE)) != NULL,
+		     "make a QP");
 	if (peer != NULL) {
-		end_require(uroce_connect(control.qp, peer, SERVICE_PORT) == 0, "connect");
+		side_require(uroce_connect(control.qp, peer, SERVICE_PORT) == 0, "connect");
 	} else {
-		end_require((listener = uroce_listen(context, SERVICE_PORT)) != NULL, "listen");
+		side_require((listener = uroce_listen(context, SERVICE_PORT)) != NULL, "listen");
 		fputs("uroce perf: waiting for a client\n", stderr);
-		end_require(uroce_accept(listener, control.qp, -1) == 0, "accept");
+		side_require(uroce_accept(listener, control.qp, -1) == 0, "accept");
 		uroce_close_listener(listener);
 	}
 	for (int i = 0; i < CHUNKS; i++)
 		post_receive(i);
-	end->link = &link;
+	side->link = &link;
 }
 
 /* The client's workload becomes the server's too. */
 static void
-agree(struct end *end, struct workload *load)
+share_workload(struct side *side, struct workload *load)
 {
 	struct {
 		char release[32];
 		struct workload load;
 	} message = {UROCE_VERSION, *load};
 
-	if (end->role == END_CLIENT) {
-		end_send(end, &message, sizeof(message));
+	if (side->role == SIDE_CLIENT) {
+		side_send(side, &message, sizeof(message));
 		return;
 	}
-	end_receive(end, &message, sizeof(message));
+	side_receive(side, &message, sizeof(message));
 	if (strncmp(message.release, UROCE_VERSION, sizeof(message.release)) != 0 ||
-	    !workload_is_sane(&message.load))
-		end_fail("the client is not uroce perf %s", UROCE_VERSION);
+	    !workload_is_valid(&message.load))
+		side_fail("the client is not uroce perf %s", UROCE_VERSION);
 	message.load.pcap = message.load.tuning = NULL;
 	*load = message.load;
 }
 
 void
-measure_apart(struct workload *load, const struct placement *place, struct outcome *outcome)
+measure_remote(struct workload *load, const struct placement *place, struct result *result)
 {
-	struct outcome ends[2] = {{.verified = true}, {.verified = true}};
-	enum role role = place->peer != NULL ? END_CLIENT : END_SERVER;
+	struct result sides[2] = {{.verified = true}, {.verified = true}};
+	enum role role = place->peer != NULL ? SIDE_CLIENT : SIDE_SERVER;
 	/* Nothing says that the other end has a CPU of its own. */
-	struct end end = {.role = role, .load = load, .outcome = &ends[role], .shares_cpu = true};
-	struct rdma rdma = {.end = &end, .load = load};
+	struct side side = {.role = role, .load = load, .result = &sides[role], .shares_cpu = true};
+	struct rdma rdma = {.side = &side, .load = load};
 
 	struct uroce_engine_conf conf = place->port->conf;
 	struct ibv_port_attr port;
 
 	if (uroce_eal_init_for(conf.port, place->port->lcores, place->port->eal) != 0)
-		end_fail("%s", uroce_last_error());
+		side_fail("%s", uroce_last_error());
 	conf.pcap = load->pcap;
 	rdma_open_engine(&rdma, conf);
 	port_print_notice(rdma.engine);
-	end_require(uroce_query_port(rdma.context, 1, &port) == 0, "query the port");
+	side_require(uroce_query_port(rdma.context, 1, &port) == 0, "query the port");
 	if (place->fit_mtu)
 		load->mtu = 128 << port.active_mtu;
 	if (place->fit_mtu && load->transport == TRANSPORT_UD)
 		load->size = UROCE_MIN(load->size, load->mtu);
 	control.engine = rdma.engine;
-	join(&end, rdma.context, place->peer);
-	agree(&end, load);
+	connect_control_qp(&side, rdma.context, place->peer);
+	share_workload(&side, load);
 	rdma_run(&rdma);
-	rdma_exchange(&end, &ends[role], &ends[1 - role], sizeof(*ends));
+	side_exchange(&side, &sides[role], &sides[1 - role], sizeof(*sides));
 	/* On a lossy link the last ACK may have to be sent again. */
-	for (uint64_t until_ns = clock_ns() + (role == END_CLIENT ? 600 * UROCE_MS : 0);
+	for (uint64_t until_ns = clock_ns() + (role == SIDE_CLIENT ? 600 * UROCE_MS : 0);
 	     clock_ns() < until_ns;)
 		uroce_engine_poll(rdma.engine);
 	rdma_close_engine(&rdma);
-	outcome_combine(load, ends, outcome);
+	result_combine(load, sides, result);
 }

@@ -21,15 +21,15 @@
 
 /* What the children leave for the parent. */
 static struct report {
-	struct outcome outcomes[2];
+	struct result results[2];
 	atomic_flag failed; /* the first failure is the cause, and the second its echo */
 	char reason[UROCE_REASON_SIZE];
 } * report;
 
-volatile sig_atomic_t end_socket_stirred;
+volatile sig_atomic_t side_socket_signalled;
 
 void
-end_fail(const char *format, ...)
+side_fail(const char *format, ...)
 {
 	va_list args;
 
@@ -46,7 +46,7 @@ end_fail(const char *format, ...)
 }
 
 void *
-end_alloc(size_t size)
+side_alloc(size_t size)
 {
 	size_t memory = (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 	void *bytes = size > memory / 3 ? MAP_FAILED
@@ -54,9 +54,10 @@ end_alloc(size_t size)
 					       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 
 	if (bytes == MAP_FAILED)
-		end_fail("each end would need %zu MiB of this machine's %zu: use a smaller --size, "
-			 "--qps or --chain",
-			 size >> 20, memory >> 20);
+		side_fail(
+			"each end would need %zu MiB of this machine's %zu: use a smaller --size, "
+			"--qps or --chain",
+			size >> 20, memory >> 20);
 	return bytes;
 }
 
@@ -64,76 +65,76 @@ static size_t
 progress(ssize_t result)
 {
 	if (result < 0 && errno == EAGAIN)
-		end_fail("the other end has not answered for %d seconds", END_PATIENCE_SECONDS);
+		side_fail("the other end has not answered for %d seconds", SIDE_TIMEOUT_SECONDS);
 	if (result == 0 || (result < 0 && errno != EINTR))
-		end_fail("the other end has gone");
+		side_fail("the other end has gone");
 	return result > 0 ? result : 0;
 }
 
 void
-end_send(struct end *end, const void *bytes, size_t len)
+side_send(struct side *side, const void *bytes, size_t len)
 {
-	if (end->link != NULL) {
-		end->link->send(bytes, len);
+	if (side->link != NULL) {
+		side->link->send(bytes, len);
 		return;
 	}
 	for (size_t done = 0; done < len;)
 		done += progress(
-			send(end->socket, (const char *)bytes + done, len - done, MSG_NOSIGNAL));
+			send(side->socket, (const char *)bytes + done, len - done, MSG_NOSIGNAL));
 }
 
 void
-end_receive(struct end *end, void *bytes, size_t len)
+side_receive(struct side *side, void *bytes, size_t len)
 {
-	if (end->link != NULL) {
-		end->link->receive(bytes, len);
+	if (side->link != NULL) {
+		side->link->receive(bytes, len);
 		return;
 	}
 	for (size_t done = 0; done < len;)
-		done += progress(recv(end->socket, (char *)bytes + done, len - done, 0));
+		done += progress(recv(side->socket, (char *)bytes + done, len - done, 0));
 	/* More may be waiting, whose signal has come and gone. */
-	end_socket_stirred = 1;
+	side_socket_signalled = 1;
 }
 
 void
-end_meet(struct end *end)
+side_barrier(struct side *side)
 {
 	char token = 0;
 
-	end_send(end, &token, sizeof(token));
-	end_receive(end, &token, sizeof(token));
+	side_send(side, &token, sizeof(token));
+	side_receive(side, &token, sizeof(token));
 }
 
 void
-end_await_link(struct end *end, bool (*is_up)(void *arg), void *arg)
+side_await_link(struct side *side, bool (*is_up)(void *arg), void *arg)
 {
-	uint64_t give_up_ns = clock_ns() + END_PATIENCE_SECONDS * UROCE_SECOND;
+	uint64_t give_up_ns = clock_ns() + SIDE_TIMEOUT_SECONDS * UROCE_SECOND;
 
 	while (!is_up(arg)) {
 		if (clock_ns() > give_up_ns)
-			end_fail("%s did not come up in %d seconds", end->port,
-				 END_PATIENCE_SECONDS);
+			side_fail("%s did not come up in %d seconds", side->port,
+				  SIDE_TIMEOUT_SECONDS);
 		usleep(1000);
 	}
-	end_meet(end);
+	side_barrier(side);
 }
 
 bool
-end_check_socket(const struct end *end)
+side_check_socket(const struct side *side)
 {
-	struct pollfd socket = {end->socket, POLLIN, 0};
+	struct pollfd socket = {side->socket, POLLIN, 0};
 
-	end_socket_stirred = 0;
+	side_socket_signalled = 0;
 	if (poll(&socket, 1, 0) <= 0)
 		return false;
-	end_socket_stirred = 1;
+	side_socket_signalled = 1;
 	return true;
 }
 
 static void
 on_sigio(int signal)
 {
-	end_socket_stirred = 1;
+	side_socket_signalled = 1;
 }
 
 /* The lowest CPU of those that share a core with `cpu`. */
@@ -181,9 +182,9 @@ pair_name_port(char port[PAIR_PORT_SIZE])
 }
 
 static _Noreturn void
-run_child(end_fn *run, struct end *end, int cpu, pid_t parent)
+run_child(side_fn *run, struct side *side, int cpu, pid_t parent)
 {
-	struct timeval patience = {.tv_sec = END_PATIENCE_SECONDS};
+	struct timeval patience = {.tv_sec = SIDE_TIMEOUT_SECONDS};
 	cpu_set_t only;
 	sigset_t none;
 
@@ -198,12 +199,12 @@ run_child(end_fn *run, struct end *end, int cpu, pid_t parent)
 	CPU_ZERO(&only);
 	CPU_SET(cpu, &only);
 	if (sched_setaffinity(0, sizeof(only), &only) != 0 ||
-	    fcntl(end->socket, F_SETOWN, getpid()) != 0 ||
-	    fcntl(end->socket, F_SETFL, O_ASYNC) != 0 ||
-	    setsockopt(end->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) != 0)
-		end_fail("cannot set up on CPU %d: %s", cpu, strerror(errno));
-	end->outcome->verified = true;
-	run(end);
+	    fcntl(side->socket, F_SETOWN, getpid()) != 0 ||
+	    fcntl(side->socket, F_SETFL, O_ASYNC) != 0 ||
+	    setsockopt(side->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) != 0)
+		side_fail("cannot set up on CPU %d: %s", cpu, strerror(errno));
+	side->result->verified = true;
+	run(side);
 	_exit(EXIT_SUCCESS);
 }
 
@@ -221,7 +222,7 @@ reap(pid_t children[2])
 		children[role] = 0;
 		if (WIFSIGNALED(status))
 			return uroce_fail(EIO, "the %s process died: %s",
-					  role == END_CLIENT ? "client" : "server",
+					  role == SIDE_CLIENT ? "client" : "server",
 					  strsignal(WTERMSIG(status)));
 		if (WEXITSTATUS(status) != EXIT_SUCCESS)
 			error = uroce_fail(EIO, "%s",
@@ -258,29 +259,29 @@ supervise(pid_t children[2], const sigset_t *watched, int *stop)
 }
 
 static void
-start_children(end_fn *run, const struct workload *load, const int sockets[2], pid_t children[2])
+start_children(side_fn *run, const struct workload *load, const int sockets[2], pid_t children[2])
 {
 	pid_t parent = getpid();
-	struct end end = {.load = load};
+	struct side side = {.load = load};
 	int cpus[2];
 
 	pair_choose_cpus(cpus);
-	end.shares_cpu = cpus[0] == cpus[1];
-	pair_name_port(end.port);
+	side.shares_cpu = cpus[0] == cpus[1];
+	pair_name_port(side.port);
 	fflush(NULL);
-	for (end.role = 0; end.role < 2; end.role++) {
-		children[end.role] = fork();
-		if (children[end.role] != 0)
+	for (side.role = 0; side.role < 2; side.role++) {
+		children[side.role] = fork();
+		if (children[side.role] != 0)
 			continue;
-		close(sockets[1 - end.role]);
-		end.socket = sockets[end.role];
-		end.outcome = &report->outcomes[end.role];
-		run_child(run, &end, cpus[end.role], parent);
+		close(sockets[1 - side.role]);
+		side.socket = sockets[side.role];
+		side.result = &report->results[side.role];
+		run_child(run, &side, cpus[side.role], parent);
 	}
 }
 
 int
-pair_run(end_fn *run, const struct workload *load, struct outcome outcomes[2])
+pair_run(side_fn *run, const struct workload *load, struct result results[2])
 {
 	sigset_t watched, before;
 	int sockets[2], error, stop = 0;
@@ -301,7 +302,7 @@ pair_run(end_fn *run, const struct workload *load, struct outcome outcomes[2])
 	close(sockets[0]);
 	close(sockets[1]);
 	error = supervise(children, &watched, &stop);
-	memcpy(outcomes, report->outcomes, sizeof(report->outcomes));
+	memcpy(results, report->results, sizeof(report->results));
 	munmap(report, sizeof(*report));
 
 	/* Dying of the signal is what tells a shell's loop to stop too. */

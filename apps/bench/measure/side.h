@@ -2,8 +2,8 @@
 
 /* The two processes of a measurement, and the socket on which they agree on things. */
 
-#ifndef UROCE_MEASURE_PAIR_H
-#define UROCE_MEASURE_PAIR_H
+#ifndef UROCE_MEASURE_SIDE_H
+#define UROCE_MEASURE_SIDE_H
 
 #include <sched.h>
 #include <signal.h>
@@ -13,84 +13,84 @@
 #include "bench/measure/measure.h"
 
 enum role {
-	END_CLIENT,
-	END_SERVER,
+	SIDE_CLIENT,
+	SIDE_SERVER,
 };
 
-#define END_PATIENCE_SECONDS 30
+#define SIDE_TIMEOUT_SECONDS 30
 #define PAIR_PORT_SIZE 32
 
 /* What stands in for the socket, between ends that were started apart. */
-struct end_link {
+struct side_control {
 	void (*send)(const void *bytes, size_t len);
 	void (*receive)(void *bytes, size_t len);
 	bool (*has_message)(void);
 };
 
-struct end {
-	const struct end_link *link; /* or NULL */
+struct side {
+	const struct side_control *link; /* or NULL */
 	enum role role;
 	const struct workload *load;
-	struct outcome *outcome; /* `verified` starts true; only one end counts `messages` */
+	struct result *result; /* `verified` starts true; only one end counts `messages` */
 	int socket;
 	bool shares_cpu;
 	char port[PAIR_PORT_SIZE]; /* the memif port that joins the two */
 };
 
-/* An end's whole life. It calls end_fail() if it cannot go on. */
-typedef void end_fn(struct end *end);
-end_fn rdma_end, bare_end, tcp_end, solo_end, copy_end, kv_end, memcached_end;
+/* An end's whole life. It calls side_fail() if it cannot go on. */
+typedef void side_fn(struct side *side);
+side_fn rdma_side, bare_side, tcp_side, single_core_side, copy_side, kv_side, memcached_side;
 
 /*
  * Runs `run` in two children, each on a core of its own if there are two. If either fails or dies,
  * or this process is told to stop, both are killed. Returns 0, or an errno with a reason.
  */
-int pair_run(end_fn *run, const struct workload *load, struct outcome outcomes[2]);
+int pair_run(side_fn *run, const struct workload *load, struct result results[2]);
 
 /* The first allowed CPU, and the next on another core; failing that a sibling, or the same. */
 void pair_choose_cpus(int cpus[2]);
 /* A memif port that no other pair has. */
 void pair_name_port(char port[PAIR_PORT_SIZE]);
 
-_Noreturn uroce_printf(1) void end_fail(const char *format, ...);
+_Noreturn uroce_printf(1) void side_fail(const char *format, ...);
 
 /* Fails with the latest reason, unless `ok`. */
 static inline void
-end_require(bool ok, const char *doing)
+side_require(bool ok, const char *doing)
 {
 	if (uroce_unlikely(!ok))
-		end_fail("cannot %s: %s", doing, uroce_last_error());
+		side_fail("cannot %s: %s", doing, uroce_last_error());
 }
 
 /* Zeroed, and already in memory. It lasts as long as the process. */
-void *end_alloc(size_t size);
+void *side_alloc(size_t size);
 
 /* Both block until all of it has passed. */
-void end_send(struct end *end, const void *bytes, size_t len);
-void end_receive(struct end *end, void *bytes, size_t len);
+void side_send(struct side *side, const void *bytes, size_t len);
+void side_receive(struct side *side, void *bytes, size_t len);
 /* Waits until the other end has called it too. */
-void end_meet(struct end *end);
+void side_barrier(struct side *side);
 
 /* Waits until `is_up` says so at both ends. */
-void end_await_link(struct end *end, bool (*is_up)(void *arg), void *arg);
+void side_await_link(struct side *side, bool (*is_up)(void *arg), void *arg);
 
 /* Set by SIGIO, so that a polling loop needs no system call to watch the socket. */
-extern volatile sig_atomic_t end_socket_stirred;
-bool end_check_socket(const struct end *end);
+extern volatile sig_atomic_t side_socket_signalled;
+bool side_check_socket(const struct side *side);
 
 static inline bool
-end_has_message(const struct end *end)
+side_has_message(const struct side *side)
 {
-	if (uroce_unlikely(end->link != NULL))
-		return end->link->has_message();
-	return uroce_unlikely(end_socket_stirred) && end_check_socket(end);
+	if (uroce_unlikely(side->link != NULL))
+		return side->link->has_message();
+	return uroce_unlikely(side_socket_signalled) && side_check_socket(side);
 }
 
 /* For a polling loop that found nothing to do. */
 static inline void
-end_idle(const struct end *end)
+side_idle(const struct side *side)
 {
-	if (uroce_unlikely(end->shares_cpu))
+	if (uroce_unlikely(side->shares_cpu))
 		sched_yield();
 }
 

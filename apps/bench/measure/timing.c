@@ -54,22 +54,22 @@ histogram_merge(struct histogram *into, const struct histogram *from)
 }
 
 void
-histogram_report(const struct histogram *histogram, unsigned int legs, struct outcome *outcome)
+histogram_report(const struct histogram *histogram, unsigned int legs, struct result *result)
 {
-	outcome->p50_us = percentile_ns(histogram, 0.5) / 1e3 / legs;
-	outcome->p99_us = percentile_ns(histogram, 0.99) / 1e3 / legs;
+	result->p50_us = percentile_ns(histogram, 0.5) / 1e3 / legs;
+	result->p99_us = percentile_ns(histogram, 0.99) / 1e3 / legs;
 }
 
 void
-time_trips(const struct workload *load, struct outcome *outcome, unsigned int legs,
-	   uint64_t (*trip)(void *arg, uint64_t number), void *arg)
+time_round_trips(const struct workload *load, struct result *result, unsigned int legs,
+		 uint64_t (*round_trip)(void *arg, uint64_t number), void *arg)
 {
 	static struct histogram histogram;
 	struct run run = run_start(load);
 
-	while (run_goes_on(&run, histogram.total, clock_ns()))
-		histogram_add(&histogram, trip(arg, histogram.total));
-	outcome->seconds = run_seconds(&run);
-	outcome->messages = histogram.total;
-	histogram_report(&histogram, load->whole_trip ? 1 : legs, outcome);
+	while (run_continues(&run, histogram.total, clock_ns()))
+		histogram_add(&histogram, round_trip(arg, histogram.total));
+	result->seconds = run_seconds(&run);
+	result->messages = histogram.total;
+	histogram_report(&histogram, load->full_round_trip ? 1 : legs, result);
 }

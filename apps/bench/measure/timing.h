@@ -26,7 +26,7 @@ run_start(const struct workload *load)
 
 /* However short the run, one message is sent. */
 static inline bool
-run_goes_on(const struct run *run, uint64_t messages, uint64_t now_ns)
+run_continues(const struct run *run, uint64_t messages, uint64_t now_ns)
 {
 	return messages == 0 || (messages < run->iters && now_ns < run->end_ns);
 }
@@ -51,14 +51,14 @@ struct histogram {
 void histogram_add(struct histogram *histogram, uint64_t ns);
 void histogram_merge(struct histogram *into, const struct histogram *from);
 /* Sets the outcome's percentiles, of times that are each `legs` latencies. */
-void histogram_report(const struct histogram *histogram, unsigned int legs,
-		      struct outcome *outcome);
+void histogram_report(const struct histogram *histogram, unsigned int legs, struct result *result);
 
 /*
- * Calls `trip` with 0, 1, 2... until the run ends, and fills in the outcome. `trip` makes one round
- * trip and returns its time, of which `legs` is the number that count as one latency.
+ * Calls `round_trip` with 0, 1, 2... until the run ends, and fills in the outcome. `round_trip`
+ * makes one round trip and returns its time, of which `legs` is the number that count as one
+ * latency.
  */
-void time_trips(const struct workload *load, struct outcome *outcome, unsigned int legs,
-		uint64_t (*trip)(void *arg, uint64_t number), void *arg);
+void time_round_trips(const struct workload *load, struct result *result, unsigned int legs,
+		      uint64_t (*round_trip)(void *arg, uint64_t number), void *arg);
 
 #endif

@@ -46,20 +46,20 @@ run_row(const struct bench *bench, const struct row *row)
 	uint32_t packets = (row->load.size + row->load.mtu - 1) / row->load.mtu;
 	struct workload load = row->load;
 	double cycles[2][BENCH_MAX_PAIRS];
-	struct outcome outcome = {0};
+	struct result result = {0};
 
-	load.stack = STACK_SOLO;
+	load.stack = STACK_SINGLE_CORE;
 	load.seconds = bench->seconds;
 	load.iters = bench->iters;
 	for (unsigned int run = 0; run < bench->pairs; run++) {
-		if (measure_verified(&load, &outcome) != 0)
+		if (measure_verified(&load, &result) != 0)
 			exit(cli_failure("%s: %s", row->name, uroce_last_error()));
 		for (int side = 0; side < 2; side++)
-			cycles[side][run] = outcome.cycles_per_message[side] / packets;
+			cycles[side][run] = result.cycles_per_message[side] / packets;
 	}
 	report(bench, row,
 	       (double[]){median(cycles[0], bench->pairs), median(cycles[1], bench->pairs)},
-	       outcome.cycles_per_second);
+	       result.cycles_per_second);
 }
 
 unsigned int

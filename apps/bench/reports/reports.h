@@ -2,8 +2,8 @@
 
 /* The reports of 'uroce bench'. */
 
-#ifndef UROCE_BENCH_BENCH_H
-#define UROCE_BENCH_BENCH_H
+#ifndef UROCE_BENCH_REPORTS_H
+#define UROCE_BENCH_REPORTS_H
 
 #include "bench/measure/measure.h"
 #include "common/cli.h"

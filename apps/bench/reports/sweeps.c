@@ -10,8 +10,8 @@
 #include "bench/reports/reports.h"
 #include "common/plot.h"
 
-#define MOST_POINTS 8
-#define MOST_CURVES 5
+#define MAX_POINTS 8
+#define MAX_CURVES 5
 
 struct curve {
 	const char *name; /* NULL after the last */
@@ -22,16 +22,16 @@ struct sweep {
 	const char *title, *x_key, *x_label, *y_label;
 	enum metric metric;
 	bool varies_chain; /* and not the size */
-	double x[MOST_POINTS];
-	struct curve curves[MOST_CURVES + 1];
+	double x[MAX_POINTS];
+	struct curve curves[MAX_CURVES + 1];
 };
 
 /* The curves take turns, so that a slow spell of the machine falls on them alike. */
 static void
 run_point(const struct bench *bench, const struct sweep *sweep, size_t point,
-	  double y[][MOST_POINTS])
+	  double y[][MAX_POINTS])
 {
-	double runs[MOST_CURVES][BENCH_MAX_PAIRS];
+	double runs[MAX_CURVES][BENCH_MAX_PAIRS];
 	json_t *row = json_pack("{ss si}", "unit", metric_units[sweep->metric], sweep->x_key,
 				(int)sweep->x[point]);
 
@@ -63,9 +63,9 @@ run_point(const struct bench *bench, const struct sweep *sweep, size_t point,
 static unsigned int
 run_sweep(const struct bench *bench, const struct sweep *sweep)
 {
-	struct plot_line lines[MOST_CURVES];
+	struct plot_line lines[MAX_CURVES];
 	struct plot_panel panel = {sweep->y_label, lines};
-	double y[MOST_CURVES][MOST_POINTS];
+	double y[MAX_CURVES][MAX_POINTS];
 	size_t points = 0;
 	int error;
 
@@ -77,7 +77,7 @@ run_sweep(const struct bench *bench, const struct sweep *sweep)
 		if (bench->rows == NULL)
 			printf(" %13s%s", curve->name, curve[1].name == NULL ? "\n" : "");
 	}
-	while (points < MOST_POINTS && sweep->x[points] != 0)
+	while (points < MAX_POINTS && sweep->x[points] != 0)
 		run_point(bench, sweep, points++, y);
 	if (bench->plot != NULL &&
 	    (error = plot_write(&(struct plot){sweep->title, sweep->x_label, sweep->x, points, true,

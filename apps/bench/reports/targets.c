@@ -14,7 +14,7 @@ struct comparison {
 	enum metric metric;
 	double target; /* for the ratio: a ceiling on latency, else a floor */
 	struct workload subject;
-	struct workload yardstick;
+	struct workload baseline;
 };
 
 #define LARGE(operation) WORKLOAD(operation, 64 * 1024)
@@ -40,9 +40,9 @@ static const struct comparison comparisons[] = {
 	{"64 KiB SEND", "kernel TCP", METRIC_GBPS, 2.5, {LARGE(OP_SEND)}, {BULK, TCP}},
 	{"64 KiB WRITE, MTU 1024", "bare port", METRIC_GBPS, 1, {BULK_1024}, {BULK_1024, BARE}},
 	{"64 KiB WRITE, sending", "memcpy, CRC", METRIC_REQUESTER_GBPS, 1.2,
-	 {BULK, .stack = STACK_SOLO}, {BULK, .stack = STACK_COPY}},
+	 {BULK, .stack = STACK_SINGLE_CORE}, {BULK, .stack = STACK_COPY}},
 	{"64 KiB WRITE, receiving", "memcpy, CRC", METRIC_RESPONDER_GBPS, 1.2,
-	 {BULK, .stack = STACK_SOLO}, {BULK, .stack = STACK_COPY}},
+	 {BULK, .stack = STACK_SINGLE_CORE}, {BULK, .stack = STACK_COPY}},
 	{"64 B WRITE rate", "bare port", METRIC_MOPS, 1, {SMALL}, {SMALL, BARE}},
 	{"64 B SEND rate", "bare port", METRIC_MOPS, 1, {WORKLOAD(OP_SEND, 64)}, {SMALL, BARE}},
 	{"64 B READ rate", "bare port", METRIC_MOPS, 0.6, {WORKLOAD(OP_READ, 64)}, {SMALL, BARE}},
@@ -73,12 +73,12 @@ static const struct comparison comparisons[] = {
 	 {GETS(1)}, {MEMCACHED(KV_INFLIGHT)}},
 	{"kv GET latency", "UD SEND trip", METRIC_P50, 1.5,
 	 {.stack = STACK_KV, KV_GETS(MILLION, 1, 1), .latency = true},
-	 {PING, .transport = TRANSPORT_UD, .whole_trip = true}},
+	 {PING, .transport = TRANSPORT_UD, .full_round_trip = true}},
 };
 /* clang-format on */
 
 struct summary {
-	double subject, yardstick; /* medians */
+	double subject, baseline; /* medians */
 	double ratio, lowest, highest;
 	bool met;
 };
@@ -86,7 +86,7 @@ struct summary {
 static struct summary
 compare(const struct bench *bench, const struct comparison *row)
 {
-	struct workload loads[] = {row->subject, row->yardstick};
+	struct workload loads[] = {row->subject, row->baseline};
 	const enum metric metrics[] = {row->metric,
 				       row->metric == METRIC_P99 ? METRIC_P50 : row->metric};
 	double values[2][BENCH_MAX_PAIRS], ratios[BENCH_MAX_PAIRS];
@@ -102,7 +102,7 @@ compare(const struct bench *bench, const struct comparison *row)
 		ratios[pair] = values[0][pair] / values[1][pair];
 	}
 	summary.subject = median(values[0], bench->pairs);
-	summary.yardstick = median(values[1], bench->pairs);
+	summary.baseline = median(values[1], bench->pairs);
 	summary.ratio = median(ratios, bench->pairs);
 	summary.lowest = ratios[0];
 	summary.highest = ratios[bench->pairs - 1];
@@ -121,12 +121,12 @@ report(const struct bench *bench, const struct comparison *row, struct summary s
 			bench->rows,
 			json_pack("{ss ss ss sf sf sf sf sf sf sb}", "name", row->name, "against",
 				  row->against, "unit", unit, "uroce", summary.subject, "yardstick",
-				  summary.yardstick, "ratio", summary.ratio, "ratio_min",
+				  summary.baseline, "ratio", summary.ratio, "ratio_min",
 				  summary.lowest, "ratio_max", summary.highest, "target",
 				  row->target, "met", summary.met));
 	else
 		printf("%-26s %-14s %7.2f %8.2f %-4s %6.3f (%.3f-%.3f)  %s %-5g %s\n", row->name,
-		       row->against, summary.subject, summary.yardstick, unit, summary.ratio,
+		       row->against, summary.subject, summary.baseline, unit, summary.ratio,
 		       summary.lowest, summary.highest,
 		       row->subject.latency ? "<=" : ">=", row->target,
 		       summary.met ? "met" : "MISSED");
@@ -145,8 +145,8 @@ bench_targets(const struct bench *bench)
 		if (count++ == 0 && bench->rows == NULL)
 			printf("%-26s %-14s %7s %8s %-4s %6s %-14s %s\n", "", "against", "uroce",
 			       "theirs", "", "ratio", "(range)", "target");
-		if (row->yardstick.stack == STACK_MEMCACHED && !memcached_is_there())
-			cli_tell("skipped '%s': memcached is not on the PATH", row->name);
+		if (row->baseline.stack == STACK_MEMCACHED && !memcached_is_installed())
+			cli_warn("skipped '%s': memcached is not on the PATH", row->name);
 		else
 			report(bench, row, compare(bench, row));
 	}

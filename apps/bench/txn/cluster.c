@@ -19,7 +19,7 @@ place_threads(struct txn_client *client, int taken)
 	int cpu = -1;
 
 	sched_getaffinity(0, sizeof(allowed), &allowed);
-	client->site.port.conf.yield_when_idle =
+	client->backend.port.conf.yield_when_idle =
 		client->threads + 1 > (uint32_t)CPU_COUNT(&allowed);
 	CPU_CLR(taken, &allowed);
 	for (uint32_t i = 0; i < client->threads; i++) {
@@ -29,11 +29,11 @@ place_threads(struct txn_client *client, int taken)
 		len += snprintf(lcores + len, sizeof(lcores) - len, "%s%u@%d", i != 0 ? "," : "", i,
 				cpu);
 	}
-	client->site.port.lcores = lcores;
+	client->backend.port.lcores = lcores;
 }
 
 static _Noreturn void
-be_nodes(const struct txn_client *client, const int cpus[2], pid_t parent)
+run_nodes(const struct txn_client *client, const int cpus[2], pid_t parent)
 {
 	struct txn_server server = {.conf.port = client->nodes[0].port,
 				    .node_count = client->conf.node_count,
@@ -43,12 +43,12 @@ be_nodes(const struct txn_client *client, const int cpus[2], pid_t parent)
 	/* Ctrl-C is the client's to act on. */
 	if (setpgid(0, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
 		_exit(CLI_FAILED);
-	snprintf(lcores, sizeof(lcores), "0@%d", cpus[END_SERVER]);
-	server.site.port.lcores = lcores;
-	server.site.port.conf = client->site.port.conf;
-	server.site.port.conf.addresses = RDMA_SERVER_ADDRESS;
-	server.site.port.conf.fault_seed++;
-	server.site.port.conf.yield_when_idle = cpus[0] == cpus[1];
+	snprintf(lcores, sizeof(lcores), "0@%d", cpus[SIDE_SERVER]);
+	server.backend.port.lcores = lcores;
+	server.backend.port.conf = client->backend.port.conf;
+	server.backend.port.conf.addresses = RDMA_SERVER_ADDRESS;
+	server.backend.port.conf.fault_seed++;
+	server.backend.port.conf.yield_when_idle = cpus[0] == cpus[1];
 	_exit(txn_server_run(&server));
 }
 
@@ -59,15 +59,15 @@ start_nodes(struct txn_client *client, const int cpus[2])
 	pid_t parent = getpid();
 
 	pair_name_port(port);
-	client->site.port.conf.port = port;
-	client->site.port.conf.addresses = RDMA_CLIENT_ADDRESS;
+	client->backend.port.conf.port = port;
+	client->backend.port.conf.addresses = RDMA_CLIENT_ADDRESS;
 	for (uint32_t i = 0; i < client->conf.node_count; i++)
 		client->nodes[i].address = RDMA_SERVER_ADDRESS;
 	fflush(NULL);
 	if ((client->own_nodes = fork()) < 0)
 		exit(cli_failure("cannot fork: %s", strerror(errno)));
 	if (client->own_nodes == 0)
-		be_nodes(client, cpus, parent);
+		run_nodes(client, cpus, parent);
 }
 
 /* Its nodes listen as soon as they are polled, and memif comes up within a second of that. */
@@ -87,7 +87,7 @@ await_link(const struct txn_client *client)
 void
 txn_client_open(struct txn_client *client)
 {
-	struct port_options *port = &client->site.port;
+	struct port_options *port = &client->backend.port;
 	int cpus[2];
 
 	pair_choose_cpus(cpus);
@@ -95,14 +95,14 @@ txn_client_open(struct txn_client *client)
 		start_nodes(client, cpus);
 	if (port->lcores == NULL && port->conf.port != NULL &&
 	    (client->own_nodes != 0 || client->threads > 1))
-		place_threads(client, cpus[END_SERVER]);
-	site_open(&client->site, true);
-	if (client->site.engine != NULL && client->threads > client->site.lane_count)
+		place_threads(client, cpus[SIDE_SERVER]);
+	backend_open(&client->backend, true);
+	if (client->backend.engine != NULL && client->threads > client->backend.lane_count)
 		cli_usage_error("each of the %u --threads needs one of the --lcores",
 				client->threads);
-	if (client->site.engine != NULL)
-		client->threads = client->site.lane_count;
-	if ((client->fabric = site_open_lane(&client->site, 0)) == NULL)
+	if (client->backend.engine != NULL)
+		client->threads = client->backend.lane_count;
+	if ((client->fabric = backend_open_fabric(&client->backend, 0)) == NULL)
 		exit(cli_failure("%s", uroce_last_error()));
 	client->conf.nodes = client->nodes;
 	if (client->own_nodes != 0)
@@ -112,8 +112,8 @@ txn_client_open(struct txn_client *client)
 void
 txn_client_close(struct txn_client *client)
 {
-	site_close_lane(&client->site, client->fabric);
-	site_close(&client->site);
+	backend_close_fabric(&client->backend, client->fabric);
+	backend_close(&client->backend);
 	if (client->own_nodes == 0)
 		return;
 	kill(client->own_nodes, SIGKILL);

@@ -2,8 +2,8 @@
 
 /* The parts of 'uroce txn'. */
 
-#ifndef UROCE_APP_TXN_COMMAND_H
-#define UROCE_APP_TXN_COMMAND_H
+#ifndef UROCE_BENCH_TXN_COMMAND_H
+#define UROCE_BENCH_TXN_COMMAND_H
 
 #include <stdio.h>
 
@@ -17,7 +17,7 @@
 
 /* serve.c */
 struct txn_server {
-	struct site site;
+	struct backend backend;
 	struct uroce_txn_node_conf conf;
 	uint32_t node_count;
 	bool is_quiet, json;
@@ -28,7 +28,7 @@ int txn_server_run(struct txn_server *server);
 
 /* The nodes, and this thread's way to them. */
 struct txn_client {
-	struct site site;
+	struct backend backend;
 	struct uroce_txn_address nodes[UROCE_TXN_MAX_NODES];
 	struct uroce_txn_worker_conf conf;
 	uint32_t threads;
@@ -47,9 +47,9 @@ void txn_client_close(struct txn_client *client);
 int txn_load(struct txn_client *client, const struct txn_workload *workload,
 	     const struct txn_sizes *sizes, uint32_t replicas);
 /* NULL, with a reason, also if the nodes hold another workload's tables. */
-struct uroce_txn_worker *txn_join(struct uroce_fabric *fabric,
-				  const struct uroce_txn_worker_conf *conf,
-				  const struct txn_workload *workload);
+struct uroce_txn_worker *txn_create_worker(struct uroce_fabric *fabric,
+					   const struct uroce_txn_worker_conf *conf,
+					   const struct txn_workload *workload);
 int txn_check(struct txn_client *client, const struct txn_workload *workload, struct audit *audit);
 
 /* run.c */
@@ -74,8 +74,8 @@ enum txn_figure {
 struct txn_result {
 	double figures[FIGURES]; /* NaN unless measured */
 	uint64_t commits;
-	int64_t credit;
-	const char *wrong;
+	int64_t sum_delta;
+	const char *violation;
 };
 
 int txn_run(struct txn_client *client, const struct txn_run *run, struct txn_result *result);

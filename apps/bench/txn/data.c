@@ -7,17 +7,17 @@
 #include "bench/txn/command.h"
 
 /* Of one transaction; a record takes up to this much more than its value. */
-#define PIECE_ROWS 256
-#define PIECE_BYTES (48 * 1024)
+#define BATCH_ROWS 256
+#define BATCH_BYTES (48 * 1024)
 #define ROW_OVERHEAD 104
 #define LOADERS 4
 /* For the nodes to find and free a dead worker's locks, once its lease has ended. */
 #define RECOVERY_NS (25 * UROCE_SECOND)
 
-struct piece {
+struct batch {
 	uint32_t table, count;
-	uint64_t keys[PIECE_ROWS];
-	_Alignas(uint64_t) uint8_t values[PIECE_BYTES];
+	uint64_t keys[BATCH_ROWS];
+	_Alignas(uint64_t) uint8_t values[BATCH_BYTES];
 };
 
 struct loading {
@@ -30,27 +30,27 @@ struct loading {
 };
 
 static uint32_t
-rows_in_piece(const struct uroce_txn_table *table)
+rows_in_batch(const struct uroce_txn_table *table)
 {
-	return UROCE_MIN(PIECE_ROWS, PIECE_BYTES / (table->value_size + ROW_OVERHEAD));
+	return UROCE_MIN(BATCH_ROWS, BATCH_BYTES / (table->value_size + ROW_OVERHEAD));
 }
 
 static void
-fill_piece(struct loading *loading, struct piece *piece)
+fill_batch(struct loading *loading, struct batch *batch)
 {
 	const struct uroce_txn_table *table = &loading->tables[loading->table];
 
-	piece->table = loading->table;
-	piece->count = 0;
+	batch->table = loading->table;
+	batch->count = 0;
 	/* Where few keys have rows, the worker must still be polled. */
 	for (uint64_t end = UROCE_MIN(table->rows, loading->key + UINT16_MAX);
-	     loading->key < end && piece->count < rows_in_piece(table); loading->key++) {
-		void *value = memset(piece->values + piece->count * table->value_size, 0,
+	     loading->key < end && batch->count < rows_in_batch(table); loading->key++) {
+		void *value = memset(batch->values + batch->count * table->value_size, 0,
 				     table->value_size);
 
-		piece->keys[piece->count] = loading->key;
-		piece->count +=
-			loading->workload->fill(loading->tables, piece->table, loading->key, value);
+		batch->keys[batch->count] = loading->key;
+		batch->count +=
+			loading->workload->fill(loading->tables, batch->table, loading->key, value);
 	}
 	if (loading->key == table->rows) {
 		loading->table++;
@@ -62,22 +62,22 @@ static void
 run_loader(void *arg)
 {
 	struct loading *loading = arg;
-	struct piece piece;
+	struct batch batch;
 
 	while (loading->table < loading->workload->table_count && loading->failure.error == 0) {
 		struct uroce_txn *txn = uroce_txn_begin(loading->worker, UROCE_TXN_FASST);
 		int error;
 
-		fill_piece(loading, &piece);
-		for (uint32_t i = 0; i < piece.count; i++)
-			uroce_txn_want(txn, piece.table, piece.keys[i], 1, UROCE_TXN_TO_INSERT);
-		for (uint32_t i = 0; i < piece.count; i++)
-			uroce_txn_insert(txn, piece.table, piece.keys[i],
-					 piece.values +
-						 i * loading->tables[piece.table].value_size);
+		fill_batch(loading, &batch);
+		for (uint32_t i = 0; i < batch.count; i++)
+			uroce_txn_want(txn, batch.table, batch.keys[i], 1, UROCE_TXN_TO_INSERT);
+		for (uint32_t i = 0; i < batch.count; i++)
+			uroce_txn_insert(txn, batch.table, batch.keys[i],
+					 batch.values +
+						 i * loading->tables[batch.table].value_size);
 		if ((error = uroce_txn_commit(txn)) != 0)
 			uroce_failure_keep(&loading->failure, error);
-		loading->rows += piece.count;
+		loading->rows += batch.count;
 		uroce_txn_yield(loading->worker);
 	}
 }
@@ -129,8 +129,8 @@ txn_load(struct txn_client *client, const struct txn_workload *workload,
 }
 
 struct uroce_txn_worker *
-txn_join(struct uroce_fabric *fabric, const struct uroce_txn_worker_conf *conf,
-	 const struct txn_workload *workload)
+txn_create_worker(struct uroce_fabric *fabric, const struct uroce_txn_worker_conf *conf,
+		  const struct txn_workload *workload)
 {
 	struct uroce_txn_worker *worker = uroce_txn_worker_create(fabric, conf);
 	struct uroce_txn_table tables[UROCE_TXN_MAX_TABLES];
@@ -151,7 +151,7 @@ txn_join(struct uroce_fabric *fabric, const struct uroce_txn_worker_conf *conf,
 }
 
 static int
-read_piece(struct audit *audit, uint64_t first, uint32_t count, struct piece *piece)
+read_batch(struct audit *audit, uint64_t first, uint32_t count, struct batch *batch)
 {
 	uint64_t give_up_ns = clock_ns() +
 			      uroce_txn_worker_stats(audit->worker)->lease_ms * UROCE_MS +
@@ -161,8 +161,8 @@ read_piece(struct audit *audit, uint64_t first, uint32_t count, struct piece *pi
 	do {
 		struct uroce_txn *txn = uroce_txn_begin(audit->worker, UROCE_TXN_FASST);
 
-		uroce_txn_range(txn, piece->table, first, count, piece->keys, piece->values,
-				&piece->count);
+		uroce_txn_range(txn, batch->table, first, count, batch->keys, batch->values,
+				&batch->count);
 		error = uroce_txn_commit(txn);
 	} while (error == EAGAIN && clock_ns() < give_up_ns);
 	return error;
@@ -172,27 +172,27 @@ void
 audit_rows(struct audit *audit, uint32_t table, uint64_t first, uint64_t count,
 	   void (*visit)(void *arg, uint64_t key, const void *value), void *arg)
 {
-	uint32_t step = rows_in_piece(&audit->tables[table]);
-	struct piece piece;
+	uint32_t step = rows_in_batch(&audit->tables[table]);
+	struct batch batch;
 
-	piece.table = table;
+	batch.table = table;
 	for (uint64_t done = 0; done < count && audit->failure.error == 0; done += step) {
 		uroce_failure_keep(
 			&audit->failure,
-			read_piece(audit, first + done, UROCE_MIN(step, count - done), &piece));
-		for (uint32_t i = 0; audit->failure.error == 0 && i < piece.count; i++)
-			visit(arg, piece.keys[i],
-			      piece.values + i * audit->tables[table].value_size);
+			read_batch(audit, first + done, UROCE_MIN(step, count - done), &batch));
+		for (uint32_t i = 0; audit->failure.error == 0 && i < batch.count; i++)
+			visit(arg, batch.keys[i],
+			      batch.values + i * audit->tables[table].value_size);
 	}
 }
 
 int
 txn_check(struct txn_client *client, const struct txn_workload *workload, struct audit *audit)
 {
-	*audit = (struct audit){
-		txn_join(client->fabric,
-			 &(struct uroce_txn_worker_conf){client->nodes, client->conf.node_count, 1},
-			 workload)};
+	*audit = (struct audit){txn_create_worker(
+		client->fabric,
+		&(struct uroce_txn_worker_conf){client->nodes, client->conf.node_count, 1},
+		workload)};
 	if (audit->worker == NULL)
 		return errno;
 	audit->tables = uroce_txn_worker_schema(audit->worker)->tables;

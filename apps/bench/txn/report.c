@@ -24,7 +24,7 @@ static const struct {
 static bool
 has_verdict(const struct txn_row *row)
 {
-	return row->is_checked || row->result.wrong != NULL;
+	return row->is_checked || row->result.violation != NULL;
 }
 
 void
@@ -39,10 +39,10 @@ txn_print_heading(void)
 void
 txn_print_rows(const struct txn_row *rows, size_t count)
 {
-	double most = 0;
+	double max = 0;
 
 	for (size_t i = 0; i < count; i++)
-		most = fmax(most, rows[i].result.figures[FIGURE_KTPS]);
+		max = fmax(max, rows[i].result.figures[FIGURE_KTPS]);
 	for (const struct txn_row *row = rows; row < rows + count; row++) {
 		const double *figures = row->result.figures;
 
@@ -54,10 +54,12 @@ txn_print_rows(const struct txn_row *rows, size_t count)
 				printf(" %*.*f", columns[i].width, columns[i].decimals,
 				       figures[i] * columns[i].scale);
 		}
-		printf(" %-3s", !has_verdict(row) ? "-" : row->result.wrong == NULL ? "yes" : "NO");
-		if (count > 1 && most > 0)
-			printf(" %.*s",
-			       (int)lround(figures[FIGURE_KTPS] / most * (sizeof(BAR) - 1)), BAR);
+		printf(" %-3s", !has_verdict(row)		? "-"
+				: row->result.violation == NULL ? "yes"
+								: "NO");
+		if (count > 1 && max > 0)
+			printf(" %.*s", (int)lround(figures[FIGURE_KTPS] / max * (sizeof(BAR) - 1)),
+			       BAR);
 		putchar('\n');
 	}
 	fflush(stdout);
@@ -73,7 +75,7 @@ txn_json_of(const struct txn_row *row)
 	for (int i = 0; i < FIGURES; i++)
 		json_object_set_new(object, columns[i].key, cli_json_real(row->result.figures[i]));
 	json_object_set_new(object, "consistent",
-			    has_verdict(row) ? json_boolean(row->result.wrong == NULL)
+			    has_verdict(row) ? json_boolean(row->result.violation == NULL)
 					     : json_null());
 	if (!isnan(row->over_farm))
 		json_object_update_new(
@@ -87,26 +89,26 @@ int
 txn_plot(const struct txn_row *rows, size_t count, const char *path)
 {
 	enum {
-		MOST_GROUPS = 6
+		MAX_GROUPS = 6
 	};
-	double rates[TXN_PROTOCOLS][MOST_GROUPS], aborts[TXN_PROTOCOLS][MOST_GROUPS];
+	double rates[TXN_PROTOCOLS][MAX_GROUPS], aborts[TXN_PROTOCOLS][MAX_GROUPS];
 	struct plot_line rate_bars[TXN_PROTOCOLS], abort_bars[TXN_PROTOCOLS];
 	const struct plot_panel panels[] = {{"throughput, % of the best", rate_bars, TXN_PROTOCOLS},
 					    {"attempts that abort, %", abort_bars, TXN_PROTOCOLS}};
-	char names[MOST_GROUPS][32];
-	const char *groups[MOST_GROUPS];
+	char names[MAX_GROUPS][32];
+	const char *groups[MAX_GROUPS];
 	int error;
 
 	for (size_t group = 0; group < count / TXN_PROTOCOLS; group++, rows += TXN_PROTOCOLS) {
-		double most = 1e-9;
+		double max = 1e-9;
 
 		snprintf(names[group], sizeof(names[group]), "%s %s", rows->workload,
 			 rows->contention);
 		groups[group] = names[group];
 		for (int i = 0; i < TXN_PROTOCOLS; i++)
-			most = fmax(most, rows[i].result.figures[FIGURE_KTPS]);
+			max = fmax(max, rows[i].result.figures[FIGURE_KTPS]);
 		for (int i = 0; i < TXN_PROTOCOLS; i++) {
-			rates[i][group] = 100 * rows[i].result.figures[FIGURE_KTPS] / most;
+			rates[i][group] = 100 * rows[i].result.figures[FIGURE_KTPS] / max;
 			aborts[i][group] = fmax(100 * rows[i].result.figures[FIGURE_ABORT_RATE], 0);
 			rate_bars[i] = (struct plot_line){rows[i].protocol, rates[i]};
 			abort_bars[i] = (struct plot_line){NULL, aborts[i]};

@@ -11,7 +11,7 @@
 
 /* After a conflict, a terminal waits for a random time. Its limit doubles with each one. */
 #define FIRST_BACKOFF_NS (2 * UROCE_US)
-#define MOST_DOUBLINGS 9
+#define MAX_DOUBLINGS 9
 
 struct terminal {
 	struct thread *thread;
@@ -19,7 +19,7 @@ struct terminal {
 };
 
 struct thread {
-	struct team *team;
+	struct thread_group *group;
 	pthread_t id;
 	struct uroce_fabric *fabric;
 	struct uroce_txn_worker *worker;
@@ -29,12 +29,12 @@ struct thread {
 	struct uroce_failure failure;
 	struct uroce_txn_worker_stats stats;
 	uint64_t start_ns;
-	int64_t credit;
-	const char *wrong;
+	int64_t sum_delta;
+	const char *violation;
 	struct histogram latencies;
 };
 
-struct team {
+struct thread_group {
 	struct txn_client *client;
 	const struct txn_run *run;
 	_Atomic uint32_t ready, ended;
@@ -45,29 +45,29 @@ struct team {
 static void
 fail(struct thread *thread, int error)
 {
-	if (!atomic_exchange(&thread->team->has_failed, true))
+	if (!atomic_exchange(&thread->group->has_failed, true))
 		uroce_failure_keep(&thread->failure, error);
 }
 
 static bool
-goes_on(const struct thread *thread)
+continues(const struct thread *thread)
 {
 	return thread->now_ns < thread->end_ns &&
-	       !atomic_load_explicit(&thread->team->has_failed, memory_order_relaxed);
+	       !atomic_load_explicit(&thread->group->has_failed, memory_order_relaxed);
 }
 
 /* Until it has committed or rolled back, or the run has ended. */
 static void
 transact(struct thread *thread, const struct attempt *inputs, struct uroce_rng *rng)
 {
-	const struct txn_run *run = thread->team->run;
+	const struct txn_run *run = thread->group->run;
 	int protocol = run->protocol == TXN_MIXED ? (int)uroce_rng_below(rng, TXN_PROTOCOLS)
 						  : run->protocol;
 	uint64_t start_ns = thread->now_ns;
 
-	for (uint32_t conflicts = 0; goes_on(thread); conflicts++) {
+	for (uint32_t conflicts = 0; continues(thread); conflicts++) {
 		struct attempt attempt = *inputs;
-		uint64_t limit_ns = FIRST_BACKOFF_NS << UROCE_MIN(conflicts, MOST_DOUBLINGS);
+		uint64_t limit_ns = FIRST_BACKOFF_NS << UROCE_MIN(conflicts, MAX_DOUBLINGS);
 		int error;
 
 		attempt.txn = uroce_txn_begin(thread->worker, protocol);
@@ -76,8 +76,9 @@ transact(struct thread *thread, const struct attempt *inputs, struct uroce_rng *
 					   : uroce_txn_commit(attempt.txn);
 		if (error == 0 && !attempt.rolls_back) {
 			histogram_add(&thread->latencies, thread->now_ns - start_ns);
-			thread->credit += attempt.credit;
-			thread->wrong = attempt.wrong != NULL ? attempt.wrong : thread->wrong;
+			thread->sum_delta += attempt.sum_delta;
+			thread->violation =
+				attempt.violation != NULL ? attempt.violation : thread->violation;
 		}
 		if (error != 0 && error != EAGAIN)
 			fail(thread, error);
@@ -94,20 +95,20 @@ run_terminal(void *arg)
 {
 	const struct terminal *terminal = arg;
 	struct thread *thread = terminal->thread;
-	const struct txn_run *run = thread->team->run;
+	const struct txn_run *run = thread->group->run;
 	struct uroce_rng seeds = {run->seed << 16 | terminal->number}, chance = {~seeds.state};
 	struct attempt inputs = {.tables = uroce_txn_worker_schema(thread->worker)->tables,
 				 run->is_contended,
 				 terminal->number};
 
-	while (goes_on(thread)) {
+	while (continues(thread)) {
 		inputs.rng.state = uroce_rng_next(&seeds);
 		transact(thread, &inputs, &chance);
 	}
 }
 
 static void
-record(void *history, const struct uroce_txn_access *accesses, uint32_t count)
+log_commit(void *history, const struct uroce_txn_access *accesses, uint32_t count)
 {
 	flockfile(history);
 	for (const struct uroce_txn_access *access = accesses; access < accesses + count; access++)
@@ -121,42 +122,43 @@ record(void *history, const struct uroce_txn_access *accesses, uint32_t count)
 static void
 await_count(struct thread *thread, const _Atomic uint32_t *count)
 {
-	for (; *count < thread->team->client->threads; thread->fabric->progress(thread->fabric))
+	for (; *count < thread->group->client->threads; thread->fabric->progress(thread->fabric))
 		if (thread->worker != NULL)
 			uroce_txn_worker_poll(thread->worker);
 }
 
 static void
-join(struct thread *thread)
+create_worker(struct thread *thread)
 {
-	struct team *team = thread->team;
-	struct uroce_txn_worker_conf conf = team->client->conf;
+	struct thread_group *group = thread->group;
+	struct uroce_txn_worker_conf conf = group->client->conf;
 
-	conf.sibling = team->threads[0].worker;
-	conf.on_commit = team->client->history != NULL ? record : NULL;
-	conf.arg = team->client->history;
+	conf.sibling = group->threads[0].worker;
+	conf.on_commit = group->client->history != NULL ? log_commit : NULL;
+	conf.arg = group->client->history;
 	if (thread->fabric == NULL ||
-	    (thread->worker = txn_join(thread->fabric, &conf, team->run->workload)) == NULL)
+	    (thread->worker = txn_create_worker(thread->fabric, &conf, group->run->workload)) ==
+		    NULL)
 		fail(thread, errno);
 }
 
 static void
 work(struct thread *thread)
 {
-	struct team *team = thread->team;
-	uint32_t inflight = team->client->conf.inflight;
+	struct thread_group *group = thread->group;
+	uint32_t inflight = group->client->conf.inflight;
 	struct uroce_txn_worker_stats before;
 
-	team->ready++;
+	group->ready++;
 	if (thread->worker == NULL)
 		return;
-	await_count(thread, &team->ready);
+	await_count(thread, &group->ready);
 	before = *uroce_txn_worker_stats(thread->worker);
 	thread->start_ns = thread->now_ns = clock_ns();
-	thread->end_ns = thread->start_ns + (uint64_t)(team->run->seconds * 1e9);
+	thread->end_ns = thread->start_ns + (uint64_t)(group->run->seconds * 1e9);
 	for (uint32_t i = 0; i < inflight; i++) {
 		thread->terminals[i] =
-			(struct terminal){thread, (thread - team->threads) * inflight + i};
+			(struct terminal){thread, (thread - group->threads) * inflight + i};
 		if (uroce_txn_spawn(thread->worker, run_terminal, &thread->terminals[i]) != 0)
 			fail(thread, ENOMEM);
 	}
@@ -174,14 +176,14 @@ static int
 run_lcore(void *arg)
 {
 	struct thread *thread = arg;
-	struct team *team = thread->team;
+	struct thread_group *group = thread->group;
 
-	thread->fabric = site_open_lane(&team->client->site, thread - team->threads);
-	join(thread);
+	thread->fabric = backend_open_fabric(&group->client->backend, thread - group->threads);
+	create_worker(thread);
 	work(thread);
 	if (thread->fabric != NULL)
-		site_close_lane(&team->client->site, thread->fabric);
-	team->ended++;
+		backend_close_fabric(&group->client->backend, thread->fabric);
+	group->ended++;
 	return 0;
 }
 
@@ -193,44 +195,44 @@ run_pthread(void *thread)
 }
 
 static void
-run_team(struct team *team)
+run_threads(struct thread_group *group)
 {
-	const struct site *site = &team->client->site;
-	struct thread *first = team->threads;
+	const struct backend *backend = &group->client->backend;
+	struct thread *first = group->threads;
 
-	for (uint32_t i = 1; i < team->client->threads; i++) {
-		struct thread *thread = &team->threads[i];
+	for (uint32_t i = 1; i < group->client->threads; i++) {
+		struct thread *thread = &group->threads[i];
 
-		if ((site->engine != NULL
-			     ? rte_eal_remote_launch(run_lcore, thread, site->lcores[i])
+		if ((backend->engine != NULL
+			     ? rte_eal_remote_launch(run_lcore, thread, backend->lcores[i])
 			     : pthread_create(&thread->id, NULL, run_pthread, thread)) != 0)
 			exit(cli_failure("cannot start thread %u", i));
 	}
 	work(first);
-	team->ended++;
-	await_count(first, &team->ended);
-	for (uint32_t i = 1; i < team->client->threads; i++) {
-		if (site->engine != NULL)
-			rte_eal_wait_lcore(site->lcores[i]);
+	group->ended++;
+	await_count(first, &group->ended);
+	for (uint32_t i = 1; i < group->client->threads; i++) {
+		if (backend->engine != NULL)
+			rte_eal_wait_lcore(backend->lcores[i]);
 		else
-			pthread_join(team->threads[i].id, NULL);
+			pthread_join(group->threads[i].id, NULL);
 	}
 }
 
 static int
-sum_up(struct team *team, struct txn_result *result)
+sum_up(struct thread_group *group, struct txn_result *result)
 {
-	struct histogram *latencies = &team->threads[0].latencies;
+	struct histogram *latencies = &group->threads[0].latencies;
 	double conflicts = 0, round_trips = 0, doorbells = 0, commits;
 	uint64_t start_ns = UINT64_MAX, end_ns = 0;
-	struct outcome outcome;
+	struct result latency;
 
 	*result = (struct txn_result){0};
-	for (struct thread *thread = team->threads; thread < team->threads + team->client->threads;
-	     thread++) {
+	for (struct thread *thread = group->threads;
+	     thread < group->threads + group->client->threads; thread++) {
 		if (thread->failure.error != 0)
 			return uroce_failure_raise(&thread->failure);
-		if (thread != team->threads)
+		if (thread != group->threads)
 			histogram_merge(latencies, &thread->latencies);
 		start_ns = UROCE_MIN(start_ns, thread->start_ns);
 		end_ns = UROCE_MAX(end_ns, thread->now_ns);
@@ -238,15 +240,16 @@ sum_up(struct team *team, struct txn_result *result)
 		round_trips += (double)thread->stats.round_trips;
 		doorbells += (double)thread->stats.doorbells;
 		result->commits += thread->stats.commits;
-		result->credit += thread->credit;
-		result->wrong = thread->wrong != NULL ? thread->wrong : result->wrong;
+		result->sum_delta += thread->sum_delta;
+		result->violation =
+			thread->violation != NULL ? thread->violation : result->violation;
 	}
-	histogram_report(latencies, 1, &outcome);
+	histogram_report(latencies, 1, &latency);
 	commits = (double)result->commits;
 	result->figures[FIGURE_KTPS] = commits / (double)(end_ns - start_ns) * 1e6;
 	result->figures[FIGURE_ABORT_RATE] = conflicts / (conflicts + commits);
-	result->figures[FIGURE_P50] = commits != 0 ? outcome.p50_us : NAN;
-	result->figures[FIGURE_P99] = commits != 0 ? outcome.p99_us : NAN;
+	result->figures[FIGURE_P50] = commits != 0 ? latency.p50_us : NAN;
+	result->figures[FIGURE_P99] = commits != 0 ? latency.p99_us : NAN;
 	result->figures[FIGURE_ROUND_TRIPS] = commits != 0 ? round_trips / commits : NAN;
 	result->figures[FIGURE_DOORBELLS] = commits != 0 ? doorbells / commits : NAN;
 	return 0;
@@ -255,21 +258,22 @@ sum_up(struct team *team, struct txn_result *result)
 int
 txn_run(struct txn_client *client, const struct txn_run *run, struct txn_result *result)
 {
-	struct team *team = calloc(1, sizeof(*team) + client->threads * sizeof(*team->threads));
+	struct thread_group *group =
+		calloc(1, sizeof(*group) + client->threads * sizeof(*group->threads));
 	int error;
 
-	if (team == NULL)
+	if (group == NULL)
 		return uroce_fail(ENOMEM, "no memory for the threads");
-	team->client = client;
-	team->run = run;
-	team->threads[0].team = team;
-	team->threads[0].fabric = client->fabric;
+	group->client = client;
+	group->run = run;
+	group->threads[0].group = group;
+	group->threads[0].fabric = client->fabric;
 	for (uint32_t i = 1; i < client->threads; i++)
-		team->threads[i].team = team;
-	join(team->threads);
-	if (!team->has_failed)
-		run_team(team);
-	error = sum_up(team, result);
-	free(team);
+		group->threads[i].group = group;
+	create_worker(group->threads);
+	if (!group->has_failed)
+		run_threads(group);
+	error = sum_up(group, result);
+	free(group);
 	return error;
 }

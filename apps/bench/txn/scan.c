@@ -47,14 +47,14 @@ run(struct attempt *attempt)
 		sum += rows[i].amount;
 	}
 	if (sum != 0)
-		attempt->wrong = "a transaction has read a group that does not add up";
+		attempt->violation = "a transaction has read a group that does not add up";
 	if (amount == 0)
 		return;
 	uroce_txn_write(attempt->txn, 0, group + from * GROUPS,
 			&(struct row){rows[from].amount - amount, rows[from].changes + 1});
 	uroce_txn_write(attempt->txn, 0, group + to * GROUPS,
 			&(struct row){rows[to].amount + amount, rows[to].changes + 1});
-	attempt->credit = 2;
+	attempt->sum_delta = 2;
 }
 
 static void

@@ -53,7 +53,7 @@ add(struct attempt *attempt, uint32_t table, uint64_t customer, int64_t amount,
 	attempt_read(attempt, table, customer, &account);
 	account.balance += amount;
 	account.inflow += is_from_outside ? amount : 0;
-	attempt->credit += is_from_outside ? amount : 0;
+	attempt->sum_delta += is_from_outside ? amount : 0;
 	uroce_txn_write(attempt->txn, table, customer, &account);
 }
 

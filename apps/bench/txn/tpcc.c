@@ -81,10 +81,10 @@ new_order(struct attempt *attempt)
 	const struct uroce_txn_table *tables = attempt->tables;
 	uint64_t at = draw_district(attempt, home_of(attempt)), customer, key;
 	struct order order = {draw_customer(attempt, at, 0), time(NULL), .is_all_local = true};
-	struct order_line lines[MOST_LINES] = {0};
+	struct order_line lines[MAX_LINES] = {0};
 	struct district district;
 
-	order.lines = draw_between(attempt, 5, MOST_LINES);
+	order.lines = draw_between(attempt, 5, MAX_LINES);
 	customer = key_in(tables, CUSTOMER, at, order.customer);
 	attempt_want(attempt, WAREHOUSE, home_of(attempt), UROCE_TXN_TO_READ);
 	attempt_want(attempt, DISTRICT, at, UROCE_TXN_TO_UPDATE);
@@ -106,8 +106,7 @@ new_order(struct attempt *attempt)
 	key = key_in(tables, ORDER, at, district.next_order);
 	attempt_want(attempt, ORDER, key, UROCE_TXN_TO_INSERT);
 	attempt_want(attempt, NEW_ORDER, key, UROCE_TXN_TO_INSERT);
-	uroce_txn_want(attempt->txn, ORDER_LINE, key * MOST_LINES, order.lines,
-		       UROCE_TXN_TO_INSERT);
+	uroce_txn_want(attempt->txn, ORDER_LINE, key * MAX_LINES, order.lines, UROCE_TXN_TO_INSERT);
 	attempt_insert(attempt, ORDER, key, &order);
 	attempt_insert(attempt, NEW_ORDER, key, NULL);
 	uroce_txn_write(attempt->txn, LAST_ORDER, customer, &district.next_order);
@@ -115,7 +114,7 @@ new_order(struct attempt *attempt)
 	uroce_txn_write(attempt->txn, DISTRICT, at, &district);
 	for (uint32_t i = 0; i < order.lines && !attempt->rolls_back; i++) {
 		take_stock(attempt, at, &lines[i]);
-		attempt_insert(attempt, ORDER_LINE, key * MOST_LINES + i, &lines[i]);
+		attempt_insert(attempt, ORDER_LINE, key * MAX_LINES + i, &lines[i]);
 	}
 }
 
@@ -163,7 +162,7 @@ payment(struct attempt *attempt)
 	uroce_txn_write(attempt->txn, WAREHOUSE_YTD, home, &ytd);
 	uroce_txn_write(attempt->txn, DISTRICT, at, &district);
 	uroce_txn_write(attempt->txn, CUSTOMER, history.customer, &customer);
-	attempt->credit = history.amount;
+	attempt->sum_delta = history.amount;
 }
 
 static void
@@ -171,7 +170,7 @@ order_status(struct attempt *attempt)
 {
 	uint64_t at = draw_district(attempt, home_of(attempt)), key;
 	uint32_t customer = draw_customer(attempt, at, 0.6), last, found;
-	struct order_line lines[MOST_LINES];
+	struct order_line lines[MAX_LINES];
 	struct order order;
 
 	key = key_in(attempt->tables, CUSTOMER, at, customer);
@@ -179,11 +178,10 @@ order_status(struct attempt *attempt)
 	attempt_read(attempt, LAST_ORDER, key, &last);
 	key = key_in(attempt->tables, ORDER, at, last);
 	attempt_want(attempt, ORDER, key, UROCE_TXN_TO_READ);
-	uroce_txn_range(attempt->txn, ORDER_LINE, key * MOST_LINES, MOST_LINES, NULL, lines,
-			&found);
+	uroce_txn_range(attempt->txn, ORDER_LINE, key * MAX_LINES, MAX_LINES, NULL, lines, &found);
 	attempt_read(attempt, ORDER, key, &order);
 	if (order.customer != customer || order.lines != found)
-		attempt->wrong = "Order-Status has read an order that is not whole";
+		attempt->violation = "Order-Status has read an order that is not whole";
 }
 
 static void
@@ -195,10 +193,10 @@ deliver(struct attempt *attempt, uint64_t at, uint64_t key, struct order *order)
 
 	attempt_read(attempt, CUSTOMER, customer_key, &customer);
 	for (uint32_t i = 0; i < order->lines; i++) {
-		attempt_read(attempt, ORDER_LINE, key * MOST_LINES + i, &line);
+		attempt_read(attempt, ORDER_LINE, key * MAX_LINES + i, &line);
 		line.delivery_date = time(NULL);
 		customer.balance += line.amount;
-		uroce_txn_write(attempt->txn, ORDER_LINE, key * MOST_LINES + i, &line);
+		uroce_txn_write(attempt->txn, ORDER_LINE, key * MAX_LINES + i, &line);
 	}
 	customer.deliveries++;
 	uroce_txn_write(attempt->txn, CUSTOMER, customer_key, &customer);
@@ -229,7 +227,7 @@ delivery(struct attempt *attempt)
 		attempt_want(attempt, CUSTOMER,
 			     key_in(attempt->tables, CUSTOMER, first + i, orders[i].customer),
 			     UROCE_TXN_TO_UPDATE);
-		uroce_txn_want(attempt->txn, ORDER_LINE, keys[i] * MOST_LINES, orders[i].lines,
+		uroce_txn_want(attempt->txn, ORDER_LINE, keys[i] * MAX_LINES, orders[i].lines,
 			       UROCE_TXN_TO_UPDATE);
 	}
 	for (int i = 0; i < DISTRICTS; i++)
@@ -243,15 +241,15 @@ stock_level(struct attempt *attempt)
 {
 	uint64_t at = draw_district(attempt, home_of(attempt));
 	uint32_t threshold = draw_between(attempt, 10, 20), found,
-		 short_items[RECENT_ORDERS * MOST_LINES], count = 0;
-	struct order_line lines[RECENT_ORDERS * MOST_LINES];
+		 short_items[RECENT_ORDERS * MAX_LINES], count = 0;
+	struct order_line lines[RECENT_ORDERS * MAX_LINES];
 	struct district district;
 	struct stock stock;
 
 	attempt_read(attempt, DISTRICT, at, &district);
 	uroce_txn_range(attempt->txn, ORDER_LINE,
 			key_in(attempt->tables, ORDER, at, district.next_order - RECENT_ORDERS) *
-				MOST_LINES,
+				MAX_LINES,
 			UROCE_DIM(lines), NULL, lines, &found);
 	for (uint32_t i = 0; i < found; i++)
 		attempt_want(attempt, STOCK, stock_key(attempt, home_of(attempt), lines[i].item),

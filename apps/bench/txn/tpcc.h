@@ -6,13 +6,13 @@
  * block, on one node. Text that no transaction looks at is there as padding.
  */
 
-#ifndef UROCE_APP_TXN_TPCC_H
-#define UROCE_APP_TXN_TPCC_H
+#ifndef UROCE_BENCH_TXN_TPCC_H
+#define UROCE_BENCH_TXN_TPCC_H
 
 #include "bench/txn/workload.h"
 
 #define DISTRICTS 10
-#define MOST_LINES 15
+#define MAX_LINES 15
 #define DISTRICT_INFO 24
 
 enum tpcc_table {

@@ -7,46 +7,46 @@
 /* Past a district's last row, so far is searched for rows that should not be there. */
 #define BEYOND 32
 
-#define REQUIRE(books, number, holds) \
-	audit_require((books)->audit, holds, "TPC-C's condition " #number " does not hold")
+#define REQUIRE(checker, number, holds) \
+	audit_require((checker)->audit, holds, "TPC-C's condition " #number " does not hold")
 
-struct order_facts {
+struct order_summary {
 	struct order order;
 	bool is_there, is_new;
 	uint8_t lines;
 };
 
-struct customer_facts {
+struct customer_summary {
 	int64_t delivered, paid;
 };
 
-struct books {
+struct checker {
 	struct audit *audit;
-	struct customer_facts *customers; /* by key */
+	struct customer_summary *customers; /* by key */
 	/* Of the district in hand. */
 	uint64_t at;
 	struct district district;
-	struct order_facts *orders;
+	struct order_summary *orders;
 	int64_t history_amount;
 };
 
-static struct order_facts *
-facts_of(const struct books *books, uint64_t key)
+static struct order_summary *
+summary_of(const struct checker *checker, uint64_t key)
 {
-	return &books->orders[key % rows_in_district(books->audit->tables, ORDER)];
+	return &checker->orders[key % rows_in_district(checker->audit->tables, ORDER)];
 }
 
-static struct customer_facts *
-customer_at(const struct books *books, uint64_t key)
+static struct customer_summary *
+customer_at(const struct checker *checker, uint64_t key)
 {
 	/* There is a spare one at the end. */
-	return &books->customers[UROCE_MIN(key, books->audit->tables[CUSTOMER].rows)];
+	return &checker->customers[UROCE_MIN(key, checker->audit->tables[CUSTOMER].rows)];
 }
 
 static void
-take_district(void *books, uint64_t key, const void *value)
+take_district(void *checker, uint64_t key, const void *value)
 {
-	((struct books *)books)->district = *(const struct district *)value;
+	((struct checker *)checker)->district = *(const struct district *)value;
 }
 
 static void
@@ -56,30 +56,30 @@ take_ytd(void *ytd, uint64_t key, const void *value)
 }
 
 static void
-take_order(void *books, uint64_t key, const void *value)
+take_order(void *checker, uint64_t key, const void *value)
 {
-	*facts_of(books, key) = (struct order_facts){*(const struct order *)value, true};
+	*summary_of(checker, key) = (struct order_summary){*(const struct order *)value, true};
 }
 
 static void
-take_new_order(void *books, uint64_t key, const void *value)
+take_new_order(void *checker, uint64_t key, const void *value)
 {
-	facts_of(books, key)->is_new = true;
+	summary_of(checker, key)->is_new = true;
 }
 
 static void
 take_line(void *arg, uint64_t key, const void *value)
 {
 	const struct order_line *line = value;
-	struct books *books = arg;
-	struct order_facts *facts = facts_of(books, key / MOST_LINES);
+	struct checker *checker = arg;
+	struct order_summary *summary = summary_of(checker, key / MAX_LINES);
 
-	facts->lines++;
-	REQUIRE(books, 4, facts->is_there);
-	REQUIRE(books, 7, (line->delivery_date == 0) == (facts->order.carrier == 0));
+	summary->lines++;
+	REQUIRE(checker, 4, summary->is_there);
+	REQUIRE(checker, 7, (line->delivery_date == 0) == (summary->order.carrier == 0));
 	if (line->delivery_date != 0)
-		customer_at(books, key_in(books->audit->tables, CUSTOMER, books->at,
-					  facts->order.customer))
+		customer_at(checker, key_in(checker->audit->tables, CUSTOMER, checker->at,
+					    summary->order.customer))
 			->delivered += line->amount;
 }
 
@@ -87,81 +87,84 @@ static void
 take_history(void *arg, uint64_t key, const void *value)
 {
 	const struct history *history = value;
-	struct books *books = arg;
+	struct checker *checker = arg;
 
-	books->history_amount += history->amount;
-	customer_at(books, history->customer)->paid += history->amount;
+	checker->history_amount += history->amount;
+	customer_at(checker, history->customer)->paid += history->amount;
 }
 
 static void
-take_customer(void *books, uint64_t key, const void *value)
+take_customer(void *checker, uint64_t key, const void *value)
 {
-	const struct customer_facts *facts = customer_at(books, key);
+	const struct customer_summary *summary = customer_at(checker, key);
 	const struct customer *customer = value;
 
-	REQUIRE((struct books *)books, 10, customer->balance == facts->delivered - facts->paid);
-	REQUIRE((struct books *)books, 12,
-		customer->balance + customer->ytd_payment == facts->delivered);
+	REQUIRE((struct checker *)checker, 10,
+		customer->balance == summary->delivered - summary->paid);
+	REQUIRE((struct checker *)checker, 12,
+		customer->balance + customer->ytd_payment == summary->delivered);
 }
 
 static void
-check_district(struct books *books)
+check_district(struct checker *checker)
 {
-	struct audit *audit = books->audit;
-	uint64_t room = rows_in_district(audit->tables, ORDER), first = books->at * room, count;
+	struct audit *audit = checker->audit;
+	uint64_t room = rows_in_district(audit->tables, ORDER), first = checker->at * room, count;
 
-	audit_rows(audit, DISTRICT, books->at, 1, take_district, books);
-	count = UROCE_MIN((uint64_t)books->district.next_order + BEYOND, room);
-	memset(books->orders, 0, count * sizeof(*books->orders));
-	audit_rows(audit, ORDER, first, count, take_order, books);
-	audit_rows(audit, NEW_ORDER, first, count, take_new_order, books);
-	audit_rows(audit, ORDER_LINE, first * MOST_LINES, count * MOST_LINES, take_line, books);
+	audit_rows(audit, DISTRICT, checker->at, 1, take_district, checker);
+	count = UROCE_MIN((uint64_t)checker->district.next_order + BEYOND, room);
+	memset(checker->orders, 0, count * sizeof(*checker->orders));
+	audit_rows(audit, ORDER, first, count, take_order, checker);
+	audit_rows(audit, NEW_ORDER, first, count, take_new_order, checker);
+	audit_rows(audit, ORDER_LINE, first * MAX_LINES, count * MAX_LINES, take_line, checker);
 	for (uint64_t i = 0; i < count; i++) {
-		const struct order_facts *facts = &books->orders[i];
+		const struct order_summary *summary = &checker->orders[i];
 
-		REQUIRE(books, 2, facts->is_there == (i < books->district.next_order));
-		REQUIRE(books, 3, i == 0 || !facts[-1].is_new || facts->is_new || !facts->is_there);
-		REQUIRE(books, 5, facts->is_new == (facts->is_there && facts->order.carrier == 0));
-		REQUIRE(books, 6, facts->lines == facts->order.lines);
+		REQUIRE(checker, 2, summary->is_there == (i < checker->district.next_order));
+		REQUIRE(checker, 3,
+			i == 0 || !summary[-1].is_new || summary->is_new || !summary->is_there);
+		REQUIRE(checker, 5,
+			summary->is_new == (summary->is_there && summary->order.carrier == 0));
+		REQUIRE(checker, 6, summary->lines == summary->order.lines);
 	}
-	books->history_amount = 0;
+	checker->history_amount = 0;
 	audit_rows(audit, HISTORY, first,
-		   UROCE_MIN((uint64_t)books->district.next_history + BEYOND, room), take_history,
-		   books);
-	REQUIRE(books, 9, books->district.ytd == books->history_amount);
+		   UROCE_MIN((uint64_t)checker->district.next_history + BEYOND, room), take_history,
+		   checker);
+	REQUIRE(checker, 9, checker->district.ytd == checker->history_amount);
 }
 
 /* The eighth condition follows from the first and the ninth. */
 static void
-check_warehouse(struct books *books, uint64_t warehouse)
+check_warehouse(struct checker *checker, uint64_t warehouse)
 {
 	int64_t ytd = 0, of_districts = 0;
 
-	audit_rows(books->audit, WAREHOUSE_YTD, warehouse, 1, take_ytd, &ytd);
+	audit_rows(checker->audit, WAREHOUSE_YTD, warehouse, 1, take_ytd, &ytd);
 	for (int i = 0; i < DISTRICTS; i++) {
-		books->at = warehouse * DISTRICTS + i;
-		check_district(books);
-		of_districts += books->district.ytd;
+		checker->at = warehouse * DISTRICTS + i;
+		check_district(checker);
+		of_districts += checker->district.ytd;
 	}
-	REQUIRE(books, 1, ytd == of_districts);
-	books->audit->sum += ytd;
+	REQUIRE(checker, 1, ytd == of_districts);
+	checker->audit->sum += ytd;
 }
 
 void
 tpcc_check(struct audit *audit)
 {
 	const struct uroce_txn_table *tables = audit->tables;
-	struct books books = {
-		audit, calloc(tables[CUSTOMER].rows + 1, sizeof(*books.customers)),
-		.orders = calloc(rows_in_district(tables, ORDER), sizeof(*books.orders))};
+	struct checker checker = {
+		audit, calloc(tables[CUSTOMER].rows + 1, sizeof(*checker.customers)),
+		.orders = calloc(rows_in_district(tables, ORDER), sizeof(*checker.orders))};
 
-	if (books.customers == NULL || books.orders == NULL) {
+	if (checker.customers == NULL || checker.orders == NULL) {
 		uroce_failure_keep(&audit->failure, uroce_fail(ENOMEM, "no memory for the check"));
 	} else {
 		for (uint64_t i = 0; i < tables[WAREHOUSE].rows; i++)
-			check_warehouse(&books, i);
-		audit_rows(audit, CUSTOMER, 0, tables[CUSTOMER].rows, take_customer, &books);
+			check_warehouse(&checker, i);
+		audit_rows(audit, CUSTOMER, 0, tables[CUSTOMER].rows, take_customer, &checker);
 	}
-	free(books.customers);
-	free(books.orders);
+	free(checker.customers);
+	free(checker.orders);
 }

@@ -28,7 +28,7 @@ tpcc_lay_out(const struct txn_sizes *sizes, struct uroce_txn_table *tables)
 		[HISTORY] = {DISTRICTS * orders, sizeof(struct history)},
 		[ORDER] = {DISTRICTS * orders, sizeof(struct order)},
 		[NEW_ORDER] = {DISTRICTS * orders, 0},
-		[ORDER_LINE] = {DISTRICTS * orders * MOST_LINES, sizeof(struct order_line)},
+		[ORDER_LINE] = {DISTRICTS * orders * MAX_LINES, sizeof(struct order_line)},
 		[STOCK] = {items, sizeof(struct stock)},
 		[BY_NAME] = {DISTRICTS * (customers / 3), sizeof(uint32_t)},
 		[LAST_ORDER] = {DISTRICTS * customers, sizeof(uint32_t)},
@@ -92,13 +92,13 @@ static bool
 fill_line(const struct uroce_txn_table *tables, uint64_t key, struct order_line *line)
 {
 	struct uroce_rng rng = rng_of(ORDER_LINE, key);
-	struct order order = order_at(tables, key / MOST_LINES);
+	struct order order = order_at(tables, key / MAX_LINES);
 
 	*line = (struct order_line){uroce_rng_below(&rng, tables[ITEM].rows),
 				    .delivery_date = order.carrier != 0,
 				    key / tables[ORDER_LINE].block, 5};
 	line->amount = order.carrier != 0 ? 0 : 1 + uroce_rng_below(&rng, 999999);
-	return key % MOST_LINES < order.lines;
+	return key % MAX_LINES < order.lines;
 }
 
 bool
@@ -134,7 +134,7 @@ tpcc_fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t key, vo
 	case NEW_ORDER:
 		return row >= first_new_order(tables) && row < (uint64_t)customers;
 	case ORDER_LINE:
-		return row / MOST_LINES < (uint64_t)customers && fill_line(tables, key, value);
+		return row / MAX_LINES < (uint64_t)customers && fill_line(tables, key, value);
 	case ITEM:
 		((struct item *)value)->price = 100 + chance % 9901;
 		return true;

@@ -2,8 +2,8 @@
 
 /* What 'uroce txn' needs of a workload. */
 
-#ifndef UROCE_APP_TXN_WORKLOAD_H
-#define UROCE_APP_TXN_WORKLOAD_H
+#ifndef UROCE_BENCH_TXN_WORKLOAD_H
+#define UROCE_BENCH_TXN_WORKLOAD_H
 
 #include <errno.h>
 #include <inttypes.h>
@@ -33,8 +33,8 @@ struct attempt {
 	struct uroce_rng rng;
 
 	/* These count only if it commits. */
-	int64_t credit;	   /* what it adds to the sum that `check` finds */
-	const char *wrong; /* what it has read and no serial order could give */
+	int64_t sum_delta;     /* what it adds to the sum that `check` finds */
+	const char *violation; /* what it has read and no serial order could give */
 	bool rolls_back;
 };
 
@@ -43,7 +43,7 @@ struct audit {
 	struct uroce_txn_worker *worker;
 	const struct uroce_txn_table *tables;
 	int64_t sum;
-	const char *wrong;
+	const char *violation;
 	struct uroce_failure failure; /* after which nothing more is read */
 };
 
@@ -68,14 +68,14 @@ void audit_rows(struct audit *audit, uint32_t table, uint64_t first, uint64_t co
 static inline void
 audit_require(struct audit *audit, bool holds, const char *otherwise)
 {
-	if (!holds && audit->wrong == NULL)
-		audit->wrong = otherwise;
+	if (!holds && audit->violation == NULL)
+		audit->violation = otherwise;
 }
 
 static inline uint32_t
-draw_between(struct attempt *attempt, uint32_t least, uint32_t most)
+draw_between(struct attempt *attempt, uint32_t min, uint32_t max)
 {
-	return least + uroce_rng_below(&attempt->rng, most - least + 1);
+	return min + uroce_rng_below(&attempt->rng, max - min + 1);
 }
 
 /* Of a row that must be there. Otherwise `value` is zeros. */
@@ -85,14 +85,14 @@ attempt_read(struct attempt *attempt, uint32_t table, uint64_t key, void *value)
 	if (uroce_txn_read(attempt->txn, table, key, value) == 0)
 		return;
 	memset(value, 0, attempt->tables[table].value_size);
-	attempt->wrong = "a transaction has missed a row";
+	attempt->violation = "a transaction has missed a row";
 }
 
 static inline void
 attempt_insert(struct attempt *attempt, uint32_t table, uint64_t key, const void *value)
 {
 	if (uroce_txn_insert(attempt->txn, table, key, value) == EEXIST)
-		attempt->wrong = "a transaction has found a new row there already";
+		attempt->violation = "a transaction has found a new row there already";
 }
 
 static inline void

@@ -8,7 +8,7 @@
 #include "uroce/analyze/analyze.h"
 
 #define PANELS 4
-#define MOST_POINTS 65536
+#define MAX_POINTS 65536
 
 /* Of one kind. When it is full every other point goes, and from then on half as many are taken. */
 static struct sample {
@@ -19,7 +19,7 @@ static struct sample {
 		uint64_t time_ns;
 		uint32_t flow;
 		int32_t psn;
-	} points[MOST_POINTS];
+	} points[MAX_POINTS];
 } samples[UROCE_POINTS];
 
 static void
@@ -30,8 +30,8 @@ keep(void *arg, const struct uroce_trace *trace, enum uroce_point kind, uint64_t
 
 	if ((sample->seen++ & ((UINT64_C(1) << sample->halvings) - 1)) != 0)
 		return;
-	if (sample->count == MOST_POINTS) {
-		for (size_t i = 0; i < MOST_POINTS / 2; i++)
+	if (sample->count == MAX_POINTS) {
+		for (size_t i = 0; i < MAX_POINTS / 2; i++)
 			sample->points[i] = sample->points[2 * i];
 		sample->count /= 2;
 		sample->halvings++;
@@ -47,7 +47,7 @@ analyze_chart_begin(struct uroce_analysis *analysis)
 
 /* No point is of two flows, so the panels share the room for each kind. */
 struct drawing {
-	double x[UROCE_POINTS][MOST_POINTS], y[UROCE_POINTS][MOST_POINTS];
+	double x[UROCE_POINTS][MAX_POINTS], y[UROCE_POINTS][MAX_POINTS];
 	size_t used[UROCE_POINTS];
 	struct plot_line lines[PANELS][UROCE_POINTS];
 	struct uroce_trace_text captions[PANELS];

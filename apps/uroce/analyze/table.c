@@ -6,7 +6,7 @@
 #include "uroce/analyze/analyze.h"
 #include "wire/gid.h"
 
-#define USUAL_ROWS 20
+#define DEFAULT_ROWS 20
 #define TEXT_WIDTH 96
 
 /* Breaks lines between words, and indents all but the first. */
@@ -81,7 +81,7 @@ print_flows(const struct analyze_report *report)
 		exit(cli_failure("out of memory"));
 	printf("\n%-4s %9s %8s %8s %6s %7s %5s %5s %6s %5s  %s\n", "type", "packets", "bytes",
 	       "Gb/s", "lost", "resent", "NAKs", "RNR", "marks", "CNPs", "flow");
-	for (size_t i = 0; ranked[i] != NULL && (report->all_flows || shown < USUAL_ROWS); i++)
+	for (size_t i = 0; ranked[i] != NULL && (report->all_flows || shown < DEFAULT_ROWS); i++)
 		for (const struct uroce_trace *trace = ranked[i];
 		     trace != NULL && !is_shown[trace->index]; trace = trace->partner) {
 			print_flow(trace, trace == ranked[i] ? "" : "  back: ");
@@ -101,7 +101,7 @@ print_exchanges(const struct analyze_report *report)
 
 	printf("\n%9s  %-13s%s\n", "frame", "outcome", "connection manager");
 	STAILQ_FOREACH(exchange, &report->analysis->exchanges, link) {
-		if (!report->all_flows && shown == USUAL_ROWS)
+		if (!report->all_flows && shown == DEFAULT_ROWS)
 			break;
 		printf("%9" PRIu64 "  %-13s%s -> %s port %u", exchange->first_frame,
 		       analyze_outcome_name(exchange->outcome),

@@ -97,7 +97,7 @@ static int
 read_options(struct access *access, int argc, char **argv, const struct option *options,
 	     const char *help)
 {
-	struct port_options *port = &access->clients.site.port;
+	struct port_options *port = &access->clients.backend.port;
 	int own = port_options_read(port, argc, argv, options, help, take_option, access);
 
 	if (port->eal == NULL || port->conf.port != NULL)
@@ -214,7 +214,7 @@ json_of(const struct access *access, const struct uroce_kv_item *item, bool with
 }
 
 static int
-complain(const struct access *access, const struct uroce_kv_item *item)
+report_item_error(const struct access *access, const struct uroce_kv_item *item)
 {
 	char *key = access->hex ? hex_of(item->key, item->key_len) : strdup(item->key);
 
@@ -294,7 +294,7 @@ cmd_kv_get(int argc, char **argv)
 		else
 			print_value(&access, &items[i], count > 1);
 		if (items[i].error != 0)
-			status = complain(&access, &items[i]);
+			status = report_item_error(&access, &items[i]);
 	}
 	if (list != NULL)
 		cli_print_json(json_pack("{so}", "items", list));
@@ -315,7 +315,7 @@ change(struct access *access, enum uroce_kv_kind kind, struct uroce_kv_item *ite
 		if (access->clients.json)
 			cli_print_json(json_of(access, item, false));
 		if (error != 0)
-			status = complain(access, item);
+			status = report_item_error(access, item);
 	}
 	kv_clients_close(&access->clients);
 	return status;

@@ -93,7 +93,7 @@ struct lane {
 
 /* Static, for the signal handlers. */
 static struct {
-	struct site site;
+	struct backend backend;
 	struct uroce_kv_store_conf store_conf;
 	struct uroce_rpc_server_conf conf;
 	double rotate_seconds;
@@ -138,7 +138,7 @@ take_option(void *arg, int option)
 		self.rotate_seconds = cli_real(4, 86400);
 		break;
 	case OPT_DEVICE:
-		self.site.device = optarg;
+		self.backend.device = optarg;
 		break;
 	default:
 		self.json = true;
@@ -178,14 +178,15 @@ open_lane(struct lane *lane)
 		conf.port = 0;
 		conf.sibling = uroce_kv_server_rpc(self.lanes[0].server);
 	}
-	if ((lane->fabric = site_open_lane(&self.site, lane - self.lanes)) == NULL ||
+	if ((lane->fabric = backend_open_fabric(&self.backend, lane - self.lanes)) == NULL ||
 	    (lane->server = uroce_kv_server_create(lane->fabric, self.store, &conf)) == NULL) {
 		fail();
 		return false;
 	}
-	if (++self.ready == self.site.lane_count)
+	if (++self.ready == self.backend.lane_count)
 		fprintf(stderr, "uroce kv serve: serving on port %u, with %u lcore%s%s%s\n",
-			self.conf.port, self.site.lane_count, self.site.lane_count > 1 ? "s" : "",
+			self.conf.port, self.backend.lane_count,
+			self.backend.lane_count > 1 ? "s" : "",
 			self.store_conf.host != NULL ? "; the values are on " : "",
 			self.store_conf.host != NULL ? self.store_conf.host : "");
 	return true;
@@ -200,7 +201,7 @@ serve(struct lane *lane)
 
 		if (work < 0)
 			fail();
-		else if (site_may_sleep(&self.site, lane->fabric, work != 0, &idle))
+		else if (backend_may_sleep(&self.backend, lane->fabric, work != 0, &idle))
 			uroce_kv_server_wait(lane->server, SLEEP_MS);
 	}
 }
@@ -214,7 +215,7 @@ close_lane(struct lane *lane)
 		uroce_kv_server_destroy(lane->server);
 	}
 	if (lane->fabric != NULL)
-		site_close_lane(&self.site, lane->fabric);
+		backend_close_fabric(&self.backend, lane->fabric);
 }
 
 static int
@@ -232,7 +233,8 @@ print_counters(void)
 {
 	json_t *lanes = json_array();
 
-	for (const struct lane *lane = self.lanes; lane < self.lanes + self.site.lane_count; lane++)
+	for (const struct lane *lane = self.lanes; lane < self.lanes + self.backend.lane_count;
+	     lane++)
 		json_array_append_new(
 			lanes,
 			json_pack("{sI sI sI sI sI sI sI sI sI sI sI sI}", "clients",
@@ -255,14 +257,14 @@ run_lanes(void)
 	if (open_lane(self.lanes)) {
 		catch_signal(SIGINT);
 		catch_signal(SIGTERM);
-		for (unsigned int i = 1; i < self.site.lane_count; i++)
+		for (unsigned int i = 1; i < self.backend.lane_count; i++)
 			launched += rte_eal_remote_launch(run_sibling, &self.lanes[i],
-							  self.site.lcores[i]) == 0;
+							  self.backend.lcores[i]) == 0;
 		serve(self.lanes);
 	}
 	/* The others' goodbyes may leave through this lcore's queue. */
 	while (self.ended != launched)
-		uroce_engine_poll(self.site.engine);
+		uroce_engine_poll(self.backend.engine);
 	if (launched != 0)
 		rte_eal_mp_wait_lcore();
 	close_lane(self.lanes);
@@ -274,10 +276,10 @@ cmd_kv_serve(int argc, char **argv)
 	struct timeval period;
 
 	self.conf.port = UROCE_KV_PORT;
-	cli_expect_end(port_options_read(&self.site.port, argc, argv, serve_options, serve_help,
+	cli_expect_end(port_options_read(&self.backend.port, argc, argv, serve_options, serve_help,
 					 take_option, NULL),
 		       argv);
-	site_open(&self.site, true);
+	backend_open(&self.backend, true);
 	if ((self.store = uroce_kv_store_create(&self.store_conf)) == NULL)
 		return cli_failure("%s", uroce_last_error());
 	catch_signal(SIGHUP);
@@ -289,7 +291,7 @@ cmd_kv_serve(int argc, char **argv)
 	signal(SIGHUP, SIG_IGN);
 	signal(SIGALRM, SIG_IGN);
 	uroce_kv_store_destroy(self.store);
-	site_close(&self.site);
+	backend_close(&self.backend);
 	if (self.json && !self.has_failed)
 		print_counters();
 	return self.has_failed ? CLI_FAILED : CLI_DONE;
@@ -297,7 +299,7 @@ cmd_kv_serve(int argc, char **argv)
 
 /* It has no data to save and nobody to tell, so a signal may end it where it stands. */
 static void
-end_host(int signal)
+exit_on_signal(int signal)
 {
 	_exit(CLI_DONE);
 }
@@ -311,20 +313,20 @@ cmd_kv_host(int argc, char **argv)
 
 	self.conf.port = UROCE_KV_HOST_PORT;
 	self.store_conf.memory = 256 << 20;
-	cli_expect_end(port_options_read(&self.site.port, argc, argv, host_options, host_help,
+	cli_expect_end(port_options_read(&self.backend.port, argc, argv, host_options, host_help,
 					 take_option, NULL),
 		       argv);
-	site_open(&self.site, false);
-	if ((fabric = site_open_lane(&self.site, 0)) == NULL ||
+	backend_open(&self.backend, false);
+	if ((fabric = backend_open_fabric(&self.backend, 0)) == NULL ||
 	    (host = uroce_kv_host_create(fabric, self.conf.port, self.store_conf.memory)) == NULL)
 		return cli_failure("%s", uroce_last_error());
-	signal(SIGINT, end_host);
-	signal(SIGTERM, end_host);
+	signal(SIGINT, exit_on_signal);
+	signal(SIGTERM, exit_on_signal);
 	fprintf(stderr, "uroce kv host: lending %s on port %u\n",
 		cli_size_text(self.store_conf.memory).text, self.conf.port);
 	while ((work = uroce_rpc_server_poll(uroce_kv_host_rpc(host))) >= 0) {
-		if (self.site.engine != NULL)
-			uroce_engine_poll(self.site.engine);
+		if (self.backend.engine != NULL)
+			uroce_engine_poll(self.backend.engine);
 		else if (work == 0)
 			uroce_rpc_server_wait(uroce_kv_host_rpc(host), -1);
 	}

@@ -12,9 +12,9 @@
 #define FLOWS_DRAWN 20
 #define FLOWS_NAMED 6
 
-static const char *const way_keys[SWEEP_WAYS] = {"selective", "go_back_n", "go_back_n_timeout"};
-static const char *const way_names[SWEEP_WAYS] = {"selective (uroce)", "go-back-N, early retry",
-						  "go-back-N, 67 ms timeout"};
+static const char *const mode_keys[SWEEP_MODES] = {"selective", "go_back_n", "go_back_n_timeout"};
+static const char *const mode_names[SWEEP_MODES] = {"selective (uroce)", "go-back-N, early retry",
+						    "go-back-N, 67 ms timeout"};
 
 /* A column for `x`, and one for each line. Returns 0 or an errno. */
 static int
@@ -140,13 +140,14 @@ print_sweep(const struct sim_output *output, const struct sweep *sweep)
 
 	if (!output->json)
 		printf("%s\nShare of the %.2f Gb/s with no loss:\n%6s %26s %26s %26s\n",
-		       output->title, sweep->lossless_gbps, "loss", way_names[0], way_names[1],
-		       way_names[2]);
+		       output->title, sweep->lossless_gbps, "loss", mode_names[0], mode_names[1],
+		       mode_names[2]);
 	for (int i = 0; i < SWEEP_LOSSES; i++) {
 		json_t *row = json_pack("{sf}", "loss", sweep->losses[i]);
 
-		for (int way = 0; way < SWEEP_WAYS; way++)
-			json_object_set_new(row, way_keys[way], json_real(sweep->shares[way][i]));
+		for (int mode = 0; mode < SWEEP_MODES; mode++)
+			json_object_set_new(row, mode_keys[mode],
+					    json_real(sweep->shares[mode][i]));
 		json_array_append_new(rows, row);
 		if (!output->json)
 			printf("%5g%% %25.1f%% %25.1f%% %25.1f%%\n", 100 * sweep->losses[i],
@@ -164,20 +165,20 @@ int
 sim_report_sweep(const struct sim_output *output, const struct sweep *sweep)
 {
 	const double *const columns[] = {sweep->shares[0], sweep->shares[1], sweep->shares[2]};
-	struct plot_line lines[SWEEP_WAYS];
-	const struct plot_panel panel = {"share of loss-free goodput", lines, SWEEP_WAYS};
+	struct plot_line lines[SWEEP_MODES];
+	const struct plot_panel panel = {"share of loss-free goodput", lines, SWEEP_MODES};
 	double percents[SWEEP_LOSSES];
 
 	print_sweep(output, sweep);
-	for (int way = 0; way < SWEEP_WAYS; way++)
-		lines[way] = (struct plot_line){way_names[way], columns[way], false};
+	for (int mode = 0; mode < SWEEP_MODES; mode++)
+		lines[mode] = (struct plot_line){mode_names[mode], columns[mode], false};
 	for (int i = 0; i < SWEEP_LOSSES; i++)
 		percents[i] = 100 * sweep->losses[i];
 	return conclude(
 		output,
 		output->csv != NULL
 			? write_csv(output->csv, "loss,selective,go_back_n,go_back_n_timeout",
-				    sweep->losses, SWEEP_LOSSES, columns, SWEEP_WAYS)
+				    sweep->losses, SWEEP_LOSSES, columns, SWEEP_MODES)
 			: 0,
 		output->plot != NULL
 			? plot_write(&(struct plot){output->title, "packets lost each way, %",
@@ -192,7 +193,7 @@ sim_list_settings(bool json)
 {
 	static const struct {
 		const char *name;
-		int least, most, dcqcn, connectx;
+		int min, max, dcqcn, connectx;
 		const char *help;
 	} rows[] = {
 #define DESCRIBE(name, ...) {#name, __VA_ARGS__},
@@ -208,11 +209,11 @@ sim_list_settings(bool json)
 			json_object_set_new(object, rows[i].name,
 					    json_pack("{si si si si ss}", "dcqcn", rows[i].dcqcn,
 						      "connectx", rows[i].connectx, "min",
-						      rows[i].least, "max", rows[i].most, "meaning",
+						      rows[i].min, "max", rows[i].max, "meaning",
 						      rows[i].help));
 		else
 			printf("%-30s %6d %8d %2d-%-9d %s\n", rows[i].name, rows[i].dcqcn,
-			       rows[i].connectx, rows[i].least, rows[i].most, rows[i].help);
+			       rows[i].connectx, rows[i].min, rows[i].max, rows[i].help);
 	}
 	if (json)
 		cli_print_json(object);

@@ -14,13 +14,13 @@ struct sim_output {
 };
 
 #define SWEEP_LOSSES 6
-#define SWEEP_WAYS 3
+#define SWEEP_MODES 3
 
 /* Goodput at each loss, as a share of that with none. */
 struct sweep {
 	double lossless_gbps;
 	double losses[SWEEP_LOSSES];
-	double shares[SWEEP_WAYS][SWEEP_LOSSES];
+	double shares[SWEEP_MODES][SWEEP_LOSSES];
 	bool verified;
 };
 

@@ -29,7 +29,7 @@ port_json(const struct stat_view *view)
 	for (uint32_t i = 0; i < now->address_count; i++)
 		json_array_append_new(addresses,
 				      json_string(uroce_address_text(&now->addresses[i]).text));
-	return json_pack("{ss so sb si so so so}", "name", cli_plain(now->port).text, "addresses",
+	return json_pack("{ss so sb si so so so}", "name", cli_escape(now->port).text, "addresses",
 			 addresses, "link_up", now->link_up, "mtu", now->mtu, "tx_gbps",
 			 cli_json_real(rates.tx_gbps), "rx_gbps", cli_json_real(rates.rx_gbps),
 			 "counters", counters);
@@ -63,7 +63,7 @@ qp_json(const struct stat_view *view, const struct uroce_qp_report *qp)
 		cli_json_real(qp->srtt_ns != 0 ? qp->srtt_ns / 1e3 : NAN), "tx_gbps",
 		cli_json_real(rates.tx_gbps), "rx_gbps", cli_json_real(rates.rx_gbps), "limit_gbps",
 		cli_json_real(qp->limit_gbps != 0 ? qp->limit_gbps : NAN), "error",
-		*qp->failure != '\0' ? json_string(cli_plain(qp->failure).text) : json_null(),
+		*qp->failure != '\0' ? json_string(cli_escape(qp->failure).text) : json_null(),
 		"counters", counters_json(&uroce_qp_counter_list, &qp->counters));
 }
 

@@ -16,11 +16,11 @@ declare(const char *scope, const char *name, bool is_counter, const char *help)
 	       name, ending, is_counter ? "counter" : "gauge");
 }
 
-/* What cli_plain() leaves has no line break. */
+/* What cli_escape() leaves has no line break. */
 static void
 print_label(const char *name, const char *value)
 {
-	struct cli_line plain = cli_plain(value);
+	struct cli_line plain = cli_escape(value);
 
 	printf("%s=\"", name);
 	for (const char *at = plain.text; *at != '\0'; at++)

@@ -55,7 +55,7 @@ print_port(const struct stat_view *view)
 	struct stat_rates rates = stat_port_rates(view);
 
 	printf("Port %s, in process %d: link %s, MTU %u, %s Gb/s out and %s in\n ",
-	       cli_plain(now->port).text, now->pid, now->link_up ? "up" : "down", now->mtu,
+	       cli_escape(now->port).text, now->pid, now->link_up ? "up" : "down", now->mtu,
 	       figure(rates.tx_gbps, 2).text, figure(rates.rx_gbps, 2).text);
 	for (uint32_t i = 0; i < now->address_count; i++)
 		printf(" %s", uroce_address_text(&now->addresses[i]).text);
@@ -120,7 +120,7 @@ print_qp(const struct stat_view *view, const struct row *row)
 		printf("  %s 0x%06x", uroce_gid_text(&qp->dest).text, qp->dest_qpn);
 	putchar('\n');
 	if (*qp->failure != '\0') {
-		printf("  in error: %s\n", cli_plain(qp->failure).text);
+		printf("  in error: %s\n", cli_escape(qp->failure).text);
 		lines++;
 	}
 	return lines + (view->details
