@@ -77,7 +77,7 @@ uroce_netdev_resolve(unsigned int interface, const union ibv_gid *source, const 
 	if (state == NUD_STALE || (found == NULL && state != NUD_INCOMPLETE))
 		make_kernel_ask(interface, &hop);
 	if (found == NULL)
-		return uroce_fail_silent(&hop);
+		return uroce_fail_unresolved(&hop);
 	memcpy(mac, found, UROCE_MAC_LEN);
 	return 0;
 }

@@ -162,13 +162,13 @@ look_for_rivals(struct uroce_slow_path *slow, bool lcores_run)
 			pump(slow->port);
 	}
 	ip = lock_ip(slow);
-	if (ip->claimed != NULL)
+	if (ip->conflict_address != NULL)
 		error = uroce_fail(EADDRINUSE,
 				   "%s is in use by the host at " RTE_ETHER_ADDR_PRT_FMT
 				   ": give --ip another address",
-				   uroce_gid_text(&ip->claimed->gid).text, ip->rival[0],
-				   ip->rival[1], ip->rival[2], ip->rival[3], ip->rival[4],
-				   ip->rival[5]);
+				   uroce_gid_text(&ip->conflict_address->gid).text,
+				   ip->conflict_mac[0], ip->conflict_mac[1], ip->conflict_mac[2],
+				   ip->conflict_mac[3], ip->conflict_mac[4], ip->conflict_mac[5]);
 	unlock_ip(slow);
 	return error;
 }

@@ -447,7 +447,7 @@ talk_reseal(struct uroce_frame *frame)
 		uroce_put16(network + UROCE_IPV4_CHECKSUM, 0);
 		uroce_put16(network + UROCE_IPV4_CHECKSUM, ~uroce_ipv4_sum(network));
 	}
-	uroce_icrc_seal(frame, network - frame->data, talk.peer.source.framing);
+	uroce_icrc_generate(frame, network - frame->data, talk.peer.source.framing);
 }
 
 void

@@ -189,7 +189,7 @@ inject_from(uint32_t src_qpn, const struct uroce_cm_message *message)
 
 	cr_assert_eq(uroce_route_resolve(client.host->device, &attr, &path), 0);
 	uroce_cm_encode(message, uroce_build(&frame, &path, &hdr));
-	uroce_icrc_seal(&frame, path.network_at, path.framing);
+	uroce_icrc_generate(&frame, path.network_at, path.framing);
 	uroce_sim_inject(server.host, &frame);
 }
 

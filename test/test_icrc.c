@@ -189,7 +189,7 @@ check_runs(const struct uroce_icrc_kernel *kernel, enum uroce_framing framing, c
 			frames[i] = (struct uroce_frame){bytes[i], UROCE_ETH_LEN + len + 4, 0};
 			memcpy(bytes[i] + UROCE_ETH_LEN, data, len + UROCE_ICRC_LEN);
 		}
-		kernel->seal_many(frames, count, UROCE_ETH_LEN, len, framing);
+		kernel->generate_many(frames, count, UROCE_ETH_LEN, len, framing);
 		for (unsigned int i = 0; i < count; i++)
 			cr_assert_eq(uroce_icrc_load(bytes[i] + UROCE_ETH_LEN + len), expected[len],
 				     "%s, length %u", kernel->name, len);

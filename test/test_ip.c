@@ -62,7 +62,7 @@ static const char *const families[][4] = {
 	{"fd00::1/64", "fd00::2/64", "fd00::2", "fd01::2"},
 };
 
-Test(ip, an_answer_serves_until_it_is_old_and_its_owner_stays_silent)
+Test(ip, a_stale_entry_is_used_until_its_solicitations_go_unanswered)
 {
 	for (size_t i = 0; i < UROCE_DIM(families); i++) {
 		const char *peer = families[i][2];
@@ -96,15 +96,16 @@ Test(ip, what_is_off_the_link_needs_a_gateway)
 	}
 }
 
-Test(ip, a_rival_is_noticed_only_on_the_same_vlan)
+Test(ip, a_duplicate_address_is_detected_only_on_the_same_vlan)
 {
 	for (size_t i = 0; i < UROCE_DIM(families); i++) {
 		start(families[i][0], families[i][0]);
 		hosts[1].addresses->vlan++;
 		uroce_ip_probe(hosts);
-		cr_assert_null(hosts->claimed);
+		cr_assert_null(hosts->conflict_address);
 		hosts[1].addresses->vlan--;
 		uroce_ip_probe(hosts);
-		cr_assert(hosts->claimed == hosts->addresses && hosts->rival[5] == 2);
+		cr_assert(hosts->conflict_address == hosts->addresses &&
+			  hosts->conflict_mac[5] == 2);
 	}
 }

@@ -41,7 +41,7 @@ start(void)
 		struct uroce_sim_host_conf conf = {.addresses = addresses[i / 2],
 						   .pass_ns = PASS_NS,
 						   .frame_ns = i < 2 ? near_frame_ns : 0,
-						   .ring = ring};
+						   .rx_ring_size = ring};
 		struct program *program = &programs[i];
 
 		program->host = i % 2 == 0 ? uroce_sim_add_host(sim, &conf) : program[-1].host;

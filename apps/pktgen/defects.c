@@ -97,7 +97,7 @@ pktgen_build_defect(struct pktgen_stream *stream, enum pktgen_defect defect,
 	corrupt_fields(stream, defect, hdr);
 	memset(uroce_build(frame, path, hdr), PKTGEN_POISON, hdr->payload_len);
 	corrupt_bytes(path, defect, frame);
-	uroce_icrc_seal(frame, path->network_at, path->framing);
+	uroce_icrc_generate(frame, path->network_at, path->framing);
 	if (defect == PKTGEN_ICRC)
 		frame->data[frame->len - 1 - uroce_rng_below(&stream->rng, UROCE_ICRC_LEN)] ^= 1;
 	else if (defect == PKTGEN_TRUNCATED)

@@ -115,7 +115,7 @@ build_valid(struct pktgen_stream *stream, struct uroce_frame *frame)
 
 	memcpy(uroce_build(frame, &stream->path, &hdr), stream->data + stream->at + stream->done,
 	       hdr.payload_len);
-	uroce_icrc_seal(frame, stream->path.network_at, stream->path.framing);
+	uroce_icrc_generate(frame, stream->path.network_at, stream->path.framing);
 	stream->psns[stream->qp]++;
 	stream->done += hdr.payload_len;
 	if (stream->done == stream->size) {

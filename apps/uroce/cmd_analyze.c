@@ -56,7 +56,7 @@ static void
 warn_if_incomplete(struct analyze_report *report, const struct uroce_reader *reader)
 {
 	const struct uroce_analysis *analysis = report->analysis;
-	uint64_t unfollowed = analysis->tallies[UROCE_TALLY_UNFOLLOWED].count;
+	uint64_t unfollowed = analysis->counters[UROCE_COUNT_UNFOLLOWED].count;
 
 	if (cli_stop || uroce_reader_damage(reader) != NULL)
 		warn(report, "%s; the results are of the first %" PRIu64 " frames",
@@ -68,7 +68,7 @@ warn_if_incomplete(struct analyze_report *report, const struct uroce_reader *rea
 	if (analysis->unknown_link_frames != 0)
 		warn(report, "%" PRIu64 " frames have a link type that is not read, such as %u",
 		     analysis->unknown_link_frames, analysis->unknown_link_type);
-	if (analysis->trace_count == UROCE_MAX_FLOWS)
+	if (analysis->flow_count == UROCE_MAX_FLOWS)
 		warn(report,
 		     "only the first %d flows are followed, which leaves out %" PRIu64 " packets",
 		     UROCE_MAX_FLOWS, unfollowed);
@@ -77,9 +77,9 @@ warn_if_incomplete(struct analyze_report *report, const struct uroce_reader *rea
 		     "%" PRIu64 " packets are cut off within their headers, and were not followed: "
 		     "capture 128 bytes of each",
 		     unfollowed);
-	if (analysis->exchange_count == UROCE_MAX_EXCHANGES)
+	if (analysis->connection_count == UROCE_MAX_CM_CONNECTIONS)
 		warn(report, "only the first %d connection requests are followed",
-		     UROCE_MAX_EXCHANGES);
+		     UROCE_MAX_CM_CONNECTIONS);
 }
 
 static bool
@@ -116,8 +116,8 @@ read_capture(struct analyze_report *report, struct uroce_analysis *analysis, con
 	report->finding_count = uroce_analysis_findings(analysis, report->findings);
 	warn_if_incomplete(report, reader);
 	uroce_reader_close(reader);
-	if (analysis->tallies[UROCE_TALLY_ROCE].count == 0 &&
-	    analysis->tallies[UROCE_TALLY_FRAGMENT].count == 0)
+	if (analysis->counters[UROCE_COUNT_ROCE].count == 0 &&
+	    analysis->counters[UROCE_COUNT_FRAGMENT].count == 0)
 		return cli_failure("%s holds no RoCE among its %" PRIu64
 				   " frames. An RNIC's own packets pass the kernel by: capture on "
 				   "its RDMA device (tcpdump -i mlx5_0), or at a mirror port",

@@ -129,7 +129,7 @@ take_output_option(struct arguments *args, int option)
 	else if (option == OPT_PCAP)
 		args->pcap = optarg;
 	else if (option == OPT_PCAP_AT)
-		args->plan.probes_sender = cli_choice(
+		args->plan.captures_sender = cli_choice(
 			"--pcap-at", optarg, (const char *const[]){"receiver", "sender", NULL});
 	else if (option == OPT_SNAP)
 		args->snap = cli_number(PCAPNG_LEAST_SNAP, UINT32_MAX);
@@ -156,7 +156,7 @@ take_option(struct arguments *args, int option)
 		plan->mtu = cli_path_mtu();
 		break;
 	case OPT_TRIP:
-		plan->min_rtt_ns = plan->most_trip_ns = cli_number(1, MAX_TRIP_US) * UROCE_US;
+		plan->min_rtt_ns = plan->max_rtt_ns = cli_number(1, MAX_TRIP_US) * UROCE_US;
 		break;
 	case OPT_READ:
 		plan->reads = true;
@@ -177,7 +177,7 @@ take_option(struct arguments *args, int option)
 		if (option <= OPT_JSON)
 			take_output_option(args, option);
 		else
-			switch_take(&plan->fabric, option);
+			switch_take(&plan->switch_conf, option);
 	}
 }
 
@@ -193,12 +193,13 @@ defaults_of(enum scenario scenario)
 		.mtu = 1024,
 		.duration_ns = (scenario == LOSS ? 100 : 400) * UROCE_MS,
 		.min_rtt_ns = (scenario == LOSS ? 10 : 4) * UROCE_US,
-		.most_trip_ns = 10 * UROCE_US,
+		.max_rtt_ns = 10 * UROCE_US,
 		.staggered = scenario == JOIN,
 		.dscp = scenario == MISPLACED ? 0 : LOSSLESS_DSCP,
 		.sender_tuning = scenario == OUTRUN ? RNIC_TUNING : NULL,
-		.fabric = {SWITCH_DEFAULTS,
-			   .pfc = scenario == OUTRUN || scenario == LOSS ? 0 : SWITCH_LOSSLESS},
+		.switch_conf = {SWITCH_DEFAULTS, .pfc = scenario == OUTRUN || scenario == LOSS
+								? 0
+								: SWITCH_LOSSLESS},
 		.seed = 1,
 	};
 }
@@ -207,16 +208,16 @@ static double
 goodput(struct uroce_experiment plan, const char *recovery, double loss, struct sweep *sweep)
 {
 	char tuning[sizeof(struct tuning_text) + 64];
-	struct uroce_findings findings;
+	struct uroce_experiment_results results;
 
 	snprintf(tuning, sizeof(tuning), "%s %s", plan.tuning, recovery);
 	plan.tuning = tuning;
 	plan.loss = loss;
-	if (uroce_experiment_run(&plan, &findings) != 0)
+	if (uroce_experiment_run(&plan, &results) != 0)
 		exit(cli_failure("%s", uroce_last_error()));
-	free(findings.flow_gbps);
-	sweep->verified = sweep->verified && findings.verified;
-	return findings.goodput_gbps;
+	free(results.flow_gbps);
+	sweep->verified = sweep->verified && results.verified;
+	return results.goodput_gbps;
 }
 
 static int
@@ -247,7 +248,7 @@ static void
 set_title(struct arguments *args, enum scenario scenario)
 {
 	const struct uroce_experiment *plan = &args->plan;
-	bool lossless = plan->fabric.pfc & 1 << plan->dscp / 8;
+	bool lossless = plan->switch_conf.pfc & 1 << plan->dscp / 8;
 	struct uroce_tuning tuning;
 
 	uroce_tuning_parse(plan->tuning, &tuning);
@@ -255,9 +256,9 @@ set_title(struct arguments *args, enum scenario scenario)
 		 "Simulated %s: %u sender%s, %g Gb/s, MTU %u, cc %s, PFC %s", scenarios[scenario],
 		 plan->senders, plan->senders == 1 ? "" : "s", plan->gbps, plan->mtu,
 		 tuning.cc != NULL ? tuning.cc->name : "none",
-		 lossless		 ? "on"
-		 : plan->fabric.pfc != 0 ? "on another priority"
-					 : "off");
+		 lossless		      ? "on"
+		 : plan->switch_conf.pfc != 0 ? "on another priority"
+					      : "off");
 }
 
 static void
@@ -271,19 +272,19 @@ record(void *arg, uint64_t time_ns, const struct uroce_frame *frame, bool outbou
 static int
 run_once(struct arguments *args)
 {
-	struct uroce_findings findings;
+	struct uroce_experiment_results results;
 	int status;
 
 	if (args->pcap != NULL) {
 		if ((args->capture = fopen(args->pcap, "we")) == NULL)
 			return cli_failure("cannot write %s: %s", args->pcap, strerror(errno));
 		pcapng_begin(args->capture, args->snap);
-		args->plan.probe = (struct uroce_sim_probe){record, args};
+		args->plan.capture = (struct uroce_sim_capture){record, args};
 	}
-	status = uroce_experiment_run(&args->plan, &findings) != 0
+	status = uroce_experiment_run(&args->plan, &results) != 0
 			 ? cli_failure("%s", uroce_last_error())
-			 : sim_report(&args->output, &args->plan, &findings);
-	free(findings.flow_gbps);
+			 : sim_report(&args->output, &args->plan, &results);
+	free(results.flow_gbps);
 	if (args->capture != NULL && (ferror(args->capture) | fclose(args->capture)) != 0)
 		return cli_failure("cannot write %s: %s", args->pcap, strerror(errno));
 	return status;
@@ -305,7 +306,7 @@ cmd_sim(int argc, char **argv)
 	args.plan.tuning = args.tuning.text;
 	for (optind = 0; (option = cli_next_option(argc, argv, options, help)) != -1;)
 		take_option(&args, option);
-	switch_check(&args.plan.fabric);
+	switch_check(&args.plan.switch_conf);
 	if (scenario == SETTINGS) {
 		sim_list_settings(args.output.json);
 		return CLI_DONE;

@@ -40,7 +40,7 @@ print_frame(const struct uroce_path *path, uint8_t opcode, uint32_t payload_len)
 
 	for (uint32_t i = 0; i < payload_len; i++)
 		payload[i] = 0x80 | i;
-	uroce_icrc_seal(&frame, path->network_at, path->framing);
+	uroce_icrc_generate(&frame, path->network_at, path->framing);
 	printf("%u %u ", opcode, payload_len);
 	for (uint32_t i = 0; i < frame.len; i++)
 		printf("%02x", bytes[i]);

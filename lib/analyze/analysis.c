@@ -18,45 +18,45 @@
 #define RECENT_FRAMES (1 << 14)
 /* How far apart the copies of a frame may be: from two places, and from one. */
 #define COPY_NS UROCE_SECOND
-#define ECHO_NS (50 * UROCE_US)
+#define IMMEDIATE_COPY_NS (50 * UROCE_US)
 
-struct uroce_lookups {
-	struct uroce_keyed *buckets[BUCKETS];
+struct uroce_hash_tables {
+	struct uroce_hash_entry *buckets[BUCKETS];
 	struct recent {
-		uint64_t fingerprint, vantage, time_ns;
+		uint64_t fingerprint, capture_point, time_ns;
 	} recent[RECENT_FRAMES];
 };
 
 /* The seed differs from run to run, so that no capture can be made to fill one bucket. */
-static struct uroce_keyed **
-bucket_of(const struct uroce_analysis *analysis, const struct uroce_key *key)
+static struct uroce_hash_entry **
+bucket_of(const struct uroce_analysis *analysis, const struct uroce_hash_key *key)
 {
-	return &analysis->lookups->buckets[XXH3_64bits_withSeed(key, sizeof(*key),
-								(uintptr_t)analysis->lookups) %
-					   BUCKETS];
+	return &analysis->tables->buckets[XXH3_64bits_withSeed(key, sizeof(*key),
+							       (uintptr_t)analysis->tables) %
+					  BUCKETS];
 }
 
 void *
-uroce_keyed_find(const struct uroce_analysis *analysis, const struct uroce_key *key)
+uroce_hash_find(const struct uroce_analysis *analysis, const struct uroce_hash_key *key)
 {
-	struct uroce_keyed *keyed = *bucket_of(analysis, key);
+	struct uroce_hash_entry *entry = *bucket_of(analysis, key);
 
-	while (keyed != NULL && memcmp(&keyed->key, key, sizeof(*key)) != 0)
-		keyed = keyed->next;
-	return keyed;
+	while (entry != NULL && memcmp(&entry->key, key, sizeof(*key)) != 0)
+		entry = entry->next;
+	return entry;
 }
 
 void *
-uroce_keyed_create(struct uroce_analysis *analysis, const struct uroce_key *key, size_t size)
+uroce_hash_create(struct uroce_analysis *analysis, const struct uroce_hash_key *key, size_t size)
 {
-	struct uroce_keyed *keyed = calloc(1, size), **place = bucket_of(analysis, key);
+	struct uroce_hash_entry *entry = calloc(1, size), **place = bucket_of(analysis, key);
 
-	if (keyed == NULL)
+	if (entry == NULL)
 		return NULL;
 	while (*place != NULL && memcmp(&(*place)->key, key, sizeof(*key)) != 0)
 		place = &(*place)->next;
-	*keyed = (struct uroce_keyed){*place != NULL ? (*place)->next : NULL, *key};
-	return *place = keyed;
+	*entry = (struct uroce_hash_entry){*place != NULL ? (*place)->next : NULL, *key};
+	return *place = entry;
 }
 
 void
@@ -76,21 +76,21 @@ uroce_evidence_add(struct uroce_evidence *evidence, uint64_t count, uint64_t fra
 }
 
 void
-uroce_tally_evidence(struct uroce_analysis *analysis, struct uroce_trace *trace,
-		     enum uroce_tally tally, const struct uroce_evidence *evidence)
+uroce_count_evidence(struct uroce_analysis *analysis, struct uroce_flow *flow,
+		     enum uroce_capture_counter counter, const struct uroce_evidence *evidence)
 {
 	for (unsigned int i = 0; i < evidence->frame_count; i++)
-		uroce_tally_at(analysis, trace, tally, i == 0 ? evidence->count : 0,
+		uroce_count_at(analysis, flow, counter, i == 0 ? evidence->count : 0,
 			       evidence->frames[i]);
 }
 
 void
-uroce_tally_retract(struct uroce_analysis *analysis, struct uroce_trace *trace,
-		    enum uroce_tally tally)
+uroce_uncount(struct uroce_analysis *analysis, struct uroce_flow *flow,
+	      enum uroce_capture_counter counter)
 {
-	struct uroce_evidence *evidence = &analysis->tallies[tally];
+	struct uroce_evidence *evidence = &analysis->counters[counter];
 
-	trace->tallies[tally]--;
+	flow->counters[counter]--;
 	evidence->count--;
 	evidence->frame_count = UROCE_MIN(evidence->frame_count, evidence->count);
 }
@@ -100,20 +100,19 @@ uroce_analysis_create(void)
 {
 	struct uroce_analysis *analysis = calloc(1, sizeof(*analysis));
 
-	if (analysis == NULL ||
-	    (analysis->lookups = calloc(1, sizeof(*analysis->lookups))) == NULL) {
+	if (analysis == NULL || (analysis->tables = calloc(1, sizeof(*analysis->tables))) == NULL) {
 		free(analysis);
 		return uroce_fail_null(ENOMEM, "no memory for an analysis");
 	}
-	STAILQ_INIT(&analysis->traces);
-	STAILQ_INIT(&analysis->pairings);
-	STAILQ_INIT(&analysis->exchanges);
+	STAILQ_INIT(&analysis->flows);
+	STAILQ_INIT(&analysis->host_pairs);
+	STAILQ_INIT(&analysis->connections);
 	return analysis;
 }
 
 /* Of all that no hop changes, but for the payload. */
 static uint64_t
-fingerprint_of(const struct uroce_key *key, const struct uroce_packet *pkt, uint16_t ip_id)
+fingerprint_of(const struct uroce_hash_key *key, const struct uroce_packet *pkt, uint16_t ip_id)
 {
 	const uint32_t fields[] = {pkt->hdr.psn,     pkt->hdr.opcode << 8 | pkt->hdr.syndrome,
 				   pkt->covered_len, pkt->hdr.msn,
@@ -124,41 +123,44 @@ fingerprint_of(const struct uroce_key *key, const struct uroce_packet *pkt, uint
 
 /* Two frames from one place are cut alike, so what they carry can tell them apart. */
 static uint64_t
-with_contents(uint64_t fingerprint, const struct uroce_sighting *sighting)
+with_contents(uint64_t fingerprint, const struct uroce_dissection *dissection)
 {
-	const struct uroce_packet *pkt = &sighting->pkt;
+	const struct uroce_packet *pkt = &dissection->pkt;
 	uint32_t start = uroce_network_len(pkt->framing) + UROCE_BTH_LEN;
 
 	/* The ICRC stands for all of it. */
-	if (uroce_sighting_is_whole(sighting))
+	if (uroce_dissection_is_whole(dissection))
 		start = pkt->covered_len;
-	return XXH3_64bits_withSeed(pkt->network + start, sighting->captured - start, fingerprint);
+	return XXH3_64bits_withSeed(pkt->network + start, dissection->captured - start,
+				    fingerprint);
 }
 
 /* 'tcpdump -i any' sees a frame on each interface that it crosses, and so do several mirrors. */
 static bool
-was_seen_elsewhere(struct uroce_analysis *analysis, uint64_t fingerprint, uint64_t vantage)
+was_seen_elsewhere(struct uroce_analysis *analysis, uint64_t fingerprint, uint64_t capture_point)
 {
-	struct recent *recent = &analysis->lookups->recent[fingerprint % RECENT_FRAMES];
+	struct recent *recent = &analysis->tables->recent[fingerprint % RECENT_FRAMES];
 
-	if (recent->fingerprint == fingerprint && recent->vantage != vantage &&
-	    uroce_since(analysis, recent->time_ns) < COPY_NS)
+	if (recent->fingerprint == fingerprint && recent->capture_point != capture_point &&
+	    uroce_elapsed_ns(analysis, recent->time_ns) < COPY_NS)
 		return true;
-	*recent = (struct recent){fingerprint, vantage, analysis->now_ns};
+	*recent = (struct recent){fingerprint, capture_point, analysis->now_ns};
 	return false;
 }
 
 /* Copies that nothing tells apart are known by coming at once, for most of a flow's packets. */
 static bool
-is_echo(const struct uroce_analysis *analysis, struct uroce_trace *trace, uint64_t fingerprint)
+is_immediate_copy(const struct uroce_analysis *analysis, struct uroce_flow *flow,
+		  uint64_t fingerprint)
 {
-	bool echo = fingerprint == trace->last_fingerprint && trace->service != UROCE_CNP &&
-		    trace->service != UROCE_UD && uroce_since(analysis, trace->last_ns) < ECHO_NS &&
-		    2 * (trace->echoes + 1) > trace->packets && !trace->prompted;
+	bool is_copy = fingerprint == flow->last_fingerprint && flow->service != UROCE_CNP &&
+		       flow->service != UROCE_UD &&
+		       uroce_elapsed_ns(analysis, flow->last_ns) < IMMEDIATE_COPY_NS &&
+		       2 * (flow->immediate_copies + 1) > flow->packets && !flow->resend_requested;
 
-	trace->echoes += echo;
-	trace->last_fingerprint = fingerprint;
-	return echo;
+	flow->immediate_copies += is_copy;
+	flow->last_fingerprint = fingerprint;
+	return is_copy;
 }
 
 /* A switch goes by the tag or by the DSCP, and the one that is 0 was probably left unset. */
@@ -171,42 +173,42 @@ priorities_of(const struct uroce_packet *pkt, uint8_t dscp)
 }
 
 static void
-describe(const struct uroce_analysis *analysis, struct uroce_trace *trace,
+describe(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 	 const struct uroce_packet *pkt)
 {
-	if (trace->packets++ == 0) {
-		trace->first_frame = analysis->frames;
-		trace->first_ns = analysis->now_ns;
-		trace->framing = pkt->framing;
-		trace->vlan = pkt->vlan;
+	if (flow->packets++ == 0) {
+		flow->first_frame = analysis->frames;
+		flow->first_ns = analysis->now_ns;
+		flow->framing = pkt->framing;
+		flow->vlan = pkt->vlan;
 	}
-	trace->last_ns = analysis->now_ns;
+	flow->last_ns = analysis->now_ns;
 	if (pkt->info->op == UROCE_OP_CNP)
 		return;
-	trace->service = pkt->info->service;
+	flow->service = pkt->info->service;
 	if (pkt->framing != UROCE_FRAMING_GRH)
-		trace->source_port =
+		flow->source_port =
 			uroce_get16(pkt->network + uroce_network_len(pkt->framing) - UROCE_UDP_LEN);
-	if (pkt->info->op != UROCE_OP_ACK || trace->priorities == 0)
-		trace->dscp =
+	if (pkt->info->op != UROCE_OP_ACK || flow->priorities == 0)
+		flow->dscp =
 			uroce_traffic_class(pkt->network, pkt->framing == UROCE_FRAMING_IPV4) >> 2;
 	if (pkt->info->op != UROCE_OP_ACK)
-		trace->priorities |= priorities_of(pkt, trace->dscp);
+		flow->priorities |= priorities_of(pkt, flow->dscp);
 }
 
 static void
-count_congestion(struct uroce_analysis *analysis, struct uroce_trace *trace,
+count_congestion(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		 const struct uroce_packet *pkt)
 {
-	struct uroce_pairing *hosts = trace->hosts;
+	struct uroce_host_pair *hosts = flow->hosts;
 
 	if (pkt->info->op == UROCE_OP_CNP) {
-		uroce_tally(analysis, trace, UROCE_TALLY_CNP);
+		uroce_count(analysis, flow, UROCE_COUNT_CNP);
 		hosts->has_cnps = true;
-		if (hosts->back != NULL)
-			hosts->back->marks.count = 0;
+		if (hosts->reverse != NULL)
+			hosts->reverse->marks.count = 0;
 	} else if (pkt->congested && pkt->framing != UROCE_FRAMING_GRH) {
-		uroce_tally(analysis, trace, UROCE_TALLY_MARK);
+		uroce_count(analysis, flow, UROCE_COUNT_MARK);
 		/* No CNP is owed for an ACK. */
 		if (pkt->info->op == UROCE_OP_ACK)
 			return;
@@ -223,85 +225,85 @@ count_congestion(struct uroce_analysis *analysis, struct uroce_trace *trace,
  * those expected; or if most packets are so, as behind address translation.
  */
 static bool
-is_believed(const struct uroce_analysis *analysis, const struct uroce_trace *trace,
-	    const struct uroce_packet *pkt)
+is_trusted(const struct uroce_analysis *analysis, const struct uroce_flow *flow,
+	   const struct uroce_packet *pkt)
 {
 	const struct uroce_sequence *sequence;
 
-	if (2 * analysis->tallies[UROCE_TALLY_BAD_ICRC].count >
-	    analysis->tallies[UROCE_TALLY_ROCE].count)
+	if (2 * analysis->counters[UROCE_COUNT_BAD_ICRC].count >
+	    analysis->counters[UROCE_COUNT_ROCE].count)
 		return true;
-	if (trace == NULL || pkt->info->service != trace->service || pkt->info->op == UROCE_OP_ACK)
+	if (flow == NULL || pkt->info->service != flow->service || pkt->info->op == UROCE_OP_ACK)
 		return false;
-	sequence = pkt->info->flags & UROCE_F_RESPONSE ? &trace->answers : &trace->requests;
+	sequence = pkt->info->flags & UROCE_F_RESPONSE ? &flow->responses : &flow->requests;
 	return pkt->hdr.psn == (sequence->next & UROCE_PSN_MASK);
 }
 
 static void
-follow(struct uroce_analysis *analysis, struct uroce_trace *trace,
-       const struct uroce_sighting *sighting, uint16_t ip_id)
+follow(struct uroce_analysis *analysis, struct uroce_flow *flow,
+       const struct uroce_dissection *dissection, uint16_t ip_id)
 {
-	const struct uroce_packet *pkt = &sighting->pkt;
+	const struct uroce_packet *pkt = &dissection->pkt;
 	/* ConnectX and Linux count the ID up from frame to frame. */
-	bool overtaken =
-		ip_id != 0 && trace->last_ip_id != 0 && (int16_t)(ip_id - trace->last_ip_id) < 0;
+	bool has_older_ip_id =
+		ip_id != 0 && flow->last_ip_id != 0 && (int16_t)(ip_id - flow->last_ip_id) < 0;
 
-	describe(analysis, trace, pkt);
-	count_congestion(analysis, trace, pkt);
+	describe(analysis, flow, pkt);
+	count_congestion(analysis, flow, pkt);
 	if (pkt->info->op == UROCE_OP_CNP)
 		return;
-	trace->last_ip_id = ip_id;
+	flow->last_ip_id = ip_id;
 	if (pkt->info->service == UROCE_UD) {
 		/* Its PSNs are shared among all of the sender's destinations, and show nothing. */
-		trace->source_qpn = pkt->hdr.src_qpn;
-		trace->bytes += pkt->hdr.payload_len;
+		flow->source_qpn = pkt->hdr.src_qpn;
+		flow->bytes += pkt->hdr.payload_len;
 	} else if (pkt->info->flags & UROCE_F_RESPONSE) {
-		uroce_trace_response(analysis, trace, sighting, overtaken);
+		uroce_flow_response(analysis, flow, dissection, has_older_ip_id);
 	} else {
-		uroce_trace_request(analysis, trace, sighting, overtaken);
+		uroce_flow_request(analysis, flow, dissection, has_older_ip_id);
 	}
 }
 
 static void
-add_roce(struct uroce_analysis *analysis, struct uroce_sighting *sighting)
+add_roce(struct uroce_analysis *analysis, struct uroce_dissection *dissection)
 {
-	const struct uroce_packet *pkt = &sighting->pkt;
+	const struct uroce_packet *pkt = &dissection->pkt;
 	uint16_t ip_id =
 		pkt->framing == UROCE_FRAMING_IPV4 ? uroce_get16(pkt->network + UROCE_IPV4_ID) : 0;
-	struct uroce_key key = {.kind = UROCE_KEY_TRACE, .number = pkt->hdr.dest_qpn};
-	struct uroce_trace *trace;
+	struct uroce_hash_key key = {.kind = UROCE_KEY_FLOW, .number = pkt->hdr.dest_qpn};
+	struct uroce_flow *flow;
 	uint64_t fingerprint, contents;
 
 	uroce_packet_gids(pkt, &key.source, &key.dest);
-	trace = uroce_keyed_find(analysis, &key);
-	sighting->has_bad_icrc = uroce_sighting_is_whole(sighting) && !uroce_icrc_ok(pkt);
-	if (!uroce_sighting_is_whole(sighting)) {
-		uroce_tally(analysis, NULL, UROCE_TALLY_UNCHECKED);
-	} else if (sighting->has_bad_icrc) {
-		uroce_tally(analysis, trace, UROCE_TALLY_BAD_ICRC);
-		if (!is_believed(analysis, trace, pkt))
+	flow = uroce_hash_find(analysis, &key);
+	dissection->has_bad_icrc = uroce_dissection_is_whole(dissection) && !uroce_icrc_ok(pkt);
+	if (!uroce_dissection_is_whole(dissection)) {
+		uroce_count(analysis, NULL, UROCE_COUNT_UNCHECKED);
+	} else if (dissection->has_bad_icrc) {
+		uroce_count(analysis, flow, UROCE_COUNT_BAD_ICRC);
+		if (!is_trusted(analysis, flow, pkt))
 			return;
 	}
 	fingerprint = fingerprint_of(&key, pkt, ip_id);
-	contents = with_contents(fingerprint, sighting);
-	if (was_seen_elsewhere(analysis, fingerprint, sighting->vantage) ||
-	    (trace != NULL && is_echo(analysis, trace, contents))) {
-		uroce_tally(analysis, NULL, UROCE_TALLY_COPY);
+	contents = with_contents(fingerprint, dissection);
+	if (was_seen_elsewhere(analysis, fingerprint, dissection->capture_point) ||
+	    (flow != NULL && is_immediate_copy(analysis, flow, contents))) {
+		uroce_count(analysis, NULL, UROCE_COUNT_COPY);
 	} else if (key.number == UROCE_GSI_QPN && pkt->info->service == UROCE_UD) {
-		uroce_exchange_input(analysis, &key, sighting);
-	} else if (trace != NULL || (trace = uroce_trace_create(analysis, &key)) != NULL) {
-		trace->last_fingerprint = contents;
-		follow(analysis, trace, sighting, ip_id);
+		uroce_cm_connection_input(analysis, &key, dissection);
+	} else if (flow != NULL || (flow = uroce_flow_create(analysis, &key)) != NULL) {
+		flow->last_fingerprint = contents;
+		follow(analysis, flow, dissection, ip_id);
 	} else {
-		uroce_tally(analysis, NULL, UROCE_TALLY_UNFOLLOWED);
+		uroce_count(analysis, NULL, UROCE_COUNT_UNFOLLOWED);
 	}
 }
 
 static void
 add_pause(struct uroce_analysis *analysis, uint16_t paused)
 {
-	uroce_tally(analysis, NULL,
-		    paused & UROCE_PAUSED_LINK ? UROCE_TALLY_LINK_PAUSE : UROCE_TALLY_PAUSE);
+	uroce_count(analysis, NULL,
+		    paused & UROCE_PAUSED_LINK ? UROCE_COUNT_LINK_PAUSE : UROCE_COUNT_PAUSE);
 	for (size_t priority = 0; priority < UROCE_DIM(analysis->pauses); priority++)
 		analysis->pauses[priority] += paused >> priority & 1;
 }
@@ -309,41 +311,41 @@ add_pause(struct uroce_analysis *analysis, uint16_t paused)
 void
 uroce_analysis_add(struct uroce_analysis *analysis, const struct uroce_captured *frame)
 {
-	struct uroce_sighting sighting;
-	enum uroce_sighting_kind kind = uroce_unwrap(frame, &sighting);
+	struct uroce_dissection dissection;
+	enum uroce_dissection_kind kind = uroce_dissect(frame, &dissection);
 
 	if (analysis->frames++ == 0)
 		analysis->first_ns = frame->time_ns;
 	analysis->now_ns = frame->time_ns;
 	analysis->last_ns = UROCE_MAX(analysis->last_ns, frame->time_ns);
 	if (frame->captured < frame->len &&
-	    (analysis->least_snap == 0 || frame->captured < analysis->least_snap))
-		analysis->least_snap = frame->captured;
-	if (kind == UROCE_SAW_ROCE || kind == UROCE_SAW_STUB)
-		uroce_tally(analysis, NULL, UROCE_TALLY_ROCE);
+	    (analysis->min_snap_len == 0 || frame->captured < analysis->min_snap_len))
+		analysis->min_snap_len = frame->captured;
+	if (kind == UROCE_DISSECTED_ROCE || kind == UROCE_DISSECTED_TRUNCATED)
+		uroce_count(analysis, NULL, UROCE_COUNT_ROCE);
 
 	switch (kind) {
-	case UROCE_SAW_ROCE:
-		add_roce(analysis, &sighting);
+	case UROCE_DISSECTED_ROCE:
+		add_roce(analysis, &dissection);
 		break;
-	case UROCE_SAW_STUB:
-		uroce_tally(analysis, NULL, UROCE_TALLY_UNCHECKED);
-		uroce_tally(analysis, NULL, UROCE_TALLY_UNFOLLOWED);
+	case UROCE_DISSECTED_TRUNCATED:
+		uroce_count(analysis, NULL, UROCE_COUNT_UNCHECKED);
+		uroce_count(analysis, NULL, UROCE_COUNT_UNFOLLOWED);
 		break;
-	case UROCE_SAW_PAUSE:
-		add_pause(analysis, sighting.paused);
+	case UROCE_DISSECTED_PAUSE:
+		add_pause(analysis, dissection.paused);
 		break;
-	case UROCE_SAW_FRAGMENT:
-		uroce_tally(analysis, NULL, UROCE_TALLY_FRAGMENT);
+	case UROCE_DISSECTED_FRAGMENT:
+		uroce_count(analysis, NULL, UROCE_COUNT_FRAGMENT);
 		break;
-	case UROCE_SAW_MALFORMED:
-		uroce_tally(analysis, NULL, UROCE_TALLY_MALFORMED);
+	case UROCE_DISSECTED_MALFORMED:
+		uroce_count(analysis, NULL, UROCE_COUNT_MALFORMED);
 		break;
-	case UROCE_SAW_UNKNOWN_LINK:
+	case UROCE_DISSECTED_UNKNOWN_LINK:
 		analysis->unknown_link_frames++;
 		analysis->unknown_link_type = frame->link_type;
 		break;
-	case UROCE_SAW_OTHER:
+	case UROCE_DISSECTED_OTHER:
 		break;
 	}
 }
@@ -351,19 +353,19 @@ uroce_analysis_add(struct uroce_analysis *analysis, const struct uroce_captured 
 void
 uroce_analysis_finish(struct uroce_analysis *analysis)
 {
-	struct uroce_trace *trace;
+	struct uroce_flow *flow;
 
-	STAILQ_FOREACH(trace, &analysis->traces, link) {
-		uroce_sequence_end(analysis, trace, &trace->requests);
-		uroce_sequence_end(analysis, trace, &trace->answers);
-		uroce_trace_settle(analysis, trace);
-		uroce_trace_guess_partner(trace);
+	STAILQ_FOREACH(flow, &analysis->flows, link) {
+		uroce_sequence_end(analysis, flow, &flow->requests);
+		uroce_sequence_end(analysis, flow, &flow->responses);
+		uroce_flow_reclassify_reordered(analysis, flow);
+		uroce_flow_guess_partner(flow);
 	}
-	STAILQ_FOREACH(trace, &analysis->traces, link) {
-		if (trace->conformance == NULL)
+	STAILQ_FOREACH(flow, &analysis->flows, link) {
+		if (flow->conformance == NULL)
 			continue;
-		uroce_unexpected_settle(analysis, trace);
-		uroce_reuse_settle(analysis, trace, NULL);
+		uroce_unexpected_finish(analysis, flow);
+		uroce_reuse_resolve(analysis, flow, NULL);
 	}
 }
 
@@ -376,42 +378,42 @@ uroce_analysis_finish(struct uroce_analysis *analysis)
 	}
 
 static void
-free_trace(struct uroce_trace *trace)
+free_flow(struct uroce_flow *flow)
 {
-	free(trace->requests.holes);
-	free(trace->answers.holes);
-	free(trace->owed);
-	if (trace->conformance != NULL)
-		free(trace->conformance->requests);
-	free(trace->conformance);
-	free(trace);
+	free(flow->requests.holes);
+	free(flow->responses.holes);
+	free(flow->pending);
+	if (flow->conformance != NULL)
+		free(flow->conformance->requests);
+	free(flow->conformance);
+	free(flow);
 }
 
 void
 uroce_analysis_destroy(struct uroce_analysis *analysis)
 {
-	FREE_ALL(&analysis->traces, free_trace)
-	FREE_ALL(&analysis->pairings, free)
-	FREE_ALL(&analysis->exchanges, free)
-	free(analysis->lookups);
+	FREE_ALL(&analysis->flows, free_flow)
+	FREE_ALL(&analysis->host_pairs, free)
+	FREE_ALL(&analysis->connections, free)
+	free(analysis->tables);
 	free(analysis);
 }
 
 const char *
-uroce_tally_name(enum uroce_tally tally)
+uroce_capture_counter_name(enum uroce_capture_counter counter)
 {
 #define KEY(name, key) #key,
-	static const char *const keys[] = {UROCE_FLOW_TALLIES(KEY) UROCE_CAPTURE_TALLIES(KEY)};
+	static const char *const keys[] = {UROCE_FLOW_COUNTERS(KEY) UROCE_CAPTURE_COUNTERS(KEY)};
 #undef KEY
 
-	return keys[tally];
+	return keys[counter];
 }
 
-struct uroce_trace_text
-uroce_trace_text(const struct uroce_trace *trace)
+struct uroce_flow_text
+uroce_flow_text(const struct uroce_flow *flow)
 {
-	const struct uroce_key *key = &trace->keyed.key;
-	struct uroce_trace_text out;
+	const struct uroce_hash_key *key = &flow->entry.key;
+	struct uroce_flow_text out;
 
 	snprintf(out.text, sizeof(out.text), "%s -> %s QP %#x", uroce_gid_text(&key->source).text,
 		 uroce_gid_text(&key->dest).text, key->number);

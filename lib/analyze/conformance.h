@@ -33,8 +33,8 @@ struct uroce_seen_request {
 struct uroce_conformance {
 	/* history.c. The MTUs are this connection's; a flow's may be an earlier one's. */
 	struct uroce_seen_request *requests; /* in order of PSN, and none within a READ's range */
-	uint16_t count, room;
-	uint16_t mtu, least_mtu;
+	uint16_t count, capacity;
+	uint16_t mtu, min_mtu;
 	uint32_t lowest_psn; /* of any request, also of those that have been forgotten */
 
 	/* reuse.c */
@@ -79,7 +79,7 @@ struct uroce_conformance {
 	struct uroce_evidence unexpected, unexpected_if_complete;
 };
 
-enum uroce_likeness {
+enum uroce_request_match {
 	UROCE_UNKNOWN_PSN,
 	UROCE_SAME_REQUEST,
 	/* It differs only in a way that a faulty retransmission, or unseen damage, can explain. */
@@ -87,56 +87,56 @@ enum uroce_likeness {
 	UROCE_OTHER_REQUEST,
 };
 
-/* history.c. Here and below, `trace` carries the requests and has a `conformance`. */
+/* history.c. Here and below, `flow` carries the requests and has a `conformance`. */
 
 /* Starts a flow's `conformance`, or starts it anew. Without memory the flow has none. */
-void uroce_history_start(struct uroce_trace *trace, uint32_t psn);
-void uroce_history_learn_mtu(struct uroce_analysis *analysis, struct uroce_trace *trace,
-			     const struct uroce_packet *pkt);
-struct uroce_seen_request uroce_history_summarize(const struct uroce_analysis *analysis,
-						  const struct uroce_sighting *sighting,
-						  uint32_t psn);
+void uroce_request_log_start(struct uroce_flow *flow, uint32_t psn);
+void uroce_request_log_learn_mtu(struct uroce_analysis *analysis, struct uroce_flow *flow,
+				 const struct uroce_packet *pkt);
+struct uroce_seen_request uroce_request_log_summarize(const struct uroce_analysis *analysis,
+						      const struct uroce_dissection *dissection,
+						      uint32_t psn);
 /* Compares a request with the one that had its PSN. If there was none, this one is kept. */
-enum uroce_likeness uroce_history_compare(struct uroce_analysis *analysis,
-					  struct uroce_trace *trace,
-					  const struct uroce_seen_request *again);
+enum uroce_request_match uroce_request_log_compare(struct uroce_analysis *analysis,
+						   struct uroce_flow *flow,
+						   const struct uroce_seen_request *again);
 /* Whether a request with a later PSN has had the same payload. */
-bool uroce_history_has_payload(const struct uroce_conformance *conformance,
-			       const struct uroce_seen_request *request);
+bool uroce_request_log_has_payload(const struct uroce_conformance *conformance,
+				   const struct uroce_seen_request *request);
 /* The request that has this PSN, or the READ in whose range it is; or NULL. */
-const struct uroce_seen_request *uroce_history_find(const struct uroce_conformance *conformance,
-						    uint32_t psn);
+const struct uroce_seen_request *uroce_request_log_find(const struct uroce_conformance *conformance,
+							uint32_t psn);
 /* How many of the requests from `from` on, and before `to`, end a message. */
-uint32_t uroce_history_messages(const struct uroce_conformance *conformance, uint32_t from,
-				uint32_t to);
+uint32_t uroce_request_log_messages(const struct uroce_conformance *conformance, uint32_t from,
+				    uint32_t to);
 
 /* reuse.c */
 
 /* Returns whether the request is a suspect, and so neither new nor a retransmission. */
-bool uroce_reuse_on_request(struct uroce_analysis *analysis, struct uroce_trace *trace,
-			    const struct uroce_sighting *sighting, uint32_t psn,
+bool uroce_reuse_on_request(struct uroce_analysis *analysis, struct uroce_flow *flow,
+			    const struct uroce_dissection *dissection, uint32_t psn,
 			    bool is_recovering);
 /* Decides about the suspects: by a response that has an AETH, or with NULL, without one. */
-void uroce_reuse_settle(struct uroce_analysis *analysis, struct uroce_trace *trace,
-			const struct uroce_headers *response);
+void uroce_reuse_resolve(struct uroce_analysis *analysis, struct uroce_flow *flow,
+			 const struct uroce_headers *response);
 
 /* unexpected.c */
 
 /* Returns whether the response is believed enough to acknowledge, or ask for, anything. */
-bool uroce_unexpected_on_response(struct uroce_analysis *analysis, struct uroce_trace *trace,
-				  const struct uroce_sighting *sighting, uint32_t psn);
+bool uroce_unexpected_on_response(struct uroce_analysis *analysis, struct uroce_flow *flow,
+				  const struct uroce_dissection *dissection, uint32_t psn);
 /* For a request with a new PSN. */
-void uroce_unexpected_on_request(const struct uroce_analysis *analysis, struct uroce_trace *trace,
+void uroce_unexpected_on_request(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 				 const struct uroce_packet *pkt, uint32_t psn);
 /* After both of the connection's flows have ended. */
-void uroce_unexpected_settle(struct uroce_analysis *analysis, struct uroce_trace *trace);
+void uroce_unexpected_finish(struct uroce_analysis *analysis, struct uroce_flow *flow);
 
 /* Whether the link is known to damage packets, so that one whose ICRC was cut off proves nothing.
  */
 static inline bool
 uroce_may_be_damaged(const struct uroce_analysis *analysis, bool is_verified)
 {
-	return !is_verified && analysis->tallies[UROCE_TALLY_BAD_ICRC].count != 0;
+	return !is_verified && analysis->counters[UROCE_COUNT_BAD_ICRC].count != 0;
 }
 
 #endif

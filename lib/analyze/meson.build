@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: BSD-3-Clause
 sources = files(
         'analysis.c',
-        'exchange.c',
+        'cm_connection.c',
+        'dissect.c',
         'findings.c',
-        'history.c',
         'pairing.c',
         'reader.c',
+        'request_log.c',
         'requests.c',
         'reuse.c',
         'sequence.c',
         'unexpected.c',
-        'unwrap.c',
 )

@@ -12,84 +12,84 @@
 #include "wire/path.h"
 
 /* Bounds on the search, for captures in which nothing matches. */
-#define MOST_CANDIDATES 16384
+#define MAX_CANDIDATES 16384
 #define EAGER_RESPONSES 32
-#define MOST_PARTNER_CHECKS 1024
+#define MAX_PARTNER_CHECKS 1024
 /* How far outside the requests seen so far a response may lie. */
 #define PSN_SLACK 1024
 
-struct uroce_pairing *
-uroce_pairing_of(struct uroce_analysis *analysis, const struct uroce_key *key)
+struct uroce_host_pair *
+uroce_host_pair_of(struct uroce_analysis *analysis, const struct uroce_hash_key *key)
 {
-	struct uroce_key own = {key->source, key->dest, UROCE_KEY_PAIRING};
-	struct uroce_key back = uroce_key_reversed(key, UROCE_KEY_PAIRING, 0);
-	struct uroce_pairing *hosts = uroce_keyed_find(analysis, &own);
+	struct uroce_hash_key own = {key->source, key->dest, UROCE_KEY_HOST_PAIR};
+	struct uroce_hash_key reverse = uroce_hash_key_reversed(key, UROCE_KEY_HOST_PAIR, 0);
+	struct uroce_host_pair *hosts = uroce_hash_find(analysis, &own);
 
-	if (hosts != NULL || analysis->pairing_count == UROCE_MAX_FLOWS ||
-	    (hosts = uroce_keyed_create(analysis, &own, sizeof(*hosts))) == NULL)
+	if (hosts != NULL || analysis->host_pair_count == UROCE_MAX_FLOWS ||
+	    (hosts = uroce_hash_create(analysis, &own, sizeof(*hosts))) == NULL)
 		return hosts;
-	analysis->pairing_count++;
-	STAILQ_INSERT_TAIL(&analysis->pairings, hosts, link);
+	analysis->host_pair_count++;
+	STAILQ_INSERT_TAIL(&analysis->host_pairs, hosts, link);
 	TAILQ_INIT(&hosts->unpaired);
-	if ((hosts->back = uroce_keyed_find(analysis, &back)) != NULL)
-		hosts->back->back = hosts;
+	if ((hosts->reverse = uroce_hash_find(analysis, &reverse)) != NULL)
+		hosts->reverse->reverse = hosts;
 	return hosts;
 }
 
-struct uroce_trace *
-uroce_trace_create(struct uroce_analysis *analysis, const struct uroce_key *key)
+struct uroce_flow *
+uroce_flow_create(struct uroce_analysis *analysis, const struct uroce_hash_key *key)
 {
-	struct uroce_pairing *hosts =
-		analysis->trace_count < UROCE_MAX_FLOWS ? uroce_pairing_of(analysis, key) : NULL;
-	struct uroce_trace *trace =
-		hosts != NULL ? uroce_keyed_create(analysis, key, sizeof(*trace)) : NULL;
+	struct uroce_host_pair *hosts =
+		analysis->flow_count < UROCE_MAX_FLOWS ? uroce_host_pair_of(analysis, key) : NULL;
+	struct uroce_flow *flow =
+		hosts != NULL ? uroce_hash_create(analysis, key, sizeof(*flow)) : NULL;
 
-	if (trace == NULL)
+	if (flow == NULL)
 		return NULL;
-	trace->index = analysis->trace_count++;
-	trace->hosts = hosts;
-	trace->service = UROCE_CNP;
-	STAILQ_INSERT_TAIL(&analysis->traces, trace, link);
-	TAILQ_INSERT_TAIL(&hosts->unpaired, trace, unpaired_link);
-	return trace;
+	flow->index = analysis->flow_count++;
+	flow->hosts = hosts;
+	flow->service = UROCE_CNP;
+	STAILQ_INSERT_TAIL(&analysis->flows, flow, link);
+	TAILQ_INSERT_TAIL(&hosts->unpaired, flow, unpaired_link);
+	return flow;
 }
 
 static void
-give_partner(struct uroce_trace *trace, struct uroce_trace *partner)
+set_partner(struct uroce_flow *flow, struct uroce_flow *partner)
 {
-	trace->partner = partner;
-	trace->source_qpn = partner->keyed.key.number;
-	TAILQ_REMOVE(&trace->hosts->unpaired, trace, unpaired_link);
+	flow->partner = partner;
+	flow->source_qpn = partner->entry.key.number;
+	TAILQ_REMOVE(&flow->hosts->unpaired, flow, unpaired_link);
 }
 
 void
-uroce_traces_pair(struct uroce_trace *one, struct uroce_trace *other)
+uroce_flow_pair(struct uroce_flow *one, struct uroce_flow *other)
 {
-	give_partner(one, other);
+	set_partner(one, other);
 	/* A QP can be connected to itself. */
 	if (other != one)
-		give_partner(other, one);
+		set_partner(other, one);
 }
 
 /* Linux gives both directions one port, which without a flow label comes from the two QPs. */
 static int
-port_likeness(const struct uroce_trace *one, const struct uroce_trace *other)
+port_score(const struct uroce_flow *one, const struct uroce_flow *other)
 {
 	if (one->source_port != other->source_port || one->source_port == 0)
 		return 0;
 	return one->source_port ==
-			       uroce_source_port(0, one->keyed.key.number, other->keyed.key.number)
+			       uroce_source_port(0, one->entry.key.number, other->entry.key.number)
 		       ? 2
 		       : 1;
 }
 
 /* 2 if the PSN is among its requests, and 1 if it is near them. */
 static int
-psn_likeness(const struct uroce_trace *requester, uint32_t wire_psn)
+psn_score(const struct uroce_flow *requester, uint32_t wire_psn)
 {
 	const struct uroce_sequence *requests = &requester->requests;
 	uint32_t psn = uroce_psn_near(requests->high, wire_psn), high = requests->high;
-	uint32_t low = high - UROCE_MIN(high - requests->first, UROCE_LONGEST_JUMP);
+	uint32_t low = high - UROCE_MIN(high - requests->first, UROCE_MAX_PSN_JUMP);
 
 	if (!requests->started)
 		return 0;
@@ -100,52 +100,52 @@ psn_likeness(const struct uroce_trace *requester, uint32_t wire_psn)
 
 /* The likeliest flow the other way; or NULL. Equals are given time to differ; then the oldest wins.
  */
-static struct uroce_trace *
-search(const struct uroce_trace *trace, const uint32_t *wire_psn)
+static struct uroce_flow *
+search(const struct uroce_flow *flow, const uint32_t *wire_psn)
 {
-	struct uroce_trace *other, *best = NULL;
+	struct uroce_flow *other, *best = NULL;
 	int candidates = 0, best_score = 0;
 	bool is_tied = false;
 
-	TAILQ_FOREACH(other, &trace->hosts->back->unpaired, unpaired_link) {
-		int by_port = port_likeness(trace, other);
-		int by_psn = wire_psn != NULL ? psn_likeness(other, *wire_psn) : 0;
+	TAILQ_FOREACH(other, &flow->hosts->reverse->unpaired, unpaired_link) {
+		int by_port = port_score(flow, other);
+		int by_psn = wire_psn != NULL ? psn_score(other, *wire_psn) : 0;
 		int score = by_port == 2 || by_psn != 0 ? 3 * by_port + by_psn : 0;
 
 		/* Between one address and itself, the flow of the responses is a candidate too. */
-		if (other->service == trace->service && score != 0 && score >= best_score &&
-		    (other != trace || by_port == 2)) {
+		if (other->service == flow->service && score != 0 && score >= best_score &&
+		    (other != flow || by_port == 2)) {
 			is_tied = score == best_score;
 			best = is_tied ? best : other;
 			best_score = score;
 		}
-		if ((best == other && by_port == 2) || ++candidates == MOST_CANDIDATES)
+		if ((best == other && by_port == 2) || ++candidates == MAX_CANDIDATES)
 			break;
 	}
-	return is_tied && wire_psn != NULL && trace->responses < EAGER_RESPONSES ? NULL : best;
+	return is_tied && wire_psn != NULL && flow->response_count < EAGER_RESPONSES ? NULL : best;
 }
 
 void
-uroce_trace_find_partner(struct uroce_trace *trace, uint32_t wire_psn)
+uroce_flow_find_partner(struct uroce_flow *flow, uint32_t wire_psn)
 {
-	uint64_t responses = ++trace->responses;
-	struct uroce_trace *partner;
+	uint64_t response_count = ++flow->response_count;
+	struct uroce_flow *partner;
 
-	if (trace->partner != NULL || trace->hosts->back == NULL ||
-	    (responses > EAGER_RESPONSES && (responses & (responses - 1)) != 0))
+	if (flow->partner != NULL || flow->hosts->reverse == NULL ||
+	    (response_count > EAGER_RESPONSES && (response_count & (response_count - 1)) != 0))
 		return;
-	if ((partner = search(trace, &wire_psn)) != NULL)
-		uroce_traces_pair(trace, partner);
+	if ((partner = search(flow, &wire_psn)) != NULL)
+		uroce_flow_pair(flow, partner);
 }
 
 void
-uroce_trace_guess_partner(struct uroce_trace *trace)
+uroce_flow_guess_partner(struct uroce_flow *flow)
 {
-	struct uroce_trace *partner;
+	struct uroce_flow *partner;
 
-	if (trace->partner == NULL && trace->hosts->back != NULL && trace->service == UROCE_UC &&
-	    (partner = search(trace, NULL)) != NULL)
-		uroce_traces_pair(trace, partner);
+	if (flow->partner == NULL && flow->hosts->reverse != NULL && flow->service == UROCE_UC &&
+	    (partner = search(flow, NULL)) != NULL)
+		uroce_flow_pair(flow, partner);
 }
 
 /*
@@ -153,20 +153,20 @@ uroce_trace_guess_partner(struct uroce_trace *trace)
  * QP of the same host, answers a flow that stays unpaired.
  */
 bool
-uroce_trace_has_sure_partner(struct uroce_analysis *analysis, const struct uroce_trace *trace)
+uroce_flow_partner_is_certain(struct uroce_analysis *analysis, const struct uroce_flow *flow)
 {
-	bool is_guessed = !trace->is_paired_by_cm && port_likeness(trace, trace->partner) != 2;
-	const struct uroce_trace *other;
+	bool is_guessed = !flow->is_paired_by_cm && port_score(flow, flow->partner) != 2;
+	const struct uroce_flow *other;
 
-	if (++analysis->partner_checks > MOST_PARTNER_CHECKS)
+	if (++analysis->partner_checks > MAX_PARTNER_CHECKS)
 		return false;
-	STAILQ_FOREACH(other, &analysis->traces, link) {
-		if (other == trace || other->hosts != trace->hosts ||
-		    other->service != trace->service || !other->requests.started)
+	STAILQ_FOREACH(other, &analysis->flows, link) {
+		if (other == flow || other->hosts != flow->hosts ||
+		    other->service != flow->service || !other->requests.started)
 			continue;
 		if (other->partner == NULL ||
-		    (is_guessed && (psn_likeness(other, trace->requests.first) != 0 ||
-				    psn_likeness(trace, other->requests.first) != 0)))
+		    (is_guessed && (psn_score(other, flow->requests.first) != 0 ||
+				    psn_score(flow, other->requests.first) != 0)))
 			return false;
 	}
 	return true;

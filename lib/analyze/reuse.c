@@ -7,21 +7,21 @@
 #include "analyze/conformance.h"
 
 /* No program resets and connects a QP in less time. */
-#define LEAST_RECONNECTION_NS UROCE_MS
+#define MIN_RECONNECTION_NS UROCE_MS
 /* A requester that has tried this often in vain may have run out of retries. */
 #define FAILING_TRIES 2
 
 static void
-note_rewind(const struct uroce_analysis *analysis, struct uroce_trace *trace, uint32_t psn)
+note_rewind(const struct uroce_analysis *analysis, struct uroce_flow *flow, uint32_t psn)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 
 	if (conformance->suspects.count == 0 &&
 	    (conformance->rewind.count == 0 ||
 	     !uroce_psn_before(conformance->rewind.last_psn, psn))) {
 		conformance->rewind.first_psn = psn;
 		conformance->rewind.count = 0;
-		conformance->rewind.silence_ns = uroce_since(analysis, trace->last_request_ns);
+		conformance->rewind.silence_ns = uroce_elapsed_ns(analysis, flow->last_request_ns);
 	}
 	conformance->rewind.last_psn = psn;
 	conformance->rewind.count++;
@@ -46,20 +46,20 @@ may_be_from_reused_buffer(const struct uroce_conformance *conformance,
 			  const struct uroce_seen_request *request)
 {
 	return request->payload_len != 0 &&
-	       conformance->peer_frame > uroce_history_find(conformance, request->psn)->frame;
+	       conformance->peer_frame > uroce_request_log_find(conformance, request->psn)->frame;
 }
 
 static void
-take_new(struct uroce_analysis *analysis, struct uroce_trace *trace,
+take_new(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	 const struct uroce_seen_request *request)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 
 	if (conformance->may_be_buffer && (request->payload_hash == conformance->buffer_hash ||
-					   trace->tallies[UROCE_TALLY_GAP] != 0)) {
-		uroce_tally_evidence(analysis, trace, UROCE_TALLY_RETRANSMIT,
+					   flow->counters[UROCE_COUNT_GAP] != 0)) {
+		uroce_count_evidence(analysis, flow, UROCE_COUNT_RETRANSMIT,
 				     &conformance->suspects);
-		uroce_tally_evidence(analysis, trace, UROCE_TALLY_TIMEOUT, &conformance->suspects);
+		uroce_count_evidence(analysis, flow, UROCE_COUNT_TIMEOUT, &conformance->suspects);
 		clear_suspects(conformance);
 	}
 	conformance->may_be_buffer = false;
@@ -68,33 +68,33 @@ take_new(struct uroce_analysis *analysis, struct uroce_trace *trace,
 }
 
 bool
-uroce_reuse_on_request(struct uroce_analysis *analysis, struct uroce_trace *trace,
-		       const struct uroce_sighting *sighting, uint32_t psn, bool is_recovering)
+uroce_reuse_on_request(struct uroce_analysis *analysis, struct uroce_flow *flow,
+		       const struct uroce_dissection *dissection, uint32_t psn, bool is_recovering)
 {
-	struct uroce_conformance *conformance = trace->conformance;
-	struct uroce_seen_request request = uroce_history_summarize(analysis, sighting, psn);
-	enum uroce_likeness likeness = uroce_history_compare(analysis, trace, &request);
+	struct uroce_conformance *conformance = flow->conformance;
+	struct uroce_seen_request request = uroce_request_log_summarize(analysis, dissection, psn);
+	enum uroce_request_match match = uroce_request_log_compare(analysis, flow, &request);
 	bool is_first = conformance->suspects.count == 0, may_be_buffer;
 
-	if (!uroce_psn_before(psn, trace->requests.high)) {
-		take_new(analysis, trace, &request);
+	if (!uroce_psn_before(psn, flow->requests.high)) {
+		take_new(analysis, flow, &request);
 		return false;
 	}
-	may_be_buffer = likeness == UROCE_ALTERED_REQUEST &&
-			may_be_from_reused_buffer(conformance, &request);
-	if (likeness == UROCE_ALTERED_REQUEST &&
+	may_be_buffer =
+		match == UROCE_ALTERED_REQUEST && may_be_from_reused_buffer(conformance, &request);
+	if (match == UROCE_ALTERED_REQUEST &&
 	    (is_recovering ||
-	     (may_be_buffer && (trace->tallies[UROCE_TALLY_GAP] != 0 ||
-				uroce_history_has_payload(conformance, &request)))))
-		likeness = UROCE_SAME_REQUEST;
+	     (may_be_buffer && (flow->counters[UROCE_COUNT_GAP] != 0 ||
+				uroce_request_log_has_payload(conformance, &request)))))
+		match = UROCE_SAME_REQUEST;
 	/* The later packets of a different message can be just like those of the first. */
 	conformance->explains_replays =
-		likeness > UROCE_SAME_REQUEST || (likeness == UROCE_SAME_REQUEST && !is_first &&
-						  psn == conformance->rewind.last_psn + 1);
-	note_rewind(analysis, trace, psn);
+		match > UROCE_SAME_REQUEST || (match == UROCE_SAME_REQUEST && !is_first &&
+					       psn == conformance->rewind.last_psn + 1);
+	note_rewind(analysis, flow, psn);
 	if (!conformance->explains_replays)
 		return false;
-	if (likeness != UROCE_SAME_REQUEST) {
+	if (match != UROCE_SAME_REQUEST) {
 		conformance->may_be_buffer =
 			may_be_buffer && (is_first || conformance->may_be_buffer);
 		conformance->buffer_hash = request.payload_hash;
@@ -105,9 +105,9 @@ uroce_reuse_on_request(struct uroce_analysis *analysis, struct uroce_trace *trac
 }
 
 static bool
-is_reconnection(const struct uroce_trace *trace, const struct uroce_headers *response)
+is_reconnection(const struct uroce_flow *flow, const struct uroce_headers *response)
 {
-	const struct uroce_conformance *conformance = trace->conformance;
+	const struct uroce_conformance *conformance = flow->conformance;
 	bool is_from_start = conformance->rewind.first_psn == conformance->lowest_psn;
 
 	if (conformance->has_failed)
@@ -117,33 +117,33 @@ is_reconnection(const struct uroce_trace *trace, const struct uroce_headers *res
 	if (response != NULL && conformance->has_msn && response->msn < conformance->msn)
 		return true;
 	/* The MSN has not told. A program mostly starts each connection at the same PSN. */
-	if (!is_from_start || conformance->rewind.silence_ns < LEAST_RECONNECTION_NS)
+	if (!is_from_start || conformance->rewind.silence_ns < MIN_RECONNECTION_NS)
 		return false;
 	if (conformance->rewind.silence_ns >= UROCE_RECONNECTION_NS ||
-	    trace->stuck.tries >= FAILING_TRIES)
+	    flow->stuck.tries >= FAILING_TRIES)
 		return true;
 	/* One message that comes twice is more likely an error than the whole of a connection. */
 	return response == NULL && conformance->rewind.last_psn != conformance->rewind.first_psn &&
-	       uroce_history_messages(conformance, conformance->lowest_psn, trace->requests.high) >
-		       1;
+	       uroce_request_log_messages(conformance, conformance->lowest_psn,
+					  flow->requests.high) > 1;
 }
 
 void
-uroce_reuse_settle(struct uroce_analysis *analysis, struct uroce_trace *trace,
-		   const struct uroce_headers *response)
+uroce_reuse_resolve(struct uroce_analysis *analysis, struct uroce_flow *flow,
+		    const struct uroce_headers *response)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 
 	if (conformance->suspects.count == 0)
 		return;
-	if (is_reconnection(trace, response)) {
-		trace->bytes += conformance->suspect_bytes;
-		uroce_trace_restart(trace);
+	if (is_reconnection(flow, response)) {
+		flow->bytes += conformance->suspect_bytes;
+		uroce_flow_restart(flow);
 	} else if (response != NULL && conformance->may_be_buffer) {
 		/* Only the next new request can tell. */
 		return;
 	} else {
-		uroce_tally_evidence(analysis, trace, UROCE_TALLY_REUSED, &conformance->suspects);
+		uroce_count_evidence(analysis, flow, UROCE_COUNT_REUSED, &conformance->suspects);
 	}
 	clear_suspects(conformance);
 }

@@ -9,27 +9,27 @@
 
 #include "analyze/analysis_pvt.h"
 
-#define MOST_HOLES 1024
-#define ROOM_FOR_ALL (1 << 20)
-#define LOSSES_PER_DOUBT 10
+#define MAX_HOLES 1024
+#define MAX_TOTAL_CAPACITY (1 << 20)
+#define LOSSES_PER_REORDERED 10
 
 bool
-uroce_make_room(struct uroce_analysis *analysis, void *array, size_t size, uint16_t count,
-		uint16_t *room, uint16_t most)
+uroce_array_reserve(struct uroce_analysis *analysis, void *array, size_t size, uint16_t count,
+		    uint16_t *capacity, uint16_t max)
 {
-	uint16_t more = UROCE_MAX(*room, 4);
+	uint16_t more = UROCE_MAX(*capacity, 4);
 	void *entries;
 
-	if (count < *room)
+	if (count < *capacity)
 		return true;
-	if (*room >= most || analysis->room_given + more > ROOM_FOR_ALL)
+	if (*capacity >= max || analysis->total_capacity + more > MAX_TOTAL_CAPACITY)
 		return false;
 	memcpy(&entries, array, sizeof(entries));
-	if ((entries = reallocarray(entries, *room + more, size)) == NULL)
+	if ((entries = reallocarray(entries, *capacity + more, size)) == NULL)
 		return false;
 	memcpy(array, &entries, sizeof(entries));
-	analysis->room_given += more;
-	*room += more;
+	analysis->total_capacity += more;
+	*capacity += more;
 	return true;
 }
 
@@ -44,45 +44,45 @@ remove_holes(struct uroce_sequence *sequence, unsigned int at, unsigned int coun
 
 /* For a hole that no packet has filled. `in_doubt` if its fate may still have been on its way. */
 static void
-give_up(struct uroce_analysis *analysis, struct uroce_trace *trace, const struct uroce_hole *hole,
-	bool in_doubt)
+count_unfilled(struct uroce_analysis *analysis, struct uroce_flow *flow,
+	       const struct uroce_hole *hole, bool in_doubt)
 {
-	enum uroce_tally fate =
-		in_doubt || trace->service == UROCE_UC ? UROCE_TALLY_UNDECIDED : UROCE_TALLY_MISSED;
+	enum uroce_capture_counter fate =
+		in_doubt || flow->service == UROCE_UC ? UROCE_COUNT_UNDECIDED : UROCE_COUNT_MISSED;
 
-	uroce_tally_at(analysis, trace, hole->asked_for ? UROCE_TALLY_LOST : fate, hole->count,
-		       hole->frame);
+	uroce_count_at(analysis, flow, hole->resend_requested ? UROCE_COUNT_LOST : fate,
+		       hole->count, hole->frame);
 }
 
 void
-uroce_sequence_end(struct uroce_analysis *analysis, struct uroce_trace *trace,
+uroce_sequence_end(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		   struct uroce_sequence *sequence)
 {
-	bool is_troubled =
-		trace->tallies[UROCE_TALLY_LOST] + trace->tallies[UROCE_TALLY_RETRANSMIT] != 0;
+	bool has_loss =
+		flow->counters[UROCE_COUNT_LOST] + flow->counters[UROCE_COUNT_RETRANSMIT] != 0;
 
 	for (unsigned int i = 0; i < sequence->hole_count; i++) {
 		const struct uroce_hole *hole = &sequence->holes[i];
 		/* A request would have been confirmed, had it arrived; a response never is. */
-		bool is_request = sequence == &trace->requests;
-		bool is_recent = uroce_since(analysis, hole->time_ns) < UROCE_LONGEST_REORDER_NS;
+		bool is_request = sequence == &flow->requests;
+		bool is_recent = uroce_elapsed_ns(analysis, hole->time_ns) < UROCE_MAX_REORDER_NS;
 
-		give_up(analysis, trace, hole,
-			is_request ? is_recent || trace->partner != NULL
-				   : is_recent && is_troubled);
+		count_unfilled(analysis, flow, hole,
+			       is_request ? is_recent || flow->partner != NULL
+					  : is_recent && has_loss);
 	}
 	sequence->hole_count = 0;
 }
 
 uint32_t
-uroce_sequence_locate(struct uroce_analysis *analysis, struct uroce_trace *trace,
+uroce_sequence_locate(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		      struct uroce_sequence *sequence, uint32_t wire_psn)
 {
 	uint32_t psn = uroce_psn_near(sequence->high, wire_psn);
 
-	if (sequence->started && abs((int32_t)(psn - sequence->high)) <= UROCE_LONGEST_JUMP)
+	if (sequence->started && abs((int32_t)(psn - sequence->high)) <= UROCE_MAX_PSN_JUMP)
 		return psn;
-	uroce_sequence_end(analysis, trace, sequence);
+	uroce_sequence_end(analysis, flow, sequence);
 	/* A plot goes on from where it was. */
 	sequence->first = wire_psn - (sequence->high - sequence->first);
 	sequence->high = sequence->next = wire_psn;
@@ -92,13 +92,13 @@ uroce_sequence_locate(struct uroce_analysis *analysis, struct uroce_trace *trace
 }
 
 static void
-insert_hole(struct uroce_analysis *analysis, struct uroce_trace *trace,
+insert_hole(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	    struct uroce_sequence *sequence, unsigned int at, const struct uroce_hole *hole)
 {
-	if (!uroce_make_room(analysis, &sequence->holes, sizeof(*hole), sequence->hole_count,
-			     &sequence->hole_room, MOST_HOLES)) {
+	if (!uroce_array_reserve(analysis, &sequence->holes, sizeof(*hole), sequence->hole_count,
+				 &sequence->hole_capacity, MAX_HOLES)) {
 		/* The oldest has had the longest to be asked for. */
-		give_up(analysis, trace, at != 0 ? sequence->holes : hole, at == 0);
+		count_unfilled(analysis, flow, at != 0 ? sequence->holes : hole, at == 0);
 		if (at-- == 0)
 			return;
 		remove_holes(sequence, 0, 1);
@@ -109,7 +109,7 @@ insert_hole(struct uroce_analysis *analysis, struct uroce_trace *trace,
 }
 
 void
-uroce_sequence_skip(struct uroce_analysis *analysis, struct uroce_trace *trace,
+uroce_sequence_skip(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		    struct uroce_sequence *sequence, uint32_t from, uint32_t to)
 {
 	/* One gap can take in the responses to several requests. */
@@ -121,9 +121,9 @@ uroce_sequence_skip(struct uroce_analysis *analysis, struct uroce_trace *trace,
 			return;
 		}
 	}
-	uroce_tally(analysis, trace, UROCE_TALLY_GAP);
-	uroce_plot_point(analysis, trace, sequence, UROCE_POINT_GAP, from);
-	insert_hole(analysis, trace, sequence, sequence->hole_count,
+	uroce_count(analysis, flow, UROCE_COUNT_GAP);
+	uroce_plot_point(analysis, flow, sequence, UROCE_POINT_GAP, from);
+	insert_hole(analysis, flow, sequence, sequence->hole_count,
 		    &(struct uroce_hole){from, to - from, analysis->frames, analysis->now_ns});
 }
 
@@ -147,8 +147,8 @@ find(const struct uroce_sequence *sequence, uint32_t psn)
 
 /* Takes the packet's PSNs out of their hole, which `*was` describes. False if there is none. */
 static bool
-fill(struct uroce_analysis *analysis, struct uroce_trace *trace, struct uroce_sequence *sequence,
-     uint32_t psn, uint32_t span, struct uroce_hole *was)
+fill(struct uroce_analysis *analysis, struct uroce_flow *flow, struct uroce_sequence *sequence,
+     uint32_t psn, uint32_t psns, struct uroce_hole *was)
 {
 	unsigned int at = find(sequence, psn);
 	struct uroce_hole after;
@@ -156,140 +156,142 @@ fill(struct uroce_analysis *analysis, struct uroce_trace *trace, struct uroce_se
 	if (at == sequence->hole_count || uroce_psn_before(psn, sequence->holes[at].psn))
 		return false;
 	after = *was = sequence->holes[at];
-	after.psn = psn + UROCE_MIN(span, was->psn + was->count - psn);
+	after.psn = psn + UROCE_MIN(psns, was->psn + was->count - psn);
 	after.count = was->psn + was->count - after.psn;
 	sequence->holes[at].count = psn - was->psn;
 	if (psn == was->psn)
 		remove_holes(sequence, at, 1);
 	if (after.count != 0)
-		insert_hole(analysis, trace, sequence, at + (psn != was->psn), &after);
+		insert_hole(analysis, flow, sequence, at + (psn != was->psn), &after);
 	return true;
 }
 
 /* Amid heavy loss, the odd packet that seems late is a resend by a timer, or on a guess. */
 void
-uroce_trace_settle(struct uroce_analysis *analysis, struct uroce_trace *trace)
+uroce_flow_reclassify_reordered(struct uroce_analysis *analysis, struct uroce_flow *flow)
 {
-	uint64_t late = trace->tallies[UROCE_TALLY_REORDERED];
+	uint64_t late = flow->counters[UROCE_COUNT_REORDERED];
 
-	if (trace->overtaken != 0 || late * LOSSES_PER_DOUBT > trace->tallies[UROCE_TALLY_LOST])
+	if (flow->proven_reordered != 0 ||
+	    late * LOSSES_PER_REORDERED > flow->counters[UROCE_COUNT_LOST])
 		return;
 	while (late-- != 0) {
-		uroce_tally_retract(analysis, trace, UROCE_TALLY_REORDERED);
-		uroce_tally(analysis, trace, UROCE_TALLY_LOST);
-		uroce_tally(analysis, trace, UROCE_TALLY_RETRANSMIT);
+		uroce_uncount(analysis, flow, UROCE_COUNT_REORDERED);
+		uroce_count(analysis, flow, UROCE_COUNT_LOST);
+		uroce_count(analysis, flow, UROCE_COUNT_RETRANSMIT);
 	}
 }
 
 /* A packet that has been seen before may show that the one which filled a hole was misjudged. */
 static void
-reconsider(struct uroce_analysis *analysis, struct uroce_trace *trace,
+reconsider(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	   struct uroce_sequence *sequence, uint32_t psn)
 {
-	enum uroce_tally taken_as = sequence->filled.taken_as;
+	enum uroce_capture_counter counted_as = sequence->filled.counted_as;
 
-	if (uroce_since(analysis, sequence->filled.time_ns) >= UROCE_LONGEST_REORDER_NS)
+	if (uroce_elapsed_ns(analysis, sequence->filled.time_ns) >= UROCE_MAX_REORDER_NS)
 		return;
-	if (taken_as == UROCE_TALLY_REORDERED && psn == sequence->filled.psn + 1 &&
+	if (counted_as == UROCE_COUNT_REORDERED && psn == sequence->filled.psn + 1 &&
 	    psn == sequence->next) {
 		/* The sender is going back N, on a NAK that is not in the capture. */
-		uroce_tally_retract(analysis, trace, UROCE_TALLY_REORDERED);
-		uroce_tally(analysis, trace, UROCE_TALLY_LOST);
-		uroce_tally(analysis, trace, UROCE_TALLY_RETRANSMIT);
+		uroce_uncount(analysis, flow, UROCE_COUNT_REORDERED);
+		uroce_count(analysis, flow, UROCE_COUNT_LOST);
+		uroce_count(analysis, flow, UROCE_COUNT_RETRANSMIT);
 		sequence->resending = true;
-	} else if (taken_as == UROCE_TALLY_LOST && psn == sequence->filled.psn) {
+	} else if (counted_as == UROCE_COUNT_LOST && psn == sequence->filled.psn) {
 		/* This is the answer to the NAK, so that one was the original. */
-		uroce_tally_retract(analysis, trace, UROCE_TALLY_LOST);
-		uroce_tally_retract(analysis, trace, UROCE_TALLY_RETRANSMIT);
-		uroce_tally(analysis, trace, UROCE_TALLY_REORDERED);
+		uroce_uncount(analysis, flow, UROCE_COUNT_LOST);
+		uroce_uncount(analysis, flow, UROCE_COUNT_RETRANSMIT);
+		uroce_count(analysis, flow, UROCE_COUNT_REORDERED);
 	} else {
 		return;
 	}
-	sequence->filled.taken_as = UROCE_TALLIES;
+	sequence->filled.counted_as = UROCE_COUNT_KINDS;
 }
 
 static enum uroce_arrival
-take_old(struct uroce_analysis *analysis, struct uroce_trace *trace,
-	 struct uroce_sequence *sequence, uint32_t psn, uint32_t span, bool overtaken)
+take_old(struct uroce_analysis *analysis, struct uroce_flow *flow, struct uroce_sequence *sequence,
+	 uint32_t psn, uint32_t psns, bool has_older_ip_id)
 {
-	bool in_a_run = sequence->resending && psn == sequence->next, is_prompt, is_late;
+	bool in_a_run = sequence->resending && psn == sequence->next, is_recent, is_late;
 	struct uroce_hole hole;
 
-	if (!fill(analysis, trace, sequence, psn, span, &hole)) {
-		if (trace->service == UROCE_UC)
-			return UROCE_ARRIVED_AGAIN;
-		reconsider(analysis, trace, sequence, psn);
-		uroce_tally(analysis, trace, UROCE_TALLY_RETRANSMIT);
-		return UROCE_ARRIVED_AGAIN;
+	if (!fill(analysis, flow, sequence, psn, psns, &hole)) {
+		if (flow->service == UROCE_UC)
+			return UROCE_ARRIVED_DUPLICATE;
+		reconsider(analysis, flow, sequence, psn);
+		uroce_count(analysis, flow, UROCE_COUNT_RETRANSMIT);
+		return UROCE_ARRIVED_DUPLICATE;
 	}
-	is_prompt = uroce_since(analysis, hole.time_ns) < UROCE_LONGEST_REORDER_NS;
+	is_recent = uroce_elapsed_ns(analysis, hole.time_ns) < UROCE_MAX_REORDER_NS;
 	/* A NAK asks for all that follows too, and the start of what is resent can be lost again.
 	 */
-	hole.asked_for |= sequence == &trace->requests && trace->has_naked_psn &&
-			  uroce_psn_before(trace->naked_psn, psn);
-	is_late = trace->service == UROCE_UC ||
-		  (is_prompt && (overtaken || (!hole.asked_for && !in_a_run &&
-					       sequence->resent_frame < hole.frame)));
-	trace->overtaken += is_prompt && overtaken;
+	hole.resend_requested |= sequence == &flow->requests && flow->has_nak_psn &&
+				 uroce_psn_before(flow->nak_psn, psn);
+	is_late = flow->service == UROCE_UC ||
+		  (is_recent && (has_older_ip_id || (!hole.resend_requested && !in_a_run &&
+						     sequence->resent_frame < hole.frame)));
+	flow->proven_reordered += is_recent && has_older_ip_id;
 	sequence->filled.psn = psn;
 	sequence->filled.time_ns = analysis->now_ns;
-	sequence->filled.taken_as = is_late ? UROCE_TALLY_REORDERED : UROCE_TALLY_LOST;
-	uroce_tally_at(analysis, trace, sequence->filled.taken_as, 1, hole.frame);
-	if (!is_prompt || in_a_run || overtaken)
-		sequence->filled.taken_as = UROCE_TALLIES;
+	sequence->filled.counted_as = is_late ? UROCE_COUNT_REORDERED : UROCE_COUNT_LOST;
+	uroce_count_at(analysis, flow, sequence->filled.counted_as, 1, hole.frame);
+	if (!is_recent || in_a_run || has_older_ip_id)
+		sequence->filled.counted_as = UROCE_COUNT_KINDS;
 	if (is_late)
-		return UROCE_ARRIVED_LATE;
-	uroce_tally(analysis, trace, UROCE_TALLY_RETRANSMIT);
-	return UROCE_ARRIVED_MENDING;
+		return UROCE_ARRIVED_REORDERED;
+	uroce_count(analysis, flow, UROCE_COUNT_RETRANSMIT);
+	return UROCE_ARRIVED_RESENT;
 }
 
 enum uroce_arrival
-uroce_sequence_take(struct uroce_analysis *analysis, struct uroce_trace *trace,
-		    struct uroce_sequence *sequence, uint32_t psn, uint32_t span, bool overtaken)
+uroce_sequence_take(struct uroce_analysis *analysis, struct uroce_flow *flow,
+		    struct uroce_sequence *sequence, uint32_t psn, uint32_t psns,
+		    bool has_older_ip_id)
 {
 	enum uroce_arrival arrival = UROCE_ARRIVED_NEW;
 
 	if (uroce_psn_before(psn, sequence->high))
-		arrival = take_old(analysis, trace, sequence, psn, span, overtaken);
+		arrival = take_old(analysis, flow, sequence, psn, psns, has_older_ip_id);
 	else
-		sequence->high = psn + span;
-	sequence->next = psn + span;
-	sequence->resending = arrival >= UROCE_ARRIVED_MENDING;
+		sequence->high = psn + psns;
+	sequence->next = psn + psns;
+	sequence->resending = arrival >= UROCE_ARRIVED_RESENT;
 	if (sequence->resending)
 		sequence->resent_frame = analysis->frames;
-	uroce_plot_point(analysis, trace, sequence,
+	uroce_plot_point(analysis, flow, sequence,
 			 sequence->resending ? UROCE_POINT_RESENT : UROCE_POINT_SENT, psn);
 	return arrival;
 }
 
 bool
-uroce_sequence_ask(struct uroce_sequence *sequence, uint32_t from, uint32_t to)
+uroce_sequence_request_resend(struct uroce_sequence *sequence, uint32_t from, uint32_t to)
 {
 	unsigned int first = find(sequence, from), at = first;
 
 	for (; at < sequence->hole_count && uroce_psn_before(sequence->holes[at].psn, to); at++)
-		sequence->holes[at].asked_for = true;
+		sequence->holes[at].resend_requested = true;
 	/* It is wanted again, so its next coming proves nothing about its last. */
 	if (sequence->filled.psn == from)
-		sequence->filled.taken_as = UROCE_TALLIES;
+		sequence->filled.counted_as = UROCE_COUNT_KINDS;
 	return at != first;
 }
 
 void
-uroce_sequence_confirm(struct uroce_analysis *analysis, struct uroce_trace *trace,
+uroce_sequence_confirm(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		       struct uroce_sequence *sequence, uint32_t psn)
 {
 	unsigned int whole = find(sequence, psn);
 	struct uroce_hole part;
 
 	for (unsigned int i = 0; i < whole; i++)
-		give_up(analysis, trace, &sequence->holes[i], false);
+		count_unfilled(analysis, flow, &sequence->holes[i], false);
 	remove_holes(sequence, 0, whole);
 	if (sequence->hole_count == 0 || !uroce_psn_before(sequence->holes[0].psn, psn))
 		return;
 	part = sequence->holes[0];
 	part.count = psn - part.psn;
-	give_up(analysis, trace, &part, false);
+	count_unfilled(analysis, flow, &part, false);
 	sequence->holes[0].psn = psn;
 	sequence->holes[0].count -= part.count;
 }

@@ -16,10 +16,10 @@
 #define DRAINED_NS (10 * UROCE_MS)
 
 static bool
-has_msn(const struct uroce_sighting *sighting)
+has_msn(const struct uroce_dissection *dissection)
 {
-	return (sighting->pkt.info->flags & UROCE_F_AETH) &&
-	       uroce_sighting_has_extensions(sighting);
+	return (dissection->pkt.info->flags & UROCE_F_AETH) &&
+	       uroce_dissection_has_extensions(dissection);
 }
 
 /* How far a response's MSN is beyond the highest. MSNs wrap as PSNs do. */
@@ -37,7 +37,7 @@ is_nak(const struct uroce_packet *pkt)
 }
 
 static bool
-can_answer(enum uroce_op response, enum uroce_op request)
+can_respond_to(enum uroce_op response, enum uroce_op request)
 {
 	if (response == UROCE_OP_ACK || request == UROCE_OP_UNSUPPORTED)
 		return true;
@@ -48,23 +48,23 @@ can_answer(enum uroce_op response, enum uroce_op request)
 
 /* One past the last PSN that the requests so far can have taken. */
 static uint32_t
-end_of_requests(const struct uroce_trace *trace)
+end_of_requests(const struct uroce_flow *flow)
 {
-	const struct uroce_conformance *conformance = trace->conformance;
+	const struct uroce_conformance *conformance = flow->conformance;
 	uint32_t mtu = conformance->mtu != 0 ? conformance->mtu
-					     : UROCE_MAX(conformance->least_mtu, UROCE_LEAST_MTU);
+					     : UROCE_MAX(conformance->min_mtu, UROCE_MIN_MTU);
 
-	if (!trace->has_open_read)
-		return trace->requests.high;
-	return trace->open_read.psn + (trace->open_read.length == UROCE_UNKNOWN_LENGTH
-					       ? UROCE_PSN_HALF
-					       : uroce_span_at(trace->open_read.length, mtu));
+	if (!flow->has_open_read)
+		return flow->requests.high;
+	return flow->open_read.psn + (flow->open_read.length == UROCE_UNKNOWN_LENGTH
+					      ? UROCE_PSN_HALF
+					      : uroce_read_psns(flow->open_read.length, mtu));
 }
 
 static void
-blame_ahead(struct uroce_trace *trace)
+report_ahead(struct uroce_flow *flow)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 
 	if (conformance->ahead.is_verified)
 		uroce_evidence_add(conformance->ahead.distance > FAR_PSNS
@@ -72,12 +72,12 @@ blame_ahead(struct uroce_trace *trace)
 					   : &conformance->unexpected_if_complete,
 				   1, conformance->ahead.frame);
 	conformance->ahead.frame = 0;
-	if (uroce_psn_before(trace->requests.high, trace->acked_psn))
-		trace->acked_psn = trace->requests.high;
+	if (uroce_psn_before(flow->requests.high, flow->acked_psn))
+		flow->acked_psn = flow->requests.high;
 }
 
 static bool
-is_ahead_for_no_reason(const struct uroce_conformance *conformance)
+is_ahead_unexplained(const struct uroce_conformance *conformance)
 {
 	return conformance->ahead.is_verified && conformance->ahead.distance > NEAR_PSNS &&
 	       !conformance->ahead.is_explained && !conformance->ahead.is_followed;
@@ -89,12 +89,12 @@ is_ahead_for_no_reason(const struct uroce_conformance *conformance)
  */
 static bool
 may_have_begun_in_recovery(const struct uroce_conformance *conformance,
-			   const struct uroce_sighting *sighting, uint32_t psn, uint32_t end)
+			   const struct uroce_dissection *dissection, uint32_t psn, uint32_t end)
 {
-	uint32_t messages = uroce_history_messages(conformance, conformance->lowest_psn, end);
-	uint32_t msn = conformance->has_msn ? conformance->msn
-		       : has_msn(sighting)  ? sighting->pkt.hdr.msn
-					    : UINT32_MAX;
+	uint32_t messages = uroce_request_log_messages(conformance, conformance->lowest_psn, end);
+	uint32_t msn = conformance->has_msn  ? conformance->msn
+		       : has_msn(dissection) ? dissection->pkt.hdr.msn
+					     : UINT32_MAX;
 	bool is_from_start = messages != 0 && msn <= messages &&
 			     (uroce_opcodes[conformance->requests->opcode].flags & UROCE_F_FIRST);
 
@@ -103,17 +103,17 @@ may_have_begun_in_recovery(const struct uroce_conformance *conformance,
 
 static bool
 take_ahead(const struct uroce_analysis *analysis, struct uroce_conformance *conformance,
-	   const struct uroce_sighting *sighting, uint32_t psn, uint32_t end)
+	   const struct uroce_dissection *dissection, uint32_t psn, uint32_t end)
 {
 	bool is_pending = conformance->ahead.frame != 0;
 	int64_t unseen_messages = 0;
 
 	if (is_pending && psn == conformance->ahead.psn)
-		return !is_ahead_for_no_reason(conformance);
-	if (conformance->has_msn && has_msn(sighting))
+		return !is_ahead_unexplained(conformance);
+	if (conformance->has_msn && has_msn(dissection))
 		unseen_messages =
-			(int64_t)msn_advance(conformance, &sighting->pkt) -
-			uroce_history_messages(conformance, conformance->msn_psn + 1, end);
+			(int64_t)msn_advance(conformance, &dissection->pkt) -
+			uroce_request_log_messages(conformance, conformance->msn_psn + 1, end);
 	conformance->ahead.is_followed =
 		is_pending &&
 		(conformance->ahead.is_followed || (!conformance->ahead.has_request &&
@@ -122,15 +122,15 @@ take_ahead(const struct uroce_analysis *analysis, struct uroce_conformance *conf
 	conformance->ahead.time_ns = analysis->now_ns;
 	conformance->ahead.psn = psn;
 	conformance->ahead.distance = psn - end;
-	conformance->ahead.op = sighting->pkt.info->op;
-	conformance->ahead.is_nak = is_nak(&sighting->pkt);
+	conformance->ahead.op = dissection->pkt.info->op;
+	conformance->ahead.is_nak = is_nak(&dissection->pkt);
 	conformance->has_earlier_responses |= !conformance->has_response;
 	conformance->ahead.is_explained =
 		(unseen_messages > 0 && unseen_messages <= psn - end + 1) ||
-		may_have_begun_in_recovery(conformance, sighting, psn, end);
+		may_have_begun_in_recovery(conformance, dissection, psn, end);
 	conformance->ahead.has_request = false;
-	conformance->ahead.is_verified = uroce_sighting_is_whole(sighting);
-	return !is_ahead_for_no_reason(conformance);
+	conformance->ahead.is_verified = uroce_dissection_is_whole(dissection);
+	return !is_ahead_unexplained(conformance);
 }
 
 /* Whether a response that is behind cannot be a late one, to a request from before the capture. */
@@ -141,27 +141,27 @@ is_too_late(const struct uroce_analysis *analysis, const struct uroce_conformanc
 	/* One that is merely late has the MSN of its own time. */
 	bool is_current = conformance->has_msn && msn_advance(conformance, pkt) >= 0;
 
-	if (uroce_since(analysis, conformance->behind_ns) >= DRAINED_NS)
+	if (uroce_elapsed_ns(analysis, conformance->behind_ns) >= DRAINED_NS)
 		return is_current || pkt->hdr.msn == 0;
 	return is_current && pkt->info->op == UROCE_OP_ACK &&
 	       conformance->lowest_psn - psn > NEAR_PSNS &&
-	       uroce_history_messages(conformance, conformance->lowest_psn,
-				      conformance->msn_psn + 1) != 0;
+	       uroce_request_log_messages(conformance, conformance->lowest_psn,
+					  conformance->msn_psn + 1) != 0;
 }
 
 static bool
 take_behind(const struct uroce_analysis *analysis, struct uroce_conformance *conformance,
-	    const struct uroce_sighting *sighting, uint32_t psn)
+	    const struct uroce_dissection *dissection, uint32_t psn)
 {
-	const struct uroce_packet *pkt = &sighting->pkt;
-	bool can_be_blamed = uroce_sighting_is_whole(sighting) && has_msn(sighting);
+	const struct uroce_packet *pkt = &dissection->pkt;
+	bool can_be_reported = uroce_dissection_is_whole(dissection) && has_msn(dissection);
 
-	if (can_be_blamed && conformance->has_response &&
+	if (can_be_reported && conformance->has_response &&
 	    is_too_late(analysis, conformance, pkt, psn)) {
 		uroce_evidence_add(&conformance->unexpected, 1, analysis->frames);
 		return false;
 	}
-	if (can_be_blamed && !conformance->has_response) {
+	if (can_be_reported && !conformance->has_response) {
 		conformance->behind.frame = analysis->frames;
 		conformance->behind.is_sequence_nak =
 			is_nak(pkt) && pkt->hdr.syndrome == UROCE_NAK_SEQUENCE;
@@ -172,20 +172,20 @@ take_behind(const struct uroce_analysis *analysis, struct uroce_conformance *con
 }
 
 static bool
-take_within(const struct uroce_analysis *analysis, struct uroce_trace *trace,
-	    const struct uroce_sighting *sighting, uint32_t psn)
+take_within(const struct uroce_analysis *analysis, struct uroce_flow *flow,
+	    const struct uroce_dissection *dissection, uint32_t psn)
 {
-	struct uroce_conformance *conformance = trace->conformance;
-	const struct uroce_packet *pkt = &sighting->pkt;
+	struct uroce_conformance *conformance = flow->conformance;
+	const struct uroce_packet *pkt = &dissection->pkt;
 	const struct uroce_seen_request *request =
-		pkt->info->op != UROCE_OP_ACK && uroce_sighting_is_whole(sighting)
-			? uroce_history_find(conformance, psn)
+		pkt->info->op != UROCE_OP_ACK && uroce_dissection_is_whole(dissection)
+			? uroce_request_log_find(conformance, psn)
 			: NULL;
 
 	/* After a reused PSN, this may answer the second request. */
-	if (request != NULL && !can_answer(pkt->info->op, uroce_opcodes[request->opcode].op) &&
+	if (request != NULL && !can_respond_to(pkt->info->op, uroce_opcodes[request->opcode].op) &&
 	    !uroce_may_be_damaged(analysis, request->is_verified) &&
-	    trace->tallies[UROCE_TALLY_REUSED] == 0) {
+	    flow->counters[UROCE_COUNT_REUSED] == 0) {
 		uroce_evidence_add(&conformance->unexpected, 1, analysis->frames);
 		return false;
 	}
@@ -195,12 +195,12 @@ take_within(const struct uroce_analysis *analysis, struct uroce_trace *trace,
 	    (uroce_psn_before(psn + conformance->ahead.is_nak, conformance->ahead.psn) ||
 	     (psn == conformance->ahead.psn && !conformance->ahead.is_explained &&
 	      !conformance->ahead.is_nak && !is_nak(pkt))))
-		blame_ahead(trace);
+		report_ahead(flow);
 	if (!conformance->has_response)
 		conformance->behind_ns = analysis->now_ns;
 	conformance->has_response = true;
 	conformance->has_failed |= is_nak(pkt) && pkt->hdr.syndrome > UROCE_NAK_SEQUENCE;
-	if (has_msn(sighting) && (!conformance->has_msn || msn_advance(conformance, pkt) >= 0)) {
+	if (has_msn(dissection) && (!conformance->has_msn || msn_advance(conformance, pkt) >= 0)) {
 		conformance->has_msn = true;
 		conformance->msn = pkt->hdr.msn;
 		conformance->msn_psn = psn - is_nak(pkt);
@@ -209,28 +209,28 @@ take_within(const struct uroce_analysis *analysis, struct uroce_trace *trace,
 }
 
 bool
-uroce_unexpected_on_response(struct uroce_analysis *analysis, struct uroce_trace *trace,
-			     const struct uroce_sighting *sighting, uint32_t psn)
+uroce_unexpected_on_response(struct uroce_analysis *analysis, struct uroce_flow *flow,
+			     const struct uroce_dissection *dissection, uint32_t psn)
 {
-	const struct uroce_packet *pkt = &sighting->pkt;
-	uint32_t end = end_of_requests(trace);
+	const struct uroce_packet *pkt = &dissection->pkt;
+	uint32_t end = end_of_requests(flow);
 
 	if (!uroce_psn_before(psn, end))
-		return take_ahead(analysis, trace->conformance, sighting, psn, end);
-	if (!uroce_psn_before(psn, trace->conformance->lowest_psn))
-		return take_within(analysis, trace, sighting, psn);
+		return take_ahead(analysis, flow->conformance, dissection, psn, end);
+	if (!uroce_psn_before(psn, flow->conformance->lowest_psn))
+		return take_within(analysis, flow, dissection, psn);
 	/* A responder that has had nothing yet may acknowledge the PSN before the first. */
-	if (psn + 1 == trace->conformance->lowest_psn && pkt->info->op == UROCE_OP_ACK &&
+	if (psn + 1 == flow->conformance->lowest_psn && pkt->info->op == UROCE_OP_ACK &&
 	    !is_nak(pkt))
 		return true;
-	return take_behind(analysis, trace->conformance, sighting, psn);
+	return take_behind(analysis, flow->conformance, dissection, psn);
 }
 
 void
-uroce_unexpected_on_request(const struct uroce_analysis *analysis, struct uroce_trace *trace,
+uroce_unexpected_on_request(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 			    const struct uroce_packet *pkt, uint32_t psn)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 
 	if (conformance->ahead.frame == 0)
 		return;
@@ -242,37 +242,38 @@ uroce_unexpected_on_request(const struct uroce_analysis *analysis, struct uroce_
 	}
 	/* A mirror port can put a response before its request, but not by much. */
 	if (!conformance->ahead.is_followed &&
-	    (uroce_since(analysis, conformance->ahead.time_ns) >= UROCE_LONGEST_REORDER_NS ||
-	     (psn == conformance->ahead.psn && !can_answer(conformance->ahead.op, pkt->info->op))))
-		blame_ahead(trace);
+	    (uroce_elapsed_ns(analysis, conformance->ahead.time_ns) >= UROCE_MAX_REORDER_NS ||
+	     (psn == conformance->ahead.psn &&
+	      !can_respond_to(conformance->ahead.op, pkt->info->op))))
+		report_ahead(flow);
 }
 
 void
-uroce_unexpected_settle(struct uroce_analysis *analysis, struct uroce_trace *trace)
+uroce_unexpected_finish(struct uroce_analysis *analysis, struct uroce_flow *flow)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 	/* Had the requester sent the earlier PSN, it would have gone back to that, or past it. */
 	bool is_ignored = conformance->behind.frame != 0 && !conformance->has_response &&
-			  trace->stuck.tries != 0 && trace->stuck.psn == conformance->lowest_psn &&
-			  trace->tallies[UROCE_TALLY_TIMEOUT] != 0 &&
-			  trace->tallies[UROCE_TALLY_GAP] == 0 &&
-			  trace->stuck.frames[1] > conformance->behind.frame;
+			  flow->stuck.tries != 0 && flow->stuck.psn == conformance->lowest_psn &&
+			  flow->counters[UROCE_COUNT_TIMEOUT] != 0 &&
+			  flow->counters[UROCE_COUNT_GAP] == 0 &&
+			  flow->stuck.frames[1] > conformance->behind.frame;
 
 	if (is_ignored)
 		uroce_evidence_add(&conformance->unexpected, 1, conformance->behind.frame);
-	if (conformance->ahead.frame != 0 && is_ahead_for_no_reason(conformance) &&
-	    !uroce_psn_before(conformance->ahead.psn, end_of_requests(trace)))
+	if (conformance->ahead.frame != 0 && is_ahead_unexplained(conformance) &&
+	    !uroce_psn_before(conformance->ahead.psn, end_of_requests(flow)))
 		uroce_evidence_add(&conformance->unexpected_if_complete, 1,
 				   conformance->ahead.frame);
 	if (conformance->unexpected.count + conformance->unexpected_if_complete.count == 0 ||
-	    !uroce_trace_has_sure_partner(analysis, trace))
+	    !uroce_flow_partner_is_certain(analysis, flow))
 		return;
 	if (is_ignored && conformance->behind.is_sequence_nak &&
-	    trace->tallies[UROCE_TALLY_LOST] != 0)
-		uroce_tally_retract(analysis, trace, UROCE_TALLY_LOST);
-	uroce_tally_evidence(analysis, trace->partner, UROCE_TALLY_UNEXPECTED,
+	    flow->counters[UROCE_COUNT_LOST] != 0)
+		uroce_uncount(analysis, flow, UROCE_COUNT_LOST);
+	uroce_count_evidence(analysis, flow->partner, UROCE_COUNT_UNEXPECTED,
 			     &conformance->unexpected);
-	if (trace->tallies[UROCE_TALLY_MISSED] + trace->tallies[UROCE_TALLY_UNDECIDED] == 0)
-		uroce_tally_evidence(analysis, trace->partner, UROCE_TALLY_UNEXPECTED,
+	if (flow->counters[UROCE_COUNT_MISSED] + flow->counters[UROCE_COUNT_UNDECIDED] == 0)
+		uroce_count_evidence(analysis, flow->partner, UROCE_COUNT_UNEXPECTED,
 				     &conformance->unexpected_if_complete);
 }

@@ -2,8 +2,8 @@
 
 sources = files(
         'error.c',
-        'kept_error.c',
         'names.c',
         'quota.c',
+        'saved_error.c',
         'table.c',
 )

@@ -5,8 +5,8 @@
 
 #define NEXT_ICMP 1
 #define NEXT_ICMP6 58
-#define USUAL_HOPS 64
-#define ND_HOPS 255 /* shows that no router has passed the message on */
+#define DEFAULT_HOP_LIMIT 64
+#define ND_HOP_LIMIT 255 /* shows that no router has passed the message on */
 #define ND_SOLICITED 0x40
 #define ND_OVERRIDE 0x20
 
@@ -69,7 +69,7 @@ uroce_icmp_input(struct uroce_ip *ip, const struct uroce_ip_frame *in)
 		return false;
 	dest = uroce_gid_from_ipv4(header + UROCE_IPV4_DEST);
 	len = uroce_get16(header + UROCE_IPV4_LENGTH);
-	if (uroce_ip_own(ip, &dest, in->vlan) == NULL || len < UROCE_IPV4_LEN + ECHO_LEN ||
+	if (uroce_ip_find_own(ip, &dest, in->vlan) == NULL || len < UROCE_IPV4_LEN + ECHO_LEN ||
 	    len > in->len || checksum(0, header, UROCE_IPV4_LEN) != 0 ||
 	    checksum(0, header + UROCE_IPV4_LEN, len - UROCE_IPV4_LEN) != 0)
 		return false;
@@ -77,7 +77,7 @@ uroce_icmp_input(struct uroce_ip *ip, const struct uroce_ip_frame *in)
 	memcpy(packet, header, len);
 	memcpy(packet + UROCE_IPV4_SOURCE, header + UROCE_IPV4_DEST, 4);
 	memcpy(packet + UROCE_IPV4_DEST, header + UROCE_IPV4_SOURCE, 4);
-	packet[UROCE_IPV4_TTL] = USUAL_HOPS;
+	packet[UROCE_IPV4_TTL] = DEFAULT_HOP_LIMIT;
 	uroce_put16(packet + UROCE_IPV4_CHECKSUM, 0);
 	uroce_put16(packet + UROCE_IPV4_CHECKSUM, checksum(0, packet, UROCE_IPV4_LEN));
 	uroce_put32(echo, ECHO_REPLY);
@@ -97,7 +97,7 @@ send6(struct uroce_ip *ip, const struct uroce_address *from, const union ibv_gid
 	uroce_put32(packet, UINT32_C(6) << 28);
 	uroce_put16(packet + UROCE_IPV6_LENGTH, len);
 	packet[UROCE_IPV6_NEXT] = NEXT_ICMP6;
-	packet[UROCE_IPV6_HOPS] = message[0] == ECHO6_REPLY ? USUAL_HOPS : ND_HOPS;
+	packet[UROCE_IPV6_HOPS] = message[0] == ECHO6_REPLY ? DEFAULT_HOP_LIMIT : ND_HOP_LIMIT;
 	memcpy(packet + UROCE_IPV6_SOURCE, &from->gid, sizeof(*to));
 	memcpy(packet + UROCE_IPV6_DEST, to, sizeof(*to));
 	uroce_put16(message + CHECKSUM, 0);
@@ -126,18 +126,18 @@ send_discovery(struct uroce_ip *ip, const struct uroce_address *from, const unio
 }
 
 void
-uroce_icmp6_ask(struct uroce_ip *ip, const struct uroce_address *own, const union ibv_gid *target,
-		enum uroce_ip_question question)
+uroce_icmp6_query(struct uroce_ip *ip, const struct uroce_address *own, const union ibv_gid *target,
+		  enum uroce_ip_query query)
 {
 	union ibv_gid solicited = {.raw = {0xff, 0x02, [11] = 1, 0xff, target->raw[13],
 					   target->raw[14], target->raw[15]}};
-	const struct uroce_address nobody = {.vlan = own->vlan};
+	const struct uroce_address unspecified = {.vlan = own->vlan};
 
-	if (question == UROCE_ANNOUNCE)
+	if (query == UROCE_QUERY_ANNOUNCE)
 		send_discovery(ip, own, &all_nodes, NULL, target, ND_OVERRIDE);
 	else
-		send_discovery(ip, question == UROCE_ASK_RIVALS ? &nobody : own, &solicited, NULL,
-			       target, 0);
+		send_discovery(ip, query == UROCE_QUERY_PROBE ? &unspecified : own, &solicited,
+			       NULL, target, 0);
 }
 
 /* The MAC address in that option, or else the frame's. */
@@ -165,17 +165,17 @@ on_discovery(struct uroce_ip *ip, const struct uroce_ip_frame *in, const union i
 	if (uroce_gid_is_ipv4(&target))
 		return false;
 	if (message[0] == ADVERTISEMENT) {
-		if (uroce_ip_dispute(ip, &target, in))
+		if (uroce_ip_check_conflict(ip, &target, in))
 			return true;
 		uroce_ip_learn(ip, &target, in->vlan, mac_in(in, len, TARGET_MAC_OPTION), false);
 		return false;
 	}
-	own = uroce_ip_own(ip, &target, in->vlan);
+	own = uroce_ip_find_own(ip, &target, in->vlan);
 	if (own == NULL)
 		return false;
 	uroce_ip_learn(ip, source, in->vlan, mac_in(in, len, SOURCE_MAC_OPTION), true);
 	if (uroce_gid_is_unspecified(source))
-		uroce_icmp6_ask(ip, own, &target, UROCE_ANNOUNCE);
+		uroce_icmp6_query(ip, own, &target, UROCE_QUERY_ANNOUNCE);
 	else
 		send_discovery(ip, own, source, in->sender_mac, &target,
 			       ND_SOLICITED | ND_OVERRIDE);
@@ -200,9 +200,9 @@ uroce_icmp6_input(struct uroce_ip *ip, const struct uroce_ip_frame *in)
 	    checksum6(in->data, len) != 0 || uroce_gid_is_ipv4(&source) || uroce_gid_is_ipv4(&dest))
 		return false;
 	if (message[0] == SOLICITATION || message[0] == ADVERTISEMENT)
-		return len >= ND_LEN && in->data[UROCE_IPV6_HOPS] == ND_HOPS &&
+		return len >= ND_LEN && in->data[UROCE_IPV6_HOPS] == ND_HOP_LIMIT &&
 		       on_discovery(ip, in, &source, len);
-	own = uroce_ip_own(ip, &dest, in->vlan);
+	own = uroce_ip_find_own(ip, &dest, in->vlan);
 	if (message[0] != ECHO6_REQUEST || own == NULL)
 		return false;
 	memcpy(packet + UROCE_IPV6_LEN, message, len);

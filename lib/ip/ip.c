@@ -6,12 +6,12 @@
 #include "base/error.h"
 #include "ip/ip_pvt.h"
 
-#define FRESH_NS (30 * UROCE_SECOND)
-#define ASK_EVERY_NS (200 * UROCE_MS)
-#define MOST_UNANSWERED 3
+#define REACHABLE_NS (30 * UROCE_SECOND)
+#define SOLICIT_INTERVAL_NS (200 * UROCE_MS)
+#define MAX_SOLICITATIONS 3
 
 const struct uroce_address *
-uroce_ip_own(const struct uroce_ip *ip, const union ibv_gid *gid, uint16_t vlan)
+uroce_ip_find_own(const struct uroce_ip *ip, const union ibv_gid *gid, uint16_t vlan)
 {
 	for (uint32_t i = 0; i < ip->address_count; i++)
 		if (ip->addresses[i].vlan == vlan && uroce_gid_equal(&ip->addresses[i].gid, gid))
@@ -20,13 +20,14 @@ uroce_ip_own(const struct uroce_ip *ip, const union ibv_gid *gid, uint16_t vlan)
 }
 
 bool
-uroce_ip_dispute(struct uroce_ip *ip, const union ibv_gid *gid, const struct uroce_ip_frame *in)
+uroce_ip_check_conflict(struct uroce_ip *ip, const union ibv_gid *gid,
+			const struct uroce_ip_frame *in)
 {
-	const struct uroce_address *own = uroce_ip_own(ip, gid, in->vlan);
+	const struct uroce_address *own = uroce_ip_find_own(ip, gid, in->vlan);
 
 	if (own != NULL && memcmp(in->sender_mac, ip->mac, UROCE_MAC_LEN) != 0) {
-		ip->claimed = own;
-		memcpy(ip->rival, in->sender_mac, UROCE_MAC_LEN);
+		ip->conflict_address = own;
+		memcpy(ip->conflict_mac, in->sender_mac, UROCE_MAC_LEN);
 	}
 	return own != NULL;
 }
@@ -92,24 +93,25 @@ find_neighbour(struct uroce_ip *ip, const union ibv_gid *gid, uint16_t vlan, boo
 
 void
 uroce_ip_learn(struct uroce_ip *ip, const union ibv_gid *gid, uint16_t vlan, const uint8_t *mac,
-	       bool wants_us)
+	       bool create)
 {
 	struct uroce_neighbour *neighbour = uroce_gid_is_unspecified(gid) || (mac[0] & 1)
 						    ? NULL
-						    : find_neighbour(ip, gid, vlan, wants_us);
+						    : find_neighbour(ip, gid, vlan, create);
 
 	if (neighbour != NULL) {
 		memcpy(neighbour->mac, mac, UROCE_MAC_LEN);
-		neighbour->heard_ns = ip->now_ns;
-		neighbour->unanswered = 0;
+		neighbour->confirmed_ns = ip->now_ns;
+		neighbour->solicitations = 0;
 	}
 }
 
 static void
-ask(struct uroce_ip *ip, const struct uroce_address *own, const union ibv_gid *target,
-    enum uroce_ip_question question)
+send_query(struct uroce_ip *ip, const struct uroce_address *own, const union ibv_gid *target,
+	   enum uroce_ip_query query)
 {
-	(uroce_gid_is_ipv4(&own->gid) ? uroce_arp_ask : uroce_icmp6_ask)(ip, own, target, question);
+	(uroce_gid_is_ipv4(&own->gid) ? uroce_arp_query : uroce_icmp6_query)(ip, own, target,
+									     query);
 }
 
 static const union ibv_gid *
@@ -139,15 +141,16 @@ uroce_ip_resolve(struct uroce_ip *ip, const struct uroce_address *source, const 
 	neighbour = find_neighbour(ip, hop, source->vlan, true);
 	neighbour->used_ns = ip->now_ns;
 	/* As on Linux, an old answer serves while it is being checked. */
-	if ((neighbour->heard_ns == 0 || ip->now_ns - neighbour->heard_ns > FRESH_NS) &&
-	    (neighbour->asked_ns == 0 || ip->now_ns - neighbour->asked_ns >= ASK_EVERY_NS)) {
-		neighbour->asked_ns = ip->now_ns;
-		if (neighbour->unanswered++ >= MOST_UNANSWERED)
-			neighbour->heard_ns = 0;
-		ask(ip, source, hop, UROCE_ASK_NEIGHBOUR);
+	if ((neighbour->confirmed_ns == 0 || ip->now_ns - neighbour->confirmed_ns > REACHABLE_NS) &&
+	    (neighbour->solicited_ns == 0 ||
+	     ip->now_ns - neighbour->solicited_ns >= SOLICIT_INTERVAL_NS)) {
+		neighbour->solicited_ns = ip->now_ns;
+		if (neighbour->solicitations++ >= MAX_SOLICITATIONS)
+			neighbour->confirmed_ns = 0;
+		send_query(ip, source, hop, UROCE_QUERY_RESOLVE);
 	}
-	if (neighbour->heard_ns == 0)
-		return uroce_fail_silent(hop);
+	if (neighbour->confirmed_ns == 0)
+		return uroce_fail_unresolved(hop);
 	memcpy(mac, neighbour->mac, UROCE_MAC_LEN);
 	return 0;
 }
@@ -156,18 +159,18 @@ void
 uroce_ip_probe(struct uroce_ip *ip)
 {
 	for (uint32_t i = 0; i < ip->address_count; i++)
-		ask(ip, &ip->addresses[i], &ip->addresses[i].gid, UROCE_ASK_RIVALS);
+		send_query(ip, &ip->addresses[i], &ip->addresses[i].gid, UROCE_QUERY_PROBE);
 }
 
 void
 uroce_ip_announce(struct uroce_ip *ip)
 {
 	for (uint32_t i = 0; i < ip->address_count; i++)
-		ask(ip, &ip->addresses[i], &ip->addresses[i].gid, UROCE_ANNOUNCE);
+		send_query(ip, &ip->addresses[i], &ip->addresses[i].gid, UROCE_QUERY_ANNOUNCE);
 }
 
 int
-uroce_fail_silent(const union ibv_gid *hop)
+uroce_fail_unresolved(const union ibv_gid *hop)
 {
 	return uroce_fail(EINPROGRESS,
 			  "%s does not answer %s: check that it is up, and on this link and VLAN",

@@ -19,13 +19,13 @@ struct uroce_neighbour {
 	union ibv_gid gid;
 	uint16_t vlan;
 	uint8_t mac[UROCE_MAC_LEN];
-	uint64_t used_ns;  /* 0 in a free entry */
-	uint64_t heard_ns; /* 0 until `mac` is known */
-	uint64_t asked_ns;
-	uint32_t unanswered;
+	uint64_t used_ns;      /* 0 in a free entry */
+	uint64_t confirmed_ns; /* 0 until `mac` is known */
+	uint64_t solicited_ns;
+	uint32_t solicitations;
 };
 
-/* The caller zeroes it, and fills in all that comes before `claimed`. */
+/* The caller zeroes it, and fills in all that comes before `conflict_address`. */
 struct uroce_ip {
 	void (*send)(struct uroce_ip *ip, const uint8_t *frame, uint32_t len);
 	uint64_t now_ns; /* before each call; never 0 */
@@ -35,9 +35,9 @@ struct uroce_ip {
 	uint32_t gateway_count;
 	union ibv_gid gateways[UROCE_MAX_GATEWAYS];
 
-	/* One of our addresses that the host at `rival` says is its own; or NULL. */
-	const struct uroce_address *claimed;
-	uint8_t rival[UROCE_MAC_LEN];
+	/* One of our addresses that the host at `conflict_mac` says is its own; or NULL. */
+	const struct uroce_address *conflict_address;
+	uint8_t conflict_mac[UROCE_MAC_LEN];
 	struct uroce_neighbour neighbours[UROCE_NEIGHBOUR_SETS][UROCE_NEIGHBOUR_WAYS];
 };
 
@@ -50,9 +50,9 @@ int uroce_ip_resolve(struct uroce_ip *ip, const struct uroce_address *source,
 		     const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN]);
 
 /* Fails with EINPROGRESS, and the reason that stands if the next hop never answers. */
-int uroce_fail_silent(const union ibv_gid *hop);
+int uroce_fail_unresolved(const union ibv_gid *hop);
 
-/* Asks whether another host has one of the addresses. An answer shows in `claimed`. */
+/* Asks whether another host has one of the addresses. An answer shows in `conflict_address`. */
 void uroce_ip_probe(struct uroce_ip *ip);
 
 /* Tells the neighbours, which may remember another MAC address for them, that they are ours. */

@@ -18,32 +18,32 @@ struct uroce_ip_frame {
 	uint16_t vlan;
 };
 
-enum uroce_ip_question {
-	UROCE_ASK_NEIGHBOUR,
-	UROCE_ASK_RIVALS, /* for our own address, from none */
-	UROCE_ANNOUNCE,
+enum uroce_ip_query {
+	UROCE_QUERY_RESOLVE,
+	UROCE_QUERY_PROBE, /* for our own address, from none */
+	UROCE_QUERY_ANNOUNCE,
 };
 
 /* Our address on that VLAN, or NULL. */
-const struct uroce_address *uroce_ip_own(const struct uroce_ip *ip, const union ibv_gid *gid,
-					 uint16_t vlan);
+const struct uroce_address *uroce_ip_find_own(const struct uroce_ip *ip, const union ibv_gid *gid,
+					      uint16_t vlan);
 /* Notes a rival, if `gid` is ours. Returns whether it is. */
-bool uroce_ip_dispute(struct uroce_ip *ip, const union ibv_gid *gid,
-		      const struct uroce_ip_frame *in);
+bool uroce_ip_check_conflict(struct uroce_ip *ip, const union ibv_gid *gid,
+			     const struct uroce_ip_frame *in);
 /* Sends `len` bytes, of at most a link's MTU, behind an Ethernet header. */
 void uroce_ip_send(struct uroce_ip *ip, const uint8_t *to_mac, uint16_t vlan, uint16_t type,
 		   const uint8_t *data, uint32_t len);
-/* A stranger gets an entry only if it `wants_us`, so that chatter cannot push out those in use. */
+/* A stranger gets an entry only if it `create`, so that chatter cannot push out those in use. */
 void uroce_ip_learn(struct uroce_ip *ip, const union ibv_gid *gid, uint16_t vlan,
-		    const uint8_t *mac, bool wants_us);
+		    const uint8_t *mac, bool create);
 
 bool uroce_arp_input(struct uroce_ip *ip, const struct uroce_ip_frame *in);
-void uroce_arp_ask(struct uroce_ip *ip, const struct uroce_address *own,
-		   const union ibv_gid *target, enum uroce_ip_question question);
+void uroce_arp_query(struct uroce_ip *ip, const struct uroce_address *own,
+		     const union ibv_gid *target, enum uroce_ip_query query);
 
 bool uroce_icmp_input(struct uroce_ip *ip, const struct uroce_ip_frame *in);
 bool uroce_icmp6_input(struct uroce_ip *ip, const struct uroce_ip_frame *in);
-void uroce_icmp6_ask(struct uroce_ip *ip, const struct uroce_address *own,
-		     const union ibv_gid *target, enum uroce_ip_question question);
+void uroce_icmp6_query(struct uroce_ip *ip, const struct uroce_address *own,
+		       const union ibv_gid *target, enum uroce_ip_query query);
 
 #endif

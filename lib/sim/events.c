@@ -12,17 +12,17 @@ sooner(const struct uroce_sim_event *a, const struct uroce_sim_event *b)
 }
 
 void
-uroce_sim_plan(struct uroce_sim_host *host, enum uroce_sim_happening what, uint64_t at_ns,
-	       struct uroce_sim_frame *frame)
+uroce_sim_schedule(struct uroce_sim_host *host, enum uroce_sim_event_type type, uint64_t at_ns,
+		   struct uroce_sim_frame *frame)
 {
 	struct uroce_sim *sim = host->sim;
 	struct uroce_sim_event event = {
-		at_ns, (uint64_t)what << UROCE_SIM_SERIAL_BITS | sim->serial++, host, frame};
+		at_ns, (uint64_t)type << UROCE_SIM_SERIAL_BITS | sim->serial++, host, frame};
 	size_t hole = sim->event_count++;
 
-	if (hole == sim->event_room) {
-		sim->event_room = UROCE_MAX(2 * hole, UROCE_BURST);
-		sim->events = reallocarray(sim->events, sim->event_room, sizeof(event));
+	if (hole == sim->event_capacity) {
+		sim->event_capacity = UROCE_MAX(2 * hole, UROCE_BURST);
+		sim->events = reallocarray(sim->events, sim->event_capacity, sizeof(event));
 		if (sim->events == NULL)
 			abort();
 	}
@@ -32,7 +32,7 @@ uroce_sim_plan(struct uroce_sim_host *host, enum uroce_sim_happening what, uint6
 }
 
 struct uroce_sim_event
-uroce_sim_take_event(struct uroce_sim *sim)
+uroce_sim_pop_event(struct uroce_sim *sim)
 {
 	struct uroce_sim_event soonest = sim->events[0], last = sim->events[--sim->event_count];
 	size_t hole = 0;

@@ -10,13 +10,13 @@
 
 #define MESSAGE (64 * 1024)
 #define DEPTH 64
-#define READS_AT_ONCE 16
+#define READ_DEPTH 16
 /* Programs post, and the queue is looked at, this often. It is a multiple of no timer's period. */
 #define SLICE_NS 37000
-#define HOST_RING 256	  /* a quarter of what a sender may have in flight */
+#define RX_RING_SIZE 256  /* a quarter of what a sender may have in flight */
 #define BURST_BYTES 16384 /* what a host's NIC takes at once, and so sends after a pause */
 #define TIMEOUT_67_MS 14
-#define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
+#define ACCESS_FLAGS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 
 struct side {
 	struct uroce_sim_host *host;
@@ -36,7 +36,7 @@ struct flow {
 
 struct run {
 	const struct uroce_experiment *plan;
-	struct uroce_findings *findings;
+	struct uroce_experiment_results *results;
 	struct uroce_sim *sim;
 	struct side receiver;
 	struct flow *flows;
@@ -60,10 +60,10 @@ open_side(struct run *run, struct side *side, uint32_t number, uint64_t delay_ns
 	snprintf(address, sizeof(address), "10.0.%u.%u", (number + 1) / 256, (number + 1) % 256);
 	snprintf(tuning, sizeof(tuning), "%s %s", plan->tuning,
 		 number != 0 && plan->sender_tuning != NULL ? plan->sender_tuning : "");
-	if (number == plan->probes_sender)
-		conf.probe = plan->probe;
+	if (number == plan->captures_sender)
+		conf.capture = plan->capture;
 	if (number == 0 && plan->receiver_gbps > 0) {
-		conf.ring = HOST_RING;
+		conf.rx_ring_size = RX_RING_SIZE;
 		conf.frame_ns = plan->mtu * 8 / plan->receiver_gbps;
 	}
 	if ((side->host = uroce_sim_add_host(run->sim, &conf)) == NULL ||
@@ -74,7 +74,7 @@ open_side(struct run *run, struct side *side, uint32_t number, uint64_t delay_ns
 	 * run. */
 	side->mr = uroce_reg_mr_iova(side->pd, run->memory,
 				     (number == 0 ? plan->senders + 1 : 1) * (size_t)MESSAGE, 0,
-				     RIGHTS);
+				     ACCESS_FLAGS);
 	return side->mr != NULL ? 0 : errno;
 }
 
@@ -82,7 +82,7 @@ static int
 connect_qp(const struct uroce_experiment *plan, struct ibv_qp *qp, const struct ibv_qp *peer)
 {
 	struct uroce_endpoint local = {.mtu = IBV_MTU_256 + __builtin_ctz(plan->mtu / 256),
-				       .rd_atomic = READS_AT_ONCE},
+				       .rd_atomic = READ_DEPTH},
 			      remote = local;
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_SQD,
@@ -128,21 +128,21 @@ static int
 set_up(struct run *run)
 {
 	const struct uroce_experiment *plan = run->plan;
-	struct uroce_switch_conf *fabric = &uroce_sim_switch(run->sim)->conf;
+	struct uroce_switch_conf *conf = &uroce_sim_switch(run->sim)->conf;
 	uint64_t receiver_ns = plan->min_rtt_ns / 4;
 	int error = open_side(run, &run->receiver, 0, receiver_ns);
 
-	*fabric = plan->fabric;
+	*conf = plan->switch_conf;
 	/* What is on the link when a pause leaves, what follows until it arrives, and a burst. */
-	fabric->headroom = (uint64_t)(plan->gbps / 8 * (double)plan->most_trip_ns) + BURST_BYTES +
-			   3 * UROCE_MAX_FRAME;
+	conf->headroom = (uint64_t)(plan->gbps / 8 * (double)plan->max_rtt_ns) + BURST_BYTES +
+			 3 * UROCE_MAX_FRAME;
 	for (uint32_t at = 0; at < MESSAGE; at++)
 		run->memory[at] = 1 + at % 251;
 	for (uint32_t i = 0; error == 0 && i < plan->senders; i++) {
-		uint64_t trip_ns = plan->min_rtt_ns + (plan->most_trip_ns - plan->min_rtt_ns) * i /
-							      UROCE_MAX(plan->senders - 1, 1);
+		uint64_t rtt_ns = plan->min_rtt_ns + (plan->max_rtt_ns - plan->min_rtt_ns) * i /
+							     UROCE_MAX(plan->senders - 1, 1);
 
-		error = open_side(run, &run->flows[i].sender, i + 1, trip_ns / 2 - receiver_ns);
+		error = open_side(run, &run->flows[i].sender, i + 1, rtt_ns / 2 - receiver_ns);
 		if (error == 0)
 			error = open_flow(run, &run->flows[i]);
 	}
@@ -151,16 +151,16 @@ set_up(struct run *run)
 
 /* Returns the messages that have completed. */
 static uint32_t
-tend(const struct run *run, struct flow *flow, bool active)
+poll_and_post(const struct run *run, struct flow *flow, bool active)
 {
-	uint64_t place = (flow - run->flows + 1) * MESSAGE;
+	uint64_t offset = (flow - run->flows + 1) * MESSAGE;
 	bool reads = run->plan->reads;
-	struct ibv_sge sge = {reads ? place : 0, MESSAGE,
+	struct ibv_sge sge = {reads ? offset : 0, MESSAGE,
 			      (reads ? run->receiver : flow->sender).mr->lkey};
 	struct ibv_send_wr wr = {.sg_list = &sge,
 				 .num_sge = 1,
 				 .opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-				 .wr.rdma = {reads ? 0 : place,
+				 .wr.rdma = {reads ? 0 : offset,
 					     (reads ? flow->sender : run->receiver).mr->rkey}},
 			   *bad;
 	uint32_t done = 0;
@@ -194,59 +194,59 @@ counter(const struct side *side, const char *name)
 }
 
 static void
-add_recovery(struct uroce_findings *findings, const struct side *side)
+add_recovery(struct uroce_experiment_results *results, const struct side *side)
 {
-	findings->retransmits += counter(side, "retransmits");
-	findings->naks += counter(side, "rx_naks");
-	findings->timeouts +=
+	results->retransmits += counter(side, "retransmits");
+	results->naks += counter(side, "rx_naks");
+	results->timeouts +=
 		counter(side, "local_ack_timeout_err") + counter(side, "roce_adp_retrans");
 }
 
 static void
-sum_up(const struct run *run, double counted_ns)
+summarize(const struct run *run, double counted_ns)
 {
-	const struct uroce_switch *fabric = uroce_sim_switch(run->sim);
-	struct uroce_findings *findings = run->findings;
+	const struct uroce_switch *sw = uroce_sim_switch(run->sim);
+	struct uroce_experiment_results *results = run->results;
 	double squares = 0;
 
-	findings->drops = fabric->drops + uroce_sim_totals(run->receiver.host).overflows;
-	findings->marks = fabric->marks;
-	findings->pauses = fabric->pauses;
-	findings->cnps = counter(&run->receiver, "np_cnp_sent");
-	findings->lost_back = uroce_sim_totals(run->receiver.host).lost;
-	add_recovery(findings, &run->receiver);
-	findings->min_flow_gbps = run->plan->gbps;
-	findings->verified = true;
+	results->drops = sw->drops + uroce_sim_totals(run->receiver.host).overflows;
+	results->marks = sw->marks;
+	results->pauses = sw->pauses;
+	results->cnps = counter(&run->receiver, "np_cnp_sent");
+	results->lost_back = uroce_sim_totals(run->receiver.host).lost;
+	add_recovery(results, &run->receiver);
+	results->min_flow_gbps = run->plan->gbps;
+	results->verified = true;
 	for (uint32_t i = 0; i < run->plan->senders; i++) {
 		const struct flow *flow = &run->flows[i];
 		double gbps = (double)flow->counted * MESSAGE * 8 / counted_ns;
 
-		findings->goodput_gbps += gbps;
+		results->goodput_gbps += gbps;
 		squares += gbps * gbps;
-		findings->min_flow_gbps = UROCE_MIN(findings->min_flow_gbps, gbps);
-		findings->lost += uroce_sim_totals(flow->sender.host).lost;
-		add_recovery(findings, &flow->sender);
-		findings->failed_qps += flow->failed;
+		results->min_flow_gbps = UROCE_MIN(results->min_flow_gbps, gbps);
+		results->lost += uroce_sim_totals(flow->sender.host).lost;
+		add_recovery(results, &flow->sender);
+		results->failed_qps += flow->failed;
 		if (flow->done != 0 &&
 		    memcmp(run->memory, run->memory + (i + 1) * (size_t)MESSAGE, MESSAGE) != 0)
-			findings->verified = false;
+			results->verified = false;
 	}
 	if (squares > 0)
-		findings->fairness = findings->goodput_gbps * findings->goodput_gbps /
-				     (squares * run->plan->senders);
+		results->fairness = results->goodput_gbps * results->goodput_gbps /
+				    (squares * run->plan->senders);
 }
 
 static void
 measure(struct run *run, uint64_t slices)
 {
 	const struct uroce_experiment *plan = run->plan;
-	struct uroce_findings *findings = run->findings;
+	struct uroce_experiment_results *results = run->results;
 	uint64_t first = plan->staggered ? 0 : slices / 2, each = slices / UROCE_SAMPLES;
 	uint64_t slice_ns = plan->duration_ns / slices;
 	double busy_ns = 0;
 
 	for (uint32_t i = 0; !plan->staggered && i < plan->senders; i++)
-		tend(run, &run->flows[i], true);
+		poll_and_post(run, &run->flows[i], true);
 	for (uint64_t slice = 0; slice < slices; slice++) {
 		uint64_t step = slice * (2 * plan->senders - 1) / slices;
 
@@ -254,31 +254,32 @@ measure(struct run *run, uint64_t slices)
 			busy_ns = uroce_sim_totals(run->receiver.host).downlink_ns;
 		uroce_sim_run(run->sim, slice_ns);
 		run->depths[slice] = (double)uroce_sim_totals(run->receiver.host).queued / 1024;
-		findings->queue_kb[slice / each] += run->depths[slice] / (double)each;
+		results->queue_kb[slice / each] += run->depths[slice] / (double)each;
 		for (uint32_t i = 0; i < plan->senders; i++) {
-			uint32_t done =
-				tend(run, &run->flows[i],
-				     !plan->staggered || (step >= i && step < plan->senders + i));
+			uint32_t done = poll_and_post(
+				run, &run->flows[i],
+				!plan->staggered || (step >= i && step < plan->senders + i));
 
-			findings->flow_gbps[i * UROCE_SAMPLES + slice / each] +=
+			results->flow_gbps[i * UROCE_SAMPLES + slice / each] +=
 				(double)done * MESSAGE * 8 / (double)(each * slice_ns);
 			run->flows[i].counted += slice >= first ? done : 0;
 		}
 	}
 	qsort(run->depths + first, slices - first, sizeof(double), by_value);
-	findings->queue_p95_kb = run->depths[first + (slices - first) * 95 / 100];
-	findings->gbps = plan->gbps * (uroce_sim_totals(run->receiver.host).downlink_ns - busy_ns) /
-			 (double)((slices - first) * slice_ns);
-	sum_up(run, (double)((slices - first) * slice_ns));
+	results->queue_p95_kb = run->depths[first + (slices - first) * 95 / 100];
+	results->gbps = plan->gbps * (uroce_sim_totals(run->receiver.host).downlink_ns - busy_ns) /
+			(double)((slices - first) * slice_ns);
+	summarize(run, (double)((slices - first) * slice_ns));
 }
 
 int
-uroce_experiment_run(const struct uroce_experiment *experiment, struct uroce_findings *findings)
+uroce_experiment_run(const struct uroce_experiment *experiment,
+		     struct uroce_experiment_results *results)
 {
 	uint64_t slices = (experiment->duration_ns / SLICE_NS / UROCE_SAMPLES + 1) * UROCE_SAMPLES;
 	struct run run = {
 		.plan = experiment,
-		.findings = findings,
+		.results = results,
 		.sim = uroce_sim_create(experiment->seed),
 		.flows = calloc(experiment->senders, sizeof(*run.flows)),
 		.memory = calloc(experiment->senders + 1, MESSAGE),
@@ -286,10 +287,10 @@ uroce_experiment_run(const struct uroce_experiment *experiment, struct uroce_fin
 	};
 	int error;
 
-	*findings = (struct uroce_findings){
+	*results = (struct uroce_experiment_results){
 		.flow_gbps = calloc(experiment->senders, UROCE_SAMPLES * sizeof(double))};
 	if (run.sim == NULL || run.flows == NULL || run.memory == NULL || run.depths == NULL ||
-	    findings->flow_gbps == NULL)
+	    results->flow_gbps == NULL)
 		error = uroce_fail(ENOMEM, "no memory for %u senders", experiment->senders);
 	else if ((error = set_up(&run)) == 0)
 		measure(&run, slices);

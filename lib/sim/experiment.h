@@ -15,7 +15,7 @@ struct uroce_experiment {
 	double gbps; /* of every link */
 	uint32_t mtu;
 	uint64_t duration_ns;
-	uint64_t min_rtt_ns, most_trip_ns; /* the senders' round trips are spread between these */
+	uint64_t min_rtt_ns, max_rtt_ns; /* the senders' round trips are spread between these */
 	bool reads;	/* the receiver READs from the senders, instead of being written to */
 	bool staggered; /* they start one after another in the first half, and stop so in the second
 			 */
@@ -23,15 +23,15 @@ struct uroce_experiment {
 	uint8_t dscp;
 	double receiver_gbps; /* of payload that it can take; 0 for any amount */
 	const char *tuning;
-	const char *sender_tuning;	 /* in addition */
-	struct uroce_switch_conf fabric; /* its headroom is worked out */
+	const char *sender_tuning;	      /* in addition */
+	struct uroce_switch_conf switch_conf; /* its headroom is worked out */
 	uint64_t seed;
-	struct uroce_sim_probe probe;
-	bool probes_sender; /* the first one, instead of the receiver */
+	struct uroce_sim_capture capture;
+	bool captures_sender; /* the first one, instead of the receiver */
 };
 
 /* Rates and the queue's percentile leave out the first half of the run, unless it is staggered. */
-struct uroce_findings {
+struct uroce_experiment_results {
 	double gbps; /* on the receiver's wire */
 	double goodput_gbps, min_flow_gbps;
 	double fairness; /* Jain's index */
@@ -47,6 +47,6 @@ struct uroce_findings {
 
 /* Returns 0, or an errno with a reason. */
 int uroce_experiment_run(const struct uroce_experiment *experiment,
-			 struct uroce_findings *findings);
+			 struct uroce_experiment_results *results);
 
 #endif

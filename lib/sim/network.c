@@ -24,7 +24,8 @@ copy_of(const struct uroce_frame *frame, uint32_t ingress, uint64_t late_ns)
 void
 uroce_sim_inject(struct uroce_sim_host *host, const struct uroce_frame *frame)
 {
-	uroce_sim_plan(host, UROCE_SIM_ARRIVAL, host->sim->now_ns, copy_of(frame, host->index, 0));
+	uroce_sim_schedule(host, UROCE_SIM_ARRIVAL, host->sim->now_ns,
+			   copy_of(frame, host->index, 0));
 }
 
 /* Occupies a link from now or when it is free, and returns when it is free again. */
@@ -56,16 +57,17 @@ is_lost_in_burst(struct uroce_sim_host *host)
 }
 
 static uint64_t
-lateness(struct uroce_sim_host *from)
+reorder_delay(struct uroce_sim_host *from)
 {
 	return uroce_rng_below(&from->sim->rng, from->conf.link.reorder_ns + 1);
 }
 
 static void
-show(const struct uroce_sim_host *host, const struct uroce_frame *frame, bool outbound)
+capture_frame(const struct uroce_sim_host *host, const struct uroce_frame *frame, bool outbound)
 {
-	if (host->conf.probe.see != NULL)
-		host->conf.probe.see(host->conf.probe.arg, host->sim->now_ns, frame, outbound);
+	if (host->conf.capture.on_frame != NULL)
+		host->conf.capture.on_frame(host->conf.capture.arg, host->sim->now_ns, frame,
+					    outbound);
 }
 
 void
@@ -84,24 +86,25 @@ uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 	if (!(frame->route & UROCE_ROUTE_WIRE))
 		return;
 
-	show(from, frame, true);
+	capture_frame(from, frame, true);
 	switched_ns = occupy(from, &from->uplink_free_ns, frame->len) + from->conf.link.delay_ns;
 	fate = uroce_faults_apply(&from->conf.link.faults, &sim->rng, frame->data, frame->len);
 	if (is_lost_in_burst(from) || fate.lost || from->conf.link.cut) {
 		from->totals.lost++;
 		return;
 	}
-	for (uint32_t index = first; index < sim->fabric.port_count && (to_all || index == first);
+	for (uint32_t index = first; index < sim->sw.port_count && (to_all || index == first);
 	     index++) {
 		struct uroce_sim_host *to = uroce_sim_host_at(sim, index);
 
 		if (to == from || to->conf.link.cut)
 			continue;
-		uroce_sim_plan(to, UROCE_SIM_SWITCHED, switched_ns,
-			       copy_of(frame, from->index, fate.late ? lateness(from) : 0));
+		uroce_sim_schedule(
+			to, UROCE_SIM_SWITCHED, switched_ns,
+			copy_of(frame, from->index, fate.late ? reorder_delay(from) : 0));
 		if (fate.duplicated)
-			uroce_sim_plan(to, UROCE_SIM_SWITCHED, switched_ns,
-				       copy_of(frame, from->index, lateness(from)));
+			uroce_sim_schedule(to, UROCE_SIM_SWITCHED, switched_ns,
+					   copy_of(frame, from->index, reorder_delay(from)));
 	}
 }
 
@@ -109,10 +112,10 @@ uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 static void
 signal_pause(struct uroce_sim_host *host)
 {
-	if (host->told_to_pause != (host->port.paused != 0)) {
-		host->told_to_pause = !host->told_to_pause;
-		uroce_sim_plan(host, host->told_to_pause ? UROCE_SIM_PAUSE : UROCE_SIM_RESUME,
-			       host->sim->now_ns + host->conf.link.delay_ns, NULL);
+	if (host->pause_sent != (host->port.paused != 0)) {
+		host->pause_sent = !host->pause_sent;
+		uroce_sim_schedule(host, host->pause_sent ? UROCE_SIM_PAUSE : UROCE_SIM_RESUME,
+				   host->sim->now_ns + host->conf.link.delay_ns, NULL);
 	}
 }
 
@@ -121,7 +124,7 @@ feed_downlink(struct uroce_sim_host *to)
 {
 	struct uroce_sim *sim = to->sim;
 	struct uroce_sim_frame *frame =
-		(struct uroce_sim_frame *)uroce_switch_dequeue(&sim->fabric, to->index);
+		(struct uroce_sim_frame *)uroce_switch_dequeue(&sim->sw, to->index);
 	uint64_t free_ns;
 
 	to->downlink_busy = frame != NULL;
@@ -130,15 +133,15 @@ feed_downlink(struct uroce_sim_host *to)
 	signal_pause(uroce_sim_host_at(sim, frame->queued.ingress));
 	free_ns = occupy(to, &to->downlink_free_ns, frame->queued.len);
 	to->totals.downlink_ns += uroce_wire_ns(frame->queued.len, to->conf.link.gbps);
-	uroce_sim_plan(to, UROCE_SIM_DOWNLINK_FREE, free_ns, NULL);
-	uroce_sim_plan(to, UROCE_SIM_ARRIVAL, free_ns + to->conf.link.delay_ns + frame->late_ns,
-		       frame);
+	uroce_sim_schedule(to, UROCE_SIM_DOWNLINK_FREE, free_ns, NULL);
+	uroce_sim_schedule(to, UROCE_SIM_ARRIVAL, free_ns + to->conf.link.delay_ns + frame->late_ns,
+			   frame);
 }
 
 static void
 switch_frame(struct uroce_sim_host *to, struct uroce_sim_frame *frame)
 {
-	if (!uroce_switch_enqueue(&to->sim->fabric, to->index, &frame->queued)) {
+	if (!uroce_switch_enqueue(&to->sim->sw, to->index, &frame->queued)) {
 		free(frame);
 		return;
 	}
@@ -150,8 +153,8 @@ switch_frame(struct uroce_sim_host *to, struct uroce_sim_frame *frame)
 static void
 arrive(struct uroce_sim_host *host, struct uroce_sim_frame *frame)
 {
-	show(host, &(struct uroce_frame){frame->bytes, frame->queued.len}, false);
-	if (host->conf.ring != 0 && host->arrived_count == host->conf.ring) {
+	capture_frame(host, &(struct uroce_frame){frame->bytes, frame->queued.len}, false);
+	if (host->conf.rx_ring_size != 0 && host->arrived_count == host->conf.rx_ring_size) {
 		host->totals.overflows++;
 		free(frame);
 		return;
@@ -161,29 +164,29 @@ arrive(struct uroce_sim_host *host, struct uroce_sim_frame *frame)
 }
 
 static void
-hear_pause(struct uroce_sim_host *host, bool paused)
+receive_pause(struct uroce_sim_host *host, bool paused)
 {
 	uint8_t bytes[UROCE_PAUSE_FRAME];
 
 	host->paused = paused;
-	uroce_pause_build(bytes, host->sim->fabric.conf.pfc, paused ? UINT16_MAX : 0);
-	show(host, &(struct uroce_frame){bytes, sizeof(bytes)}, false);
+	uroce_pause_build(bytes, host->sim->sw.conf.pfc, paused ? UINT16_MAX : 0);
+	capture_frame(host, &(struct uroce_frame){bytes, sizeof(bytes)}, false);
 }
 
 bool
-uroce_network_happen(const struct uroce_sim_event *event)
+uroce_network_handle(const struct uroce_sim_event *event)
 {
-	enum uroce_sim_happening what = event->order >> UROCE_SIM_SERIAL_BITS;
+	enum uroce_sim_event_type type = event->order >> UROCE_SIM_SERIAL_BITS;
 
-	if (what == UROCE_SIM_SWITCHED)
+	if (type == UROCE_SIM_SWITCHED)
 		switch_frame(event->host, event->frame);
-	else if (what == UROCE_SIM_DOWNLINK_FREE)
+	else if (type == UROCE_SIM_DOWNLINK_FREE)
 		feed_downlink(event->host);
-	else if (what == UROCE_SIM_ARRIVAL)
+	else if (type == UROCE_SIM_ARRIVAL)
 		arrive(event->host, event->frame);
 	else
-		hear_pause(event->host, what == UROCE_SIM_PAUSE);
-	return what == UROCE_SIM_ARRIVAL || what == UROCE_SIM_RESUME;
+		receive_pause(event->host, type == UROCE_SIM_PAUSE);
+	return type == UROCE_SIM_ARRIVAL || type == UROCE_SIM_RESUME;
 }
 
 void
@@ -194,10 +197,10 @@ uroce_network_free(struct uroce_sim *sim)
 	while (sim->event_count != 0)
 		free(sim->events[--sim->event_count].frame);
 	free(sim->events);
-	for (uint32_t index = 0; index < sim->fabric.port_count; index++) {
+	for (uint32_t index = 0; index < sim->sw.port_count; index++) {
 		struct uroce_sim_host *host = uroce_sim_host_at(sim, index);
 
-		while ((frame = uroce_switch_dequeue(&sim->fabric, index)) != NULL)
+		while ((frame = uroce_switch_dequeue(&sim->sw, index)) != NULL)
 			free(frame);
 		while ((frame = STAILQ_FIRST(&host->arrived)) != NULL) {
 			STAILQ_REMOVE_HEAD(&host->arrived, link);

@@ -14,7 +14,7 @@ struct uroce_sim_frame {
 };
 
 /* At one instant they happen in this order, so that frames which come together are one burst. */
-enum uroce_sim_happening {
+enum uroce_sim_event_type {
 	UROCE_SIM_SWITCHED, /* a frame for the host has reached the switch */
 	UROCE_SIM_DOWNLINK_FREE,
 	UROCE_SIM_ARRIVAL,
@@ -40,10 +40,10 @@ struct uroce_sim_host {
 	struct uroce_sim_host_conf conf;
 	uint32_t losses_left;  /* of a burst */
 	uint64_t next_pass_ns; /* no sooner */
-	uint64_t planned_ns;   /* of the one UROCE_SIM_PASS that counts */
+	uint64_t scheduled_ns; /* of the one UROCE_SIM_PASS that counts */
 	double uplink_free_ns, downlink_free_ns;
 	bool downlink_busy;
-	bool told_to_pause, paused;
+	bool pause_sent, paused;
 	uint32_t arrived_count;
 	STAILQ_HEAD(, uroce_switch_frame) arrived;
 	struct uroce_sim_totals totals;
@@ -52,13 +52,13 @@ struct uroce_sim_host {
 struct uroce_sim {
 	uint64_t now_ns;
 	struct uroce_rng rng;
-	struct uroce_switch fabric;
+	struct uroce_switch sw;
 	uroce_sim_tap_fn *tap;
 	void *tap_arg;
 
 	struct uroce_sim_event *events; /* a heap */
 	size_t event_count;
-	size_t event_room;
+	size_t event_capacity;
 	uint64_t serial;
 
 	uint8_t buffers[UROCE_BURST][UROCE_MAX_FRAME];
@@ -67,19 +67,19 @@ struct uroce_sim {
 static inline struct uroce_sim_host *
 uroce_sim_host_at(const struct uroce_sim *sim, uint32_t index)
 {
-	return (struct uroce_sim_host *)sim->fabric.ports[index];
+	return (struct uroce_sim_host *)sim->sw.ports[index];
 }
 
-void uroce_sim_plan(struct uroce_sim_host *host, enum uroce_sim_happening what, uint64_t at_ns,
-		    struct uroce_sim_frame *frame);
+void uroce_sim_schedule(struct uroce_sim_host *host, enum uroce_sim_event_type type, uint64_t at_ns,
+			struct uroce_sim_frame *frame);
 /* The soonest. There is one. */
-struct uroce_sim_event uroce_sim_take_event(struct uroce_sim *sim);
+struct uroce_sim_event uroce_sim_pop_event(struct uroce_sim *sim);
 
 /* Takes a frame over its sender's link, towards the switch. */
 void uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame);
 
 /* Any but a pass. Returns whether the host may now have something to do. */
-bool uroce_network_happen(const struct uroce_sim_event *event);
+bool uroce_network_handle(const struct uroce_sim_event *event);
 
 /* Frees the frames that are on their way. */
 void uroce_network_free(struct uroce_sim *sim);

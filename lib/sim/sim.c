@@ -18,7 +18,7 @@ uroce_sim_create(uint64_t seed)
 	/* The transport takes a time of 0 for "none". */
 	sim->now_ns = UROCE_SECOND;
 	sim->rng.state = seed;
-	sim->fabric.rng = &sim->rng;
+	sim->sw.rng = &sim->rng;
 	return sim;
 }
 
@@ -35,7 +35,7 @@ sim_resolve(void *arg, const struct uroce_address *source, const union ibv_gid *
 {
 	const struct uroce_sim *sim = arg;
 	memcpy(mac, (uint8_t[UROCE_MAC_LEN]){0x02}, UROCE_MAC_LEN);
-	for (uint32_t index = 0; index < sim->fabric.port_count; index++) {
+	for (uint32_t index = 0; index < sim->sw.port_count; index++) {
 		const struct uroce_device_conf *conf = &uroce_sim_host_at(sim, index)->device->conf;
 
 		for (uint32_t i = 0; i < conf->address_count; i++)
@@ -57,7 +57,7 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 		.resolve = sim_resolve,
 		.arg = sim,
 	};
-	uint32_t index = sim->fabric.port_count;
+	uint32_t index = sim->sw.port_count;
 	struct uroce_switch_port **ports;
 	struct uroce_sim_host *host;
 
@@ -67,9 +67,9 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 	if (conf->link.gbps > 0)
 		device.tuning.link_mbps = conf->link.gbps * 1000;
 	uroce_put32(device.mac + 2, index + 1);
-	ports = reallocarray(sim->fabric.ports, index + 1, sizeof(struct uroce_switch_port *));
+	ports = reallocarray(sim->sw.ports, index + 1, sizeof(struct uroce_switch_port *));
 	if (ports != NULL)
-		sim->fabric.ports = ports;
+		sim->sw.ports = ports;
 	host = ports != NULL ? malloc(sizeof(*host)) : NULL;
 	if (host == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a host");
@@ -78,7 +78,7 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 		.device = uroce_device_create(&device),
 		.index = index,
 		.conf = *conf,
-		.planned_ns = UROCE_NEVER,
+		.scheduled_ns = UROCE_NEVER,
 	};
 	if (host->device == NULL) {
 		free(host);
@@ -89,18 +89,18 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 	STAILQ_INIT(&host->arrived);
 	host->conf.burst = conf->burst != 0 ? UROCE_MIN(conf->burst, UROCE_BURST) : UROCE_BURST;
 	uroce_switch_port_init(&host->port);
-	ports[sim->fabric.port_count++] = &host->port;
+	ports[sim->sw.port_count++] = &host->port;
 	return host;
 }
 
 static void
-run_command(void *owner, struct uroce_process *host, const struct uroce_command *command,
+run_command(void *owner, struct uroce_process *process, const struct uroce_command *command,
 	    struct uroce_reply *reply)
 {
 	struct uroce_lane *lane = owner;
 
 	lane->transport.now_ns = uroce_sim_now(lane->device->conf.arg);
-	uroce_lane_execute(lane, host, command, reply);
+	uroce_lane_execute(lane, process, command, reply);
 }
 
 struct ibv_context *
@@ -115,11 +115,11 @@ void
 uroce_sim_destroy(struct uroce_sim *sim)
 {
 	uroce_network_free(sim);
-	for (uint32_t index = 0; index < sim->fabric.port_count; index++) {
+	for (uint32_t index = 0; index < sim->sw.port_count; index++) {
 		uroce_device_destroy(uroce_sim_host_at(sim, index)->device);
 		free(uroce_sim_host_at(sim, index));
 	}
-	free(sim->fabric.ports);
+	free(sim->sw.ports);
 	free(sim);
 }
 
@@ -145,7 +145,7 @@ uroce_sim_now(const struct uroce_sim *sim)
 struct uroce_switch *
 uroce_sim_switch(struct uroce_sim *sim)
 {
-	return &sim->fabric;
+	return &sim->sw;
 }
 
 struct uroce_sim_totals

@@ -30,8 +30,9 @@ struct uroce_sim_link {
 };
 
 /* Sees what a capture on a host's port would: its own frames, those that reach it, and pauses. */
-struct uroce_sim_probe {
-	void (*see)(void *arg, uint64_t time_ns, const struct uroce_frame *frame, bool outbound);
+struct uroce_sim_capture {
+	void (*on_frame)(void *arg, uint64_t time_ns, const struct uroce_frame *frame,
+			 bool outbound);
 	void *arg;
 };
 
@@ -42,13 +43,14 @@ struct uroce_sim_host_conf {
 	uint32_t lanes;	       /* 0: 1 */
 	uint64_t pass_ns;      /* the least time between passes, in which bursts gather */
 	double frame_ns; /* and more for each frame received: a host that is slower than its link */
-	uint32_t ring;	 /* frames that may wait for it; 0: any number */
-	uint32_t burst;	 /* the most frames that it sends at once; 0: UROCE_BURST */
-	bool ragged;	 /* bursts of random length, as behind a busy port */
-	bool poisons; /* its buffers start with UROCE_SIM_POISON, so that an unfilled one shows */
+	uint32_t rx_ring_size; /* frames that may wait for it; 0: any number */
+	uint32_t burst;	       /* the most frames that it sends at once; 0: UROCE_BURST */
+	bool random_bursts;    /* bursts of random length, as behind a busy port */
+	bool poison_buffers;   /* its buffers start with UROCE_SIM_POISON, so that an unfilled one
+				  shows */
 	bool restart_resumed_reads;
 	struct uroce_sim_link link;
-	struct uroce_sim_probe probe; /* zeroed for none */
+	struct uroce_sim_capture capture; /* zeroed for none */
 };
 
 struct uroce_sim_totals {

@@ -70,9 +70,9 @@ end_run(const struct run *run, struct uroce_tx *tx)
 	if (count == 0)
 		return;
 	if (!is_sealed_as_copied(tmpl))
-		uroce_icrc.seal_many(tx->frames + tx->count, count, tmpl->network_at,
-				     tmpl->frame_len - tmpl->network_at - UROCE_ICRC_LEN,
-				     tmpl->framing);
+		uroce_icrc.generate_many(tx->frames + tx->count, count, tmpl->network_at,
+					 tmpl->frame_len - tmpl->network_at - UROCE_ICRC_LEN,
+					 tmpl->framing);
 	tx->count += count;
 	tx->bytes += count * tmpl->frame_len;
 }

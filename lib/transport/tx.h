@@ -108,7 +108,7 @@ uroce_tx_seal(struct uroce_tx *tx)
 			frame->len = 0;
 			whole--;
 		} else {
-			uroce_icrc_seal(frame, note->network_at, note->framing);
+			uroce_icrc_generate(frame, note->network_at, note->framing);
 		}
 	}
 	return whole;

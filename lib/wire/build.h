@@ -86,7 +86,7 @@ uroce_build_common(uint8_t *frame, const struct uroce_path *path, const struct u
 
 /* The PSN and the extension headers. */
 static uroce_always_inline void
-uroce_build_own(uint8_t *bth, uint16_t extensions, const struct uroce_headers *hdr)
+uroce_build_per_packet(uint8_t *bth, uint16_t extensions, const struct uroce_headers *hdr)
 {
 	uroce_put32(bth + UROCE_BTH_PSN,
 		    (hdr->ack_req ? UROCE_BTH_ACK_REQ : 0) | (hdr->psn & UROCE_24_BITS));
@@ -115,7 +115,7 @@ uroce_build(struct uroce_frame *frame, const struct uroce_path *path,
 
 	frame->route = path->route;
 	frame->len = uroce_build_common(frame->data, path, hdr);
-	uroce_build_own(bth, extensions, hdr);
+	uroce_build_per_packet(bth, extensions, hdr);
 	uroce_build_pad(payload + hdr->payload_len);
 	return payload;
 }

@@ -120,24 +120,23 @@ parse_number(const char *text, unsigned long min, unsigned long max, unsigned lo
 }
 
 static int
-parse_host(char *text, struct uroce_address *address)
+parse_ip(char *text, struct uroce_address *address)
 {
-	const char *host = strsep(&text, "/");
+	const char *ip = strsep(&text, "/");
 	unsigned long prefix = 0;
 	uint8_t ipv4[4];
 	bool is_ipv4;
 
-	if (inet_pton(AF_INET, host, ipv4) == 1)
+	if (inet_pton(AF_INET, ip, ipv4) == 1)
 		address->gid = uroce_gid_from_ipv4(ipv4);
-	else if (inet_pton(AF_INET6, host, address->gid.raw) != 1)
-		return uroce_fail(EINVAL,
-				  "'%s' is not an IPv4 or IPv6 address; names are not looked up",
-				  host);
+	else if (inet_pton(AF_INET6, ip, address->gid.raw) != 1)
+		return uroce_fail(
+			EINVAL, "'%s' is not an IPv4 or IPv6 address; names are not looked up", ip);
 	if (uroce_gid_is_unspecified(&address->gid) || uroce_gid_is_multicast(&address->gid))
-		return uroce_fail(EINVAL, "%s cannot be a port's own address", host);
+		return uroce_fail(EINVAL, "%s cannot be a port's own address", ip);
 	is_ipv4 = uroce_gid_is_ipv4(&address->gid);
 	if (text != NULL && !parse_number(text, 0, is_ipv4 ? 32 : 128, &prefix))
-		return uroce_fail(EINVAL, "'/%s' is not a prefix length for %s", text, host);
+		return uroce_fail(EINVAL, "'/%s' is not a prefix length for %s", text, ip);
 	address->prefix = prefix;
 	address->framing = is_ipv4 ? UROCE_FRAMING_IPV4 : UROCE_FRAMING_IPV6;
 	return 0;
@@ -153,7 +152,7 @@ uroce_address_parse(const char *text, struct uroce_address *address)
 	*address = (struct uroce_address){0};
 	if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy))
 		return uroce_fail(EINVAL, "'%.40s...' is too long to be an address", text);
-	if (parse_host(strsep(&rest, ","), address) != 0)
+	if (parse_ip(strsep(&rest, ","), address) != 0)
 		return EINVAL;
 	while (rest != NULL) {
 		const char *option = strsep(&rest, ",");

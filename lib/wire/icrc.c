@@ -57,8 +57,8 @@ uroce_icrc_copy_then_compute(const uint8_t *network, uint32_t len, enum uroce_fr
 }
 
 void
-uroce_icrc_seal_each(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
-		     uint32_t len, enum uroce_framing framing)
+uroce_icrc_generate_each(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
+			 uint32_t len, enum uroce_framing framing)
 {
 	for (unsigned int i = 0; i < count; i++)
 		uroce_icrc_store(frames[i].data + network_at + len,
@@ -69,13 +69,13 @@ unsigned int
 uroce_icrc_check_each(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
 		      uint32_t len, enum uroce_framing framing)
 {
-	unsigned int right = 0;
+	unsigned int valid = 0;
 
-	while (right < count &&
-	       uroce_icrc_load(frames[right].data + network_at + len) ==
-		       uroce_icrc.compute(frames[right].data + network_at, len, framing))
-		right++;
-	return right;
+	while (valid < count &&
+	       uroce_icrc_load(frames[valid].data + network_at + len) ==
+		       uroce_icrc.compute(frames[valid].data + network_at, len, framing))
+		valid++;
+	return valid;
 }
 
 const struct uroce_icrc_kernel uroce_icrc_portable = {"portable", portable_usable, portable_compute,

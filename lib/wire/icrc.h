@@ -37,8 +37,8 @@ struct uroce_icrc_kernel {
 				     uint32_t count);
 	/* Both for packets of one length. The second returns how many are right, before the first
 	 * that is not. */
-	void (*seal_many)(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
-			  uint32_t len, enum uroce_framing framing);
+	void (*generate_many)(const struct uroce_frame *frames, unsigned int count,
+			      uint32_t network_at, uint32_t len, enum uroce_framing framing);
 	unsigned int (*check_many)(const struct uroce_frame *frames, unsigned int count,
 				   uint32_t network_at, uint32_t len, enum uroce_framing framing);
 };
@@ -58,7 +58,8 @@ uroce_icrc_store(uint8_t *at, uint32_t icrc)
 
 /* Fills in the ICRC of a frame that is otherwise whole. */
 static inline void
-uroce_icrc_seal(const struct uroce_frame *frame, uint32_t network_at, enum uroce_framing framing)
+uroce_icrc_generate(const struct uroce_frame *frame, uint32_t network_at,
+		    enum uroce_framing framing)
 {
 	uint8_t *network = frame->data + network_at;
 	uint32_t len = frame->len - network_at - UROCE_ICRC_LEN;

@@ -34,4 +34,4 @@ usable(void)
 }
 
 const struct uroce_icrc_kernel uroce_icrc_clmul128 = {
-	"clmul128", usable, compute, append, compute_and_copy, seal_many, check_many};
+	"clmul128", usable, compute, append, compute_and_copy, generate_many, check_many};

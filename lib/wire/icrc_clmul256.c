@@ -28,4 +28,4 @@ usable(void)
 }
 
 const struct uroce_icrc_kernel uroce_icrc_clmul256 = {
-	"clmul256", usable, compute, append, compute_and_copy, seal_many, check_many};
+	"clmul256", usable, compute, append, compute_and_copy, generate_many, check_many};

@@ -32,4 +32,4 @@ usable(void)
 }
 
 const struct uroce_icrc_kernel uroce_icrc_clmul512 = {
-	"clmul512", usable, compute, append, compute_and_copy, seal_many, check_many};
+	"clmul512", usable, compute, append, compute_and_copy, generate_many, check_many};

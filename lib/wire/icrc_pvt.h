@@ -35,12 +35,12 @@ uroce_icrc_weights_for(size_t len)
 uint32_t uroce_icrc_copy_then_compute(const uint8_t *network, uint32_t len,
 				      enum uroce_framing framing, uint8_t *to, const uint8_t *from,
 				      uint32_t count);
-void uroce_icrc_seal_each(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
-			  uint32_t len, enum uroce_framing framing);
+void uroce_icrc_generate_each(const struct uroce_frame *frames, unsigned int count,
+			      uint32_t network_at, uint32_t len, enum uroce_framing framing);
 unsigned int uroce_icrc_check_each(const struct uroce_frame *frames, unsigned int count,
 				   uint32_t network_at, uint32_t len, enum uroce_framing framing);
 #define UROCE_ICRC_ONE_BY_ONE \
-	uroce_icrc_copy_then_compute, uroce_icrc_seal_each, uroce_icrc_check_each
+	uroce_icrc_copy_then_compute, uroce_icrc_generate_each, uroce_icrc_check_each
 
 extern const struct uroce_icrc_kernel uroce_icrc_portable;
 extern const struct uroce_icrc_kernel uroce_icrc_arm64;

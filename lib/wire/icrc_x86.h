@@ -38,65 +38,66 @@ weigh(VECTOR data, const uint8_t *weights)
 
 /* What weighs `len` bytes from the network header on, as if `after` more bytes of zeros followed.
  */
-struct scale {
+struct head_weights {
 	const uint8_t *mask, *weights;
 	size_t last, last_len; /* the last vector's place and bytes */
 	VECTOR last_mask, last_weights;
 	__m128i seed;
 };
 
-static uroce_always_inline TARGET struct scale
-scale_for(size_t len, size_t after, enum uroce_framing framing)
+static uroce_always_inline TARGET struct head_weights
+head_weights_for(size_t len, size_t after, enum uroce_framing framing)
 {
 	const uint8_t *mask = uroce_icrc_masks[framing],
 		      *weights = uroce_icrc_weights_for(len + after);
 	size_t last = (len - 1) & -STEP;
 
-	return (struct scale){mask,
-			      weights,
-			      last,
-			      len - last,
-			      vector_load(mask + last),
-			      vector_load(weights + last),
-			      _mm_set_epi32(0, (int)uroce_icrc_seeds[(len + after) / 4], 0, 0)};
+	return (struct head_weights){
+		mask,
+		weights,
+		last,
+		len - last,
+		vector_load(mask + last),
+		vector_load(weights + last),
+		_mm_set_epi32(0, (int)uroce_icrc_seeds[(len + after) / 4], 0, 0)};
 }
 
 /* The sum has 96 bits. */
 static uroce_always_inline TARGET __m128i
-weigh_head(const uint8_t *data, const struct scale *scale)
+weigh_head(const uint8_t *data, const struct head_weights *head)
 {
-	VECTOR sum = vector_fold(vector_load_part(data + scale->last, scale->last_len) |
-					 scale->last_mask,
-				 scale->last_weights);
+	VECTOR sum =
+		vector_fold(vector_load_part(data + head->last, head->last_len) | head->last_mask,
+			    head->last_weights);
 
-	for (size_t at = 0; at < scale->last; at += STEP)
-		sum ^= weigh(vector_load(data + at) | vector_load(scale->mask + at),
-			     scale->weights + at);
-	return vector_narrow(sum) ^ scale->seed;
+	for (size_t at = 0; at < head->last; at += STEP)
+		sum ^= weigh(vector_load(data + at) | vector_load(head->mask + at),
+			     head->weights + at);
+	return vector_narrow(sum) ^ head->seed;
 }
 
 /* What goes on beside the folding, in the time that the multiplier takes. */
-struct errand {
+struct fused_copy {
 	enum {
-		NO_ERRAND,
-		COPY_THE_DATA,
-		COPY_OTHER_BYTES
+		NO_COPY,
+		COPY_INPUT,
+		COPY_OTHER
 	} kind;
 	uint8_t *to;
 	const uint8_t *from;
 };
 
 static uroce_always_inline TARGET VECTOR
-take_vector(const uint8_t *data, size_t at, struct errand errand)
+take_vector(const uint8_t *data, size_t at, struct fused_copy copy)
 {
 	VECTOR vector = vector_load(data + at);
 
-	if (errand.kind == COPY_THE_DATA) {
+	if (copy.kind == COPY_INPUT) {
 		/* Keeps the compiler from loading the source a second time for the fold. */
 		__asm__("" : "+x"(vector));
-		vector_store(errand.to + at, vector);
-	} else if (errand.kind == COPY_OTHER_BYTES) {
-		vector_store(errand.to + at, vector_load(errand.from + at));
+		vector_store(copy.to + at, vector);
+	} else if (copy.kind == COPY_OTHER) {
+		vector_store(copy.to + at, vector_load(copy.from + at));
 	}
 	return vector;
 }
@@ -105,26 +106,26 @@ take_vector(const uint8_t *data, size_t at, struct errand errand)
 static uroce_always_inline TARGET __m128i
 weigh_before_bulk(const uint8_t *data, size_t len, enum uroce_framing framing)
 {
-	struct scale scale = scale_for(len, 8, framing);
+	struct head_weights head = head_weights_for(len, 8, framing);
 
-	return weigh_head(data, &scale);
+	return weigh_head(data, &head);
 }
 
 static uroce_always_inline TARGET __m128i
-weigh_bulk(__m128i head, const uint8_t *data, size_t len, struct errand errand)
+weigh_bulk(__m128i head, const uint8_t *data, size_t len, struct fused_copy copy)
 {
 	const uint8_t *weights = uroce_icrc_weights_for(4 * STEP);
 	VECTOR by = vector_broadcast(FOLD_4_VECTORS);
-	VECTOR a = take_vector(data, 0, errand) ^ vector_widen(head);
-	VECTOR b = take_vector(data, STEP, errand);
-	VECTOR c = take_vector(data, 2 * STEP, errand);
-	VECTOR d = take_vector(data, 3 * STEP, errand);
+	VECTOR a = take_vector(data, 0, copy) ^ vector_widen(head);
+	VECTOR b = take_vector(data, STEP, copy);
+	VECTOR c = take_vector(data, 2 * STEP, copy);
+	VECTOR d = take_vector(data, 3 * STEP, copy);
 
 	for (size_t at = 4 * STEP; at < len; at += 4 * STEP) {
-		a = vector_fold(a, by) ^ take_vector(data, at, errand);
-		b = vector_fold(b, by) ^ take_vector(data, at + STEP, errand);
-		c = vector_fold(c, by) ^ take_vector(data, at + 2 * STEP, errand);
-		d = vector_fold(d, by) ^ take_vector(data, at + 3 * STEP, errand);
+		a = vector_fold(a, by) ^ take_vector(data, at, copy);
+		b = vector_fold(b, by) ^ take_vector(data, at + STEP, copy);
+		c = vector_fold(c, by) ^ take_vector(data, at + 2 * STEP, copy);
+		d = vector_fold(d, by) ^ take_vector(data, at + 3 * STEP, copy);
 	}
 	return vector_narrow(weigh(a, weights) ^ weigh(b, weights + STEP) ^
 			     weigh(c, weights + 2 * STEP) ^ weigh(d, weights + 3 * STEP));
@@ -147,13 +148,13 @@ compute(const uint8_t *network, uint32_t len, enum uroce_framing framing)
 	if (uroce_unlikely(len % 4 != 0))
 		return uroce_icrc_portable.compute(network, len, framing);
 	if (len < UROCE_ICRC_MASK_LEN) {
-		struct scale scale = scale_for(len, 0, framing);
+		struct head_weights head = head_weights_for(len, 0, framing);
 
-		return reduce(weigh_head(network, &scale));
+		return reduce(weigh_head(network, &head));
 	}
 	bulk_len = (len - uroce_network_len(framing) - UROCE_BTH_LEN) & ~(UROCE_ICRC_STRIDE - 1);
 	return reduce(weigh_bulk(weigh_before_bulk(network, len - bulk_len, framing),
-				 network + len - bulk_len, bulk_len, (struct errand){NO_ERRAND}));
+				 network + len - bulk_len, bulk_len, (struct fused_copy){NO_COPY}));
 }
 
 static TARGET uint32_t
@@ -162,24 +163,24 @@ compute_and_copy(const uint8_t *network, uint32_t len, enum uroce_framing framin
 {
 	return reduce(weigh_bulk(weigh_before_bulk(network, len - count, framing),
 				 network + len - count, count,
-				 (struct errand){COPY_OTHER_BYTES, to, from}));
+				 (struct fused_copy){COPY_OTHER, to, from}));
 }
 
 /* All that depends on the length alone is worked out once, outside these two loops. */
 static TARGET void
-seal_many(const struct uroce_frame *frames, unsigned int count, uint32_t network_at, uint32_t len,
-	  enum uroce_framing framing)
+generate_many(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
+	      uint32_t len, enum uroce_framing framing)
 {
-	struct scale scale;
+	struct head_weights head;
 
 	if (len >= UROCE_ICRC_MASK_LEN) {
-		uroce_icrc_seal_each(frames, count, network_at, len, framing);
+		uroce_icrc_generate_each(frames, count, network_at, len, framing);
 		return;
 	}
-	scale = scale_for(len, 0, framing);
+	head = head_weights_for(len, 0, framing);
 	for (const struct uroce_frame *frame = frames; frame < frames + count; frame++)
 		uroce_icrc_store(frame->data + network_at + len,
-				 reduce(weigh_head(frame->data + network_at, &scale)));
+				 reduce(weigh_head(frame->data + network_at, &head)));
 }
 
 static TARGET unsigned int
@@ -187,14 +188,14 @@ check_many(const struct uroce_frame *frames, unsigned int count, uint32_t networ
 	   enum uroce_framing framing)
 {
 	const struct uroce_frame *frame = frames;
-	struct scale scale;
+	struct head_weights head;
 
 	if (len >= UROCE_ICRC_MASK_LEN)
 		return uroce_icrc_check_each(frames, count, network_at, len, framing);
-	scale = scale_for(len, 0, framing);
+	head = head_weights_for(len, 0, framing);
 	while (frame < frames + count &&
 	       uroce_icrc_load(frame->data + network_at + len) ==
-		       reduce(weigh_head(frame->data + network_at, &scale)))
+		       reduce(weigh_head(frame->data + network_at, &head)))
 		frame++;
 	return frame - frames;
 }
@@ -206,7 +207,7 @@ append(uint8_t *network, uint32_t len, enum uroce_framing framing, const uint8_t
 	if (uroce_unlikely(len % 4 != 0))
 		return uroce_icrc_portable.append(network, len, framing, payload, payload_len);
 	return reduce(weigh_bulk(weigh_before_bulk(network, len, framing), payload, payload_len,
-				 (struct errand){COPY_THE_DATA, network + len}));
+				 (struct fused_copy){COPY_INPUT, network + len}));
 }
 
 #endif

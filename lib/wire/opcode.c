@@ -14,7 +14,7 @@
 #define INFO(service, name, op, flags) {name, flags, UROCE_OP_##op, service, HEADER_LEN(flags)}
 #define ROW(service, opcode, op, flags) \
 	[(service) | UROCE_##opcode] = INFO(service, #opcode, op, flags)
-#define REFUSED(service, opcode) \
+#define UNSUPPORTED_ROW(service, opcode) \
 	[(service) | (opcode)] = INFO(service, "UNSUPPORTED", UNSUPPORTED, ONLY)
 
 #define FIRST  (UROCE_F_PAYLOAD | UROCE_F_FIRST)
@@ -53,9 +53,9 @@
 	ROW(service, ACK,           ACK,           UROCE_F_RESPONSE | EMPTY | UROCE_F_AETH), \
 	ROW(service, ATOMIC_ACK,    ATOMIC_ACK, \
 	    UROCE_F_RESPONSE | EMPTY | UROCE_F_AETH | UROCE_F_ATOMICACK), \
-	REFUSED(service, 0x15), REFUSED(service, 0x18), REFUSED(service, 0x19), \
-	REFUSED(service, 0x1a), REFUSED(service, 0x1b), REFUSED(service, 0x1c), \
-	REFUSED(service, 0x1e), REFUSED(service, 0x1f)
+	UNSUPPORTED_ROW(service, 0x15), UNSUPPORTED_ROW(service, 0x18), UNSUPPORTED_ROW(service, 0x19), \
+	UNSUPPORTED_ROW(service, 0x1a), UNSUPPORTED_ROW(service, 0x1b), UNSUPPORTED_ROW(service, 0x1c), \
+	UNSUPPORTED_ROW(service, 0x1e), UNSUPPORTED_ROW(service, 0x1f)
 
 const struct uroce_opcode_info uroce_opcodes[256] = {
 	RELIABLE(UROCE_RC, 0),

@@ -8,9 +8,9 @@
 
 /* Lengths come from the headers, never from the frame: Ethernet pads short ones. */
 static enum uroce_parse_result
-parse_ipv4(const uint8_t *ip, uint32_t room, uint32_t *len)
+parse_ipv4(const uint8_t *ip, uint32_t available, uint32_t *len)
 {
-	if (uroce_unlikely(room < UROCE_IPV4_LEN))
+	if (uroce_unlikely(available < UROCE_IPV4_LEN))
 		return UROCE_PARSE_TRUNCATED;
 	if (uroce_unlikely(ip[UROCE_IPV4_PROTOCOL] != UROCE_NEXT_UDP))
 		return UROCE_PARSE_NOT_ROCE;
@@ -23,9 +23,9 @@ parse_ipv4(const uint8_t *ip, uint32_t room, uint32_t *len)
 }
 
 static enum uroce_parse_result
-parse_ipv6(const uint8_t *ip, uint32_t room, uint8_t next_header, uint32_t *len)
+parse_ipv6(const uint8_t *ip, uint32_t available, uint8_t next_header, uint32_t *len)
 {
-	if (room < UROCE_IPV6_LEN)
+	if (available < UROCE_IPV6_LEN)
 		return UROCE_PARSE_TRUNCATED;
 	if (ip[UROCE_IPV6_NEXT] != next_header)
 		return UROCE_PARSE_NOT_ROCE;
@@ -37,14 +37,14 @@ parse_ipv6(const uint8_t *ip, uint32_t room, uint8_t next_header, uint32_t *len)
 
 /* Everything before the BTH. `*len` counts from the network header to the end of the ICRC. */
 static uroce_always_inline enum uroce_parse_result
-parse_network(const uint8_t *frame, uint32_t room, struct uroce_packet *pkt, uint32_t *len)
+parse_network(const uint8_t *frame, uint32_t available, struct uroce_packet *pkt, uint32_t *len)
 {
 	enum uroce_parse_result result;
 	uint32_t at = UROCE_ETH_LEN;
 	uint16_t tag = 0;
 	uint16_t type;
 
-	if (uroce_unlikely(room < UROCE_ETH_LEN + UROCE_VLAN_LEN))
+	if (uroce_unlikely(available < UROCE_ETH_LEN + UROCE_VLAN_LEN))
 		return UROCE_PARSE_TRUNCATED;
 	type = uroce_get16(frame + UROCE_ETH_TYPE);
 	if (type == UROCE_ETHERTYPE_VLAN) {
@@ -56,17 +56,17 @@ parse_network(const uint8_t *frame, uint32_t room, struct uroce_packet *pkt, uin
 	pkt->priority = tag >> UROCE_VLAN_PRIORITY_SHIFT;
 	pkt->network = frame + at;
 	pkt->network_at = at;
-	room -= at;
+	available -= at;
 
 	if (uroce_likely(type == UROCE_ETHERTYPE_IPV4)) {
 		pkt->framing = UROCE_FRAMING_IPV4;
-		result = parse_ipv4(pkt->network, room, len);
+		result = parse_ipv4(pkt->network, available, len);
 	} else if (type == UROCE_ETHERTYPE_IPV6) {
 		pkt->framing = UROCE_FRAMING_IPV6;
-		result = parse_ipv6(pkt->network, room, UROCE_NEXT_UDP, len);
+		result = parse_ipv6(pkt->network, available, UROCE_NEXT_UDP, len);
 	} else if (type == UROCE_ETHERTYPE_ROCEV1) {
 		pkt->framing = UROCE_FRAMING_GRH;
-		result = parse_ipv6(pkt->network, room, UROCE_NEXT_BTH, len);
+		result = parse_ipv6(pkt->network, available, UROCE_NEXT_BTH, len);
 	} else {
 		return UROCE_PARSE_NOT_ROCE;
 	}
@@ -76,7 +76,7 @@ parse_network(const uint8_t *frame, uint32_t room, struct uroce_packet *pkt, uin
 	if (pkt->framing != UROCE_FRAMING_GRH) {
 		uint32_t udp_at = uroce_network_len(pkt->framing) - UROCE_UDP_LEN;
 
-		if (uroce_unlikely(room < udp_at + UROCE_UDP_LEN))
+		if (uroce_unlikely(available < udp_at + UROCE_UDP_LEN))
 			return UROCE_PARSE_TRUNCATED;
 		if (uroce_unlikely(uroce_get16(pkt->network + udp_at + UROCE_UDP_DEST) !=
 				   UROCE_UDP_PORT))
@@ -85,7 +85,7 @@ parse_network(const uint8_t *frame, uint32_t room, struct uroce_packet *pkt, uin
 				   *len))
 			return UROCE_PARSE_BAD_LENGTH;
 	}
-	return uroce_likely(*len <= room) ? UROCE_PARSE_OK : UROCE_PARSE_TRUNCATED;
+	return uroce_likely(*len <= available) ? UROCE_PARSE_OK : UROCE_PARSE_TRUNCATED;
 }
 
 static uroce_always_inline enum uroce_parse_result

@@ -37,16 +37,16 @@ uroce_count_predicted(const struct uroce_packet *pkt, const struct uroce_frame *
 {
 	int end = (int)uroce_network_len(pkt->framing) + UROCE_BTH_PSN;
 	uint32_t len = uroce_packet_frame_len(pkt);
-	unsigned int alike = 0;
+	unsigned int matched = 0;
 
 	if (uroce_likely(pkt->framing == UROCE_FRAMING_IPV4))
-		while (alike < count && frames[alike].len >= len &&
-		       ipv4_matches(pkt->network, frames[alike].data + pkt->network_at))
-			alike++;
+		while (matched < count && frames[matched].len >= len &&
+		       ipv4_matches(pkt->network, frames[matched].data + pkt->network_at))
+			matched++;
 	else
-		while (alike < count && frames[alike].len >= len &&
-		       differences(pkt->network, frames[alike].data + pkt->network_at, -WORD,
+		while (matched < count && frames[matched].len >= len &&
+		       differences(pkt->network, frames[matched].data + pkt->network_at, -WORD,
 				   end) == 0)
-			alike++;
-	return alike;
+			matched++;
+	return matched;
 }

@@ -50,7 +50,7 @@ uroce_template_apply(const struct uroce_header_template *tmpl, struct uroce_fram
 	if (uroce_unlikely(tmpl->framing != UROCE_FRAMING_IPV4))
 		memcpy(data + UROCE_TEMPLATE_IPV4_LEN, tmpl->bytes + UROCE_TEMPLATE_IPV4_LEN,
 		       UROCE_TEMPLATE_LEN - UROCE_TEMPLATE_IPV4_LEN);
-	uroce_build_own(data + tmpl->bth_at, tmpl->extensions, hdr);
+	uroce_build_per_packet(data + tmpl->bth_at, tmpl->extensions, hdr);
 	uroce_build_pad(data + tmpl->payload_at + tmpl->payload_len);
 	return data + tmpl->payload_at;
 }

@@ -82,7 +82,7 @@ make_packet(struct uroce_analysis *analysis, struct input *in, uint32_t psns[2])
 	if (hdr.dest_qpn == UROCE_GSI_QPN && hdr.payload_len == UROCE_MAD_LEN)
 		write_mad(in, payload);
 	take_damage(in, bytes, path.bth_at);
-	uroce_icrc_seal(&frame, path.network_at, path.framing);
+	uroce_icrc_generate(&frame, path.network_at, path.framing);
 	add(analysis,
 	    (struct uroce_captured){
 		    bytes, how & 16 ? take_below(in, frame.len + 1) : frame.len, frame.len,
@@ -93,21 +93,21 @@ static void
 check(const struct uroce_analysis *analysis)
 {
 	struct uroce_finding findings[UROCE_MAX_FINDINGS];
-	uint64_t sums[UROCE_TALLIES_OF_FLOW] = {0};
-	const struct uroce_trace *trace;
+	uint64_t sums[UROCE_FLOW_COUNT_KINDS] = {0};
+	const struct uroce_flow *flow;
 
-	STAILQ_FOREACH(trace, &analysis->traces, link) {
-		REQUIRE(trace->partner == NULL || trace->partner->partner == trace);
-		REQUIRE(trace->tallies[UROCE_TALLY_RETRANSMIT] <= trace->packets);
-		REQUIRE(trace->tallies[UROCE_TALLY_REUSED] +
-				trace->tallies[UROCE_TALLY_UNEXPECTED] <=
-			trace->packets);
+	STAILQ_FOREACH(flow, &analysis->flows, link) {
+		REQUIRE(flow->partner == NULL || flow->partner->partner == flow);
+		REQUIRE(flow->counters[UROCE_COUNT_RETRANSMIT] <= flow->packets);
+		REQUIRE(flow->counters[UROCE_COUNT_REUSED] +
+				flow->counters[UROCE_COUNT_UNEXPECTED] <=
+			flow->packets);
 		for (size_t i = 0; i < UROCE_DIM(sums); i++)
-			sums[i] += trace->tallies[i];
+			sums[i] += flow->counters[i];
 	}
 	for (size_t i = 0; i < UROCE_DIM(sums); i++)
-		REQUIRE(sums[i] <= analysis->tallies[i].count &&
-			analysis->tallies[i].count < INT64_MAX);
+		REQUIRE(sums[i] <= analysis->counters[i].count &&
+			analysis->counters[i].count < INT64_MAX);
 	for (unsigned int i = uroce_analysis_findings(analysis, findings); i-- > 0;) {
 		const struct uroce_evidence *evidence = &findings[i].evidence;
 

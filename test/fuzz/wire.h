@@ -36,7 +36,7 @@ deliver(struct input *in, struct uroce_sim_host *host, const struct uroce_path *
 		uroce_put16(network + UROCE_IPV4_CHECKSUM, 0);
 		uroce_put16(network + UROCE_IPV4_CHECKSUM, ~uroce_ipv4_sum(network));
 	}
-	uroce_icrc_seal(frame, path->network_at, path->framing);
+	uroce_icrc_generate(frame, path->network_at, path->framing);
 	if (how == UINT8_MAX)
 		frame->len = take_below(in, frame->len);
 	else if (how == UINT8_MAX - 1)

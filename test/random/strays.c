@@ -38,7 +38,7 @@ forge(const struct flow *flow, enum mishap mishap, struct uroce_headers hdr)
 							 .hop_limit = 64});
 	hdr.dest_qpn = (response ? flow->qp : flow->peer)->qp_num;
 	fill_random(uroce_build(&frame, &path, &hdr), hdr.payload_len);
-	uroce_icrc_seal(&frame, path.network_at, path.framing);
+	uroce_icrc_generate(&frame, path.network_at, path.framing);
 	uroce_sim_inject(to->host, &frame);
 	tally.mishaps[mishap]++;
 }

@@ -88,7 +88,7 @@ create_node(unsigned int index)
 	static const double rates[] = {10, 25, 100};
 	static alignas(8) uint8_t memories[MAX_NODES][NODE_MEMORY];
 	struct node *node = &world.nodes[index];
-	struct uroce_sim_host_conf conf = {.poisons = true, .probe = {see_at_port}};
+	struct uroce_sim_host_conf conf = {.poison_buffers = true, .capture = {see_at_port}};
 	static const char *const algorithms[] = {"dcqcn", "connectx", "none"};
 	char addresses[128], tuning[256];
 	uint64_t draws[5];
@@ -111,7 +111,7 @@ create_node(unsigned int index)
 	conf.tuning = tuning;
 	conf.lanes = 1 + below(3);
 	conf.pass_ns = one_in(2) ? 0 : below(20 * UROCE_US);
-	conf.ragged = one_in(2);
+	conf.random_bursts = one_in(2);
 	conf.restart_resumed_reads = one_in(4);
 	conf.link.gbps = rates[below(UROCE_DIM(rates))];
 	conf.link.delay_ns = below(one_in(4) ? 100 * UROCE_US : 2 * UROCE_US);

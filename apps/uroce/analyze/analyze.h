@@ -21,11 +21,11 @@ struct analyze_report {
 
 /* Payload, each byte once, from the flow's first packet to its last; NaN if they are at one time.
  */
-double analyze_goodput_gbps(const struct uroce_trace *trace);
-const char *analyze_service_name(const struct uroce_trace *trace);
+double analyze_goodput_gbps(const struct uroce_flow *flow);
+const char *analyze_service_name(const struct uroce_flow *flow);
 const char *analyze_outcome_name(enum uroce_outcome outcome);
 /* The flows in the worst trouble, then the busiest, then NULL. The caller frees the array. */
-const struct uroce_trace **analyze_rank(const struct uroce_analysis *analysis);
+const struct uroce_flow **analyze_rank(const struct uroce_analysis *analysis);
 
 void analyze_print_table(const struct analyze_report *report);
 void analyze_print_json(const struct analyze_report *report);

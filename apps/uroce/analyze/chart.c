@@ -23,8 +23,7 @@ static struct sample {
 } samples[UROCE_POINTS];
 
 static void
-keep(void *arg, const struct uroce_trace *trace, enum uroce_point kind, uint64_t time_ns,
-     int32_t psn)
+keep(void *arg, const struct uroce_flow *flow, enum uroce_point kind, uint64_t time_ns, int32_t psn)
 {
 	struct sample *sample = &samples[kind];
 
@@ -36,7 +35,7 @@ keep(void *arg, const struct uroce_trace *trace, enum uroce_point kind, uint64_t
 		sample->count /= 2;
 		sample->halvings++;
 	}
-	sample->points[sample->count++] = (struct point){time_ns, trace->index, psn};
+	sample->points[sample->count++] = (struct point){time_ns, flow->index, psn};
 }
 
 void
@@ -50,14 +49,14 @@ struct drawing {
 	double x[UROCE_POINTS][MAX_POINTS], y[UROCE_POINTS][MAX_POINTS];
 	size_t used[UROCE_POINTS];
 	struct plot_line lines[PANELS][UROCE_POINTS];
-	struct uroce_trace_text captions[PANELS];
+	struct uroce_flow_text captions[PANELS];
 	struct plot_panel panels[PANELS];
 	size_t panel_count;
 };
 
 /* Returns whether the flow has any point. */
 static bool
-fill_panel(struct drawing *drawing, const struct uroce_trace *trace)
+fill_panel(struct drawing *drawing, const struct uroce_flow *flow)
 {
 	static const char *const names[] = {"sent", "sent again", "gap", "NAK", "RNR NAK"};
 	size_t at = drawing->panel_count, total = 0;
@@ -69,7 +68,7 @@ fill_panel(struct drawing *drawing, const struct uroce_trace *trace)
 
 		for (const struct point *point = samples[kind].points;
 		     point < samples[kind].points + samples[kind].count; point++) {
-			if (point->flow != trace->index)
+			if (point->flow != flow->index)
 				continue;
 			x[count] = (double)point->time_ns / UROCE_MS;
 			y[count++] = UROCE_MAX(point->psn, 0);
@@ -79,7 +78,7 @@ fill_panel(struct drawing *drawing, const struct uroce_trace *trace)
 		drawing->used[kind] += count;
 		total += count;
 	}
-	drawing->captions[at] = uroce_trace_text(trace);
+	drawing->captions[at] = uroce_flow_text(flow);
 	drawing->panels[at] = (struct plot_panel){"PSN, from the first", drawing->lines[at],
 						  UROCE_POINTS, drawing->captions[at].text};
 	return total != 0;
@@ -90,15 +89,15 @@ analyze_chart_write(const struct analyze_report *report, const char *path)
 {
 	static struct drawing drawing;
 	const struct uroce_analysis *analysis = report->analysis;
-	const struct uroce_trace **ranked = analyze_rank(analysis);
+	const struct uroce_flow **ranked = analyze_rank(analysis);
 	double range[] = {0,
 			  fmax((double)(analysis->last_ns - analysis->first_ns) / UROCE_MS, 0.001)};
 	size_t tried = 0;
 
-	for (const struct uroce_trace **trace = ranked;
-	     *trace != NULL && drawing.panel_count < PANELS && tried < 16 * PANELS; trace++)
-		if ((*trace)->requests.started || (*trace)->answers.started) {
-			drawing.panel_count += fill_panel(&drawing, *trace);
+	for (const struct uroce_flow **flow = ranked;
+	     *flow != NULL && drawing.panel_count < PANELS && tried < 16 * PANELS; flow++)
+		if ((*flow)->requests.started || (*flow)->responses.started) {
+			drawing.panel_count += fill_panel(&drawing, *flow);
 			tried++;
 		}
 	free(ranked);

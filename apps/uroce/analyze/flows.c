@@ -6,17 +6,17 @@
 #include "wire/opcode.h"
 
 double
-analyze_goodput_gbps(const struct uroce_trace *trace)
+analyze_goodput_gbps(const struct uroce_flow *flow)
 {
-	return trace->last_ns > trace->first_ns
-		       ? (double)trace->bytes * 8 / (double)(trace->last_ns - trace->first_ns)
+	return flow->last_ns > flow->first_ns
+		       ? (double)flow->bytes * 8 / (double)(flow->last_ns - flow->first_ns)
 		       : NAN;
 }
 
 const char *
-analyze_service_name(const struct uroce_trace *trace)
+analyze_service_name(const struct uroce_flow *flow)
 {
-	switch (trace->service) {
+	switch (flow->service) {
 	case UROCE_RC:
 		return "RC";
 	case UROCE_UC:
@@ -40,22 +40,22 @@ analyze_outcome_name(enum uroce_outcome outcome)
 }
 
 static uint64_t
-trouble_of(const struct uroce_trace *trace)
+trouble_of(const struct uroce_flow *flow)
 {
-	const uint64_t *tallies = trace->tallies;
-	uint64_t own = tallies[UROCE_TALLY_LOST] + tallies[UROCE_TALLY_RETRANSMIT] +
-		       tallies[UROCE_TALLY_REORDERED] + tallies[UROCE_TALLY_BAD_ICRC];
+	const uint64_t *counters = flow->counters;
+	uint64_t own = counters[UROCE_COUNT_LOST] + counters[UROCE_COUNT_RETRANSMIT] +
+		       counters[UROCE_COUNT_REORDERED] + counters[UROCE_COUNT_BAD_ICRC];
 
-	return trace->partner == NULL ? own
-				      : own + trace->partner->tallies[UROCE_TALLY_NAK] +
-						trace->partner->tallies[UROCE_TALLY_RNR];
+	return flow->partner == NULL ? own
+				     : own + flow->partner->counters[UROCE_COUNT_NAK] +
+					       flow->partner->counters[UROCE_COUNT_RNR];
 }
 
 static int
 by_interest(const void *left, const void *right)
 {
-	const struct uroce_trace *a = *(const struct uroce_trace *const *)left,
-				 *b = *(const struct uroce_trace *const *)right;
+	const struct uroce_flow *a = *(const struct uroce_flow *const *)left,
+				*b = *(const struct uroce_flow *const *)right;
 
 	if (trouble_of(a) != trouble_of(b))
 		return trouble_of(a) < trouble_of(b) ? 1 : -1;
@@ -64,17 +64,17 @@ by_interest(const void *left, const void *right)
 	return a->index < b->index ? -1 : 1;
 }
 
-const struct uroce_trace **
+const struct uroce_flow **
 analyze_rank(const struct uroce_analysis *analysis)
 {
-	const struct uroce_trace **ranked = calloc(analysis->trace_count + 1,
-						   sizeof(const struct uroce_trace *)),
-				 *trace;
+	const struct uroce_flow **ranked = calloc(analysis->flow_count + 1,
+						  sizeof(const struct uroce_flow *)),
+				*flow;
 
 	if (ranked == NULL)
 		exit(cli_failure("out of memory"));
-	STAILQ_FOREACH(trace, &analysis->traces, link)
-		ranked[trace->index] = trace;
-	qsort(ranked, analysis->trace_count, sizeof(const struct uroce_trace *), by_interest);
+	STAILQ_FOREACH(flow, &analysis->flows, link)
+		ranked[flow->index] = flow;
+	qsort(ranked, analysis->flow_count, sizeof(const struct uroce_flow *), by_interest);
 	return ranked;
 }

@@ -35,31 +35,30 @@ print_totals(const struct analyze_report *report)
 
 	printf("%s: %" PRIu64 " frames in %.4g s\n", report->name.text, analysis->frames,
 	       (double)(analysis->last_ns - analysis->first_ns) / UROCE_SECOND);
-	for (int step = 0; step < UROCE_TALLIES; step++) {
-		int tally = (UROCE_TALLY_ROCE + step) % UROCE_TALLIES;
+	for (int step = 0; step < UROCE_COUNT_KINDS; step++) {
+		int counter = (UROCE_COUNT_ROCE + step) % UROCE_COUNT_KINDS;
 
-		if (analysis->tallies[tally].count != 0)
-			printf("  %-20s%12" PRIu64 "\n", uroce_tally_name(tally),
-			       analysis->tallies[tally].count);
+		if (analysis->counters[counter].count != 0)
+			printf("  %-20s%12" PRIu64 "\n", uroce_capture_counter_name(counter),
+			       analysis->counters[counter].count);
 	}
 }
 
 static void
-print_flow(const struct uroce_trace *trace, const char *lead)
+print_flow(const struct uroce_flow *flow, const char *lead)
 {
-	const uint64_t *tallies = trace->tallies;
-	double gbps = analyze_goodput_gbps(trace);
+	const uint64_t *counters = flow->counters;
+	double gbps = analyze_goodput_gbps(flow);
 	struct cli_text goodput = {"-"};
 
-	if (trace->bytes != 0 && !isnan(gbps))
+	if (flow->bytes != 0 && !isnan(gbps))
 		snprintf(goodput.text, sizeof(goodput.text), "%.3g", gbps);
 	printf("%-4s %9" PRIu64 " %8s %8s %6" PRIu64 " %7" PRIu64 " %5" PRIu64 " %5" PRIu64
 	       " %6" PRIu64 " %5" PRIu64 "  %s%s\n",
-	       analyze_service_name(trace), trace->packets,
-	       cli_count_text((double)trace->bytes).text, goodput.text, tallies[UROCE_TALLY_LOST],
-	       tallies[UROCE_TALLY_RETRANSMIT], tallies[UROCE_TALLY_NAK], tallies[UROCE_TALLY_RNR],
-	       tallies[UROCE_TALLY_MARK], tallies[UROCE_TALLY_CNP], lead,
-	       uroce_trace_text(trace).text);
+	       analyze_service_name(flow), flow->packets, cli_count_text((double)flow->bytes).text,
+	       goodput.text, counters[UROCE_COUNT_LOST], counters[UROCE_COUNT_RETRANSMIT],
+	       counters[UROCE_COUNT_NAK], counters[UROCE_COUNT_RNR], counters[UROCE_COUNT_MARK],
+	       counters[UROCE_COUNT_CNP], lead, uroce_flow_text(flow).text);
 }
 
 static void
@@ -73,8 +72,8 @@ print_rest(uint32_t shown, uint32_t count)
 static void
 print_flows(const struct analyze_report *report)
 {
-	const struct uroce_trace **ranked = analyze_rank(report->analysis);
-	bool *is_shown = calloc(report->analysis->trace_count, sizeof(*is_shown));
+	const struct uroce_flow **ranked = analyze_rank(report->analysis);
+	bool *is_shown = calloc(report->analysis->flow_count, sizeof(*is_shown));
 	uint32_t shown = 0;
 
 	if (is_shown == NULL)
@@ -82,37 +81,37 @@ print_flows(const struct analyze_report *report)
 	printf("\n%-4s %9s %8s %8s %6s %7s %5s %5s %6s %5s  %s\n", "type", "packets", "bytes",
 	       "Gb/s", "lost", "resent", "NAKs", "RNR", "marks", "CNPs", "flow");
 	for (size_t i = 0; ranked[i] != NULL && (report->all_flows || shown < DEFAULT_ROWS); i++)
-		for (const struct uroce_trace *trace = ranked[i];
-		     trace != NULL && !is_shown[trace->index]; trace = trace->partner) {
-			print_flow(trace, trace == ranked[i] ? "" : "  back: ");
-			is_shown[trace->index] = true;
+		for (const struct uroce_flow *flow = ranked[i];
+		     flow != NULL && !is_shown[flow->index]; flow = flow->partner) {
+			print_flow(flow, flow == ranked[i] ? "" : "  back: ");
+			is_shown[flow->index] = true;
 			shown++;
 		}
-	print_rest(shown, report->analysis->trace_count);
+	print_rest(shown, report->analysis->flow_count);
 	free(is_shown);
 	free(ranked);
 }
 
 static void
-print_exchanges(const struct analyze_report *report)
+print_connections(const struct analyze_report *report)
 {
-	const struct uroce_exchange *exchange;
+	const struct uroce_cm_connection *connection;
 	uint32_t shown = 0;
 
 	printf("\n%9s  %-13s%s\n", "frame", "outcome", "connection manager");
-	STAILQ_FOREACH(exchange, &report->analysis->exchanges, link) {
+	STAILQ_FOREACH(connection, &report->analysis->connections, link) {
 		if (!report->all_flows && shown == DEFAULT_ROWS)
 			break;
-		printf("%9" PRIu64 "  %-13s%s -> %s port %u", exchange->first_frame,
-		       analyze_outcome_name(exchange->outcome),
-		       uroce_gid_text(&exchange->keyed.key.source).text,
-		       uroce_gid_text(&exchange->keyed.key.dest).text, exchange->port);
-		if (exchange->outcome == UROCE_REJECTED)
-			printf(": %s", uroce_rejection_text(exchange->reason));
+		printf("%9" PRIu64 "  %-13s%s -> %s port %u", connection->first_frame,
+		       analyze_outcome_name(connection->outcome),
+		       uroce_gid_text(&connection->entry.key.source).text,
+		       uroce_gid_text(&connection->entry.key.dest).text, connection->port);
+		if (connection->outcome == UROCE_REJECTED)
+			printf(": %s", uroce_rejection_text(connection->reason));
 		putchar('\n');
 		shown++;
 	}
-	print_rest(shown, report->analysis->exchange_count);
+	print_rest(shown, report->analysis->connection_count);
 }
 
 static void
@@ -136,10 +135,10 @@ void
 analyze_print_table(const struct analyze_report *report)
 {
 	print_totals(report);
-	if (report->analysis->trace_count != 0)
+	if (report->analysis->flow_count != 0)
 		print_flows(report);
-	if (report->analysis->exchange_count != 0)
-		print_exchanges(report);
+	if (report->analysis->connection_count != 0)
+		print_connections(report);
 	for (unsigned int i = 0; i < report->finding_count; i++)
 		print_finding(&report->findings[i]);
 	if (report->finding_count == 0)

@@ -47,7 +47,7 @@ conclude(const struct sim_output *output, int csv_error, int plot_error, bool ve
 
 static int
 write_files(const struct sim_output *output, const struct uroce_experiment *experiment,
-	    const struct uroce_findings *findings)
+	    const struct uroce_experiment_results *results)
 {
 	static const char *const names[FLOWS_NAMED] = {"sender 1", "sender 2", "sender 3",
 						       "sender 4", "sender 5", "sender 6"};
@@ -56,14 +56,14 @@ write_files(const struct sim_output *output, const struct uroce_experiment *expe
 	double ms[UROCE_SAMPLES], total[UROCE_SAMPLES] = {0};
 	size_t drawn = UROCE_MIN(experiment->senders, FLOWS_DRAWN),
 	       len = sprintf(header, "ms,queue_kb,total_gbps");
-	struct plot_line rates[FLOWS_DRAWN + 1], queue = {NULL, findings->queue_kb, true};
+	struct plot_line rates[FLOWS_DRAWN + 1], queue = {NULL, results->queue_kb, true};
 	const struct plot_panel panels[] = {{"goodput, Gb/s", rates, drawn + 1},
 					    {"queue at the switch, KB", &queue, 1}};
 
-	columns[0] = findings->queue_kb;
+	columns[0] = results->queue_kb;
 	columns[1] = total;
 	for (uint32_t i = 0; i < experiment->senders; i++) {
-		const double *flow = columns[2 + i] = findings->flow_gbps + i * UROCE_SAMPLES;
+		const double *flow = columns[2 + i] = results->flow_gbps + i * UROCE_SAMPLES;
 
 		len += sprintf(header + len, ",flow%u_gbps", i + 1);
 		if (i < drawn)
@@ -85,36 +85,36 @@ write_files(const struct sim_output *output, const struct uroce_experiment *expe
 							    UROCE_DIM(panels)},
 					     output->plot)
 				: 0,
-			findings->verified);
+			results->verified);
 }
 
 int
 sim_report(const struct sim_output *output, const struct uroce_experiment *experiment,
-	   const struct uroce_findings *findings)
+	   const struct uroce_experiment_results *results)
 {
 	const struct {
 		const char *key, *label;
 		double value;
 		int decimals;
 	} rows[] = {
-		{"gbps", "Gb/s on the bottleneck's wire", findings->gbps, 2},
-		{"goodput_gbps", "Gb/s of payload", findings->goodput_gbps, 2},
-		{"min_flow_gbps", "Gb/s for the slowest sender", findings->min_flow_gbps, 3},
-		{"fairness", "Jain's fairness", findings->fairness, 4},
-		{"queue_p95_kb", "KB queued, 95th percentile", findings->queue_p95_kb, 1},
-		{"drops", "packets dropped by a full buffer", (double)findings->drops, 0},
-		{"lost", "lost to --loss, on the way to the receiver", (double)findings->lost, 0},
-		{"lost_back", "and on the way back", (double)findings->lost_back, 0},
-		{"marks", "packets marked", (double)findings->marks, 0},
-		{"cnps", "CNPs", (double)findings->cnps, 0},
-		{"pauses", "PFC pauses", (double)findings->pauses, 0},
-		{"retransmits", "packets sent again", (double)findings->retransmits, 0},
-		{"naks", "NAKs heard", (double)findings->naks, 0},
-		{"timeouts", "times that a timer resent", (double)findings->timeouts, 0},
-		{"failed_qps", "QPs that failed", (double)findings->failed_qps, 0},
+		{"gbps", "Gb/s on the bottleneck's wire", results->gbps, 2},
+		{"goodput_gbps", "Gb/s of payload", results->goodput_gbps, 2},
+		{"min_flow_gbps", "Gb/s for the slowest sender", results->min_flow_gbps, 3},
+		{"fairness", "Jain's fairness", results->fairness, 4},
+		{"queue_p95_kb", "KB queued, 95th percentile", results->queue_p95_kb, 1},
+		{"drops", "packets dropped by a full buffer", (double)results->drops, 0},
+		{"lost", "lost to --loss, on the way to the receiver", (double)results->lost, 0},
+		{"lost_back", "and on the way back", (double)results->lost_back, 0},
+		{"marks", "packets marked", (double)results->marks, 0},
+		{"cnps", "CNPs", (double)results->cnps, 0},
+		{"pauses", "PFC pauses", (double)results->pauses, 0},
+		{"retransmits", "packets sent again", (double)results->retransmits, 0},
+		{"naks", "NAKs heard", (double)results->naks, 0},
+		{"timeouts", "times that a timer resent", (double)results->timeouts, 0},
+		{"failed_qps", "QPs that failed", (double)results->failed_qps, 0},
 	};
 	json_t *object = output->json ? json_pack("{si sb sb}", "senders", experiment->senders,
-						  "simulated", true, "verified", findings->verified)
+						  "simulated", true, "verified", results->verified)
 				      : NULL;
 
 	if (object == NULL)
@@ -130,7 +130,7 @@ sim_report(const struct sim_output *output, const struct uroce_experiment *exper
 	}
 	if (object != NULL)
 		cli_print_json(object);
-	return write_files(output, experiment, findings);
+	return write_files(output, experiment, results);
 }
 
 static void

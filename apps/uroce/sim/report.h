@@ -26,7 +26,7 @@ struct sweep {
 
 /* Both return the exit status. */
 int sim_report(const struct sim_output *output, const struct uroce_experiment *experiment,
-	       const struct uroce_findings *findings);
+	       const struct uroce_experiment_results *results);
 int sim_report_sweep(const struct sim_output *output, const struct sweep *sweep);
 
 void sim_list_settings(bool json);

@@ -9,9 +9,9 @@
 #define POISONED_LEN 128
 
 static unsigned int
-burst_length(struct uroce_sim_host *host, unsigned int most)
+burst_length(struct uroce_sim_host *host, unsigned int max)
 {
-	return host->conf.ragged ? 1 + uroce_rng_below(&host->sim->rng, most) : most;
+	return host->conf.random_bursts ? 1 + uroce_rng_below(&host->sim->rng, max) : max;
 }
 
 /* Returns how many frames it took. */
@@ -41,9 +41,10 @@ receive(struct uroce_sim_host *host)
 			own += owner == index || owner == UROCE_STEER_ALL ||
 			       (owner == UROCE_STEER_ANY && index == 0);
 		}
-		if (host->conf.ring != 0)
+		if (host->conf.rx_ring_size != 0)
 			uroce_transport_set_backlog(&lane->transport,
-						    (double)host->arrived_count / host->conf.ring);
+						    (double)host->arrived_count /
+							    host->conf.rx_ring_size);
 		if (own != 0)
 			uroce_lane_receive(lane, frames, own);
 	}
@@ -60,7 +61,7 @@ transmit(struct uroce_sim_host *host, struct uroce_lane *lane)
 
 	for (unsigned int i = 0; i < UROCE_BURST; i++)
 		frames[i].data = host->sim->buffers[i];
-	for (unsigned int i = 0; host->conf.poisons && i < UROCE_BURST; i++)
+	for (unsigned int i = 0; host->conf.poison_buffers && i < UROCE_BURST; i++)
 		memset(frames[i].data, UROCE_SIM_POISON, POISONED_LEN);
 	count = uroce_lane_transmit(lane, frames, burst_length(host, host->conf.burst));
 	for (unsigned int i = 0; i < count; i++)
@@ -76,7 +77,7 @@ may_send_ns(const struct uroce_sim_host *host)
 
 /* Brings the host's lanes up to now, and plans its next pass unless a sooner one is planned. */
 static void
-plan_pass(struct uroce_sim_host *host)
+schedule_pass(struct uroce_sim_host *host)
 {
 	uint64_t pass_ns = host->arrived_count == 0 ? UROCE_NEVER : 0;
 
@@ -91,12 +92,12 @@ plan_pass(struct uroce_sim_host *host)
 			pass_ns = UROCE_MIN(pass_ns, may_send_ns(host));
 	}
 	pass_ns = UROCE_MAX(UROCE_MAX(pass_ns, host->next_pass_ns), host->sim->now_ns);
-	if (pass_ns < host->planned_ns)
-		uroce_sim_plan(host, UROCE_SIM_PASS, host->planned_ns = pass_ns, NULL);
+	if (pass_ns < host->scheduled_ns)
+		uroce_sim_schedule(host, UROCE_SIM_PASS, host->scheduled_ns = pass_ns, NULL);
 }
 
 static void
-make_pass(struct uroce_sim_host *host)
+run_pass(struct uroce_sim_host *host)
 {
 	uint64_t now_ns = host->sim->now_ns;
 	uint32_t lanes = host->device->conf.lanes;
@@ -114,38 +115,38 @@ make_pass(struct uroce_sim_host *host)
 				transmit(host, &host->device->lanes[i]);
 	host->next_pass_ns =
 		now_ns + host->conf.pass_ns + (uint64_t)(received * host->conf.frame_ns);
-	host->planned_ns = UROCE_NEVER;
-	plan_pass(host);
+	host->scheduled_ns = UROCE_NEVER;
+	schedule_pass(host);
 }
 
 /* Runs the instants up to `until_ns`, or only the first of them. Returns whether there was one. */
 static bool
 run(struct uroce_sim *sim, uint64_t until_ns, bool only_first)
 {
-	bool happened = false;
+	bool handled = false;
 
 	/* Programs may have posted, or changed links, since the last call; during this one they
 	 * cannot. */
-	for (uint32_t index = 0; index < sim->fabric.port_count; index++)
-		plan_pass(uroce_sim_host_at(sim, index));
+	for (uint32_t index = 0; index < sim->sw.port_count; index++)
+		schedule_pass(uroce_sim_host_at(sim, index));
 	while (sim->event_count != 0 && sim->events[0].at_ns <= until_ns) {
-		struct uroce_sim_event event = uroce_sim_take_event(sim);
+		struct uroce_sim_event event = uroce_sim_pop_event(sim);
 		bool is_pass = event.order >> UROCE_SIM_SERIAL_BITS == UROCE_SIM_PASS;
 
-		if (is_pass && event.at_ns != event.host->planned_ns)
+		if (is_pass && event.at_ns != event.host->scheduled_ns)
 			continue;
-		happened = true;
+		handled = true;
 		sim->now_ns = event.at_ns;
 		if (only_first)
 			until_ns = sim->now_ns;
 		if (is_pass)
-			make_pass(event.host);
-		else if (uroce_network_happen(&event))
-			plan_pass(event.host);
+			run_pass(event.host);
+		else if (uroce_network_handle(&event))
+			schedule_pass(event.host);
 	}
 	if (until_ns != UROCE_NEVER)
 		sim->now_ns = UROCE_MAX(sim->now_ns, until_ns);
-	return happened;
+	return handled;
 }
 
 bool

@@ -9,9 +9,9 @@
 #include "base/limits.h"
 
 /* A flow forgets the older half when it has no more room. The least is not rationed. */
-#define LEAST_REQUESTS 2
-#define MOST_REQUESTS 2048
-#define REQUESTS_OF_ALL (1 << 19)
+#define MIN_REQUESTS 2
+#define MAX_REQUESTS 2048
+#define MAX_TOTAL_REQUESTS (1 << 19)
 
 static void
 forget_requests(struct uroce_conformance *conformance, uint32_t lowest_psn)
@@ -23,14 +23,14 @@ forget_requests(struct uroce_conformance *conformance, uint32_t lowest_psn)
 }
 
 void
-uroce_history_start(struct uroce_trace *trace, uint32_t psn)
+uroce_request_log_start(struct uroce_flow *flow, uint32_t psn)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 
 	if (conformance != NULL)
-		conformance->mtu = conformance->least_mtu = 0;
-	else if ((conformance = trace->conformance = calloc(1, sizeof(*conformance))) != NULL)
-		conformance->mtu = uroce_known_mtu(trace);
+		conformance->mtu = conformance->min_mtu = 0;
+	else if ((conformance = flow->conformance = calloc(1, sizeof(*conformance))) != NULL)
+		conformance->mtu = uroce_known_mtu(flow);
 	else
 		return;
 	conformance->rewind.count = 0;
@@ -45,20 +45,20 @@ is_read(const struct uroce_seen_request *request)
 }
 
 struct uroce_seen_request
-uroce_history_summarize(const struct uroce_analysis *analysis,
-			const struct uroce_sighting *sighting, uint32_t psn)
+uroce_request_log_summarize(const struct uroce_analysis *analysis,
+			    const struct uroce_dissection *dissection, uint32_t psn)
 {
-	const struct uroce_packet *pkt = &sighting->pkt;
+	const struct uroce_packet *pkt = &dissection->pkt;
 	uint32_t start = uroce_network_len(pkt->framing) + UROCE_BTH_LEN;
 	uint32_t header_len = pkt->info->header_len - UROCE_BTH_LEN;
 	uint32_t captured =
-		UROCE_MIN(sighting->captured - start, header_len + pkt->hdr.payload_len);
+		UROCE_MIN(dissection->captured - start, header_len + pkt->hdr.payload_len);
 	struct uroce_seen_request request = {analysis->frames,
 					     .psn = psn,
 					     .payload_len = pkt->hdr.payload_len,
 					     .captured = captured,
 					     .opcode = pkt->hdr.opcode,
-					     .is_verified = uroce_sighting_is_whole(sighting)};
+					     .is_verified = uroce_dissection_is_whole(dissection)};
 
 	if (is_read(&request)) {
 		request.va = pkt->hdr.va;
@@ -96,13 +96,13 @@ static bool
 covers(const struct uroce_conformance *conformance, const struct uroce_seen_request *request,
        uint32_t psn)
 {
-	return psn - request->psn < uroce_span_at(request->dma_len, conformance->mtu != 0
-									    ? conformance->mtu
-									    : UROCE_MAX_MTU);
+	return psn - request->psn < uroce_read_psns(request->dma_len, conformance->mtu != 0
+									      ? conformance->mtu
+									      : UROCE_MAX_MTU);
 }
 
 const struct uroce_seen_request *
-uroce_history_find(const struct uroce_conformance *conformance, uint32_t psn)
+uroce_request_log_find(const struct uroce_conformance *conformance, uint32_t psn)
 {
 	unsigned int after = index_after(conformance, psn);
 
@@ -112,7 +112,7 @@ uroce_history_find(const struct uroce_conformance *conformance, uint32_t psn)
 }
 
 uint32_t
-uroce_history_messages(const struct uroce_conformance *conformance, uint32_t from, uint32_t to)
+uroce_request_log_messages(const struct uroce_conformance *conformance, uint32_t from, uint32_t to)
 {
 	uint32_t messages = 0;
 
@@ -125,8 +125,8 @@ uroce_history_messages(const struct uroce_conformance *conformance, uint32_t fro
 }
 
 bool
-uroce_history_has_payload(const struct uroce_conformance *conformance,
-			  const struct uroce_seen_request *request)
+uroce_request_log_has_payload(const struct uroce_conformance *conformance,
+			      const struct uroce_seen_request *request)
 {
 	for (unsigned int at = index_after(conformance, request->psn); at < conformance->count;
 	     at++)
@@ -138,15 +138,16 @@ uroce_history_has_payload(const struct uroce_conformance *conformance,
 static bool
 grow(struct uroce_analysis *analysis, struct uroce_conformance *conformance)
 {
-	uint16_t room = UROCE_MAX(2 * conformance->room, LEAST_REQUESTS);
+	uint16_t capacity = UROCE_MAX(2 * conformance->capacity, MIN_REQUESTS);
 	struct uroce_seen_request *requests;
 
-	if (room > MOST_REQUESTS || analysis->history_room + conformance->room > REQUESTS_OF_ALL ||
-	    (requests = reallocarray(conformance->requests, room, sizeof(*requests))) == NULL)
+	if (capacity > MAX_REQUESTS ||
+	    analysis->log_capacity + conformance->capacity > MAX_TOTAL_REQUESTS ||
+	    (requests = reallocarray(conformance->requests, capacity, sizeof(*requests))) == NULL)
 		return false;
-	analysis->history_room += conformance->room;
+	analysis->log_capacity += conformance->capacity;
 	conformance->requests = requests;
-	conformance->room = room;
+	conformance->capacity = capacity;
 	return true;
 }
 
@@ -157,7 +158,7 @@ keep(struct uroce_analysis *analysis, struct uroce_conformance *conformance,
 	const size_t size = sizeof(*request);
 	unsigned int at;
 
-	if (conformance->count == conformance->room && !grow(analysis, conformance)) {
+	if (conformance->count == conformance->capacity && !grow(analysis, conformance)) {
 		if (conformance->count == 0)
 			return;
 		conformance->count /= 2;
@@ -172,16 +173,16 @@ keep(struct uroce_analysis *analysis, struct uroce_conformance *conformance,
 
 /* Whether the READ that the capture showed first may itself have been a retry of a part of one. */
 static bool
-may_have_missed_a_read(const struct uroce_trace *trace)
+may_have_missed_a_read(const struct uroce_flow *flow)
 {
-	return trace->partner == NULL || !trace->conformance->has_response ||
-	       trace->conformance->has_earlier_responses ||
-	       trace->tallies[UROCE_TALLY_GAP] + trace->partner->tallies[UROCE_TALLY_GAP] != 0;
+	return flow->partner == NULL || !flow->conformance->has_response ||
+	       flow->conformance->has_earlier_responses ||
+	       flow->counters[UROCE_COUNT_GAP] + flow->partner->counters[UROCE_COUNT_GAP] != 0;
 }
 
 /* A retry asks for the rest of a READ, or for some whole packets of it. */
-static enum uroce_likeness
-compare_reads(const struct uroce_trace *trace, const struct uroce_seen_request *first,
+static enum uroce_request_match
+compare_reads(const struct uroce_flow *flow, const struct uroce_seen_request *first,
 	      const struct uroce_seen_request *again, uint32_t mtu)
 {
 	uint64_t offset = (uint64_t)(again->psn - first->psn) * mtu, end = offset + again->dma_len;
@@ -191,7 +192,7 @@ compare_reads(const struct uroce_trace *trace, const struct uroce_seen_request *
 	if (again->va != first->va + offset)
 		return again->va == first->va && end == first->dma_len ? UROCE_ALTERED_REQUEST
 								       : UROCE_OTHER_REQUEST;
-	if (end > first->dma_len ? first->dma_len % mtu == 0 && may_have_missed_a_read(trace)
+	if (end > first->dma_len ? first->dma_len % mtu == 0 && may_have_missed_a_read(flow)
 				 : end == first->dma_len || (end != offset && end % mtu == 0))
 		return UROCE_SAME_REQUEST;
 	return UROCE_OTHER_REQUEST;
@@ -201,13 +202,13 @@ compare_reads(const struct uroce_trace *trace, const struct uroce_seen_request *
  * A request is only altered if it has another payload, as when a program changes a buffer that is
  * in flight; or if it asks for just the rest of a READ, and has not moved its address on.
  */
-static enum uroce_likeness
-compare(const struct uroce_trace *trace, const struct uroce_seen_request *first,
+static enum uroce_request_match
+compare(const struct uroce_flow *flow, const struct uroce_seen_request *first,
 	const struct uroce_seen_request *again)
 {
-	const struct uroce_conformance *conformance = trace->conformance;
+	const struct uroce_conformance *conformance = flow->conformance;
 	uint32_t header_len = uroce_opcodes[first->opcode].header_len - UROCE_BTH_LEN;
-	enum uroce_likeness best = UROCE_OTHER_REQUEST;
+	enum uroce_request_match best = UROCE_OTHER_REQUEST;
 
 	if (first->opcode != again->opcode || first->payload_len != again->payload_len)
 		return UROCE_OTHER_REQUEST;
@@ -223,83 +224,83 @@ compare(const struct uroce_trace *trace, const struct uroce_seen_request *first,
 	if (first->dma_len == UROCE_UNKNOWN_LENGTH)
 		return UROCE_SAME_REQUEST;
 	if (conformance->mtu != 0)
-		return compare_reads(trace, first, again, conformance->mtu);
-	for (uint32_t mtu = UROCE_MAX(conformance->least_mtu, UROCE_LEAST_MTU);
-	     mtu <= UROCE_MAX_MTU; mtu *= 2) {
-		enum uroce_likeness likeness = compare_reads(trace, first, again, mtu);
+		return compare_reads(flow, first, again, conformance->mtu);
+	for (uint32_t mtu = UROCE_MAX(conformance->min_mtu, UROCE_MIN_MTU); mtu <= UROCE_MAX_MTU;
+	     mtu *= 2) {
+		enum uroce_request_match match = compare_reads(flow, first, again, mtu);
 
-		best = UROCE_MIN(best, likeness);
+		best = UROCE_MIN(best, match);
 	}
 	return best;
 }
 
-enum uroce_likeness
-uroce_history_compare(struct uroce_analysis *analysis, struct uroce_trace *trace,
-		      const struct uroce_seen_request *again)
+enum uroce_request_match
+uroce_request_log_compare(struct uroce_analysis *analysis, struct uroce_flow *flow,
+			  const struct uroce_seen_request *again)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 	const struct uroce_seen_request *first;
-	enum uroce_likeness likeness;
+	enum uroce_request_match match;
 
 	/* This may be a new connection, which will then run into the PSNs of the old one. */
 	if (uroce_psn_before(again->psn, conformance->lowest_psn))
 		forget_requests(conformance, again->psn);
 	else if (again->psn - conformance->lowest_psn > UROCE_PSN_MASK)
 		conformance->lowest_psn = again->psn - UROCE_PSN_MASK;
-	if ((first = uroce_history_find(conformance, again->psn)) == NULL) {
+	if ((first = uroce_request_log_find(conformance, again->psn)) == NULL) {
 		keep(analysis, conformance, again);
 		return UROCE_UNKNOWN_PSN;
 	}
-	likeness = compare(trace, first, again);
-	if (likeness == UROCE_SAME_REQUEST || (first->is_verified && again->is_verified))
-		return likeness;
+	match = compare(flow, first, again);
+	if (match == UROCE_SAME_REQUEST || (first->is_verified && again->is_verified))
+		return match;
 	/* Damage would also explain why the first has not been acknowledged. */
 	if (uroce_may_be_damaged(analysis, false) ||
 	    (!first->is_verified && first->opcode == again->opcode &&
-	     first->payload_len == again->payload_len && trace->partner != NULL &&
-	     !uroce_psn_before(first->psn, trace->acked_psn)))
+	     first->payload_len == again->payload_len && flow->partner != NULL &&
+	     !uroce_psn_before(first->psn, flow->acked_psn)))
 		return UROCE_SAME_REQUEST;
 	return UROCE_ALTERED_REQUEST;
 }
 
 /* The MTU shows how far each READ reaches. Requests that seemed to follow one may lie within it. */
 static void
-find_overlaps(struct uroce_analysis *analysis, struct uroce_trace *trace)
+find_overlaps(struct uroce_analysis *analysis, struct uroce_flow *flow)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 	unsigned int count = conformance->count != 0;
 
 	for (unsigned int at = 1; at < conformance->count; at++) {
 		const struct uroce_seen_request *read = &conformance->requests[count - 1];
 		const struct uroce_seen_request *request = &conformance->requests[at];
-		uint32_t end = read->psn + uroce_span_at(read->dma_len, conformance->mtu);
+		uint32_t end = read->psn + uroce_read_psns(read->dma_len, conformance->mtu);
 
 		if (!covers(conformance, read, request->psn)) {
 			conformance->requests[count++] = *request;
 			continue;
 		}
-		if (uroce_psn_before(trace->requests.high, end)) {
-			trace->requests.high = end;
-			trace->has_open_read = false;
+		if (uroce_psn_before(flow->requests.high, end)) {
+			flow->requests.high = end;
+			flow->has_open_read = false;
 		}
-		if (compare(trace, read, request) == UROCE_OTHER_REQUEST &&
+		if (compare(flow, read, request) == UROCE_OTHER_REQUEST &&
 		    !uroce_may_be_damaged(analysis, read->is_verified && request->is_verified))
-			uroce_tally_at(analysis, trace, UROCE_TALLY_REUSED, 1, request->frame);
+			uroce_count_at(analysis, flow, UROCE_COUNT_REUSED, 1, request->frame);
 	}
 	conformance->count = count;
 }
 
 void
-uroce_history_learn_mtu(struct uroce_analysis *analysis, struct uroce_trace *trace,
-			const struct uroce_packet *pkt)
+uroce_request_log_learn_mtu(struct uroce_analysis *analysis, struct uroce_flow *flow,
+			    const struct uroce_packet *pkt)
 {
-	struct uroce_conformance *conformance = trace->conformance;
+	struct uroce_conformance *conformance = flow->conformance;
 	uint32_t len = pkt->hdr.payload_len;
 
-	if (len > conformance->least_mtu && len <= UROCE_MAX_MTU)
-		conformance->least_mtu = uroce_round_up_pow2(len);
+	if (len > conformance->min_mtu && len <= UROCE_MAX_MTU)
+		conformance->min_mtu = uroce_round_up_pow2(len);
 	if (conformance->mtu != 0 || !uroce_shows_mtu(pkt))
 		return;
 	conformance->mtu = len;
-	find_overlaps(analysis, trace);
+	find_overlaps(analysis, flow);
 }

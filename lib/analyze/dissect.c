@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "analyze/unwrap.h"
+#include "analyze/dissect.h"
 
 #include "base/compiler.h"
 #include "wire/parse.h"
 #include "wire/pause.h"
 #include "wire/pcapng.h"
 
-#define MOST_LAYERS 16
+#define MAX_LAYERS 16
 #define NEXT_GRE 47
 #define VXLAN_PORT 4789
 #define MORE_FRAGMENTS 0x2000
@@ -30,13 +30,13 @@ struct cursor {
 	const uint8_t *at;
 	uint32_t left;
 	uint32_t uncaptured; /* bytes that the frame had after those */
-	struct uroce_sighting *sighting;
-	enum uroce_sighting_kind kind;
+	struct uroce_dissection *dissection;
+	enum uroce_dissection_kind kind;
 };
 
 /* NULL if the capture ends first. */
 static const uint8_t *
-pass(struct cursor *cursor, uint32_t len)
+pull(struct cursor *cursor, uint32_t len)
 {
 	if (cursor->left < len)
 		return NULL;
@@ -46,10 +46,10 @@ pass(struct cursor *cursor, uint32_t len)
 }
 
 static void
-seen_from(struct cursor *cursor, uint64_t place)
+add_capture_point(struct cursor *cursor, uint64_t place)
 {
-	cursor->sighting->vantage =
-		(cursor->sighting->vantage + place + 1) * UINT64_C(0x9e3779b97f4a7c15);
+	cursor->dissection->capture_point =
+		(cursor->dissection->capture_point + place + 1) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 static uint16_t
@@ -62,7 +62,7 @@ type_of_ip(const struct cursor *cursor)
 /* Each of these passes one header, and returns the type of the next. */
 
 static uint16_t
-open_link(struct cursor *cursor, uint32_t link_type)
+parse_link(struct cursor *cursor, uint32_t link_type)
 {
 	const uint8_t *header;
 
@@ -70,63 +70,63 @@ open_link(struct cursor *cursor, uint32_t link_type)
 	case PCAPNG_LINK_ETHERNET:
 		return ETHERNET;
 	case PCAPNG_LINK_COOKED:
-		if ((header = pass(cursor, 16)) == NULL)
+		if ((header = pull(cursor, 16)) == NULL)
 			return NOTHING_MORE;
-		seen_from(cursor, uroce_get32(header));
+		add_capture_point(cursor, uroce_get32(header));
 		return uroce_get16(header + 14);
 	case PCAPNG_LINK_COOKED2:
-		if ((header = pass(cursor, 20)) == NULL)
+		if ((header = pull(cursor, 20)) == NULL)
 			return NOTHING_MORE;
-		seen_from(cursor, uroce_get64(header + 4));
+		add_capture_point(cursor, uroce_get64(header + 4));
 		return uroce_get16(header);
 	case PCAPNG_LINK_NULL:
 	case PCAPNG_LINK_LOOP:
-		return pass(cursor, 4) != NULL ? type_of_ip(cursor) : NOTHING_MORE;
+		return pull(cursor, 4) != NULL ? type_of_ip(cursor) : NOTHING_MORE;
 	case PCAPNG_LINK_RAW:
 	case PCAPNG_LINK_IPV4:
 	case PCAPNG_LINK_IPV6:
 		return type_of_ip(cursor);
 	default:
-		cursor->kind = UROCE_SAW_UNKNOWN_LINK;
+		cursor->kind = UROCE_DISSECTED_UNKNOWN_LINK;
 		return NOTHING_MORE;
 	}
 }
 
 static uint16_t
-open_ethernet(struct cursor *cursor)
+parse_ethernet(struct cursor *cursor)
 {
-	const uint8_t *header = pass(cursor, UROCE_ETH_LEN);
+	const uint8_t *header = pull(cursor, UROCE_ETH_LEN);
 
-	cursor->sighting->pkt.vlan = cursor->sighting->pkt.priority = 0;
+	cursor->dissection->pkt.vlan = cursor->dissection->pkt.priority = 0;
 	return header != NULL ? uroce_get16(header + UROCE_ETH_TYPE) : NOTHING_MORE;
 }
 
 /* Of two tags, the inner one is the host's. */
 static uint16_t
-open_tag(struct cursor *cursor)
+parse_vlan(struct cursor *cursor)
 {
-	const uint8_t *tag = pass(cursor, UROCE_VLAN_LEN);
+	const uint8_t *tag = pull(cursor, UROCE_VLAN_LEN);
 
 	if (tag == NULL)
 		return NOTHING_MORE;
-	cursor->sighting->pkt.vlan = uroce_get16(tag) & UROCE_VLAN_ID_MASK;
-	cursor->sighting->pkt.priority = uroce_get16(tag) >> UROCE_VLAN_PRIORITY_SHIFT;
-	seen_from(cursor, cursor->sighting->pkt.vlan);
+	cursor->dissection->pkt.vlan = uroce_get16(tag) & UROCE_VLAN_ID_MASK;
+	cursor->dissection->pkt.priority = uroce_get16(tag) >> UROCE_VLAN_PRIORITY_SHIFT;
+	add_capture_point(cursor, cursor->dissection->pkt.vlan);
 	return uroce_get16(tag + 2);
 }
 
 /* ERSPAN's first type has no header of its own, and is known by having no sequence number. */
 static uint16_t
-open_gre(struct cursor *cursor)
+parse_gre(struct cursor *cursor)
 {
-	const uint8_t *header = pass(cursor, 4);
+	const uint8_t *header = pull(cursor, 4);
 	uint16_t flags, type;
 
 	if (header == NULL)
 		return NOTHING_MORE;
 	flags = uroce_get16(header);
 	type = uroce_get16(header + 2);
-	if (pass(cursor, 4 * __builtin_popcount(flags & (GRE_CHECKSUM | GRE_KEY | GRE_SEQUENCE))) ==
+	if (pull(cursor, 4 * __builtin_popcount(flags & (GRE_CHECKSUM | GRE_KEY | GRE_SEQUENCE))) ==
 	    NULL)
 		return NOTHING_MORE;
 	if (type != ERSPAN_2 && type != ERSPAN_3)
@@ -135,59 +135,61 @@ open_gre(struct cursor *cursor)
 	cursor->uncaptured = UINT16_MAX;
 	if (type == ERSPAN_2 && !(flags & GRE_SEQUENCE))
 		return ETHERNET;
-	header = pass(cursor, type == ERSPAN_2 ? 8 : 12);
-	if (header == NULL || (type == ERSPAN_3 && (header[11] & 1) && pass(cursor, 8) == NULL))
+	header = pull(cursor, type == ERSPAN_2 ? 8 : 12);
+	if (header == NULL || (type == ERSPAN_3 && (header[11] & 1) && pull(cursor, 8) == NULL))
 		return NOTHING_MORE;
-	seen_from(cursor, (uroce_get16(header + 2) & ERSPAN_SESSION) << 1 |
-				  (type == ERSPAN_3 && (header[11] & 8)));
+	add_capture_point(cursor, (uroce_get16(header + 2) & ERSPAN_SESSION) << 1 |
+					  (type == ERSPAN_3 && (header[11] & 8)));
 	return ETHERNET;
 }
 
 static uint16_t
-open_pause(struct cursor *cursor)
+parse_pause(struct cursor *cursor)
 {
-	const uint8_t *header = pass(cursor, 4), *times;
-	uint16_t *paused = &cursor->sighting->paused;
+	const uint8_t *header = pull(cursor, 4), *times;
+	uint16_t *paused = &cursor->dissection->paused;
 
 	/* A time of zero ends a pause. */
 	if (header != NULL && uroce_get16(header) == UROCE_PAUSE_LINK &&
 	    uroce_get16(header + 2) != 0)
 		*paused = UROCE_PAUSED_LINK;
 	if (header != NULL && uroce_get16(header) == UROCE_PAUSE_PRIORITIES &&
-	    (times = pass(cursor, 16)) != NULL)
+	    (times = pull(cursor, 16)) != NULL)
 		for (int priority = 0; priority < 8; priority++)
 			if (uroce_get16(times + 2 * priority) != 0)
 				*paused |= header[3] & 1 << priority;
 	if (*paused != 0)
-		cursor->kind = UROCE_SAW_PAUSE;
+		cursor->kind = UROCE_DISSECTED_PAUSE;
 	return NOTHING_MORE;
 }
 
 /* The cursor is at the network header, which says that the packet has `len` bytes. */
-static enum uroce_sighting_kind
-read_roce(const struct cursor *cursor, enum uroce_framing framing, uint32_t len)
+static enum uroce_dissection_kind
+parse_roce(const struct cursor *cursor, enum uroce_framing framing, uint32_t len)
 {
-	struct uroce_sighting *sighting = cursor->sighting;
+	struct uroce_dissection *dissection = cursor->dissection;
 
 	if (len > (uint64_t)cursor->left + cursor->uncaptured)
-		return UROCE_SAW_MALFORMED;
-	sighting->captured = UROCE_MIN(cursor->left, len);
-	sighting->pkt.framing = framing;
-	sighting->pkt.network = cursor->at;
-	if (sighting->captured < len &&
-	    sighting->captured < uroce_network_len(framing) + UROCE_BTH_LEN)
-		return UROCE_SAW_STUB;
+		return UROCE_DISSECTED_MALFORMED;
+	dissection->captured = UROCE_MIN(cursor->left, len);
+	dissection->pkt.framing = framing;
+	dissection->pkt.network = cursor->at;
+	if (dissection->captured < len &&
+	    dissection->captured < uroce_network_len(framing) + UROCE_BTH_LEN)
+		return UROCE_DISSECTED_TRUNCATED;
 	/* The parser reads the extension headers whether or not they were captured. */
-	if (sighting->captured < len && sighting->captured < sizeof(sighting->headers)) {
-		memset(sighting->headers, 0, sizeof(sighting->headers));
-		sighting->pkt.network = memcpy(sighting->headers, cursor->at, sighting->captured);
+	if (dissection->captured < len && dissection->captured < sizeof(dissection->headers)) {
+		memset(dissection->headers, 0, sizeof(dissection->headers));
+		dissection->pkt.network =
+			memcpy(dissection->headers, cursor->at, dissection->captured);
 	}
-	return uroce_parse_transport(&sighting->pkt, len) == UROCE_PARSE_OK ? UROCE_SAW_ROCE
-									    : UROCE_SAW_MALFORMED;
+	return uroce_parse_transport(&dissection->pkt, len) == UROCE_PARSE_OK
+		       ? UROCE_DISSECTED_ROCE
+		       : UROCE_DISSECTED_MALFORMED;
 }
 
 static uint16_t
-open_ip(struct cursor *cursor, enum uroce_framing framing)
+parse_ip(struct cursor *cursor, enum uroce_framing framing)
 {
 	bool is_ipv4 = framing == UROCE_FRAMING_IPV4;
 	const uint8_t *ip = cursor->at;
@@ -206,60 +208,61 @@ open_ip(struct cursor *cursor, enum uroce_framing framing)
 	}
 	if (fragment & ~MORE_FRAGMENTS)
 		return NOTHING_MORE;
-	seen_from(cursor, ip[is_ipv4 ? UROCE_IPV4_TTL : UROCE_IPV6_HOPS]);
+	add_capture_point(cursor, ip[is_ipv4 ? UROCE_IPV4_TTL : UROCE_IPV6_HOPS]);
 	if (next == UROCE_NEXT_UDP && cursor->left >= head + 4)
 		port = uroce_get16(ip + head + UROCE_UDP_DEST);
 
 	if (framing == UROCE_FRAMING_GRH ? next == UROCE_NEXT_BTH : port == UROCE_UDP_PORT) {
 		if (fragment != 0)
-			cursor->kind = UROCE_SAW_FRAGMENT;
+			cursor->kind = UROCE_DISSECTED_FRAGMENT;
 		else if (is_ipv4 && head != UROCE_IPV4_LEN)
-			cursor->kind = UROCE_SAW_MALFORMED;
+			cursor->kind = UROCE_DISSECTED_MALFORMED;
 		else
-			cursor->kind = read_roce(cursor, framing, len);
+			cursor->kind = parse_roce(cursor, framing, len);
 		return NOTHING_MORE;
 	}
-	seen_from(cursor, uroce_get32(ip + (is_ipv4 ? UROCE_IPV4_SOURCE : UROCE_IPV6_DEST - 4)));
+	add_capture_point(cursor,
+			  uroce_get32(ip + (is_ipv4 ? UROCE_IPV4_SOURCE : UROCE_IPV6_DEST - 4)));
 	if (port == VXLAN_PORT)
-		return pass(cursor, head + UROCE_UDP_LEN + 8) != NULL ? ETHERNET : NOTHING_MORE;
-	return next == NEXT_GRE && pass(cursor, head) != NULL ? open_gre(cursor) : NOTHING_MORE;
+		return pull(cursor, head + UROCE_UDP_LEN + 8) != NULL ? ETHERNET : NOTHING_MORE;
+	return next == NEXT_GRE && pull(cursor, head) != NULL ? parse_gre(cursor) : NOTHING_MORE;
 }
 
 static uint16_t
-open_layer(struct cursor *cursor, uint16_t type)
+parse_layer(struct cursor *cursor, uint16_t type)
 {
 	switch (type) {
 	case ETHERNET:
-		return open_ethernet(cursor);
+		return parse_ethernet(cursor);
 	case UROCE_ETHERTYPE_VLAN:
 	case SERVICE_VLAN:
 	case OLD_SERVICE_VLAN:
-		return open_tag(cursor);
+		return parse_vlan(cursor);
 	case UROCE_ETHERTYPE_IPV4:
-		return open_ip(cursor, UROCE_FRAMING_IPV4);
+		return parse_ip(cursor, UROCE_FRAMING_IPV4);
 	case UROCE_ETHERTYPE_IPV6:
-		return open_ip(cursor, UROCE_FRAMING_IPV6);
+		return parse_ip(cursor, UROCE_FRAMING_IPV6);
 	case UROCE_ETHERTYPE_ROCEV1:
-		return open_ip(cursor, UROCE_FRAMING_GRH);
+		return parse_ip(cursor, UROCE_FRAMING_GRH);
 	case UROCE_ETHERTYPE_MAC_CONTROL:
-		return open_pause(cursor);
+		return parse_pause(cursor);
 	default:
 		return NOTHING_MORE;
 	}
 }
 
-enum uroce_sighting_kind
-uroce_unwrap(const struct uroce_captured *frame, struct uroce_sighting *sighting)
+enum uroce_dissection_kind
+uroce_dissect(const struct uroce_captured *frame, struct uroce_dissection *dissection)
 {
 	struct cursor cursor = {frame->data, frame->captured,
-				frame->len - UROCE_MIN(frame->len, frame->captured), sighting};
+				frame->len - UROCE_MIN(frame->len, frame->captured), dissection};
 	uint16_t type;
 
-	sighting->vantage = sighting->paused = 0;
-	sighting->pkt = (struct uroce_packet){0};
-	seen_from(&cursor, frame->interface);
-	type = open_link(&cursor, frame->link_type);
-	for (int layer = 0; layer < MOST_LAYERS && type != NOTHING_MORE; layer++)
-		type = open_layer(&cursor, type);
+	dissection->capture_point = dissection->paused = 0;
+	dissection->pkt = (struct uroce_packet){0};
+	add_capture_point(&cursor, frame->interface);
+	type = parse_link(&cursor, frame->link_type);
+	for (int layer = 0; layer < MAX_LAYERS && type != NOTHING_MORE; layer++)
+		type = parse_layer(&cursor, type);
 	return cursor.kind;
 }
