@@ -13,8 +13,6 @@ TABLE = Path("devtools/layers.txt")
 TRAITS = {"pure", "neutral", "service", "example"}
 # What a service may use besides other services. With only these, it runs on any libibverbs.
 UNDER_SERVICES = {"base", "fabric", "conn"}
-# Private headers that a service still takes from another.
-TOLERATED = {("txn", "lib/kv/heap.h"), ("txn", "lib/kv/record.h")}
 
 # Pure code may include only these system headers, which declare almost no system call, clock or
 # lock. That keeps it pure, because a call to an undeclared function does not compile.
@@ -108,8 +106,9 @@ def include_faults(path: Path, layer: Layer, layers: Layers, used: set[str]) -> 
         used.add(other)
         if other not in layer.uses:
             yield f"{layer.name} may not use {other} ({header}): its row does not list it"
-        elif found and found.parts[0] != "include" and (layer.name, str(found)) not in TOLERATED:
-            between_services = other in layers and "service" in layer.traits & layers[other].traits
+        elif found and found.parts[0] != "include":
+            between_services = (other in layers and "service" in layer.traits & layers[other].traits
+                                and header not in layers[other].public_headers)
             if between_services or "example" in layer.traits:
                 yield f"{layer.name} may not include {header}, which is private to {other}"
 

@@ -23,7 +23,7 @@ core = declare_dependency(
 
 # The batch server, the store and transactions, which need no DPDK either.
 service_sources = []
-foreach directory : ['fabric', 'rpc', 'kv', 'txn']
+foreach directory : ['fabric', 'conn', 'rpc', 'kv', 'txn']
     subdir(directory)
     service_sources += sources
 endforeach

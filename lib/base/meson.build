@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 sources = files(
+        'buddy.c',
         'error.c',
         'names.c',
         'quota.c',

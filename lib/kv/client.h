@@ -7,7 +7,6 @@
 
 #include <sys/queue.h>
 
-#include "kv/heap.h"
 #include "kv/wire.h"
 
 #define KV_READERS 256

@@ -7,11 +7,11 @@
  * A put WRITEs to a fresh extent, and changes the store only when that has completed. A get READs
  * the extent that it found; if that has been reused meanwhile, its checksum says so.
  */
-#include <sys/queue.h>
-
+#include "conn/pool.h"
 #include "kv/server.h"
+#include "rpc/client_conn.h"
 
-#define BOUNCE_SIZE (8 << 20)
+#define POOL_SIZE (8 << 20)
 #define MOST_ATTEMPTS 64
 /* Longer than the host takes to find that its last borrower has gone. */
 #define BORROW_NS (5 * UROCE_SECOND)
@@ -22,10 +22,9 @@ struct job {
 	struct kv_far *far;
 	struct uroce_rpc_request *request;
 	bool is_get;
-	uint32_t unit, len; /* in the bounce buffer: a put's value, or a get's whole reply */
-	uint32_t transfers; /* in flight */
+	struct conn_buffer buffer; /* a put's value, or a get's whole reply */
+	struct conn_batch batch;
 	uint32_t attempts;
-	int error;
 	uint32_t count;
 	struct kv_extent *extents; /* `own`, unless there are more */
 	struct kv_extent own;
@@ -34,6 +33,7 @@ struct job {
 struct kv_far {
 	struct uroce_kv_server *server;
 	struct uroce_rpc_client *client;
+	struct conn *conn; /* the client's */
 	/*
 	 * Given with each call, and not to the client as a whole. The host would then wait as long
 	 * for a server that has died, before it took another.
@@ -41,23 +41,15 @@ struct kv_far {
 	uint32_t timeout_ms;
 	struct kv_loan loan;
 	bool has_loan, is_asking, is_lost;
-	struct uroce_pages bounce;
-	struct kv_heap bounce_heap;
+	struct conn_pool pool;
 	STAILQ_HEAD(, job) waiting;
-	uint32_t jobs, transfers;
+	uint32_t jobs;
 };
-
-static uint8_t *
-bounce_of(const struct job *job)
-{
-	return job->far->bounce.bytes + (size_t)job->unit * KV_UNIT;
-}
 
 static void
 drop_buffers(struct job *job)
 {
-	uroce_kv_heap_give(&job->far->bounce_heap, job->len, job->unit);
-	job->len = 0;
+	uroce_conn_pool_put(&job->far->pool, &job->buffer);
 	if (job->extents != &job->own)
 		free(job->extents);
 	job->extents = &job->own;
@@ -75,7 +67,7 @@ end_job(struct job *job)
 static bool
 is_intact(const struct job *job)
 {
-	const uint8_t *at = bounce_of(job);
+	const uint8_t *at = job->buffer.bytes;
 
 	for (uint32_t i = 0; i < job->count; at += job->extents[i++].len) {
 		at += sizeof(struct kv_entry);
@@ -91,7 +83,7 @@ finish_get(struct job *job)
 {
 	if (is_intact(job)) {
 		job->far->server->stats.gets += job->count;
-		uroce_rpc_reply(job->request, bounce_of(job), job->len);
+		uroce_rpc_reply(job->request, job->buffer.bytes, job->buffer.len);
 	} else if (++job->attempts == MOST_ATTEMPTS) {
 		uroce_rpc_refuse(job->request, EIO, "the host's memory no longer holds the value");
 	} else {
@@ -120,51 +112,42 @@ finish_put(struct job *job)
 }
 
 static void
-finish(struct job *job)
+finish(struct conn_batch *batch)
 {
-	if (job->error == 0) {
+	struct job *job = UROCE_CONTAINER_OF(batch, struct job, batch);
+
+	if (batch->error == 0) {
 		(job->is_get ? finish_get : finish_put)(job);
 		return;
 	}
-	uroce_rpc_refuse(job->request, EIO, "the host cannot be reached: %s", strerror(job->error));
+	uroce_rpc_refuse(job->request, EIO, "the host cannot be reached: %s",
+			 strerror(batch->error));
 	if (!job->is_get)
 		uroce_kv_store_give_far(job->far->server->store, &job->own);
 	end_job(job);
 }
 
 static void
-on_transferred(void *arg, int error, const void *bytes, uint32_t len)
+on_transfer_error(struct conn_batch *batch, int error)
 {
-	struct job *job = arg;
+	struct kv_far *far = UROCE_CONTAINER_OF(batch, struct job, batch)->far;
 
-	job->far->transfers--;
-	if (error != 0) {
-		job->error = error;
-		job->far->has_loan = false;
-		job->far->is_lost |= error == ESTALE;
-	}
-	if (--job->transfers == 0)
-		finish(job);
+	far->has_loan = false;
+	far->is_lost |= error == ESTALE;
 }
 
 static void
 transfer(struct job *job, const uint8_t *local, const struct kv_extent *extent)
 {
 	struct kv_far *far = job->far;
-	struct uroce_rpc_transfer one = {job->is_get ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-					 {(uintptr_t)local, extent->len, far->bounce.mr->lkey},
-					 far->loan.addr + (uint64_t)extent->unit * KV_UNIT,
-					 far->loan.rkey,
-					 on_transferred,
-					 job};
-	int error = extent->len != 0 ? uroce_rpc_transfer(far->client, &one) : 0;
+	const struct conn_op op = {job->is_get ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+				   conn_pool_sge(&far->pool, local, extent->len),
+				   far->loan.addr + (uint64_t)extent->unit * KV_UNIT,
+				   far->loan.rkey};
+	int error = extent->len != 0 ? uroce_conn_batch_add(&job->batch, far->conn, &op) : 0;
 
-	if (error != 0) {
-		job->error = error;
-	} else if (extent->len != 0) {
-		job->transfers++;
-		far->transfers++;
-	}
+	if (error != 0)
+		job->batch.error = error;
 }
 
 static uint64_t
@@ -208,15 +191,14 @@ start_get(struct job *job)
 	}
 	if (job->count == 0)
 		return ANSWERED;
-	if (job->far->transfers + job->count > UROCE_RPC_USUAL_TRANSFERS ||
-	    !uroce_kv_heap_take(&job->far->bounce_heap, len, &job->unit))
+	if (!conn_has_room(job->far->conn, job->count) ||
+	    !uroce_conn_pool_get(&job->far->pool, len, &job->buffer))
 		return MUST_WAIT;
-	job->len = len;
 	if (job->count > 1 && (job->extents = malloc(job->count * sizeof(*extents))) == NULL) {
 		uroce_rpc_refuse(job->request, ENOBUFS, "the server has no memory");
 		return ANSWERED;
 	}
-	at = bounce_of(job);
+	at = job->buffer.bytes;
 	for (uint32_t i = 0; i < job->count; at += extents[i++].len) {
 		job->extents[i] = extents[i];
 		memcpy(at, &(struct kv_entry){versions[i], extents[i].len},
@@ -239,10 +221,10 @@ start_change(struct job *job)
 		uroce_kv_answer_change(server, job->request, &change);
 		return ANSWERED;
 	}
-	if (job->far->transfers == UROCE_RPC_USUAL_TRANSFERS ||
-	    !uroce_kv_heap_take(&job->far->bounce_heap, change.len, &job->unit))
+	if (!conn_has_room(job->far->conn, 1) ||
+	    !uroce_conn_pool_get(&job->far->pool, change.len, &job->buffer))
 		return MUST_WAIT;
-	job->own.len = job->len = change.len;
+	job->own.len = change.len;
 	if (!uroce_kv_store_take_far(server->store, &job->own)) {
 		uroce_rpc_refuse(job->request, ENOSPC,
 				 "the store is full: the host's %zu KiB have no room for %u bytes",
@@ -250,8 +232,8 @@ start_change(struct job *job)
 		return ANSWERED;
 	}
 	job->own.checksum =
-		kv_checksum(memcpy(bounce_of(job), change.value, change.len), change.len);
-	transfer(job, bounce_of(job), &job->own);
+		kv_checksum(memcpy(job->buffer.bytes, change.value, change.len), change.len);
+	transfer(job, job->buffer.bytes, &job->own);
 	return STARTED;
 }
 
@@ -268,8 +250,8 @@ start_waiting(struct kv_far *far)
 		STAILQ_REMOVE_HEAD(&far->waiting, link);
 		if (result == ANSWERED)
 			end_job(job);
-		else if (job->transfers == 0)
-			finish(job);
+		else if (job->batch.outstanding == 0)
+			finish(&job->batch);
 	}
 }
 
@@ -282,7 +264,11 @@ uroce_kv_far_add(struct kv_far *far, struct uroce_rpc_request *request, bool is_
 		uroce_rpc_refuse(request, ENOBUFS, "the server has no memory");
 		return;
 	}
-	*job = (struct job){.far = far, .request = request, .is_get = is_get, .extents = &job->own};
+	*job = (struct job){.far = far,
+			    .request = request,
+			    .is_get = is_get,
+			    .batch = {on_transfer_error, finish},
+			    .extents = &job->own};
 	far->jobs++;
 	STAILQ_INSERT_TAIL(&far->waiting, job, link);
 }
@@ -388,9 +374,8 @@ uroce_kv_far_open(struct uroce_kv_server *server, uint32_t lease_ms)
 						.credits = 1});
 	if (far->client == NULL)
 		return errno;
-	if ((error = uroce_pages_map(server->fabric, &far->bounce, BOUNCE_SIZE,
-				     IBV_ACCESS_LOCAL_WRITE, true)) != 0 ||
-	    (error = uroce_kv_heap_open(&far->bounce_heap, BOUNCE_SIZE)) != 0 ||
+	far->conn = uroce_rpc_client_conn(far->client);
+	if ((error = uroce_conn_pool_open(&far->pool, server->fabric, POOL_SIZE)) != 0 ||
 	    (error = borrow(far)) != 0)
 		return error;
 	far->has_loan = true;
@@ -400,7 +385,7 @@ uroce_kv_far_open(struct uroce_kv_server *server, uint32_t lease_ms)
 			       : uroce_fail(EIO, "the host no longer has this store's values");
 	store->term = far->loan.term;
 	store->host_route = *uroce_rpc_client_route(far->client);
-	return uroce_kv_heap_open(&store->host_heap, far->loan.size);
+	return uroce_buddy_init(&store->host_heap, far->loan.size);
 }
 
 void
@@ -409,7 +394,6 @@ uroce_kv_far_close(struct kv_far *far)
 	if (far->client != NULL)
 		uroce_rpc_client_destroy(far->client);
 	refuse_waiting(far);
-	uroce_pages_unmap(far->server->fabric, &far->bounce);
-	uroce_kv_heap_close(&far->bounce_heap);
+	uroce_conn_pool_close(&far->pool);
 	free(far);
 }

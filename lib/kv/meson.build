@@ -3,7 +3,6 @@
 sources = files(
         'client.c',
         'far.c',
-        'heap.c',
         'host.c',
         'readers.c',
         'server.c',

@@ -4,7 +4,9 @@
  * One-sided gets. A reader READs a few lines from the key's home on, and then a large record's
  * extent. What a checksum refuses was being written, and the reader starts again.
  */
+#include "conn/pool.h"
 #include "kv/client.h"
+#include "rpc/client_conn.h"
 
 #define WINDOW 4 /* lines; nine keys in ten are within them */
 #define EXTENTS_SIZE (8 << 20)
@@ -17,7 +19,7 @@ struct reader {
 	uint32_t index; /* of the line to look at next */
 	uint32_t seen, attempts, reads;
 	struct kv_line line; /* whose extent is being read */
-	uint32_t unit;
+	struct conn_buffer extent;
 	SLIST_ENTRY(reader) link;
 };
 
@@ -27,9 +29,9 @@ struct kv_readers {
 	uint64_t asked_ns, renew_ns, until_ns;
 	bool is_asking;
 
+	struct conn *conn; /* the RPC client's */
 	struct uroce_pages windows;
-	struct uroce_pages extents; /* mapped for the first large record */
-	struct kv_heap heap;
+	struct conn_pool extents; /* opened for the first large record */
 	uint32_t free_count;
 	SLIST_HEAD(, reader) free_readers;
 	struct reader all[KV_READERS];
@@ -73,23 +75,17 @@ has_layout(const struct uroce_kv_client *client, uint64_t now_ns)
 
 /* A READ with a key that has been retired would fail the QP, and all that is in flight on it. */
 static bool
-post(struct reader *reader, const struct uroce_pages *pages, size_t local, uint64_t remote,
-     uint32_t len, uroce_rpc_done *done)
+post(struct reader *reader, struct ibv_sge local, uint64_t offset, conn_done *done)
 {
 	struct uroce_kv_client *client = reader->task->client;
 	const struct kv_readers *readers = client->readers;
+	const struct conn_op op = {IBV_WR_RDMA_READ, local, readers->layout.addr + offset,
+				   readers->layout.rkey};
 
 	if (reader->reads++ != 0 && !has_layout(client, client->fabric->now_ns(client->fabric)))
 		return false;
 	client->stats.reads++;
-	return uroce_rpc_transfer(client->rpc,
-				  &(struct uroce_rpc_transfer){
-					  IBV_WR_RDMA_READ,
-					  {(uintptr_t)pages->bytes + local, len, pages->mr->lkey},
-					  readers->layout.addr + remote,
-					  readers->layout.rkey,
-					  done,
-					  reader}) == 0;
+	return uroce_conn_start(readers->conn, &op, done, reader) == 0;
 }
 
 static void
@@ -140,8 +136,7 @@ on_extent(void *arg, int error, const void *bytes, uint32_t len)
 	struct reader *reader = arg;
 
 	/* Nothing can be read into it before the next poll. */
-	uroce_kv_heap_give(&reader->task->client->readers->heap,
-			   kv_key_rest(reader->key.len) + reader->line.extent.len, reader->unit);
+	uroce_conn_pool_put(&reader->task->client->readers->extents, &reader->extent);
 	if (error != 0)
 		fail(reader, error);
 	else if (kv_checksum(bytes, len) != reader->line.extent.checksum)
@@ -156,19 +151,19 @@ static void
 read_extent(struct reader *reader, const struct kv_line *line)
 {
 	struct kv_readers *readers = reader->task->client->readers;
+	struct conn_pool *pool = &readers->extents;
 	uint32_t len = kv_key_rest(line->key_len) + line->extent.len;
 	uint64_t offset = (uint64_t)line->extent.unit * KV_UNIT;
 
 	reader->line = *line;
 	if (line->extent.len > UROCE_KV_MAX_VALUE || offset + len > readers->layout.heap_size ||
-	    (readers->extents.bytes == NULL &&
-	     uroce_pages_map(reader->task->client->fabric, &readers->extents, EXTENTS_SIZE,
-			     IBV_ACCESS_LOCAL_WRITE, true) != 0) ||
-	    !uroce_kv_heap_take(&readers->heap, len, &reader->unit)) {
+	    (!conn_pool_is_open(pool) &&
+	     uroce_conn_pool_open(pool, reader->task->client->fabric, EXTENTS_SIZE) != 0) ||
+	    !uroce_conn_pool_get(pool, len, &reader->extent)) {
 		retire(reader);
-	} else if (!post(reader, &readers->extents, (size_t)reader->unit * KV_UNIT,
-			 readers->layout.line_count * sizeof(*line) + offset, len, on_extent)) {
-		uroce_kv_heap_give(&readers->heap, len, reader->unit);
+	} else if (!post(reader, conn_pool_sge(pool, reader->extent.bytes, len),
+			 readers->layout.line_count * sizeof(*line) + offset, on_extent)) {
+		uroce_conn_pool_put(pool, &reader->extent);
 		retire(reader);
 	}
 }
@@ -216,10 +211,12 @@ read_window(struct reader *reader)
 {
 	const struct kv_readers *readers = reader->task->client->readers;
 	const size_t line = sizeof(struct kv_line);
+	const struct ibv_sge local = {
+		(uintptr_t)readers->windows.bytes + (reader - readers->all) * WINDOW * line,
+		UROCE_MIN(WINDOW, readers->layout.line_count - reader->index) * line,
+		readers->windows.mr->lkey};
 
-	if (!post(reader, &readers->windows, (reader - readers->all) * WINDOW * line,
-		  reader->index * line,
-		  UROCE_MIN(WINDOW, readers->layout.line_count - reader->index) * line, on_window))
+	if (!post(reader, local, reader->index * line, on_window))
 		retire(reader);
 }
 
@@ -331,10 +328,11 @@ uroce_kv_readers_open(struct uroce_kv_client *client)
 
 	if (readers == NULL)
 		return uroce_fail(ENOMEM, "no memory for one-sided gets");
-	if ((error = uroce_pages_map(client->fabric, &readers->windows,
-				     sizeof(struct kv_line) * WINDOW * KV_READERS,
-				     IBV_ACCESS_LOCAL_WRITE, true)) != 0 ||
-	    (error = uroce_kv_heap_open(&readers->heap, EXTENTS_SIZE)) != 0) {
+	readers->conn = uroce_rpc_client_conn(client->rpc);
+	error = uroce_pages_map(client->fabric, &readers->windows,
+				sizeof(struct kv_line) * WINDOW * KV_READERS,
+				IBV_ACCESS_LOCAL_WRITE, true);
+	if (error != 0) {
 		uroce_kv_readers_close(client);
 		return errno = error;
 	}
@@ -349,8 +347,7 @@ uroce_kv_readers_close(struct uroce_kv_client *client)
 	if (client->readers == NULL)
 		return;
 	uroce_pages_unmap(client->fabric, &client->readers->windows);
-	uroce_pages_unmap(client->fabric, &client->readers->extents);
-	uroce_kv_heap_close(&client->readers->heap);
+	uroce_conn_pool_close(&client->readers->extents);
 	free(client->readers);
 	client->readers = NULL;
 }

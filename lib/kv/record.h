@@ -13,6 +13,7 @@
 #include <stdatomic.h>
 #include <xxhash.h>
 
+#include "base/buddy.h"
 #include "fabric/fabric.h"
 #include "uroce_kv.h"
 
@@ -56,6 +57,7 @@ struct kv_line {
 };
 
 static_assert(sizeof(struct kv_line) == UROCE_CACHE_LINE, "a record is one line");
+static_assert(KV_UNIT == UROCE_BUDDY_UNIT, "an extent holds the allocator's own offset");
 
 struct kv_key {
 	const uint8_t *bytes;

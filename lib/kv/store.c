@@ -56,7 +56,7 @@ compose(struct uroce_kv_store *store, const struct kv_change *change, struct kv_
 		memcpy(line->data + key->len, change->value, change->len);
 		return 0;
 	}
-	if (!uroce_kv_heap_take(&store->heap, rest + change->len, &line->extent.unit))
+	if (!uroce_buddy_alloc(&store->heap, rest + change->len, &line->extent.unit))
 		return uroce_fail(
 			ENOSPC,
 			"the store is full: its %zu KiB for large records have no room for "
@@ -79,12 +79,12 @@ free_value(struct uroce_kv_store *store, const struct kv_view *old)
 
 	if (store->host != NULL) {
 		memcpy(&far, kv_value_in(&old->copy, kv_view_extent(store, old)), sizeof(far));
-		uroce_kv_heap_give(&store->host_heap, far.len, far.unit);
+		uroce_buddy_free(&store->host_heap, far.len, far.unit);
 	}
 	if (old->copy.flags & KV_LARGE)
-		uroce_kv_heap_give(&store->heap,
-				   kv_key_rest(old->copy.key_len) + old->copy.extent.len,
-				   old->copy.extent.unit);
+		uroce_buddy_free(&store->heap,
+				 kv_key_rest(old->copy.key_len) + old->copy.extent.len,
+				 old->copy.extent.unit);
 }
 
 static int
@@ -140,7 +140,7 @@ uroce_kv_store_take_far(struct uroce_kv_store *store, struct kv_extent *extent)
 	bool taken;
 
 	pthread_spin_lock(&store->writing);
-	taken = uroce_kv_heap_take(&store->host_heap, extent->len, &extent->unit);
+	taken = uroce_buddy_alloc(&store->host_heap, extent->len, &extent->unit);
 	pthread_spin_unlock(&store->writing);
 	return taken;
 }
@@ -149,7 +149,7 @@ void
 uroce_kv_store_give_far(struct uroce_kv_store *store, const struct kv_extent *extent)
 {
 	pthread_spin_lock(&store->writing);
-	uroce_kv_heap_give(&store->host_heap, extent->len, extent->unit);
+	uroce_buddy_free(&store->host_heap, extent->len, extent->unit);
 	pthread_spin_unlock(&store->writing);
 }
 
@@ -186,7 +186,7 @@ open_store(struct uroce_kv_store *store, const struct uroce_kv_store_conf *conf)
 	store->host_port = conf->host_port != 0 ? conf->host_port : UROCE_KV_HOST_PORT;
 	if (conf->host != NULL && (store->host = strdup(conf->host)) == NULL)
 		return uroce_fail(ENOMEM, "no memory for a store");
-	return uroce_kv_heap_open(&store->heap, memory);
+	return uroce_buddy_init(&store->heap, memory);
 }
 
 struct uroce_kv_store *
@@ -211,8 +211,8 @@ uroce_kv_store_destroy(struct uroce_kv_store *store)
 {
 	if (store->lines != NULL)
 		munmap(store->lines, store->size);
-	uroce_kv_heap_close(&store->heap);
-	uroce_kv_heap_close(&store->host_heap);
+	uroce_buddy_fini(&store->heap);
+	uroce_buddy_fini(&store->host_heap);
 	pthread_spin_destroy(&store->writing);
 	free(store->host);
 	free(store);

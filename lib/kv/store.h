@@ -10,7 +10,6 @@
 
 #include <pthread.h>
 
-#include "kv/heap.h"
 #include "kv/wire.h"
 
 struct uroce_kv_store {
@@ -30,7 +29,7 @@ struct uroce_kv_store {
 	_Alignas(UROCE_CACHE_LINE) pthread_spinlock_t writing;
 	uint64_t count, most;
 	uint64_t floor; /* no key that is absent has had a higher version */
-	struct kv_heap heap, host_heap;
+	struct uroce_buddy heap, host_heap;
 };
 
 /* A record as it was at one moment. */

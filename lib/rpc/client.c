@@ -8,8 +8,6 @@
 /* For welcomes, pings, and replies that come twice. */
 #define SPARE_PACKETS 16
 #define FIRST_RETRY_NS (2 * UROCE_MS)
-#define FAREWELL_NS (200 * UROCE_MS)
-#define PORT_TICK_NS (100 * UROCE_MS)
 
 static void
 take_packet(struct uroce_rpc_client *client, const struct ibv_wc *wc)
@@ -61,9 +59,50 @@ keep_time(struct uroce_rpc_client *client, bool is_drained)
 	if (client->now_ns >= client->due_ns)
 		uroce_rpc_expire_calls(client);
 	if (is_drained && client->now_ns >= client->port_tick_ns) {
-		client->port_tick_ns = client->now_ns + PORT_TICK_NS;
-		uroce_rpc_port_tick(&client->port);
+		client->port_tick_ns = client->now_ns + CONN_TICK_MS * UROCE_MS;
+		uroce_conn_group_tick(&client->port.group);
 	}
+}
+
+int
+uroce_rpc_transfer(struct uroce_rpc_client *client, const struct uroce_rpc_transfer *transfer)
+{
+	const struct conn_op op = {
+		.opcode = transfer->opcode,
+		.local = transfer->local,
+		.remote_addr = transfer->remote_addr,
+		.rkey = transfer->rkey,
+		.compare_add = transfer->compare_add,
+		.swap = transfer->swap,
+		.compare_add_mask = transfer->compare_add_mask,
+		.swap_mask = transfer->swap_mask,
+	};
+	bool is_atomic =
+		op.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || op.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+	bool is_masked = (op.compare_add_mask | op.swap_mask) != 0;
+	int error;
+
+	if (uroce_unlikely(transfer->done == NULL || !(is_atomic || op.opcode == IBV_WR_RDMA_READ ||
+						       op.opcode == IBV_WR_RDMA_WRITE)))
+		return uroce_fail(EINVAL,
+				  "a transfer is a READ, WRITE or atomic, with a function to call");
+	if (uroce_unlikely(is_masked && !(is_atomic && uroce_rpc_has_masked_atomics(client))))
+		return uroce_fail(EOPNOTSUPP, "masks are for atomics, where both ends have them");
+	error = uroce_conn_start(&client->conn, &op, transfer->done, transfer->arg);
+	client->stats.transfers = client->conn.started_total;
+	return error;
+}
+
+/* Posts the transfers, if the session has an RC QP for them, and every WR that is queued. */
+static void
+flush(struct uroce_rpc_client *client)
+{
+	if (conn_has_waiting(&client->conn) && client->state == CLIENT_OPEN &&
+	    client_has(client, RPC_HAS_LINK))
+		uroce_conn_submit(&client->conn, client->ways[RPC_BY_LINK].queue);
+	uroce_conn_group_flush(&client->port.group);
+	client->stats.transfers = client->conn.started_total;
+	client->stats.doorbells = client->port.group.doorbells;
 }
 
 void
@@ -73,9 +112,7 @@ uroce_rpc_flush(struct uroce_rpc_client *client)
 	if (client->is_polling)
 		return;
 	client->is_polling = true;
-	uroce_rpc_send_transfers(client);
-	uroce_rpc_port_flush(&client->port);
-	client->stats.doorbells = client->port.doorbells;
+	flush(client);
 	client->is_polling = false;
 }
 
@@ -83,7 +120,7 @@ unsigned int
 uroce_rpc_client_poll(struct uroce_rpc_client *client)
 {
 	struct rpc_port *port = &client->port;
-	uint64_t last_poll_ns = client->now_ns, doorbells = port->doorbells;
+	uint64_t last_poll_ns = client->now_ns, doorbells = port->group.doorbells;
 	unsigned int work;
 	bool is_drained;
 
@@ -92,7 +129,7 @@ uroce_rpc_client_poll(struct uroce_rpc_client *client)
 	client->is_polling = true;
 	client->now_ns = port->fabric->now_ns(port->fabric);
 	work = receive(client, &is_drained);
-	work += uroce_rpc_port_reap(port);
+	work += uroce_conn_group_poll(&port->group);
 	/* After a pause, replies may be further back in the queue; but a flood must not stop
 	 * timers. */
 	if (is_drained || ++client->undrained_polls % RPC_POLL_BATCH == 0)
@@ -100,11 +137,9 @@ uroce_rpc_client_poll(struct uroce_rpc_client *client)
 	if (client->now_ns >= client->tick_ns)
 		uroce_rpc_tick_session(client, last_poll_ns);
 	uroce_rpc_send_calls(client);
-	uroce_rpc_send_transfers(client);
-	uroce_rpc_port_flush(port);
-	client->stats.doorbells = port->doorbells;
+	flush(client);
 	client->is_polling = false;
-	return work + (port->doorbells - doorbells);
+	return work + (port->group.doorbells - doorbells);
 }
 
 struct waiter {
@@ -189,12 +224,11 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 	uint32_t works = client->conf.transfers + 3 * packets;
 	int error = uroce_rpc_port_open(
 		&client->port, fabric,
-		&(struct rpc_port_conf){packets, RPC_PACKET, packets,
-					UROCE_MIN(works, (uint32_t)fabric->max_wr - RPC_MAX_PROBES),
-					works + 2 * (packets + RPC_MAX_PROBES)});
+		&(struct rpc_port_conf){
+			packets, RPC_PACKET, packets,
+			UROCE_MIN(works, (uint32_t)fabric->max_wr - CONN_MAX_PROBES),
+			works + 2 * (packets + CONN_MAX_PROBES)});
 
-	STAILQ_INIT(&client->free_transfers);
-	STAILQ_INIT(&client->unsent_transfers);
 	TAILQ_INIT(&client->free_slots);
 	TAILQ_INIT(&client->unsent);
 	TAILQ_INIT(&client->live);
@@ -204,8 +238,8 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 	if (error != 0)
 		return error;
 	client->slots = calloc(credits, sizeof(*client->slots));
-	client->transfers = calloc(client->conf.transfers, sizeof(*client->transfers));
-	if (client->slots == NULL || client->transfers == NULL)
+	if (client->slots == NULL ||
+	    uroce_conn_init(&client->conn, client->conf.transfers, uroce_rpc_on_qp_failure) != 0)
 		return uroce_fail(ENOMEM, "no memory for a client");
 	for (uint32_t i = 0; i < credits; i++) {
 		client->slots[i].client = client;
@@ -234,7 +268,7 @@ free_client(struct uroce_rpc_client *client)
 	}
 	uroce_pages_unmap(fabric, &client->cells);
 	free(client->slots);
-	free(client->transfers);
+	uroce_conn_fini(&client->conn);
 	free(client);
 }
 
@@ -268,20 +302,19 @@ uroce_rpc_client_create(struct uroce_fabric *fabric, const struct uroce_rpc_clie
 void
 uroce_rpc_client_destroy(struct uroce_rpc_client *client)
 {
-	struct uroce_fabric *fabric = client->port.fabric;
-	uint64_t give_up_ns = fabric->now_ns(fabric) + FAREWELL_NS;
-
-	client->is_ending = client->is_polling = true;
+	client->conn.shutdown_reason = "the client is being destroyed";
+	client->is_polling = true;
 	uroce_rpc_hang_up(client);
-	uroce_set_error(ECANCELED, "the client is being destroyed");
+	uroce_set_error(ECANCELED, "%s", client->conn.shutdown_reason);
 	uroce_rpc_fail_calls(client);
-	uroce_rpc_port_flush(&client->port);
-	while (client->port.in_flight != 0 && fabric->now_ns(fabric) < give_up_ns) {
-		fabric->progress(fabric);
-		uroce_rpc_port_reap(&client->port);
-		uroce_rpc_port_flush(&client->port);
-	}
+	uroce_conn_group_drain(&client->port.group);
 	free_client(client);
+}
+
+struct conn *
+uroce_rpc_client_conn(struct uroce_rpc_client *client)
+{
+	return &client->conn;
 }
 
 bool

@@ -5,6 +5,7 @@
 #ifndef UROCE_RPC_CLIENT_H
 #define UROCE_RPC_CLIENT_H
 
+#include "rpc/client_conn.h"
 #include "rpc/way.h"
 
 #define RPC_ADDRESS_SIZE 64
@@ -38,17 +39,10 @@ struct client_slot {
 	uint32_t small_size;
 	struct uroce_pages large, reply;
 	struct rpc_place reply_place;
-	struct rpc_work push, pull;
+	struct conn_wr push, pull;
 };
 
 TAILQ_HEAD(client_slots, client_slot);
-
-struct client_transfer {
-	struct rpc_work work; /* first */
-	struct uroce_rpc_client *client;
-	uroce_rpc_done *done;
-	void *arg;
-};
 
 enum client_state {
 	CLIENT_CLOSED,
@@ -64,7 +58,7 @@ struct uroce_rpc_client {
 	uint64_t now_ns; /* of this poll */
 	uint64_t port_tick_ns;
 	uint32_t undrained_polls;
-	bool is_polling, is_ending;
+	bool is_polling;
 
 	struct client_slot *slots;
 	struct client_slots free_slots, unsent;
@@ -73,9 +67,7 @@ struct uroce_rpc_client {
 	uint32_t awaited;
 	uint64_t due_ns; /* no retry or deadline is sooner */
 	uint64_t trip_ns, retry_after_ns;
-	struct client_transfer *transfers;
-	uint32_t transfers_made, transfers_in_flight;
-	struct rpc_works free_transfers, unsent_transfers;
+	struct conn conn; /* for transfers */
 
 	/* The session. */
 	enum client_state state;
@@ -106,7 +98,6 @@ struct uroce_rpc_client {
 
 /* client_calls.c */
 void uroce_rpc_send_calls(struct uroce_rpc_client *client);
-void uroce_rpc_send_transfers(struct uroce_rpc_client *client);
 void uroce_rpc_take_replies(struct uroce_rpc_client *client, struct rpc_reader *reader);
 void uroce_rpc_expire_calls(struct uroce_rpc_client *client);
 /* Ends all calls and unsent transfers with the thread's latest error. The session has ended. */
@@ -116,6 +107,8 @@ void uroce_rpc_fail_calls(struct uroce_rpc_client *client);
 void uroce_rpc_tick_session(struct uroce_rpc_client *client, uint64_t last_poll_ns);
 void uroce_rpc_take_control(struct uroce_rpc_client *client, const struct rpc_header *header,
 			    const struct rpc_reader *reader);
+/* The `on_failure` of the client's connection. */
+int uroce_rpc_on_qp_failure(struct conn *conn, const struct conn_qp *qp);
 /* Ends the session, and leaves the calls. */
 void uroce_rpc_hang_up(struct uroce_rpc_client *client);
 

@@ -55,7 +55,7 @@ conclude(struct client_slot *slot, int error, const void *reply, uint32_t len)
 }
 
 static void
-on_pushed(struct rpc_work *work, enum ibv_wc_status status)
+on_pushed(struct conn_wr *work, enum ibv_wc_status status)
 {
 	struct client_slot *slot = UROCE_CONTAINER_OF(work, struct client_slot, push);
 
@@ -63,18 +63,8 @@ on_pushed(struct rpc_work *work, enum ibv_wc_status status)
 	release_if_done(slot);
 }
 
-static int
-link_error(struct uroce_rpc_client *client, const struct rpc_work *work)
-{
-	client->tick_ns = 0;
-	if (client->is_ending)
-		return uroce_fail(ECANCELED, "the client is being destroyed");
-	return uroce_fail(ECONNRESET, "%s: the connection has failed: %s", client->name,
-			  uroce_wc_status_str(work->queue->failure));
-}
-
 static void
-on_pulled(struct rpc_work *work, enum ibv_wc_status status)
+on_pulled(struct conn_wr *work, enum ibv_wc_status status)
 {
 	struct client_slot *slot = UROCE_CONTAINER_OF(work, struct client_slot, pull);
 
@@ -83,7 +73,7 @@ on_pulled(struct rpc_work *work, enum ibv_wc_status status)
 	if (status == IBV_WC_SUCCESS)
 		conclude(slot, 0, slot->reply.bytes, work->sge.length);
 	else
-		conclude(slot, link_error(slot->client, work), NULL, 0);
+		conclude(slot, uroce_conn_error(&slot->client->conn, work->qp), NULL, 0);
 }
 
 static int
@@ -126,8 +116,8 @@ uroce_rpc_start(struct uroce_rpc_client *client, const struct uroce_rpc_call *ca
 				  UROCE_RPC_MAX_MESSAGE);
 	if (uroce_unlikely(call->done == NULL))
 		return uroce_fail(EINVAL, "a call needs a function for its reply");
-	if (uroce_unlikely(client->is_ending))
-		return uroce_fail(ECANCELED, "the client is being destroyed");
+	if (uroce_unlikely(client->conn.shutdown_reason != NULL))
+		return uroce_fail(ECANCELED, "%s", client->conn.shutdown_reason);
 	if (slot == NULL)
 		return uroce_fail(EAGAIN, "all of the client's credits are in use");
 	if ((slot->request = room_for(slot, len)) == NULL)
@@ -158,62 +148,7 @@ uroce_rpc_start(struct uroce_rpc_client *client, const struct uroce_rpc_call *ca
 }
 
 static void
-on_transferred(struct rpc_work *work, enum ibv_wc_status status)
-{
-	struct client_transfer *transfer = (struct client_transfer *)work;
-
-	STAILQ_INSERT_HEAD(&transfer->client->free_transfers, work, link);
-	transfer->client->transfers_in_flight--;
-	transfer->done(transfer->arg,
-		       status == IBV_WC_SUCCESS ? 0 : link_error(transfer->client, work),
-		       (const void *)(uintptr_t)work->sge.addr, work->sge.length);
-}
-
-int
-uroce_rpc_transfer(struct uroce_rpc_client *client, const struct uroce_rpc_transfer *transfer)
-{
-	struct client_transfer *own = (void *)STAILQ_FIRST(&client->free_transfers);
-	bool is_atomic = transfer->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
-			 transfer->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
-	bool is_masked = (transfer->compare_add_mask | transfer->swap_mask) != 0;
-
-	if (uroce_unlikely(transfer->done == NULL ||
-			   !(is_atomic || transfer->opcode == IBV_WR_RDMA_READ ||
-			     transfer->opcode == IBV_WR_RDMA_WRITE)))
-		return uroce_fail(EINVAL,
-				  "a transfer is a READ, WRITE or atomic, with a function to call");
-	if (uroce_unlikely(is_masked && !(is_atomic && uroce_rpc_has_masked_atomics(client))))
-		return uroce_fail(EOPNOTSUPP, "masks are for atomics, where both ends have them");
-	if (uroce_unlikely(client->is_ending))
-		return uroce_fail(ECANCELED, "the client is being destroyed");
-	if (own != NULL)
-		STAILQ_REMOVE_HEAD(&client->free_transfers, link);
-	else if (client->transfers_made < client->conf.transfers)
-		own = &client->transfers[client->transfers_made++];
-	else
-		return uroce_fail(EAGAIN, "too many transfers are in flight");
-	own->client = client;
-	own->done = transfer->done;
-	own->arg = transfer->arg;
-	own->work.done = on_transferred;
-	own->work.sge = transfer->local;
-	rpc_work_aim(&own->work, transfer->opcode, transfer->remote_addr, transfer->rkey);
-	own->work.wr.send_flags = is_masked ? UROCE_SEND_MASKED : 0;
-	if (is_atomic) {
-		own->work.wr.wr.atomic.compare_add = transfer->compare_add;
-		own->work.wr.wr.atomic.swap = transfer->swap;
-		own->work.wr.wr.atomic.rkey = transfer->rkey;
-		own->work.masked.compare_add_mask = transfer->compare_add_mask;
-		own->work.masked.swap_mask = transfer->swap_mask;
-	}
-	STAILQ_INSERT_TAIL(&client->unsent_transfers, &own->work, link);
-	client->transfers_in_flight++;
-	client->stats.transfers++;
-	return 0;
-}
-
-static void
-add_work(struct client_slot *slot, struct rpc_work *work, const struct uroce_pages *pages,
+add_work(struct client_slot *slot, struct conn_wr *work, const struct uroce_pages *pages,
 	 uint32_t offset, uint32_t len)
 {
 	struct rpc_way *way = &slot->client->ways[RPC_BY_LINK];
@@ -223,7 +158,7 @@ add_work(struct client_slot *slot, struct rpc_work *work, const struct uroce_pag
 	slot->working++;
 	/* What follows must not join a packet that leaves before this. */
 	rpc_way_seal(way);
-	rpc_queue_add(way->queue, work);
+	conn_qp_enqueue(way->queue, work);
 }
 
 /* WRITEs the request to the staging buffer, unless that has been done, and then tells of it. */
@@ -244,9 +179,9 @@ stage(struct client_slot *slot)
 		client->chunks |= slot->chunks = run;
 		slot->is_awaited = true;
 		client->awaited++;
-		rpc_work_aim(&slot->push, IBV_WR_RDMA_WRITE,
-			     client->server.staging.addr + __builtin_ctzll(run) * RPC_CHUNK,
-			     client->server.staging.rkey);
+		conn_wr_set_rdma(&slot->push, IBV_WR_RDMA_WRITE,
+				 client->server.staging.addr + __builtin_ctzll(run) * RPC_CHUNK,
+				 client->server.staging.rkey);
 		add_work(slot, &slot->push, &slot->large, RPC_OVERHEAD, record.len);
 	}
 	place.addr = __builtin_ctzll(slot->chunks) * RPC_CHUNK;
@@ -301,8 +236,8 @@ send_slot(struct client_slot *slot)
 	if (uroce_unlikely(slot->must_pull)) {
 		if (!client_has(client, RPC_HAS_LINK))
 			return false;
-		rpc_work_aim(&slot->pull, IBV_WR_RDMA_READ, slot->reply_place.addr,
-			     slot->reply_place.rkey);
+		conn_wr_set_rdma(&slot->pull, IBV_WR_RDMA_READ, slot->reply_place.addr,
+				 slot->reply_place.rkey);
 		add_work(slot, &slot->pull, &slot->reply, 0, slot->reply_place.len);
 		return true;
 	}
@@ -344,22 +279,6 @@ uroce_rpc_send_calls(struct uroce_rpc_client *client)
 		leave_unsent(slot);
 	rpc_way_seal(&client->ways[RPC_BY_DATAGRAM]);
 	rpc_way_seal(&client->ways[RPC_BY_LINK]);
-}
-
-/* Were only a chain's end signalled, all its callers would go in step, and the two ends take turns.
- */
-void
-uroce_rpc_send_transfers(struct uroce_rpc_client *client)
-{
-	struct client_transfer *own, *next;
-
-	while ((own = (void *)STAILQ_FIRST(&client->unsent_transfers)) != NULL &&
-	       client->state == CLIENT_OPEN && client_has(client, RPC_HAS_LINK)) {
-		STAILQ_REMOVE_HEAD(&client->unsent_transfers, link);
-		next = (void *)STAILQ_FIRST(&client->unsent_transfers);
-		own->work.is_awaited = next != NULL && next->arg != own->arg;
-		rpc_queue_add(client->ways[RPC_BY_LINK].queue, &own->work);
-	}
 }
 
 /* Only a request that was sent once says how long a trip takes. */
@@ -474,13 +393,12 @@ uroce_rpc_expire_calls(struct uroce_rpc_client *client)
 void
 uroce_rpc_fail_calls(struct uroce_rpc_client *client)
 {
-	struct rpc_works transfers = STAILQ_HEAD_INITIALIZER(transfers);
+	/* Calls and transfers that the callbacks start are left for the next session. */
+	uint32_t transfers = uroce_conn_count_waiting(&client->conn);
 	uint64_t last_number = client->last_number;
 	struct uroce_failure failure;
-	struct rpc_work *work;
 
 	uroce_failure_keep(&failure, errno);
-	STAILQ_CONCAT(&transfers, &client->unsent_transfers);
 	for (uint32_t i = 0; i < client->conf.credits; i++) {
 		struct client_slot *slot = &client->slots[i];
 
@@ -490,12 +408,5 @@ uroce_rpc_fail_calls(struct uroce_rpc_client *client)
 			conclude(slot, uroce_failure_raise(&failure), NULL, 0);
 		}
 	}
-	while ((work = STAILQ_FIRST(&transfers)) != NULL) {
-		struct client_transfer *transfer = (struct client_transfer *)work;
-
-		STAILQ_REMOVE_HEAD(&transfers, link);
-		STAILQ_INSERT_HEAD(&client->free_transfers, work, link);
-		client->transfers_in_flight--;
-		transfer->done(transfer->arg, uroce_failure_raise(&failure), NULL, 0);
-	}
+	uroce_conn_cancel(&client->conn, transfers, &failure);
 }

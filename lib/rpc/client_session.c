@@ -26,16 +26,26 @@ uroce_rpc_hang_up(struct uroce_rpc_client *client)
 	if (client->lookup != NULL)
 		client->port.fabric->ops->end_lookup(client->lookup);
 	if (client->ways[RPC_BY_LINK].queue != NULL)
-		uroce_rpc_link_retire(client->ways[RPC_BY_LINK].queue);
+		uroce_conn_qp_close(client->ways[RPC_BY_LINK].queue);
 	if (client->ways[RPC_BY_DATAGRAM].ah != NULL) {
 		client->old_ah = client->ways[RPC_BY_DATAGRAM].ah;
-		client->last_old_datagram = client->port.datagrams->added;
+		client->last_old_datagram = client->port.datagrams->queued_total;
 	}
 	memset(client->ways, 0, sizeof(client->ways));
 	client->lookup = NULL;
 	client->state = CLIENT_CLOSED;
 	client->wanted = client->parts = 0;
 	client->tick_ns = 0;
+}
+
+int
+uroce_rpc_on_qp_failure(struct conn *conn, const struct conn_qp *qp)
+{
+	struct uroce_rpc_client *client = UROCE_CONTAINER_OF(conn, struct uroce_rpc_client, conn);
+
+	client->tick_ns = 0;
+	return uroce_fail(ECONNRESET, "%s: the connection has failed: %s", client->name,
+			  uroce_wc_status_str(qp->failure));
 }
 
 /* Ends the session and its calls with the thread's latest error. */
@@ -72,7 +82,7 @@ start_greeting(struct uroce_rpc_client *client)
 	client->ways[RPC_BY_LINK] = (struct rpc_way){NULL, &client->header, .limit = RPC_PACKET};
 	client->token = uroce_random64();
 	client->wanted = parts[client->conf.transport] |
-			 (STAILQ_EMPTY(&client->unsent_transfers) ? 0 : RPC_HAS_LINK);
+			 (conn_has_waiting(&client->conn) ? RPC_HAS_LINK : 0);
 	client->state = CLIENT_GREETING;
 	client_end_silence(client);
 	client->ask_ns = 0;
@@ -116,9 +126,9 @@ link_silence_ms(const struct uroce_rpc_client *client)
 static bool
 link_is_busy(const struct uroce_rpc_client *client)
 {
-	const struct rpc_queue *link = client->ways[RPC_BY_LINK].queue;
+	const struct conn_qp *link = client->ways[RPC_BY_LINK].queue;
 
-	return link != NULL && rpc_queue_backlog(link) != 0;
+	return link != NULL && conn_qp_outstanding(link) != 0;
 }
 
 /*
@@ -149,7 +159,7 @@ allowed_silence_ns(const struct uroce_rpc_client *client)
 	TAILQ_FOREACH(slot, &client->live, link)
 		if (slot->done != NULL && slot->deadline_ns != 0)
 			ms = UROCE_MAX(ms, silence_for_ms(client, slot->timeout_ms));
-	if (client->transfers_in_flight != 0)
+	if (client->conn.outstanding != 0)
 		ms = UROCE_MAX(ms, UROCE_MAX(silence_for_ms(client, client->conf.timeout_ms),
 					     silence_for_ms(client, client->longest_timeout_ms)));
 	return UROCE_MAX(ms, RPC_LEAST_SILENCE_MS) * UROCE_MS;
@@ -179,7 +189,7 @@ follow_lookup(struct uroce_rpc_client *client)
 static int
 say_hello(struct uroce_rpc_client *client)
 {
-	struct rpc_queue **link = &client->ways[RPC_BY_LINK].queue;
+	struct conn_qp **link = &client->ways[RPC_BY_LINK].queue;
 	struct rpc_hello hello = {{RPC_VERSION, .token = client->token},
 				  .credits = client->conf.credits};
 
@@ -210,7 +220,7 @@ is_time_to_ping(const struct uroce_rpc_client *client)
 	 * that would lose something with its session pings often, and has the whole lease for a
 	 * pause.
 	 */
-	if (client->conf.one_session || client->awaited != 0 || client->transfers_in_flight != 0)
+	if (client->conf.one_session || client->awaited != 0 || client->conn.outstanding != 0)
 		return silence_ns >= KEEPALIVE_NS;
 	return silence_ns >= lease_ms(client) * UROCE_MS / 4;
 }
@@ -269,16 +279,16 @@ may_have_expired(const struct uroce_rpc_client *client, uint64_t last_poll_ns)
 static bool
 needs_longer_link(const struct uroce_rpc_client *client)
 {
-	const struct rpc_queue *link = client->ways[RPC_BY_LINK].queue;
+	const struct conn_qp *link = client->ways[RPC_BY_LINK].queue;
 
 	return link != NULL && (client->parts & RPC_HAS_LINK) &&
-	       link->timeout < uroce_rpc_link_timeout(link_silence_ms(client));
+	       link->timeout < uroce_conn_timeout_for(link_silence_ms(client));
 }
 
 static int
 tick(struct uroce_rpc_client *client, uint64_t last_poll_ns)
 {
-	const struct rpc_queue *link = client->ways[RPC_BY_LINK].queue;
+	const struct conn_qp *link = client->ways[RPC_BY_LINK].queue;
 	int error = 0;
 
 	if (link != NULL && link->failure != IBV_WC_SUCCESS)
@@ -291,13 +301,13 @@ tick(struct uroce_rpc_client *client, uint64_t last_poll_ns)
 	    is_replaceable(client))
 		uroce_rpc_hang_up(client);
 	if (client->old_ah != NULL) {
-		if (client->port.datagrams->finished < client->last_old_datagram)
+		if (client->port.datagrams->completed_total < client->last_old_datagram)
 			return 0;
 		client->port.fabric->ops->destroy_ah(client->old_ah);
 		client->old_ah = NULL;
 	}
 	if (client->state == CLIENT_CLOSED &&
-	    !(TAILQ_EMPTY(&client->unsent) && STAILQ_EMPTY(&client->unsent_transfers)))
+	    (!TAILQ_EMPTY(&client->unsent) || conn_has_waiting(&client->conn)))
 		error = start_resolving(client);
 	if (error == 0 && client->state == CLIENT_RESOLVING)
 		error = follow_lookup(client);
@@ -334,6 +344,7 @@ take_welcome(struct uroce_rpc_client *client, struct rpc_welcome *welcome)
 {
 	struct rpc_way *way = &client->ways[RPC_BY_LINK];
 	uint8_t added = welcome->offer.parts & client->wanted & ~client->parts;
+	struct conn_params peer = rpc_offer_params(&welcome->offer);
 
 	welcome->reason[sizeof(welcome->reason) - 1] = '\0';
 	if (welcome->error != 0)
@@ -346,9 +357,8 @@ take_welcome(struct uroce_rpc_client *client, struct rpc_welcome *welcome)
 	/* A hello for more parts has opened a new session in place of a forgotten one. */
 	if (welcome->token != client->header.token)
 		return uroce_fail(ECONNRESET, "the server has forgotten this client");
-	if ((added & RPC_HAS_LINK) &&
-	    uroce_rpc_link_connect(way->queue, &client->route.path, &welcome->offer,
-				   link_silence_ms(client)) != 0)
+	if ((added & RPC_HAS_LINK) && uroce_conn_qp_connect(way->queue, &client->route.path, &peer,
+							    link_silence_ms(client)) != 0)
 		return errno;
 	if (added & RPC_HAS_CELLS)
 		way->cells = welcome->offer.cells;

@@ -8,5 +8,4 @@ sources = files(
         'server.c',
         'server_replies.c',
         'server_sessions.c',
-        'work.c',
 )

@@ -5,58 +5,15 @@
 #ifndef UROCE_RPC_PORT_H
 #define UROCE_RPC_PORT_H
 
-#include <sys/queue.h>
-
+#include "conn/qp.h"
 #include "rpc/wire.h"
 
 #define RPC_POLL_BATCH 64
-#define RPC_SLAB_PACKETS 64
-#define RPC_MAX_SLABS 128
 #define RPC_GRH 40
-/* Slots that a link's send queue has beyond its depth, for tail-loss probes. */
-#define RPC_MAX_PROBES 8
-
-/* A request for a send queue. `done` is called once, from uroce_rpc_port_reap(). */
-struct rpc_work {
-	STAILQ_ENTRY(rpc_work) link;
-	struct rpc_queue *queue;
-	void (*done)(struct rpc_work *work, enum ibv_wc_status status);
-	bool is_awaited; /* it is signalled even in the middle of a chain */
-	struct ibv_sge sge;
-	union {
-		struct ibv_send_wr wr;
-		struct uroce_masked_wr masked;
-	};
-};
-
-STAILQ_HEAD(rpc_works, rpc_work);
-
-/* A QP, with the work that has been posted to it and the work that waits for room. */
-struct rpc_queue {
-	struct rpc_port *port;
-	struct ibv_qp *qp;
-	struct rpc_works posted, waiting;
-	uint32_t depth, posted_count;
-	uint64_t added, finished; /* totals of work */
-	uint32_t psn;
-	uint8_t timeout;	    /* the QP's attribute, once a link is connected */
-	enum ibv_wc_status failure; /* the first */
-	bool is_due;		    /* in the port's `due` */
-	uint32_t retired_ticks;
-	uint32_t stalled_ticks;	   /* in a row, at which work was posted and none had finished */
-	uint64_t finished_at_tick; /* the latest */
-	STAILQ_ENTRY(rpc_queue) due_link;
-	LIST_ENTRY(rpc_queue) link;
-};
 
 struct rpc_inbox {
 	struct uroce_pages pages;
 	uint32_t count, size;
-};
-
-struct rpc_slab {
-	struct uroce_pages pages;
-	struct rpc_work packets[RPC_SLAB_PACKETS];
 };
 
 struct rpc_port_conf {
@@ -71,18 +28,11 @@ struct rpc_port {
 	struct uroce_fabric *fabric;
 	struct rpc_port_conf conf;
 	struct ibv_comp_channel *channel;
-	struct ibv_cq *sent, *received;
+	struct conn_group group;
+	struct ibv_cq *received;
 	struct ibv_srq *srq; /* made with the first link */
 	struct rpc_inbox datagram_inbox, link_inbox;
-	struct rpc_queue *datagrams;
-	STAILQ_HEAD(, rpc_queue) due; /* those with work to post */
-	LIST_HEAD(, rpc_queue) queues, retired;
-	uint32_t in_flight;
-	uint64_t doorbells;
-
-	struct rpc_works free_packets;
-	uint32_t slab_count;
-	struct rpc_slab *slabs[RPC_MAX_SLABS];
+	struct conn_qp *datagrams;
 };
 
 /* After a failure too, the port must be closed. That calls no `done`. */
@@ -90,60 +40,20 @@ int uroce_rpc_port_open(struct rpc_port *port, struct uroce_fabric *fabric,
 			const struct rpc_port_conf *conf);
 void uroce_rpc_port_close(struct rpc_port *port);
 
-/* Posts what waits, with one doorbell for each QP. */
-void uroce_rpc_port_flush(struct rpc_port *port);
-/* Posts an empty WRITE on a link, ahead of the work that waits for room. */
-void uroce_rpc_link_probe(struct rpc_queue *link);
-/* Takes the completions of work. Returns how many. */
-unsigned int uroce_rpc_port_reap(struct rpc_port *port);
 /* Gives the buffers of these receive completions back. Returns 0 or an errno. */
 int uroce_rpc_port_repost(struct rpc_port *port, const struct ibv_wc *wcs, int count);
-/*
- * Destroys retired links, and probes those that have stalled. Called every 100 ms, when no receive
- * completion is waiting.
- */
-void uroce_rpc_port_tick(struct rpc_port *port);
-
-/* Work whose `sge` is an empty buffer of RPC_PACKET, and that frees itself; NULL if none is left.
- */
-struct rpc_work *uroce_rpc_packet_take(struct rpc_port *port);
 
 /* A link starts in INIT. NULL, with a reason. */
-struct rpc_queue *uroce_rpc_link_create(struct rpc_port *port);
-/* The least timeout attribute with which a QP still retries after a silence of that length. */
-uint8_t uroce_rpc_link_timeout(uint32_t silence_ms);
-/* The link will outlast a peer that is silent for `silence_ms`. */
-int uroce_rpc_link_connect(struct rpc_queue *link, const struct ibv_ah_attr *path,
-			   const struct rpc_offer *peer, uint32_t silence_ms);
-/* Its work ends with errors, and it is freed later. Its memory may be deregistered at once. */
-void uroce_rpc_link_retire(struct rpc_queue *link);
+struct conn_qp *uroce_rpc_link_create(struct rpc_port *port);
 
 /* `link` may be NULL, and `cells` empty. */
 struct rpc_offer uroce_rpc_port_offer(const struct rpc_port *port, uint8_t parts,
-				      const struct rpc_queue *link,
-				      const struct uroce_pages *cells);
+				      const struct conn_qp *link, const struct uroce_pages *cells);
 
-static inline void
-rpc_queue_make_due(struct rpc_queue *queue)
+static inline struct conn_params
+rpc_offer_params(const struct rpc_offer *offer)
 {
-	if (!queue->is_due)
-		STAILQ_INSERT_TAIL(&queue->port->due, queue, due_link);
-	queue->is_due = true;
-}
-
-static inline void
-rpc_queue_add(struct rpc_queue *queue, struct rpc_work *work)
-{
-	work->queue = queue;
-	queue->added++;
-	STAILQ_INSERT_TAIL(&queue->waiting, work, link);
-	rpc_queue_make_due(queue);
-}
-
-static inline uint32_t
-rpc_queue_backlog(const struct rpc_queue *queue)
-{
-	return queue->added - queue->finished;
+	return (struct conn_params){offer->qp_num, offer->psn, offer->mtu, offer->rd_atomic};
 }
 
 static inline struct rpc_place
@@ -151,14 +61,6 @@ rpc_place_of(const struct uroce_pages *pages, uint32_t len)
 {
 	return (struct rpc_place){(uintptr_t)pages->bytes, pages->mr != NULL ? pages->mr->rkey : 0,
 				  len};
-}
-
-static inline void
-rpc_work_aim(struct rpc_work *work, enum ibv_wr_opcode opcode, uint64_t addr, uint32_t rkey)
-{
-	work->wr.opcode = opcode;
-	work->wr.wr.rdma.remote_addr = addr;
-	work->wr.wr.rdma.rkey = rkey;
 }
 
 /* A receive's wr_id is its buffer. */

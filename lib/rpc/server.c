@@ -162,7 +162,7 @@ take_packet(struct uroce_rpc_server *server, const struct ibv_wc *wc)
 		if ((session = session_at(server, be32toh(wc->imm_data) >> RPC_CELL_BITS)) ==
 			    NULL ||
 		    !(session->parts & RPC_HAS_LINK) ||
-		    session->ways[RPC_BY_LINK].queue->qp->qp_num != wc->qp_num)
+		    session->ways[RPC_BY_LINK].queue->ibv->qp_num != wc->qp_num)
 			return false;
 		reader = rpc_reader_of_cell(&session->cells, wc);
 	}
@@ -215,13 +215,13 @@ keep_time(struct uroce_rpc_server *server, bool drained)
 	uint64_t now_ns = server->port.fabric->now_ns(server->port.fabric);
 
 	if (now_ns >= server->tick_ns) {
-		server->tick_ns = now_ns + RPC_TICK_MS * UROCE_MS;
+		server->tick_ns = now_ns + CONN_TICK_MS * UROCE_MS;
 		server->window = UROCE_RPC_MAX_CREDITS;
 		share_window(server, server->active);
 		server->active = 0;
 		uroce_rpc_tick_sessions(server);
 		if (drained)
-			uroce_rpc_port_tick(&server->port);
+			uroce_conn_group_tick(&server->port.group);
 	}
 	if (server->port.datagrams->failure != IBV_WC_SUCCESS)
 		return uroce_fail(EIO, "the UD QP has failed: %s",
@@ -246,7 +246,7 @@ uroce_rpc_server_poll(struct uroce_rpc_server *server)
 				   !take_packet(server, &wcs[i])))
 			server->stats.dropped++;
 	dispatch(server);
-	reaped = uroce_rpc_port_reap(&server->port);
+	reaped = uroce_conn_group_poll(&server->port.group);
 	uroce_rpc_send_replies(server);
 	if (count != 0)
 		error = uroce_rpc_port_repost(&server->port, wcs, count);
@@ -261,13 +261,13 @@ needs_ticks(const struct uroce_rpc_server *server)
 	if (server->stats.clients != 0 && server->conf.lease_ms != UROCE_RPC_FOR_EVER)
 		return true;
 	/* A link with work in flight may need a tail-loss probe. */
-	if (server->port.in_flight != 0)
+	if (server->port.group.in_flight != 0)
 		return true;
 	for (uint32_t i = 0; i < server->session_end; i++)
 		if (server->sessions[i] != NULL && (server->sessions[i]->parts & RPC_HAS_LINK) &&
 		    server->sessions[i]->ways[RPC_BY_LINK].queue->failure != IBV_WC_SUCCESS)
 			return true;
-	return !LIST_EMPTY(&server->closed) || !LIST_EMPTY(&server->port.retired);
+	return !LIST_EMPTY(&server->closed) || !LIST_EMPTY(&server->port.group.closing);
 }
 
 void
@@ -281,11 +281,11 @@ uroce_rpc_server_wait(struct uroce_rpc_server *server, int timeout_ms)
 
 	/* What came before the CQs were armed raises no event. */
 	ibv_req_notify_cq(port->received, 0);
-	ibv_req_notify_cq(port->sent, 0);
+	ibv_req_notify_cq(port->group.send_cq, 0);
 	if (uroce_rpc_server_poll(server) == 0)
 		poll(fds, UROCE_DIM(fds),
-		     needs_ticks(server) && (unsigned int)timeout_ms > RPC_TICK_MS ? RPC_TICK_MS
-										   : timeout_ms);
+		     needs_ticks(server) && (unsigned int)timeout_ms > CONN_TICK_MS ? CONN_TICK_MS
+										    : timeout_ms);
 	while (port->fabric->ops->get_cq_event(port->channel, &cq, &unused) == 0)
 		port->fabric->ops->ack_cq_events(cq, 1);
 	if (fds[1].revents != 0)
@@ -335,7 +335,7 @@ start(struct uroce_rpc_server *server, struct uroce_fabric *fabric)
 	int error = uroce_rpc_port_open(
 		&server->port, fabric,
 		&(struct rpc_port_conf){RECEIVES, conf->receive_size, DATAGRAM_DEPTH, LINK_DEPTH,
-					RPC_MAX_SLABS * RPC_SLAB_PACKETS, .can_sleep = true});
+					CONN_MAX_SEND_BUFFERS, .can_sleep = true});
 
 	if (error != 0)
 		return error;
@@ -348,7 +348,7 @@ start(struct uroce_rpc_server *server, struct uroce_fabric *fabric)
 	TAILQ_INIT(&server->pending);
 	if (conf->port != 0 && (server->listener = fabric->ops->listen(fabric, conf->port)) == NULL)
 		return errno;
-	if (!replace_sibling(server, 0, server->port.datagrams->qp->qp_num))
+	if (!replace_sibling(server, 0, server->port.datagrams->ibv->qp_num))
 		return uroce_fail(ENOMEM, "at most %d servers share a port",
 				  UROCE_RPC_MAX_SIBLINGS);
 	return 0;
@@ -379,7 +379,7 @@ void
 uroce_rpc_server_destroy(struct uroce_rpc_server *server)
 {
 	if (server->port.datagrams != NULL)
-		replace_sibling(server, server->port.datagrams->qp->qp_num, 0);
+		replace_sibling(server, server->port.datagrams->ibv->qp_num, 0);
 	if (server->listener != NULL)
 		server->port.fabric->ops->end_lookup(server->listener);
 	uroce_rpc_port_close(&server->port);

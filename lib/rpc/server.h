@@ -95,8 +95,6 @@ struct uroce_rpc_server {
 	_Atomic uint32_t sibling_qp_nums[UROCE_RPC_MAX_SIBLINGS];
 };
 
-#define RPC_TICK_MS 100
-
 /* server_sessions.c */
 void uroce_rpc_greet(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 		     const struct rpc_header *header, const struct rpc_reader *reader);

@@ -282,5 +282,5 @@ uroce_rpc_send_replies(struct uroce_rpc_server *server)
 			session->is_pending = false;
 		}
 	}
-	uroce_rpc_port_flush(&server->port);
+	uroce_conn_group_flush(&server->port.group);
 }

@@ -75,9 +75,9 @@ uroce_rpc_close_session(struct session *session)
 	if (session->is_pending)
 		TAILQ_REMOVE(&server->pending, session, pending_link);
 	if (session->ways[RPC_BY_LINK].queue != NULL)
-		uroce_rpc_link_retire(session->ways[RPC_BY_LINK].queue);
+		uroce_conn_qp_close(session->ways[RPC_BY_LINK].queue);
 	session->is_closed = true;
-	session->last_datagram = server->port.datagrams->added;
+	session->last_datagram = server->port.datagrams->queued_total;
 	LIST_INSERT_HEAD(&server->closed, session, closed_link);
 	uroce_rpc_trim(session, true);
 	if (session->slot_count != 0 && server->conf.on_closed != NULL)
@@ -111,10 +111,10 @@ probe_links(struct uroce_rpc_server *server)
 {
 	for (uint32_t i = 0; i < server->session_end; i++) {
 		struct session *session = server->sessions[i];
-		struct rpc_queue *link = session != NULL ? session->ways[RPC_BY_LINK].queue : NULL;
+		struct conn_qp *link = session != NULL ? session->ways[RPC_BY_LINK].queue : NULL;
 
-		if (link != NULL && rpc_queue_backlog(link) == 0)
-			uroce_rpc_link_probe(link);
+		if (link != NULL && conn_qp_outstanding(link) == 0)
+			uroce_conn_qp_probe(link);
 	}
 }
 
@@ -153,7 +153,7 @@ find_or_open(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 	server->stats.clients++;
 	session->header.session = index;
 	session->token = uroce_random64();
-	session->id = (uint64_t)server->port.datagrams->qp->qp_num << ID_BITS | ++server->last_id;
+	session->id = (uint64_t)server->port.datagrams->ibv->qp_num << ID_BITS | ++server->last_id;
 	session->ways[RPC_BY_DATAGRAM].limit = rpc_mtu_bytes(mtu);
 	return session;
 }
@@ -169,10 +169,11 @@ add_parts(struct session *session, const struct rpc_hello *hello)
 	struct rpc_port *port = &session->server->port;
 	struct rpc_way *way = &session->ways[RPC_BY_LINK];
 	uint8_t missing = offer->parts & ~session->parts;
+	struct conn_params peer = rpc_offer_params(offer);
 
 	if ((missing & RPC_HAS_LINK) &&
 	    ((way->queue = uroce_rpc_link_create(port)) == NULL ||
-	     uroce_rpc_link_connect(way->queue, &session->path, offer, silence_ms) != 0))
+	     uroce_conn_qp_connect(way->queue, &session->path, &peer, silence_ms) != 0))
 		return errno;
 	if (missing & RPC_HAS_CELLS) {
 		if (uroce_pages_map(port->fabric, &session->cells,
@@ -242,13 +243,13 @@ static void
 tick_session(struct session *session)
 {
 	struct uroce_rpc_server *server = session->server;
-	const struct rpc_queue *link = session->ways[RPC_BY_LINK].queue;
+	const struct conn_qp *link = session->ways[RPC_BY_LINK].queue;
 
 	session->is_active = false;
 	uroce_rpc_trim(session, false);
 	if ((link != NULL && link->failure != IBV_WC_SUCCESS) ||
 	    (server->conf.lease_ms != UROCE_RPC_FOR_EVER &&
-	     session->silent_ticks++ > server->conf.lease_ms / RPC_TICK_MS)) {
+	     session->silent_ticks++ > server->conf.lease_ms / CONN_TICK_MS)) {
 		server->stats.expired++;
 		uroce_rpc_close_session(session);
 	}
@@ -261,7 +262,7 @@ uroce_rpc_tick_sessions(struct uroce_rpc_server *server)
 	     session = next) {
 		next = LIST_NEXT(session, closed_link);
 		if (session->executing == 0 &&
-		    server->port.datagrams->finished >= session->last_datagram) {
+		    server->port.datagrams->completed_total >= session->last_datagram) {
 			LIST_REMOVE(session, closed_link);
 			free_session(session);
 		}

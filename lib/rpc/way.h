@@ -27,17 +27,17 @@ rpc_share(uint32_t calls)
 }
 
 struct rpc_way {
-	struct rpc_queue *queue;
+	struct conn_qp *queue;
 	const struct rpc_header *header;
-	struct rpc_work *packet; /* being filled */
-	uint32_t limit;		 /* of a packet */
+	struct conn_wr *packet; /* being filled */
+	uint32_t limit;		/* of a packet */
 	uint32_t qp_num;
 	struct ibv_ah *ah;	/* by datagram */
 	struct rpc_place cells; /* by WRITE */
 };
 
 static inline uint8_t *
-rpc_packet_end(const struct rpc_work *packet)
+rpc_packet_end(const struct conn_wr *packet)
 {
 	return (uint8_t *)(uintptr_t)packet->sge.addr + packet->sge.length;
 }
@@ -53,9 +53,9 @@ rpc_way_carries(const struct rpc_way *way, uint32_t len)
 static inline bool
 rpc_way_open(struct rpc_way *way, uint16_t slot)
 {
-	struct rpc_work *packet = rpc_queue_backlog(way->queue) < way->queue->depth
-					  ? uroce_rpc_packet_take(way->queue->port)
-					  : NULL;
+	struct conn_wr *packet = conn_qp_outstanding(way->queue) < way->queue->depth
+					 ? uroce_conn_send_buffer_get(way->queue->group)
+					 : NULL;
 
 	if (packet == NULL)
 		return false;
@@ -65,11 +65,11 @@ rpc_way_open(struct rpc_way *way, uint16_t slot)
 		packet->wr.wr.ud.remote_qpn = way->qp_num;
 		packet->wr.wr.ud.remote_qkey = UROCE_SERVICE_QKEY;
 	} else if (way->cells.len != 0) {
-		rpc_work_aim(packet, IBV_WR_RDMA_WRITE_WITH_IMM,
-			     way->cells.addr + (size_t)slot * RPC_PACKET, way->cells.rkey);
+		conn_wr_set_rdma(packet, IBV_WR_RDMA_WRITE_WITH_IMM,
+				 way->cells.addr + (size_t)slot * RPC_PACKET, way->cells.rkey);
 		packet->wr.imm_data = htobe32(way->header->session << RPC_CELL_BITS | slot);
 	}
-	rpc_queue_add(way->queue, way->packet = packet);
+	conn_qp_enqueue(way->queue, way->packet = packet);
 	return true;
 }
 

@@ -15,9 +15,8 @@ struct node_job {
 	uint64_t deadline_ns;
 	uint32_t ops, reply_len;
 	bool changes, has_waited, has_started;
-	uint32_t unit, len; /* in the bounce buffer: the reply, and then the request */
-	uint32_t transfers;
-	int error;
+	struct conn_buffer buffer; /* for the loopback QP: the reply, and then the request */
+	struct conn_batch batch;
 	uint64_t bytes[]; /* the request, which its worker can no longer change */
 };
 
@@ -93,20 +92,15 @@ uroce_txn_execute(struct uroce_txn_node *node, const struct txn_wire_op *op, con
 
 int
 uroce_txn_loop_back(struct uroce_txn_node *node, const struct txn_wire_op *op,
-		    const uint64_t operands[2], struct ibv_sge local, uroce_rpc_done *done,
-		    void *arg)
+		    const uint64_t operands[2], struct ibv_sge local, struct conn_batch *batch)
 {
-	struct uroce_rpc_client *self = uroce_txn_peer(node, node->self);
 	const struct uroce_pages *region = &node->regions[op->region];
 
 	node->stats.loopback_ops++;
-	return self == NULL
-		       ? errno
-		       : uroce_rpc_transfer(self, &(struct uroce_rpc_transfer){
-							  txn_op_opcode(op->kind), local,
-							  (uintptr_t)region->bytes + op->offset,
-							  region->mr->rkey, done, arg, operands[0],
-							  operands[1]});
+	return uroce_conn_batch_add(batch, &node->loopback->conn,
+				    &(struct conn_op){txn_op_opcode(op->kind), local,
+						      (uintptr_t)region->bytes + op->offset,
+						      region->mr->rkey, operands[0], operands[1]});
 }
 
 /* `reply_len` was counted from the same bytes, but a worker may be able to change them. */
@@ -129,7 +123,7 @@ run_directly(struct uroce_txn_node *node, struct uroce_rpc_request *request, con
 static void
 end_job(struct node_job *job)
 {
-	uroce_kv_heap_give(&job->node->bounce_heap, job->len, job->unit);
+	uroce_conn_pool_put(&job->node->pool, &job->buffer);
 	TAILQ_REMOVE(&job->node->jobs, job, link);
 	job->seat->jobs--;
 	free(job);
@@ -137,10 +131,11 @@ end_job(struct node_job *job)
 
 /* A lock whose CAS has missed must look taken, since its worker goes by that. */
 static void
-finish_loop(struct node_job *job)
+finish_loop(struct conn_batch *batch)
 {
-	uint8_t *reply = job->node->bounce.bytes + (size_t)job->unit * KV_UNIT;
-	struct cursor cursor = first_of(reply + job->reply_len, job->len - job->reply_len);
+	struct node_job *job = UROCE_CONTAINER_OF(batch, struct node_job, batch);
+	uint8_t *reply = job->buffer.bytes;
+	struct cursor cursor = first_of(reply + job->reply_len, job->buffer.len - job->reply_len);
 	uint64_t *result = (uint64_t *)(void *)reply;
 
 	*result++ = job->has_waited;
@@ -148,23 +143,12 @@ finish_loop(struct node_job *job)
 	     result += cursor.op.kind != TXN_WRITE ? cursor.op.len / TXN_WORD : 0)
 		if (cursor.op.kind == TXN_LOCK && memcmp(result, cursor.payload, TXN_WORD) != 0)
 			*result |= TXN_LOCKED;
-	if (job->error != 0)
+	if (batch->error != 0)
 		uroce_rpc_refuse(job->request, EIO, "the loopback QP has failed: %s",
-				 strerror(job->error));
+				 strerror(batch->error));
 	else
 		uroce_rpc_reply(job->request, reply, job->reply_len);
 	end_job(job);
-}
-
-static void
-on_looped(void *arg, int error, const void *bytes, uint32_t len)
-{
-	struct node_job *job = arg;
-
-	job->node->transfers--;
-	job->error = error != 0 ? error : job->error;
-	if (--job->transfers == 0)
-		finish_loop(job);
 }
 
 /* False if it must wait for room. */
@@ -176,15 +160,16 @@ start_loop(struct node_job *job)
 	struct cursor cursor;
 	uint8_t *result;
 
-	if (node->transfers + job->ops >= UROCE_RPC_MAX_TRANSFERS ||
-	    !uroce_kv_heap_take(&node->bounce_heap, len, &job->unit))
+	/* Room for one operation is left to the recovery. */
+	if (!conn_has_room(&node->loopback->conn, job->ops + 1) ||
+	    !uroce_conn_pool_get(&node->pool, len, &job->buffer))
 		return false;
-	job->len = len;
 	job->has_started = true;
-	result = node->bounce.bytes + (size_t)job->unit * KV_UNIT;
+	job->batch.on_done = finish_loop;
+	result = job->buffer.bytes;
 	cursor = first_of(memcpy(result + job->reply_len, job->bytes, job->request->len),
 			  job->request->len);
-	for (result += TXN_WORD; job->error == 0 && next(node, &cursor);) {
+	for (result += TXN_WORD; job->batch.error == 0 && next(node, &cursor);) {
 		bool writes = cursor.op.kind == TXN_WRITE;
 		uint64_t operands[2] = {0};
 
@@ -192,17 +177,14 @@ start_loop(struct node_job *job)
 			get_operands(node, &cursor.op, cursor.payload, operands);
 			memcpy((uint8_t *)cursor.payload, operands, sizeof(operands));
 		}
-		job->error = uroce_txn_loop_back(
+		job->batch.error = uroce_txn_loop_back(
 			node, &cursor.op, operands,
-			(struct ibv_sge){(uintptr_t)(writes ? cursor.payload : result),
-					 cursor.op.len, node->bounce.mr->lkey},
-			on_looped, job);
-		job->transfers += job->error == 0;
+			conn_pool_sge(&node->pool, writes ? cursor.payload : result, cursor.op.len),
+			&job->batch);
 		result += writes ? 0 : cursor.op.len;
 	}
-	node->transfers += job->transfers;
-	if (job->transfers == 0)
-		finish_loop(job);
+	if (job->batch.outstanding == 0)
+		finish_loop(&job->batch);
 	return true;
 }
 
@@ -324,8 +306,7 @@ survey(struct uroce_txn_node *node, const void *bytes, struct node_job *job)
 	if (cursor.at != cursor.end)
 		return uroce_fail(EPROTO, "operation %u is malformed, or outside its region",
 				  job->ops);
-	if (reply_len + job->request->len > UROCE_RPC_MAX_MESSAGE ||
-	    job->ops >= UROCE_RPC_MAX_TRANSFERS)
+	if (reply_len + job->request->len > UROCE_RPC_MAX_MESSAGE || job->ops >= NODE_LOOPBACK_OPS)
 		return uroce_fail(EMSGSIZE, "the batch is too large");
 	job->reply_len = reply_len;
 	return 0;

@@ -11,7 +11,11 @@
 #ifndef UROCE_TXN_LAYOUT_H
 #define UROCE_TXN_LAYOUT_H
 
-#include "kv/record.h"
+#define XXH_INLINE_ALL
+#include <stdatomic.h>
+#include <xxhash.h>
+
+#include "fabric/fabric.h"
 #include "uroce_txn.h"
 
 enum txn_region {

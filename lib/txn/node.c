@@ -9,7 +9,7 @@
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | \
 	 IBV_ACCESS_REMOTE_ATOMIC)
 #define USUAL_WORKERS 64
-#define BOUNCE_SIZE (8 << 20)
+#define POOL_SIZE (8 << 20)
 
 struct uroce_rpc_client *
 uroce_txn_peer(struct uroce_txn_node *node, uint32_t index)
@@ -17,10 +17,9 @@ uroce_txn_peer(struct uroce_txn_node *node, uint32_t index)
 	if (node->peers[index] == NULL)
 		node->peers[index] = uroce_rpc_client_create(
 			node->fabric,
-			&(struct uroce_rpc_client_conf){
-				node->plan.nodes[index].address, node->plan.nodes[index].port,
-				.credits = 1,
-				.transfers = index == node->self ? UROCE_RPC_MAX_TRANSFERS : 1});
+			&(struct uroce_rpc_client_conf){node->plan.nodes[index].address,
+							node->plan.nodes[index].port, .credits = 1,
+							.transfers = 1});
 	return node->peers[index];
 }
 
@@ -41,6 +40,9 @@ drop_tables(struct uroce_txn_node *node)
 			uroce_rpc_client_destroy(node->peers[i]);
 		node->peers[i] = NULL;
 	}
+	if (node->loopback != NULL)
+		uroce_conn_loopback_destroy(node->loopback);
+	node->loopback = NULL;
 	for (int i = 0; i < TXN_REGIONS; i++)
 		uroce_pages_unmap(node->fabric, &node->regions[i]);
 	memset(node->seats, 0, node->conf.workers * sizeof(*node->seats));
@@ -226,11 +228,13 @@ uroce_txn_node_poll(struct uroce_txn_node *node)
 	if (work >= 0 && !TAILQ_EMPTY(&node->jobs))
 		work += (int)uroce_txn_run_jobs(node);
 	if (node->roll_call != NULL && !node->is_calling)
-		uroce_txn_call_next(node);
+		uroce_txn_continue_roll_call(node);
 	uroce_fiber_resume(&node->recovery);
 	for (uint32_t i = 0; work >= 0 && i < node->plan.node_count; i++)
 		if (node->peers[i] != NULL)
 			work += (int)uroce_rpc_client_poll(node->peers[i]);
+	if (work >= 0 && node->loopback != NULL)
+		work += (int)uroce_conn_loopback_poll(node->loopback);
 	node->is_polling = false;
 	return work;
 }
@@ -255,10 +259,9 @@ open_node(struct uroce_txn_node *node)
 	int error;
 
 	TAILQ_INIT(&node->jobs);
-	if ((error = uroce_pages_map(node->fabric, &node->bounce, BOUNCE_SIZE,
-				     IBV_ACCESS_LOCAL_WRITE, true)) != 0 ||
-	    (error = uroce_kv_heap_open(&node->bounce_heap, BOUNCE_SIZE - UROCE_CACHE_LINE)) != 0)
+	if ((error = uroce_conn_pool_open(&node->pool, node->fabric, POOL_SIZE)) != 0)
 		return error;
+	uroce_conn_pool_get(&node->pool, TXN_WORD, &node->recovery_result);
 	node->rpc = uroce_rpc_server_create(
 		node->fabric,
 		&(struct uroce_rpc_server_conf){node->conf.port, .lease_ms = node->conf.lease_ms,
@@ -307,8 +310,7 @@ uroce_txn_node_destroy(struct uroce_txn_node *node)
 	uroce_txn_drop_jobs(node);
 	if (node->rpc != NULL)
 		uroce_rpc_server_destroy(node->rpc);
-	uroce_pages_unmap(node->fabric, &node->bounce);
-	uroce_kv_heap_close(&node->bounce_heap);
+	uroce_conn_pool_close(&node->pool);
 	free(node);
 }
 

@@ -5,13 +5,13 @@
 #ifndef UROCE_TXN_NODE_H
 #define UROCE_TXN_NODE_H
 
-#include <sys/queue.h>
-
-#include "kv/heap.h"
+#include "conn/loopback.h"
+#include "conn/pool.h"
 #include "txn/fiber.h"
 #include "txn/wire.h"
 
 #define NODE_CLAIMS 4096
+#define NODE_LOOPBACK_OPS 8192 /* outstanding at once */
 
 enum seat_state {
 	SEAT_FREE,
@@ -38,7 +38,7 @@ struct uroce_txn_node {
 	struct txn_layout layout;
 	uint32_t self;
 	struct uroce_pages regions[TXN_REGIONS];
-	/* Each is made when it is first needed. That to itself has the loopback QP. */
+	/* Clients of the other nodes. Each is made when it is first needed. */
 	struct uroce_rpc_client *peers[UROCE_TXN_MAX_NODES];
 
 	struct uroce_rpc_request *roll_call; /* while one goes on */
@@ -47,9 +47,10 @@ struct uroce_txn_node {
 
 	/* Batches that wait for locks, or are on the loopback QP; in the order of their coming. */
 	TAILQ_HEAD(, node_job) jobs;
-	uint32_t transfers;
-	struct uroce_pages bounce; /* its last line is the recovery's */
-	struct kv_heap bounce_heap;
+	/* With `conf.loopback`, from when the node has checked its own address. Otherwise NULL. */
+	struct conn_loopback *loopback;
+	struct conn_pool pool;		    /* for the operations on `loopback` */
+	struct conn_buffer recovery_result; /* a word, so that recovery never waits for the pool */
 	/* By the hash of a lock word's offset: the last pass in which an earlier job wanted it. */
 	uint64_t pass, claims[NODE_CLAIMS];
 
@@ -73,13 +74,12 @@ uint8_t *uroce_txn_execute(struct uroce_txn_node *node, const struct txn_wire_op
 			   const uint8_t *payload, uint8_t *result);
 /* Queues it for the loopback QP instead. `local` has the bytes to write, or gets the result. */
 int uroce_txn_loop_back(struct uroce_txn_node *node, const struct txn_wire_op *op,
-			const uint64_t operands[2], struct ibv_sge local, uroce_rpc_done *done,
-			void *arg);
+			const uint64_t operands[2], struct ibv_sge local, struct conn_batch *batch);
 
 /* roll_call.c. The first two return 0, or an errno with a reason. */
 int uroce_txn_start_roll_call(struct uroce_txn_node *node, struct uroce_rpc_request *request);
 int uroce_txn_answer_identify(struct uroce_txn_node *node, struct uroce_rpc_request *request);
-void uroce_txn_call_next(struct uroce_txn_node *node);
+void uroce_txn_continue_roll_call(struct uroce_txn_node *node);
 
 /* recovery.c. Each returns 0 having answered, or an errno with a reason. */
 int uroce_txn_answer_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request);

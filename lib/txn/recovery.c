@@ -25,12 +25,11 @@ merge(struct txn_marks *into, const struct txn_marks *from)
 		into->ids[i] = UROCE_MAX(into->ids[i], from->ids[i]);
 }
 
-int
-uroce_txn_answer_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+/* Step 1, on this node. `marks` starts as zeros. Returns 0 or EAGAIN. */
+static int
+fence(struct uroce_txn_node *node, struct txn_seat named, struct txn_marks *marks)
 {
-	const struct txn_seat named = *(const struct txn_seat *)request->data;
 	struct seat *seat = uroce_txn_find_seat(node, &named);
-	struct txn_marks marks = {0};
 
 	if (seat != NULL && seat->state == SEAT_LIVE && seat->epoch <= named.epoch)
 		uroce_rpc_dismiss(node->rpc, seat->client);
@@ -42,17 +41,34 @@ uroce_txn_answer_fence(struct uroce_txn_node *node, struct uroce_rpc_request *re
 			return uroce_fail(EAGAIN,
 					  "the worker's last requests are still being done");
 		for (int i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
-			marks.ids[i] = node_log_tail(node, named.number, i)->mark;
+			marks->ids[i] = node_log_tail(node, named.number, i)->mark;
 	}
-	uroce_rpc_reply(request, &marks, sizeof(marks));
 	return 0;
+}
+
+int
+uroce_txn_answer_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+{
+	struct txn_marks marks = {0};
+	int error = fence(node, *(const struct txn_seat *)request->data, &marks);
+
+	if (error == 0)
+		uroce_rpc_reply(request, &marks, sizeof(marks));
+	return error;
+}
+
+static void
+pause_before_retry(struct uroce_txn_node *node)
+{
+	for (uint64_t until_ns = node->fabric->now_ns(node->fabric) + RETRY_NS;
+	     node->fabric->now_ns(node->fabric) < until_ns;)
+		uroce_fiber_pause(&node->recovery, NULL);
 }
 
 struct wait {
 	unsigned int count;
 	int error;
-	void *reply;
-	uint32_t room;
+	struct txn_marks *reply;
 };
 
 static void
@@ -61,24 +77,9 @@ on_done(void *arg, int error, const void *reply, uint32_t len)
 	struct wait *wait = arg;
 
 	if (error == 0 && wait->reply != NULL)
-		memcpy(wait->reply, reply, UROCE_MIN(len, wait->room));
+		memcpy(wait->reply, reply, UROCE_MIN(len, sizeof(*wait->reply)));
 	wait->error = error;
 	wait->count = 0;
-}
-
-/* After a call or a transfer has been started, with that result. Returns how it has ended. */
-static int
-await(struct uroce_txn_node *node, struct wait *wait, int error)
-{
-	if (error == 0) {
-		wait->count = 1;
-		uroce_fiber_pause(&node->recovery, &wait->count);
-		error = wait->error;
-	}
-	for (uint64_t until_ns = node->fabric->now_ns(node->fabric) + RETRY_NS;
-	     error != 0 && node->fabric->now_ns(node->fabric) < until_ns;)
-		uroce_fiber_pause(&node->recovery, NULL);
-	return error;
 }
 
 /*
@@ -89,7 +90,7 @@ static void
 ask(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
     const struct txn_verdict *verdict, struct txn_marks *marks)
 {
-	struct wait wait = {.reply = marks, .room = sizeof(*marks)};
+	struct wait wait = {.reply = marks};
 	struct uroce_rpc_call call = {handler,
 				      verdict,
 				      .len = handler == TXN_FENCE ? sizeof(verdict->seat)
@@ -97,14 +98,18 @@ ask(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
 				      .timeout_ms = ANSWER_MS,
 				      .done = on_done,
 				      .arg = &wait};
-	int error;
 
 	do {
 		struct uroce_rpc_client *client = uroce_txn_peer(node, peer);
 
-		error = await(node, &wait,
-			      client != NULL ? uroce_rpc_start(client, &call) : ENOMEM);
-	} while (error != 0 && error != ECONNREFUSED);
+		wait.error = client != NULL ? uroce_rpc_start(client, &call) : ENOMEM;
+		if (wait.error == 0) {
+			wait.count = 1;
+			uroce_fiber_pause(&node->recovery, &wait.count);
+		}
+		if (wait.error != 0)
+			pause_before_retry(node);
+	} while (wait.error != 0 && wait.error != ECONNREFUSED);
 }
 
 /* A compare-and-swap, or with `record` in the log a write. Only the recovery's fiber can wait. */
@@ -113,20 +118,28 @@ change_primary(struct uroce_txn_node *node, struct txn_wire_op op, const uint8_t
 	       uint64_t word)
 {
 	uint64_t offset = op.offset + op.len - TXN_WORD, operands[2] = {word, word & ~TXN_HOLDER};
-	uint8_t *result = node->bounce.bytes + node->bounce.size - TXN_WORD;
-	struct ibv_sge local = {
-		(uintptr_t)(record != NULL ? record : result), op.len,
-		(record != NULL ? node->regions[TXN_LOG].mr : node->bounce.mr)->lkey};
-	struct wait wait = {0};
+	uint8_t *result = node->recovery_result.bytes;
+	struct ibv_sge local = conn_pool_sge(&node->pool, result, TXN_WORD);
 
-	if (!node->conf.loopback)
+	if (!node->conf.loopback) {
 		uroce_txn_execute(node, &op, record != NULL ? record : (const uint8_t *)operands,
 				  result);
+		return;
+	}
+	if (record != NULL)
+		local = (struct ibv_sge){(uintptr_t)record, op.len,
+					 node->regions[TXN_LOG].mr->lkey};
 	/* A transfer that has failed may have been done all the same, and the record used since. */
-	while (node->conf.loopback && node_peek(node, TXN_DATA, offset) == word &&
-	       await(node, &wait,
-		     uroce_txn_loop_back(node, &op, operands, local, on_done, &wait)) != 0)
-		continue;
+	while (node_peek(node, TXN_DATA, offset) == word) {
+		struct conn_batch batch = {0};
+
+		if (uroce_txn_loop_back(node, &op, operands, local, &batch) == 0) {
+			uroce_fiber_pause(&node->recovery, &batch.outstanding);
+			if (batch.error == 0)
+				return;
+		}
+		pause_before_retry(node);
+	}
 }
 
 static void
@@ -218,12 +231,19 @@ recover(struct uroce_txn_node *node, uint32_t number)
 	for (uint32_t peer = 0; peer < node->plan.node_count; peer++) {
 		struct txn_marks marks = {0};
 
-		ask(node, peer, TXN_FENCE, &verdict, &marks);
+		if (peer != node->self)
+			ask(node, peer, TXN_FENCE, &verdict, &marks);
+		while (peer == node->self && fence(node, verdict.seat, &marks) != 0)
+			uroce_fiber_pause(&node->recovery, NULL);
 		merge(&seat->marks, &marks);
 	}
 	verdict.marks = seat->marks;
-	for (uint32_t peer = 0; peer < node->plan.node_count; peer++)
-		ask(node, peer, TXN_REPLAY, &verdict, NULL);
+	for (uint32_t peer = 0; peer < node->plan.node_count; peer++) {
+		if (peer != node->self)
+			ask(node, peer, TXN_REPLAY, &verdict, NULL);
+		else
+			replay(node, number, true);
+	}
 	replay(node, number, false);
 	free_locks(node, txn_holder(number, seat->epoch));
 	seat->state = SEAT_FREE;

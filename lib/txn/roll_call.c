@@ -23,26 +23,40 @@ uroce_txn_answer_identify(struct uroce_txn_node *node, struct uroce_rpc_request 
 	return 0;
 }
 
+/* The node's own address has proved to lead here, so the route to it suits a loopback QP. */
+static int
+create_loopback(struct uroce_txn_node *node)
+{
+	const struct uroce_rpc_client *self = node->peers[node->self];
+	uint64_t lease_ms = uroce_rpc_client_stats(self)->lease_ms;
+
+	node->loopback = uroce_conn_loopback_create(
+		node->fabric, &uroce_rpc_client_route(self)->path, NODE_LOOPBACK_OPS,
+		lease_ms != UROCE_RPC_FOR_EVER ? lease_ms : 0);
+	return node->loopback != NULL ? 0 : errno;
+}
+
 static void
 on_answer(void *arg, int error, const void *reply, uint32_t len)
 {
 	struct uroce_txn_node *node = arg;
 	uint32_t peer = node->peers_found;
 
+	if (error == 0 && peer == node->self && node->conf.loopback)
+		error = create_loopback(node);
 	if (error != 0) {
 		uroce_rpc_refuse(node->roll_call, error, "node %u cannot reach node %u at %s: %s",
 				 node->self, peer, node->plan.nodes[peer].address,
 				 uroce_last_error());
 		node->roll_call = NULL;
-	} else if (++node->peers_found == node->plan.node_count) {
-		uroce_rpc_finish(node->roll_call, 0);
-		node->roll_call = NULL;
+	} else {
+		node->peers_found++;
 	}
 	node->is_calling = false;
 }
 
-void
-uroce_txn_call_next(struct uroce_txn_node *node)
+static void
+call_next(struct uroce_txn_node *node)
 {
 	struct uroce_rpc_client *peer = uroce_txn_peer(node, node->peers_found);
 	const struct txn_identity wanted = {node->plan.generation, node->peers_found};
@@ -54,6 +68,20 @@ uroce_txn_call_next(struct uroce_txn_node *node)
 	node->is_calling = true;
 	if ((error = peer != NULL ? uroce_rpc_start(peer, &call) : errno) != 0)
 		on_answer(node, error, NULL, 0);
+}
+
+void
+uroce_txn_continue_roll_call(struct uroce_txn_node *node)
+{
+	if (node->peers_found < node->plan.node_count) {
+		call_next(node);
+		return;
+	}
+	/* A node has no other use for a session with itself. */
+	uroce_rpc_client_destroy(node->peers[node->self]);
+	node->peers[node->self] = NULL;
+	uroce_rpc_finish(node->roll_call, 0);
+	node->roll_call = NULL;
 }
 
 int

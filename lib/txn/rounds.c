@@ -38,13 +38,9 @@ local_of(struct txn_op *op)
 }
 
 static void
-on_transferred(void *arg, int error, const void *bytes, uint32_t len)
+on_transfer_error(struct conn_batch *batch, int error)
 {
-	struct uroce_txn *txn = arg;
-
-	txn->awaited--;
-	if (uroce_unlikely(error != 0))
-		lose(txn->worker);
+	lose(UROCE_CONTAINER_OF(batch, struct uroce_txn, batch)->worker);
 }
 
 static int
@@ -52,20 +48,19 @@ transfer(struct uroce_txn *txn, struct txn_op *op)
 {
 	const struct txn_link *link = &txn->worker->links[op->node];
 	const struct txn_place *region = &link->regions[op->wire.region];
-	bool is_masked = op->wire.kind == TXN_LOCK && link->has_masks;
+	uint64_t mask = op->wire.kind == TXN_LOCK && link->has_masks ? TXN_HOLDER : 0;
+	const struct conn_op one_sided = {
+		.opcode = txn_op_opcode(op->wire.kind),
+		.local = {(uintptr_t)local_of(op), op->wire.len, txn->worker->memory.mr->lkey},
+		.remote_addr = region->addr + op->wire.offset,
+		.rkey = region->rkey,
+		.compare_add = op->compare,
+		.swap = op->swap,
+		.compare_add_mask = mask,
+		.swap_mask = mask,
+	};
 
-	return uroce_rpc_transfer(
-		link->rpc, &(struct uroce_rpc_transfer){txn_op_opcode(op->wire.kind),
-							{(uintptr_t)local_of(op), op->wire.len,
-							 txn->worker->memory.mr->lkey},
-							region->addr + op->wire.offset,
-							region->rkey,
-							on_transferred,
-							txn,
-							op->compare,
-							op->swap,
-							is_masked ? TXN_HOLDER : 0,
-							is_masked ? TXN_HOLDER : 0});
+	return uroce_conn_batch_add(&txn->batch, link->conn, &one_sided);
 }
 
 static void
@@ -99,6 +94,7 @@ request(struct uroce_txn *txn, uint32_t node, enum txn_how how)
 	struct uroce_txn_worker *worker = txn->worker;
 	struct txn_batch batch = {worker->seat.number, how == TXN_QUEUED ? LOCK_WAIT_US : 0};
 	uint8_t *at = mempcpy(worker->request, &batch, sizeof(batch));
+	int error;
 
 	for (uint32_t i = 0; i < txn->op_count; i++) {
 		struct txn_op *op = &txn->ops[i];
@@ -111,11 +107,13 @@ request(struct uroce_txn *txn, uint32_t node, enum txn_how how)
 		else if (op->wire.kind != TXN_READ)
 			at = mempcpy(at, (uint64_t[]){op->compare, op->swap}, 2 * TXN_WORD);
 	}
-	return uroce_rpc_start(worker->links[node].rpc,
-			       &(struct uroce_rpc_call){TXN_EXECUTE, worker->request,
-							.len = at - (uint8_t *)worker->request,
-							.done = on_executed,
-							.arg = &txn->legs[node]});
+	error = uroce_rpc_start(worker->links[node].rpc,
+				&(struct uroce_rpc_call){TXN_EXECUTE, worker->request,
+							 .len = at - (uint8_t *)worker->request,
+							 .done = on_executed,
+							 .arg = &txn->legs[node]});
+	txn->awaited += error == 0;
+	return error;
 }
 
 /* Returns whether to try again. */
@@ -123,8 +121,8 @@ static bool
 must_retry(struct uroce_txn *txn, int error)
 {
 	if (uroce_likely(error == 0))
-		txn->awaited++;
-	else if (error == EAGAIN)
+		return false;
+	if (error == EAGAIN)
 		uroce_txn_await(txn->worker, NULL);
 	else
 		lose(txn->worker);
@@ -132,12 +130,12 @@ must_retry(struct uroce_txn *txn, int error)
 }
 
 static void
-await_all(struct uroce_txn *txn)
+await_all(struct uroce_txn *txn, const unsigned int *outstanding)
 {
-	if (txn->awaited == 0)
+	if (*outstanding == 0)
 		return;
 	txn->worker->stats.round_trips++;
-	uroce_txn_await(txn->worker, &txn->awaited);
+	uroce_txn_await(txn->worker, outstanding);
 }
 
 static void
@@ -145,12 +143,14 @@ send_one_sided(struct uroce_txn *txn, enum txn_how how)
 {
 	struct uroce_txn_worker *worker = txn->worker;
 
+	txn->batch = (struct conn_batch){.on_error = on_transfer_error};
 	for (uint32_t i = 0; i < txn->op_count && worker->lost.error == 0; i++) {
 		while (must_retry(txn, transfer(txn, &txn->ops[i])))
 			continue;
 		if (how == TXN_ONE_BY_ONE)
 			uroce_rpc_flush(worker->links[txn->ops[i].node].rpc);
 	}
+	await_all(txn, &txn->batch.outstanding);
 }
 
 /* Those that wait for locks take the nodes in one order, and so cannot deadlock within a round. */
@@ -162,8 +162,9 @@ send_requests(struct uroce_txn *txn, enum txn_how how)
 		while (must_retry(txn, request(txn, __builtin_ctz(left), how)))
 			continue;
 		if (how == TXN_QUEUED)
-			await_all(txn);
+			await_all(txn, &txn->awaited);
 	}
+	await_all(txn, &txn->awaited);
 }
 
 bool
@@ -181,7 +182,6 @@ uroce_txn_round(struct uroce_txn *txn)
 		send_requests(txn, how);
 	else
 		send_one_sided(txn, how);
-	await_all(txn);
 	if (uroce_unlikely(worker->lost.error != 0))
 		txn->failure = worker->lost;
 	else

@@ -8,6 +8,7 @@
 #ifndef UROCE_TXN_TXN_H
 #define UROCE_TXN_TXN_H
 
+#include "conn/conn.h"
 #include "txn/fiber.h"
 #include "txn/wire.h"
 
@@ -70,6 +71,8 @@ struct uroce_txn {
 	bool has_waited;	      /* for a lock */
 	bool holds_locks;
 
+	/* What the current round waits for: one-sided operations, or requests. */
+	struct conn_batch batch;
 	unsigned int awaited;
 	bool was_requested; /* the last round */
 	uint32_t op_count, op_nodes;
@@ -99,6 +102,7 @@ struct uroce_txn_worker {
 	uint64_t holder;
 	struct txn_link {
 		struct uroce_rpc_client *rpc;
+		struct conn *conn; /* the client's */
 		struct uroce_service_route route;
 		struct txn_place regions[TXN_REGIONS];
 		bool has_masks, has_joined;

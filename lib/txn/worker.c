@@ -3,6 +3,7 @@
 /* A worker: its place on every node, and its fibers. Also the defining of tables. */
 #include <stdio.h>
 
+#include "rpc/client_conn.h"
 #include "txn/txn.h"
 
 #define USUAL_INFLIGHT 8
@@ -143,6 +144,7 @@ join(struct uroce_txn_worker *worker, uint32_t node)
 	conf.one_session = true;
 	if ((link->rpc = uroce_rpc_client_create(worker->fabric, &conf)) == NULL)
 		return errno;
+	link->conn = uroce_rpc_client_conn(link->rpc);
 	if ((error = ask_to_join(worker, node, &admission)) != 0)
 		return error;
 	link->has_joined = true;
@@ -314,7 +316,7 @@ uroce_txn_worker_stats(struct uroce_txn_worker *worker)
 
 		worker->stats.doorbells += stats->doorbells;
 		worker->stats.requests += stats->calls;
-		worker->stats.transfers += stats->transfers;
+		worker->stats.transfers += worker->links[i].conn->started_total;
 	}
 	return &worker->stats;
 }

@@ -118,9 +118,9 @@ send_packet(struct input *in, uint8_t choice)
 	len = take_near(in, len) % sizeof(packet);
 	rpc_way_tell(way, header->kind, &packet, UROCE_MAX(len, 2));
 	/* A WRITE's immediate names a session and a cell. */
-	if (!STAILQ_EMPTY(&way->queue->waiting))
-		take_damage(in, &STAILQ_FIRST(&way->queue->waiting)->wr.imm_data, sizeof(uint32_t));
-	uroce_rpc_port_flush(&client->port);
+	if (!STAILQ_EMPTY(&way->queue->queued))
+		take_damage(in, &STAILQ_FIRST(&way->queue->queued)->wr.imm_data, sizeof(uint32_t));
+	uroce_conn_group_flush(&client->port.group);
 }
 
 static void
@@ -137,7 +137,7 @@ act(struct input *in)
 		uroce_sim_run(world.sim, 10 * UROCE_US);
 		REQUIRE(uroce_kv_server_poll(world.server) >= 0);
 	}
-	uroce_rpc_port_reap(port);
+	uroce_conn_group_poll(&port->group);
 	while (ibv_poll_cq(port->received, 1, &wc) == 1)
 		uroce_rpc_port_repost(port, &wc, 1);
 }

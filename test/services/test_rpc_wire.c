@@ -46,11 +46,11 @@ exchange(struct uroce_rpc_client *client, const void *packet, uint32_t len)
 	struct ibv_wc wc;
 
 	rpc_way_tell(&client->ways[RPC_BY_DATAGRAM], ((const uint8_t *)packet)[1], packet, len);
-	uroce_rpc_port_flush(&client->port);
+	uroce_conn_group_flush(&client->port.group);
 	for (uint64_t until_ns = uroce_sim_now(cluster.sim) + 100 * UROCE_US;
 	     uroce_sim_now(cluster.sim) < until_ns;)
 		cluster_step();
-	uroce_rpc_port_reap(&client->port);
+	uroce_conn_group_poll(&client->port.group);
 	if (ibv_poll_cq(client->port.received, 1, &wc) == 0)
 		return NULL;
 	uroce_rpc_port_repost(&client->port, &wc, 1);

@@ -14,17 +14,17 @@ Test(heap, runs_never_overlap_and_all_comes_back)
 	struct kv_extent runs[RUNS] = {0};
 	struct uroce_rng rng = {1};
 	unsigned int refusals = 0;
-	struct kv_heap heap;
+	struct uroce_buddy heap;
 	uint32_t unit;
 
-	MUST(uroce_kv_heap_open(&heap, SIZE) == 0);
+	MUST(uroce_buddy_init(&heap, SIZE) == 0);
 	for (int i = 0; i < 20000 + RUNS; i++) {
 		struct kv_extent *run = &runs[i < 20000 ? uroce_rng_below(&rng, RUNS) : i - 20000U];
 
 		memset(owners + run->unit, 0, (run->len + KV_UNIT - 1) / KV_UNIT);
-		uroce_kv_heap_give(&heap, run->len, run->unit);
+		uroce_buddy_free(&heap, run->len, run->unit);
 		run->len = i < 20000 ? uroce_rng_below(&rng, 2 << uroce_rng_below(&rng, 21)) : 0;
-		if (!uroce_kv_heap_take(&heap, run->len, &run->unit)) {
+		if (!uroce_buddy_alloc(&heap, run->len, &run->unit)) {
 			run->len = 0;
 			refusals++;
 		}
@@ -33,11 +33,11 @@ Test(heap, runs_never_overlap_and_all_comes_back)
 	}
 	cr_assert_gt(refusals, 0);
 	for (int i = 0; i < 3; i++)
-		cr_assert(uroce_kv_heap_take(&heap, 2 << 20, &unit));
+		cr_assert(uroce_buddy_alloc(&heap, 2 << 20, &unit));
 	for (int i = 0; i < 5; i++)
-		cr_assert(uroce_kv_heap_take(&heap, 1, &unit));
-	cr_assert_not(uroce_kv_heap_take(&heap, 1, &unit));
-	uroce_kv_heap_close(&heap);
+		cr_assert(uroce_buddy_alloc(&heap, 1, &unit));
+	cr_assert_not(uroce_buddy_alloc(&heap, 1, &unit));
+	uroce_buddy_fini(&heap);
 }
 
 static struct kv_outcome
