@@ -64,7 +64,8 @@ if not get_option('engine')
 endif
 
 # Here, so that it is build/uroce.
-program = executable('uroce', sources, dependencies: [app_common, daemon, analyze], install: true)
+program = executable('uroce', sources, dependencies: [app_common, daemon, live_switch, analyze],
+        install: true)
 
 subdir('config')
 subdir('doc')

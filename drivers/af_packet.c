@@ -173,7 +173,7 @@ filled_slot(const struct queue *queue, uint32_t ahead)
 }
 
 static double
-packet_backlog(struct uroce_port *port, uint16_t index)
+packet_rx_fill(struct uroce_port *port, uint16_t index)
 {
 	uint32_t waiting = 0;
 
@@ -260,7 +260,7 @@ const struct uroce_driver uroce_driver_af_packet = {
 	.close = packet_close,
 	.read_link = uroce_netdev_read_link,
 	.check = uroce_check_af_packet,
-	.backlog = packet_backlog,
+	.rx_fill = packet_rx_fill,
 	.receive = packet_receive,
 	.transmit = packet_transmit,
 	.count = packet_count,

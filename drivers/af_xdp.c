@@ -330,7 +330,7 @@ xdp_receive(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, ui
 }
 
 static double
-xdp_backlog(struct uroce_port *port, uint16_t queue)
+xdp_rx_fill(struct uroce_port *port, uint16_t queue)
 {
 	const struct xdp *xdp = port->state;
 	uint32_t most = 0;
@@ -427,7 +427,7 @@ const struct uroce_driver uroce_driver_af_xdp = {
 	.close = xdp_close,
 	.read_link = uroce_netdev_read_link,
 	.check = uroce_check_af_xdp,
-	.backlog = xdp_backlog,
+	.rx_fill = xdp_rx_fill,
 	.receive = xdp_receive,
 	.transmit = xdp_transmit,
 	.has_unsent = xdp_has_unsent,

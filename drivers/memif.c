@@ -118,15 +118,15 @@ memif_close(struct uroce_port *port)
 }
 
 static bool
-memif_has_untaken(struct uroce_port *port, uint16_t queue, uint32_t *taken)
+memif_has_unconsumed(struct uroce_port *port, uint16_t queue, uint32_t *consumed)
 {
 	const struct uroce_relay *relay = &((struct memif *)port->state)->relay;
 
-	return uroce_memif_has_untaken(&relay->rings, relay->server, queue, taken);
+	return uroce_memif_has_unconsumed(&relay->rings, relay->server, queue, consumed);
 }
 
 const struct uroce_driver uroce_driver_memif = {.kind = "memif",
-						.has_untaken = memif_has_untaken,
+						.has_unconsumed = memif_has_unconsumed,
 						.open = memif_open,
 						.close = memif_close,
 						.resolve = uroce_port_resolve_derived};

@@ -62,8 +62,8 @@ index_at(const uint8_t *at)
  * head. In a server's ring that span holds the empty buffers that the client has given it.
  */
 bool
-uroce_memif_has_untaken(const struct uroce_memif_rings *rings, bool server, uint16_t queue,
-			uint32_t *taken)
+uroce_memif_has_unconsumed(const struct uroce_memif_rings *rings, bool server, uint16_t queue,
+			   uint32_t *consumed)
 {
 	const uint8_t *base = rings->transmit[queue].base;
 	uint16_t head, tail;
@@ -72,6 +72,6 @@ uroce_memif_has_untaken(const struct uroce_memif_rings *rings, bool server, uint
 		return false;
 	head = index_at(base + HEAD_AT);
 	tail = index_at(base + TAIL_AT);
-	*taken = server ? head : tail;
+	*consumed = server ? head : tail;
 	return (uint16_t)(head - tail) != (server ? rings->transmit[queue].entries : 0);
 }

@@ -34,8 +34,8 @@ void uroce_memif_overhear(struct uroce_memif_rings *rings, bool server, const ui
 			  int fd);
 void uroce_memif_forget(struct uroce_memif_rings *rings);
 
-/* As `has_untaken` in struct uroce_driver. */
-bool uroce_memif_has_untaken(const struct uroce_memif_rings *rings, bool server, uint16_t queue,
-			     uint32_t *taken);
+/* As `has_unconsumed` in struct uroce_driver. */
+bool uroce_memif_has_unconsumed(const struct uroce_memif_rings *rings, bool server, uint16_t queue,
+				uint32_t *consumed);
 
 #endif

@@ -31,6 +31,8 @@ sources = files(
         'nic_timers.c',
         'pmd.c',
         'port.c',
+        'port_wire.c',
+        'port_wire_ops.c',
         'ring.c',
         'slow_path.c',
         'tap.c',

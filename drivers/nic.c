@@ -313,7 +313,7 @@ nic_read_link(struct uroce_port *port)
 }
 
 static double
-nic_backlog(struct uroce_port *port, uint16_t queue)
+nic_rx_fill(struct uroce_port *port, uint16_t queue)
 {
 	int waiting = rte_eth_rx_queue_count(port->id, queue);
 
@@ -326,7 +326,7 @@ const struct uroce_driver uroce_driver_pci = {
 	.close = nic_close,
 	.read_link = nic_read_link,
 	.check = uroce_check_pci,
-	.backlog = nic_backlog,
+	.rx_fill = nic_rx_fill,
 	.is_hardware = true,
 };
 
@@ -336,6 +336,6 @@ const struct uroce_driver uroce_driver_auxiliary = {
 	.close = nic_close,
 	.read_link = nic_read_link,
 	.check = uroce_check_auxiliary,
-	.backlog = nic_backlog,
+	.rx_fill = nic_rx_fill,
 	.is_hardware = true,
 };

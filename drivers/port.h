@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "loop/port_counters.h"
 #include "uroce_engine.h"
 #include "wire/gid.h"
 
@@ -28,19 +29,6 @@ struct uroce_link {
 	uint32_t mtu;	/* of IP packets */
 	uint32_t mbps;	/* 0 if it is not known */
 	bool is_rising; /* down, but about to come up */
-};
-
-/* Frames that the engine never saw, or that the port did not send. */
-#define UROCE_PORT_COUNTERS(X) \
-	X(rx_out_of_buffer, "frames dropped because the receive queue was full") \
-	X(rx_errors, "frames that the NIC or the kernel found damaged") \
-	X(rx_discards, "frames too long for a buffer, or that found none") \
-	X(tx_errors, "frames that the link refused")
-
-#define UROCE_PORT_COUNTER_FIELD(name, help) uint64_t name;
-
-struct uroce_port_counters {
-	UROCE_PORT_COUNTERS(UROCE_PORT_COUNTER_FIELD)
 };
 
 typedef uint16_t uroce_burst_fn(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs,
@@ -61,12 +49,12 @@ struct uroce_driver {
 	struct uroce_link (*read_link)(struct uroce_port *port);
 	void (*check)(struct uroce_checkup *checkup, const char *name);
 	/* How full a receive queue is, from 0 to 1. */
-	double (*backlog)(struct uroce_port *port, uint16_t queue);
+	double (*rx_fill)(struct uroce_port *port, uint16_t queue);
 	/*
 	 * For a wire that loses nothing, while its link is up: whether frames wait for the peer.
 	 * `*taken` changes whenever the peer takes some.
 	 */
-	bool (*has_untaken)(struct uroce_port *port, uint16_t queue, uint32_t *taken);
+	bool (*has_unconsumed)(struct uroce_port *port, uint16_t queue, uint32_t *consumed);
 	bool is_hardware; /* EAL must be told of it, and needs hugepages */
 
 	/* For a port that is sockets, and no ethdev. They act as rte_eth_rx_burst() and its kin. */
@@ -174,6 +162,13 @@ struct rte_mbuf *uroce_port_copy_in(struct uroce_port *port, const void *frame, 
 
 /* The largest path MTU that a link carries. */
 uint32_t uroce_path_mtu(uint32_t link_mtu);
+
+/* Whether the port is on a real network, which has other traffic and may lose frames. */
+static inline bool
+uroce_port_is_network(const struct uroce_port *port)
+{
+	return port->slow_path != NULL;
+}
 
 static inline bool
 uroce_port_is_up(struct uroce_port *port)

@@ -119,17 +119,17 @@ ring_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, 
 }
 
 static bool
-ring_has_untaken(struct uroce_port *port, uint16_t queue, uint32_t *taken)
+ring_has_unconsumed(struct uroce_port *port, uint16_t queue, uint32_t *consumed)
 {
 	struct link *link = port->state;
 	struct rte_ring *ring = link->rings[!port->id];
 
-	*taken = __atomic_load_n(&ring->cons.tail, __ATOMIC_RELAXED);
-	return *taken != ring->prod.tail;
+	*consumed = __atomic_load_n(&ring->cons.tail, __ATOMIC_RELAXED);
+	return *consumed != ring->prod.tail;
 }
 
 const struct uroce_driver uroce_driver_ring = {.kind = "ring",
-					       .has_untaken = ring_has_untaken,
+					       .has_unconsumed = ring_has_unconsumed,
 					       .open = ring_open,
 					       .close = ring_close,
 					       .resolve = uroce_port_resolve_derived,

@@ -5,7 +5,7 @@
 # Everything that runs without DPDK.
 core_sources = []
 foreach directory : ['base', 'wire', 'ip', 'queue', 'cc', 'transport', 'cm', 'device', 'verbs',
-        'host', 'sim']
+        'loop', 'host', 'monitor', 'sim']
     subdir(directory)
     core_sources += sources
     if directory == 'verbs'
@@ -67,6 +67,11 @@ engine_needs = [core, dpdk, pcap, kernel_libraries]
 engine_archive = static_library('uroce-engine', sources + driver_sources,
         dependencies: engine_needs)
 engine = declare_dependency(link_with: engine_archive, dependencies: [core, dpdk])
+
+subdir('switch')
+live_switch = declare_dependency(
+        link_with: static_library('uroce-switch', sources, dependencies: engine),
+        dependencies: engine)
 
 subdir('daemon')
 daemon = declare_dependency(

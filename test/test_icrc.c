@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/compiler.h"
-#include "sim/faults.h"
+#include "loop/faults.h"
 #include "wire/icrc.h"
 
 #define LONGEST (UROCE_MAX_FRAME + 64)

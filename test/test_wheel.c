@@ -2,7 +2,7 @@
 
 #include <criterion/criterion.h>
 
-#include "sim/faults.h"
+#include "loop/faults.h"
 #include "transport/wheel.h"
 
 #define TIMERS 64

@@ -6,7 +6,7 @@
 #define UROCE_FAULT_OPTIONS_H
 
 #include "common/cli.h"
-#include "sim/faults.h"
+#include "loop/faults.h"
 
 #define OPT_FAULT 1024
 

@@ -8,7 +8,7 @@
 #include "common/backend.h"
 #include "common/command.h"
 #include "common/pattern.h"
-#include "sim/faults.h"
+#include "loop/faults.h"
 #include "wire/path.h"
 
 #define PKTGEN_MAX_QPS 65536

@@ -7,7 +7,7 @@
 
 #include "common/cli.h"
 #include "common/clock.h"
-#include "pcapng.h"
+#include "loop/pcap.h"
 #include "uroce/commands.h"
 #include "uroce/monitor_client.h"
 
@@ -52,53 +52,23 @@ static const struct option options[] = {
 
 struct recording {
 	pid_t pid;
-	struct uroce_question question;
+	struct uroce_monitor_query query;
 	uint64_t most, written;
 	double seconds; /* 0 for no limit */
 	FILE *out;
 	int connection;
-	unsigned int ring_count;
-	struct uroce_mirror_head *heads[UROCE_MAX_LANES];
-	struct uroce_ring rings[UROCE_MAX_LANES];
+	struct uroce_capture_reader reader;
 };
-
-static struct uroce_mirror_entry *
-next_in(const struct uroce_ring *ring)
-{
-	return uroce_ring_entry(ring, ring->index);
-}
-
-/* The ring whose next frame is the oldest; NULL if all are empty. */
-static struct uroce_ring *
-earliest(struct recording *recording)
-{
-	struct uroce_ring *best = NULL;
-
-	for (struct uroce_ring *ring = recording->rings;
-	     ring < recording->rings + recording->ring_count; ring++)
-		if (uroce_ring_has_entry(ring) &&
-		    (best == NULL || next_in(ring)->time_ns < next_in(best)->time_ns))
-			best = ring;
-	return best;
-}
 
 /* Returns whether more may be waiting. */
 static bool
 write_round(struct recording *recording)
 {
 	for (int i = 0; i < FRAMES_A_ROUND; i++) {
-		struct uroce_ring *ring = earliest(recording);
-		struct uroce_mirror_entry *entry;
-
-		if (ring == NULL || recording->written == recording->most)
+		if (recording->written == recording->most ||
+		    !uroce_capture_reader_next(&recording->reader, recording->out))
 			return false;
-		entry = next_in(ring);
-		pcapng_add(recording->out, entry->time_ns,
-			   &(struct uroce_frame){entry->data, entry->len}, entry->captured,
-			   entry->outbound);
 		recording->written++;
-		ring->index++;
-		uroce_ring_release(ring);
 	}
 	return !ferror(recording->out);
 }
@@ -125,11 +95,11 @@ plan_the_end(const struct recording *recording)
 static uint64_t
 record(struct recording *recording)
 {
-	uint64_t missed = 0;
+	uint64_t missed;
 	/* The engine may end, and so may the reader of a pipe. */
 	struct pollfd ends[] = {{recording->connection, POLLIN, 0}, {fileno(recording->out), 0, 0}};
 
-	pcapng_begin(recording->out, recording->question.filter.snap);
+	uroce_pcapng_begin(recording->out, recording->query.filter.snap);
 	while (!cli_stop && recording->written < recording->most)
 		if (!write_round(recording) &&
 		    (fflush(recording->out) != 0 || ferror(recording->out) ||
@@ -137,11 +107,10 @@ record(struct recording *recording)
 			break;
 	cli_eof_on_stop(-1);
 	close(recording->connection);
-	for (unsigned int i = 0; i < recording->ring_count; i++)
-		missed += atomic_load_explicit(&recording->heads[i]->missed, memory_order_relaxed);
+	missed = uroce_capture_reader_missed(&recording->reader);
 	while (write_round(recording))
 		continue;
-	pcapng_end(recording->out, clock_ns_of(CLOCK_REALTIME), missed);
+	uroce_pcapng_end(recording->out, clock_ns_of(CLOCK_REALTIME), missed);
 	return missed;
 }
 
@@ -152,26 +121,22 @@ attach(struct recording *recording)
 
 	recording->connection = monitor_connect(recording->pid);
 	if (recording->connection < 0 ||
-	    monitor_request(recording->connection, &recording->question, &answer) != 0)
+	    monitor_request(recording->connection, &recording->query, &answer) != 0)
 		return errno;
-	recording->ring_count = UROCE_MIN(answer.size / UROCE_MIRROR_BYTES, UROCE_MAX_LANES);
-	for (unsigned int i = 0; i < recording->ring_count; i++) {
-		recording->heads[i] = (void *)((uint8_t *)answer.memory + i * UROCE_MIRROR_BYTES);
-		recording->rings[i] =
-			uroce_mirror_ring(recording->heads[i], recording->question.filter.snap);
-	}
+	uroce_capture_reader_init(&recording->reader, answer.memory, answer.size,
+				  recording->query.filter.snap);
 	return 0;
 }
 
 static void
 take_option(struct recording *recording, int option)
 {
-	struct uroce_mirror_filter *filter = &recording->question.filter;
+	struct uroce_capture_filter *filter = &recording->query.filter;
 
 	if (option == OPT_PID)
 		recording->pid = (pid_t)cli_number(1, INT32_MAX);
-	else if (option == OPT_QP && filter->qp_count == UROCE_MIRROR_QPS)
-		cli_usage_error("--qp is given at most %d times", UROCE_MIRROR_QPS);
+	else if (option == OPT_QP && filter->qp_count == UROCE_CAPTURE_QPS)
+		cli_usage_error("--qp is given at most %d times", UROCE_CAPTURE_QPS);
 	else if (option == OPT_QP)
 		filter->qpns[filter->qp_count++] = cli_qp_number();
 	else if (option == OPT_SNAP)
@@ -187,7 +152,7 @@ cmd_capture(int argc, char **argv)
 {
 	static char buffer[OUTPUT_BUFFER];
 	struct recording recording = {
-		.question = {.topic = UROCE_TOPIC_FRAMES, .filter.snap = UROCE_MAX_FRAME},
+		.query = {.topic = UROCE_TOPIC_FRAMES, .filter.snap = UROCE_MAX_FRAME},
 		.most = UINT64_MAX};
 	const char *path;
 	uint64_t missed;
@@ -197,7 +162,7 @@ cmd_capture(int argc, char **argv)
 		take_option(&recording, option);
 	if (optind == argc)
 		cli_usage_error("the file is missing: give its name, or - for standard output");
-	recording.question.filter.snap = UROCE_MIN(recording.question.filter.snap, UROCE_MAX_FRAME);
+	recording.query.filter.snap = UROCE_MIN(recording.query.filter.snap, UROCE_MAX_FRAME);
 	path = argv[optind++];
 	cli_expect_end(argc, argv);
 	if (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))

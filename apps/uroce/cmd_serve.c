@@ -10,7 +10,7 @@
 #include "common/cli.h"
 #include "common/port_options.h"
 #include "daemon/daemon.h"
-#include "engine/worker.h"
+#include "engine/engine.h"
 #include "uroce/commands.h"
 
 /* With fewer CPUs, the daemon and two polling programs take turns on them. */

@@ -6,7 +6,7 @@
 
 #include "common/cli.h"
 #include "common/tuning_options.h"
-#include "pcapng.h"
+#include "loop/pcap.h"
 #include "uroce/commands.h"
 #include "uroce/sim/report.h"
 #include "uroce/switch_options.h"
@@ -266,7 +266,8 @@ record(void *arg, uint64_t time_ns, const struct uroce_frame *frame, bool outbou
 {
 	const struct arguments *args = arg;
 
-	pcapng_add(args->capture, time_ns, frame, UROCE_MIN(frame->len, args->snap), outbound);
+	uroce_pcapng_add(args->capture, time_ns, frame, UROCE_MIN(frame->len, args->snap),
+			 outbound);
 }
 
 static int
@@ -278,7 +279,7 @@ run_once(struct arguments *args)
 	if (args->pcap != NULL) {
 		if ((args->capture = fopen(args->pcap, "we")) == NULL)
 			return cli_failure("cannot write %s: %s", args->pcap, strerror(errno));
-		pcapng_begin(args->capture, args->snap);
+		uroce_pcapng_begin(args->capture, args->snap);
 		args->plan.capture = (struct uroce_sim_capture){record, args};
 	}
 	status = uroce_experiment_run(&args->plan, &results) != 0

@@ -131,11 +131,11 @@ filter_qps(const struct request *request, struct uroce_snapshot *snapshot)
 static int
 fetch(const struct request *request, int connection, struct monitor_reply *answer)
 {
-	struct uroce_question question = {.topic = request->view.with_qps ? UROCE_TOPIC_QPS
-									  : UROCE_TOPIC_COUNTERS};
+	struct uroce_monitor_query query = {.topic = request->view.with_qps ? UROCE_TOPIC_QPS
+									    : UROCE_TOPIC_COUNTERS};
 	struct uroce_snapshot *snapshot;
 
-	if (monitor_request(connection, &question, answer) != 0)
+	if (monitor_request(connection, &query, answer) != 0)
 		return errno;
 	snapshot = answer->memory;
 	if (answer->size < sizeof(*snapshot) ||

@@ -6,7 +6,7 @@
 #include "common/cli.h"
 #include "common/fault_options.h"
 #include "drivers/port.h"
-#include "engine/live_switch.h"
+#include "switch/live_switch.h"
 #include "uroce/commands.h"
 #include "uroce/switch_options.h"
 

@@ -18,7 +18,6 @@ sources = files(
         'kv/serve.c',
         'main.c',
         'monitor_client.c',
-        'pcapng.c',
         'sim/report.c',
         'stat/json.c',
         'stat/prometheus.c',

@@ -4,6 +4,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -93,14 +94,14 @@ monitor_connect(pid_t pid)
 }
 
 int
-monitor_request(int connection, struct uroce_question *question, struct monitor_reply *answer)
+monitor_request(int connection, struct uroce_monitor_query *query, struct monitor_reply *answer)
 {
 	struct uroce_handshake_reply reply;
 	struct stat status;
 	struct uroce_fds fds;
 
-	snprintf(question->release, sizeof(question->release), "%s", UROCE_VERSION);
-	uroce_message_send(connection, question, sizeof(*question), NULL);
+	snprintf(query->release, sizeof(query->release), "%s", UROCE_VERSION);
+	uroce_message_send(connection, query, sizeof(*query), NULL);
 	/* After a refusal, the reset may come before the reason. */
 	if (!uroce_message_receive(connection, &reply, sizeof(reply), &fds) &&
 	    (errno != ECONNRESET ||

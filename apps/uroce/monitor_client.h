@@ -5,7 +5,7 @@
 #ifndef UROCE_MONITOR_CLIENT_H
 #define UROCE_MONITOR_CLIENT_H
 
-#include "engine/monitor.h"
+#include "monitor/monitor.h"
 
 #define WATCH_HELP \
 	"  --pid N         an engine inside that process, instead of the daemon. With no daemon\n" \
@@ -20,6 +20,7 @@ struct monitor_reply {
 int monitor_connect(pid_t pid);
 
 /* Returns 0, or an errno with a reason: ECONNRESET if the engine has ended. */
-int monitor_request(int connection, struct uroce_question *question, struct monitor_reply *answer);
+int monitor_request(int connection, struct uroce_monitor_query *query,
+		    struct monitor_reply *answer);
 
 #endif

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "daemon/daemon_pvt.h"
-#include "engine/monitor.h"
+#include "monitor/monitor.h"
 
 /* What one context may have, whatever its user's quota. */
 #define QPS_IN_A_CONTEXT 32768
@@ -167,9 +167,9 @@ choose_lcore(struct uroce_daemon *daemon, pid_t pid)
 			continue;
 		if (other->process.pid == pid)
 			return other->lcore;
-		load[other->lcore->worker->index]++;
+		load[other->lcore->loop->lane->index]++;
 	}
-	for (unsigned int i = 1; i < daemon->engine->worker_count; i++)
+	for (unsigned int i = 1; i < daemon->engine->lcore_count; i++)
 		if (load[i] < load[lightest])
 			lightest = i;
 	return &daemon->lcores[lightest];

@@ -213,12 +213,12 @@ is_ready(struct step *step)
 }
 
 static void
-execute(struct uroce_worker *worker, void *arg)
+execute(struct uroce_loop *loop, void *arg)
 {
 	struct uroce_client *client = ((struct step *)arg)->client;
 
 	if (is_ready(arg))
-		uroce_lane_execute(worker->lane, &client->process, &client->command,
+		uroce_lane_execute(loop->lane, &client->process, &client->command,
 				   &client->answer.reply);
 }
 
@@ -243,7 +243,7 @@ run_on_lcore(struct step *step)
 }
 
 static void
-add_share(struct uroce_worker *worker, void *arg)
+add_share(struct uroce_loop *loop, void *arg)
 {
 	struct step *step = arg;
 	struct uroce_foreign_mem *mem = &step->client->mem;
@@ -277,7 +277,7 @@ share(struct step *step)
 }
 
 static void
-remove_share(struct uroce_worker *worker, void *arg)
+remove_share(struct uroce_loop *loop, void *arg)
 {
 	struct step *step = arg;
 	struct uroce_foreign_mem *mem = &step->client->mem;
@@ -310,7 +310,7 @@ uroce_command_unshare_all(struct uroce_client *client)
 }
 
 static void
-leave_lane(struct uroce_worker *worker, void *arg)
+leave_lane(struct uroce_loop *loop, void *arg)
 {
 	struct step *step = arg;
 	struct uroce_process *process = &step->client->process;

@@ -53,9 +53,9 @@ read_clock(struct uroce_daemon *daemon)
 }
 
 static void
-queue_control_packets(struct uroce_worker *worker, void *gsi)
+queue_control_packets(struct uroce_loop *loop, void *gsi)
 {
-	uroce_gsi_flush(gsi, worker->lane);
+	uroce_gsi_flush(gsi, loop->lane);
 }
 
 /* Waits until `until_ns` at the latest, and serves what has come. Returns when to do so again. */
@@ -235,9 +235,8 @@ stop_engine(struct uroce_daemon *daemon)
 		LIST_REMOVE(user, link);
 		free(user);
 	}
-	daemon->engine->pass_line = NULL;
-	for (unsigned int i = 0; i < daemon->engine->worker_count; i++)
-		daemon->engine->workers[i].lane->pass_mad = NULL;
+	for (unsigned int i = 0; i < daemon->engine->lcore_count; i++)
+		daemon->engine->device->lanes[i].pass_mad = NULL;
 	error = uroce_engine_destroy(daemon->engine);
 	return failure.error != 0 ? uroce_failure_raise(&failure) : error;
 }

@@ -22,8 +22,9 @@
 
 #include "daemon/daemon.h"
 #include "device/gsi.h"
-#include "engine/worker.h"
+#include "engine/engine.h"
 #include "host/foreign.h"
+#include "loop/call.h"
 #include "verbs/ipc.h"
 
 #define UROCE_OUT_OF_DESCRIPTORS "the daemon has no descriptor to spare: raise its 'ulimit -n'"
@@ -42,7 +43,9 @@ struct uroce_task {
 /* One worker of the engine. One thread at a time runs it, though not always the same thread. */
 struct uroce_lcore {
 	alignas(UROCE_CACHE_LINE) struct uroce_daemon *daemon;
-	struct uroce_worker *worker;
+	struct uroce_engine_lcore *engine_lcore;
+	struct uroce_loop *loop;
+	struct uroce_port_wire *wire;
 	uint64_t worked_ns;
 	uint64_t yielded_ns; /* when the last pass ended in a yield; else 0 */
 	uint64_t sleepy_until_ns;
@@ -79,6 +82,7 @@ struct uroce_daemon {
 	int status_fd;
 	int control_epoll; /* a client is the data of its socket's events */
 	int sleep_epoll;   /* of what ends an lcore's sleep */
+	int wake_fd;	   /* an eventfd in that set, for the daemon's own threads */
 	int descriptor_limit;
 	atomic_bool stopping; /* tells the lcores and the watchdog */
 	uint64_t now_ns;      /* the control thread's clock */
@@ -110,7 +114,7 @@ struct uroce_suspension {
 	atomic_bool has_returned;
 	sem_t resumed;
 	struct uroce_suspended_batch batch;
-	struct uroce_tx_buffers buffers;
+	struct uroce_tx_mbufs buffers;
 };
 
 /* What the control thread has made ready, so that the command calls no system on its lcore. */
@@ -218,7 +222,7 @@ int uroce_lcore_spawn(struct uroce_lcore *lcore, void *(*routine)(void *lcore));
 void uroce_lcore_run(struct uroce_lcore *lcore);
 void uroce_lcore_wake(struct uroce_lcore *lcore);
 /* For the control thread: has `run` called between two passes, and waits for that. */
-void uroce_lcore_call(struct uroce_lcore *lcore, uroce_errand_fn *run, void *arg);
+void uroce_lcore_call(struct uroce_lcore *lcore, uroce_call_fn *run, void *arg);
 
 /* takeover.c */
 

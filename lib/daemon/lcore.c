@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/daemon_pvt.h"
+#include "engine/log.h"
 
 #define LONGEST_NAP_NS (8 * UROCE_MS) /* on a port that cannot wake us */
 #define SHORTEST_NAP_NS (20 * UROCE_US)
@@ -24,8 +25,7 @@ struct mad_task {
 
 struct log_task {
 	struct uroce_task task;
-	uint32_t level;
-	char line[];
+	struct uroce_log_line line;
 };
 
 static void
@@ -54,27 +54,29 @@ pass_mad(void *arg, const struct uroce_cm_message *message)
 static void
 write_line(struct uroce_daemon *daemon, struct uroce_task *task)
 {
-	uroce_log_line(((struct log_task *)task)->level, ((struct log_task *)task)->line);
+	uroce_log_write(&((struct log_task *)task)->line);
 	free(task);
 }
 
+/* The lane's `on_failure`. Writing the log can block, so the control thread does that. */
 static void
-pass_line(void *arg, uint32_t level, const char *line)
+log_failure(void *owner, const struct uroce_qp *qp)
 {
-	size_t size = strlen(line) + 1;
-	struct log_task *log = malloc(sizeof(*log) + size);
+	struct uroce_lcore *lcore = owner;
+	struct uroce_log_line line;
+	struct log_task *log;
 
-	if (log == NULL)
+	if (!uroce_log_compose(lcore->engine_lcore, qp, &line) ||
+	    (log = malloc(sizeof(*log))) == NULL)
 		return;
-	*log = (struct log_task){{NULL, write_line}, level};
-	memcpy(log->line, line, size);
-	uroce_tasks_post(arg, &log->task);
+	*log = (struct log_task){{NULL, write_line}, line};
+	uroce_tasks_post(lcore->daemon, &log->task);
 }
 
 static uint64_t
 now_ns(const struct uroce_lcore *lcore)
 {
-	return lcore->worker->lane->transport.now_ns;
+	return uroce_loop_now(lcore->loop);
 }
 
 void
@@ -83,11 +85,11 @@ uroce_lcore_wake(struct uroce_lcore *lcore)
 	/* Pairs with the fence in sleep_if_idle(): it sees what we have stored, or we see this. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load_explicit(&lcore->daemon->status->asleep, memory_order_relaxed))
-		eventfd_write(lcore->daemon->engine->wake_fd, 1);
+		eventfd_write(lcore->daemon->wake_fd, 1);
 }
 
 void
-uroce_lcore_call(struct uroce_lcore *lcore, uroce_errand_fn *run, void *arg)
+uroce_lcore_call(struct uroce_lcore *lcore, uroce_call_fn *run, void *arg)
 {
 	struct uroce_call call = {run, arg};
 
@@ -106,11 +108,11 @@ uroce_lcore_call(struct uroce_lcore *lcore, uroce_errand_fn *run, void *arg)
 static bool
 make_pass(struct uroce_lcore *lcore)
 {
-	struct uroce_worker *worker = lcore->worker;
+	struct uroce_loop *loop = lcore->loop;
 	/* What a program posted before its command goes out first, as it would from an RNIC. */
 	bool was_called = atomic_load_explicit(&lcore->call, memory_order_acquire) != NULL;
-	uint32_t epoch = worker->link_epoch;
-	bool worked = uroce_worker_poll(worker) != 0;
+	uint32_t epoch = lcore->wire->link_epoch;
+	bool worked = uroce_engine_pass(lcore->engine_lcore) != 0;
 	struct uroce_call *call;
 
 	if (lcore->arrived != NULL) {
@@ -118,12 +120,12 @@ make_pass(struct uroce_lcore *lcore)
 		lcore->arrived = NULL;
 	}
 	if (was_called && (call = atomic_exchange(&lcore->call, NULL)) != NULL) {
-		call->run(worker, call->arg);
+		call->run(loop, call->arg);
 		sem_post(&lcore->called);
 		worked = true;
 	}
 	/* The control thread looks for the port's failure whenever it is woken. */
-	if (epoch != worker->link_epoch || uroce_port_failure(worker->engine->port) != NULL)
+	if (epoch != lcore->wire->link_epoch || uroce_port_failure(lcore->wire->port) != NULL)
 		eventfd_write(lcore->daemon->tasks_fd, 1);
 
 	if (lcore->yielded_ns != 0 && now_ns(lcore) - lcore->yielded_ns > SLOW_YIELD_NS)
@@ -132,7 +134,7 @@ make_pass(struct uroce_lcore *lcore)
 	if (worked)
 		lcore->worked_ns = now_ns(lcore);
 	/* What waits for a full port is looked at again after a nap. */
-	return worked || (uroce_worker_may_build(worker) && uroce_lane_has_output(worker->lane));
+	return worked || (uroce_loop_may_build(loop) && uroce_lane_has_output(loop->lane));
 }
 
 /*
@@ -148,7 +150,7 @@ lingers(struct uroce_lcore *lcore)
 	uint64_t now = now_ns(lcore);
 
 	/* Other lcores hand frames over and take doorbells with no wake-up. */
-	if (lcore->daemon->engine->worker_count == 1 &&
+	if (lcore->daemon->engine->lcore_count == 1 &&
 	    (now - lcore->worked_ns >= conf->spin_us * UROCE_US || now < lcore->sleepy_until_ns))
 		return false;
 	if (conf->shares_cpus) {
@@ -161,13 +163,13 @@ lingers(struct uroce_lcore *lcore)
 static uint64_t
 wake_up_time(const struct uroce_lcore *lcore)
 {
-	const struct uroce_worker *worker = lcore->worker;
-	struct uroce_port *port = worker->engine->port;
-	uint64_t now = now_ns(lcore), until_ns = uroce_lane_deadline(worker->lane);
+	const struct uroce_loop *loop = lcore->loop;
+	struct uroce_port *port = lcore->wire->port;
+	uint64_t now = now_ns(lcore), until_ns = uroce_lane_deadline(loop->lane);
 	/* The longer the wire has been quiet, the longer the nap. */
 	uint64_t nap_ns = UROCE_MIN(SHORTEST_NAP_NS + (now - lcore->worked_ns) / 8, LONGEST_NAP_NS);
 
-	if ((port->queues != 0 && port->driver->receive == NULL) || worker->to_wire.count != 0 ||
+	if ((port->queues != 0 && port->driver->receive == NULL) || loop->to_wire.count != 0 ||
 	    uroce_port_has_unsent(port, 0))
 		return UROCE_MIN(until_ns, now + nap_ns);
 	return until_ns;
@@ -199,7 +201,7 @@ sleep_if_idle(struct uroce_lcore *lcore)
 	/* A pass that is taken over leaves the flag to another thread, which clears it. */
 	if (!make_pass(lcore) && daemon->status->asleep && lcore->returning == 0 &&
 	    !daemon->stopping && (until_ns = wake_up_time(lcore)) > now_ns(lcore)) {
-		lcore->worker->asleep_until_ns = until_ns;
+		lcore->loop->asleep_until_ns = until_ns;
 		sleep_for(daemon->sleep_epoll,
 			  until_ns == UROCE_NEVER ? UROCE_NEVER : until_ns - now_ns(lcore));
 	}
@@ -210,7 +212,7 @@ void
 uroce_lcore_run(struct uroce_lcore *lcore)
 {
 	/* The mempool's caches go by this number. EAL's own thread for it stays idle. */
-	RTE_PER_LCORE(_lcore_id) = lcore->worker->lcore;
+	RTE_PER_LCORE(_lcore_id) = lcore->engine_lcore->id;
 	pthread_setname_np(pthread_self(), "uroce-lcore");
 	lcore->thread = gettid();
 	lcore->daemon->status->asleep = false;
@@ -226,7 +228,7 @@ uroce_lcore_run(struct uroce_lcore *lcore)
 int
 uroce_lcore_spawn(struct uroce_lcore *lcore, void *(*routine)(void *lcore))
 {
-	rte_cpuset_t cpus = rte_lcore_cpuset(lcore->worker->lcore);
+	rte_cpuset_t cpus = rte_lcore_cpuset(lcore->engine_lcore->id);
 	pthread_attr_t attr;
 	pthread_t thread;
 	int error;
@@ -253,9 +255,10 @@ watch_wakes(struct uroce_daemon *daemon)
 	struct epoll_event edge = {EPOLLIN | EPOLLET};
 
 	daemon->sleep_epoll = epoll_create1(EPOLL_CLOEXEC);
-	if (epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_ADD, daemon->engine->wake_fd, &edge) != 0)
+	daemon->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_ADD, daemon->wake_fd, &edge) != 0)
 		return uroce_fail(EMFILE, "the daemon has too few descriptors: raise 'ulimit -n'");
-	for (unsigned int i = 0; daemon->engine->worker_count == 1 && i < port->wake_count; i++)
+	for (unsigned int i = 0; daemon->engine->lcore_count == 1 && i < port->wake_count; i++)
 		epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_ADD, port->wake_fds[i], &edge);
 	return 0;
 }
@@ -266,14 +269,17 @@ uroce_lcores_start(struct uroce_daemon *daemon)
 	struct uroce_engine *engine = daemon->engine;
 	int error = watch_wakes(daemon);
 
-	engine->pass_line = pass_line;
-	engine->pass_line_arg = daemon;
-	for (unsigned int i = 0; error == 0 && i < engine->worker_count; i++) {
+	for (unsigned int i = 0; error == 0 && i < engine->lcore_count; i++) {
 		struct uroce_lcore *lcore = &daemon->lcores[i];
-		struct uroce_lane *lane = engine->workers[i].lane;
+		struct uroce_lane *lane = &engine->device->lanes[i];
 
 		lcore->daemon = daemon;
-		lcore->worker = &engine->workers[i];
+		lcore->engine_lcore = &engine->lcores[i];
+		lcore->loop = &engine->lcores[i].loop;
+		lcore->wire = &engine->wires[i];
+		lcore->loop->wake_fd = daemon->wake_fd;
+		lane->transport.on_failure = log_failure;
+		lane->transport.owner = lcore;
 		lane->transport.isolates_contexts = true;
 		lane->pass_mad = pass_mad;
 		lane->pass_mad_arg = lcore;

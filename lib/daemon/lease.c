@@ -6,13 +6,13 @@
 
 #include "daemon/daemon_pvt.h"
 #include "daemon/spool.h"
-#include "engine/monitor.h"
+#include "loop/capture_file.h"
+#include "monitor/monitor.h"
 
 static void
-set_loss(struct uroce_worker *worker, void *loss)
+set_loss(struct uroce_loop *loop, void *loss)
 {
-	worker->impairment.faults.loss = *(double *)loss;
-	worker->engine->impaired = *(double *)loss > 0;
+	uroce_impairment_set_loss(loop, *(double *)loss);
 }
 
 /* The port has the highest loss that any lease asks for. */
@@ -28,12 +28,11 @@ apply_loss(struct uroce_daemon *daemon)
 }
 
 static void
-swap_capture(struct uroce_worker *worker, void *arg)
+swap_capture(struct uroce_loop *loop, void *arg)
 {
-	struct uroce_pcap_file **capture = arg, *old = worker->engine->pcap;
+	struct uroce_capture **capture = arg;
 
-	worker->engine->pcap = *capture;
-	*capture = old;
+	*capture = uroce_loop_set_capture(loop, UROCE_CAPTURE_FILE, *capture);
 }
 
 static int
@@ -41,7 +40,7 @@ start_capture(struct uroce_client *client)
 {
 	struct uroce_daemon *daemon = client->daemon;
 	struct uroce_fds *fds = &client->fds;
-	struct uroce_pcap_file *capture;
+	struct uroce_capture *capture;
 	struct stat status;
 	FILE *file;
 
@@ -54,7 +53,7 @@ start_capture(struct uroce_client *client)
 		return uroce_fail(EINVAL, "--pcap needs a regular file that can be written");
 	file = uroce_spool_open(fds->fd[0], fds->count > 1 ? fds->fd[1] : -1);
 	fds->count = 0;
-	if (file == NULL || (capture = uroce_pcap_file_open(file)) == NULL)
+	if (file == NULL || (capture = uroce_capture_file_open(file)) == NULL)
 		return errno;
 	uroce_lcore_call(daemon->lcores, swap_capture, (void *)&capture);
 	daemon->capturing = client;
@@ -72,7 +71,7 @@ uroce_lease_begin(struct uroce_client *client)
 	if (loses && !client->user->quota.is_operator)
 		return uroce_fail(EPERM, "--loss strikes every program's packets, so only root and "
 					 "the daemon's own user may ask for it");
-	if ((captures || loses) && client->daemon->engine->worker_count > 1)
+	if ((captures || loses) && client->daemon->engine->lcore_count > 1)
 		return uroce_fail(EOPNOTSUPP, "--loss and --pcap need a daemon on one lcore");
 	error = captures ? start_capture(client) : 0;
 	if (error == 0 && loses) {
@@ -86,12 +85,12 @@ void
 uroce_lease_end(struct uroce_client *client)
 {
 	struct uroce_daemon *daemon = client->daemon;
-	struct uroce_pcap_file *capture = NULL;
+	struct uroce_capture *capture = NULL;
 
 	if (daemon->capturing == client) {
 		uroce_lcore_call(daemon->lcores, swap_capture, (void *)&capture);
 		daemon->capturing = NULL;
-		if (uroce_pcap_file_close(capture) != 0)
+		if (uroce_capture_file_close(capture) != 0)
 			fprintf(stderr, "uroce serve: %s\n", uroce_last_error());
 	}
 	if (client->loss > 0) {

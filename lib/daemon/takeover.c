@@ -81,7 +81,7 @@ take_back(struct uroce_client *client)
 	while (sem_wait(&suspension->resumed) != 0)
 		;
 	lcore->thread = gettid();
-	uroce_worker_restore_buffers(lcore->worker, &suspension->buffers);
+	uroce_port_wire_resume(lcore->wire, &suspension->buffers);
 	uroce_lane_resume(&client->process, &suspension->batch);
 	client->user->suspended--;
 	client->daemon->suspended--;
@@ -109,10 +109,9 @@ uroce_lcore_hand_back(struct uroce_lcore *lcore)
 	if (likely(lcore->returning == 0))
 		return false;
 	if (lcore->hand_back_ns == 0)
-		lcore->hand_back_ns = lcore->worker->lane->transport.now_ns + TENURE_NS;
+		lcore->hand_back_ns = uroce_loop_now(lcore->loop) + TENURE_NS;
 	/* The batch may add a whole burst to what waits for the port. */
-	if (lcore->worker->lane->transport.now_ns < lcore->hand_back_ns ||
-	    !uroce_worker_may_build(lcore->worker))
+	if (uroce_loop_now(lcore->loop) < lcore->hand_back_ns || !uroce_loop_may_build(lcore->loop))
 		return false;
 	client = TAILQ_FIRST(&lcore->suspended);
 	while (!atomic_exchange(&client->suspension.has_returned, false))
@@ -137,9 +136,9 @@ take_over(void *arg)
 	lcore->hand_back_ns = 0;
 	client->user->suspended++;
 	lcore->daemon->suspended++;
-	lcore->worker->lane->transport.counters.memory_waits++;
+	uroce_loop_counters(lcore->loop)->memory_waits++;
 	uroce_lane_suspend(&client->process, &client->suspension.batch);
-	uroce_worker_set_buffers_aside(lcore->worker, &client->suspension.buffers);
+	uroce_port_wire_suspend(lcore->wire, &client->suspension.buffers);
 	uroce_lcore_run(lcore);
 	return NULL;
 }
@@ -209,7 +208,7 @@ look_at_all(struct watchdog *dog)
 {
 	bool busy = false;
 
-	for (unsigned int i = 0; i < dog->daemon->engine->worker_count; i++)
+	for (unsigned int i = 0; i < dog->daemon->engine->lcore_count; i++)
 		busy |= look_at(dog, &dog->daemon->lcores[i], &dog->seen[i]);
 	return busy;
 }

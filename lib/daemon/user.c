@@ -2,7 +2,7 @@
 
 /* The daemon's users, and how much there is for them to share. See base/quota.h. */
 #include "daemon/daemon_pvt.h"
-#include "engine/monitor.h"
+#include "monitor/monitor.h"
 
 void
 uroce_users_init(struct uroce_daemon *daemon)
@@ -11,13 +11,13 @@ uroce_users_init(struct uroce_daemon *daemon)
 
 	limit[UROCE_RES_CONNECTIONS] = 1024;
 	limit[UROCE_RES_DESCRIPTORS] = daemon->descriptor_limit;
-	limit[UROCE_RES_QPS] = (uint64_t)UROCE_MAX_LANE_QP * daemon->engine->worker_count;
+	limit[UROCE_RES_QPS] = (uint64_t)UROCE_MAX_LANE_QP * daemon->engine->lcore_count;
 	limit[UROCE_RES_OBJECTS] = UINT64_C(1) << 24;
 	limit[UROCE_RES_RING_BYTES] = UINT64_C(256) << 30;
 	/* Half of a 47-bit address space. */
 	limit[UROCE_RES_SHARED_BYTES] = UINT64_C(64) << 40;
 	limit[UROCE_RES_CM_IDS] = UROCE_CM_MAX_IDS;
-	limit[UROCE_RES_GROUPS] = (uint64_t)UROCE_MAX_GROUPS * daemon->engine->worker_count;
+	limit[UROCE_RES_GROUPS] = (uint64_t)UROCE_MAX_GROUPS * daemon->engine->lcore_count;
 	limit[UROCE_RES_EVENTS] = UINT64_C(1) << 25;
 }
 

@@ -1,17 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Setting an engine up and taking it down. */
-#include <rte_cycles.h>
+/* Setting an engine up, running its lcores, and taking it down. */
+#include "engine/engine.h"
+
 #include <rte_launch.h>
 #include <sched.h>
-#include <sys/eventfd.h>
 #include <sys/random.h>
-#include <unistd.h>
 
-#include "drivers/mbuf_ring.h"
-#include "engine/monitor.h"
+#include "engine/log.h"
 #include "engine/telemetry.h"
-#include "engine/worker.h"
+#include "loop/capture_file.h"
+#include "monitor/monitor.h"
 
 static int
 check_conf(const struct uroce_engine_conf *conf)
@@ -43,8 +42,7 @@ system_random(void *arg)
 {
 	uint32_t value;
 
-	/* Only the first moments after boot can make this wait, and only a signal can make it fail.
-	 */
+	/* This waits only just after boot, and fails only if a signal interrupts that wait. */
 	while (getrandom(&value, sizeof(value), 0) != sizeof(value))
 		RTE_VERIFY(errno == EINTR);
 	return value;
@@ -57,30 +55,31 @@ resolve(void *arg, const struct uroce_address *source, const union ibv_gid *dest
 	return uroce_port_resolve(arg, source, dest, mac);
 }
 
-/* As many as can be in flight at once, so that the data path never finds the pool empty. */
-static unsigned int
-buffers_needed(unsigned int workers, const struct uroce_engine_conf *conf)
+static struct uroce_impairment_conf
+impairment_of(const struct uroce_engine_conf *conf)
 {
-	unsigned int each = 2 * UROCE_BURST + UROCE_OUTLET_SIZE +
-			    (conf->delay_us != 0 ? UROCE_DELAYED_FRAMES : 0);
-
-	return workers * (each + workers * (UROCE_HANDOVER_RING + UROCE_OUTLET_SIZE));
+	return (struct uroce_impairment_conf){
+		{conf->loss, conf->reorder, conf->duplicate, conf->corrupt},
+		conf->delay_us * UROCE_US,
+		conf->fault_seed};
 }
 
 static int
-read_tuning(const struct uroce_engine *engine, const struct uroce_engine_conf *conf,
+read_tuning(const struct uroce_port *port, const struct uroce_engine_conf *conf,
 	    struct uroce_tuning *tuning)
 {
-	const struct uroce_port *port = engine->port;
+	struct uroce_impairment_conf impairment = impairment_of(conf);
+	bool in_memory = !uroce_port_is_network(port);
 	char *text;
 	int error;
 
 	/*
-	 * Shared memory loses nothing and pushes back by itself. Its round trip is all queue and no
-	 * path, and a peer that is silent there has only lost its CPU.
+	 * A wire in memory has other defaults. It slows a sender down by itself, and its round trip
+	 * is all queueing, so the send window can be large. Unless faults were asked for, it also
+	 * loses nothing, and a silent peer has only lost its CPU. So early retries wait for a loss.
 	 */
-	if (asprintf(&text, "%s %s %s", port->slow_path == NULL ? "max_inflight_kb=4096" : "",
-		     port->slow_path == NULL && !engine->impaired ? "early_retry=1" : "",
+	if (asprintf(&text, "%s %s %s", in_memory ? "max_inflight_kb=4096" : "",
+		     in_memory && !uroce_impairment_is_active(&impairment) ? "early_retry=1" : "",
 		     conf->tuning != NULL ? conf->tuning : "") < 0)
 		return uroce_fail(ENOMEM, "no memory for the settings");
 	error = uroce_tuning_parse(text, tuning);
@@ -91,111 +90,81 @@ read_tuning(const struct uroce_engine *engine, const struct uroce_engine_conf *c
 }
 
 static int
-open_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
+create_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 {
+	struct uroce_port *port = engine->port;
 	struct uroce_device_conf device = {
-		.lanes = engine->worker_count,
-		.restart_resumed_reads = conf->restart_resumed_reads,
+		.address_count = port->address_count,
+		.mtu = port->mtu,
 		.dscp = conf->dscp,
 		.priority = conf->priority,
+		.lanes = engine->lcore_count,
+		.faces_rnics = uroce_port_is_network(port),
+		.restart_resumed_reads = conf->restart_resumed_reads,
 		.random = system_random,
 		.resolve = resolve,
+		.arg = port,
 	};
 
-	engine->port =
-		uroce_port_open(conf, engine->worker_count,
-				buffers_needed(engine->worker_count, conf) + engine->spare_buffers);
-	if (engine->port == NULL)
+	if (read_tuning(port, conf, &device.tuning) != 0)
 		return errno;
-	if (read_tuning(engine, conf, &device.tuning) != 0)
-		return errno;
-	memcpy(device.mac, engine->port->mac, UROCE_MAC_LEN);
-	memcpy(device.addresses, engine->port->addresses, sizeof(device.addresses));
-	device.address_count = engine->port->address_count;
-	device.faces_rnics = engine->port->slow_path != NULL;
-	device.mtu = engine->port->mtu;
-	device.arg = engine->port;
+	memcpy(device.mac, port->mac, UROCE_MAC_LEN);
+	memcpy(device.addresses, port->addresses, sizeof(device.addresses));
 	engine->device = uroce_device_create(&device);
 	return engine->device != NULL ? 0 : errno;
 }
 
 static int
-init_worker(struct uroce_engine *engine, const struct uroce_engine_conf *conf, unsigned int index)
+open_port(struct uroce_engine *engine, const struct uroce_engine_conf *conf,
+	  unsigned int spare_buffers)
 {
-	unsigned int lcore = conf->lcore_count != 0 ? conf->lcores[index] : rte_lcore_id();
-	struct uroce_worker *worker = &engine->workers[index];
+	unsigned int lanes = engine->lcore_count;
 
-	if (lcore >= RTE_MAX_LCORE || rte_eal_lcore_role(lcore) == ROLE_OFF ||
-	    engine->by_lcore[lcore] != NULL)
-		return uroce_fail(EINVAL, "lcore %u is not one of EAL's, or is named twice", lcore);
-	engine->by_lcore[lcore] = worker;
-	worker->engine = engine;
-	worker->lane = &engine->device->lanes[index];
-	worker->lane->transport.on_failure = uroce_worker_log_failure;
-	worker->lane->transport.owner = worker;
-	worker->lane->transport.lossless = engine->port->slow_path == NULL && !engine->impaired;
-	worker->index = index;
-	worker->lcore = lcore;
-	worker->has_queue = index < engine->port->queues;
-	worker->slow_frames = index == 0 ? engine->port->slow_frames : NULL;
-	worker->impairment.faults =
-		(struct uroce_faults){conf->loss, conf->reorder, conf->duplicate, conf->corrupt};
-	worker->impairment.delay_ns = conf->delay_us * UROCE_US;
-	worker->impairment.rng.state = conf->fault_seed * UROCE_MAX_LANES + index;
-
-	if (rte_pktmbuf_alloc_bulk(engine->port->pool, worker->buffers.mbufs, UROCE_BURST) != 0)
-		return uroce_fail(ENOMEM, "no packet buffers for lcore %u", lcore);
-	for (unsigned int i = 0; i < UROCE_BURST; i++)
-		worker->buffers.frames[i].data =
-			rte_pktmbuf_mtod(worker->buffers.mbufs[i], uint8_t *);
-	if (!worker->has_queue && (worker->to_wire.ring = worker->outbox =
-					   uroce_mbuf_ring_create(UROCE_HANDOVER_RING)) == NULL)
-		return ENOMEM;
-	for (unsigned int from = 0; from < engine->worker_count; from++)
-		if (from != index &&
-		    (engine->workers[from].to_worker[index].ring = worker->inbox[from] =
-			     uroce_mbuf_ring_create(UROCE_HANDOVER_RING)) == NULL)
-			return ENOMEM;
+	snprintf(engine->port_name, sizeof(engine->port_name), "%s",
+		 conf->port != NULL ? conf->port : "local");
+	engine->port = uroce_port_open(
+		conf, lanes, uroce_port_wires_buffers(lanes, conf->delay_us != 0) + spare_buffers);
+	if (engine->port == NULL ||
+	    (engine->wires = uroce_port_wires_create(engine->port, lanes)) == NULL)
+		return errno;
 	return 0;
 }
 
 static void
-free_worker(struct uroce_worker *worker)
+describe_port(void *arg, struct uroce_snapshot *snapshot)
 {
-	uroce_worker_free_buffers(worker);
-	rte_pktmbuf_free_bulk(worker->to_wire.mbufs, worker->to_wire.count);
-	uroce_impairment_clear(&worker->impairment);
-	uroce_mirror_close(worker->mirror);
-	uroce_mbuf_ring_free(worker->outbox);
-	for (unsigned int i = 0; i < UROCE_MAX_LANES; i++) {
-		rte_pktmbuf_free_bulk(worker->to_worker[i].mbufs, worker->to_worker[i].count);
-		uroce_mbuf_ring_free(worker->inbox[i]);
-	}
+	const struct uroce_engine *engine = arg;
+	struct uroce_port *port = engine->port;
+
+	memcpy(snapshot->port, engine->port_name, sizeof(snapshot->port));
+	snapshot->link_up = uroce_port_is_up(port);
+	snapshot->mtu = port->mtu;
+	snapshot->address_count = port->address_count;
+	memcpy(snapshot->addresses, port->addresses, sizeof(snapshot->addresses));
+	snapshot->port_counters = uroce_port_count(port);
 }
 
 static int
-run_lcore(void *arg)
+init_lcore(struct uroce_engine *engine, const struct uroce_engine_conf *conf, unsigned int index)
 {
-	struct uroce_engine *engine = arg;
+	unsigned int id = conf->lcore_count != 0 ? conf->lcores[index] : rte_lcore_id();
+	unsigned int queues = engine->port->queues;
+	struct uroce_engine_lcore *lcore = &engine->lcores[index];
+	struct uroce_lane *lane = &engine->device->lanes[index];
+	struct uroce_loop_conf loop = {.lane = lane, .impairment = impairment_of(conf)};
 
-	while (!atomic_load_explicit(&engine->stopping, memory_order_relaxed))
-		uroce_engine_poll(engine);
-	/* EAL orders this lcore's end before the wait for it too, but where no sanitizer can see.
-	 */
-	atomic_store_explicit(&uroce_worker_self(engine)->stopped, true, memory_order_release);
-	return 0;
-}
-
-static int
-launch(struct uroce_worker *worker)
-{
-	if (worker->lcore == rte_lcore_id())
-		return 0;
-	if (worker->lcore == rte_get_main_lcore() ||
-	    rte_eal_lcore_role(worker->lcore) != ROLE_RTE ||
-	    rte_eal_remote_launch(run_lcore, worker->engine, worker->lcore) != 0)
-		return uroce_fail(EBUSY, "lcore %u is not an idle worker lcore", worker->lcore);
-	worker->launched = true;
+	if (id >= RTE_MAX_LCORE || rte_eal_lcore_role(id) == ROLE_OFF || engine->by_id[id] != NULL)
+		return uroce_fail(EINVAL, "lcore %u is not one of EAL's, or is named twice", id);
+	uroce_port_wire_describe(&engine->wires[index], &loop);
+	if (queues != 0 && index >= queues)
+		loop.sends_through = &engine->lcores[index % queues].loop;
+	uroce_loop_init(&lcore->loop, &loop);
+	lcore->engine = engine;
+	lcore->id = id;
+	engine->by_id[id] = lcore;
+	lane->transport.on_failure = uroce_log_failure;
+	lane->transport.owner = lcore;
+	uroce_collector_add(&engine->collector, &lcore->loop, id);
 	return 0;
 }
 
@@ -206,34 +175,118 @@ start_capture(struct uroce_engine *engine, const char *path)
 
 	if (file == NULL)
 		return uroce_fail(errno, "cannot write %s: %s", path, strerror(errno));
-	engine->pcap = uroce_pcap_file_open(file);
-	return engine->pcap != NULL ? 0 : errno;
+	engine->pcap = uroce_capture_file_open(file);
+	if (engine->pcap == NULL)
+		return errno;
+	for (unsigned int i = 0; i < engine->lcore_count; i++)
+		uroce_loop_set_capture(&engine->lcores[i].loop, UROCE_CAPTURE_FILE, engine->pcap);
+	return 0;
+}
+
+unsigned int
+uroce_engine_poll(struct uroce_engine *engine)
+{
+	struct uroce_engine_lcore *lcore = uroce_engine_self(engine);
+	unsigned int work;
+
+	if (unlikely(lcore == NULL))
+		return 0;
+	work = uroce_engine_pass(lcore);
+	if (unlikely(engine->yield_when_idle) && work == 0)
+		sched_yield();
+	return work;
 }
 
 static int
-start(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
+run_lcore(void *arg)
 {
-	int error;
+	struct uroce_engine_lcore *lcore = arg;
 
-	engine->impaired =
-		conf->loss + conf->reorder + conf->duplicate + conf->corrupt + conf->delay_us > 0;
-	error = open_device(engine, conf);
+	while (!atomic_load_explicit(&lcore->loop.stopping, memory_order_relaxed))
+		uroce_engine_poll(lcore->engine);
+	/* rte_eal_wait_lcore() gives the same ordering, but ThreadSanitizer cannot see into it. */
+	atomic_store_explicit(&lcore->stopped, true, memory_order_release);
+	return 0;
+}
 
+static int
+launch(struct uroce_engine_lcore *lcore)
+{
+	if (lcore->id == rte_lcore_id())
+		return 0;
+	if (lcore->id == rte_get_main_lcore() || rte_eal_lcore_role(lcore->id) != ROLE_RTE ||
+	    rte_eal_remote_launch(run_lcore, lcore, lcore->id) != 0)
+		return uroce_fail(EBUSY, "lcore %u is not an idle worker lcore", lcore->id);
+	lcore->launched = true;
+	return 0;
+}
+
+static int
+start_monitoring(struct uroce_engine *engine)
+{
+	engine->monitor = uroce_monitor_start(&engine->collector);
+	if (engine->monitor == NULL)
+		return errno;
+	uroce_telemetry_add(engine);
+	return 0;
+}
+
+static int
+start(struct uroce_engine *engine, const struct uroce_engine_conf *conf, unsigned int spare_buffers)
+{
+	int error = open_port(engine, conf, spare_buffers);
+
+	if (error == 0)
+		error = create_device(engine, conf);
 	engine->ns_per_cycle = (UROCE_SECOND << 32) / rte_get_tsc_hz();
-	/* A little in the past, in case another CPU's counter is behind this one's. */
+	/* A second in the past, in case another CPU's counter is behind this one's. */
 	engine->first_cycle = rte_rdtsc() - rte_get_tsc_hz();
 	engine->yield_when_idle = conf->yield_when_idle;
-	snprintf(engine->port_name, sizeof(engine->port_name), "%s",
-		 conf->port != NULL ? conf->port : "local");
-	for (unsigned int i = 0; error == 0 && i < engine->worker_count; i++)
-		error = init_worker(engine, conf, i);
+	uroce_collector_init(&engine->collector, describe_port, engine);
+	for (unsigned int i = 0; error == 0 && i < engine->lcore_count; i++)
+		error = init_lcore(engine, conf, i);
 	if (error == 0 && conf->pcap != NULL)
 		error = start_capture(engine, conf->pcap);
-	for (unsigned int i = 0; error == 0 && !conf->polled_by_program && i < engine->worker_count;
+	for (unsigned int i = 0; error == 0 && !conf->polled_by_program && i < engine->lcore_count;
 	     i++)
-		error = launch(&engine->workers[i]);
-	if (error == 0 && !conf->unmonitored && (error = uroce_monitor_start(engine)) == 0)
-		uroce_telemetry_add(engine);
+		error = launch(&engine->lcores[i]);
+	return error == 0 && !conf->unmonitored ? start_monitoring(engine) : error;
+}
+
+/* Ends the engine's threads. It may have been started only in part. */
+static void
+stop(struct uroce_engine *engine)
+{
+	for (unsigned int i = 0; i < engine->lcore_count; i++)
+		engine->lcores[i].loop.stopping = true;
+	if (engine->monitor != NULL) {
+		uroce_telemetry_remove(engine);
+		uroce_monitor_stop(engine->monitor);
+	}
+	for (unsigned int i = 0; i < engine->lcore_count; i++) {
+		if (!engine->lcores[i].launched)
+			continue;
+		while (!atomic_load_explicit(&engine->lcores[i].stopped, memory_order_acquire))
+			sched_yield();
+		rte_eal_wait_lcore(engine->lcores[i].id);
+	}
+}
+
+/* Frees a stopped engine. Returns 0, or the error of its pcap file. */
+static int
+release(struct uroce_engine *engine)
+{
+	int error = engine->pcap != NULL ? uroce_capture_file_close(engine->pcap) : 0;
+
+	for (unsigned int i = 0; i < engine->lcore_count && engine->lcores[i].engine != NULL; i++)
+		uroce_loop_fini(&engine->lcores[i].loop);
+	if (engine->wires != NULL)
+		uroce_port_wires_destroy(engine->wires, engine->lcore_count);
+	if (engine->device != NULL)
+		uroce_device_destroy(engine->device);
+	if (engine->port != NULL)
+		uroce_port_close(engine->port);
+	free(engine);
 	return error;
 }
 
@@ -242,7 +295,7 @@ create(const struct uroce_engine_conf *conf, size_t size, unsigned int spare_buf
 {
 	struct uroce_engine_conf whole = {0};
 	struct uroce_engine *engine;
-	unsigned int workers;
+	unsigned int lcores;
 	size_t bytes;
 	int error;
 
@@ -258,21 +311,18 @@ create(const struct uroce_engine_conf *conf, size_t size, unsigned int spare_buf
 	memcpy(&whole, conf, size);
 	if (check_conf(&whole) != 0)
 		return NULL;
-	workers = UROCE_MAX(whole.lcore_count, 1);
-	bytes = sizeof(*engine) + workers * sizeof(struct uroce_worker);
+	lcores = UROCE_MAX(whole.lcore_count, 1);
+	bytes = sizeof(*engine) + lcores * sizeof(struct uroce_engine_lcore);
 	engine = aligned_alloc(alignof(struct uroce_engine), bytes);
 	if (engine == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for an engine");
 	memset(engine, 0, bytes);
-	engine->worker_count = workers;
-	engine->spare_buffers = spare_buffers;
-	/* Without one, nobody may sleep on it; the daemon checks. */
-	engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	error = start(engine, &whole);
-	engine->started = error == 0;
-	if (engine->started)
+	engine->lcore_count = lcores;
+	error = start(engine, &whole, spare_buffers);
+	if (error == 0)
 		return engine;
-	uroce_engine_destroy(engine);
+	stop(engine);
+	release(engine);
 	errno = error;
 	return NULL;
 }
@@ -295,23 +345,18 @@ uroce_engine_notice(const struct uroce_engine *engine)
 	return engine->port->notice;
 }
 
-static bool
-has_frames(const struct uroce_worker *worker)
-{
-	return worker->to_wire.count != 0 || worker->impairment.head != worker->impairment.tail ||
-	       uroce_lane_has_output(worker->lane) ||
-	       (worker->outbox != NULL && !rte_ring_empty(worker->outbox));
-}
-
-/* Sends the ACKs of the last QPs. A port that is stuck drops them after its usual wait. */
+/* Sends the ACKs of the last QPs. If the port is stuck, they are dropped after the usual wait. */
 static void
 send_the_rest(struct uroce_engine *engine)
 {
-	for (bool more = engine->started && uroce_port_is_up(engine->port); more;) {
+	for (bool more = uroce_port_is_up(engine->port); more;) {
 		more = false;
-		for (unsigned int i = 0; i < engine->worker_count; i++) {
-			more = more || has_frames(&engine->workers[i]);
-			uroce_worker_send(&engine->workers[i]);
+		for (unsigned int i = 0; i < engine->lcore_count; i++) {
+			struct uroce_loop *loop = &engine->lcores[i].loop;
+
+			more = more || uroce_loop_has_unsent(loop) ||
+			       uroce_port_wire_has_unsent(&engine->wires[i]);
+			uroce_loop_flush(loop, uroce_engine_now(engine));
 		}
 	}
 }
@@ -319,33 +364,9 @@ send_the_rest(struct uroce_engine *engine)
 int
 uroce_engine_destroy(struct uroce_engine *engine)
 {
-	int error = 0;
-
 	if (engine->contexts != 0)
 		return uroce_fail(EBUSY, "%u contexts are still open", engine->contexts);
-	engine->stopping = true;
-	if (engine->monitor != NULL) {
-		uroce_telemetry_remove(engine);
-		uroce_monitor_stop(engine->monitor);
-	}
-	for (unsigned int i = 0; i < engine->worker_count; i++) {
-		if (!engine->workers[i].launched)
-			continue;
-		while (!atomic_load_explicit(&engine->workers[i].stopped, memory_order_acquire))
-			sched_yield();
-		rte_eal_wait_lcore(engine->workers[i].lcore);
-	}
+	stop(engine);
 	send_the_rest(engine);
-	for (unsigned int i = 0; i < engine->worker_count; i++)
-		free_worker(&engine->workers[i]);
-	if (engine->pcap != NULL)
-		error = uroce_pcap_file_close(engine->pcap);
-	if (engine->device != NULL)
-		uroce_device_destroy(engine->device);
-	if (engine->port != NULL)
-		uroce_port_close(engine->port);
-	if (engine->wake_fd >= 0)
-		close(engine->wake_fd);
-	free(engine);
-	return error;
+	return release(engine);
 }

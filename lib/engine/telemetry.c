@@ -7,17 +7,16 @@
 #include <rte_version.h>
 
 #include "base/names.h"
-#include "engine/snapshot.h"
 
 #if RTE_VERSION < RTE_VERSION_NUM(23, 3, 0, 0)
 #define rte_tel_data_add_dict_uint rte_tel_data_add_dict_u64
 #endif
 
-/* A command's parameters: the engine, counted from 0 in the order of creation, and one more. */
 struct query {
-	unsigned long engine, number;
+	unsigned long engine; /* the first parameter, counted from 0 in the order of creation */
+	unsigned long number; /* the second: an lcore's index, a QP number, or QPs to skip */
 	struct rte_tel_data *data;
-	unsigned long seen;
+	unsigned long seen; /* QPs so far */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,11 +31,11 @@ add_counters(struct rte_tel_data *data, const struct uroce_counter_list *list, c
 }
 
 static int
-tell_port(struct uroce_engine *engine, struct query *query)
+query_port(struct uroce_engine *engine, struct query *query)
 {
 	struct uroce_snapshot snapshot;
 
-	uroce_snapshot_take(engine, &snapshot);
+	uroce_collect_counters(&engine->collector, &snapshot);
 	rte_tel_data_start_dict(query->data);
 	rte_tel_data_add_dict_string(query->data, "port", snapshot.port);
 	rte_tel_data_add_dict_uint(query->data, "link_up", snapshot.link_up);
@@ -47,11 +46,11 @@ tell_port(struct uroce_engine *engine, struct query *query)
 }
 
 static int
-tell_lcore(struct uroce_engine *engine, struct query *query)
+query_lcore(struct uroce_engine *engine, struct query *query)
 {
 	struct uroce_snapshot snapshot;
 
-	uroce_snapshot_take(engine, &snapshot);
+	uroce_collect_counters(&engine->collector, &snapshot);
 	if (query->number >= snapshot.lcore_count || !snapshot.lcores[query->number].answered)
 		return -EINVAL;
 	rte_tel_data_start_dict(query->data);
@@ -71,20 +70,21 @@ list_qp(void *arg, const struct uroce_qp_report *report)
 }
 
 static int
-tell_qps(struct uroce_engine *engine, struct query *query)
+query_qps(struct uroce_engine *engine, struct query *query)
 {
 	rte_tel_data_start_array(query->data, RTE_TEL_INT_VAL);
-	uroce_snapshot_walk_qps(engine, list_qp, query);
+	uroce_collect_qps(&engine->collector, list_qp, query);
 	return 0;
 }
 
 static int
-tell_qp(struct uroce_engine *engine, struct query *query)
+query_qp(struct uroce_engine *engine, struct query *query)
 {
 	struct rte_tel_data *data = query->data;
 	struct uroce_qp_report qp;
 
-	if (query->number > UROCE_24_BITS || !uroce_snapshot_find_qp(engine, query->number, &qp))
+	if (query->number > UROCE_24_BITS ||
+	    !uroce_collect_qp(&engine->collector, query->number, &qp))
 		return -EINVAL;
 	rte_tel_data_start_dict(data);
 	rte_tel_data_add_dict_string(data, "type", uroce_qp_type_name(qp.type));
@@ -102,12 +102,12 @@ tell_qp(struct uroce_engine *engine, struct query *query)
 
 static const struct {
 	const char *name, *help;
-	int (*tell)(struct uroce_engine *engine, struct query *query);
+	int (*run)(struct uroce_engine *engine, struct query *query);
 } commands[] = {
-	{"/uroce/port", "Counters of the port. Parameters: [engine]", tell_port},
-	{"/uroce/lcore", "Counters of an lcore. Parameters: engine,index", tell_lcore},
-	{"/uroce/qps", "Up to 512 QP numbers. Parameters: [engine[,skip]]", tell_qps},
-	{"/uroce/qp", "State and counters of a QP. Parameters: engine,qpn", tell_qp},
+	{"/uroce/port", "Counters of the port. Parameters: [engine]", query_port},
+	{"/uroce/lcore", "Counters of an lcore. Parameters: engine,index", query_lcore},
+	{"/uroce/qps", "Up to 512 QP numbers. Parameters: [engine[,skip]]", query_qps},
+	{"/uroce/qp", "State and counters of a QP. Parameters: engine,qpn", query_qp},
 };
 
 static int
@@ -127,7 +127,7 @@ on_command(const char *name, const char *parameters, struct rte_tel_data *data)
 		engine = LIST_NEXT(engine, telemetry_link);
 	for (size_t i = 0; i < UROCE_DIM(commands) && engine != NULL && *end == '\0'; i++)
 		if (strcmp(name, commands[i].name) == 0)
-			result = commands[i].tell(engine, &query);
+			result = commands[i].run(engine, &query);
 	pthread_mutex_unlock(&lock);
 	return result;
 }

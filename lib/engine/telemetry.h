@@ -5,10 +5,10 @@
 #ifndef UROCE_ENGINE_TELEMETRY_H
 #define UROCE_ENGINE_TELEMETRY_H
 
-#include "engine/worker.h"
+#include "engine/engine.h"
 
 void uroce_telemetry_add(struct uroce_engine *engine);
-/* Waits for any command that is looking at it. */
+/* Waits until no telemetry command is using the engine. */
 void uroce_telemetry_remove(struct uroce_engine *engine);
 
 #endif

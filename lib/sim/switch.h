@@ -10,7 +10,7 @@
 
 #include <sys/queue.h>
 
-#include "sim/faults.h"
+#include "loop/faults.h"
 
 #define UROCE_PRIORITIES 8
 

@@ -23,7 +23,7 @@ enum uroce_handshake_kind {
 	UROCE_HANDSHAKE_CONTEXT,
 	UROCE_HANDSHAKE_LEASE,	 /* keeps the daemon up. For a capture: brings the file, and its
 				    stderr */
-	UROCE_HANDSHAKE_MONITOR, /* what follows the welcome is as in engine/monitor.h */
+	UROCE_HANDSHAKE_MONITOR, /* what follows the welcome is as in monitor/monitor.h */
 };
 
 struct uroce_handshake {

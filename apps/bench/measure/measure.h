@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "sim/faults.h"
+#include "loop/faults.h"
 
 #define WORKLOAD_MAX_CHAIN 1024
 

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "sim/faults.h"
+#include "loop/faults.h"
 #include "uroce_txn.h"
 
 #define TPCC_MAX_ORDERS 100000000

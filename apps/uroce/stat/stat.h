@@ -5,7 +5,7 @@
 #ifndef UROCE_STAT_STAT_H
 #define UROCE_STAT_STAT_H
 
-#include "engine/snapshot.h"
+#include "monitor/snapshot.h"
 
 /* The QPs of both are in the order of their numbers. */
 struct stat_view {

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What a bad link does to packets. The simulator and the engine's own link draw from the same. */
+/* What a bad link does to frames. A loop, the simulator and the live switch all use this. */
 
-#ifndef UROCE_SIM_FAULTS_H
-#define UROCE_SIM_FAULTS_H
+#ifndef UROCE_LOOP_FAULTS_H
+#define UROCE_LOOP_FAULTS_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -36,7 +36,7 @@ uroce_rng_chance(struct uroce_rng *rng, double probability)
 	return probability > 0 && (double)(uroce_rng_next(rng) >> 11) * 0x1p-53 < probability;
 }
 
-/* Probabilities, each met once by every packet. */
+/* The probability of each fault. Every frame draws for each of them, independently. */
 struct uroce_faults {
 	double loss;
 	double reorder;

@@ -1,30 +1,33 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "engine/monitor.h"
+#include "monitor/monitor.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "engine/snapshot.h"
 #include "host/memfd.h"
+#include "loop/call.h"
 
 #define RETRY_US 100000
 
+/* The entries of `fds`. */
 enum {
-	ARRIVALS, /* a pipe of descriptors to adopt; -1 stops the thread */
+	ADOPTIONS, /* a pipe that brings descriptors to adopt; -1 instead of one stops the thread */
 	LISTENER,
 	FIRST_CONNECTION,
 };
 
 struct uroce_monitor {
-	struct uroce_engine *engine;
+	struct uroce_collector *collector;
 	pthread_t thread;
-	int arrivals;  /* the pipe's other end */
-	int capturing; /* the connection that has the mirrors; or -1 */
+	int adoptions; /* the pipe's writing end */
+	int capturing; /* the connection whose capture is running; or -1 */
 	nfds_t count;
 	struct pollfd fds[FIRST_CONNECTION + UROCE_MONITOR_CONNECTIONS];
 };
@@ -66,7 +69,7 @@ list_qp(void *arg, const struct uroce_qp_report *report)
 {
 	struct listing *listing = arg;
 
-	/* With its number and its PSN, anyone could disturb a QP. */
+	/* Whoever knows a QP's number and PSN can disturb it, so users see only their own. */
 	if (!uroce_is_operator(listing->uid) && report->uid != listing->uid)
 		return true;
 	listing->failed = pwrite(listing->fd, report, sizeof(*report),
@@ -76,15 +79,15 @@ list_qp(void *arg, const struct uroce_qp_report *report)
 }
 
 static int
-write_snapshot(struct uroce_engine *engine, bool with_qps, uid_t uid, int *fd)
+write_snapshot(struct uroce_collector *collector, bool with_qps, uid_t uid, int *fd)
 {
 	struct listing listing = {memfd_create("uroce-stat", MFD_CLOEXEC), uid};
 	struct uroce_snapshot snapshot;
 
 	*fd = listing.fd;
-	uroce_snapshot_take(engine, &snapshot);
+	uroce_collect_counters(collector, &snapshot);
 	if (with_qps)
-		uroce_snapshot_walk_qps(engine, list_qp, &listing);
+		uroce_collect_qps(collector, list_qp, &listing);
 	snapshot.qp_count = listing.count;
 	if (listing.failed || pwrite(*fd, &snapshot, sizeof(snapshot), 0) != sizeof(snapshot))
 		return uroce_fail(ENOMEM, "the engine has no memory or descriptor for a report");
@@ -92,38 +95,40 @@ write_snapshot(struct uroce_engine *engine, bool with_qps, uid_t uid, int *fd)
 }
 
 static void
-swap_mirror(struct uroce_worker *worker, void *arg)
+swap_ring(struct uroce_loop *loop, void *arg)
 {
-	struct uroce_mirror **mirror = arg, *old = worker->mirror;
+	struct uroce_capture **ring = arg;
 
-	worker->mirror = *mirror;
-	*mirror = old;
+	*ring = uroce_loop_set_capture(loop, UROCE_CAPTURE_RING, *ring);
 }
 
-/* A worker that does not answer keeps its mirror, until the next capture or its own end. */
+/*
+ * Gives the loop a new ring, or none, and closes its old one. A loop that does not answer keeps the
+ * old one, until the next capture or its own end.
+ */
 static bool
-give_mirror(struct uroce_worker *worker, struct uroce_mirror *mirror)
+set_ring(struct uroce_loop *loop, struct uroce_capture *ring)
 {
-	bool given = uroce_worker_ask(worker, swap_mirror, (void *)&mirror);
+	bool answered = uroce_loop_call(loop, swap_ring, (void *)&ring);
 
-	uroce_mirror_close(mirror);
-	return given;
+	uroce_capture_ring_close(ring);
+	return answered;
 }
 
 static void
-stop_mirrors(struct uroce_monitor *monitor)
+stop_capture(struct uroce_monitor *monitor)
 {
-	for (unsigned int i = 0; i < monitor->engine->worker_count; i++)
-		give_mirror(&monitor->engine->workers[i], NULL);
+	for (unsigned int i = 0; i < monitor->collector->lane_count; i++)
+		set_ring(monitor->collector->lanes[i].loop, NULL);
 	monitor->capturing = -1;
 }
 
 static int
-start_mirrors(struct uroce_monitor *monitor, int socket, const struct uroce_mirror_filter *filter,
+start_capture(struct uroce_monitor *monitor, int socket, const struct uroce_capture_filter *filter,
 	      int *fd)
 {
-	struct uroce_engine *engine = monitor->engine;
-	uint64_t size = engine->worker_count * UROCE_MIRROR_BYTES;
+	const struct uroce_collector *collector = monitor->collector;
+	uint64_t size = collector->lane_count * UROCE_CAPTURE_RING_BYTES;
 	void *memory;
 
 	if (!uroce_is_operator(user_of(socket)))
@@ -131,7 +136,7 @@ start_mirrors(struct uroce_monitor *monitor, int socket, const struct uroce_mirr
 	if (monitor->capturing >= 0)
 		return uroce_fail(EBUSY,
 				  "another capture is running, and an engine has one at a time");
-	if (filter->snap > UROCE_MAX_FRAME || filter->qp_count > UROCE_MIRROR_QPS)
+	if (filter->snap > UROCE_MAX_FRAME || filter->qp_count > UROCE_CAPTURE_QPS)
 		return uroce_fail(EPROTO, "the question is malformed");
 	memory = uroce_memfd_create(size, true, fd);
 	if (memory == NULL) {
@@ -141,38 +146,38 @@ start_mirrors(struct uroce_monitor *monitor, int socket, const struct uroce_mirr
 	munmap(memory, size);
 	/* If this fails half way, the connection's end undoes it. */
 	monitor->capturing = socket;
-	for (unsigned int i = 0; i < engine->worker_count; i++) {
-		struct uroce_worker *worker = &engine->workers[i];
-		struct uroce_mirror *mirror = uroce_mirror_open(*fd, worker->lane, filter);
+	for (unsigned int i = 0; i < collector->lane_count; i++) {
+		struct uroce_loop *loop = collector->lanes[i].loop;
+		struct uroce_capture *ring = uroce_capture_ring_open(*fd, loop->lane, filter);
 
-		if (mirror == NULL)
+		if (ring == NULL)
 			return ENOMEM;
-		if (!give_mirror(worker, mirror))
+		if (!set_ring(loop, ring))
 			return uroce_fail(ETIMEDOUT, "lcore %u has not polled for a second",
-					  worker->lcore);
+					  collector->lanes[i].lcore);
 	}
 	return 0;
 }
 
 /* False if the connection is to end. */
 static bool
-answer(struct uroce_monitor *monitor, int socket)
+serve_query(struct uroce_monitor *monitor, int socket)
 {
 	struct uroce_handshake_reply reply = {0};
-	struct uroce_question question;
+	struct uroce_monitor_query query;
 	int fd = -1;
 	bool sent;
 
-	if (!uroce_message_receive(socket, &question, sizeof(question), NULL))
+	if (!uroce_message_receive(socket, &query, sizeof(query), NULL))
 		return false;
-	if (strncmp(question.release, UROCE_VERSION, sizeof(question.release)) != 0)
+	if (strncmp(query.release, UROCE_VERSION, sizeof(query.release)) != 0)
 		reply.error =
 			uroce_fail(EPROTO, "the engine is uroce %s: use that release's program",
 				   UROCE_VERSION);
-	else if (question.topic == UROCE_TOPIC_FRAMES)
-		reply.error = start_mirrors(monitor, socket, &question.filter, &fd);
+	else if (query.topic == UROCE_TOPIC_FRAMES)
+		reply.error = start_capture(monitor, socket, &query.filter, &fd);
 	else
-		reply.error = write_snapshot(monitor->engine, question.topic == UROCE_TOPIC_QPS,
+		reply.error = write_snapshot(monitor->collector, query.topic == UROCE_TOPIC_QPS,
 					     user_of(socket), &fd);
 	if (reply.error != 0)
 		snprintf(reply.reason, sizeof(reply.reason), "%s", uroce_last_error());
@@ -183,7 +188,7 @@ answer(struct uroce_monitor *monitor, int socket)
 	return sent && reply.error == 0;
 }
 
-/* As with the daemon's quotas, a user who is no operator may hold as many as it leaves free. */
+/* As with the daemon's quotas, an ordinary user may hold only as many connections as stay free. */
 static bool
 has_room_for(const struct uroce_monitor *monitor, uid_t uid)
 {
@@ -197,18 +202,18 @@ has_room_for(const struct uroce_monitor *monitor, uid_t uid)
 }
 
 static void
-admit(struct uroce_monitor *monitor, int socket, bool may)
+admit(struct uroce_monitor *monitor, int socket, bool is_allowed)
 {
 	static const struct uroce_handshake_reply full = {
 		EUSERS, "the engine has its limit of 64 watchers, or this user its share"};
-	static const struct uroce_handshake_reply stranger = {
+	static const struct uroce_handshake_reply other_user = {
 		EPERM, "the process is another user's: be that user, or root"};
 
-	if (may && has_room_for(monitor, user_of(socket))) {
+	if (is_allowed && has_room_for(monitor, user_of(socket))) {
 		monitor->fds[monitor->count++] = (struct pollfd){socket, POLLIN, 0};
 		return;
 	}
-	uroce_message_send(socket, may ? &full : &stranger, sizeof(full), NULL);
+	uroce_message_send(socket, is_allowed ? &full : &other_user, sizeof(full), NULL);
 	close(socket);
 }
 
@@ -217,7 +222,7 @@ accept_connection(struct uroce_monitor *monitor)
 {
 	int socket = accept4(monitor->fds[LISTENER].fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
-	/* An abstract socket has no rights of its own. */
+	/* An abstract socket has no file permissions, so the peer's user is checked here. */
 	if (socket >= 0)
 		admit(monitor, socket, uroce_is_operator(user_of(socket)));
 	else if (errno == EMFILE || errno == ENFILE)
@@ -228,12 +233,12 @@ static void
 hang_up(struct uroce_monitor *monitor, nfds_t index)
 {
 	if (monitor->fds[index].fd == monitor->capturing)
-		stop_mirrors(monitor);
+		stop_capture(monitor);
 	close(monitor->fds[index].fd);
 	monitor->fds[index] = monitor->fds[--monitor->count];
 }
 
-/* Those that have ended go first, so that one capture can follow another at once. */
+/* Connections that have ended are closed first, so that one capture can follow another at once. */
 static void
 serve_connections(struct uroce_monitor *monitor)
 {
@@ -241,7 +246,7 @@ serve_connections(struct uroce_monitor *monitor)
 		if (monitor->fds[i].revents & POLLHUP)
 			hang_up(monitor, i);
 	for (nfds_t i = monitor->count; i-- > FIRST_CONNECTION;)
-		if (monitor->fds[i].revents != 0 && !answer(monitor, monitor->fds[i].fd))
+		if (monitor->fds[i].revents != 0 && !serve_query(monitor, monitor->fds[i].fd))
 			hang_up(monitor, i);
 }
 
@@ -259,16 +264,16 @@ serve(void *arg)
 		serve_connections(monitor);
 		if (monitor->fds[LISTENER].revents != 0)
 			accept_connection(monitor);
-		if (monitor->fds[ARRIVALS].revents == 0)
+		if (monitor->fds[ADOPTIONS].revents == 0)
 			continue;
-		if (read(monitor->fds[ARRIVALS].fd, &socket, sizeof(socket)) != sizeof(socket) ||
+		if (read(monitor->fds[ADOPTIONS].fd, &socket, sizeof(socket)) != sizeof(socket) ||
 		    socket < 0)
 			return NULL;
 		admit(monitor, socket, true);
 	}
 }
 
-/* -1 if the name is taken, as it is by a process's first engine. */
+/* Returns -1 if the name is taken. So only a process's first engine can be reached by its pid. */
 static int
 listen_by_pid(void)
 {
@@ -286,14 +291,14 @@ listen_by_pid(void)
 static void
 release(struct uroce_monitor *monitor)
 {
-	close(monitor->arrivals);
+	close(monitor->adoptions);
 	for (nfds_t i = 0; i < monitor->count; i++)
 		if (monitor->fds[i].fd >= 0)
 			close(monitor->fds[i].fd);
 	free(monitor);
 }
 
-/* It takes none of the program's signals, and is not bound to the CPU of the lcore that made it. */
+/* The thread takes none of the program's signals, and does not inherit an lcore's CPU affinity. */
 static int
 start_thread(struct uroce_monitor *monitor)
 {
@@ -313,28 +318,29 @@ start_thread(struct uroce_monitor *monitor)
 	return 0;
 }
 
-int
-uroce_monitor_start(struct uroce_engine *engine)
+struct uroce_monitor *
+uroce_monitor_start(struct uroce_collector *collector)
 {
 	struct uroce_monitor *monitor = malloc(sizeof(*monitor));
-	int arrivals[2], error;
+	int adoptions[2], error;
 
-	if (monitor == NULL || pipe2(arrivals, O_CLOEXEC | O_NONBLOCK) != 0) {
+	if (monitor == NULL || pipe2(adoptions, O_CLOEXEC | O_NONBLOCK) != 0) {
 		free(monitor);
-		return uroce_fail(errno, "cannot make the engine's monitor: %s", strerror(errno));
+		return uroce_fail_null(errno, "cannot make the engine's monitor: %s",
+				       strerror(errno));
 	}
 	*monitor = (struct uroce_monitor){
-		.engine = engine,
-		.arrivals = arrivals[1],
+		.collector = collector,
+		.adoptions = adoptions[1],
 		.capturing = -1,
 		.count = FIRST_CONNECTION,
-		.fds = {{arrivals[0], POLLIN, 0}, {listen_by_pid(), POLLIN, 0}}};
+		.fds = {{adoptions[0], POLLIN, 0}, {listen_by_pid(), POLLIN, 0}}};
 	error = start_thread(monitor);
-	if (error != 0)
-		release(monitor);
-	else
-		engine->monitor = monitor;
-	return error;
+	if (error == 0)
+		return monitor;
+	release(monitor);
+	errno = error;
+	return NULL;
 }
 
 int
@@ -342,7 +348,7 @@ uroce_monitor_adopt(struct uroce_monitor *monitor, int socket)
 {
 	int copy = fcntl(socket, F_DUPFD_CLOEXEC, 0);
 
-	if (copy >= 0 && write(monitor->arrivals, &copy, sizeof(copy)) == sizeof(copy))
+	if (copy >= 0 && write(monitor->adoptions, &copy, sizeof(copy)) == sizeof(copy))
 		return 0;
 	if (copy >= 0)
 		close(copy);
@@ -354,8 +360,8 @@ uroce_monitor_stop(struct uroce_monitor *monitor)
 {
 	const int none = -1;
 
-	/* Closing the pipe would not do: a child of the program may have it too. */
-	while (write(monitor->arrivals, &none, sizeof(none)) != sizeof(none))
+	/* Closing the pipe would not be enough, because a child of the program may have a copy. */
+	while (write(monitor->adoptions, &none, sizeof(none)) != sizeof(none))
 		usleep(RETRY_US);
 	pthread_join(monitor->thread, NULL);
 	release(monitor);

@@ -1,15 +1,41 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* DPDK's own writer wants EAL and mbufs, and the process that writes here has neither. */
-#include "pcapng.h"
+/*
+ * No library does this for us: DPDK's writer needs EAL and mbufs, and libpcap writes no pcapng.
+ * Both formats are written in this machine's byte order, as they allow.
+ */
+#include "loop/pcap.h"
 
 #include "base/compiler.h"
 #include "wire/headers.h"
 #include "wire/pcapng.h"
 
-#define NANOSECONDS 9
+#define PCAP_MAGIC_NANOSECONDS 0xa1b23c4d
+#define NANOSECONDS 9 /* pcapng's resolution, as a negative power of ten */
 
-/* In this machine's byte order, as the format allows. */
+void
+uroce_pcap_begin(FILE *out)
+{
+	const struct {
+		uint32_t magic;
+		uint16_t major, minor;
+		uint32_t reserved[2], snap, link_type;
+	} header = {PCAP_MAGIC_NANOSECONDS, 2, 4, {0}, UINT16_MAX, PCAPNG_LINK_ETHERNET};
+
+	fwrite(&header, sizeof(header), 1, out);
+}
+
+void
+uroce_pcap_add(FILE *out, uint64_t time_ns, const struct uroce_frame *frame, uint32_t captured)
+{
+	const uint32_t header[] = {time_ns / UROCE_SECOND, time_ns % UROCE_SECOND, captured,
+				   frame->len};
+
+	fwrite(header, sizeof(header), 1, out);
+	fwrite(frame->data, captured, 1, out);
+}
+
+/* The body of a pcapng block, while it is being put together. */
 struct block {
 	uint32_t len;
 	uint8_t bytes[UROCE_MAX_FRAME + 128];
@@ -44,7 +70,7 @@ put(FILE *out, uint32_t type, struct block *block)
 }
 
 void
-pcapng_begin(FILE *out, uint32_t snap)
+uroce_pcapng_begin(FILE *out, uint32_t snap)
 {
 	static const char program[] = "uroce " UROCE_VERSION, interface[] = "uroce0";
 	struct block block = {0};
@@ -64,8 +90,8 @@ pcapng_begin(FILE *out, uint32_t snap)
 }
 
 void
-pcapng_add(FILE *out, uint64_t time_ns, const struct uroce_frame *frame, uint32_t captured,
-	   bool outbound)
+uroce_pcapng_add(FILE *out, uint64_t time_ns, const struct uroce_frame *frame, uint32_t captured,
+		 bool outbound)
 {
 	uint32_t direction = outbound ? PCAPNG_OUTBOUND : PCAPNG_INBOUND;
 	struct block block;
@@ -79,7 +105,7 @@ pcapng_add(FILE *out, uint64_t time_ns, const struct uroce_frame *frame, uint32_
 }
 
 void
-pcapng_end(FILE *out, uint64_t time_ns, uint64_t missed)
+uroce_pcapng_end(FILE *out, uint64_t time_ns, uint64_t missed)
 {
 	struct block block = {0};
 

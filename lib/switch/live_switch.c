@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "engine/live_switch.h"
+#include "switch/live_switch.h"
 
 #include <rte_cycles.h>
 #include <sched.h>
@@ -8,6 +8,7 @@
 
 #include "drivers/checkup.h"
 #include "drivers/port.h"
+#include "uroce_engine.h"
 
 #define BURST 32
 #define MOST_FRAMES 32768 /* in the queues and on the links together */

@@ -2,8 +2,8 @@
 
 /* The simulator's switch between real ports, in real time. */
 
-#ifndef UROCE_ENGINE_LIVE_SWITCH_H
-#define UROCE_ENGINE_LIVE_SWITCH_H
+#ifndef UROCE_SWITCH_LIVE_SWITCH_H
+#define UROCE_SWITCH_LIVE_SWITCH_H
 
 #include <signal.h>
 

@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: BSD-3-Clause
+
+sources = files(
+        'collector.c',
+        'monitor.c',
+        'snapshot.c',
+)
