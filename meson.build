@@ -37,6 +37,8 @@ xxhash_headers = dependency('libxxhash').partial_dependency(compile_args: true)
 verbs_headers = dependency('libibverbs').partial_dependency(compile_args: true)
 assert(cc.has_header_symbol('infiniband/verbs.h', 'IBV_WR_ATOMIC_WRITE', dependencies: verbs_headers),
         'libibverbs is too old: uroce needs that of rdma-core 44 or later')
+# For lib/txn/fiber.c, which says why it must be the static library.
+boost_context = cc.find_library('boost_context', static: true)
 isal = dependency('libisal')
 threads = dependency('threads')
 

@@ -29,8 +29,9 @@ foreach directory : ['fabric', 'conn', 'rpc', 'kv', 'txn']
 endforeach
 
 services_archive = static_library('uroce-services', service_sources,
-        dependencies: [core, system_verbs, xxhash_headers])
-services = declare_dependency(link_with: services_archive, dependencies: [core, system_verbs])
+        dependencies: [core, system_verbs, boost_context, xxhash_headers])
+services = declare_dependency(link_with: services_archive,
+        dependencies: [core, system_verbs, boost_context])
 
 version_script = '-Wl,--version-script=' + meson.current_source_dir() / '@0@'
 
@@ -39,7 +40,7 @@ liburoce = shared_library('uroce',
                 services_archive.extract_all_objects(recursive: false)],
         link_args: version_script.format('liburoce.map'),
         link_depends: 'liburoce.map',
-        dependencies: [core, system_verbs],
+        dependencies: [core, system_verbs, boost_context],
         version: meson.project_version(),
         soversion: soversion,
         install: true)

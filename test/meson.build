@@ -49,6 +49,7 @@ executable('services', files(
         'services/cluster.c',
         'services/history.c',
         'services/test_conn.c',
+        'services/test_fiber.c',
         'services/test_histories.c',
         'services/test_host.c',
         'services/test_kv.c',

@@ -1,21 +1,25 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * swapcontext() makes a system call each time, for the signal mask. So a context only starts a
- * stack, and _longjmp() does the switching; its fortified form would take that for an error.
- *
- * This order of calls also suits x86's shadow stacks. makecontext() gives the fiber its own, and
- * setcontext() leaves a restore token on the thread's. Each _longjmp() then finds the token on the
- * shadow stack that it goes to, and leaves one on the other. That is by the source of glibc 2.41,
- * and has not been run.
+ * Boost.Context switches the stacks. A transaction switches twice for each round trip, which rules
+ * out swapcontext(): its system call for the signal mask would cost more than the transaction.
  */
-#undef _FORTIFY_SOURCE
 #include "txn/fiber.h"
 
 #include <sys/mman.h>
-#include <ucontext.h>
 
 #include "fabric/fabric.h"
+
+/*
+ * The library's two assembly routines have C linkage, but its header, detail/fcontext.hpp, is C++.
+ * Later releases hide them in the shared library, so the build links the static one.
+ */
+struct fcontext_transfer {
+	void *from; /* the side that has jumped */
+	void *data;
+};
+void *make_fcontext(void *stack_top, size_t size, void (*entry)(struct fcontext_transfer));
+struct fcontext_transfer jump_fcontext(void *to, void *data);
 
 #ifndef __has_feature
 #define __has_feature(feature) 0 /* NOLINT(bugprone-reserved-identifier): clang's own name */
@@ -23,37 +27,35 @@
 
 #if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #include <sanitizer/asan_interface.h>
-#define LEAVE_FOR __sanitizer_start_switch_fiber
-#define ARRIVE_FROM __sanitizer_finish_switch_fiber
+#define START_SWITCH __sanitizer_start_switch_fiber
+#define FINISH_SWITCH __sanitizer_finish_switch_fiber
 #else
-#define LEAVE_FOR(frames, stack, size)
-#define ARRIVE_FROM(frames, stack, size)
+#define START_SWITCH(fake_stack, stack, size)
+#define FINISH_SWITCH(fake_stack, stack, size)
 #define ASAN_UNPOISON_MEMORY_REGION(stack, size)
 #endif
 
 #define STACK_SIZE ((size_t)256 * 1024)
-#define GUARD_SIZE ((size_t)64 * 1024) /* a whole page of any size */
-
-/* makecontext() passes only integers. */
-static _Thread_local struct fiber *starting;
+#define GUARD_SIZE ((size_t)64 * 1024) /* whole pages, for any page size */
 
 void
 uroce_fiber_pause(struct fiber *fiber, const unsigned int *awaited)
 {
 	fiber->awaited = awaited;
-	if (_setjmp(fiber->inside) == 0) {
-		LEAVE_FOR(&fiber->inner_frames, fiber->outer_stack, fiber->outer_size);
-		_longjmp(fiber->outside, 1);
-	}
-	ARRIVE_FROM(fiber->inner_frames, &fiber->outer_stack, &fiber->outer_size);
+	START_SWITCH(&fiber->fake_stack, fiber->resumer_stack, fiber->resumer_stack_size);
+	fiber->suspended = jump_fcontext(fiber->suspended, NULL).from;
+	FINISH_SWITCH(fiber->fake_stack, &fiber->resumer_stack, &fiber->resumer_stack_size);
 }
 
+/* The bottom of a fiber's stack. It never returns, so that the stack serves one body after another.
+ */
 static void
-run_bodies(void)
+run_bodies(struct fcontext_transfer transfer)
 {
-	struct fiber *fiber = starting;
+	struct fiber *fiber = transfer.data;
 
-	ARRIVE_FROM(NULL, &fiber->outer_stack, &fiber->outer_size);
+	fiber->suspended = transfer.from;
+	FINISH_SWITCH(NULL, &fiber->resumer_stack, &fiber->resumer_stack_size);
 	for (;;) {
 		fiber->body(fiber->arg);
 		fiber->body = NULL;
@@ -61,33 +63,14 @@ run_bodies(void)
 	}
 }
 
-/* It never returns, so a sanitizer would leave its frame marked. */
-static __attribute__((noinline, no_sanitize_address)) void
-enter(struct fiber *fiber)
-{
-	ucontext_t context;
-
-	getcontext(&context);
-	context.uc_stack = (stack_t){.ss_sp = fiber->stack, .ss_size = STACK_SIZE};
-	context.uc_link = NULL;
-	makecontext(&context, run_bodies, 0);
-	fiber->has_started = true;
-	starting = fiber;
-	setcontext(&context);
-}
-
 void
 uroce_fiber_resume(struct fiber *fiber)
 {
 	if (fiber->body == NULL || (fiber->awaited != NULL && *fiber->awaited != 0))
 		return;
-	if (_setjmp(fiber->outside) == 0) {
-		LEAVE_FOR(&fiber->outer_frames, fiber->stack, STACK_SIZE);
-		if (fiber->has_started)
-			_longjmp(fiber->inside, 1);
-		enter(fiber);
-	}
-	ARRIVE_FROM(fiber->outer_frames, NULL, NULL);
+	START_SWITCH(&fiber->resumer_fake_stack, fiber->stack, STACK_SIZE);
+	fiber->suspended = jump_fcontext(fiber->suspended, fiber).from;
+	FINISH_SWITCH(fiber->resumer_fake_stack, NULL, NULL);
 }
 
 int
@@ -101,6 +84,8 @@ uroce_fiber_start(struct fiber *fiber, void (*body)(void *arg), void *arg)
 			return uroce_fail(ENOMEM, "no memory for a fiber's stack");
 		mprotect(guard, GUARD_SIZE, PROT_NONE);
 		fiber->stack = guard + GUARD_SIZE;
+		fiber->suspended =
+			make_fcontext(guard + GUARD_SIZE + STACK_SIZE, STACK_SIZE, run_bodies);
 	}
 	fiber->body = body;
 	fiber->arg = arg;

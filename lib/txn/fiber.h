@@ -1,33 +1,34 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A function on a stack of its own, which can pause and be resumed, with no system call. */
+/* A fiber: a function that runs on a stack of its own, and can pause until it is resumed. */
 
 #ifndef UROCE_TXN_FIBER_H
 #define UROCE_TXN_FIBER_H
 
-#include <setjmp.h>
-#include <stdbool.h>
 #include <stddef.h>
 
+/* It starts as all zeros, and must not move once it has a stack. */
 struct fiber {
 	void (*body)(void *arg); /* NULL once it has returned */
 	void *arg;
-	const unsigned int *awaited; /* it is not resumed while this is above 0 */
+	const unsigned int *awaited; /* the fiber is not resumed while this counter is above 0 */
 	void *stack;
-	bool has_started;
-	jmp_buf inside, outside;
-	/* For AddressSanitizer. */
-	const void *outer_stack;
-	size_t outer_size;
-	void *inner_frames, *outer_frames; /* and where it keeps each side's locals */
+	/* The saved registers of the side that is not running: the fiber, or its resumer. */
+	void *suspended;
+	/* For AddressSanitizer: the resumer's stack, and each side's fake stack. */
+	const void *resumer_stack;
+	size_t resumer_stack_size;
+	void *fake_stack, *resumer_fake_stack;
 };
 
-/* The fiber is zeroed, or its last body has returned. Returns 0 or ENOMEM. */
+/* Gives a body to a fiber that has none, and a stack if it needs one. Returns 0 or ENOMEM. */
 int uroce_fiber_start(struct fiber *fiber, void (*body)(void *arg), void *arg);
-/* Runs it, if it has a body and awaits nothing, until it pauses or returns. */
+/* Runs the fiber until it pauses or returns. Does nothing if it has no body, or is still waiting.
+ */
 void uroce_fiber_resume(struct fiber *fiber);
-/* From inside. `awaited` may be NULL. */
+/* Called by the fiber. It stays paused until `*awaited` is 0; with NULL, until the next resume. */
 void uroce_fiber_pause(struct fiber *fiber, const unsigned int *awaited);
+/* Frees the stack. A paused body is dropped where it is. */
 void uroce_fiber_free(struct fiber *fiber);
 
 #endif
