@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Sorts frames into flows, and counts what needs no PSNs. */
+/* Sorts frames into flows, and counts the events that do not depend on PSNs. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@
 
 #define BUCKETS (1 << 16)
 #define RECENT_FRAMES (1 << 14)
-/* How far apart the copies of a frame may be: from two places, and from one. */
+/* How far apart in time two copies of a frame may be: from two capture points, and from one. */
 #define COPY_NS UROCE_SECOND
 #define IMMEDIATE_COPY_NS (50 * UROCE_US)
 
@@ -110,7 +110,7 @@ uroce_analysis_create(void)
 	return analysis;
 }
 
-/* Of all that no hop changes, but for the payload. */
+/* A hash of the header fields that no router changes. */
 static uint64_t
 fingerprint_of(const struct uroce_hash_key *key, const struct uroce_packet *pkt, uint16_t ip_id)
 {
@@ -121,14 +121,17 @@ fingerprint_of(const struct uroce_hash_key *key, const struct uroce_packet *pkt,
 	return XXH3_64bits_withSeed(fields, sizeof(fields), XXH3_64bits(key, sizeof(*key)));
 }
 
-/* Two frames from one place are cut alike, so what they carry can tell them apart. */
+/*
+ * Adds the captured contents to a fingerprint. That is valid only between frames from one capture
+ * point, because only those are truncated alike.
+ */
 static uint64_t
 with_contents(uint64_t fingerprint, const struct uroce_dissection *dissection)
 {
 	const struct uroce_packet *pkt = &dissection->pkt;
 	uint32_t start = uroce_network_len(pkt->framing) + UROCE_BTH_LEN;
 
-	/* The ICRC stands for all of it. */
+	/* The ICRC depends on all the contents, so it is enough to hash that. */
 	if (uroce_dissection_is_whole(dissection))
 		start = pkt->covered_len;
 	return XXH3_64bits_withSeed(pkt->network + start, dissection->captured - start,
@@ -148,7 +151,10 @@ was_seen_elsewhere(struct uroce_analysis *analysis, uint64_t fingerprint, uint64
 	return false;
 }
 
-/* Copies that nothing tells apart are known by coming at once, for most of a flow's packets. */
+/*
+ * Some mirror ports deliver each frame twice, with nothing to tell the copies apart. They are
+ * recognized because the copy follows at once, and does so for most of the flow's packets.
+ */
 static bool
 is_immediate_copy(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 		  uint64_t fingerprint)
@@ -163,7 +169,10 @@ is_immediate_copy(const struct uroce_analysis *analysis, struct uroce_flow *flow
 	return is_copy;
 }
 
-/* A switch goes by the tag or by the DSCP, and the one that is 0 was probably left unset. */
+/*
+ * The priorities that a switch may give a packet. A switch uses either the VLAN tag or the DSCP. If
+ * just one of them gives priority 0, that one was probably left unset, and is ignored.
+ */
 static uint8_t
 priorities_of(const struct uroce_packet *pkt, uint8_t dscp)
 {
@@ -209,7 +218,7 @@ count_congestion(struct uroce_analysis *analysis, struct uroce_flow *flow,
 			hosts->reverse->marks.count = 0;
 	} else if (pkt->congested && pkt->framing != UROCE_FRAMING_GRH) {
 		uroce_count(analysis, flow, UROCE_COUNT_MARK);
-		/* No CNP is owed for an ACK. */
+		/* A marked ACK does not call for a CNP. */
 		if (pkt->info->op == UROCE_OP_ACK)
 			return;
 		hosts->marks.last_ns = analysis->now_ns;
@@ -221,8 +230,9 @@ count_congestion(struct uroce_analysis *analysis, struct uroce_flow *flow,
 }
 
 /*
- * The headers of a damaged packet may be what is damaged, so they are believed only if they are
- * those expected; or if most packets are so, as behind address translation.
+ * Whether to follow a packet that has a bad ICRC. Its headers may be the corrupt part, so they are
+ * trusted only if they are the ones expected next. They are also trusted if most packets have a bad
+ * ICRC, as happens behind address translation.
  */
 static bool
 is_trusted(const struct uroce_analysis *analysis, const struct uroce_flow *flow,
@@ -244,7 +254,7 @@ follow(struct uroce_analysis *analysis, struct uroce_flow *flow,
        const struct uroce_dissection *dissection, uint16_t ip_id)
 {
 	const struct uroce_packet *pkt = &dissection->pkt;
-	/* ConnectX and Linux count the ID up from frame to frame. */
+	/* ConnectX and Linux increment the IP ID with each frame. */
 	bool has_older_ip_id =
 		ip_id != 0 && flow->last_ip_id != 0 && (int16_t)(ip_id - flow->last_ip_id) < 0;
 
@@ -254,7 +264,7 @@ follow(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		return;
 	flow->last_ip_id = ip_id;
 	if (pkt->info->service == UROCE_UD) {
-		/* Its PSNs are shared among all of the sender's destinations, and show nothing. */
+		/* A UD QP has one sequence of PSNs for all destinations, so gaps mean nothing. */
 		flow->source_qpn = pkt->hdr.src_qpn;
 		flow->bytes += pkt->hdr.payload_len;
 	} else if (pkt->info->flags & UROCE_F_RESPONSE) {

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * What a capture shows of its RoCE traffic. Frames are given one at a time and only a summary of
- * the latest is kept, so memory follows the flows. doc/analyze.md tells how each figure is decided.
+ * The analysis of a packet capture. The caller adds frames one at a time, and the analysis sorts
+ * them into flows and counts what went wrong in each. It keeps only a summary of recent packets, so
+ * its memory grows with the number of flows and not of packets. doc/analyze.md tells how each
+ * figure is decided.
  */
 
 #ifndef UROCE_ANALYZE_ANALYSIS_H
@@ -17,7 +19,10 @@
 #define UROCE_MAX_CM_CONNECTIONS 65536
 #define UROCE_EVIDENCE_FRAMES 8
 
-/* A packet counts for the flow that carries it: a NAK, for the one that runs against the data. */
+/*
+ * The counters that each flow has, as X(name, JSON key). A packet is counted in the flow that
+ * carries it, so a NAK is counted in the flow opposite to the data.
+ */
 #define UROCE_FLOW_COUNTERS(X) \
 	X(BAD_ICRC, bad_icrc) \
 	X(GAP, psn_gaps) \
@@ -38,6 +43,7 @@
 	X(MARK, ecn_marks) \
 	X(CNP, cnps)
 
+/* The counters that only the whole capture has. */
 #define UROCE_CAPTURE_COUNTERS(X) \
 	X(ROCE, roce_packets) \
 	X(UNCHECKED, unchecked_icrc) \
@@ -66,7 +72,7 @@ struct uroce_evidence {
 	uint64_t frames[UROCE_EVIDENCE_FRAMES];
 };
 
-/* The first member of whatever the analysis looks up. */
+/* An entry of the analysis's hash table. It is the first member of each structure kept there. */
 struct uroce_hash_entry {
 	struct uroce_hash_entry *next;
 	struct uroce_hash_key {
@@ -76,104 +82,117 @@ struct uroce_hash_entry {
 	} key;
 };
 
-/* PSNs that a flow has passed over. */
+/* A range of PSNs that a flow has skipped, and that the capture has not shown since. */
 struct uroce_hole {
 	uint32_t psn, count;
-	uint64_t frame, time_ns; /* of the packet that showed it */
+	uint64_t frame, time_ns; /* of the packet that revealed the hole */
 	bool resend_requested;
 };
 
-/* A flow's requests, or its responses. PSNs have 32 bits here: see wire/psn.h. */
+/* The PSNs of a flow's requests, or of its responses. They have 32 bits: see wire/psn.h. */
 struct uroce_sequence {
 	bool started;
 	bool resending; /* the latest packet was a retransmission */
 	uint16_t hole_count, hole_capacity;
 	uint32_t first;
-	uint32_t high;	       /* one past the newest */
-	uint32_t next;	       /* one past the latest */
-	uint64_t resent_frame; /* the latest retransmission's */
-	/* The latest packet that filled a hole, until what follows shows how it came to. */
+	uint32_t high;	       /* one past the highest PSN seen */
+	uint32_t next;	       /* one past the PSN of the latest packet */
+	uint64_t resent_frame; /* frame number of the latest retransmission */
+	/*
+	 * The latest packet that filled a hole. It is remembered because the next packets may show
+	 * that it was wrongly counted as lost, or as reordered.
+	 */
 	struct {
 		uint32_t psn;
 		uint64_t time_ns;
-		enum uroce_capture_counter
-			counted_as; /* LOST or REORDERED; anything else for none */
+		/* LOST or REORDERED; any other value means that there is no such packet. */
+		enum uroce_capture_counter counted_as;
 	} filled;
-	struct uroce_hole *holes; /* in order */
+	struct uroce_hole *holes; /* sorted by PSN */
 };
 
-/* A READ or atomic whose response has not been seen to its end. */
+/* A READ or atomic request whose response has not yet been seen in full. */
 struct uroce_pending_read {
 	uint32_t psn, length;
 };
 
-/* All that one address sends to one QP at another. */
+/* A flow: all the packets that one address sends to one QP at another address. */
 struct uroce_flow {
 	struct uroce_hash_entry entry;
 	STAILQ_ENTRY(uroce_flow) link;
 	TAILQ_ENTRY(uroce_flow) unpaired_link;
 	struct uroce_host_pair *hosts;
-	struct uroce_flow *partner; /* the connection's other direction; or NULL */
+	/* The flow of the connection's other direction, or NULL. */
+	struct uroce_flow *partner;
 	uint32_t index;
 	uint32_t source_qpn; /* 0 while it is not known */
 	uint16_t source_port, vlan;
 	uint16_t mtu;	  /* 0 while it is not known */
-	uint16_t min_mtu; /* that its payloads prove */
-	uint8_t service;  /* enum uroce_service; UROCE_CNP while it has had nothing else */
+	uint16_t min_mtu; /* the smallest MTU that its payloads would fit */
+	/* An enum uroce_service, or UROCE_CNP while the flow has carried only CNPs. */
+	uint8_t service;
 	uint8_t framing, dscp;
-	uint8_t priorities;	 /* a bit for each that a switch may give its data */
-	uint64_t packets, bytes; /* the second counts each payload once */
+	uint8_t priorities; /* a bit for each priority that a switch may give its data */
+	/* `bytes` leaves out retransmitted payloads. */
+	uint64_t packets, bytes;
 	uint64_t first_frame, first_ns, last_ns;
-	uint64_t waited_ns; /* in silence, for timeouts and after RNR NAKs */
+	uint64_t waited_ns; /* time spent waiting for timeouts and after RNR NAKs */
 	uint64_t counters[UROCE_FLOW_COUNT_KINDS];
 
-	/* The rest is the analysis's own. */
+	/* The remaining members are private to lib/analyze. */
 	uint64_t last_fingerprint, immediate_copies, response_count;
-	uint64_t proven_reordered; /* reordered packets whose IP ID proves it */
+	uint64_t proven_reordered; /* reordered packets whose IP ID proves the reordering */
 	uint16_t last_ip_id;
 	struct uroce_sequence requests, responses;
-	struct uroce_conformance *conformance; /* NULL until it has had a reliable request */
+	/* NULL until the flow has carried a request of RC or XRC. */
+	struct uroce_conformance *conformance;
 	bool is_paired_by_cm;
-	struct uroce_pending_read *pending,
-		open_read; /* that one's PSNs depend on an MTU that is not known */
+	struct uroce_pending_read *pending; /* sorted by PSN */
 	uint16_t pending_count, pending_capacity;
+	/* The latest READ, while its range of PSNs is unknown because its length or the MTU is. */
+	struct uroce_pending_read open_read;
 	bool has_open_read;
-	bool resend_requested; /* to go back, by the peer */
-	bool in_rnr;	  /* the peer has sent an RNR NAK, and has not yet had `recovered_psn` */
-	bool has_nak_psn; /* and it has not been sent since */
+	bool resend_requested; /* the peer has asked for a retransmission */
+	/* An RNR NAK has come, and the peer has not yet acknowledged up to `recovered_psn`. */
+	bool in_rnr;
+	/* A NAK has named `nak_psn`, which has not been sent again since. */
+	bool has_nak_psn;
 	bool has_full_packets;
-	bool in_response;	    /* the newest response was not its message's last */
-	uint32_t max_response_size; /* of the largest */
+	bool in_response;	    /* the newest response was not the last of its message */
+	uint32_t max_response_size; /* the largest, as an IP packet */
 	uint32_t acked_psn, recovered_psn, nak_psn;
 	struct {
 		uint32_t psn;
 		uint64_t frame; /* 0 for none */
-	} ack_request;		/* the latest request that asked for an ACK */
+	} ack_request;		/* the latest request that had AckReq set */
 	uint64_t timer_from_ns, last_request_ns;
 	struct {
 		uint32_t psn, size; /* 0 for none */
-	} largest_in_flight;	    /* the largest packet in flight */
+	} largest_in_flight;	    /* the largest packet not yet acknowledged */
 	struct {
 		uint32_t psn, tries, size;
 		bool is_read, moved_on;
-		uint64_t frames[2];	 /* the first and the latest */
-		uint64_t response_count; /* the partner's, at the first */
-	} stuck;			 /* the packet that the sender keeps going back to */
-	uint32_t lone_last_packets;	 /* last packets of messages whose others never came */
+		uint64_t frames[2];	 /* of the first retry, and of the latest */
+		uint64_t response_count; /* the partner's count at the first retry */
+	} stuck;			 /* the packet that the sender keeps resending */
+	/* Last packets of messages whose earlier packets never came. */
+	uint32_t lone_last_packets;
 	uint64_t lone_last_frame;
 };
 
-/* All that one address sends to another. */
+/* All the traffic from one address to another, over any number of flows. */
 struct uroce_host_pair {
 	struct uroce_hash_entry entry;
 	STAILQ_ENTRY(uroce_host_pair) link;
-	struct uroce_host_pair *reverse; /* the other way; NULL while nothing has gone that way */
+	/* NULL until a packet has gone the other way. */
+	struct uroce_host_pair *reverse;
 	TAILQ_HEAD(, uroce_flow) unpaired;
-	uint32_t largest_delivered; /* IP packet */
+	/* Size of the largest IP packet known to have arrived. */
+	uint32_t largest_delivered;
 	bool has_cnps;
 	struct {
 		uint64_t count, first_frame, first_ns, last_ns;
-	} marks; /* since the latest CNP came back */
+	} marks; /* the ECN marks seen since the latest CNP came back */
 };
 
 enum uroce_outcome {
@@ -184,7 +203,7 @@ enum uroce_outcome {
 	UROCE_DISCONNECTED,
 };
 
-/* One connection's messages of the connection manager. The key's source is the client. */
+/* What the CM's messages show of one connection. The source in its key is the client. */
 struct uroce_cm_connection {
 	struct uroce_hash_entry entry;
 	STAILQ_ENTRY(uroce_cm_connection) link;
@@ -195,6 +214,7 @@ struct uroce_cm_connection {
 	uint64_t first_frame, last_frame;
 };
 
+/* The kinds of event that a plot of PSN against time shows. */
 enum uroce_point {
 	UROCE_POINT_SENT,
 	UROCE_POINT_RESENT,
@@ -209,7 +229,8 @@ struct uroce_analysis {
 	uint64_t now_ns; /* of the latest frame */
 	uint64_t unknown_link_frames;
 	uint32_t unknown_link_type;
-	uint32_t min_snap_len; /* the shortest that a frame was cut to; 0 if none was */
+	/* The shortest length to which a frame was cut; 0 if none was. */
+	uint32_t min_snap_len;
 	struct uroce_evidence counters[UROCE_COUNT_KINDS];
 	uint64_t pauses[8]; /* by priority */
 	uint64_t longest_rnr_wait_ns;
@@ -218,33 +239,38 @@ struct uroce_analysis {
 	STAILQ_HEAD(, uroce_host_pair) host_pairs;
 	STAILQ_HEAD(, uroce_cm_connection) connections;
 
-	/* For a plot; or NULL. `psn` counts from the flow's first. */
+	/*
+	 * Called for each point of a plot, unless it is NULL. `psn` is relative to the flow's
+	 * first.
+	 */
 	void (*on_point)(void *arg, const struct uroce_flow *flow, enum uroce_point kind,
 			 uint64_t time_ns, int32_t psn);
 	void *arg;
 
 	struct uroce_hash_tables *tables;
-	uint32_t total_capacity; /* for holes and owed responses, of all flows */
-	uint32_t log_capacity;	 /* for the requests that flows remember */
+	/* Entries allocated for holes and pending READs, over all flows. */
+	uint32_t total_capacity;
+	uint32_t log_capacity; /* entries allocated for request logs, over all flows */
 	uint32_t partner_checks;
 };
 
-/* NULL, with a reason. */
+/* Returns NULL, with a reason, if there is no memory. */
 struct uroce_analysis *uroce_analysis_create(void);
 void uroce_analysis_add(struct uroce_analysis *analysis, const struct uroce_captured *frame);
-/* After the last frame: decides about the gaps that are still open. */
+/* Call it after the last frame. It classifies the gaps that are still open. */
 void uroce_analysis_finish(struct uroce_analysis *analysis);
 void uroce_analysis_destroy(struct uroce_analysis *analysis);
 
-/* Its JSON key. */
+/* The counter's JSON key. */
 const char *uroce_capture_counter_name(enum uroce_capture_counter counter);
+/* Explains the reason code of a REJ message. */
 const char *uroce_rejection_text(uint32_t reason);
 
 struct uroce_flow_text {
 	char text[128];
 };
 
-/* "192.0.2.1 -> 192.0.2.2 QP 0x11". */
+/* Names a flow, as in "192.0.2.1 -> 192.0.2.2 QP 0x11". */
 struct uroce_flow_text uroce_flow_text(const struct uroce_flow *flow);
 
 #endif

@@ -1,11 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * What the parts of the analysis ask of one another.
+ * What the files of the analysis share.
  *
- *   analysis.c   frames to flows          requests.c   a requester's PSNs, and what answers them
- *   pairing.c    flows to connections     sequence.c   holes among PSNs
- *   exchange.c   the connection manager   conformance.h  protocol errors
+ *   dissect.c         finds the RoCE packet in a frame
+ *   analysis.c        sorts packets into flows
+ *   pairing.c         pairs the two flows of a connection
+ *   cm_connection.c   follows the connection manager's messages
+ *   requests.c        follows a requester's PSNs, and the responses to them
+ *   sequence.c        tracks the holes in a sequence of PSNs
+ *   conformance.h     tells protocol errors from loss
+ *   findings.c        turns the counters into advice
  */
 
 #ifndef UROCE_ANALYZE_ANALYSIS_PVT_H
@@ -18,14 +23,14 @@
 #include "wire/aeth.h"
 #include "wire/psn.h"
 
-/* A packet that is later than this was resent, and not merely overtaken. */
+/* A packet that fills a hole after this long was retransmitted, and not merely reordered. */
 #define UROCE_MAX_REORDER_NS UROCE_MS
-/* A jump further than this is a QP that has been connected anew. */
+/* A larger jump in PSN means that the QP has been connected again. */
 #define UROCE_MAX_PSN_JUMP (1 << 20)
-/* So is one that starts from its first PSN again, after this silence. */
+/* A QP that returns to its first PSN after this much silence has also been connected again. */
 #define UROCE_RECONNECTION_NS UROCE_SECOND
 #define UROCE_MIN_MTU 256
-/* Of a READ whose RETH was cut off. */
+/* The length of a READ whose RETH was not captured. */
 #define UROCE_UNKNOWN_LENGTH UINT32_MAX
 
 enum uroce_hash_key_kind {
@@ -35,7 +40,10 @@ enum uroce_hash_key_kind {
 };
 
 void *uroce_hash_find(const struct uroce_analysis *analysis, const struct uroce_hash_key *key);
-/* Zeroed but for its key. It hides any other of that key. NULL if there is no memory. */
+/*
+ * Allocates `size` zeroed bytes and enters them under `key`, in place of any earlier entry. The
+ * earlier one is not freed. Returns NULL if there is no memory.
+ */
 void *uroce_hash_create(struct uroce_analysis *analysis, const struct uroce_hash_key *key,
 			size_t size);
 
@@ -48,7 +56,7 @@ uroce_hash_key_reversed(const struct uroce_hash_key *key, enum uroce_hash_key_ki
 
 void uroce_evidence_add(struct uroce_evidence *evidence, uint64_t count, uint64_t frame);
 
-/* `flow` may be NULL. */
+/* Adds to a counter of the capture, and to that of `flow` unless it is NULL. */
 static inline void
 uroce_count_at(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	       enum uroce_capture_counter counter, uint64_t count, uint64_t frame)
@@ -58,7 +66,7 @@ uroce_count_at(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	uroce_evidence_add(&analysis->counters[counter], count, frame);
 }
 
-/* Once, for the frame at hand. */
+/* Counts one event, in the current frame. */
 static inline void
 uroce_count(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	    enum uroce_capture_counter counter)
@@ -66,29 +74,29 @@ uroce_count(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	uroce_count_at(analysis, flow, counter, 1, analysis->frames);
 }
 
-/* For each frame of `evidence`. */
+/* Counts all the events in `evidence`, with their frames. */
 void uroce_count_evidence(struct uroce_analysis *analysis, struct uroce_flow *flow,
 			  enum uroce_capture_counter counter,
 			  const struct uroce_evidence *evidence);
-/* Takes one back, that later packets have shown to be misjudged. */
+/* Removes one event from a counter, when later packets show that it was misjudged. */
 void uroce_uncount(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		   enum uroce_capture_counter counter);
 
-/* The PSNs of a READ. */
+/* How many PSNs a READ of `length` bytes takes. */
 static inline uint32_t
 uroce_read_psns(uint32_t length, uint32_t mtu)
 {
 	return length > UROCE_MAX_MESSAGE ? 1 : uroce_psn_count(length, __builtin_ctz(mtu));
 }
 
-/* 0 while neither direction has shown it. */
+/* The connection's path MTU, or 0 while neither of its flows has shown it. */
 static inline uint32_t
 uroce_known_mtu(const struct uroce_flow *flow)
 {
 	return flow->mtu != 0 || flow->partner == NULL ? flow->mtu : flow->partner->mtu;
 }
 
-/* Whether its payload is one MTU, as that of every packet but a message's last is. */
+/* Whether the packet shows the path MTU. Every packet but a message's last carries one MTU. */
 static inline bool
 uroce_shows_mtu(const struct uroce_packet *pkt)
 {
@@ -98,7 +106,7 @@ uroce_shows_mtu(const struct uroce_packet *pkt)
 	       (len & (len - 1)) == 0;
 }
 
-/* Times in a capture can run backwards. */
+/* The time since `then_ns`, or 0 if the capture's timestamps have run backwards. */
 static inline uint64_t
 uroce_elapsed_ns(const struct uroce_analysis *analysis, uint64_t then_ns)
 {
@@ -124,34 +132,42 @@ enum uroce_arrival {
 	UROCE_ARRIVED_DUPLICATE,
 };
 
-/* Makes room for one more in an array, within `max` and the budget of all. */
+/*
+ * Makes sure that the array at `*array` has room for one more element. Returns false if it has
+ * `max` elements already, or if the budget that all flows share is used up.
+ */
 bool uroce_array_reserve(struct uroce_analysis *analysis, void *array, size_t size, uint16_t count,
 			 uint16_t *capacity, uint16_t max);
-/* The whole PSN of a packet. If it starts the sequence, or starts it anew, that is `high`. */
+/*
+ * Extends a packet's 24-bit PSN to 32 bits. If the packet starts or restarts the sequence, `high`
+ * is set to the result.
+ */
 uint32_t uroce_sequence_locate(struct uroce_analysis *analysis, struct uroce_flow *flow,
 			       struct uroce_sequence *sequence, uint32_t wire_psn);
-/* Notes a hole, which is after all the others. */
+/* Records the hole [from, to), which must come after all the others. */
 void uroce_sequence_skip(struct uroce_analysis *analysis, struct uroce_flow *flow,
 			 struct uroce_sequence *sequence, uint32_t from, uint32_t to);
-/* Counts a packet of `psns` PSNs. `has_older_ip_id` if its IP header proves that it left in its
- * turn. */
+/*
+ * Accounts for a packet that takes `psns` PSNs. `has_older_ip_id` says that its IP ID is older than
+ * the previous packet's, which proves that it was sent in order and overtaken.
+ */
 enum uroce_arrival uroce_sequence_take(struct uroce_analysis *analysis, struct uroce_flow *flow,
 				       struct uroce_sequence *sequence, uint32_t psn, uint32_t psns,
 				       bool has_older_ip_id);
-/* The receiver has asked for these again. Returns whether any is in a hole. */
+/* The receiver has asked for [from, to) again. Returns whether any of those is in a hole. */
 bool uroce_sequence_request_resend(struct uroce_sequence *sequence, uint32_t from, uint32_t to);
-/* The receiver has had all before `psn`. */
+/* The receiver has acknowledged everything before `psn`. */
 void uroce_sequence_confirm(struct uroce_analysis *analysis, struct uroce_flow *flow,
 			    struct uroce_sequence *sequence, uint32_t psn);
-/* Nothing more will be heard of its holes. */
+/* The sequence has ended, so its remaining holes are counted now. */
 void uroce_sequence_end(struct uroce_analysis *analysis, struct uroce_flow *flow,
 			struct uroce_sequence *sequence);
-/* After both of its sequences have ended. */
+/* Call it after both of the flow's sequences have ended. */
 void uroce_flow_reclassify_reordered(struct uroce_analysis *analysis, struct uroce_flow *flow);
 
 /* requests.c */
 
-/* Its QP has been connected anew, so its next request starts its PSNs again. */
+/* The flow's QP has been connected again, so its next request starts a new sequence. */
 void uroce_flow_restart(struct uroce_flow *flow);
 void uroce_flow_request(struct uroce_analysis *analysis, struct uroce_flow *flow,
 			const struct uroce_dissection *dissection, bool has_older_ip_id);
@@ -160,21 +176,24 @@ void uroce_flow_response(struct uroce_analysis *analysis, struct uroce_flow *flo
 
 /* pairing.c */
 
-/* Those of the key's two addresses, made if need be. NULL past the limit. */
+/* Finds or creates the host pair of the key's two addresses. Returns NULL at the limit. */
 struct uroce_host_pair *uroce_host_pair_of(struct uroce_analysis *analysis,
 					   const struct uroce_hash_key *key);
-/* A new flow, which takes the place of any of that key. NULL past the limit. */
+/* Creates a flow, which takes the place of any with that key. Returns NULL at the limit. */
 struct uroce_flow *uroce_flow_create(struct uroce_analysis *analysis,
 				     const struct uroce_hash_key *key);
 void uroce_flow_pair(struct uroce_flow *one, struct uroce_flow *other);
-/* Looks for the flow whose request has had this response. */
+/* `flow` has carried a response. Looks for the flow that carried the request, and pairs them. */
 void uroce_flow_find_partner(struct uroce_flow *flow, uint32_t wire_psn);
-/* For a flow that has had no response: looks for one whose source port says that they belong. */
+/* UC has no responses, so this pairs a UC flow by its UDP source port alone. */
 void uroce_flow_guess_partner(struct uroce_flow *flow);
-/* After the last frame: whether its partner's responses cannot be another flow's. */
+/*
+ * Whether the responses in the flow's partner cannot belong to another flow. Call it after the last
+ * frame.
+ */
 bool uroce_flow_partner_is_certain(struct uroce_analysis *analysis, const struct uroce_flow *flow);
 
-/* exchange.c */
+/* cm_connection.c */
 
 void uroce_cm_connection_input(struct uroce_analysis *analysis, const struct uroce_hash_key *key,
 			       const struct uroce_dissection *dissection);

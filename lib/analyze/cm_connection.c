@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The connection manager's messages, gathered by connection. */
+/* Follows the connection manager's messages, and works out how each connection attempt ended. */
 #include "analyze/analysis_pvt.h"
 #include "cm/message.h"
 
@@ -52,7 +52,7 @@ open_connection(struct uroce_analysis *analysis, const struct uroce_hash_key *ke
 	return connection;
 }
 
-/* Whatever has gone to those two QPs before was of another connection. */
+/* Starts two new flows, since earlier packets to these QPs belonged to another connection. */
 static void
 start_flows(struct uroce_analysis *analysis, const struct uroce_cm_connection *connection)
 {
@@ -63,7 +63,7 @@ start_flows(struct uroce_analysis *analysis, const struct uroce_cm_connection *c
 		uroce_hash_key_reversed(key, UROCE_KEY_FLOW, connection->client_qpn);
 	struct uroce_flow *to_server, *to_client;
 
-	/* The snap length has cut it off. */
+	/* The client's QP number was beyond the snap length. */
 	if (connection->client_qpn == 0)
 		return;
 	to_server = uroce_flow_create(analysis, &out);
@@ -109,7 +109,9 @@ advance(struct uroce_analysis *analysis, struct uroce_cm_connection *connection,
 	connection->last_frame = analysis->frames;
 }
 
-/* The IDs, the port and a reason come first, within a snap length of 128. The rest may read as 0.
+/*
+ * Decodes a MAD that may be truncated. The communication IDs, the port and a reject reason lie
+ * within a snap length of 128. Fields that were not captured read as 0.
  */
 static bool
 decode(const struct uroce_dissection *dissection, struct uroce_cm_message *message)
@@ -134,7 +136,7 @@ uroce_cm_connection_input(struct uroce_analysis *analysis, const struct uroce_ha
 	struct uroce_cm_connection *connection;
 
 	uroce_count(analysis, NULL, UROCE_COUNT_CM);
-	/* It shows that small packets get through that way. */
+	/* Creating the host pair records that small packets get through in this direction. */
 	uroce_host_pair_of(analysis, key);
 	if (!decode(dissection, &message))
 		return;

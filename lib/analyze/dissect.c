@@ -29,12 +29,12 @@ enum {
 struct cursor {
 	const uint8_t *at;
 	uint32_t left;
-	uint32_t uncaptured; /* bytes that the frame had after those */
+	uint32_t uncaptured; /* bytes of the frame beyond the snap length */
 	struct uroce_dissection *dissection;
 	enum uroce_dissection_kind kind;
 };
 
-/* NULL if the capture ends first. */
+/* Consumes `len` bytes and returns them, or NULL if the captured bytes end first. */
 static const uint8_t *
 pull(struct cursor *cursor, uint32_t len)
 {
@@ -59,7 +59,7 @@ type_of_ip(const struct cursor *cursor)
 							  : UROCE_ETHERTYPE_IPV4;
 }
 
-/* Each of these passes one header, and returns the type of the next. */
+/* Each parse_ function consumes one header, and returns the EtherType of the next. */
 
 static uint16_t
 parse_link(struct cursor *cursor, uint32_t link_type)
@@ -101,7 +101,7 @@ parse_ethernet(struct cursor *cursor)
 	return header != NULL ? uroce_get16(header + UROCE_ETH_TYPE) : NOTHING_MORE;
 }
 
-/* Of two tags, the inner one is the host's. */
+/* With QinQ, the inner tag is the host's, so each tag overwrites the one before. */
 static uint16_t
 parse_vlan(struct cursor *cursor)
 {
@@ -115,7 +115,9 @@ parse_vlan(struct cursor *cursor)
 	return uroce_get16(tag + 2);
 }
 
-/* ERSPAN's first type has no header of its own, and is known by having no sequence number. */
+/*
+ * ERSPAN type I has no header of its own. It is told from type II by its lack of a sequence number.
+ */
 static uint16_t
 parse_gre(struct cursor *cursor)
 {
@@ -131,7 +133,7 @@ parse_gre(struct cursor *cursor)
 		return NOTHING_MORE;
 	if (type != ERSPAN_2 && type != ERSPAN_3)
 		return type;
-	/* A mirror may cut frames short, and keep no record of their length. */
+	/* A mirror may truncate frames without giving their original length. */
 	cursor->uncaptured = UINT16_MAX;
 	if (type == ERSPAN_2 && !(flags & GRE_SEQUENCE))
 		return ETHERNET;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* From a captured frame, through its link layer and any tunnels, to what it carries. */
+/* Finds the RoCE packet or pause in a captured frame, under its link layer and any tunnels. */
 
 #ifndef UROCE_ANALYZE_DISSECT_H
 #define UROCE_ANALYZE_DISSECT_H
@@ -12,23 +12,28 @@ enum uroce_dissection_kind {
 	UROCE_DISSECTED_OTHER,
 	UROCE_DISSECTED_UNKNOWN_LINK,
 	UROCE_DISSECTED_PAUSE,
-	UROCE_DISSECTED_FRAGMENT,  /* the first, of a packet for RoCE's port */
-	UROCE_DISSECTED_MALFORMED, /* for that port or EtherType, and no RoCE */
+	/* The first IP fragment of a packet for RoCE's UDP port. */
+	UROCE_DISSECTED_FRAGMENT,
+	UROCE_DISSECTED_MALFORMED, /* has RoCE's port or EtherType, but is not valid RoCE */
 	UROCE_DISSECTED_TRUNCATED, /* RoCE, cut off before the end of its BTH */
 	UROCE_DISSECTED_ROCE,
 };
 
-/* In `paused`, above the priorities: an 802.3x pause, which stops the whole link. */
+/* A bit of `paused`, above those of the priorities: an 802.3x pause, which stops the whole link. */
 #define UROCE_PAUSED_LINK (1 << 8)
 
 struct uroce_dissection {
-	/* The same for frames from one place: an interface and direction, a mirror, a hop. */
+	/*
+	 * A hash of where the frame was captured: its interface and direction, mirror session, VLAN
+	 * and hop count. Two copies of one frame from different places differ in it.
+	 */
 	uint64_t capture_point;
 	uint16_t paused; /* a bit for each priority */
 	struct uroce_packet pkt;
-	uint32_t captured;    /* bytes at `pkt.network` that are the packet's */
-	bool has_bad_icrc;    /* set by whoever checks it */
-	uint8_t headers[128]; /* of a packet that is cut short, with zeros for what is missing */
+	uint32_t captured; /* how many of the packet's bytes are at `pkt.network` */
+	bool has_bad_icrc; /* set by the caller, which checks the ICRC */
+	/* A copy of a truncated packet, padded with zeros so that it can be parsed. */
+	uint8_t headers[128];
 };
 
 enum uroce_dissection_kind uroce_dissect(const struct uroce_captured *frame,

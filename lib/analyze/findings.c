@@ -11,7 +11,10 @@
 
 /* Every link carries this much. */
 #define SMALL_PACKET 576
-/* A CNP may still be on its way; and after one, marks are rightly ignored for a while. */
+/*
+ * How long a CNP may take to follow a mark; and for how long after one CNP a receiver may ignore
+ * further marks.
+ */
 #define CNP_DELAY_NS (100 * UROCE_US)
 #define CNP_INTERVAL_NS (10 * UROCE_MS)
 #define ACK_DELAY_NS UROCE_SECOND
@@ -33,7 +36,9 @@ total(const struct uroce_analysis *analysis, enum uroce_capture_counter counter)
 	return analysis->counters[counter].count;
 }
 
-/* Names the flow that has most of a tally; with `is_response`, the one that those packets answer.
+/*
+ * Names the flow in which a counter is highest. If the counter is of responses, names the partner,
+ * which carries the data.
  */
 static void
 append_worst_flow(const struct uroce_analysis *analysis, struct uroce_finding *finding,
@@ -96,7 +101,10 @@ has_only_last_packets(const struct uroce_flow *flow)
 	       flow->counters[UROCE_COUNT_MISSED] == 0;
 }
 
-/* Before the narrow link, a large packet is sent in vain; after it, only last packets come. */
+/*
+ * A capture before a link with a small MTU shows a large packet being resent in vain. A capture
+ * after it shows only the short last packets of messages.
+ */
 static bool
 loses_large_packets(const struct uroce_flow *flow)
 {
@@ -109,7 +117,10 @@ loses_large_packets(const struct uroce_flow *flow)
 	       flow->stuck.size > hosts->largest_delivered + UROCE_RETH_LEN + UROCE_IMMDT_LEN;
 }
 
-/* The first flow of which `holds` is true, with all of them in the evidence; or NULL. */
+/*
+ * Adds to the evidence each flow that loses large packets (`for_size`), or else each that gets no
+ * response. Returns the first of them, or NULL.
+ */
 static const struct uroce_flow *
 gather_stuck(const struct uroce_analysis *analysis, struct uroce_finding *finding, bool for_size)
 {
@@ -221,7 +232,7 @@ find_misplaced(const struct uroce_analysis *analysis, struct uroce_finding *find
 	bool protects_some = used_priorities(analysis) & paused;
 	const struct uroce_flow *flow;
 
-	/* Where pauses protect some RoCE, the rest is at fault only if it suffers. */
+	/* If PFC protects some RoCE traffic, another flow is reported only if it loses packets. */
 	STAILQ_FOREACH(flow, &analysis->flows, link)
 		if (flow->priorities != 0 && !(flow->priorities & paused) &&
 		    (!protects_some || flow->counters[UROCE_COUNT_LOST] != 0))
@@ -423,7 +434,10 @@ find_resends(const struct uroce_analysis *analysis, struct uroce_finding *findin
 			  "for a loop or a flooding switch.";
 }
 
-/* A rule either has a function that looks, or reports a tally: its words, the count, a noun. */
+/*
+ * A rule with `words` reports a counter, as "words: COUNT nouns." Its `detect` function, if it has
+ * one, then adds to that. A rule without `words` leaves everything to `detect`.
+ */
 static const struct rule {
 	const char *kind;
 	bool is_problem;

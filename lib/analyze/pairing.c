@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Joins flows into connections. A packet names only the QP that it is for, so without the
- * connection manager's messages a response is matched to a request by its PSN, and by its source
- * port.
+ * Pairs the two flows of each connection. A packet names only its destination QP. So unless the
+ * connection manager's messages were captured, a response is matched to a request by its PSN and
+ * its UDP source port.
  */
 #include <stdlib.h>
 
@@ -71,7 +71,10 @@ uroce_flow_pair(struct uroce_flow *one, struct uroce_flow *other)
 		set_partner(other, one);
 }
 
-/* Linux gives both directions one port, which without a flow label comes from the two QPs. */
+/*
+ * Scores two flows' UDP source ports: 1 if they are equal, as Linux makes them for the two
+ * directions of a connection, and 2 if they are also what Linux derives from these QP numbers.
+ */
 static int
 port_score(const struct uroce_flow *one, const struct uroce_flow *other)
 {
@@ -83,7 +86,7 @@ port_score(const struct uroce_flow *one, const struct uroce_flow *other)
 		       : 1;
 }
 
-/* 2 if the PSN is among its requests, and 1 if it is near them. */
+/* Scores a response's PSN: 2 if it is among the flow's requests, and 1 if it is near them. */
 static int
 psn_score(const struct uroce_flow *requester, uint32_t wire_psn)
 {
@@ -98,7 +101,9 @@ psn_score(const struct uroce_flow *requester, uint32_t wire_psn)
 	return !uroce_psn_before(psn, low - PSN_SLACK) && uroce_psn_before(psn, high + PSN_SLACK);
 }
 
-/* The likeliest flow the other way; or NULL. Equals are given time to differ; then the oldest wins.
+/*
+ * Returns the unpaired flow in the other direction that scores best, or NULL. A tie is left open
+ * for the first EAGER_RESPONSES responses, which may break it. After that the oldest flow wins.
  */
 static struct uroce_flow *
 search(const struct uroce_flow *flow, const uint32_t *wire_psn)
@@ -112,7 +117,7 @@ search(const struct uroce_flow *flow, const uint32_t *wire_psn)
 		int by_psn = wire_psn != NULL ? psn_score(other, *wire_psn) : 0;
 		int score = by_port == 2 || by_psn != 0 ? 3 * by_port + by_psn : 0;
 
-		/* Between one address and itself, the flow of the responses is a candidate too. */
+		/* When a host talks to itself, `flow` is among its own candidates. */
 		if (other->service == flow->service && score != 0 && score >= best_score &&
 		    (other != flow || by_port == 2)) {
 			is_tied = score == best_score;
@@ -149,8 +154,9 @@ uroce_flow_guess_partner(struct uroce_flow *flow)
 }
 
 /*
- * Flows with like PSNs may have been paired crosswise. And a QP that is connected again, to another
- * QP of the same host, answers a flow that stays unpaired.
+ * There are two reasons for doubt. Flows with similar PSNs may have been paired crosswise. And if a
+ * QP is connected again, to another QP of the same host, its responses then belong to a flow that
+ * stays unpaired.
  */
 bool
 uroce_flow_partner_is_certain(struct uroce_analysis *analysis, const struct uroce_flow *flow)

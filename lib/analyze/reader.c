@@ -73,7 +73,10 @@ note_end(struct uroce_reader *reader)
 		reader->damage = CUT_OFF;
 }
 
-/* The next `len` bytes, at most BUFFER, which stay unread. NULL if the file ends first. */
+/*
+ * Returns the next `len` bytes, at most BUFFER, without consuming them. NULL if the file ends
+ * first.
+ */
 static const uint8_t *
 peek(struct uroce_reader *reader, uint32_t len)
 {
@@ -171,7 +174,7 @@ add_interface(struct uroce_reader *reader, const uint8_t *body, uint32_t len)
 			half_at(reader, body), resolution != NULL ? *resolution : MICROSECONDS};
 }
 
-/* Each block gives the totals so far. */
+/* An interface statistics block gives running totals, so it replaces the one before. */
 static void
 read_statistics(struct uroce_reader *reader, const uint8_t *body, uint32_t len)
 {
@@ -210,7 +213,7 @@ read_packet(struct uroce_reader *reader, uint32_t type, const uint8_t *body, uin
 	if (frame->interface >= reader->interface_count)
 		return damaged(reader,
 			       "a packet in it is of an interface that it does not describe");
-	/* A simple block has no time, and gets the one before it. */
+	/* A simple packet block has no timestamp, so it gets that of the packet before it. */
 	if (!is_simple)
 		reader->time_ns =
 			to_ns((uint64_t)word_at(reader, body + 4) << 32 | word_at(reader, body + 8),
@@ -316,7 +319,10 @@ read_start(struct uroce_reader *reader)
 	magic = word_at(reader, start);
 	if (magic != PCAP_MICRO && magic != PCAP_NANO)
 		return refuse(start);
-	/* The upper half of the link type tells of an FCS, which no length here depends on. */
+	/*
+	 * The upper half of the link type says whether frames have an FCS, which does not matter
+	 * here.
+	 */
 	reader->interfaces[0] = (struct interface){(uint16_t)word_at(reader, start + 20),
 						   magic == PCAP_NANO ? NANOSECONDS : MICROSECONDS};
 	reader->at = PCAP_FILE_HEADER;
@@ -328,7 +334,7 @@ uroce_reader_open(int fd)
 {
 	struct uroce_reader *reader = calloc(1, sizeof(*reader));
 
-	/* zlib passes on as they are the bytes of a file that is not compressed. */
+	/* zlib also reads a file that is not compressed. */
 	if (reader == NULL || (reader->file = gzdopen(fd, "rb")) == NULL) {
 		close(fd);
 		free(reader);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Frames from a pcap or pcapng file, which may be gzipped. libpcap's reader gives up on a pcapng
- * file whose interfaces differ in link type or snap length, as those of merged captures do.
+ * Reads the frames of a pcap or pcapng file, which may be gzipped. libpcap is not used, because it
+ * gives up on a pcapng file whose interfaces differ in link type or snap length, as those of merged
+ * captures do.
  */
 
 #ifndef UROCE_ANALYZE_READER_H
@@ -25,13 +26,16 @@ struct uroce_captured {
 
 struct uroce_reader;
 
-/* Takes over `fd`. NULL, with a reason, unless it starts as a capture. */
+/* Takes ownership of `fd`. Returns NULL, with a reason, if the file is not a capture. */
 struct uroce_reader *uroce_reader_open(int fd);
-/* False at the end, or at damage. The bytes last until the next call. */
+/*
+ * Returns false at the end of the file, or if it is damaged. The frame's bytes are valid until the
+ * next call.
+ */
 bool uroce_reader_next(struct uroce_reader *reader, struct uroce_captured *frame);
-/* Why the frames ended early; or NULL. */
+/* Why the frames ended early, or NULL if they did not. */
 const char *uroce_reader_damage(const struct uroce_reader *reader);
-/* Frames that the capturing program says it had to leave out. */
+/* How many frames the capturing program says that it dropped. */
 uint64_t uroce_reader_drops(const struct uroce_reader *reader);
 void uroce_reader_close(struct uroce_reader *reader);
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A requester's recent requests, and how a later packet with the PSN of one compares with it. */
+/* A log of a requester's recent requests, with which a later packet at the same PSN is compared. */
 #include <stdlib.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -8,7 +8,10 @@
 #include "analyze/conformance.h"
 #include "base/limits.h"
 
-/* A flow forgets the older half when it has no more room. The least is not rationed. */
+/*
+ * A full log drops its older half. Its first MIN_REQUESTS entries are outside the budget that all
+ * flows share.
+ */
 #define MIN_REQUESTS 2
 #define MAX_REQUESTS 2048
 #define MAX_TOTAL_REQUESTS (1 << 19)
@@ -91,7 +94,7 @@ index_after(const struct uroce_conformance *conformance, uint32_t psn)
 	return low;
 }
 
-/* While the MTU is not known, a READ has only the PSNs that it would take at the largest. */
+/* Whether `psn` is one of the request's. While the MTU is unknown, the largest is assumed. */
 static bool
 covers(const struct uroce_conformance *conformance, const struct uroce_seen_request *request,
        uint32_t psn)
@@ -171,7 +174,7 @@ keep(struct uroce_analysis *analysis, struct uroce_conformance *conformance,
 	conformance->requests[at] = *request;
 }
 
-/* Whether the READ that the capture showed first may itself have been a retry of a part of one. */
+/* Whether the logged READ may itself be a retry of a part of a READ that the capture missed. */
 static bool
 may_have_missed_a_read(const struct uroce_flow *flow)
 {
@@ -199,8 +202,9 @@ compare_reads(const struct uroce_flow *flow, const struct uroce_seen_request *fi
 }
 
 /*
- * A request is only altered if it has another payload, as when a program changes a buffer that is
- * in flight; or if it asks for just the rest of a READ, and has not moved its address on.
+ * A request counts as altered, and not as another request, in two cases. Either only its payload
+ * differs, as when a program changes a buffer that is in flight. Or it asks for the rest of a READ,
+ * but has not advanced the address.
  */
 static enum uroce_request_match
 compare(const struct uroce_flow *flow, const struct uroce_seen_request *first,
@@ -254,7 +258,10 @@ uroce_request_log_compare(struct uroce_analysis *analysis, struct uroce_flow *fl
 	match = compare(flow, first, again);
 	if (match == UROCE_SAME_REQUEST || (first->is_verified && again->is_verified))
 		return match;
-	/* Damage would also explain why the first has not been acknowledged. */
+	/*
+	 * One of the two has an unchecked ICRC, so corruption may be the difference. That would
+	 * also explain why the first has not been acknowledged.
+	 */
 	if (uroce_may_be_damaged(analysis, false) ||
 	    (!first->is_verified && first->opcode == again->opcode &&
 	     first->payload_len == again->payload_len && flow->partner != NULL &&
@@ -263,7 +270,10 @@ uroce_request_log_compare(struct uroce_analysis *analysis, struct uroce_flow *fl
 	return UROCE_ALTERED_REQUEST;
 }
 
-/* The MTU shows how far each READ reaches. Requests that seemed to follow one may lie within it. */
+/*
+ * Now that the MTU is known, so is the PSN range of each logged READ. Requests that seemed to
+ * follow a READ may turn out to lie within its range, and so to reuse its PSNs.
+ */
 static void
 find_overlaps(struct uroce_analysis *analysis, struct uroce_flow *flow)
 {

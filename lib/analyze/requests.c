@@ -1,16 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Follows a requester's PSNs: its requests in one flow, and their responses in the partner. */
+/* Follows a requester's PSNs. Its requests are in one flow, and the responses in the partner. */
 #include <stdlib.h>
 
 #include "analyze/conformance.h"
 
 #define MAX_PENDING 256
-/* No stack's timer is shorter. Without the responses, only a long silence shows one. */
+/*
+ * The least delay that is taken for a timeout. No stack has a timer below the first figure. The
+ * second is for a flow whose responses were not captured, where only a long silence is proof.
+ */
 #define MIN_TIMEOUT_NS (10 * UROCE_US)
 #define UNPAIRED_TIMEOUT_NS UROCE_MS
 
-/* The PSNs of a READ; while the MTU is not known, the fewest that it can take. */
+/* How many PSNs a READ takes; while the MTU is unknown, the fewest that it can take. */
 static uint32_t
 read_psns(const struct uroce_flow *flow, uint32_t length)
 {
@@ -87,7 +90,7 @@ note_stuck(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 			flow->partner != NULL ? flow->partner->response_count : 0;
 		flow->stuck.is_read = pkt->info->op == UROCE_OP_READ;
 		flow->stuck.size = pkt->covered_len + UROCE_ICRC_LEN;
-		/* What must get through is the response, whose headers are about as long. */
+		/* For a READ it is the response that may be too large for the path. */
 		if (flow->stuck.is_read)
 			flow->stuck.size +=
 				UROCE_MIN(pkt->hdr.dma_len, uroce_known_mtu(flow) != 0
@@ -100,7 +103,9 @@ note_stuck(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 	flow->stuck.moved_on = false;
 }
 
-/* The sender has gone back to `psn`: on the peer's word, for a missing response, or by its timer.
+/*
+ * The sender has gone back to `psn`. Counts the cause, which is a request from the peer, a missing
+ * response, or a timeout.
  */
 static void
 explain_rewind(struct uroce_analysis *analysis, struct uroce_flow *flow, uint32_t psn,
@@ -118,7 +123,9 @@ explain_rewind(struct uroce_analysis *analysis, struct uroce_flow *flow, uint32_
 		   !uroce_sequence_request_resend(&partner->responses, psn, psn + 1) &&
 		   uroce_psn_before(uroce_psn_near(partner->responses.high, psn) + 1,
 				    partner->responses.high)) {
-		/* The response passed here, and so did later ones, which showed it to be missing.
+		/*
+		 * The response was captured, and so were later ones. It must have been lost after
+		 * the capture point.
 		 */
 		uroce_count(analysis, partner, UROCE_COUNT_LOST);
 	} else if (timed_out) {
@@ -147,7 +154,10 @@ note_new_request(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 		flow->ack_request.psn = psn;
 		flow->ack_request.frame = analysis->frames;
 	}
-	/* That responses passed here proves little; that the requester has moved far on does. */
+	/*
+	 * A captured response may still be lost further on. But if the requester goes on after this
+	 * many responses, it has received them, so packets of their size get through.
+	 */
 	if (flow->partner != NULL && flow->partner->response_count > MAX_PENDING) {
 		uint32_t *largest = &flow->partner->hosts->largest_delivered;
 
@@ -163,8 +173,7 @@ uroce_flow_restart(struct uroce_flow *flow)
 		flow->partner->responses.started = false;
 }
 
-/* A QP that had finished, and after a silence starts from the beginning, has been connected anew.
- */
+/* Detects a reconnection: all requests were acknowledged, and after a silence the PSNs restart. */
 static void
 notice_reconnection(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 		    uint32_t wire_psn)
@@ -179,7 +188,7 @@ notice_reconnection(const struct uroce_analysis *analysis, struct uroce_flow *fl
 	uroce_flow_restart(flow);
 }
 
-/* Returns the request's whole PSN, having noted any gap before it. */
+/* Returns the request's 32-bit PSN, and records any gap before it. */
 static uint32_t
 reach_request(struct uroce_analysis *analysis, struct uroce_flow *flow, uint32_t wire_psn)
 {
@@ -206,7 +215,10 @@ reach_request(struct uroce_analysis *analysis, struct uroce_flow *flow, uint32_t
 	return psn;
 }
 
-/* A READ that is resumed has a PSN from the middle of the one that it repeats. */
+/*
+ * Ends the open READ as soon as the MTU is known. A resumed READ has a PSN from the middle of the
+ * original's range, and would otherwise be taken for a new request.
+ */
 static void
 close_open_read(struct uroce_flow *flow)
 {
@@ -217,7 +229,7 @@ close_open_read(struct uroce_flow *flow)
 	}
 }
 
-/* Suspects that no response can decide must not outlast the PSNs that they are about. */
+/* Resolves the suspects before the PSNs move on, if no response can come to decide them. */
 static void
 resolve_stale_suspects(struct uroce_analysis *analysis, struct uroce_flow *flow, uint32_t wire_psn)
 {
@@ -230,8 +242,7 @@ resolve_stale_suspects(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		uroce_reuse_resolve(analysis, flow, NULL);
 }
 
-/* Returns whether the request differs from an earlier one with its PSN, and is no retransmission.
- */
+/* Returns true if the request differs from an earlier one at its PSN, so is no retransmission. */
 static bool
 check_request(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	      const struct uroce_dissection *dissection, uint32_t psn, bool in_a_run)
@@ -276,7 +287,7 @@ uroce_flow_request(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		pending.length = uroce_dissection_has_extensions(dissection) ? pkt->hdr.dma_len
 									     : UROCE_UNKNOWN_LENGTH;
 	psns = read_psns(flow, pending.length);
-	/* While a READ's span is open, any step forward continues a run. */
+	/* While the MTU is unknown, so is a READ's range, and any step forward continues a run. */
 	in_a_run = requests->resending &&
 		   (psn == requests->next ||
 		    (uroce_known_mtu(flow) == 0 && uroce_psn_before(requests->next, psn)));
@@ -321,7 +332,10 @@ acknowledge(struct uroce_analysis *analysis, struct uroce_flow *flow, uint32_t p
 	uroce_sequence_confirm(analysis, flow, &flow->requests, psn);
 	if (!uroce_psn_before(flow->acked_psn, psn))
 		return;
-	/* A sender that resent one packet goes back N, if that is all that the peer then has. */
+	/*
+	 * The sender resent one packet, and this ACK covers no more than that. So the peer has
+	 * dropped what followed, and the ACK amounts to a request to go back N.
+	 */
 	if (flow->requests.resending && psn == flow->acked_psn + 1 && psn == flow->requests.next &&
 	    uroce_psn_before(psn, flow->recovered_psn))
 		flow->resend_requested = true;
@@ -339,7 +353,7 @@ acknowledge(struct uroce_analysis *analysis, struct uroce_flow *flow, uint32_t p
 	}
 }
 
-/* Responses come in order, so any that `requester` is still owed before `psn` are missing. */
+/* Responses come in order, so those still pending before `psn` are missing, and become holes. */
 static void
 skip_pending(struct uroce_analysis *analysis, struct uroce_flow *flow, uint32_t psn)
 {
@@ -383,8 +397,10 @@ take_response(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	if (requester != NULL && requester->conformance != NULL &&
 	    requester->conformance->explains_replays && uroce_psn_before(psn, responses->high))
 		return;
-	/* Without its request, a response still shows that the one before it in its message is
-	 * missing. */
+	/*
+	 * Even if the request was not captured, a response that is not the first of its message
+	 * shows that the one before it is missing.
+	 */
 	if (uroce_psn_before(responses->high, psn) && !(pkt->info->flags & UROCE_F_FIRST))
 		uroce_sequence_skip(analysis, flow, responses,
 				    flow->in_response ? responses->high : psn - 1, psn);
@@ -413,14 +429,14 @@ take_nak(struct uroce_analysis *analysis, struct uroce_flow *requester, uint32_t
 	uroce_plot_point(analysis, requester, requests, is_rnr ? UROCE_POINT_RNR : UROCE_POINT_NAK,
 			 psn);
 	if (syndrome != UROCE_NAK_SEQUENCE) {
-		/* It has arrived, so its size is not what holds it up. */
+		/* The packet has reached the responder, so it is not too large for the path. */
 		requester->stuck.tries = 0;
 		requester->in_rnr |= is_rnr;
 		requester->recovered_psn = requests->high;
 	} else if (!uroce_sequence_request_resend(requests, psn, psn + 1) && !requester->in_rnr &&
 		   uroce_psn_before(psn, requests->high) &&
 		   !(requester->has_nak_psn && requester->nak_psn == psn)) {
-		/* It passed here, and was lost further on. */
+		/* The packet was captured, so it was lost after the capture point. */
 		uroce_count(analysis, requester, UROCE_COUNT_LOST);
 	}
 	requester->resend_requested = requester->has_nak_psn = true;
@@ -447,7 +463,7 @@ count_syndrome(struct uroce_analysis *analysis, struct uroce_flow *flow, uint8_t
 	return true;
 }
 
-/* Returns whether the response is believed. It may show that `requester` has started anew. */
+/* Returns whether the response is trusted. Its MSN may also show that `requester` reconnected. */
 static bool
 check_response(struct uroce_analysis *analysis, struct uroce_flow *requester,
 	       const struct uroce_dissection *dissection)
@@ -460,7 +476,7 @@ check_response(struct uroce_analysis *analysis, struct uroce_flow *requester,
 		uroce_reuse_resolve(analysis, requester, &pkt->hdr);
 	if (!requester->requests.started || requester->conformance->suspects.count != 0)
 		return true;
-	/* Those that came before the flows were paired have not been looked at. */
+	/* Responses that came before the flows were paired have not been checked. */
 	if (!requester->conformance->has_response && requester->partner->response_count > 1)
 		requester->conformance->has_earlier_responses = true;
 	uroce_request_log_learn_mtu(analysis, requester, pkt);

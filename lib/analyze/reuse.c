@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A different request at a PSN that has been used is the requester's error, unless its QP has been
- * reset and connected again. The responder shows which: a new connection counts its MSN from 0.
+ * Finds reused PSNs. A different request at a used PSN is the requester's error, unless its QP has
+ * been reset and connected again. The responder shows which it is, because a new connection counts
+ * its MSN from 0.
  */
 #include "analyze/conformance.h"
 
 /* No program resets and connects a QP in less time. */
 #define MIN_RECONNECTION_NS UROCE_MS
-/* A requester that has tried this often in vain may have run out of retries. */
+/* After this many unanswered retries, a requester may have given up and reconnected. */
 #define FAILING_TRIES 2
 
 static void
@@ -37,9 +38,9 @@ clear_suspects(struct uroce_conformance *conformance)
 }
 
 /*
- * A program that has had its peer's reply often fills its buffer anew, before the completion. If
- * the ACK was lost, the retransmission then has the payload of a later request, which a gap may
- * hide.
+ * A program that has received its peer's reply often refills its send buffer without waiting for
+ * the completion. If the ACK was lost, the retransmission then carries the payload of a later
+ * request. That later request may be missing from the capture.
  */
 static bool
 may_be_from_reused_buffer(const struct uroce_conformance *conformance,
@@ -87,7 +88,7 @@ uroce_reuse_on_request(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	     (may_be_buffer && (flow->counters[UROCE_COUNT_GAP] != 0 ||
 				uroce_request_log_has_payload(conformance, &request)))))
 		match = UROCE_SAME_REQUEST;
-	/* The later packets of a different message can be just like those of the first. */
+	/* A packet that follows a suspect is one too, since two messages can have equal packets. */
 	conformance->explains_replays =
 		match > UROCE_SAME_REQUEST || (match == UROCE_SAME_REQUEST && !is_first &&
 					       psn == conformance->rewind.last_psn + 1);
@@ -116,13 +117,13 @@ is_reconnection(const struct uroce_flow *flow, const struct uroce_headers *respo
 		return false;
 	if (response != NULL && conformance->has_msn && response->msn < conformance->msn)
 		return true;
-	/* The MSN has not told. A program mostly starts each connection at the same PSN. */
+	/* The MSN is inconclusive. Most programs start each connection at the same PSN. */
 	if (!is_from_start || conformance->rewind.silence_ns < MIN_RECONNECTION_NS)
 		return false;
 	if (conformance->rewind.silence_ns >= UROCE_RECONNECTION_NS ||
 	    flow->stuck.tries >= FAILING_TRIES)
 		return true;
-	/* One message that comes twice is more likely an error than the whole of a connection. */
+	/* If only one message is repeated, an error is more likely than a reconnection. */
 	return response == NULL && conformance->rewind.last_psn != conformance->rewind.first_psn &&
 	       uroce_request_log_messages(conformance, conformance->lowest_psn,
 					  flow->requests.high) > 1;
@@ -140,7 +141,7 @@ uroce_reuse_resolve(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		flow->bytes += conformance->suspect_bytes;
 		uroce_flow_restart(flow);
 	} else if (response != NULL && conformance->may_be_buffer) {
-		/* Only the next new request can tell. */
+		/* The payload of the next new request will show whether the buffer was refilled. */
 		return;
 	} else {
 		uroce_count_evidence(analysis, flow, UROCE_COUNT_REUSED, &conformance->suspects);

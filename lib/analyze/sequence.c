@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The holes in a run of PSNs, and what became of each. One that is asked for again was lost. One
- * that the receiver confirms, or never asks for, was missed only by the capture. One that fills by
- * itself was reordered.
+ * Tracks the holes in a sequence of PSNs, and classifies each by what happens next.
+ *
+ *   lost        the receiver asks for it again
+ *   missed      the receiver acknowledges it, or never asks: only the capture lacks it
+ *   reordered   it fills soon, without having been asked for
+ *   undecided   the capture ends too soon to tell, or the service is UC
  */
 #include <stdlib.h>
 
@@ -42,7 +45,10 @@ remove_holes(struct uroce_sequence *sequence, unsigned int at, unsigned int coun
 			(sequence->hole_count - at) * sizeof(*sequence->holes));
 }
 
-/* For a hole that no packet has filled. `in_doubt` if its fate may still have been on its way. */
+/*
+ * Counts a hole that was never filled. `in_doubt` says that a NAK or a resend might still have
+ * come.
+ */
 static void
 count_unfilled(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	       const struct uroce_hole *hole, bool in_doubt)
@@ -63,7 +69,7 @@ uroce_sequence_end(struct uroce_analysis *analysis, struct uroce_flow *flow,
 
 	for (unsigned int i = 0; i < sequence->hole_count; i++) {
 		const struct uroce_hole *hole = &sequence->holes[i];
-		/* A request would have been confirmed, had it arrived; a response never is. */
+		/* A request that arrived would have been acknowledged. A response never is. */
 		bool is_request = sequence == &flow->requests;
 		bool is_recent = uroce_elapsed_ns(analysis, hole->time_ns) < UROCE_MAX_REORDER_NS;
 
@@ -83,7 +89,7 @@ uroce_sequence_locate(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	if (sequence->started && abs((int32_t)(psn - sequence->high)) <= UROCE_MAX_PSN_JUMP)
 		return psn;
 	uroce_sequence_end(analysis, flow, sequence);
-	/* A plot goes on from where it was. */
+	/* Shift `first` too, so that a plot continues from where it was. */
 	sequence->first = wire_psn - (sequence->high - sequence->first);
 	sequence->high = sequence->next = wire_psn;
 	sequence->started = true;
@@ -97,7 +103,7 @@ insert_hole(struct uroce_analysis *analysis, struct uroce_flow *flow,
 {
 	if (!uroce_array_reserve(analysis, &sequence->holes, sizeof(*hole), sequence->hole_count,
 				 &sequence->hole_capacity, MAX_HOLES)) {
-		/* The oldest has had the longest to be asked for. */
+		/* Drop the oldest hole, which has had the longest time to be asked for. */
 		count_unfilled(analysis, flow, at != 0 ? sequence->holes : hole, at == 0);
 		if (at-- == 0)
 			return;
@@ -112,7 +118,7 @@ void
 uroce_sequence_skip(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		    struct uroce_sequence *sequence, uint32_t from, uint32_t to)
 {
-	/* One gap can take in the responses to several requests. */
+	/* One gap can span the responses to several requests, and counts once. */
 	if (sequence->hole_count != 0) {
 		struct uroce_hole *last = &sequence->holes[sequence->hole_count - 1];
 
@@ -145,7 +151,7 @@ find(const struct uroce_sequence *sequence, uint32_t psn)
 	return low;
 }
 
-/* Takes the packet's PSNs out of their hole, which `*was` describes. False if there is none. */
+/* Removes the packet's PSNs from their hole, and copies that to `*was`. False if there is none. */
 static bool
 fill(struct uroce_analysis *analysis, struct uroce_flow *flow, struct uroce_sequence *sequence,
      uint32_t psn, uint32_t psns, struct uroce_hole *was)
@@ -166,7 +172,10 @@ fill(struct uroce_analysis *analysis, struct uroce_flow *flow, struct uroce_sequ
 	return true;
 }
 
-/* Amid heavy loss, the odd packet that seems late is a resend by a timer, or on a guess. */
+/*
+ * In a flow with heavy loss, the few packets that seem reordered are really retransmissions by a
+ * timer or a tail-loss probe. Recounts them so, unless IP IDs prove that the flow is reordered.
+ */
 void
 uroce_flow_reclassify_reordered(struct uroce_analysis *analysis, struct uroce_flow *flow)
 {
@@ -182,7 +191,7 @@ uroce_flow_reclassify_reordered(struct uroce_analysis *analysis, struct uroce_fl
 	}
 }
 
-/* A packet that has been seen before may show that the one which filled a hole was misjudged. */
+/* A duplicate may show that the latest packet to fill a hole was misjudged. Recounts it if so. */
 static void
 reconsider(struct uroce_analysis *analysis, struct uroce_flow *flow,
 	   struct uroce_sequence *sequence, uint32_t psn)
@@ -199,7 +208,9 @@ reconsider(struct uroce_analysis *analysis, struct uroce_flow *flow,
 		uroce_count(analysis, flow, UROCE_COUNT_RETRANSMIT);
 		sequence->resending = true;
 	} else if (counted_as == UROCE_COUNT_LOST && psn == sequence->filled.psn) {
-		/* This is the answer to the NAK, so that one was the original. */
+		/*
+		 * This is the retransmission, so the packet that filled the hole was the original.
+		 */
 		uroce_uncount(analysis, flow, UROCE_COUNT_LOST);
 		uroce_uncount(analysis, flow, UROCE_COUNT_RETRANSMIT);
 		uroce_count(analysis, flow, UROCE_COUNT_REORDERED);
@@ -224,8 +235,7 @@ take_old(struct uroce_analysis *analysis, struct uroce_flow *flow, struct uroce_
 		return UROCE_ARRIVED_DUPLICATE;
 	}
 	is_recent = uroce_elapsed_ns(analysis, hole.time_ns) < UROCE_MAX_REORDER_NS;
-	/* A NAK asks for all that follows too, and the start of what is resent can be lost again.
-	 */
+	/* A NAK asks for every later PSN too, and the first packets resent can be lost again. */
 	hole.resend_requested |= sequence == &flow->requests && flow->has_nak_psn &&
 				 uroce_psn_before(flow->nak_psn, psn);
 	is_late = flow->service == UROCE_UC ||
@@ -271,7 +281,7 @@ uroce_sequence_request_resend(struct uroce_sequence *sequence, uint32_t from, ui
 
 	for (; at < sequence->hole_count && uroce_psn_before(sequence->holes[at].psn, to); at++)
 		sequence->holes[at].resend_requested = true;
-	/* It is wanted again, so its next coming proves nothing about its last. */
+	/* The packet is asked for again, so its next copy says nothing about the last one. */
 	if (sequence->filled.psn == from)
 		sequence->filled.counted_as = UROCE_COUNT_KINDS;
 	return at != first;

@@ -1,18 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * ACKs, NAKs and responses for what was never sent. One that is ahead of all requests may answer
- * some that the capture missed, and one that is behind them, some from before its start. Only
- * a response with a good ICRC is blamed, since one damaged bit of a PSN would look just the same.
+ * Finds ACKs, NAKs and responses for requests that were never sent. A response that is ahead of all
+ * requests may belong to some that the capture missed. One that is behind them may belong to a
+ * request from before the capture began. Only a response with a good ICRC is reported, because one
+ * corrupt bit in a PSN would look the same.
  */
 #include "analyze/conformance.h"
 
-/* A response this near to the requests is too easily the capture's fault to be blamed by itself. */
+/* Within this distance of the requests, a response is not reported without other evidence. */
 #define NEAR_PSNS 8
-/* A capture that has missed some packets is not taken to have missed this many at once. */
+/* Even a capture that misses packets is assumed never to miss this many in a row. */
 #define FAR_PSNS 1024
-/* The responses to requests from before the capture have all come after a silence of this length.
- */
+/* After this much silence, no more responses to requests from before the capture are expected. */
 #define DRAINED_NS (10 * UROCE_MS)
 
 static bool
@@ -84,8 +84,9 @@ is_ahead_unexplained(const struct uroce_conformance *conformance)
 }
 
 /*
- * A capture that begins amid retransmissions has not seen the originals, which may reach a window
- * further. An MSN that counts no more messages than the capture shows rules that out.
+ * If the capture begins during a retransmission, it lacks the original requests, whose PSNs may
+ * reach a send window further. That is ruled out if the MSN counts no more messages than were
+ * captured.
  */
 static bool
 may_have_begun_in_recovery(const struct uroce_conformance *conformance,
@@ -133,12 +134,12 @@ take_ahead(const struct uroce_analysis *analysis, struct uroce_conformance *conf
 	return !is_ahead_unexplained(conformance);
 }
 
-/* Whether a response that is behind cannot be a late one, to a request from before the capture. */
+/* Whether a response with an old PSN is too late to belong to a request from before the capture. */
 static bool
 is_too_late(const struct uroce_analysis *analysis, const struct uroce_conformance *conformance,
 	    const struct uroce_packet *pkt, uint32_t psn)
 {
-	/* One that is merely late has the MSN of its own time. */
+	/* A response that is merely delayed has an old MSN too. */
 	bool is_current = conformance->has_msn && msn_advance(conformance, pkt) >= 0;
 
 	if (uroce_elapsed_ns(analysis, conformance->behind_ns) >= DRAINED_NS)
@@ -189,7 +190,10 @@ take_within(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 		uroce_evidence_add(&conformance->unexpected, 1, analysis->frames);
 		return false;
 	}
-	/* A responder that had really got so far would not acknowledge less, or the same anew. */
+	/*
+	 * If the responder had really got so far, it would not now acknowledge less, or the same
+	 * again.
+	 */
 	if (conformance->ahead.frame != 0 && !conformance->ahead.is_followed &&
 	    pkt->info->op == UROCE_OP_ACK &&
 	    (uroce_psn_before(psn + conformance->ahead.is_nak, conformance->ahead.psn) ||
@@ -219,7 +223,7 @@ uroce_unexpected_on_response(struct uroce_analysis *analysis, struct uroce_flow 
 		return take_ahead(analysis, flow->conformance, dissection, psn, end);
 	if (!uroce_psn_before(psn, flow->conformance->lowest_psn))
 		return take_within(analysis, flow, dissection, psn);
-	/* A responder that has had nothing yet may acknowledge the PSN before the first. */
+	/* A responder that has received nothing yet may acknowledge the PSN before the first. */
 	if (psn + 1 == flow->conformance->lowest_psn && pkt->info->op == UROCE_OP_ACK &&
 	    !is_nak(pkt))
 		return true;
@@ -235,7 +239,7 @@ uroce_unexpected_on_request(const struct uroce_analysis *analysis, struct uroce_
 	if (conformance->ahead.frame == 0)
 		return;
 	conformance->ahead.has_request = true;
-	/* What a NAK asks for may have been sent once already, unseen. */
+	/* The PSN that a NAK asks for may have been sent already, and missed by the capture. */
 	if (uroce_psn_before(conformance->ahead.psn, psn + conformance->ahead.is_nak)) {
 		conformance->ahead.frame = 0;
 		return;
@@ -252,7 +256,10 @@ void
 uroce_unexpected_finish(struct uroce_analysis *analysis, struct uroce_flow *flow)
 {
 	struct uroce_conformance *conformance = flow->conformance;
-	/* Had the requester sent the earlier PSN, it would have gone back to that, or past it. */
+	/*
+	 * Had the requester really sent that earlier PSN, it would have resent it, or have moved
+	 * on.
+	 */
 	bool is_ignored = conformance->behind.frame != 0 && !conformance->has_response &&
 			  flow->stuck.tries != 0 && flow->stuck.psn == conformance->lowest_psn &&
 			  flow->counters[UROCE_COUNT_TIMEOUT] != 0 &&

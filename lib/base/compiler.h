@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Small helpers for the libraries that cannot use DPDK's. */
+/* Compiler attributes and small helpers, for the libraries that cannot use DPDK's. */
 
 #ifndef UROCE_BASE_COMPILER_H
 #define UROCE_BASE_COMPILER_H

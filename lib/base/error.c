@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Only public functions belong here, so that the engine's library takes them from liburoce. */
+/*
+ * Only public functions belong in this file. liburoce-engine then links no copy of it, and shares
+ * liburoce's one reason for each thread.
+ */
 #include "base/error.h"
 
 #include <errno.h>

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A failed call returns a positive errno, as verbs do, and leaves a reason for its thread.
- * Bad packets are not errors: they are counted.
+ * How calls fail. A failed call returns a positive errno, as verbs do. It also stores a reason, one
+ * line of text that the same thread can read with uroce_last_error(). A bad packet is not an error
+ * of any call, and is only counted.
  */
 
 #ifndef UROCE_BASE_ERROR_H
@@ -13,19 +14,22 @@
 
 #define UROCE_REASON_SIZE 384
 
-/* Sets errno and the reason. `error` is evaluated twice, and errno itself may be passed. */
+/*
+ * Sets errno and the reason, and evaluates to `error` or to NULL. `error` may be errno itself.
+ * uroce_fail() evaluates it twice.
+ */
 #define uroce_fail(error, ...) (uroce_set_error(error, __VA_ARGS__), (error))
 #define uroce_fail_null(error, ...) (uroce_set_error(error, __VA_ARGS__), NULL)
 
-/* A failure put by, while calls are made that may fail in their turn. */
+/* A saved failure. It survives later calls, such as those that clean up, which may fail too. */
 struct uroce_failure {
 	int error;
 	char reason[UROCE_REASON_SIZE];
 };
 
-/* Unless `error` is 0, takes this thread's latest reason. */
+/* Saves `error` and, unless that is 0, this thread's latest reason. */
 void uroce_failure_keep(struct uroce_failure *failure, int error);
-/* Makes it the latest again, unless it is none. Returns its errno. */
+/* Restores the saved errno and reason, if there was a failure. Returns the errno, or 0. */
 int uroce_failure_raise(const struct uroce_failure *failure);
 
 #endif

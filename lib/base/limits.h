@@ -13,7 +13,7 @@
 #define UROCE_MAX_CQE (1 << 22)
 #define UROCE_MAX_RD_ATOMIC 128
 #define UROCE_RNIC_RD_ATOMIC 16		  /* what a ConnectX accepts */
-#define UROCE_MAX_UNREAD_EVENTS (1 << 22) /* in one queue, beyond its ring */
+#define UROCE_MAX_UNREAD_EVENTS (1 << 22) /* in one event queue, beyond those in its ring */
 #define UROCE_MAX_GIDS 16
 #define UROCE_MAX_LANES 16
 #define UROCE_MAX_GROUPS 1024
@@ -21,8 +21,9 @@
 
 /* For each context. */
 #define UROCE_MAX_QP (1 << 17)
-#define UROCE_MAX_KEYS (1 << 20)    /* regions and windows together */
-#define UROCE_MAX_OBJECTS (1 << 18) /* of each other kind */
+/* MRs and memory windows together. */
+#define UROCE_MAX_KEYS (1 << 20)
+#define UROCE_MAX_OBJECTS (1 << 18) /* of each other kind of object */
 
 /* For each lcore. */
 #define UROCE_MAX_LANE_QP (1 << 18)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The verbs enumerations in words, for messages. Each accepts any value. */
+/* The values of verbs enumerations in words, for messages. A value out of range is "unknown". */
 
 #ifndef UROCE_BASE_NAMES_H
 #define UROCE_BASE_NAMES_H

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
+/* These are private, and so cannot be in error.c: see there. */
 #include <stdio.h>
 
 #include "base/error.h"

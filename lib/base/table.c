@@ -9,7 +9,7 @@
 
 #define FIRST_SIZE 16
 
-/* Numbers that differ in their low n bits differ in their low n + 1, so nothing collides. */
+/* Doubles the table. IDs that had different slots still do, since the mask only gains a bit. */
 static int
 grow(struct uroce_table *table)
 {

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Objects by number. The table chooses numbers whose slots are free, so a lookup is one load and
- * one comparison, however sparse or random the numbers are. A zeroed table is empty.
+ * A table of objects by ID, such as QPs by QP number. An object's slot is the low bits of its ID.
+ * The table hands out only IDs whose slots are free, so there are no collisions: a lookup is one
+ * load and one comparison, however sparse the IDs are. A zeroed table is empty.
  */
 
 #ifndef UROCE_BASE_TABLE_H
@@ -12,10 +13,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The first member of whatever a table holds. */
+/* The first member of each object in a table. */
 struct uroce_object {
-	uint32_t id;	/* never 0 */
-	uint32_t users; /* objects that refer to this one, which cannot go before they do */
+	uint32_t id; /* never 0 */
+	/* How many objects refer to this one; it cannot be destroyed before them. */
+	uint32_t users;
 };
 
 struct uroce_table {
@@ -37,13 +39,15 @@ uroce_table_find(const struct uroce_table *table, uint32_t id)
 }
 
 /*
- * Gives `object` the first free number after `after`, wrapping within `id_mask`. The numbers 0, 1
- * and `id_mask` are never given. Returns 0 or ENOMEM.
+ * Adds `object`, under the first free ID after `after`, wrapping within `id_mask`. The IDs 0, 1 and
+ * `id_mask` are never used. Returns 0 or ENOMEM.
  */
 int uroce_table_add_after(struct uroce_table *table, struct uroce_object *object, uint32_t after,
 			  uint32_t id_mask);
 
-/* Numbers count up, so that one is reused as late as possible. */
+/*
+ * Adds `object` under the next free ID. IDs count up, so that each is reused as late as possible.
+ */
 static inline int
 uroce_table_add(struct uroce_table *table, struct uroce_object *object)
 {
@@ -55,7 +59,7 @@ void uroce_table_remove(struct uroce_table *table, const struct uroce_object *ob
 /* Frees the table, not the objects. */
 void uroce_table_free(struct uroce_table *table);
 
-/* The first object at or after `*slot`, which moves past it; NULL at the end. */
+/* Returns the first object at or after `*slot`, and moves `*slot` past it. NULL at the end. */
 void *uroce_table_next(const struct uroce_table *table, uint32_t *slot);
 
 /* The body may remove objects, but not add any. */

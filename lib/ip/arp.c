@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* RFC 826, with the probes and announcements of RFC 5227. */
+/* ARP (RFC 826), with the probes and announcements of address conflict detection (RFC 5227). */
 #include "ip/ip_pvt.h"
 
 enum {
@@ -17,7 +17,9 @@ enum {
 	ARP_LEN = 28,
 };
 
-/* Ethernet and IPv4, and the lengths of their addresses. */
+/*
+ * The start of every message: the hardware and protocol types, and the lengths of their addresses.
+ */
 static const uint8_t fixed_header[OPERATION] = {0, 1, 8, 0, UROCE_MAC_LEN, 4};
 
 static void

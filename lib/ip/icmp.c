@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Echoes on IPv4 and IPv6, and neighbour discovery (RFC 4861). */
+/* ICMP echo on IPv4 and IPv6, and IPv6 neighbour discovery (RFC 4861). */
 #include "ip/ip_pvt.h"
 
 #define NEXT_ICMP 1
 #define NEXT_ICMP6 58
 #define DEFAULT_HOP_LIMIT 64
-#define ND_HOP_LIMIT 255 /* shows that no router has passed the message on */
+#define ND_HOP_LIMIT 255 /* proves that no router has forwarded the message */
 #define ND_SOLICITED 0x40
 #define ND_OVERRIDE 0x20
 
@@ -36,7 +36,7 @@ enum {
 
 static const union ibv_gid all_nodes = {.raw = {0xff, 0x02, [15] = 1}};
 
-/* 0 over bytes whose checksum is right. */
+/* The Internet checksum. It is 0 over bytes that include a correct one. */
 static uint16_t
 checksum(uint32_t sum, const uint8_t *bytes, uint32_t len)
 {
@@ -46,7 +46,7 @@ checksum(uint32_t sum, const uint8_t *bytes, uint32_t len)
 	return ~(sum + (sum >> 16));
 }
 
-/* The pseudo-header's addresses lie just before the message. */
+/* ICMPv6's checksum. The addresses of its pseudo-header lie just before the message. */
 static uint16_t
 checksum6(const uint8_t *packet, uint32_t len)
 {
@@ -86,7 +86,7 @@ uroce_icmp_input(struct uroce_ip *ip, const struct uroce_ip_frame *in)
 	return true;
 }
 
-/* `packet` has a message of `len` bytes, and room for the header before it. */
+/* Sends the `len` bytes of ICMPv6 that follow the room for an IPv6 header in `packet`. */
 static void
 send6(struct uroce_ip *ip, const struct uroce_address *from, const union ibv_gid *to,
       const uint8_t *to_mac, uint8_t *packet, uint32_t len)
@@ -107,7 +107,10 @@ send6(struct uroce_ip *ip, const struct uroce_address *from, const union ibv_gid
 		      packet, UROCE_IPV6_LEN + len);
 }
 
-/* An advertisement if it has `flags`. With no `to_mac`, `to` is a group. */
+/*
+ * Sends an advertisement if `flags` is not 0, else a solicitation. If `to_mac` is NULL, `to` is a
+ * multicast group.
+ */
 static void
 send_discovery(struct uroce_ip *ip, const struct uroce_address *from, const union ibv_gid *to,
 	       const uint8_t *to_mac, const union ibv_gid *target, uint8_t flags)
@@ -140,7 +143,7 @@ uroce_icmp6_query(struct uroce_ip *ip, const struct uroce_address *own, const un
 			       NULL, target, 0);
 }
 
-/* The MAC address in that option, or else the frame's. */
+/* The MAC address in the `wanted` option, or else the frame's source address. */
 static const uint8_t *
 mac_in(const struct uroce_ip_frame *in, uint32_t len, uint8_t wanted)
 {

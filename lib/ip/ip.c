@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Frames in and out, and the table of neighbours. */
+/* Ethernet input and output, and the neighbour cache. */
 #include <errno.h>
 
 #include "base/error.h"
@@ -70,7 +70,10 @@ uroce_ip_input(struct uroce_ip *ip, const uint8_t *frame, uint32_t len)
 	return type == UROCE_ETHERTYPE_IPV6 && uroce_icmp6_input(ip, &in);
 }
 
-/* With `add`, a missing entry takes the place of the one in its set that was used longest ago. */
+/*
+ * Looks up a neighbour. With `add`, a missing one replaces the least recently used entry of its
+ * set.
+ */
 static struct uroce_neighbour *
 find_neighbour(struct uroce_ip *ip, const union ibv_gid *gid, uint16_t vlan, bool add)
 {
@@ -140,7 +143,7 @@ uroce_ip_resolve(struct uroce_ip *ip, const struct uroce_address *source, const 
 			source->prefix);
 	neighbour = find_neighbour(ip, hop, source->vlan, true);
 	neighbour->used_ns = ip->now_ns;
-	/* As on Linux, an old answer serves while it is being checked. */
+	/* As on Linux, a stale entry stays in use while it is being confirmed. */
 	if ((neighbour->confirmed_ns == 0 || ip->now_ns - neighbour->confirmed_ns > REACHABLE_NS) &&
 	    (neighbour->solicited_ns == 0 ||
 	     ip->now_ns - neighbour->solicited_ns >= SOLICIT_INTERVAL_NS)) {

@@ -10,7 +10,7 @@
 
 #define UROCE_ETHERTYPE_ARP 0x0806
 
-/* A frame that has come, past its Ethernet header and tag. */
+/* A received frame. `data` starts after its Ethernet header and VLAN tag. */
 struct uroce_ip_frame {
 	const uint8_t *sender_mac;
 	const uint8_t *data;
@@ -20,20 +20,26 @@ struct uroce_ip_frame {
 
 enum uroce_ip_query {
 	UROCE_QUERY_RESOLVE,
-	UROCE_QUERY_PROBE, /* for our own address, from none */
+	UROCE_QUERY_PROBE, /* for a local address, from the unspecified one */
 	UROCE_QUERY_ANNOUNCE,
 };
 
-/* Our address on that VLAN, or NULL. */
+/* Returns the local address with that GID and VLAN, or NULL. */
 const struct uroce_address *uroce_ip_find_own(const struct uroce_ip *ip, const union ibv_gid *gid,
 					      uint16_t vlan);
-/* Notes a rival, if `gid` is ours. Returns whether it is. */
+/*
+ * Returns whether `gid` is a local address. If so, and another host sent `in`, notes the conflict.
+ */
 bool uroce_ip_check_conflict(struct uroce_ip *ip, const union ibv_gid *gid,
 			     const struct uroce_ip_frame *in);
 /* Sends `len` bytes, of at most a link's MTU, behind an Ethernet header. */
 void uroce_ip_send(struct uroce_ip *ip, const uint8_t *to_mac, uint16_t vlan, uint16_t type,
 		   const uint8_t *data, uint32_t len);
-/* A stranger gets an entry only if it `create`, so that chatter cannot push out those in use. */
+/*
+ * Updates a neighbour's entry. A new entry is made only with `create`, which is set when the
+ * neighbour asks for a local address. Broadcasts among other hosts thus cannot evict entries in
+ * use.
+ */
 void uroce_ip_learn(struct uroce_ip *ip, const union ibv_gid *gid, uint16_t vlan,
 		    const uint8_t *mac, bool create);
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What is to happen, soonest first. */
+/* The queue of future events: a binary heap, with the earliest at its root. */
 #include <stdlib.h>
 
 #include "sim/network.h"

@@ -11,10 +11,14 @@
 #define MESSAGE (64 * 1024)
 #define DEPTH 64
 #define READ_DEPTH 16
-/* Programs post, and the queue is looked at, this often. It is a multiple of no timer's period. */
+/*
+ * The interval at which the programs post, and the switch's queue is sampled. It is a multiple of
+ * no timer's period, so that the samples do not fall in step with a timer.
+ */
 #define SLICE_NS 37000
-#define RX_RING_SIZE 256  /* a quarter of what a sender may have in flight */
-#define BURST_BYTES 16384 /* what a host's NIC takes at once, and so sends after a pause */
+#define RX_RING_SIZE 256 /* a quarter of what a sender may have in flight */
+/* What a NIC takes at once, and so may still send after a pause. */
+#define BURST_BYTES 16384
 #define TIMEOUT_67_MS 14
 #define ACCESS_FLAGS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 
@@ -27,7 +31,7 @@ struct side {
 
 struct flow {
 	struct side sender;
-	struct ibv_qp *qp; /* that posts */
+	struct ibv_qp *qp; /* the end that posts requests */
 	struct ibv_cq *cq;
 	uint32_t outstanding;
 	uint64_t done, counted;
@@ -40,7 +44,8 @@ struct run {
 	struct uroce_sim *sim;
 	struct side receiver;
 	struct flow *flows;
-	uint8_t *memory; /* what all send, and then a place for each at the receiver */
+	/* The message that all send, and then a receive buffer for each sender. */
+	uint8_t *memory;
 	double *depths;
 };
 
@@ -70,8 +75,10 @@ open_side(struct run *run, struct side *side, uint32_t number, uint64_t delay_ns
 	    (side->context = uroce_sim_open(side->host, 0, NULL)) == NULL ||
 	    (side->pd = uroce_alloc_pd(side->context)) == NULL)
 		return errno;
-	/* Chosen addresses keep this process's own out of the packets, so that a seed replays a
-	 * run. */
+	/*
+	 * A fixed IOVA keeps this process's addresses out of the packets, so that a seed gives the
+	 * same frames on every run.
+	 */
 	side->mr = uroce_reg_mr_iova(side->pd, run->memory,
 				     (number == 0 ? plan->senders + 1 : 1) * (size_t)MESSAGE, 0,
 				     ACCESS_FLAGS);
@@ -133,7 +140,10 @@ set_up(struct run *run)
 	int error = open_side(run, &run->receiver, 0, receiver_ns);
 
 	*conf = plan->switch_conf;
-	/* What is on the link when a pause leaves, what follows until it arrives, and a burst. */
+	/*
+	 * PFC's headroom must hold what is in flight when a pause is sent, what is sent until the
+	 * pause arrives, and one more burst.
+	 */
 	conf->headroom = (uint64_t)(plan->gbps / 8 * (double)plan->max_rtt_ns) + BURST_BYTES +
 			 3 * UROCE_MAX_FRAME;
 	for (uint32_t at = 0; at < MESSAGE; at++)
@@ -149,7 +159,10 @@ set_up(struct run *run)
 	return error;
 }
 
-/* Returns the messages that have completed. */
+/*
+ * Takes the flow's completions and, if it is `active`, refills its send queue. Returns how many
+ * messages succeeded.
+ */
 static uint32_t
 poll_and_post(const struct run *run, struct flow *flow, bool active)
 {

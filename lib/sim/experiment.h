@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Senders that stream to one receiver, through the simulated switch, on the real transport. */
+/* The experiments of 'uroce sim': senders stream to one receiver through the simulated switch. */
 
 #ifndef UROCE_SIM_EXPERIMENT_H
 #define UROCE_SIM_EXPERIMENT_H
@@ -16,18 +16,22 @@ struct uroce_experiment {
 	uint32_t mtu;
 	uint64_t duration_ns;
 	uint64_t min_rtt_ns, max_rtt_ns; /* the senders' round trips are spread between these */
-	bool reads;	/* the receiver READs from the senders, instead of being written to */
-	bool staggered; /* they start one after another in the first half, and stop so in the second
-			 */
-	double loss;	/* each way */
+	bool reads; /* the receiver READs from the senders, instead of being written to */
+	/*
+	 * The senders start one after another in the first half of the run, and stop one after
+	 * another in the second.
+	 */
+	bool staggered;
+	double loss; /* the probability of loss, each way */
 	uint8_t dscp;
-	double receiver_gbps; /* of payload that it can take; 0 for any amount */
+	/* The payload rate that the receiver can take; 0 for no limit. */
+	double receiver_gbps;
 	const char *tuning;
-	const char *sender_tuning;	      /* in addition */
-	struct uroce_switch_conf switch_conf; /* its headroom is worked out */
+	const char *sender_tuning;	      /* further settings, for the senders only */
+	struct uroce_switch_conf switch_conf; /* the experiment sets its `headroom` */
 	uint64_t seed;
 	struct uroce_sim_capture capture;
-	bool captures_sender; /* the first one, instead of the receiver */
+	bool captures_sender; /* capture at the first sender, instead of the receiver */
 };
 
 /* Rates and the queue's percentile leave out the first half of the run, unless it is staggered. */
@@ -37,10 +41,13 @@ struct uroce_experiment_results {
 	double fairness; /* Jain's index */
 	double queue_p95_kb;
 	uint64_t drops, marks, pauses, cnps, retransmits, naks, timeouts, failed_qps;
-	uint64_t lost, lost_back; /* to `loss`: on the way to the receiver, and from it */
+	/* Frames lost to `loss`: towards the receiver, and from it. */
+	uint64_t lost, lost_back;
 	bool verified;
-	/* Over the whole run. `flow_gbps` has UROCE_SAMPLES for each sender in turn, and is the
-	 * caller's to free. */
+	/*
+	 * Time series over the whole run. `flow_gbps` holds UROCE_SAMPLES values for each sender in
+	 * turn, and the caller frees it.
+	 */
 	double queue_kb[UROCE_SAMPLES];
 	double *flow_gbps;
 };

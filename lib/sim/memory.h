@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A memory back end that puts every copy off as long as it may, and fails those that it is told to.
+/*
+ * A memory back end for tests. It defers every copy for as long as the interface allows, and fails
+ * those in a chosen range of addresses.
  */
 
 #ifndef UROCE_SIM_MEMORY_H

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Links, and their way through the switch. A MAC address ends in its host's number. */
+/* Carries frames over the links and through the switch. A MAC address ends in its host's number. */
 #include "sim/network.h"
 
 #include <stdlib.h>
@@ -28,11 +28,13 @@ uroce_sim_inject(struct uroce_sim_host *host, const struct uroce_frame *frame)
 			   copy_of(frame, host->index, 0));
 }
 
-/* Occupies a link from now or when it is free, and returns when it is free again. */
+/* Reserves a link for one frame, as soon as it is free. Returns when the frame has been sent. */
 static uint64_t
 occupy(const struct uroce_sim_host *host, double *free_ns, uint32_t len)
 {
-	/* The clock counts whole nanoseconds, and frames that follow each other keep the fractions.
+	/*
+	 * The clock counts whole nanoseconds. `free_ns` keeps the fraction, so that back-to-back
+	 * frames gather no rounding error.
 	 */
 	if ((uint64_t)*free_ns < host->sim->now_ns)
 		*free_ns = (double)host->sim->now_ns;
@@ -108,7 +110,10 @@ uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 	}
 }
 
-/* A host sends on one priority, so a pause of any stops it. */
+/*
+ * Tells a host when the switch pauses or resumes it. A host is modelled with one priority, so a
+ * pause of any priority stops it.
+ */
 static void
 signal_pause(struct uroce_sim_host *host)
 {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The simulator's inside: hosts, the frames between them, and what is to happen when. */
+/* The simulator's internals: hosts, the frames in flight between them, and the queue of events. */
 
 #ifndef UROCE_SIM_NETWORK_H
 #define UROCE_SIM_NETWORK_H
@@ -13,7 +13,9 @@ struct uroce_sim_frame {
 	uint8_t bytes[];
 };
 
-/* At one instant they happen in this order, so that frames which come together are one burst. */
+/*
+ * Events of the same instant run in this order, so that frames that arrive together form one burst.
+ */
 enum uroce_sim_event_type {
 	UROCE_SIM_SWITCHED, /* a frame for the host has reached the switch */
 	UROCE_SIM_DOWNLINK_FREE,
@@ -25,7 +27,7 @@ enum uroce_sim_event_type {
 
 struct uroce_sim_event {
 	uint64_t at_ns;
-	uint64_t order; /* its happening, and then a serial number */
+	uint64_t order; /* breaks ties: the event's type, and below that a serial number */
 	struct uroce_sim_host *host;
 	struct uroce_sim_frame *frame;
 };
@@ -38,9 +40,10 @@ struct uroce_sim_host {
 	uint32_t index;
 	struct uroce_device *device;
 	struct uroce_sim_host_conf conf;
-	uint32_t losses_left;  /* of a burst */
-	uint64_t next_pass_ns; /* no sooner */
-	uint64_t scheduled_ns; /* of the one UROCE_SIM_PASS that counts */
+	uint32_t losses_left;  /* in the current burst of losses */
+	uint64_t next_pass_ns; /* the earliest time for its next pass */
+	/* The time of its next pass. A UROCE_SIM_PASS event for any other time is stale. */
+	uint64_t scheduled_ns;
 	double uplink_free_ns, downlink_free_ns;
 	bool downlink_busy;
 	bool pause_sent, paused;
@@ -72,16 +75,16 @@ uroce_sim_host_at(const struct uroce_sim *sim, uint32_t index)
 
 void uroce_sim_schedule(struct uroce_sim_host *host, enum uroce_sim_event_type type, uint64_t at_ns,
 			struct uroce_sim_frame *frame);
-/* The soonest. There is one. */
+/* Removes and returns the earliest event. The queue must not be empty. */
 struct uroce_sim_event uroce_sim_pop_event(struct uroce_sim *sim);
 
-/* Takes a frame over its sender's link, towards the switch. */
+/* Sends a frame over its sender's link, towards the switch. */
 void uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame);
 
-/* Any but a pass. Returns whether the host may now have something to do. */
+/* Handles any event but a pass. Returns whether the host may now have work to do. */
 bool uroce_network_handle(const struct uroce_sim_event *event);
 
-/* Frees the frames that are on their way. */
+/* Frees the frames that are in flight. */
 void uroce_network_free(struct uroce_sim *sim);
 
 #endif

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Letting time pass: each host makes a pass whenever it has something to do. */
+/* The simulator's event loop. A host runs a pass over its lanes whenever it has work to do. */
 #include <stdlib.h>
 
 #include "sim/network.h"
 
-/* Any headers, and the start of the payload. The rest keeps an earlier frame's bytes. */
+/*
+ * Poison covers all headers and the start of the payload. The rest keeps an earlier frame's bytes.
+ */
 #define POISONED_LEN 128
 
 static unsigned int
@@ -14,7 +16,7 @@ burst_length(struct uroce_sim_host *host, unsigned int max)
 	return host->conf.random_bursts ? 1 + uroce_rng_below(&host->sim->rng, max) : max;
 }
 
-/* Returns how many frames it took. */
+/* Hands a burst of arrived frames to the lanes that own them. Returns its length. */
 static unsigned int
 receive(struct uroce_sim_host *host)
 {
@@ -75,7 +77,9 @@ may_send_ns(const struct uroce_sim_host *host)
 	return host->paused ? UROCE_NEVER : (uint64_t)host->uplink_free_ns;
 }
 
-/* Brings the host's lanes up to now, and plans its next pass unless a sooner one is planned. */
+/*
+ * Advances the lanes to now, and schedules the host's next pass unless an earlier one is scheduled.
+ */
 static void
 schedule_pass(struct uroce_sim_host *host)
 {
@@ -119,14 +123,19 @@ run_pass(struct uroce_sim_host *host)
 	schedule_pass(host);
 }
 
-/* Runs the instants up to `until_ns`, or only the first of them. Returns whether there was one. */
+/*
+ * Runs the events up to `until_ns`; with `only_first`, just those of the earliest instant. Returns
+ * whether there were any.
+ */
 static bool
 run(struct uroce_sim *sim, uint64_t until_ns, bool only_first)
 {
 	bool handled = false;
 
-	/* Programs may have posted, or changed links, since the last call; during this one they
-	 * cannot. */
+	/*
+	 * Programs may have posted work, or changed links, since the last call. They cannot do so
+	 * during this one.
+	 */
 	for (uint32_t index = 0; index < sim->sw.port_count; index++)
 		schedule_pass(uroce_sim_host_at(sim, index));
 	while (sim->event_count != 0 && sim->events[0].at_ns <= until_ns) {

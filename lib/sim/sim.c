@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The simulator and its hosts. */
+/* Creates and destroys the simulator and its hosts. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -28,7 +28,7 @@ sim_random(void *arg)
 	return (uint32_t)uroce_rng_next(&((struct uroce_sim *)arg)->rng);
 }
 
-/* An address that no host has resolves all the same, so that a test can stand in for its owner. */
+/* An address that no host has is resolved too, so that a test can play the part of its owner. */
 static int
 sim_resolve(void *arg, const struct uroce_address *source, const union ibv_gid *dest,
 	    uint8_t mac[UROCE_MAC_LEN])

@@ -7,7 +7,7 @@
 #include "base/compiler.h"
 #include "wire/headers.h"
 
-/* A paused port is let go once it is this far below its share. */
+/* A paused port is resumed once it is this far below its share of the buffer. */
 #define HYSTERESIS (2 * UROCE_MAX_FRAME)
 
 void
@@ -18,7 +18,7 @@ uroce_switch_port_init(struct uroce_switch_port *port)
 		STAILQ_INIT(&port->queues[priority]);
 }
 
-/* NULL if the frame has none. */
+/* Returns the frame's IP header, or NULL if it has none. */
 static uint8_t *
 ip_header(const struct uroce_switch_frame *frame, bool *is_ipv4)
 {
@@ -48,8 +48,10 @@ uroce_switch_enqueue(struct uroce_switch *sw, uint32_t egress, struct uroce_swit
 	const uint8_t *ip = ip_header(frame, &is_ipv4);
 	unsigned int priority = ip != NULL ? uroce_traffic_class(ip, is_ipv4) >> 5 : 0;
 	bool lossless = sw->conf.pfc & 1 << priority;
-	/* The top two priorities carry the network's own signals, such as CNPs, and have room of
-	 * their own. */
+	/*
+	 * The top two priorities carry control traffic, such as CNPs. Only their own queue counts
+	 * against them, so data cannot crowd them out.
+	 */
 	uint64_t needed = frame->len + (lossless			   ? in->admitted[priority]
 					: priority >= UROCE_PRIORITIES - 2 ? out->queued[priority]
 									   : sw->used);
@@ -89,7 +91,7 @@ mark(struct uroce_switch *sw, const struct uroce_switch_frame *frame, uint64_t d
 	uroce_set_traffic_class(ip, is_ipv4, before | UROCE_ECN_BITS);
 	if (!is_ipv4)
 		return;
-	/* By the difference (RFC 1624), so that a header which was damaged stays so. */
+	/* Update the checksum incrementally (RFC 1624), so that a corrupt header stays corrupt. */
 	sum = (uint16_t)~uroce_get16(ip + UROCE_IPV4_CHECKSUM) + (before | UROCE_ECN_BITS) - before;
 	uroce_put16(ip + UROCE_IPV4_CHECKSUM, ~(sum + (sum >> 16)));
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A switch's queues: a shared buffer, strict priorities by DSCP, RED marking and PFC. It has no
- * clock and no links, so the simulator and the live switch each supply theirs.
+ * A model of a switch's queues: a shared buffer, strict priorities by DSCP, ECN marking by RED, and
+ * PFC. It has no clock and no links. The simulator and the live switch each supply their own.
  */
 
 #ifndef UROCE_SIM_SWITCH_H
@@ -17,15 +17,22 @@
 /* Zeroed, it has an endless buffer and never marks. A frame's priority is its DSCP divided by 8. */
 struct uroce_switch_conf {
 	uint64_t buffer; /* bytes, for all ports */
-	/* As a frame leaves, its queue's depth gives the chance of a mark: 0 at `kmin`, `pmax` at
-	 * `kmax`, then 1. */
+	/*
+	 * The depth of its queue, as a frame leaves, gives the probability of an ECN mark. That
+	 * rises from 0 at `kmin` to `pmax` at `kmax`, and is 1 beyond.
+	 */
 	uint64_t kmin, kmax;
 	double pmax;
-	uint8_t pfc; /* a bit for each priority that pauses a port which has filled its share */
-	uint64_t headroom; /* beyond the buffer, for what each port sends before it has heard */
+	/*
+	 * A bit for each lossless priority. An ingress port that has filled its share of the buffer
+	 * is paused on those.
+	 */
+	uint8_t pfc;
+	/* Extra bytes for each port, for what arrives before a pause takes effect. */
+	uint64_t headroom;
 };
 
-/* The caller makes it part of its own. */
+/* A queued frame. The caller embeds it in a structure of its own. */
 struct uroce_switch_frame {
 	STAILQ_ENTRY(uroce_switch_frame) link;
 	uint8_t *data;
@@ -37,7 +44,7 @@ struct uroce_switch_port {
 	STAILQ_HEAD(, uroce_switch_frame) queues[UROCE_PRIORITIES];
 	uint64_t queued[UROCE_PRIORITIES];
 	uint64_t admitted[UROCE_PRIORITIES]; /* bytes that came in here, and are still queued */
-	uint8_t paused; /* a bit for each priority that its link has been told to hold */
+	uint8_t paused; /* a bit for each priority on which its link is paused */
 };
 
 struct uroce_switch {
@@ -51,10 +58,13 @@ struct uroce_switch {
 
 void uroce_switch_port_init(struct uroce_switch_port *port);
 
-/* False if the frame is dropped. Either call may change `paused` on the frame's ingress. */
+/*
+ * Returns false if the frame is dropped. Enqueueing and dequeueing may each change `paused` on the
+ * frame's ingress port.
+ */
 bool uroce_switch_enqueue(struct uroce_switch *sw, uint32_t egress,
 			  struct uroce_switch_frame *frame);
-/* NULL if nothing waits. */
+/* Returns the next frame for the port, highest priority first; or NULL. */
 struct uroce_switch_frame *uroce_switch_dequeue(struct uroce_switch *sw, uint32_t egress);
 
 uint64_t uroce_switch_depth(const struct uroce_switch_port *port);

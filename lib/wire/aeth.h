@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The acknowledgement header's syndrome, and the codes that it carries. */
+/* The syndrome of the ACK extended transport header (AETH): three bits of kind, five of code. */
 
 #ifndef UROCE_WIRE_AETH_H
 #define UROCE_WIRE_AETH_H
@@ -22,14 +22,17 @@ enum uroce_syndrome {
 	UROCE_NAK_OPERATION = 0x63,
 };
 
-/* Credit and timer codes share one scale: 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on. */
+/*
+ * Decodes a credit or RNR timer code. Both use one scale: 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so
+ * on.
+ */
 static inline uint32_t
 uroce_aeth_scale(uint32_t code)
 {
 	return code < 2 ? code : (2 + (code & 1)) << (code / 2 - 1);
 }
 
-/* The scale counts tens of microseconds, and code 0 stands for the step after 31. */
+/* The wait that an RNR NAK asks for. The scale's unit is 10 us, and code 0 is the step after 31. */
 static inline uint64_t
 uroce_rnr_wait_ns(uint32_t code)
 {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* From headers to a frame. Inline, so that a caller's headers never leave its registers. */
+/* Builds a frame from a path and headers. All is inline, so that the headers stay in registers. */
 
 #ifndef UROCE_WIRE_BUILD_H
 #define UROCE_WIRE_BUILD_H
@@ -8,9 +8,13 @@
 #include "base/compiler.h"
 #include "wire/path.h"
 
-#define UROCE_IPV4_TEMPLATE_LEN 48 /* Ethernet, a tag, IPv4 and UDP, in whole vectors */
+/* Ethernet, a VLAN tag, IPv4 and UDP, rounded up to whole vectors. */
+#define UROCE_IPV4_TEMPLATE_LEN 48
 
-/* A store to the frame could change anything, for all the compiler knows: so all is read first. */
+/*
+ * Writes the headers before the BTH. It reads all that it needs of `path` first, because the
+ * compiler must assume that a store to the frame may change anything.
+ */
 static uroce_always_inline void
 uroce_build_network(uint8_t *frame, const struct uroce_path *path, uint32_t transport_len)
 {
@@ -68,7 +72,7 @@ uroce_build_extensions(uint8_t *at, uint16_t flags, const struct uroce_headers *
 		uroce_put32(at, hdr->imm);
 }
 
-/* Everything before the PSN. Returns the frame's length. */
+/* Writes what the packets of a run share: all before the PSN. Returns the frame's length. */
 static uroce_always_inline uint32_t
 uroce_build_common(uint8_t *frame, const struct uroce_path *path, const struct uroce_headers *hdr)
 {
@@ -84,7 +88,7 @@ uroce_build_common(uint8_t *frame, const struct uroce_path *path, const struct u
 	return bth_at + transport_len;
 }
 
-/* The PSN and the extension headers. */
+/* Writes what differs within a run: AckReq, the PSN and the extension headers. */
 static uroce_always_inline void
 uroce_build_per_packet(uint8_t *bth, uint16_t extensions, const struct uroce_headers *hdr)
 {
@@ -93,7 +97,7 @@ uroce_build_per_packet(uint8_t *bth, uint16_t extensions, const struct uroce_hea
 	uroce_build_extensions(bth + UROCE_BTH_LEN, extensions, hdr);
 }
 
-/* What is left over of these four bytes lies under the ICRC. */
+/* Zeroes the pad. It always writes four bytes, and the ICRC later overwrites any excess. */
 static uroce_always_inline void
 uroce_build_pad(uint8_t *payload_end)
 {

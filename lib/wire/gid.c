@@ -41,7 +41,7 @@ uroce_gid_is_link_local(const union ibv_gid *gid)
 	return uroce_get16(gid->raw) >> 6 == 0xfe80 >> 6;
 }
 
-/* Counted from the start of the GID. */
+/* The length in bits of the prefix that two GIDs have in common. */
 static int
 common_bits(const union ibv_gid *a, const union ibv_gid *b)
 {
@@ -115,7 +115,7 @@ parse_number(const char *text, unsigned long min, unsigned long max, unsigned lo
 	char *end;
 
 	*value = strtoul(text, &end, 10);
-	/* Alone, that would pass over spaces and a sign. */
+	/* strtoul() accepts leading spaces and a sign, so the first character is checked too. */
 	return *text >= '0' && *text <= '9' && *end == '\0' && *value >= min && *value <= max;
 }
 

@@ -18,7 +18,7 @@ struct uroce_address {
 	union ibv_gid gid;
 	uint16_t vlan; /* 0 for none */
 	uint8_t framing;
-	uint8_t prefix; /* its length; 0 if none was given */
+	uint8_t prefix; /* the prefix length; 0 if none was given */
 };
 
 struct uroce_gid_text {
@@ -51,14 +51,17 @@ bool uroce_gid_is_link_local(const union ibv_gid *gid);
 void uroce_gid_multicast_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN]);
 struct uroce_gid_text uroce_gid_text(const union ibv_gid *gid);
 
-/* Reads ADDRESS[/PREFIX][,vlan=ID][,v1]. Returns 0 or EINVAL. */
+/* Parses ADDRESS[/PREFIX][,vlan=ID][,v1]. Returns 0 or EINVAL. */
 int uroce_address_parse(const char *text, struct uroce_address *address);
-/* Reads one to UROCE_MAX_GIDS of them, apart by spaces. Returns 0 or EINVAL. */
+/* Parses from one to UROCE_MAX_GIDS addresses, separated by spaces. Returns 0 or EINVAL. */
 int uroce_addresses_parse(const char *text, struct uroce_address *addresses, uint32_t *count);
 struct uroce_address_text uroce_address_text(const struct uroce_address *address);
 
 bool uroce_address_is_on_link(const struct uroce_address *address, const union ibv_gid *gid);
-/* Which address to reach `dest` from: the one of its family that starts most like it; or -1. */
+/*
+ * Chooses the source address for `dest`: the one of the same family that has the longest prefix in
+ * common with it. Returns its index, or -1 if there is none of that family.
+ */
 int uroce_address_nearest(const struct uroce_address *addresses, uint32_t count,
 			  const union ibv_gid *dest);
 

@@ -103,7 +103,9 @@ uroce_network_len(enum uroce_framing framing)
 	return framing == UROCE_FRAMING_IPV6 ? UROCE_IPV6_LEN + UROCE_UDP_LEN : UROCE_IPV6_LEN;
 }
 
-/* uroce_get16(), uroce_put16() and their wider kin: big-endian, at any alignment. */
+/*
+ * Defines uroce_get16(), uroce_put16() and so on, which access big-endian fields at any alignment.
+ */
 #define UROCE_FIELD_ACCESS(bits) \
 	static inline uint##bits##_t uroce_get##bits(const uint8_t *at) \
 	{ \
@@ -120,14 +122,14 @@ UROCE_FIELD_ACCESS(16)
 UROCE_FIELD_ACCESS(32)
 UROCE_FIELD_ACCESS(64)
 
-/* DSCP and ECN, of an IPv4 header or of one with IPv6's shape. */
+/* The byte of DSCP and ECN in an IPv4 header, an IPv6 header or a GRH. */
 static inline uint8_t
 uroce_traffic_class(const uint8_t *ip, bool is_ipv4)
 {
 	return is_ipv4 ? ip[UROCE_IPV4_TOS] : (uint8_t)(uroce_get16(ip) >> 4);
 }
 
-/* An IPv4 checksum is left to the caller. */
+/* The caller must update an IPv4 header's checksum. */
 static inline void
 uroce_set_traffic_class(uint8_t *ip, bool is_ipv4, uint8_t traffic_class)
 {

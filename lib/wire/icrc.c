@@ -9,7 +9,7 @@
 #define ONES8(at) [at] = 0xff
 #define ONES16(at) ONES8(at), ONES8((at) + 1)
 #define CLASS_FLOW_AND_HOPS [0] = 0x0f, ONES8(1), ONES16(2), ONES8(UROCE_IPV6_HOPS)
-/* The byte of congestion bits that precedes the QP number. */
+/* The BTH's byte of FECN, BECN and reserved bits, which precedes the QP number. */
 #define BTH(at) ONES8((at) + UROCE_BTH_QPN)
 #define UDP_AND_BTH(at) ONES16((at) + UROCE_UDP_CHECKSUM), BTH((at) + UROCE_UDP_LEN)
 
@@ -104,7 +104,7 @@ times_x_to_the_32(uint32_t value)
 	return value;
 }
 
-/* Eight bytes that start `left` bytes from the end weigh x^(8 * left - 32). */
+/* The weight of eight bytes that start `left` bytes from the end is x^(8 * left - 32). */
 static void
 fill_weights(void)
 {

@@ -13,40 +13,46 @@
 
 #include "wire/packet.h"
 
-/* A fused copy takes whole multiples of this, as every path MTU is. */
+/* A copy that is fused with the CRC moves whole multiples of this. Every path MTU is one. */
 #define UROCE_ICRC_STRIDE 256
 
-/* Each `len` includes at least the network headers and the BTH. */
+/*
+ * One implementation of the ICRC, for one instruction set. Each `len` counts from the network
+ * header, and includes at least the BTH.
+ */
 struct uroce_icrc_kernel {
 	const char *name;
 	bool (*usable)(void);
 	uint32_t (*compute)(const uint8_t *network, uint32_t len, enum uroce_framing framing);
 	/*
-	 * Appends `payload` to the `len` bytes of headers at `network`, of which there are fewer
-	 * than a stride, and covers both. The source is read once, so it may change meanwhile.
+	 * Copies `payload` to the end of the `len` bytes of headers at `network`, and returns the
+	 * ICRC of both. The headers are shorter than a stride. Each byte of `payload` is read once,
+	 * so the ICRC matches the frame even if a program changes the payload meanwhile.
 	 */
 	uint32_t (*append)(uint8_t *network, uint32_t len, enum uroce_framing framing,
 			   const uint8_t *payload, uint32_t payload_len);
 	/*
-	 * As `compute`, for a packet whose payload is `count` bytes, in whole strides. Meanwhile it
-	 * copies as many that have nothing to do with it: the payload of a packet that has been
-	 * checked.
+	 * Like `compute`, for a packet whose payload is `count` bytes, in whole strides. In the
+	 * same loop it copies `count` unrelated bytes. The receiver uses that to place the payload
+	 * of the previous packet, which it has already checked.
 	 */
 	uint32_t (*compute_and_copy)(const uint8_t *network, uint32_t len,
 				     enum uroce_framing framing, uint8_t *to, const uint8_t *from,
 				     uint32_t count);
-	/* Both for packets of one length. The second returns how many are right, before the first
-	 * that is not. */
+	/*
+	 * These two take frames of one length. `generate_many` stores their ICRCs. `check_many`
+	 * returns how many frames come before the first with a bad ICRC.
+	 */
 	void (*generate_many)(const struct uroce_frame *frames, unsigned int count,
 			      uint32_t network_at, uint32_t len, enum uroce_framing framing);
 	unsigned int (*check_many)(const struct uroce_frame *frames, unsigned int count,
 				   uint32_t network_at, uint32_t len, enum uroce_framing framing);
 };
 
-/* Fastest first, ending with the portable one and NULL. */
+/* All the implementations, fastest first. The list ends with the portable one, and then NULL. */
 extern const struct uroce_icrc_kernel *const uroce_icrc_kernels[];
 
-/* The first of them that this CPU can run. */
+/* The fastest implementation that this CPU can run. */
 extern struct uroce_icrc_kernel uroce_icrc;
 
 static inline void
@@ -56,7 +62,7 @@ uroce_icrc_store(uint8_t *at, uint32_t icrc)
 	memcpy(at, &icrc, sizeof(icrc));
 }
 
-/* Fills in the ICRC of a frame that is otherwise whole. */
+/* Computes and stores the ICRC of a frame that is otherwise complete. */
 static inline void
 uroce_icrc_generate(const struct uroce_frame *frame, uint32_t network_at,
 		    enum uroce_framing framing)

@@ -13,7 +13,9 @@
 
 #define vector_narrow(v) (v)
 
-/* The first `len` bytes, and zeros. It reads those before them instead of those after. */
+/*
+ * Loads `len` bytes, and zeros the rest. So as not to read past them, it reads bytes before them.
+ */
 static inline TARGET __m128i
 vector_load_part(const unsigned char *at, size_t len)
 {

@@ -3,10 +3,13 @@
 /*
  * The ICRC by carry-less multiplication, written once for any vector width.
  *
- * A CRC is linear: each 8 bytes add to it their product with a power of x that depends only on how
- * far they are from the end. So a short message is weighed against a table of those powers, with no
- * step waiting for another. A long one is a short head and a bulk of whole strides. The bulk is
- * folded onto four vectors, each multiplied up to its next data, and those are then weighed.
+ * A CRC is linear. Each 8 bytes of a packet contribute their product with a power of x that depends
+ * only on their distance from the end. That power is called their weight here, and to weigh bytes
+ * is to multiply them by their weights and add up the products. A short packet is simply weighed
+ * against a table, and no step has to wait for another.
+ *
+ * A long packet is split into a short head, and a bulk of whole strides. The bulk is folded into
+ * four vectors: each is multiplied forward and added to its next data. The four are then weighed.
  *
  * The including file first defines TARGET, VECTOR, VECTOR_BITS, and the vector forms of load,
  * load_part, store, fold, broadcast, widen and narrow.
@@ -36,11 +39,13 @@ weigh(VECTOR data, const uint8_t *weights)
 	return vector_fold(data, vector_load(weights));
 }
 
-/* What weighs `len` bytes from the network header on, as if `after` more bytes of zeros followed.
+/*
+ * The constants for weighing `len` bytes from the network header on, as if `after` zero bytes
+ * followed them.
  */
 struct head_weights {
 	const uint8_t *mask, *weights;
-	size_t last, last_len; /* the last vector's place and bytes */
+	size_t last, last_len; /* the offset and length of the last vector */
 	VECTOR last_mask, last_weights;
 	__m128i seed;
 };
@@ -76,7 +81,7 @@ weigh_head(const uint8_t *data, const struct head_weights *head)
 	return vector_narrow(sum) ^ head->seed;
 }
 
-/* What goes on beside the folding, in the time that the multiplier takes. */
+/* A copy to make in the folding loop, where it costs little while the multiplier is busy. */
 struct fused_copy {
 	enum {
 		NO_COPY,
@@ -102,7 +107,10 @@ take_vector(const uint8_t *data, size_t at, struct fused_copy copy)
 	return vector;
 }
 
-/* A head that is weighed with 8 bytes after it is worth just as much added to the next 16. */
+/*
+ * Weighs the head as if 8 bytes followed it. The sum can then be added to the first 16 bytes of the
+ * bulk, and gives the same CRC.
+ */
 static uroce_always_inline TARGET __m128i
 weigh_before_bulk(const uint8_t *data, size_t len, enum uroce_framing framing)
 {
@@ -166,7 +174,7 @@ compute_and_copy(const uint8_t *network, uint32_t len, enum uroce_framing framin
 				 (struct fused_copy){COPY_OTHER, to, from}));
 }
 
-/* All that depends on the length alone is worked out once, outside these two loops. */
+/* These two functions look the weights up once, for all the frames. */
 static TARGET void
 generate_many(const struct uroce_frame *frames, unsigned int count, uint32_t network_at,
 	      uint32_t len, enum uroce_framing framing)

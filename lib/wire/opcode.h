@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-/* An opcode is a service plus an operation. */
+/* An opcode is a transport service in its top three bits, plus an operation. */
 enum uroce_service {
 	UROCE_RC = 0x00,
 	UROCE_UC = 0x20,
@@ -40,21 +40,24 @@ enum uroce_opcode {
 	UROCE_SEND_LAST_INV = 0x16,
 	UROCE_SEND_ONLY_INV = 0x17,
 	UROCE_ATOMIC_WRITE = 0x1d,
-	/* Whole opcodes. The masked atomics are ours, in the vendor range, and belong to RC. */
+	/*
+	 * These are complete opcodes, with no service added. The masked atomics are uroce's own, in
+	 * the vendor range, and belong to RC.
+	 */
 	UROCE_CNP = 0x81,
 	UROCE_MASKED_CMP_SWAP = 0xd3,
 	UROCE_MASKED_FETCH_ADD = 0xd4,
 };
 
 enum uroce_op {
-	UROCE_OP_NONE, /* not an opcode */
+	UROCE_OP_NONE, /* the opcode is not defined */
 	UROCE_OP_SEND,
 	UROCE_OP_WRITE,
 	UROCE_OP_READ,
 	UROCE_OP_CMP_SWAP,
 	UROCE_OP_FETCH_ADD,
 	UROCE_OP_ATOMIC_WRITE,
-	UROCE_OP_UNSUPPORTED, /* a reliable request that we answer with a NAK */
+	UROCE_OP_UNSUPPORTED, /* a request of RC or XRC that gets an invalid request NAK */
 	UROCE_OP_READ_RESPONSE,
 	UROCE_OP_ACK,
 	UROCE_OP_ATOMIC_ACK,

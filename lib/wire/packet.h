@@ -15,10 +15,10 @@
 struct uroce_frame {
 	uint8_t *data;
 	uint32_t len;
-	uint32_t route; /* of a frame to send: enum uroce_route */
+	uint32_t route; /* for a frame to send: a set of enum uroce_route */
 };
 
-/* Past `payload_len`, only the fields of the opcode's own headers mean anything. */
+/* The fields after `payload_len` are valid only if the opcode has the header named beside them. */
 struct uroce_headers {
 	uint8_t opcode;
 	bool solicited;
@@ -55,7 +55,7 @@ struct uroce_packet {
 	uint8_t priority;
 	uint8_t framing;
 	uint8_t network_at;
-	bool congested; /* a switch has marked it */
+	bool congested; /* its ECN field says Congestion Experienced */
 };
 
 /* From the Ethernet header to the ICRC. */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* From a frame to a packet. */
+/* Parses and validates the headers of a received frame. */
 
 #ifndef UROCE_WIRE_PARSE_H
 #define UROCE_WIRE_PARSE_H
@@ -23,12 +23,12 @@ enum uroce_parse_result {
 enum uroce_parse_result uroce_parse(const uint8_t *frame, uint32_t len, struct uroce_packet *pkt);
 
 /*
- * Its second half, for a packet whose `network` and `framing` have been found some other way. `len`
- * counts from there to the end of the ICRC. Only the headers are read.
+ * The second half of uroce_parse(), for a caller that has set `network` and `framing` itself. `len`
+ * counts from `network` to the end of the ICRC. Only the headers are read.
  */
 enum uroce_parse_result uroce_parse_transport(struct uroce_packet *pkt, uint32_t len);
 
-/* Whether it is for uroce_parse() to judge, and not for an IP stack. */
+/* Whether a frame is meant as RoCE, valid or not. Other frames belong to an IP stack. */
 bool uroce_is_roce(const uint8_t *frame, uint32_t len);
 
 void uroce_packet_gids(const struct uroce_packet *pkt, union ibv_gid *source, union ibv_gid *dest);

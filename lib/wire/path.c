@@ -8,7 +8,7 @@
 static void
 init_ipv4(uint8_t *ip, const struct uroce_path_conf *conf)
 {
-	/* The ID stays 0. Like DF, it is inside the ICRC. */
+	/* The ID is always 0. The ICRC covers it, and the DF flag too. */
 	ip[0] = UROCE_IPV4_NO_OPTIONS;
 	ip[UROCE_IPV4_TOS] = conf->traffic_class;
 	uroce_put16(ip + UROCE_IPV4_FRAGMENT, UROCE_IPV4_DONT_FRAGMENT);

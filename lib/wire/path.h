@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The way to one peer, as a template of all the headers before the BTH. */
+/* The path to one peer, kept as a template of all the headers before the BTH. */
 
 #ifndef UROCE_WIRE_PATH_H
 #define UROCE_WIRE_PATH_H
@@ -10,7 +10,7 @@
 #include "wire/gid.h"
 #include "wire/packet.h"
 
-/* Where a frame goes: a set. Multicast takes both. */
+/* Where a frame goes. These are flags, and a multicast frame has both. */
 enum uroce_route {
 	UROCE_ROUTE_WIRE = 1,
 	UROCE_ROUTE_LOCAL = 2, /* back into the device that built it */
@@ -47,7 +47,7 @@ void uroce_path_set_flow(struct uroce_path *path, uint32_t flow_label, uint32_t 
 
 uint8_t uroce_path_class(const struct uroce_path *path);
 void uroce_path_set_class(struct uroce_path *path, uint8_t traffic_class);
-/* It has one only on a VLAN. */
+/* Sets the priority in the VLAN tag. It does nothing on an untagged path. */
 void uroce_path_set_priority(struct uroce_path *path, uint8_t priority);
 
 /* Whether `pkt` came back along the path: from its destination, to its source, on its VLAN. */

@@ -14,7 +14,7 @@
 #define UROCE_PAUSE_PRIORITIES 0x0101
 #define UROCE_PAUSE_FRAME 60
 
-/* Holds the priorities in the mask for that many times 512 bits; 0 lets them go. */
+/* Builds a PFC frame that pauses `priorities` for `quanta` times 512 bit times. 0 resumes them. */
 static inline void
 uroce_pause_build(uint8_t frame[UROCE_PAUSE_FRAME], uint8_t priorities, uint16_t quanta)
 {

@@ -16,7 +16,7 @@ enum pcapng_block {
 	PCAPNG_PACKET = 6,
 };
 
-/* Each number means something only in its own kind of block. */
+/* An option's code has a meaning only within its kind of block, so codes repeat. */
 enum pcapng_option {
 	PCAPNG_END = 0,
 	PCAPNG_SECTION_PROGRAM = 4,

@@ -4,7 +4,7 @@
 
 #define WORD ((int)sizeof(uint64_t))
 
-/* Not 0 if they differ. The last word may overlap the one before it. */
+/* Returns 0 if bytes [from, to) are equal. The last word compared may overlap the one before. */
 static uroce_always_inline uint64_t
 differences(const uint8_t *one, const uint8_t *other, int from, int to)
 {
@@ -18,7 +18,7 @@ differences(const uint8_t *one, const uint8_t *other, int from, int to)
 	return all;
 }
 
-/* An adapter counts the ID up, and the checksum goes down by as much. */
+/* The IP ID may differ, since an RNIC increments it, if the checksum differs to match. */
 static uroce_always_inline bool
 ipv4_matches(const uint8_t *old, const uint8_t *new)
 {
@@ -30,7 +30,7 @@ ipv4_matches(const uint8_t *old, const uint8_t *new)
 		       uroce_get16(new + UROCE_IPV4_ID) + uroce_get16(new + UROCE_IPV4_CHECKSUM);
 }
 
-/* The word before the network header holds the EtherType, and any tag. */
+/* The comparisons start one word before the network header, to cover the EtherType and VLAN tag. */
 unsigned int
 uroce_count_predicted(const struct uroce_packet *pkt, const struct uroce_frame *frames,
 		      unsigned int count)

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Header prediction. Packets mostly come in runs that differ only in PSN, extension headers and
- * payload. One that is otherwise the same as a packet that has passed every check passes them too.
+ * Header prediction, as in TCP. Packets mostly come in runs, within which they differ only in PSN,
+ * extension headers and payload. Once one packet has been parsed and validated, the next needs only
+ * a comparison: if its other header bytes are the same, it passes the same checks.
  */
 
 #ifndef UROCE_WIRE_PREDICT_H
@@ -47,13 +48,13 @@ uroce_parse_extensions(const uint8_t *at, uint16_t flags, struct uroce_headers *
 		hdr->imm = uroce_get32(at);
 }
 
-/* How many of the frames, from the first on, are like `pkt`. Their ICRCs are not looked at. */
+/* Counts the leading frames whose headers match those of `pkt`. It does not check their ICRCs. */
 unsigned int uroce_count_predicted(const struct uroce_packet *pkt, const struct uroce_frame *frames,
 				   unsigned int count);
 
 /*
- * Makes `pkt` what uroce_parse() would of a frame that is like it. `extensions` are its opcode's
- * flags, for a caller that has them as a constant.
+ * Updates `pkt` to describe a frame that matches it, with the result that uroce_parse() would give.
+ * `extensions` are the opcode's flags, passed apart so that they can be a constant.
  */
 static uroce_always_inline void
 uroce_parse_predicted(struct uroce_packet *pkt, const struct uroce_frame *frame,

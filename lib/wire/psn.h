@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A PSN has 24 bits on the wire and 32 in the transport. The longest READ spans exactly half of
- * the 24-bit circle, where "before" has no meaning; on the wider one it always has.
+ * PSN arithmetic. A PSN has 24 bits on the wire, and the transport extends it to 32. The longest
+ * READ spans exactly half of the 24-bit space, so with 24 bits its two ends could not be ordered.
  */
 
 #ifndef UROCE_WIRE_PSN_H
@@ -20,21 +20,21 @@ uroce_psn_before(uint32_t a, uint32_t b)
 	return (int32_t)(a - b) < 0;
 }
 
-/* The first PSN at or after `floor` that reads `wire` on the wire. */
+/* Extends the 24-bit PSN `wire` to the first matching PSN at or after `floor`. */
 static inline uint32_t
 uroce_psn_from(uint32_t floor, uint32_t wire)
 {
 	return floor + ((wire - floor) & UROCE_PSN_MASK);
 }
 
-/* The PSN nearest `centre` that reads `wire`; the one behind, when two are as near. */
+/* Extends `wire` to the matching PSN nearest to `centre`. In a tie it takes the earlier one. */
 static inline uint32_t
 uroce_psn_near(uint32_t centre, uint32_t wire)
 {
 	return uroce_psn_from(centre - UROCE_PSN_HALF, wire);
 }
 
-/* The PSNs that a message of `length` bytes takes. */
+/* How many PSNs a message of `length` bytes takes, at an MTU of 1 << mtu_shift. */
 static inline uint32_t
 uroce_psn_count(uint32_t length, unsigned int mtu_shift)
 {

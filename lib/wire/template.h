@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* For a run of packets that differ only in PSN, extension headers and payload: the rest is built
- * once. */
+/*
+ * Header templates. The packets of a run differ only in PSN, extension headers and payload, so
+ * their other headers are built once and then copied.
+ */
 
 #ifndef UROCE_WIRE_TEMPLATE_H
 #define UROCE_WIRE_TEMPLATE_H
 
 #include "wire/build.h"
 
-/* Ethernet, a tag, IPv6, UDP and the BTH, in whole vectors; and the same with IPv4. */
+/*
+ * Ethernet, a VLAN tag, IP, UDP and the BTH, rounded up to whole vectors: for IPv6, and for IPv4.
+ */
 #define UROCE_TEMPLATE_LEN 80
 #define UROCE_TEMPLATE_IPV4_LEN 64
 
@@ -37,7 +41,7 @@ uroce_template_init(struct uroce_header_template *tmpl, const struct uroce_path 
 	tmpl->frame_len = uroce_build_common(tmpl->bytes, path, hdr);
 }
 
-/* As uroce_build(), and takes only the rest from `hdr`. */
+/* Like uroce_build(), but takes only AckReq, the PSN and the extension headers from `hdr`. */
 static uroce_always_inline uint8_t *
 uroce_template_apply(const struct uroce_header_template *tmpl, struct uroce_frame *frame,
 		     const struct uroce_headers *hdr)
