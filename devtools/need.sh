@@ -25,21 +25,22 @@ is_installed() {
 is_there() {
 	[[ $1 == libdpdk-dev ]] || ! is_installed "$1" || return 0
 	case $1 in
-	# Debian's would bring Debian's DPDK.
+	# Beside a vendor's DPDK it counts as present, since installing it would bring Debian's DPDK.
 	dpdk-dev) is_there libdpdk-dev && ! is_installed libdpdk-dev ;;
 	ninja-build) command -v ninja >/dev/null ;;
-	gcc | clang | meson | pkg-config) command -v "$1" >/dev/null ;;
+	gcc | clang | meson | pkg-config | doxygen) command -v "$1" >/dev/null ;;
 	*) [[ -n ${MODULES[$1]:-} ]] && pkg-config --exists "${MODULES[$1]}" 2>/dev/null ;;
 	esac
 }
 
-# With no apt. What it cannot look for, it leaves to the build to miss.
+# For a system without apt. It fails for what is certainly missing, and only mentions the packages
+# that it has no way to look for.
 list_needs() {
 	local package sure=() unsure=()
 
 	for package; do
 		case $package in
-		ninja-build | gcc | clang | meson | pkg-config) sure+=("${package%-build}") ;;
+		ninja-build | gcc | clang | meson | pkg-config | doxygen) sure+=("${package%-build}") ;;
 		libc6-dev) ;;
 		*) [[ -n ${MODULES[$package]:-} ]] && sure+=("${MODULES[$package]} (with headers)") ||
 			unsure+=("$package") ;;
@@ -68,7 +69,7 @@ install_packages() {
 need() {
 	local package missing=()
 
-	# Without it, a vendor's libraries could not be seen.
+	# pkg-config comes first, because it is what finds a vendor's libraries.
 	[[ $* == pkg-config || ! -d /opt/mellanox && -z ${PKG_CONFIG_PATH:-} ]] || need pkg-config
 	for package; do
 		is_there "$package" || [[ " ${missing[*]} " == *" $package "* ]] || missing+=("$package")

@@ -63,7 +63,8 @@ def test_the_readmes_two_commands_are_all_that_is_needed(suite, compiler):
         assert "As root, run: apt-get install gcc " in text and "libdpdk-dev" in text
         # CI makes warnings errors.
         choice = "export CC=clang;" if compiler == "clang" else ""
-        print(root.run(f"{clone}; {choice} export CI=true; ./dev demo; ./dev test")[-3000:])
+        print(root.run(f"{clone}; {choice} export CI=true; ./dev demo; ./dev test;"
+                       "./dev sanitize")[-3000:])
 
 
 @pytest.fixture(scope="module")
