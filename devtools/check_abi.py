@@ -13,6 +13,7 @@ from typing import Any, Iterator
 
 from clang import cindex  # it has no annotations: see setup.cfg
 
+from headers import declarations, output
 from man_pages import help_texts
 
 RECORD = Path("devtools/promised.txt")
@@ -24,13 +25,8 @@ ALLOCATED = re.compile(r"uroce_(fabric|fabric_ops|lookup|rpc_request|\w+_stats)"
 SIZED = {"uroce_engine_conf"}
 
 
-def output(*command: object) -> str:
-    return subprocess.run([*map(str, command)], check=True, text=True,
-                          stdout=subprocess.PIPE).stdout
-
-
 def members(node: Any) -> Iterator[str]:
-    """Counting them keeps new ones out of padding, which an older program has left unset."""
+    """The count of members keeps new ones out of padding, which an older program leaves unset."""
     name, size, fields = node.spelling, node.type.get_size(), [*node.type.get_fields()]
     offsets = [field.get_field_offsetof() // 8 for field in fields]
     if name in SIZED:
@@ -61,19 +57,9 @@ def declared(node: Any) -> Iterator[str]:
 
 
 def in_headers() -> Iterator[str]:
-    builtins = output("clang", "-print-resource-dir").strip() + "/include"
-    options = ["-Iinclude", "-isystem", builtins, "-std=c11",
-               *output("pkg-config", "--cflags", "libibverbs").split()]
-    for header in sorted(Path("include").glob("*.h")):
-        unit = cindex.Index.create().parse(
-            header, options, options=cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD)
-        for diagnostic in unit.diagnostics:
-            sys.exit(str(diagnostic))
-        for node in unit.cursor.get_children():
-            if str(node.location.file) == str(header):
-                # libclang's spelling of _Bool depends on its release.
-                yield from (f"{header.name} {fact}".replace("_Bool", "bool")
-                            for fact in declared(node))
+    for header, node in declarations():
+        # libclang's spelling of _Bool depends on its release.
+        yield from (f"{header.name} {fact}".replace("_Bool", "bool") for fact in declared(node))
 
 
 def is_taken(command: str, flag: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Iterator, Optional
 
 TABLE = Path("devtools/layers.txt")
 TRAITS = {"pure", "neutral", "service", "example"}
+SEARCHED = [Path(name) for name in ("include", "lib", ".", "apps")]
 # What a service may use besides other services. With only these, it runs on any libibverbs.
 UNDER_SERVICES = {"base", "fabric", "conn"}
 
@@ -85,7 +86,7 @@ def layer_name(path: Path, layers: Layers) -> str:
 
 def find_header(header: str, includer: Path) -> Optional[Path]:
     """Looks where the compiler does. None means a system header, or a generated one."""
-    for directory in (includer.parent, Path(*includer.parts[:2]), "include", "lib", ".", "apps"):
+    for directory in [includer.parent, Path(*includer.parts[:2]), *SEARCHED]:
         path = Path(os.path.normpath(Path(directory, header)))
         if path.is_file():
             return path
