@@ -38,7 +38,7 @@ def run(options: str) -> tuple[dict[str, Any], dict[str, int]]:
               service("kv host", env) as host,
               service(f"kv serve {port} --ip 198.18.0.2 --host 198.18.0.1", env) as server):
             pids = {"host": host, "its NIC": nic, "server": server}
-            # The host is then done with its borrower's arrival.
+            # A first run, so that the host's work of accepting the server is not measured.
             subprocess.run([*command, "--keys", "1", "--seconds", "0.5"], env=env, check=True,
                            stdout=subprocess.DEVNULL)
             before = {name: cpu_ns(pid) for name, pid in pids.items()}

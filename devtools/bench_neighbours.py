@@ -53,7 +53,7 @@ def program(socket: Path, name: str, *arguments: str) -> contextlib.AbstractCont
 
 
 def longest_gap(bystander: Process) -> float:
-    """In milliseconds, since it was last asked."""
+    """The bystander's longest gap since the previous call, in milliseconds."""
     bystander.send_signal(signal.SIGUSR1)
     return float(json.loads(expect(bystander, '"failures": 0,'))["longest_gap_ms"])
 

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
-# The paper's 40 Gb/s, twenty times slower: its rates are divided, and its timers multiplied.
+# The DCQCN paper's 40 Gb/s, twenty times slower: its rates are divided, and its timers multiplied.
 GBPS = 2
 SCALED = ("rpg_max_rate=2000 rpg_ai_rate=2 rpg_hai_rate=10 rpg_time_reset=1100 dce_tcp_rtt=1100"
           " min_time_between_cnps=1000")

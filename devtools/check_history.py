@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """Checks that the files of 'uroce txn --history', all from one load, are serializable together.
 
-A line is a committed transaction. Each word is r or w, a table, a key and the version that was
-read, apart by colons; a write made the next version.
+A line is a committed transaction. Each word has four fields, separated by colons: r or w, a table,
+a key, and the version that was read. A write made the next version.
 """
 
 import sys
@@ -24,7 +24,7 @@ def accesses(paths: list[str]) -> Iterator[tuple[str, bool, Version]]:
 
 
 def find_cycle(paths: list[str]) -> Optional[list[str]]:
-    """Transactions of which each must come before the next."""
+    """Returns a cycle of transactions, each of which must precede the next; or None."""
     history = list(accesses(paths))
     replacer: dict[Version, str] = {}
     for name, writes, version in history:

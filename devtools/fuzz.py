@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Iterator, Optional
 
 HOME = Path("build/fuzz")
-# The inputs that each makes in a short run, and the longest of them.
+# For each target: how many inputs a short run tries, and their maximum length.
 TARGETS = {"packets": (10000, 1024), "cm": (10000, 1024), "commands": (4000, 1024),
            "rpc": (1500, 1024), "config": (50000, 1024), "analyze": (10000, 4096)}
 
@@ -26,7 +26,7 @@ def block(kind: int, body: bytes) -> bytes:
 
 
 def captures() -> Iterator[bytes]:
-    """One of each form, for the fuzzer would take long to invent them."""
+    """A capture of each format, as seeds. The fuzzer would take long to invent these."""
     pcap = subprocess.run("build/uroce pktgen --pcap - --count 6 --size 8 --ip 192.0.2.2"
                           " --to 192.0.2.1 --transport rc".split(),
                           check=True, capture_output=True).stdout

@@ -16,20 +16,20 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, IS_ROOT, PATIENCE, UROCE, as_user, join, output, started, wait_until
+from support import BUILD, IS_ROOT, TIMEOUT, UROCE, as_user, join, output, started, wait_until
 
 AS_NOBODY = as_user(65534)
 
 
 @pytest.fixture(scope="session")
 def installed():
-    """The build, where any user can read it."""
+    """A copy of the build, in a directory that any user can read."""
     with tempfile.TemporaryDirectory(prefix="uroce") as name:
         os.chmod(name, 0o755)
         shutil.copy(BUILD / "uroce", name)
         shutil.copy(BUILD / "lib/liburoce.so.0", name)
         for program in (BUILD / "dts").iterdir():
-            # The others hold a whole engine, and are run where they are.
+            # Those three are large, and are run from the build directory.
             if program.is_file() and program.stem not in ("senders", "flood", "vectors"):
                 shutil.copy(program, name)
         shutil.copytree(BUILD / "apps", Path(name, "apps"), symlinks=True,
@@ -39,7 +39,7 @@ def installed():
 
 @pytest.fixture(scope="session")
 def prefix():
-    """An installation, moved from where it was meant for; `env` makes programs find it."""
+    """'meson install' into a temporary directory. `env` makes programs find it there."""
     with tempfile.TemporaryDirectory(prefix="uroce") as name:
         os.chmod(name, 0o755)
         output("meson", "install", "--no-rebuild", "-C", BUILD, "--destdir", name)
@@ -53,6 +53,8 @@ def prefix():
 
 
 class Host:
+    """A network namespace that stands for one machine. Commands run in it as an ordinary user."""
+
     def __init__(self, stack, installed):
         self.stack, self.installed = stack, installed
         self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="uroce")))
@@ -70,7 +72,7 @@ class Host:
         output(*self.enter, "sh", "-ec", "ip link set lo up; ip link add d0 type veth peer d1;"
                "ip address add 192.0.2.1/24 dev d0; ip link set d0 up; ip link set d1 up",
                env=self.env)
-        # A private daemon is no child of ours, and ends by itself.
+        # A daemon that 'uroce run' started is not our child, so wait for it to end by itself.
         stack.callback(wait_until, lambda: not self.is_served())
 
     def is_served(self):
@@ -82,8 +84,8 @@ class Host:
             cwd=self.home, env={**self.env, **env}))
 
     @contextlib.contextmanager
-    def forgetting(self):
-        """What is started meanwhile is gone afterwards, and not only when the test ends."""
+    def scope(self):
+        """Ends the processes that were started in this block, without waiting for the test."""
         outer = self.stack
         with contextlib.ExitStack() as self.stack:
             yield
@@ -91,7 +93,7 @@ class Host:
 
     @staticmethod
     def finish(process, status=0):
-        text, errors = process.communicate(timeout=PATIENCE)
+        text, errors = process.communicate(timeout=TIMEOUT)
         assert process.returncode == status, (text + errors).decode()[-2000:]
         return text.decode() + errors.decode()
 
@@ -99,11 +101,11 @@ class Host:
         return self.finish(self.start(command, **options), status)
 
     def job(self, command, **options):
-        """A program of dts/programs, which checks for itself."""
+        """Runs a command under 'uroce run'. The programs of dts/programs make their own checks."""
         return self.run(f"uroce run -- {command}", **options)
 
-    def beside(self):
-        """The same namespace, with a socket for another daemon."""
+    def sibling(self):
+        """A Host in the same namespace, but with its own socket, for a second daemon."""
         other = copy.copy(self)
         other.socket = self.home / "beside"
         other.env = {**self.env, "UROCE_SOCKET": str(other.socket)}
@@ -116,7 +118,7 @@ class Host:
         return daemon
 
     def sh(self, script):
-        """As the namespace's administrator."""
+        """Runs a script as the namespace's root."""
         return output(*self.enter, "sh", "-ec", script, env=self.env)
 
     def counters(self):
@@ -130,7 +132,7 @@ class Host:
         return self.counters()["rx_packets"]
 
     def wait_for_listener(self, server):
-        """Until the program has started, and has then slept for a while: it awaits its client."""
+        """Waits until the server has started and gone to sleep, so is waiting for a client."""
         def is_busy():
             for path in Path("/proc").glob("[0-9]*"):
                 with contextlib.suppress(OSError):
@@ -157,7 +159,7 @@ class Host:
     @staticmethod
     def stop(daemon):
         daemon.send_signal(signal.SIGTERM)
-        assert daemon.wait(PATIENCE) == 0
+        assert daemon.wait(TIMEOUT) == 0
 
 
 @pytest.fixture
@@ -172,7 +174,7 @@ def host(installed):
 
 @pytest.fixture
 def served(host):
-    """A host with a daemon, which must come through the test."""
+    """A host with a daemon, which must survive the test and then exit cleanly."""
     daemon = host.serve()
     yield host
     host.stop(daemon)
@@ -207,7 +209,7 @@ def link(request):
         daemons = [host.serve("--port af_packet:wire") for host in (near, far)]
     elif request.param == "memif":
         near = request.getfixturevalue("host")
-        far = near.beside()
+        far = near.sibling()
         daemons = [host.serve(f"--port memif:link --ip 10.0.0.{number}/24")
                    for number, host in enumerate([near, far], 1)]
     else:
@@ -217,8 +219,8 @@ def link(request):
     return types.SimpleNamespace(near=near, far=far, daemons=daemons)
 
 
-class Place:
-    """Commands that share one private daemon."""
+class Sandbox:
+    """Runs commands with a socket of their own, so that they share one private daemon."""
 
     def __init__(self, stack, home):
         self.stack, self.env = stack, {**os.environ, "UROCE_SOCKET": str(home / "socket")}
@@ -230,19 +232,19 @@ class Place:
 
     def kv(self, *words, status=0, input=b""):
         done = subprocess.run([UROCE, "kv", *words], input=input, capture_output=True,
-                              env=self.env, timeout=PATIENCE)
+                              env=self.env, timeout=TIMEOUT)
         assert done.returncode == status, done.stderr
         return done.stdout if status == 0 else done.stderr.decode()
 
     @staticmethod
     def stop(server):
         server.terminate()
-        text, errors = server.communicate(timeout=PATIENCE)
+        text, errors = server.communicate(timeout=TIMEOUT)
         assert server.returncode == 0, errors
         return json.loads(text)
 
 
 @pytest.fixture
-def place(tmp_path_factory):
+def sandbox(tmp_path_factory):
     with contextlib.ExitStack() as stack:
-        yield Place(stack, tmp_path_factory.mktemp("place"))
+        yield Sandbox(stack, tmp_path_factory.mktemp("sandbox"))

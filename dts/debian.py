@@ -8,7 +8,7 @@ from support import BUILD
 
 
 def unpack(name, architecture, packages, finish):
-    """The packages and all that they need, once. `finish` prepares the tree before it counts."""
+    """Unpacks the packages and their dependencies, once. `finish` then prepares the tree."""
     home = BUILD / name
     root = home / "root"
     if (home / "done").exists() and (home / "done").read_text().split() == packages:

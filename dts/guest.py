@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import debian
-from support import PATIENCE, output, run, started, wait_until
+from support import TIMEOUT, output, run, started, wait_until
 
 KERNEL = "linux-image-6.12-amd64"
 MODULES = ("virtio_pci virtio_net 9p 9pnet_virtio crc32_generic rdma_rxe rdma_ucm ib_uverbs 8021q"
@@ -54,7 +54,7 @@ def build_image(root, packages):
 
 
 class Machine:
-    """Somewhere that runs shell scripts: `shell` reads one on its standard input."""
+    """A machine that runs shell scripts. The command `shell` reads one on standard input."""
 
     STATUS = "exit status "
 
@@ -68,7 +68,7 @@ class Machine:
         return process
 
     def finish(self, process, status=0):
-        text, errors = process.communicate(timeout=PATIENCE)
+        text, errors = process.communicate(timeout=TIMEOUT)
         text, _, last = text.decode().rpartition(self.STATUS)
         assert last.strip() == str(status), text[-2000:] + last + errors.decode()
         return text

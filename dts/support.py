@@ -16,19 +16,19 @@ BUILD = ROOT / "build"
 UROCE = BUILD / "uroce"
 # The build's target that holds the measuring commands. It takes the same arguments as uroce.
 BENCH = "apps/uroce-bench"
-# Only a hang takes this long. Nothing here measures speed.
-PATIENCE = 120
+# In seconds. Only a hang takes this long, since no test measures speed.
+TIMEOUT = 120
 IS_ROOT = os.geteuid() == 0
 
 
 def as_user(uid):
-    """What makes root's command an ordinary user's, in the group nogroup."""
+    """The prefix with which root runs a command as that user, in the group nogroup."""
     return f"setpriv --reuid {uid} --regid 65534 --clear-groups --inh-caps=-all".split()
 
 
 def run(*command, **options):
     return subprocess.run([str(word) for word in command], capture_output=True, text=True,
-                          timeout=PATIENCE, **options)
+                          timeout=TIMEOUT, **options)
 
 
 def output(*command, **options):
@@ -39,7 +39,7 @@ def output(*command, **options):
 
 @contextlib.contextmanager
 def started(*command, **options):
-    """In a process group of its own, all of which is gone afterwards."""
+    """Starts a command in a process group of its own, and kills the whole group afterwards."""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0,
                           start_new_session=True, **options) as process:
         try:
@@ -50,16 +50,16 @@ def started(*command, **options):
 
 
 def wait_until(condition):
-    give_up = time.monotonic() + PATIENCE
+    give_up = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < give_up
         time.sleep(0.01)
 
 
-def hear(process):
-    """The program's next line. If it has ended instead, its errors are the failure."""
+def read_line(process):
+    """The program's next line of output. If it has exited, fails with its standard error."""
     line = process.stdout.readline().decode()
-    assert line, process.communicate(timeout=PATIENCE)[1].decode()[-2000:]
+    assert line, process.communicate(timeout=TIMEOUT)[1].decode()[-2000:]
     return line.strip()
 
 
@@ -74,7 +74,7 @@ class Load:
         meeting = near.home / f"meeting-{uuid.uuid4()}"
         self.server = far.start(f"uroce run -- load server {meeting} {options}")
         self.client = near.start(f"uroce run -- load client {meeting} {options}")
-        hear(self.client)
+        read_line(self.client)
 
     @staticmethod
     def rounds(line):
@@ -82,21 +82,21 @@ class Load:
         assert report["failures"] == 0, report
         return report["rounds"]
 
-    def ask(self):
+    def progress(self):
         self.client.send_signal(signal.SIGUSR1)
-        return self.rounds(hear(self.client))
+        return self.rounds(read_line(self.client))
 
     def advance(self, rounds=20):
         """Waits until every QP has completed that many more requests. None may have failed."""
-        goal = self.ask() + rounds
-        wait_until(lambda: self.ask() >= goal)
+        goal = self.progress() + rounds
+        wait_until(lambda: self.progress() >= goal)
 
     def finish(self):
         """Waits for the end, and returns how many requests the slowest QP has completed."""
-        text, errors = self.client.communicate(timeout=PATIENCE)
+        text, errors = self.client.communicate(timeout=TIMEOUT)
         assert text, errors.decode()[-2000:]
         rounds = self.rounds(text.splitlines()[-1])
-        errors += self.server.communicate(timeout=PATIENCE)[1]
+        errors += self.server.communicate(timeout=TIMEOUT)[1]
         assert (self.client.returncode, self.server.returncode, errors) == (0, 0, b"")
         return rounds
 
@@ -126,8 +126,8 @@ def with_bug(program, path, old, new, directory):
     output(*command[:command.index("-MD")], "-w", "-O1", "-o", directory / "planted.o",
            "-c", directory / "planted.c", cwd=BUILD)
     link = shlex.split(output("ninja", "-t", "commands", "-s", program, cwd=BUILD))
-    # An object file that comes first keeps its twin in an archive from being used. A twin among
-    # the program's own objects is left out.
+    # The planted object comes first, so the linker does not take the original from an archive.
+    # If the original is one of the program's own objects, it is left out.
     rest = [word for word in link[3:] if not word.endswith(path.replace("/", "_") + ".o")]
     output(link[0], "-o", directory / "program", directory / "planted.o", *rest, cwd=BUILD)
     return directory / "program"
@@ -139,12 +139,12 @@ def perf(arguments, *more, **options):
 
 def tshark(path, fields):
     """One dictionary for each frame, of the fields that it has."""
-    # Left on, these take some payloads for messages of their own.
-    guessers = ["rpcordma", "smb_direct", "infiniband_sdp", "iser", "nvme-rdma", "lnet", "smc",
-                "fcoib"]
+    # These dissectors would mistake some payloads for their own protocols' messages.
+    dissectors = ["rpcordma", "smb_direct", "infiniband_sdp", "iser", "nvme-rdma", "lnet", "smc",
+                  "fcoib"]
     text = output("tshark", "-r", path, "-T", "fields", "-E", "occurrence=f",
                   "-o", "ip.check_checksum:TRUE",
-                  *[f"--disable-protocol={name}" for name in guessers],
+                  *[f"--disable-protocol={name}" for name in dissectors],
                   *[f"-e{field}" for field in fields])
     return [{field: value for field, value in zip(fields, line.split("\t")) if value}
             for line in text.splitlines()]

@@ -43,8 +43,8 @@ def emulate():
     subprocess.run(["ninja", "-C", build], check=True)
 
     def emulate(cpu, program, *arguments):
-        # Criterion starts itself again for each test, so the kernel must know the emulator. That
-        # is told to a binfmt_misc of our own namespace, unless the system's knows it already.
+        # Criterion starts itself again for each test, so the kernel must know the emulator. If
+        # the system's binfmt_misc does not, it is registered in one of our own namespace.
         register = (f"mount -t binfmt_misc none {root}/usr/share && printf %s ':aarch64:M::"
                     f"{AARCH64_ELF}:{ANY_ABI_OR_PIE}:/usr/bin/qemu-aarch64:' > {root}/usr/share/"
                     'register; exec "$@"')

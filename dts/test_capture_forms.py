@@ -15,7 +15,7 @@ from scapy.layers.l2 import Ether
 from scapy.layers.vxlan import VXLAN
 
 from roce import ack, analyze, pcap, send
-from support import PATIENCE, UROCE, output, run, started, tshark, wait_until
+from support import TIMEOUT, UROCE, output, run, started, tshark, wait_until
 
 FRAMES = [send(0, 200), send(2, 200), ack(1, 0x60), send(1, 200), send(2, 200), ack(2)]
 EXPECTED = {"roce_packets": 6, "psn_gaps": 1, "lost_packets": 1, "retransmits": 2, "naks": 1,
@@ -100,7 +100,7 @@ def test_ipv6_and_rocev1(source, dest, version, path):
 
 @pytest.mark.parametrize("form", ["plain", "gzip"])
 def test_standard_input(form):
-    done = subprocess.run([UROCE, "analyze", "-", "--json"], input=FORMS[form], timeout=PATIENCE,
+    done = subprocess.run([UROCE, "analyze", "-", "--json"], input=FORMS[form], timeout=TIMEOUT,
                           capture_output=True)
     assert summary(json.loads(done.stdout)) == EXPECTED
 
@@ -110,7 +110,7 @@ def test_an_interrupt_gives_the_result_so_far():
         process.stdin.write(FORMS["plain"])
         wait_until(lambda: fcntl.ioctl(process.stdin, termios.FIONREAD, bytes(4)) == bytes(4))
         process.terminate()
-        assert process.wait(PATIENCE) == 0
+        assert process.wait(TIMEOUT) == 0
         report = json.loads(process.stdout.read())
         assert "was stopped" in report["warnings"][0] and report["roce_packets"] == 6
 

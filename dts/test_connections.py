@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support import PATIENCE, hear, tshark, wait_until
+from support import TIMEOUT, read_line, tshark, wait_until
 
 pytestmark = pytest.mark.programs
 
@@ -19,10 +19,10 @@ def test_ids_are_told_of_the_daemons_end_and_new_ones_work_after_a_restart(host,
     daemon = host.serve()
     program = host.start(f"uroce run -- restart outlives {restarts}")
     for _ in range(restarts):
-        assert hear(program) == "ready"
+        assert read_line(program) == "ready"
         daemon.send_signal(end)
-        daemon.wait(PATIENCE)
-        assert hear(program) == "removed"
+        daemon.wait(TIMEOUT)
+        assert read_line(program) == "removed"
         daemon = host.serve()
         program.send_signal(signal.SIGUSR1)
     host.finish(program)
@@ -38,7 +38,7 @@ def test_a_neighbour_that_appears_meanwhile_is_resolved(hosts):
     near, far = hosts
     near.serve("--port af_packet:wire")
     program = near.start("uroce run -- connections late_host 10.0.0.77")
-    assert hear(program) == "resolving"
+    assert read_line(program) == "resolving"
     wait_until(lambda: near.sh("ip neighbour show 10.0.0.77"))
     far.sh("ip address add 10.0.0.77/24 dev wire")
     near.finish(program)

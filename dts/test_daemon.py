@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, ROOT, UROCE, Load, descriptors, hear, output, tshark, wait_until
+from support import TIMEOUT, ROOT, UROCE, Load, descriptors, read_line, output, tshark, wait_until
 
 pytestmark = pytest.mark.programs
 
@@ -31,7 +31,7 @@ def start_endless_pair(host, port=7174):
     server = host.start(f"uroce run -- {ENDLESS} -s -p {port}")
     host.wait_for_listener(server)
     client = host.start(f"uroce run -- {ENDLESS} -c -p {port} -a 127.0.0.1")
-    # It has used more CPU time than connecting takes.
+    # It is busy once it has used more CPU time than connecting takes.
     wait_until(lambda: int(Path(f"/proc/{client.pid}/stat").read_text().split()[13]) > 5)
     return server, client
 
@@ -138,17 +138,17 @@ def test_a_killed_client_frees_all_and_only_its_peer_notices(host):
     host.stop(daemon)
 
 
-def refusal(host, greeting, fds):
+def rejection(host, greeting, fds):
     """The daemon's reason, or nothing if it only hangs up. It must hang up either way."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as raw:
-        raw.settimeout(PATIENCE)
+        raw.settimeout(TIMEOUT)
         raw.connect(str(host.socket))
         socket.send_fds(raw, [greeting], fds)
-        answer, given, _, _ = socket.recv_fds(raw, 1000, 8)
-        # An answer starts with an errno.
-        assert not given and (not answer or struct.unpack_from("i", answer) != (0,))
+        reply, given, _, _ = socket.recv_fds(raw, 1000, 8)
+        # A reply starts with an errno.
+        assert not given and (not reply or struct.unpack_from("i", reply) != (0,))
         assert raw.recv(1000) == b""
-        return answer
+        return reply
 
 
 def greet_badly(host):
@@ -157,15 +157,15 @@ def greet_badly(host):
                            0, 0)
 
     context, lease = 0, 1
-    assert b"restart the daemon" in refusal(host, b"\xff" * len(hello(lease)), [])
-    assert b"malformed" in refusal(host, hello(99), [])
+    assert b"restart the daemon" in rejection(host, b"\xff" * len(hello(lease)), [])
+    assert b"malformed" in rejection(host, hello(99), [])
     greetings = [*(b"\xff" * size for size in [0, 1, 64, 336, 5000]), hello(99), hello(context),
                  *(hello(lease, loss) for loss in [-1, 2, float("nan")]), hello(lease)[:-1],
                  hello(lease) + b"\0"]
     with open(os.devnull) as file:
         for greeting in greetings:
             for count in 0, 1, 20:
-                refusal(host, greeting, [file.fileno()] * count)
+                rejection(host, greeting, [file.fileno()] * count)
 
 
 def test_a_stopped_or_raving_client_hurts_nobody_else(host):
@@ -174,14 +174,14 @@ def test_a_stopped_or_raving_client_hurts_nobody_else(host):
     bystanders = Load(host, host)
     bystanders.advance()
     before = descriptors(daemon)
-    raver = host.start("uroce run -- client rubbish")
-    assert hear(raver) == "raving"
+    fuzzer = host.start("uroce run -- client rubbish")
+    assert read_line(fuzzer) == "raving"
     bystanders.advance(200)
     greet_badly(host)
     bystanders.advance()
-    assert raver.poll() is None
-    raver.send_signal(signal.SIGUSR1)
-    host.finish(raver)
+    assert fuzzer.poll() is None
+    fuzzer.send_signal(signal.SIGUSR1)
+    host.finish(fuzzer)
     bystanders.advance(200)
     assert "invalid data" not in host.pair(PINGPONG, f"{PINGPONG} localhost")[0]
     wait_until(lambda: descriptors(daemon) <= before)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, PATIENCE, UROCE, started, wait_until
+from support import BUILD, TIMEOUT, UROCE, started, wait_until
 
 
 def status_of(pid):
@@ -42,7 +42,7 @@ def test_a_signal_ends_all_three_processes(number, send):
     with started(*ENDLESS) as parent:
         ends = busy_ends(parent)
         send(parent.pid, number)
-        assert parent.communicate(timeout=PATIENCE) == (b"", b"")
+        assert parent.communicate(timeout=TIMEOUT) == (b"", b"")
         assert parent.returncode == -number
         wait_until(lambda: all_gone(ends))
 
@@ -55,13 +55,13 @@ def test_a_dead_or_stopped_end_fails_the_run(which, number, words):
     with started(*ENDLESS) as parent:
         ends = busy_ends(parent)
         os.kill(ends[which], number)
-        _, errors = parent.communicate(timeout=PATIENCE)
+        _, errors = parent.communicate(timeout=TIMEOUT)
         assert parent.returncode == 1 and any(word in errors for word in words), errors
         assert all_gone(ends)
 
 
 def next_line(process):
-    assert select.select([process.stdout], [], [], PATIENCE)[0]
+    assert select.select([process.stdout], [], [], TIMEOUT)[0]
     return process.stdout.readline()
 
 

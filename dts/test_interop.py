@@ -55,7 +55,7 @@ class End:
         return re.search(rf"GID\[ *(\d+)\]:\s+(::ffff:)?{address}, RoCE v2", text)[1]
 
     def wait_for(self, process, program):
-        """Until it has started, and has then slept for a while: it awaits its client."""
+        """Waits until the server has started and gone to sleep, so is waiting for a client."""
         watcher = self.machine.start(f"""quiet=0; for try in $(seq 1000); do
             case "$(cat /proc/$(pidof -s {program})/task/*/stat 2>&-)" in
                 *") "[RD]*|"") quiet=0;; *) quiet=$((quiet + 1));; esac

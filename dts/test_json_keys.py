@@ -12,7 +12,7 @@ import re
 import pytest
 
 import roce
-from support import PATIENCE, ROOT, UROCE, output, run, started
+from support import TIMEOUT, ROOT, UROCE, output, run, started
 
 RECORD = ROOT / "dts/json_keys.txt"
 TYPES = {dict: "object", list: "array", str: "string", int: "integer", float: "real",
@@ -98,16 +98,16 @@ def test_a_report(name, tmp_path):
     check(name, uroce(REPORTS[name], cwd=tmp_path))
 
 
-def test_the_store(place):
-    server = place.start("kv serve --keys 100 --memory 1m --json")
+def test_the_store(sandbox):
+    server = sandbox.start("kv serve --keys 100 --memory 1m --json")
     for name, words in [("kv put", "put k v"), ("kv get", "get k"),
                         ("kv get --hex", "get --hex 6b"), ("kv del", "del k")]:
-        check(name, uroce(f"kv {words}", env=place.env))
-    check("kv serve", place.stop(server))
+        check(name, uroce(f"kv {words}", env=sandbox.env))
+    check("kv serve", sandbox.stop(server))
 
 
-def test_a_memory_node(place):
-    check("txn serve", place.stop(place.start("txn serve --json")))
+def test_a_memory_node(sandbox):
+    check("txn serve", sandbox.stop(sandbox.start("txn serve --json")))
 
 
 def test_the_switch():
@@ -115,17 +115,17 @@ def test_the_switch():
                  *[f"--port=memif:{side}{os.getpid()}" for side in "ab"]) as switch:
         switch.stderr.readline()
         switch.terminate()
-        check("switch", json.loads(switch.communicate(timeout=PATIENCE)[0]))
+        check("switch", json.loads(switch.communicate(timeout=TIMEOUT)[0]))
 
 
-def test_a_sink_and_its_counters(place):
-    place.start(f"serve --port memif:keys{os.getpid()} --ip 198.51.100.1/24")
-    sink = place.stack.enter_context(started(
-        UROCE, *"pktgen sink --from 198.51.100.2 --transport rc --json".split(), env=place.env))
+def test_a_sink_and_its_counters(sandbox):
+    sandbox.start(f"serve --port memif:keys{os.getpid()} --ip 198.51.100.1/24")
+    sink = sandbox.stack.enter_context(started(
+        UROCE, *"pktgen sink --from 198.51.100.2 --transport rc --json".split(), env=sandbox.env))
     assert b"ready for" in sink.stderr.readline()
-    check("stat", uroce("stat --interval 0.001", env=place.env))
-    check("stat --no-qps", uroce("stat --interval 0.001 --no-qps", env=place.env))
-    check("pktgen sink", place.stop(sink))
+    check("stat", uroce("stat --interval 0.001", env=sandbox.env))
+    check("stat --no-qps", uroce("stat --interval 0.001 --no-qps", env=sandbox.env))
+    check("pktgen sink", sandbox.stop(sink))
 
 
 def test_the_analyzer(tmp_path):

@@ -10,91 +10,91 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import BUILD, PATIENCE, ROOT, UROCE, output, run, started
+from support import BUILD, TIMEOUT, ROOT, UROCE, output, run, started
 
 SMALL = "--keys 2000 --seconds 0.05"
 
 
 @pytest.mark.parametrize("on_host", [False, True])
-def test_put_get_and_delete_with_nothing_set_up(place, on_host):
-    assert "no server listens" in place.kv("get", "k", status=1)
+def test_put_get_and_delete_with_nothing_set_up(sandbox, on_host):
+    assert "no server listens" in sandbox.kv("get", "k", status=1)
     if on_host:
-        place.start("kv host --memory 8m")
-    server = place.start("kv serve --json" + " --host 127.0.0.1" * on_host)
+        sandbox.start("kv host --memory 8m")
+    server = sandbox.start("kv serve --json" + " --host 127.0.0.1" * on_host)
     photo = random.randbytes(1 << 20)
-    place.kv("put", "greeting", "hello")
-    place.kv("put", "photo", input=photo)
-    place.kv("put", "--hex", "00ff", input=b"00 0a\n")
+    sandbox.kv("put", "greeting", "hello")
+    sandbox.kv("put", "photo", input=photo)
+    sandbox.kv("put", "--hex", "00ff", input=b"00 0a\n")
     for options in [["--transport", "rc"], ["--transport", "write"], []]:
-        assert place.kv("get", "photo", *options) == photo
-    assert place.kv("get", "--hex", "00FF") == b"000a\n"
-    assert place.kv("get", "greeting", "greeting") == b"hello\nhello\n"
+        assert sandbox.kv("get", "photo", *options) == photo
+    assert sandbox.kv("get", "--hex", "00FF") == b"000a\n"
+    assert sandbox.kv("get", "greeting", "greeting") == b"hello\nhello\n"
     if on_host:
-        assert "passive host" in place.kv("get", "photo", "--mode", "read", status=1)
+        assert "passive host" in sandbox.kv("get", "photo", "--mode", "read", status=1)
     else:
-        assert place.kv("get", "photo", "--mode", "read") == photo
-    text, binary = json.loads(place.kv("get", "greeting", "photo", "--json"))["items"]
+        assert sandbox.kv("get", "photo", "--mode", "read") == photo
+    text, binary = json.loads(sandbox.kv("get", "greeting", "photo", "--json"))["items"]
     assert text["value"] == "hello" and bytes.fromhex(binary["value_hex"]) == photo
 
     version = text["version"]
-    assert f"has version {version}" in place.kv("put", "greeting", "x", "--if-version", "0",
-                                                status=1)
-    assert "at most 1 MiB" in place.kv("put", "greeting", input=photo + b"!", status=1)
-    place.kv("del", "greeting", "--if-version", str(version))
-    assert "no key 'greeting'" in place.kv("del", "greeting", status=1)
-    assert "no key 'greeting'" in place.kv("get", "photo", "greeting", status=1)
-    assert place.stop(server)["keys"] == 2
+    assert f"has version {version}" in sandbox.kv("put", "greeting", "x", "--if-version", "0",
+                                                  status=1)
+    assert "at most 1 MiB" in sandbox.kv("put", "greeting", input=photo + b"!", status=1)
+    sandbox.kv("del", "greeting", "--if-version", str(version))
+    assert "no key 'greeting'" in sandbox.kv("del", "greeting", status=1)
+    assert "no key 'greeting'" in sandbox.kv("get", "photo", "greeting", status=1)
+    assert sandbox.stop(server)["keys"] == 2
 
 
-def test_a_full_store_says_so(place):
-    place.start("kv serve --keys 1 --memory 4k")
-    place.kv("put", "a", "1")
-    assert "its 1 keys" in place.kv("put", "b", "2", status=1)
-    assert "4 KiB" in place.kv("put", "a", input=bytes(5000), status=1)
-    assert place.kv("get", "a") == b"1"
-    place.kv("put", "a", "--", "-5")
-    assert place.kv("get", "--", "a") == b"-5"
+def test_a_full_store_says_so(sandbox):
+    sandbox.start("kv serve --keys 1 --memory 4k")
+    sandbox.kv("put", "a", "1")
+    assert "its 1 keys" in sandbox.kv("put", "b", "2", status=1)
+    assert "4 KiB" in sandbox.kv("put", "a", input=bytes(5000), status=1)
+    assert sandbox.kv("get", "a") == b"1"
+    sandbox.kv("put", "a", "--", "-5")
+    assert sandbox.kv("get", "--", "a") == b"-5"
 
 
-def test_keys_rotate_under_one_sided_readers(place):
-    server = place.start("kv serve --rotate 4 --json")
+def test_keys_rotate_under_one_sided_readers(sandbox):
+    server = sandbox.start("kv serve --rotate 4 --json")
     server.send_signal(signal.SIGHUP)
-    place.kv("bench", *"--connect 127.0.0.1 --mode read --workload b --keys 99 --seconds 2".split())
-    assert place.stop(server)["lcores"][0]["rotations"] >= 1
+    sandbox.kv(*"bench --connect 127.0.0.1 --mode read --workload b --keys 99 --seconds 2".split())
+    assert sandbox.stop(server)["lcores"][0]["rotations"] >= 1
 
 
-def test_lcores_share_a_store_and_its_host(place):
+def test_lcores_share_a_store_and_its_host(sandbox):
     port, cpus = f"--port memif:kv{os.getpid()}", ",".join(map(str, os.sched_getaffinity(0)))
-    place.start(f"serve {port} --ip 198.18.0.1")
-    place.start("kv host")
-    server = place.start(f"kv serve {port} --ip 198.18.0.2 --host 198.18.0.1 --json"
-                         f" --lcores 0@({cpus}),1@({cpus})")
+    sandbox.start(f"serve {port} --ip 198.18.0.1")
+    sandbox.start("kv host")
+    server = sandbox.start(f"kv serve {port} --ip 198.18.0.2 --host 198.18.0.1 --json"
+                           f" --lcores 0@({cpus}),1@({cpus})")
     for number in range(4):
-        place.kv("put", "k", str(number), "--connect", "198.18.0.2")
-        assert place.kv("get", "k", "--connect", "198.18.0.2") == b"%d" % number
-    lanes = place.stop(server)["lcores"]
-    assert len(lanes) == 2 and all(lane["host_transfers"] > 0 for lane in lanes)
+        sandbox.kv("put", "k", str(number), "--connect", "198.18.0.2")
+        assert sandbox.kv("get", "k", "--connect", "198.18.0.2") == b"%d" % number
+    lcores = sandbox.stop(server)["lcores"]
+    assert len(lcores) == 2 and all(lcore["host_transfers"] > 0 for lcore in lcores)
 
 
-def test_several_servers_split_the_keys(place):
+def test_several_servers_split_the_keys(sandbox):
     port = f"--port memif:kv{os.getpid()}"
-    place.start(f"serve {port} --ip 198.18.0.1")
-    servers = [place.start("kv serve --json"),
-               place.start(f"kv serve {port} --ip 198.18.0.2 --json")]
+    sandbox.start(f"serve {port} --ip 198.18.0.1")
+    servers = [sandbox.start("kv serve --json"),
+               sandbox.start(f"kv serve {port} --ip 198.18.0.2 --json")]
     keys, both = [f"key{number}" for number in range(12)], "--connect=198.18.0.1,198.18.0.2"
     for key in keys:
-        place.kv("put", key, key, both)
-    assert place.kv("get", *keys, both).decode().split() == keys
-    counts = [place.stop(server)["keys"] for server in servers]
+        sandbox.kv("put", key, key, both)
+    assert sandbox.kv("get", *keys, both).decode().split() == keys
+    counts = [sandbox.stop(server)["keys"] for server in servers]
     assert sum(counts) == 12 and min(counts) > 0
 
 
-def test_a_server_ends_when_its_daemon_does(place):
-    daemon = place.start("serve")
-    services = [place.start("kv serve"), place.start("kv host")]
+def test_a_server_ends_when_its_daemon_does(sandbox):
+    daemon = sandbox.start("serve")
+    services = [sandbox.start("kv serve"), sandbox.start("kv host")]
     daemon.kill()
     for service in services:
-        assert service.wait(PATIENCE) == 1 and b"daemon has gone" in service.stderr.read()
+        assert service.wait(TIMEOUT) == 1 and b"daemon has gone" in service.stderr.read()
 
 
 def test_the_host_takes_no_cpu_time():
@@ -115,12 +115,12 @@ def test_the_bench(options):
     assert 0 < result["p50_us"] <= result["p99_us"]
 
 
-def test_the_bench_notices_a_wrong_value(place):
-    place.start("kv serve")
-    bench = place.stack.enter_context(started(
-        UROCE, "kv", "bench", *"--connect 127.0.0.1 --keys 1 --seconds 2".split(), env=place.env))
+def test_the_bench_notices_a_wrong_value(sandbox):
+    sandbox.start("kv serve")
+    bench = sandbox.stack.enter_context(started(
+        UROCE, "kv", "bench", *"--connect 127.0.0.1 --keys 1 --seconds 2".split(), env=sandbox.env))
     while bench.poll() is None:
-        place.kv("put", "--hex", "00" * 8, "00" * 32)
+        sandbox.kv("put", "--hex", "00" * 8, "00" * 32)
     assert bench.returncode == 1 and b"not one that was put" in bench.stderr.read()
 
 

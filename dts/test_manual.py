@@ -17,7 +17,7 @@ def blocks(page):
 
 
 def follow(host, script, **options):
-    """What it leaves in the background keeps no pipe of ours open, and is ended with the test."""
+    """Runs a page's script. It writes to a file, since its background jobs would hold a pipe."""
     (host.home / "page.sh").write_text(f"exec > page.log 2>&1\n{script}")
     process = host.start("bash -ex page.sh", **options)
     process.communicate(timeout=600)
@@ -34,7 +34,7 @@ def test_every_getting_started_page_is_run_here():
 @pytest.mark.programs
 def test_the_readme(host, installed):
     demo, tests, *rest = blocks("README.md").splitlines()
-    # CI runs the second itself; test_roots.py runs both where nothing is installed.
+    # CI runs './dev test' itself. test_roots.py runs both lines on a bare system.
     assert tests.split("#")[0].strip() in (ROOT / ".ci/run").read_text().splitlines()
     assert "WRITE" in output("sh", "-c", demo, cwd=ROOT)
     (host.home / "build").symlink_to(installed)

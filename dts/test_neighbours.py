@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support import IS_ROOT, Load, descriptors, hear, wait_until
+from support import IS_ROOT, Load, descriptors, read_line, wait_until
 
 pytestmark = pytest.mark.programs
 
@@ -26,7 +26,7 @@ def test_an_endless_page_fault_stops_nobody_else(host, operation, end):
     bystanders = Load(host, host)
     before = descriptors(daemon)
     program = host.start(f"uroce run -- page_fault {operation}")
-    if hear(program) == "unsupported":
+    if read_line(program) == "unsupported":
         pytest.skip("this system does not allow userfaultfd")
     check_others_work(host, bystanders)
     if end == "served":
@@ -45,7 +45,7 @@ def test_endless_doorbells_stop_nobody_else(host):
     daemon = host.serve()
     bystanders = Load(host, host)
     program = host.start("uroce run -- client rings_endlessly")
-    assert hear(program) == "ringing"
+    assert read_line(program) == "ringing"
     check_others_work(host, bystanders)
     program.kill()
     host.finish(program, -signal.SIGKILL)

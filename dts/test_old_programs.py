@@ -71,9 +71,9 @@ def test_an_example_with_an_engine_of_its_own(release, sources, words):
     assert words in output(program, env=on_todays_libraries())
 
 
-def test_the_example_that_attaches_to_the_daemon(release, place):
+def test_the_example_that_attaches_to_the_daemon(release, sandbox):
     program = build(release, "kv_client", "apps/examples/kv_client.c")
-    place.start("kv serve --keys 100 --memory 1m")
+    sandbox.start("kv serve --keys 100 --memory 1m")
     for number in 1, 2:
         assert f"run number {number}" in output(program, "127.0.0.1",
-                                                env=on_todays_libraries(place.env))
+                                                env=on_todays_libraries(sandbox.env))

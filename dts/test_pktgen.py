@@ -30,14 +30,14 @@ class Target:
     def counters(self):
         return self.host.stat(f"--pid {self.daemon.pid}")["port"]["counters"]
 
-    def settle(self, frames, before=None):
-        """The counters that have moved, once that many RoCE frames have met their fate."""
+    def wait_for_frames(self, frames, before=None):
+        """Waits until that many RoCE frames are counted. Returns each counter's increase."""
         def moved():
             return {name: value - (before or {}).get(name, 0)
                     for name, value in self.counters().items()}
-        wait_until(lambda: fates(moved()) >= frames)
+        wait_until(lambda: frames_counted(moved()) >= frames)
         counters = moved()
-        assert fates(counters) == frames
+        assert frames_counted(counters) == frames
         return counters
 
     def check(self):
@@ -47,7 +47,7 @@ class Target:
         return verdict
 
 
-def fates(counters):
+def frames_counted(counters):
     return counters["rx_packets"] + counters["rx_out_of_buffer"]
 
 
@@ -75,7 +75,7 @@ def test_every_packet_is_accounted_for(host, transport, stream):
     count = 100000 if "send" not in stream and transport != "ud" else 8000
     sent = json.loads(host.run(f"uroce pktgen {MEMIF.format(2)} {target.aim} {stream} --json"
                                f" --defect all --defect-rate 30% --count {count}"))
-    counters = target.settle(count)
+    counters = target.wait_for_frames(count)
     assert (sent["frames"], sent["unsent"]) == (count, 0)
     found, expected = drops(counters), expected_drops(sent)
     assert found == expected
@@ -88,7 +88,7 @@ def test_the_sink_notices_a_write_to_its_guard(host):
     words = target.aim.split()
     askew = int(words[words.index("--va") + 1], 16) + (1 << 20)
     host.run(f"uroce pktgen {MEMIF.format(2)} {target.aim} --va {askew} --count 1")
-    assert target.settle(1)["rx_write_requests"] == 1
+    assert target.wait_for_frames(1)["rx_write_requests"] == 1
     target.sink.terminate()
     assert not json.loads(host.finish(target.sink, 1))["guard_untouched"]
 
@@ -136,7 +136,7 @@ def test_testpmd_replays_a_file(hosts):
         "dpdk-testpmd --no-huge -m 256 --no-pci --no-shconf --no-telemetry --lcores 0@0,1@0"
         " --vdev net_pcap0,rx_pcap=replay.pcap,tx_iface=wire"
         " -- --total-num-mbufs 4096 --no-flush-rx --stats-period 1 --port-topology loop")
-    counters = target.settle(400)
+    counters = target.wait_for_frames(400)
     testpmd.terminate()
     assert drops(counters) == expected_drops(sent)
     assert counters["rx_write_requests"] == sent["messages"] and target.check()["bytes_changed"]
@@ -183,6 +183,6 @@ def test_the_kernels_pktgen(operator_host):
                     "udp_dst_min 4791", "udp_dst_max 4791", "udp_src_max 65535"]
         assert "pkts-sofar: 20000  errors: 0" in machine.run(
             KERNEL_PKTGEN.format(shlex.join(settings)))
-        counters = target.settle(20000)
+        counters = target.wait_for_frames(20000)
         assert sum(drops(counters).values()) == counters["rx_packets"] > 0
         assert target.check()["bytes_changed"] == 0

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, UROCE, join, output, run, tshark, wait_until
+from support import TIMEOUT, UROCE, join, output, run, tshark, wait_until
 
 pytestmark = pytest.mark.programs
 
@@ -139,7 +139,7 @@ def test_an_interface_that_is_deleted_and_made_again_is_reported(hosts, kind):
     daemon.send_signal(signal.SIGSTOP)
     near.sh(f"ip link delete new; {make}")
     daemon.send_signal(signal.SIGCONT)
-    assert select.select([daemon.stderr], [], [], PATIENCE)[0]
+    assert select.select([daemon.stderr], [], [], TIMEOUT)[0]
     assert b"the interface new was deleted" in daemon.stderr.readline()
 
 

@@ -33,7 +33,7 @@ class Root:
         return done.stdout
 
     def files(self):
-        """But for the bookkeeping of apt, dpkg and ldconfig."""
+        """All files, except the bookkeeping of apt, dpkg and ldconfig."""
         return set(output("find", "usr", "etc", "opt", "var", "-regex",
                           "var/\\(cache\\|log\\|lib/apt\\)", "-prune", "-o", "-print",
                           cwd=self.path).splitlines())

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, wait_until
+from support import TIMEOUT, wait_until
 
 SECONDS = int(os.environ.get("UROCE_SOAK_SECONDS", 10))
 LONG_RUN = 600
@@ -78,7 +78,7 @@ class Soak:
             process.kill()
             assert b"bytes[" not in process.communicate()[1]  # a comparison that failed
 
-    def records(self, mode=None):
+    def use_store(self, mode=None):
         mode = mode or self.random.choice(["rpc", "read"])
         assert json.loads(self.host.run(
             f"uroce kv bench --connect {ADDRESSES[0]} --mode {mode} --workload a --keys 2000"
@@ -97,10 +97,10 @@ class Soak:
 
     def warm_up(self):
         """Does each job once, since some memory is made on first use. Returns the footprints."""
-        with self.host.forgetting():
+        with self.host.scope():
             self.exchange(SCENARIOS)
-            self.records("rpc")
-            self.records("read")
+            self.use_store("rpc")
+            self.use_store("read")
             self.kill()
             self.watch()
         wait_until(lambda: self.stat(1)["qps"] == [])
@@ -116,8 +116,8 @@ class Soak:
                 if figure > before[key] + LEEWAY[key[1]]}
 
     def leaks(self, before):
-        """What is in use comes and goes, so this waits for it to go. Only a leak outlasts that."""
-        give_up = time.monotonic() + PATIENCE
+        """Resources are freed a little after their use, so this waits. Only a leak stays."""
+        give_up = time.monotonic() + TIMEOUT
         while (growth := self.growth(before)) and time.monotonic() < give_up:
             time.sleep(0.01)
         return growth
@@ -126,13 +126,13 @@ class Soak:
 @pytest.mark.slow
 def test_soak(host):
     soak = Soak(host)
-    jobs = [soak.exchange, soak.kill, soak.records, soak.exchange, soak.watch]
+    jobs = [soak.exchange, soak.kill, soak.use_store, soak.exchange, soak.watch]
     rounds, resident, start = 0, [], time.monotonic()
     before = soak.warm_up()
     first_mappings = [*map(mappings, soak.daemons)]
     while time.monotonic() < start + SECONDS or rounds < LEAST_ROUNDS:
         for job in jobs:
-            with host.forgetting():
+            with host.scope():
                 job()
             resident.append([kilobytes(process, "VmRSS") for process in soak.processes.values()])
         rounds += 1
@@ -142,8 +142,8 @@ def test_soak(host):
     for daemon, first in zip(soak.daemons, first_mappings):
         print("New mappings:", *sorted(mappings(daemon) - first), sep="\n  ")
     assert not leaks
-    # The check must see what one program holds, or it would not see that being leaked either.
-    with host.forgetting():
+    # The check must notice what one live program holds, or it would miss that much of a leak.
+    with host.scope():
         assert b"on port" in host.start("uroce kv serve", **soak.sockets[1]).stderr.readline()
         assert ("daemon b", "descriptors") in soak.growth(before)
 

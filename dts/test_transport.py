@@ -14,7 +14,7 @@ from scapy.layers.l2 import Ether
 from scapy.packet import Raw
 
 from roce import READ, WRITE_ONLY
-from support import IS_ROOT, Load, hear, output, wait_until
+from support import IS_ROOT, Load, read_line, output, wait_until
 
 pytestmark = pytest.mark.programs
 
@@ -38,7 +38,7 @@ class Requester:
 
     def __init__(self, near, far, responder):
         self.far = far
-        self.qpn, self.address, self.rkey = map(int, hear(responder).split())
+        self.qpn, self.address, self.rkey = map(int, read_line(responder).split())
         near_mac, far_mac = (json.loads(host.sh("ip -j link show wire"))[0]["address"]
                              for host in (near, far))
         self.headers = (Ether(src=far_mac, dst=near_mac) / IP(src="10.0.0.2", dst="10.0.0.1")
@@ -75,7 +75,7 @@ def test_a_stray_early_write_is_not_executed_in_place_of_the_real_one(hosts, dis
         peer.send(*real)
     else:
         peer.send(stray, *real)
-    assert hear(responder) == "0 1"
+    assert read_line(responder) == "0 1"
 
 
 @pytest.mark.parametrize("memory", ["ordinary", "uroce_alloc"])
@@ -141,7 +141,7 @@ def test_a_qp_whose_peer_is_gone_still_runs_out_of_retries(link):
         link.near.job(f"completions peer_is_gone {retry_cnt}", PEER_SOCKET=str(link.far.socket))
 
     lose_peer(0)
-    # Other QPs' answers from that host must not keep it waiting.
+    # Responses from that host to other QPs must not delay its timeout.
     load = Load(link.near, link.far)
     lose_peer(0)
     lose_peer(2)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""'uroce txn', as a user runs it; and that its checks bite."""
+"""'uroce txn', as a user runs it; and that its checks can fail."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import BENCH, BUILD, PATIENCE, ROOT, UROCE, output, run, started, wait_until, with_bug
+from support import BENCH, BUILD, TIMEOUT, ROOT, UROCE, output, run, started, wait_until, with_bug
 
 SMALL = "--seconds 0.1 --scale 0.01"
 
@@ -24,9 +24,9 @@ def check_history(*paths):
     return run(sys.executable, ROOT / "devtools/check_history.py", *paths).stdout
 
 
-def start_client(place, options, program=UROCE):
-    return place.stack.enter_context(started(
-        program, "txn", "--only", "run", "--json", *options.split(), env=place.env))
+def start_client(sandbox, options, program=UROCE):
+    return sandbox.stack.enter_context(started(
+        program, "txn", "--only", "run", "--json", *options.split(), env=sandbox.env))
 
 
 def test_the_comparison_and_its_plot(tmp_path):
@@ -56,48 +56,51 @@ def test_a_new_order_that_meets_a_conflict_is_run_again(tmp_path):
 
 @pytest.mark.slow
 def test_a_delay_is_added_each_way():
-    # A floor that the link sets, and no speed can break: a READ, and a WRITE or a validation.
+    # The link's delay sets a floor on any machine: a READ, and then a WRITE or a validation.
     assert txn("--delay 300 --workload tpcc --warehouses 1 --inflight 1")["p50_us"] >= 1200
 
 
-def race(place, tmp_path, where, workload, program=UROCE):
+def race(sandbox, tmp_path, where, workload, program=UROCE):
     """Three client processes, on links that lose packets. Returns their histories."""
     if where == "embedded":
         ports = [f"--port memif:txn{os.getpid()}.{number}" for number in range(6)]
-        place.stack.enter_context(started(UROCE, "switch", "--loss", "1%",
-                                          *" ".join(ports).split())).stderr.readline()
+        sandbox.stack.enter_context(started(UROCE, "switch", "--loss", "1%",
+                                            *" ".join(ports).split())).stderr.readline()
         node, *sites = [f"{port} --ip 198.18.0.{number}" for number, port in enumerate(ports, 1)]
         sites = [f"{site} --connect 198.18.0.1" for site in sites]
     else:
-        place.stack.enter_context(started(UROCE, "run", "--loss", "1%", "--", "sh", "-c",
-                                          "echo; exec sleep 600", env=place.env)).stdout.readline()
+        sandbox.stack.enter_context(started(
+            UROCE, "run", "--loss", "1%", "--", "sh", "-c", "echo; exec sleep 600",
+            env=sandbox.env)).stdout.readline()
         node, sites = "", ["--connect 127.0.0.1"] * 5
-    place.start(f"txn serve --nodes 2 --lease 60 {node}")
+    sandbox.start(f"txn serve --nodes 2 --lease 60 {node}")
     options = f"--nodes 2 --replicas 2 --workload {workload} --contention high --protocol mixed"
-    txn(f"{options} {sites[3]} --only load --orders 99999", env=place.env)
+    txn(f"{options} {sites[3]} --only load --orders 99999", env=sandbox.env)
     histories = [tmp_path / str(number) for number in range(3)]
-    clients = [start_client(place, f"{options} {site} --seconds 2 --inflight 4 --seed {path.name}"
-                                   f" --history {path}" + " --plain-atomics" * (path.name == "0"),
+    clients = [start_client(sandbox,
+                            f"{options} {site} --seconds 2 --inflight 4 --seed {path.name}"
+                            f" --history {path}" + " --plain-atomics" * (path.name == "0"),
                             program) for site, path in zip(sites, histories)]
-    results = [json.loads(client.communicate(timeout=PATIENCE)[0]) for client in clients]
+    results = [json.loads(client.communicate(timeout=TIMEOUT)[0]) for client in clients]
     for result, path in zip(results, histories):
         assert len(path.read_text().splitlines()) == result["commits"] > 0
-    assert txn(f"{options} {sites[4]} --only check", env=place.env)["consistent"] is True
+    assert txn(f"{options} {sites[4]} --only check", env=sandbox.env)["consistent"] is True
     return histories
 
 
 @pytest.mark.parametrize("workload", ["smallbank", "tpcc", "scan"])
 @pytest.mark.parametrize("where", ["embedded", "daemon"])
 @pytest.mark.slow
-def test_histories_of_several_processes_have_no_cycle(place, tmp_path, where, workload):
-    assert check_history(*race(place, tmp_path, where, workload)) == "no cycle\n"
+def test_histories_of_several_processes_have_no_cycle(sandbox, tmp_path, where, workload):
+    assert check_history(*race(sandbox, tmp_path, where, workload)) == "no cycle\n"
 
 
 @pytest.mark.slow
-def test_without_validation_they_have(place, tmp_path):
+def test_without_validation_they_have(sandbox, tmp_path):
     program = with_bug(BENCH, "lib/txn/phases.c", "if (op->word != op->entry->word)", "if (0)",
                        tmp_path)
-    assert check_history(*race(place, tmp_path, "embedded", "scan", program)).startswith("a cycle")
+    histories = race(sandbox, tmp_path, "embedded", "scan", program)
+    assert check_history(*histories).startswith("a cycle")
 
 
 @pytest.mark.parametrize("lines, has_cycle", [
@@ -121,45 +124,45 @@ def test_each_workload_notices_a_lost_write(forgetful_uroce, workload):
     assert txn(f"--workload {workload}", forgetful_uroce, status=1)["consistent"] is False
 
 
-def start_busy_client(place, options, tmp_path):
+def start_busy_client(sandbox, options, tmp_path):
     history = tmp_path / "history"
     history.write_text("")
-    client = start_client(place, f"{options} --seconds 100 --history {history}")
+    client = start_client(sandbox, f"{options} --seconds 100 --history {history}")
     wait_until(lambda: history.stat().st_size > 0)
     return client
 
 
-def test_killed_and_stopped_clients_are_recovered(place, tmp_path):
-    nodes = place.start("txn serve --nodes 3 --lease 2 --json")
+def test_killed_and_stopped_clients_are_recovered(sandbox, tmp_path):
+    nodes = sandbox.start("txn serve --nodes 3 --lease 2 --json")
     options = "--connect 127.0.0.1 --nodes 3 --replicas 2 --workload tpcc --warehouses 3"
-    txn(f"{options} --only load --orders 99999", env=place.env)
-    start_busy_client(place, f"{options} --protocol mixed", tmp_path).kill()
-    sleeper = start_busy_client(place, f"{options} --protocol ford", tmp_path)
+    txn(f"{options} --only load --orders 99999", env=sandbox.env)
+    start_busy_client(sandbox, f"{options} --protocol mixed", tmp_path).kill()
+    sleeper = start_busy_client(sandbox, f"{options} --protocol ford", tmp_path)
     sleeper.send_signal(signal.SIGSTOP)
-    assert txn(f"{options} --only check", env=place.env)["consistent"] is True
+    assert txn(f"{options} --only check", env=sandbox.env)["consistent"] is True
     sleeper.send_signal(signal.SIGCONT)
-    assert sleeper.wait(PATIENCE) == 1 and b"shut this worker out" in sleeper.stderr.read()
-    assert txn(f"{options} --only check", env=place.env)["consistent"] is True
-    counters = place.stop(nodes)["nodes"]
+    assert sleeper.wait(TIMEOUT) == 1 and b"shut this worker out" in sleeper.stderr.read()
+    assert txn(f"{options} --only check", env=sandbox.env)["consistent"] is True
+    counters = sandbox.stop(nodes)["nodes"]
     assert all(node["recoveries"] == 2 and node["loopback_ops"] > 0 for node in counters)
     assert sum(node["freed_locks"] for node in counters) > 0
 
 
-def test_what_is_missing_or_lost_is_named(place, tmp_path):
+def test_what_is_missing_or_lost_is_named(sandbox, tmp_path):
     def failure(options):
-        return txn(f"--connect 127.0.0.1 {options}", status=1, env=place.env)
+        return txn(f"--connect 127.0.0.1 {options}", status=1, env=sandbox.env)
 
     assert "no server listens" in failure("")
-    node = place.start("txn serve --memory 16m")
+    node = sandbox.start("txn serve --memory 16m")
     assert "no tables yet" in failure("--only run")
     assert "node 0 has 16" in failure("--workload tpcc")
     assert "--orders" in failure("--workload tpcc --warehouses 1 --orders 1 --seconds 100")
     assert "another --workload" in failure("--only check")
-    txn("--connect 127.0.0.1 --only load", env=place.env)
-    client = start_busy_client(place, "--connect 127.0.0.1 --threads 2", tmp_path)
+    txn("--connect 127.0.0.1 --only load", env=sandbox.env)
+    client = start_busy_client(sandbox, "--connect 127.0.0.1 --threads 2", tmp_path)
     assert "still has 2 workers" in failure("")
     node.kill()
-    assert client.wait(PATIENCE) == 1 and b"node is lost" in client.stderr.read()
+    assert client.wait(TIMEOUT) == 1 and b"node is lost" in client.stderr.read()
 
 
 @pytest.mark.parametrize("arguments, words", [

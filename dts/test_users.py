@@ -6,7 +6,7 @@ import resource
 
 import pytest
 
-from support import IS_ROOT, PATIENCE, as_user, hear
+from support import IS_ROOT, TIMEOUT, as_user, read_line
 
 pytestmark = pytest.mark.programs
 
@@ -45,23 +45,24 @@ def test_a_controlled_qkey_is_only_for_root(service, user, qkey, result):
 def test_silent_sockets_lock_nobody_out(service):
     if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 2048:
         pytest.skip("this needs a higher 'ulimit -Hn'")
-    assert hear(service.start("member silent", user=MEMBER)) == "connected"
+    assert read_line(service.start("member silent", user=MEMBER)) == "connected"
     check_room_for_others(service)
 
 
 @pytest.mark.parametrize("what", ["connections", "qps", "blocks"])
 def test_a_member_that_takes_all_it_can_is_told_why_and_leaves_room(service, what):
     def take():
-        count, *refusal = hear(service.start(f"member takes_{what}", user=MEMBER)).split(" ", 2)
-        return int(count), refusal
+        member = service.start(f"member takes_{what}", user=MEMBER)
+        count, *rejection = read_line(member).split(" ", 2)
+        return int(count), rejection
 
-    count, refusal = take()
+    count, rejection = take()
     assert count > 0
     # One process has too few addresses to use up the daemon's.
-    if refusal == ["unrefused"]:
-        _, refusal = take()
+    if rejection == ["unrefused"]:
+        _, rejection = take()
     check_room_for_others(service)
-    error, reason = refusal
+    error, reason = rejection
     assert error in ("ENOMEM", "EUSERS", "EMFILE", "EDQUOT")
     assert re.search("limit|quota|at most", reason)
 
@@ -70,14 +71,14 @@ def test_a_killed_daemon_on_a_real_port_is_not_replaced_by_a_local_one(hosts):
     near, _ = hosts
     daemon = near.serve("--port af_packet:wire")
     daemon.kill()
-    daemon.wait(PATIENCE)
+    daemon.wait(TIMEOUT)
     for _ in range(2):
         text = near.run("uroce run -- echo started", 1)
         assert "af_packet:wire" in text and "started\n" not in text.splitlines(True)
         assert not near.is_served()
     daemon = near.serve("--port af_packet:wire")
     assert "10.0.0.1" in near.job("ibv_devinfo -v")
-    # One that was stopped on purpose leaves the place free.
+    # After a daemon was stopped on purpose, another may take its socket.
     near.stop(daemon)
     near.job("member modest 1")
 
@@ -85,7 +86,7 @@ def test_a_killed_daemon_on_a_real_port_is_not_replaced_by_a_local_one(hosts):
 def test_a_killed_local_daemon_is_replaced(host):
     daemon = host.serve()
     daemon.kill()
-    daemon.wait(PATIENCE)
+    daemon.wait(TIMEOUT)
     host.job("member modest 1")
 
 
@@ -130,7 +131,7 @@ def test_a_capture_on_a_full_disk_is_not_cut_short_in_silence(host, room, daemon
     # The program's WRITE alone is as large as the disk.
     run = host.start("uroce run --pcap disk/out.pcap -- sh -c 'member modest 1 && echo done'",
                      wrapper=["unshare", "-m", "sh", "-ec", f'{setup} exec "$@"', "sh"])
-    text, errors = run.communicate(timeout=PATIENCE)
+    text, errors = run.communicate(timeout=TIMEOUT)
     if text == b"done\n":
         assert b"the capture is incomplete" in errors
     else:

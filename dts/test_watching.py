@@ -20,7 +20,7 @@ def target(host):
 def send(target, count, options=""):
     before = target.counters()
     target.host.run(f"uroce pktgen {MEMIF.format(2)} {target.aim} --count {count} {options}")
-    return target.settle(count, before)
+    return target.wait_for_frames(count, before)
 
 
 def test_each_qp_has_its_own_state_and_counters(host, target):

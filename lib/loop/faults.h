@@ -50,7 +50,7 @@ struct uroce_fate {
 	bool duplicated;
 };
 
-/* Decides a frame's fate. Corruption, of one bit anywhere in it, is done here and now. */
+/* Draws the faults of one frame. If it is to be corrupted, this flips one bit of it, anywhere. */
 static inline struct uroce_fate
 uroce_faults_apply(const struct uroce_faults *faults, struct uroce_rng *rng, uint8_t *frame,
 		   uint32_t len)
