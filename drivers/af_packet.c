@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "drivers/checkup.h"
+#include "drivers/check.h"
 #include "drivers/netdev.h"
 #include "drivers/priority.h"
 
@@ -86,7 +86,8 @@ open_queue(struct uroce_port *port, struct queue *queue, int *group)
 	*queue = (struct queue){.socket = fd, .priority = port->priority, .ring = MAP_FAILED};
 	port->wake_fds[port->wake_count++] = fd;
 	return fd >= 0 &&
-	       (port->bare || attach_filter(fd, port->netdev->count < port->address_count) == 0) &&
+	       (port->for_switch ||
+		attach_filter(fd, port->netdev->count < port->address_count) == 0) &&
 	       set_option(fd, PACKET_VERSION, TPACKET_V2) == 0 &&
 	       set_option(fd, PACKET_IGNORE_OUTGOING, 1) == 0 &&
 	       setsockopt(fd, SOL_PACKET, PACKET_RX_RING, &ring, sizeof(ring)) == 0 &&
@@ -132,7 +133,7 @@ packet_open(struct uroce_port *port, const char *name, const struct uroce_engine
 	for (uint16_t i = 0; error == 0 && i < port->queues; i++)
 		error = uroce_socket_set_priority(queues[i].socket, port->priority);
 	if (error != 0)
-		uroce_port_remark(
+		uroce_port_add_notice(
 			port,
 			"the kernel refuses priority %u to the sockets (%s), so a NIC with "
 			"DCB on will not use it: give uroce CAP_NET_ADMIN",

@@ -15,7 +15,7 @@
 #include <unistd.h>
 #include <xdp/xsk.h>
 
-#include "drivers/checkup.h"
+#include "drivers/check.h"
 #include "drivers/netdev.h"
 #include "drivers/priority.h"
 #include "drivers/xdp_program.h"
@@ -43,7 +43,7 @@ struct xdp_socket {
 	uint8_t *frames;
 	struct xsk_umem *umem;
 	struct xsk_socket *xsk;
-	uint32_t turn;		/* in an lcore's first: which of its sockets to read first */
+	uint32_t first_to_read; /* in an lcore's first: which of its sockets to read first */
 	bool in_frame;		/* the last buffer read was not its frame's last */
 	struct rte_mbuf *frame; /* what has come of it; NULL if it is being dropped */
 	uint8_t priority;	/* the socket's, and that of every frame in `tx` */
@@ -177,7 +177,7 @@ attach(struct uroce_port *port, struct xdp *xdp, uint32_t queues, bool jumbo, bo
 	if (error != 0)
 		detach(port, xdp);
 	else if (xdp->program.generic)
-		uroce_port_remark(
+		uroce_port_add_notice(
 			port,
 			"%s's driver does not run XDP, or not at this MTU, so the kernel's "
 			"generic mode does. That turns GRO off for all of the interface's "
@@ -219,12 +219,13 @@ xdp_open(struct uroce_port *port, const char *text, const struct uroce_engine_co
 	if (uroce_path_mtu(uroce_netdev_read_link(port).mtu) > ONE_BUFFER_MTU) {
 		if (attach(port, xdp, queues, true, zero_copy) == 0)
 			return 0;
-		uroce_port_remark(port,
-				  "%s, AF_XDP carries a path MTU of %d at most, and "
-				  "peers that ask for more are rejected: give them a link MTU of "
-				  "4000, or use af_packet:%s",
-				  zero_copy ? "in this NIC's zero-copy mode" : "before Linux 6.6",
-				  ONE_BUFFER_MTU, name);
+		uroce_port_add_notice(
+			port,
+			"%s, AF_XDP carries a path MTU of %d at most, and "
+			"peers that ask for more are rejected: give them a link MTU of "
+			"4000, or use af_packet:%s",
+			zero_copy ? "in this NIC's zero-copy mode" : "before Linux 6.6",
+			ONE_BUFFER_MTU, name);
 	}
 	error = attach(port, xdp, queues, false, zero_copy);
 	if (error != 0)
@@ -319,13 +320,15 @@ xdp_receive(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, ui
 {
 	struct xdp *xdp = port->state;
 	uint32_t own = (xdp->count - 1 - queue) / port->queues + 1;
-	uint32_t turn = xdp->sockets[queue].turn = (xdp->sockets[queue].turn + 1) % own;
+	uint32_t first_to_read = xdp->sockets[queue].first_to_read =
+		(xdp->sockets[queue].first_to_read + 1) % own;
 	uint16_t count = 0;
 
 	kick(&xdp->sockets[queue]);
 	for (uint32_t i = 0; i < own && count < room; i++)
-		count += read_socket(port, &xdp->sockets[queue + (turn + i) % own * port->queues],
-				     mbufs + count, room - count);
+		count += read_socket(
+			port, &xdp->sockets[queue + (first_to_read + i) % own * port->queues],
+			mbufs + count, room - count);
 	return count;
 }
 

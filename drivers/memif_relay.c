@@ -111,15 +111,14 @@ forward(struct uroce_relay *relay, int from, int to)
 
 		memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
 		if (passed)
-			uroce_memif_overhear(&relay->rings, relay->server, (const uint8_t *)body,
-					     fd);
+			uroce_memif_snoop(&relay->rings, relay->server, (const uint8_t *)body, fd);
 		close(fd);
 	}
 	return passed ? body[0] : -1;
 }
 
 static bool
-shake_hands(struct uroce_relay *relay, int peer, int driver)
+relay_handshake(struct uroce_relay *relay, int peer, int driver)
 {
 	struct rte_eth_link link = {0};
 	unsigned int rings = 0;
@@ -143,7 +142,7 @@ shake_hands(struct uroce_relay *relay, int peer, int driver)
 }
 
 static void
-hold_link(const struct uroce_relay *relay, int peer)
+keep_link_up(const struct uroce_relay *relay, int peer)
 {
 	struct uroce_port *port = relay->port;
 	uint32_t down;
@@ -179,9 +178,9 @@ run(void *arg)
 					 : own_user_only(open_socket(relay->public_name, false));
 		int driver = peer >= 0 ? connect_driver(relay) : -1;
 
-		if (driver >= 0 && shake_hands(relay, peer, driver))
-			hold_link(relay, peer);
-		uroce_memif_forget(&relay->rings);
+		if (driver >= 0 && relay_handshake(relay, peer, driver))
+			keep_link_up(relay, peer);
+		uroce_memif_unmap(&relay->rings);
 		if (peer >= 0)
 			close(peer);
 		if (driver >= 0)

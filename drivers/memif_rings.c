@@ -22,7 +22,7 @@ struct add_ring {
 } __attribute__((packed));
 
 void
-uroce_memif_overhear(struct uroce_memif_rings *rings, bool server, const uint8_t *message, int fd)
+uroce_memif_snoop(struct uroce_memif_rings *rings, bool server, const uint8_t *message, int fd)
 {
 	struct add_region region;
 	struct add_ring ring;
@@ -44,7 +44,7 @@ uroce_memif_overhear(struct uroce_memif_rings *rings, bool server, const uint8_t
 }
 
 void
-uroce_memif_forget(struct uroce_memif_rings *rings)
+uroce_memif_unmap(struct uroce_memif_rings *rings)
 {
 	if (rings->region != NULL)
 		munmap(rings->region, rings->size);

@@ -30,9 +30,9 @@ struct uroce_memif_rings {
 };
 
 /* Learns from a message of the handshake, which has come with `fd`. */
-void uroce_memif_overhear(struct uroce_memif_rings *rings, bool server, const uint8_t *message,
-			  int fd);
-void uroce_memif_forget(struct uroce_memif_rings *rings);
+void uroce_memif_snoop(struct uroce_memif_rings *rings, bool server, const uint8_t *message,
+		       int fd);
+void uroce_memif_unmap(struct uroce_memif_rings *rings);
 
 /* As `has_unconsumed` in struct uroce_driver. */
 bool uroce_memif_has_unconsumed(const struct uroce_memif_rings *rings, bool server, uint16_t queue,

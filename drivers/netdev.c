@@ -142,7 +142,7 @@ uroce_socket_address_of(struct sockaddr_storage *storage, const union ibv_gid *g
 }
 
 static int
-hold_port(const union ibv_gid *gid, unsigned int interface, int *fd)
+bind_roce_port(const union ibv_gid *gid, unsigned int interface, int *fd)
 {
 	struct sock_fprog drop_all = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
 	struct sockaddr_storage local;
@@ -191,7 +191,7 @@ share(void *arg, const char *interface, const struct uroce_address *kernels)
 }
 
 static int
-hold_ports(const struct uroce_port *port)
+bind_roce_ports(const struct uroce_port *port)
 {
 	struct uroce_netdev *netdev = port->netdev;
 	int error = 0;
@@ -201,8 +201,9 @@ hold_ports(const struct uroce_port *port)
 		unsigned int interface = uroce_netdev_of(netdev, own);
 
 		if (own->framing != UROCE_FRAMING_GRH)
-			error = hold_port(&own->gid, interface != 0 ? interface : netdev->index,
-					  &netdev->holders[netdev->holder_count++]);
+			error = bind_roce_port(&own->gid,
+					       interface != 0 ? interface : netdev->index,
+					       &netdev->udp_sockets[netdev->udp_socket_count++]);
 	}
 	return error;
 }
@@ -212,8 +213,8 @@ uroce_netdev_open(struct uroce_port *port, const char *name)
 {
 	struct uroce_netdev *netdev = port->netdev = calloc(1, sizeof(*netdev));
 	struct packet_mreq groups = {.mr_ifindex = (int)if_nametoindex(name),
-				     .mr_type =
-					     port->bare ? PACKET_MR_PROMISC : PACKET_MR_ALLMULTI};
+				     .mr_type = port->for_switch ? PACKET_MR_PROMISC
+								 : PACKET_MR_ALLMULTI};
 	const struct sockaddr_ll link = {.sll_family = AF_PACKET, .sll_ifindex = groups.mr_ifindex};
 	struct ifreq request;
 	int error;
@@ -233,7 +234,7 @@ uroce_netdev_open(struct uroce_port *port, const char *name)
 				  name, strerror(errno));
 	memcpy(port->mac, request.ifr_hwaddr.sa_data, UROCE_MAC_LEN);
 	netdev->had_carrier = uroce_netdev_has_carrier(netdev->name);
-	if (port->bare)
+	if (port->for_switch)
 		return 0;
 	if (port->address_count == 0 && (error = uroce_host_addresses(adopt, port)) != 0)
 		return error;
@@ -243,7 +244,7 @@ uroce_netdev_open(struct uroce_port *port, const char *name)
 			"%s has no address: give --ip, or run: ip address add ADDRESS/LEN dev %s",
 			name, name);
 	error = uroce_host_addresses(share, port);
-	return error != 0 ? error : hold_ports(port);
+	return error != 0 ? error : bind_roce_ports(port);
 }
 
 void
@@ -251,8 +252,8 @@ uroce_netdev_close(struct uroce_netdev *netdev)
 {
 	if (netdev == NULL)
 		return;
-	for (uint32_t i = 0; i < netdev->holder_count; i++)
-		close(netdev->holders[i]);
+	for (uint32_t i = 0; i < netdev->udp_socket_count; i++)
+		close(netdev->udp_sockets[i]);
 	close(netdev->membership);
 	free(netdev);
 }
@@ -302,7 +303,7 @@ uroce_netdev_read_link(struct uroce_port *port)
 	if (ioctl(fd, SIOCGIFMTU, &request) != 0)
 		return (struct uroce_link){false, port->mtu + UROCE_LINK_OVERHEAD};
 	link = (struct uroce_link){.up = up, .mtu = request.ifr_mtu};
-	link.is_rising = !up && uroce_netdev_has_carrier(request.ifr_name);
+	link.is_coming_up = !up && uroce_netdev_has_carrier(request.ifr_name);
 	request.ifr_data = (char *)&settings;
 	/* Virtual interfaces make their speed up, and some say 10 Mb/s. */
 	if (ioctl(fd, SIOCETHTOOL, &request) == 0 &&

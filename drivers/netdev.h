@@ -24,8 +24,8 @@ struct uroce_netdev {
 	} shared[UROCE_MAX_GIDS];
 	/* UDP port 4791 of each address: the kernel then sends no ICMP errors, and no other uroce
 	 * takes it. */
-	uint32_t holder_count;
-	int holders[UROCE_MAX_GIDS];
+	uint32_t udp_socket_count;
+	int udp_sockets[UROCE_MAX_GIDS];
 };
 
 /* Sets the port's `netdev` and `mac`, and its addresses if it has none. Closing the port ends it.

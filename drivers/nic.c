@@ -9,7 +9,7 @@
 #include <rte_dev.h>
 #include <sched.h>
 
-#include "drivers/checkup.h"
+#include "drivers/check.h"
 #include "drivers/isolate.h"
 #include "drivers/netdev.h"
 #include "drivers/nic_timers.h"
@@ -93,10 +93,11 @@ set_pfc(struct uroce_port *port, const char *driver, uint8_t priority)
 	if (result != 0)
 		snprintf(outcome, sizeof(outcome), "cannot set PFC (%s)", strerror(-result));
 	/* Even success proves little: a driver maps priorities by DCB's table, which is not set. */
-	uroce_port_remark(port,
-			  "%s %s. Have the switch offer it by DCBX to the NIC's firmware, or use "
-			  "af_packet with: dcb pfc set dev INTERFACE prio-pfc %u:on",
-			  driver, outcome, priority);
+	uroce_port_add_notice(
+		port,
+		"%s %s. Have the switch offer it by DCBX to the NIC's firmware, or use "
+		"af_packet with: dcb pfc set dev INTERFACE prio-pfc %u:on",
+		driver, outcome, priority);
 }
 
 /* On EAL's interrupt thread, or that of the NIC's timers. */
@@ -138,7 +139,7 @@ add_vlans(struct uroce_port *port, const char *driver)
 			first++;
 		if (vlan != 0 && first == i &&
 		    (result = rte_eth_dev_vlan_filter(port->id, vlan, 1)) != 0)
-			uroce_port_remark(
+			uroce_port_add_notice(
 				port,
 				"%s cannot add VLAN %u to its filter (%s), and may receive "
 				"nothing on it; if it is a VF, have the host allow it",
@@ -251,10 +252,11 @@ take_over(struct uroce_port *port, const struct rte_eth_dev_info *info,
 	if (needs_vlan_filter(port, info))
 		add_vlans(port, info->driver_name);
 	if (rte_eth_allmulticast_enable(port->id) != 0)
-		uroce_port_remark(port,
-				  "%s passes no multicast, which IPv6 needs; if it is a VF, have "
-				  "the host trust it",
-				  info->driver_name);
+		uroce_port_add_notice(
+			port,
+			"%s passes no multicast, which IPv6 needs; if it is a VF, have "
+			"the host trust it",
+			info->driver_name);
 	if (conf->pfc)
 		set_pfc(port, info->driver_name, conf->priority);
 	if (conf->tap != NULL && strcmp(conf->tap, "none") == 0)

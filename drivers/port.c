@@ -103,7 +103,7 @@ open_driver(struct uroce_port *port, const struct uroce_driver *driver, const ch
 	if (port->pool == NULL && create_pool(port, (int)rte_socket_id()) != 0)
 		return ENOMEM;
 	if (conf->pfc && port->netdev != NULL)
-		uroce_port_remark(
+		uroce_port_add_notice(
 			port,
 			"PFC is the kernel's to set here: dcb pfc set dev %s prio-pfc %u:on%s",
 			port->netdev->name, conf->priority,
@@ -112,14 +112,15 @@ open_driver(struct uroce_port *port, const struct uroce_driver *driver, const ch
 				  "priority's class; af_packet lets the kernel choose"
 				: "");
 	else if (conf->pfc && !driver->is_hardware)
-		uroce_port_remark(port, "a %s port has no PFC, and needs none: it loses nothing",
-				  driver->kind);
+		uroce_port_add_notice(port,
+				      "a %s port has no PFC, and needs none: it loses nothing",
+				      driver->kind);
 	return driver->read_link != NULL ? uroce_slow_path_open(port, conf->gateways) : 0;
 }
 
 static struct uroce_port *
 open_port(const struct uroce_engine_conf *conf, uint16_t max_queues, unsigned int buffers,
-	  bool bare)
+	  bool for_switch)
 {
 	const char *spec = conf->port != NULL ? conf->port : "local";
 	const struct uroce_driver *driver = uroce_port_driver(spec);
@@ -135,7 +136,7 @@ open_port(const struct uroce_engine_conf *conf, uint16_t max_queues, unsigned in
 				    .max_mtu = UROCE_MAX_MTU,
 				    .max_queues = max_queues,
 				    .buffers = buffers,
-				    .bare = bare,
+				    .for_switch = for_switch,
 				    .priority = conf->priority,
 				    .tap = -1};
 	error = open_driver(port, driver, uroce_port_name(spec), conf);
@@ -153,7 +154,7 @@ uroce_port_open(const struct uroce_engine_conf *conf, uint16_t max_queues, unsig
 }
 
 struct uroce_port *
-uroce_port_open_bare(const char *spec, unsigned int buffers)
+uroce_port_open_for_switch(const char *spec, unsigned int buffers)
 {
 	return open_port(&(struct uroce_engine_conf){.port = spec}, 1, buffers, true);
 }
@@ -253,7 +254,7 @@ uroce_port_derive_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN])
 }
 
 void
-uroce_port_remark(struct uroce_port *port, const char *format, ...)
+uroce_port_add_notice(struct uroce_port *port, const char *format, ...)
 {
 	size_t len = strlen(port->notice);
 	va_list args;

@@ -21,14 +21,14 @@
 #define UROCE_PORT_BUFFER 4352 /* holds UROCE_MAX_FRAME */
 #define UROCE_PORT_MAX_SOCKETS 256
 
-struct uroce_checkup;
+struct uroce_checker;
 struct uroce_port;
 
 struct uroce_link {
 	bool up;
-	uint32_t mtu;	/* of IP packets */
-	uint32_t mbps;	/* 0 if it is not known */
-	bool is_rising; /* down, but about to come up */
+	uint32_t mtu;	   /* of IP packets */
+	uint32_t mbps;	   /* 0 if it is not known */
+	bool is_coming_up; /* down, but about to come up */
 };
 
 typedef uint16_t uroce_burst_fn(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs,
@@ -47,7 +47,7 @@ struct uroce_driver {
 
 	/* For a port on a real network, which gets a slow path. */
 	struct uroce_link (*read_link)(struct uroce_port *port);
-	void (*check)(struct uroce_checkup *checkup, const char *name);
+	void (*check)(struct uroce_checker *checker, const char *name);
 	/* How full a receive queue is, from 0 to 1. */
 	double (*rx_fill)(struct uroce_port *port, uint16_t queue);
 	/*
@@ -86,7 +86,7 @@ struct uroce_port {
 	struct rte_ring *slow_frames; /* for queue 0 to send; NULL with no slow path */
 
 	unsigned int buffers; /* that the pool is to have */
-	bool bare;
+	bool for_switch;
 	uint8_t priority; /* for frames that have no tag */
 	uint32_t max_mtu;
 	uint32_t address_count;
@@ -123,7 +123,7 @@ struct uroce_port *uroce_port_open(const struct uroce_engine_conf *conf, uint16_
 
 /* For a switch: one queue that takes every frame, with no addresses. Only memif and af_packet can.
  */
-struct uroce_port *uroce_port_open_bare(const char *spec, unsigned int buffers);
+struct uroce_port *uroce_port_open_for_switch(const char *spec, unsigned int buffers);
 
 /* No lcore polls it any more, and every mbuf has been freed. */
 void uroce_port_close(struct uroce_port *port);
@@ -149,7 +149,7 @@ int uroce_port_resolve_derived(struct uroce_port *port, const union ibv_gid *des
 struct rte_mempool *uroce_pool_create(unsigned int buffers, int socket);
 
 /* For drivers: adds a line to `notice`. */
-uroce_printf(2) void uroce_port_remark(struct uroce_port *port, const char *format, ...);
+uroce_printf(2) void uroce_port_add_notice(struct uroce_port *port, const char *format, ...);
 
 /*
  * For drivers with a slow path, on any thread: the port will not work again until it is reopened.

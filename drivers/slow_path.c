@@ -23,8 +23,8 @@ struct uroce_slow_path {
 	struct uroce_port *port;
 	pthread_t watcher;
 	bool watching;
-	bool checked;  /* for rivals, at the first time that the link was up */
-	bool disputed; /* so the port stays down */
+	bool has_probed;    /* for rivals, at the first time that the link was up */
+	bool has_duplicate; /* so the port stays down */
 	int stop_fd;
 	int wake_fd;
 };
@@ -92,7 +92,7 @@ follow_link(struct uroce_slow_path *slow)
 {
 	struct uroce_port *port = slow->port;
 	struct uroce_link link = port->driver->read_link(port);
-	bool up = link.up && !slow->disputed && uroce_port_failure(port) == NULL;
+	bool up = link.up && !slow->has_duplicate && uroce_port_failure(port) == NULL;
 	uint32_t mtu = UROCE_MIN(uroce_path_mtu(link.mtu), port->max_mtu);
 	uint32_t mbps = up ? link.mbps : 0;
 	bool flipped = up != uroce_port_is_up(port);
@@ -108,7 +108,7 @@ follow_link(struct uroce_slow_path *slow)
 
 /* The link may be down already, and whoever sleeps on the port must still learn of this. */
 static void
-give_up(struct uroce_slow_path *slow)
+report_failure(struct uroce_slow_path *slow)
 {
 	struct uroce_port *port = slow->port;
 
@@ -127,7 +127,7 @@ announce(struct uroce_slow_path *slow)
 
 /* Stands in for the lcores, which have not started, for a millisecond. */
 static void
-pump(struct uroce_port *port)
+poll_before_lcores(struct uroce_port *port)
 {
 	struct rte_mbuf *mbuf;
 
@@ -145,12 +145,12 @@ pump(struct uroce_port *port)
 }
 
 static int
-look_for_rivals(struct uroce_slow_path *slow, bool lcores_run)
+detect_duplicates(struct uroce_slow_path *slow, bool lcores_run)
 {
 	const struct uroce_ip *ip;
 	int error = 0;
 
-	slow->checked = true;
+	slow->has_probed = true;
 	for (int ms = 0; ms < PROBES * PROBE_WAIT_MS && slow->ip.address_count != 0; ms++) {
 		if (ms % PROBE_WAIT_MS == 0) {
 			uroce_ip_probe(lock_ip(slow));
@@ -159,7 +159,7 @@ look_for_rivals(struct uroce_slow_path *slow, bool lcores_run)
 		if (lcores_run)
 			usleep(1000);
 		else
-			pump(slow->port);
+			poll_before_lcores(slow->port);
 	}
 	ip = lock_ip(slow);
 	if (ip->conflict_address != NULL)
@@ -176,8 +176,8 @@ look_for_rivals(struct uroce_slow_path *slow, bool lcores_run)
 static void
 on_link_up(struct uroce_slow_path *slow)
 {
-	slow->disputed = !slow->checked && look_for_rivals(slow, true) != 0;
-	if (slow->disputed)
+	slow->has_duplicate = !slow->has_probed && detect_duplicates(slow, true) != 0;
+	if (slow->has_duplicate)
 		fprintf(stderr, "uroce: the port stays down, because %s\n", uroce_last_error());
 	else
 		announce(slow);
@@ -209,7 +209,7 @@ watch(void *arg)
 				on_link_up(slow);
 		}
 		if (uroce_port_failure(slow->port) != NULL) {
-			give_up(slow);
+			report_failure(slow);
 			break;
 		}
 	}
@@ -266,7 +266,7 @@ await_link(struct uroce_port *port)
 	for (int ms = 0; ms < LINK_WAIT_MS; ms += LINK_POLL_MS) {
 		struct uroce_link link = port->driver->read_link(port);
 
-		if (link.up || !(link.is_rising || expected) || uroce_port_failure(port) != NULL)
+		if (link.up || !(link.is_coming_up || expected) || uroce_port_failure(port) != NULL)
 			return;
 		usleep(LINK_POLL_MS * 1000);
 	}
@@ -296,9 +296,9 @@ uroce_slow_path_open(struct uroce_port *port, const char *gateways)
 	if (uroce_port_failure(port) != NULL)
 		return uroce_fail(ENODEV, "%s", uroce_port_failure(port));
 	if (!uroce_port_is_up(port))
-		uroce_port_remark(port,
-				  "the link is down; the port becomes active when it comes up");
-	else if (look_for_rivals(slow, false) != 0)
+		uroce_port_add_notice(port,
+				      "the link is down; the port becomes active when it comes up");
+	else if (detect_duplicates(slow, false) != 0)
 		return EADDRINUSE;
 	else
 		announce(slow);

@@ -142,7 +142,7 @@ uroce_tap_open(struct uroce_port *port, const char *name, uint32_t mtu, const ch
 	for (uint32_t i = 0; i < port->address_count; i++)
 		if (port->addresses[i].prefix != 0 &&
 		    (error = give_address(request.ifr_name, &port->addresses[i], gateways)) != 0)
-			uroce_port_remark(
+			uroce_port_add_notice(
 				port,
 				"%s has RDMA but no TCP: the kernel did not put it on %s (%s)",
 				uroce_gid_text(&port->addresses[i].gid).text, request.ifr_name,

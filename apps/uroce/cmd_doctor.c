@@ -4,7 +4,7 @@
 
 #include "common/cli.h"
 #include "common/port_options.h"
-#include "drivers/checkup.h"
+#include "drivers/check.h"
 #include "uroce/commands.h"
 
 static const char help[] =
@@ -26,7 +26,7 @@ static const struct option options[] = {
 };
 
 struct visit {
-	struct uroce_checkup checkup;
+	struct uroce_checker checker;
 	json_t *findings; /* NULL for a table */
 	bool broken;
 };
@@ -41,21 +41,21 @@ take_option(void *arg, int option)
 }
 
 static void
-report(struct uroce_checkup *checkup, enum uroce_health health, const char *subject,
+report(struct uroce_checker *checker, enum uroce_check_result result, const char *subject,
        const char *finding, const char *remedy)
 {
 	static const char *const words[] = {"ok", "warning", "failed"};
-	struct visit *visit = (struct visit *)checkup;
+	struct visit *visit = (struct visit *)checker;
 
-	visit->broken = visit->broken || health == UROCE_BROKEN;
+	visit->broken = visit->broken || result == UROCE_CHECK_FAILED;
 	if (visit->findings != NULL) {
 		json_array_append_new(visit->findings,
 				      json_pack("{ss ss so? ss?}", "check", subject, "result",
-						words[health], "finding", json_string(finding),
+						words[result], "finding", json_string(finding),
 						"remedy", *remedy != '\0' ? remedy : NULL));
 		return;
 	}
-	printf("%-8s%-13s%s\n", words[health], subject, finding);
+	printf("%-8s%-13s%s\n", words[result], subject, finding);
 	if (*remedy != '\0')
 		printf("%21s$ %s\n", "", remedy);
 }
@@ -64,11 +64,11 @@ int
 cmd_doctor(int argc, char **argv)
 {
 	struct port_options port = {.conf.port = "local"};
-	struct visit visit = {.checkup.report = report};
+	struct visit visit = {.checker.report = report};
 
 	cli_expect_end(port_options_read(&port, argc, argv, options, help, take_option, &visit),
 		       argv);
-	uroce_check_port(&visit.checkup, port.conf.port);
+	uroce_check_port(&visit.checker, port.conf.port);
 	if (visit.findings != NULL)
 		cli_print_json(
 			json_pack("{sb so}", "ready", !visit.broken, "findings", visit.findings));

@@ -15,41 +15,41 @@
 #define CONTEXT_DESCRIPTORS 3 /* its socket, its memory, and the eventfd that wakes an lcore */
 
 /* A program says hello as soon as it has connected. Until then its user's quota is not charged. */
-#define SILENCE_NS (10 * UROCE_SECOND)
-#define SILENT_FOR_AN_OPERATOR 1024
-#define SILENT_FOR_A_USER 256
-#define SILENT_SHARE 16 /* of the daemon's descriptors, if that is fewer */
+#define HANDSHAKE_TIMEOUT_NS (10 * UROCE_SECOND)
+#define OPERATOR_HANDSHAKES 1024
+#define USER_HANDSHAKES 256
+#define HANDSHAKES_DIVISOR 16 /* of the daemon's descriptors, if that is fewer */
 
 #define BUSY_RETRY_NS UROCE_MS
 
 static bool
-listen_to(struct uroce_client *client)
+watch_socket(struct uroce_client *client)
 {
 	return epoll_ctl(client->daemon->control_epoll, EPOLL_CTL_ADD, client->socket,
 			 &(struct epoll_event){EPOLLIN, {client}}) == 0;
 }
 
 static void
-stop_listening_to(const struct uroce_client *client)
+unwatch_socket(const struct uroce_client *client)
 {
 	epoll_ctl(client->daemon->control_epoll, EPOLL_CTL_DEL, client->socket, NULL);
 }
 
 static void
-begin_silence(struct uroce_client *client)
+begin_handshake(struct uroce_client *client)
 {
-	client->kind = UROCE_CLIENT_SILENT;
-	client->silent_until_ns = client->daemon->now_ns + SILENCE_NS;
-	TAILQ_INSERT_TAIL(&client->daemon->silent, client, queue_link);
-	client->user->silent++;
+	client->kind = UROCE_CLIENT_HANDSHAKING;
+	client->handshake_deadline_ns = client->daemon->now_ns + HANDSHAKE_TIMEOUT_NS;
+	TAILQ_INSERT_TAIL(&client->daemon->handshaking, client, queue_link);
+	client->user->handshaking++;
 }
 
 static void
-end_silence(struct uroce_client *client, int kind)
+end_handshake(struct uroce_client *client, int kind)
 {
 	client->kind = kind;
-	TAILQ_REMOVE(&client->daemon->silent, client, queue_link);
-	client->user->silent--;
+	TAILQ_REMOVE(&client->daemon->handshaking, client, queue_link);
+	client->user->handshaking--;
 }
 
 void
@@ -65,7 +65,7 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 		client->socket = socket;
 		client->user = uroce_user_of(daemon, peer.uid);
 	}
-	if (client == NULL || client->user == NULL || !listen_to(client)) {
+	if (client == NULL || client->user == NULL || !watch_socket(client)) {
 		free(client);
 		close(socket);
 		return;
@@ -83,15 +83,15 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 	sem_init(&client->suspension.resumed, false, 0);
 	LIST_INSERT_HEAD(&daemon->clients, client, link);
 	daemon->client_count++;
-	begin_silence(client);
+	begin_handshake(client);
 }
 
 void
-uroce_client_turn_away(int socket)
+uroce_client_refuse(int socket)
 {
-	const struct uroce_handshake_reply welcome = {EMFILE, UROCE_OUT_OF_DESCRIPTORS};
+	const struct uroce_handshake_reply refusal = {EMFILE, UROCE_OUT_OF_DESCRIPTORS};
 
-	uroce_message_send(socket, &welcome, sizeof(welcome), NULL);
+	uroce_message_send(socket, &refusal, sizeof(refusal), NULL);
 	close(socket);
 }
 
@@ -121,8 +121,8 @@ free_client(struct uroce_client *client)
 {
 	struct uroce_daemon *daemon = client->daemon;
 
-	if (client->kind == UROCE_CLIENT_SILENT)
-		end_silence(client, UROCE_CLIENT_LEASE);
+	if (client->kind == UROCE_CLIENT_HANDSHAKING)
+		end_handshake(client, UROCE_CLIENT_LEASE);
 	uroce_lease_end(client);
 	uroce_command_unshare_all(client);
 	uroce_background_close(&client->fds);
@@ -135,7 +135,7 @@ free_client(struct uroce_client *client)
 	if (client->mem.fd >= 0)
 		close(client->mem.fd);
 	/* The monitor may have a copy of the socket. */
-	stop_listening_to(client);
+	unwatch_socket(client);
 	close(client->socket);
 	LIST_REMOVE(client, link);
 	daemon->client_count--;
@@ -144,7 +144,7 @@ free_client(struct uroce_client *client)
 
 /* Returns whether the client has been let in. `error` has its reason. */
 static bool
-welcome(struct uroce_client *client, int error, const struct uroce_fds *fds)
+reply_to_handshake(struct uroce_client *client, int error, const struct uroce_fds *fds)
 {
 	struct uroce_handshake_reply message = {error};
 
@@ -181,7 +181,7 @@ admit_context(struct uroce_client *client)
 	if (uroce_failure_raise(&client->unreachable) != 0)
 		return errno;
 	client->lcore = choose_lcore(client->daemon, client->process.pid);
-	client->mem.watch = &uroce_client_copy_watch;
+	client->mem.hooks = &uroce_client_copy_hooks;
 	client->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (client->wake_fd < 0 ||
 	    epoll_ctl(client->daemon->sleep_epoll, EPOLL_CTL_ADD, client->wake_fd,
@@ -198,8 +198,9 @@ ask_to_trace(struct uroce_client *client)
 		close(client->mem.fd);
 	client->mem.fd = -1;
 	refund(client);
-	begin_silence(client);
-	welcome(client, uroce_fail(EACCES, "the daemon is not the program's tracer"), NULL);
+	begin_handshake(client);
+	reply_to_handshake(client, uroce_fail(EACCES, "the daemon is not the program's tracer"),
+			   NULL);
 }
 
 static void
@@ -209,15 +210,15 @@ finish_probe(struct uroce_daemon *daemon, struct uroce_task *task)
 	int error;
 
 	client->kind = UROCE_CLIENT_CONTEXT;
-	if (client->mem.was_refused && client->hello.may_name_tracer) {
+	if (client->mem.not_permitted && client->handshake.may_name_tracer) {
 		ask_to_trace(client);
 	} else {
 		error = admit_context(client);
-		client->has_gone =
-			!welcome(client, error,
-				 &(struct uroce_fds){2, {client->wake_fd, daemon->status_fd}});
+		client->disconnected = !reply_to_handshake(
+			client, error,
+			&(struct uroce_fds){2, {client->wake_fd, daemon->status_fd}});
 	}
-	if (client->has_gone || !listen_to(client))
+	if (client->disconnected || !watch_socket(client))
 		free_client(client);
 }
 
@@ -234,42 +235,43 @@ probe(void *arg)
 
 	uroce_fds_close(fds);
 	uroce_failure_keep(&client->unreachable,
-			   uroce_foreign_init(&client->mem, pid, memory, client->hello.nonce_at,
-					      client->hello.nonce));
+			   uroce_foreign_init(&client->mem, pid, memory, client->handshake.nonce_at,
+					      client->handshake.nonce));
 	client->task = (struct uroce_task){NULL, finish_probe};
 	uroce_tasks_post(client->daemon, &client->task);
 	return NULL;
 }
 
 static int
-check_hello(struct uroce_client *client)
+check_handshake(struct uroce_client *client)
 {
-	const struct uroce_handshake *hello = &client->hello;
+	const struct uroce_handshake *handshake = &client->handshake;
 
-	if (strncmp(hello->release, UROCE_VERSION, sizeof(hello->release)) != 0)
+	if (strncmp(handshake->release, UROCE_VERSION, sizeof(handshake->release)) != 0)
 		return uroce_fail(EPROTO,
 				  "the daemon is uroce %s, and the program's library is "
 				  "not: restart the daemon",
 				  UROCE_VERSION);
-	if (hello->kind > UROCE_HANDSHAKE_MONITOR || !(hello->loss >= 0 && hello->loss <= 1) ||
-	    client->fds.count > (hello->kind == UROCE_HANDSHAKE_LEASE ? 2U : 1U))
+	if (handshake->kind > UROCE_HANDSHAKE_MONITOR ||
+	    !(handshake->loss >= 0 && handshake->loss <= 1) ||
+	    client->fds.count > (handshake->kind == UROCE_HANDSHAKE_LEASE ? 2U : 1U))
 		return uroce_fail(EPROTO, "the greeting is malformed");
-	return charge(client, hello->kind == UROCE_HANDSHAKE_CONTEXT ? CONTEXT_DESCRIPTORS : 1);
+	return charge(client, handshake->kind == UROCE_HANDSHAKE_CONTEXT ? CONTEXT_DESCRIPTORS : 1);
 }
 
 static int
 admit(struct uroce_client *client)
 {
-	if (client->hello.kind == UROCE_HANDSHAKE_LEASE) {
-		end_silence(client, UROCE_CLIENT_LEASE);
+	if (client->handshake.kind == UROCE_HANDSHAKE_LEASE) {
+		end_handshake(client, UROCE_CLIENT_LEASE);
 		return uroce_lease_begin(client);
 	}
-	if (client->hello.kind == UROCE_HANDSHAKE_MONITOR) {
-		end_silence(client, UROCE_CLIENT_MONITOR);
+	if (client->handshake.kind == UROCE_HANDSHAKE_MONITOR) {
+		end_handshake(client, UROCE_CLIENT_MONITOR);
 		return uroce_monitor_adopt(client->daemon->engine->monitor, client->socket);
 	}
-	end_silence(client, UROCE_CLIENT_PROBED);
-	stop_listening_to(client);
+	end_handshake(client, UROCE_CLIENT_PROBING);
+	unwatch_socket(client);
 	if (uroce_background_start(probe, client) == 0)
 		return 0;
 	return uroce_fail(EAGAIN, "the daemon cannot start a thread: raise its 'ulimit -u'");
@@ -277,38 +279,38 @@ admit(struct uroce_client *client)
 
 /* False if the client is to be dropped. */
 static bool
-serve_hello(struct uroce_client *client)
+serve_handshake(struct uroce_client *client)
 {
 	int error;
 
-	if (uroce_message_receive(client->socket, &client->hello, sizeof(client->hello),
+	if (uroce_message_receive(client->socket, &client->handshake, sizeof(client->handshake),
 				  &client->fds))
-		error = check_hello(client);
+		error = check_handshake(client);
 	else if (errno == EMFILE)
 		error = uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	else
 		return false;
 	if (error == 0)
 		error = admit(client);
-	if (error == 0 && client->kind == UROCE_CLIENT_PROBED)
+	if (error == 0 && client->kind == UROCE_CLIENT_PROBING)
 		return true;
-	return welcome(client, error, NULL) && client->kind == UROCE_CLIENT_LEASE;
+	return reply_to_handshake(client, error, NULL) && client->kind == UROCE_CLIENT_LEASE;
 }
 
 /* The socket does not block, so a client that never reads is dropped and stalls nobody. */
 static bool
-send_answer(struct uroce_client *client)
+send_reply(struct uroce_client *client)
 {
-	struct uroce_command_reply_message *answer = &client->answer;
+	struct uroce_command_reply_message *message = &client->reply_message;
 	bool sent;
 
-	answer->arena_count = client->fds.count;
-	if (answer->reply.fd >= 0)
-		client->fds.fd[client->fds.count++] = answer->reply.fd;
-	sent = !client->has_gone &&
-	       uroce_message_send(client->socket, answer, sizeof(*answer), &client->fds);
+	message->arena_count = client->fds.count;
+	if (message->reply.fd >= 0)
+		client->fds.fd[client->fds.count++] = message->reply.fd;
+	sent = !client->disconnected &&
+	       uroce_message_send(client->socket, message, sizeof(*message), &client->fds);
 	uroce_fds_close(&client->fds);
-	answer->closed_arenas = 0;
+	message->closed_arenas = 0;
 	return sent;
 }
 
@@ -336,14 +338,14 @@ uroce_client_drop(struct uroce_client *client)
 		free_client(client);
 		return;
 	}
-	client->has_gone = true;
+	client->disconnected = true;
 	client->command = (struct uroce_command){.op = UROCE_CMD_CLOSE};
 	set_waiting(client, true);
 }
 
 /* Takes the client's command further. Returns when to try again, if it has not finished. */
 static uint64_t
-go_on(struct uroce_client *client)
+advance(struct uroce_client *client)
 {
 	uint64_t now_ns = client->daemon->now_ns;
 	enum uroce_progress progress = uroce_command_run(client);
@@ -353,7 +355,7 @@ go_on(struct uroce_client *client)
 		return UROCE_NEVER;
 	if (progress != UROCE_FINISHED)
 		return now_ns + (progress == UROCE_BUSY ? BUSY_RETRY_NS : 0);
-	if (send_answer(client) && client->process.context != NULL)
+	if (send_reply(client) && client->process.context != NULL)
 		return UROCE_NEVER;
 	uroce_client_drop(client);
 	return now_ns;
@@ -362,46 +364,47 @@ go_on(struct uroce_client *client)
 void
 uroce_client_serve(struct uroce_client *client)
 {
-	if (client->kind == UROCE_CLIENT_SILENT && serve_hello(client))
+	if (client->kind == UROCE_CLIENT_HANDSHAKING && serve_handshake(client))
 		return;
 	/* A lease has nothing to say after its hello. */
 	if (client->kind == UROCE_CLIENT_CONTEXT && !client->is_waiting &&
 	    uroce_message_receive(client->socket, &client->command, sizeof(client->command), NULL))
-		go_on(client);
+		advance(client);
 	else
 		uroce_client_drop(client);
 }
 
 static bool
-has_too_many_silent(const struct uroce_daemon *daemon, const struct uroce_user *user)
+has_too_many_handshakes(const struct uroce_daemon *daemon, const struct uroce_user *user)
 {
-	int most = user->quota.is_operator
-			   ? SILENT_FOR_AN_OPERATOR
-			   : UROCE_MIN(SILENT_FOR_A_USER, daemon->descriptor_limit / SILENT_SHARE);
+	int most =
+		user->quota.is_operator
+			? OPERATOR_HANDSHAKES
+			: UROCE_MIN(USER_HANDSHAKES, daemon->descriptor_limit / HANDSHAKES_DIVISOR);
 
-	return user->silent > (unsigned int)most;
+	return user->handshaking > (unsigned int)most;
 }
 
 uint64_t
-uroce_clients_go_on(struct uroce_daemon *daemon)
+uroce_clients_advance(struct uroce_daemon *daemon)
 {
 	struct uroce_client *client, *next;
 	uint64_t again_ns = UROCE_NEVER;
 
 	/* Each is served once more, in case its hello has only just come. */
-	for (client = TAILQ_FIRST(&daemon->silent); client != NULL; client = next) {
+	for (client = TAILQ_FIRST(&daemon->handshaking); client != NULL; client = next) {
 		next = TAILQ_NEXT(client, queue_link);
-		if (client->silent_until_ns <= daemon->now_ns ||
-		    has_too_many_silent(daemon, client->user))
+		if (client->handshake_deadline_ns <= daemon->now_ns ||
+		    has_too_many_handshakes(daemon, client->user))
 			uroce_client_serve(client);
 		else
-			again_ns = UROCE_MIN(again_ns, client->silent_until_ns);
+			again_ns = UROCE_MIN(again_ns, client->handshake_deadline_ns);
 	}
 	for (client = TAILQ_FIRST(&daemon->waiting); client != NULL; client = next) {
 		uint64_t own_ns;
 
 		next = TAILQ_NEXT(client, queue_link);
-		own_ns = go_on(client);
+		own_ns = advance(client);
 		again_ns = UROCE_MIN(again_ns, own_ns);
 	}
 	return again_ns;

@@ -12,9 +12,9 @@
 #include "host/memfd.h"
 
 /* Of the daemon's descriptors: what one context's channels may take, and what all must leave. */
-#define CHANNELS_SHARE 4
-#define RESERVED_SHARE 8
-#define SHARE_LIMIT (UINT64_C(64) << 30)
+#define CHANNELS_DIVISOR 4
+#define RESERVED_DIVISOR 8
+#define MAX_BLOCK_SIZE (UINT64_C(64) << 30)
 #define QPS_IN_A_STEP 128
 
 #define NO_SPARE_FD "the program has no descriptor left: raise 'ulimit -n'"
@@ -37,8 +37,8 @@ arena_open(struct uroce_process *process, uint32_t index, uint64_t size)
 		prepared->arena_size = arena == NULL ? size : prepared->arena_size;
 		return uroce_fail_null(ENOMEM, "no memory for another ring");
 	}
-	client->answer.arena_indexes[client->fds.count] = index;
-	client->answer.arena_sizes[client->fds.count] = size;
+	client->reply_message.arena_indexes[client->fds.count] = index;
+	client->reply_message.arena_sizes[client->fds.count] = size;
 	client->fds.fd[client->fds.count++] = prepared->arena_fd;
 	prepared->arena = NULL;
 	return arena;
@@ -50,7 +50,7 @@ arena_close(struct uroce_process *process, uint32_t index, void *arena, uint64_t
 	struct uroce_client *client = client_of(process);
 	struct uroce_prepared *prepared = &client->prepared;
 
-	client->answer.closed_arenas |= UINT64_C(1) << index;
+	client->reply_message.closed_arenas |= UINT64_C(1) << index;
 	prepared->unmap[prepared->unmap_count++] = (struct uroce_mapping){arena, size};
 }
 
@@ -60,8 +60,8 @@ socket_open(struct uroce_process *process, int32_t *fd)
 	struct uroce_prepared *prepared = &client_of(process)->prepared;
 	int socket = prepared->socket;
 
-	*fd = prepared->programs_socket;
-	prepared->socket = prepared->programs_socket = -1;
+	*fd = prepared->program_socket;
+	prepared->socket = prepared->program_socket = -1;
 	return socket;
 }
 
@@ -136,20 +136,20 @@ prepare_socket(struct uroce_client *client)
 
 	if (client->command.spare_fds == 0)
 		return uroce_fail(EMFILE, NO_SPARE_FD);
-	if (client->sockets > (unsigned int)limit / CHANNELS_SHARE)
+	if (client->sockets > (unsigned int)limit / CHANNELS_DIVISOR)
 		return uroce_fail(EMFILE,
 				  "the limit of %d channels in a context is reached: raise "
 				  "the daemon's 'ulimit -n'",
-				  limit / CHANNELS_SHARE);
+				  limit / CHANNELS_DIVISOR);
 	if (uroce_quota_take(client->process.quota, UROCE_RES_DESCRIPTORS, 1) != 0)
 		return EMFILE;
-	prepared->socket = uroce_event_socket_open(&prepared->programs_socket);
+	prepared->socket = uroce_event_socket_open(&prepared->program_socket);
 	if (prepared->socket < 0) {
 		uroce_quota_give(client->process.quota, UROCE_RES_DESCRIPTORS, 1);
 		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	}
 	/* Descriptors are given lowest first, so a high one means that few are left. */
-	if (client->sockets++ != 0 && prepared->socket >= limit - limit / RESERVED_SHARE)
+	if (client->sockets++ != 0 && prepared->socket >= limit - limit / RESERVED_DIVISOR)
 		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	return 0;
 }
@@ -174,7 +174,7 @@ prepare(struct uroce_client *client)
 }
 
 static void
-tidy_up(struct uroce_client *client)
+release_prepared(struct uroce_client *client)
 {
 	struct uroce_prepared *prepared = &client->prepared;
 
@@ -184,7 +184,7 @@ tidy_up(struct uroce_client *client)
 		prepared->arena = NULL;
 	}
 	if (prepared->socket >= 0)
-		close(prepared->programs_socket);
+		close(prepared->program_socket);
 	close_socket(client, &prepared->socket);
 	close_socket(client, &prepared->closed_socket);
 	while (prepared->unmap_count > 0) {
@@ -198,7 +198,7 @@ tidy_up(struct uroce_client *client)
 struct step {
 	struct uroce_client *client;
 	enum uroce_progress progress;
-	struct uroce_share share; /* to add; or that has been removed */
+	struct uroce_shared_block block; /* to add; or that has been removed */
 };
 
 static bool
@@ -219,7 +219,7 @@ execute(struct uroce_loop *loop, void *arg)
 
 	if (is_ready(arg))
 		uroce_lane_execute(loop->lane, &client->process, &client->command,
-				   &client->answer.reply);
+				   &client->reply_message.reply);
 }
 
 /* Returns 0, or the errno of what could not be prepared. */
@@ -243,49 +243,49 @@ run_on_lcore(struct step *step)
 }
 
 static void
-add_share(struct uroce_loop *loop, void *arg)
+add_block(struct uroce_loop *loop, void *arg)
 {
 	struct step *step = arg;
 	struct uroce_foreign_mem *mem = &step->client->mem;
 
 	if (is_ready(step))
-		mem->shares[mem->share_count++] = step->share;
+		mem->blocks[mem->block_count++] = step->block;
 }
 
 static int
-share(struct step *step)
+share_block(struct step *step)
 {
 	struct uroce_client *client = step->client;
 	uint64_t addr = client->command.region.addr, size = client->command.region.length;
-	int32_t *fd = &client->answer.reply.fd;
+	int32_t *fd = &client->reply_message.reply.fd;
 
-	if (client->mem.share_count == UROCE_FOREIGN_SHARES || size > SHARE_LIMIT ||
+	if (client->mem.block_count == UROCE_SHARED_BLOCKS || size > MAX_BLOCK_SIZE ||
 	    addr % sizeof(uint64_t) != 0)
 		return uroce_fail(ENOMEM,
 				  "a context has at most %d shared blocks, each of up to %d GiB",
-				  UROCE_FOREIGN_SHARES, (int)(SHARE_LIMIT >> 30));
-	step->share =
-		(struct uroce_share){addr, size, map_for(client, UROCE_RES_SHARED_BYTES, size, fd)};
-	if (step->share.here == NULL)
+				  UROCE_SHARED_BLOCKS, (int)(MAX_BLOCK_SIZE >> 30));
+	step->block = (struct uroce_shared_block){
+		addr, size, map_for(client, UROCE_RES_SHARED_BYTES, size, fd)};
+	if (step->block.mapped == NULL)
 		return errno;
-	uroce_lcore_call(client->lcore, add_share, step);
+	uroce_lcore_call(client->lcore, add_block, step);
 	if (step->progress != UROCE_FINISHED) {
-		unmap_for(client, UROCE_RES_SHARED_BYTES, step->share.here, size);
+		unmap_for(client, UROCE_RES_SHARED_BYTES, step->block.mapped, size);
 		close(*fd);
 	}
 	return 0;
 }
 
 static void
-remove_share(struct uroce_loop *loop, void *arg)
+remove_block(struct uroce_loop *loop, void *arg)
 {
 	struct step *step = arg;
 	struct uroce_foreign_mem *mem = &step->client->mem;
 
-	for (unsigned int i = is_ready(step) ? mem->share_count : 0; i-- > 0;) {
-		if (mem->shares[i].addr == step->client->command.region.addr) {
-			step->share = mem->shares[i];
-			mem->shares[i] = mem->shares[--mem->share_count];
+	for (unsigned int i = is_ready(step) ? mem->block_count : 0; i-- > 0;) {
+		if (mem->blocks[i].addr == step->client->command.region.addr) {
+			step->block = mem->blocks[i];
+			mem->blocks[i] = mem->blocks[--mem->block_count];
 			return;
 		}
 	}
@@ -294,18 +294,20 @@ remove_share(struct uroce_loop *loop, void *arg)
 static void
 unshare_block(struct step *step)
 {
-	uroce_lcore_call(step->client->lcore, remove_share, step);
-	if (step->share.here != NULL)
-		unmap_for(step->client, UROCE_RES_SHARED_BYTES, step->share.here, step->share.size);
+	uroce_lcore_call(step->client->lcore, remove_block, step);
+	if (step->block.mapped != NULL)
+		unmap_for(step->client, UROCE_RES_SHARED_BYTES, step->block.mapped,
+			  step->block.size);
 }
 
 void
 uroce_command_unshare_all(struct uroce_client *client)
 {
-	while (client->mem.share_count > 0) {
-		const struct uroce_share *block = &client->mem.shares[--client->mem.share_count];
+	while (client->mem.block_count > 0) {
+		const struct uroce_shared_block *block =
+			&client->mem.blocks[--client->mem.block_count];
 
-		unmap_for(client, UROCE_RES_SHARED_BYTES, block->here, block->size);
+		unmap_for(client, UROCE_RES_SHARED_BYTES, block->mapped, block->size);
 	}
 }
 
@@ -318,7 +320,7 @@ leave_lane(struct uroce_loop *loop, void *arg)
 	if (uroce_context_is_suspended(process))
 		step->progress = UROCE_SUSPENDED;
 	else if (!uroce_context_leave_lane(process, QPS_IN_A_STEP))
-		step->progress = UROCE_GOING_ON;
+		step->progress = UROCE_IN_PROGRESS;
 }
 
 static void
@@ -332,7 +334,7 @@ close_context(struct step *step)
 enum uroce_progress
 uroce_command_run(struct uroce_client *client)
 {
-	struct uroce_reply *reply = &client->answer.reply;
+	struct uroce_reply *reply = &client->reply_message.reply;
 	bool is_open = client->process.context != NULL;
 	struct step step = {client, UROCE_FINISHED};
 	uint32_t op = client->command.op;
@@ -344,13 +346,13 @@ uroce_command_run(struct uroce_client *client)
 	if (is_open && op == UROCE_CMD_CLOSE)
 		close_context(&step);
 	else if (is_open && op == UROCE_CMD_SHARE)
-		error = share(&step);
+		error = share_block(&step);
 	else if (is_open && op == UROCE_CMD_UNSHARE)
 		unshare_block(&step);
 	else
 		error = run_on_lcore(&step);
 	if (error != 0)
 		uroce_reply_end(reply, error);
-	tidy_up(client);
+	release_prepared(client);
 	return step.progress;
 }

@@ -17,11 +17,11 @@
 
 #define IDLE_EXIT_NS UROCE_SECOND
 /* How long an ending daemon waits for a context that is waiting for its program's memory. */
-#define LAST_WAIT_NS UROCE_SECOND
+#define SHUTDOWN_WAIT_NS UROCE_SECOND
 
 struct control {
 	struct uroce_daemon daemon;
-	struct uroce_socket listener;
+	struct uroce_listener listener;
 	cpu_set_t cpus; /* that the process may use */
 	int signals;
 	int spare_fd; /* given up for a moment, to turn a program away */
@@ -38,7 +38,7 @@ accept_client(struct control *control)
 		uroce_client_accept(&control->daemon, socket);
 	} else if (errno == EMFILE) {
 		close(control->spare_fd);
-		uroce_client_turn_away(accept4(control->listener.socket, NULL, NULL, flags));
+		uroce_client_refuse(accept4(control->listener.socket, NULL, NULL, flags));
 		control->spare_fd = fcntl(control->signals, F_DUPFD_CLOEXEC, 0);
 	}
 }
@@ -83,7 +83,7 @@ serve_once(struct control *control, uint64_t until_ns)
 			uroce_client_serve(source);
 	}
 	uroce_tasks_run(daemon);
-	until_ns = uroce_clients_go_on(daemon);
+	until_ns = uroce_clients_advance(daemon);
 	if (uroce_gsi_has_output(daemon->gsi))
 		uroce_lcore_call(daemon->lcores, queue_control_packets, daemon->gsi);
 	wait_ns = uroce_wheel_deadline(&daemon->gsi->cm.wheel);
@@ -113,7 +113,7 @@ static bool
 drop_clients(struct control *control)
 {
 	struct uroce_daemon *daemon = &control->daemon;
-	uint64_t give_up_ns = daemon->now_ns + LAST_WAIT_NS, until_ns = 0;
+	uint64_t give_up_ns = daemon->now_ns + SHUTDOWN_WAIT_NS, until_ns = 0;
 	struct uroce_client *client, *next;
 
 	epoll_ctl(daemon->control_epoll, EPOLL_CTL_DEL, control->signals, NULL);
@@ -121,7 +121,7 @@ drop_clients(struct control *control)
 	       (until_ns <= daemon->now_ns || daemon->now_ns < give_up_ns)) {
 		for (client = LIST_FIRST(&daemon->clients); client != NULL; client = next) {
 			next = LIST_NEXT(client, link);
-			if (client->kind != UROCE_CLIENT_PROBED && !client->has_gone) {
+			if (client->kind != UROCE_CLIENT_PROBING && !client->disconnected) {
 				uroce_client_drop(client);
 				until_ns = 0;
 			}
@@ -157,7 +157,7 @@ prepare(struct control *control)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 	sched_getaffinity(0, sizeof(control->cpus), &control->cpus);
 
-	TAILQ_INIT(&daemon->silent);
+	TAILQ_INIT(&daemon->handshaking);
 	TAILQ_INIT(&daemon->waiting);
 	control->signals = signalfd(-1, &stops, SFD_CLOEXEC);
 	control->spare_fd = fcntl(control->signals, F_DUPFD_CLOEXEC, 0);
@@ -248,8 +248,8 @@ uroce_daemon_run(const struct uroce_daemon_conf *conf)
 	static struct control control;
 	struct uroce_daemon *daemon = &control.daemon;
 	bool is_local = uroce_port_driver(conf->engine.port) == &uroce_driver_local;
-	int error =
-		uroce_socket_open(&control.listener, conf->group, conf->exit_when_idle && is_local);
+	int error = uroce_listener_open(&control.listener, conf->group,
+					conf->exit_when_idle && is_local);
 
 	if (error != 0)
 		return error;
@@ -257,12 +257,12 @@ uroce_daemon_run(const struct uroce_daemon_conf *conf)
 	if ((error = prepare(&control)) != 0 ||
 	    (error = uroce_eal_init_for(conf->engine.port, conf->lcores, conf->eal_options)) != 0 ||
 	    (error = start_engine(&control)) != 0) {
-		uroce_socket_close(&control.listener, false);
+		uroce_listener_close(&control.listener, false);
 		return error;
 	}
-	uroce_socket_note_port(&control.listener, is_local ? "" : conf->engine.port);
+	uroce_listener_set_port(&control.listener, is_local ? "" : conf->engine.port);
 	conf->on_ready(daemon->engine, conf->engine.port, control.listener.address.sun_path);
 	serve(&control);
-	uroce_socket_close(&control.listener, uroce_port_failure(daemon->engine->port) == NULL);
+	uroce_listener_close(&control.listener, uroce_port_failure(daemon->engine->port) == NULL);
 	return drop_clients(&control) ? stop_engine(daemon) : 0;
 }

@@ -48,8 +48,8 @@ struct uroce_lcore {
 	struct uroce_port_wire *wire;
 	uint64_t worked_ns;
 	uint64_t yielded_ns; /* when the last pass ended in a yield; else 0 */
-	uint64_t sleepy_until_ns;
-	struct uroce_task *arrived; /* messages of this pass for the CM, the newest first */
+	uint64_t no_yield_until_ns;
+	struct uroce_task *mads; /* messages of this pass for the CM, the newest first */
 	bool started;
 
 	/* Counts the starts and ends of copies, so it is odd during one. See takeover.c. */
@@ -70,7 +70,7 @@ struct uroce_user {
 	struct uroce_quota quota;
 	LIST_ENTRY(uroce_user) link;
 	uid_t uid;
-	unsigned int silent; /* connections that have not said hello */
+	unsigned int handshaking; /* connections that have not said hello */
 	_Atomic unsigned int suspended;
 };
 
@@ -91,8 +91,8 @@ struct uroce_daemon {
 	LIST_HEAD(, uroce_user) users; /* never freed, as ids in time-wait refer to their quotas */
 	unsigned int client_count;
 	LIST_HEAD(, uroce_client) clients;
-	TAILQ_HEAD(, uroce_client) silent;  /* the oldest first */
-	TAILQ_HEAD(, uroce_client) waiting; /* whose command or end could not be finished yet */
+	TAILQ_HEAD(, uroce_client) handshaking; /* the oldest first */
+	TAILQ_HEAD(, uroce_client) waiting;	/* whose command or end could not be finished yet */
 	struct uroce_client *capturing;
 
 	int tasks_fd; /* an eventfd that wakes the control thread */
@@ -121,8 +121,8 @@ struct uroce_suspension {
 struct uroce_prepared {
 	void *arena;
 	int arena_fd;
-	uint64_t arena_size;	     /* with no arena: the size that the command has asked for */
-	int socket, programs_socket; /* or -1 */
+	uint64_t arena_size;	    /* with no arena: the size that the command has asked for */
+	int socket, program_socket; /* or -1 */
 	struct uroce_path path;
 	struct uroce_failure no_path;
 	/* What the command has let go of. */
@@ -145,23 +145,23 @@ struct uroce_client {
 	int socket;
 	int wake_fd;
 	enum {
-		UROCE_CLIENT_SILENT,
-		UROCE_CLIENT_PROBED, /* a background thread has it */
+		UROCE_CLIENT_HANDSHAKING,
+		UROCE_CLIENT_PROBING, /* a background thread has it */
 		UROCE_CLIENT_LEASE,
 		UROCE_CLIENT_MONITOR,
 		UROCE_CLIENT_CONTEXT,
 	} kind;
 	bool is_waiting;
-	bool has_gone;		  /* so its context is being closed with no command */
-	uint64_t silent_until_ns; /* when it is dropped, if it has still said nothing */
+	bool disconnected;		/* so its context is being closed with no command */
+	uint64_t handshake_deadline_ns; /* when it is dropped, if it has still said nothing */
 	unsigned int descriptors; /* charged for the connection itself; 0 until it is admitted */
 	unsigned int sockets;	  /* of its queues of events */
 	double loss;		  /* that its lease asks for */
 
-	struct uroce_handshake hello;
+	struct uroce_handshake handshake;
 	struct uroce_failure unreachable; /* what the probe of its memory found */
 	struct uroce_command command;
-	struct uroce_command_reply_message answer;
+	struct uroce_command_reply_message reply_message;
 	struct uroce_fds fds; /* that came with the hello, or are to go with the answer */
 	struct uroce_prepared prepared;
 	struct uroce_suspension suspension;
@@ -173,22 +173,22 @@ struct uroce_client {
 /* Takes over `socket`. */
 void uroce_client_accept(struct uroce_daemon *daemon, int socket);
 /* Tells a program that there is no descriptor for it, and closes `socket`. */
-void uroce_client_turn_away(int socket);
+void uroce_client_refuse(int socket);
 /* Serves one message. A client that has gone, or makes no sense, is dropped. */
 void uroce_client_serve(struct uroce_client *client);
-/* Frees all that it had: at once, or over the next calls of uroce_clients_go_on(). */
+/* Frees all that it had: at once, or over the next calls of uroce_clients_advance(). */
 void uroce_client_drop(struct uroce_client *client);
 /* Takes the waiting clients a step further, and drops the long silent. Returns when to call again.
  */
-uint64_t uroce_clients_go_on(struct uroce_daemon *daemon);
+uint64_t uroce_clients_advance(struct uroce_daemon *daemon);
 
 /* command.c */
 
 enum uroce_progress {
 	UROCE_FINISHED,
-	UROCE_GOING_ON,	 /* it can be taken further at once */
-	UROCE_BUSY,	 /* the context has doorbells left to answer */
-	UROCE_SUSPENDED, /* the control thread is woken when that ends */
+	UROCE_IN_PROGRESS, /* it can be taken further at once */
+	UROCE_BUSY,	   /* the context has doorbells left to answer */
+	UROCE_SUSPENDED,   /* the control thread is woken when that ends */
 };
 
 extern const struct uroce_process_ops uroce_client_process_ops;
@@ -226,7 +226,7 @@ void uroce_lcore_call(struct uroce_lcore *lcore, uroce_call_fn *run, void *arg);
 
 /* takeover.c */
 
-extern const struct uroce_copy_watch uroce_client_copy_watch;
+extern const struct uroce_copy_hooks uroce_client_copy_hooks;
 
 int uroce_watchdog_start(struct uroce_daemon *daemon);
 void uroce_watchdog_stop(struct uroce_daemon *daemon);

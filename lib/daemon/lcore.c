@@ -45,8 +45,8 @@ pass_mad(void *arg, const struct uroce_cm_message *message)
 
 	if (mad == NULL)
 		return false;
-	*mad = (struct mad_task){{lcore->arrived, give_mad_to_cm}, *message};
-	lcore->arrived = &mad->task;
+	*mad = (struct mad_task){{lcore->mads, give_mad_to_cm}, *message};
+	lcore->mads = &mad->task;
 	lcore->daemon->mads_waiting++;
 	return true;
 }
@@ -115,9 +115,9 @@ make_pass(struct uroce_lcore *lcore)
 	bool worked = uroce_engine_pass(lcore->engine_lcore) != 0;
 	struct uroce_call *call;
 
-	if (lcore->arrived != NULL) {
-		uroce_tasks_post(lcore->daemon, lcore->arrived);
-		lcore->arrived = NULL;
+	if (lcore->mads != NULL) {
+		uroce_tasks_post(lcore->daemon, lcore->mads);
+		lcore->mads = NULL;
 	}
 	if (was_called && (call = atomic_exchange(&lcore->call, NULL)) != NULL) {
 		call->run(loop, call->arg);
@@ -129,7 +129,7 @@ make_pass(struct uroce_lcore *lcore)
 		eventfd_write(lcore->daemon->tasks_fd, 1);
 
 	if (lcore->yielded_ns != 0 && now_ns(lcore) - lcore->yielded_ns > SLOW_YIELD_NS)
-		lcore->sleepy_until_ns = now_ns(lcore) + NO_YIELDING_NS;
+		lcore->no_yield_until_ns = now_ns(lcore) + NO_YIELDING_NS;
 	lcore->yielded_ns = 0;
 	if (worked)
 		lcore->worked_ns = now_ns(lcore);
@@ -144,14 +144,14 @@ make_pass(struct uroce_lcore *lcore)
  * while.
  */
 static bool
-lingers(struct uroce_lcore *lcore)
+keeps_polling(struct uroce_lcore *lcore)
 {
 	const struct uroce_daemon_conf *conf = lcore->daemon->conf;
 	uint64_t now = now_ns(lcore);
 
 	/* Other lcores hand frames over and take doorbells with no wake-up. */
 	if (lcore->daemon->engine->lcore_count == 1 &&
-	    (now - lcore->worked_ns >= conf->spin_us * UROCE_US || now < lcore->sleepy_until_ns))
+	    (now - lcore->worked_ns >= conf->spin_us * UROCE_US || now < lcore->no_yield_until_ns))
 		return false;
 	if (conf->shares_cpus) {
 		lcore->yielded_ns = now;
@@ -217,7 +217,7 @@ uroce_lcore_run(struct uroce_lcore *lcore)
 	lcore->thread = gettid();
 	lcore->daemon->status->asleep = false;
 	while (!atomic_load_explicit(&lcore->daemon->stopping, memory_order_relaxed)) {
-		if (!make_pass(lcore) && !lingers(lcore))
+		if (!make_pass(lcore) && !keeps_polling(lcore))
 			sleep_if_idle(lcore);
 		if (uroce_lcore_hand_back(lcore))
 			return;

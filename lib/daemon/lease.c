@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/daemon_pvt.h"
-#include "daemon/spool.h"
+#include "daemon/write_behind.h"
 #include "loop/capture_file.h"
 #include "monitor/monitor.h"
 
@@ -51,7 +51,7 @@ start_capture(struct uroce_client *client)
 	if (fstat(fds->fd[0], &status) != 0 || !S_ISREG(status.st_mode) ||
 	    ftruncate(fds->fd[0], 0) != 0)
 		return uroce_fail(EINVAL, "--pcap needs a regular file that can be written");
-	file = uroce_spool_open(fds->fd[0], fds->count > 1 ? fds->fd[1] : -1);
+	file = uroce_write_behind_open(fds->fd[0], fds->count > 1 ? fds->fd[1] : -1);
 	fds->count = 0;
 	if (file == NULL || (capture = uroce_capture_file_open(file)) == NULL)
 		return errno;
@@ -63,7 +63,7 @@ start_capture(struct uroce_client *client)
 int
 uroce_lease_begin(struct uroce_client *client)
 {
-	bool captures = client->fds.count != 0, loses = client->hello.loss > 0;
+	bool captures = client->fds.count != 0, loses = client->handshake.loss > 0;
 	int error;
 
 	if (captures && !client->user->quota.is_operator)
@@ -75,7 +75,7 @@ uroce_lease_begin(struct uroce_client *client)
 		return uroce_fail(EOPNOTSUPP, "--loss and --pcap need a daemon on one lcore");
 	error = captures ? start_capture(client) : 0;
 	if (error == 0 && loses) {
-		client->loss = client->hello.loss;
+		client->loss = client->handshake.loss;
 		apply_loss(client->daemon);
 	}
 	return error;

@@ -14,7 +14,7 @@
 #include "verbs/ipc.h"
 
 static int
-take_lock(struct uroce_socket *listener)
+take_lock(struct uroce_listener *listener)
 {
 	struct stat status;
 
@@ -41,7 +41,7 @@ take_lock(struct uroce_socket *listener)
 }
 
 static int
-bind_socket(struct uroce_socket *listener, const struct group *group)
+bind_socket(struct uroce_listener *listener, const struct group *group)
 {
 	const char *path = listener->address.sun_path;
 	struct stat status;
@@ -64,7 +64,7 @@ bind_socket(struct uroce_socket *listener, const struct group *group)
 
 /* Programs on a local port in its place would reach no other host, and would block its restart. */
 static int
-check_for_dead_daemon(const struct uroce_socket *listener)
+check_for_dead_daemon(const struct uroce_listener *listener)
 {
 	char port[128] = "";
 
@@ -78,7 +78,7 @@ check_for_dead_daemon(const struct uroce_socket *listener)
 }
 
 int
-uroce_socket_open(struct uroce_socket *listener, const char *group, bool is_stand_in)
+uroce_listener_open(struct uroce_listener *listener, const char *group, bool is_on_demand)
 {
 	const struct group *entry = group != NULL ? getgrnam(group) : NULL;
 	int error;
@@ -88,16 +88,16 @@ uroce_socket_open(struct uroce_socket *listener, const char *group, bool is_stan
 		return uroce_fail(EINVAL, "there is no group '%s'", group);
 	if ((error = uroce_socket_address(&listener->address)) != 0 ||
 	    (error = take_lock(listener)) != 0 ||
-	    (is_stand_in && (error = check_for_dead_daemon(listener)) != 0))
+	    (is_on_demand && (error = check_for_dead_daemon(listener)) != 0))
 		return error;
 	error = bind_socket(listener, entry);
 	if (error != 0)
-		uroce_socket_close(listener, false);
+		uroce_listener_close(listener, false);
 	return error;
 }
 
 void
-uroce_socket_note_port(const struct uroce_socket *listener, const char *port)
+uroce_listener_set_port(const struct uroce_listener *listener, const char *port)
 {
 	if (ftruncate(listener->lock, 0) == 0)
 		(void)!pwrite(listener->lock, port, strlen(port), 0);
@@ -115,7 +115,7 @@ unlink_if_ours(const char *path, const struct stat *ours)
 }
 
 void
-uroce_socket_close(struct uroce_socket *listener, bool on_purpose)
+uroce_listener_close(struct uroce_listener *listener, bool on_purpose)
 {
 	struct stat lock;
 	int error = errno;

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-struct uroce_socket {
+struct uroce_listener {
 	struct sockaddr_un address;
 	char lock_path[sizeof(((struct sockaddr_un *)0)->sun_path) + sizeof(".lock")];
 	int lock;
@@ -19,16 +19,16 @@ struct uroce_socket {
 };
 
 /*
- * The socket is private to this user, and `group` if that is not NULL. A daemon that `is_stand_in`
+ * The socket is private to this user, and `group` if that is not NULL. A daemon that `is_on_demand`
  * does not take the place of one that has died on another port. Returns 0 or an errno.
  */
-int uroce_socket_open(struct uroce_socket *listener, const char *group, bool is_stand_in);
+int uroce_listener_open(struct uroce_listener *listener, const char *group, bool is_on_demand);
 
 /* Once the daemon is up. `port` is empty for a local one. */
-void uroce_socket_note_port(const struct uroce_socket *listener, const char *port);
+void uroce_listener_set_port(const struct uroce_listener *listener, const char *port);
 
 /* Removes both files, unless the lock file names a port and the daemon does not end `on_purpose`.
  */
-void uroce_socket_close(struct uroce_socket *listener, bool on_purpose);
+void uroce_listener_close(struct uroce_listener *listener, bool on_purpose);
 
 #endif

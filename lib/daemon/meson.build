@@ -7,8 +7,8 @@ sources = files(
         'lcore.c',
         'lease.c',
         'listener.c',
-        'spool.c',
         'takeover.c',
         'tasks.c',
         'user.c',
+        'write_behind.c',
 )

@@ -24,9 +24,9 @@
 #define QUICK_FOR_US 200000
 #define SLEEP_AFTER_US 200000
 /* What a copy is given if it is running, or waiting for a CPU. */
-#define PATIENCE_US 20000
+#define RUNNING_LIMIT_US 20000
 /* The other contexts have this long after a takeover, since the next copy may block again. */
-#define TENURE_NS (500 * UROCE_US)
+#define MIN_TAKEOVER_NS (500 * UROCE_US)
 /* Beyond these, copies fail, so as to leave room for others. The first is not for operators. */
 #define SUSPENDED_FOR_A_USER (UROCE_MAX_SUSPENDED / 4)
 #define SUSPENDED_FOR_A_PROCESS (UROCE_MAX_SUSPENDED / 2)
@@ -38,7 +38,7 @@ client_of(struct uroce_foreign_mem *mem)
 }
 
 static bool
-has_suspended_its_share(const struct uroce_client *client)
+is_at_suspension_limit(const struct uroce_client *client)
 {
 	const struct uroce_client *other;
 	unsigned int count = 0;
@@ -60,7 +60,7 @@ begin_copy(struct uroce_foreign_mem *mem)
 	struct uroce_daemon *daemon = client->daemon;
 	struct uroce_lcore *lcore = client->lcore;
 
-	if (has_suspended_its_share(client))
+	if (is_at_suspension_limit(client))
 		return false;
 	lcore->copying = client;
 	client->suspension.copy = ++lcore->copies;
@@ -99,7 +99,7 @@ end_copy(struct uroce_foreign_mem *mem)
 		take_back(client);
 }
 
-const struct uroce_copy_watch uroce_client_copy_watch = {begin_copy, end_copy};
+const struct uroce_copy_hooks uroce_client_copy_hooks = {begin_copy, end_copy};
 
 bool
 uroce_lcore_hand_back(struct uroce_lcore *lcore)
@@ -109,7 +109,7 @@ uroce_lcore_hand_back(struct uroce_lcore *lcore)
 	if (likely(lcore->returning == 0))
 		return false;
 	if (lcore->hand_back_ns == 0)
-		lcore->hand_back_ns = uroce_loop_now(lcore->loop) + TENURE_NS;
+		lcore->hand_back_ns = uroce_loop_now(lcore->loop) + MIN_TAKEOVER_NS;
 	/* The batch may add a whole burst to what waits for the port. */
 	if (uroce_loop_now(lcore->loop) < lcore->hand_back_ns || !uroce_loop_may_build(lcore->loop))
 		return false;
@@ -170,7 +170,7 @@ struct watchdog {
 	struct uroce_daemon *daemon;
 	uint64_t now_us; /* the sum of its ticks, which leaves out any time that it was paused */
 	uint64_t quick_until_us;
-	struct sighting {
+	struct sample {
 		uint64_t copies;
 		uint64_t since_us;
 	} seen[UROCE_MAX_LANES];
@@ -178,13 +178,13 @@ struct watchdog {
 
 /* Returns whether the lcore has been copying lately. */
 static bool
-look_at(struct watchdog *dog, struct uroce_lcore *lcore, struct sighting *last)
+check_lcore(struct watchdog *dog, struct uroce_lcore *lcore, struct sample *last)
 {
 	uint64_t copies = lcore->copies, lasted_us;
 	bool is_quick = dog->now_us < dog->quick_until_us, is_asleep;
 
 	if (copies != last->copies)
-		*last = (struct sighting){copies, dog->now_us};
+		*last = (struct sample){copies, dog->now_us};
 	lasted_us = dog->now_us - last->since_us;
 	if (copies % 2 == 0)
 		return lasted_us < SLEEP_AFTER_US;
@@ -195,7 +195,7 @@ look_at(struct watchdog *dog, struct uroce_lcore *lcore, struct sighting *last)
 	if (is_asleep)
 		dog->quick_until_us = dog->now_us + QUICK_FOR_US;
 	if (lcore->daemon->suspended < UROCE_MAX_SUSPENDED &&
-	    (is_asleep ? lasted_us != 0 : lasted_us >= PATIENCE_US)) {
+	    (is_asleep ? lasted_us != 0 : lasted_us >= RUNNING_LIMIT_US)) {
 		lcore->blocked_copy = copies;
 		if (uroce_lcore_spawn(lcore, take_over) != 0)
 			lcore->blocked_copy = copies - 2;
@@ -204,12 +204,12 @@ look_at(struct watchdog *dog, struct uroce_lcore *lcore, struct sighting *last)
 }
 
 static bool
-look_at_all(struct watchdog *dog)
+check_lcores(struct watchdog *dog)
 {
 	bool busy = false;
 
 	for (unsigned int i = 0; i < dog->daemon->engine->lcore_count; i++)
-		busy |= look_at(dog, &dog->daemon->lcores[i], &dog->seen[i]);
+		busy |= check_lcore(dog, &dog->daemon->lcores[i], &dog->seen[i]);
 	return busy;
 }
 
@@ -229,13 +229,13 @@ watch(void *arg)
 	struct uroce_daemon *daemon = arg;
 
 	while (!daemon->stopping) {
-		if (look_at_all(&dog)) {
+		if (check_lcores(&dog)) {
 			tick(&dog);
 			continue;
 		}
 		/* Either this second look sees a new copy, or begin_copy() sees the flag. */
 		daemon->watchdog_sleeps = true;
-		if (!look_at_all(&dog) || !atomic_exchange(&daemon->watchdog_sleeps, false))
+		if (!check_lcores(&dog) || !atomic_exchange(&daemon->watchdog_sleeps, false))
 			sem_wait(&daemon->watchdog_wake);
 		else
 			tick(&dog);

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "drivers/checkup.h"
+#include "drivers/check.h"
 #include "drivers/nic.h"
 #include "drivers/pmd.h"
 #include "drivers/port.h"
@@ -57,7 +57,7 @@ describe_this_thread(char *text, size_t size)
 static bool
 would_open_sub_functions(void)
 {
-	return *uroce_real_name("/sys/bus/auxiliary/devices/mlx5_core.sf.*").text != '\0' &&
+	return *uroce_realpath_name("/sys/bus/auxiliary/devices/mlx5_core.sf.*").text != '\0' &&
 	       (rte_bus_find_by_name("auxiliary") != NULL ||
 		uroce_pmd_is_installed("bus_auxiliary"));
 }

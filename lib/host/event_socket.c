@@ -9,7 +9,7 @@
 #include "base/error.h"
 
 int
-uroce_event_socket_open(int32_t *programs_end)
+uroce_event_socket_open(int32_t *program_end)
 {
 	int ends[2];
 
@@ -19,7 +19,7 @@ uroce_event_socket_open(int32_t *programs_end)
 	}
 	/* A descriptor that the program sent this way would be closed along with our end. */
 	shutdown(ends[0], SHUT_RD);
-	*programs_end = ends[1];
+	*program_end = ends[1];
 	return ends[0];
 }
 

@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 /* Returns the device's end, and gives the program's. -1, with a reason. */
-int uroce_event_socket_open(int32_t *programs_end);
+int uroce_event_socket_open(int32_t *program_end);
 /* It never blocks, whatever the program does with its end. */
 void uroce_event_socket_signal(int socket);
 

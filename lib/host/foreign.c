@@ -32,8 +32,8 @@ static struct word_lock {
 
 /* Returns the bytes moved before the first fault. */
 static size_t
-move_by_file(const struct uroce_foreign_mem *mem, const struct uroce_copy *copies,
-	     unsigned int count, bool writing)
+transfer_by_file(const struct uroce_foreign_mem *mem, const struct uroce_copy *copies,
+		 unsigned int count, bool writing)
 {
 	size_t moved = 0;
 
@@ -51,8 +51,8 @@ move_by_file(const struct uroce_foreign_mem *mem, const struct uroce_copy *copie
  * moves.
  */
 static size_t
-move(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigned int count,
-     bool writing)
+transfer(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigned int count,
+	 bool writing)
 {
 	struct iovec local[1 + UROCE_FOREIGN_COPIES], remote[1 + UROCE_FOREIGN_COPIES];
 	unsigned int ranges = 1;
@@ -63,7 +63,7 @@ move(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigned in
 	remote[0] = (struct iovec){(void *)(uintptr_t)mem->guard, 1};
 
 	if (mem->pid == 0)
-		return move_by_file(mem, copies, count, writing);
+		return transfer_by_file(mem, copies, count, writing);
 	for (unsigned int i = 0; i < count; i++) {
 		local[1 + i] = (struct iovec){copies[i].bytes, copies[i].len};
 		if (i != 0 && !copies[i].ends_message &&
@@ -79,9 +79,9 @@ move(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigned in
 		return moved - 1;
 	/* The program has named another tracer, become undumpable, lost its first thread, or gone.
 	 */
-	mem->was_refused = errno == EPERM;
+	mem->not_permitted = errno == EPERM;
 	mem->pid = 0;
-	return move_by_file(mem, copies, count, writing);
+	return transfer_by_file(mem, copies, count, writing);
 }
 
 static void
@@ -93,9 +93,9 @@ flush(struct uroce_mem *base)
 		unsigned int next = 0, left = 0;
 		size_t moved = 0;
 
-		if (mem->watch->begin(mem)) {
-			moved = move(mem, mem->queue, mem->count, mem->writing);
-			mem->watch->end(mem);
+		if (mem->hooks->begin(mem)) {
+			moved = transfer(mem, mem->queue, mem->count, mem->writing);
+			mem->hooks->end(mem);
 		}
 		for (; next < mem->count && moved >= mem->queue[next].len; next++)
 			moved -= mem->queue[next].len;
@@ -122,15 +122,15 @@ enqueue(struct uroce_mem *base, const struct uroce_copy *copy, bool writing)
 
 /* Where the range is in this process, once earlier copies have been made; or NULL. */
 static uint8_t *
-reach_shared(struct uroce_mem *base, uint64_t addr, uint32_t len)
+find_shared(struct uroce_mem *base, uint64_t addr, uint32_t len)
 {
 	const struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
 
-	for (const struct uroce_share *share = mem->shares; share < mem->shares + mem->share_count;
-	     share++) {
-		if (addr - share->addr < share->size && len <= share->size - (addr - share->addr)) {
+	for (const struct uroce_shared_block *block = mem->blocks;
+	     block < mem->blocks + mem->block_count; block++) {
+		if (addr - block->addr < block->size && len <= block->size - (addr - block->addr)) {
 			flush(base);
-			return share->here + (addr - share->addr);
+			return block->mapped + (addr - block->addr);
 		}
 	}
 	return NULL;
@@ -139,7 +139,7 @@ reach_shared(struct uroce_mem *base, uint64_t addr, uint32_t len)
 static void
 write_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 {
-	uint8_t *shared = reach_shared(mem, copy->addr, copy->len);
+	uint8_t *shared = find_shared(mem, copy->addr, copy->len);
 	struct uroce_copy body = *copy, last = *copy;
 
 	if (shared != NULL) {
@@ -167,7 +167,7 @@ write_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 static void
 read_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 {
-	const uint8_t *shared = reach_shared(mem, copy->addr, copy->len);
+	const uint8_t *shared = find_shared(mem, copy->addr, copy->len);
 
 	if (shared != NULL)
 		memcpy(copy->bytes, shared, copy->len);
@@ -176,10 +176,11 @@ read_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 }
 
 static bool
-move_word(struct uroce_foreign_mem *mem, uint64_t addr, uint64_t *word, bool writing)
+transfer_word(struct uroce_foreign_mem *mem, uint64_t addr, uint64_t *word, bool writing)
 {
-	return move(mem, &(struct uroce_copy){.addr = addr, .bytes = word, .len = sizeof(*word)}, 1,
-		    writing) == sizeof(*word);
+	return transfer(mem,
+			&(struct uroce_copy){.addr = addr, .bytes = word, .len = sizeof(*word)}, 1,
+			writing) == sizeof(*word);
 }
 
 /*
@@ -195,14 +196,14 @@ change_word(struct uroce_foreign_mem *mem, uint64_t addr, const struct uroce_ato
 	uint64_t writes = word->writes, result;
 	bool done;
 
-	if (!move_word(mem, addr, original, false))
+	if (!transfer_word(mem, addr, original, false))
 		return false;
 	if (uroce_atomic_result(atomic, *original) == *original)
 		return true;
 	pthread_mutex_lock(&word->lock);
-	done = (word->writes == writes || move_word(mem, addr, original, false)) &&
+	done = (word->writes == writes || transfer_word(mem, addr, original, false)) &&
 	       ((result = uroce_atomic_result(atomic, *original)) == *original ||
-		move_word(mem, addr, &result, true));
+		transfer_word(mem, addr, &result, true));
 	word->writes++;
 	pthread_mutex_unlock(&word->lock);
 	return done;
@@ -213,17 +214,17 @@ atomic_now(struct uroce_mem *base, uint64_t addr, const struct uroce_atomic *ato
 	   uint64_t *original)
 {
 	struct uroce_foreign_mem *mem = (struct uroce_foreign_mem *)base;
-	const uint8_t *shared = reach_shared(base, addr, sizeof(*original));
+	const uint8_t *shared = find_shared(base, addr, sizeof(*original));
 	bool done;
 
 	if (shared != NULL) {
 		*original = uroce_atomic_direct((uintptr_t)shared, atomic);
 		return true;
 	}
-	if (!mem->watch->begin(mem))
+	if (!mem->hooks->begin(mem))
 		return false;
 	done = change_word(mem, addr, atomic, original);
-	mem->watch->end(mem);
+	mem->hooks->end(mem);
 	return done;
 }
 
@@ -247,10 +248,10 @@ uroce_foreign_init(struct uroce_foreign_mem *mem, pid_t pid, int fd, uint64_t no
 
 	*mem = (struct uroce_foreign_mem){
 		.mem.ops = &ops, .pid = pid, .fd = fd, .guard = nonce_at + sizeof(nonce)};
-	if (move_word(mem, nonce_at, &found, false) && found == nonce)
+	if (transfer_word(mem, nonce_at, &found, false) && found == nonce)
 		return 0;
 	mem->pid = 0;
-	if (move_word(mem, nonce_at, &found, false) && found == nonce)
+	if (transfer_word(mem, nonce_at, &found, false) && found == nonce)
 		return 0;
 	return uroce_fail(
 		EPERM, "the daemon cannot reach this program's memory: ptrace limits forbid it, "

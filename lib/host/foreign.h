@@ -10,34 +10,34 @@
 #include "transport/memory.h"
 
 #define UROCE_FOREIGN_COPIES 128
-#define UROCE_FOREIGN_SHARES 64
+#define UROCE_SHARED_BLOCKS 64
 
 /* Pages that both processes map, which need no system call. */
-struct uroce_share {
+struct uroce_shared_block {
 	uint64_t addr; /* the program's */
 	uint64_t size;
-	uint8_t *here;
+	uint8_t *mapped;
 };
 
 struct uroce_foreign_mem;
 
 /* Called around each system call, which can block for as long as the program's page faults do. */
-struct uroce_copy_watch {
+struct uroce_copy_hooks {
 	bool (*begin)(struct uroce_foreign_mem *mem); /* false fails the copy */
 	void (*end)(struct uroce_foreign_mem *mem);
 };
 
 struct uroce_foreign_mem {
 	struct uroce_mem mem;
-	const struct uroce_copy_watch *watch; /* the owner sets it, before the first copy */
-	bool was_refused;		      /* process_vm_readv() was not permitted */
+	const struct uroce_copy_hooks *hooks; /* the owner sets it, before the first copy */
+	bool not_permitted;		      /* process_vm_readv() was not permitted */
 	pid_t pid;	/* for process_vm_readv() and _writev(); 0 if they may not be used */
 	int fd;		/* its /proc/self/mem, which is slower, and needs no permission; or -1 */
 	uint64_t guard; /* a byte that the program has mapped for us, at a random address */
 	bool writing;	/* the queue holds copies in one direction */
 	unsigned int count;
-	unsigned int share_count;
-	struct uroce_share shares[UROCE_FOREIGN_SHARES];
+	unsigned int block_count;
+	struct uroce_shared_block blocks[UROCE_SHARED_BLOCKS];
 	struct uroce_copy queue[UROCE_FOREIGN_COPIES];
 };
 

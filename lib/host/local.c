@@ -15,7 +15,7 @@ struct local {
 	struct uroce_process process;
 	struct uroce_mem direct;
 	uroce_run_fn *run;
-	uroce_pump_fn *pump;
+	uroce_poll_engine_fn *poll_engine;
 	void *owner;
 	void *arenas[UROCE_MAX_ARENAS];
 };
@@ -68,11 +68,11 @@ backend_map(struct uroce_backend *backend, uint32_t arena)
 }
 
 static bool
-backend_pump(struct uroce_backend *backend)
+backend_poll_engine(struct uroce_backend *backend)
 {
 	const struct local *local = (struct local *)backend;
 
-	return local->pump != NULL && local->pump(local->owner);
+	return local->poll_engine != NULL && local->poll_engine(local->owner);
 }
 
 static void
@@ -82,7 +82,8 @@ backend_close(struct uroce_backend *backend)
 }
 
 struct ibv_context *
-uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner, struct uroce_mem *mem)
+uroce_local_open(uroce_run_fn *run, uroce_poll_engine_fn *poll_engine, void *owner,
+		 struct uroce_mem *mem)
 {
 	static const struct uroce_process_ops ops = {arena_open, arena_close, socket_open,
 						     uroce_event_socket_signal, socket_close};
@@ -91,10 +92,10 @@ uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner, struct uro
 	if (local == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a context");
 	*local = (struct local){
-		.backend = {backend_call, backend_map, NULL, backend_close, backend_pump},
+		.backend = {backend_call, backend_map, NULL, backend_close, backend_poll_engine},
 		.process = {mem != NULL ? mem : &local->direct, &ops, .max_ring_bytes = UINT64_MAX,
 			    .max_qp = UROCE_MAX_QP, getpid()},
-		.pump = pump,
+		.poll_engine = poll_engine,
 		.run = run,
 		.owner = owner,
 	};

@@ -12,10 +12,10 @@ typedef void uroce_run_fn(void *owner, struct uroce_process *process,
 			  const struct uroce_command *command, struct uroce_reply *reply);
 
 /* As `poll_engine` in struct uroce_backend. */
-typedef bool uroce_pump_fn(void *owner);
+typedef bool uroce_poll_engine_fn(void *owner);
 
 /* With `mem` NULL, memory is reached directly. Returns NULL, with a reason. */
-struct ibv_context *uroce_local_open(uroce_run_fn *run, uroce_pump_fn *pump, void *owner,
-				     struct uroce_mem *mem);
+struct ibv_context *uroce_local_open(uroce_run_fn *run, uroce_poll_engine_fn *poll_engine,
+				     void *owner, struct uroce_mem *mem);
 
 #endif

@@ -6,19 +6,19 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "drivers/checkup.h"
+#include "drivers/check.h"
 #include "drivers/port.h"
 #include "uroce_engine.h"
 
 #define BURST 32
-#define MOST_FRAMES 32768 /* in the queues and on the links together */
+#define MAX_FRAMES 32768 /* in the queues and on the links together */
 #define STATIONS 1024
 /* A link that we come to late catches up by at most this much. */
 #define CATCH_UP_NS 200000.0
 #define STALL_NS 1e8
 #define IDLE_NS 1e7
 #define NAP_US 200
-#define LONGEST_HOLD_NS 50000.0
+#define REORDER_NS 50000.0
 
 struct frame {
 	struct uroce_switch_frame queued;
@@ -32,9 +32,9 @@ struct link {
 	struct uroce_switch_port queues;
 	struct uroce_port *port;
 	double free_ns;
-	struct frames travelling;
-	struct rte_mbuf *late; /* came in here, and waits for another to overtake it */
-	double late_until_ns;
+	struct frames in_flight;
+	struct rte_mbuf *reordered; /* came in here, and waits for another to overtake it */
+	double reordered_until_ns;
 };
 
 struct live {
@@ -52,7 +52,7 @@ struct live {
 		uint8_t mac[UROCE_MAC_LEN];
 		uint32_t port;
 	} stations[STATIONS];
-	struct frame frames[MOST_FRAMES];
+	struct frame frames[MAX_FRAMES];
 };
 
 static struct station *
@@ -111,11 +111,11 @@ forward(struct live *live, uint32_t ingress, struct rte_mbuf *mbuf)
 }
 
 static void
-let_late_go(struct live *live, uint32_t ingress)
+release_reordered(struct live *live, uint32_t ingress)
 {
-	if (live->links[ingress].late != NULL)
-		forward(live, ingress, live->links[ingress].late);
-	live->links[ingress].late = NULL;
+	if (live->links[ingress].reordered != NULL)
+		forward(live, ingress, live->links[ingress].reordered);
+	live->links[ingress].reordered = NULL;
 }
 
 static void
@@ -125,7 +125,7 @@ admit(struct live *live, uint32_t ingress, struct rte_mbuf *mbuf)
 	struct station *from = station_of(live, data + UROCE_ETH_SOURCE);
 	struct link *link = &live->links[ingress];
 	struct uroce_fate fate;
-	struct rte_mbuf *twin;
+	struct rte_mbuf *duplicate;
 
 	memcpy(from->mac, data + UROCE_ETH_SOURCE, UROCE_MAC_LEN);
 	from->port = ingress;
@@ -135,14 +135,15 @@ admit(struct live *live, uint32_t ingress, struct rte_mbuf *mbuf)
 		rte_pktmbuf_free(mbuf);
 		return;
 	}
-	if (fate.duplicated && (twin = rte_pktmbuf_copy(mbuf, mbuf->pool, 0, UINT32_MAX)) != NULL)
-		forward(live, ingress, twin);
+	if (fate.duplicated &&
+	    (duplicate = rte_pktmbuf_copy(mbuf, mbuf->pool, 0, UINT32_MAX)) != NULL)
+		forward(live, ingress, duplicate);
 	if (!fate.late)
 		forward(live, ingress, mbuf);
-	let_late_go(live, ingress);
+	release_reordered(live, ingress);
 	if (fate.late) {
-		link->late = mbuf;
-		link->late_until_ns = live->now_ns + LONGEST_HOLD_NS;
+		link->reordered = mbuf;
+		link->reordered_until_ns = live->now_ns + REORDER_NS;
 	}
 }
 
@@ -160,7 +161,7 @@ serialise(struct live *live, uint32_t egress)
 		link->free_ns = UROCE_MAX(link->free_ns, ready_ns) +
 				uroce_wire_ns(frame->queued.len, live->conf->gbps);
 		frame->due_ns = link->free_ns + (double)live->conf->delay_ns;
-		STAILQ_INSERT_TAIL(&link->travelling, &frame->queued, link);
+		STAILQ_INSERT_TAIL(&link->in_flight, &frame->queued, link);
 	}
 }
 
@@ -168,7 +169,7 @@ serialise(struct live *live, uint32_t egress)
 static void
 deliver(struct live *live, struct link *link, bool up)
 {
-	struct uroce_switch_frame *queued = STAILQ_FIRST(&link->travelling);
+	struct uroce_switch_frame *queued = STAILQ_FIRST(&link->in_flight);
 	struct rte_mbuf *mbufs[BURST];
 	uint16_t due = 0, sent = 0;
 
@@ -179,7 +180,7 @@ deliver(struct live *live, struct link *link, bool up)
 		sent = uroce_port_transmit(link->port, 0, mbufs, due);
 	live->totals->forwarded += sent;
 	for (uint16_t i = 0; i < due; i++) {
-		struct frame *frame = (struct frame *)STAILQ_FIRST(&link->travelling);
+		struct frame *frame = (struct frame *)STAILQ_FIRST(&link->in_flight);
 
 		if (i >= sent && up && live->now_ns - frame->due_ns < STALL_NS)
 			break;
@@ -187,7 +188,7 @@ deliver(struct live *live, struct link *link, bool up)
 			live->fabric.drops++;
 			rte_pktmbuf_free(frame->mbuf);
 		}
-		STAILQ_REMOVE_HEAD(&link->travelling, link);
+		STAILQ_REMOVE_HEAD(&link->in_flight, link);
 		release(live, frame);
 	}
 }
@@ -205,8 +206,8 @@ serve_port(struct live *live, uint32_t index)
 
 	for (uint16_t i = 0; i < count; i++)
 		admit(live, index, mbufs[i]);
-	if (live->now_ns >= link->late_until_ns)
-		let_late_go(live, index);
+	if (live->now_ns >= link->reordered_until_ns)
+		release_reordered(live, index);
 	serialise(live, index);
 	deliver(live, link, up);
 	return count;
@@ -242,11 +243,11 @@ open_ports(struct live *live)
 		struct link *link = &live->links[i];
 
 		if (uroce_require_port(conf->ports[i]) != 0 ||
-		    (link->port = uroce_port_open_bare(conf->ports[i],
-						       MOST_FRAMES / conf->port_count)) == NULL)
+		    (link->port = uroce_port_open_for_switch(
+			     conf->ports[i], MAX_FRAMES / conf->port_count)) == NULL)
 			return errno;
 		uroce_switch_port_init(&link->queues);
-		STAILQ_INIT(&link->travelling);
+		STAILQ_INIT(&link->in_flight);
 		live->ports[live->fabric.port_count++] = &link->queues;
 	}
 	return 0;
@@ -268,7 +269,7 @@ uroce_live_switch_run(const struct uroce_live_switch_conf *conf,
 	live->fabric = (struct uroce_switch){conf->fabric, &live->rng, 0, live->ports};
 	live->fabric.conf.headroom = BURST * UROCE_MAX_FRAME;
 	STAILQ_INIT(&live->spare);
-	for (size_t i = 0; i < MOST_FRAMES; i++)
+	for (size_t i = 0; i < MAX_FRAMES; i++)
 		STAILQ_INSERT_TAIL(&live->spare, &live->frames[i].queued, link);
 	if ((error = uroce_eal_init(NULL)) == 0 && (error = open_ports(live)) == 0) {
 		conf->on_ready();

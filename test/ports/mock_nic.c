@@ -7,7 +7,7 @@
 #include <rte_timer.h>
 #include <stdarg.h>
 
-#include "drivers/checkup.h"
+#include "drivers/check.h"
 #include "drivers/netdev.h"
 
 struct mock_nic mock_nic = {.driver = "net_mock", .kernel_driver = "vfio-pci", .mbps = 10000};

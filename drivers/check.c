@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The checks that every port needs, and those of a kernel interface. */
-#include "drivers/checkup.h"
+#include "drivers/check.h"
 
 #include <glob.h>
 #include <limits.h>
@@ -23,14 +23,14 @@
 	} while (0)
 
 void
-uroce_find(struct uroce_checkup *checkup, enum uroce_health health, const char *subject,
-	   const char *format, ...)
+uroce_check_report(struct uroce_checker *checker, enum uroce_check_result result,
+		   const char *subject, const char *format, ...)
 {
 	char text[UROCE_REASON_SIZE], *remedy = text;
 
 	FORMAT_INTO(text);
 	strsep(&remedy, "\n");
-	checkup->report(checkup, health, subject, text, remedy != NULL ? remedy : "");
+	checker->report(checker, result, subject, text, remedy != NULL ? remedy : "");
 }
 
 struct uroce_file_text
@@ -51,7 +51,7 @@ uroce_first_line(const char *format, ...)
 }
 
 struct uroce_file_text
-uroce_real_name(const char *format, ...)
+uroce_realpath_name(const char *format, ...)
 {
 	struct uroce_file_text name = {""};
 	char path[PATH_MAX];
@@ -75,72 +75,77 @@ uroce_is_capable(int capability)
 }
 
 bool
-uroce_check_interface(struct uroce_checkup *checkup, const char *name)
+uroce_check_interface(struct uroce_checker *checker, const char *name)
 {
 	struct ifreq request;
 	uint32_t mtu;
 
 	if (uroce_netdev_ioctl(name, SIOCGIFHWADDR, &request) != 0 ||
 	    request.ifr_hwaddr.sa_family != ARPHRD_ETHER) {
-		uroce_find(checkup, UROCE_BROKEN, "interface",
-			   "there is no Ethernet interface '%.40s'. This lists those that there "
-			   "are\nip -brief link",
-			   name);
+		uroce_check_report(
+			checker, UROCE_CHECK_FAILED, "interface",
+			"there is no Ethernet interface '%.40s'. This lists those that there "
+			"are\nip -brief link",
+			name);
 		return false;
 	}
 	uroce_netdev_ioctl(name, SIOCGIFFLAGS, &request);
 	if ((request.ifr_flags & IFF_RUNNING) || uroce_netdev_has_carrier(name))
-		uroce_find(checkup, UROCE_WELL, "interface", "%s is up", name);
+		uroce_check_report(checker, UROCE_CHECK_OK, "interface", "%s is up", name);
 	else if (request.ifr_flags & IFF_UP)
-		uroce_find(checkup, UROCE_DOUBTFUL, "interface",
-			   "%s has no carrier: check its cable", name);
+		uroce_check_report(checker, UROCE_CHECK_WARNING, "interface",
+				   "%s has no carrier: check its cable", name);
 	else
-		uroce_find(checkup, UROCE_DOUBTFUL, "interface", "%s is down\nip link set %s up",
-			   name, name);
+		uroce_check_report(checker, UROCE_CHECK_WARNING, "interface",
+				   "%s is down\nip link set %s up", name, name);
 
 	uroce_netdev_ioctl(name, SIOCGIFMTU, &request);
 	mtu = uroce_path_mtu(request.ifr_mtu);
 	if (mtu == UROCE_MAX_MTU)
-		uroce_find(checkup, UROCE_WELL, "MTU",
-			   "the path MTU is %u, the most that RoCE takes", mtu);
+		uroce_check_report(checker, UROCE_CHECK_OK, "MTU",
+				   "the path MTU is %u, the most that RoCE takes", mtu);
 	else
-		uroce_find(checkup,
-			   mtu + UROCE_LINK_OVERHEAD > (uint32_t)request.ifr_mtu ? UROCE_BROKEN
-										 : UROCE_DOUBTFUL,
-			   "MTU",
-			   "the link's %d allows a path MTU of %u. %u is faster, if the whole "
-			   "network carries it\nip link set %s mtu %u",
-			   request.ifr_mtu, mtu, UROCE_MAX_MTU, name,
-			   UROCE_MAX_MTU + UROCE_LINK_OVERHEAD);
+		uroce_check_report(
+			checker,
+			mtu + UROCE_LINK_OVERHEAD > (uint32_t)request.ifr_mtu ? UROCE_CHECK_FAILED
+									      : UROCE_CHECK_WARNING,
+			"MTU",
+			"the link's %d allows a path MTU of %u. %u is faster, if the whole "
+			"network carries it\nip link set %s mtu %u",
+			request.ifr_mtu, mtu, UROCE_MAX_MTU, name,
+			UROCE_MAX_MTU + UROCE_LINK_OVERHEAD);
 	return true;
 }
 
 static void
-check_sockets(struct uroce_checkup *checkup, const char *name, bool permitted,
+check_sockets(struct uroce_checker *checker, const char *name, bool permitted,
 	      const char *capabilities)
 {
-	if (uroce_check_interface(checkup, name)) {
-		struct uroce_file_text soft = uroce_real_name("/sys/module/rdma_rxe");
+	if (uroce_check_interface(checker, name)) {
+		struct uroce_file_text soft = uroce_realpath_name("/sys/module/rdma_rxe");
 
-		uroce_check_own_roce_under(checkup, name);
+		uroce_check_own_roce_under(checker, name);
 		if (*soft.text != '\0')
-			uroce_find(checkup, UROCE_DOUBTFUL, "Soft-RoCE",
-				   "its module is loaded, and may hold UDP port 4791\nrdma link; "
-				   "rdma link delete NAME; rmmod rdma_rxe");
+			uroce_check_report(
+				checker, UROCE_CHECK_WARNING, "Soft-RoCE",
+				"its module is loaded, and may hold UDP port 4791\nrdma link; "
+				"rdma link delete NAME; rmmod rdma_rxe");
 	}
 	if (permitted)
-		uroce_find(checkup, UROCE_WELL, "permissions", "this process has %s", capabilities);
+		uroce_check_report(checker, UROCE_CHECK_OK, "permissions", "this process has %s",
+				   capabilities);
 	else
-		uroce_find(checkup, UROCE_BROKEN, "permissions",
-			   "the port needs %s. Programs do not, if they are in its --group\nsudo "
-			   "uroce serve ...",
-			   capabilities);
+		uroce_check_report(
+			checker, UROCE_CHECK_FAILED, "permissions",
+			"the port needs %s. Programs do not, if they are in its --group\nsudo "
+			"uroce serve ...",
+			capabilities);
 }
 
 void
-uroce_check_af_packet(struct uroce_checkup *checkup, const char *name)
+uroce_check_af_packet(struct uroce_checker *checker, const char *name)
 {
-	check_sockets(checkup, name, uroce_is_capable(CAP_NET_RAW), "CAP_NET_RAW");
+	check_sockets(checker, name, uroce_is_capable(CAP_NET_RAW), "CAP_NET_RAW");
 }
 
 struct uroce_device_name
@@ -158,58 +163,61 @@ uroce_xdp_interface(const char *name, bool *zero_copy)
 }
 
 void
-uroce_check_af_xdp(struct uroce_checkup *checkup, const char *name)
+uroce_check_af_xdp(struct uroce_checker *checker, const char *name)
 {
-	check_sockets(checkup, uroce_xdp_interface(name, NULL).text,
+	check_sockets(checker, uroce_xdp_interface(name, NULL).text,
 		      uroce_is_capable(CAP_NET_RAW) && uroce_is_capable(CAP_NET_ADMIN) &&
 			      (uroce_is_capable(CAP_BPF) || uroce_is_capable(CAP_SYS_ADMIN)),
 		      "CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF");
 }
 
 static void
-check_ptrace(struct uroce_checkup *checkup)
+check_ptrace(struct uroce_checker *checker)
 {
 	long scope = strtol(uroce_first_line("/proc/sys/kernel/yama/ptrace_scope").text, NULL, 10);
 
 	if (access("/proc/self/mem", R_OK | W_OK) != 0)
-		uroce_find(checkup, scope < 2 ? UROCE_DOUBTFUL : UROCE_BROKEN, "ptrace",
-			   "/proc/self/mem cannot be opened, so only ptrace's rights reach a "
-			   "program's memory\nmount -t proc proc /proc");
+		uroce_check_report(
+			checker, scope < 2 ? UROCE_CHECK_WARNING : UROCE_CHECK_FAILED, "ptrace",
+			"/proc/self/mem cannot be opened, so only ptrace's rights reach a "
+			"program's memory\nmount -t proc proc /proc");
 	else if (scope < 2 || (scope == 2 && uroce_is_capable(CAP_SYS_PTRACE)))
-		uroce_find(checkup, UROCE_WELL, "ptrace",
-			   "the daemon may copy to and from its user's programs in batches");
+		uroce_check_report(
+			checker, UROCE_CHECK_OK, "ptrace",
+			"the daemon may copy to and from its user's programs in batches");
 	else
-		uroce_find(checkup, UROCE_DOUBTFUL, "ptrace",
-			   "Yama's scope is %ld, so the daemon copies by a slower way%s\nsysctl "
-			   "kernel.yama.ptrace_scope=1",
-			   scope, scope == 3 ? ". Only a reboot leaves that scope" : "");
+		uroce_check_report(
+			checker, UROCE_CHECK_WARNING, "ptrace",
+			"Yama's scope is %ld, so the daemon copies by a slower way%s\nsysctl "
+			"kernel.yama.ptrace_scope=1",
+			scope, scope == 3 ? ". Only a reboot leaves that scope" : "");
 }
 
 void
-uroce_check_port(struct uroce_checkup *checkup, const char *spec)
+uroce_check_port(struct uroce_checker *checker, const char *spec)
 {
 	const struct uroce_driver *driver = uroce_port_driver(spec);
 
 	if (driver->check != NULL)
-		driver->check(checkup, uroce_port_name(spec));
+		driver->check(checker, uroce_port_name(spec));
 	else
-		uroce_find(checkup, UROCE_WELL, "port", "%s needs no NIC, hugepages or privilege",
-			   driver->kind);
-	check_ptrace(checkup);
+		uroce_check_report(checker, UROCE_CHECK_OK, "port",
+				   "%s needs no NIC, hugepages or privilege", driver->kind);
+	check_ptrace(checker);
 }
 
 struct requirement {
-	struct uroce_checkup checkup;
+	struct uroce_checker checker;
 	int error;
 };
 
 static void
-note_first_fault(struct uroce_checkup *checkup, enum uroce_health health, const char *subject,
+note_first_fault(struct uroce_checker *checker, enum uroce_check_result result, const char *subject,
 		 const char *finding, const char *remedy)
 {
-	struct requirement *requirement = (struct requirement *)checkup;
+	struct requirement *requirement = (struct requirement *)checker;
 
-	if (health == UROCE_BROKEN && requirement->error == 0)
+	if (result == UROCE_CHECK_FAILED && requirement->error == 0)
 		requirement->error =
 			uroce_fail(ENODEV, "%s%s%s", finding, *remedy != '\0' ? ": " : "", remedy);
 }
@@ -223,6 +231,6 @@ uroce_require_port(const char *spec)
 	if (driver == NULL)
 		return EINVAL;
 	if (driver->check != NULL)
-		driver->check(&requirement.checkup, uroce_port_name(spec));
+		driver->check(&requirement.checker, uroce_port_name(spec));
 	return errno = requirement.error;
 }

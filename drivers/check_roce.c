@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "drivers/checkup.h"
+#include "drivers/check.h"
 
 /* A NIC under a bond, under a VLAN, under a bridge. */
 #define MAX_DEPTH 3
@@ -16,7 +16,7 @@
 static struct uroce_file_text
 roce_adapter(const char *device)
 {
-	struct uroce_file_text adapter = uroce_real_name("%s/infiniband/*", device);
+	struct uroce_file_text adapter = uroce_realpath_name("%s/infiniband/*", device);
 	struct uroce_file_text type =
 		uroce_first_line("%s/infiniband/%s/node_type", device, adapter.text);
 	struct uroce_file_text link =
@@ -44,9 +44,9 @@ describe_remedy(char *text, size_t size, const char *device)
 		       {"iavf", "irdma"},
 		       {"mlx4_core", "mlx4_ib"},
 		       {"qede", "qedr"}};
-	struct uroce_file_text driver = uroce_real_name("%s/driver", device),
-			       bus = uroce_real_name("%s/subsystem", device),
-			       name = uroce_real_name("%s", device);
+	struct uroce_file_text driver = uroce_realpath_name("%s/driver", device),
+			       bus = uroce_realpath_name("%s/subsystem", device),
+			       name = uroce_realpath_name("%s", device);
 
 	snprintf(text, size, "lsmod | grep ^ib_core; modprobe -r THE_NICS_RDMA_MODULE");
 	for (size_t i = 0; i < UROCE_DIM(modules); i++)
@@ -67,7 +67,7 @@ describe_remedy(char *text, size_t size, const char *device)
 
 /* Reports nothing, and returns false, if the device has no RoCE of its own. */
 static bool
-report_own_roce(struct uroce_checkup *checkup, enum uroce_health health, const char *device)
+report_own_roce(struct uroce_checker *checker, enum uroce_check_result result, const char *device)
 {
 	struct uroce_file_text adapter = roce_adapter(device);
 	char remedy[5 * sizeof(adapter)];
@@ -75,8 +75,8 @@ report_own_roce(struct uroce_checkup *checkup, enum uroce_health health, const c
 	if (*adapter.text == '\0')
 		return false;
 	describe_remedy(remedy, sizeof(remedy), device);
-	uroce_find(
-		checkup, health, "own RoCE",
+	uroce_check_report(
+		checker, result, "own RoCE",
 		"the NIC's own RoCE, %s, swallows UDP port 4791. Turning it off ends its hardware "
 		"RDMA\n%s",
 		adapter.text, remedy);
@@ -84,24 +84,25 @@ report_own_roce(struct uroce_checkup *checkup, enum uroce_health health, const c
 }
 
 static void
-report_none(struct uroce_checkup *checkup)
+report_none(struct uroce_checker *checker)
 {
-	uroce_find(checkup, UROCE_WELL, "own RoCE", "the NIC leaves UDP port 4791 to software");
+	uroce_check_report(checker, UROCE_CHECK_OK, "own RoCE",
+			   "the NIC leaves UDP port 4791 to software");
 }
 
 void
-uroce_check_own_roce(struct uroce_checkup *checkup, const char *device)
+uroce_check_own_roce(struct uroce_checker *checker, const char *device)
 {
-	if (!report_own_roce(checkup, UROCE_BROKEN, device))
-		report_none(checkup);
+	if (!report_own_roce(checker, UROCE_CHECK_FAILED, device))
+		report_none(checker);
 }
 
 void
-uroce_check_own_roce_under(struct uroce_checkup *checkup, const char *interface)
+uroce_check_own_roce_under(struct uroce_checker *checker, const char *interface)
 {
 	static const char lowers[] = "/lower_*/lower_*/lower_*";
 	/* A bridge has other ports, on which RoCE may well arrive. */
-	bool is_bridge = *uroce_real_name("/sys/class/net/%s/bridge", interface).text != '\0';
+	bool is_bridge = *uroce_realpath_name("/sys/class/net/%s/bridge", interface).text != '\0';
 	bool found = false;
 
 	for (size_t depth = 0; depth <= MAX_DEPTH; depth++) {
@@ -112,11 +113,12 @@ uroce_check_own_roce_under(struct uroce_checkup *checkup, const char *interface)
 			 (int)(depth * strlen("/lower_*")), lowers);
 		if (glob(pattern, 0, NULL, &devices) == 0)
 			for (size_t i = 0; i < devices.gl_pathc; i++)
-				found |= report_own_roce(checkup,
-							 is_bridge ? UROCE_DOUBTFUL : UROCE_BROKEN,
+				found |= report_own_roce(checker,
+							 is_bridge ? UROCE_CHECK_WARNING
+								   : UROCE_CHECK_FAILED,
 							 devices.gl_pathv[i]);
 		globfree(&devices);
 	}
 	if (!found)
-		report_none(checkup);
+		report_none(checker);
 }

@@ -2,8 +2,8 @@
 
 /* A capture's file, written by a thread of its own, so that an lcore never waits for a disk. */
 
-#ifndef UROCE_DAEMON_SPOOL_H
-#define UROCE_DAEMON_SPOOL_H
+#ifndef UROCE_DAEMON_WRITE_BEHIND_H
+#define UROCE_DAEMON_WRITE_BEHIND_H
 
 #include <stdio.h>
 
@@ -12,6 +12,6 @@
  * happens. Writes to the stream go to a buffer. Only when that is full do they wait, and after a
  * second they fail for good. fclose() waits for the disk. NULL, with a reason.
  */
-FILE *uroce_spool_open(int file, int errors);
+FILE *uroce_write_behind_open(int file, int errors);
 
 #endif
