@@ -27,7 +27,9 @@ count_roce_frames(const char *name)
 
 Test(captures, every_roce_frame_parses_and_has_a_good_icrc, .timeout = 60)
 {
-	/* So that a frame cannot pass by being taken for something else. */
+	/*
+	 * The counts are fixed, so that a frame cannot pass by being mistaken for something else.
+	 */
 	static const struct {
 		const char *name;
 		unsigned int frames;

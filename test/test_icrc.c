@@ -200,7 +200,7 @@ check_runs(const struct uroce_icrc_kernel *kernel, enum uroce_framing framing, c
 	}
 }
 
-Test(icrc, a_run_is_sealed_and_checked_up_to_its_first_bad_packet)
+Test(icrc, a_run_is_generated_and_checked_up_to_its_first_bad_packet)
 {
 	for_each_kernel(check_runs);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Two IP hosts back to back. dts/test_ports.py holds the same code against Linux. */
+/* Two IP stacks back to back. dts/test_ports.py tests the same code against Linux. */
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -21,7 +21,7 @@ carry(struct uroce_ip *from, const uint8_t *frame, uint32_t len)
 
 	sent++;
 	bystander = hosts[from == hosts];
-	/* Every truncation, in memory of just that size, for the sanitizers. */
+	/* Try every truncation too, each in a buffer of its exact size, for the sanitizers. */
 	for (uint32_t part = 1; part < len; part++) {
 		uint8_t *copy = memcpy(malloc(part), frame, part);
 

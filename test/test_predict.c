@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Header prediction may pass only what the parser would, and must read it the same. */
+/* Header prediction may accept only what the parser accepts, and must yield the same headers. */
 #include "talk.h"
 #include "wire/parse.h"
 #include "wire/predict.h"
@@ -68,7 +68,7 @@ Test(predict, every_flipped_bit_is_noticed_or_read_as_the_parser_reads_it)
 	}
 }
 
-Test(predict, an_adapter_may_count_its_ip_id_but_must_mend_the_checksum)
+Test(predict, the_ip_id_may_change_if_the_checksum_matches)
 {
 	struct uroce_frame *frame;
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The analyzer: on any file, and on runs of packets with sound ICRCs, which get deeper. Its counts
- * must add up, and its findings must be plain text.
+ * Fuzzes the analyzer, with arbitrary files and with runs of packets that have valid ICRCs and so
+ * reach further. Its counters must add up, and its findings must be plain text.
  */
 #include <sys/mman.h>
 #include <unistd.h>
