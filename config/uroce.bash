@@ -37,7 +37,7 @@ _uroce() {
 	elif [[ $cur == -* ]]; then
 		offered="--help $(_uroce_options <<<"$help")"
 	elif [[ $prev == --* ]]; then
-		offered=$(sed -nE "s/^  $prev ([a-z]+\|[a-z|]+) .*/\1/p" <<<"$help" | tr '|' ' ')
+		offered=$(sed -nE "s/^  $prev=([a-z]+\|[a-z|]+)( .*)?$/\1/p" <<<"$help" | tr '|' ' ')
 	elif ((${#command[@]} == cword - 1 && cword <= 2)); then
 		offered=$(_uroce_subcommands <<<"$help")
 	fi

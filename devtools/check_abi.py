@@ -14,7 +14,6 @@ from typing import Any, Iterator
 from clang import cindex  # it has no annotations: see setup.cfg
 
 from headers import declarations, output
-from man_pages import help_texts
 
 RECORD = Path("devtools/promised.txt")
 LIBRARIES = ["lib/liburoce.so.0", "lib/liburoce-engine.so.0", "apps/libibverbs.so.1",
@@ -62,6 +61,18 @@ def in_headers() -> Iterator[str]:
         yield from (f"{header.name} {fact}".replace("_Bool", "bool") for fact in declared(node))
 
 
+def help_texts(command: str) -> dict[str, str]:
+    """The --help of a command and of its subcommands, which it lists or has in its usage."""
+    text = output("build/uroce", *command.split(), "--help")
+    if not text.startswith(f"Usage: uroce {command}"):
+        return {}  # the last word was an operand, such as a scenario of 'uroce sim'
+    texts = {command: text}
+    for word in {*re.findall(r"^  ([a-z]+)  ", text, re.M),
+                 *re.findall(rf"^ +uroce {command} ([a-z]+) ", text, re.M)}:
+        texts |= help_texts(f"{command} {word}".strip())
+    return texts
+
+
 def is_taken(command: str, flag: str) -> bool:
     """The parser is asked, since a help text also names the flags of other commands."""
     errors = subprocess.run(["build/uroce", *command.split(), f"{flag}=?", "--help"], text=True,
@@ -74,7 +85,7 @@ def in_build() -> Iterator[str]:
         for kind, symbol in re.findall(r" (\w) (.*)", output("nm", "-D", "build" / library)):
             if kind not in "UwA":
                 yield f"{library.name} exports {symbol.replace('@@', '@')}"
-    texts = help_texts(Path("build/uroce"))
+    texts = help_texts("")
     for command, text in texts.items():
         text += texts["serve"] if "'uroce serve'" in text else ""
         yield from (" ".join(["uroce", *command.split(), flag])

@@ -6,12 +6,12 @@ foreach command : ['analyze', 'bench', 'capture', 'demo', 'doctor', 'kv', 'perf'
     pages += 'uroce-@0@.1'.format(command)
 endforeach
 
+# The pages are made from the programs' sources, so they are out of date whenever a program is.
 custom_target('man',
-        input: program,
-        depends: subprograms,
+        input: [program, subprograms],
         output: pages,
-        command: [import('python').find_installation(), files('../devtools/man_pages.py'), '@INPUT@',
-                meson.project_version(), '@OUTPUT@'],
+        command: [import('python').find_installation(), files('../devtools/man_pages.py'),
+                meson.project_source_root() / 'apps', meson.project_version(), '@OUTPUT@'],
         install: true,
         install_dir: get_option('mandir') / 'man1')
 

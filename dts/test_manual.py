@@ -86,7 +86,9 @@ def test_the_references_leave_nothing_out():
     for row in output(UROCE, "sim", "settings").splitlines()[1:]:
         name, *rest = row.split(maxsplit=4)
         assert f"| `{name}` | {' | '.join(rest)} |" in text
-    for key in re.findall(r"^  --([a-z-]+) [A-Za-z]", output(UROCE, "serve", "--help"), re.M):
+    keys = re.findall(r"^  --([a-z-]+)=", output(UROCE, "serve", "--help"), re.M)
+    assert "port" in keys
+    for key in keys:
         assert key == "config" or f"| `{key}` |" in text
     for command in re.findall(r"^  ([a-z]+)  ", output(UROCE, "--help"), re.M):
         assert f"`uroce {command}" in (ROOT / "doc/commands.md").read_text()

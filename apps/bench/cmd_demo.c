@@ -6,18 +6,32 @@
 #include "bench/commands.h"
 #include "bench/measure/measure.h"
 #include "common/cli.h"
+#include "common/options.h"
 
 #define STORE_KEYS 100000
 
-static const char help[] =
-	"Usage: uroce demo [--seconds S] [--json]\n"
-	"\n"
-	"Two processes move verified data as RoCEv2 packets over memif, then by kernel TCP over\n"
-	"loopback; then one gets records from the other, by request and by one-sided READs.\n"
-	"Each measurement takes S seconds (1).\n"
-	"\n"
-	"Example:\n"
-	"  uroce demo\n";
+struct arguments {
+	double seconds;
+	bool json;
+};
+
+#define CLI_STRUCT struct arguments
+/* clang-format off */
+static const struct cli_option options[] = {
+	{"seconds", "S", "the length of each measurement (1)", CLI_SECONDS(seconds)},
+	{"json", NULL, "print one JSON object", CLI_FLAG(json)},
+	{0},
+};
+
+static const struct cli_syntax syntax = {
+	.usage = "uroce demo [OPTION...]\n",
+	.description =
+		"Two processes move verified data as RoCEv2 packets over memif, then by kernel TCP over\n"
+		"loopback; then one gets records from the other, by request and by one-sided READs.\n",
+	.options = options,
+	.example = "uroce demo\n",
+};
+/* clang-format on */
 
 static const struct {
 	const char *key;
@@ -60,24 +74,11 @@ show_store(double seconds, json_t *json)
 int
 cmd_demo(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{"seconds", required_argument, NULL, 1},
-		{"json", no_argument, NULL, 2},
-		{"help", no_argument, NULL, 'h'},
-		{0},
-	};
-	double seconds = 1;
-	json_t *json = NULL;
-	int option;
+	struct arguments args = {.seconds = 1};
+	json_t *json;
 
-	while ((option = cli_next_option(argc, argv, options, help)) != -1) {
-		if (option == 1)
-			seconds = cli_seconds();
-		else if (json == NULL)
-			json = json_pack("{s{} s{} sb}", "uroce", "tcp", "verified", true);
-	}
-	cli_expect_end(argc, argv);
-
+	cli_expect_end(cli_parse(&syntax, argc, argv, &args));
+	json = args.json ? json_pack("{s{} s{} sb}", "uroce", "tcp", "verified", true) : NULL;
 	if (json == NULL)
 		printf("%-28s %13s %13s %10s\n", "Two processes, one core each", "uroce",
 		       "kernel TCP", "better by");
@@ -86,7 +87,7 @@ cmd_demo(int argc, char **argv)
 		const char *unit = metric_units[rows[i].metric];
 		double ours, theirs;
 
-		rdma.seconds = tcp.seconds = seconds;
+		rdma.seconds = tcp.seconds = args.seconds;
 		tcp.stack = STACK_TCP;
 		if (measure_metric(&rdma, rows[i].metric, &ours) != 0 ||
 		    measure_metric(&tcp, rows[i].metric, &theirs) != 0) {
@@ -103,7 +104,7 @@ cmd_demo(int argc, char **argv)
 			       theirs, unit, rdma.latency ? theirs / ours : ours / theirs);
 		}
 	}
-	if (show_store(seconds, json) != 0) {
+	if (show_store(args.seconds, json) != 0) {
 		json_decref(json);
 		return cli_failure("%s", uroce_last_error());
 	}

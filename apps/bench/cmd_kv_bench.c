@@ -11,64 +11,6 @@
 #define LOAD_BYTES (64 << 20)
 #define MAX_BUFFERS (UINT64_C(1) << 30)
 
-/* clang-format off */
-static const char help[] =
-	"Usage: uroce kv bench [OPTION...]\n"
-	"\n"
-	"Loads a store and measures it; every value that is got is checked. Unless it is given a\n"
-	"server, it starts one: two processes on two cores, over memif.\n"
-	"\n"
-	"  --mode rpc|read     ask the server, or READ its memory (rpc)\n"
-	"  --batch N           keys in each get (1)\n"
-	"  --inflight N        operations in flight (16); 1 shows the unloaded latency\n"
-	"  --workload W        YCSB's a, b or c, with 50%, 5% or no updates (c); or put\n"
-	"  --distribution D    uniform or zipf (uniform)\n"
-	"  --keys N            of 8 bytes (1000000, or as many as make 64 MiB)\n"
-	"  --size N            of a value (32)\n"
-	"  --seconds S         how long to run (2)\n"
-	"  --sweep             measure batches of 1 to 128\n"
-	"  --plot FILE.svg     the same, and draw them\n"
-	"  --receive-size N    the longest request that its own server takes by SEND (4k)\n"
-	"  --loss P            on the link to its own server\n"
-	"  --connect ADDR,...  use these servers, each for all keys; their data is overwritten\n"
-	KV_CLIENT_HELP
-	"\n"
-	"Example:\n"
-	"  uroce kv bench --batch 10 --workload b --distribution zipf\n";
-/* clang-format on */
-
-enum {
-	OPT_MODE = 1,
-	OPT_BATCH,
-	OPT_INFLIGHT,
-	OPT_WORKLOAD,
-	OPT_DISTRIBUTION,
-	OPT_KEYS,
-	OPT_SIZE,
-	OPT_SECONDS,
-	OPT_SWEEP,
-	OPT_PLOT,
-	OPT_RECEIVE_SIZE,
-	OPT_LOSS,
-};
-
-static const struct option options[] = {
-	{"mode", required_argument, NULL, OPT_MODE},
-	{"batch", required_argument, NULL, OPT_BATCH},
-	{"inflight", required_argument, NULL, OPT_INFLIGHT},
-	{"workload", required_argument, NULL, OPT_WORKLOAD},
-	{"distribution", required_argument, NULL, OPT_DISTRIBUTION},
-	{"keys", required_argument, NULL, OPT_KEYS},
-	{"size", required_argument, NULL, OPT_SIZE},
-	{"seconds", required_argument, NULL, OPT_SECONDS},
-	{"sweep", no_argument, NULL, OPT_SWEEP},
-	{"plot", required_argument, NULL, OPT_PLOT},
-	{"receive-size", required_argument, NULL, OPT_RECEIVE_SIZE},
-	{"loss", required_argument, NULL, OPT_LOSS},
-	KV_CLIENT_OPTIONS,
-	{0},
-};
-
 static const char *const workloads[] = {"a", "b", "c", "put", NULL};
 static const double update_shares[] = {0.5, 0.05, 0, 1};
 static const char *const distributions[] = {"uniform", "zipf", NULL};
@@ -85,53 +27,42 @@ struct bench {
 	struct result results[POINTS];
 };
 
-static void
-take_option(void *arg, int option)
-{
-	struct bench *bench = arg;
-	struct kv_load *kv = &bench->load.kv;
+#define CLI_STRUCT struct bench
+/* clang-format off */
+static const struct cli_option options[] = {
+	{"mode", NULL, "ask the server, or READ its memory (rpc)",
+	 CLI_CHOICE(load.kv.one_sided, kv_modes)},
+	{"batch", "N", "the keys in each get (1)",
+	 CLI_NUMBER(load.kv.batch, 1, UROCE_KV_MAX_ITEMS)},
+	{"inflight", "N", "the operations in flight (16); 1 shows the unloaded latency",
+	 CLI_NUMBER(load.kv.inflight, 1, UROCE_RPC_MAX_CREDITS)},
+	{"workload", NULL, "YCSB's workloads, with 50%, 5% or no updates; or only puts (c)",
+	 CLI_CHOICE(workload, workloads)},
+	{"distribution", NULL, "how keys are chosen (uniform)",
+	 CLI_CHOICE(load.kv.zipf, distributions)},
+	{"keys", "N", "how many keys, of 8 bytes each (1000000, or as many as make 64 MiB)",
+	 CLI_NUMBER(load.kv.keys, 1, UROCE_KV_MAX_KEYS)},
+	{"size", "N", "the size of a value (32)", CLI_SIZE(load.size, UROCE_KV_MAX_VALUE)},
+	{"seconds", "S", "how long to run (2)", CLI_SECONDS(load.seconds)},
+	{"sweep", NULL, "measure batches of 1 to 128", CLI_FLAG(sweep)},
+	{"plot", "FILE.svg", "the same, and draw them", CLI_TEXT(plot)},
+	{"receive-size", "N", "the longest request that its own server takes by SEND (4k)",
+	 CLI_CUSTOM(load.kv.receive_size, kv_take_receive_size)},
+	{"loss", "P", "the loss on the link to its own server", CLI_PROBABILITY(load.faults.loss)},
+	{CLI_INCLUDE(clients, kv_client_options)},
+	{0},
+};
 
-	switch (option) {
-	case OPT_MODE:
-		kv->one_sided = cli_choice("--mode", optarg, kv_modes);
-		break;
-	case OPT_BATCH:
-		kv->batch = cli_number(1, UROCE_KV_MAX_ITEMS);
-		break;
-	case OPT_INFLIGHT:
-		kv->inflight = cli_number(1, UROCE_RPC_MAX_CREDITS);
-		break;
-	case OPT_WORKLOAD:
-		bench->workload = cli_choice("--workload", optarg, workloads);
-		break;
-	case OPT_DISTRIBUTION:
-		kv->zipf = cli_choice("--distribution", optarg, distributions);
-		break;
-	case OPT_KEYS:
-		kv->keys = cli_number(1, UROCE_KV_MAX_KEYS);
-		break;
-	case OPT_SIZE:
-		bench->load.size = cli_size(UROCE_KV_MAX_VALUE);
-		break;
-	case OPT_SECONDS:
-		bench->load.seconds = cli_seconds();
-		break;
-	case OPT_PLOT:
-		bench->plot = optarg;
-		/* fall through */
-	case OPT_SWEEP:
-		bench->sweep = true;
-		break;
-	case OPT_RECEIVE_SIZE:
-		kv->receive_size = kv_receive_size();
-		break;
-	case OPT_LOSS:
-		bench->load.faults.loss = cli_probability();
-		break;
-	default:
-		kv_clients_take(&bench->clients, option);
-	}
-}
+static const struct cli_syntax syntax = {
+	.usage = "uroce kv bench [OPTION...]\n",
+	.description =
+		"Loads a store and measures it; every value that is got is checked. Without --connect it\n"
+		"starts a server: two processes on two cores, over memif. With --connect it loads all\n"
+		"keys into each server, and so overwrites their data.\n",
+	.options = options,
+	.example = "uroce kv bench --batch 10 --workload b --distribution zipf\n",
+};
+/* clang-format on */
 
 static void
 complete_load(struct bench *bench)
@@ -154,7 +85,7 @@ complete_load(struct bench *bench)
 	kv->updates = update_shares[bench->workload];
 	kv->transport = bench->clients.conf.transport;
 	kv->timeout_ms = bench->clients.conf.timeout_ms;
-	load->tuning = backend->port.conf.tuning;
+	load->tuning = backend->port.tuning.text;
 	bench->clients.conf.credits = kv->inflight;
 }
 
@@ -272,9 +203,8 @@ cmd_kv_bench(int argc, char **argv)
 	unsigned int points;
 	int error;
 
-	cli_expect_end(port_options_read(&bench.clients.backend.port, argc, argv, options, help,
-					 take_option, &bench),
-		       argv);
+	cli_expect_end(cli_parse(&syntax, argc, argv, &bench));
+	bench.sweep |= bench.plot != NULL;
 	complete_load(&bench);
 	points = bench.sweep ? POINTS : 1;
 	if (run(&bench, points) != CLI_DONE)

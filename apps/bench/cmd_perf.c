@@ -10,156 +10,66 @@
 #include "common/cli.h"
 #include "common/fault_options.h"
 #include "common/port_options.h"
-#include "wire/gid.h"
-
-static const char help[] =
-	"Usage: uroce perf send|write|read|cas|faa [OPTION...] [-- EAL_OPTION...]\n"
-	"\n"
-	"Starts two processes on two cores, joins them by memif, and measures one operation.\n"
-	"\n"
-	"  --lat              latency: half a round trip for send and write, else a whole one\n"
-	"  --size N           message size, to 2g (64k; 64 with --lat, the MTU for ud, 8 for "
-	"atomics)\n"
-	"  --transport T      rc, uc or ud (rc)\n"
-	"  --mtu N            path MTU: 256, 512, 1024, 2048 or 4096 (4096)\n"
-	"  --qps N            QPs that share the work (1)\n"
-	"  --idle-qps N       further QPs, connected and silent (0)\n"
-	"  --chain N          requests for each doorbell and completion (16, fewer above 4k)\n"
-	"  --seconds S        how long to run (2)\n"
-	"  --iters N          or how many messages to send\n"
-	"  --loss P, --reorder P, --duplicate P, --corrupt P\n"
-	"                     the chance, as 0.01 or 1%, that a packet meets the fault, each way\n"
-	"  --seed N           for the faults (1)\n"
-	"  --check-all        compare every byte of every message, not a sample; slower\n"
-	"  --pcap FILE        record the first process's packets, both ways\n"
-	"  --json             print one JSON object\n"
-	"  --listen, --connect ADDR\n"
-	"                     run just one end. The one that connects chooses what is measured;\n"
-	"                     faults are each end's own\n"
-	"\n"
-	"Such an end is placed by these, and by EAL's options:\n" PORT_HELP "\n"
-	"Example:\n"
-	"  uroce perf write --size 1m --loss 1% --check-all\n";
 
 static const char *const operations[] = {"send", "write", "read", "cas", "faa", NULL};
 static const char *const transports[] = {"rc", "uc", "ud", NULL};
-
-enum {
-	OPT_LAT = 1,
-	OPT_SIZE,
-	OPT_TRANSPORT,
-	OPT_MTU,
-	OPT_QPS,
-	OPT_IDLE_QPS,
-	OPT_CHAIN,
-	OPT_SECONDS,
-	OPT_ITERS,
-	OPT_SEED,
-	OPT_CHECK_ALL,
-	OPT_PCAP,
-	OPT_JSON,
-	OPT_LISTEN,
-	OPT_CONNECT,
-	OPT_DEVICE,
-};
-
-static const struct option options[] = {
-	{"lat", no_argument, NULL, OPT_LAT},
-	{"size", required_argument, NULL, OPT_SIZE},
-	{"transport", required_argument, NULL, OPT_TRANSPORT},
-	{"mtu", required_argument, NULL, OPT_MTU},
-	{"qps", required_argument, NULL, OPT_QPS},
-	{"idle-qps", required_argument, NULL, OPT_IDLE_QPS},
-	{"chain", required_argument, NULL, OPT_CHAIN},
-	{"seconds", required_argument, NULL, OPT_SECONDS},
-	{"iters", required_argument, NULL, OPT_ITERS},
-	FAULT_OPTIONS,
-	{"seed", required_argument, NULL, OPT_SEED},
-	{"check-all", no_argument, NULL, OPT_CHECK_ALL},
-	{"pcap", required_argument, NULL, OPT_PCAP},
-	{"json", no_argument, NULL, OPT_JSON},
-	{"listen", no_argument, NULL, OPT_LISTEN},
-	{"connect", required_argument, NULL, OPT_CONNECT},
-	{"device", required_argument, NULL, OPT_DEVICE},
-	PORT_OPTIONS,
-	{"help", no_argument, NULL, 'h'},
-	{0},
-};
 
 struct arguments {
 	struct workload load;
 	struct port_options port;
 	const char *peer;
 	bool listens;
-	bool has_size;
-	bool has_mtu;
 	bool json;
 };
 
 static void
-take_option(void *arg, int option)
+reject_device(struct cli_value value, void *target)
 {
-	struct arguments *args = arg;
-	struct workload *load = &args->load;
-
-	switch (option) {
-	case OPT_LAT:
-		load->latency = true;
-		break;
-	case OPT_SIZE:
-		load->size = cli_size(UROCE_MAX_MESSAGE);
-		args->has_size = true;
-		break;
-	case OPT_TRANSPORT:
-		load->transport = cli_choice("--transport", optarg, transports);
-		break;
-	case OPT_MTU:
-		load->mtu = cli_path_mtu();
-		args->has_mtu = true;
-		break;
-	case OPT_QPS:
-		load->qps = cli_number(1, UROCE_MAX_QP);
-		break;
-	case OPT_IDLE_QPS:
-		load->idle_qps = cli_number(0, UROCE_MAX_QP - 1);
-		break;
-	case OPT_CHAIN:
-		load->chain = cli_number(1, WORKLOAD_MAX_CHAIN);
-		break;
-	case OPT_SECONDS:
-		load->seconds = cli_seconds();
-		break;
-	case OPT_ITERS:
-		load->iters = cli_number(1, INT64_MAX);
-		break;
-	case OPT_FAULT:
-		fault_take(&load->faults);
-		break;
-	case OPT_SEED:
-		load->seed = cli_number(0, UINT32_MAX);
-		break;
-	case OPT_CHECK_ALL:
-		load->check_all = true;
-		break;
-	case OPT_PCAP:
-		load->pcap = optarg;
-		break;
-	case OPT_DEVICE:
-		cli_usage_error(
-			"it measures uroce's own engine, on a --port. For an RNIC, use perftest: "
+	cli_usage_error("it measures uroce's own engine, on a --port. For an RNIC, use perftest: "
 			"ib_write_bw -d %s",
-			optarg);
-	case OPT_LISTEN:
-		args->listens = true;
-		break;
-	case OPT_CONNECT:
-		if (uroce_address_parse(args->peer = optarg, &(struct uroce_address){0}) != 0)
-			cli_usage_error("--connect: %s", uroce_last_error());
-		break;
-	default:
-		args->json = true;
-	}
+			value.text);
 }
+
+#define CLI_STRUCT struct arguments
+/* clang-format off */
+static const struct cli_option options[] = {
+	{"lat", NULL, "measure latency: half a round trip for send and write, else a whole one",
+	 CLI_FLAG(load.latency)},
+	{"size", "N", "the message size, up to 2g (64k; 64 with --lat, the MTU for ud, 8 for "
+	 "atomics)", CLI_SIZE(load.size, UROCE_MAX_MESSAGE)},
+	{"transport", NULL, "the type of the QPs (rc)", CLI_CHOICE(load.transport, transports)},
+	{"mtu", "N", "the path MTU: 256, 512, 1024, 2048 or 4096 (4096)", CLI_PATH_MTU(load.mtu)},
+	{"qps", "N", "how many QPs share the work (1)", CLI_NUMBER(load.qps, 1, UROCE_MAX_QP)},
+	{"idle-qps", "N", "how many further QPs are connected and silent (0)",
+	 CLI_NUMBER(load.idle_qps, 0, UROCE_MAX_QP - 1)},
+	{"chain", "N", "the requests for each doorbell and completion (16, fewer above 4k)",
+	 CLI_NUMBER(load.chain, 1, WORKLOAD_MAX_CHAIN)},
+	{"seconds", "S", "how long to run (2)", CLI_SECONDS(load.seconds)},
+	{"iters", "N", "or how many messages to send", CLI_NUMBER(load.iters, 1, INT64_MAX)},
+	{CLI_INCLUDE(load.faults, fault_options)},
+	{"seed", "N", "the seed of those faults, which apply each way (1)",
+	 CLI_NUMBER(load.seed, 0, UINT32_MAX)},
+	{"check-all", NULL, "compare every byte of every message, not a sample; slower",
+	 CLI_FLAG(load.check_all)},
+	{"pcap", "FILE", "record the client's packets, both ways", CLI_TEXT(load.pcap)},
+	{"json", NULL, "print one JSON object", CLI_FLAG(json)},
+	{"listen", NULL, "run only the server, and wait for a client", CLI_FLAG(listens)},
+	{"connect", "ADDR", "run only the client, which chooses what is measured. Each side "
+	 "applies its own faults", CLI_ADDRESS(peer)},
+	{"device", "NAME", CLI_CALL(reject_device), .flags = CLI_HIDDEN},
+	{.help = "With --listen or --connect, these and EAL's options say where it runs:\n",
+	 CLI_INCLUDE(port, port_options)},
+	{0},
+};
+
+static const struct cli_syntax syntax = {
+	.usage = "uroce perf send|write|read|cas|faa [OPTION...] [-- EAL_OPTION...]\n",
+	.description =
+		"Starts a client and a server on two cores, joins them by memif, and measures one operation.\n",
+	.options = options,
+	.example = "uroce perf write --size 1m --loss 1% --check-all\n",
+};
+/* clang-format on */
 
 static uint32_t
 default_size(const struct workload *load)
@@ -238,12 +148,12 @@ cmd_perf(int argc, char **argv)
 {
 	struct arguments args = {.load = {.mtu = UROCE_MAX_MTU, .qps = 1, .seed = 1}};
 	struct workload *load = &args.load;
+	char **operands = cli_parse(&syntax, argc, argv, &args);
 	struct result result;
 	bool is_remote;
 
-	argc = port_options_read(&args.port, argc, argv, options, help, take_option, &args);
-	if (!args.listens || optind < argc)
-		load->op = cli_choice("the operation", argv[optind++], operations);
+	if (!args.listens || *operands != NULL)
+		load->op = cli_choice("the operation", *operands++, operations);
 	is_remote = args.listens || args.peer != NULL;
 	if (args.listens && args.peer != NULL)
 		cli_usage_error("give --listen or --connect, not both");
@@ -254,16 +164,16 @@ cmd_perf(int argc, char **argv)
 		cli_usage_error("--port and --ip go together with --listen or --connect");
 	if (is_remote)
 		port_options_default_addresses(&args.port);
-	cli_expect_end(argc, argv);
-	load->tuning = args.port.conf.tuning;
-	if (!args.has_size)
+	cli_expect_end(operands);
+	load->tuning = args.port.tuning.text;
+	if (!cli_given("size"))
 		load->size = default_size(load);
 	check_combination(load);
 	if (load->seconds == 0 && load->iters == 0)
 		load->seconds = 2;
 
 	if (is_remote)
-		measure_remote(load, &(struct placement){&args.port, args.peer, !args.has_mtu},
+		measure_remote(load, &(struct placement){&args.port, args.peer, !cli_given("mtu")},
 			       &result);
 	else if (measure(load, &result) != 0)
 		return cli_failure("%s", uroce_last_error());

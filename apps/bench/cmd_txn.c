@@ -12,100 +12,6 @@
 #define ORDERS_OF_A_THREAD 100000
 #define ORDERS_OF_A_TERMINAL 25000
 
-/* clang-format off */
-static const char help[] =
-	"Usage: uroce txn [OPTION...] [-- EAL_OPTION...]\n"
-	"       uroce txn serve [OPTION...]\n"
-	"\n"
-	"Loads a workload, runs it and checks the data. Unless it is given memory nodes, it starts\n"
-	"them: a second process, on one core, over memif.\n"
-	"\n"
-	"  --protocol P        farm, ford, fasst or hybrid; or mixed (hybrid)\n"
-	"  --workload W        smallbank, tpcc or scan (smallbank)\n"
-	"  --contention C      low or high (low)\n"
-	"  --seconds S         of a run (2; with --compare, 0.2)\n"
-	"  --compare           every protocol, on every workload and contention not ruled out\n"
-	"  --rounds N          give the medians of so many runs, in turn (1; with --compare, 3)\n"
-	"  --plot FILE.svg     compare, and draw\n"
-	"  --nodes N           memory nodes (as many as the addresses, or the replicas)\n"
-	"  --replicas N        copies of each record that a load makes, 1 to 3 (1)\n"
-	"  --threads N         of the client (1)\n"
-	"  --inflight N        transactions on each thread (16)\n"
-	"  --seed N            of the inputs (1)\n"
-	"  --delay US          hold back each frame that its own engines send\n"
-	"  --loss P            lose such frames\n"
-	"  --plain-atomics     use no masked CAS\n"
-	"  --warehouses N      of tpcc (16; at high contention, 1)\n"
-	"  --scale X           of tpcc's items and customers; 1 is the standard's (0.1)\n"
-	"  --orders N          new ones that tpcc has room for (enough for the run)\n"
-	"  --connect ADDR,...  use these 'uroce txn serve', in turn; a load replaces their data\n"
-	"  --service N         their first port number (11420)\n"
-	"  --only STEP         load, run or check, so that several clients can share the nodes\n"
-	"  --history FILE      record what each commit has read and written\n"
-	"  --json              print one JSON object\n"
-	"\n"
-	"The rest is for a client that has --connect.\n"
-	SITE_HELP
-	"\n"
-	"Example:\n"
-	"  uroce txn --compare --nodes 3 --replicas 2 --delay 5\n";
-/* clang-format on */
-
-enum {
-	OPT_PROTOCOL = 1,
-	OPT_WORKLOAD,
-	OPT_CONTENTION,
-	OPT_SECONDS,
-	OPT_COMPARE,
-	OPT_ROUNDS,
-	OPT_PLOT,
-	OPT_SEED,
-	OPT_WAREHOUSES,
-	OPT_SCALE,
-	OPT_ORDERS,
-	OPT_ONLY,
-	OPT_HISTORY,
-	OPT_JSON,
-	OPT_NODES,
-	OPT_REPLICAS,
-	OPT_THREADS,
-	OPT_INFLIGHT,
-	OPT_DELAY,
-	OPT_LOSS,
-	OPT_PLAIN_ATOMICS,
-	OPT_CONNECT,
-	OPT_SERVICE,
-};
-
-static const struct option options[] = {
-	{"protocol", required_argument, NULL, OPT_PROTOCOL},
-	{"workload", required_argument, NULL, OPT_WORKLOAD},
-	{"contention", required_argument, NULL, OPT_CONTENTION},
-	{"seconds", required_argument, NULL, OPT_SECONDS},
-	{"compare", no_argument, NULL, OPT_COMPARE},
-	{"rounds", required_argument, NULL, OPT_ROUNDS},
-	{"plot", required_argument, NULL, OPT_PLOT},
-	{"seed", required_argument, NULL, OPT_SEED},
-	{"warehouses", required_argument, NULL, OPT_WAREHOUSES},
-	{"scale", required_argument, NULL, OPT_SCALE},
-	{"orders", required_argument, NULL, OPT_ORDERS},
-	{"only", required_argument, NULL, OPT_ONLY},
-	{"history", required_argument, NULL, OPT_HISTORY},
-	{"json", no_argument, NULL, OPT_JSON},
-	{"nodes", required_argument, NULL, OPT_NODES},
-	{"replicas", required_argument, NULL, OPT_REPLICAS},
-	{"threads", required_argument, NULL, OPT_THREADS},
-	{"inflight", required_argument, NULL, OPT_INFLIGHT},
-	{"delay", required_argument, NULL, OPT_DELAY},
-	{"loss", required_argument, NULL, OPT_LOSS},
-	{"plain-atomics", no_argument, NULL, OPT_PLAIN_ATOMICS},
-	{"connect", required_argument, NULL, OPT_CONNECT},
-	{"service", required_argument, NULL, OPT_SERVICE},
-	{"help", no_argument, NULL, 'h'},
-	SITE_OPTIONS,
-	{0},
-};
-
 /* Of a choice that was not made. */
 #define ANY (-1)
 
@@ -141,67 +47,69 @@ struct command {
 };
 
 static void
-take_cluster_option(struct command *command, int option)
+take_nodes(struct cli_value value, void *target)
 {
-	struct txn_client *client = &command->client;
+	struct command *command = target;
 
-	if (option == OPT_NODES)
-		client->conf.node_count = cli_number(1, UROCE_TXN_MAX_NODES);
-	else if (option == OPT_REPLICAS)
-		command->replicas = cli_number(1, UROCE_TXN_MAX_REPLICAS);
-	else if (option == OPT_THREADS)
-		client->threads = cli_number(1, UROCE_MAX_LANES);
-	else if (option == OPT_INFLIGHT)
-		client->conf.inflight = cli_number(1, UROCE_TXN_MAX_INFLIGHT);
-	else if (option == OPT_DELAY)
-		client->backend.port.conf.delay_us = cli_number(0, TXN_MAX_DELAY_US);
-	else if (option == OPT_LOSS)
-		client->backend.port.conf.loss = cli_probability();
-	else if (option == OPT_PLAIN_ATOMICS)
-		client->conf.plain_atomics = true;
-	else if (option == OPT_CONNECT)
-		command->address_count = site_addresses(command->addresses, UROCE_TXN_MAX_NODES);
-	else if (option == OPT_SERVICE)
-		command->service = cli_number(1, UINT16_MAX - UROCE_TXN_MAX_NODES);
-	else
-		client->backend.device = optarg;
+	command->address_count = cli_address_list(value, command->addresses, UROCE_TXN_MAX_NODES);
 }
 
-static void
-take_option(void *arg, int option)
-{
-	struct command *command = arg;
+#define CLI_STRUCT struct command
+/* clang-format off */
+static const struct cli_option options[] = {
+	{"protocol", NULL, "with mixed, each transaction draws one of the others (hybrid)",
+	 CLI_CHOICE(protocol, txn_protocols)},
+	{"workload", NULL, "what to load and run (smallbank)", CLI_CHOICE(workload, workload_names)},
+	{"contention", NULL, "how often transactions meet (low)",
+	 CLI_CHOICE(contention, contentions)},
+	{"seconds", "S", "the length of a run (2; with --compare, 0.2)", CLI_SECONDS(run.seconds)},
+	{"compare", NULL, "run every protocol, on every workload and contention not ruled out",
+	 CLI_FLAG(compare)},
+	{"rounds", "N", "give the medians of so many runs, in turn (1; with --compare, 3)",
+	 CLI_NUMBER(rounds, 1, MAX_ROUNDS)},
+	{"plot", "FILE.svg", "compare, and draw", CLI_TEXT(plot)},
+	{"nodes", "N", "how many memory nodes (as many as the addresses, or the replicas)",
+	 CLI_NUMBER(client.conf.node_count, 1, UROCE_TXN_MAX_NODES)},
+	{"replicas", "N", "the copies of each record that a load makes, 1 to 3 (1)",
+	 CLI_NUMBER(replicas, 1, UROCE_TXN_MAX_REPLICAS)},
+	{"threads", "N", "the client's threads (1)", CLI_NUMBER(client.threads, 1, UROCE_MAX_LANES)},
+	{"inflight", "N", "the transactions in flight on each thread (16)",
+	 CLI_NUMBER(client.conf.inflight, 1, UROCE_TXN_MAX_INFLIGHT)},
+	{"seed", "N", "the seed of the inputs (1)", CLI_NUMBER(run.seed, 0, UINT32_MAX)},
+	{"delay", "US", "delay each frame that its own engines send",
+	 CLI_NUMBER(client.backend.port.conf.delay_us, 0, TXN_MAX_DELAY_US)},
+	{"loss", "P", "lose that share of such frames",
+	 CLI_PROBABILITY(client.backend.port.conf.loss)},
+	{"plain-atomics", NULL, "use no masked CAS", CLI_FLAG(client.conf.plain_atomics)},
+	{"warehouses", "N", "tpcc's warehouses (16; at high contention, 1)",
+	 CLI_NUMBER(sizes.warehouses, 1, UINT16_MAX)},
+	{"scale", "X", "scales tpcc's items and customers; 1 is the standard's (0.1)",
+	 CLI_REAL(sizes.scale, 0.01, 1)},
+	{"orders", "N", "the new orders that tpcc has room for (enough for the run)",
+	 CLI_NUMBER(sizes.orders, 1, TPCC_MAX_ORDERS)},
+	{"connect", "ADDR,...", "use these 'uroce txn serve', in turn; a load replaces their data",
+	 CLI_CALL(take_nodes)},
+	{"service", "N", "their first port number (11420)",
+	 CLI_NUMBER(service, 1, UINT16_MAX - UROCE_TXN_MAX_NODES)},
+	{"only", NULL, "take just that step, so that several clients can share the nodes",
+	 CLI_CHOICE(only, steps)},
+	{"history", "FILE", "log what each commit has read and written", CLI_TEXT(history)},
+	{"json", NULL, "print one JSON object", CLI_FLAG(json)},
+	{CLI_INCLUDE(client.backend, backend_options)},
+	{0},
+};
 
-	command->compare |= option == OPT_COMPARE || option == OPT_PLOT;
-	if (option == OPT_PROTOCOL)
-		command->protocol = cli_choice("--protocol", optarg, txn_protocols);
-	else if (option == OPT_WORKLOAD)
-		command->workload = cli_choice("--workload", optarg, workload_names);
-	else if (option == OPT_CONTENTION)
-		command->contention = cli_choice("--contention", optarg, contentions);
-	else if (option == OPT_SECONDS)
-		command->run.seconds = cli_seconds();
-	else if (option == OPT_ROUNDS)
-		command->rounds = cli_number(1, MAX_ROUNDS);
-	else if (option == OPT_PLOT)
-		command->plot = optarg;
-	else if (option == OPT_SEED)
-		command->run.seed = cli_number(0, UINT32_MAX);
-	else if (option == OPT_WAREHOUSES)
-		command->sizes.warehouses = cli_number(1, UINT16_MAX);
-	else if (option == OPT_SCALE)
-		command->sizes.scale = cli_real(0.01, 1);
-	else if (option == OPT_ORDERS)
-		command->sizes.orders = cli_number(1, TPCC_MAX_ORDERS);
-	else if (option == OPT_ONLY)
-		command->only = cli_choice("--only", optarg, steps);
-	else if (option == OPT_HISTORY)
-		command->history = optarg;
-	else if (option == OPT_JSON)
-		command->json = true;
-	else if (option != OPT_COMPARE)
-		take_cluster_option(command, option);
-}
+static const struct cli_syntax syntax = {
+	.usage =
+		"uroce txn [OPTION...] [-- EAL_OPTION...]\n"
+		"uroce txn serve [OPTION...]\n",
+	.description =
+		"Loads a workload, runs it and checks the data. Without --connect it starts its own memory\n"
+		"nodes: a second process, on one core, over memif. --device and --port go with --connect.\n",
+	.options = options,
+	.example = "uroce txn --compare --nodes 3 --replicas 2 --delay 5\n",
+};
+/* clang-format on */
 
 static void
 complete(struct command *command)
@@ -388,9 +296,8 @@ cmd_txn(int argc, char **argv)
 		cli_command = "txn serve";
 		return cmd_txn_serve(argc - 1, argv + 1);
 	}
-	cli_expect_end(port_options_read(&client->backend.port, argc, argv, options, help,
-					 take_option, &command),
-		       argv);
+	cli_expect_end(cli_parse(&syntax, argc, argv, &command));
+	command.compare |= command.plot != NULL;
 	complete(&command);
 	if (command.history != NULL && (client->history = fopen(command.history, "we")) == NULL)
 		return cli_failure("cannot write %s: %s", command.history, strerror(errno));

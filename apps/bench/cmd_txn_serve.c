@@ -4,93 +4,55 @@
 #include "bench/commands.h"
 #include "bench/txn/command.h"
 
+static void
+take_memory(struct cli_value value, void *target)
+{
+	struct uroce_txn_node_conf *conf = target;
+
+	if ((conf->memory = cli_size(value, SIZE_MAX)) == 0)
+		cli_usage_error("--memory must be above 0");
+}
+
+static void
+take_lease(struct cli_value value, void *target)
+{
+	struct uroce_txn_node_conf *conf = target;
+
+	conf->lease_ms = (uint32_t)(cli_real(value, 1, 86400) * 1000);
+}
+
+#define CLI_STRUCT struct txn_server
 /* clang-format off */
-static const char help[] =
-	"Usage: uroce txn serve [OPTION...] [-- EAL_OPTION...]\n"
-	"\n"
-	"Is a memory node for 'uroce txn', until SIGINT or SIGTERM; the data then goes.\n"
-	"\n"
-	"  --nodes N           be so many nodes, on port numbers in a row (1)\n"
-	"  --service N         the first port number (11420)\n"
-	"  --memory SIZE       the most that each one's tables may take (half of the machine's)\n"
-	"  --workers N         the most client threads at once (64)\n"
-	"  --lease S           shut out and recover a worker that is silent for so long (5)\n"
-	"  --loopback          change lock words through a QP, even where the CPU could\n"
-	"  --delay US          with --port: hold back each frame sent\n"
-	"  --loss P            with --port: lose frames sent\n"
-	"  --json              end with the counters\n"
-	"\n"
-	SITE_HELP
-	"\n"
-	"Example:\n"
-	"  uroce txn serve --device mlx5_0\n";
-/* clang-format on */
-
-enum {
-	OPT_NODES = 1,
-	OPT_SERVICE,
-	OPT_MEMORY,
-	OPT_WORKERS,
-	OPT_LEASE,
-	OPT_LOOPBACK,
-	OPT_DELAY,
-	OPT_LOSS,
-	OPT_JSON,
-};
-
-static const struct option options[] = {
-	{"nodes", required_argument, NULL, OPT_NODES},
-	{"service", required_argument, NULL, OPT_SERVICE},
-	{"memory", required_argument, NULL, OPT_MEMORY},
-	{"workers", required_argument, NULL, OPT_WORKERS},
-	{"lease", required_argument, NULL, OPT_LEASE},
-	{"loopback", no_argument, NULL, OPT_LOOPBACK},
-	{"delay", required_argument, NULL, OPT_DELAY},
-	{"loss", required_argument, NULL, OPT_LOSS},
-	{"json", no_argument, NULL, OPT_JSON},
-	{"help", no_argument, NULL, 'h'},
-	SITE_OPTIONS,
+static const struct cli_option options[] = {
+	{"nodes", "N", "be so many nodes, on consecutive port numbers (1)",
+	 CLI_NUMBER(node_count, 1, UROCE_TXN_MAX_NODES)},
+	{"service", "N", "the first port number (11420)",
+	 CLI_NUMBER(conf.port, 1, UINT16_MAX - UROCE_TXN_MAX_NODES)},
+	{"memory", "SIZE", "the most that each node's tables may take (half of the machine's)",
+	 CLI_CUSTOM(conf, take_memory)},
+	{"workers", "N", "the most client threads at once (64)",
+	 CLI_NUMBER(conf.workers, 1, UROCE_TXN_MAX_WORKERS)},
+	{"lease", "S", "shut out and recover a worker that is silent for so long (5)",
+	 CLI_CUSTOM(conf, take_lease)},
+	{"loopback", NULL, "change lock words through a QP, even where the CPU could",
+	 CLI_FLAG(conf.loopback)},
+	{"delay", "US", "with --port: delay each frame sent",
+	 CLI_NUMBER(backend.port.conf.delay_us, 0, TXN_MAX_DELAY_US)},
+	{"loss", "P", "with --port: lose that share of the frames sent",
+	 CLI_PROBABILITY(backend.port.conf.loss)},
+	{"json", NULL, "end with the counters", CLI_FLAG(json)},
+	{CLI_INCLUDE(backend, backend_options)},
 	{0},
 };
 
-static void
-take_option(void *arg, int option)
-{
-	struct txn_server *server = arg;
-
-	switch (option) {
-	case OPT_NODES:
-		server->node_count = cli_number(1, UROCE_TXN_MAX_NODES);
-		break;
-	case OPT_SERVICE:
-		server->conf.port = cli_number(1, UINT16_MAX - UROCE_TXN_MAX_NODES);
-		break;
-	case OPT_MEMORY:
-		if ((server->conf.memory = cli_size(SIZE_MAX)) == 0)
-			cli_usage_error("--memory must be above 0");
-		break;
-	case OPT_WORKERS:
-		server->conf.workers = cli_number(1, UROCE_TXN_MAX_WORKERS);
-		break;
-	case OPT_LEASE:
-		server->conf.lease_ms = (uint32_t)(cli_real(1, 86400) * 1000);
-		break;
-	case OPT_LOOPBACK:
-		server->conf.loopback = true;
-		break;
-	case OPT_DELAY:
-		server->backend.port.conf.delay_us = cli_number(0, TXN_MAX_DELAY_US);
-		break;
-	case OPT_LOSS:
-		server->backend.port.conf.loss = cli_probability();
-		break;
-	case OPT_DEVICE:
-		server->backend.device = optarg;
-		break;
-	default:
-		server->json = true;
-	}
-}
+static const struct cli_syntax syntax = {
+	.usage = "uroce txn serve [OPTION...] [-- EAL_OPTION...]\n",
+	.description =
+		"Is a memory node for 'uroce txn', until SIGINT or SIGTERM; the data then goes.\n",
+	.options = options,
+	.example = "uroce txn serve --device mlx5_0\n",
+};
+/* clang-format on */
 
 static int
 serve(const struct txn_server *server, struct uroce_fabric *fabric, struct uroce_txn_node **nodes)
@@ -162,8 +124,6 @@ cmd_txn_serve(int argc, char **argv)
 {
 	static struct txn_server server = {.conf.port = UROCE_TXN_PORT, .node_count = 1};
 
-	cli_expect_end(port_options_read(&server.backend.port, argc, argv, options, help,
-					 take_option, &server),
-		       argv);
+	cli_expect_end(cli_parse(&syntax, argc, argv, &server));
 	return txn_server_run(&server);
 }

@@ -7,36 +7,24 @@
 #include "base/error.h"
 #include "common/autostart.h"
 #include "common/cli.h"
-#include "wire/gid.h"
 
 #define IDLE_POLLS 1000
 
-const char *
-site_address(const char *text)
-{
-	if (uroce_address_parse(text, &(struct uroce_address){0}) != 0)
-		cli_usage_error("--%s: %s", cli_option_name, uroce_last_error());
-	return text;
-}
+#define CLI_STRUCT struct backend
+/* clang-format off */
+static const struct cli_option device_options[] = {
+	{"device", "NAME", "an RNIC of the system's libibverbs, such as mlx5_0", CLI_TEXT(device)},
+	{CLI_INCLUDE(port, port_options)},
+	{0},
+};
 
-/* A comma ends an address, unless ",vlan=" or ",v1" goes on with it. */
-unsigned int
-site_addresses(const char **addresses, unsigned int most)
-{
-	unsigned int count = 0;
-
-	for (const char *at = optarg, *end;; at = end + 1) {
-		for (end = strchrnul(at, ','); end[0] == ',' && end[1] == 'v';)
-			end = strchrnul(end + 1, ',');
-		if (count == most)
-			cli_usage_error("--%s takes at most %u addresses", cli_option_name, most);
-		at += strspn(at, " ");
-		/* Like an argument, it lasts as long as the process. */
-		addresses[count++] = site_address(strndup(at, end - at));
-		if (*end == '\0')
-			return count;
-	}
-}
+const struct cli_option backend_options[] = {
+	{.help = "With --device it runs on an RNIC, and with --port on an engine of its own.\n"
+		 "With neither it runs on the daemon, and starts one if none is up.\n",
+	 CLI_INCLUDE_ROWS(device_options)},
+	{0},
+};
+/* clang-format on */
 
 static int
 start_engine(struct backend *backend, bool many_lanes)
@@ -54,10 +42,11 @@ start_engine(struct backend *backend, bool many_lanes)
 		if (many_lanes)
 			backend->lcores[backend->lane_count++] = lcore;
 	}
+	conf->tuning = backend->port.tuning.text;
 	conf->lcores = backend->lcores;
 	conf->lcore_count = backend->lane_count;
 	conf->polled_by_program = true;
-	/* Only --lcores says that it has CPUs to itself. */
+	/* Without --lcores, the engine may be sharing its CPU with other processes. */
 	conf->yield_when_idle |= backend->port.lcores == NULL;
 	if ((backend->engine = uroce_engine_create(conf)) == NULL)
 		return errno;
@@ -74,7 +63,7 @@ backend_open(struct backend *backend, bool many_lanes)
 	if (backend->device != NULL && port->conf.port != NULL)
 		cli_usage_error("give --port or --device, not both");
 	if (port->conf.port == NULL && (port->conf.addresses != NULL || port->lcores != NULL ||
-					port->conf.tuning != NULL || port->eal != NULL))
+					*port->tuning.text != '\0' || port->eal != NULL))
 		cli_usage_error("--ip, --lcores, tuning and EAL options go with --port");
 	if (port->conf.port == NULL && (port->conf.loss != 0 || port->conf.delay_us != 0))
 		cli_usage_error("--loss and --delay go with --port");

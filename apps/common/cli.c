@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* How a command complains, and how it is stopped. */
+/* A command's messages, and the signals that stop it. */
 #include "common/cli.h"
 
 #include <fcntl.h>
@@ -62,7 +62,7 @@ cli_failure(const char *format, ...)
 }
 
 void
-cli_warn(const char *format, ...)
+cli_note(const char *format, ...)
 {
 	va_list args;
 
@@ -79,7 +79,7 @@ on_stop(int number)
 	cli_stop = 1;
 	signal(SIGINT, SIG_DFL);
 	signal(SIGTERM, SIG_DFL);
-	/* A read that is waiting starts again on the new file, and so does one that is about to. */
+	/* A blocked read is restarted on /dev/null, and any later read finds that too. */
 	if (input >= 0)
 		dup2(empty_input, input);
 }

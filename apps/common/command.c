@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -42,15 +43,12 @@ cli_run_command(const struct cli_command *command, int argc, char **argv)
 	return command->run != NULL ? command->run(argc, argv) : execute(command, argc, argv);
 }
 
-void
-cli_list_commands(FILE *out, const struct cli_command *commands)
+const char *
+cli_last_word(const struct cli_command *command)
 {
-	for (; commands->name != NULL; commands++) {
-		const char *space = strrchr(commands->name, ' ');
+	const char *space = strrchr(command->name, ' ');
 
-		fprintf(out, "  %-9s  %s\n", space != NULL ? space + 1 : commands->name,
-			commands->summary);
-	}
+	return space != NULL ? space + 1 : command->name;
 }
 
 int

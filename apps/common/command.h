@@ -8,8 +8,6 @@
 #ifndef UROCE_COMMON_COMMAND_H
 #define UROCE_COMMON_COMMAND_H
 
-#include <stdio.h>
-
 /* Returns an exit status. argv[0] is the last word of the command's name. */
 typedef int cli_command_fn(int argc, char **argv);
 
@@ -24,8 +22,8 @@ struct cli_command {
 /* Runs the command, in this process or by executing its program. Returns an exit status. */
 int cli_run_command(const struct cli_command *command, int argc, char **argv);
 
-/* Prints a line for each command: the last word of its name, and its summary. */
-void cli_list_commands(FILE *out, const struct cli_command *commands);
+/* The last word of the name, such as "get" for "kv get". */
+const char *cli_last_word(const struct cli_command *command);
 
 /* Looks argv[1] up in `commands`, and runs it. Exits if there is no such command. */
 int cli_dispatch(const struct cli_command *commands, int argc, char **argv);

@@ -16,18 +16,18 @@ struct reading {
 	FILE *file;
 	const char *path;
 	int line;
-	const struct option *options;
-	config_take_fn *take;
-	void *arg;
+	const char *const *keys;
+	unsigned int key_count;
+	config_setting_fn *on_setting;
 };
 
-static char place[PATH_MAX + 16];
+static char location[PATH_MAX + 16];
 
 static void
 locate(const struct reading *reading, int line)
 {
-	snprintf(place, sizeof(place), "%s:%d", reading->path, line);
-	cli_location = place;
+	snprintf(location, sizeof(location), "%s:%d", reading->path, line);
+	cli_location = location;
 }
 
 /* Whether the text goes on after a NUL. The buffer was zeroed before the line was read into it. */
@@ -72,7 +72,7 @@ is_dash(char c)
 	return c == '-' || c == '_';
 }
 
-/* In any case, with _ and - alike, and spaces around. */
+/* Ignores letter case and surrounding spaces, and takes _ and - for the same. */
 static bool
 is_named(const char *text, const char *name)
 {
@@ -82,23 +82,23 @@ is_named(const char *text, const char *name)
 	return text[strspn(text, " \t")] == '\0';
 }
 
-static const struct option *
-find_key(const struct option *options, const char *key)
+static unsigned int
+find_key(const struct reading *reading, const char *key)
 {
 	char known[1024] = "";
 
-	for (; options->name != NULL; options++) {
-		if (options->has_arg != required_argument || strcmp(options->name, "config") == 0)
+	for (unsigned int i = 0; i < reading->key_count; i++) {
+		if (reading->keys[i] == NULL)
 			continue;
-		if (is_named(key, options->name))
-			return options;
+		if (is_named(key, reading->keys[i]))
+			return i;
 		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s",
-			 *known != '\0' ? ", " : "", options->name);
+			 *known != '\0' ? ", " : "", reading->keys[i]);
 	}
 	cli_usage_error("'%s' is not a key; they are %s", key, known);
 }
 
-/* The first word of a command's name does for all of its subcommands. */
+/* The section of a command, such as [kv], applies to all of its subcommands too. */
 static bool
 is_own_section(const char *section)
 {
@@ -108,7 +108,10 @@ is_own_section(const char *section)
 	return is_named(section, cli_command) || is_named(section, family);
 }
 
-/* One file may serve several commands. All take the port from [serve], and leave the rest of it. */
+/*
+ * One file may configure several commands. They all take their port from [serve], and skip the keys
+ * there that only the daemon has.
+ */
 static bool
 is_for_another_command(const char *section, const char *key)
 {
@@ -136,31 +139,31 @@ section_of(const char *section)
 }
 
 static int
-on_setting(void *arg, const char *section, const char *key, const char *value)
+on_ini_setting(void *arg, const char *section, const char *key, const char *value)
 {
 	const struct reading *reading = arg;
-	const struct option *option;
+	unsigned int index;
+	const char *copy;
 	size_t len = strlen(value);
 	bool quoted = len >= 2 && strchr("\"'", value[0]) != NULL && value[len - 1] == value[0];
 
 	if (is_for_another_command(section, key))
 		return true;
-	option = find_key(reading->options, key);
-	/* Like an argument, it lasts as long as the process. */
-	optarg = strndup(value + quoted, len - 2 * quoted);
-	if (optarg == NULL || *optarg == '\0')
-		cli_usage_error("%s needs a value", option->name);
-	cli_option_name = option->name;
-	reading->take(reading->arg, option->val, section_of(section));
+	index = find_key(reading, key);
+	copy = strndup(value + quoted, len - 2 * quoted);
+	if (copy == NULL || *copy == '\0')
+		cli_usage_error("%s needs a value", reading->keys[index]);
+	reading->on_setting(index, copy, section_of(section));
 	return true;
 }
 
 void
-config_read(const char *path, const struct option *options, config_take_fn *take, void *arg)
+config_read(const char *path, const char *const *keys, unsigned int key_count,
+	    config_setting_fn *on_setting)
 {
-	struct reading reading = {fopen(path, "re"), path, 0, options, take, arg};
+	struct reading reading = {fopen(path, "re"), path, 0, keys, key_count, on_setting};
 	int bad_line = reading.file != NULL
-			       ? ini_parse_stream(read_line, &reading, on_setting, &reading)
+			       ? ini_parse_stream(read_line, &reading, on_ini_setting, &reading)
 			       : 0;
 
 	if (reading.file == NULL || ferror(reading.file))

@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Options from an INI file, under the names of their flags. */
+/* Reads options from an INI file, where each key is the name of a flag. */
 
-#ifndef UROCE_CONFIG_H
-#define UROCE_CONFIG_H
+#ifndef UROCE_COMMON_CONFIG_H
+#define UROCE_COMMON_CONFIG_H
 
-#include <getopt.h>
-
-/* One file may set a key in several of these, and the last setting counts. */
+/* The sections that apply to a command. If several set one key, the last in the file counts. */
 enum config_section {
 	CONFIG_SERVE,	/* [serve], or before any section */
 	CONFIG_FAMILY,	/* such as [kv] */
@@ -15,12 +13,14 @@ enum config_section {
 	CONFIG_SECTIONS,
 };
 
-typedef void config_take_fn(void *arg, int option, enum config_section section);
+/* `key` is an index into the keys. `value` lasts as long as the process. */
+typedef void config_setting_fn(unsigned int key, const char *value, enum config_section section);
 
 /*
- * Gives each setting under [serve], or the running command's name, to `take`, with `optarg`
- * set, just as an option would be. Exits, naming the file and the line, if anything is wrong.
+ * Calls `on_setting` for each setting that applies to the running command. A NULL among the `keys`
+ * is skipped. If anything is wrong, it exits with a message that names the file and the line.
  */
-void config_read(const char *path, const struct option *options, config_take_fn *take, void *arg);
+void config_read(const char *path, const char *const *keys, unsigned int key_count,
+		 config_setting_fn *on_setting);
 
 #endif

@@ -7,39 +7,44 @@
 const char *const kv_transports[] = {"ud", "rc", "write", NULL};
 const char *const kv_modes[] = {"rpc", "read", NULL};
 
-uint32_t
-kv_receive_size(void)
-{
-	uint32_t size = cli_size(UROCE_RPC_MAX_MESSAGE);
-
-	if (size < UROCE_MAX_MTU)
-		cli_usage_error("--receive-size is at least 4k");
-	return size;
-}
-
 void
-kv_clients_take(struct kv_clients *clients, int option)
+kv_take_receive_size(struct cli_value value, void *target)
 {
-	switch (option) {
-	case OPT_KV_CONNECT:
-		clients->count = site_addresses(clients->addresses, KV_MAX_SERVERS);
-		break;
-	case OPT_KV_SERVICE:
-		clients->conf.port = cli_number(1, UINT16_MAX);
-		break;
-	case OPT_KV_TRANSPORT:
-		clients->conf.transport = cli_choice("--transport", optarg, kv_transports);
-		break;
-	case OPT_KV_TIMEOUT:
-		clients->conf.timeout_ms = (uint32_t)ceil(cli_seconds() * 1000);
-		break;
-	case OPT_DEVICE:
-		clients->backend.device = optarg;
-		break;
-	default:
-		clients->json = true;
-	}
+	uint32_t *size = target;
+
+	if ((*size = cli_size(value, UROCE_RPC_MAX_MESSAGE)) < UROCE_MAX_MTU)
+		cli_usage_error("--receive-size is at least 4k");
 }
+
+static void
+take_servers(struct cli_value value, void *target)
+{
+	struct kv_clients *clients = target;
+
+	clients->count = cli_address_list(value, clients->addresses, KV_MAX_SERVERS);
+}
+
+static void
+take_timeout(struct cli_value value, void *target)
+{
+	struct kv_clients *clients = target;
+
+	clients->conf.timeout_ms = (uint32_t)ceil(cli_seconds(value) * 1000);
+}
+
+#define CLI_STRUCT struct kv_clients
+/* clang-format off */
+const struct cli_option kv_client_options[] = {
+	{"connect", "ADDR,...", "the servers", CLI_CALL(take_servers)},
+	{"service", "N", "their port number (11411)", CLI_NUMBER(conf.port, 1, UINT16_MAX)},
+	{"transport", NULL, "how requests are sent (ud)",
+	 CLI_CHOICE(conf.transport, kv_transports)},
+	{"timeout", "S", "how long to wait for each reply (10)", CLI_CALL(take_timeout)},
+	{"json", NULL, "print one JSON object", CLI_FLAG(json)},
+	{CLI_INCLUDE(backend, backend_options)},
+	{0},
+};
+/* clang-format on */
 
 void
 kv_clients_open(struct kv_clients *clients)

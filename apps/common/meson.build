@@ -6,14 +6,20 @@ sources = files(
         'cli.c',
         'command.c',
         'config.c',
+        'fault_options.c',
+        'help.c',
         'kv_clients.c',
+        'option_list.c',
+        'option_types.c',
         'options.c',
         'output.c',
         'paths.c',
         'pattern.c',
         'plot.c',
         'port_options.c',
+        'suggest.c',
         'tuning_options.c',
+        'values.c',
 )
 
 # From the private directory back up to the prefix.

@@ -1,255 +1,249 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Reading options and their values. A bad one ends the program. */
-#include <ctype.h>
-#include <errno.h>
-#include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
+/*
+ * Reads a command line in two steps. First argp splits it into uses of options, and operands. Then
+ * the values are applied: those of configuration files first, so that a flag overrides a file
+ * wherever --config stands.
+ */
+#include <argp.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/cli.h"
+#include "common/config.h"
+#include "common/option_list.h"
 
-#define MAX_SECONDS 86400
-#define QPN_BITS 24
-#define MAX_NAME 32
+/* An option's key is this plus its index. argp would take a smaller key for a short option. */
+#define FIRST_KEY 256
+/* The command line counts as one more section, beside those of a configuration file. */
+#define COMMAND_LINE CONFIG_SECTIONS
 
-bool cli_options_come_first;
-const char *cli_option_name;
+struct option_use {
+	unsigned int index; /* in the list */
+	const char *text;
+};
 
-/* The letters to add, drop, change or swap. Both are shorter than MAX_NAME. */
-static size_t
-edits_between(const char *a, size_t a_len, const char *b, size_t b_len)
+static struct {
+	const struct cli_syntax *syntax;
+	struct option_list list;
+	/* The index in argv of the word that argp reads next. It is at fault if argp fails. */
+	int next_word;
+	struct option_use *uses;
+	unsigned int use_count;
+	char **operands, **after_dashes;
+	unsigned int operand_count;
+
+	void *target;
+	bool given[OPTION_LIST_MAX];
+	/* Each option's last value in each section, for CLI_ONE_VALUE. */
+	const char *last_values[COMMAND_LINE + 1][OPTION_LIST_MAX];
+} parser;
+
+static const struct cli_option *
+option_at(unsigned int index)
 {
-	uint8_t edits[MAX_NAME][MAX_NAME];
+	return parser.list.entries[index].option;
+}
 
-	for (size_t i = 0; i <= a_len; i++) {
-		for (size_t j = 0; j <= b_len; j++) {
-			size_t least = i + j;
+/*
+ * Looks up a word such as "--si" or "--size=1". Returns how many options it may mean, and sets
+ * `*index` to the first of them.
+ */
+static unsigned int
+find_option(const char *word, unsigned int *index)
+{
+	const char *name = word + strlen("--");
+	size_t len = strcspn(name, "=");
+	unsigned int count = 0;
 
-			if (i != 0 && j != 0)
-				least = UROCE_MIN(UROCE_MIN(edits[i - 1][j], edits[i][j - 1]) + 1,
-						  edits[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
-			if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-				least = UROCE_MIN(least, edits[i - 2][j - 2] + 1U);
-			edits[i][j] = least;
+	for (unsigned int i = parser.list.count; i-- != 0;) {
+		if (strncmp(option_at(i)->name, name, len) != 0)
+			continue;
+		if (option_at(i)->name[len] == '\0') {
+			*index = i;
+			return 1;
 		}
+		if (count == 0 || !(parser.list.entries[i].flags &
+				    parser.list.entries[*index].flags & CLI_FIRST_MATCH))
+			count++;
+		*index = i;
 	}
-	return edits[a_len][b_len];
+	return count;
 }
 
-void
-cli_suggest(struct cli_suggestions *suggestions, const char *word, const char *name)
-{
-	const char *bare = name + strspn(name, "-");
-	size_t len, bare_len = strlen(bare), used = strlen(suggestions->text);
-
-	word += strspn(word, "-");
-	len = strcspn(word, "=");
-	if (len == 0 || len >= MAX_NAME || bare_len >= MAX_NAME)
-		return;
-	if (strncmp(word, bare, len) == 0 ||
-	    edits_between(word, len, bare, bare_len) <= (len + 5) / 8)
-		snprintf(suggestions->text + used, sizeof(suggestions->text) - used, "%s%s",
-			 used == 0 ? "; perhaps " : " or ", name);
-}
-
+/* argp's own messages are off: they suggest no correction, and its exit status is not ours. */
 static _Noreturn void
-refuse_option(const char *word, const struct option *options)
+reject_word(const char *word)
 {
 	struct cli_suggestions suggestions = {""};
-	char flag[sizeof("--") + MAX_NAME];
+	unsigned int index;
+	char flag[64];
 
-	for (; options->name != NULL; options++) {
-		snprintf(flag, sizeof(flag), "--%s", options->name);
+	if (word[1] != '-')
+		cli_usage_error("%.2s is not an option: they are all words, after --", word);
+	if (find_option(word, &index) == 1 && !option_takes_value(option_at(index)))
+		cli_usage_error("%s: that option takes no value", word);
+	if (find_option(word, &index) == 1 && strchr(word, '=') == NULL)
+		cli_usage_error("%s needs a value", word);
+	for (index = 0; index < parser.list.count; index++) {
+		snprintf(flag, sizeof(flag), "--%s", option_at(index)->name);
 		cli_suggest(&suggestions, word, flag);
 	}
+	cli_suggest(&suggestions, word, "--help");
 	cli_usage_error("%s is not an option%s", word, suggestions.text);
 }
 
-int
-cli_next_option(int argc, char **argv, const struct option *options, const char *help)
+static error_t
+on_argp_event(int key, char *text, struct argp_state *state)
 {
-	int index = 0;
-	int option =
-		getopt_long(argc, argv, cli_options_come_first ? "+:h" : ":h", options, &index);
-
-	cli_option_name = options[index].name;
-	if (option == 'h') {
-		fputs(help, stdout);
+	if (key == 'h') {
+		cli_print_help(stdout, parser.syntax);
 		exit(CLI_DONE);
+	} else if (key == ARGP_KEY_ARG) {
+		parser.operands[parser.operand_count++] = text;
+		while (parser.syntax->runs_program && state->next < state->argc)
+			parser.operands[parser.operand_count++] = state->argv[state->next++];
+	} else if (key >= FIRST_KEY && key < FIRST_KEY + OPTION_LIST_MAX) {
+		struct option_use use = {key - FIRST_KEY, text};
+
+		/* These options share a key, so only the word says which one is meant. */
+		if (parser.list.entries[use.index].flags & CLI_FIRST_MATCH)
+			find_option(state->argv[parser.next_word], &use.index);
+		parser.uses[parser.use_count++] = use;
+	} else {
+		return ARGP_ERR_UNKNOWN;
 	}
-	if (option == ':')
-		cli_usage_error("%s needs a value", argv[optind - 1]);
-	if (option == '?' && isgraph(optopt))
-		cli_usage_error("-%c is not an option: they are all words, after --", optopt);
-	if (option == '?' && optopt != 0)
-		cli_usage_error("%s: that option takes no value", argv[optind - 1]);
-	if (option == '?')
-		refuse_option(argv[optind - 1], options);
-	return option;
+	parser.next_word = state->next;
+	return 0;
+}
+
+static void
+run_argp(int argc, char **argv)
+{
+	struct argp_option rows[OPTION_LIST_MAX + 2] = {{"help", 'h'}};
+	int shared_key = 0;
+	error_t error;
+
+	for (unsigned int i = 0; i < parser.list.count; i++) {
+		int key = FIRST_KEY + (int)i;
+
+		/* An abbreviation is ambiguous to argp only if it fits options of different keys.
+		 */
+		if (parser.list.entries[i].flags & CLI_FIRST_MATCH)
+			key = shared_key = shared_key != 0 ? shared_key : key;
+		rows[i + 1] = (struct argp_option){
+			option_at(i)->name, key, option_takes_value(option_at(i)) ? "VALUE" : NULL};
+	}
+	parser.next_word = 1;
+	error = argp_parse(&(struct argp){rows, on_argp_event}, argc, argv,
+			   ARGP_SILENT | ARGP_IN_ORDER, NULL, NULL);
+	if (error == EINVAL)
+		reject_word(argv[parser.next_word]);
+	if (error != 0)
+		exit(cli_failure("cannot read the options: %s", strerror(error)));
+}
+
+char **
+cli_scan(const struct cli_syntax *syntax, int argc, char **argv)
+{
+	int own = argc;
+
+	free(parser.uses);
+	free(parser.operands);
+	memset(&parser, 0, sizeof(parser));
+	parser.syntax = syntax;
+	parser.uses = calloc(argc, sizeof(*parser.uses));
+	parser.operands = calloc(argc, sizeof(*parser.operands));
+	if (parser.uses == NULL || parser.operands == NULL)
+		exit(cli_failure("out of memory"));
+	option_list_init(&parser.list, syntax->options);
+	if (parser.list.after_dashes.option != NULL) {
+		for (own = 1; own < argc && strcmp(argv[own], "--") != 0;)
+			own++;
+		parser.after_dashes = own < argc ? argv + own + 1 : NULL;
+	}
+	run_argp(own, argv);
+	return parser.operands;
+}
+
+static void
+apply_value(unsigned int index, const char *text, enum config_section section)
+{
+	const struct option_entry *entry = &parser.list.entries[index];
+	struct cli_value value = {entry->option->name, text, section != COMMAND_LINE,
+				  entry->option};
+	const char **last = &parser.last_values[section][index];
+
+	/* One section may override another. Within a section, a second value is likely a mistake.
+	 */
+	if ((entry->flags & CLI_ONE_VALUE) && *last != NULL && strcmp(*last, text) != 0)
+		cli_note("warning: %s%s takes one value, so '%s' replaces '%s'",
+			 value.is_from_file ? "" : "--", value.name, text, *last);
+	*last = text;
+	parser.given[index] = true;
+	entry->option->take(value, (char *)parser.target + entry->offset);
+}
+
+static void
+apply_file(const char *path)
+{
+	const char *keys[OPTION_LIST_MAX];
+
+	for (unsigned int i = 0; i < parser.list.count; i++) {
+		bool is_key = option_takes_value(option_at(i)) &&
+			      !(parser.list.entries[i].flags & CLI_CONFIG_FILE);
+
+		keys[i] = is_key ? option_at(i)->name : NULL;
+	}
+	config_read(path, keys, parser.list.count, apply_value);
+	/* A later file may override this one without a warning. */
+	memset(parser.last_values, 0, sizeof(parser.last_values));
 }
 
 void
-cli_expect_end(int argc, char **argv)
+cli_apply(void *target)
 {
-	if (optind < argc)
-		cli_usage_error("unexpected argument '%s'", argv[optind]);
+	const struct option_use *end = parser.uses + parser.use_count;
+
+	parser.target = target;
+	if (parser.list.after_dashes.option != NULL)
+		*(char ***)((char *)target + parser.list.after_dashes.offset) = parser.after_dashes;
+	for (const struct option_use *use = parser.uses; use < end; use++)
+		if (parser.list.entries[use->index].flags & CLI_CONFIG_FILE)
+			apply_file(use->text);
+	for (const struct option_use *use = parser.uses; use < end; use++)
+		if (!(parser.list.entries[use->index].flags & CLI_CONFIG_FILE))
+			apply_value(use->index, use->text, COMMAND_LINE);
+	parser.target = NULL;
 }
 
-uint64_t
-cli_number(uint64_t min, uint64_t max)
+char **
+cli_parse(const struct cli_syntax *syntax, int argc, char **argv, void *target)
 {
-	uint64_t value;
-	char *end;
+	char **operands = cli_scan(syntax, argc, argv);
 
-	errno = 0;
-	value = strtoull(optarg, &end, 10);
-	if (!isdigit((unsigned char)*optarg) || *end != '\0' || errno != 0 || value < min ||
-	    value > max)
-		cli_usage_error("--%s takes a whole number from %" PRIu64 " to %" PRIu64
-				", not '%s'",
-				cli_option_name, min, max, optarg);
-	return value;
+	cli_apply(target);
+	return operands;
 }
 
-uint64_t
-cli_bits(unsigned int bits)
+void
+cli_use_dashes_for_operands(void)
 {
-	uint64_t value;
-	char *end;
-
-	errno = 0;
-	value = strtoull(optarg, &end, strncasecmp(optarg, "0x", 2) == 0 ? 16 : 10);
-	if (!isdigit((unsigned char)*optarg) || *end != '\0' || errno != 0 ||
-	    value >> (bits - 1) > 1)
-		cli_usage_error(
-			"--%s takes a number of up to %u bits, such as 291 or 0x123, not '%s'",
-			cli_option_name, bits, optarg);
-	return value;
-}
-
-uint32_t
-cli_qp_number(void)
-{
-	return cli_bits(QPN_BITS);
+	for (; parser.after_dashes != NULL && *parser.after_dashes != NULL; parser.after_dashes++)
+		parser.operands[parser.operand_count++] = *parser.after_dashes;
 }
 
 bool
-cli_switch(void)
+cli_given(const char *name)
 {
-	static const char *const words[] = {"off", "on", "no", "yes", "false", "true", "0", "1"};
-
-	for (size_t i = 0; i < UROCE_DIM(words); i++)
-		if (strcasecmp(optarg, words[i]) == 0)
-			return i % 2;
-	cli_usage_error("--%s is on or off, not '%s'", cli_option_name, optarg);
+	for (unsigned int i = 0; i < parser.list.count; i++)
+		if (strcmp(option_at(i)->name, name) == 0)
+			return parser.given[i];
+	return false;
 }
 
-/* The decimal number that `optarg` starts with, or NaN. `*rest` is what follows it and any space.
- */
-static double
-leading_number(const char **rest)
+void
+cli_expect_end(char *const *operands)
 {
-	char *end;
-	double value = strtod(optarg, &end);
-
-	*rest = end + strspn(end, " ");
-	return end != optarg && strpbrk(optarg, "xX") == NULL ? value : NAN;
-}
-
-uint64_t
-cli_size(uint64_t max)
-{
-	static const char units[] = "kmg";
-	const char *rest;
-	double bytes = leading_number(&rest);
-	const char *unit = *rest != '\0' ? strchr(units, tolower((unsigned char)*rest)) : NULL;
-
-	if (unit != NULL) {
-		bytes *= 1 << 10 * (unit - units + 1);
-		rest += strcasecmp(rest + 1, "ib") == 0 ? 2 : 1;
-	}
-	if ((*rest != '\0' && strcasecmp(rest, "b") != 0) || !(bytes >= 0))
-		cli_usage_error("--%s takes a size such as 64, 4k or 1MiB, not '%s'",
-				cli_option_name, optarg);
-	if (bytes > (double)max)
-		cli_usage_error("--%s is at most %s, not %s", cli_option_name,
-				cli_size_text(max).text, optarg);
-	if (bytes != (double)(uint64_t)bytes)
-		cli_usage_error("--%s %s is not a whole number of bytes", cli_option_name, optarg);
-	return (uint64_t)bytes;
-}
-
-uint32_t
-cli_path_mtu(void)
-{
-	uint32_t mtu = cli_size(UINT32_MAX);
-
-	if (mtu < 256 || mtu > 4096 || (mtu & (mtu - 1)) != 0)
-		cli_usage_error("--%s is 256, 512, 1024, 2048 or 4096, not %u", cli_option_name,
-				mtu);
-	return mtu;
-}
-
-double
-cli_real(double min, double max)
-{
-	char *end;
-	double value = strtod(optarg, &end);
-
-	if (*end != '\0' || end == optarg || !(value >= min && value <= max))
-		cli_usage_error("--%s takes a number from %g to %g, not '%s'", cli_option_name, min,
-				max, optarg);
-	return value;
-}
-
-double
-cli_seconds(void)
-{
-	const char *rest;
-	double seconds = leading_number(&rest);
-
-	if (*rest != '\0' || !(seconds > 0 && seconds <= MAX_SECONDS))
-		cli_usage_error("--%s takes a number above 0 and up to %d, not '%s'",
-				cli_option_name, MAX_SECONDS, optarg);
-	return seconds;
-}
-
-double
-cli_probability(void)
-{
-	const char *rest;
-	double chance = leading_number(&rest);
-
-	if (*rest == '%') {
-		chance /= 100;
-		rest++;
-	}
-	if (*rest != '\0' || !(chance >= 0 && chance <= 1))
-		cli_usage_error("--%s takes a probability from 0 to 1, or 0%% to 100%%, not '%s'",
-				cli_option_name, optarg);
-	return chance;
-}
-
-int
-cli_choice(const char *what, const char *word, const char *const *choices)
-{
-	char list[256] = "";
-
-	for (int i = 0; choices[i] != NULL; i++) {
-		size_t len = strlen(list);
-
-		if (word != NULL && strcasecmp(word, choices[i]) == 0)
-			return i;
-		snprintf(list + len, sizeof(list) - len, "%s%s",
-			 i == 0			  ? ""
-			 : choices[i + 1] != NULL ? ", "
-						  : " or ",
-			 choices[i]);
-	}
-	if (word == NULL)
-		cli_usage_error("%s is missing: give %s", what, list);
-	cli_usage_error("%s is %s, not '%s'", what, list, word);
+	if (*operands != NULL)
+		cli_usage_error("unexpected argument '%s'", *operands);
 }

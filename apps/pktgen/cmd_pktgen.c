@@ -18,139 +18,57 @@
 #define FILE_PPS 1e6
 #define LONGEST_SECONDS 86400
 
-/* clang-format off */
-static const char help[] =
-	"Usage: uroce pktgen --to ADDR --port KIND:NAME [OPTION...] [-- EAL OPTION...]\n"
-	"       uroce pktgen --to ADDR --ip ADDR --pcap FILE [OPTION...]\n"
-	"       uroce pktgen sink --from ADDR [--port KIND:NAME] [OPTION...]\n"
-	"\n"
-	"Sends RoCE packets, valid or with defects, or writes them to a file for testpmd, TRex or\n"
-	"Pktgen-DPDK to replay. It heeds no answer. A sink makes QPs to aim at, prints the options\n"
-	"that do so, and on SIGINT checks its memory. Without --port, it runs on the daemon.\n"
-	"\n"
-	"  --port, --ip, --lcores and the rest of the port's options are those of 'uroce serve'.\n"
-	"  --to ADDR           where the packets go\n"
-	"  --from ADDR         for a sink: the generator's address\n"
-	"  --to-mac MAC        of the next hop (as ARP says; in a file, 02:00 and the address)\n"
-	"  --pcap FILE         write them there, or to standard output for -, and send nothing\n"
-	"  --transport T       uc, rc or ud (uc)\n"
-	"  --op write|send     (write; on UD, send)\n"
-	"  --size N[:W],...    of messages, each with a weight: 64:7,576:4,4k:1 (64)\n"
-	"  --mtu N             the path MTU (the port's; in a file, 1024)\n"
-	"  --qpn N[-N],...     the QPs to send to, in turn (0x100)\n"
-	"  --qps N             that many, from the first of --qpn on (1)\n"
-	"  --psn N, --rkey N, --va N   where WRITEs go, and the first PSN (0)\n"
-	"  --defect NAME,...   all, or of: icrc truncated checksum fragment length version opcode\n"
-	"                      pkey qp service address psn qkey rkey range\n"
-	"  --defect-rate P     the share of messages that are a defective packet instead (1)\n"
-	"  --pps N, --gbps R   the rate (no limit; in a file, a million frames a second)\n"
-	"  --seconds S         end after that long (1; with --count, or for a sink, a day)\n"
-	"  --count N           end after that many frames (in a file, 1024)\n"
-	"  --seed N            of the random choices (1)\n"
-	"  --json              print one JSON object\n"
-	"\n"
-	"Example:\n"
-	"  uroce pktgen --ip 192.0.2.2 --to 192.0.2.1 --defect icrc --defect-rate 1% --pcap bad.pcap\n";
-/* clang-format on */
-
-enum {
-	OPT_PEER = 1,
-	OPT_TO_MAC,
-	OPT_PCAP,
-	OPT_TRANSPORT,
-	OPT_OP,
-	OPT_SIZE,
-	OPT_MTU,
-	OPT_QPN,
-	OPT_QPS,
-	OPT_PSN,
-	OPT_RKEY,
-	OPT_VA,
-	OPT_DEFECT,
-	OPT_DEFECT_RATE,
-	OPT_PPS,
-	OPT_GBPS,
-	OPT_SECONDS,
-	OPT_COUNT,
-	OPT_SEED,
-	OPT_JSON,
-};
-
-/* clang-format off */
-#define SHARED_OPTIONS \
-	{"transport", required_argument, NULL, OPT_TRANSPORT}, \
-	{"size", required_argument, NULL, OPT_SIZE}, \
-	{"mtu", required_argument, NULL, OPT_MTU}, \
-	{"qps", required_argument, NULL, OPT_QPS}, \
-	{"psn", required_argument, NULL, OPT_PSN}, \
-	{"seconds", required_argument, NULL, OPT_SECONDS}, \
-	{"json", no_argument, NULL, OPT_JSON}, \
-	{"help", no_argument, NULL, 'h'}, \
-	PORT_OPTIONS
-/* clang-format on */
-
-static const struct option sink_options[] = {
-	{"from", required_argument, NULL, OPT_PEER}, SHARED_OPTIONS, {0}};
-
-static const struct option sender_options[] = {
-	{"to", required_argument, NULL, OPT_PEER},
-	{"to-mac", required_argument, NULL, OPT_TO_MAC},
-	{"pcap", required_argument, NULL, OPT_PCAP},
-	{"op", required_argument, NULL, OPT_OP},
-	{"qpn", required_argument, NULL, OPT_QPN},
-	{"rkey", required_argument, NULL, OPT_RKEY},
-	{"va", required_argument, NULL, OPT_VA},
-	{"defect", required_argument, NULL, OPT_DEFECT},
-	{"defect-rate", required_argument, NULL, OPT_DEFECT_RATE},
-	{"pps", required_argument, NULL, OPT_PPS},
-	{"gbps", required_argument, NULL, OPT_GBPS},
-	{"count", required_argument, NULL, OPT_COUNT},
-	{"seed", required_argument, NULL, OPT_SEED},
-	SHARED_OPTIONS,
-	{0},
-};
+static const char *const transports[] = {"uc", "rc", "ud", NULL};
+static const char *const operations[] = {"write", "send", NULL};
 
 static struct pktgen_conf conf = {.service = UROCE_UC, .seed = 1, .path.hop_limit = HOP_LIMIT};
-static uint32_t given; /* a bit for each option */
-static uint32_t qps_asked;
+static uint32_t qps_asked = 1;
 
-#define GIVEN(option) (given >> (option)&1)
-
-/* Cuts `optarg` short at a `mark`, and returns what follows; or NULL. */
-static char *
-cut_at(char mark)
+/* Splits a value at the first `separator`, in place. The second part's text is NULL if it has none.
+ */
+static struct cli_value
+split(struct cli_value value, char separator)
 {
-	char *rest = strchr(optarg, mark);
+	char *rest = strchr(value.text, separator);
 
 	if (rest != NULL)
 		*rest++ = '\0';
-	return rest;
+	value.text = rest;
+	return value;
 }
 
 static void
-take_list(void (*take_item)(void))
+for_each_item(struct cli_value list, void (*take_item)(struct cli_value item))
 {
-	char *copy = strdup(optarg), *rest;
+	char *copy = strdup(list.text);
 
-	for (optarg = copy; optarg != NULL; optarg = rest) {
-		rest = cut_at(',');
-		take_item();
+	for (list.text = copy; list.text != NULL;) {
+		struct cli_value item = list;
+
+		list = split(item, ',');
+		take_item(item);
 	}
 	free(copy);
 }
 
 static void
-take_size(void)
+take_size(struct cli_value size)
 {
-	char *weight = cut_at(':');
+	struct cli_value weight = split(size, ':');
 	unsigned int at = conf.size_count++;
 
 	if (at == PKTGEN_MAX_SIZES)
 		cli_usage_error("--size takes at most %d sizes", PKTGEN_MAX_SIZES);
-	conf.sizes[at].bytes = cli_size(PKTGEN_DATA_BYTES);
-	optarg = weight;
-	conf.sizes[at].cumulative_weight = (at != 0 ? conf.sizes[at - 1].cumulative_weight : 0) +
-					   (weight != NULL ? cli_number(1, MAX_WEIGHT) : 1);
+	conf.sizes[at].bytes = cli_size(size, PKTGEN_DATA_BYTES);
+	conf.sizes[at].cumulative_weight =
+		(at != 0 ? conf.sizes[at - 1].cumulative_weight : 0) +
+		(weight.text != NULL ? cli_number(weight, 1, MAX_WEIGHT) : 1);
+}
+
+static void
+take_sizes(struct cli_value value, void *target)
+{
+	for_each_item(value, take_size);
 }
 
 static void
@@ -166,118 +84,166 @@ add_qps(uint32_t first, uint32_t last)
 }
 
 static void
-take_qps(void)
+take_qp_range(struct cli_value first)
 {
-	char *last = cut_at('-');
-	uint32_t first = cli_qp_number();
+	struct cli_value last = split(first, '-');
+	uint32_t qpn = cli_qp_number(first);
 
-	optarg = last;
-	add_qps(first, last != NULL ? cli_qp_number() : first);
-}
-
-/* The bit after the last stands for all that apply. */
-static void
-take_defect(void)
-{
-	conf.defects |= 1 << (strcasecmp(optarg, "all") == 0
-				      ? PKTGEN_DEFECT_COUNT
-				      : cli_choice("a defect", optarg, pktgen_defect_names));
+	add_qps(qpn, last.text != NULL ? cli_qp_number(last) : qpn);
 }
 
 static void
-take_stream_option(int option)
+take_qp_ranges(struct cli_value value, void *target)
+{
+	for_each_item(value, take_qp_range);
+}
+
+static void
+take_qp_count(struct cli_value value, void *target)
+{
+	qps_asked = cli_number(value, 1, PKTGEN_MAX_QPS);
+}
+
+static void
+take_defect(struct cli_value name)
+{
+	conf.defects |= strcasecmp(name.text, "all") == 0
+				? PKTGEN_ALL_DEFECTS
+				: 1 << cli_choice("a defect", name.text, pktgen_defect_names);
+}
+
+static void
+take_defects(struct cli_value value, void *target)
+{
+	for_each_item(value, take_defect);
+}
+
+static void
+take_transport(struct cli_value value, void *target)
 {
 	static const enum uroce_service services[] = {UROCE_UC, UROCE_RC, UROCE_UD};
 
-	if (option == OPT_TRANSPORT)
-		conf.service = services[cli_choice("--transport", optarg,
-						   (const char *const[]){"uc", "rc", "ud", NULL})];
-	else if (option == OPT_OP)
-		conf.sends =
-			cli_choice("--op", optarg, (const char *const[]){"write", "send", NULL});
-	else if (option == OPT_SIZE)
-		take_list(take_size);
-	else if (option == OPT_MTU)
-		conf.mtu = cli_path_mtu();
-	else if (option == OPT_QPN)
-		take_list(take_qps);
-	else if (option == OPT_QPS)
-		qps_asked = cli_number(1, PKTGEN_MAX_QPS);
-	else if (option == OPT_PSN)
-		conf.psn = cli_bits(24);
-	else if (option == OPT_RKEY)
-		conf.rkey = cli_bits(32);
-	else if (option == OPT_VA)
-		conf.va = cli_bits(64);
-	else if (option == OPT_DEFECT)
-		take_list(take_defect);
-	else if (option == OPT_DEFECT_RATE)
-		conf.defect_rate = cli_probability();
-	else
-		conf.seed = cli_number(0, UINT32_MAX);
+	conf.service = services[cli_choice("--transport", value.text, transports)];
 }
 
 static void
-take_option(void *arg, int option)
+take_peer(struct cli_value value, void *target)
 {
-	struct uroce_address peer;
-
-	given |= 1 << option;
-	if (option == OPT_PEER) {
-		uroce_address_parse(site_address(optarg), &peer);
-		conf.path.dest = peer.gid;
-	} else if (option == OPT_TO_MAC) {
-		if (ether_aton_r(optarg, (struct ether_addr *)conf.path.dest_mac) == NULL)
-			cli_usage_error(
-				"--to-mac takes an address such as 02:00:c0:00:02:01, not '%s'",
-				optarg);
-		conf.has_dest_mac = true;
-	} else if (option == OPT_PCAP) {
-		conf.pcap = optarg;
-	} else if (option == OPT_PPS) {
-		conf.pps = cli_real(1, MAX_PPS);
-	} else if (option == OPT_GBPS) {
-		conf.gbps = cli_real(0.001, MAX_GBPS);
-	} else if (option == OPT_SECONDS) {
-		conf.seconds = cli_seconds();
-	} else if (option == OPT_COUNT) {
-		conf.count = cli_number(1, INT64_MAX);
-	} else if (option == OPT_JSON) {
-		conf.json = true;
-	} else {
-		take_stream_option(option);
-	}
+	conf.path.dest = cli_address(value).gid;
 }
+
+static void
+take_mac(struct cli_value value, void *target)
+{
+	if (ether_aton_r(value.text, (struct ether_addr *)conf.path.dest_mac) == NULL)
+		cli_usage_error("--to-mac takes an address such as 02:00:c0:00:02:01, not '%s'",
+				value.text);
+	conf.has_dest_mac = true;
+}
+
+#define CLI_STRUCT struct pktgen_conf
+/* clang-format off */
+static const struct cli_option shared_options[] = {
+	{"transport", NULL, "the type of the QPs (uc)", CLI_CALL(take_transport),
+	 .choices = transports},
+	{"size", "N[:W],...", "message sizes, each with a weight: 64:7,576:4,4k:1 (64)",
+	 CLI_CALL(take_sizes)},
+	{"mtu", "N", "the path MTU (the port's; in a file, 1024)", CLI_PATH_MTU(mtu)},
+	{"qps", "N", "how many QPs (1)", CLI_CALL(take_qp_count)},
+	{"psn", "N", "the first PSN (0)", CLI_BITS(psn, 24)},
+	{"seconds", "S", "end after that long (1; with --count, or for a sink, a day)",
+	 CLI_SECONDS(seconds)},
+	{"json", NULL, "print one JSON object", CLI_FLAG(json)},
+	{.help = "These are the options of 'uroce serve' for its port:\n",
+	 CLI_INCLUDE(backend.port, port_options)},
+	{0},
+};
+
+static const struct cli_option generator_options[] = {
+	{"to", "ADDR", "where the packets go", CLI_CALL(take_peer)},
+	{"to-mac", "MAC", "the next hop's MAC (as ARP says; in a file, 02:00 and the address)",
+	 CLI_CALL(take_mac)},
+	{"pcap", "FILE", "write the packets there, or to standard output for -, and send nothing",
+	 CLI_TEXT(pcap)},
+	{"op", NULL, "the operation (write; on UD, send)", CLI_CHOICE(sends, operations)},
+	{"qpn", "N[-N],...", "the QPs to send to, in turn; with --qps, the first of them (0x100)",
+	 CLI_CALL(take_qp_ranges)},
+	{"rkey", "N", "the key of WRITEs (0)", CLI_BITS(rkey, 32)},
+	{"va", "N", "the address of the region that they go to (0)", CLI_BITS(va, 64)},
+	{"defect", "NAME,...", "all, or any of: icrc truncated checksum fragment length version "
+	 "opcode pkey qp service address psn qkey rkey range", CLI_CALL(take_defects)},
+	{"defect-rate", "P", "the share of messages that are a defective packet instead (1)",
+	 CLI_PROBABILITY(defect_rate)},
+	{"pps", "N", "the rate in frames a second (no limit; in a file, a million)",
+	 CLI_REAL(pps, 1, MAX_PPS)},
+	{"gbps", "R", "or the rate in Gb/s", CLI_REAL(gbps, 0.001, MAX_GBPS)},
+	{"count", "N", "end after that many frames (in a file, 1024)",
+	 CLI_NUMBER(count, 1, INT64_MAX)},
+	{"seed", "N", "the seed of the random choices (1)", CLI_NUMBER(seed, 0, UINT32_MAX)},
+	{CLI_INCLUDE_ROWS(shared_options)},
+	{0},
+};
+
+static const struct cli_syntax generator_syntax = {
+	.usage =
+		"uroce pktgen --to ADDR --port KIND:NAME [OPTION...] [-- EAL_OPTION...]\n"
+		"uroce pktgen --to ADDR --ip ADDR --pcap FILE [OPTION...]\n"
+		"uroce pktgen sink --from ADDR [--port KIND:NAME] [OPTION...]\n",
+	.description =
+		"Sends RoCE packets, valid or with defects, or writes them to a file for testpmd, TRex or\n"
+		"Pktgen-DPDK to replay. It ignores ACKs and NAKs. 'uroce pktgen sink' makes QPs to send to.\n",
+	.options = generator_options,
+	.example =
+		"uroce pktgen --ip 192.0.2.2 --to 192.0.2.1 --defect icrc --defect-rate 1% \\\n"
+		"    --pcap bad.pcap\n",
+};
+
+static const struct cli_option sink_options[] = {
+	{"from", "ADDR", "the generator's address", CLI_CALL(take_peer)},
+	{CLI_INCLUDE_ROWS(shared_options)},
+	{0},
+};
+
+static const struct cli_syntax sink_syntax = {
+	.usage = "uroce pktgen sink --from ADDR [--port KIND:NAME] [OPTION...]\n",
+	.description =
+		"Makes QPs for 'uroce pktgen' to send to, and prints the options that reach them. On SIGINT\n"
+		"it checks its memory and ends. Without --port, it runs on the daemon.\n",
+	.options = sink_options,
+	.example =
+		"uroce pktgen sink --port memif:a --ip 192.0.2.1/24 --from 192.0.2.2 --qps 8\n",
+};
+/* clang-format on */
 
 static void
 complete(bool is_sink)
 {
 	uint32_t first = conf.qp_count != 0 ? conf.qpns[0] : FIRST_QPN;
 
-	if (!GIVEN(OPT_PEER))
+	if (!cli_given(is_sink ? "from" : "to"))
 		cli_usage_error(is_sink ? "--from is missing: give the generator's address"
 					: "--to is missing: give the address to send to");
-	if (GIVEN(OPT_QPS) && conf.qp_count > 1)
+	if (cli_given("qps") && conf.qp_count > 1)
 		cli_usage_error("--qps goes with one number in --qpn, and not a list");
-	if (GIVEN(OPT_PPS) && GIVEN(OPT_GBPS))
+	if (cli_given("pps") && cli_given("gbps"))
 		cli_usage_error("give --pps or --gbps, not both");
-	if (GIVEN(OPT_DEFECT_RATE) && !GIVEN(OPT_DEFECT))
+	if (cli_given("defect-rate") && !cli_given("defect"))
 		cli_usage_error("--defect-rate goes with --defect");
-	if (conf.service == UROCE_UD && GIVEN(OPT_OP) && !conf.sends)
+	if (conf.service == UROCE_UD && cli_given("op") && !conf.sends)
 		cli_usage_error("UD has no WRITE");
 	if (conf.qp_count <= 1) {
 		conf.qp_count = 0;
-		add_qps(first, first + UROCE_MAX(qps_asked, 1) - 1);
+		add_qps(first, first + qps_asked - 1);
 	}
 	if (conf.size_count == 0) {
 		conf.sizes[0].bytes = 64;
 		conf.sizes[conf.size_count++].cumulative_weight = 1;
 	}
-	if (GIVEN(OPT_DEFECT) && !GIVEN(OPT_DEFECT_RATE))
+	if (cli_given("defect") && !cli_given("defect-rate"))
 		conf.defect_rate = 1;
-	if (!GIVEN(OPT_COUNT))
-		conf.count = conf.pcap != NULL && !GIVEN(OPT_SECONDS) ? FILE_FRAMES : UINT64_MAX;
-	if (!GIVEN(OPT_SECONDS))
+	if (!cli_given("count"))
+		conf.count = conf.pcap != NULL && !cli_given("seconds") ? FILE_FRAMES : UINT64_MAX;
+	if (!cli_given("seconds"))
 		conf.seconds = is_sink || conf.count != UINT64_MAX ? LONGEST_SECONDS : 1;
 	conf.sends |= conf.service == UROCE_UD;
 	conf.path.traffic_class = conf.backend.port.conf.dscp << 2 | UROCE_ECN_ECT0;
@@ -355,9 +321,8 @@ cmd_pktgen(int argc, char **argv)
 	struct pktgen_result result = {0};
 	int error;
 
-	argc = port_options_read(&conf.backend.port, argc - is_sink, argv + is_sink,
-				 is_sink ? sink_options : sender_options, help, take_option, NULL);
-	cli_expect_end(argc, argv + is_sink);
+	cli_expect_end(is_sink ? cli_parse(&sink_syntax, argc - 1, argv + 1, &conf)
+			       : cli_parse(&generator_syntax, argc, argv, &conf));
 	complete(is_sink);
 	cli_catch_stop();
 	if (is_sink) {

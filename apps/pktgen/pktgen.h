@@ -45,6 +45,9 @@ enum pktgen_defect {
 };
 /* clang-format on */
 
+/* In a mask of defects, stands for all that apply. pktgen_check() replaces it by their bits. */
+#define PKTGEN_ALL_DEFECTS (1 << PKTGEN_DEFECT_COUNT)
+
 /* Both end with NULL. */
 extern const char *const pktgen_defect_names[], *const pktgen_defect_counters[];
 
@@ -61,8 +64,7 @@ struct pktgen_conf {
 	struct {
 		uint32_t bytes, cumulative_weight;
 	} sizes[PKTGEN_MAX_SIZES];
-	uint32_t defects; /* a bit for each; until pktgen_check(), the one after them stands for all
-			   */
+	uint32_t defects; /* a bit for each, and PKTGEN_ALL_DEFECTS */
 	double defect_rate;
 	double pps, gbps; /* 0 for no limit */
 	double seconds;

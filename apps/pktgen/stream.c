@@ -13,14 +13,14 @@
 int
 pktgen_check(struct pktgen_conf *conf)
 {
-	bool all = conf->defects >> PKTGEN_DEFECT_COUNT;
+	bool all = conf->defects & PKTGEN_ALL_DEFECTS;
 
 	for (unsigned int i = 0; i < conf->size_count; i++)
 		if (conf->service == UROCE_UD && conf->sizes[i].bytes > conf->mtu)
 			return uroce_fail(EINVAL,
 					  "a datagram is at most the MTU, %u bytes, and not %u",
 					  conf->mtu, conf->sizes[i].bytes);
-	conf->defects &= ~(1 << PKTGEN_DEFECT_COUNT);
+	conf->defects &= ~PKTGEN_ALL_DEFECTS;
 	for (int defect = 0; defect < PKTGEN_DEFECT_COUNT; defect++) {
 		const char *requirement = pktgen_defect_requirement(conf, defect);
 		/* As they must, these end an RC connection, and nothing after them would be looked

@@ -8,38 +8,35 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "common/options.h"
 #include "uroce/analyze/analyze.h"
 #include "uroce/commands.h"
 
-/* clang-format off */
-static const char help[] =
-	"Usage: uroce analyze FILE [OPTION...]\n"
-	"\n"
-	"Reads a capture from any RoCE network, and says what is wrong and what to do about it.\n"
-	"FILE is pcap or pcapng, gzipped or not; or - for standard input. SIGINT ends the reading,\n"
-	"and prints the result so far.\n"
-	"\n"
-	"  --plot FILE.svg  PSN against time, for the flows in the worst trouble\n"
-	"  --all            list every flow, and not just twenty\n"
-	"  --json           print one JSON object\n"
-	"\n"
-	"Example:\n"
-	"  uroce capture --seconds 5 --snap 128 - | uroce analyze -\n";
-/* clang-format on */
-
-enum {
-	OPT_PLOT = 1,
-	OPT_ALL,
-	OPT_JSON,
+struct arguments {
+	const char *plot;
+	bool all, json;
 };
 
-static const struct option options[] = {
-	{"plot", required_argument, NULL, OPT_PLOT},
-	{"all", no_argument, NULL, OPT_ALL},
-	{"json", no_argument, NULL, OPT_JSON},
-	{"help", no_argument, NULL, 'h'},
+#define CLI_STRUCT struct arguments
+/* clang-format off */
+static const struct cli_option options[] = {
+	{"plot", "FILE.svg", "draw PSN against time, for the flows in the worst trouble",
+	 CLI_TEXT(plot)},
+	{"all", NULL, "list every flow, and not just twenty", CLI_FLAG(all)},
+	{"json", NULL, "print one JSON object", CLI_FLAG(json)},
 	{0},
 };
+
+static const struct cli_syntax syntax = {
+	.usage = "uroce analyze FILE [OPTION...]\n",
+	.description =
+		"Reads a capture from any RoCE network, and says what is wrong and what to do about it.\n"
+		"FILE is pcap or pcapng, gzipped or not; or - for standard input. SIGINT ends the reading,\n"
+		"and prints the result so far.\n",
+	.options = options,
+	.example = "uroce capture --seconds 5 --snap 128 - | uroce analyze -\n",
+};
+/* clang-format on */
 
 static uroce_printf(2) void warn(struct analyze_report *report, const char *format, ...)
 {
@@ -49,7 +46,7 @@ static uroce_printf(2) void warn(struct analyze_report *report, const char *form
 	va_start(args, format);
 	vsnprintf(line->text, sizeof(line->text), format, args);
 	va_end(args);
-	cli_warn("warning: %s", line->text);
+	cli_note("warning: %s", line->text);
 }
 
 static void
@@ -139,23 +136,16 @@ int
 cmd_analyze(int argc, char **argv)
 {
 	static struct analyze_report report;
-	void (*print)(const struct analyze_report *report) = analyze_print_table;
+	struct arguments args = {0};
+	char **operands = cli_parse(&syntax, argc, argv, &args);
+	const char *path = operands[0], *plot = args.plot;
 	struct uroce_analysis *analysis;
-	const char *path, *plot = NULL;
-	int option, status;
+	int status;
 
-	while ((option = cli_next_option(argc, argv, options, help)) != -1) {
-		if (option == OPT_PLOT)
-			plot = optarg;
-		else if (option == OPT_ALL)
-			report.all_flows = true;
-		else
-			print = analyze_print_json;
-	}
-	if (optind == argc)
+	if (path == NULL)
 		cli_usage_error("the file is missing: give its name, or - for standard input");
-	path = argv[optind++];
-	cli_expect_end(argc, argv);
+	cli_expect_end(operands + 1);
+	report.all_flows = args.all;
 	report.name = cli_escape(strcmp(path, "-") == 0 ? "standard input" : path);
 	if ((report.analysis = analysis = uroce_analysis_create()) == NULL)
 		return cli_failure("%s", uroce_last_error());
@@ -163,7 +153,7 @@ cmd_analyze(int argc, char **argv)
 		analyze_chart_begin(analysis);
 	status = read_capture(&report, analysis, path, plot);
 	if (status == CLI_DONE)
-		print(&report);
+		(args.json ? analyze_print_json : analyze_print_table)(&report);
 	if (status == CLI_DONE && plot != NULL)
 		status = write_plot(&report, plot);
 	uroce_analysis_destroy(analysis);

@@ -15,43 +15,8 @@
 #define FRAMES_A_ROUND 1024
 #define OUTPUT_BUFFER (1 << 20)
 
-/* clang-format off */
-static const char help[] =
-	"Usage: uroce capture [OPTION...] FILE\n"
-	"\n"
-	"Records a running engine's RoCE packets as pcapng, until SIGINT. FILE is - for standard\n"
-	"output. The engine never waits for it: what does not fit is left out, and counted.\n"
-	"\n"
-	WATCH_HELP
-	"  --qp N          only packets to and from that QP of the engine; up to 16 times\n"
-	"  --snap N        keep that many bytes of each frame; 128 holds the headers\n"
-	"  --count N       end after that many frames\n"
-	"  --seconds S     end after that long\n"
-	"\n"
-	"Example:\n"
-	"  uroce capture - | wireshark -k -i -\n";
-/* clang-format on */
-
-enum {
-	OPT_PID = 1,
-	OPT_QP,
-	OPT_SNAP,
-	OPT_COUNT,
-	OPT_SECONDS,
-};
-
-static const struct option options[] = {
-	{"pid", required_argument, NULL, OPT_PID},
-	{"qp", required_argument, NULL, OPT_QP},
-	{"snap", required_argument, NULL, OPT_SNAP},
-	{"count", required_argument, NULL, OPT_COUNT},
-	{"seconds", required_argument, NULL, OPT_SECONDS},
-	{"help", no_argument, NULL, 'h'},
-	{0},
-};
-
 struct recording {
-	pid_t pid;
+	struct monitor_target engine;
 	struct uroce_monitor_query query;
 	uint64_t most, written;
 	double seconds; /* 0 for no limit */
@@ -119,7 +84,7 @@ attach(struct recording *recording)
 {
 	struct monitor_reply answer;
 
-	recording->connection = monitor_connect(recording->pid);
+	recording->connection = monitor_connect(recording->engine.pid);
 	if (recording->connection < 0 ||
 	    monitor_request(recording->connection, &recording->query, &answer) != 0)
 		return errno;
@@ -129,23 +94,37 @@ attach(struct recording *recording)
 }
 
 static void
-take_option(struct recording *recording, int option)
+take_qp(struct cli_value value, void *target)
 {
-	struct uroce_capture_filter *filter = &recording->query.filter;
+	struct uroce_capture_filter *filter = target;
 
-	if (option == OPT_PID)
-		recording->pid = (pid_t)cli_number(1, INT32_MAX);
-	else if (option == OPT_QP && filter->qp_count == UROCE_CAPTURE_QPS)
+	if (filter->qp_count == UROCE_CAPTURE_QPS)
 		cli_usage_error("--qp is given at most %d times", UROCE_CAPTURE_QPS);
-	else if (option == OPT_QP)
-		filter->qpns[filter->qp_count++] = cli_qp_number();
-	else if (option == OPT_SNAP)
-		filter->snap = cli_number(PCAPNG_LEAST_SNAP, UINT32_MAX);
-	else if (option == OPT_COUNT)
-		recording->most = cli_number(1, INT64_MAX);
-	else
-		recording->seconds = cli_seconds();
+	filter->qpns[filter->qp_count++] = cli_qp_number(value);
 }
+
+#define CLI_STRUCT struct recording
+/* clang-format off */
+static const struct cli_option options[] = {
+	{CLI_INCLUDE(engine, monitor_options)},
+	{"qp", "N", "only packets to and from that QP of the engine; up to 16 times",
+	 CLI_CUSTOM(query.filter, take_qp)},
+	{"snap", "N", "keep that many bytes of each frame; 128 holds the headers",
+	 CLI_NUMBER(query.filter.snap, PCAPNG_LEAST_SNAP, UINT32_MAX)},
+	{"count", "N", "end after that many frames", CLI_NUMBER(most, 1, INT64_MAX)},
+	{"seconds", "S", "end after that long", CLI_SECONDS(seconds)},
+	{0},
+};
+
+static const struct cli_syntax syntax = {
+	.usage = "uroce capture [OPTION...] FILE\n",
+	.description =
+		"Records a running engine's RoCE packets as pcapng, until SIGINT. FILE is - for standard\n"
+		"output. The engine never waits for it: what does not fit is left out, and counted.\n",
+	.options = options,
+	.example = "uroce capture - | wireshark -k -i -\n",
+};
+/* clang-format on */
 
 int
 cmd_capture(int argc, char **argv)
@@ -154,17 +133,15 @@ cmd_capture(int argc, char **argv)
 	struct recording recording = {
 		.query = {.topic = UROCE_TOPIC_FRAMES, .filter.snap = UROCE_MAX_FRAME},
 		.most = UINT64_MAX};
-	const char *path;
+	char **operands = cli_parse(&syntax, argc, argv, &recording);
+	const char *path = operands[0];
 	uint64_t missed;
-	int option, fd;
+	int fd;
 
-	while ((option = cli_next_option(argc, argv, options, help)) != -1)
-		take_option(&recording, option);
-	if (optind == argc)
+	if (path == NULL)
 		cli_usage_error("the file is missing: give its name, or - for standard output");
 	recording.query.filter.snap = UROCE_MIN(recording.query.filter.snap, UROCE_MAX_FRAME);
-	path = argv[optind++];
-	cli_expect_end(argc, argv);
+	cli_expect_end(operands + 1);
 	if (strcmp(path, "-") == 0 && isatty(STDOUT_FILENO))
 		cli_usage_error(
 			"standard output is a terminal: pipe it to a reader, or name a file");
@@ -180,11 +157,11 @@ cmd_capture(int argc, char **argv)
 	setvbuf(recording.out, buffer, _IOFBF, sizeof(buffer));
 	signal(SIGPIPE, SIG_IGN);
 	plan_the_end(&recording);
-	cli_warn("recording");
+	cli_note("recording");
 	missed = record(&recording);
 	if ((ferror(recording.out) | fclose(recording.out)) != 0 && errno != EPIPE)
 		return cli_failure("cannot write %s: %s", path, strerror(errno));
-	cli_warn("%" PRIu64 " frames written, and %" PRIu64 " left out%s", recording.written,
+	cli_note("%" PRIu64 " frames written, and %" PRIu64 " left out%s", recording.written,
 		 missed, missed != 0 ? ": try --snap 128, or --qp" : "");
 	return CLI_DONE;
 }

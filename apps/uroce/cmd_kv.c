@@ -1,28 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* 'uroce kv': picks a subcommand. */
-#include <string.h>
-
-#include "common/cli.h"
+#include "common/options.h"
 #include "uroce/commands.h"
-
-static const char help[] = "Usage: uroce kv serve|host|get|put|del|bench [OPTION...]\n"
-			   "\n"
-			   "A volatile key-value store on the batch server.\n"
-			   "\n"
-			   "  serve  be the server\n"
-			   "  host   lend memory to a server, and sleep\n"
-			   "  get    print values\n"
-			   "  put    store a value\n"
-			   "  del    delete a key\n"
-			   "  bench  measure it, with YCSB's workloads\n"
-			   "\n"
-			   "Each has --help.\n"
-			   "\n"
-			   "Example:\n"
-			   "  uroce kv serve &\n"
-			   "  uroce kv put greeting hello\n"
-			   "  uroce kv get greeting\n";
 
 static const struct cli_command commands[] = {
 	{"kv serve", "be the server", cmd_kv_serve},
@@ -34,17 +14,30 @@ static const struct cli_command commands[] = {
 	{0},
 };
 
+/* clang-format off */
+static const struct cli_syntax syntax = {
+	.usage = "uroce kv serve|host|get|put|del|bench [OPTION...]\n",
+	.description =
+		"A volatile key-value store on the batch server. Each subcommand has --help.\n",
+	.commands = commands,
+	.example =
+		"uroce kv serve &\n"
+		"uroce kv put greeting hello\n"
+		"uroce kv get greeting\n",
+};
+/* clang-format on */
+
 int
 cmd_kv(int argc, char **argv)
 {
 	const char *names[UROCE_DIM(commands)] = {0};
 
-	if (argc > 1 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
-		fputs(help, stdout);
+	if (cli_asks_for_help(argv[1])) {
+		cli_print_help(stdout, &syntax);
 		return CLI_DONE;
 	}
 	for (size_t i = 0; commands[i].name != NULL; i++)
-		names[i] = commands[i].name + strlen("kv ");
+		names[i] = cli_last_word(&commands[i]);
 	return cli_run_command(&commands[cli_choice("the subcommand", argv[1], names)], argc - 1,
 			       argv + 1);
 }

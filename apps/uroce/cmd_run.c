@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "common/autostart.h"
 #include "common/cli.h"
+#include "common/options.h"
 #include "common/paths.h"
 #include "uroce/commands.h"
 
@@ -23,19 +24,32 @@
 #define CANNOT_EXECUTE 126
 #define NOT_FOUND 127
 
-static const char help[] =
-	"Usage: uroce run [--loss P] [--pcap FILE] -- PROGRAM [ARGUMENT...]\n"
-	"\n"
-	"Runs a libibverbs program on uroce. If no daemon is up, it starts a private one on a "
-	"local\n"
-	"port, which ends when idle. Signals and the exit status are the program's own.\n"
-	"\n"
-	"  --loss P      lose that share of the daemon's packets meanwhile, as 0.01 or 1%\n"
-	"  --pcap FILE   record the daemon's packets meanwhile\n"
-	"\n"
-	"Example:\n"
-	"  uroce run -- ib_write_bw              # in one terminal\n"
-	"  uroce run -- ib_write_bw localhost    # in another\n";
+struct arguments {
+	double loss;
+	const char *pcap;
+};
+
+#define CLI_STRUCT struct arguments
+/* clang-format off */
+static const struct cli_option options[] = {
+	{"loss", "P", "lose that share of the daemon's packets meanwhile, as 0.01 or 1%",
+	 CLI_PROBABILITY(loss)},
+	{"pcap", "FILE", "record the daemon's packets meanwhile", CLI_TEXT(pcap)},
+	{0},
+};
+
+static const struct cli_syntax syntax = {
+	.usage = "uroce run [--loss P] [--pcap FILE] -- PROGRAM [ARGUMENT...]\n",
+	.description =
+		"Runs a libibverbs program on uroce. If no daemon is up, it starts a private one on a local\n"
+		"port, which ends when idle. Signals and the exit status are the program's own.\n",
+	.options = options,
+	.runs_program = true,
+	.example =
+		"uroce run -- ib_write_bw              # in one terminal\n"
+		"uroce run -- ib_write_bw localhost    # in another\n",
+};
+/* clang-format on */
 
 /* Puts `first` at the head of the list in a variable. */
 static bool
@@ -77,30 +91,18 @@ select_libraries(void)
 int
 cmd_run(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{"loss", required_argument, NULL, 1},
-		{"pcap", required_argument, NULL, 2},
-		{"help", no_argument, NULL, 'h'},
-		{0},
-	};
-	const char *pcap = NULL;
-	int option, pcap_fd = -1, connection;
-	double loss = 0;
+	struct arguments args = {0};
+	char **program = cli_parse(&syntax, argc, argv, &args);
+	const char *pcap = args.pcap;
+	int pcap_fd = -1, connection, status;
 
-	cli_options_come_first = true;
-	while ((option = cli_next_option(argc, argv, options, help)) != -1) {
-		if (option == 1)
-			loss = cli_probability();
-		else
-			pcap = optarg;
-	}
-	if (optind == argc)
+	if (*program == NULL)
 		cli_usage_error("the program is missing");
 	/* The daemon empties the file, once it has agreed to write it. */
 	if (pcap != NULL &&
 	    (pcap_fd = open(pcap, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666)) < 0)
 		return cli_failure("cannot write %s: %s", pcap, strerror(errno));
-	connection = autostart_attach(loss, pcap_fd);
+	connection = autostart_attach(args.loss, pcap_fd);
 	if (connection < 0)
 		return cli_failure("%s", uroce_last_error());
 	if (select_libraries() != CLI_DONE)
@@ -109,8 +111,8 @@ cmd_run(int argc, char **argv)
 	/* The program and its children inherit the lease. */
 	if (fcntl(connection, F_DUPFD, KEEPALIVE_FD) < 0)
 		fcntl(connection, F_SETFD, 0);
-	execvp(argv[optind], argv + optind);
-	option = errno == ENOENT ? NOT_FOUND : CANNOT_EXECUTE;
-	cli_failure("cannot run %s: %s", argv[optind], strerror(errno));
-	return option;
+	execvp(*program, program);
+	status = errno == ENOENT ? NOT_FOUND : CANNOT_EXECUTE;
+	cli_failure("cannot run %s: %s", *program, strerror(errno));
+	return status;
 }

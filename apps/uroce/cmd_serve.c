@@ -19,53 +19,41 @@
 #define SHARED_SPIN_US 50
 #define MAX_EAL_WORDS 100
 
-/* clang-format off */
-static const char help[] =
-	"Usage: uroce serve [OPTION...] [-- EAL_OPTION...]\n"
-	"\n"
-	"The daemon, with the device uroce0, for programs under 'uroce run'. UROCE_SOCKET names\n"
-	"its socket, for them too. It runs until SIGINT or SIGTERM. The default port is local,\n"
-	"from which nothing leaves; that has 127.0.0.1, ::1 and the host's own addresses.\n"
-	"\n"
-	PORT_HELP
-	"  --group NAME        let that group use the socket too\n"
-	"  --spin-us N         poll for this long after the last work (1000; under 4 CPUs, 50)\n"
-	"  --exit-when-idle    end a second after the last program has\n"
-	"\n"
-	"Example:\n"
-	"  uroce serve --port af_xdp:eth0 --group rdma\n";
-/* clang-format on */
-
-enum {
-	OPT_GROUP = 1,
-	OPT_SPIN,
-	OPT_EXIT
-};
-
-static const struct option options[] = {
-	PORT_OPTIONS,
-	{"group", required_argument, NULL, OPT_GROUP},
-	{"spin-us", required_argument, NULL, OPT_SPIN},
-	{"exit-when-idle", no_argument, NULL, OPT_EXIT},
-	{"help", no_argument, NULL, 'h'},
-	{0},
+struct arguments {
+	struct port_options port;
+	struct uroce_daemon_conf conf;
 };
 
 static void
-take_option(void *arg, int option)
+take_group(struct cli_value value, void *target)
 {
-	struct uroce_daemon_conf *conf = arg;
-
-	if (option == OPT_GROUP) {
-		if (getgrnam(optarg) == NULL)
-			cli_usage_error("there is no group '%s'", optarg);
-		conf->group = optarg;
-	} else if (option == OPT_SPIN) {
-		conf->spin_us = cli_number(0, UINT32_MAX);
-	} else {
-		conf->exit_when_idle = true;
-	}
+	if (getgrnam(value.text) == NULL)
+		cli_usage_error("there is no group '%s'", value.text);
+	cli_take_text(value, target);
 }
+
+#define CLI_STRUCT struct arguments
+/* clang-format off */
+static const struct cli_option options[] = {
+	{CLI_INCLUDE(port, port_options)},
+	{"group", "NAME", "let that group use the socket too", CLI_CUSTOM(conf.group, take_group)},
+	{"spin-us", "N", "poll for this long after the last work (1000; under 4 CPUs, 50)",
+	 CLI_NUMBER(conf.spin_us, 0, UINT32_MAX)},
+	{"exit-when-idle", NULL, "end a second after the last program has",
+	 CLI_FLAG(conf.exit_when_idle)},
+	{0},
+};
+
+static const struct cli_syntax syntax = {
+	.usage = "uroce serve [OPTION...] [-- EAL_OPTION...]\n",
+	.description =
+		"The daemon, with the device uroce0, for programs under 'uroce run'. UROCE_SOCKET names\n"
+		"its socket, for them too. It runs until SIGINT or SIGTERM. The default port is local,\n"
+		"from which nothing leaves; that has 127.0.0.1, ::1 and the host's own addresses.\n",
+	.options = options,
+	.example = "uroce serve --port af_xdp:eth0 --group rdma\n",
+};
+/* clang-format on */
 
 static void
 on_ready(const struct uroce_engine *engine, const char *spec, const char *socket)
@@ -112,22 +100,22 @@ with_telemetry(char *const *given, bool by_default)
 int
 cmd_serve(int argc, char **argv)
 {
-	struct port_options port = {.conf.port = "local"};
-	struct uroce_daemon_conf conf = {.on_ready = on_ready};
+	struct arguments args = {.port.conf.port = "local", .conf.on_ready = on_ready};
+	struct uroce_daemon_conf *conf = &args.conf;
 	cpu_set_t cpus;
 
-	conf.shares_cpus =
+	conf->shares_cpus =
 		sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) < DEDICATED_CPUS;
-	conf.spin_us = conf.shares_cpus ? SHARED_SPIN_US : DEDICATED_SPIN_US;
-	cli_expect_end(port_options_read(&port, argc, argv, options, help, take_option, &conf),
-		       argv);
-	port_options_default_addresses(&port);
-	conf.engine = port.conf;
-	conf.lcores = port.lcores;
-	conf.eal_options =
-		with_telemetry(port.eal, !conf.exit_when_idle && has_room_for_telemetry());
+	conf->spin_us = conf->shares_cpus ? SHARED_SPIN_US : DEDICATED_SPIN_US;
+	cli_expect_end(cli_parse(&syntax, argc, argv, &args));
+	port_options_default_addresses(&args.port);
+	conf->engine = args.port.conf;
+	conf->engine.tuning = args.port.tuning.text;
+	conf->lcores = args.port.lcores;
+	conf->eal_options =
+		with_telemetry(args.port.eal, !conf->exit_when_idle && has_room_for_telemetry());
 
-	switch (uroce_daemon_run(&conf)) {
+	switch (uroce_daemon_run(conf)) {
 	case 0:
 		return CLI_DONE;
 	case EINVAL:

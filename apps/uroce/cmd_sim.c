@@ -20,42 +20,6 @@
 /* An adapter goes back N, by its timeout alone, and has no cap on what is in flight. */
 #define RNIC_TUNING "selective_recovery=0 early_retry=0 max_inflight_kb=4096"
 
-/* clang-format off */
-static const char help[] =
-	"Usage: uroce sim SCENARIO [OPTION...]\n"
-	"\n"
-	"Runs the real transport in virtual time: senders stream 64 KiB WRITEs through a switch to\n"
-	"one receiver. Rates and the queue leave out the first half of the run.\n"
-	"\n"
-	"  incast     all start at once (8 senders)\n"
-	"  join       they start one after another, and then stop so (4); nothing is left out\n"
-	"  misplaced  an incast (32) whose DSCP, 0, is on a priority that has no PFC\n"
-	"  outrun     a go-back-N sender four times as fast as the receiver, with no PFC\n"
-	"  loss       one sender at rising loss, with three ways to recover\n"
-	"  settings   runs nothing: lists the settings of congestion control and recovery\n"
-	"\n"
-	"  --senders N         up to 4096\n"
-	"  --gbps R            of every link (40)\n"
-	"  --ms T              how long to simulate (400; for loss, 100)\n"
-	"  --mtu N             path MTU (1024)\n"
-	"  --trip-us N         every round trip (else from 4 to 10; for loss, 10)\n"
-	"  --read              the receiver READs instead\n"
-	"  --loss P            each way\n"
-	"  --dscp N            of the traffic (26)\n"
-	SWITCH_HELP
-	TUNING_HELP
-	"  --seed N            of the random choices (1)\n"
-	"  --csv FILE, --plot FILE.svg\n"
-	"                      the rates and the queue over time\n"
-	"  --pcap FILE         what a capture would hold, as pcapng, for 'uroce analyze'\n"
-	"  --pcap-at receiver|sender   on the receiver's port, or the first sender's (receiver)\n"
-	"  --snap N            the bytes that it keeps of each frame (128)\n"
-	"  --json              print one JSON object\n"
-	"\n"
-	"Example:\n"
-	"  uroce sim incast --senders 16 --cc none --plot none.svg\n";
-/* clang-format on */
-
 enum scenario {
 	INCAST,
 	JOIN,
@@ -68,45 +32,7 @@ enum scenario {
 static const char *const scenarios[] = {"incast", "join",     "misplaced", "outrun",
 					"loss",	  "settings", NULL};
 
-enum {
-	OPT_SENDERS = 1,
-	OPT_GBPS,
-	OPT_MS,
-	OPT_MTU,
-	OPT_TRIP,
-	OPT_READ,
-	OPT_LOSS,
-	OPT_DSCP,
-	OPT_SEED,
-	OPT_CSV,
-	OPT_PLOT,
-	OPT_PCAP,
-	OPT_PCAP_AT,
-	OPT_SNAP,
-	OPT_JSON,
-};
-
-static const struct option options[] = {
-	{"senders", required_argument, NULL, OPT_SENDERS},
-	{"gbps", required_argument, NULL, OPT_GBPS},
-	{"ms", required_argument, NULL, OPT_MS},
-	{"mtu", required_argument, NULL, OPT_MTU},
-	{"trip-us", required_argument, NULL, OPT_TRIP},
-	{"read", no_argument, NULL, OPT_READ},
-	{"loss", required_argument, NULL, OPT_LOSS},
-	{"dscp", required_argument, NULL, OPT_DSCP},
-	{"seed", required_argument, NULL, OPT_SEED},
-	{"csv", required_argument, NULL, OPT_CSV},
-	{"plot", required_argument, NULL, OPT_PLOT},
-	{"pcap", required_argument, NULL, OPT_PCAP},
-	{"pcap-at", required_argument, NULL, OPT_PCAP_AT},
-	{"snap", required_argument, NULL, OPT_SNAP},
-	{"json", no_argument, NULL, OPT_JSON},
-	{"help", no_argument, NULL, 'h'},
-	SWITCH_OPTIONS,
-	TUNING_OPTIONS,
-	{0},
-};
+static const char *const capture_points[] = {"receiver", "sender", NULL};
 
 struct arguments {
 	struct uroce_experiment plan;
@@ -118,68 +44,72 @@ struct arguments {
 };
 
 static void
-take_output_option(struct arguments *args, int option)
+take_duration(struct cli_value value, void *target)
 {
-	if (option == OPT_CSV)
-		args->output.csv = optarg;
-	else if (option == OPT_PLOT)
-		args->output.plot = optarg;
-	else if (option == OPT_PCAP && strcmp(optarg, "-") == 0)
-		cli_usage_error("--pcap takes a file's name: standard output has the results");
-	else if (option == OPT_PCAP)
-		args->pcap = optarg;
-	else if (option == OPT_PCAP_AT)
-		args->plan.captures_sender = cli_choice(
-			"--pcap-at", optarg, (const char *const[]){"receiver", "sender", NULL});
-	else if (option == OPT_SNAP)
-		args->snap = cli_number(PCAPNG_LEAST_SNAP, UINT32_MAX);
-	else
-		args->output.json = true;
+	struct uroce_experiment *plan = target;
+
+	plan->duration_ns = (uint64_t)(cli_real(value, 1, MAX_MS) * UROCE_MS);
 }
 
 static void
-take_option(struct arguments *args, int option)
+take_round_trip(struct cli_value value, void *target)
 {
-	struct uroce_experiment *plan = &args->plan;
+	struct uroce_experiment *plan = target;
 
-	switch (option) {
-	case OPT_SENDERS:
-		plan->senders = cli_number(1, UROCE_MAX_SENDERS);
-		break;
-	case OPT_GBPS:
-		plan->gbps = cli_real(0.01, MAX_GBPS);
-		break;
-	case OPT_MS:
-		plan->duration_ns = (uint64_t)(cli_real(1, MAX_MS) * UROCE_MS);
-		break;
-	case OPT_MTU:
-		plan->mtu = cli_path_mtu();
-		break;
-	case OPT_TRIP:
-		plan->min_rtt_ns = plan->max_rtt_ns = cli_number(1, MAX_TRIP_US) * UROCE_US;
-		break;
-	case OPT_READ:
-		plan->reads = true;
-		break;
-	case OPT_LOSS:
-		plan->loss = cli_probability();
-		break;
-	case OPT_DSCP:
-		plan->dscp = cli_number(0, UROCE_MAX_DSCP);
-		break;
-	case OPT_SEED:
-		plan->seed = cli_number(0, UINT32_MAX);
-		break;
-	case OPT_TUNING:
-		tuning_take(&args->tuning);
-		break;
-	default:
-		if (option <= OPT_JSON)
-			take_output_option(args, option);
-		else
-			switch_take(&plan->switch_conf, option);
-	}
+	plan->min_rtt_ns = plan->max_rtt_ns = cli_number(value, 1, MAX_TRIP_US) * UROCE_US;
 }
+
+static void
+take_pcap(struct cli_value value, void *target)
+{
+	if (strcmp(value.text, "-") == 0)
+		cli_usage_error("--pcap takes a file's name: standard output has the results");
+	cli_take_text(value, target);
+}
+
+#define CLI_STRUCT struct arguments
+/* clang-format off */
+static const struct cli_option options[] = {
+	{"senders", "N", "how many, up to 4096", CLI_NUMBER(plan.senders, 1, UROCE_MAX_SENDERS)},
+	{"gbps", "R", "the rate of every link (40)", CLI_REAL(plan.gbps, 0.01, MAX_GBPS)},
+	{"ms", "T", "how long to simulate (400; for loss, 100)", CLI_CUSTOM(plan, take_duration)},
+	{"mtu", "N", "the path MTU (1024)", CLI_PATH_MTU(plan.mtu)},
+	{"trip-us", "N", "every sender's round trip (from 4 to 10; for loss, 10)",
+	 CLI_CUSTOM(plan, take_round_trip)},
+	{"read", NULL, "the receiver READs instead", CLI_FLAG(plan.reads)},
+	{"loss", "P", "the chance that a packet is lost, each way", CLI_PROBABILITY(plan.loss)},
+	{"dscp", "N", "the DSCP of the traffic (26)", CLI_NUMBER(plan.dscp, 0, UROCE_MAX_DSCP)},
+	{CLI_INCLUDE(plan.switch_conf, switch_options)},
+	{CLI_INCLUDE(tuning, tuning_options)},
+	{"seed", "N", "the seed of the random choices (1)", CLI_NUMBER(plan.seed, 0, UINT32_MAX)},
+	{"csv", "FILE", "write the rates and the queue over time", CLI_TEXT(output.csv)},
+	{"plot", "FILE.svg", "draw them", CLI_TEXT(output.plot)},
+	{"pcap", "FILE", "write what a capture would hold, as pcapng, for 'uroce analyze'",
+	 CLI_CUSTOM(pcap, take_pcap)},
+	{"pcap-at", NULL, "capture on the receiver's port, or the first sender's (receiver)",
+	 CLI_CHOICE(plan.captures_sender, capture_points)},
+	{"snap", "N", "the bytes that it keeps of each frame (128)",
+	 CLI_NUMBER(snap, PCAPNG_LEAST_SNAP, UINT32_MAX)},
+	{"json", NULL, "print one JSON object", CLI_FLAG(output.json)},
+	{0},
+};
+
+static const struct cli_syntax syntax = {
+	.usage = "uroce sim SCENARIO [OPTION...]\n",
+	.description =
+		"Runs the real transport in virtual time: senders stream 64 KiB WRITEs through a switch to\n"
+		"one receiver. Rates and the queue leave out the first half of the run.\n"
+		"\n"
+		"  incast     all start at once (8 senders)\n"
+		"  join       they start one after another, and then stop so (4); nothing is left out\n"
+		"  misplaced  an incast (32) whose DSCP, 0, is on a priority that has no PFC\n"
+		"  outrun     a go-back-N sender four times as fast as the receiver, with no PFC\n"
+		"  loss       one sender at rising loss, with three ways to recover\n"
+		"  settings   runs nothing: lists the settings of congestion control and recovery\n",
+	.options = options,
+	.example = "uroce sim incast --senders 16 --cc none --plot none.svg\n",
+};
+/* clang-format on */
 
 static struct uroce_experiment
 defaults_of(enum scenario scenario)
@@ -295,18 +225,14 @@ int
 cmd_sim(int argc, char **argv)
 {
 	struct arguments args = {.snap = HEADERS_SNAP};
-	enum scenario scenario;
+	char **operands = cli_scan(&syntax, argc, argv);
+	enum scenario scenario = cli_choice("the scenario", operands[0], scenarios);
 	struct rlimit files;
-	int option;
 
-	while (cli_next_option(argc, argv, options, help) != -1)
-		;
-	scenario = cli_choice("the scenario", argv[optind++], scenarios);
-	cli_expect_end(argc, argv);
+	cli_expect_end(operands + 1);
 	args.plan = defaults_of(scenario);
 	args.plan.tuning = args.tuning.text;
-	for (optind = 0; (option = cli_next_option(argc, argv, options, help)) != -1;)
-		take_option(&args, option);
+	cli_apply(&args);
 	switch_check(&args.plan.switch_conf);
 	if (scenario == SETTINGS) {
 		sim_list_settings(args.output.json);

@@ -13,55 +13,9 @@
 #define SINGLE_REPORT_SECONDS 0.1
 #define CLEAR_SCREEN "\033[H\033[J"
 
-/* clang-format off */
-static const char help[] =
-	"Usage: uroce stat [OPTION...]\n"
-	"\n"
-	"The counters of a running engine, for its port, lcores and QPs; and each QP's state, PSNs,\n"
-	"rates and round trip. Counters have mlx5's names where it has the same one.\n"
-	"\n"
-	WATCH_HELP
-	"  --qp N          only that QP, with all its counters\n"
-	"  --no-qps        only the port and the lcores\n"
-	"  --all           show the counters that are 0 too\n"
-	"  --watch         go on, like top, until SIGINT\n"
-	"  --count N       go on for that many reports\n"
-	"  --interval S    that rates are taken over (0.1; when going on, 1)\n"
-	"  --json          one JSON object for each report\n"
-	"  --prometheus    Prometheus's text format\n"
-	"\n"
-	"Example:\n"
-	"  uroce stat --watch\n";
-/* clang-format on */
-
-enum {
-	OPT_PID = 1,
-	OPT_QP,
-	OPT_NO_QPS,
-	OPT_ALL,
-	OPT_WATCH,
-	OPT_COUNT,
-	OPT_INTERVAL,
-	OPT_JSON,
-	OPT_PROMETHEUS,
-};
-
-static const struct option options[] = {
-	{"pid", required_argument, NULL, OPT_PID},
-	{"qp", required_argument, NULL, OPT_QP},
-	{"no-qps", no_argument, NULL, OPT_NO_QPS},
-	{"all", no_argument, NULL, OPT_ALL},
-	{"watch", no_argument, NULL, OPT_WATCH},
-	{"count", required_argument, NULL, OPT_COUNT},
-	{"interval", required_argument, NULL, OPT_INTERVAL},
-	{"json", no_argument, NULL, OPT_JSON},
-	{"prometheus", no_argument, NULL, OPT_PROMETHEUS},
-	{"help", no_argument, NULL, 'h'},
-	{0},
-};
-
 struct request {
-	pid_t pid;
+	struct monitor_target engine;
+	bool no_qps;
 	uint32_t qpn; /* if `view.details` */
 	uint64_t count;
 	double interval;
@@ -191,46 +145,74 @@ report(struct request *request, int connection)
 }
 
 static void
-take_option(struct request *request, int option)
+take_qp(struct cli_value value, void *target)
 {
-	if (option == OPT_PID) {
-		request->pid = (pid_t)cli_number(1, INT32_MAX);
-	} else if (option == OPT_QP) {
-		request->qpn = cli_qp_number();
-		request->view.details = true;
-	} else if (option == OPT_NO_QPS) {
-		request->view.with_qps = false;
-	} else if (option == OPT_ALL) {
-		request->view.all_counters = true;
-	} else if (option == OPT_WATCH) {
-		request->count = request->count == 1 ? UINT64_MAX : request->count;
-	} else if (option == OPT_COUNT) {
-		request->count = cli_number(1, UINT32_MAX);
-	} else if (option == OPT_INTERVAL) {
-		request->interval = cli_seconds();
-	} else if (request->print != stat_print_table) {
-		cli_usage_error("give one of --json and --prometheus, once");
-	} else {
-		request->print = option == OPT_JSON ? stat_print_json : stat_print_prometheus;
-	}
+	struct request *request = target;
+
+	request->qpn = cli_qp_number(value);
+	request->view.details = true;
 }
+
+static void
+take_watch(struct cli_value value, void *target)
+{
+	struct request *request = target;
+
+	if (request->count == 1)
+		request->count = UINT64_MAX;
+}
+
+static void
+take_format(struct cli_value value, void *target)
+{
+	struct request *request = target;
+
+	if (request->print != stat_print_table)
+		cli_usage_error("give one of --json and --prometheus, once");
+	request->print = strcmp(value.name, "json") == 0 ? stat_print_json : stat_print_prometheus;
+}
+
+#define CLI_STRUCT struct request
+/* clang-format off */
+static const struct cli_option options[] = {
+	{CLI_INCLUDE(engine, monitor_options)},
+	{"qp", "N", "only that QP, with all its counters", CLI_CALL(take_qp)},
+	{"no-qps", NULL, "only the port and the lcores", CLI_FLAG(no_qps)},
+	{"all", NULL, "show the counters that are 0 too", CLI_FLAG(view.all_counters)},
+	{"watch", NULL, "repeat the report, like top, until SIGINT", CLI_CALL(take_watch)},
+	{"count", "N", "print that many reports", CLI_NUMBER(count, 1, UINT32_MAX)},
+	{"interval", "S", "the time that rates are taken over (0.1; when repeating, 1)",
+	 CLI_SECONDS(interval)},
+	{"json", NULL, "print one JSON object for each report", CLI_CALL(take_format)},
+	{"prometheus", NULL, "print Prometheus's text format", CLI_CALL(take_format)},
+	{0},
+};
+
+static const struct cli_syntax syntax = {
+	.usage = "uroce stat [OPTION...]\n",
+	.description =
+		"The counters of a running engine, for its port, lcores and QPs; and each QP's state, PSNs,\n"
+		"rates and round trip. Counters have mlx5's names where it has the same one.\n",
+	.options = options,
+	.example = "uroce stat --watch\n",
+};
+/* clang-format on */
 
 int
 cmd_stat(int argc, char **argv)
 {
-	struct request request = {.count = 1, .print = stat_print_table, .view.with_qps = true};
-	int option, connection;
+	struct request request = {.count = 1, .print = stat_print_table};
+	int connection;
 
-	while ((option = cli_next_option(argc, argv, options, help)) != -1)
-		take_option(&request, option);
-	cli_expect_end(argc, argv);
+	cli_expect_end(cli_parse(&syntax, argc, argv, &request));
+	request.view.with_qps = !request.no_qps;
 	if (request.view.details && !request.view.with_qps)
 		cli_usage_error("--qp and --no-qps exclude each other");
 	if (request.print == stat_print_prometheus && request.count != 1)
 		cli_usage_error("--prometheus prints once: leave out --watch and --count");
 	if (request.interval == 0)
 		request.interval = request.count != 1 ? 1 : SINGLE_REPORT_SECONDS;
-	connection = monitor_connect(request.pid);
+	connection = monitor_connect(request.engine.pid);
 	if (connection < 0)
 		return cli_failure("%s", uroce_last_error());
 	if (request.count != 1)

@@ -14,6 +14,16 @@
 /* Every lcore may take a second not to answer, twice. */
 #define TIMEOUT_SECONDS (2 * UROCE_MAX_LANES + 5)
 
+#define CLI_STRUCT struct monitor_target
+/* clang-format off */
+const struct cli_option monitor_options[] = {
+	{"pid", "N", "use the engine inside that process, instead of the daemon. If no daemon "
+	 "is up and only one process has an engine, that one is used",
+	 CLI_NUMBER(pid, 1, INT32_MAX)},
+	{0},
+};
+/* clang-format on */
+
 static int
 connect_to_process(pid_t pid)
 {

@@ -1,15 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The asking side of an engine's monitor. */
+/* The client of an engine's monitor, for 'uroce stat' and 'uroce capture'. */
 
 #ifndef UROCE_MONITOR_CLIENT_H
 #define UROCE_MONITOR_CLIENT_H
 
+#include "common/options.h"
 #include "monitor/monitor.h"
 
-#define WATCH_HELP \
-	"  --pid N         an engine inside that process, instead of the daemon. With no daemon\n" \
-	"                  up, the only such process is found by itself\n"
+/* Which engine to connect to. */
+struct monitor_target {
+	pid_t pid; /* 0 for the daemon */
+};
+
+/* Fills a struct monitor_target. */
+extern const struct cli_option monitor_options[];
 
 struct monitor_reply {
 	void *memory; /* mapped; for munmap() */

@@ -9,18 +9,29 @@
 
 #define MAX_BUFFER (64 << 20)
 
-void
-switch_take(struct uroce_switch_conf *conf, int option)
+static void
+take_pfc(struct cli_value value, void *target)
 {
-	if (option == OPT_PMAX)
-		conf->pmax = cli_probability();
-	else if (option == OPT_SWITCH_PFC)
-		conf->pfc = cli_switch() ? SWITCH_LOSSLESS : 0;
-	else
-		*(option == OPT_BUFFER ? &conf->buffer
-		  : option == OPT_KMIN ? &conf->kmin
-				       : &conf->kmax) = cli_size(MAX_BUFFER);
+	struct uroce_switch_conf *conf = target;
+
+	conf->pfc = cli_on_off(value) ? SWITCH_LOSSLESS : 0;
 }
+
+#define CLI_STRUCT struct uroce_switch_conf
+/* clang-format off */
+const struct cli_option switch_options[] = {
+	{"buffer", "SIZE", "the switch's buffer, which all ports share (1m)",
+	 CLI_SIZE(buffer, MAX_BUFFER)},
+	{"kmin", "SIZE", "the queue depth at which ECN marking starts (5000)",
+	 CLI_SIZE(kmin, MAX_BUFFER)},
+	{"kmax", "SIZE", "the depth above which every packet is marked (200000)",
+	 CLI_SIZE(kmax, MAX_BUFFER)},
+	{"pmax", "P", "the chance of a mark just below that depth (1%)", CLI_PROBABILITY(pmax)},
+	{"pfc", "on|off", "priority 3, which is DSCP 24 to 31, pauses instead of dropping",
+	 CLI_CALL(take_pfc)},
+	{0},
+};
+/* clang-format on */
 
 void
 switch_check(const struct uroce_switch_conf *conf)

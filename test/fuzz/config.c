@@ -62,16 +62,14 @@ __wrap_ini_parse_stream(ini_reader reader, void *stream, ini_handler handler, vo
 static void
 read_file(char *path)
 {
-	static const struct option options[] = {PORT_OPTIONS, {0}};
+	static const struct cli_syntax syntax = {.options = port_options};
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	struct port_options port = {0};
 	struct uroce_tuning tuning;
 	uint32_t count;
 
-	optind = 0;
-	port_options_read(&port, 3, (char *[]){"serve", "--config", path, NULL}, options, "", NULL,
-			  NULL);
-	REQUIRE(port.conf.tuning == NULL || uroce_tuning_parse(port.conf.tuning, &tuning) == 0);
+	cli_parse(&syntax, 3, (char *[]){"serve", "--config", path, NULL}, &port);
+	REQUIRE(uroce_tuning_parse(port.tuning.text, &tuning) == 0);
 	REQUIRE(port.conf.gateways == NULL ||
 		uroce_addresses_parse(port.conf.gateways, addresses, &count) == 0);
 	REQUIRE(port.conf.addresses == NULL ||

@@ -16,7 +16,8 @@ struct bench {
 	uint64_t iters;	  /* in place of `seconds`; or 0 */
 	const char *only; /* text that a row's name must have */
 	const char *plot; /* a path, or NULL */
-	json_t *rows;	  /* NULL for a table */
+	bool json;
+	json_t *rows; /* NULL for a table */
 };
 
 /* Each prints its table, or adds to `rows`, and returns how many it ran. It exits if a run fails.

@@ -146,7 +146,7 @@ bench_targets(const struct bench *bench)
 			printf("%-26s %-14s %7s %8s %-4s %6s %-14s %s\n", "", "against", "uroce",
 			       "theirs", "", "ratio", "(range)", "target");
 		if (row->baseline.stack == STACK_MEMCACHED && !memcached_is_installed())
-			cli_warn("skipped '%s': memcached is not on the PATH", row->name);
+			cli_note("skipped '%s': memcached is not on the PATH", row->name);
 		else
 			report(bench, row, compare(bench, row));
 	}

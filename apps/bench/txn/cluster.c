@@ -46,6 +46,7 @@ run_nodes(const struct txn_client *client, const int cpus[2], pid_t parent)
 	snprintf(lcores, sizeof(lcores), "0@%d", cpus[SIDE_SERVER]);
 	server.backend.port.lcores = lcores;
 	server.backend.port.conf = client->backend.port.conf;
+	server.backend.port.tuning = client->backend.port.tuning;
 	server.backend.port.conf.addresses = RDMA_SERVER_ADDRESS;
 	server.backend.port.conf.fault_seed++;
 	server.backend.port.conf.yield_when_idle = cpus[0] == cpus[1];

@@ -11,102 +11,74 @@
 
 #define REFUSED_PAUSE_US 20000
 
-/* clang-format off */
-#define ACCESS_HELP \
-	"  --hex               keys and values are in hexadecimal, both given and printed\n" \
-	"  --connect ADDR,...  the server (127.0.0.1); among several, a key's hash chooses\n" \
-	KV_CLIENT_HELP
-#define VERSION_HELP \
-	"  --if-version N      only if the key has that version, as 'get --json' shows; 0: is absent\n"
-
-static const char get_help[] =
-	"Usage: uroce kv get KEY... [OPTION...]\n"
-	"\n"
-	"Prints a value as it is; several, a line each. It fails if a key is absent.\n"
-	"\n"
-	"  --mode rpc|read     ask the server, or READ its memory (rpc)\n"
-	ACCESS_HELP
-	"\n"
-	"Example:\n"
-	"  uroce kv get photo --device mlx5_0 --connect 10.0.0.2 > photo.jpg\n";
-
-static const char put_help[] =
-	"Usage: uroce kv put KEY [VALUE] [OPTION...]\n"
-	"\n"
-	"Stores VALUE, or standard input: up to 1 MiB, under a key of up to 255 bytes.\n"
-	"\n"
-	VERSION_HELP
-	ACCESS_HELP
-	"\n"
-	"Example:\n"
-	"  uroce kv put photo < photo.jpg\n";
-
-static const char del_help[] =
-	"Usage: uroce kv del KEY [OPTION...]\n"
-	"\n"
-	"Deletes a key. It fails if that is absent.\n"
-	"\n"
-	VERSION_HELP
-	ACCESS_HELP
-	"\n"
-	"Example:\n"
-	"  uroce kv del photo\n";
-/* clang-format on */
-
-enum {
-	OPT_HEX = 1,
-	OPT_MODE,
-	OPT_IF_VERSION,
-};
-
-static const struct option get_options[] = {{"mode", required_argument, NULL, OPT_MODE},
-					    {"hex", no_argument, NULL, OPT_HEX},
-					    KV_CLIENT_OPTIONS,
-					    {0}};
-static const struct option write_options[] = {
-	{"if-version", required_argument, NULL, OPT_IF_VERSION},
-	{"hex", no_argument, NULL, OPT_HEX},
-	KV_CLIENT_OPTIONS,
-	{0}};
-
 struct access {
 	struct kv_clients clients;
-	bool hex, one_sided, is_conditional;
+	bool hex, one_sided;
 	uint64_t version;
 };
 
-static void
-take_option(void *arg, int option)
-{
-	struct access *access = arg;
+#define CLI_STRUCT struct access
+/* clang-format off */
+static const struct cli_option shared_options[] = {
+	{"hex", NULL, "keys and values are in hexadecimal, both given and printed", CLI_FLAG(hex)},
+	{CLI_INCLUDE(clients, kv_client_options)},
+	{0},
+};
 
-	if (option == OPT_HEX) {
-		access->hex = true;
-	} else if (option == OPT_MODE) {
-		access->one_sided = cli_choice("--mode", optarg, kv_modes);
-	} else if (option == OPT_IF_VERSION) {
-		access->is_conditional = true;
-		access->version = cli_number(0, UINT64_MAX);
-	} else {
-		kv_clients_take(&access->clients, option);
-	}
-}
+static const struct cli_option get_options[] = {
+	{"mode", NULL, "ask the server, or READ its memory (rpc)", CLI_CHOICE(one_sided, kv_modes)},
+	{CLI_INCLUDE_ROWS(shared_options)},
+	{0},
+};
 
-/* As port_options_read(). */
-static int
-read_options(struct access *access, int argc, char **argv, const struct option *options,
-	     const char *help)
+static const struct cli_option write_options[] = {
+	{"if-version", "N", "only if the key has that version, as 'get --json' shows; 0 means "
+	 "only if it is absent", CLI_NUMBER(version, 0, UINT64_MAX)},
+	{CLI_INCLUDE_ROWS(shared_options)},
+	{0},
+};
+
+static const struct cli_syntax get_syntax = {
+	.usage = "uroce kv get KEY... [OPTION...]\n",
+	.description =
+		"Prints a value as it is; several, a line each. It fails if a key is absent.\n"
+		"The server is 127.0.0.1 by default. Among several, a key's hash chooses.\n",
+	.options = get_options,
+	.example = "uroce kv get photo --device mlx5_0 --connect 10.0.0.2 > photo.jpg\n",
+};
+
+static const struct cli_syntax put_syntax = {
+	.usage = "uroce kv put KEY [VALUE] [OPTION...]\n",
+	.description =
+		"Stores VALUE, or standard input: up to 1 MiB, under a key of up to 255 bytes.\n"
+		"The server is 127.0.0.1 by default. Among several, a key's hash chooses.\n",
+	.options = write_options,
+	.example = "uroce kv put photo < photo.jpg\n",
+};
+
+static const struct cli_syntax del_syntax = {
+	.usage = "uroce kv del KEY [OPTION...]\n",
+	.description =
+		"Deletes a key. It fails if that is absent.\n"
+		"The server is 127.0.0.1 by default. Among several, a key's hash chooses.\n",
+	.options = write_options,
+	.example = "uroce kv del photo\n",
+};
+/* clang-format on */
+
+/* Returns the operands. */
+static char **
+parse(const struct cli_syntax *syntax, int argc, char **argv, struct access *access)
 {
 	struct port_options *port = &access->clients.backend.port;
-	int own = port_options_read(port, argc, argv, options, help, take_option, access);
+	char **operands = cli_parse(syntax, argc, argv, access);
 
-	if (port->eal == NULL || port->conf.port != NULL)
-		return own;
-	/* With no engine there is no EAL, and "--" ends the options as it usually does. */
-	port->eal = NULL;
-	memmove(argv + optind + 1, argv + optind, (own - optind) * sizeof(*argv));
-	optind++;
-	return argc;
+	/* With no engine there is no EAL, and "--" just ends the options. */
+	if (port->conf.port == NULL) {
+		cli_use_dashes_for_operands();
+		port->eal = NULL;
+	}
+	return operands;
 }
 
 /* A server that was started just before, in the background, gets a moment to listen. */
@@ -269,17 +241,18 @@ cmd_kv_get(int argc, char **argv)
 {
 	struct uroce_kv_item items[UROCE_KV_MAX_ITEMS];
 	struct access access = {0};
-	int count, status;
+	char **keys = parse(&get_syntax, argc, argv, &access);
+	int count = 0, status;
 	uint8_t *values;
 	json_t *list;
 
-	count = read_options(&access, argc, argv, get_options, get_help);
-	count -= optind;
+	while (keys[count] != NULL)
+		count++;
 	if (count < 1 || count > UROCE_KV_MAX_ITEMS)
 		cli_usage_error("give 1 to %d keys", UROCE_KV_MAX_ITEMS);
 	values = allocate((size_t)count * UROCE_KV_MAX_VALUE);
 	for (int i = 0; i < count; i++) {
-		items[i] = item_for(&access, argv[optind + i]);
+		items[i] = item_for(&access, keys[i]);
 		items[i].value = values + (size_t)i * UROCE_KV_MAX_VALUE;
 		items[i].room = UROCE_KV_MAX_VALUE;
 	}
@@ -327,15 +300,15 @@ cmd_kv_put(int argc, char **argv)
 	/* Hexadecimal, with a space or a newline after every pair; and a byte that is too many. */
 	static char input[3 * UROCE_KV_MAX_VALUE + 1];
 	struct access access = {0};
+	char **operands = parse(&put_syntax, argc, argv, &access);
 	struct uroce_kv_item item;
 	size_t len;
 
-	argc = read_options(&access, argc, argv, write_options, put_help);
-	if (optind == argc)
+	if (*operands == NULL)
 		cli_usage_error("the key is missing");
-	item = item_for(&access, argv[optind++]);
-	item.value = optind < argc ? argv[optind++] : input;
-	cli_expect_end(argc, argv);
+	item = item_for(&access, *operands++);
+	item.value = *operands != NULL ? *operands++ : input;
+	cli_expect_end(operands);
 	if (item.value == input && isatty(STDIN_FILENO))
 		cli_usage_error("the value is missing: give it, or pipe it in");
 	len = item.value == input ? fread(input, 1, sizeof(input), stdin) : strlen(item.value);
@@ -344,19 +317,20 @@ cmd_kv_put(int argc, char **argv)
 	if (len == sizeof(input) ||
 	    (item.len = decode(&access, item.value, len)) > UROCE_KV_MAX_VALUE)
 		return cli_failure("a value is at most %s", cli_size_text(UROCE_KV_MAX_VALUE).text);
-	return change(&access, access.is_conditional ? UROCE_KV_SWAP : UROCE_KV_PUT, &item);
+	return change(&access, cli_given("if-version") ? UROCE_KV_SWAP : UROCE_KV_PUT, &item);
 }
 
 int
 cmd_kv_del(int argc, char **argv)
 {
 	struct access access = {0};
+	char **operands = parse(&del_syntax, argc, argv, &access);
 	struct uroce_kv_item item;
 
-	argc = read_options(&access, argc, argv, write_options, del_help);
-	if (optind == argc)
+	if (*operands == NULL)
 		cli_usage_error("the key is missing");
-	item = item_for(&access, argv[optind++]);
-	cli_expect_end(argc, argv);
-	return change(&access, access.is_conditional ? UROCE_KV_DELETE_IF : UROCE_KV_DELETE, &item);
+	item = item_for(&access, *operands++);
+	cli_expect_end(operands);
+	return change(&access, cli_given("if-version") ? UROCE_KV_DELETE_IF : UROCE_KV_DELETE,
+		      &item);
 }

@@ -12,78 +12,6 @@
 
 #define SLEEP_MS 500
 
-/* clang-format off */
-static const char serve_help[] =
-	"Usage: uroce kv serve [OPTION...] [-- EAL_OPTION...]\n"
-	"\n"
-	"Serves a store, on every lcore given, until SIGINT or SIGTERM; the data then goes.\n"
-	"SIGHUP replaces the memory key that one-sided readers have.\n"
-	"\n"
-	"  --keys N            the most keys that it holds (1048576); each takes 103 bytes\n"
-	"  --memory SIZE       for records of more than 40 bytes (256m); each needs a free\n"
-	"                      block of the next power of two\n"
-	"  --host ADDR         keep the values on that 'uroce kv host'\n"
-	"  --host-service N    its port number (11412)\n"
-	"  --service N         the port number to serve (11411)\n"
-	"  --clients N         the most on each lcore (4096)\n"
-	"  --lease S           forget a client that is silent for so long (5)\n"
-	"  --receive-size N    the longest request to take by SEND (4k)\n"
-	"  --rotate S          replace the memory key that often; 4 or more\n"
-	"  --json              end with the counters\n"
-	"\n"
-	SITE_HELP
-	"\n"
-	"Example:\n"
-	"  uroce kv serve --port af_xdp:eth0 --lcores 1-4 --keys 10000000\n";
-
-static const char host_help[] =
-	"Usage: uroce kv host [OPTION...] [-- EAL_OPTION...]\n"
-	"\n"
-	"Registers memory for one 'uroce kv serve --host', and sleeps until SIGINT or SIGTERM.\n"
-	"With --port it is its own NIC, and so cannot sleep.\n"
-	"\n"
-	"  --memory SIZE       how much to lend (256m)\n"
-	"  --service N         its port number (11412)\n"
-	"\n"
-	SITE_HELP
-	"\n"
-	"Example:\n"
-	"  uroce kv host --device mlx5_0 --memory 64g\n";
-/* clang-format on */
-
-enum {
-	OPT_KEYS = 1,
-	OPT_MEMORY,
-	OPT_HOST,
-	OPT_HOST_SERVICE,
-	OPT_CLIENTS,
-	OPT_LEASE,
-	OPT_RECEIVE_SIZE,
-	OPT_ROTATE,
-};
-
-/* clang-format off */
-#define HOST_OPTIONS \
-	{"memory", required_argument, NULL, OPT_MEMORY}, \
-	{"service", required_argument, NULL, OPT_KV_SERVICE}, \
-	{"help", no_argument, NULL, 'h'}, \
-	SITE_OPTIONS
-/* clang-format on */
-
-static const struct option host_options[] = {HOST_OPTIONS, {0}};
-static const struct option serve_options[] = {
-	{"keys", required_argument, NULL, OPT_KEYS},
-	{"host", required_argument, NULL, OPT_HOST},
-	{"host-service", required_argument, NULL, OPT_HOST_SERVICE},
-	{"clients", required_argument, NULL, OPT_CLIENTS},
-	{"lease", required_argument, NULL, OPT_LEASE},
-	{"receive-size", required_argument, NULL, OPT_RECEIVE_SIZE},
-	{"rotate", required_argument, NULL, OPT_ROTATE},
-	{"json", no_argument, NULL, OPT_KV_JSON},
-	HOST_OPTIONS,
-	{0},
-};
-
 struct lane {
 	struct uroce_fabric *fabric;
 	struct uroce_kv_server *server;
@@ -92,7 +20,7 @@ struct lane {
 };
 
 /* Static, for the signal handlers. */
-static struct {
+static struct server {
 	struct backend backend;
 	struct uroce_kv_store_conf store_conf;
 	struct uroce_rpc_server_conf conf;
@@ -106,44 +34,71 @@ static struct {
 } self;
 
 static void
-take_option(void *arg, int option)
+take_memory(struct cli_value value, void *target)
 {
-	switch (option) {
-	case OPT_KEYS:
-		self.store_conf.keys = cli_number(1, UROCE_KV_MAX_KEYS);
-		break;
-	case OPT_MEMORY:
-		if ((self.store_conf.memory = cli_size(UROCE_KV_MAX_MEMORY)) < UROCE_CACHE_LINE)
-			cli_usage_error("--memory is at least %d bytes", UROCE_CACHE_LINE);
-		break;
-	case OPT_HOST:
-		self.store_conf.host = site_address(optarg);
-		break;
-	case OPT_HOST_SERVICE:
-		self.store_conf.host_port = cli_number(1, UINT16_MAX);
-		break;
-	case OPT_KV_SERVICE:
-		self.conf.port = cli_number(1, UINT16_MAX);
-		break;
-	case OPT_CLIENTS:
-		self.conf.max_clients = cli_number(1, UROCE_RPC_MAX_CLIENTS);
-		break;
-	case OPT_LEASE:
-		self.conf.lease_ms = (uint32_t)(cli_real(1, 86400) * 1000);
-		break;
-	case OPT_RECEIVE_SIZE:
-		self.conf.receive_size = kv_receive_size();
-		break;
-	case OPT_ROTATE:
-		self.rotate_seconds = cli_real(4, 86400);
-		break;
-	case OPT_DEVICE:
-		self.backend.device = optarg;
-		break;
-	default:
-		self.json = true;
-	}
+	struct uroce_kv_store_conf *conf = target;
+
+	if ((conf->memory = cli_size(value, UROCE_KV_MAX_MEMORY)) < UROCE_CACHE_LINE)
+		cli_usage_error("--memory is at least %d bytes", UROCE_CACHE_LINE);
 }
+
+static void
+take_lease(struct cli_value value, void *target)
+{
+	struct uroce_rpc_server_conf *conf = target;
+
+	conf->lease_ms = (uint32_t)(cli_real(value, 1, 86400) * 1000);
+}
+
+#define CLI_STRUCT struct server
+/* clang-format off */
+static const struct cli_option serve_options[] = {
+	{"keys", "N", "the most keys that it holds (1048576); each takes 103 bytes",
+	 CLI_NUMBER(store_conf.keys, 1, UROCE_KV_MAX_KEYS)},
+	{"memory", "SIZE", "the room for records of more than 40 bytes (256m); each needs a free "
+	 "block of the next power of two", CLI_CUSTOM(store_conf, take_memory)},
+	{"host", "ADDR", "keep the values on that 'uroce kv host'", CLI_ADDRESS(store_conf.host)},
+	{"host-service", "N", "its port number (11412)",
+	 CLI_NUMBER(store_conf.host_port, 1, UINT16_MAX)},
+	{"service", "N", "the port number to serve (11411)", CLI_NUMBER(conf.port, 1, UINT16_MAX)},
+	{"clients", "N", "the most clients on each lcore (4096)",
+	 CLI_NUMBER(conf.max_clients, 1, UROCE_RPC_MAX_CLIENTS)},
+	{"lease", "S", "forget a client that is silent for so long (5)",
+	 CLI_CUSTOM(conf, take_lease)},
+	{"receive-size", "N", "the longest request to take by SEND (4k)",
+	 CLI_CUSTOM(conf.receive_size, kv_take_receive_size)},
+	{"rotate", "S", "replace the memory key that often; 4 or more",
+	 CLI_REAL(rotate_seconds, 4, 86400)},
+	{"json", NULL, "end with the counters", CLI_FLAG(json)},
+	{CLI_INCLUDE(backend, backend_options)},
+	{0},
+};
+
+static const struct cli_syntax serve_syntax = {
+	.usage = "uroce kv serve [OPTION...] [-- EAL_OPTION...]\n",
+	.description =
+		"Serves a store, on every lcore given, until SIGINT or SIGTERM; the data then goes.\n"
+		"SIGHUP replaces the memory key that one-sided readers have.\n",
+	.options = serve_options,
+	.example = "uroce kv serve --port af_xdp:eth0 --lcores 1-4 --keys 10000000\n",
+};
+
+static const struct cli_option host_options[] = {
+	{"memory", "SIZE", "how much to lend (256m)", CLI_CUSTOM(store_conf, take_memory)},
+	{"service", "N", "its port number (11412)", CLI_NUMBER(conf.port, 1, UINT16_MAX)},
+	{CLI_INCLUDE(backend, backend_options)},
+	{0},
+};
+
+static const struct cli_syntax host_syntax = {
+	.usage = "uroce kv host [OPTION...] [-- EAL_OPTION...]\n",
+	.description =
+		"Registers memory for one 'uroce kv serve --host', and sleeps until SIGINT or SIGTERM.\n"
+		"With --port it is its own NIC, and so cannot sleep.\n",
+	.options = host_options,
+	.example = "uroce kv host --device mlx5_0 --memory 64g\n",
+};
+/* clang-format on */
 
 static void
 on_signal(int signal)
@@ -276,9 +231,7 @@ cmd_kv_serve(int argc, char **argv)
 	struct timeval period;
 
 	self.conf.port = UROCE_KV_PORT;
-	cli_expect_end(port_options_read(&self.backend.port, argc, argv, serve_options, serve_help,
-					 take_option, NULL),
-		       argv);
+	cli_expect_end(cli_parse(&serve_syntax, argc, argv, &self));
 	backend_open(&self.backend, true);
 	if ((self.store = uroce_kv_store_create(&self.store_conf)) == NULL)
 		return cli_failure("%s", uroce_last_error());
@@ -313,9 +266,7 @@ cmd_kv_host(int argc, char **argv)
 
 	self.conf.port = UROCE_KV_HOST_PORT;
 	self.store_conf.memory = 256 << 20;
-	cli_expect_end(port_options_read(&self.backend.port, argc, argv, host_options, host_help,
-					 take_option, NULL),
-		       argv);
+	cli_expect_end(cli_parse(&host_syntax, argc, argv, &self));
 	backend_open(&self.backend, false);
 	if ((fabric = backend_open_fabric(&self.backend, 0)) == NULL ||
 	    (host = uroce_kv_host_create(fabric, self.conf.port, self.store_conf.memory)) == NULL)
