@@ -12,7 +12,7 @@ is_get(enum uroce_kv_kind kind)
 }
 
 void
-uroce_kv_conclude(struct kv_task *task, int error)
+uroce_kv_complete(struct kv_task *task, int error)
 {
 	struct uroce_kv_client *client = task->client;
 
@@ -21,7 +21,7 @@ uroce_kv_conclude(struct kv_task *task, int error)
 			if (task->op.items[i].error == EINPROGRESS)
 				task->op.items[i].error = error;
 	if (uroce_unlikely(error == ESTALE))
-		client->restart_told = uroce_rpc_client_stats(client->rpc)->sessions;
+		client->restart_reported = uroce_rpc_client_stats(client->rpc)->sessions;
 	STAILQ_INSERT_HEAD(&client->free_tasks, task, link);
 	task->op.done(task->op.arg, error);
 }
@@ -37,7 +37,7 @@ uroce_kv_is_overdue(struct kv_task *task)
 }
 
 static int
-nonsense(void)
+bad_reply(void)
 {
 	return uroce_fail(EPROTO, "the server's reply is not a store's");
 }
@@ -55,16 +55,16 @@ on_got(void *arg, int error, const void *reply, uint32_t len)
 		return;
 	}
 	if (error == 0 && len == 0)
-		error = nonsense();
+		error = bad_reply();
 	for (uint32_t i = 0; error == 0 && is_whole && i < task->op.count; i++) {
-		struct kv_entry entry = {0};
+		struct kv_get_reply entry = {0};
 
 		if (task->op.items[i].error != EINPROGRESS || !(is_whole = len != 0))
 			continue;
 		if (len >= sizeof(entry))
 			memcpy(&entry, at, sizeof(entry));
 		if (len < sizeof(entry) + entry.len) {
-			error = nonsense();
+			error = bad_reply();
 			break;
 		}
 		kv_item_fill(&task->op.items[i], entry.version, at + sizeof(entry), entry.len);
@@ -72,34 +72,34 @@ on_got(void *arg, int error, const void *reply, uint32_t len)
 		len -= sizeof(entry) + entry.len;
 	}
 	if (is_whole)
-		uroce_kv_conclude(task, error);
+		uroce_kv_complete(task, error);
 	else
-		uroce_kv_ask(task);
+		uroce_kv_call_server(task);
 }
 
 static void
 on_changed(void *arg, int error, const void *reply, uint32_t len)
 {
-	const struct kv_outcome *outcome = reply;
+	const struct kv_write_reply *outcome = reply;
 	struct kv_task *task = arg;
 
 	if (error == 0 && len != sizeof(*outcome))
-		error = nonsense();
+		error = bad_reply();
 	if (error == 0) {
 		task->op.items->version = outcome->version;
 		task->op.items->error = (int)outcome->error;
 	}
-	uroce_kv_conclude(task, error);
+	uroce_kv_complete(task, error);
 }
 
 static int
 call_get(struct kv_task *task, struct uroce_rpc_call *call)
 {
-	uint8_t request[KV_GET_HEAD + UROCE_KV_MAX_ITEMS * (1 + UROCE_KV_MAX_KEY)];
+	uint8_t request[KV_GET_HEADER_SIZE + UROCE_KV_MAX_ITEMS * (1 + UROCE_KV_MAX_KEY)];
 
 	request[0] = KV_GET;
 	request[1] = 0;
-	call->len = KV_GET_HEAD;
+	call->len = KV_GET_HEADER_SIZE;
 	for (uint32_t i = 0; i < task->op.count; i++) {
 		const struct uroce_kv_item *item = &task->op.items[i];
 
@@ -123,12 +123,12 @@ call_change(struct kv_task *task, struct uroce_rpc_call *call)
 	enum uroce_kv_kind kind = task->op.kind;
 	bool puts = kind == UROCE_KV_PUT || kind == UROCE_KV_SWAP;
 	struct {
-		struct kv_write head;
+		struct kv_write_request head;
 		uint8_t key[UROCE_KV_MAX_KEY];
 	} request;
 
-	request.head = (struct kv_write){puts ? KV_PUT : KV_DELETE, kind >= UROCE_KV_SWAP,
-					 item->key_len, .version = item->version};
+	request.head = (struct kv_write_request){puts ? KV_PUT : KV_DELETE, kind >= UROCE_KV_SWAP,
+						 item->key_len, .version = item->version};
 	if (item->key_len != 0)
 		memcpy(request.key, item->key, item->key_len);
 	call->data = &request;
@@ -140,7 +140,7 @@ call_change(struct kv_task *task, struct uroce_rpc_call *call)
 }
 
 static int
-call_server(struct kv_task *task)
+start_call(struct kv_task *task)
 {
 	struct uroce_rpc_call call = {UROCE_KV_HANDLER, .timeout_ms = task->op.timeout_ms,
 				      .arg = task};
@@ -152,7 +152,7 @@ call_server(struct kv_task *task)
 static int
 call_or_park(struct kv_task *task)
 {
-	int error = call_server(task);
+	int error = start_call(task);
 
 	if (uroce_likely(error != EAGAIN))
 		return error;
@@ -161,25 +161,25 @@ call_or_park(struct kv_task *task)
 }
 
 void
-uroce_kv_ask(struct kv_task *task)
+uroce_kv_call_server(struct kv_task *task)
 {
-	uint32_t open = 0;
+	uint32_t unanswered = 0;
 	int error = 0;
 
 	for (uint32_t i = 0; i < task->op.count; i++)
-		open += task->op.items[i].error == EINPROGRESS;
-	if (open == 0 || (error = call_or_park(task)) != 0)
-		uroce_kv_conclude(task, error);
+		unanswered += task->op.items[i].error == EINPROGRESS;
+	if (unanswered == 0 || (error = call_or_park(task)) != 0)
+		uroce_kv_complete(task, error);
 }
 
 static int
 check(const struct uroce_kv_op *op)
 {
-	uint32_t most = is_get(op->kind) ? UROCE_KV_MAX_ITEMS : 1;
+	uint32_t max_items = is_get(op->kind) ? UROCE_KV_MAX_ITEMS : 1;
 
 	if (op->kind > UROCE_KV_DELETE_IF || op->done == NULL)
 		return uroce_fail(EINVAL, "an operation needs a kind, and a function to call");
-	if (op->count == 0 || op->count > most)
+	if (op->count == 0 || op->count > max_items)
 		return uroce_fail(EINVAL, "%u items were given: a get takes 1 to %d, and a write 1",
 				  op->count, UROCE_KV_MAX_ITEMS);
 	for (uint32_t i = 0; i < op->count; i++)
@@ -203,8 +203,8 @@ uroce_kv_start(struct uroce_kv_client *client, const struct uroce_kv_op *op)
 		return error;
 	if (uroce_unlikely(client->is_ending))
 		return uroce_fail(ECANCELED, "the client is being destroyed");
-	if (uroce_unlikely(client->restart_seen > client->restart_told)) {
-		client->restart_told = client->restart_seen;
+	if (uroce_unlikely(client->restart_seen > client->restart_reported)) {
+		client->restart_reported = client->restart_seen;
 		return uroce_fail(ESTALE, "the server has restarted");
 	}
 	if (task == NULL)
@@ -236,15 +236,15 @@ retry_parked(struct uroce_kv_client *client)
 	while ((task = STAILQ_FIRST(&parked)) != NULL) {
 		STAILQ_REMOVE_HEAD(&parked, link);
 		if (error != EAGAIN)
-			error = call_server(task);
+			error = start_call(task);
 		if (error == EAGAIN && !uroce_kv_is_overdue(task))
 			STAILQ_INSERT_TAIL(&client->need_credit, task, link);
 		else if (error == EAGAIN)
-			uroce_kv_conclude(task,
+			uroce_kv_complete(task,
 					  uroce_fail(ETIMEDOUT, "no credit came free in %u ms",
 						     task->timeout_ms));
 		else if (error != 0)
-			uroce_kv_conclude(task, error);
+			uroce_kv_complete(task, error);
 	}
 }
 
@@ -353,7 +353,7 @@ uroce_kv_client_destroy(struct uroce_kv_client *client)
 	STAILQ_CONCAT(&client->need_credit, &client->need_readers);
 	while ((task = STAILQ_FIRST(&client->need_credit)) != NULL) {
 		STAILQ_REMOVE_HEAD(&client->need_credit, link);
-		uroce_kv_conclude(task, uroce_fail(ECANCELED, "the client is being destroyed"));
+		uroce_kv_complete(task, uroce_fail(ECANCELED, "the client is being destroyed"));
 	}
 	uroce_kv_readers_close(client);
 	free(client);

@@ -36,16 +36,16 @@ struct uroce_kv_client {
 	struct kv_tasks need_credit, need_readers;
 	struct kv_readers *readers; /* made for the first one-sided get */
 	/* Sessions at which a restart was seen, and at which the program was told of one. */
-	uint64_t restart_seen, restart_told;
+	uint64_t restart_seen, restart_reported;
 	struct kv_task tasks[];
 };
 
 /* With an error, the thread has its reason. */
-void uroce_kv_conclude(struct kv_task *task, int error);
+void uroce_kv_complete(struct kv_task *task, int error);
 /* For one that has to wait here. Its time runs from the first call of this. */
 bool uroce_kv_is_overdue(struct kv_task *task);
 /* Asks the server for the items that have no answer, or concludes if there are none. */
-void uroce_kv_ask(struct kv_task *task);
+void uroce_kv_call_server(struct kv_task *task);
 
 /* readers.c */
 int uroce_kv_readers_open(struct uroce_kv_client *client);

@@ -9,7 +9,7 @@ struct uroce_kv_host {
 	struct uroce_fabric *fabric;
 	struct uroce_rpc_server *rpc;
 	struct uroce_pages memory;
-	uint64_t borrower, term;
+	uint64_t owner, generation;
 	uint64_t clients[UROCE_RPC_MAX_SIBLINGS]; /* the borrower's; some may have gone */
 };
 
@@ -17,25 +17,25 @@ struct uroce_kv_host {
 static int
 count_clients(const struct uroce_kv_host *host, unsigned int *count)
 {
-	int place = -1;
+	int free_index = -1;
 
 	*count = 0;
 	for (int i = 0; i < UROCE_RPC_MAX_SIBLINGS; i++) {
 		if (uroce_rpc_has_client(host->rpc, host->clients[i]))
 			++*count;
 		else
-			place = i;
+			free_index = i;
 	}
-	return place;
+	return free_index;
 }
 
 /* A new key shuts the last borrower out, should it only have been cut off. */
 static int
-change_hands(struct uroce_kv_host *host, uint64_t borrower)
+change_owner(struct uroce_kv_host *host, uint64_t owner)
 {
 	const struct uroce_fabric *fabric = host->fabric;
 
-	if (host->term != 0) {
+	if (host->generation != 0) {
 		if (host->memory.mr != NULL)
 			fabric->ops->dereg_mr(host->memory.mr);
 		host->memory.mr = fabric->ops->reg_mr(fabric->pd, host->memory.bytes,
@@ -43,27 +43,27 @@ change_hands(struct uroce_kv_host *host, uint64_t borrower)
 		if (host->memory.mr == NULL)
 			return uroce_fabric_fail(fabric, errno, "register the memory");
 	}
-	host->borrower = borrower;
-	host->term = uroce_random64() | 1;
+	host->owner = owner;
+	host->generation = uroce_random64() | 1;
 	return 0;
 }
 
 static int
-lend(struct uroce_kv_host *host, const struct uroce_rpc_request *request)
+attach(struct uroce_kv_host *host, const struct uroce_rpc_request *request)
 {
 	unsigned int count;
-	int place = count_clients(host, &count);
-	uint64_t borrower;
+	int free_index = count_clients(host, &count);
+	uint64_t owner;
 
-	if (request->len != sizeof(borrower))
+	if (request->len != sizeof(owner))
 		return uroce_fail(EPROTO, "this is a passive host, and not a store");
-	memcpy(&borrower, request->data, sizeof(borrower));
-	if (place < 0 || (borrower != host->borrower && count != 0))
+	memcpy(&owner, request->data, sizeof(owner));
+	if (free_index < 0 || (owner != host->owner && count != 0))
 		return uroce_fail(EBUSY, "its memory is in use by another store");
-	if ((borrower != host->borrower || host->term == 0 || host->memory.mr == NULL) &&
-	    change_hands(host, borrower) != 0)
+	if ((owner != host->owner || host->generation == 0 || host->memory.mr == NULL) &&
+	    change_owner(host, owner) != 0)
 		return errno;
-	host->clients[place] = request->client;
+	host->clients[free_index] = request->client;
 	return 0;
 }
 
@@ -73,14 +73,14 @@ handle(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 	struct uroce_kv_host *host = arg;
 
 	for (unsigned int i = 0; i < count; i++) {
-		if (lend(host, requests[i]) != 0)
+		if (attach(host, requests[i]) != 0)
 			uroce_rpc_refuse(requests[i], errno, "%s", uroce_last_error());
 		else
 			uroce_rpc_reply(requests[i],
-					&(struct kv_loan){(uintptr_t)host->memory.bytes,
-							  host->memory.size, host->term,
-							  host->memory.mr->rkey},
-					sizeof(struct kv_loan));
+					&(struct kv_host_region){
+						(uintptr_t)host->memory.bytes, host->memory.size,
+						host->generation, host->memory.mr->rkey},
+					sizeof(struct kv_host_region));
 	}
 }
 
@@ -103,7 +103,7 @@ uroce_kv_host_create(struct uroce_fabric *fabric, uint16_t port, size_t size)
 	host->fabric = fabric;
 	if (uroce_pages_map(fabric, &host->memory, size, ACCESS, true) == 0 &&
 	    (host->rpc = uroce_rpc_server_create(fabric, &conf)) != NULL &&
-	    uroce_rpc_register(host->rpc, KV_LEND_HANDLER, handle, host) == 0)
+	    uroce_rpc_register(host->rpc, KV_ATTACH_HANDLER, handle, host) == 0)
 		return host;
 	error = errno;
 	uroce_kv_host_destroy(host);

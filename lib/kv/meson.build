@@ -2,9 +2,9 @@
 
 sources = files(
         'client.c',
-        'far.c',
         'host.c',
-        'readers.c',
+        'host_client.c',
+        'one_sided.c',
         'server.c',
         'store.c',
 )

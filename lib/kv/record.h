@@ -17,10 +17,10 @@
 #include "fabric/fabric.h"
 #include "uroce_kv.h"
 
-#define KV_DATA 40
+#define KV_INLINE_SIZE 40
 #define KV_KEY_START 24 /* of a large record's key, what its line has room for */
 #define KV_UNIT 64	/* of a heap */
-#define KV_STICKY UINT8_MAX
+#define KV_OVERFLOW_SATURATED UINT8_MAX
 
 enum kv_flags {
 	KV_USED = 1,
@@ -36,19 +36,20 @@ struct kv_extent {
 };
 
 struct kv_line {
-	uint64_t lock;	   /* odd while the line is being written */
+	uint64_t seq;	   /* odd while the line is being written */
 	uint32_t checksum; /* of all from `flags` on */
 	/*
 	 * How many keys, whose home is this line or an earlier one, are in later ones. A search
-	 * ends at 0. It is one byte so that it cannot be torn, and once at KV_STICKY it stays.
+	 * ends at 0. It is one byte so that it cannot be torn, and once at KV_OVERFLOW_SATURATED it
+	 * stays.
 	 */
-	uint8_t passed;
+	uint8_t overflow_count;
 	uint8_t flags;
 	uint8_t key_len;
 	uint8_t value_len; /* of a small record */
 	uint64_t version;
 	union {
-		uint8_t data[KV_DATA]; /* the key, and then the value */
+		uint8_t data[KV_INLINE_SIZE]; /* the key, and then the value */
 		struct {
 			uint8_t key_start[KV_KEY_START];
 			struct kv_extent extent;
@@ -72,7 +73,7 @@ kv_key_of(const void *bytes, uint8_t len, uint64_t seed)
 }
 
 static inline uint32_t
-kv_home(const struct kv_key *key, uint32_t line_count)
+kv_home_line(const struct kv_key *key, uint32_t line_count)
 {
 	return (key->hash >> 32) * line_count >> 32;
 }
@@ -97,7 +98,7 @@ kv_line_checksum(const struct kv_line *line)
 
 /* This looks only at what no update of the key's value changes, so it holds for a torn line too. */
 static inline bool
-kv_line_may_hold(const struct kv_line *line, const struct kv_key *key)
+kv_line_may_match(const struct kv_line *line, const struct kv_key *key)
 {
 	return (line->flags & ~KV_LARGE) == (KV_USED | (key->hash & KV_TAG)) &&
 	       line->key_len == key->len &&

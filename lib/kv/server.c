@@ -20,7 +20,8 @@ uroce_kv_parse_get(const struct uroce_kv_store *store, struct uroce_rpc_request 
 		   struct kv_key keys[UROCE_KV_MAX_ITEMS])
 {
 	const uint8_t *bytes = request->data;
-	uint32_t count = request->len >= KV_GET_HEAD ? bytes[1] : 0, at = KV_GET_HEAD, i;
+	uint32_t count = request->len >= KV_GET_HEADER_SIZE ? bytes[1] : 0, at = KV_GET_HEADER_SIZE,
+		 i;
 
 	for (i = 0; i < count && i < UROCE_KV_MAX_ITEMS && at < request->len; i++) {
 		uint8_t len = __atomic_load_n(&bytes[at++], __ATOMIC_RELAXED);
@@ -42,8 +43,8 @@ bool
 uroce_kv_parse_change(const struct uroce_kv_store *store, struct uroce_rpc_request *request,
 		      struct kv_change *change)
 {
-	const uint8_t *key = (const uint8_t *)request->data + sizeof(struct kv_write);
-	struct kv_write head = {0};
+	const uint8_t *key = (const uint8_t *)request->data + sizeof(struct kv_write_request);
+	struct kv_write_request head = {0};
 	uint32_t len;
 
 	if (request->len >= sizeof(head))
@@ -68,10 +69,10 @@ uroce_kv_parse_change(const struct uroce_kv_store *store, struct uroce_rpc_reque
 }
 
 bool
-uroce_kv_answer_change(struct uroce_kv_server *server, struct uroce_rpc_request *request,
-		       const struct kv_change *change)
+uroce_kv_serve_change(struct uroce_kv_server *server, struct uroce_rpc_request *request,
+		      const struct kv_change *change)
 {
-	struct kv_outcome outcome;
+	struct kv_write_reply outcome;
 
 	server->stats.writes++;
 	if (uroce_kv_store_change(server->store, change, &outcome) != 0) {
@@ -83,20 +84,21 @@ uroce_kv_answer_change(struct uroce_kv_server *server, struct uroce_rpc_request 
 }
 
 static void
-answer_get(struct uroce_kv_server *server, struct uroce_rpc_request *request,
-	   const struct kv_key *keys, uint32_t count)
+serve_get(struct uroce_kv_server *server, struct uroce_rpc_request *request,
+	  const struct kv_key *keys, uint32_t count)
 {
 	const struct uroce_kv_store *store = server->store;
 	uint32_t len = 0, i = 0;
 
 	while (i < count) {
-		struct kv_entry entry = {0};
-		struct kv_view view;
-		bool found = kv_store_find(store, &keys[i], &view);
+		struct kv_get_reply entry = {0};
+		struct kv_snapshot snapshot;
+		bool found = kv_store_find(store, &keys[i], &snapshot);
 		uint8_t *reply;
 
 		if (found)
-			entry = (struct kv_entry){view.copy.version, kv_value_len(&view.copy)};
+			entry = (struct kv_get_reply){snapshot.copy.version,
+						      kv_value_len(&snapshot.copy)};
 		if (len + sizeof(entry) + entry.len > UROCE_RPC_MAX_MESSAGE)
 			break;
 		if ((reply = uroce_rpc_reserve(request, len + sizeof(entry) + entry.len)) == NULL)
@@ -104,8 +106,9 @@ answer_get(struct uroce_kv_server *server, struct uroce_rpc_request *request,
 		memcpy(reply + len, &entry, sizeof(entry));
 		if (found) {
 			memcpy(reply + len + sizeof(entry),
-			       kv_value_in(&view.copy, kv_view_extent(store, &view)), entry.len);
-			if ((view.copy.flags & KV_LARGE) && !kv_view_holds(&view))
+			       kv_value_in(&snapshot.copy, kv_snapshot_extent(store, &snapshot)),
+			       entry.len);
+			if ((snapshot.copy.flags & KV_LARGE) && !kv_snapshot_is_valid(&snapshot))
 				continue;
 		}
 		len += sizeof(entry) + entry.len;
@@ -132,7 +135,7 @@ describe(struct uroce_kv_server *server, struct uroce_rpc_request *request)
 	const struct uroce_kv_store *store = server->store;
 	struct kv_layout layout = {.lease_ms = LEASE_MS};
 
-	if (server->far == NULL) {
+	if (server->host_client == NULL) {
 		if (server->mr == NULL && (server->mr = register_store(server)) == NULL) {
 			uroce_rpc_refuse(request, errno, "%s", uroce_last_error());
 			return;
@@ -168,11 +171,11 @@ execute(struct uroce_kv_server *server, struct group *group)
 
 	for (uint32_t i = 0; i < group->count; keys += group->members[i++].key_count) {
 		if (group->members[i].key_count != 0)
-			answer_get(server, group->members[i].request, keys,
-				   group->members[i].key_count);
+			serve_get(server, group->members[i].request, keys,
+				  group->members[i].key_count);
 		else
-			uroce_kv_answer_change(server, group->members[i].request,
-					       &group->members[i].change);
+			uroce_kv_serve_change(server, group->members[i].request,
+					      &group->members[i].change);
 	}
 	group->count = group->key_count = 0;
 }
@@ -193,8 +196,8 @@ handle(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 		member->key_count = 0;
 		if (uroce_unlikely(kind == KV_DESCRIBE))
 			describe(server, request);
-		else if (server->far != NULL)
-			uroce_kv_far_add(server->far, request, kind == KV_GET);
+		else if (server->host_client != NULL)
+			uroce_kv_host_client_add(server->host_client, request, kind == KV_GET);
 		else if (kind != KV_GET)
 			group.count +=
 				uroce_kv_parse_change(server->store, request, &member->change);
@@ -239,16 +242,16 @@ uroce_kv_server_poll(struct uroce_kv_server *server)
 			   server->rotations != atomic_load_explicit(&server->store->rotations,
 								     memory_order_relaxed)))
 		rotate(server);
-	if (server->far == NULL || work < 0)
+	if (server->host_client == NULL || work < 0)
 		return work;
-	more = uroce_kv_far_poll(server->far);
+	more = uroce_kv_host_client_poll(server->host_client);
 	return more < 0 ? more : work + more;
 }
 
 void
 uroce_kv_server_wait(struct uroce_kv_server *server, int timeout_ms)
 {
-	if (server->far != NULL && uroce_kv_far_is_busy(server->far))
+	if (server->host_client != NULL && uroce_kv_host_client_is_busy(server->host_client))
 		server->fabric->progress(server->fabric);
 	else if (server->old_mr != NULL && (unsigned int)timeout_ms > GRACE_CHECK_MS)
 		uroce_rpc_server_wait(server->rpc, GRACE_CHECK_MS);
@@ -266,7 +269,7 @@ uroce_kv_server_create(struct uroce_fabric *fabric, struct uroce_kv_store *store
 	if (server == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a server");
 	*server = (struct uroce_kv_server){fabric, store, .rotations = store->rotations};
-	if ((store->host == NULL || uroce_kv_far_open(server, conf->lease_ms) == 0) &&
+	if ((store->host == NULL || uroce_kv_host_client_open(server, conf->lease_ms) == 0) &&
 	    (server->rpc = uroce_rpc_server_create(fabric, conf)) != NULL &&
 	    uroce_rpc_register(server->rpc, UROCE_KV_HANDLER, handle, server) == 0)
 		return server;
@@ -279,8 +282,8 @@ uroce_kv_server_create(struct uroce_fabric *fabric, struct uroce_kv_store *store
 void
 uroce_kv_server_destroy(struct uroce_kv_server *server)
 {
-	if (server->far != NULL)
-		uroce_kv_far_close(server->far);
+	if (server->host_client != NULL)
+		uroce_kv_host_client_close(server->host_client);
 	if (server->rpc != NULL)
 		uroce_rpc_server_destroy(server->rpc);
 	if (server->mr != NULL)
@@ -299,8 +302,8 @@ uroce_kv_server_rpc(const struct uroce_kv_server *server)
 const struct uroce_kv_server_stats *
 uroce_kv_server_stats(struct uroce_kv_server *server)
 {
-	pthread_spin_lock(&server->store->writing);
+	pthread_spin_lock(&server->store->write_lock);
 	server->stats.keys = server->store->count;
-	pthread_spin_unlock(&server->store->writing);
+	pthread_spin_unlock(&server->store->write_lock);
 	return &server->stats;
 }

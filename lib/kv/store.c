@@ -17,23 +17,26 @@ write_line(struct kv_line *line, struct kv_line *with)
 	const size_t start = offsetof(struct kv_line, flags);
 
 	with->checksum = kv_line_checksum(with);
-	__atomic_store_n(&line->lock, line->lock + 1, __ATOMIC_RELAXED);
-	/* Both pair with kv_view_take(). An extent is written before its line, and freed after. */
+	__atomic_store_n(&line->seq, line->seq + 1, __ATOMIC_RELAXED);
+	/* Both pair with kv_snapshot_take(). An extent is written before its line, and freed after.
+	 */
 	atomic_thread_fence(memory_order_release);
 	memcpy((uint8_t *)line + start, (const uint8_t *)with + start, sizeof(*line) - start);
 	line->checksum = with->checksum;
-	__atomic_store_n(&line->lock, line->lock + 1, __ATOMIC_RELEASE);
+	__atomic_store_n(&line->seq, line->seq + 1, __ATOMIC_RELEASE);
 }
 
 /* Goes from the key's home to `target`, or with none to the first free line, which it returns. */
 static struct kv_line *
-mark_way(struct uroce_kv_store *store, const struct kv_key *key, const struct kv_line *target)
+update_overflow_counts(struct uroce_kv_store *store, const struct kv_key *key,
+		       const struct kv_line *target)
 {
-	struct kv_line *line = &store->lines[kv_home(key, store->line_count)];
+	struct kv_line *line = &store->lines[kv_home_line(key, store->line_count)];
 
 	while (target != NULL ? line != target : (line->flags & KV_USED) != 0) {
-		if (line->passed != KV_STICKY)
-			__atomic_store_n(&line->passed, line->passed + (target != NULL ? -1 : 1),
+		if (line->overflow_count != KV_OVERFLOW_SATURATED)
+			__atomic_store_n(&line->overflow_count,
+					 line->overflow_count + (target != NULL ? -1 : 1),
 					 __ATOMIC_RELAXED);
 		if (++line == store->lines + store->line_count)
 			line = store->lines;
@@ -42,7 +45,7 @@ mark_way(struct uroce_kv_store *store, const struct kv_key *key, const struct kv
 }
 
 static int
-compose(struct uroce_kv_store *store, const struct kv_change *change, struct kv_line *line)
+build_line(struct uroce_kv_store *store, const struct kv_change *change, struct kv_line *line)
 {
 	const struct kv_key *key = &change->key;
 	uint32_t rest = kv_key_rest(key->len);
@@ -50,7 +53,7 @@ compose(struct uroce_kv_store *store, const struct kv_change *change, struct kv_
 
 	line->flags = KV_USED | (key->hash & KV_TAG);
 	line->key_len = key->len;
-	if (key->len + change->len <= KV_DATA) {
+	if (key->len + change->len <= KV_INLINE_SIZE) {
 		line->value_len = change->len;
 		memcpy(line->data, key->bytes, key->len);
 		memcpy(line->data + key->len, change->value, change->len);
@@ -73,13 +76,14 @@ compose(struct uroce_kv_store *store, const struct kv_change *change, struct kv_
 }
 
 static void
-free_value(struct uroce_kv_store *store, const struct kv_view *old)
+free_value(struct uroce_kv_store *store, const struct kv_snapshot *old)
 {
-	struct kv_extent far;
+	struct kv_extent extent;
 
 	if (store->host != NULL) {
-		memcpy(&far, kv_value_in(&old->copy, kv_view_extent(store, old)), sizeof(far));
-		uroce_buddy_free(&store->host_heap, far.len, far.unit);
+		memcpy(&extent, kv_value_in(&old->copy, kv_snapshot_extent(store, old)),
+		       sizeof(extent));
+		uroce_buddy_free(&store->host_heap, extent.len, extent.unit);
 	}
 	if (old->copy.flags & KV_LARGE)
 		uroce_buddy_free(&store->heap,
@@ -88,13 +92,13 @@ free_value(struct uroce_kv_store *store, const struct kv_view *old)
 }
 
 static int
-apply(struct uroce_kv_store *store, const struct kv_change *change, struct kv_outcome *outcome)
+apply(struct uroce_kv_store *store, const struct kv_change *change, struct kv_write_reply *outcome)
 {
 	struct kv_line line = {0};
-	struct kv_view old;
+	struct kv_snapshot old;
 	bool found = kv_store_find(store, &change->key, &old);
 
-	*outcome = (struct kv_outcome){.version = found ? old.copy.version : 0};
+	*outcome = (struct kv_write_reply){.version = found ? old.copy.version : 0};
 	if (change->is_conditional && change->version != outcome->version)
 		outcome->error = EEXIST;
 	else if (change->value == NULL && !found)
@@ -103,17 +107,19 @@ apply(struct uroce_kv_store *store, const struct kv_change *change, struct kv_ou
 		return 0;
 	if (change->value == NULL) {
 		write_line(old.line, &line);
-		mark_way(store, &change->key, old.line);
-		store->floor = UROCE_MAX(store->floor, old.copy.version);
+		update_overflow_counts(store, &change->key, old.line);
+		store->max_deleted_version =
+			UROCE_MAX(store->max_deleted_version, old.copy.version);
 		store->count--;
 	} else {
-		if (!found && store->count == store->most)
+		if (!found && store->count == store->max_keys)
 			return uroce_fail(ENOSPC, "the store is full: it has its %" PRIu64 " keys",
-					  store->most);
-		if (compose(store, change, &line) != 0)
+					  store->max_keys);
+		if (build_line(store, change, &line) != 0)
 			return ENOSPC;
-		line.version = (found ? old.copy.version : store->floor) + 1;
-		write_line(found ? old.line : mark_way(store, &change->key, NULL), &line);
+		line.version = (found ? old.copy.version : store->max_deleted_version) + 1;
+		write_line(found ? old.line : update_overflow_counts(store, &change->key, NULL),
+			   &line);
 		store->count += !found;
 	}
 	if (found)
@@ -124,33 +130,33 @@ apply(struct uroce_kv_store *store, const struct kv_change *change, struct kv_ou
 
 int
 uroce_kv_store_change(struct uroce_kv_store *store, const struct kv_change *change,
-		      struct kv_outcome *outcome)
+		      struct kv_write_reply *outcome)
 {
 	int error;
 
-	pthread_spin_lock(&store->writing);
+	pthread_spin_lock(&store->write_lock);
 	error = apply(store, change, outcome);
-	pthread_spin_unlock(&store->writing);
+	pthread_spin_unlock(&store->write_lock);
 	return error;
 }
 
 bool
-uroce_kv_store_take_far(struct uroce_kv_store *store, struct kv_extent *extent)
+uroce_kv_store_alloc_on_host(struct uroce_kv_store *store, struct kv_extent *extent)
 {
 	bool taken;
 
-	pthread_spin_lock(&store->writing);
+	pthread_spin_lock(&store->write_lock);
 	taken = uroce_buddy_alloc(&store->host_heap, extent->len, &extent->unit);
-	pthread_spin_unlock(&store->writing);
+	pthread_spin_unlock(&store->write_lock);
 	return taken;
 }
 
 void
-uroce_kv_store_give_far(struct uroce_kv_store *store, const struct kv_extent *extent)
+uroce_kv_store_free_on_host(struct uroce_kv_store *store, const struct kv_extent *extent)
 {
-	pthread_spin_lock(&store->writing);
+	pthread_spin_lock(&store->write_lock);
 	uroce_buddy_free(&store->host_heap, extent->len, extent->unit);
-	pthread_spin_unlock(&store->writing);
+	pthread_spin_unlock(&store->write_lock);
 }
 
 void
@@ -165,13 +171,13 @@ open_store(struct uroce_kv_store *store, const struct uroce_kv_store_conf *conf)
 	size_t memory = conf->memory != 0 ? conf->memory / KV_UNIT * KV_UNIT : (size_t)256 << 20;
 	size_t physical = (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 
-	pthread_spin_init(&store->writing, PTHREAD_PROCESS_PRIVATE);
+	pthread_spin_init(&store->write_lock, PTHREAD_PROCESS_PRIVATE);
 	if (conf->keys > UROCE_KV_MAX_KEYS || conf->memory > UROCE_KV_MAX_MEMORY)
 		return uroce_fail(EINVAL,
 				  "a store has at most %d keys, and %d GiB for large records",
 				  UROCE_KV_MAX_KEYS, (int)(UROCE_KV_MAX_MEMORY >> 30));
-	store->most = conf->keys != 0 ? conf->keys : 1 << 20;
-	store->line_count = LINES_FOR(store->most);
+	store->max_keys = conf->keys != 0 ? conf->keys : 1 << 20;
+	store->line_count = LINES_FOR(store->max_keys);
 	/* A line more, which a look ahead from the last one may touch. */
 	store->size = (store->line_count + 1) * sizeof(struct kv_line) + memory;
 	if (store->size > physical)
@@ -182,7 +188,7 @@ open_store(struct uroce_kv_store *store, const struct uroce_kv_store_conf *conf)
 	store->heap_bytes = (uint8_t *)(store->lines + store->line_count);
 	store->seed = uroce_random64();
 	store->identity = uroce_random64();
-	store->floor = uroce_random64() >> (64 - FIRST_VERSION_BITS);
+	store->max_deleted_version = uroce_random64() >> (64 - FIRST_VERSION_BITS);
 	store->host_port = conf->host_port != 0 ? conf->host_port : UROCE_KV_HOST_PORT;
 	if (conf->host != NULL && (store->host = strdup(conf->host)) == NULL)
 		return uroce_fail(ENOMEM, "no memory for a store");
@@ -213,7 +219,7 @@ uroce_kv_store_destroy(struct uroce_kv_store *store)
 		munmap(store->lines, store->size);
 	uroce_buddy_fini(&store->heap);
 	uroce_buddy_fini(&store->host_heap);
-	pthread_spin_destroy(&store->writing);
+	pthread_spin_destroy(&store->write_lock);
 	free(store->host);
 	free(store);
 }

@@ -24,16 +24,16 @@ struct uroce_kv_store {
 	char *host;
 	uint16_t host_port;
 	struct uroce_service_route host_route;
-	uint64_t identity, term;
+	uint64_t identity, generation;
 
-	_Alignas(UROCE_CACHE_LINE) pthread_spinlock_t writing;
-	uint64_t count, most;
-	uint64_t floor; /* no key that is absent has had a higher version */
+	_Alignas(UROCE_CACHE_LINE) pthread_spinlock_t write_lock;
+	uint64_t count, max_keys;
+	uint64_t max_deleted_version; /* no key that is absent has had a higher version */
 	struct uroce_buddy heap, host_heap;
 };
 
 /* A record as it was at one moment. */
-struct kv_view {
+struct kv_snapshot {
 	struct kv_line copy;
 	struct kv_line *line;
 };
@@ -50,7 +50,7 @@ struct kv_change {
 static inline void
 kv_store_prefetch(const struct uroce_kv_store *store, const struct kv_key *key)
 {
-	const struct kv_line *home = &store->lines[kv_home(key, store->line_count)];
+	const struct kv_line *home = &store->lines[kv_home_line(key, store->line_count)];
 
 	__builtin_prefetch(home);
 	__builtin_prefetch(home + 1);
@@ -60,7 +60,7 @@ kv_store_prefetch(const struct uroce_kv_store *store, const struct kv_key *key)
 static inline void
 kv_store_prefetch_further(const struct uroce_kv_store *store, const struct kv_key *key)
 {
-	const struct kv_line *home = &store->lines[kv_home(key, store->line_count)];
+	const struct kv_line *home = &store->lines[kv_home_line(key, store->line_count)];
 	uint8_t flags = KV_USED | (key->hash & KV_TAG);
 
 	if ((home[0].flags & ~KV_LARGE) != flags && (home[1].flags & ~KV_LARGE) != flags)
@@ -69,51 +69,53 @@ kv_store_prefetch_further(const struct uroce_kv_store *store, const struct kv_ke
 }
 
 static inline const uint8_t *
-kv_view_extent(const struct uroce_kv_store *store, const struct kv_view *view)
+kv_snapshot_extent(const struct uroce_kv_store *store, const struct kv_snapshot *snapshot)
 {
-	return view->copy.flags & KV_LARGE
-		       ? store->heap_bytes + (size_t)view->copy.extent.unit * KV_UNIT
+	return snapshot->copy.flags & KV_LARGE
+		       ? store->heap_bytes + (size_t)snapshot->copy.extent.unit * KV_UNIT
 		       : NULL;
 }
 
 /* Whether what has been read through the view is sound: an extent is freed after its line changes.
  */
 static inline bool
-kv_view_holds(const struct kv_view *view)
+kv_snapshot_is_valid(const struct kv_snapshot *snapshot)
 {
 	atomic_thread_fence(memory_order_acquire);
-	return __atomic_load_n(&view->line->lock, __ATOMIC_RELAXED) == view->copy.lock;
+	return __atomic_load_n(&snapshot->line->seq, __ATOMIC_RELAXED) == snapshot->copy.seq;
 }
 
 static inline void
-kv_view_take(struct kv_view *view, struct kv_line *line)
+kv_snapshot_take(struct kv_snapshot *snapshot, struct kv_line *line)
 {
-	view->line = line;
+	snapshot->line = line;
 	do {
-		uint64_t lock = __atomic_load_n(&line->lock, __ATOMIC_ACQUIRE);
+		uint64_t seq = __atomic_load_n(&line->seq, __ATOMIC_ACQUIRE);
 
-		view->copy = *line;
-		view->copy.lock = lock & ~UINT64_C(1);
-	} while (uroce_unlikely(!kv_view_holds(view)));
+		snapshot->copy = *line;
+		snapshot->copy.seq = seq & ~UINT64_C(1);
+	} while (uroce_unlikely(!kv_snapshot_is_valid(snapshot)));
 }
 
 static inline bool
-kv_store_find(const struct uroce_kv_store *store, const struct kv_key *key, struct kv_view *view)
+kv_store_find(const struct uroce_kv_store *store, const struct kv_key *key,
+	      struct kv_snapshot *snapshot)
 {
-	uint32_t index = kv_home(key, store->line_count);
+	uint32_t index = kv_home_line(key, store->line_count);
 
 	for (uint32_t seen = 0; seen < store->line_count; seen++) {
 		struct kv_line *line = &store->lines[index];
 
 		/* A line being written is waited for, since a one-sided reader may have seen it. */
 		do {
-			kv_view_take(view, line);
-			if (!kv_line_may_hold(&view->copy, key))
+			kv_snapshot_take(snapshot, line);
+			if (!kv_line_may_match(&snapshot->copy, key))
 				break;
-			if (kv_rest_matches(&view->copy, kv_view_extent(store, view), key))
+			if (kv_rest_matches(&snapshot->copy, kv_snapshot_extent(store, snapshot),
+					    key))
 				return true;
-		} while (!kv_view_holds(view));
-		if (view->copy.passed == 0)
+		} while (!kv_snapshot_is_valid(snapshot));
+		if (snapshot->copy.overflow_count == 0)
 			break;
 		index = index + 1 < store->line_count ? index + 1 : 0;
 	}
@@ -125,10 +127,10 @@ kv_store_find(const struct uroce_kv_store *store, const struct kv_key *key, stru
  * its extents, and the one that has been replaced is freed.
  */
 int uroce_kv_store_change(struct uroce_kv_store *store, const struct kv_change *change,
-			  struct kv_outcome *outcome);
+			  struct kv_write_reply *outcome);
 
 /* Room in the host's memory. */
-bool uroce_kv_store_take_far(struct uroce_kv_store *store, struct kv_extent *extent);
-void uroce_kv_store_give_far(struct uroce_kv_store *store, const struct kv_extent *extent);
+bool uroce_kv_store_alloc_on_host(struct uroce_kv_store *store, struct kv_extent *extent);
+void uroce_kv_store_free_on_host(struct uroce_kv_store *store, const struct kv_extent *extent);
 
 #endif

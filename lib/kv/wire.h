@@ -10,20 +10,20 @@
 enum kv_request {
 	/* Then a count, and that many keys, each behind a byte of length. */
 	KV_GET = 1,
-	KV_PUT,	     /* struct kv_write, the key and the value */
+	KV_PUT,	     /* struct kv_write_request, the key and the value */
 	KV_DELETE,   /* the same, with no value */
 	KV_DESCRIBE, /* answered by struct kv_layout */
 };
 
-#define KV_GET_HEAD 2
+#define KV_GET_HEADER_SIZE 2
 
 /* A get is answered by one of these and its value, for as many of its keys as fit a message. */
-struct __attribute__((packed)) kv_entry {
+struct __attribute__((packed)) kv_get_reply {
 	uint64_t version; /* 0 if the key is absent */
 	uint32_t len;
 };
 
-struct kv_write {
+struct kv_write_request {
 	uint8_t request;
 	uint8_t is_conditional;
 	uint8_t key_len;
@@ -31,7 +31,7 @@ struct kv_write {
 	uint64_t version;
 };
 
-struct kv_outcome {
+struct kv_write_reply {
 	uint64_t version;
 	uint32_t error; /* 0, ENOENT or EEXIST */
 	uint32_t zero;
@@ -48,12 +48,12 @@ struct kv_layout {
 };
 
 /* A host's one handler is given the borrower's identity, as 8 bytes. */
-#define KV_LEND_HANDLER 0
+#define KV_ATTACH_HANDLER 0
 
-struct kv_loan {
+struct kv_host_region {
 	uint64_t addr;
 	uint64_t size;
-	uint64_t term; /* changes whenever the contents have been another store's */
+	uint64_t generation; /* changes whenever the contents have been another store's */
 	uint32_t rkey;
 	uint32_t zero;
 };

@@ -7,27 +7,27 @@
 
 /* For welcomes, pings, and replies that come twice. */
 #define SPARE_PACKETS 16
-#define FIRST_RETRY_NS (2 * UROCE_MS)
+#define INITIAL_RTO_NS (2 * UROCE_MS)
 
 static void
-take_packet(struct uroce_rpc_client *client, const struct ibv_wc *wc)
+handle_packet(struct uroce_rpc_client *client, const struct ibv_wc *wc)
 {
-	struct rpc_reader reader = wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM
-					   ? rpc_reader_of_cell(&client->cells, wc)
-					   : rpc_reader_of(&client->port, wc);
+	struct rpc_parser parser = wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM
+					   ? rpc_parser_of_ring_slot(&client->ring, wc)
+					   : rpc_parser_of_send(&client->queues, wc);
 	struct rpc_header header;
 
-	if (!rpc_read_header(&reader, &header))
+	if (!rpc_parse_header(&parser, &header))
 		return;
 	if (uroce_likely(header.token == client->token)) {
-		client->heard_ns = client->now_ns;
-		client_end_silence(client);
+		client->last_rx_ns = client->now_ns;
+		client_reset_silence(client);
 	}
-	if (uroce_unlikely(header.kind != RPC_RECORDS)) {
-		uroce_rpc_take_control(client, &header, &reader);
+	if (uroce_unlikely(header.kind != RPC_MESSAGES)) {
+		uroce_rpc_handle_control(client, &header, &parser);
 	} else if (uroce_likely(header.token == client->token && client->state == CLIENT_OPEN)) {
 		client->window = UROCE_MAX(header.window, 1);
-		uroce_rpc_take_replies(client, &reader);
+		uroce_rpc_handle_replies(client, &parser);
 	}
 }
 
@@ -36,31 +36,33 @@ take_packet(struct uroce_rpc_client *client, const struct ibv_wc *wc)
 static int
 receive(struct uroce_rpc_client *client, bool *is_drained)
 {
-	uint32_t leave = client->awaited - UROCE_MIN(rpc_share(client->awaited), client->awaited);
-	struct rpc_port *port = &client->port;
+	uint32_t leave =
+		client->awaited - UROCE_MIN(rpc_split_size(client->awaited), client->awaited);
+	struct rpc_queues *queues = &client->queues;
 	struct ibv_wc wcs[RPC_POLL_BATCH];
 	int count = 0, got;
 
-	while ((got = ibv_poll_cq(port->received, 1, &wcs[count])) == 1) {
+	while ((got = ibv_poll_cq(queues->recv_cq, 1, &wcs[count])) == 1) {
 		if (uroce_likely(wcs[count].status == IBV_WC_SUCCESS))
-			take_packet(client, &wcs[count]);
+			handle_packet(client, &wcs[count]);
 		if (++count == RPC_POLL_BATCH || client->awaited <= leave)
 			break;
 	}
-	if (uroce_unlikely(got < 0 || (count > 0 && uroce_rpc_port_repost(port, wcs, count) != 0)))
-		port->datagrams->failure = IBV_WC_GENERAL_ERR;
+	if (uroce_unlikely(got < 0 ||
+			   (count > 0 && uroce_rpc_repost_receives(queues, wcs, count) != 0)))
+		queues->ud_qp->failure = IBV_WC_GENERAL_ERR;
 	*is_drained = got != 1;
 	return count;
 }
 
 static void
-keep_time(struct uroce_rpc_client *client, bool is_drained)
+run_timers(struct uroce_rpc_client *client, bool is_drained)
 {
-	if (client->now_ns >= client->due_ns)
+	if (client->now_ns >= client->next_timer_ns)
 		uroce_rpc_expire_calls(client);
-	if (is_drained && client->now_ns >= client->port_tick_ns) {
-		client->port_tick_ns = client->now_ns + CONN_TICK_MS * UROCE_MS;
-		uroce_conn_group_tick(&client->port.group);
+	if (is_drained && client->now_ns >= client->group_tick_ns) {
+		client->group_tick_ns = client->now_ns + CONN_TICK_MS * UROCE_MS;
+		uroce_conn_group_tick(&client->queues.group);
 	}
 }
 
@@ -98,11 +100,11 @@ static void
 flush(struct uroce_rpc_client *client)
 {
 	if (conn_has_waiting(&client->conn) && client->state == CLIENT_OPEN &&
-	    client_has(client, RPC_HAS_LINK))
-		uroce_conn_submit(&client->conn, client->ways[RPC_BY_LINK].queue);
-	uroce_conn_group_flush(&client->port.group);
+	    client_require(client, RPC_HAS_RC_QP))
+		uroce_conn_submit(&client->conn, client->paths[RPC_PATH_RC].qp);
+	uroce_conn_group_flush(&client->queues.group);
 	client->stats.transfers = client->conn.started_total;
-	client->stats.doorbells = client->port.group.doorbells;
+	client->stats.doorbells = client->queues.group.doorbells;
 }
 
 void
@@ -119,27 +121,27 @@ uroce_rpc_flush(struct uroce_rpc_client *client)
 unsigned int
 uroce_rpc_client_poll(struct uroce_rpc_client *client)
 {
-	struct rpc_port *port = &client->port;
-	uint64_t last_poll_ns = client->now_ns, doorbells = port->group.doorbells;
+	struct rpc_queues *queues = &client->queues;
+	uint64_t last_poll_ns = client->now_ns, doorbells = queues->group.doorbells;
 	unsigned int work;
 	bool is_drained;
 
 	if (uroce_unlikely(client->is_polling))
 		return 0;
 	client->is_polling = true;
-	client->now_ns = port->fabric->now_ns(port->fabric);
+	client->now_ns = queues->fabric->now_ns(queues->fabric);
 	work = receive(client, &is_drained);
-	work += uroce_conn_group_poll(&port->group);
+	work += uroce_conn_group_poll(&queues->group);
 	/* After a pause, replies may be further back in the queue; but a flood must not stop
 	 * timers. */
 	if (is_drained || ++client->undrained_polls % RPC_POLL_BATCH == 0)
-		keep_time(client, is_drained);
+		run_timers(client, is_drained);
 	if (client->now_ns >= client->tick_ns)
 		uroce_rpc_tick_session(client, last_poll_ns);
 	uroce_rpc_send_calls(client);
 	flush(client);
 	client->is_polling = false;
-	return work + (port->group.doorbells - doorbells);
+	return work + (queues->group.doorbells - doorbells);
 }
 
 struct waiter {
@@ -168,7 +170,7 @@ int
 uroce_rpc_call(struct uroce_rpc_client *client, const struct uroce_rpc_call *call, void *reply,
 	       uint32_t *len)
 {
-	struct uroce_fabric *fabric = client->port.fabric;
+	struct uroce_fabric *fabric = client->queues.fabric;
 	uint32_t timeout_ms = client_timeout_ms(call->timeout_ms != 0 ? call->timeout_ms
 								      : client->conf.timeout_ms);
 	uint64_t start_ns = fabric->now_ns(fabric);
@@ -197,7 +199,7 @@ uroce_rpc_call(struct uroce_rpc_client *client, const struct uroce_rpc_call *cal
 }
 
 static int
-complete_conf(struct uroce_rpc_client_conf *conf)
+apply_defaults(struct uroce_rpc_client_conf *conf)
 {
 	if (conf->route == NULL && (conf->address == NULL || conf->port == 0))
 		return uroce_fail(EINVAL, "a client needs an address and a port, or a route");
@@ -222,10 +224,10 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 	uint32_t credits = client->conf.credits, packets = credits + SPARE_PACKETS;
 	/* A slot has a packet and two works at most; a link that has been retired may hold more. */
 	uint32_t works = client->conf.transfers + 3 * packets;
-	int error = uroce_rpc_port_open(
-		&client->port, fabric,
-		&(struct rpc_port_conf){
-			packets, RPC_PACKET, packets,
+	int error = uroce_rpc_queues_open(
+		&client->queues, fabric,
+		&(struct rpc_queues_conf){
+			packets, RPC_MAX_PACKET, packets,
 			UROCE_MIN(works, (uint32_t)fabric->max_wr - CONN_MAX_PROBES),
 			works + 2 * (packets + CONN_MAX_PROBES)});
 
@@ -233,7 +235,7 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 	TAILQ_INIT(&client->unsent);
 	TAILQ_INIT(&client->live);
 	if (error == 0 && client->conf.transport == UROCE_RPC_WRITE)
-		error = uroce_pages_map(fabric, &client->cells, (size_t)credits * RPC_PACKET,
+		error = uroce_pages_map(fabric, &client->ring, (size_t)credits * RPC_MAX_PACKET,
 					IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, true);
 	if (error != 0)
 		return error;
@@ -243,11 +245,11 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 		return uroce_fail(ENOMEM, "no memory for a client");
 	for (uint32_t i = 0; i < credits; i++) {
 		client->slots[i].client = client;
-		client->slots[i].record.slot = i;
+		client->slots[i].msg.slot = i;
 		TAILQ_INSERT_TAIL(&client->free_slots, &client->slots[i], link);
 	}
-	client->retry_after_ns = FIRST_RETRY_NS;
-	client->due_ns = UROCE_NEVER;
+	client->rto_ns = INITIAL_RTO_NS;
+	client->next_timer_ns = UROCE_NEVER;
 	if (client->conf.timeout_ms != UROCE_RPC_FOR_EVER)
 		client->longest_timeout_ms = client->conf.timeout_ms;
 	return 0;
@@ -256,9 +258,9 @@ start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 static void
 free_client(struct uroce_rpc_client *client)
 {
-	struct uroce_fabric *fabric = client->port.fabric;
+	struct uroce_fabric *fabric = client->queues.fabric;
 
-	uroce_rpc_port_close(&client->port);
+	uroce_rpc_queues_close(&client->queues);
 	if (client->old_ah != NULL)
 		fabric->ops->destroy_ah(client->old_ah);
 	for (uint32_t i = 0; client->slots != NULL && i < client->conf.credits; i++) {
@@ -266,7 +268,7 @@ free_client(struct uroce_rpc_client *client)
 		uroce_pages_unmap(fabric, &client->slots[i].large);
 		uroce_pages_unmap(fabric, &client->slots[i].reply);
 	}
-	uroce_pages_unmap(fabric, &client->cells);
+	uroce_pages_unmap(fabric, &client->ring);
 	free(client->slots);
 	uroce_conn_fini(&client->conn);
 	free(client);
@@ -279,7 +281,7 @@ uroce_rpc_client_create(struct uroce_fabric *fabric, const struct uroce_rpc_clie
 	struct uroce_rpc_client *client;
 	int error;
 
-	if (complete_conf(&whole) != 0)
+	if (apply_defaults(&whole) != 0)
 		return NULL;
 	client = calloc(1, sizeof(*client));
 	if (client == NULL)
@@ -304,10 +306,10 @@ uroce_rpc_client_destroy(struct uroce_rpc_client *client)
 {
 	client->conn.shutdown_reason = "the client is being destroyed";
 	client->is_polling = true;
-	uroce_rpc_hang_up(client);
+	uroce_rpc_close_client_session(client);
 	uroce_set_error(ECANCELED, "%s", client->conn.shutdown_reason);
 	uroce_rpc_fail_calls(client);
-	uroce_conn_group_drain(&client->port.group);
+	uroce_conn_group_drain(&client->queues.group);
 	free_client(client);
 }
 
@@ -320,8 +322,8 @@ uroce_rpc_client_conn(struct uroce_rpc_client *client)
 bool
 uroce_rpc_has_masked_atomics(const struct uroce_rpc_client *client)
 {
-	return client->server.offer.has_masked_atomics &&
-	       client->port.fabric->ops->create_masked_qp != NULL;
+	return client->server.params.has_masked_atomics &&
+	       client->queues.fabric->ops->create_masked_qp != NULL;
 }
 
 const struct uroce_service_route *

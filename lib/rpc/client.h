@@ -6,11 +6,11 @@
 #define UROCE_RPC_CLIENT_H
 
 #include "rpc/client_conn.h"
-#include "rpc/way.h"
+#include "rpc/path.h"
 
 #define RPC_ADDRESS_SIZE 64
 /* A server may be silent for this long, whatever its lease and the timeouts of calls. */
-#define RPC_LEAST_SILENCE_MS 5000
+#define RPC_MIN_SILENCE_MS 5000
 
 /*
  * A slot is free again once its caller has been told, its work has ended, and any request that was
@@ -18,18 +18,18 @@
  */
 struct client_slot {
 	struct uroce_rpc_client *client;
-	struct rpc_record record;
+	struct rpc_msg_header msg;
 	uint8_t *request;
 	uroce_rpc_done *done; /* NULL once the caller has been told */
 	void *arg;
 	uint32_t timeout_ms; /* as the program has set it, for the call or for the client; or 0 */
-	uint8_t way;
-	bool is_unsent;	  /* in `unsent` */
-	bool is_awaited;  /* it has been sent, and not answered */
-	bool must_pull;	  /* in `unsent` for that */
-	uint8_t working;  /* of `push` and `pull` */
-	uint8_t attempts; /* by datagram; it stops counting */
-	uint64_t chunks;  /* of the staging buffer */
+	uint8_t path;
+	bool is_unsent;		 /* in `unsent` */
+	bool is_awaited;	 /* it has been sent, and not answered */
+	bool must_read_reply;	 /* in `unsent` for that */
+	uint8_t outstanding_wrs; /* of `request_wr` and `reply_wr` */
+	uint8_t attempts;	 /* by datagram; it stops counting */
+	uint64_t chunks;	 /* of the staging buffer */
 	uint64_t sent_ns, retry_ns;
 	uint64_t deadline_ns;	       /* 0 until a poll has seen it */
 	TAILQ_ENTRY(client_slot) link; /* in `live` or `free_slots` */
@@ -38,8 +38,8 @@ struct client_slot {
 	uint8_t *small;
 	uint32_t small_size;
 	struct uroce_pages large, reply;
-	struct rpc_place reply_place;
-	struct conn_wr push, pull;
+	struct rpc_remote_buffer remote_reply;
+	struct conn_wr request_wr, reply_wr;
 };
 
 TAILQ_HEAD(client_slots, client_slot);
@@ -47,16 +47,16 @@ TAILQ_HEAD(client_slots, client_slot);
 enum client_state {
 	CLIENT_CLOSED,
 	CLIENT_RESOLVING,
-	CLIENT_GREETING,
+	CLIENT_CONNECTING,
 	CLIENT_OPEN,
 };
 
 struct uroce_rpc_client {
-	struct rpc_port port;
+	struct rpc_queues queues;
 	struct uroce_rpc_client_conf conf;
 	struct uroce_rpc_client_stats stats;
 	uint64_t now_ns; /* of this poll */
-	uint64_t port_tick_ns;
+	uint64_t group_tick_ns;
 	uint32_t undrained_polls;
 	bool is_polling;
 
@@ -65,52 +65,52 @@ struct uroce_rpc_client {
 	struct client_slots live; /* by number */
 	uint64_t last_number;
 	uint32_t awaited;
-	uint64_t due_ns; /* no retry or deadline is sooner */
-	uint64_t trip_ns, retry_after_ns;
+	uint64_t next_timer_ns; /* no retry or deadline is sooner */
+	uint64_t srtt_ns, rto_ns;
 	struct conn conn; /* for transfers */
 
 	/* The session. */
 	enum client_state state;
 	struct rpc_header header; /* for the server, and so with its token */
 	uint64_t token;
-	struct rpc_way ways[RPC_WAYS];
-	uint8_t wanted, parts;
+	struct rpc_path paths[RPC_PATHS];
+	uint8_t wanted_resources, resources;
 	uint16_t window;
-	uint32_t strikes; /* unanswered hellos or pings in a row */
+	uint32_t unanswered_count; /* unanswered hellos or pings in a row */
 	/* The sum of the waits after those. Time in which the client was not polled adds nothing.
 	 */
 	uint64_t unanswered_ns;
 	uint32_t longest_timeout_ms; /* of those that the program has set, but for
 					UROCE_RPC_FOR_EVER */
-	bool has_pulled;	     /* since it last said what is settled */
-	uint64_t said_ns, heard_ns, ask_ns, tick_ns;
-	struct rpc_welcome server;
+	bool has_read_reply;	     /* since it last said what is settled */
+	uint64_t last_tx_ns, last_rx_ns, next_probe_ns, tick_ns;
+	struct rpc_hello_reply server;
 	uint64_t chunks; /* in use */
-	struct uroce_pages cells;
+	struct uroce_pages ring;
 	struct uroce_lookup *lookup;
 	struct uroce_service_route route;
 	/* Of earlier sessions: it lasts until this many datagrams have gone. */
 	struct ibv_ah *old_ah;
-	uint64_t last_old_datagram;
+	uint64_t old_ah_last_wr;
 	char name[80]; /* of the server, for reasons */
 	char address[RPC_ADDRESS_SIZE];
 };
 
 /* client_calls.c */
 void uroce_rpc_send_calls(struct uroce_rpc_client *client);
-void uroce_rpc_take_replies(struct uroce_rpc_client *client, struct rpc_reader *reader);
+void uroce_rpc_handle_replies(struct uroce_rpc_client *client, struct rpc_parser *parser);
 void uroce_rpc_expire_calls(struct uroce_rpc_client *client);
 /* Ends all calls and unsent transfers with the thread's latest error. The session has ended. */
 void uroce_rpc_fail_calls(struct uroce_rpc_client *client);
 
 /* client_session.c */
 void uroce_rpc_tick_session(struct uroce_rpc_client *client, uint64_t last_poll_ns);
-void uroce_rpc_take_control(struct uroce_rpc_client *client, const struct rpc_header *header,
-			    const struct rpc_reader *reader);
+void uroce_rpc_handle_control(struct uroce_rpc_client *client, const struct rpc_header *header,
+			      const struct rpc_parser *parser);
 /* The `on_failure` of the client's connection. */
 int uroce_rpc_on_qp_failure(struct conn *conn, const struct conn_qp *qp);
 /* Ends the session, and leaves the calls. */
-void uroce_rpc_hang_up(struct uroce_rpc_client *client);
+void uroce_rpc_close_client_session(struct uroce_rpc_client *client);
 
 static inline uint32_t
 client_timeout_ms(uint32_t set_ms)
@@ -120,21 +120,21 @@ client_timeout_ms(uint32_t set_ms)
 
 /* The server has been heard, or is about to be asked for the first time. */
 static inline void
-client_end_silence(struct uroce_rpc_client *client)
+client_reset_silence(struct uroce_rpc_client *client)
 {
-	client->strikes = 0;
+	client->unanswered_count = 0;
 	client->unanswered_ns = 0;
 }
 
 /* Whether the session has these parts. If not, it will ask for them. */
 static inline bool
-client_has(struct uroce_rpc_client *client, uint8_t parts)
+client_require(struct uroce_rpc_client *client, uint8_t resources)
 {
-	if (uroce_likely((client->parts & parts) == parts))
+	if (uroce_likely((client->resources & resources) == resources))
 		return true;
-	if ((client->wanted & parts) != parts)
-		client->ask_ns = client->tick_ns = 0;
-	client->wanted |= parts;
+	if ((client->wanted_resources & resources) != resources)
+		client->next_probe_ns = client->tick_ns = 0;
+	client->wanted_resources |= resources;
 	return false;
 }
 
@@ -144,9 +144,9 @@ client_prepare_header(struct uroce_rpc_client *client)
 {
 	const struct client_slot *oldest = TAILQ_FIRST(&client->live);
 
-	client->said_ns = client->now_ns;
-	client->has_pulled = false;
-	client->header.settled = oldest != NULL ? oldest->record.number : client->last_number + 1;
+	client->last_tx_ns = client->now_ns;
+	client->has_read_reply = false;
+	client->header.done_below = oldest != NULL ? oldest->msg.number : client->last_number + 1;
 }
 
 #endif

@@ -3,21 +3,21 @@
 /* A call's life: queued, sent and sent again, answered or given up. */
 #include "rpc/client.h"
 
-#define LEAST_RETRY_NS (500 * UROCE_US)
-#define MOST_RETRY_NS (200 * UROCE_MS)
-#define TRIPS_IN_A_RETRY 4
-#define MOST_DOUBLINGS 10
+#define MIN_RTO_NS (500 * UROCE_US)
+#define MAX_RTO_NS (200 * UROCE_MS)
+#define RTO_IN_SRTTS 4
+#define MAX_BACKOFF 10
 
 static void
-leave_unsent(struct client_slot *slot)
+remove_from_unsent(struct client_slot *slot)
 {
 	if (slot->is_unsent)
 		TAILQ_REMOVE(&slot->client->unsent, slot, unsent_link);
-	slot->is_unsent = slot->must_pull = false;
+	slot->is_unsent = slot->must_read_reply = false;
 }
 
 static void
-send_first(struct client_slot *slot)
+queue_at_head(struct client_slot *slot)
 {
 	TAILQ_INSERT_HEAD(&slot->client->unsent, slot, unsent_link);
 	slot->is_unsent = true;
@@ -35,7 +35,7 @@ stop_awaiting(struct client_slot *slot)
 static void
 release_if_done(struct client_slot *slot)
 {
-	if (slot->done != NULL || slot->is_awaited || slot->working != 0)
+	if (slot->done != NULL || slot->is_awaited || slot->outstanding_wrs != 0)
 		return;
 	TAILQ_REMOVE(&slot->client->live, slot, link);
 	TAILQ_INSERT_HEAD(&slot->client->free_slots, slot, link);
@@ -43,11 +43,11 @@ release_if_done(struct client_slot *slot)
 
 /* The slot is freed first, so that the caller can start its next call with it. */
 static void
-conclude(struct client_slot *slot, int error, const void *reply, uint32_t len)
+complete_call(struct client_slot *slot, int error, const void *reply, uint32_t len)
 {
 	uroce_rpc_done *done = slot->done;
 
-	leave_unsent(slot);
+	remove_from_unsent(slot);
 	slot->done = NULL;
 	release_if_done(slot);
 	if (done != NULL)
@@ -55,25 +55,25 @@ conclude(struct client_slot *slot, int error, const void *reply, uint32_t len)
 }
 
 static void
-on_pushed(struct conn_wr *work, enum ibv_wc_status status)
+on_request_sent(struct conn_wr *wr, enum ibv_wc_status status)
 {
-	struct client_slot *slot = UROCE_CONTAINER_OF(work, struct client_slot, push);
+	struct client_slot *slot = UROCE_CONTAINER_OF(wr, struct client_slot, request_wr);
 
-	slot->working--;
+	slot->outstanding_wrs--;
 	release_if_done(slot);
 }
 
 static void
-on_pulled(struct conn_wr *work, enum ibv_wc_status status)
+on_reply_read(struct conn_wr *wr, enum ibv_wc_status status)
 {
-	struct client_slot *slot = UROCE_CONTAINER_OF(work, struct client_slot, pull);
+	struct client_slot *slot = UROCE_CONTAINER_OF(wr, struct client_slot, reply_wr);
 
-	slot->working--;
-	slot->client->has_pulled = true;
+	slot->outstanding_wrs--;
+	slot->client->has_read_reply = true;
 	if (status == IBV_WC_SUCCESS)
-		conclude(slot, 0, slot->reply.bytes, work->sge.length);
+		complete_call(slot, 0, slot->reply.bytes, wr->sge.length);
 	else
-		conclude(slot, uroce_conn_error(&slot->client->conn, work->qp), NULL, 0);
+		complete_call(slot, uroce_conn_error(&slot->client->conn, wr->qp), NULL, 0);
 }
 
 static int
@@ -81,16 +81,16 @@ fit_pages(struct uroce_rpc_client *client, struct uroce_pages *pages, uint32_t l
 {
 	if (len <= pages->size)
 		return 0;
-	uroce_pages_unmap(client->port.fabric, pages);
-	return uroce_pages_map(client->port.fabric, pages, uroce_align_up(len, RPC_CHUNK),
+	uroce_pages_unmap(client->queues.fabric, pages);
+	return uroce_pages_map(client->queues.fabric, pages, uroce_align_up(len, RPC_CHUNK_SIZE),
 			       IBV_ACCESS_LOCAL_WRITE, false);
 }
 
 /* What may not fit a packet is kept in registered memory, behind room for its headers. */
 static uint8_t *
-room_for(struct client_slot *slot, uint32_t len)
+request_buffer(struct client_slot *slot, uint32_t len)
 {
-	if (len > RPC_PACKET - RPC_OVERHEAD)
+	if (len > RPC_MAX_PACKET - RPC_OVERHEAD)
 		return fit_pages(slot->client, &slot->large, RPC_OVERHEAD + len) == 0
 			       ? slot->large.bytes + RPC_OVERHEAD
 			       : NULL;
@@ -120,15 +120,15 @@ uroce_rpc_start(struct uroce_rpc_client *client, const struct uroce_rpc_call *ca
 		return uroce_fail(ECANCELED, "%s", client->conn.shutdown_reason);
 	if (slot == NULL)
 		return uroce_fail(EAGAIN, "all of the client's credits are in use");
-	if ((slot->request = room_for(slot, len)) == NULL)
+	if ((slot->request = request_buffer(slot, len)) == NULL)
 		return errno;
 	if (call->len != 0)
 		memcpy(slot->request, call->data, call->len);
 	if (call->tail_len != 0)
 		memcpy(slot->request + call->len, call->tail, call->tail_len);
-	slot->record.number = ++client->last_number;
-	slot->record.len = len;
-	slot->record.code = call->handler;
+	slot->msg.number = ++client->last_number;
+	slot->msg.len = len;
+	slot->msg.code = call->handler;
 	slot->done = call->done;
 	slot->arg = call->arg;
 	slot->timeout_ms = call->timeout_ms != 0 ? call->timeout_ms : client->conf.timeout_ms;
@@ -148,17 +148,17 @@ uroce_rpc_start(struct uroce_rpc_client *client, const struct uroce_rpc_call *ca
 }
 
 static void
-add_work(struct client_slot *slot, struct conn_wr *work, const struct uroce_pages *pages,
-	 uint32_t offset, uint32_t len)
+enqueue_wr(struct client_slot *slot, struct conn_wr *wr, const struct uroce_pages *pages,
+	   uint32_t offset, uint32_t len)
 {
-	struct rpc_way *way = &slot->client->ways[RPC_BY_LINK];
+	struct rpc_path *path = &slot->client->paths[RPC_PATH_RC];
 
-	work->done = work == &slot->push ? on_pushed : on_pulled;
-	work->sge = (struct ibv_sge){(uintptr_t)pages->bytes + offset, len, pages->mr->lkey};
-	slot->working++;
+	wr->done = wr == &slot->request_wr ? on_request_sent : on_reply_read;
+	wr->sge = (struct ibv_sge){(uintptr_t)pages->bytes + offset, len, pages->mr->lkey};
+	slot->outstanding_wrs++;
 	/* What follows must not join a packet that leaves before this. */
-	rpc_way_seal(way);
-	conn_qp_enqueue(way->queue, work);
+	rpc_path_end_packet(path);
+	conn_qp_enqueue(path->qp, wr);
 }
 
 /* WRITEs the request to the staging buffer, unless that has been done, and then tells of it. */
@@ -166,11 +166,11 @@ static bool
 stage(struct client_slot *slot)
 {
 	struct uroce_rpc_client *client = slot->client;
-	struct rpc_record record = slot->record;
-	struct rpc_place place = {.len = record.len};
+	struct rpc_msg_header msg = slot->msg;
+	struct rpc_remote_buffer remote = {.len = msg.len};
 
 	if (slot->chunks == 0) {
-		uint64_t run = (UINT64_C(1) << (record.len + RPC_CHUNK - 1) / RPC_CHUNK) - 1;
+		uint64_t run = (UINT64_C(1) << (msg.len + RPC_CHUNK_SIZE - 1) / RPC_CHUNK_SIZE) - 1;
 
 		while ((run & client->chunks) != 0 && run >> 63 == 0)
 			run <<= 1;
@@ -179,51 +179,51 @@ stage(struct client_slot *slot)
 		client->chunks |= slot->chunks = run;
 		slot->is_awaited = true;
 		client->awaited++;
-		conn_wr_set_rdma(&slot->push, IBV_WR_RDMA_WRITE,
-				 client->server.staging.addr + __builtin_ctzll(run) * RPC_CHUNK,
+		conn_wr_set_rdma(&slot->request_wr, IBV_WR_RDMA_WRITE,
+				 client->server.staging.addr +
+					 __builtin_ctzll(run) * RPC_CHUNK_SIZE,
 				 client->server.staging.rkey);
-		add_work(slot, &slot->push, &slot->large, RPC_OVERHEAD, record.len);
+		enqueue_wr(slot, &slot->request_wr, &slot->large, RPC_OVERHEAD, msg.len);
 	}
-	place.addr = __builtin_ctzll(slot->chunks) * RPC_CHUNK;
-	record.len = RPC_ELSEWHERE;
-	return rpc_way_put(&client->ways[RPC_BY_LINK], &record, &place);
+	remote.addr = __builtin_ctzll(slot->chunks) * RPC_CHUNK_SIZE;
+	msg.len = RPC_INDIRECT;
+	return rpc_path_add_message(&client->paths[RPC_PATH_RC], &msg, &remote);
 }
 
 static bool
-send_over_link(struct client_slot *slot)
+send_by_rc(struct client_slot *slot)
 {
 	struct uroce_rpc_client *client = slot->client;
-	struct rpc_way *way = &client->ways[RPC_BY_LINK];
-	uint32_t whole = RPC_OVERHEAD + slot->record.len;
+	struct rpc_path *path = &client->paths[RPC_PATH_RC];
+	uint32_t whole = RPC_OVERHEAD + slot->msg.len;
 
-	slot->way = RPC_BY_LINK;
-	if (uroce_likely(rpc_way_carries(way, slot->record.len)))
-		return client_has(client, RPC_HAS_LINK) &&
-		       rpc_way_put(way, &slot->record, slot->request);
+	slot->path = RPC_PATH_RC;
+	if (uroce_likely(rpc_path_fits(path, slot->msg.len)))
+		return client_require(client, RPC_HAS_RC_QP) &&
+		       rpc_path_add_message(path, &slot->msg, slot->request);
 	if (whole > client->server.receive_size || client->conf.transport == UROCE_RPC_WRITE)
-		return client_has(client, RPC_HAS_LINK | RPC_HAS_STAGING) && stage(slot);
-	if (!client_has(client, RPC_HAS_LINK))
+		return client_require(client, RPC_HAS_RC_QP | RPC_HAS_STAGING) && stage(slot);
+	if (!client_require(client, RPC_HAS_RC_QP))
 		return false;
 	memcpy(slot->large.bytes, &client->header, sizeof(client->header));
-	memcpy(slot->large.bytes + sizeof(client->header), &slot->record, sizeof(slot->record));
-	slot->push.wr.opcode = IBV_WR_SEND;
-	add_work(slot, &slot->push, &slot->large, 0, whole);
+	memcpy(slot->large.bytes + sizeof(client->header), &slot->msg, sizeof(slot->msg));
+	slot->request_wr.wr.opcode = IBV_WR_SEND;
+	enqueue_wr(slot, &slot->request_wr, &slot->large, 0, whole);
 	return true;
 }
 
 static bool
-send_datagram(struct client_slot *slot)
+send_by_ud(struct client_slot *slot)
 {
 	struct uroce_rpc_client *client = slot->client;
 
-	if (!rpc_way_put(&client->ways[RPC_BY_DATAGRAM], &slot->record, slot->request))
+	if (!rpc_path_add_message(&client->paths[RPC_PATH_UD], &slot->msg, slot->request))
 		return false;
-	slot->way = RPC_BY_DATAGRAM;
+	slot->path = RPC_PATH_UD;
 	slot->sent_ns = client->now_ns;
-	slot->retry_ns =
-		client->now_ns + UROCE_MIN(client->retry_after_ns << slot->attempts, MOST_RETRY_NS);
-	slot->attempts += slot->attempts < MOST_DOUBLINGS;
-	client->due_ns = UROCE_MIN(client->due_ns, slot->retry_ns);
+	slot->retry_ns = client->now_ns + UROCE_MIN(client->rto_ns << slot->attempts, MAX_RTO_NS);
+	slot->attempts += slot->attempts < MAX_BACKOFF;
+	client->next_timer_ns = UROCE_MIN(client->next_timer_ns, slot->retry_ns);
 	return true;
 }
 
@@ -233,21 +233,21 @@ send_slot(struct client_slot *slot)
 {
 	struct uroce_rpc_client *client = slot->client;
 
-	if (uroce_unlikely(slot->must_pull)) {
-		if (!client_has(client, RPC_HAS_LINK))
+	if (uroce_unlikely(slot->must_read_reply)) {
+		if (!client_require(client, RPC_HAS_RC_QP))
 			return false;
-		conn_wr_set_rdma(&slot->pull, IBV_WR_RDMA_READ, slot->reply_place.addr,
-				 slot->reply_place.rkey);
-		add_work(slot, &slot->pull, &slot->reply, 0, slot->reply_place.len);
+		conn_wr_set_rdma(&slot->reply_wr, IBV_WR_RDMA_READ, slot->remote_reply.addr,
+				 slot->remote_reply.rkey);
+		enqueue_wr(slot, &slot->reply_wr, &slot->reply, 0, slot->remote_reply.len);
 		return true;
 	}
 	if (!slot->is_awaited && client->awaited >= client->window)
 		return false;
 	client_prepare_header(client);
 	if (!(client->conf.transport == UROCE_RPC_UD &&
-			      rpc_way_carries(&client->ways[RPC_BY_DATAGRAM], slot->record.len)
-		      ? send_datagram(slot)
-		      : send_over_link(slot)))
+			      rpc_path_fits(&client->paths[RPC_PATH_UD], slot->msg.len)
+		      ? send_by_ud(slot)
+		      : send_by_rc(slot)))
 		return false;
 	client->awaited += !slot->is_awaited;
 	slot->is_awaited = true;
@@ -263,7 +263,7 @@ set_deadlines(struct uroce_rpc_client *client)
 			slot->timeout_ms != UROCE_RPC_FOR_EVER
 				? client->now_ns + client_timeout_ms(slot->timeout_ms) * UROCE_MS
 				: UROCE_NEVER;
-		client->due_ns = UROCE_MIN(client->due_ns, slot->deadline_ns);
+		client->next_timer_ns = UROCE_MIN(client->next_timer_ns, slot->deadline_ns);
 	}
 }
 
@@ -276,62 +276,62 @@ uroce_rpc_send_calls(struct uroce_rpc_client *client)
 	if (uroce_unlikely(client->state != CLIENT_OPEN))
 		return;
 	while ((slot = TAILQ_FIRST(&client->unsent)) != NULL && send_slot(slot))
-		leave_unsent(slot);
-	rpc_way_seal(&client->ways[RPC_BY_DATAGRAM]);
-	rpc_way_seal(&client->ways[RPC_BY_LINK]);
+		remove_from_unsent(slot);
+	rpc_path_end_packet(&client->paths[RPC_PATH_UD]);
+	rpc_path_end_packet(&client->paths[RPC_PATH_RC]);
 }
 
 /* Only a request that was sent once says how long a trip takes. */
 static void
-time_trip(struct uroce_rpc_client *client, const struct client_slot *slot)
+update_rto(struct uroce_rpc_client *client, const struct client_slot *slot)
 {
-	client->trip_ns += (int64_t)(client->now_ns - slot->sent_ns - client->trip_ns) / 8;
-	client->retry_after_ns = UROCE_MAX(TRIPS_IN_A_RETRY * client->trip_ns, LEAST_RETRY_NS);
+	client->srtt_ns += (int64_t)(client->now_ns - slot->sent_ns - client->srtt_ns) / 8;
+	client->rto_ns = UROCE_MAX(RTO_IN_SRTTS * client->srtt_ns, MIN_RTO_NS);
 }
 
 static void
-take_reply(struct client_slot *slot, const struct rpc_record *record, const uint8_t *payload)
+handle_reply(struct client_slot *slot, const struct rpc_msg_header *msg, const uint8_t *payload)
 {
 	struct uroce_rpc_client *client = slot->client;
-	struct rpc_place *place = &slot->reply_place;
+	struct rpc_remote_buffer *remote = &slot->remote_reply;
 	int error;
 
 	if (slot->attempts == 1)
-		time_trip(client, slot);
+		update_rto(client, slot);
 	stop_awaiting(slot);
-	if (uroce_likely(record->len != RPC_ELSEWHERE)) {
-		if (uroce_likely(record->code == 0))
-			conclude(slot, 0, payload, record->len);
+	if (uroce_likely(msg->len != RPC_INDIRECT)) {
+		if (uroce_likely(msg->code == 0))
+			complete_call(slot, 0, payload, msg->len);
 		else
-			conclude(slot, uroce_fail(record->code, "%.*s", (int)record->len, payload),
-				 NULL, 0);
+			complete_call(slot, uroce_fail(msg->code, "%.*s", (int)msg->len, payload),
+				      NULL, 0);
 		return;
 	}
-	memcpy(place, payload, sizeof(*place));
-	error = place->len > UROCE_RPC_MAX_MESSAGE || place->len == 0
-			? uroce_fail(EPROTO, "%s: a reply of %u bytes", client->name, place->len)
-			: fit_pages(client, &slot->reply, place->len);
+	memcpy(remote, payload, sizeof(*remote));
+	error = remote->len > UROCE_RPC_MAX_MESSAGE || remote->len == 0
+			? uroce_fail(EPROTO, "%s: a reply of %u bytes", client->name, remote->len)
+			: fit_pages(client, &slot->reply, remote->len);
 	if (error != 0 || slot->done == NULL) {
-		conclude(slot, error, NULL, 0);
+		complete_call(slot, error, NULL, 0);
 		return;
 	}
-	leave_unsent(slot);
-	send_first(slot);
-	slot->must_pull = true;
+	remove_from_unsent(slot);
+	queue_at_head(slot);
+	slot->must_read_reply = true;
 }
 
 void
-uroce_rpc_take_replies(struct uroce_rpc_client *client, struct rpc_reader *reader)
+uroce_rpc_handle_replies(struct uroce_rpc_client *client, struct rpc_parser *parser)
 {
-	struct rpc_record record;
+	struct rpc_msg_header msg;
 	const uint8_t *payload;
 
-	while (rpc_read_record(reader, &record, &payload) && payload != NULL &&
-	       record.slot < client->conf.credits) {
-		struct client_slot *slot = &client->slots[record.slot];
+	while (rpc_parse_message(parser, &msg, &payload) && payload != NULL &&
+	       msg.slot < client->conf.credits) {
+		struct client_slot *slot = &client->slots[msg.slot];
 
-		if (uroce_likely(slot->is_awaited && slot->record.number == record.number))
-			take_reply(slot, &record, payload);
+		if (uroce_likely(slot->is_awaited && slot->msg.number == msg.number))
+			handle_reply(slot, &msg, payload);
 	}
 }
 
@@ -340,23 +340,23 @@ time_out(struct client_slot *slot)
 {
 	struct uroce_rpc_client *client = slot->client;
 	bool is_unreachable = client->state != CLIENT_OPEN &&
-			      client->unanswered_ns > RPC_LEAST_SILENCE_MS * UROCE_MS;
+			      client->unanswered_ns > RPC_MIN_SILENCE_MS * UROCE_MS;
 
 	/* This call may have been all that kept the session with a silent server. */
-	if (client->unanswered_ns >= RPC_LEAST_SILENCE_MS * UROCE_MS)
-		client->tick_ns = client->ask_ns = 0;
-	if (slot->is_awaited && slot->way == RPC_BY_DATAGRAM) {
-		slot->record.code = RPC_WITHDRAWN;
-		slot->record.len = 0;
+	if (client->unanswered_ns >= RPC_MIN_SILENCE_MS * UROCE_MS)
+		client->tick_ns = client->next_probe_ns = 0;
+	if (slot->is_awaited && slot->path == RPC_PATH_UD) {
+		slot->msg.code = RPC_CANCELLED;
+		slot->msg.len = 0;
 	} else if (slot->is_unsent) {
 		stop_awaiting(slot);
 	}
-	conclude(slot,
-		 is_unreachable
-			 ? uroce_fail(EHOSTUNREACH, "%s: nothing answers there", client->name)
-			 : uroce_fail(ETIMEDOUT, "%s has not answered in %u ms", client->name,
-				      client_timeout_ms(slot->timeout_ms)),
-		 NULL, 0);
+	complete_call(slot,
+		      is_unreachable
+			      ? uroce_fail(EHOSTUNREACH, "%s: nothing answers there", client->name)
+			      : uroce_fail(ETIMEDOUT, "%s has not answered in %u ms", client->name,
+					   client_timeout_ms(slot->timeout_ms)),
+		      NULL, 0);
 }
 
 /* By index and not along `live`, which the callers' functions change. */
@@ -365,7 +365,7 @@ uroce_rpc_expire_calls(struct uroce_rpc_client *client)
 {
 	bool retried = false;
 
-	client->due_ns = UROCE_NEVER;
+	client->next_timer_ns = UROCE_NEVER;
 	for (uint32_t i = 0; i < client->conf.credits; i++) {
 		struct client_slot *slot = &client->slots[i];
 
@@ -373,21 +373,22 @@ uroce_rpc_expire_calls(struct uroce_rpc_client *client)
 			if (slot->deadline_ns <= client->now_ns)
 				time_out(slot);
 			else
-				client->due_ns = UROCE_MIN(client->due_ns, slot->deadline_ns);
+				client->next_timer_ns =
+					UROCE_MIN(client->next_timer_ns, slot->deadline_ns);
 		}
-		if (!slot->is_awaited || slot->is_unsent || slot->way != RPC_BY_DATAGRAM)
+		if (!slot->is_awaited || slot->is_unsent || slot->path != RPC_PATH_UD)
 			continue;
 		if (slot->retry_ns > client->now_ns) {
-			client->due_ns = UROCE_MIN(client->due_ns, slot->retry_ns);
+			client->next_timer_ns = UROCE_MIN(client->next_timer_ns, slot->retry_ns);
 			continue;
 		}
-		send_first(slot);
+		queue_at_head(slot);
 		client->stats.retries++;
 		retried = true;
 	}
 	/* Were every request retried, no trip would be timed, and the wait would never adapt. */
 	if (retried)
-		client->retry_after_ns = UROCE_MIN(2 * client->retry_after_ns, MOST_RETRY_NS);
+		client->rto_ns = UROCE_MIN(2 * client->rto_ns, MAX_RTO_NS);
 }
 
 void
@@ -402,10 +403,9 @@ uroce_rpc_fail_calls(struct uroce_rpc_client *client)
 	for (uint32_t i = 0; i < client->conf.credits; i++) {
 		struct client_slot *slot = &client->slots[i];
 
-		if ((slot->done != NULL || slot->is_awaited) &&
-		    slot->record.number <= last_number) {
+		if ((slot->done != NULL || slot->is_awaited) && slot->msg.number <= last_number) {
 			stop_awaiting(slot);
-			conclude(slot, uroce_failure_raise(&failure), NULL, 0);
+			complete_call(slot, uroce_failure_raise(&failure), NULL, 0);
 		}
 	}
 	uroce_conn_cancel(&client->conn, transfers, &failure);

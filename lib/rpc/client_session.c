@@ -3,38 +3,39 @@
 /* A client's session: finding the server, greeting it, and noticing that it has gone. */
 #include "rpc/client.h"
 
-#define ASK_NS (250 * UROCE_MS)
+#define PROBE_INTERVAL_NS (250 * UROCE_MS)
 /* A server adds up to two of its ticks, and at least one, to a lease. This is less than a tick. */
 #define KEEPALIVE_NS (80 * UROCE_MS)
 /* A lost hello is soon repeated: after 1/16, 1/8, 1/4 and 1/2 of the usual time. */
-#define QUICK_STRIKES 4
+#define QUICK_RETRIES 4
 #define TICK_NS (10 * UROCE_MS)
 #define RESOLVING_TICK_NS (200 * UROCE_US)
 
 static void
-tell(struct uroce_rpc_client *client, enum rpc_kind kind)
+send_control(struct uroce_rpc_client *client, enum rpc_kind kind)
 {
 	client_prepare_header(client);
-	rpc_way_tell(&client->ways[RPC_BY_DATAGRAM], kind, &client->header, sizeof(client->header));
+	rpc_path_send_control(&client->paths[RPC_PATH_UD], kind, &client->header,
+			      sizeof(client->header));
 }
 
 void
-uroce_rpc_hang_up(struct uroce_rpc_client *client)
+uroce_rpc_close_client_session(struct uroce_rpc_client *client)
 {
 	if (client->state == CLIENT_OPEN)
-		tell(client, RPC_BYE);
+		send_control(client, RPC_CLOSE);
 	if (client->lookup != NULL)
-		client->port.fabric->ops->end_lookup(client->lookup);
-	if (client->ways[RPC_BY_LINK].queue != NULL)
-		uroce_conn_qp_close(client->ways[RPC_BY_LINK].queue);
-	if (client->ways[RPC_BY_DATAGRAM].ah != NULL) {
-		client->old_ah = client->ways[RPC_BY_DATAGRAM].ah;
-		client->last_old_datagram = client->port.datagrams->queued_total;
+		client->queues.fabric->ops->end_lookup(client->lookup);
+	if (client->paths[RPC_PATH_RC].qp != NULL)
+		uroce_conn_qp_close(client->paths[RPC_PATH_RC].qp);
+	if (client->paths[RPC_PATH_UD].ah != NULL) {
+		client->old_ah = client->paths[RPC_PATH_UD].ah;
+		client->old_ah_last_wr = client->queues.ud_qp->queued_total;
 	}
-	memset(client->ways, 0, sizeof(client->ways));
+	memset(client->paths, 0, sizeof(client->paths));
 	client->lookup = NULL;
 	client->state = CLIENT_CLOSED;
-	client->wanted = client->parts = 0;
+	client->wanted_resources = client->resources = 0;
 	client->tick_ns = 0;
 }
 
@@ -50,12 +51,12 @@ uroce_rpc_on_qp_failure(struct conn *conn, const struct conn_qp *qp)
 
 /* Ends the session and its calls with the thread's latest error. */
 static void
-give_up(struct uroce_rpc_client *client)
+abort_session(struct uroce_rpc_client *client)
 {
 	struct uroce_failure failure;
 
 	uroce_failure_keep(&failure, errno);
-	uroce_rpc_hang_up(client);
+	uroce_rpc_close_client_session(client);
 	uroce_set_error(failure.error, "%s: %s", client->name, failure.reason);
 	uroce_rpc_fail_calls(client);
 }
@@ -64,46 +65,47 @@ void
 uroce_rpc_disconnect(struct uroce_rpc_client *client)
 {
 	uroce_set_error(ECONNRESET, "the program has ended the session");
-	give_up(client);
+	abort_session(client);
 }
 
 static int
-start_greeting(struct uroce_rpc_client *client)
+start_connecting(struct uroce_rpc_client *client)
 {
-	static const uint8_t parts[] = {
-		[UROCE_RPC_RC] = RPC_HAS_LINK, [UROCE_RPC_WRITE] = RPC_HAS_LINK | RPC_HAS_CELLS};
-	struct uroce_fabric *fabric = client->port.fabric;
+	static const uint8_t resources[] = {
+		[UROCE_RPC_RC] = RPC_HAS_RC_QP, [UROCE_RPC_WRITE] = RPC_HAS_RC_QP | RPC_HAS_RING};
+	struct uroce_fabric *fabric = client->queues.fabric;
 	struct ibv_ah *ah = fabric->ops->create_ah(fabric->pd, &client->route.path);
 
 	if (ah == NULL)
 		return uroce_fabric_fail(fabric, errno, "make an address handle");
-	client->ways[RPC_BY_DATAGRAM] = (struct rpc_way){client->port.datagrams, &client->header,
-							 .qp_num = client->route.qp_num, .ah = ah};
-	client->ways[RPC_BY_LINK] = (struct rpc_way){NULL, &client->header, .limit = RPC_PACKET};
+	client->paths[RPC_PATH_UD] = (struct rpc_path){client->queues.ud_qp, &client->header,
+						       .qp_num = client->route.qp_num, .ah = ah};
+	client->paths[RPC_PATH_RC] =
+		(struct rpc_path){NULL, &client->header, .max_packet = RPC_MAX_PACKET};
 	client->token = uroce_random64();
-	client->wanted = parts[client->conf.transport] |
-			 (conn_has_waiting(&client->conn) ? RPC_HAS_LINK : 0);
-	client->state = CLIENT_GREETING;
-	client_end_silence(client);
-	client->ask_ns = 0;
+	client->wanted_resources = resources[client->conf.transport] |
+				   (conn_has_waiting(&client->conn) ? RPC_HAS_RC_QP : 0);
+	client->state = CLIENT_CONNECTING;
+	client_reset_silence(client);
+	client->next_probe_ns = 0;
 	return 0;
 }
 
 static int
 start_resolving(struct uroce_rpc_client *client)
 {
-	struct uroce_fabric *fabric = client->port.fabric;
+	struct uroce_fabric *fabric = client->queues.fabric;
 
 	if (client->conf.one_session && client->stats.sessions != 0)
 		return uroce_fail(ECONNRESET, "the session has ended");
 	if (client->conf.route != NULL)
-		return start_greeting(client);
+		return start_connecting(client);
 	client->lookup = fabric->ops->resolve(fabric, client->address, client->conf.port);
 	if (client->lookup == NULL)
 		return errno;
 	client->state = CLIENT_RESOLVING;
-	client_end_silence(client);
-	client->ask_ns = 0;
+	client_reset_silence(client);
+	client->next_probe_ns = 0;
 	return 0;
 }
 
@@ -118,17 +120,17 @@ lease_ms(const struct uroce_rpc_client *client)
 
 /* The silence that the link must outlast. */
 static uint32_t
-link_silence_ms(const struct uroce_rpc_client *client)
+qp_silence_ms(const struct uroce_rpc_client *client)
 {
 	return UROCE_MAX(lease_ms(client), client->longest_timeout_ms);
 }
 
 static bool
-link_is_busy(const struct uroce_rpc_client *client)
+rc_qp_is_busy(const struct uroce_rpc_client *client)
 {
-	const struct conn_qp *link = client->ways[RPC_BY_LINK].queue;
+	const struct conn_qp *rc_qp = client->paths[RPC_PATH_RC].qp;
 
-	return link != NULL && conn_qp_outstanding(link) != 0;
+	return rc_qp != NULL && conn_qp_outstanding(rc_qp) != 0;
 }
 
 /*
@@ -139,7 +141,7 @@ link_is_busy(const struct uroce_rpc_client *client)
 static uint64_t
 silence_for_ms(const struct uroce_rpc_client *client, uint32_t timeout_ms)
 {
-	uint64_t sum_ms = (uint64_t)RPC_LEAST_SILENCE_MS + client_timeout_ms(timeout_ms);
+	uint64_t sum_ms = (uint64_t)RPC_MIN_SILENCE_MS + client_timeout_ms(timeout_ms);
 
 	return timeout_ms != 0 && timeout_ms != UROCE_RPC_FOR_EVER
 		       ? sum_ms
@@ -162,59 +164,60 @@ allowed_silence_ns(const struct uroce_rpc_client *client)
 	if (client->conn.outstanding != 0)
 		ms = UROCE_MAX(ms, UROCE_MAX(silence_for_ms(client, client->conf.timeout_ms),
 					     silence_for_ms(client, client->longest_timeout_ms)));
-	return UROCE_MAX(ms, RPC_LEAST_SILENCE_MS) * UROCE_MS;
+	return UROCE_MAX(ms, RPC_MIN_SILENCE_MS) * UROCE_MS;
 }
 
 static int
-follow_lookup(struct uroce_rpc_client *client)
+poll_lookup(struct uroce_rpc_client *client)
 {
-	struct uroce_fabric *fabric = client->port.fabric;
+	struct uroce_fabric *fabric = client->queues.fabric;
 	int error = fabric->ops->resolved(client->lookup, &client->route);
 
 	if (error == ECONNREFUSED)
 		return uroce_fail(error, "no server listens there");
-	if (error == ETIMEDOUT && allowed_silence_ns(client) == RPC_LEAST_SILENCE_MS * UROCE_MS)
+	if (error == ETIMEDOUT && allowed_silence_ns(client) == RPC_MIN_SILENCE_MS * UROCE_MS)
 		return uroce_fail(EHOSTUNREACH, "nothing answers there");
 	if (error != 0 && error != ETIMEDOUT)
 		return error != EAGAIN ? error : 0;
 	fabric->ops->end_lookup(client->lookup);
 	client->lookup = NULL;
 	if (error == 0)
-		return start_greeting(client);
+		return start_connecting(client);
 	/* The connection manager has given up sooner than a call may. */
 	client->lookup = fabric->ops->resolve(fabric, client->address, client->conf.port);
 	return client->lookup != NULL ? 0 : errno;
 }
 
 static int
-say_hello(struct uroce_rpc_client *client)
+send_hello(struct uroce_rpc_client *client)
 {
-	struct conn_qp **link = &client->ways[RPC_BY_LINK].queue;
+	struct conn_qp **rc_qp = &client->paths[RPC_PATH_RC].qp;
 	struct rpc_hello hello = {{RPC_VERSION, .token = client->token},
 				  .credits = client->conf.credits};
 
 	if (client->conf.timeout_ms != UROCE_RPC_FOR_EVER)
 		hello.timeout_ms = client->conf.timeout_ms;
-	if ((client->wanted & RPC_HAS_LINK) && *link == NULL &&
-	    (*link = uroce_rpc_link_create(&client->port)) == NULL)
+	if ((client->wanted_resources & RPC_HAS_RC_QP) && *rc_qp == NULL &&
+	    (*rc_qp = uroce_rpc_create_rc_qp(&client->queues)) == NULL)
 		return errno;
-	hello.offer = uroce_rpc_port_offer(&client->port, client->wanted, *link, &client->cells);
-	client->said_ns = client->now_ns;
-	rpc_way_tell(&client->ways[RPC_BY_DATAGRAM], RPC_HELLO, &hello, sizeof(hello));
+	hello.params = uroce_rpc_local_params(&client->queues, client->wanted_resources, *rc_qp,
+					      &client->ring);
+	client->last_tx_ns = client->now_ns;
+	rpc_path_send_control(&client->paths[RPC_PATH_UD], RPC_HELLO, &hello, sizeof(hello));
 	return 0;
 }
 
 static bool
 is_time_to_ping(const struct uroce_rpc_client *client)
 {
-	uint64_t silence_ns = client->now_ns - UROCE_MIN(client->heard_ns, client->said_ns);
+	uint64_t silence_ns = client->now_ns - UROCE_MIN(client->last_rx_ns, client->last_tx_ns);
 
 	/* So that the server can free the replies that have been pulled. */
-	if (client->has_pulled && TAILQ_EMPTY(&client->live))
+	if (client->has_read_reply && TAILQ_EMPTY(&client->live))
 		return true;
 
 	if (lease_ms(client) == 0)
-		return client->awaited != 0 && silence_ns >= ASK_NS;
+		return client->awaited != 0 && silence_ns >= PROBE_INTERVAL_NS;
 	/*
 	 * The server counts the lease from the last packet, and does not see transfers. So a client
 	 * that would lose something with its session pings often, and has the whole lease for a
@@ -226,14 +229,16 @@ is_time_to_ping(const struct uroce_rpc_client *client)
 }
 
 static int
-ask(struct uroce_rpc_client *client)
+send_probe(struct uroce_rpc_client *client)
 {
-	bool greeting = client->state == CLIENT_GREETING || client->wanted != client->parts;
-	uint64_t wait_ns = ASK_NS >> (QUICK_STRIKES - UROCE_MIN(client->strikes, QUICK_STRIKES));
+	bool needs_hello =
+		client->state == CLIENT_CONNECTING || client->wanted_resources != client->resources;
+	uint64_t wait_ns = PROBE_INTERVAL_NS >>
+			   (QUICK_RETRIES - UROCE_MIN(client->unanswered_count, QUICK_RETRIES));
 	uint64_t allowed_ns;
 
-	if (client->now_ns < client->ask_ns ||
-	    (client->state == CLIENT_OPEN && !greeting && !is_time_to_ping(client)))
+	if (client->now_ns < client->next_probe_ns ||
+	    (client->state == CLIENT_OPEN && !needs_hello && !is_time_to_ping(client)))
 		return 0;
 	allowed_ns = allowed_silence_ns(client);
 	if (client->unanswered_ns >= allowed_ns)
@@ -241,13 +246,13 @@ ask(struct uroce_rpc_client *client)
 			       ? uroce_fail(ECONNRESET, "the server has gone, or has restarted")
 			       : uroce_fail(EHOSTUNREACH, "nothing answers there");
 	wait_ns = UROCE_MIN(wait_ns, allowed_ns - client->unanswered_ns);
-	client->ask_ns = client->now_ns + wait_ns;
+	client->next_probe_ns = client->now_ns + wait_ns;
 	client->unanswered_ns += wait_ns;
-	client->strikes++;
-	if (client->state != CLIENT_RESOLVING && greeting)
-		return say_hello(client);
+	client->unanswered_count++;
+	if (client->state != CLIENT_RESOLVING && needs_hello)
+		return send_hello(client);
 	if (client->state == CLIENT_OPEN)
-		tell(client, RPC_PING);
+		send_control(client, RPC_PING);
 	return 0;
 }
 
@@ -257,10 +262,10 @@ is_replaceable(const struct uroce_rpc_client *client)
 {
 	const struct client_slot *slot;
 
-	if (client->state != CLIENT_OPEN || client->conf.one_session || link_is_busy(client))
+	if (client->state != CLIENT_OPEN || client->conf.one_session || rc_qp_is_busy(client))
 		return false;
 	TAILQ_FOREACH(slot, &client->live, link)
-		if (slot->is_awaited || slot->must_pull)
+		if (slot->is_awaited || slot->must_read_reply)
 			return false;
 	return true;
 }
@@ -272,117 +277,117 @@ may_have_expired(const struct uroce_rpc_client *client, uint64_t last_poll_ns)
 	uint64_t lease_ns = lease_ms(client) * UROCE_MS;
 
 	return lease_ns != 0 && client->now_ns - last_poll_ns >= lease_ns / 4 &&
-	       client->now_ns - client->said_ns >= lease_ns * 3 / 4;
+	       client->now_ns - client->last_tx_ns >= lease_ns * 3 / 4;
 }
 
 /* A call has come with a longer timeout than the link outlasts, and a QP in RTS keeps its own. */
 static bool
-needs_longer_link(const struct uroce_rpc_client *client)
+needs_longer_qp_timeout(const struct uroce_rpc_client *client)
 {
-	const struct conn_qp *link = client->ways[RPC_BY_LINK].queue;
+	const struct conn_qp *rc_qp = client->paths[RPC_PATH_RC].qp;
 
-	return link != NULL && (client->parts & RPC_HAS_LINK) &&
-	       link->timeout < uroce_conn_timeout_for(link_silence_ms(client));
+	return rc_qp != NULL && (client->resources & RPC_HAS_RC_QP) &&
+	       rc_qp->timeout < uroce_conn_timeout_for(qp_silence_ms(client));
 }
 
 static int
 tick(struct uroce_rpc_client *client, uint64_t last_poll_ns)
 {
-	const struct conn_qp *link = client->ways[RPC_BY_LINK].queue;
+	const struct conn_qp *rc_qp = client->paths[RPC_PATH_RC].qp;
 	int error = 0;
 
-	if (link != NULL && link->failure != IBV_WC_SUCCESS)
+	if (rc_qp != NULL && rc_qp->failure != IBV_WC_SUCCESS)
 		return uroce_fail(ECONNRESET, "the connection has failed: %s",
-				  uroce_wc_status_str(link->failure));
-	if (client->port.datagrams->failure != IBV_WC_SUCCESS)
+				  uroce_wc_status_str(rc_qp->failure));
+	if (client->queues.ud_qp->failure != IBV_WC_SUCCESS)
 		return uroce_fail(EIO, "the UD QP has failed: %s",
-				  uroce_wc_status_str(client->port.datagrams->failure));
-	if ((may_have_expired(client, last_poll_ns) || needs_longer_link(client)) &&
+				  uroce_wc_status_str(client->queues.ud_qp->failure));
+	if ((may_have_expired(client, last_poll_ns) || needs_longer_qp_timeout(client)) &&
 	    is_replaceable(client))
-		uroce_rpc_hang_up(client);
+		uroce_rpc_close_client_session(client);
 	if (client->old_ah != NULL) {
-		if (client->port.datagrams->completed_total < client->last_old_datagram)
+		if (client->queues.ud_qp->completed_total < client->old_ah_last_wr)
 			return 0;
-		client->port.fabric->ops->destroy_ah(client->old_ah);
+		client->queues.fabric->ops->destroy_ah(client->old_ah);
 		client->old_ah = NULL;
 	}
 	if (client->state == CLIENT_CLOSED &&
 	    (!TAILQ_EMPTY(&client->unsent) || conn_has_waiting(&client->conn)))
 		error = start_resolving(client);
 	if (error == 0 && client->state == CLIENT_RESOLVING)
-		error = follow_lookup(client);
-	return error == 0 && client->state != CLIENT_CLOSED ? ask(client) : error;
+		error = poll_lookup(client);
+	return error == 0 && client->state != CLIENT_CLOSED ? send_probe(client) : error;
 }
 
 void
 uroce_rpc_tick_session(struct uroce_rpc_client *client, uint64_t last_poll_ns)
 {
 	if (tick(client, last_poll_ns) != 0)
-		give_up(client);
+		abort_session(client);
 	client->tick_ns =
 		client->now_ns + (client->state == CLIENT_OPEN ? TICK_NS : RESOLVING_TICK_NS);
 }
 
 static int
-open_session(struct uroce_rpc_client *client, const struct rpc_welcome *welcome)
+open_session(struct uroce_rpc_client *client, const struct rpc_hello_reply *reply)
 {
 	bool restarted =
-		client->stats.sessions++ != 0 && welcome->identity != client->server.identity;
+		client->stats.sessions++ != 0 && reply->identity != client->server.identity;
 
-	client->header = (struct rpc_header){
-		RPC_VERSION, RPC_RECORDS, 0, welcome->header.session, welcome->token, 0};
-	client->ways[RPC_BY_DATAGRAM].limit =
-		rpc_mtu_bytes(UROCE_MIN(client->port.fabric->mtu, welcome->offer.mtu));
-	client->server = *welcome;
-	client->stats.lease_ms = welcome->lease_ms;
+	client->header = (struct rpc_header){RPC_VERSION,	    RPC_MESSAGES, 0,
+					     reply->header.session, reply->token, 0};
+	client->paths[RPC_PATH_UD].max_packet =
+		rpc_mtu_bytes(UROCE_MIN(client->queues.fabric->mtu, reply->params.mtu));
+	client->server = *reply;
+	client->stats.lease_ms = reply->lease_ms;
 	client->state = CLIENT_OPEN;
 	return restarted ? uroce_fail(ESTALE, "the server has restarted") : 0;
 }
 
 static int
-take_welcome(struct uroce_rpc_client *client, struct rpc_welcome *welcome)
+handle_hello_reply(struct uroce_rpc_client *client, struct rpc_hello_reply *reply)
 {
-	struct rpc_way *way = &client->ways[RPC_BY_LINK];
-	uint8_t added = welcome->offer.parts & client->wanted & ~client->parts;
-	struct conn_params peer = rpc_offer_params(&welcome->offer);
+	struct rpc_path *path = &client->paths[RPC_PATH_RC];
+	uint8_t added = reply->params.resources & client->wanted_resources & ~client->resources;
+	struct conn_params peer = rpc_qp_params(&reply->params);
 
-	welcome->reason[sizeof(welcome->reason) - 1] = '\0';
-	if (welcome->error != 0)
-		return uroce_fail(client->state == CLIENT_OPEN ? ECONNRESET : (int)welcome->error,
-				  "%s", welcome->reason);
-	if (welcome->offer.mtu < IBV_MTU_256 || ((added & RPC_HAS_LINK) && way->queue == NULL))
+	reply->reason[sizeof(reply->reason) - 1] = '\0';
+	if (reply->error != 0)
+		return uroce_fail(client->state == CLIENT_OPEN ? ECONNRESET : (int)reply->error,
+				  "%s", reply->reason);
+	if (reply->params.mtu < IBV_MTU_256 || ((added & RPC_HAS_RC_QP) && path->qp == NULL))
 		return uroce_fail(EPROTO, "the server's welcome makes no sense");
-	if (client->state == CLIENT_GREETING && open_session(client, welcome) != 0)
+	if (client->state == CLIENT_CONNECTING && open_session(client, reply) != 0)
 		return ESTALE;
 	/* A hello for more parts has opened a new session in place of a forgotten one. */
-	if (welcome->token != client->header.token)
+	if (reply->token != client->header.token)
 		return uroce_fail(ECONNRESET, "the server has forgotten this client");
-	if ((added & RPC_HAS_LINK) && uroce_conn_qp_connect(way->queue, &client->route.path, &peer,
-							    link_silence_ms(client)) != 0)
+	if ((added & RPC_HAS_RC_QP) &&
+	    uroce_conn_qp_connect(path->qp, &client->route.path, &peer, qp_silence_ms(client)) != 0)
 		return errno;
-	if (added & RPC_HAS_CELLS)
-		way->cells = welcome->offer.cells;
+	if (added & RPC_HAS_RING)
+		path->ring = reply->params.ring;
 	if (added & RPC_HAS_STAGING)
-		client->server.staging = welcome->staging;
-	client->parts |= added;
-	client->window = UROCE_MAX(welcome->header.window, 1);
+		client->server.staging = reply->staging;
+	client->resources |= added;
+	client->window = UROCE_MAX(reply->header.window, 1);
 	return 0;
 }
 
 void
-uroce_rpc_take_control(struct uroce_rpc_client *client, const struct rpc_header *header,
-		       const struct rpc_reader *reader)
+uroce_rpc_handle_control(struct uroce_rpc_client *client, const struct rpc_header *header,
+			 const struct rpc_parser *parser)
 {
-	struct rpc_welcome welcome;
+	struct rpc_hello_reply reply;
 	int error = 0;
 
-	if (client->state >= CLIENT_GREETING && header->kind == RPC_WELCOME &&
-	    header->token == client->token && rpc_read_whole(reader, &welcome, sizeof(welcome)))
-		error = take_welcome(client, &welcome);
+	if (client->state >= CLIENT_CONNECTING && header->kind == RPC_HELLO_REPLY &&
+	    header->token == client->token && rpc_parse_packet(parser, &reply, sizeof(reply)))
+		error = handle_hello_reply(client, &reply);
 	else if (client->state == CLIENT_OPEN && header->kind == RPC_RESET &&
 		 header->token == client->header.token)
 		error = uroce_fail(ECONNRESET,
 				   "the server has forgotten this client, or restarted");
 	if (error != 0)
-		give_up(client);
+		abort_session(client);
 }

@@ -4,7 +4,7 @@ sources = files(
         'client.c',
         'client_calls.c',
         'client_session.c',
-        'port.c',
+        'queues.c',
         'server.c',
         'server_replies.c',
         'server_sessions.c',

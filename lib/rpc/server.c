@@ -6,24 +6,24 @@
 #include <poll.h>
 
 #define RECEIVES 1024
-#define DATAGRAM_DEPTH 1024
+#define UD_DEPTH 1024
 /* Few, so that a client which has died holds few packets. */
-#define LINK_DEPTH 16
-#define LEAST_LEASE_MS 1000
+#define RC_DEPTH 16
+#define MIN_LEASE_MS 1000
 #define BUSY_POLLS_PER_CLOCK 16
 #define LISTEN_NS UROCE_MS
-#define ANSWERS_AT_ONCE 64
+#define LOOKUPS_PER_POLL 64
 
 /* Runs the handler of `batch[first]`, on that request and its later ones. */
 static void
 run_handler(struct uroce_rpc_server *server, uint32_t first)
 {
 	struct uroce_rpc_request *requests[UROCE_RPC_MAX_BATCH], *given[UROCE_RPC_MAX_BATCH];
-	uint16_t id = server->batch[first]->record.code;
+	uint16_t id = server->batch[first]->msg.code;
 	unsigned int count = 0;
 
 	for (uint32_t i = first; i < server->batch_count; i++) {
-		if (server->batch[i] != NULL && server->batch[i]->record.code == id) {
+		if (server->batch[i] != NULL && server->batch[i]->msg.code == id) {
 			given[count] = requests[count] = &server->batch[i]->request;
 			server->batch[i] = NULL;
 			count++;
@@ -34,7 +34,7 @@ run_handler(struct uroce_rpc_server *server, uint32_t first)
 	server->handlers[id].run(server->handlers[id].arg, given, count);
 	for (unsigned int i = 0; i < count; i++)
 		if (uroce_unlikely(((struct server_slot *)requests[i])->state == SLOT_EXECUTING))
-			uroce_rpc_keep((struct server_slot *)requests[i]);
+			uroce_rpc_defer((struct server_slot *)requests[i]);
 }
 
 static void
@@ -52,59 +52,59 @@ admit(struct server_slot *slot, const uint8_t *payload)
 {
 	const struct session *session = slot->session;
 	const struct uroce_rpc_server *server = session->server;
-	struct rpc_place place = {.len = slot->record.len};
-	uint16_t id = slot->record.code;
+	struct rpc_remote_buffer remote = {.len = slot->msg.len};
+	uint16_t id = slot->msg.code;
 
 	if (uroce_unlikely(payload == NULL))
 		return uroce_fail(EPROTO, "a request of %u bytes is longer than its packet",
-				  place.len);
-	if (uroce_unlikely(place.len == RPC_ELSEWHERE)) {
-		memcpy(&place, payload, sizeof(place));
-		if (place.len > UROCE_RPC_MAX_MESSAGE)
+				  remote.len);
+	if (uroce_unlikely(remote.len == RPC_INDIRECT)) {
+		memcpy(&remote, payload, sizeof(remote));
+		if (remote.len > UROCE_RPC_MAX_MESSAGE)
 			return uroce_fail(EMSGSIZE,
 					  "a request of %u bytes is above the limit of %d",
-					  place.len, UROCE_RPC_MAX_MESSAGE);
-		if (place.addr % RPC_ALIGN != 0 || place.addr >= session->staging.size ||
-		    place.len > session->staging.size - place.addr)
+					  remote.len, UROCE_RPC_MAX_MESSAGE);
+		if (remote.addr % RPC_ALIGN != 0 || remote.addr >= session->staging.size ||
+		    remote.len > session->staging.size - remote.addr)
 			return uroce_fail(EPROTO, "the request is not within the staging buffer");
-		payload = session->staging.bytes + place.addr;
+		payload = session->staging.bytes + remote.addr;
 	}
 	if (uroce_unlikely(id >= UROCE_RPC_MAX_HANDLERS || server->handlers[id].run == NULL))
 		return uroce_fail(ENOSYS, "the server has no handler %u", id);
-	if (uroce_unlikely(server->held > server->conf.memory))
+	if (uroce_unlikely(server->memory_used > server->conf.memory))
 		return uroce_fail(ENOBUFS, "the server is overloaded: try again later");
 	/* A request that its handler holds on to can no longer be refused for want of memory. */
-	if (uroce_unlikely(place.len >= slot->copy_size) &&
-	    uroce_rpc_grow_copy(slot, place.len) != 0)
+	if (uroce_unlikely(remote.len >= slot->copy_size) &&
+	    uroce_rpc_grow_copy(slot, remote.len) != 0)
 		return ENOBUFS;
-	slot->request = (struct uroce_rpc_request){payload, place.len, session->id};
+	slot->request = (struct uroce_rpc_request){payload, remote.len, session->id};
 	return 0;
 }
 
 static void
-take_request(struct session *session, enum rpc_way_kind way, const struct rpc_record *record,
-	     const uint8_t *payload)
+handle_request(struct session *session, enum rpc_path_kind path, const struct rpc_msg_header *msg,
+	       const uint8_t *payload)
 {
 	struct uroce_rpc_server *server = session->server;
-	struct server_slot *slot = &session->slots[record->slot];
+	struct server_slot *slot = &session->slots[msg->slot];
 
 	/* A slot is not used again until it has been answered. */
-	if (uroce_unlikely(record->number <= slot->record.number || slot->state == SLOT_EXECUTING ||
-			   record->number < session->settled)) {
+	if (uroce_unlikely(msg->number <= slot->msg.number || slot->state == SLOT_EXECUTING ||
+			   msg->number < session->done_below)) {
 		server->stats.duplicates++;
-		if (record->number == slot->record.number && slot->state == SLOT_ANSWERED &&
-		    record->number >= session->settled)
-			uroce_rpc_make_ready(slot);
+		if (msg->number == slot->msg.number && slot->state == SLOT_REPLIED &&
+		    msg->number >= session->done_below)
+			uroce_rpc_queue_reply(slot);
 		return;
 	}
 	if (uroce_unlikely(slot->is_ready))
-		TAILQ_REMOVE(&session->ready[slot->way], slot, link);
+		TAILQ_REMOVE(&session->ready[slot->path], slot, link);
 	slot->is_ready = false;
-	slot->record = *record;
+	slot->msg = *msg;
 	slot->state = SLOT_EXECUTING;
-	slot->way = way;
+	slot->path = path;
 	slot->reply = slot->small;
-	slot->room = UROCE_MIN(slot->small_size, session->ways[way].limit - RPC_OVERHEAD);
+	slot->room = UROCE_MIN(slot->small_size, session->paths[path].max_packet - RPC_OVERHEAD);
 	session->executing++;
 	if (uroce_unlikely(admit(slot, payload) != 0)) {
 		server->stats.refused++;
@@ -120,24 +120,24 @@ take_request(struct session *session, enum rpc_way_kind way, const struct rpc_re
 static void
 share_window(struct uroce_rpc_server *server, uint32_t clients)
 {
-	uint32_t share = server->port.datagram_inbox.count / UROCE_MAX(clients, 1);
+	uint32_t share = server->queues.ud_buffers.count / UROCE_MAX(clients, 1);
 
 	server->window = UROCE_MAX(UROCE_MIN(share, server->window), 1);
 }
 
 static void
-take_records(struct session *session, enum rpc_way_kind way, struct rpc_reader *reader)
+handle_messages(struct session *session, enum rpc_path_kind path, struct rpc_parser *parser)
 {
-	struct rpc_record record;
+	struct rpc_msg_header msg;
 	const uint8_t *payload;
 
 	if (uroce_unlikely(!session->is_active))
 		share_window(session->server, ++session->server->active);
 	session->is_active = true;
 	/* A full batch is run at once, and its handler may dismiss this client. */
-	while (!session->is_closed && rpc_read_record(reader, &record, &payload)) {
-		if (uroce_likely(record.slot < session->slot_count))
-			take_request(session, way, &record, payload);
+	while (!session->is_closed && rpc_parse_message(parser, &msg, &payload)) {
+		if (uroce_likely(msg.slot < session->slot_count))
+			handle_request(session, path, &msg, payload);
 		else
 			session->server->stats.dropped++;
 	}
@@ -151,42 +151,42 @@ session_at(const struct uroce_rpc_server *server, uint32_t index)
 
 /* False if the packet made no sense. */
 static bool
-take_packet(struct uroce_rpc_server *server, const struct ibv_wc *wc)
+handle_packet(struct uroce_rpc_server *server, const struct ibv_wc *wc)
 {
-	bool datagram = rpc_is_datagram(&server->port, wc);
-	struct rpc_reader reader = rpc_reader_of(&server->port, wc);
+	bool datagram = rpc_is_datagram(&server->queues, wc);
+	struct rpc_parser parser = rpc_parser_of_send(&server->queues, wc);
 	struct rpc_header header;
 	struct session *session;
 
 	if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
-		if ((session = session_at(server, be32toh(wc->imm_data) >> RPC_CELL_BITS)) ==
+		if ((session = session_at(server, be32toh(wc->imm_data) >> RPC_RING_SLOT_BITS)) ==
 			    NULL ||
-		    !(session->parts & RPC_HAS_LINK) ||
-		    session->ways[RPC_BY_LINK].queue->ibv->qp_num != wc->qp_num)
+		    !(session->resources & RPC_HAS_RC_QP) ||
+		    session->paths[RPC_PATH_RC].qp->ibv->qp_num != wc->qp_num)
 			return false;
-		reader = rpc_reader_of_cell(&session->cells, wc);
+		parser = rpc_parser_of_ring_slot(&session->ring, wc);
 	}
-	if (!rpc_read_header(&reader, &header))
+	if (!rpc_parse_header(&parser, &header))
 		return false;
 	if (uroce_unlikely(header.kind == RPC_HELLO) && datagram) {
-		uroce_rpc_greet(server, wc, &header, &reader);
+		uroce_rpc_handle_hello(server, wc, &header, &parser);
 		return true;
 	}
 	session = session_at(server, header.session);
 	if (uroce_unlikely(session == NULL || session->token != header.token)) {
-		if (datagram && (header.kind == RPC_RECORDS || header.kind == RPC_PING))
-			uroce_rpc_reset(server, wc, &header);
+		if (datagram && (header.kind == RPC_MESSAGES || header.kind == RPC_PING))
+			uroce_rpc_send_reset(server, wc, &header);
 		return false;
 	}
 	session->silent_ticks = 0;
-	session->settled = UROCE_MAX(session->settled, header.settled);
-	if (uroce_likely(header.kind == RPC_RECORDS) &&
-	    (datagram || (session->parts & RPC_HAS_LINK)))
-		take_records(session, datagram ? RPC_BY_DATAGRAM : RPC_BY_LINK, &reader);
+	session->done_below = UROCE_MAX(session->done_below, header.done_below);
+	if (uroce_likely(header.kind == RPC_MESSAGES) &&
+	    (datagram || (session->resources & RPC_HAS_RC_QP)))
+		handle_messages(session, datagram ? RPC_PATH_UD : RPC_PATH_RC, &parser);
 	else if (header.kind == RPC_PING)
-		rpc_way_tell(&session->ways[RPC_BY_DATAGRAM], RPC_PING, &session->header,
-			     sizeof(header));
-	else if (header.kind == RPC_BYE)
+		rpc_path_send_control(&session->paths[RPC_PATH_UD], RPC_PING, &session->header,
+				      sizeof(header));
+	else if (header.kind == RPC_CLOSE)
 		uroce_rpc_close_session(session);
 	else
 		return false;
@@ -194,25 +194,26 @@ take_packet(struct uroce_rpc_server *server, const struct ibv_wc *wc)
 }
 
 static int
-answer_lookups(struct uroce_rpc_server *server)
+serve_lookups(struct uroce_rpc_server *server)
 {
 	int error = 0;
 
-	for (int i = 0; error == 0 && i < ANSWERS_AT_ONCE; i++) {
+	for (int i = 0; error == 0 && i < LOOKUPS_PER_POLL; i++) {
 		uint32_t qp_num;
 
-		while ((qp_num = server->sibling_qp_nums[server->dealt]) == 0)
-			server->dealt = (server->dealt + 1) % UROCE_RPC_MAX_SIBLINGS;
-		error = server->port.fabric->ops->answer(server->listener, qp_num);
-		server->dealt = (server->dealt + (error == 0)) % UROCE_RPC_MAX_SIBLINGS;
+		while ((qp_num = server->sibling_qp_nums[server->next_sibling]) == 0)
+			server->next_sibling = (server->next_sibling + 1) % UROCE_RPC_MAX_SIBLINGS;
+		error = server->queues.fabric->ops->answer(server->listener, qp_num);
+		server->next_sibling =
+			(server->next_sibling + (error == 0)) % UROCE_RPC_MAX_SIBLINGS;
 	}
 	return error != EAGAIN ? error : 0;
 }
 
 static int
-keep_time(struct uroce_rpc_server *server, bool drained)
+run_timers(struct uroce_rpc_server *server, bool drained)
 {
-	uint64_t now_ns = server->port.fabric->now_ns(server->port.fabric);
+	uint64_t now_ns = server->queues.fabric->now_ns(server->queues.fabric);
 
 	if (now_ns >= server->tick_ns) {
 		server->tick_ns = now_ns + CONN_TICK_MS * UROCE_MS;
@@ -221,37 +222,37 @@ keep_time(struct uroce_rpc_server *server, bool drained)
 		server->active = 0;
 		uroce_rpc_tick_sessions(server);
 		if (drained)
-			uroce_conn_group_tick(&server->port.group);
+			uroce_conn_group_tick(&server->queues.group);
 	}
-	if (server->port.datagrams->failure != IBV_WC_SUCCESS)
+	if (server->queues.ud_qp->failure != IBV_WC_SUCCESS)
 		return uroce_fail(EIO, "the UD QP has failed: %s",
-				  uroce_wc_status_str(server->port.datagrams->failure));
+				  uroce_wc_status_str(server->queues.ud_qp->failure));
 	if (server->listener == NULL || now_ns < server->listen_ns)
 		return 0;
 	server->listen_ns = now_ns + LISTEN_NS;
-	return answer_lookups(server);
+	return serve_lookups(server);
 }
 
 int
 uroce_rpc_server_poll(struct uroce_rpc_server *server)
 {
 	struct ibv_wc wcs[RPC_POLL_BATCH];
-	int count = ibv_poll_cq(server->port.received, RPC_POLL_BATCH, wcs), error = 0;
+	int count = ibv_poll_cq(server->queues.recv_cq, RPC_POLL_BATCH, wcs), error = 0;
 	unsigned int reaped;
 
 	if (uroce_unlikely(count < 0))
-		return -uroce_fabric_fail(server->port.fabric, EIO, "poll a CQ");
+		return -uroce_fabric_fail(server->queues.fabric, EIO, "poll a CQ");
 	for (int i = 0; i < count; i++)
 		if (uroce_unlikely(wcs[i].status != IBV_WC_SUCCESS ||
-				   !take_packet(server, &wcs[i])))
+				   !handle_packet(server, &wcs[i])))
 			server->stats.dropped++;
 	dispatch(server);
-	reaped = uroce_conn_group_poll(&server->port.group);
+	reaped = uroce_conn_group_poll(&server->queues.group);
 	uroce_rpc_send_replies(server);
 	if (count != 0)
-		error = uroce_rpc_port_repost(&server->port, wcs, count);
+		error = uroce_rpc_repost_receives(&server->queues, wcs, count);
 	if (error == 0 && (count == 0 || ++server->busy_polls % BUSY_POLLS_PER_CLOCK == 0))
-		error = keep_time(server, count < RPC_POLL_BATCH);
+		error = run_timers(server, count < RPC_POLL_BATCH);
 	return error != 0 ? -error : count + (int)reaped;
 }
 
@@ -261,39 +262,40 @@ needs_ticks(const struct uroce_rpc_server *server)
 	if (server->stats.clients != 0 && server->conf.lease_ms != UROCE_RPC_FOR_EVER)
 		return true;
 	/* A link with work in flight may need a tail-loss probe. */
-	if (server->port.group.in_flight != 0)
+	if (server->queues.group.in_flight != 0)
 		return true;
 	for (uint32_t i = 0; i < server->session_end; i++)
-		if (server->sessions[i] != NULL && (server->sessions[i]->parts & RPC_HAS_LINK) &&
-		    server->sessions[i]->ways[RPC_BY_LINK].queue->failure != IBV_WC_SUCCESS)
+		if (server->sessions[i] != NULL &&
+		    (server->sessions[i]->resources & RPC_HAS_RC_QP) &&
+		    server->sessions[i]->paths[RPC_PATH_RC].qp->failure != IBV_WC_SUCCESS)
 			return true;
-	return !LIST_EMPTY(&server->closed) || !LIST_EMPTY(&server->port.group.closing);
+	return !LIST_EMPTY(&server->closed) || !LIST_EMPTY(&server->queues.group.closing);
 }
 
 void
 uroce_rpc_server_wait(struct uroce_rpc_server *server, int timeout_ms)
 {
-	struct rpc_port *port = &server->port;
-	struct pollfd fds[] = {{port->channel->fd, POLLIN, 0},
+	struct rpc_queues *queues = &server->queues;
+	struct pollfd fds[] = {{queues->channel->fd, POLLIN, 0},
 			       {server->listener != NULL ? server->listener->fd : -1, POLLIN, 0}};
 	struct ibv_cq *cq;
 	void *unused;
 
 	/* What came before the CQs were armed raises no event. */
-	ibv_req_notify_cq(port->received, 0);
-	ibv_req_notify_cq(port->group.send_cq, 0);
+	ibv_req_notify_cq(queues->recv_cq, 0);
+	ibv_req_notify_cq(queues->group.send_cq, 0);
 	if (uroce_rpc_server_poll(server) == 0)
 		poll(fds, UROCE_DIM(fds),
 		     needs_ticks(server) && (unsigned int)timeout_ms > CONN_TICK_MS ? CONN_TICK_MS
 										    : timeout_ms);
-	while (port->fabric->ops->get_cq_event(port->channel, &cq, &unused) == 0)
-		port->fabric->ops->ack_cq_events(cq, 1);
+	while (queues->fabric->ops->get_cq_event(queues->channel, &cq, &unused) == 0)
+		queues->fabric->ops->ack_cq_events(cq, 1);
 	if (fds[1].revents != 0)
 		server->listen_ns = 0;
 }
 
 static int
-complete_conf(struct uroce_rpc_server_conf *conf)
+apply_defaults(struct uroce_rpc_server_conf *conf)
 {
 	if ((conf->port != 0) == (conf->sibling != NULL) ||
 	    (conf->sibling != NULL && conf->sibling->listener == NULL))
@@ -301,16 +303,16 @@ complete_conf(struct uroce_rpc_server_conf *conf)
 	if (conf->max_clients > UROCE_RPC_MAX_CLIENTS)
 		return uroce_fail(EINVAL, "a server takes at most %d clients, not %u",
 				  UROCE_RPC_MAX_CLIENTS, conf->max_clients);
-	if (conf->lease_ms != 0 && conf->lease_ms < LEAST_LEASE_MS)
-		return uroce_fail(EINVAL, "a lease is at least %d ms, not %u", LEAST_LEASE_MS,
+	if (conf->lease_ms != 0 && conf->lease_ms < MIN_LEASE_MS)
+		return uroce_fail(EINVAL, "a lease is at least %d ms, not %u", MIN_LEASE_MS,
 				  conf->lease_ms);
 	if (conf->receive_size != 0 &&
-	    (conf->receive_size < RPC_PACKET || conf->receive_size > UROCE_RPC_MAX_MESSAGE))
-		return uroce_fail(EINVAL, "a receive is of %d to %d bytes, not %u", RPC_PACKET,
+	    (conf->receive_size < RPC_MAX_PACKET || conf->receive_size > UROCE_RPC_MAX_MESSAGE))
+		return uroce_fail(EINVAL, "a receive is of %d to %d bytes, not %u", RPC_MAX_PACKET,
 				  UROCE_RPC_MAX_MESSAGE, conf->receive_size);
 	conf->max_clients = conf->max_clients != 0 ? conf->max_clients : 4096;
 	conf->lease_ms = conf->lease_ms != 0 ? conf->lease_ms : 5000;
-	conf->receive_size = UROCE_MAX(conf->receive_size, RPC_PACKET);
+	conf->receive_size = UROCE_MAX(conf->receive_size, RPC_MAX_PACKET);
 	conf->memory = conf->memory != 0 ? conf->memory : (size_t)256 << 20;
 	return 0;
 }
@@ -332,10 +334,10 @@ static int
 start(struct uroce_rpc_server *server, struct uroce_fabric *fabric)
 {
 	const struct uroce_rpc_server_conf *conf = &server->conf;
-	int error = uroce_rpc_port_open(
-		&server->port, fabric,
-		&(struct rpc_port_conf){RECEIVES, conf->receive_size, DATAGRAM_DEPTH, LINK_DEPTH,
-					CONN_MAX_SEND_BUFFERS, .can_sleep = true});
+	int error = uroce_rpc_queues_open(
+		&server->queues, fabric,
+		&(struct rpc_queues_conf){RECEIVES, conf->receive_size, UD_DEPTH, RC_DEPTH,
+					  CONN_MAX_SEND_BUFFERS, .can_sleep = true});
 
 	if (error != 0)
 		return error;
@@ -348,7 +350,7 @@ start(struct uroce_rpc_server *server, struct uroce_fabric *fabric)
 	TAILQ_INIT(&server->pending);
 	if (conf->port != 0 && (server->listener = fabric->ops->listen(fabric, conf->port)) == NULL)
 		return errno;
-	if (!replace_sibling(server, 0, server->port.datagrams->ibv->qp_num))
+	if (!replace_sibling(server, 0, server->queues.ud_qp->ibv->qp_num))
 		return uroce_fail(ENOMEM, "at most %d servers share a port",
 				  UROCE_RPC_MAX_SIBLINGS);
 	return 0;
@@ -361,7 +363,7 @@ uroce_rpc_server_create(struct uroce_fabric *fabric, const struct uroce_rpc_serv
 	struct uroce_rpc_server *server;
 	int error;
 
-	if (complete_conf(&whole) != 0)
+	if (apply_defaults(&whole) != 0)
 		return NULL;
 	server = calloc(1, sizeof(*server));
 	if (server == NULL)
@@ -378,11 +380,11 @@ uroce_rpc_server_create(struct uroce_fabric *fabric, const struct uroce_rpc_serv
 void
 uroce_rpc_server_destroy(struct uroce_rpc_server *server)
 {
-	if (server->port.datagrams != NULL)
-		replace_sibling(server, server->port.datagrams->ibv->qp_num, 0);
+	if (server->queues.ud_qp != NULL)
+		replace_sibling(server, server->queues.ud_qp->ibv->qp_num, 0);
 	if (server->listener != NULL)
-		server->port.fabric->ops->end_lookup(server->listener);
-	uroce_rpc_port_close(&server->port);
+		server->queues.fabric->ops->end_lookup(server->listener);
+	uroce_rpc_queues_close(&server->queues);
 	uroce_rpc_free_sessions(server);
 	free(server->sessions);
 	free(server->client_tokens);

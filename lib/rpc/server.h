@@ -7,20 +7,20 @@
 
 #include <stdalign.h>
 
-#include "rpc/way.h"
+#include "rpc/path.h"
 
 enum slot_state {
 	SLOT_UNUSED,
 	SLOT_EXECUTING,
-	SLOT_ANSWERED,
+	SLOT_REPLIED,
 };
 
 struct server_slot {
 	struct uroce_rpc_request request; /* first */
 	struct session *session;
-	struct rpc_record record; /* the request's, and then the reply's */
+	struct rpc_msg_header msg; /* the request's, and then the reply's */
 	uint8_t state;
-	uint8_t way;
+	uint8_t path;
 	bool is_ready;	 /* in its session's `ready` */
 	bool used_large; /* since the last tick */
 	uint32_t room;	 /* at `reply` */
@@ -31,10 +31,10 @@ struct server_slot {
 	 */
 	void *copy;
 	uint32_t copy_size;
-	bool is_kept; /* the request is at `copy`, and counts in the server's `held` */
+	bool is_deferred; /* the request is at `copy`, and counts in the server's `memory_used` */
 	TAILQ_ENTRY(server_slot) link;
-	struct uroce_pages large;	   /* for the client to READ */
-	alignas(RPC_ALIGN) char brief[64]; /* `small`, until that has to grow */
+	struct uroce_pages large;		  /* for the client to READ */
+	alignas(RPC_ALIGN) char inline_reply[64]; /* `small`, until that has to grow */
 };
 
 struct session {
@@ -42,29 +42,29 @@ struct session {
 	struct rpc_header header; /* for the client, and so with its token */
 	uint64_t token;
 	uint64_t id;
-	uint64_t settled;
+	uint64_t done_below;
 	uint32_t silent_ticks;
 	uint32_t executing;
 	size_t large_size; /* of all its slots */
 	uint32_t slot_count;
-	uint8_t parts;
+	uint8_t resources;
 	bool is_active;	 /* it has sent a request since the last tick */
 	bool is_pending; /* in the server's `pending` */
 	bool is_closed;
-	struct rpc_way ways[RPC_WAYS];
-	TAILQ_HEAD(, server_slot) ready[RPC_WAYS];
+	struct rpc_path paths[RPC_PATHS];
+	TAILQ_HEAD(, server_slot) ready[RPC_PATHS];
 	TAILQ_ENTRY(session) pending_link;
 
-	struct ibv_ah_attr path;
-	struct uroce_pages cells, staging;
+	struct ibv_ah_attr ah_attr;
+	struct uroce_pages ring, staging;
 	/* Once closed, its address handle lasts until this many datagrams have gone. */
-	uint64_t last_datagram;
+	uint64_t last_ud_wr;
 	LIST_ENTRY(session) closed_link;
 	struct server_slot slots[];
 };
 
 struct uroce_rpc_server {
-	struct rpc_port port;
+	struct rpc_queues queues;
 	struct uroce_rpc_server_conf conf;
 	struct uroce_rpc_server_stats stats;
 	struct {
@@ -74,7 +74,7 @@ struct uroce_rpc_server {
 	uint32_t batch_count;
 	struct server_slot *batch[UROCE_RPC_MAX_BATCH];
 	TAILQ_HEAD(, session) pending; /* those with replies to send */
-	size_t held;		       /* of `conf.memory` */
+	size_t memory_used;	       /* of `conf.memory` */
 
 	/* By index, below `session_end`. The clients' tokens stand apart, for a quick search. */
 	struct session **sessions;
@@ -82,39 +82,39 @@ struct uroce_rpc_server {
 	uint32_t session_end;
 	uint64_t last_id;
 	LIST_HEAD(, session) closed;
-	uint32_t strangers; /* answered since the last tick */
-	uint32_t active;    /* sessions, since the last tick */
+	uint32_t sessionless_replies; /* answered since the last tick */
+	uint32_t active;	      /* sessions, since the last tick */
 	uint16_t window;
 
 	uint64_t identity;
 	uint64_t listen_ns, tick_ns;
 	uint32_t busy_polls;
 	struct uroce_lookup *listener;
-	uint32_t dealt;
+	uint32_t next_sibling;
 	/* Written by the siblings' threads. 0 is a free place. */
 	_Atomic uint32_t sibling_qp_nums[UROCE_RPC_MAX_SIBLINGS];
 };
 
 /* server_sessions.c */
-void uroce_rpc_greet(struct uroce_rpc_server *server, const struct ibv_wc *wc,
-		     const struct rpc_header *header, const struct rpc_reader *reader);
+void uroce_rpc_handle_hello(struct uroce_rpc_server *server, const struct ibv_wc *wc,
+			    const struct rpc_header *header, const struct rpc_parser *parser);
 /* Tells the sender of a datagram that its session is unknown. */
-void uroce_rpc_reset(struct uroce_rpc_server *server, const struct ibv_wc *wc,
-		     const struct rpc_header *header);
+void uroce_rpc_send_reset(struct uroce_rpc_server *server, const struct ibv_wc *wc,
+			  const struct rpc_header *header);
 void uroce_rpc_close_session(struct session *session);
 void uroce_rpc_tick_sessions(struct uroce_rpc_server *server);
 /* After the port has been closed. */
 void uroce_rpc_free_sessions(struct uroce_rpc_server *server);
 
 /* server_replies.c */
-void uroce_rpc_make_ready(struct server_slot *slot);
+void uroce_rpc_queue_reply(struct server_slot *slot);
 void uroce_rpc_send_replies(struct uroce_rpc_server *server);
 /* Makes `copy` longer than `len`. Returns 0 or ENOBUFS. */
 int uroce_rpc_grow_copy(struct server_slot *slot, uint32_t len);
 /* Copies a request that its handler has left unanswered. */
-void uroce_rpc_keep(struct server_slot *slot);
+void uroce_rpc_defer(struct server_slot *slot);
 /* Frees the large replies that the client has done with; unless `all`, not those in recent use. */
-void uroce_rpc_trim(struct session *session, bool all);
+void uroce_rpc_free_large_replies(struct session *session, bool all);
 void uroce_rpc_free_slot(struct server_slot *slot);
 
 #endif

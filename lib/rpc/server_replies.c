@@ -11,9 +11,9 @@ free_large(struct server_slot *slot, struct uroce_pages *large)
 {
 	struct uroce_rpc_server *server = slot->session->server;
 
-	server->held -= large->size;
+	server->memory_used -= large->size;
 	slot->session->large_size -= large->size;
-	uroce_pages_unmap(server->port.fabric, large);
+	uroce_pages_unmap(server->queues.fabric, large);
 }
 
 static void
@@ -27,11 +27,11 @@ free_copy(struct server_slot *slot)
 static void
 release_request(struct server_slot *slot)
 {
-	if (slot->is_kept)
-		slot->session->server->held -= slot->request.len;
-	slot->is_kept = false;
+	if (slot->is_deferred)
+		slot->session->server->memory_used -= slot->request.len;
+	slot->is_deferred = false;
 	/* Room for a packet's worth stays, so that small requests allocate nothing. */
-	if (slot->copy_size > RPC_PACKET)
+	if (slot->copy_size > RPC_MAX_PACKET)
 		free_copy(slot);
 }
 
@@ -41,19 +41,19 @@ uroce_rpc_free_slot(struct server_slot *slot)
 	free_large(slot, &slot->large);
 	release_request(slot);
 	free_copy(slot);
-	if (slot->small != (uint8_t *)slot->brief)
+	if (slot->small != (uint8_t *)slot->inline_reply)
 		free(slot->small);
 }
 
 void
-uroce_rpc_trim(struct session *session, bool all)
+uroce_rpc_free_large_replies(struct session *session, bool all)
 {
 	for (uint32_t i = 0; session->large_size != 0 && i < session->slot_count; i++) {
 		struct server_slot *slot = &session->slots[i];
 
 		if (slot->state != SLOT_EXECUTING && (all || !slot->used_large) &&
 		    (session->is_closed || slot->reply != slot->large.bytes ||
-		     (slot->record.number < session->settled && !slot->is_ready)))
+		     (slot->msg.number < session->done_below && !slot->is_ready)))
 			free_large(slot, &slot->large);
 		slot->used_large = false;
 	}
@@ -61,23 +61,23 @@ uroce_rpc_trim(struct session *session, bool all)
 
 /* No one client gets more than half. */
 static bool
-can_hold(struct session *session, size_t size)
+make_room(struct session *session, size_t size)
 {
 	struct uroce_rpc_server *server = session->server;
 
 	if (session->large_size + size > server->conf.memory / 2)
-		uroce_rpc_trim(session, true);
+		uroce_rpc_free_large_replies(session, true);
 	if (session->large_size != 0 && session->large_size + size > server->conf.memory / 2)
 		return false;
-	for (uint32_t i = 0; server->held + size > server->conf.memory && i < server->session_end;
-	     i++)
+	for (uint32_t i = 0;
+	     server->memory_used + size > server->conf.memory && i < server->session_end; i++)
 		if (server->sessions[i] != NULL)
-			uroce_rpc_trim(server->sessions[i], true);
-	return server->held + size <= server->conf.memory;
+			uroce_rpc_free_large_replies(server->sessions[i], true);
+	return server->memory_used + size <= server->conf.memory;
 }
 
 static bool
-grow_small(struct server_slot *slot, uint32_t len, uint32_t limit)
+grow_small(struct server_slot *slot, uint32_t len, uint32_t max_packet)
 {
 	uint32_t size = uroce_round_up_pow2(len);
 
@@ -87,13 +87,13 @@ grow_small(struct server_slot *slot, uint32_t len, uint32_t limit)
 		if (small == NULL)
 			return false;
 		memcpy(small, slot->small, slot->small_size);
-		if (slot->small != (uint8_t *)slot->brief)
+		if (slot->small != (uint8_t *)slot->inline_reply)
 			free(slot->small);
 		slot->small = small;
 		slot->small_size = size;
 	}
 	slot->reply = slot->small;
-	slot->room = UROCE_MIN(slot->small_size, limit);
+	slot->room = UROCE_MIN(slot->small_size, max_packet);
 	return true;
 }
 
@@ -104,14 +104,14 @@ grow_large(struct server_slot *slot, uint32_t len)
 	struct uroce_pages old = {0}, large = slot->large;
 
 	if (len > large.size) {
-		size_t size = UROCE_MIN(uroce_round_up_pow2(UROCE_MAX(len, 2 * RPC_PACKET)),
+		size_t size = UROCE_MIN(uroce_round_up_pow2(UROCE_MAX(len, 2 * RPC_MAX_PACKET)),
 					UROCE_RPC_MAX_MESSAGE);
 
-		if (!can_hold(slot->session, size) ||
-		    uroce_pages_map(server->port.fabric, &large, size, IBV_ACCESS_REMOTE_READ,
+		if (!make_room(slot->session, size) ||
+		    uroce_pages_map(server->queues.fabric, &large, size, IBV_ACCESS_REMOTE_READ,
 				    false) != 0)
 			return false;
-		server->held += size;
+		server->memory_used += size;
 		slot->session->large_size += size;
 		old = slot->large;
 	}
@@ -127,7 +127,7 @@ grow_large(struct server_slot *slot, uint32_t len)
 static uint32_t
 packet_room(const struct server_slot *slot)
 {
-	return slot->session->ways[slot->way].limit - RPC_OVERHEAD;
+	return slot->session->paths[slot->path].max_packet - RPC_OVERHEAD;
 }
 
 void *
@@ -150,36 +150,36 @@ uroce_rpc_reserve(struct uroce_rpc_request *request, uint32_t len)
 }
 
 void
-uroce_rpc_make_ready(struct server_slot *slot)
+uroce_rpc_queue_reply(struct server_slot *slot)
 {
 	struct session *session = slot->session;
 
 	if (uroce_unlikely(slot->is_ready || session->is_closed))
 		return;
 	slot->is_ready = true;
-	TAILQ_INSERT_TAIL(&session->ready[slot->way], slot, link);
+	TAILQ_INSERT_TAIL(&session->ready[slot->path], slot, link);
 	if (!session->is_pending)
 		TAILQ_INSERT_TAIL(&session->server->pending, session, pending_link);
 	session->is_pending = true;
 }
 
 static void
-answer(struct server_slot *slot, int error, uint32_t len)
+complete_request(struct server_slot *slot, int error, uint32_t len)
 {
 	assert(slot->state == SLOT_EXECUTING && len <= slot->room);
-	slot->state = SLOT_ANSWERED;
-	slot->record.code = error;
-	slot->record.len = len;
+	slot->state = SLOT_REPLIED;
+	slot->msg.code = error;
+	slot->msg.len = len;
 	slot->session->executing--;
-	if (uroce_unlikely(slot->is_kept || slot->copy_size > RPC_PACKET))
+	if (uroce_unlikely(slot->is_deferred || slot->copy_size > RPC_MAX_PACKET))
 		release_request(slot);
-	uroce_rpc_make_ready(slot);
+	uroce_rpc_queue_reply(slot);
 }
 
 void
 uroce_rpc_finish(struct uroce_rpc_request *request, uint32_t len)
 {
-	answer((struct server_slot *)request, 0, len);
+	complete_request((struct server_slot *)request, 0, len);
 }
 
 void
@@ -198,7 +198,7 @@ void
 uroce_rpc_refuse(struct uroce_rpc_request *request, int error, const char *format, ...)
 {
 	struct server_slot *slot = (struct server_slot *)request;
-	char reason[RPC_REASON] = "";
+	char reason[RPC_MAX_REASON] = "";
 	va_list args;
 	uint32_t len;
 
@@ -209,14 +209,15 @@ uroce_rpc_refuse(struct uroce_rpc_request *request, int error, const char *forma
 	if (!grow_small(slot, len, packet_room(slot)))
 		len = 0;
 	memcpy(slot->reply, reason, len);
-	answer(slot, error > 0 && error <= UINT16_MAX ? error : EIO, len);
+	complete_request(slot, error > 0 && error <= UINT16_MAX ? error : EIO, len);
 }
 
 int
 uroce_rpc_grow_copy(struct server_slot *slot, uint32_t len)
 {
-	uint32_t size = len < RPC_PACKET ? uroce_round_up_pow2(UROCE_MAX(len + 1, UROCE_CACHE_LINE))
-					 : len + 1;
+	uint32_t size = len < RPC_MAX_PACKET
+				? uroce_round_up_pow2(UROCE_MAX(len + 1, UROCE_CACHE_LINE))
+				: len + 1;
 
 	free_copy(slot);
 	if ((slot->copy = malloc(size)) == NULL)
@@ -227,43 +228,43 @@ uroce_rpc_grow_copy(struct server_slot *slot, uint32_t len)
 
 /* Its handler holds it, so it cannot be refused now. Past the limit, later ones are. */
 void
-uroce_rpc_keep(struct server_slot *slot)
+uroce_rpc_defer(struct server_slot *slot)
 {
-	slot->is_kept = true;
+	slot->is_deferred = true;
 	slot->request.data = memcpy(slot->copy, slot->request.data, slot->request.len);
-	slot->session->server->held += slot->request.len;
+	slot->session->server->memory_used += slot->request.len;
 }
 
 static bool
-put_reply(struct rpc_way *way, const struct server_slot *slot)
+put_reply(struct rpc_path *path, const struct server_slot *slot)
 {
-	struct rpc_record record = slot->record;
-	struct rpc_place place;
+	struct rpc_msg_header msg = slot->msg;
+	struct rpc_remote_buffer remote;
 
-	if (uroce_likely(rpc_way_carries(way, record.len)))
-		return rpc_way_put(way, &record, slot->reply);
-	place = rpc_place_of(&slot->large, record.len);
-	record.len = RPC_ELSEWHERE;
-	return rpc_way_put(way, &record, &place);
+	if (uroce_likely(rpc_path_fits(path, msg.len)))
+		return rpc_path_add_message(path, &msg, slot->reply);
+	remote = rpc_remote_buffer_of(&slot->large, msg.len);
+	msg.len = RPC_INDIRECT;
+	return rpc_path_add_message(path, &msg, &remote);
 }
 
 /* Returns whether all of them went. */
 static bool
-send_ready(struct session *session, enum rpc_way_kind kind, bool is_alone)
+send_ready(struct session *session, enum rpc_path_kind kind, bool is_alone)
 {
-	struct rpc_way *way = &session->ways[kind];
-	uint32_t share = is_alone ? rpc_share(session->slot_count) : UINT32_MAX, in_packet = 0;
+	struct rpc_path *path = &session->paths[kind];
+	uint32_t share = is_alone ? rpc_split_size(session->slot_count) : UINT32_MAX, in_packet = 0;
 	struct server_slot *slot;
 
-	while ((slot = TAILQ_FIRST(&session->ready[kind])) != NULL && put_reply(way, slot)) {
+	while ((slot = TAILQ_FIRST(&session->ready[kind])) != NULL && put_reply(path, slot)) {
 		TAILQ_REMOVE(&session->ready[kind], slot, link);
 		slot->is_ready = false;
 		if (++in_packet == share) {
-			rpc_way_seal(way);
+			rpc_path_end_packet(path);
 			in_packet = 0;
 		}
 	}
-	rpc_way_seal(way);
+	rpc_path_end_packet(path);
 	return slot == NULL;
 }
 
@@ -276,11 +277,11 @@ uroce_rpc_send_replies(struct uroce_rpc_server *server)
 
 		next = TAILQ_NEXT(session, pending_link);
 		session->header.window = server->window;
-		sent = send_ready(session, RPC_BY_DATAGRAM, is_alone);
-		if (send_ready(session, RPC_BY_LINK, is_alone) && sent) {
+		sent = send_ready(session, RPC_PATH_UD, is_alone);
+		if (send_ready(session, RPC_PATH_RC, is_alone) && sent) {
 			TAILQ_REMOVE(&server->pending, session, pending_link);
 			session->is_pending = false;
 		}
 	}
-	uroce_conn_group_flush(&server->port.group);
+	uroce_conn_group_flush(&server->queues.group);
 }

@@ -8,10 +8,10 @@
 #include "txn/node.h"
 
 struct node_job {
-	TAILQ_ENTRY(node_job) link;
+	TAILQ_ENTRY(node_job) client;
 	struct uroce_txn_node *node;
 	struct uroce_rpc_request *request;
-	struct seat *seat;
+	struct worker_slot *worker_slot;
 	uint64_t deadline_ns;
 	uint32_t ops, reply_len;
 	bool changes, has_waited, has_started;
@@ -29,7 +29,7 @@ struct cursor {
 static struct cursor
 first_of(const void *batch, uint32_t len)
 {
-	return (struct cursor){(const uint8_t *)batch + sizeof(struct txn_batch),
+	return (struct cursor){(const uint8_t *)batch + sizeof(struct txn_batch_header),
 			       (const uint8_t *)batch + len};
 }
 
@@ -60,8 +60,8 @@ get_operands(const struct uroce_txn_node *node, const struct txn_wire_op *op,
 {
 	memcpy(operands, payload, 2 * TXN_WORD);
 	if (op->kind == TXN_LOCK) {
-		operands[0] = node_peek(node, op->region, op->offset) & ~TXN_HOLDER;
-		operands[1] = operands[0] | (operands[1] & TXN_HOLDER);
+		operands[0] = node_load_word(node, op->region, op->offset) & ~TXN_OWNER;
+		operands[1] = operands[0] | (operands[1] & TXN_OWNER);
 	}
 }
 
@@ -81,7 +81,7 @@ uroce_txn_execute(struct uroce_txn_node *node, const struct txn_wire_op *op, con
 		return result;
 	}
 	get_operands(node, op, payload, operands);
-	if (op->kind == TXN_ADD)
+	if (op->kind == TXN_FETCH_ADD)
 		operands[0] = __atomic_fetch_add(word, operands[0], __ATOMIC_ACQ_REL);
 	else if (!__atomic_compare_exchange_n(word, &operands[0], operands[1], false,
 					      __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE) &&
@@ -91,8 +91,9 @@ uroce_txn_execute(struct uroce_txn_node *node, const struct txn_wire_op *op, con
 }
 
 int
-uroce_txn_loop_back(struct uroce_txn_node *node, const struct txn_wire_op *op,
-		    const uint64_t operands[2], struct ibv_sge local, struct conn_batch *batch)
+uroce_txn_add_loopback_op(struct uroce_txn_node *node, const struct txn_wire_op *op,
+			  const uint64_t operands[2], struct ibv_sge local,
+			  struct conn_batch *batch)
 {
 	const struct uroce_pages *region = &node->regions[op->region];
 
@@ -124,14 +125,14 @@ static void
 end_job(struct node_job *job)
 {
 	uroce_conn_pool_put(&job->node->pool, &job->buffer);
-	TAILQ_REMOVE(&job->node->jobs, job, link);
-	job->seat->jobs--;
+	TAILQ_REMOVE(&job->node->jobs, job, client);
+	job->worker_slot->jobs--;
 	free(job);
 }
 
 /* A lock whose CAS has missed must look taken, since its worker goes by that. */
 static void
-finish_loop(struct conn_batch *batch)
+finish_on_loopback(struct conn_batch *batch)
 {
 	struct node_job *job = UROCE_CONTAINER_OF(batch, struct node_job, batch);
 	uint8_t *reply = job->buffer.bytes;
@@ -153,7 +154,7 @@ finish_loop(struct conn_batch *batch)
 
 /* False if it must wait for room. */
 static bool
-start_loop(struct node_job *job)
+start_on_loopback(struct node_job *job)
 {
 	struct uroce_txn_node *node = job->node;
 	uint32_t len = job->reply_len + job->request->len;
@@ -165,7 +166,7 @@ start_loop(struct node_job *job)
 	    !uroce_conn_pool_get(&node->pool, len, &job->buffer))
 		return false;
 	job->has_started = true;
-	job->batch.on_done = finish_loop;
+	job->batch.on_done = finish_on_loopback;
 	result = job->buffer.bytes;
 	cursor = first_of(memcpy(result + job->reply_len, job->bytes, job->request->len),
 			  job->request->len);
@@ -177,30 +178,30 @@ start_loop(struct node_job *job)
 			get_operands(node, &cursor.op, cursor.payload, operands);
 			memcpy((uint8_t *)cursor.payload, operands, sizeof(operands));
 		}
-		job->batch.error = uroce_txn_loop_back(
+		job->batch.error = uroce_txn_add_loopback_op(
 			node, &cursor.op, operands,
 			conn_pool_sge(&node->pool, writes ? cursor.payload : result, cursor.op.len),
 			&job->batch);
 		result += writes ? 0 : cursor.op.len;
 	}
 	if (job->batch.outstanding == 0)
-		finish_loop(&job->batch);
+		finish_on_loopback(&job->batch);
 	return true;
 }
 
 static uint64_t *
-claim_for(struct uroce_txn_node *node, const struct txn_wire_op *op)
+reservation_for(struct uroce_txn_node *node, const struct txn_wire_op *op)
 {
-	return &node->claims[((op->offset + op->len) * UINT64_C(0x9e3779b97f4a7c15) >> 32) %
-			     NODE_CLAIMS];
+	return &node->reservations[((op->offset + op->len) * UINT64_C(0x9e3779b97f4a7c15) >> 32) %
+				   NODE_RESERVATIONS];
 }
 
 static bool
-is_taken(struct uroce_txn_node *node, const struct txn_wire_op *op)
+is_locked_or_reserved(struct uroce_txn_node *node, const struct txn_wire_op *op)
 {
-	return op->is_gated &&
-	       (*claim_for(node, op) == node->pass ||
-		(node_peek(node, op->region, op->offset + op->len - TXN_WORD) & TXN_LOCKED));
+	return op->needs_unlocked &&
+	       (*reservation_for(node, op) == node->scan ||
+		(node_load_word(node, op->region, op->offset + op->len - TXN_WORD) & TXN_LOCKED));
 }
 
 /*
@@ -213,22 +214,22 @@ must_wait(struct uroce_txn_node *node, struct cursor cursor)
 	bool waits = false;
 
 	while (next(node, &cursor)) {
-		if (!is_taken(node, &cursor.op))
+		if (!is_locked_or_reserved(node, &cursor.op))
 			continue;
 		waits = true;
 		if (cursor.op.kind != TXN_READ)
-			*claim_for(node, &cursor.op) = node->pass;
+			*reservation_for(node, &cursor.op) = node->scan;
 	}
 	return waits;
 }
 
 /* For locks that are on their way through the loopback QP. */
 static void
-claim(struct uroce_txn_node *node, struct cursor cursor)
+reserve_locks(struct uroce_txn_node *node, struct cursor cursor)
 {
 	while (next(node, &cursor))
-		if (cursor.op.is_gated && cursor.op.kind != TXN_READ)
-			*claim_for(node, &cursor.op) = node->pass;
+		if (cursor.op.needs_unlocked && cursor.op.kind != TXN_READ)
+			*reservation_for(node, &cursor.op) = node->scan;
 }
 
 /* Returns whether it has started. It may have ended too. */
@@ -238,13 +239,13 @@ run_job(struct node_job *job, uint64_t now_ns)
 	struct uroce_txn_node *node = job->node;
 	struct cursor cursor = first_of(job->bytes, job->request->len);
 
-	if (!job->has_started && job->seat->state != SEAT_LIVE) {
+	if (!job->has_started && job->worker_slot->state != WORKER_LIVE) {
 		uroce_rpc_refuse(job->request, ECONNRESET, "the worker has been shut out");
 		end_job(job);
 		return true;
 	}
 	if (job->has_started) {
-		claim(node, cursor);
+		reserve_locks(node, cursor);
 		return false;
 	}
 	if (now_ns < job->deadline_ns && must_wait(node, cursor)) {
@@ -253,8 +254,8 @@ run_job(struct node_job *job, uint64_t now_ns)
 		return false;
 	}
 	if (job->changes && node->conf.loopback) {
-		claim(node, cursor);
-		return start_loop(job);
+		reserve_locks(node, cursor);
+		return start_on_loopback(job);
 	}
 	run_directly(node, job->request, job->bytes, job->reply_len, job->has_waited);
 	end_job(job);
@@ -268,9 +269,9 @@ uroce_txn_run_jobs(struct uroce_txn_node *node)
 	uint64_t now_ns = node->fabric->now_ns(node->fabric);
 	unsigned int started = 0;
 
-	node->pass++;
+	node->scan++;
 	for (struct node_job *job = TAILQ_FIRST(&node->jobs), *later; job != NULL; job = later) {
-		later = TAILQ_NEXT(job, link);
+		later = TAILQ_NEXT(job, client);
 		started += run_job(job, now_ns);
 	}
 	return started;
@@ -280,23 +281,25 @@ void
 uroce_txn_drop_jobs(struct uroce_txn_node *node)
 {
 	for (struct node_job *job = TAILQ_FIRST(&node->jobs), *later; job != NULL; job = later) {
-		later = TAILQ_NEXT(job, link);
+		later = TAILQ_NEXT(job, client);
 		free(job);
 	}
 }
 
 /* Fills in what the job needs to know of a batch, and fetches its lines. */
 static int
-survey(struct uroce_txn_node *node, const void *bytes, struct node_job *job)
+validate_batch(struct uroce_txn_node *node, const void *bytes, struct node_job *job)
 {
-	const struct txn_batch *batch = bytes;
+	const struct txn_batch_header *batch = bytes;
 	struct cursor cursor = first_of(bytes, job->request->len);
-	uint32_t seat = job->request->len >= sizeof(*batch) ? batch->seat : UINT32_MAX;
+	uint32_t worker_slot =
+		job->request->len >= sizeof(*batch) ? batch->worker_slot : UINT32_MAX;
 	uint64_t reply_len = TXN_WORD;
 
-	job->seat = seat < node->conf.workers ? &node->seats[seat] : NULL;
-	if (job->seat == NULL || job->seat->state != SEAT_LIVE ||
-	    job->seat->client != job->request->client)
+	job->worker_slot =
+		worker_slot < node->conf.workers ? &node->worker_slots[worker_slot] : NULL;
+	if (job->worker_slot == NULL || job->worker_slot->state != WORKER_LIVE ||
+	    job->worker_slot->client != job->request->client)
 		return uroce_fail(ECONNRESET, "the worker has been shut out, or has not joined");
 	for (job->ops = 0; next(node, &cursor); job->ops++) {
 		reply_len += cursor.op.kind != TXN_WRITE ? cursor.op.len : 0;
@@ -316,22 +319,22 @@ static int
 add_job(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
 	struct node_job *job = malloc(sizeof(*job) + request->len);
-	struct txn_batch batch;
+	struct txn_batch_header batch;
 	int error;
 
 	if (job == NULL)
 		return uroce_fail(ENOBUFS, "the node has no memory");
 	*job = (struct node_job){.node = node, .request = request};
-	error = survey(node, memcpy(job->bytes, request->data, request->len), job);
-	if (error != 0 || job->seat == NULL) {
+	error = validate_batch(node, memcpy(job->bytes, request->data, request->len), job);
+	if (error != 0 || job->worker_slot == NULL) {
 		free(job);
 		return error;
 	}
 	memcpy(&batch, job->bytes, sizeof(batch));
 	if (batch.wait_us != 0)
 		job->deadline_ns = node->fabric->now_ns(node->fabric) + batch.wait_us * UROCE_US;
-	job->seat->jobs++;
-	TAILQ_INSERT_TAIL(&node->jobs, job, link);
+	job->worker_slot->jobs++;
+	TAILQ_INSERT_TAIL(&node->jobs, job, client);
 	return 0;
 }
 
@@ -344,10 +347,10 @@ uroce_txn_handle_batches(void *arg, struct uroce_rpc_request **requests, unsigne
 	node->stats.requests += count;
 	for (unsigned int i = 0; i < count; i++) {
 		struct node_job job = {.request = requests[i]};
-		int error = survey(node, requests[i]->data, &job);
-		bool is_job =
-			error == 0 && ((job.changes && node->conf.loopback) ||
-				       ((const struct txn_batch *)requests[i]->data)->wait_us != 0);
+		int error = validate_batch(node, requests[i]->data, &job);
+		bool is_job = error == 0 &&
+			      ((job.changes && node->conf.loopback) ||
+			       ((const struct txn_batch_header *)requests[i]->data)->wait_us != 0);
 
 		reply_lens[i] = error == 0 && !is_job ? job.reply_len : 0;
 		if (error != 0 || (is_job && (error = add_job(node, requests[i])) != 0))

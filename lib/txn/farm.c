@@ -9,7 +9,7 @@ fetch(struct uroce_txn *txn)
 	for (uint32_t i = 0; i < txn->wanted_count; i++)
 		if (!txn->wanted[i]->is_fetched)
 			uroce_txn_add_read(txn, txn->wanted[i]);
-	uroce_txn_round(txn);
+	uroce_txn_round_trip(txn);
 }
 
 static void
@@ -18,25 +18,25 @@ commit(struct uroce_txn *txn)
 	FOR_EACH_ENTRY(entry, txn)
 		if (entry->is_written)
 			uroce_txn_add_lock(txn, entry);
-	if (!uroce_txn_round(txn))
+	if (!uroce_txn_round_trip(txn))
 		return;
 
 	uroce_txn_add_validation(txn);
-	if (!uroce_txn_round(txn))
+	if (!uroce_txn_round_trip(txn))
 		return;
 
 	uroce_txn_add_log(txn);
-	if (!uroce_txn_round(txn))
+	if (!uroce_txn_round_trip(txn))
 		return;
 
-	uroce_txn_add_marks(txn);
+	uroce_txn_add_commit_records(txn);
 	uroce_txn_add_backups(txn);
 	uroce_txn_add_primaries(txn, false);
-	if (!uroce_txn_round(txn))
+	if (!uroce_txn_round_trip(txn))
 		return;
 
 	uroce_txn_add_unlocks(txn, true);
-	uroce_txn_round(txn);
+	uroce_txn_round_trip(txn);
 }
 
-const struct txn_protocol uroce_txn_farm = {TXN_ONE_BY_ONE, .fetch = fetch, .commit = commit};
+const struct txn_protocol uroce_txn_farm = {TXN_UNBATCHED, .fetch = fetch, .commit = commit};

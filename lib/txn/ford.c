@@ -4,7 +4,7 @@
 #include "txn/txn.h"
 
 /* Without masks, each miss of a plain CAS tells the version to try next. */
-#define MOST_GUESSES 4
+#define MAX_GUESSES 4
 
 void
 uroce_txn_fetch_and_lock(struct uroce_txn *txn)
@@ -25,11 +25,12 @@ uroce_txn_fetch_and_lock(struct uroce_txn *txn)
 		}
 		if (txn->op_count == 0)
 			return;
-		if (guesses == MOST_GUESSES) {
+		if (guesses == MAX_GUESSES) {
 			txn->op_count = txn->op_nodes = 0;
-			txn_doom(txn, uroce_fail(EAGAIN, "a conflict: a record keeps changing"));
+			txn_set_aborted(txn,
+					uroce_fail(EAGAIN, "a conflict: a record keeps changing"));
 		}
-		if (!uroce_txn_round(txn))
+		if (!uroce_txn_round_trip(txn))
 			return;
 	}
 }
@@ -44,20 +45,21 @@ uroce_txn_commit_locked(struct uroce_txn *txn)
 	must_validate = txn->op_count != 0;
 	uroce_txn_add_log(txn);
 
-	if ((must_validate || __builtin_popcount(txn->logged_nodes) > 1) && !uroce_txn_round(txn))
+	if ((must_validate || __builtin_popcount(txn->logged_nodes) > 1) &&
+	    !uroce_txn_round_trip(txn))
 		return;
 
 	/* Were a primary unlocked sooner, the next writer could reach a backup first. */
-	uroce_txn_add_marks(txn);
+	uroce_txn_add_commit_records(txn);
 	uroce_txn_add_backups(txn);
-	if (txn->worker->plan.replicas > 1 && !uroce_txn_round(txn))
+	if (txn->worker->catalog.replicas > 1 && !uroce_txn_round_trip(txn))
 		return;
 
 	uroce_txn_add_primaries(txn, true);
 	uroce_txn_add_unlocks(txn, true);
-	uroce_txn_round(txn);
+	uroce_txn_round_trip(txn);
 }
 
-const struct txn_protocol uroce_txn_ford = {TXN_CHAINED, .locks_early = true,
+const struct txn_protocol uroce_txn_ford = {TXN_ONE_SIDED, .locks_early = true,
 					    .fetch = uroce_txn_fetch_and_lock,
 					    .commit = uroce_txn_commit_locked};

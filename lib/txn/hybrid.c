@@ -13,15 +13,15 @@ is_hot(const struct uroce_txn *txn)
 }
 
 /* Only a transaction that holds no lock yet waits for one, so there is no deadlock. */
-static enum txn_how
-choose(const struct uroce_txn *txn)
+static enum txn_send_mode
+choose_mode(const struct uroce_txn *txn)
 {
 	if (!is_hot(txn))
-		return txn->op_count <= txn->worker->conf.few_ops ? TXN_CHAINED : TXN_REQUESTED;
+		return txn->op_count <= txn->worker->conf.few_ops ? TXN_ONE_SIDED : TXN_RPC;
 	for (uint32_t i = 0; !txn->holds_locks && i < txn->op_count; i++)
-		if (txn->ops[i].wire.is_gated)
-			return TXN_QUEUED;
-	return TXN_REQUESTED;
+		if (txn->ops[i].wire.needs_unlocked)
+			return TXN_RPC_WAITING;
+	return TXN_RPC;
 }
 
 /*
@@ -51,5 +51,7 @@ fetch(struct uroce_txn *txn)
 	uroce_txn_fetch_and_lock(txn);
 }
 
-const struct txn_protocol uroce_txn_hybrid = {
-	.choose = choose, .locks_early = true, .fetch = fetch, .commit = uroce_txn_commit_locked};
+const struct txn_protocol uroce_txn_hybrid = {.choose_mode = choose_mode,
+					      .locks_early = true,
+					      .fetch = fetch,
+					      .commit = uroce_txn_commit_locked};

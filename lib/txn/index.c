@@ -8,14 +8,14 @@
 
 #include "txn/txn.h"
 
-#define WINDOW (UROCE_CACHE_LINE / TXN_WORD) /* read into the entry's image */
-#define MOST_PROBES 1024
+#define WORDS_PER_READ (UROCE_CACHE_LINE / TXN_WORD) /* read into the entry's image */
+#define MAX_PROBES 1024
 
 void
-uroce_txn_place(struct uroce_txn *txn, struct txn_entry *entry)
+uroce_txn_map_key(struct uroce_txn *txn, struct txn_entry *entry)
 {
-	const struct txn_plan *plan = &txn->worker->plan;
-	const struct txn_plan_table *table = &plan->tables[entry->table];
+	const struct txn_catalog *catalog = &txn->worker->catalog;
+	const struct txn_catalog_table *table = &catalog->tables[entry->table];
 	const struct txn_hint *hint = txn_hint_for(txn, entry);
 	bool is_known = hint->table == entry->table + 1U && hint->key == entry->key;
 	uint64_t block = entry->key / table->block;
@@ -23,11 +23,13 @@ uroce_txn_place(struct uroce_txn *txn, struct txn_entry *entry)
 	entry->word = is_known ? hint->word : 0;
 	entry->is_located = is_known || !table->is_hashed;
 	if (!table->is_hashed) {
-		entry->node = block % plan->node_count;
-		entry->slot = block / plan->node_count * table->block + entry->key % table->block;
+		entry->node = block % catalog->node_count;
+		entry->slot =
+			block / catalog->node_count * table->block + entry->key % table->block;
 		return;
 	}
-	entry->node = XXH3_64bits_withSeed(&entry->key, sizeof(entry->key), 1) % plan->node_count;
+	entry->node =
+		XXH3_64bits_withSeed(&entry->key, sizeof(entry->key), 1) % catalog->node_count;
 	entry->slot = is_known ? hint->slot
 			       : XXH3_64bits(&entry->key, sizeof(entry->key)) %
 					 txn_array_of(txn, entry)->slots;
@@ -40,15 +42,15 @@ probe(struct uroce_txn *txn, struct txn_entry *entry, uint64_t word)
 	uint64_t slots = txn_array_of(txn, entry)->slots;
 
 	entry->is_located = word == entry->key + 1;
-	entry->is_unbound = word == 0;
-	if (entry->is_located || entry->is_unbound)
+	entry->has_no_slot = word == 0;
+	if (entry->is_located || entry->has_no_slot)
 		return false;
 	entry->slot = (entry->slot + 1) % slots;
-	return ++entry->probes < UROCE_MIN(slots, MOST_PROBES);
+	return ++entry->probes < UROCE_MIN(slots, MAX_PROBES);
 }
 
 static void
-on_window(struct uroce_txn *txn, const struct txn_op *op)
+on_index_words(struct uroce_txn *txn, const struct txn_op *op)
 {
 	const uint64_t *words = op->local;
 
@@ -63,7 +65,7 @@ on_claim(struct uroce_txn *txn, const struct txn_op *op)
 	uint64_t word = op->word != 0 ? op->word : op->swap;
 
 	FOR_EACH_ENTRY(other, txn)
-		if (other->is_unbound && other->intent != UROCE_TXN_TO_INSERT &&
+		if (other->has_no_slot && other->intent != UROCE_TXN_TO_INSERT &&
 		    other->slot == op->entry->slot && other->table == op->entry->table &&
 		    other->node == op->node)
 			probe(txn, other, word);
@@ -74,26 +76,28 @@ static void
 add_probe(struct uroce_txn *txn, struct txn_entry *entry)
 {
 	const struct txn_array *array = txn_array_of(txn, entry);
-	bool is_full = entry->probes >= UROCE_MIN(array->slots, MOST_PROBES);
+	bool is_full = entry->probes >= UROCE_MIN(array->slots, MAX_PROBES);
 	struct txn_op *op;
 
-	if (entry->intent != UROCE_TXN_TO_INSERT && (entry->is_unbound || is_full)) {
+	if (entry->intent != UROCE_TXN_TO_INSERT && (entry->has_no_slot || is_full)) {
 		/* With no word free, the key can never come, and there is nothing to validate. */
 		entry->is_fetched = true;
 		entry->word = 0;
 	} else if (is_full) {
-		txn_doom(txn,
-			 uroce_fail(ENOSPC, "table %u is full: it was made for %" PRIu64 " keys",
-				    entry->table, txn->worker->plan.tables[entry->table].rows));
+		txn_set_aborted(
+			txn,
+			uroce_fail(ENOSPC, "table %u is full: it was made for %" PRIu64 " keys",
+				   entry->table, txn->worker->catalog.tables[entry->table].rows));
 	} else {
-		op = txn_add_op(txn, entry->node, entry->is_unbound ? TXN_SWAP : TXN_READ,
+		op = txn_add_op(txn, entry->node, entry->has_no_slot ? TXN_CAS : TXN_READ,
 				TXN_INDEX, array->index + entry->slot * TXN_WORD,
-				entry->is_unbound
+				entry->has_no_slot
 					? TXN_WORD
-					: UROCE_MIN(WINDOW, array->slots - entry->slot) * TXN_WORD);
-		op->local = entry->is_unbound ? NULL : entry->image;
+					: UROCE_MIN(WORDS_PER_READ, array->slots - entry->slot) *
+						  TXN_WORD);
+		op->local = entry->has_no_slot ? NULL : entry->image;
 		op->swap = entry->key + 1;
-		op->then = entry->is_unbound ? on_claim : on_window;
+		op->on_result = entry->has_no_slot ? on_claim : on_index_words;
 		op->entry = entry;
 	}
 }
@@ -108,6 +112,6 @@ uroce_txn_locate(struct uroce_txn *txn)
 			if (!entry->is_located)
 				add_probe(txn, entry);
 		has_asked = txn->op_count != 0;
-	} while (uroce_txn_round(txn) && has_asked);
-	return txn_is_alive(txn);
+	} while (uroce_txn_round_trip(txn) && has_asked);
+	return txn_is_active(txn);
 }

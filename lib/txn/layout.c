@@ -4,26 +4,26 @@
 
 #include <inttypes.h>
 
-#define MOST_ROWS (UINT64_C(1) << 40)
+#define MAX_ROWS (UINT64_C(1) << 40)
 
 static int
-check(const struct txn_plan *plan)
+check(const struct txn_catalog *catalog)
 {
-	if (plan->node_count < 1 || plan->node_count > UROCE_TXN_MAX_NODES)
+	if (catalog->node_count < 1 || catalog->node_count > UROCE_TXN_MAX_NODES)
 		return uroce_fail(EINVAL, "there are 1 to %d nodes, not %u", UROCE_TXN_MAX_NODES,
-				  plan->node_count);
-	if (plan->replicas < 1 ||
-	    plan->replicas > UROCE_MIN(UROCE_TXN_MAX_REPLICAS, plan->node_count))
+				  catalog->node_count);
+	if (catalog->replicas < 1 ||
+	    catalog->replicas > UROCE_MIN(UROCE_TXN_MAX_REPLICAS, catalog->node_count))
 		return uroce_fail(EINVAL,
 				  "there are 1 to %d replicas, and a node for each; not %u on %u",
-				  UROCE_TXN_MAX_REPLICAS, plan->replicas, plan->node_count);
-	if (plan->table_count < 1 || plan->table_count > UROCE_TXN_MAX_TABLES)
+				  UROCE_TXN_MAX_REPLICAS, catalog->replicas, catalog->node_count);
+	if (catalog->table_count < 1 || catalog->table_count > UROCE_TXN_MAX_TABLES)
 		return uroce_fail(EINVAL, "there are 1 to %d tables, not %u", UROCE_TXN_MAX_TABLES,
-				  plan->table_count);
-	for (uint32_t i = 0; i < plan->table_count; i++) {
-		const struct txn_plan_table *table = &plan->tables[i];
+				  catalog->table_count);
+	for (uint32_t i = 0; i < catalog->table_count; i++) {
+		const struct txn_catalog_table *table = &catalog->tables[i];
 
-		if (table->rows < 1 || table->rows > MOST_ROWS || table->block < 1 ||
+		if (table->rows < 1 || table->rows > MAX_ROWS || table->block < 1 ||
 		    table->value_size > UROCE_TXN_MAX_VALUE)
 			return uroce_fail(EINVAL,
 					  "table %u has %" PRIu64
@@ -43,26 +43,26 @@ divide_up(uint64_t a, uint64_t b)
 }
 
 int
-uroce_txn_lay_out(const struct txn_plan *plan, struct txn_layout *layout)
+uroce_txn_compute_layout(const struct txn_catalog *catalog, struct txn_layout *layout)
 {
-	if (check(plan) != 0)
+	if (check(catalog) != 0)
 		return EINVAL;
 	*layout = (struct txn_layout){.index_size = UROCE_CACHE_LINE};
-	for (uint32_t i = 0; i < plan->table_count; i++) {
-		const struct txn_plan_table *table = &plan->tables[i];
+	for (uint32_t i = 0; i < catalog->table_count; i++) {
+		const struct txn_catalog_table *table = &catalog->tables[i];
 		struct txn_array *array = &layout->arrays[i];
 
 		array->size = uroce_align_up(
 			sizeof(struct txn_record) + table->value_size + TXN_WORD, UROCE_CACHE_LINE);
 		/* Half as much again keeps probes short, and absorbs a shard's bad luck. */
 		array->slots = table->is_hashed
-				       ? divide_up(table->rows, plan->node_count) * 3 / 2 + 32
+				       ? divide_up(table->rows, catalog->node_count) * 3 / 2 + 32
 				       : divide_up(divide_up(table->rows, table->block),
-						   plan->node_count) *
+						   catalog->node_count) *
 						 table->block;
 		array->data = layout->data_size;
 		array->index = layout->index_size;
-		layout->data_size += array->slots * array->size * plan->replicas;
+		layout->data_size += array->slots * array->size * catalog->replicas;
 		layout->index_size += table->is_hashed ? array->slots * TXN_WORD : 0;
 	}
 	return 0;

@@ -38,15 +38,15 @@ struct txn_record {
 #define TXN_WORD sizeof(uint64_t)
 #define TXN_LOCKED (UINT64_C(1) << 63)
 #define TXN_PRESENT (UINT64_C(1) << 62)
-#define TXN_SEAT_SHIFT 52  /* 10 bits: the owner of the lock */
-#define TXN_EPOCH_SHIFT 44 /* 8 bits: which of that seat's occupants */
+#define TXN_WORKER_SLOT_SHIFT 52 /* 10 bits: the owner of the lock */
+#define TXN_EPOCH_SHIFT 44	 /* 8 bits: which of that seat's occupants */
 #define TXN_VERSION ((UINT64_C(1) << TXN_EPOCH_SHIFT) - 1)
-#define TXN_HOLDER (~(TXN_PRESENT | TXN_VERSION)) /* all zeros unless it is locked */
+#define TXN_OWNER (~(TXN_PRESENT | TXN_VERSION)) /* all zeros unless it is locked */
 
 static inline uint64_t
-txn_holder(uint32_t seat, uint64_t epoch)
+txn_lock_owner(uint32_t worker_slot, uint64_t epoch)
 {
-	return TXN_LOCKED | (uint64_t)seat << TXN_SEAT_SHIFT |
+	return TXN_LOCKED | (uint64_t)worker_slot << TXN_WORKER_SLOT_SHIFT |
 	       (epoch & UINT8_MAX) << TXN_EPOCH_SHIFT;
 }
 
@@ -71,32 +71,32 @@ struct txn_log_tail {
 	uint64_t len;	   /* of the writes just before it */
 	uint64_t checksum; /* of those: the next transaction's may have replaced only some */
 	uint64_t id;
-	uint64_t mark;
+	uint64_t commit_record;
 };
 
 #define TXN_LOG_START UROCE_CACHE_LINE
 #define TXN_LOG_SLOT ((size_t)64 * 1024)
 
 /* The new record follows. */
-struct txn_log_write {
+struct txn_log_entry {
 	uint64_t offset;
 	uint32_t size;
 	uint32_t is_backup;
 };
 
 static inline uint64_t
-txn_log_tail_at(uint32_t seat, uint32_t index)
+txn_log_tail_at(uint32_t worker_slot, uint32_t index)
 {
 	return TXN_LOG_START +
-	       ((uint64_t)seat * UROCE_TXN_MAX_INFLIGHT + index + 1) * TXN_LOG_SLOT -
+	       ((uint64_t)worker_slot * UROCE_TXN_MAX_INFLIGHT + index + 1) * TXN_LOG_SLOT -
 	       sizeof(struct txn_log_tail);
 }
 
 /* The tables and the nodes, as they cross the wire. */
-struct txn_plan {
+struct txn_catalog {
 	uint64_t generation; /* random for each definition */
 	uint32_t node_count, replicas, table_count, zero;
-	struct txn_plan_table {
+	struct txn_catalog_table {
 		uint64_t rows;
 		uint32_t value_size, block, is_hashed, zero;
 	} tables[UROCE_TXN_MAX_TABLES];
@@ -117,6 +117,6 @@ struct txn_layout {
 };
 
 /* Returns 0, or EINVAL with a reason. */
-int uroce_txn_lay_out(const struct txn_plan *plan, struct txn_layout *layout);
+int uroce_txn_compute_layout(const struct txn_catalog *catalog, struct txn_layout *layout);
 
 #endif

@@ -9,11 +9,11 @@ sources = files(
         'hybrid.c',
         'index.c',
         'layout.c',
+        'membership.c',
         'node.c',
         'phases.c',
         'recovery.c',
-        'roll_call.c',
-        'rounds.c',
+        'round_trip.c',
         'txn.c',
         'worker.c',
 )

@@ -8,7 +8,7 @@
 #define ACCESS \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | \
 	 IBV_ACCESS_REMOTE_ATOMIC)
-#define USUAL_WORKERS 64
+#define DEFAULT_WORKERS 64
 #define POOL_SIZE (8 << 20)
 
 struct uroce_rpc_client *
@@ -17,18 +17,18 @@ uroce_txn_peer(struct uroce_txn_node *node, uint32_t index)
 	if (node->peers[index] == NULL)
 		node->peers[index] = uroce_rpc_client_create(
 			node->fabric,
-			&(struct uroce_rpc_client_conf){node->plan.nodes[index].address,
-							node->plan.nodes[index].port, .credits = 1,
-							.transfers = 1});
+			&(struct uroce_rpc_client_conf){node->catalog.nodes[index].address,
+							node->catalog.nodes[index].port,
+							.credits = 1, .transfers = 1});
 	return node->peers[index];
 }
 
-struct seat *
-uroce_txn_find_seat(struct uroce_txn_node *node, const struct txn_seat *seat)
+struct worker_slot *
+uroce_txn_find_worker_slot(struct uroce_txn_node *node, const struct txn_worker_id *id)
 {
-	return seat->generation == node->plan.generation && seat->generation != 0 &&
-			       seat->number < node->conf.workers
-		       ? &node->seats[seat->number]
+	return id->generation == node->catalog.generation && id->generation != 0 &&
+			       id->slot < node->conf.workers
+		       ? &node->worker_slots[id->slot]
 		       : NULL;
 }
 
@@ -45,8 +45,8 @@ drop_tables(struct uroce_txn_node *node)
 	node->loopback = NULL;
 	for (int i = 0; i < TXN_REGIONS; i++)
 		uroce_pages_unmap(node->fabric, &node->regions[i]);
-	memset(node->seats, 0, node->conf.workers * sizeof(*node->seats));
-	node->plan.generation = node->peers_found = node->stats.workers = 0;
+	memset(node->worker_slots, 0, node->conf.workers * sizeof(*node->worker_slots));
+	node->catalog.generation = node->members_found = node->stats.workers = 0;
 	/* A recovery may be waiting for a node that will never answer. */
 	uroce_fiber_free(&node->recovery);
 	node->recovery = (struct fiber){0};
@@ -57,8 +57,9 @@ live_workers(const struct uroce_txn_node *node)
 {
 	unsigned int count = 0;
 
-	for (const struct seat *seat = node->seats; seat < node->seats + node->conf.workers; seat++)
-		count += seat->state == SEAT_LIVE || seat->jobs != 0;
+	for (const struct worker_slot *slot = node->worker_slots;
+	     slot < node->worker_slots + node->conf.workers; slot++)
+		count += slot->state == WORKER_LIVE || slot->jobs != 0;
 	return count;
 }
 
@@ -70,11 +71,11 @@ define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 	int error = 0;
 
 	memcpy(&definition, request->data, sizeof(definition));
-	if (uroce_txn_lay_out(&definition.plan, &layout) != 0)
+	if (uroce_txn_compute_layout(&definition.catalog, &layout) != 0)
 		return EINVAL;
-	if (definition.self >= definition.plan.node_count)
+	if (definition.self >= definition.catalog.node_count)
 		return uroce_fail(EINVAL, "there is no node %u", definition.self);
-	if (live_workers(node) != 0 || (node->roll_call != NULL && definition.is_trial))
+	if (live_workers(node) != 0 || (node->membership_check != NULL && definition.is_dry_run))
 		return uroce_fail(EBUSY, "node %u still has %u workers, or is being defined",
 				  definition.self, live_workers(node));
 	if (layout.data_size + layout.index_size > node->conf.memory)
@@ -82,7 +83,7 @@ define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 				  "the tables need %zu MiB on each node, and node %u has %zu",
 				  (size_t)((layout.data_size + layout.index_size - 1) >> 20) + 1,
 				  definition.self, node->conf.memory >> 20);
-	if (!definition.is_trial) {
+	if (!definition.is_dry_run) {
 		const size_t sizes[] = {layout.data_size, layout.index_size,
 					TXN_LOG_START + TXN_LOG_SLOT * UROCE_TXN_MAX_INFLIGHT *
 								node->conf.workers};
@@ -94,9 +95,10 @@ define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 						true);
 		if (error != 0)
 			return error;
-		node->plan = definition.plan;
+		node->catalog = definition.catalog;
 		for (int i = 0; i < UROCE_TXN_MAX_NODES; i++)
-			node->plan.nodes[i].address[sizeof(node->plan.nodes->address) - 1] = '\0';
+			node->catalog.nodes[i].address[sizeof(node->catalog.nodes->address) - 1] =
+				'\0';
 		node->layout = layout;
 		node->self = definition.self;
 	}
@@ -106,14 +108,15 @@ define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 
 /* In turn, so that the other nodes have long finished with a seat's last worker. */
 static int
-choose_seat(struct uroce_txn_node *node, struct txn_seat *wanted)
+choose_worker_slot(struct uroce_txn_node *node, struct txn_worker_id *wanted)
 {
 	for (uint32_t i = 0; i < node->conf.workers; i++) {
-		uint32_t number = node->next_seat++ % node->conf.workers;
+		uint32_t number = node->next_worker_slot++ % node->conf.workers;
 
-		if (node->seats[number].state == SEAT_FREE) {
-			*wanted = (struct txn_seat){node->plan.generation,
-						    node->seats[number].epoch + 1, number};
+		if (node->worker_slots[number].state == WORKER_FREE) {
+			*wanted = (struct txn_worker_id){node->catalog.generation,
+							 node->worker_slots[number].epoch + 1,
+							 number};
 			return 0;
 		}
 	}
@@ -123,49 +126,49 @@ choose_seat(struct uroce_txn_node *node, struct txn_seat *wanted)
 static int
 join(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
-	struct txn_admission admission = {*(const struct txn_seat *)request->data, node->self,
-					  .plan = node->plan};
-	struct seat *seat;
+	struct txn_join_reply reply = {*(const struct txn_worker_id *)request->data, node->self,
+				       .catalog = node->catalog};
+	struct worker_slot *slot;
 
-	if (node->plan.generation == 0 || node->peers_found != node->plan.node_count)
+	if (node->catalog.generation == 0 || node->members_found != node->catalog.node_count)
 		return uroce_fail(ENODATA, "the node has no tables yet");
-	if (admission.seat.epoch == 0 && node->self != 0)
+	if (reply.id.epoch == 0 && node->self != 0)
 		return uroce_fail(EINVAL, "the first node given was defined as node %u",
 				  node->self);
 	if (!uroce_rpc_has_client(node->rpc, request->client))
 		return uroce_fail(ECONNRESET, "the worker has gone");
-	if (admission.seat.epoch == 0 && choose_seat(node, &admission.seat) != 0)
+	if (reply.id.epoch == 0 && choose_worker_slot(node, &reply.id) != 0)
 		return EUSERS;
-	if ((seat = uroce_txn_find_seat(node, &admission.seat)) == NULL)
+	if ((slot = uroce_txn_find_worker_slot(node, &reply.id)) == NULL)
 		return uroce_fail(EINVAL,
 				  "the nodes were not defined together, or differ in workers");
-	if (seat->epoch >= admission.seat.epoch)
+	if (slot->epoch >= reply.id.epoch)
 		return uroce_fail(ECONNRESET,
 				  "the worker has been shut out, or names a node twice");
-	if (seat->state == SEAT_LIVE)
-		uroce_rpc_dismiss(node->rpc, seat->client);
-	if (seat->state != SEAT_FREE)
+	if (slot->state == WORKER_LIVE)
+		uroce_rpc_dismiss(node->rpc, slot->client);
+	if (slot->state != WORKER_FREE)
 		return uroce_fail(EBUSY, "node %u is still recovering an earlier worker",
 				  node->self);
-	*seat = (struct seat){SEAT_LIVE, admission.seat.epoch, request->client};
+	*slot = (struct worker_slot){WORKER_LIVE, reply.id.epoch, request->client};
 	for (uint32_t i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
-		*node_log_tail(node, admission.seat.number, i) = (struct txn_log_tail){0};
+		*node_log_tail(node, reply.id.slot, i) = (struct txn_log_tail){0};
 	for (int i = 0; i < TXN_REGIONS; i++)
-		admission.regions[i] = (struct txn_place){(uintptr_t)node->regions[i].bytes,
-							  node->regions[i].mr->rkey};
+		reply.regions[i] = (struct txn_remote_region){(uintptr_t)node->regions[i].bytes,
+							      node->regions[i].mr->rkey};
 	node->stats.workers++;
-	uroce_rpc_reply(request, &admission, sizeof(admission));
+	uroce_rpc_reply(request, &reply, sizeof(reply));
 	return 0;
 }
 
 static int
 leave(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
-	struct seat *seat = uroce_txn_find_seat(node, request->data);
+	struct worker_slot *slot = uroce_txn_find_worker_slot(node, request->data);
 
-	if (seat != NULL && seat->state == SEAT_LIVE && seat->client == request->client &&
-	    seat->jobs == 0) {
-		seat->state = SEAT_FREE;
+	if (slot != NULL && slot->state == WORKER_LIVE && slot->client == request->client &&
+	    slot->jobs == 0) {
+		slot->state = WORKER_FREE;
 		node->stats.workers--;
 	}
 	uroce_rpc_finish(request, 0);
@@ -174,12 +177,12 @@ leave(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 
 static void
 handle(struct uroce_txn_node *node, struct uroce_rpc_request **requests, unsigned int count,
-       size_t len, int (*answer)(struct uroce_txn_node *node, struct uroce_rpc_request *request))
+       size_t len, int (*serve)(struct uroce_txn_node *node, struct uroce_rpc_request *request))
 {
 	for (unsigned int i = 0; i < count; i++) {
 		int error =
 			requests[i]->len == len
-				? answer(node, requests[i])
+				? serve(node, requests[i])
 				: uroce_fail(EPROTO, "the request is not one of a memory node's");
 
 		if (error != 0)
@@ -187,19 +190,19 @@ handle(struct uroce_txn_node *node, struct uroce_rpc_request **requests, unsigne
 	}
 }
 
-#define HANDLER(name, type, answer) \
+#define HANDLER(name, type, serve) \
 	static void name(void *node, struct uroce_rpc_request **requests, unsigned int count) \
 	{ \
-		handle(node, requests, count, sizeof(struct type), answer); \
+		handle(node, requests, count, sizeof(struct type), serve); \
 	}
 
 HANDLER(handle_define, txn_definition, define)
-HANDLER(handle_roll_call, txn_identity, uroce_txn_start_roll_call)
-HANDLER(handle_identify, txn_identity, uroce_txn_answer_identify)
-HANDLER(handle_join, txn_seat, join)
-HANDLER(handle_leave, txn_seat, leave)
-HANDLER(handle_fence, txn_seat, uroce_txn_answer_fence)
-HANDLER(handle_replay, txn_verdict, uroce_txn_answer_replay)
+HANDLER(handle_check_members, txn_identity, uroce_txn_start_membership_check)
+HANDLER(handle_identify, txn_identity, uroce_txn_serve_identify)
+HANDLER(handle_join, txn_worker_id, join)
+HANDLER(handle_leave, txn_worker_id, leave)
+HANDLER(handle_fence, txn_worker_id, uroce_txn_serve_fence)
+HANDLER(handle_replay, txn_replay_request, uroce_txn_serve_replay)
 
 /* Its QP has been stopped by now. */
 static void
@@ -207,9 +210,10 @@ on_closed(void *arg, uint64_t client)
 {
 	struct uroce_txn_node *node = arg;
 
-	for (struct seat *seat = node->seats; seat < node->seats + node->conf.workers; seat++) {
-		if (seat->state == SEAT_LIVE && seat->client == client) {
-			seat->state = SEAT_FENCED;
+	for (struct worker_slot *slot = node->worker_slots;
+	     slot < node->worker_slots + node->conf.workers; slot++) {
+		if (slot->state == WORKER_LIVE && slot->client == client) {
+			slot->state = WORKER_FENCED;
 			node->recovery.body = uroce_txn_recover;
 		}
 	}
@@ -227,10 +231,10 @@ uroce_txn_node_poll(struct uroce_txn_node *node)
 	work = uroce_rpc_server_poll(node->rpc);
 	if (work >= 0 && !TAILQ_EMPTY(&node->jobs))
 		work += (int)uroce_txn_run_jobs(node);
-	if (node->roll_call != NULL && !node->is_calling)
-		uroce_txn_continue_roll_call(node);
+	if (node->membership_check != NULL && !node->is_identifying)
+		uroce_txn_continue_membership_check(node);
 	uroce_fiber_resume(&node->recovery);
-	for (uint32_t i = 0; work >= 0 && i < node->plan.node_count; i++)
+	for (uint32_t i = 0; work >= 0 && i < node->catalog.node_count; i++)
 		if (node->peers[i] != NULL)
 			work += (int)uroce_rpc_client_poll(node->peers[i]);
 	if (work >= 0 && node->loopback != NULL)
@@ -242,7 +246,8 @@ uroce_txn_node_poll(struct uroce_txn_node *node)
 void
 uroce_txn_node_wait(struct uroce_txn_node *node, int timeout_ms)
 {
-	if (!TAILQ_EMPTY(&node->jobs) || node->recovery.body != NULL || node->roll_call != NULL)
+	if (!TAILQ_EMPTY(&node->jobs) || node->recovery.body != NULL ||
+	    node->membership_check != NULL)
 		node->fabric->progress(node->fabric);
 	else
 		uroce_rpc_server_wait(node->rpc, timeout_ms);
@@ -252,7 +257,7 @@ static int
 open_node(struct uroce_txn_node *node)
 {
 	static uroce_rpc_handler *const handlers[] = {
-		[TXN_DEFINE] = handle_define,	  [TXN_ROLL_CALL] = handle_roll_call,
+		[TXN_DEFINE] = handle_define,	  [TXN_CHECK_MEMBERS] = handle_check_members,
 		[TXN_IDENTIFY] = handle_identify, [TXN_JOIN] = handle_join,
 		[TXN_LEAVE] = handle_leave,	  [TXN_EXECUTE] = uroce_txn_handle_batches,
 		[TXN_FENCE] = handle_fence,	  [TXN_REPLAY] = handle_replay};
@@ -276,7 +281,7 @@ open_node(struct uroce_txn_node *node)
 struct uroce_txn_node *
 uroce_txn_node_create(struct uroce_fabric *fabric, const struct uroce_txn_node_conf *conf)
 {
-	uint32_t workers = conf->workers != 0 ? conf->workers : USUAL_WORKERS;
+	uint32_t workers = conf->workers != 0 ? conf->workers : DEFAULT_WORKERS;
 	struct uroce_txn_node *node;
 	struct uroce_failure failure;
 
@@ -285,7 +290,7 @@ uroce_txn_node_create(struct uroce_fabric *fabric, const struct uroce_txn_node_c
 				       UROCE_TXN_MAX_WORKERS, workers);
 	if (fabric->atomics == IBV_ATOMIC_NONE)
 		return uroce_fail_null(EOPNOTSUPP, "the device has no atomics");
-	node = calloc(1, sizeof(*node) + workers * sizeof(*node->seats));
+	node = calloc(1, sizeof(*node) + workers * sizeof(*node->worker_slots));
 	if (node == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a node");
 	node->fabric = fabric;

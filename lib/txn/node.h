@@ -10,21 +10,21 @@
 #include "txn/fiber.h"
 #include "txn/wire.h"
 
-#define NODE_CLAIMS 4096
+#define NODE_RESERVATIONS 4096
 #define NODE_LOOPBACK_OPS 8192 /* outstanding at once */
 
-enum seat_state {
-	SEAT_FREE,
-	SEAT_LIVE,
-	SEAT_FENCED, /* its worker can do no more, and may have left locks */
+enum worker_slot_state {
+	WORKER_FREE,
+	WORKER_LIVE,
+	WORKER_FENCED, /* its worker can do no more, and may have left locks */
 };
 
-struct seat {
-	enum seat_state state;
+struct worker_slot {
+	enum worker_slot_state state;
 	uint64_t epoch; /* the highest heard of */
 	uint64_t client;
 	uint32_t jobs;
-	struct txn_marks marks; /* other nodes', while it is fenced */
+	struct txn_commit_records commit_records; /* other nodes', while it is fenced */
 };
 
 struct uroce_txn_node {
@@ -34,16 +34,16 @@ struct uroce_txn_node {
 	struct uroce_rpc_server *rpc;
 	bool is_polling;
 
-	struct txn_plan plan; /* its generation is 0 until tables have been defined */
+	struct txn_catalog catalog; /* its generation is 0 until tables have been defined */
 	struct txn_layout layout;
 	uint32_t self;
 	struct uroce_pages regions[TXN_REGIONS];
 	/* Clients of the other nodes. Each is made when it is first needed. */
 	struct uroce_rpc_client *peers[UROCE_TXN_MAX_NODES];
 
-	struct uroce_rpc_request *roll_call; /* while one goes on */
-	uint32_t peers_found;
-	bool is_calling;
+	struct uroce_rpc_request *membership_check; /* while one goes on */
+	uint32_t members_found;
+	bool is_identifying;
 
 	/* Batches that wait for locks, or are on the loopback QP; in the order of their coming. */
 	TAILQ_HEAD(, node_job) jobs;
@@ -52,17 +52,18 @@ struct uroce_txn_node {
 	struct conn_pool pool;		    /* for the operations on `loopback` */
 	struct conn_buffer recovery_result; /* a word, so that recovery never waits for the pool */
 	/* By the hash of a lock word's offset: the last pass in which an earlier job wanted it. */
-	uint64_t pass, claims[NODE_CLAIMS];
+	uint64_t scan, reservations[NODE_RESERVATIONS];
 
 	struct fiber recovery;
-	uint32_t next_seat;
-	struct seat seats[];
+	uint32_t next_worker_slot;
+	struct worker_slot worker_slots[];
 };
 
 /* NULL, with a reason. */
 struct uroce_rpc_client *uroce_txn_peer(struct uroce_txn_node *node, uint32_t index);
 /* NULL if it is none of this node's seats. */
-struct seat *uroce_txn_find_seat(struct uroce_txn_node *node, const struct txn_seat *seat);
+struct worker_slot *uroce_txn_find_worker_slot(struct uroce_txn_node *node,
+					       const struct txn_worker_id *id);
 
 /* execute.c */
 uroce_rpc_handler uroce_txn_handle_batches;
@@ -73,17 +74,19 @@ void uroce_txn_drop_jobs(struct uroce_txn_node *node);
 uint8_t *uroce_txn_execute(struct uroce_txn_node *node, const struct txn_wire_op *op,
 			   const uint8_t *payload, uint8_t *result);
 /* Queues it for the loopback QP instead. `local` has the bytes to write, or gets the result. */
-int uroce_txn_loop_back(struct uroce_txn_node *node, const struct txn_wire_op *op,
-			const uint64_t operands[2], struct ibv_sge local, struct conn_batch *batch);
+int uroce_txn_add_loopback_op(struct uroce_txn_node *node, const struct txn_wire_op *op,
+			      const uint64_t operands[2], struct ibv_sge local,
+			      struct conn_batch *batch);
 
-/* roll_call.c. The first two return 0, or an errno with a reason. */
-int uroce_txn_start_roll_call(struct uroce_txn_node *node, struct uroce_rpc_request *request);
-int uroce_txn_answer_identify(struct uroce_txn_node *node, struct uroce_rpc_request *request);
-void uroce_txn_continue_roll_call(struct uroce_txn_node *node);
+/* membership_check.c. The first two return 0, or an errno with a reason. */
+int uroce_txn_start_membership_check(struct uroce_txn_node *node,
+				     struct uroce_rpc_request *request);
+int uroce_txn_serve_identify(struct uroce_txn_node *node, struct uroce_rpc_request *request);
+void uroce_txn_continue_membership_check(struct uroce_txn_node *node);
 
 /* recovery.c. Each returns 0 having answered, or an errno with a reason. */
-int uroce_txn_answer_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request);
-int uroce_txn_answer_replay(struct uroce_txn_node *node, struct uroce_rpc_request *request);
+int uroce_txn_serve_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request);
+int uroce_txn_serve_replay(struct uroce_txn_node *node, struct uroce_rpc_request *request);
 /* The body of the node's `recovery`: it returns when no seat is fenced. */
 void uroce_txn_recover(void *arg);
 
@@ -94,15 +97,15 @@ node_word(const struct uroce_txn_node *node, enum txn_region region, uint64_t of
 }
 
 static inline uint64_t
-node_peek(const struct uroce_txn_node *node, enum txn_region region, uint64_t offset)
+node_load_word(const struct uroce_txn_node *node, enum txn_region region, uint64_t offset)
 {
 	return __atomic_load_n(node_word(node, region, offset), __ATOMIC_ACQUIRE);
 }
 
 static inline struct txn_log_tail *
-node_log_tail(const struct uroce_txn_node *node, uint32_t seat, uint32_t index)
+node_log_tail(const struct uroce_txn_node *node, uint32_t worker_slot, uint32_t index)
 {
-	return (struct txn_log_tail *)node_word(node, TXN_LOG, txn_log_tail_at(seat, index));
+	return (struct txn_log_tail *)node_word(node, TXN_LOG, txn_log_tail_at(worker_slot, index));
 }
 
 static inline bool

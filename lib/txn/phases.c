@@ -3,14 +3,15 @@
 /* The steps that all protocols are made of. Each only adds operations to the list. */
 #include "txn/txn.h"
 
-#define IDS_IN_A_BLOCK 4096
+#define IDS_PER_BLOCK 4096
 
 static uint32_t
 node_of(const struct uroce_txn *txn, const struct txn_entry *entry, uint32_t copy)
 {
 	uint32_t node = entry->node + copy;
 
-	return node < txn->worker->plan.node_count ? node : node - txn->worker->plan.node_count;
+	return node < txn->worker->catalog.node_count ? node
+						      : node - txn->worker->catalog.node_count;
 }
 
 static uint64_t
@@ -32,17 +33,17 @@ add_word_op(struct uroce_txn *txn, struct txn_entry *entry, enum txn_op_kind kin
 }
 
 static void
-remember(struct uroce_txn *txn, const struct txn_entry *entry, uint64_t word)
+update_hint(struct uroce_txn *txn, const struct txn_entry *entry, uint64_t word)
 {
 	*txn_hint_for(txn, entry) =
-		(struct txn_hint){entry->key, entry->slot, word & ~TXN_HOLDER, entry->table + 1};
+		(struct txn_hint){entry->key, entry->slot, word & ~TXN_OWNER, entry->table + 1};
 }
 
 /* Conflicts are common, so their reasons are not formatted. */
 static void
 conflict(struct uroce_txn *txn, const char *reason)
 {
-	if (txn_is_alive(txn)) {
+	if (txn_is_active(txn)) {
 		txn->failure.error = EAGAIN;
 		memcpy(txn->failure.reason, reason, strlen(reason) + 1);
 	}
@@ -57,7 +58,7 @@ on_read(struct uroce_txn *txn, const struct txn_op *op)
 		struct txn_entry *entry = op->entry + i;
 		uint64_t word = *txn_word_of(entry->image, size);
 
-		remember(txn, entry, word);
+		update_hint(txn, entry, word);
 		/* A plain CAS that guessed wrong is tried again, with a READ behind it. */
 		if (op > txn->ops && op[-1].entry == entry && !entry->is_locked)
 			continue;
@@ -79,7 +80,7 @@ continues(const struct uroce_txn *txn, const struct txn_entry *entry)
 {
 	const struct txn_op *last = &txn->ops[txn->op_count - 1];
 
-	return last->then == on_read && last->node == entry->node &&
+	return last->on_result == on_read && last->node == entry->node &&
 	       last->entry->table == entry->table &&
 	       !(last > txn->ops && last[-1].entry == last->entry) &&
 	       last->wire.offset + last->wire.len == offset_of(txn, entry, 0) &&
@@ -98,9 +99,9 @@ uroce_txn_add_read(struct uroce_txn *txn, struct txn_entry *entry)
 		return;
 	}
 	op = txn_add_op(txn, entry->node, TXN_READ, TXN_DATA, offset_of(txn, entry, 0), size);
-	op->wire.is_gated = !follows_lock;
+	op->wire.needs_unlocked = !follows_lock;
 	op->local = entry->image;
-	op->then = on_read;
+	op->on_result = on_read;
 	op->entry = entry;
 }
 
@@ -110,7 +111,7 @@ on_lock(struct uroce_txn *txn, const struct txn_op *op)
 {
 	struct txn_entry *entry = op->entry;
 	bool took_any = op->wire.kind == TXN_LOCK &&
-			(txn->was_requested || txn->worker->links[op->node].has_masks);
+			(txn->used_rpc || txn->worker->clients[op->node].has_masks);
 
 	entry->is_locked = took_any ? !(op->word & TXN_LOCKED) : op->word == op->compare;
 	txn->holds_locks |= entry->is_locked;
@@ -126,12 +127,12 @@ on_lock(struct uroce_txn *txn, const struct txn_op *op)
 void
 uroce_txn_add_lock(struct uroce_txn *txn, struct txn_entry *entry)
 {
-	struct txn_op *op = add_word_op(txn, entry, entry->is_fetched ? TXN_SWAP : TXN_LOCK);
+	struct txn_op *op = add_word_op(txn, entry, entry->is_fetched ? TXN_CAS : TXN_LOCK);
 
-	op->wire.is_gated = true;
+	op->wire.needs_unlocked = true;
 	op->compare = entry->word;
-	op->swap = entry->word | txn->worker->holder;
-	op->then = on_lock;
+	op->swap = entry->word | txn->worker->owner;
+	op->on_result = on_lock;
 }
 
 static void
@@ -149,11 +150,11 @@ uroce_txn_add_validation(struct uroce_txn *txn)
 		struct txn_op *op;
 
 		if (!entry->is_fetched || entry->is_locked ||
-		    !(entry->is_located || entry->is_unbound))
+		    !(entry->is_located || entry->has_no_slot))
 			continue;
 		op = add_word_op(txn, entry, TXN_READ);
-		op->then = on_validation;
-		if (entry->is_unbound) {
+		op->on_result = on_validation;
+		if (entry->has_no_slot) {
 			op->wire.region = TXN_INDEX;
 			op->wire.offset = txn_array_of(txn, entry)->index + entry->slot * TXN_WORD;
 		}
@@ -164,18 +165,18 @@ static void
 on_ids(struct uroce_txn *txn, const struct txn_op *op)
 {
 	txn->next_id = op->word + 1;
-	txn->ids_left = IDS_IN_A_BLOCK;
+	txn->ids_left = IDS_PER_BLOCK;
 }
 
 bool
 uroce_txn_take_id(struct uroce_txn *txn)
 {
 	if (txn->ids_left == 0) {
-		struct txn_op *op = txn_add_op(txn, 0, TXN_ADD, TXN_LOG, 0, TXN_WORD);
+		struct txn_op *op = txn_add_op(txn, 0, TXN_FETCH_ADD, TXN_LOG, 0, TXN_WORD);
 
-		op->compare = IDS_IN_A_BLOCK;
-		op->then = on_ids;
-		if (!uroce_txn_round(txn))
+		op->compare = IDS_PER_BLOCK;
+		op->on_result = on_ids;
+		if (!uroce_txn_round_trip(txn))
 			return false;
 	}
 	txn->ids_left--;
@@ -190,7 +191,7 @@ new_word(const struct txn_entry *entry)
 }
 
 static void
-seal(const struct uroce_txn *txn, struct txn_entry *entry)
+finish_image(const struct uroce_txn *txn, struct txn_entry *entry)
 {
 	uint32_t size = txn_array_of(txn, entry)->size;
 
@@ -205,9 +206,9 @@ log_writes(struct uroce_txn *txn, uint32_t node, uint8_t *at)
 	FOR_EACH_ENTRY(entry, txn) {
 		uint32_t size = txn_array_of(txn, entry)->size;
 
-		for (uint32_t copy = 0; entry->is_written && copy < txn->worker->plan.replicas;
+		for (uint32_t copy = 0; entry->is_written && copy < txn->worker->catalog.replicas;
 		     copy++) {
-			struct txn_log_write write = {offset_of(txn, entry, copy), size, copy != 0};
+			struct txn_log_entry write = {offset_of(txn, entry, copy), size, copy != 0};
 
 			if (node_of(txn, entry, copy) == node)
 				at = mempcpy(mempcpy(at, &write, sizeof(write)), entry->image,
@@ -220,14 +221,14 @@ log_writes(struct uroce_txn *txn, uint32_t node, uint8_t *at)
 void
 uroce_txn_add_log(struct uroce_txn *txn)
 {
-	uint64_t tail_at = txn_log_tail_at(txn->worker->seat.number, txn->index);
+	uint64_t tail_at = txn_log_tail_at(txn->worker->id.slot, txn->index);
 	uint8_t *writes = txn->log;
 
 	txn->logged_nodes = 0;
 	FOR_EACH_ENTRY(entry, txn) {
 		if (entry->is_written)
-			seal(txn, entry);
-		for (uint32_t copy = 0; entry->is_written && copy < txn->worker->plan.replicas;
+			finish_image(txn, entry);
+		for (uint32_t copy = 0; entry->is_written && copy < txn->worker->catalog.replicas;
 		     copy++)
 			txn->logged_nodes |= 1 << node_of(txn, entry, copy);
 	}
@@ -236,17 +237,17 @@ uroce_txn_add_log(struct uroce_txn *txn)
 		struct txn_log_tail tail = {len, XXH3_64bits(writes, len), txn->id, txn->id};
 
 		txn_add_op(txn, __builtin_ctz(left), TXN_WRITE, TXN_LOG, tail_at - len,
-			   len + offsetof(struct txn_log_tail, mark))
+			   len + offsetof(struct txn_log_tail, commit_record))
 			->local = writes;
 		writes = mempcpy(writes + len, &tail, sizeof(tail));
 	}
 }
 
 void
-uroce_txn_add_marks(struct uroce_txn *txn)
+uroce_txn_add_commit_records(struct uroce_txn *txn)
 {
-	uint64_t offset = txn_log_tail_at(txn->worker->seat.number, txn->index) +
-			  offsetof(struct txn_log_tail, mark);
+	uint64_t offset = txn_log_tail_at(txn->worker->id.slot, txn->index) +
+			  offsetof(struct txn_log_tail, commit_record);
 
 	/* If the log has not left yet, it is for a lone node, and takes its mark along. */
 	if (txn->op_count != 0) {
@@ -269,7 +270,7 @@ add_write(struct uroce_txn *txn, struct txn_entry *entry, uint32_t copy, bool wi
 void
 uroce_txn_add_backups(struct uroce_txn *txn)
 {
-	for (uint32_t copy = 1; copy < txn->worker->plan.replicas; copy++)
+	for (uint32_t copy = 1; copy < txn->worker->catalog.replicas; copy++)
 		FOR_EACH_ENTRY(entry, txn)
 			if (entry->is_written)
 				add_write(txn, entry, copy, true);
@@ -282,7 +283,7 @@ uroce_txn_add_primaries(struct uroce_txn *txn, bool unlocking)
 		if (!entry->is_written)
 			continue;
 		add_write(txn, entry, 0, unlocking);
-		remember(txn, entry, new_word(entry));
+		update_hint(txn, entry, new_word(entry));
 		entry->is_locked = !unlocking;
 	}
 }

@@ -15,45 +15,48 @@
 #define RETRY_NS (10 * UROCE_MS)
 /* The session with a silent node then ends, whatever its lease, and a new one shows if it has
  * ended. */
-#define ANSWER_MS 5000
-#define RECORDS_IN_A_POLL 4096
+#define CALL_TIMEOUT_MS 5000
+#define RECORDS_PER_POLL 4096
 
 static void
-merge(struct txn_marks *into, const struct txn_marks *from)
+merge(struct txn_commit_records *into, const struct txn_commit_records *from)
 {
 	for (int i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
 		into->ids[i] = UROCE_MAX(into->ids[i], from->ids[i]);
 }
 
-/* Step 1, on this node. `marks` starts as zeros. Returns 0 or EAGAIN. */
+/* Step 1, on this node. `commit_records` starts as zeros. Returns 0 or EAGAIN. */
 static int
-fence(struct uroce_txn_node *node, struct txn_seat named, struct txn_marks *marks)
+fence(struct uroce_txn_node *node, struct txn_worker_id named,
+      struct txn_commit_records *commit_records)
 {
-	struct seat *seat = uroce_txn_find_seat(node, &named);
+	struct worker_slot *worker_slot = uroce_txn_find_worker_slot(node, &named);
 
-	if (seat != NULL && seat->state == SEAT_LIVE && seat->epoch <= named.epoch)
-		uroce_rpc_dismiss(node->rpc, seat->client);
+	if (worker_slot != NULL && worker_slot->state == WORKER_LIVE &&
+	    worker_slot->epoch <= named.epoch)
+		uroce_rpc_dismiss(node->rpc, worker_slot->client);
 	/* It may not have come here yet, and now must not. */
-	if (seat != NULL && seat->state == SEAT_FREE)
-		seat->epoch = UROCE_MAX(seat->epoch, named.epoch);
-	if (seat != NULL && seat->state == SEAT_FENCED && seat->epoch == named.epoch) {
-		if (seat->jobs != 0)
+	if (worker_slot != NULL && worker_slot->state == WORKER_FREE)
+		worker_slot->epoch = UROCE_MAX(worker_slot->epoch, named.epoch);
+	if (worker_slot != NULL && worker_slot->state == WORKER_FENCED &&
+	    worker_slot->epoch == named.epoch) {
+		if (worker_slot->jobs != 0)
 			return uroce_fail(EAGAIN,
 					  "the worker's last requests are still being done");
 		for (int i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
-			marks->ids[i] = node_log_tail(node, named.number, i)->mark;
+			commit_records->ids[i] = node_log_tail(node, named.slot, i)->commit_record;
 	}
 	return 0;
 }
 
 int
-uroce_txn_answer_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+uroce_txn_serve_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
-	struct txn_marks marks = {0};
-	int error = fence(node, *(const struct txn_seat *)request->data, &marks);
+	struct txn_commit_records commit_records = {0};
+	int error = fence(node, *(const struct txn_worker_id *)request->data, &commit_records);
 
 	if (error == 0)
-		uroce_rpc_reply(request, &marks, sizeof(marks));
+		uroce_rpc_reply(request, &commit_records, sizeof(commit_records));
 	return error;
 }
 
@@ -68,7 +71,7 @@ pause_before_retry(struct uroce_txn_node *node)
 struct wait {
 	unsigned int count;
 	int error;
-	struct txn_marks *reply;
+	struct txn_commit_records *reply;
 };
 
 static void
@@ -87,15 +90,16 @@ on_done(void *arg, int error, const void *reply, uint32_t len)
  * is known to have ended has taken its records with it, and has no more say.
  */
 static void
-ask(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
-    const struct txn_verdict *verdict, struct txn_marks *marks)
+call_peer(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
+	  const struct txn_replay_request *replay_request,
+	  struct txn_commit_records *commit_records)
 {
-	struct wait wait = {.reply = marks};
+	struct wait wait = {.reply = commit_records};
 	struct uroce_rpc_call call = {handler,
-				      verdict,
-				      .len = handler == TXN_FENCE ? sizeof(verdict->seat)
-								  : sizeof(*verdict),
-				      .timeout_ms = ANSWER_MS,
+				      replay_request,
+				      .len = handler == TXN_FENCE ? sizeof(replay_request->id)
+								  : sizeof(*replay_request),
+				      .timeout_ms = CALL_TIMEOUT_MS,
 				      .done = on_done,
 				      .arg = &wait};
 
@@ -117,7 +121,7 @@ static void
 change_primary(struct uroce_txn_node *node, struct txn_wire_op op, const uint8_t *record,
 	       uint64_t word)
 {
-	uint64_t offset = op.offset + op.len - TXN_WORD, operands[2] = {word, word & ~TXN_HOLDER};
+	uint64_t offset = op.offset + op.len - TXN_WORD, operands[2] = {word, word & ~TXN_OWNER};
 	uint8_t *result = node->recovery_result.bytes;
 	struct ibv_sge local = conn_pool_sge(&node->pool, result, TXN_WORD);
 
@@ -130,10 +134,10 @@ change_primary(struct uroce_txn_node *node, struct txn_wire_op op, const uint8_t
 		local = (struct ibv_sge){(uintptr_t)record, op.len,
 					 node->regions[TXN_LOG].mr->lkey};
 	/* A transfer that has failed may have been done all the same, and the record used since. */
-	while (node_peek(node, TXN_DATA, offset) == word) {
+	while (node_load_word(node, TXN_DATA, offset) == word) {
 		struct conn_batch batch = {0};
 
-		if (uroce_txn_loop_back(node, &op, operands, local, &batch) == 0) {
+		if (uroce_txn_add_loopback_op(node, &op, operands, local, &batch) == 0) {
 			uroce_fiber_pause(&node->recovery, &batch.outstanding);
 			if (batch.error == 0)
 				return;
@@ -143,10 +147,10 @@ change_primary(struct uroce_txn_node *node, struct txn_wire_op op, const uint8_t
 }
 
 static void
-replay_write(struct uroce_txn_node *node, const struct txn_log_write *write, uint8_t *record)
+replay_write(struct uroce_txn_node *node, const struct txn_log_entry *write, uint8_t *record)
 {
 	struct txn_wire_op op = {write->offset, write->size, TXN_WRITE, TXN_DATA};
-	uint64_t word = node_peek(node, TXN_DATA, write->offset + write->size - TXN_WORD);
+	uint64_t word = node_load_word(node, TXN_DATA, write->offset + write->size - TXN_WORD);
 
 	if ((word & TXN_VERSION) >= (*txn_word_of(record, write->size) & TXN_VERSION))
 		return;
@@ -165,13 +169,13 @@ replay(struct uroce_txn_node *node, uint32_t number, bool backups)
 		struct txn_log_tail *tail = node_log_tail(node, number, i);
 		uint8_t *end = (uint8_t *)tail;
 
-		if (tail->id != node->seats[number].marks.ids[i] ||
+		if (tail->id != node->worker_slots[number].commit_records.ids[i] ||
 		    tail->len > UROCE_TXN_MAX_WRITE_BYTES ||
 		    tail->checksum != XXH3_64bits(end - tail->len, tail->len))
 			continue;
 		for (uint8_t *at = end - tail->len;
-		     end - at > (ptrdiff_t)sizeof(struct txn_log_write);) {
-			const struct txn_log_write *write = (const void *)at;
+		     end - at > (ptrdiff_t)sizeof(struct txn_log_entry);) {
+			const struct txn_log_entry *write = (const void *)at;
 
 			at += sizeof(*write);
 			if (write->size > end - at ||
@@ -185,14 +189,16 @@ replay(struct uroce_txn_node *node, uint32_t number, bool backups)
 }
 
 int
-uroce_txn_answer_replay(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+uroce_txn_serve_replay(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
-	const struct txn_verdict verdict = *(const struct txn_verdict *)request->data;
-	struct seat *seat = uroce_txn_find_seat(node, &verdict.seat);
+	const struct txn_replay_request replay_request =
+		*(const struct txn_replay_request *)request->data;
+	struct worker_slot *worker_slot = uroce_txn_find_worker_slot(node, &replay_request.id);
 
-	if (seat != NULL && seat->state == SEAT_FENCED && seat->epoch == verdict.seat.epoch) {
-		merge(&seat->marks, &verdict.marks);
-		replay(node, verdict.seat.number, true);
+	if (worker_slot != NULL && worker_slot->state == WORKER_FENCED &&
+	    worker_slot->epoch == replay_request.id.epoch) {
+		merge(&worker_slot->commit_records, &replay_request.commit_records);
+		replay(node, replay_request.id.slot, true);
 	}
 	uroce_rpc_finish(request, 0);
 	return 0;
@@ -200,23 +206,23 @@ uroce_txn_answer_replay(struct uroce_txn_node *node, struct uroce_rpc_request *r
 
 /* A lock is taken before anything is logged, so only a look at every record finds them all. */
 static void
-free_locks(struct uroce_txn_node *node, uint64_t holder)
+free_locks(struct uroce_txn_node *node, uint64_t owner)
 {
-	for (uint32_t table = 0; table < node->plan.table_count; table++) {
+	for (uint32_t table = 0; table < node->catalog.table_count; table++) {
 		const struct txn_array *array = &node->layout.arrays[table];
 
 		for (uint64_t slot = 1; slot <= array->slots; slot++) {
 			uint64_t offset = array->data + slot * array->size - TXN_WORD;
-			uint64_t word = node_peek(node, TXN_DATA, offset);
+			uint64_t word = node_load_word(node, TXN_DATA, offset);
 
-			if ((word & TXN_HOLDER) == holder) {
+			if ((word & TXN_OWNER) == owner) {
 				change_primary(
 					node,
-					(struct txn_wire_op){offset, TXN_WORD, TXN_SWAP, TXN_DATA},
+					(struct txn_wire_op){offset, TXN_WORD, TXN_CAS, TXN_DATA},
 					NULL, word);
 				node->stats.freed_locks++;
 			}
-			if (slot % RECORDS_IN_A_POLL == 0)
+			if (slot % RECORDS_PER_POLL == 0)
 				uroce_fiber_pause(&node->recovery, NULL);
 		}
 	}
@@ -225,28 +231,29 @@ free_locks(struct uroce_txn_node *node, uint64_t holder)
 static void
 recover(struct uroce_txn_node *node, uint32_t number)
 {
-	struct seat *seat = &node->seats[number];
-	struct txn_verdict verdict = {{node->plan.generation, seat->epoch, number}};
+	struct worker_slot *worker_slot = &node->worker_slots[number];
+	struct txn_replay_request replay_request = {
+		{node->catalog.generation, worker_slot->epoch, number}};
 
-	for (uint32_t peer = 0; peer < node->plan.node_count; peer++) {
-		struct txn_marks marks = {0};
+	for (uint32_t peer = 0; peer < node->catalog.node_count; peer++) {
+		struct txn_commit_records commit_records = {0};
 
 		if (peer != node->self)
-			ask(node, peer, TXN_FENCE, &verdict, &marks);
-		while (peer == node->self && fence(node, verdict.seat, &marks) != 0)
+			call_peer(node, peer, TXN_FENCE, &replay_request, &commit_records);
+		while (peer == node->self && fence(node, replay_request.id, &commit_records) != 0)
 			uroce_fiber_pause(&node->recovery, NULL);
-		merge(&seat->marks, &marks);
+		merge(&worker_slot->commit_records, &commit_records);
 	}
-	verdict.marks = seat->marks;
-	for (uint32_t peer = 0; peer < node->plan.node_count; peer++) {
+	replay_request.commit_records = worker_slot->commit_records;
+	for (uint32_t peer = 0; peer < node->catalog.node_count; peer++) {
 		if (peer != node->self)
-			ask(node, peer, TXN_REPLAY, &verdict, NULL);
+			call_peer(node, peer, TXN_REPLAY, &replay_request, NULL);
 		else
 			replay(node, number, true);
 	}
 	replay(node, number, false);
-	free_locks(node, txn_holder(number, seat->epoch));
-	seat->state = SEAT_FREE;
+	free_locks(node, txn_lock_owner(number, worker_slot->epoch));
+	worker_slot->state = WORKER_FREE;
 	node->stats.workers--;
 	node->stats.recoveries++;
 }
@@ -257,7 +264,7 @@ uroce_txn_recover(void *arg)
 	struct uroce_txn_node *node = arg;
 
 	for (uint32_t number = 0; number < node->conf.workers;) {
-		if (node->seats[number].state != SEAT_FENCED) {
+		if (node->worker_slots[number].state != WORKER_FENCED) {
 			number++;
 			continue;
 		}

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-#define CONTENTION_MEMORY 64 /* transactions */
+#define CONTENTION_EWMA_WEIGHT 64 /* transactions */
 
 static const struct txn_protocol *const protocols[] = {
 	[UROCE_TXN_HYBRID] = &uroce_txn_hybrid,
@@ -40,15 +40,15 @@ uroce_txn_begin(struct uroce_txn_worker *worker, enum uroce_txn_protocol protoco
 static struct txn_entry *
 find_or_add(struct uroce_txn *txn, uint32_t table, uint64_t key)
 {
-	struct txn_entry **bucket = &txn->buckets[txn_mix(table, key) % TXN_BUCKETS], *entry;
-	const struct txn_plan *plan = &txn->worker->plan;
+	struct txn_entry **bucket = &txn->buckets[txn_hash(table, key) % TXN_BUCKETS], *entry;
+	const struct txn_catalog *catalog = &txn->worker->catalog;
 	uint32_t size;
 
-	if (table >= plan->table_count)
-		txn_doom(txn, uroce_fail(EINVAL, "there are %u tables, and so no table %u",
-					 plan->table_count, table));
-	if (!txn_is_alive(txn) ||
-	    key >= (plan->tables[table].is_hashed ? UINT64_MAX : plan->tables[table].rows))
+	if (table >= catalog->table_count)
+		txn_set_aborted(txn, uroce_fail(EINVAL, "there are %u tables, and so no table %u",
+						catalog->table_count, table));
+	if (!txn_is_active(txn) ||
+	    key >= (catalog->tables[table].is_hashed ? UINT64_MAX : catalog->tables[table].rows))
 		return NULL;
 	for (entry = *bucket; entry != NULL; entry = entry->next)
 		if (entry->key == key && entry->table == table)
@@ -56,9 +56,10 @@ find_or_add(struct uroce_txn *txn, uint32_t table, uint64_t key)
 	size = txn->worker->layout.arrays[table].size;
 	if (txn->entry_count == UROCE_TXN_MAX_RECORDS ||
 	    txn->image_bytes + size > UROCE_TXN_MAX_READ_BYTES) {
-		txn_doom(txn, uroce_fail(E2BIG,
-					 "a transaction uses at most %d records, of %d KiB in all",
-					 UROCE_TXN_MAX_RECORDS, UROCE_TXN_MAX_READ_BYTES / 1024));
+		txn_set_aborted(
+			txn,
+			uroce_fail(E2BIG, "a transaction uses at most %d records, of %d KiB in all",
+				   UROCE_TXN_MAX_RECORDS, UROCE_TXN_MAX_READ_BYTES / 1024));
 		return NULL;
 	}
 	entry = &txn->entries[txn->entry_count++];
@@ -66,7 +67,7 @@ find_or_add(struct uroce_txn *txn, uint32_t table, uint64_t key)
 				    .next = *bucket, .table = table};
 	*bucket = entry;
 	txn->image_bytes += size;
-	uroce_txn_place(txn, entry);
+	uroce_txn_map_key(txn, entry);
 	return entry;
 }
 
@@ -85,11 +86,11 @@ want(struct uroce_txn *txn, uint32_t table, uint64_t key, enum uroce_txn_intent 
 	struct txn_entry *entry = find_or_add(txn, table, key);
 
 	if (entry == NULL) {
-		if (intent == UROCE_TXN_TO_INSERT && txn_is_alive(txn))
-			txn_doom(txn,
-				 uroce_fail(ENOSPC,
-					    "table %u is full: it has no room for key %" PRIu64,
-					    table, key));
+		if (intent == UROCE_TXN_TO_INSERT && txn_is_active(txn))
+			txn_set_aborted(
+				txn, uroce_fail(ENOSPC,
+						"table %u is full: it has no room for key %" PRIu64,
+						table, key));
 		return NULL;
 	}
 	entry->intent = UROCE_MAX(entry->intent, intent);
@@ -105,7 +106,7 @@ uroce_txn_want(struct uroce_txn *txn, uint32_t table, uint64_t first, uint32_t c
 	       enum uroce_txn_intent intent)
 {
 	if (intent > UROCE_TXN_TO_INSERT)
-		txn_doom(txn, uroce_fail(EINVAL, "intent %d is unknown", intent));
+		txn_set_aborted(txn, uroce_fail(EINVAL, "intent %d is unknown", intent));
 	for (uint32_t i = 0; i < count && want(txn, table, first + i, intent) != NULL;)
 		i++;
 	return uroce_failure_raise(&txn->failure);
@@ -123,7 +124,7 @@ fetch(struct uroce_txn *txn, uint32_t table, uint64_t key, enum uroce_txn_intent
 		while (txn->wanted_count != 0)
 			txn->wanted[--txn->wanted_count]->is_wanted = false;
 	}
-	if (!txn_is_alive(txn))
+	if (!txn_is_active(txn))
 		return uroce_failure_raise(&txn->failure);
 	return *entry != NULL ? 0 : ENOENT;
 }
@@ -146,7 +147,7 @@ uroce_txn_read(struct uroce_txn *txn, uint32_t table, uint64_t key, void *value)
 	int error = fetch_present(txn, table, key, UROCE_TXN_TO_READ, &entry);
 
 	if (error == 0 && value != NULL)
-		memcpy(value, entry->image->value, txn->worker->plan.tables[table].value_size);
+		memcpy(value, entry->image->value, txn->worker->catalog.tables[table].value_size);
 	return error;
 }
 
@@ -160,7 +161,7 @@ uroce_txn_range(struct uroce_txn *txn, uint32_t table, uint64_t first, uint32_t 
 
 	*found = 0;
 	for (uint32_t i = 0; error == 0 && i < count; i++) {
-		size_t size = txn->worker->plan.tables[table].value_size;
+		size_t size = txn->worker->catalog.tables[table].value_size;
 
 		error = fetch(txn, table, first + i, UROCE_TXN_TO_READ, &entry);
 		if (error != 0 || !entry->is_present)
@@ -178,12 +179,12 @@ static int
 change(struct uroce_txn *txn, struct txn_entry *entry, bool is_present, const void *value)
 {
 	uint32_t size = txn_array_of(txn, entry)->size;
-	uint32_t len = value != NULL ? txn->worker->plan.tables[entry->table].value_size : 0;
+	uint32_t len = value != NULL ? txn->worker->catalog.tables[entry->table].value_size : 0;
 
-	txn->write_bytes += entry->is_written ? 0 : size + sizeof(struct txn_log_write);
+	txn->write_bytes += entry->is_written ? 0 : size + sizeof(struct txn_log_entry);
 	if (txn->write_bytes > UROCE_TXN_MAX_WRITE_BYTES) {
-		txn_doom(txn, uroce_fail(E2BIG, "a transaction writes at most %d KiB",
-					 UROCE_TXN_MAX_WRITE_BYTES / 1024));
+		txn_set_aborted(txn, uroce_fail(E2BIG, "a transaction writes at most %d KiB",
+						UROCE_TXN_MAX_WRITE_BYTES / 1024));
 		return E2BIG;
 	}
 	if (value != NULL)
@@ -246,13 +247,13 @@ end(struct uroce_txn *txn)
 
 	if (worker->lost.error == 0) {
 		uroce_txn_add_unlocks(txn, false);
-		uroce_txn_round(txn);
+		uroce_txn_round_trip(txn);
 	}
 	FOR_EACH_ENTRY(entry, txn)
-		txn->buckets[txn_mix(entry->table, entry->key) % TXN_BUCKETS] = NULL;
+		txn->buckets[txn_hash(entry->table, entry->key) % TXN_BUCKETS] = NULL;
 	worker->stats.conflicts += has_conflicted;
 	worker->contention +=
-		((has_conflicted || txn->has_waited) - worker->contention) / CONTENTION_MEMORY;
+		((has_conflicted || txn->has_waited) - worker->contention) / CONTENTION_EWMA_WEIGHT;
 	txn->protocol = NULL;
 	return uroce_failure_raise(&txn->failure);
 }
@@ -260,18 +261,18 @@ end(struct uroce_txn *txn)
 int
 uroce_txn_commit(struct uroce_txn *txn)
 {
-	if (txn_is_alive(txn) && txn->write_bytes != 0) {
+	if (txn_is_active(txn) && txn->write_bytes != 0) {
 		if (uroce_txn_take_id(txn))
 			txn->protocol->commit(txn);
-	} else if (txn_is_alive(txn)) {
+	} else if (txn_is_active(txn)) {
 		/* All the records held when this round began, whichever step comes first. */
 		if (txn->entry_count > 1)
 			uroce_txn_add_validation(txn);
 		uroce_txn_add_unlocks(txn, false);
-		uroce_txn_round(txn);
+		uroce_txn_round_trip(txn);
 	}
-	txn->worker->stats.commits += txn_is_alive(txn);
-	if (txn_is_alive(txn) && txn->worker->conf.on_commit != NULL)
+	txn->worker->stats.commits += txn_is_active(txn);
+	if (txn_is_active(txn) && txn->worker->conf.on_commit != NULL)
 		report(txn);
 	return end(txn);
 }
@@ -283,23 +284,24 @@ uroce_txn_abort(struct uroce_txn *txn)
 }
 
 /* The images hold so much of each copy. */
-#define PIECE (UROCE_TXN_MAX_READ_BYTES / 4)
+#define COMPARE_SIZE (UROCE_TXN_MAX_READ_BYTES / 4)
 
 static void
 compare_piece(struct uroce_txn *txn, uint32_t table, uint32_t node, uint64_t at, uint32_t len)
 {
-	const struct txn_plan *plan = &txn->worker->plan;
+	const struct txn_catalog *catalog = &txn->worker->catalog;
 	const struct txn_array *array = &txn->worker->layout.arrays[table];
 
-	for (uint32_t copy = 0; copy < plan->replicas; copy++)
-		txn_add_op(txn, (node + copy) % plan->node_count, TXN_READ, TXN_DATA,
+	for (uint32_t copy = 0; copy < catalog->replicas; copy++)
+		txn_add_op(txn, (node + copy) % catalog->node_count, TXN_READ, TXN_DATA,
 			   array->data + copy * array->slots * array->size + at, len)
-			->local = txn->images + (size_t)copy * PIECE;
-	for (uint32_t copy = 1; uroce_txn_round(txn) && copy < plan->replicas; copy++)
-		if (memcmp(txn->images, txn->images + (size_t)copy * PIECE, len) != 0)
-			txn_doom(txn,
-				 uroce_fail(EIO, "backup %u of table %u on node %u differs from it",
-					    copy, table, node));
+			->local = txn->images + (size_t)copy * COMPARE_SIZE;
+	for (uint32_t copy = 1; uroce_txn_round_trip(txn) && copy < catalog->replicas; copy++)
+		if (memcmp(txn->images, txn->images + (size_t)copy * COMPARE_SIZE, len) != 0)
+			txn_set_aborted(
+				txn,
+				uroce_fail(EIO, "backup %u of table %u on node %u differs from it",
+					   copy, table, node));
 }
 
 int
@@ -309,14 +311,15 @@ uroce_txn_check_replicas(struct uroce_txn_worker *worker)
 
 	if (txn == NULL)
 		return errno;
-	for (uint32_t table = 0; worker->plan.replicas > 1 && table < worker->plan.table_count;
-	     table++) {
+	for (uint32_t table = 0;
+	     worker->catalog.replicas > 1 && table < worker->catalog.table_count; table++) {
 		uint64_t size =
 			worker->layout.arrays[table].slots * worker->layout.arrays[table].size;
 
-		for (uint32_t node = 0; node < worker->plan.node_count; node++)
-			for (uint64_t at = 0; at < size && txn_is_alive(txn); at += PIECE)
-				compare_piece(txn, table, node, at, UROCE_MIN(size - at, PIECE));
+		for (uint32_t node = 0; node < worker->catalog.node_count; node++)
+			for (uint64_t at = 0; at < size && txn_is_active(txn); at += COMPARE_SIZE)
+				compare_piece(txn, table, node, at,
+					      UROCE_MIN(size - at, COMPARE_SIZE));
 	}
 	return end(txn);
 }

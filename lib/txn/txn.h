@@ -16,11 +16,11 @@
 #define TXN_BUCKETS 256
 #define TXN_HINTS 4096
 
-enum txn_how {
-	TXN_ONE_BY_ONE, /* one-sided, with a doorbell for each operation */
-	TXN_CHAINED,	/* one-sided, with a doorbell for each node */
-	TXN_REQUESTED,	/* a request to each node */
-	TXN_QUEUED,	/* the same, but to one node after another, and waiting there for locks */
+enum txn_send_mode {
+	TXN_UNBATCHED,	 /* one-sided, with a doorbell for each operation */
+	TXN_ONE_SIDED,	 /* one-sided, with a doorbell for each node */
+	TXN_RPC,	 /* a request to each node */
+	TXN_RPC_WAITING, /* the same, but to one node after another, and waiting there for locks */
 };
 
 /* A record that the transaction uses. */
@@ -35,7 +35,7 @@ struct txn_entry {
 	uint8_t intent;
 	bool is_located;
 	/* An absent key with no slot. The index's free word at `slot` stands for its version. */
-	bool is_unbound;
+	bool has_no_slot;
 	bool is_wanted, is_fetched, is_locked, is_present, is_written;
 };
 
@@ -45,14 +45,14 @@ struct txn_op {
 	void *local; /* the bytes to read or write, or NULL for `word` */
 	uint64_t word, compare, swap;
 	/* Called after the round, unless a node was lost. */
-	void (*then)(struct uroce_txn *txn, const struct txn_op *op);
+	void (*on_result)(struct uroce_txn *txn, const struct txn_op *op);
 	struct txn_entry *entry;
 };
 
 struct txn_protocol {
-	enum txn_how how;
-	/* In place of `how`, for the operations in the list. */
-	enum txn_how (*choose)(const struct uroce_txn *txn);
+	enum txn_send_mode mode;
+	/* In place of `mode`, for the operations in the list. */
+	enum txn_send_mode (*choose_mode)(const struct uroce_txn *txn);
 	bool locks_early; /* a record is locked before it is written, and not at the commit */
 	void (*fetch)(struct uroce_txn *txn);
 	/* Of a transaction that has written. If that is doomed, it may leave locks behind. */
@@ -74,14 +74,14 @@ struct uroce_txn {
 	/* What the current round waits for: one-sided operations, or requests. */
 	struct conn_batch batch;
 	unsigned int awaited;
-	bool was_requested; /* the last round */
+	bool used_rpc; /* the last round */
 	uint32_t op_count, op_nodes;
 	uint32_t entry_count, wanted_count, image_bytes, write_bytes;
 	uint32_t logged_nodes;
-	struct txn_leg {
+	struct txn_call {
 		struct uroce_txn *txn;
 		uint32_t node;
-	} legs[UROCE_TXN_MAX_NODES];
+	} calls[UROCE_TXN_MAX_NODES];
 	struct txn_entry *buckets[TXN_BUCKETS];
 	struct txn_entry *wanted[UROCE_TXN_MAX_RECORDS];
 	struct txn_entry entries[UROCE_TXN_MAX_RECORDS];
@@ -94,21 +94,21 @@ struct uroce_txn_worker {
 	struct uroce_fabric *fabric;
 	struct uroce_txn_worker_conf conf;
 	struct uroce_txn_worker_stats stats;
-	struct txn_plan plan;
+	struct txn_catalog catalog;
 	struct txn_layout layout;
 	struct uroce_txn_table tables[UROCE_TXN_MAX_TABLES];
 	struct uroce_txn_schema schema;
-	struct txn_seat seat;
-	uint64_t holder;
-	struct txn_link {
+	struct txn_worker_id id;
+	uint64_t owner;
+	struct txn_node_client {
 		struct uroce_rpc_client *rpc;
 		struct conn *conn; /* the client's */
 		struct uroce_service_route route;
-		struct txn_place regions[TXN_REGIONS];
+		struct txn_remote_region regions[TXN_REGIONS];
 		bool has_masks, has_joined;
-	} links[UROCE_TXN_MAX_NODES];
+	} clients[UROCE_TXN_MAX_NODES];
 	struct uroce_failure lost; /* the first failure to reach a node */
-	bool has_hung_up;
+	bool has_disconnected;
 	double contention; /* the recent share of transactions that met a lock */
 
 	struct uroce_pages memory; /* the transactions */
@@ -135,7 +135,7 @@ txn_array_of(const struct uroce_txn *txn, const struct txn_entry *entry)
 }
 
 static inline uint64_t
-txn_mix(uint32_t table, uint64_t key)
+txn_hash(uint32_t table, uint64_t key)
 {
 	return (key + ((uint64_t)table << 40)) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
 }
@@ -143,20 +143,20 @@ txn_mix(uint32_t table, uint64_t key)
 static inline struct txn_hint *
 txn_hint_for(const struct uroce_txn *txn, const struct txn_entry *entry)
 {
-	return &txn->worker->hints[txn_mix(entry->table, entry->key) % TXN_HINTS];
+	return &txn->worker->hints[txn_hash(entry->table, entry->key) % TXN_HINTS];
 }
 
 static inline bool
-txn_is_alive(const struct uroce_txn *txn)
+txn_is_active(const struct uroce_txn *txn)
 {
 	return txn->failure.error == 0;
 }
 
 /* Dooms it with the thread's latest reason, unless it is doomed already. */
 static inline void
-txn_doom(struct uroce_txn *txn, int error)
+txn_set_aborted(struct uroce_txn *txn, int error)
 {
-	if (txn_is_alive(txn))
+	if (txn_is_active(txn))
 		uroce_failure_keep(&txn->failure, error);
 }
 
@@ -172,14 +172,14 @@ txn_add_op(struct uroce_txn *txn, uint32_t node, enum txn_op_kind kind, enum txn
 }
 
 /* rounds.c. This does nothing if the list is empty. It returns whether the transaction is alive. */
-bool uroce_txn_round(struct uroce_txn *txn);
+bool uroce_txn_round_trip(struct uroce_txn *txn);
 /* Lets others run until `*awaited` is 0; with NULL, for one poll. */
 void uroce_txn_await(struct uroce_txn_worker *worker, const unsigned int *awaited);
 
 /* index.c: finds the slots of the wanted entries, in as many rounds as that takes. */
 bool uroce_txn_locate(struct uroce_txn *txn);
 /* A new entry's node, and its slot or where to look for that. */
-void uroce_txn_place(struct uroce_txn *txn, struct txn_entry *entry);
+void uroce_txn_map_key(struct uroce_txn *txn, struct txn_entry *entry);
 
 /* phases.c */
 void uroce_txn_add_read(struct uroce_txn *txn, struct txn_entry *entry);
@@ -189,7 +189,7 @@ void uroce_txn_add_validation(struct uroce_txn *txn);
 /* This one may make a round of its own, for a block of ids. The list must be empty. */
 bool uroce_txn_take_id(struct uroce_txn *txn);
 void uroce_txn_add_log(struct uroce_txn *txn);
-void uroce_txn_add_marks(struct uroce_txn *txn);
+void uroce_txn_add_commit_records(struct uroce_txn *txn);
 void uroce_txn_add_backups(struct uroce_txn *txn);
 void uroce_txn_add_primaries(struct uroce_txn *txn, bool unlocking);
 /* Of all that is still locked: at the new version if `has_committed`, and it has been written. */

@@ -6,7 +6,7 @@
 #include "rpc/client_conn.h"
 #include "txn/txn.h"
 
-#define USUAL_INFLIGHT 8
+#define DEFAULT_INFLIGHT 8
 /* Where a one-sided operation costs the node a packet's work, and where it costs nothing. */
 #define FEW_OPS_IN_SOFTWARE 1
 #define FEW_OPS_IN_HARDWARE 8
@@ -23,7 +23,8 @@ check_nodes(const struct uroce_txn_address *nodes, uint32_t count)
 				  count);
 	for (uint32_t i = 0; i < count; i++)
 		if (nodes[i].address == NULL ||
-		    strlen(nodes[i].address) >= sizeof(((struct txn_plan *)NULL)->nodes->address))
+		    strlen(nodes[i].address) >=
+			    sizeof(((struct txn_catalog *)NULL)->nodes->address))
 			return uroce_fail(EINVAL, "node %u has no address, or too long a one", i);
 	for (uint32_t i = 0; i < count; i++)
 		for (uint32_t j = 0; j < i; j++)
@@ -42,32 +43,33 @@ conf_for(const struct uroce_txn_address *node)
 }
 
 static int
-draw_up(const struct uroce_txn_address *nodes, uint32_t node_count,
-	const struct uroce_txn_schema *schema, struct txn_plan *plan)
+build_catalog(const struct uroce_txn_address *nodes, uint32_t node_count,
+	      const struct uroce_txn_schema *schema, struct txn_catalog *catalog)
 {
 	struct txn_layout layout;
 
 	if (check_nodes(nodes, node_count) != 0)
 		return EINVAL;
-	*plan = (struct txn_plan){uroce_random64() | 1, node_count, UROCE_MAX(schema->replicas, 1),
-				  schema->table_count};
+	*catalog = (struct txn_catalog){uroce_random64() | 1, node_count,
+					UROCE_MAX(schema->replicas, 1), schema->table_count};
 	for (uint32_t i = 0; i < UROCE_MIN(schema->table_count, UROCE_TXN_MAX_TABLES); i++) {
 		const struct uroce_txn_table *table = &schema->tables[i];
 
-		plan->tables[i] =
-			(struct txn_plan_table){table->rows, table->value_size,
-						UROCE_MAX(table->block, 1), table->is_hashed};
+		catalog->tables[i] =
+			(struct txn_catalog_table){table->rows, table->value_size,
+						   UROCE_MAX(table->block, 1), table->is_hashed};
 	}
 	for (uint32_t i = 0; i < node_count; i++) {
-		snprintf(plan->nodes[i].address, sizeof(plan->nodes[i].address), "%s",
+		snprintf(catalog->nodes[i].address, sizeof(catalog->nodes[i].address), "%s",
 			 nodes[i].address);
-		plan->nodes[i].port = conf_for(&nodes[i]).port;
+		catalog->nodes[i].port = conf_for(&nodes[i]).port;
 	}
-	return uroce_txn_lay_out(plan, &layout);
+	return uroce_txn_compute_layout(catalog, &layout);
 }
 
 static int
-tell(struct uroce_rpc_client *client, enum txn_handler handler, const void *bytes, uint32_t len)
+call_node(struct uroce_rpc_client *client, enum txn_handler handler, const void *bytes,
+	  uint32_t len)
 {
 	return client == NULL ? errno
 			      : uroce_rpc_call(client,
@@ -80,9 +82,9 @@ uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address *no
 		 uint32_t node_count, const struct uroce_txn_schema *schema)
 {
 	struct uroce_rpc_client *clients[UROCE_TXN_MAX_NODES] = {0};
-	struct txn_definition definition = {.is_trial = true};
+	struct txn_definition definition = {.is_dry_run = true};
 	struct uroce_failure failure;
-	int error = draw_up(nodes, node_count, schema, &definition.plan);
+	int error = build_catalog(nodes, node_count, schema, &definition.catalog);
 
 	/* No node is emptied until all have agreed. */
 	for (; error == 0 && definition.self < node_count; definition.self++) {
@@ -90,14 +92,16 @@ uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address *no
 
 		conf.credits = 1;
 		clients[definition.self] = uroce_rpc_client_create(fabric, &conf);
-		error = tell(clients[definition.self], TXN_DEFINE, &definition, sizeof(definition));
+		error = call_node(clients[definition.self], TXN_DEFINE, &definition,
+				  sizeof(definition));
 	}
-	definition.is_trial = false;
+	definition.is_dry_run = false;
 	for (definition.self = 0; error == 0 && definition.self < node_count; definition.self++)
-		error = tell(clients[definition.self], TXN_DEFINE, &definition, sizeof(definition));
-	for (struct txn_identity node = {definition.plan.generation};
+		error = call_node(clients[definition.self], TXN_DEFINE, &definition,
+				  sizeof(definition));
+	for (struct txn_identity node = {definition.catalog.generation};
 	     error == 0 && node.index < node_count; node.index++)
-		error = tell(clients[node.index], TXN_ROLL_CALL, &node, sizeof(node));
+		error = call_node(clients[node.index], TXN_CHECK_MEMBERS, &node, sizeof(node));
 	uroce_failure_keep(&failure, error);
 	for (uint32_t i = 0; i < UROCE_TXN_MAX_NODES; i++)
 		if (clients[i] != NULL)
@@ -106,23 +110,23 @@ uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address *no
 }
 
 static int
-ask_to_join(struct uroce_txn_worker *worker, uint32_t node, struct txn_admission *admission)
+call_join(struct uroce_txn_worker *worker, uint32_t node, struct txn_join_reply *reply)
 {
 	struct uroce_fabric *fabric = worker->fabric;
-	uint64_t give_up_ns = fabric->now_ns(fabric) + JOIN_NS;
+	uint64_t deadline_ns = fabric->now_ns(fabric) + JOIN_NS;
 	uint32_t len;
 	int error;
 
 	do {
 		for (uint32_t i = 0; i < node; i++)
-			uroce_rpc_client_poll(worker->links[i].rpc);
-		len = sizeof(*admission);
-		error = uroce_rpc_call(worker->links[node].rpc,
-				       &(struct uroce_rpc_call){TXN_JOIN, &worker->seat,
-								.len = sizeof(worker->seat)},
-				       admission, &len);
-	} while (error == EBUSY && fabric->now_ns(fabric) < give_up_ns);
-	if (error == 0 && len != sizeof(*admission))
+			uroce_rpc_client_poll(worker->clients[i].rpc);
+		len = sizeof(*reply);
+		error = uroce_rpc_call(
+			worker->clients[node].rpc,
+			&(struct uroce_rpc_call){TXN_JOIN, &worker->id, .len = sizeof(worker->id)},
+			reply, &len);
+	} while (error == EBUSY && fabric->now_ns(fabric) < deadline_ns);
+	if (error == 0 && len != sizeof(*reply))
 		return uroce_fail(EPROTO, "node %u is not a memory node", node);
 	return error;
 }
@@ -131,35 +135,37 @@ static int
 join(struct uroce_txn_worker *worker, uint32_t node)
 {
 	struct uroce_rpc_client_conf conf = conf_for(&worker->conf.nodes[node]);
-	struct txn_link *link = &worker->links[node];
-	struct txn_admission admission;
+	struct txn_node_client *client = &worker->clients[node];
+	struct txn_join_reply reply;
 	int error;
 
-	conf.route = worker->conf.sibling != NULL ? &worker->conf.sibling->links[node].route : NULL;
+	conf.route =
+		worker->conf.sibling != NULL ? &worker->conf.sibling->clients[node].route : NULL;
 	conf.transport = UROCE_RPC_RC;
 	conf.credits = worker->conf.inflight;
 	conf.transfers = UROCE_TXN_MAX_RECORDS * 2;
 	/* Only the lease decides that a node, or this worker, has been silent for too long. */
 	conf.timeout_ms = UROCE_RPC_FOR_EVER;
 	conf.one_session = true;
-	if ((link->rpc = uroce_rpc_client_create(worker->fabric, &conf)) == NULL)
+	if ((client->rpc = uroce_rpc_client_create(worker->fabric, &conf)) == NULL)
 		return errno;
-	link->conn = uroce_rpc_client_conn(link->rpc);
-	if ((error = ask_to_join(worker, node, &admission)) != 0)
+	client->conn = uroce_rpc_client_conn(client->rpc);
+	if ((error = call_join(worker, node, &reply)) != 0)
 		return error;
-	link->has_joined = true;
-	worker->seat = admission.seat;
+	client->has_joined = true;
+	worker->id = reply.id;
 	worker->stats.lease_ms =
-		UROCE_MAX(worker->stats.lease_ms, uroce_rpc_client_stats(link->rpc)->lease_ms);
-	if (admission.self != node || admission.plan.node_count != worker->conf.node_count)
+		UROCE_MAX(worker->stats.lease_ms, uroce_rpc_client_stats(client->rpc)->lease_ms);
+	if (reply.self != node || reply.catalog.node_count != worker->conf.node_count)
 		return uroce_fail(EINVAL,
 				  "%s was given as node %u of %u, but was defined as node %u of %u",
 				  conf.address, node, worker->conf.node_count,
-				  (unsigned int)admission.self, admission.plan.node_count);
-	worker->plan = admission.plan;
-	memcpy(link->regions, admission.regions, sizeof(link->regions));
-	link->route = *uroce_rpc_client_route(link->rpc);
-	link->has_masks = !worker->conf.plain_atomics && uroce_rpc_has_masked_atomics(link->rpc);
+				  (unsigned int)reply.self, reply.catalog.node_count);
+	worker->catalog = reply.catalog;
+	memcpy(client->regions, reply.regions, sizeof(client->regions));
+	client->route = *uroce_rpc_client_route(client->rpc);
+	client->has_masks =
+		!worker->conf.plain_atomics && uroce_rpc_has_masked_atomics(client->rpc);
 	return 0;
 }
 
@@ -173,11 +179,12 @@ open_worker(struct uroce_txn_worker *worker)
 
 	for (uint32_t i = 0; error == 0 && i < conf->node_count; i++)
 		error = join(worker, i);
-	if (error != 0 || (error = uroce_txn_lay_out(&worker->plan, &worker->layout)) != 0)
+	if (error != 0 ||
+	    (error = uroce_txn_compute_layout(&worker->catalog, &worker->layout)) != 0)
 		return error;
-	worker->holder = txn_holder(worker->seat.number, worker->seat.epoch);
+	worker->owner = txn_lock_owner(worker->id.slot, worker->id.epoch);
 	if (conf->few_ops == 0)
-		conf->few_ops = uroce_rpc_has_masked_atomics(worker->links[0].rpc)
+		conf->few_ops = uroce_rpc_has_masked_atomics(worker->clients[0].rpc)
 					? FEW_OPS_IN_SOFTWARE
 					: FEW_OPS_IN_HARDWARE;
 	for (uint32_t i = 0; i < conf->inflight; i++) {
@@ -186,16 +193,16 @@ open_worker(struct uroce_txn_worker *worker)
 		txn->worker = worker;
 		txn->index = i;
 		for (uint32_t node = 0; node < conf->node_count; node++)
-			txn->legs[node] = (struct txn_leg){txn, node};
+			txn->calls[node] = (struct txn_call){txn, node};
 	}
-	for (uint32_t i = 0; i < worker->plan.table_count; i++) {
-		const struct txn_plan_table *table = &worker->plan.tables[i];
+	for (uint32_t i = 0; i < worker->catalog.table_count; i++) {
+		const struct txn_catalog_table *table = &worker->catalog.tables[i];
 
 		worker->tables[i] = (struct uroce_txn_table){table->rows, table->value_size,
 							     table->block, table->is_hashed};
 	}
-	worker->schema = (struct uroce_txn_schema){worker->tables, worker->plan.table_count,
-						   worker->plan.replicas};
+	worker->schema = (struct uroce_txn_schema){worker->tables, worker->catalog.table_count,
+						   worker->catalog.replicas};
 	return 0;
 }
 
@@ -218,7 +225,7 @@ uroce_txn_worker_create(struct uroce_fabric *fabric, const struct uroce_txn_work
 		return uroce_fail_null(ENOMEM, "no memory for a worker");
 	worker->fabric = fabric;
 	worker->conf = *conf;
-	worker->conf.inflight = conf->inflight != 0 ? conf->inflight : USUAL_INFLIGHT;
+	worker->conf.inflight = conf->inflight != 0 ? conf->inflight : DEFAULT_INFLIGHT;
 	uroce_failure_keep(&failure, open_worker(worker));
 	if (failure.error == 0)
 		return worker;
@@ -231,19 +238,20 @@ void
 uroce_txn_worker_destroy(struct uroce_txn_worker *worker)
 {
 	const struct uroce_txn *txns = (const void *)worker->memory.bytes;
-	const struct uroce_rpc_call leave = {TXN_LEAVE, &worker->seat, .len = sizeof(worker->seat),
+	const struct uroce_rpc_call leave = {TXN_LEAVE, &worker->id, .len = sizeof(worker->id),
 					     .timeout_ms = LEAVE_MS};
 	bool is_clean = worker->lost.error == 0;
 
 	for (uint32_t i = 0; txns != NULL && i < worker->conf.inflight; i++)
 		is_clean = is_clean && txns[i].protocol == NULL;
 	/* This spares the nodes their search for its locks. */
-	for (uint32_t i = 0; is_clean && i < worker->conf.node_count && worker->links[i].has_joined;
-	     i++)
-		is_clean = uroce_rpc_call(worker->links[i].rpc, &leave, NULL, &(uint32_t){0}) == 0;
+	for (uint32_t i = 0;
+	     is_clean && i < worker->conf.node_count && worker->clients[i].has_joined; i++)
+		is_clean =
+			uroce_rpc_call(worker->clients[i].rpc, &leave, NULL, &(uint32_t){0}) == 0;
 	for (uint32_t i = 0; i < worker->conf.node_count; i++)
-		if (worker->links[i].rpc != NULL)
-			uroce_rpc_client_destroy(worker->links[i].rpc);
+		if (worker->clients[i].rpc != NULL)
+			uroce_rpc_client_destroy(worker->clients[i].rpc);
 	for (uint32_t i = 0; i < worker->conf.inflight; i++)
 		uroce_fiber_free(&worker->fibers[i]);
 	uroce_pages_unmap(worker->fabric, &worker->memory);
@@ -266,16 +274,16 @@ uroce_txn_yield(struct uroce_txn_worker *worker)
 }
 
 static void
-poll_links(struct uroce_txn_worker *worker)
+poll_nodes(struct uroce_txn_worker *worker)
 {
 	for (uint32_t i = 0; i < worker->conf.node_count; i++)
-		uroce_rpc_client_poll(worker->links[i].rpc);
-	if (uroce_likely(worker->lost.error == 0 || worker->has_hung_up))
+		uroce_rpc_client_poll(worker->clients[i].rpc);
+	if (uroce_likely(worker->lost.error == 0 || worker->has_disconnected))
 		return;
 	/* It may be halfway through a commit. The nodes that are left see to that. */
-	worker->has_hung_up = true;
+	worker->has_disconnected = true;
 	for (uint32_t i = 0; i < worker->conf.node_count; i++)
-		uroce_rpc_disconnect(worker->links[i].rpc);
+		uroce_rpc_disconnect(worker->clients[i].rpc);
 }
 
 unsigned int
@@ -286,7 +294,7 @@ uroce_txn_worker_poll(struct uroce_txn_worker *worker)
 	unsigned int alive = 0;
 
 	if (!is_inside)
-		poll_links(worker);
+		poll_nodes(worker);
 	for (uint32_t i = 0; i < worker->conf.inflight; i++) {
 		if (!is_inside) {
 			uroce_fiber_resume(worker->running = &worker->fibers[i]);
@@ -296,7 +304,7 @@ uroce_txn_worker_poll(struct uroce_txn_worker *worker)
 	}
 	/* What the fibers have started leaves together. */
 	if (worker->stats.round_trips != round_trips)
-		poll_links(worker);
+		poll_nodes(worker);
 	return alive;
 }
 
@@ -312,11 +320,11 @@ uroce_txn_worker_stats(struct uroce_txn_worker *worker)
 	worker->stats.doorbells = worker->stats.requests = worker->stats.transfers = 0;
 	for (uint32_t i = 0; i < worker->conf.node_count; i++) {
 		const struct uroce_rpc_client_stats *stats =
-			uroce_rpc_client_stats(worker->links[i].rpc);
+			uroce_rpc_client_stats(worker->clients[i].rpc);
 
 		worker->stats.doorbells += stats->doorbells;
 		worker->stats.requests += stats->calls;
-		worker->stats.transfers += worker->links[i].conn->started_total;
+		worker->stats.transfers += worker->clients[i].conn->started_total;
 	}
 	return &worker->stats;
 }

@@ -63,37 +63,37 @@ handle(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 }
 
 static uint32_t
-write_record(struct input *in, uint8_t *at, uint32_t room)
+write_message(struct input *in, uint8_t *at, uint32_t room)
 {
-	uint8_t choice = take(in, 1), *payload = at + sizeof(struct rpc_record);
-	struct rpc_record record = {.slot = choice % CREDITS,
-				    .code = choice & 4 ? UROCE_KV_HANDLER : 0};
+	uint8_t choice = take(in, 1), *payload = at + sizeof(struct rpc_msg_header);
+	struct rpc_msg_header msg = {.slot = choice % CREDITS,
+				     .code = choice & 4 ? UROCE_KV_HANDLER : 0};
 	uint32_t len = take_below(in, 96);
 
-	record.number = take_near(in, ++world.number);
-	if (room < sizeof(record) + 96)
+	msg.number = take_near(in, ++world.number);
+	if (room < sizeof(msg) + 96)
 		return 0;
 	if ((choice & 24) == 24) {
-		struct rpc_place place = {take_near(in, 0), 0, len * (choice >> 5) * 64};
+		struct rpc_remote_buffer remote = {take_near(in, 0), 0, len * (choice >> 5) * 64};
 
-		memcpy(payload, &place, len = sizeof(place));
-		record.len = RPC_ELSEWHERE;
+		memcpy(payload, &remote, len = sizeof(remote));
+		msg.len = RPC_INDIRECT;
 	} else {
-		record.len = len = take_bytes(in, payload, len);
+		msg.len = len = take_bytes(in, payload, len);
 	}
 	if (choice == UINT8_MAX)
-		record.code = RPC_WITHDRAWN;
-	memcpy(at, &record, sizeof(record));
-	return sizeof(record) + uroce_align_up(len, RPC_ALIGN);
+		msg.code = RPC_CANCELLED;
+	memcpy(at, &msg, sizeof(msg));
+	return sizeof(msg) + uroce_align_up(len, RPC_ALIGN);
 }
 
 static void
 send_packet(struct input *in, uint8_t choice)
 {
 	struct uroce_rpc_client *client = world.client;
-	struct rpc_way *way =
-		&client->ways[choice & 1 && (client->parts & RPC_HAS_LINK) ? RPC_BY_LINK
-									   : RPC_BY_DATAGRAM];
+	struct rpc_path *path =
+		&client->paths[choice & 1 && (client->resources & RPC_HAS_RC_QP) ? RPC_PATH_RC
+										 : RPC_PATH_UD];
 	union {
 		struct rpc_hello hello;
 		uint8_t bytes[512];
@@ -102,31 +102,31 @@ send_packet(struct input *in, uint8_t choice)
 	uint32_t len = sizeof(*header);
 
 	*header = client->header;
-	header->kind = choice < 0xc0 ? RPC_RECORDS : choice >> 1 & 7;
-	header->settled = choice & 16 ? take_near(in, world.number) : 0;
+	header->kind = choice < 0xc0 ? RPC_MESSAGES : choice >> 1 & 7;
+	header->done_below = choice & 16 ? take_near(in, world.number) : 0;
 	if (header->kind == RPC_HELLO) {
 		header->token = choice & 32 ? client->token : take_below(in, 8);
-		packet.hello.offer = (struct rpc_offer){take_below(in, 8), IBV_MTU_1024, 1};
-		packet.hello.offer.cells.len = CREDITS * RPC_PACKET;
+		packet.hello.params = (struct rpc_conn_params){take_below(in, 8), IBV_MTU_1024, 1};
+		packet.hello.params.ring.len = CREDITS * RPC_MAX_PACKET;
 		packet.hello.credits = take_near(in, CREDITS);
 		len = sizeof(packet.hello);
 	}
-	for (int records = header->kind == RPC_RECORDS ? 1 + (choice >> 1 & 3) : 0; records > 0;
-	     records--)
-		len += write_record(in, packet.bytes + len, sizeof(packet) - len);
+	for (int messages = header->kind == RPC_MESSAGES ? 1 + (choice >> 1 & 3) : 0; messages > 0;
+	     messages--)
+		len += write_message(in, packet.bytes + len, sizeof(packet) - len);
 	take_damage(in, &packet, len);
 	len = take_near(in, len) % sizeof(packet);
-	rpc_way_tell(way, header->kind, &packet, UROCE_MAX(len, 2));
+	rpc_path_send_control(path, header->kind, &packet, UROCE_MAX(len, 2));
 	/* A WRITE's immediate names a session and a cell. */
-	if (!STAILQ_EMPTY(&way->queue->queued))
-		take_damage(in, &STAILQ_FIRST(&way->queue->queued)->wr.imm_data, sizeof(uint32_t));
-	uroce_conn_group_flush(&client->port.group);
+	if (!STAILQ_EMPTY(&path->qp->queued))
+		take_damage(in, &STAILQ_FIRST(&path->qp->queued)->wr.imm_data, sizeof(uint32_t));
+	uroce_conn_group_flush(&client->queues.group);
 }
 
 static void
 act(struct input *in)
 {
-	struct rpc_port *port = &world.client->port;
+	struct rpc_queues *queues = &world.client->queues;
 	uint8_t choice = take(in, 1), pause = take(in, 1);
 	struct ibv_wc wc;
 
@@ -137,15 +137,15 @@ act(struct input *in)
 		uroce_sim_run(world.sim, 10 * UROCE_US);
 		REQUIRE(uroce_kv_server_poll(world.server) >= 0);
 	}
-	uroce_conn_group_poll(&port->group);
-	while (ibv_poll_cq(port->received, 1, &wc) == 1)
-		uroce_rpc_port_repost(port, &wc, 1);
+	uroce_conn_group_poll(&queues->group);
+	while (ibv_poll_cq(queues->recv_cq, 1, &wc) == 1)
+		uroce_rpc_repost_receives(queues, &wc, 1);
 }
 
 static struct uroce_rpc_client *
 open_session(enum uroce_rpc_transport transport, uint32_t first_len)
 {
-	static const uint8_t zeros[2 * RPC_PACKET];
+	static const uint8_t zeros[2 * RPC_MAX_PACKET];
 	struct uroce_rpc_client *client = uroce_rpc_client_create(
 		world.fabrics[1],
 		&(struct uroce_rpc_client_conf){ADDRESS, PORT, .transport = transport, CREDITS,
@@ -183,7 +183,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	REQUIRE(server != NULL &&
 		uroce_rpc_register(uroce_kv_server_rpc(server), 0, handle, NULL) == 0);
 	/* A long first request gives the session a link and a staging buffer. */
-	world.client = open_session(form % 3, form & 4 ? 2 * RPC_PACKET : 0);
+	world.client = open_session(form % 3, form & 4 ? 2 * RPC_MAX_PACKET : 0);
 	world.number = world.client->last_number;
 
 	while (in.left != 0)

@@ -184,9 +184,9 @@ Test(kv, malformed_and_oversized_requests_are_refused)
 		ASSERT_FAILS(ask_raw("\x01\x01\x05key", 6), EPROTO, "exactly");
 		ASSERT_FAILS(ask_raw("\x01\x01\x02key", 6), EPROTO, "exactly");
 		ASSERT_FAILS(ask_raw(many, sizeof(many)), EPROTO, "1 to 128");
-		ASSERT_FAILS(ask_raw(&(struct kv_write){KV_PUT, .key_len = 1}, 16), EPROTO,
+		ASSERT_FAILS(ask_raw(&(struct kv_write_request){KV_PUT, .key_len = 1}, 16), EPROTO,
 			     "not one of");
-		memcpy(big, &(struct kv_write){KV_PUT}, sizeof(struct kv_write));
+		memcpy(big, &(struct kv_write_request){KV_PUT}, sizeof(struct kv_write_request));
 		ASSERT_FAILS(ask_raw(big, UROCE_RPC_MAX_MESSAGE), EMSGSIZE, "1048576");
 		ASSERT_FAILS(run(UROCE_KV_PUT, "k", big, UROCE_KV_MAX_VALUE + 1, 0), EMSGSIZE,
 			     "1048576");
@@ -229,15 +229,16 @@ Test(kv, a_torn_read_is_never_believed)
 	stats = uroce_kv_client_stats(client);
 	for (uint32_t len = 30; len < 20000; len *= 17) {
 		struct kv_key key = kv_key_of("k", 1, cluster.store->seed);
-		struct kv_view view;
+		struct kv_snapshot snapshot;
 		uint8_t *value;
 
 		MUST(run(UROCE_KV_PUT, "k", noise(1, len), len, 0) == 0);
-		MUST(kv_store_find(cluster.store, &key, &view));
-		value = (uint8_t *)kv_value_in(view.line, kv_view_extent(cluster.store, &view));
+		MUST(kv_store_find(cluster.store, &key, &snapshot));
+		value = (uint8_t *)kv_value_in(snapshot.line,
+					       kv_snapshot_extent(cluster.store, &snapshot));
 		for (uint32_t at = 0; at < len + 8; at += 1 + (at < len - 50 ? len / 40 : 0)) {
-			uint8_t *byte =
-				at < len ? value + at : (uint8_t *)&view.line->version + at - len;
+			uint8_t *byte = at < len ? value + at
+						 : (uint8_t *)&snapshot.line->version + at - len;
 			uint64_t fallbacks = stats->fallbacks;
 
 			*byte ^= 1;

@@ -169,7 +169,7 @@ Test(leases, a_dead_worker_is_recovered_when_its_lease_ends)
 		pause_worker(counter.worker);
 		cut(CLIENT, true);
 		start_ms = cluster_ms();
-		RUN_UNTIL(seated_workers() == 1);
+		RUN_UNTIL(joined_workers() == 1);
 		cr_assert(cluster_ms() - start_ms - LONG_MS < RECOVERY_MS, "%d ms",
 			  (int)(cluster_ms() - start_ms));
 		MUST(get(witness, ACCOUNTS, 0) == get(witness, ACCOUNTS, 1));
@@ -195,7 +195,7 @@ Test(leases, a_worker_gives_a_dead_node_up_when_the_lease_ends)
 				  cluster_ms() - start_ms - LONG_MS < LONG_MS / 20,
 			  "%d ms", (int)(cluster_ms() - start_ms));
 		/* The other node does not wait a second lease for the dead one. */
-		RUN_UNTIL(seated_workers() == 0);
+		RUN_UNTIL(joined_workers() == 0);
 		cr_assert_lt(cluster_ms() - start_ms, LONG_MS + 6000);
 		cluster_close();
 	}

@@ -45,73 +45,75 @@ exchange(struct uroce_rpc_client *client, const void *packet, uint32_t len)
 {
 	struct ibv_wc wc;
 
-	rpc_way_tell(&client->ways[RPC_BY_DATAGRAM], ((const uint8_t *)packet)[1], packet, len);
-	uroce_conn_group_flush(&client->port.group);
+	rpc_path_send_control(&client->paths[RPC_PATH_UD], ((const uint8_t *)packet)[1], packet,
+			      len);
+	uroce_conn_group_flush(&client->queues.group);
 	for (uint64_t until_ns = uroce_sim_now(cluster.sim) + 100 * UROCE_US;
 	     uroce_sim_now(cluster.sim) < until_ns;)
 		cluster_step();
-	uroce_conn_group_poll(&client->port.group);
-	if (ibv_poll_cq(client->port.received, 1, &wc) == 0)
+	uroce_conn_group_poll(&client->queues.group);
+	if (ibv_poll_cq(client->queues.recv_cq, 1, &wc) == 0)
 		return NULL;
-	uroce_rpc_port_repost(&client->port, &wc, 1);
-	return (const void *)rpc_reader_of(&client->port, &wc).at;
+	uroce_rpc_repost_receives(&client->queues, &wc, 1);
+	return (const void *)rpc_parser_of_send(&client->queues, &wc).at;
 }
 
 struct request {
 	struct rpc_header header;
-	struct rpc_record record;
-	struct rpc_place place;
+	struct rpc_msg_header msg;
+	struct rpc_remote_buffer remote;
 };
 
 /* The reply's code, or -1 if there is none. */
 static int
-ask(struct uroce_rpc_client *client, struct rpc_record record, struct rpc_place place)
+ask(struct uroce_rpc_client *client, struct rpc_msg_header msg, struct rpc_remote_buffer remote)
 {
-	struct request request = {client->header, record, place};
+	struct request request = {client->header, msg, remote};
 	const struct request *answer = (const void *)exchange(client, &request, sizeof(request));
 
-	return answer != NULL ? answer->record.code : -1;
+	return answer != NULL ? answer->msg.code : -1;
 }
 
 Test(rpc_wire, malformed_requests_get_error_replies)
 {
 	struct uroce_rpc_client *client = open_session();
-	const struct rpc_place none = {0};
+	const struct rpc_remote_buffer none = {0};
 
-	cr_assert_eq(ask(client, (struct rpc_record){10, 17}, none), EPROTO);
-	cr_assert_eq(ask(client, (struct rpc_record){11, UINT32_MAX}, none), EPROTO);
-	cr_assert_eq(ask(client, (struct rpc_record){12, RPC_ELSEWHERE},
-			 (struct rpc_place){.len = UROCE_RPC_MAX_MESSAGE + 1}),
+	cr_assert_eq(ask(client, (struct rpc_msg_header){10, 17}, none), EPROTO);
+	cr_assert_eq(ask(client, (struct rpc_msg_header){11, UINT32_MAX}, none), EPROTO);
+	cr_assert_eq(ask(client, (struct rpc_msg_header){12, RPC_INDIRECT},
+			 (struct rpc_remote_buffer){.len = UROCE_RPC_MAX_MESSAGE + 1}),
 		     EMSGSIZE);
-	cr_assert_eq(ask(client, (struct rpc_record){13, RPC_ELSEWHERE},
-			 (struct rpc_place){RPC_STAGING - 8, 0, 9}),
+	cr_assert_eq(ask(client, (struct rpc_msg_header){13, RPC_INDIRECT},
+			 (struct rpc_remote_buffer){RPC_STAGING_SIZE - 8, 0, 9}),
 		     EPROTO);
-	cr_assert_eq(ask(client, (struct rpc_record){14, RPC_ELSEWHERE},
-			 (struct rpc_place){UINT64_MAX - 7, 0, 16}),
+	cr_assert_eq(ask(client, (struct rpc_msg_header){14, RPC_INDIRECT},
+			 (struct rpc_remote_buffer){UINT64_MAX - 7, 0, 16}),
 		     EPROTO);
-	cr_assert_eq(ask(client, (struct rpc_record){15, 16, .slot = 4}, none), -1);
+	cr_assert_eq(ask(client, (struct rpc_msg_header){15, 16, .slot = 4}, none), -1);
 	cr_assert_eq(executions, 0);
-	cr_assert_eq(ask(client, (struct rpc_record){16, 16}, none), 0);
-	cr_assert_eq(ask(client, (struct rpc_record){16, 16}, none), 0, "answered again");
-	cr_assert_eq(ask(client, (struct rpc_record){15, 16}, none), -1, "an older one is dropped");
+	cr_assert_eq(ask(client, (struct rpc_msg_header){16, 16}, none), 0);
+	cr_assert_eq(ask(client, (struct rpc_msg_header){16, 16}, none), 0, "answered again");
+	cr_assert_eq(ask(client, (struct rpc_msg_header){15, 16}, none), -1,
+		     "an older one is dropped");
 	cr_assert_eq(executions, 1);
 	close_session(client);
 }
 
-Test(rpc_wire, strangers_are_told_why)
+Test(rpc_wire, unknown_sessions_are_told_why)
 {
 	struct uroce_rpc_client *client = open_session();
 	struct request request = {client->header, {99, 16}};
 	struct rpc_hello hello = {{RPC_VERSION + 1, RPC_HELLO, .token = 5}};
-	const struct rpc_welcome *welcome;
+	const struct rpc_hello_reply *reply;
 
 	request.header.token++;
 	cr_assert_eq(exchange(client, &request, sizeof(request))->kind, RPC_RESET);
-	welcome = (const void *)exchange(client, &hello, sizeof(hello));
-	cr_assert(welcome->error == EPROTONOSUPPORT && strstr(welcome->reason, "version 1"));
+	reply = (const void *)exchange(client, &hello, sizeof(hello));
+	cr_assert(reply->error == EPROTONOSUPPORT && strstr(reply->reason, "version 1"));
 	hello.header.version = RPC_VERSION;
-	welcome = (const void *)exchange(client, &hello, sizeof(hello) - 1);
-	cr_assert(welcome->error == EPROTO && welcome->header.token == 5);
+	reply = (const void *)exchange(client, &hello, sizeof(hello) - 1);
+	cr_assert(reply->error == EPROTO && reply->header.token == 5);
 	cr_assert_eq(executions, 0);
 	cr_assert_eq(uroce_rpc_server_stats(cluster.rpc_servers[0])->clients, 1);
 	close_session(client);
@@ -128,7 +130,7 @@ Test(rpc_wire, mangled_packets_harm_no_other_client)
 			struct rpc_hello hello;
 			uint8_t bytes[128];
 		} packet = {
-			{client->header, {i + 10, i % 3 ? 16 : RPC_ELSEWHERE, i % 4}, {8, 0, 8}}};
+			{client->header, {i + 10, i % 3 ? 16 : RPC_INDIRECT, i % 4}, {8, 0, 8}}};
 
 		if (i % 50 == 0)
 			packet.hello =
@@ -138,10 +140,10 @@ Test(rpc_wire, mangled_packets_harm_no_other_client)
 		for (int flips = 0; flips < 3; flips++)
 			packet.bytes[uroce_rng_below(&rng, 64)] = uroce_rng_next(&rng);
 		/* A goodbye, or a promise to want no more, would end the test early. */
-		if (packet.request.header.kind == RPC_BYE)
+		if (packet.request.header.kind == RPC_CLOSE)
 			continue;
-		packet.request.header.settled = 0;
-		packet.request.record.number = i + 10;
+		packet.request.header.done_below = 0;
+		packet.request.msg.number = i + 10;
 		exchange(client, &packet, i % 7 == 0 ? 2 + uroce_rng_below(&rng, 126) : 64);
 	}
 	cr_assert_gt(executions, 1000);
@@ -156,7 +158,7 @@ static uint8_t old_reply[UROCE_MAX_FRAME];
 static struct uroce_frame old_frame = {old_reply};
 
 static void
-record_reply(void *arg, const struct uroce_sim_host *from, const struct uroce_frame *frame)
+capture_reply(void *arg, const struct uroce_sim_host *from, const struct uroce_frame *frame)
 {
 	if (from == cluster.hosts[SERVER] && memmem(frame->data, frame->len, "old!", 4) != NULL)
 		memcpy(old_reply, frame->data, old_frame.len = frame->len);
@@ -176,9 +178,9 @@ Test(rpc_wire, an_earlier_sessions_reply_is_not_taken_for_a_new_one)
 	struct uroce_rpc_call call = {0, "old!", .len = 4, .done = keep_reply, .arg = text};
 	uint64_t number = client->last_number;
 
-	uroce_sim_set_tap(cluster.sim, record_reply, NULL);
+	uroce_sim_set_tap(cluster.sim, capture_reply, NULL);
 	MUST(uroce_rpc_call(client, &call, text, &(uint32_t){4}) == 0 && old_frame.len != 0);
-	uroce_rpc_hang_up(client);
+	uroce_rpc_close_client_session(client);
 	MUST(uroce_rpc_call(client, &(struct uroce_rpc_call){0}, NULL, &(uint32_t){0}) == 0);
 	/* The same QP, slot and number, as after the client's own restart: only the token differs.
 	 */

@@ -4,7 +4,7 @@
 #include "cluster.h"
 #include "kv/store.h"
 
-Test(heap, runs_never_overlap_and_all_comes_back)
+Test(buddy, runs_never_overlap_and_all_comes_back)
 {
 	enum {
 		SIZE = (6 << 20) + 5 * KV_UNIT,
@@ -40,10 +40,10 @@ Test(heap, runs_never_overlap_and_all_comes_back)
 	uroce_buddy_fini(&heap);
 }
 
-static struct kv_outcome
+static struct kv_write_reply
 change(struct uroce_kv_store *store, uint64_t key, const void *value, uint32_t len)
 {
-	struct kv_outcome outcome;
+	struct kv_write_reply outcome;
 
 	MUST(uroce_kv_store_change(store,
 				   &(struct kv_change){kv_key_of(&key, 8, store->seed), value, len},
@@ -51,7 +51,7 @@ change(struct uroce_kv_store *store, uint64_t key, const void *value, uint32_t l
 	return outcome;
 }
 
-Test(store, churn_at_the_limit_loses_nothing_and_leaves_no_marks)
+Test(store, churn_at_the_limit_loses_nothing_and_leaves_no_overflow_counts)
 {
 	enum {
 		KEYS = 1000
@@ -59,7 +59,7 @@ Test(store, churn_at_the_limit_loses_nothing_and_leaves_no_marks)
 	struct uroce_kv_store *store = uroce_kv_store_create(&(struct uroce_kv_store_conf){KEYS});
 	static uint64_t keys[KEYS];
 	struct uroce_rng rng = {1};
-	struct kv_view view;
+	struct kv_snapshot snapshot;
 
 	for (int i = 0; i < 200 * KEYS; i++) {
 		uint64_t *key = &keys[i < KEYS ? (uint64_t)i : uroce_rng_below(&rng, KEYS)];
@@ -72,13 +72,14 @@ Test(store, churn_at_the_limit_loses_nothing_and_leaves_no_marks)
 	for (int i = 0; i < KEYS; i++) {
 		struct kv_key key = kv_key_of(&keys[i], 8, store->seed);
 
-		MUST(kv_store_find(store, &key, &view) &&
-		     memcmp(kv_value_in(&view.copy, NULL), &keys[i], 8) == 0);
+		MUST(kv_store_find(store, &key, &snapshot) &&
+		     memcmp(kv_value_in(&snapshot.copy, NULL), &keys[i], 8) == 0);
 		change(store, keys[i], NULL, 0);
-		MUST(!kv_store_find(store, &key, &view));
+		MUST(!kv_store_find(store, &key, &snapshot));
 	}
 	for (uint32_t i = 0; i < store->line_count; i++)
-		MUST(store->lines[i].passed == 0 || store->lines[i].passed == KV_STICKY);
+		MUST(store->lines[i].overflow_count == 0 ||
+		     store->lines[i].overflow_count == KV_OVERFLOW_SATURATED);
 	uroce_kv_store_destroy(store);
 }
 
@@ -109,19 +110,20 @@ Test(store, a_reader_sees_only_whole_values_beside_two_writers)
 	for (uint64_t id = 0; writing != 0; id = (id + 1) % 3) {
 		struct kv_key key = kv_key_of(&id, 8, store->seed);
 		uint8_t value[256];
-		struct kv_view view;
+		struct kv_snapshot snapshot;
 		uint32_t len;
 
-		if (!kv_store_find(store, &key, &view))
+		if (!kv_store_find(store, &key, &snapshot))
 			continue;
-		len = kv_value_len(&view.copy);
-		memcpy(value, kv_value_in(&view.copy, kv_view_extent(store, &view)), len);
-		if (!kv_view_holds(&view))
+		len = kv_value_len(&snapshot.copy);
+		memcpy(value, kv_value_in(&snapshot.copy, kv_snapshot_extent(store, &snapshot)),
+		       len);
+		if (!kv_snapshot_is_valid(&snapshot))
 			continue;
 		for (uint32_t at = 0; at < len; at++)
 			MUST(value[at] == len);
-		MUST(view.copy.version >= last_versions[id]);
-		last_versions[id] = view.copy.version;
+		MUST(snapshot.copy.version >= last_versions[id]);
+		last_versions[id] = snapshot.copy.version;
 	}
 	for (int i = 0; i < 2; i++)
 		pthread_join(writers[i], NULL);

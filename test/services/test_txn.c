@@ -241,7 +241,7 @@ Test(txn, a_bad_definition_or_worker_is_refused_and_the_data_stays)
 	ASSERT_FAILS(try_worker((struct uroce_txn_address[]){second, first}, 2), EINVAL,
 		     "as node 1");
 	ASSERT_FAILS(try_worker((struct uroce_txn_address[]){first, first}, 2), EINVAL, "twice");
-	RUN_UNTIL(seated_workers() == 0);
+	RUN_UNTIL(joined_workers() == 0);
 	for (int i = 0; i < 6; i++)
 		MUST(get(WORKER(0), ACCOUNTS, 1) == 7);
 	ASSERT_FAILS(try_worker(node_addresses, 2), EUSERS, "6 workers");
@@ -271,21 +271,21 @@ Test(txn, a_node_that_would_take_itself_for_another_lets_no_worker_in)
 		add_rpc_client((struct uroce_rpc_client_conf){.port = UROCE_TXN_PORT});
 
 	MUST(tell(client, TXN_DEFINE, &definition, sizeof(definition)) == 0);
-	ASSERT_FAILS(
-		tell(client, TXN_ROLL_CALL, &(struct txn_identity){7}, sizeof(struct txn_identity)),
-		ENXIO, "node 0 cannot reach node 1");
+	ASSERT_FAILS(tell(client, TXN_CHECK_MEMBERS, &(struct txn_identity){7},
+			  sizeof(struct txn_identity)),
+		     ENXIO, "node 0 cannot reach node 1");
 	ASSERT_FAILS(try_worker(node_addresses, 2), ENODATA, "no tables");
 	cluster_close();
 }
 
 static int
-execute(struct uroce_rpc_client *client, uint32_t seat, struct txn_wire_op op, uint32_t cut)
+execute(struct uroce_rpc_client *client, uint32_t worker_slot, struct txn_wire_op op, uint32_t cut)
 {
 	struct {
-		struct txn_batch batch;
+		struct txn_batch_header batch;
 		struct txn_wire_op op;
 		uint64_t payload;
-	} request = {{seat}, op, 1};
+	} request = {{worker_slot}, op, 1};
 	uint8_t reply[64];
 
 	return uroce_rpc_call(
@@ -296,7 +296,7 @@ execute(struct uroce_rpc_client *client, uint32_t seat, struct txn_wire_op op, u
 
 Test(txn, malformed_batches_are_refused_and_a_damaged_record_is_noticed)
 {
-	struct txn_admission admission;
+	struct txn_join_reply reply;
 	struct uroce_txn *txn;
 
 	rig_open((struct rig_conf){2, 2});
@@ -307,9 +307,9 @@ Test(txn, malformed_batches_are_refused_and_a_damaged_record_is_noticed)
 
 	ASSERT_FAILS(execute(client, 0, write, 0), ECONNRESET, "has not joined");
 	MUST(uroce_rpc_call(client,
-			    &(struct uroce_rpc_call){TXN_JOIN, &(struct txn_seat){0},
-						     .len = sizeof(struct txn_seat)},
-			    &admission, &(uint32_t){sizeof(admission)}) == 0);
+			    &(struct uroce_rpc_call){TXN_JOIN, &(struct txn_worker_id){0},
+						     .len = sizeof(struct txn_worker_id)},
+			    &reply, &(uint32_t){sizeof(reply)}) == 0);
 	for (uint32_t cut = 1; cut < sizeof(write) + TXN_WORD; cut++)
 		ASSERT_FAILS(execute(client, 1, write, cut), EPROTO, "malformed");
 	ASSERT_FAILS(execute(client, 1, (struct txn_wire_op){-8, 8, TXN_WRITE}, 0), EPROTO,

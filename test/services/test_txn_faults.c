@@ -102,7 +102,7 @@ Test(txn_faults, money_adds_up_under_loss_with_protocols_mixed_and_a_worker_kill
 			cr_assert_fast(tellers[i].error == 0, "seed %d: %s", (int)seed,
 				       strerror(tellers[i].error));
 		}
-		RUN_UNTIL(seated_workers() == 2);
+		RUN_UNTIL(joined_workers() == 2);
 		audit(workers[0]);
 		cluster_close();
 	}
@@ -179,7 +179,7 @@ cut_after_each_frame(enum uroce_txn_protocol protocol, struct rig_conf conf)
 		frames_left = -1;
 		pause_worker(victim.worker);
 		cut_ms = cluster_ms();
-		RUN_UNTIL(seated_workers() == 1);
+		RUN_UNTIL(joined_workers() == 1);
 		cr_assert_fast(cluster_ms() - cut_ms < LEASE_MS + RECOVERY_MS, "%d ms",
 			       (int)(cluster_ms() - cut_ms));
 		outcomes[gain = all_or_none(witness)]++;
@@ -245,7 +245,7 @@ partition_after(int64_t frames)
 	uroce_txn_worker_destroy(victim.worker);
 	cluster_run_ms(15000);
 	cluster.client_count = 0;
-	MUST(seated_workers() == 1);
+	MUST(joined_workers() == 1);
 }
 
 Test(txn_faults, recovery_waits_out_a_partition_between_nodes)
@@ -255,7 +255,7 @@ Test(txn_faults, recovery_waits_out_a_partition_between_nodes)
 	for (int frames = 0; frames < 36; frames++) {
 		partition_after(frames);
 		uroce_sim_link(cluster.hosts[HOST])->cut = false;
-		RUN_UNTIL(seated_workers() == 0);
+		RUN_UNTIL(joined_workers() == 0);
 		outcomes[all_or_none(WORKER(0))]++;
 		cluster_close();
 	}
@@ -269,7 +269,7 @@ Test(txn_faults, a_node_whose_peer_stays_down_can_be_defined_again)
 	MUST(uroce_txn_define(cluster.fabrics[CLIENT], node_addresses, 1,
 			      &(struct uroce_txn_schema){&(struct uroce_txn_table){KEYS, 8}, 1}) ==
 	     0);
-	MUST(get(WORKER(0), ACCOUNTS, 0) == -1 && seated_workers() == 1);
+	MUST(get(WORKER(0), ACCOUNTS, 0) == -1 && joined_workers() == 1);
 	cluster_close();
 }
 
@@ -321,7 +321,7 @@ Test(txn_faults, a_node_that_is_lost_in_a_commit_leaves_all_or_none_on_the_other
 		resume_worker(victim.worker);
 		RUN_UNTIL(victim.has_ended);
 		MUST(victim.error == EHOSTDOWN || victim.error == 0);
-		RUN_UNTIL(victim.error == 0 || seated_workers() == 1);
+		RUN_UNTIL(victim.error == 0 || joined_workers() == 1);
 		outcomes[gain = get(witness, ACCOUNTS, 0) - 100]++;
 		for (int key = 0; key < KEYS; key++)
 			MUST(key % 3 == 1 || get(witness, ACCOUNTS, key) == 100 + gain);

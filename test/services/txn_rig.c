@@ -80,7 +80,7 @@ resume_worker(struct uroce_txn_worker *worker)
 }
 
 uint64_t
-seated_workers(void)
+joined_workers(void)
 {
 	uint64_t most = 0;
 

@@ -37,7 +37,7 @@ struct uroce_txn_worker *add_worker(struct uroce_txn_worker_conf conf);
 /* It is no longer polled, until it is put back. */
 void pause_worker(struct uroce_txn_worker *worker);
 void resume_worker(struct uroce_txn_worker *worker);
-uint64_t seated_workers(void);
+uint64_t joined_workers(void);
 
 /* Each is a transaction. The first gives -1 for an absent key. */
 int64_t get(struct uroce_txn_worker *worker, enum table table, uint64_t key);

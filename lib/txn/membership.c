@@ -6,18 +6,18 @@
  */
 #include "txn/node.h"
 
-#define ANSWER_MS 8000 /* less than a caller's usual patience */
+#define CALL_TIMEOUT_MS 8000 /* less than a caller's usual patience */
 
 static bool
-is_named(const struct uroce_txn_node *node, const struct txn_identity *wanted)
+is_self(const struct uroce_txn_node *node, const struct txn_identity *wanted)
 {
-	return wanted->generation == node->plan.generation && wanted->index == node->self;
+	return wanted->generation == node->catalog.generation && wanted->index == node->self;
 }
 
 int
-uroce_txn_answer_identify(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+uroce_txn_serve_identify(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
-	if (!is_named(node, request->data))
+	if (!is_self(node, request->data))
 		return uroce_fail(ENXIO, "another node answers there");
 	uroce_rpc_finish(request, 0);
 	return 0;
@@ -37,64 +37,64 @@ create_loopback(struct uroce_txn_node *node)
 }
 
 static void
-on_answer(void *arg, int error, const void *reply, uint32_t len)
+on_identified(void *arg, int error, const void *reply, uint32_t len)
 {
 	struct uroce_txn_node *node = arg;
-	uint32_t peer = node->peers_found;
+	uint32_t peer = node->members_found;
 
 	if (error == 0 && peer == node->self && node->conf.loopback)
 		error = create_loopback(node);
 	if (error != 0) {
-		uroce_rpc_refuse(node->roll_call, error, "node %u cannot reach node %u at %s: %s",
-				 node->self, peer, node->plan.nodes[peer].address,
-				 uroce_last_error());
-		node->roll_call = NULL;
+		uroce_rpc_refuse(node->membership_check, error,
+				 "node %u cannot reach node %u at %s: %s", node->self, peer,
+				 node->catalog.nodes[peer].address, uroce_last_error());
+		node->membership_check = NULL;
 	} else {
-		node->peers_found++;
+		node->members_found++;
 	}
-	node->is_calling = false;
+	node->is_identifying = false;
 }
 
 static void
-call_next(struct uroce_txn_node *node)
+identify_next(struct uroce_txn_node *node)
 {
-	struct uroce_rpc_client *peer = uroce_txn_peer(node, node->peers_found);
-	const struct txn_identity wanted = {node->plan.generation, node->peers_found};
+	struct uroce_rpc_client *peer = uroce_txn_peer(node, node->members_found);
+	const struct txn_identity wanted = {node->catalog.generation, node->members_found};
 	struct uroce_rpc_call call = {TXN_IDENTIFY,	     &wanted,
-				      .len = sizeof(wanted), .timeout_ms = ANSWER_MS,
-				      .done = on_answer,     .arg = node};
+				      .len = sizeof(wanted), .timeout_ms = CALL_TIMEOUT_MS,
+				      .done = on_identified, .arg = node};
 	int error;
 
-	node->is_calling = true;
+	node->is_identifying = true;
 	if ((error = peer != NULL ? uroce_rpc_start(peer, &call) : errno) != 0)
-		on_answer(node, error, NULL, 0);
+		on_identified(node, error, NULL, 0);
 }
 
 void
-uroce_txn_continue_roll_call(struct uroce_txn_node *node)
+uroce_txn_continue_membership_check(struct uroce_txn_node *node)
 {
-	if (node->peers_found < node->plan.node_count) {
-		call_next(node);
+	if (node->members_found < node->catalog.node_count) {
+		identify_next(node);
 		return;
 	}
 	/* A node has no other use for a session with itself. */
 	uroce_rpc_client_destroy(node->peers[node->self]);
 	node->peers[node->self] = NULL;
-	uroce_rpc_finish(node->roll_call, 0);
-	node->roll_call = NULL;
+	uroce_rpc_finish(node->membership_check, 0);
+	node->membership_check = NULL;
 }
 
 int
-uroce_txn_start_roll_call(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+uroce_txn_start_membership_check(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
 	const struct txn_identity *wanted = request->data;
 
-	if (!is_named(node, wanted))
+	if (!is_self(node, wanted))
 		return uroce_fail(ENXIO,
 				  "node %u was given twice, or has been defined by another program",
 				  (unsigned int)wanted->index);
-	if (node->roll_call != NULL || node->peers_found == node->plan.node_count)
+	if (node->membership_check != NULL || node->members_found == node->catalog.node_count)
 		return uroce_fail(EALREADY, "the node has called its roll");
-	node->roll_call = request;
+	node->membership_check = request;
 	return 0;
 }

@@ -8,9 +8,9 @@
 #include "kv/client.h"
 #include "rpc/client_conn.h"
 
-#define WINDOW 4 /* lines; nine keys in ten are within them */
+#define LINES_PER_READ 4 /* lines; nine keys in ten are within them */
 #define EXTENTS_SIZE (8 << 20)
-#define MOST_ATTEMPTS 8
+#define MAX_ATTEMPTS 8
 
 struct reader {
 	struct kv_task *task;
@@ -26,22 +26,22 @@ struct reader {
 struct kv_readers {
 	struct kv_layout layout;
 	uint64_t session; /* that gave it; 0 if it is void */
-	uint64_t asked_ns, renew_ns, until_ns;
-	bool is_asking;
+	uint64_t requested_ns, renew_ns, until_ns;
+	bool is_requesting;
 
 	struct conn *conn; /* the RPC client's */
-	struct uroce_pages windows;
+	struct uroce_pages line_buffers;
 	struct conn_pool extents; /* opened for the first large record */
 	uint32_t free_count;
 	SLIST_HEAD(, reader) free_readers;
 	struct reader all[KV_READERS];
 };
 
-static void read_window(struct reader *reader);
+static void read_lines(struct reader *reader);
 
 /* An item that is still unanswered is left to the server. */
 static void
-retire(struct reader *reader)
+finish_reader(struct reader *reader)
 {
 	struct kv_task *task = reader->task;
 	struct kv_readers *readers = task->client->readers;
@@ -52,9 +52,9 @@ retire(struct reader *reader)
 	if (--task->readers != 0)
 		return;
 	if (uroce_unlikely(task->error != 0))
-		uroce_kv_conclude(task, uroce_fail(task->error, "the server has restarted"));
+		uroce_kv_complete(task, uroce_fail(task->error, "the server has restarted"));
 	else
-		uroce_kv_ask(task);
+		uroce_kv_call_server(task);
 }
 
 static void
@@ -63,7 +63,7 @@ fail(struct reader *reader, int error)
 	reader->task->client->readers->session = 0;
 	if (error == ESTALE)
 		reader->task->error = error;
-	retire(reader);
+	finish_reader(reader);
 }
 
 static bool
@@ -89,44 +89,45 @@ post(struct reader *reader, struct ibv_sge local, uint64_t offset, conn_done *do
 }
 
 static void
-go_home(struct reader *reader)
+read_from_home_line(struct reader *reader)
 {
-	reader->index = kv_home(&reader->key, reader->task->client->readers->layout.line_count);
+	reader->index =
+		kv_home_line(&reader->key, reader->task->client->readers->layout.line_count);
 	reader->seen = 0;
-	read_window(reader);
+	read_lines(reader);
 }
 
 static void
 start_again(struct reader *reader)
 {
 	reader->task->client->stats.torn_reads++;
-	if (++reader->attempts == MOST_ATTEMPTS)
-		retire(reader);
+	if (++reader->attempts == MAX_ATTEMPTS)
+		finish_reader(reader);
 	else
-		go_home(reader);
+		read_from_home_line(reader);
 }
 
 static void
-answer(struct reader *reader, const struct kv_line *line, const uint8_t *extent)
+fill_item(struct reader *reader, const struct kv_line *line, const uint8_t *extent)
 {
 	if (line != NULL)
 		kv_item_fill(reader->item, line->version, kv_value_in(line, extent),
 			     kv_value_len(line));
 	else
 		kv_item_fill(reader->item, 0, NULL, 0);
-	retire(reader);
+	finish_reader(reader);
 }
 
 /* The line is not the key's. Returns whether a later one may be; if not, the reader has retired. */
 static bool
-pass(struct reader *reader, const struct kv_line *line)
+advance(struct reader *reader, const struct kv_line *line)
 {
 	uint32_t line_count = reader->task->client->readers->layout.line_count;
 
 	reader->index = reader->index + 1 < line_count ? reader->index + 1 : 0;
-	if (line->passed != 0 && ++reader->seen < line_count)
+	if (line->overflow_count != 0 && ++reader->seen < line_count)
 		return true;
-	answer(reader, NULL, NULL);
+	fill_item(reader, NULL, NULL);
 	return false;
 }
 
@@ -142,9 +143,9 @@ on_extent(void *arg, int error, const void *bytes, uint32_t len)
 	else if (kv_checksum(bytes, len) != reader->line.extent.checksum)
 		start_again(reader);
 	else if (kv_rest_matches(&reader->line, bytes, &reader->key))
-		answer(reader, &reader->line, bytes);
-	else if (pass(reader, &reader->line))
-		read_window(reader);
+		fill_item(reader, &reader->line, bytes);
+	else if (advance(reader, &reader->line))
+		read_lines(reader);
 }
 
 static void
@@ -160,23 +161,23 @@ read_extent(struct reader *reader, const struct kv_line *line)
 	    (!conn_pool_is_open(pool) &&
 	     uroce_conn_pool_open(pool, reader->task->client->fabric, EXTENTS_SIZE) != 0) ||
 	    !uroce_conn_pool_get(pool, len, &reader->extent)) {
-		retire(reader);
+		finish_reader(reader);
 	} else if (!post(reader, conn_pool_sge(pool, reader->extent.bytes, len),
 			 readers->layout.line_count * sizeof(*line) + offset, on_extent)) {
 		uroce_conn_pool_put(pool, &reader->extent);
-		retire(reader);
+		finish_reader(reader);
 	}
 }
 
 static bool
-is_sound(const struct kv_line *line)
+is_valid_line(const struct kv_line *line)
 {
 	return line->checksum == kv_line_checksum(line) &&
-	       ((line->flags & KV_LARGE) || line->key_len + line->value_len <= KV_DATA);
+	       ((line->flags & KV_LARGE) || line->key_len + line->value_len <= KV_INLINE_SIZE);
 }
 
 static void
-on_window(void *arg, int error, const void *bytes, uint32_t len)
+on_lines(void *arg, int error, const void *bytes, uint32_t len)
 {
 	struct reader *reader = arg;
 	const struct kv_line *line = bytes;
@@ -186,8 +187,8 @@ on_window(void *arg, int error, const void *bytes, uint32_t len)
 		return;
 	}
 	for (; len != 0; len -= sizeof(*line), line++) {
-		if (kv_line_may_hold(line, &reader->key)) {
-			if (uroce_unlikely(!is_sound(line))) {
+		if (kv_line_may_match(line, &reader->key)) {
+			if (uroce_unlikely(!is_valid_line(line))) {
 				start_again(reader);
 				return;
 			}
@@ -196,28 +197,29 @@ on_window(void *arg, int error, const void *bytes, uint32_t len)
 				return;
 			}
 			if (kv_rest_matches(line, NULL, &reader->key)) {
-				answer(reader, line, NULL);
+				fill_item(reader, line, NULL);
 				return;
 			}
 		}
-		if (!pass(reader, line))
+		if (!advance(reader, line))
 			return;
 	}
-	read_window(reader);
+	read_lines(reader);
 }
 
 static void
-read_window(struct reader *reader)
+read_lines(struct reader *reader)
 {
 	const struct kv_readers *readers = reader->task->client->readers;
 	const size_t line = sizeof(struct kv_line);
 	const struct ibv_sge local = {
-		(uintptr_t)readers->windows.bytes + (reader - readers->all) * WINDOW * line,
-		UROCE_MIN(WINDOW, readers->layout.line_count - reader->index) * line,
-		readers->windows.mr->lkey};
+		(uintptr_t)readers->line_buffers.bytes +
+			(reader - readers->all) * LINES_PER_READ * line,
+		UROCE_MIN(LINES_PER_READ, readers->layout.line_count - reader->index) * line,
+		readers->line_buffers.mr->lkey};
 
-	if (!post(reader, local, reader->index * line, on_window))
-		retire(reader);
+	if (!post(reader, local, reader->index * line, on_lines))
+		finish_reader(reader);
 }
 
 static void
@@ -238,7 +240,7 @@ start_task(struct kv_task *task)
 		reader->key =
 			kv_key_of(reader->item->key, reader->item->key_len, readers->layout.seed);
 		reader->attempts = reader->reads = 0;
-		go_home(reader);
+		read_from_home_line(reader);
 	}
 }
 
@@ -253,7 +255,7 @@ fail_waiting(struct uroce_kv_client *client, int error)
 	STAILQ_CONCAT(&waiting, &client->need_readers);
 	while ((task = STAILQ_FIRST(&waiting)) != NULL) {
 		STAILQ_REMOVE_HEAD(&waiting, link);
-		uroce_kv_conclude(task, uroce_failure_raise(&failure));
+		uroce_kv_complete(task, uroce_failure_raise(&failure));
 	}
 }
 
@@ -264,7 +266,7 @@ on_layout(void *arg, int error, const void *reply, uint32_t len)
 	struct kv_readers *readers = client->readers;
 	const struct kv_layout *layout = reply;
 
-	readers->is_asking = false;
+	readers->is_requesting = false;
 	readers->session = 0;
 	if (error == 0 && len != sizeof(*layout))
 		error = uroce_fail(EPROTO, "the server's reply is not a store's");
@@ -280,8 +282,8 @@ on_layout(void *arg, int error, const void *reply, uint32_t len)
 	}
 	readers->layout = *layout;
 	readers->session = uroce_rpc_client_stats(client->rpc)->sessions;
-	readers->renew_ns = readers->asked_ns + layout->lease_ms * UROCE_MS / 2;
-	readers->until_ns = readers->asked_ns + layout->lease_ms * UROCE_MS;
+	readers->renew_ns = readers->requested_ns + layout->lease_ms * UROCE_MS / 2;
+	readers->until_ns = readers->requested_ns + layout->lease_ms * UROCE_MS;
 }
 
 void
@@ -295,9 +297,9 @@ uroce_kv_start_readers(struct uroce_kv_client *client)
 	if (uroce_unlikely(readers->session != uroce_rpc_client_stats(client->rpc)->sessions))
 		readers->session = 0;
 	if (uroce_unlikely(readers->session == 0 || now_ns >= readers->renew_ns) &&
-	    !readers->is_asking) {
-		readers->asked_ns = now_ns;
-		readers->is_asking =
+	    !readers->is_requesting) {
+		readers->requested_ns = now_ns;
+		readers->is_requesting =
 			uroce_rpc_start(
 				client->rpc,
 				&(struct uroce_rpc_call){UROCE_KV_HANDLER, &describe, .len = 1,
@@ -314,7 +316,7 @@ uroce_kv_start_readers(struct uroce_kv_client *client)
 		if (can_start)
 			start_task(task);
 		else
-			uroce_kv_conclude(task,
+			uroce_kv_complete(task,
 					  uroce_fail(ETIMEDOUT, "no READ could start in %u ms",
 						     task->timeout_ms));
 	}
@@ -329,8 +331,8 @@ uroce_kv_readers_open(struct uroce_kv_client *client)
 	if (readers == NULL)
 		return uroce_fail(ENOMEM, "no memory for one-sided gets");
 	readers->conn = uroce_rpc_client_conn(client->rpc);
-	error = uroce_pages_map(client->fabric, &readers->windows,
-				sizeof(struct kv_line) * WINDOW * KV_READERS,
+	error = uroce_pages_map(client->fabric, &readers->line_buffers,
+				sizeof(struct kv_line) * LINES_PER_READ * KV_READERS,
 				IBV_ACCESS_LOCAL_WRITE, true);
 	if (error != 0) {
 		uroce_kv_readers_close(client);
@@ -346,7 +348,7 @@ uroce_kv_readers_close(struct uroce_kv_client *client)
 {
 	if (client->readers == NULL)
 		return;
-	uroce_pages_unmap(client->fabric, &client->readers->windows);
+	uroce_pages_unmap(client->fabric, &client->readers->line_buffers);
 	uroce_conn_pool_close(&client->readers->extents);
 	free(client->readers);
 	client->readers = NULL;

@@ -7,7 +7,7 @@
 #define LOCK_WAIT_US 2000
 
 static void
-lose(struct uroce_txn_worker *worker)
+set_node_lost(struct uroce_txn_worker *worker)
 {
 	if (worker->lost.error == 0)
 		uroce_failure_keep(
@@ -40,15 +40,15 @@ local_of(struct txn_op *op)
 static void
 on_transfer_error(struct conn_batch *batch, int error)
 {
-	lose(UROCE_CONTAINER_OF(batch, struct uroce_txn, batch)->worker);
+	set_node_lost(UROCE_CONTAINER_OF(batch, struct uroce_txn, batch)->worker);
 }
 
 static int
 transfer(struct uroce_txn *txn, struct txn_op *op)
 {
-	const struct txn_link *link = &txn->worker->links[op->node];
-	const struct txn_place *region = &link->regions[op->wire.region];
-	uint64_t mask = op->wire.kind == TXN_LOCK && link->has_masks ? TXN_HOLDER : 0;
+	const struct txn_node_client *client = &txn->worker->clients[op->node];
+	const struct txn_remote_region *region = &client->regions[op->wire.region];
+	uint64_t mask = op->wire.kind == TXN_LOCK && client->has_masks ? TXN_OWNER : 0;
 	const struct conn_op one_sided = {
 		.opcode = txn_op_opcode(op->wire.kind),
 		.local = {(uintptr_t)local_of(op), op->wire.len, txn->worker->memory.mr->lkey},
@@ -60,21 +60,21 @@ transfer(struct uroce_txn *txn, struct txn_op *op)
 		.swap_mask = mask,
 	};
 
-	return uroce_conn_batch_add(&txn->batch, link->conn, &one_sided);
+	return uroce_conn_batch_add(&txn->batch, client->conn, &one_sided);
 }
 
 static void
 on_executed(void *arg, int error, const void *reply, uint32_t len)
 {
-	const struct txn_leg *leg = arg;
-	struct uroce_txn *txn = leg->txn;
+	const struct txn_call *call = arg;
+	struct uroce_txn *txn = call->txn;
 	uint32_t at = TXN_WORD;
 
 	txn->awaited--;
 	for (uint32_t i = 0; error == 0 && i < txn->op_count; i++) {
 		struct txn_op *op = &txn->ops[i];
 
-		if (op->node != leg->node || op->wire.kind == TXN_WRITE)
+		if (op->node != call->node || op->wire.kind == TXN_WRITE)
 			continue;
 		if (at + op->wire.len <= len)
 			memcpy(local_of(op), (const uint8_t *)reply + at, op->wire.len);
@@ -83,16 +83,17 @@ on_executed(void *arg, int error, const void *reply, uint32_t len)
 	if (error == 0 && at != len)
 		error = uroce_fail(EPROTO, "its reply has the wrong length");
 	if (uroce_unlikely(error != 0))
-		lose(txn->worker);
+		set_node_lost(txn->worker);
 	else
 		txn->has_waited |= *(const uint64_t *)reply != 0;
 }
 
 static int
-request(struct uroce_txn *txn, uint32_t node, enum txn_how how)
+request(struct uroce_txn *txn, uint32_t node, enum txn_send_mode mode)
 {
 	struct uroce_txn_worker *worker = txn->worker;
-	struct txn_batch batch = {worker->seat.number, how == TXN_QUEUED ? LOCK_WAIT_US : 0};
+	struct txn_batch_header batch = {worker->id.slot,
+					 mode == TXN_RPC_WAITING ? LOCK_WAIT_US : 0};
 	uint8_t *at = mempcpy(worker->request, &batch, sizeof(batch));
 	int error;
 
@@ -107,11 +108,11 @@ request(struct uroce_txn *txn, uint32_t node, enum txn_how how)
 		else if (op->wire.kind != TXN_READ)
 			at = mempcpy(at, (uint64_t[]){op->compare, op->swap}, 2 * TXN_WORD);
 	}
-	error = uroce_rpc_start(worker->links[node].rpc,
+	error = uroce_rpc_start(worker->clients[node].rpc,
 				&(struct uroce_rpc_call){TXN_EXECUTE, worker->request,
 							 .len = at - (uint8_t *)worker->request,
 							 .done = on_executed,
-							 .arg = &txn->legs[node]});
+							 .arg = &txn->calls[node]});
 	txn->awaited += error == 0;
 	return error;
 }
@@ -125,7 +126,7 @@ must_retry(struct uroce_txn *txn, int error)
 	if (error == EAGAIN)
 		uroce_txn_await(txn->worker, NULL);
 	else
-		lose(txn->worker);
+		set_node_lost(txn->worker);
 	return error == EAGAIN && txn->worker->lost.error == 0;
 }
 
@@ -139,7 +140,7 @@ await_all(struct uroce_txn *txn, const unsigned int *outstanding)
 }
 
 static void
-send_one_sided(struct uroce_txn *txn, enum txn_how how)
+send_one_sided(struct uroce_txn *txn, enum txn_send_mode mode)
 {
 	struct uroce_txn_worker *worker = txn->worker;
 
@@ -147,47 +148,47 @@ send_one_sided(struct uroce_txn *txn, enum txn_how how)
 	for (uint32_t i = 0; i < txn->op_count && worker->lost.error == 0; i++) {
 		while (must_retry(txn, transfer(txn, &txn->ops[i])))
 			continue;
-		if (how == TXN_ONE_BY_ONE)
-			uroce_rpc_flush(worker->links[txn->ops[i].node].rpc);
+		if (mode == TXN_UNBATCHED)
+			uroce_rpc_flush(worker->clients[txn->ops[i].node].rpc);
 	}
 	await_all(txn, &txn->batch.outstanding);
 }
 
 /* Those that wait for locks take the nodes in one order, and so cannot deadlock within a round. */
 static void
-send_requests(struct uroce_txn *txn, enum txn_how how)
+send_requests(struct uroce_txn *txn, enum txn_send_mode mode)
 {
 	for (uint32_t left = txn->op_nodes; left != 0 && txn->worker->lost.error == 0;
 	     left &= left - 1) {
-		while (must_retry(txn, request(txn, __builtin_ctz(left), how)))
+		while (must_retry(txn, request(txn, __builtin_ctz(left), mode)))
 			continue;
-		if (how == TXN_QUEUED)
+		if (mode == TXN_RPC_WAITING)
 			await_all(txn, &txn->awaited);
 	}
 	await_all(txn, &txn->awaited);
 }
 
 bool
-uroce_txn_round(struct uroce_txn *txn)
+uroce_txn_round_trip(struct uroce_txn *txn)
 {
 	const struct txn_protocol *protocol = txn->protocol;
 	struct uroce_txn_worker *worker = txn->worker;
-	enum txn_how how;
+	enum txn_send_mode mode;
 
 	if (txn->op_count == 0)
-		return txn_is_alive(txn);
-	how = protocol->choose != NULL ? protocol->choose(txn) : protocol->how;
-	txn->was_requested = how >= TXN_REQUESTED;
-	if (txn->was_requested)
-		send_requests(txn, how);
+		return txn_is_active(txn);
+	mode = protocol->choose_mode != NULL ? protocol->choose_mode(txn) : protocol->mode;
+	txn->used_rpc = mode >= TXN_RPC;
+	if (txn->used_rpc)
+		send_requests(txn, mode);
 	else
-		send_one_sided(txn, how);
+		send_one_sided(txn, mode);
 	if (uroce_unlikely(worker->lost.error != 0))
 		txn->failure = worker->lost;
 	else
 		for (uint32_t i = 0; i < txn->op_count; i++)
-			if (txn->ops[i].then != NULL)
-				txn->ops[i].then(txn, &txn->ops[i]);
+			if (txn->ops[i].on_result != NULL)
+				txn->ops[i].on_result(txn, &txn->ops[i]);
 	txn->op_count = txn->op_nodes = 0;
-	return txn_is_alive(txn);
+	return txn_is_active(txn);
 }
