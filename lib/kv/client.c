@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A store's operations, as calls to its server. */
+/* The store's client: its API, and the operations that are calls to the server. */
 #include "kv/client.h"
 
 #include <inttypes.h>
@@ -49,7 +49,10 @@ on_got(void *arg, int error, const void *reply, uint32_t len)
 	struct kv_task *task = arg;
 	bool is_whole = true;
 
-	/* The server's memory for large replies comes free as they are pulled. */
+	/*
+	 * The server has no memory for a large reply now. It will, once earlier ones have been
+	 * READ.
+	 */
 	if (uroce_unlikely(error == ENOBUFS) && !uroce_kv_is_overdue(task)) {
 		STAILQ_INSERT_TAIL(&task->client->need_credit, task, link);
 		return;
@@ -148,7 +151,7 @@ start_call(struct kv_task *task)
 	return is_get(task->op.kind) ? call_get(task, &call) : call_change(task, &call);
 }
 
-/* A credit may be held for a while by a call that has ended. */
+/* A call that has timed out may still hold its credit, so a task may have to wait for one. */
 static int
 call_or_park(struct kv_task *task)
 {
@@ -261,7 +264,10 @@ uroce_kv_client_poll(struct uroce_kv_client *client)
 	if (!STAILQ_EMPTY(&client->need_readers))
 		uroce_kv_start_readers(client);
 	work = uroce_rpc_client_poll(client->rpc);
-	/* What callbacks have started need not wait for a pass of the engine. */
+	/*
+	 * Post the READs that callbacks have just started, so that they do not wait for the next
+	 * poll.
+	 */
 	if (work != 0 && !STAILQ_EMPTY(&client->need_readers)) {
 		uroce_kv_start_readers(client);
 		work += uroce_rpc_client_poll(client->rpc);
@@ -321,7 +327,7 @@ uroce_kv_client_create(struct uroce_fabric *fabric, const struct uroce_rpc_clien
 
 	if (whole.port == 0)
 		whole.port = UROCE_KV_PORT;
-	/* One more, so that asking where the store is seldom waits. */
+	/* One more credit, so that a request for the layout seldom has to wait. */
 	whole.credits = credits + (credits < UROCE_RPC_MAX_CREDITS);
 	if ((rpc = uroce_rpc_client_create(fabric, &whole)) == NULL)
 		return NULL;

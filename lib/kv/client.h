@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The inside of a store's client. */
+/* The private state of a store's client. */
 
 #ifndef UROCE_KV_CLIENT_H
 #define UROCE_KV_CLIENT_H
@@ -9,14 +9,18 @@
 
 #include "kv/wire.h"
 
+/* The most items that are read one-sided at once. */
 #define KV_READERS 256
 
-/* An item that has no answer yet has the error EINPROGRESS. */
+/*
+ * A task is an operation in flight. Its items have the error EINPROGRESS until they have a result.
+ */
 struct kv_task {
 	struct uroce_kv_op op;
 	struct uroce_kv_client *client;
-	uint32_t readers;    /* at work */
-	int error;	     /* of one of them, which asking the server would hide */
+	uint32_t readers; /* those still at work on its items */
+	/* A reader's error, which falling back to the server would hide. */
+	int error;
 	uint32_t timeout_ms; /* that of `op`, or else the client's */
 	uint64_t deadline_ns;
 	STAILQ_ENTRY(kv_task) link;
@@ -33,24 +37,30 @@ struct uroce_kv_client {
 	uint32_t timeout_ms;
 	bool is_polling, is_ending;
 	struct kv_tasks free_tasks;
-	struct kv_tasks need_credit, need_readers;
-	struct kv_readers *readers; /* made for the first one-sided get */
-	/* Sessions at which a restart was seen, and at which the program was told of one. */
+	struct kv_tasks need_credit, need_readers; /* tasks that wait to start */
+	struct kv_readers *readers;		   /* made for the first one-sided get */
+	/*
+	 * The RPC client's count of sessions when a restart was seen, and when one was last
+	 * reported.
+	 */
 	uint64_t restart_seen, restart_reported;
 	struct kv_task tasks[];
 };
 
-/* With an error, the thread has its reason. */
+/* Frees the task, and calls its `done`. With an error, the thread must have the reason. */
 void uroce_kv_complete(struct kv_task *task, int error);
-/* For one that has to wait here. Its time runs from the first call of this. */
+/*
+ * Whether a task that waits in this client has timed out. Its time runs from the first call of
+ * this.
+ */
 bool uroce_kv_is_overdue(struct kv_task *task);
-/* Asks the server for the items that have no answer, or concludes if there are none. */
+/* Asks the server for the items that have no result yet. If there are none, completes the task. */
 void uroce_kv_call_server(struct kv_task *task);
 
-/* readers.c */
+/* one_sided.c */
 int uroce_kv_readers_open(struct uroce_kv_client *client);
 void uroce_kv_readers_close(struct uroce_kv_client *client);
-/* Starts the tasks of `need_readers` that can be. */
+/* Starts as many of the tasks in `need_readers` as it can. */
 void uroce_kv_start_readers(struct uroce_kv_client *client);
 
 static inline void

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The passive host: registers its memory, and tells one store's servers where that is. */
+/*
+ * The passive host. It registers its memory, and tells the servers of one store where that is. That
+ * store is the owner.
+ */
 #include "kv/wire.h"
 
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)
@@ -10,10 +13,11 @@ struct uroce_kv_host {
 	struct uroce_rpc_server *rpc;
 	struct uroce_pages memory;
 	uint64_t owner, generation;
-	uint64_t clients[UROCE_RPC_MAX_SIBLINGS]; /* the borrower's; some may have gone */
+	/* The sessions of the owner's servers. Some may have ended. */
+	uint64_t clients[UROCE_RPC_MAX_SIBLINGS];
 };
 
-/* Returns a place for another, or -1. */
+/* Counts the owner's live sessions. Returns the index of a free entry in `clients`, or -1. */
 static int
 count_clients(const struct uroce_kv_host *host, unsigned int *count)
 {
@@ -29,7 +33,7 @@ count_clients(const struct uroce_kv_host *host, unsigned int *count)
 	return free_index;
 }
 
-/* A new key shuts the last borrower out, should it only have been cut off. */
+/* A new rkey shuts the previous owner out, in case it is alive and was only cut off. */
 static int
 change_owner(struct uroce_kv_host *host, uint64_t owner)
 {

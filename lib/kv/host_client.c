@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Values on a passive host. The store here maps each key to an extent there, so a batch needs no
- * look at the host before its one chain of READs and WRITEs.
+ * A server's side of a store whose values are on a passive host. The local table maps each key to
+ * an extent in the host's memory. A batch of requests therefore becomes one chain of READs and
+ * WRITEs, with no look-up on the host.
  *
- * A put WRITEs to a fresh extent, and changes the store only when that has completed. A get READs
- * the extent that it found; if that has been reused meanwhile, its checksum says so.
+ * A put WRITEs to a new extent, and changes the table only when the WRITE has completed. A get
+ * READs the extent that the table names. If that has been reused meanwhile, the checksum fails, and
+ * the get starts again.
  */
 #include "conn/pool.h"
 #include "kv/server.h"
@@ -13,10 +15,11 @@
 
 #define POOL_SIZE (8 << 20)
 #define MAX_ATTEMPTS 64
-/* Longer than the host takes to find that its last borrower has gone. */
+/* This is longer than the host takes to notice that its previous owner has gone. */
 #define ATTACH_TIMEOUT_NS (5 * UROCE_SECOND)
 #define ATTACH_RETRY_NS (100 * UROCE_MS)
 
+/* A client's request, from when it is queued for the host until it has its reply. */
 struct job {
 	STAILQ_ENTRY(job) link;
 	struct kv_host_client *host;
@@ -26,20 +29,21 @@ struct job {
 	struct conn_batch batch;
 	uint32_t attempts;
 	uint32_t count;
-	struct kv_extent *extents; /* `single`, unless there are more */
+	struct kv_extent *extents; /* `single`, unless a get has several keys */
 	struct kv_extent single;
 };
 
 struct kv_host_client {
 	struct uroce_kv_server *server;
 	struct uroce_rpc_client *rpc;
-	struct conn *conn; /* the client's */
+	struct conn *conn; /* that of `rpc` */
 	/*
-	 * Given with each call, and not to the client as a whole. The host would then wait as long
-	 * for a server that has died, before it took another.
+	 * This is set on each call, and not on the RPC client. A client's timeout is sent to the
+	 * host, which would then wait that long for a dead server before it accepted another store.
 	 */
 	uint32_t timeout_ms;
 	struct kv_host_region region;
+	/* `is_lost`: the values are gone for good */
 	bool is_attached, is_requesting, is_lost;
 	struct conn_pool pool;
 	STAILQ_HEAD(, job) waiting;
@@ -55,7 +59,7 @@ drop_buffers(struct job *job)
 	job->extents = &job->single;
 }
 
-/* Its request has been answered. */
+/* Called once the job's request has had its reply. */
 static void
 end_job(struct job *job)
 {

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * One-sided gets. A reader READs a few lines from the key's home on, and then a large record's
- * extent. What a checksum refuses was being written, and the reader starts again.
+ * One-sided gets. A reader fetches one item. It READs a few lines, starting at the key's home line,
+ * and then the extent if the record is large. A bad checksum means that the record was being
+ * written, and the reader starts again.
  */
 #include "conn/pool.h"
 #include "kv/client.h"
 #include "rpc/client_conn.h"
 
-#define LINES_PER_READ 4 /* lines; nine keys in ten are within them */
+#define LINES_PER_READ 4 /* nine keys in ten are found in the first READ */
 #define EXTENTS_SIZE (8 << 20)
 #define MAX_ATTEMPTS 8
 
@@ -16,16 +17,17 @@ struct reader {
 	struct kv_task *task;
 	struct uroce_kv_item *item;
 	struct kv_key key;
-	uint32_t index; /* of the line to look at next */
+	uint32_t index; /* of the next line to look at */
 	uint32_t seen, attempts, reads;
-	struct kv_line line; /* whose extent is being read */
+	struct kv_line line; /* the line whose extent is being read */
 	struct conn_buffer extent;
 	SLIST_ENTRY(reader) link;
 };
 
 struct kv_readers {
 	struct kv_layout layout;
-	uint64_t session; /* that gave it; 0 if it is void */
+	/* The number of the session that gave `layout`; 0 if the layout is not valid. */
+	uint64_t session;
 	uint64_t requested_ns, renew_ns, until_ns;
 	bool is_requesting;
 
@@ -39,7 +41,7 @@ struct kv_readers {
 
 static void read_lines(struct reader *reader);
 
-/* An item that is still unanswered is left to the server. */
+/* If the item has no result, the task falls back to asking the server for it. */
 static void
 finish_reader(struct reader *reader)
 {
@@ -73,7 +75,10 @@ has_layout(const struct uroce_kv_client *client, uint64_t now_ns)
 	       client->readers->session != 0 && now_ns < client->readers->until_ns;
 }
 
-/* A READ with a key that has been retired would fail the QP, and all that is in flight on it. */
+/*
+ * Starts a READ, unless the layout has expired. A READ with an rkey that has been rotated out would
+ * fail the QP, and everything in flight on it.
+ */
 static bool
 post(struct reader *reader, struct ibv_sge local, uint64_t offset, conn_done *done)
 {
@@ -118,7 +123,10 @@ fill_item(struct reader *reader, const struct kv_line *line, const uint8_t *exte
 	finish_reader(reader);
 }
 
-/* The line is not the key's. Returns whether a later one may be; if not, the reader has retired. */
+/*
+ * Moves past a line that is not the key's. If the search ends there, finishes the reader and
+ * returns false.
+ */
 static bool
 advance(struct reader *reader, const struct kv_line *line)
 {
@@ -136,7 +144,7 @@ on_extent(void *arg, int error, const void *bytes, uint32_t len)
 {
 	struct reader *reader = arg;
 
-	/* Nothing can be read into it before the next poll. */
+	/* The bytes stay valid: no new READ can be posted before this callback has returned. */
 	uroce_conn_pool_put(&reader->task->client->readers->extents, &reader->extent);
 	if (error != 0)
 		fail(reader, error);

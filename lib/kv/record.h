@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The store's memory, as the server writes it and one-sided readers see it: a table of lines, and
- * behind it a heap. A key takes the first free line from its home on, and never moves.
+ * The store's memory, as the server writes it and as one-sided readers see it. It is a hash table
+ * with linear probing, followed by a heap.
+ *
+ * Each entry of the table is a line: one cache line, with one record. A key's hash picks its home
+ * line. The key takes the first free line from there on, and never moves. A small record fits in
+ * its line. A large one also has an extent in the heap.
  */
 
 #ifndef UROCE_KV_RECORD_H
@@ -18,8 +22,8 @@
 #include "uroce_kv.h"
 
 #define KV_INLINE_SIZE 40
-#define KV_KEY_START 24 /* of a large record's key, what its line has room for */
-#define KV_UNIT 64	/* of a heap */
+#define KV_KEY_START 24 /* the bytes of a large record's key that are in its line */
+#define KV_UNIT 64	/* an extent's offset is in units of this many bytes */
 #define KV_OVERFLOW_SATURATED UINT8_MAX
 
 enum kv_flags {
@@ -28,7 +32,10 @@ enum kv_flags {
 	KV_TAG = 0xfc, /* bits of the key's hash */
 };
 
-/* Bytes in a heap. For a large record: the rest of its key, and then the `len` of its value. */
+/*
+ * A range of a heap. A large record's extent has the rest of its key, and then `len` bytes of
+ * value.
+ */
 struct kv_extent {
 	uint32_t unit;
 	uint32_t len;
@@ -36,12 +43,12 @@ struct kv_extent {
 };
 
 struct kv_line {
-	uint64_t seq;	   /* odd while the line is being written */
-	uint32_t checksum; /* of all from `flags` on */
+	uint64_t seq;	   /* a sequence lock: odd while the line is being written */
+	uint32_t checksum; /* of everything from `flags` on */
 	/*
-	 * How many keys, whose home is this line or an earlier one, are in later ones. A search
-	 * ends at 0. It is one byte so that it cannot be torn, and once at KV_OVERFLOW_SATURATED it
-	 * stays.
+	 * How many keys have probed past this line to a later one. A search ends where it is 0. It
+	 * is one byte, so that a READ cannot tear it. Once it reaches KV_OVERFLOW_SATURATED it
+	 * stays there.
 	 */
 	uint8_t overflow_count;
 	uint8_t flags;
@@ -49,7 +56,7 @@ struct kv_line {
 	uint8_t value_len; /* of a small record */
 	uint64_t version;
 	union {
-		uint8_t data[KV_INLINE_SIZE]; /* the key, and then the value */
+		uint8_t data[KV_INLINE_SIZE]; /* a small record's key, then its value */
 		struct {
 			uint8_t key_start[KV_KEY_START];
 			struct kv_extent extent;
@@ -96,7 +103,10 @@ kv_line_checksum(const struct kv_line *line)
 	return kv_checksum(&line->flags, sizeof(*line) - offsetof(struct kv_line, flags));
 }
 
-/* This looks only at what no update of the key's value changes, so it holds for a torn line too. */
+/*
+ * This compares only fields that an update of the value leaves alone, so it is right even for a
+ * line that was read during such an update.
+ */
 static inline bool
 kv_line_may_match(const struct kv_line *line, const struct kv_key *key)
 {
@@ -106,7 +116,7 @@ kv_line_may_match(const struct kv_line *line, const struct kv_key *key)
 		memcmp(line->data, key->bytes, UROCE_MIN(key->len, KV_KEY_START)) == 0);
 }
 
-/* For a whole line that may hold the key. `extent` has the bytes of a large record. */
+/* Compares the rest of the key, for an untorn line that may match. `extent` is a large record's. */
 static inline bool
 kv_rest_matches(const struct kv_line *line, const uint8_t *extent, const struct kv_key *key)
 {

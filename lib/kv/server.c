@@ -1,18 +1,20 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The store's handler, and the keys that it gives to one-sided readers. */
+/* The store's server: its RPC handler, and the rkeys that it gives to one-sided readers. */
 #include "kv/server.h"
 
+/* How long a client may use a layout and its rkey. */
 #define LEASE_MS 1000
 /*
- * And then time for a READ that was posted at the lease's end. It does not grow with the session's
- * lease, since a rotation is there to shut readers out.
+ * How long an old rkey stays valid after a rotation: the layout's lease, and then time for a READ
+ * that was posted as that ended. It does not grow with the session's lease, because a rotation
+ * exists to shut readers out.
  */
 #define GRACE_NS ((LEASE_MS + 2500) * UROCE_MS)
 #define GRACE_CHECK_MS 100
-/* Without the local right, Linux would pin the zero page in place of those not yet written. */
+/* Without local write access, Linux would pin the shared zero page for pages not yet written. */
 #define STORE_ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ)
-/* Lines are fetched for about this many keys before the first is used. */
+/* The lines of about this many keys are prefetched before the first is used. */
 #define LOOKAHEAD 32
 
 uint32_t
@@ -150,12 +152,12 @@ describe(struct uroce_kv_server *server, struct uroce_rpc_request *request)
 	uroce_rpc_reply(request, &layout, sizeof(layout));
 }
 
-/* Requests that have been parsed, and whose lines are on their way. */
+/* Requests that have been parsed, and whose lines are being prefetched. */
 struct group {
 	uint32_t count, key_count;
 	struct {
 		struct uroce_rpc_request *request;
-		uint32_t key_count; /* 0 for a change */
+		uint32_t key_count; /* 0 for a put or a delete */
 		struct kv_change change;
 	} members[LOOKAHEAD];
 	struct kv_key keys[LOOKAHEAD + UROCE_KV_MAX_ITEMS];
@@ -211,7 +213,7 @@ handle(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 	execute(server, &group);
 }
 
-/* A rotation that is asked for during another's grace waits for its end. */
+/* A rotation that is requested during another's grace period waits until that has ended. */
 static uroce_cold void
 rotate(struct uroce_kv_server *server)
 {

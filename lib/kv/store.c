@@ -6,9 +6,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Five lines in eight are in use at most: a key is then 1.8 lines from its home, on average. */
+/*
+ * At most five lines in eight are in use. A key is then 1.8 lines from its home line, on average.
+ */
 #define LINES_FOR(keys) ((keys)*8 / 5 + 8)
-/* Versions start anywhere, so that a restarted server's are not taken for the last one's. */
+/* Versions start at random, so that a restarted server's are not mistaken for its predecessor's. */
 #define FIRST_VERSION_BITS 51
 
 static void
@@ -18,7 +20,9 @@ write_line(struct kv_line *line, struct kv_line *with)
 
 	with->checksum = kv_line_checksum(with);
 	__atomic_store_n(&line->seq, line->seq + 1, __ATOMIC_RELAXED);
-	/* Both pair with kv_snapshot_take(). An extent is written before its line, and freed after.
+	/*
+	 * This fence and the store below pair with kv_snapshot_take(). An extent is written before
+	 * its line points to it, and is freed after its line has stopped doing so.
 	 */
 	atomic_thread_fence(memory_order_release);
 	memcpy((uint8_t *)line + start, (const uint8_t *)with + start, sizeof(*line) - start);
@@ -26,7 +30,10 @@ write_line(struct kv_line *line, struct kv_line *with)
 	__atomic_store_n(&line->seq, line->seq + 1, __ATOMIC_RELEASE);
 }
 
-/* Goes from the key's home to `target`, or with none to the first free line, which it returns. */
+/*
+ * For an insert, `target` is NULL: raises the counts from the key's home line to the first free
+ * line, and returns that. For a delete, lowers the counts up to `target`, the key's line.
+ */
 static struct kv_line *
 update_overflow_counts(struct uroce_kv_store *store, const struct kv_key *key,
 		       const struct kv_line *target)
@@ -178,7 +185,7 @@ open_store(struct uroce_kv_store *store, const struct uroce_kv_store_conf *conf)
 				  UROCE_KV_MAX_KEYS, (int)(UROCE_KV_MAX_MEMORY >> 30));
 	store->max_keys = conf->keys != 0 ? conf->keys : 1 << 20;
 	store->line_count = LINES_FOR(store->max_keys);
-	/* A line more, which a look ahead from the last one may touch. */
+	/* One line more, because prefetching from the last line may touch the next. */
 	store->size = (store->line_count + 1) * sizeof(struct kv_line) + memory;
 	if (store->size > physical)
 		return uroce_fail(ENOMEM, "the store would take %zu MiB of this machine's %zu",

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The table and its heap. Writers take turns under one lock. Readers take none: they copy a line
- * and its extent, and then see whether the line's lock word has moved.
+ * The table and its heap, on the server. Writers share one lock. Readers take no lock: they copy a
+ * line and its extent, and then check that the line's `seq` has not changed.
  */
 
 #ifndef UROCE_KV_STORE_H
@@ -14,13 +14,13 @@
 
 struct uroce_kv_store {
 	struct kv_line *lines;
-	uint8_t *heap_bytes; /* behind the lines */
+	uint8_t *heap_bytes; /* it follows the lines */
 	uint32_t line_count;
 	uint64_t seed;
 	size_t size;
-	_Atomic uint32_t rotations; /* asked for */
+	_Atomic uint32_t rotations; /* how many have been requested */
 
-	/* Set by the first server, and then constant. */
+	/* For a passive host. These are constant once the first server has been created. */
 	char *host;
 	uint16_t host_port;
 	struct uroce_service_route host_route;
@@ -28,17 +28,18 @@ struct uroce_kv_store {
 
 	_Alignas(UROCE_CACHE_LINE) pthread_spinlock_t write_lock;
 	uint64_t count, max_keys;
-	uint64_t max_deleted_version; /* no key that is absent has had a higher version */
+	/* No absent key has ever had a higher version, so a new key starts above this. */
+	uint64_t max_deleted_version;
 	struct uroce_buddy heap, host_heap;
 };
 
-/* A record as it was at one moment. */
+/* A copy of a line, and the line that it was taken from. */
 struct kv_snapshot {
 	struct kv_line copy;
 	struct kv_line *line;
 };
 
-/* A put, or with no `value` a delete. */
+/* A put; or a delete, if `value` is NULL. */
 struct kv_change {
 	struct kv_key key;
 	const void *value;
@@ -56,7 +57,10 @@ kv_store_prefetch(const struct uroce_kv_store *store, const struct kv_key *key)
 	__builtin_prefetch(home + 1);
 }
 
-/* Once those have come: one key in five is further on. Only a hint, so a torn line does no harm. */
+/*
+ * Called when the first two lines have arrived. One key in five is in neither, and then more are
+ * prefetched. This is only a hint, so a torn line does no harm.
+ */
 static inline void
 kv_store_prefetch_further(const struct uroce_kv_store *store, const struct kv_key *key)
 {
@@ -76,7 +80,9 @@ kv_snapshot_extent(const struct uroce_kv_store *store, const struct kv_snapshot 
 		       : NULL;
 }
 
-/* Whether what has been read through the view is sound: an extent is freed after its line changes.
+/*
+ * Whether the line is unchanged. If so, what has been read of its extent is valid too, because an
+ * extent is freed only after its line has changed.
  */
 static inline bool
 kv_snapshot_is_valid(const struct kv_snapshot *snapshot)
@@ -106,7 +112,10 @@ kv_store_find(const struct uroce_kv_store *store, const struct kv_key *key,
 	for (uint32_t seen = 0; seen < store->line_count; seen++) {
 		struct kv_line *line = &store->lines[index];
 
-		/* A line being written is waited for, since a one-sided reader may have seen it. */
+		/*
+		 * Wait for a line that is being written: a one-sided reader may already have seen
+		 * its new contents.
+		 */
 		do {
 			kv_snapshot_take(snapshot, line);
 			if (!kv_line_may_match(&snapshot->copy, key))
@@ -123,13 +132,13 @@ kv_store_find(const struct uroce_kv_store *store, const struct kv_key *key,
 }
 
 /*
- * Returns 0 with an outcome, or ENOSPC with a reason and nothing changed. With a host, values are
- * its extents, and the one that has been replaced is freed.
+ * Returns 0 and fills `outcome`; or returns ENOSPC, with a reason, and changes nothing. With a
+ * host, each value is a struct kv_extent in the host's memory, and a replaced one is freed.
  */
 int uroce_kv_store_change(struct uroce_kv_store *store, const struct kv_change *change,
 			  struct kv_write_reply *outcome);
 
-/* Room in the host's memory. */
+/* These allocate and free `extent->len` bytes of the host's memory. */
 bool uroce_kv_store_alloc_on_host(struct uroce_kv_store *store, struct kv_extent *extent);
 void uroce_kv_store_free_on_host(struct uroce_kv_store *store, const struct kv_extent *extent);
 

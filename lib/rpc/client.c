@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The client's poll, its making and its end. */
+/* The client: creating and destroying it, its poll, its transfers, and the blocking call. */
 #include "rpc/client.h"
 
 #include <stdio.h>
 
-/* For welcomes, pings, and replies that come twice. */
+/* Receive buffers beyond the credits, for hello replies, pings and duplicate replies. */
 #define SPARE_PACKETS 16
 #define INITIAL_RTO_NS (2 * UROCE_MS)
 
@@ -31,8 +31,7 @@ handle_packet(struct uroce_rpc_client *client, const struct ibv_wc *wc)
 	}
 }
 
-/* Returns how many packets it took, and sets `*is_drained` unless it left some for the next poll.
- */
+/* Returns the number of packets handled. `*is_drained` tells whether the CQ is now empty. */
 static int
 receive(struct uroce_rpc_client *client, bool *is_drained)
 {
@@ -110,7 +109,7 @@ flush(struct uroce_rpc_client *client)
 void
 uroce_rpc_flush(struct uroce_rpc_client *client)
 {
-	/* A callback's poll is about to. */
+	/* This is a callback, and the poll that called it is about to flush. */
 	if (client->is_polling)
 		return;
 	client->is_polling = true;
@@ -132,8 +131,10 @@ uroce_rpc_client_poll(struct uroce_rpc_client *client)
 	client->now_ns = queues->fabric->now_ns(queues->fabric);
 	work = receive(client, &is_drained);
 	work += uroce_conn_group_poll(&queues->group);
-	/* After a pause, replies may be further back in the queue; but a flood must not stop
-	 * timers. */
+	/*
+	 * Timers wait until the CQ is empty: after a pause, the replies that would stop them may be
+	 * further back in it. They still run now and then, so that a flood cannot hold them off.
+	 */
 	if (is_drained || ++client->undrained_polls % RPC_POLL_BATCH == 0)
 		run_timers(client, is_drained);
 	if (client->now_ns >= client->tick_ns)
@@ -222,7 +223,10 @@ static int
 start(struct uroce_rpc_client *client, struct uroce_fabric *fabric)
 {
 	uint32_t credits = client->conf.credits, packets = credits + SPARE_PACKETS;
-	/* A slot has a packet and two works at most; a link that has been retired may hold more. */
+	/*
+	 * A slot has at most three WRs: a packet, `request_wr` and `reply_wr`. The CQ has more
+	 * room, for the WRs of an RC QP that is being closed.
+	 */
 	uint32_t works = client->conf.transfers + 3 * packets;
 	int error = uroce_rpc_queues_open(
 		&client->queues, fabric,

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The inside of a client. */
+/* The private state of an RPC client. */
 
 #ifndef UROCE_RPC_CLIENT_H
 #define UROCE_RPC_CLIENT_H
@@ -9,32 +9,40 @@
 #include "rpc/path.h"
 
 #define RPC_ADDRESS_SIZE 64
-/* A server may be silent for this long, whatever its lease and the timeouts of calls. */
+/* The client always tolerates this much silence, whatever the lease and the calls' timeouts. */
 #define RPC_MIN_SILENCE_MS 5000
 
 /*
- * A slot is free again once its caller has been told, its work has ended, and any request that was
- * sent has been answered: until then the server may be using its own slot, the cell and the chunks.
+ * A slot holds one call, so a client has as many slots as credits. It is free again when three
+ * things are true: the caller has been called back, the slot's WRs have completed, and any request
+ * that was sent has had its reply. Until the reply, the server may be using its matching slot, the
+ * ring slot and the staging chunks.
  */
 struct client_slot {
 	struct uroce_rpc_client *client;
 	struct rpc_msg_header msg;
-	uint8_t *request;
-	uroce_rpc_done *done; /* NULL once the caller has been told */
+	uint8_t *request; /* in `small` or `large` */
+	/* NULL once the caller has been called back. */
+	uroce_rpc_done *done;
 	void *arg;
-	uint32_t timeout_ms; /* as the program has set it, for the call or for the client; or 0 */
-	uint8_t path;
-	bool is_unsent;		 /* in `unsent` */
-	bool is_awaited;	 /* it has been sent, and not answered */
-	bool must_read_reply;	 /* in `unsent` for that */
+	/* The timeout that the program has set, for the call or else for the client; or 0. */
+	uint32_t timeout_ms;
+	uint8_t path;		 /* enum rpc_path_kind */
+	bool is_unsent;		 /* it is in the client's `unsent` */
+	bool is_awaited;	 /* the request has been sent, and has no reply yet */
+	bool must_read_reply;	 /* it is in `unsent` to READ a large reply */
 	uint8_t outstanding_wrs; /* of `request_wr` and `reply_wr` */
-	uint8_t attempts;	 /* by datagram; it stops counting */
-	uint64_t chunks;	 /* of the staging buffer */
+	uint8_t attempts;	 /* sends by UD, up to a cap */
+	uint64_t chunks;	 /* a bit for each staging chunk that it holds */
 	uint64_t sent_ns, retry_ns;
-	uint64_t deadline_ns;	       /* 0 until a poll has seen it */
+	uint64_t deadline_ns;	       /* 0 until the next poll */
 	TAILQ_ENTRY(client_slot) link; /* in `live` or `free_slots` */
 	TAILQ_ENTRY(client_slot) unsent_link;
 
+	/*
+	 * Buffers, which outlast the call. `small` is for a request that fits a packet, `large` for
+	 * one that does not, and `reply` for a reply that is READ from `remote_reply`.
+	 */
 	uint8_t *small;
 	uint32_t small_size;
 	struct uroce_pages large, reply;
@@ -55,44 +63,47 @@ struct uroce_rpc_client {
 	struct rpc_queues queues;
 	struct uroce_rpc_client_conf conf;
 	struct uroce_rpc_client_stats stats;
-	uint64_t now_ns; /* of this poll */
+	uint64_t now_ns; /* the time of the current poll */
 	uint64_t group_tick_ns;
 	uint32_t undrained_polls;
 	bool is_polling;
 
 	struct client_slot *slots;
 	struct client_slots free_slots, unsent;
-	struct client_slots live; /* by number */
+	struct client_slots live; /* the slots in use, in the order of their calls' numbers */
 	uint64_t last_number;
-	uint32_t awaited;
-	uint64_t next_timer_ns; /* no retry or deadline is sooner */
-	uint64_t srtt_ns, rto_ns;
-	struct conn conn; /* for transfers */
+	uint32_t awaited;	  /* the number of slots with `is_awaited` */
+	uint64_t next_timer_ns;	  /* no retry or deadline comes sooner */
+	uint64_t srtt_ns, rto_ns; /* of calls by UD */
+	struct conn conn;	  /* for transfers */
 
-	/* The session. */
+	/* The rest belongs to the session. */
 	enum client_state state;
-	struct rpc_header header; /* for the server, and so with its token */
-	uint64_t token;
+	struct rpc_header header; /* for packets to the server, so it has the server's token */
+	uint64_t token;		  /* the client's own */
 	struct rpc_path paths[RPC_PATHS];
 	uint8_t wanted_resources, resources;
-	uint16_t window;
-	uint32_t unanswered_count; /* unanswered hellos or pings in a row */
-	/* The sum of the waits after those. Time in which the client was not polled adds nothing.
-	 */
+	uint16_t window;	   /* the server's latest; `awaited` stays within it */
+	uint32_t unanswered_count; /* hellos or pings in a row */
+	/* The sum of the waits for those. Time in which the client is not polled does not count. */
 	uint64_t unanswered_ns;
-	uint32_t longest_timeout_ms; /* of those that the program has set, but for
-					UROCE_RPC_FOR_EVER */
-	bool has_read_reply;	     /* since it last said what is settled */
-	uint64_t last_tx_ns, last_rx_ns, next_probe_ns, tick_ns;
+	/* The longest timeout that the program has set, not counting UROCE_RPC_FOR_EVER. */
+	uint32_t longest_timeout_ms;
+	/* A large reply has been READ since `done_below` was last sent. */
+	bool has_read_reply;
+	uint64_t last_tx_ns, last_rx_ns, next_ping_ns, tick_ns;
 	struct rpc_hello_reply server;
-	uint64_t chunks; /* in use */
+	uint64_t chunks; /* a bit for each staging chunk in use */
 	struct uroce_pages ring;
 	struct uroce_lookup *lookup;
 	struct uroce_service_route route;
-	/* Of earlier sessions: it lasts until this many datagrams have gone. */
+	/*
+	 * The last session's address handle. It is kept until the UD QP has completed that many
+	 * WRs.
+	 */
 	struct ibv_ah *old_ah;
 	uint64_t old_ah_last_wr;
-	char name[80]; /* of the server, for reasons */
+	char name[80]; /* the server's, for error reasons */
 	char address[RPC_ADDRESS_SIZE];
 };
 
@@ -100,7 +111,10 @@ struct uroce_rpc_client {
 void uroce_rpc_send_calls(struct uroce_rpc_client *client);
 void uroce_rpc_handle_replies(struct uroce_rpc_client *client, struct rpc_parser *parser);
 void uroce_rpc_expire_calls(struct uroce_rpc_client *client);
-/* Ends all calls and unsent transfers with the thread's latest error. The session has ended. */
+/*
+ * Ends all calls and unposted transfers with the thread's latest error, after the session has
+ * ended.
+ */
 void uroce_rpc_fail_calls(struct uroce_rpc_client *client);
 
 /* client_session.c */
@@ -109,7 +123,7 @@ void uroce_rpc_handle_control(struct uroce_rpc_client *client, const struct rpc_
 			      const struct rpc_parser *parser);
 /* The `on_failure` of the client's connection. */
 int uroce_rpc_on_qp_failure(struct conn *conn, const struct conn_qp *qp);
-/* Ends the session, and leaves the calls. */
+/* Ends the session, without ending its calls. */
 void uroce_rpc_close_client_session(struct uroce_rpc_client *client);
 
 static inline uint32_t
@@ -118,7 +132,7 @@ client_timeout_ms(uint32_t set_ms)
 	return set_ms != 0 ? set_ms : UROCE_RPC_USUAL_TIMEOUT_MS;
 }
 
-/* The server has been heard, or is about to be asked for the first time. */
+/* Called when a packet has come from the server, and before the first attempt to reach it. */
 static inline void
 client_reset_silence(struct uroce_rpc_client *client)
 {
@@ -126,19 +140,19 @@ client_reset_silence(struct uroce_rpc_client *client)
 	client->unanswered_ns = 0;
 }
 
-/* Whether the session has these parts. If not, it will ask for them. */
+/* Returns whether the session has these resources. If not, the next hello asks for them. */
 static inline bool
 client_require(struct uroce_rpc_client *client, uint8_t resources)
 {
 	if (uroce_likely((client->resources & resources) == resources))
 		return true;
 	if ((client->wanted_resources & resources) != resources)
-		client->next_probe_ns = client->tick_ns = 0;
+		client->next_ping_ns = client->tick_ns = 0;
 	client->wanted_resources |= resources;
 	return false;
 }
 
-/* Before a packet is sent in the session. */
+/* Updates the header. Called before each packet of the session is sent. */
 static inline void
 client_prepare_header(struct uroce_rpc_client *client)
 {

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A call's life: queued, sent and sent again, answered or given up. */
+/*
+ * The life of a call: it is queued, sent and perhaps sent again, and ends with a reply or an error.
+ */
 #include "rpc/client.h"
 
 #define MIN_RTO_NS (500 * UROCE_US)
@@ -41,7 +43,7 @@ release_if_done(struct client_slot *slot)
 	TAILQ_INSERT_HEAD(&slot->client->free_slots, slot, link);
 }
 
-/* The slot is freed first, so that the caller can start its next call with it. */
+/* The slot is freed first, so that the callback can start another call with it. */
 static void
 complete_call(struct client_slot *slot, int error, const void *reply, uint32_t len)
 {
@@ -86,7 +88,7 @@ fit_pages(struct uroce_rpc_client *client, struct uroce_pages *pages, uint32_t l
 			       IBV_ACCESS_LOCAL_WRITE, false);
 }
 
-/* What may not fit a packet is kept in registered memory, behind room for its headers. */
+/* A request that is longer than a packet goes in registered memory, after room for its headers. */
 static uint8_t *
 request_buffer(struct client_slot *slot, uint32_t len)
 {
@@ -134,7 +136,10 @@ uroce_rpc_start(struct uroce_rpc_client *client, const struct uroce_rpc_call *ca
 	slot->timeout_ms = call->timeout_ms != 0 ? call->timeout_ms : client->conf.timeout_ms;
 	if (uroce_unlikely(slot->timeout_ms > client->longest_timeout_ms) &&
 	    slot->timeout_ms != UROCE_RPC_FOR_EVER) {
-		/* The link may have to be replaced before this is sent. */
+		/*
+		 * The RC QP may need a longer timeout, and so be replaced, before this call is
+		 * sent.
+		 */
 		client->longest_timeout_ms = slot->timeout_ms;
 		client->tick_ns = 0;
 	}
@@ -156,12 +161,15 @@ enqueue_wr(struct client_slot *slot, struct conn_wr *wr, const struct uroce_page
 	wr->done = wr == &slot->request_wr ? on_request_sent : on_reply_read;
 	wr->sge = (struct ibv_sge){(uintptr_t)pages->bytes + offset, len, pages->mr->lkey};
 	slot->outstanding_wrs++;
-	/* What follows must not join a packet that leaves before this. */
+	/* Later messages must not be added to a packet that is queued ahead of this WR. */
 	rpc_path_end_packet(path);
 	conn_qp_enqueue(path->qp, wr);
 }
 
-/* WRITEs the request to the staging buffer, unless that has been done, and then tells of it. */
+/*
+ * Sends a long request: WRITEs it to free chunks of the staging buffer, unless an earlier attempt
+ * has, and then sends a message that says where it is. Returns false if it must wait.
+ */
 static bool
 stage(struct client_slot *slot)
 {
@@ -227,7 +235,7 @@ send_by_ud(struct client_slot *slot)
 	return true;
 }
 
-/* False if it has to wait. */
+/* Returns false if the call must wait. */
 static bool
 send_slot(struct client_slot *slot)
 {
@@ -281,7 +289,7 @@ uroce_rpc_send_calls(struct uroce_rpc_client *client)
 	rpc_path_end_packet(&client->paths[RPC_PATH_RC]);
 }
 
-/* Only a request that was sent once says how long a trip takes. */
+/* Only a request that was sent once gives a valid sample of the round-trip time. */
 static void
 update_rto(struct uroce_rpc_client *client, const struct client_slot *slot)
 {
@@ -342,9 +350,9 @@ time_out(struct client_slot *slot)
 	bool is_unreachable = client->state != CLIENT_OPEN &&
 			      client->unanswered_ns > RPC_MIN_SILENCE_MS * UROCE_MS;
 
-	/* This call may have been all that kept the session with a silent server. */
+	/* This call may have been the only reason to keep a session with a silent server. */
 	if (client->unanswered_ns >= RPC_MIN_SILENCE_MS * UROCE_MS)
-		client->tick_ns = client->next_probe_ns = 0;
+		client->tick_ns = client->next_ping_ns = 0;
 	if (slot->is_awaited && slot->path == RPC_PATH_UD) {
 		slot->msg.code = RPC_CANCELLED;
 		slot->msg.len = 0;
@@ -359,7 +367,7 @@ time_out(struct client_slot *slot)
 		      NULL, 0);
 }
 
-/* By index and not along `live`, which the callers' functions change. */
+/* This goes through the slots by index, because the callbacks change `live`. */
 void
 uroce_rpc_expire_calls(struct uroce_rpc_client *client)
 {
@@ -386,7 +394,7 @@ uroce_rpc_expire_calls(struct uroce_rpc_client *client)
 		client->stats.retries++;
 		retried = true;
 	}
-	/* Were every request retried, no trip would be timed, and the wait would never adapt. */
+	/* If every request were retried there would be no samples, and the RTO would never grow. */
 	if (retried)
 		client->rto_ns = UROCE_MIN(2 * client->rto_ns, MAX_RTO_NS);
 }

@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A client's session: finding the server, greeting it, and noticing that it has gone. */
+/* A client's session: finding the server, connecting to it, and noticing that it has gone. */
 #include "rpc/client.h"
 
-#define PROBE_INTERVAL_NS (250 * UROCE_MS)
-/* A server adds up to two of its ticks, and at least one, to a lease. This is less than a tick. */
+#define PING_INTERVAL_NS (250 * UROCE_MS)
+/*
+ * The server keeps a session for one or two of its ticks beyond the lease. This interval is less
+ * than a tick, so a client that pauses just before a ping still has the whole lease.
+ */
 #define KEEPALIVE_NS (80 * UROCE_MS)
-/* A lost hello is soon repeated: after 1/16, 1/8, 1/4 and 1/2 of the usual time. */
+/* The first retries of a hello or a ping come after 1/16, 1/8, 1/4 and 1/2 of the interval. */
 #define QUICK_RETRIES 4
 #define TICK_NS (10 * UROCE_MS)
 #define RESOLVING_TICK_NS (200 * UROCE_US)
@@ -87,7 +90,7 @@ start_connecting(struct uroce_rpc_client *client)
 				   (conn_has_waiting(&client->conn) ? RPC_HAS_RC_QP : 0);
 	client->state = CLIENT_CONNECTING;
 	client_reset_silence(client);
-	client->next_probe_ns = 0;
+	client->next_ping_ns = 0;
 	return 0;
 }
 
@@ -105,11 +108,11 @@ start_resolving(struct uroce_rpc_client *client)
 		return errno;
 	client->state = CLIENT_RESOLVING;
 	client_reset_silence(client);
-	client->next_probe_ns = 0;
+	client->next_ping_ns = 0;
 	return 0;
 }
 
-/* Of the open session; 0 if it has none. */
+/* The lease of the open session; 0 if there is no session, or no lease. */
 static uint32_t
 lease_ms(const struct uroce_rpc_client *client)
 {
@@ -118,7 +121,7 @@ lease_ms(const struct uroce_rpc_client *client)
 		       : 0;
 }
 
-/* The silence that the link must outlast. */
+/* How long a silence the RC QP must go on retrying through. */
 static uint32_t
 qp_silence_ms(const struct uroce_rpc_client *client)
 {
@@ -134,9 +137,9 @@ rc_qp_is_busy(const struct uroce_rpc_client *client)
 }
 
 /*
- * How long the server may be silent while something with that timeout waits for it. The wait may
- * have begun late in the least silence, so the two add up. Only a timeout that the program has set
- * goes beyond the lease.
+ * How long the server may be silent while a call or transfer with that timeout waits for it. The
+ * wait may have begun near the end of RPC_MIN_SILENCE_MS, so the two are added. The lease caps the
+ * sum, unless the program itself has set the timeout.
  */
 static uint64_t
 silence_for_ms(const struct uroce_rpc_client *client, uint32_t timeout_ms)
@@ -149,8 +152,8 @@ silence_for_ms(const struct uroce_rpc_client *client, uint32_t timeout_ms)
 }
 
 /*
- * How long the server may be silent now. A session that can be opened again is kept only for what
- * waits on it, since a server that has restarted is found sooner by a new one.
+ * How long the server may be silent now. A session that can be opened again is kept only as long as
+ * something waits on it, because a new session finds a restarted server sooner.
  */
 static uint64_t
 allowed_silence_ns(const struct uroce_rpc_client *client)
@@ -183,7 +186,7 @@ poll_lookup(struct uroce_rpc_client *client)
 	client->lookup = NULL;
 	if (error == 0)
 		return start_connecting(client);
-	/* The connection manager has given up sooner than a call may. */
+	/* The connection manager has timed out, but a call may wait longer: ask again. */
 	client->lookup = fabric->ops->resolve(fabric, client->address, client->conf.port);
 	return client->lookup != NULL ? 0 : errno;
 }
@@ -212,16 +215,16 @@ is_time_to_ping(const struct uroce_rpc_client *client)
 {
 	uint64_t silence_ns = client->now_ns - UROCE_MIN(client->last_rx_ns, client->last_tx_ns);
 
-	/* So that the server can free the replies that have been pulled. */
+	/* The ping carries `done_below`, so the server can free the replies that were READ. */
 	if (client->has_read_reply && TAILQ_EMPTY(&client->live))
 		return true;
 
 	if (lease_ms(client) == 0)
-		return client->awaited != 0 && silence_ns >= PROBE_INTERVAL_NS;
+		return client->awaited != 0 && silence_ns >= PING_INTERVAL_NS;
 	/*
-	 * The server counts the lease from the last packet, and does not see transfers. So a client
-	 * that would lose something with its session pings often, and has the whole lease for a
-	 * pause.
+	 * The server counts the lease from the last packet that it saw, and it does not see
+	 * transfers. A client that has something to lose with its session therefore pings often,
+	 * which leaves it the whole lease for a pause.
 	 */
 	if (client->conf.one_session || client->awaited != 0 || client->conn.outstanding != 0)
 		return silence_ns >= KEEPALIVE_NS;
@@ -229,15 +232,15 @@ is_time_to_ping(const struct uroce_rpc_client *client)
 }
 
 static int
-send_probe(struct uroce_rpc_client *client)
+send_hello_or_ping(struct uroce_rpc_client *client)
 {
 	bool needs_hello =
 		client->state == CLIENT_CONNECTING || client->wanted_resources != client->resources;
-	uint64_t wait_ns = PROBE_INTERVAL_NS >>
+	uint64_t wait_ns = PING_INTERVAL_NS >>
 			   (QUICK_RETRIES - UROCE_MIN(client->unanswered_count, QUICK_RETRIES));
 	uint64_t allowed_ns;
 
-	if (client->now_ns < client->next_probe_ns ||
+	if (client->now_ns < client->next_ping_ns ||
 	    (client->state == CLIENT_OPEN && !needs_hello && !is_time_to_ping(client)))
 		return 0;
 	allowed_ns = allowed_silence_ns(client);
@@ -246,7 +249,7 @@ send_probe(struct uroce_rpc_client *client)
 			       ? uroce_fail(ECONNRESET, "the server has gone, or has restarted")
 			       : uroce_fail(EHOSTUNREACH, "nothing answers there");
 	wait_ns = UROCE_MIN(wait_ns, allowed_ns - client->unanswered_ns);
-	client->next_probe_ns = client->now_ns + wait_ns;
+	client->next_ping_ns = client->now_ns + wait_ns;
 	client->unanswered_ns += wait_ns;
 	client->unanswered_count++;
 	if (client->state != CLIENT_RESOLVING && needs_hello)
@@ -256,7 +259,7 @@ send_probe(struct uroce_rpc_client *client)
 	return 0;
 }
 
-/* Whether a new session can take the place of this one, with no harm to any call or transfer. */
+/* Whether a new session can replace this one without failing any call or transfer. */
 static bool
 is_replaceable(const struct uroce_rpc_client *client)
 {
@@ -270,7 +273,7 @@ is_replaceable(const struct uroce_rpc_client *client)
 	return true;
 }
 
-/* After a long time without polls the server may have forgotten us. */
+/* If the client has not been polled for a long time, the server may have ended the session. */
 static bool
 may_have_expired(const struct uroce_rpc_client *client, uint64_t last_poll_ns)
 {
@@ -280,7 +283,7 @@ may_have_expired(const struct uroce_rpc_client *client, uint64_t last_poll_ns)
 	       client->now_ns - client->last_tx_ns >= lease_ns * 3 / 4;
 }
 
-/* A call has come with a longer timeout than the link outlasts, and a QP in RTS keeps its own. */
+/* Whether a call's timeout is longer than the RC QP would retry. A QP in RTS cannot be changed. */
 static bool
 needs_longer_qp_timeout(const struct uroce_rpc_client *client)
 {
@@ -316,7 +319,7 @@ tick(struct uroce_rpc_client *client, uint64_t last_poll_ns)
 		error = start_resolving(client);
 	if (error == 0 && client->state == CLIENT_RESOLVING)
 		error = poll_lookup(client);
-	return error == 0 && client->state != CLIENT_CLOSED ? send_probe(client) : error;
+	return error == 0 && client->state != CLIENT_CLOSED ? send_hello_or_ping(client) : error;
 }
 
 void
@@ -356,10 +359,10 @@ handle_hello_reply(struct uroce_rpc_client *client, struct rpc_hello_reply *repl
 		return uroce_fail(client->state == CLIENT_OPEN ? ECONNRESET : (int)reply->error,
 				  "%s", reply->reason);
 	if (reply->params.mtu < IBV_MTU_256 || ((added & RPC_HAS_RC_QP) && path->qp == NULL))
-		return uroce_fail(EPROTO, "the server's welcome makes no sense");
+		return uroce_fail(EPROTO, "the server's reply to a hello makes no sense");
 	if (client->state == CLIENT_CONNECTING && open_session(client, reply) != 0)
 		return ESTALE;
-	/* A hello for more parts has opened a new session in place of a forgotten one. */
+	/* The server had ended the session, so a hello for more resources has opened a new one. */
 	if (reply->token != client->header.token)
 		return uroce_fail(ECONNRESET, "the server has forgotten this client");
 	if ((added & RPC_HAS_RC_QP) &&

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A session's way to its peer, by datagram or over its link: gathers records into packets. */
+/*
+ * A path is one of a session's two routes to its peer: the UD QP, or the session's RC QP. It packs
+ * messages into packets.
+ */
 
 #ifndef UROCE_RPC_PATH_H
 #define UROCE_RPC_PATH_H
@@ -17,8 +20,9 @@ enum rpc_path_kind {
 };
 
 /*
- * Were all of a client's calls to travel as one convoy, each end would idle while the other worked.
- * So a server with one client to answer splits the replies, and a client takes a share in a poll.
+ * If all of a client's calls travelled together, each end would idle while the other worked. So a
+ * server with one active client splits its replies into parts of this size, and a client handles
+ * one part in each poll.
  */
 static inline uint32_t
 rpc_split_size(uint32_t calls)
@@ -29,11 +33,11 @@ rpc_split_size(uint32_t calls)
 struct rpc_path {
 	struct conn_qp *qp;
 	const struct rpc_header *header;
-	struct conn_wr *packet; /* being filled */
-	uint32_t max_packet;	/* of a packet */
+	struct conn_wr *packet; /* the one being filled, which is already queued; or NULL */
+	uint32_t max_packet;	/* in bytes */
 	uint32_t qp_num;
-	struct ibv_ah *ah;	       /* by datagram */
-	struct rpc_remote_buffer ring; /* by WRITE */
+	struct ibv_ah *ah;	       /* only on the UD path */
+	struct rpc_remote_buffer ring; /* the peer's, if packets go by WRITE */
 };
 
 static inline uint8_t *
@@ -42,14 +46,18 @@ rpc_packet_end(const struct conn_wr *packet)
 	return (uint8_t *)(uintptr_t)packet->sge.addr + packet->sge.length;
 }
 
-/* Whether a message of that length can ride in a packet. */
+/* Whether a message of that length fits in a packet. */
 static inline bool
 rpc_path_fits(const struct rpc_path *path, uint32_t len)
 {
 	return len <= path->max_packet - RPC_OVERHEAD;
 }
 
-/* A cell is not in use, since its slot's last packet has been answered, or has been read. */
+/*
+ * Queues an empty packet, or returns false if there is no room. By WRITE, it goes to the ring slot
+ * with the number of its first message's call slot. That ring slot is free, because a request has a
+ * reply, and a reply has been read, before their call slot is used again.
+ */
 static inline bool
 rpc_path_start_packet(struct rpc_path *path, uint16_t slot)
 {
@@ -73,14 +81,14 @@ rpc_path_start_packet(struct rpc_path *path, uint16_t slot)
 	return true;
 }
 
-/* The next record starts another packet. This comes before the port is flushed. */
+/* Makes the next message start another packet. This must be called before a flush. */
 static inline void
 rpc_path_end_packet(struct rpc_path *path)
 {
 	path->packet = NULL;
 }
 
-/* False if it must wait for the queue to move. */
+/* Returns false if the message must wait until earlier packets have been sent. */
 static inline bool
 rpc_path_add_message(struct rpc_path *path, const struct rpc_msg_header *msg, const void *payload)
 {
@@ -95,7 +103,7 @@ rpc_path_add_message(struct rpc_path *path, const struct rpc_msg_header *msg, co
 		path->packet->sge.length = sizeof(*path->header);
 	}
 	at = rpc_packet_end(path->packet);
-	/* The padding must not show what the buffer held for another client. */
+	/* The padding must not leak what the buffer held for another client. */
 	memset(at + size - RPC_ALIGN, 0, RPC_ALIGN);
 	memcpy(at, msg, sizeof(*msg));
 	if (len != 0)
@@ -104,7 +112,9 @@ rpc_path_add_message(struct rpc_path *path, const struct rpc_msg_header *msg, co
 	return true;
 }
 
-/* Sends a packet that starts with a header, as that kind. One that finds no room is lost. */
+/*
+ * Sends a packet that starts with a header, and sets its kind. If there is no room, it is dropped.
+ */
 static inline void
 rpc_path_send_control(struct rpc_path *path, enum rpc_kind kind, const void *packet, uint32_t len)
 {

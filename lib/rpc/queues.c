@@ -47,7 +47,7 @@ uroce_rpc_repost_receives(struct rpc_queues *queues, const struct ibv_wc *wcs, i
 static int
 post_all_receives(struct rpc_queues *queues, struct rpc_recv_buffers *buffers)
 {
-	/* An odd number of lines, so that the buffers' first lines do not share a cache set. */
+	/* An odd number of cache lines, so that the buffers' first lines use all cache sets. */
 	size_t stride = uroce_align_up(buffers->size, UROCE_CACHE_LINE) | UROCE_CACHE_LINE;
 	int error = uroce_pages_map(queues->fabric, &buffers->pages, stride * buffers->count,
 				    IBV_ACCESS_LOCAL_WRITE, true);

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The verbs objects of a server or a client: its UD QP, its RC links, and their buffers. */
+/*
+ * The queues of a server or a client: its CQs, its UD QP, the SRQ of its RC QPs, and their receive
+ * buffers.
+ */
 
 #ifndef UROCE_RPC_QUEUES_H
 #define UROCE_RPC_QUEUES_H
@@ -17,11 +20,13 @@ struct rpc_recv_buffers {
 };
 
 struct rpc_queues_conf {
-	uint32_t receives;     /* of datagrams; and as many bytes again for links */
-	uint32_t receive_size; /* on links */
+	/* The number of UD receive buffers. The SRQ's buffers have as many bytes in all. */
+	uint32_t receives;
+	uint32_t receive_size; /* of the SRQ's buffers */
 	uint32_t ud_depth, rc_depth;
-	uint32_t completions; /* at least all the work that its owner can have */
-	bool can_sleep;
+	/* The size of the send CQ: at least all the WRs that the owner can have posted. */
+	uint32_t completions;
+	bool can_sleep; /* the CQs get a completion channel */
 };
 
 struct rpc_queues {
@@ -30,23 +35,23 @@ struct rpc_queues {
 	struct ibv_comp_channel *channel;
 	struct conn_group group;
 	struct ibv_cq *recv_cq;
-	struct ibv_srq *srq; /* made with the first link */
+	struct ibv_srq *srq; /* made with the first RC QP */
 	struct rpc_recv_buffers ud_buffers, rc_buffers;
 	struct conn_qp *ud_qp;
 };
 
-/* After a failure too, the port must be closed. That calls no `done`. */
+/* Call uroce_rpc_queues_close() even if this fails. Closing completes no WR. */
 int uroce_rpc_queues_open(struct rpc_queues *queues, struct uroce_fabric *fabric,
 			  const struct rpc_queues_conf *conf);
 void uroce_rpc_queues_close(struct rpc_queues *queues);
 
-/* Gives the buffers of these receive completions back. Returns 0 or an errno. */
+/* Posts the buffers of these receive completions again. Returns 0 or an errno. */
 int uroce_rpc_repost_receives(struct rpc_queues *queues, const struct ibv_wc *wcs, int count);
 
-/* A link starts in INIT. NULL, with a reason. */
+/* The QP starts in INIT. Returns NULL on failure, with a reason. */
 struct conn_qp *uroce_rpc_create_rc_qp(struct rpc_queues *queues);
 
-/* `rc_qp` may be NULL, and `ring` empty. */
+/* This end's parameters, for a hello or its reply. `rc_qp` may be NULL, and `ring` empty. */
 struct rpc_conn_params uroce_rpc_local_params(const struct rpc_queues *queues, uint8_t resources,
 					      const struct conn_qp *rc_qp,
 					      const struct uroce_pages *ring);
@@ -64,7 +69,7 @@ rpc_remote_buffer_of(const struct uroce_pages *pages, uint32_t len)
 					  pages->mr != NULL ? pages->mr->rkey : 0, len};
 }
 
-/* A receive's wr_id is its buffer. */
+/* Whether the UD QP received it. A receive's wr_id is the address of its buffer. */
 static inline bool
 rpc_is_datagram(const struct rpc_queues *queues, const struct ibv_wc *wc)
 {
@@ -72,7 +77,7 @@ rpc_is_datagram(const struct rpc_queues *queues, const struct ibv_wc *wc)
 	       queues->ud_buffers.pages.size;
 }
 
-/* The packet of a SEND that has been received. */
+/* A parser for the packet that a SEND has brought. */
 static inline struct rpc_parser
 rpc_parser_of_send(const struct rpc_queues *queues, const struct ibv_wc *wc)
 {
@@ -83,7 +88,10 @@ rpc_parser_of_send(const struct rpc_queues *queues, const struct ibv_wc *wc)
 		buffer + wc->byte_len};
 }
 
-/* The packet of a WRITE; an empty one if it names no cell. */
+/*
+ * A parser for the packet that a WRITE has brought. It is empty if the immediate names no ring
+ * slot.
+ */
 static inline struct rpc_parser
 rpc_parser_of_ring_slot(const struct uroce_pages *ring, const struct ibv_wc *wc)
 {
@@ -105,7 +113,9 @@ rpc_parse_header(struct rpc_parser *parser, struct rpc_header *header)
 	return true;
 }
 
-/* Copies out the whole of a packet whose header has just been read, if it is long enough. */
+/*
+ * Copies the packet whose header has just been parsed, with that header. False if it is too short.
+ */
 static inline bool
 rpc_parse_packet(const struct rpc_parser *parser, void *packet, size_t size)
 {

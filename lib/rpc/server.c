@@ -1,20 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The server's poll: from packets to batches of requests. */
+/*
+ * The server: creating and destroying it, and its poll, which turns packets into batches of
+ * requests.
+ */
 #include "rpc/server.h"
 
 #include <poll.h>
 
 #define RECEIVES 1024
 #define UD_DEPTH 1024
-/* Few, so that a client which has died holds few packets. */
+/* It is small, so that a dead client holds few of the send buffers. */
 #define RC_DEPTH 16
 #define MIN_LEASE_MS 1000
 #define BUSY_POLLS_PER_CLOCK 16
 #define LISTEN_NS UROCE_MS
 #define LOOKUPS_PER_POLL 64
 
-/* Runs the handler of `batch[first]`, on that request and its later ones. */
+/* Runs the handler of `batch[first]`, on that request and all later ones for the same handler. */
 static void
 run_handler(struct uroce_rpc_server *server, uint32_t first)
 {
@@ -46,7 +49,7 @@ dispatch(struct uroce_rpc_server *server)
 	server->batch_count = 0;
 }
 
-/* Finds the request's bytes. Returns 0, or an errno with a reason. */
+/* Checks a request, and finds its bytes. Returns 0, or an errno with a reason. */
 static int
 admit(struct server_slot *slot, const uint8_t *payload)
 {
@@ -73,7 +76,10 @@ admit(struct server_slot *slot, const uint8_t *payload)
 		return uroce_fail(ENOSYS, "the server has no handler %u", id);
 	if (uroce_unlikely(server->memory_used > server->conf.memory))
 		return uroce_fail(ENOBUFS, "the server is overloaded: try again later");
-	/* A request that its handler holds on to can no longer be refused for want of memory. */
+	/*
+	 * Make room to copy the request now: once its handler has deferred it, it cannot be
+	 * refused.
+	 */
 	if (uroce_unlikely(remote.len >= slot->copy_size) &&
 	    uroce_rpc_grow_copy(slot, remote.len) != 0)
 		return ENOBUFS;
@@ -88,7 +94,7 @@ handle_request(struct session *session, enum rpc_path_kind path, const struct rp
 	struct uroce_rpc_server *server = session->server;
 	struct server_slot *slot = &session->slots[msg->slot];
 
-	/* A slot is not used again until it has been answered. */
+	/* A duplicate is not executed. The latest request of a slot gets its reply again. */
 	if (uroce_unlikely(msg->number <= slot->msg.number || slot->state == SLOT_EXECUTING ||
 			   msg->number < session->done_below)) {
 		server->stats.duplicates++;
@@ -116,7 +122,7 @@ handle_request(struct session *session, enum rpc_path_kind path, const struct rp
 		dispatch(server);
 }
 
-/* The receives are shared among the clients that are using them. */
+/* Lowers the send window, to share the receive buffers among the active clients. */
 static void
 share_window(struct uroce_rpc_server *server, uint32_t clients)
 {
@@ -134,7 +140,7 @@ handle_messages(struct session *session, enum rpc_path_kind path, struct rpc_par
 	if (uroce_unlikely(!session->is_active))
 		share_window(session->server, ++session->server->active);
 	session->is_active = true;
-	/* A full batch is run at once, and its handler may dismiss this client. */
+	/* A full batch is dispatched at once, and its handler may dismiss this client. */
 	while (!session->is_closed && rpc_parse_message(parser, &msg, &payload)) {
 		if (uroce_likely(msg.slot < session->slot_count))
 			handle_request(session, path, &msg, payload);
@@ -149,7 +155,7 @@ session_at(const struct uroce_rpc_server *server, uint32_t index)
 	return index < server->session_end ? server->sessions[index] : NULL;
 }
 
-/* False if the packet made no sense. */
+/* Returns false if the packet is dropped. */
 static bool
 handle_packet(struct uroce_rpc_server *server, const struct ibv_wc *wc)
 {
@@ -261,7 +267,7 @@ needs_ticks(const struct uroce_rpc_server *server)
 {
 	if (server->stats.clients != 0 && server->conf.lease_ms != UROCE_RPC_FOR_EVER)
 		return true;
-	/* A link with work in flight may need a tail-loss probe. */
+	/* An RC QP with WRs in flight may need a tail-loss probe. */
 	if (server->queues.group.in_flight != 0)
 		return true;
 	for (uint32_t i = 0; i < server->session_end; i++)
@@ -281,7 +287,7 @@ uroce_rpc_server_wait(struct uroce_rpc_server *server, int timeout_ms)
 	struct ibv_cq *cq;
 	void *unused;
 
-	/* What came before the CQs were armed raises no event. */
+	/* A completion that came before the CQs were armed raises no event, so poll once more. */
 	ibv_req_notify_cq(queues->recv_cq, 0);
 	ibv_req_notify_cq(queues->group.send_cq, 0);
 	if (uroce_rpc_server_poll(server) == 0)
@@ -317,7 +323,7 @@ apply_defaults(struct uroce_rpc_server_conf *conf)
 	return 0;
 }
 
-/* Replaces one of the QP numbers that the listening server deals out. */
+/* Replaces one of the QP numbers that the listening server gives to clients. 0 is a free entry. */
 static bool
 replace_sibling(struct uroce_rpc_server *server, uint32_t old, uint32_t new)
 {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Answering requests: the memory of replies, and their way out. */
+/* Replies: their memory, and sending them. */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -30,7 +30,7 @@ release_request(struct server_slot *slot)
 	if (slot->is_deferred)
 		slot->session->server->memory_used -= slot->request.len;
 	slot->is_deferred = false;
-	/* Room for a packet's worth stays, so that small requests allocate nothing. */
+	/* A buffer of up to a packet is kept, so that small requests allocate nothing. */
 	if (slot->copy_size > RPC_MAX_PACKET)
 		free_copy(slot);
 }
@@ -59,7 +59,7 @@ uroce_rpc_free_large_replies(struct session *session, bool all)
 	}
 }
 
-/* No one client gets more than half. */
+/* Frees old replies until `size` more bytes fit. No client gets more than half of the memory. */
 static bool
 make_room(struct session *session, size_t size)
 {
@@ -226,7 +226,10 @@ uroce_rpc_grow_copy(struct server_slot *slot, uint32_t len)
 	return 0;
 }
 
-/* Its handler holds it, so it cannot be refused now. Past the limit, later ones are. */
+/*
+ * The handler has the request, so it is too late to refuse it. Past the limit, later ones are
+ * refused.
+ */
 void
 uroce_rpc_defer(struct server_slot *slot)
 {
@@ -248,7 +251,7 @@ put_reply(struct rpc_path *path, const struct server_slot *slot)
 	return rpc_path_add_message(path, &msg, &remote);
 }
 
-/* Returns whether all of them went. */
+/* Returns whether all the ready replies of that path have been queued. */
 static bool
 send_ready(struct session *session, enum rpc_path_kind kind, bool is_alone)
 {

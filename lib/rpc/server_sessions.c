@@ -1,16 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A server's clients: letting them in, and forgetting them. */
+/* A server's sessions: opening them, adding resources to them, and ending them. */
 #include <stdio.h>
 
 #include "rpc/server.h"
 
-/* Each costs an address handle. */
+/* Each of these replies costs an address handle, so their rate is limited. */
 #define SESSIONLESS_REPLIES_PER_TICK 256
-/* Above these, the QP's number tells siblings' clients apart. */
+/*
+ * A session's id is a counter of this many bits, below the UD QP's number. Siblings' ids thus
+ * differ.
+ */
 #define ID_BITS 40
 
-/* With no slots, it is only a way to answer. NULL, with a reason. */
+/* A session with no slots serves only to send one reply. Returns NULL on failure, with a reason. */
 static struct session *
 create_session(struct uroce_rpc_server *server, const struct ibv_wc *wc, uint64_t client_token,
 	       uint32_t slot_count)
@@ -61,7 +64,10 @@ free_session(struct session *session)
 	free(session);
 }
 
-/* Handlers may hold its requests, and the UD QP its address handle, so a later tick frees it. */
+/*
+ * A later tick frees the session, since handlers may still hold its requests, and the UD QP its
+ * address handle.
+ */
 void
 uroce_rpc_close_session(struct session *session)
 {
@@ -106,7 +112,7 @@ uroce_rpc_send_reset(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 	reply_without_session(server, wc, RPC_RESET, header, sizeof(*header));
 }
 
-/* With no leases, only an RC QP's retries can show that its client has gone. */
+/* Without leases, a dead client shows only when its RC QP runs out of retries. */
 static void
 probe_rc_qps(struct uroce_rpc_server *server)
 {
@@ -119,7 +125,7 @@ probe_rc_qps(struct uroce_rpc_server *server)
 	}
 }
 
-/* NULL, with a reason. */
+/* Returns NULL on failure, with a reason. */
 static struct session *
 find_or_open(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 	     const struct rpc_hello *hello)
@@ -164,7 +170,7 @@ add_resources(struct session *session, const struct rpc_hello *hello)
 {
 	const struct rpc_conn_params *params = &hello->params;
 	uint32_t lease_ms = session->server->conf.lease_ms;
-	/* With no lease, the QP's retries must end, and the client's timeout tells how soon. */
+	/* Without a lease, the client's timeout says how long the QP retries. */
 	uint32_t silence_ms = lease_ms != UROCE_RPC_FOR_EVER ? lease_ms : hello->timeout_ms;
 	const int writable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 	struct rpc_queues *queues = &session->server->queues;
@@ -229,7 +235,7 @@ uroce_rpc_handle_hello(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 		send_hello_reply(session);
 		return;
 	}
-	/* It will say hello again, by when the next hop may have answered. */
+	/* The next hop is not resolved yet. It may be when the client repeats its hello. */
 	if (session == NULL && errno == EHOSTUNREACH)
 		return;
 	rejection.error = errno != 0 ? errno : EIO;
@@ -241,7 +247,7 @@ uroce_rpc_handle_hello(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 	reply_without_session(server, wc, RPC_HELLO_REPLY, &rejection.header, sizeof(rejection));
 }
 
-/* Silence is counted in ticks, so that a server which was stopped does not blame its clients. */
+/* Silence is counted in ticks, so that time in which the server was stopped does not count. */
 static void
 tick_session(struct session *session)
 {

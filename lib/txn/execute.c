@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A node does a batch's operations for its worker. Unless the device's atomics are the CPU's, a
- * batch that changes a word goes through the loopback QP: a NIC's atomic reads the word and writes
- * it back, over whatever the CPU has stored in between.
+ * A node executes batches of operations for workers that use RPC.
+ *
+ * A batch is normally executed by the CPU, at once. It becomes a job if it may wait for locks, or
+ * if it must go through the loopback QP. A batch that changes memory must, unless the device has
+ * IBV_ATOMIC_GLOB: a NIC's atomic reads a word and writes it back, and would overwrite whatever the
+ * CPU had stored in between.
  */
 #include "txn/node.h"
 
@@ -15,11 +18,13 @@ struct node_job {
 	uint64_t deadline_ns;
 	uint32_t ops, reply_len;
 	bool changes, has_waited, has_started;
-	struct conn_buffer buffer; /* for the loopback QP: the reply, and then the request */
+	/* For the loopback QP: room for the reply, and then the request. */
+	struct conn_buffer buffer;
 	struct conn_batch batch;
-	uint64_t bytes[]; /* the request, which its worker can no longer change */
+	uint64_t bytes[]; /* a copy of the request, which its worker cannot change */
 };
 
+/* Walks the operations of a batch. */
 struct cursor {
 	const uint8_t *at, *end;
 	struct txn_wire_op op;
@@ -33,7 +38,10 @@ first_of(const void *batch, uint32_t len)
 			       (const uint8_t *)batch + len};
 }
 
-/* False at the end, or with `at` short of that, at an operation that makes no sense. */
+/*
+ * Moves to the next operation. Returns false at the end of the batch, or at a malformed operation;
+ * in that case `at` is short of `end`.
+ */
 static bool
 next(const struct uroce_txn_node *node, struct cursor *cursor)
 {
@@ -53,7 +61,7 @@ next(const struct uroce_txn_node *node, struct cursor *cursor)
 	return true;
 }
 
-/* To compare, and to swap. A lock is a plain CAS, of the version that is there now. */
+/* Gets the words to compare and to swap. A TXN_LOCK becomes a plain CAS on the current version. */
 static void
 get_operands(const struct uroce_txn_node *node, const struct txn_wire_op *op,
 	     const uint8_t *payload, uint64_t operands[2])
@@ -74,7 +82,7 @@ uroce_txn_execute(struct uroce_txn_node *node, const struct txn_wire_op *op, con
 	if (op->kind == TXN_READ)
 		return mempcpy(result, word, op->len);
 	if (op->kind == TXN_WRITE) {
-		/* As a NIC would: the last word may unlock the rest. */
+		/* Store the last word last, as a NIC would: it may unlock the rest. */
 		memcpy(operands, payload + op->len - TXN_WORD, TXN_WORD);
 		__atomic_store_n((uint64_t *)mempcpy(word, payload, op->len - TXN_WORD),
 				 operands[0], __ATOMIC_RELEASE);
@@ -104,7 +112,10 @@ uroce_txn_add_loopback_op(struct uroce_txn_node *node, const struct txn_wire_op 
 						      region->mr->rkey, operands[0], operands[1]});
 }
 
-/* `reply_len` was counted from the same bytes, but a worker may be able to change them. */
+/*
+ * `reply_len` is checked again, because the worker may be able to change `batch` since it was
+ * validated.
+ */
 static void
 run_directly(struct uroce_txn_node *node, struct uroce_rpc_request *request, const void *batch,
 	     uint32_t reply_len, uint64_t has_waited)
@@ -130,7 +141,10 @@ end_job(struct node_job *job)
 	free(job);
 }
 
-/* A lock whose CAS has missed must look taken, since its worker goes by that. */
+/*
+ * Sends the reply. A worker judges a lock by the returned word, so a CAS that missed must look
+ * locked.
+ */
 static void
 finish_on_loopback(struct conn_batch *batch)
 {
@@ -152,7 +166,7 @@ finish_on_loopback(struct conn_batch *batch)
 	end_job(job);
 }
 
-/* False if it must wait for room. */
+/* Returns false if the job must wait for room. */
 static bool
 start_on_loopback(struct node_job *job)
 {
@@ -205,8 +219,9 @@ is_locked_or_reserved(struct uroce_txn_node *node, const struct txn_wire_op *op)
 }
 
 /*
- * A batch takes all of its locks at once. Until it can, it is next in line for those that are
- * taken. Holding its free ones too would put everybody who wants them behind the hottest.
+ * A batch takes all its locks at once. While it waits, it reserves those that are taken, so that
+ * later jobs queue behind it. It does not reserve the free ones: everybody who wanted those would
+ * then wait for the hottest lock too.
  */
 static bool
 must_wait(struct uroce_txn_node *node, struct cursor cursor)
@@ -223,7 +238,7 @@ must_wait(struct uroce_txn_node *node, struct cursor cursor)
 	return waits;
 }
 
-/* For locks that are on their way through the loopback QP. */
+/* Reserves the locks that a job is taking through the loopback QP, and that may not show yet. */
 static void
 reserve_locks(struct uroce_txn_node *node, struct cursor cursor)
 {
@@ -232,7 +247,7 @@ reserve_locks(struct uroce_txn_node *node, struct cursor cursor)
 			*reservation_for(node, &cursor.op) = node->scan;
 }
 
-/* Returns whether it has started. It may have ended too. */
+/* Returns whether the job has started in this call. If so, it may have been freed. */
 static bool
 run_job(struct node_job *job, uint64_t now_ns)
 {
@@ -262,7 +277,7 @@ run_job(struct node_job *job, uint64_t now_ns)
 	return true;
 }
 
-/* One-sided workers unlock without a word, so those that wait are looked at in every poll. */
+/* A one-sided worker unlocks without telling the node, so every poll scans the waiting jobs. */
 unsigned int
 uroce_txn_run_jobs(struct uroce_txn_node *node)
 {
@@ -286,7 +301,7 @@ uroce_txn_drop_jobs(struct uroce_txn_node *node)
 	}
 }
 
-/* Fills in what the job needs to know of a batch, and fetches its lines. */
+/* Checks a batch, fills in what its job needs to know, and prefetches the memory that it uses. */
 static int
 validate_batch(struct uroce_txn_node *node, const void *bytes, struct node_job *job)
 {
@@ -359,7 +374,7 @@ uroce_txn_handle_batches(void *arg, struct uroce_rpc_request **requests, unsigne
 	for (unsigned int i = 0; i < count; i++)
 		if (reply_lens[i] != 0)
 			run_directly(node, requests[i], requests[i]->data, reply_lens[i], false);
-	/* So that those whose locks have just been freed are answered in this poll. */
+	/* These batches may have freed locks. Jobs that waited for them then reply in this poll. */
 	if (!TAILQ_EMPTY(&node->jobs))
 		uroce_txn_run_jobs(node);
 }

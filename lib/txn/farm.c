@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* After FaRM: optimistic and one-sided. Each phase is a round, and each step rings a doorbell. */
+/*
+ * Modelled on FaRM: optimistic and one-sided. Each phase is a round trip, and each operation rings
+ * a doorbell.
+ */
 #include "txn/txn.h"
 
 static void

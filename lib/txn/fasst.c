@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* After FaSST: a round is a request to each node. Those of a worker's fibers share packets. */
+/*
+ * Modelled on FaSST: a round trip is an RPC to each node. The RPCs of a worker's fibers share
+ * packets.
+ */
 #include "txn/txn.h"
 
 const struct txn_protocol uroce_txn_fasst = {TXN_RPC, .locks_early = true,

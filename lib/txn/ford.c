@@ -1,9 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* After FORD: one-sided, with the lock riding on the READ, and a commit of three rounds at most. */
+/*
+ * Modelled on FORD: one-sided. A lock is sent together with its READ, and a commit takes at most
+ * three round trips.
+ */
 #include "txn/txn.h"
 
-/* Without masks, each miss of a plain CAS tells the version to try next. */
+/*
+ * Without masked atomics a CAS must guess the version. Each miss returns the version to try next.
+ */
 #define MAX_GUESSES 4
 
 void
@@ -18,7 +23,9 @@ uroce_txn_fetch_and_lock(struct uroce_txn *txn)
 
 			if (locks)
 				uroce_txn_add_lock(txn, entry);
-			/* The word that the lock returns says all there is of an absent record. */
+			/*
+			 * An insert needs no READ of an absent record: the lock returns its word.
+			 */
 			if (!entry->is_fetched && !(locks && entry->intent == UROCE_TXN_TO_INSERT &&
 						    !(entry->word & TXN_PRESENT)))
 				uroce_txn_add_read(txn, entry);
@@ -40,7 +47,9 @@ uroce_txn_commit_locked(struct uroce_txn *txn)
 {
 	bool must_validate;
 
-	/* The log counts for nothing until it has its mark, so it need not wait for validation. */
+	/*
+	 * The log has no effect without its commit record, so it need not wait for the validation.
+	 */
 	uroce_txn_add_validation(txn);
 	must_validate = txn->op_count != 0;
 	uroce_txn_add_log(txn);
@@ -49,7 +58,7 @@ uroce_txn_commit_locked(struct uroce_txn *txn)
 	    !uroce_txn_round_trip(txn))
 		return;
 
-	/* Were a primary unlocked sooner, the next writer could reach a backup first. */
+	/* Backups come first. Once a primary is unlocked, the next writer could overtake them. */
 	uroce_txn_add_commit_records(txn);
 	uroce_txn_add_backups(txn);
 	if (txn->worker->catalog.replicas > 1 && !uroce_txn_round_trip(txn))

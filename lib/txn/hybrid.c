@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* After DrTM+H: each round goes the way that suits it, by its size and by recent conflicts. */
+/*
+ * Modelled on DrTM+H: each round trip is one-sided or an RPC, by its size and by recent contention.
+ */
 #include "txn/txn.h"
 
-#define HOT 0.1 /* of transactions have met a lock */
+#define HOT 0.1 /* the share of recent transactions that met a lock */
 #define FEW_RECORDS 4
 
 static bool
@@ -25,8 +27,8 @@ choose_mode(const struct uroce_txn *txn)
 }
 
 /*
- * A hot record would seldom last until its validation. So a small transaction that writes also
- * locks what it reads, unless that has never been seen to change.
+ * A hot record would seldom stay unchanged until its validation. So a small transaction that writes
+ * also locks what it reads, except for records that it has never seen updated.
  */
 static void
 lock_reads(struct uroce_txn *txn)

@@ -1,14 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Where a key's record is. A hashed key takes the first free word of the index from its hash on,
- * for good; so taking one needs no transaction, and what has been found can be remembered.
+ * Finding a key's record. A key of a hashed table takes the first free index word from its hash on,
+ * and keeps it for good. Taking a word therefore needs no transaction, and a slot that has been
+ * found can be cached.
  */
 #include <inttypes.h>
 
 #include "txn/txn.h"
 
-#define WORDS_PER_READ (UROCE_CACHE_LINE / TXN_WORD) /* read into the entry's image */
+/* Index words are read into the entry's image, which has at least one cache line. */
+#define WORDS_PER_READ (UROCE_CACHE_LINE / TXN_WORD)
 #define MAX_PROBES 1024
 
 void
@@ -35,7 +37,10 @@ uroce_txn_map_key(struct uroce_txn *txn, struct txn_entry *entry)
 					 txn_array_of(txn, entry)->slots;
 }
 
-/* Looks at the word at the entry's slot. Returns whether to go on to the next, and moves there. */
+/*
+ * Looks at the index word of the entry's slot. Returns true if the search goes on, at the next
+ * slot.
+ */
 static bool
 probe(struct uroce_txn *txn, struct txn_entry *entry, uint64_t word)
 {
@@ -58,7 +63,10 @@ on_index_words(struct uroce_txn *txn, const struct txn_op *op)
 		i++;
 }
 
-/* An absent key whose free word this was must find another, or fail its own validation. */
+/*
+ * Handles the CAS that claims a free index word for an insert. If this transaction has read another
+ * key as absent at that same word, that key must probe on, or it would fail validation.
+ */
 static void
 on_claim(struct uroce_txn *txn, const struct txn_op *op)
 {
@@ -80,7 +88,10 @@ add_probe(struct uroce_txn *txn, struct txn_entry *entry)
 	struct txn_op *op;
 
 	if (entry->intent != UROCE_TXN_TO_INSERT && (entry->has_no_slot || is_full)) {
-		/* With no word free, the key can never come, and there is nothing to validate. */
+		/*
+		 * The key is absent. If the index is full it can never appear, and needs no
+		 * validation.
+		 */
 		entry->is_fetched = true;
 		entry->word = 0;
 	} else if (is_full) {

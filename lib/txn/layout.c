@@ -54,7 +54,9 @@ uroce_txn_compute_layout(const struct txn_catalog *catalog, struct txn_layout *l
 
 		array->size = uroce_align_up(
 			sizeof(struct txn_record) + table->value_size + TXN_WORD, UROCE_CACHE_LINE);
-		/* Half as much again keeps probes short, and absorbs a shard's bad luck. */
+		/*
+		 * Half as many slots again keep probes short, and allow for shards of uneven size.
+		 */
 		array->slots = table->is_hashed
 				       ? divide_up(table->rows, catalog->node_count) * 3 / 2 + 32
 				       : divide_up(divide_up(table->rows, table->block),

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Before it takes a worker, a node makes sure that every node is at the address that it was given.
- * Recovery relies on that: a wrong node would hide a mark, and no listener would look like a death.
+ * The membership check. Before a node accepts workers, it checks that every node, itself included,
+ * is at the address in the catalog. Recovery relies on that. The wrong node at an address would
+ * hide a commit record, and an address where nothing listens would look like a node that has ended.
  */
 #include "txn/node.h"
 
-#define CALL_TIMEOUT_MS 8000 /* less than a caller's usual patience */
+#define CALL_TIMEOUT_MS 8000 /* less than the caller's own timeout */
 
 static bool
 is_self(const struct uroce_txn_node *node, const struct txn_identity *wanted)
@@ -94,7 +95,7 @@ uroce_txn_start_membership_check(struct uroce_txn_node *node, struct uroce_rpc_r
 				  "node %u was given twice, or has been defined by another program",
 				  (unsigned int)wanted->index);
 	if (node->membership_check != NULL || node->members_found == node->catalog.node_count)
-		return uroce_fail(EALREADY, "the node has called its roll");
+		return uroce_fail(EALREADY, "the node has checked its peers already");
 	node->membership_check = request;
 	return 0;
 }

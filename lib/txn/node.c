@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A memory node: its tables, and the seats of its workers. */
+/* A memory node: its tables, its workers' slots, and its poll. */
 #include "txn/node.h"
 
 #include <unistd.h>
@@ -47,7 +47,7 @@ drop_tables(struct uroce_txn_node *node)
 		uroce_pages_unmap(node->fabric, &node->regions[i]);
 	memset(node->worker_slots, 0, node->conf.workers * sizeof(*node->worker_slots));
 	node->catalog.generation = node->members_found = node->stats.workers = 0;
-	/* A recovery may be waiting for a node that will never answer. */
+	/* Drop any recovery: it may be waiting for a node that will never reply. */
 	uroce_fiber_free(&node->recovery);
 	node->recovery = (struct fiber){0};
 }
@@ -106,7 +106,9 @@ define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 	return 0;
 }
 
-/* In turn, so that the other nodes have long finished with a seat's last worker. */
+/*
+ * Slots are used in rotation, so the other nodes have had time to finish with a slot's last worker.
+ */
 static int
 choose_worker_slot(struct uroce_txn_node *node, struct txn_worker_id *wanted)
 {
@@ -204,7 +206,7 @@ HANDLER(handle_leave, txn_worker_id, leave)
 HANDLER(handle_fence, txn_worker_id, uroce_txn_serve_fence)
 HANDLER(handle_replay, txn_replay_request, uroce_txn_serve_replay)
 
-/* Its QP has been stopped by now. */
+/* The session's RC QP has been stopped by now, so its worker is fenced. */
 static void
 on_closed(void *arg, uint64_t client)
 {
@@ -224,7 +226,7 @@ uroce_txn_node_poll(struct uroce_txn_node *node)
 {
 	int work;
 
-	/* Closing a peer's client calls the fabric's `progress`, which may be polling nodes. */
+	/* Closing a connection calls the fabric's `progress`, which may poll this node again. */
 	if (node->is_polling)
 		return 0;
 	node->is_polling = true;

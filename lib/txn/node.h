@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The inside of a memory node. */
+/* The private state of a memory node. */
 
 #ifndef UROCE_TXN_NODE_H
 #define UROCE_TXN_NODE_H
@@ -16,15 +16,17 @@
 enum worker_slot_state {
 	WORKER_FREE,
 	WORKER_LIVE,
-	WORKER_FENCED, /* its worker can do no more, and may have left locks */
+	WORKER_FENCED, /* the worker can do no more, and may have left locks */
 };
 
+/* A worker's place on a node. Its number selects the worker's log slots. */
 struct worker_slot {
 	enum worker_slot_state state;
-	uint64_t epoch; /* the highest heard of */
-	uint64_t client;
+	uint64_t epoch;	 /* the highest that this node has heard of */
+	uint64_t client; /* the worker's RPC session */
 	uint32_t jobs;
-	struct txn_commit_records commit_records; /* other nodes', while it is fenced */
+	/* Gathered from all nodes, while the worker is fenced. */
+	struct txn_commit_records commit_records;
 };
 
 struct uroce_txn_node {
@@ -34,24 +36,29 @@ struct uroce_txn_node {
 	struct uroce_rpc_server *rpc;
 	bool is_polling;
 
-	struct txn_catalog catalog; /* its generation is 0 until tables have been defined */
+	/* Its generation is 0 until tables have been defined. */
+	struct txn_catalog catalog;
 	struct txn_layout layout;
-	uint32_t self;
+	uint32_t self; /* this node's index in the catalog */
 	struct uroce_pages regions[TXN_REGIONS];
 	/* Clients of the other nodes. Each is made when it is first needed. */
 	struct uroce_rpc_client *peers[UROCE_TXN_MAX_NODES];
 
-	struct uroce_rpc_request *membership_check; /* while one goes on */
+	/* The request for it, while the check goes on. */
+	struct uroce_rpc_request *membership_check;
 	uint32_t members_found;
 	bool is_identifying;
 
-	/* Batches that wait for locks, or are on the loopback QP; in the order of their coming. */
+	/* Batches that wait for locks or are on the loopback QP, in order of arrival. */
 	TAILQ_HEAD(, node_job) jobs;
 	/* With `conf.loopback`, from when the node has checked its own address. Otherwise NULL. */
 	struct conn_loopback *loopback;
 	struct conn_pool pool;		    /* for the operations on `loopback` */
 	struct conn_buffer recovery_result; /* a word, so that recovery never waits for the pool */
-	/* By the hash of a lock word's offset: the last pass in which an earlier job wanted it. */
+	/*
+	 * `scan` counts the scans of `jobs`. A lock is reserved by an earlier job if the entry for
+	 * the hash of its offset equals `scan`.
+	 */
 	uint64_t scan, reservations[NODE_RESERVATIONS];
 
 	struct fiber recovery;
@@ -59,35 +66,38 @@ struct uroce_txn_node {
 	struct worker_slot worker_slots[];
 };
 
-/* NULL, with a reason. */
+/* Returns the client for a node. NULL on failure, with a reason. */
 struct uroce_rpc_client *uroce_txn_peer(struct uroce_txn_node *node, uint32_t index);
-/* NULL if it is none of this node's seats. */
+/* Returns NULL if the id is of another definition, or its slot is out of range. */
 struct worker_slot *uroce_txn_find_worker_slot(struct uroce_txn_node *node,
 					       const struct txn_worker_id *id);
 
 /* execute.c */
 uroce_rpc_handler uroce_txn_handle_batches;
-/* Returns how many it has started. */
+/* Returns the number of jobs that it has started. */
 unsigned int uroce_txn_run_jobs(struct uroce_txn_node *node);
 void uroce_txn_drop_jobs(struct uroce_txn_node *node);
-/* Does one operation with the CPU. Returns the end of what it has put at `result`. */
+/* Executes one operation on the CPU. Returns the end of what it has stored at `result`. */
 uint8_t *uroce_txn_execute(struct uroce_txn_node *node, const struct txn_wire_op *op,
 			   const uint8_t *payload, uint8_t *result);
-/* Queues it for the loopback QP instead. `local` has the bytes to write, or gets the result. */
+/*
+ * Adds an operation for the loopback QP to a batch. `local` has the bytes to write, or gets the
+ * result.
+ */
 int uroce_txn_add_loopback_op(struct uroce_txn_node *node, const struct txn_wire_op *op,
 			      const uint64_t operands[2], struct ibv_sge local,
 			      struct conn_batch *batch);
 
-/* membership_check.c. The first two return 0, or an errno with a reason. */
+/* membership.c. The first two return 0, or an errno with a reason. */
 int uroce_txn_start_membership_check(struct uroce_txn_node *node,
 				     struct uroce_rpc_request *request);
 int uroce_txn_serve_identify(struct uroce_txn_node *node, struct uroce_rpc_request *request);
 void uroce_txn_continue_membership_check(struct uroce_txn_node *node);
 
-/* recovery.c. Each returns 0 having answered, or an errno with a reason. */
+/* recovery.c. Each returns 0 if it has replied, or else an errno with a reason. */
 int uroce_txn_serve_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request);
 int uroce_txn_serve_replay(struct uroce_txn_node *node, struct uroce_rpc_request *request);
-/* The body of the node's `recovery`: it returns when no seat is fenced. */
+/* The body of the node's `recovery` fiber. It returns when no worker is left fenced. */
 void uroce_txn_recover(void *arg);
 
 static inline uint64_t *

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The steps that all protocols are made of. Each only adds operations to the list. */
+/*
+ * The phases of which all protocols are made. Each only adds operations to the transaction's list.
+ */
 #include "txn/txn.h"
 
 #define IDS_PER_BLOCK 4096
@@ -39,7 +41,7 @@ update_hint(struct uroce_txn *txn, const struct txn_entry *entry, uint64_t word)
 		(struct txn_hint){entry->key, entry->slot, word & ~TXN_OWNER, entry->table + 1};
 }
 
-/* Conflicts are common, so their reasons are not formatted. */
+/* Conflicts are common, so their reasons are copied and not formatted. */
 static void
 conflict(struct uroce_txn *txn, const char *reason)
 {
@@ -59,7 +61,9 @@ on_read(struct uroce_txn *txn, const struct txn_op *op)
 		uint64_t word = *txn_word_of(entry->image, size);
 
 		update_hint(txn, entry, word);
-		/* A plain CAS that guessed wrong is tried again, with a READ behind it. */
+		/*
+		 * The plain CAS before this READ guessed the wrong version. Both will be repeated.
+		 */
 		if (op > txn->ops && op[-1].entry == entry && !entry->is_locked)
 			continue;
 		if (!entry->is_locked)
@@ -74,7 +78,9 @@ on_read(struct uroce_txn *txn, const struct txn_op *op)
 	}
 }
 
-/* Whether the entry is next to what the last operation reads, both here and there. */
+/*
+ * Whether the last READ can be extended to this entry: they are adjacent both locally and remotely.
+ */
 static bool
 continues(const struct uroce_txn *txn, const struct txn_entry *entry)
 {
@@ -105,7 +111,10 @@ uroce_txn_add_read(struct uroce_txn *txn, struct txn_entry *entry)
 	op->entry = entry;
 }
 
-/* A masked CAS, or a server, takes any word that is unlocked; a plain CAS only the one guessed. */
+/*
+ * A masked CAS, or a node's CPU, locks any unlocked word. A plain CAS locks only the word it
+ * guessed.
+ */
 static void
 on_lock(struct uroce_txn *txn, const struct txn_op *op)
 {
@@ -249,7 +258,10 @@ uroce_txn_add_commit_records(struct uroce_txn *txn)
 	uint64_t offset = txn_log_tail_at(txn->worker->id.slot, txn->index) +
 			  offsetof(struct txn_log_tail, commit_record);
 
-	/* If the log has not left yet, it is for a lone node, and takes its mark along. */
+	/*
+	 * If the log's WRITE is still in the list, there is only one node: extend it to the commit
+	 * record.
+	 */
 	if (txn->op_count != 0) {
 		txn->ops[0].wire.len += TXN_WORD;
 		return;

@@ -1,20 +1,23 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * What a node does for a worker whose lease has ended. Every node takes these steps for itself, and
- * each can be taken twice:
+ * Recovery of a worker whose session has ended. Every node takes these steps for itself, and each
+ * step is idempotent:
  *
- *   1. Every node stops the worker's QP, and tells its marks.
- *   2. Every node is told the highest marks, and replays its log onto its backups.
- *   3. This node replays its log onto its primaries, and frees the locks that are left.
+ *   1. Fence: have every node stop the worker's QP, and report the worker's commit records.
+ *   2. Send every node the highest commit records. It replays its log onto its backups.
+ *   3. Replay this node's log onto its primaries, and free the locks that are left.
  *
- * A node that has finished has forgotten its marks, but all others were told them in its step 2.
+ * A node that has finished no longer reports its commit records. By then it has sent them to all
+ * the others, in its step 2.
  */
 #include "txn/node.h"
 
 #define RETRY_NS (10 * UROCE_MS)
-/* The session with a silent node then ends, whatever its lease, and a new one shows if it has
- * ended. */
+/*
+ * After this long, the session with a silent node ends, whatever its lease. Opening a new session
+ * shows whether the node itself has ended.
+ */
 #define CALL_TIMEOUT_MS 5000
 #define RECORDS_PER_POLL 4096
 
@@ -35,7 +38,7 @@ fence(struct uroce_txn_node *node, struct txn_worker_id named,
 	if (worker_slot != NULL && worker_slot->state == WORKER_LIVE &&
 	    worker_slot->epoch <= named.epoch)
 		uroce_rpc_dismiss(node->rpc, worker_slot->client);
-	/* It may not have come here yet, and now must not. */
+	/* The worker may not have joined this node yet, and now it must not. */
 	if (worker_slot != NULL && worker_slot->state == WORKER_FREE)
 		worker_slot->epoch = UROCE_MAX(worker_slot->epoch, named.epoch);
 	if (worker_slot != NULL && worker_slot->state == WORKER_FENCED &&
@@ -86,8 +89,8 @@ on_done(void *arg, int error, const void *reply, uint32_t len)
 }
 
 /*
- * A node that cannot be reached may have the only mark, so it is asked until it answers. One that
- * is known to have ended has taken its records with it, and has no more say.
+ * A node that cannot be reached may have the only commit record, so it is called until it replies.
+ * A node that is known to have ended has lost its memory, and is skipped.
  */
 static void
 call_peer(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
@@ -116,7 +119,10 @@ call_peer(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
 	} while (wait.error != 0 && wait.error != ECONNREFUSED);
 }
 
-/* A compare-and-swap, or with `record` in the log a write. Only the recovery's fiber can wait. */
+/*
+ * Changes a primary whose lock word is `word`: writes `record`, which is in the log, or with NULL
+ * unlocks it by a CAS. This may pause, so only the recovery's fiber can call it.
+ */
 static void
 change_primary(struct uroce_txn_node *node, struct txn_wire_op op, const uint8_t *record,
 	       uint64_t word)
@@ -133,7 +139,10 @@ change_primary(struct uroce_txn_node *node, struct txn_wire_op op, const uint8_t
 	if (record != NULL)
 		local = (struct ibv_sge){(uintptr_t)record, op.len,
 					 node->regions[TXN_LOG].mr->lkey};
-	/* A transfer that has failed may have been done all the same, and the record used since. */
+	/*
+	 * An operation that failed may have been executed, and the record used since. So check the
+	 * word.
+	 */
 	while (node_load_word(node, TXN_DATA, offset) == word) {
 		struct conn_batch batch = {0};
 
@@ -155,7 +164,7 @@ replay_write(struct uroce_txn_node *node, const struct txn_log_entry *write, uin
 	if ((word & TXN_VERSION) >= (*txn_word_of(record, write->size) & TXN_VERSION))
 		return;
 	node->stats.replayed_records++;
-	/* No atomic ever touches a backup. */
+	/* No atomic ever touches a backup, so the CPU can write it. */
 	if (write->is_backup)
 		uroce_txn_execute(node, &op, record, NULL);
 	else
@@ -204,7 +213,9 @@ uroce_txn_serve_replay(struct uroce_txn_node *node, struct uroce_rpc_request *re
 	return 0;
 }
 
-/* A lock is taken before anything is logged, so only a look at every record finds them all. */
+/*
+ * A worker locks records before it logs anything, so only a scan of every record finds its locks.
+ */
 static void
 free_locks(struct uroce_txn_node *node, uint64_t owner)
 {

@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Sending a transaction's list of operations, one-sided or in requests. */
+/*
+ * A round trip: sending a transaction's list of operations, one-sided or by RPC, and waiting for
+ * it.
+ */
 #include "txn/txn.h"
 
-/* A lock is held for a few round trips, unless its holder has stalled or died. */
+/* A lock is held for a few round trips, unless its owner has stalled or died. */
 #define LOCK_WAIT_US 2000
 
 static void
@@ -117,7 +120,10 @@ request(struct uroce_txn *txn, uint32_t node, enum txn_send_mode mode)
 	return error;
 }
 
-/* Returns whether to try again. */
+/*
+ * Takes the result of starting an operation or a call. If there was no room, waits and returns
+ * true.
+ */
 static bool
 must_retry(struct uroce_txn *txn, int error)
 {
@@ -154,7 +160,10 @@ send_one_sided(struct uroce_txn *txn, enum txn_send_mode mode)
 	await_all(txn, &txn->batch.outstanding);
 }
 
-/* Those that wait for locks take the nodes in one order, and so cannot deadlock within a round. */
+/*
+ * Batches that wait for locks visit the nodes one by one, in the same order, so they cannot
+ * deadlock.
+ */
 static void
 send_requests(struct uroce_txn *txn, enum txn_send_mode mode)
 {

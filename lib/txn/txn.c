@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A transaction as its program sees it: the records that it has used, and its end. */
+/* The API of a transaction: its read and write set, its commit and its abort. */
 #include "txn/txn.h"
 
 #include <inttypes.h>
 
-#define CONTENTION_EWMA_WEIGHT 64 /* transactions */
+#define CONTENTION_EWMA_WEIGHT 64 /* in transactions */
 
 static const struct txn_protocol *const protocols[] = {
 	[UROCE_TXN_HYBRID] = &uroce_txn_hybrid,
@@ -36,7 +36,7 @@ uroce_txn_begin(struct uroce_txn_worker *worker, enum uroce_txn_protocol protoco
 			       worker->conf.inflight);
 }
 
-/* NULL if it is doomed; or, if it is not, the table can have no such key. */
+/* Returns NULL if the transaction has aborted, or if the key is outside the table's range. */
 static struct txn_entry *
 find_or_add(struct uroce_txn *txn, uint32_t table, uint64_t key)
 {
@@ -112,7 +112,10 @@ uroce_txn_want(struct uroce_txn *txn, uint32_t table, uint64_t first, uint32_t c
 	return uroce_failure_raise(&txn->failure);
 }
 
-/* Returns 0 with the entry fetched; ENOENT, with none, for a key that cannot be; or the doom. */
+/*
+ * Returns 0 with the entry fetched, ENOENT for a key outside the table's range, or the abort's
+ * error.
+ */
 static int
 fetch(struct uroce_txn *txn, uint32_t table, uint64_t key, enum uroce_txn_intent intent,
       struct txn_entry **entry)
@@ -238,7 +241,7 @@ report(struct uroce_txn *txn)
 	worker->conf.on_commit(worker->conf.arg, worker->accesses, count);
 }
 
-/* Releases what is still locked, and frees it. */
+/* Releases the locks that are still held, and frees the transaction. */
 static int
 end(struct uroce_txn *txn)
 {
@@ -265,7 +268,10 @@ uroce_txn_commit(struct uroce_txn *txn)
 		if (uroce_txn_take_id(txn))
 			txn->protocol->commit(txn);
 	} else if (txn_is_active(txn)) {
-		/* All the records held when this round began, whichever step comes first. */
+		/*
+		 * The transaction is read-only. It is serialized at the start of this round trip,
+		 * so the validations and the unlocks may run in any order.
+		 */
 		if (txn->entry_count > 1)
 			uroce_txn_add_validation(txn);
 		uroce_txn_add_unlocks(txn, false);
@@ -283,7 +289,7 @@ uroce_txn_abort(struct uroce_txn *txn)
 	return end(txn) == EHOSTDOWN ? EHOSTDOWN : 0;
 }
 
-/* The images hold so much of each copy. */
+/* Each copy is read into `images` in pieces of this size. */
 #define COMPARE_SIZE (UROCE_TXN_MAX_READ_BYTES / 4)
 
 static void

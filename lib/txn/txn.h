@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The inside of a worker. A phase adds operations to the transaction's list, and a round sends the
- * list and waits for it. A protocol is which phases share a round, and how each round travels.
+ * The private state of a worker and its transactions.
+ *
+ * A phase, such as locking or logging, adds operations to the transaction's list. A round trip
+ * sends the list to the nodes, and waits for the results. A protocol decides which phases share a
+ * round trip, and in which mode each round trip is sent.
  */
 
 #ifndef UROCE_TXN_TXN_H
@@ -17,24 +20,30 @@
 #define TXN_HINTS 4096
 
 enum txn_send_mode {
-	TXN_UNBATCHED,	 /* one-sided, with a doorbell for each operation */
-	TXN_ONE_SIDED,	 /* one-sided, with a doorbell for each node */
-	TXN_RPC,	 /* a request to each node */
-	TXN_RPC_WAITING, /* the same, but to one node after another, and waiting there for locks */
+	TXN_UNBATCHED, /* one-sided, with a doorbell for each operation */
+	TXN_ONE_SIDED, /* one-sided, with a doorbell for each node */
+	TXN_RPC,       /* an RPC to each node */
+	/* An RPC to one node after another, each of which waits there for locks. */
+	TXN_RPC_WAITING,
 };
 
-/* A record that the transaction uses. */
+/* An entry of the read and write set: one record that the transaction uses. */
 struct txn_entry {
 	uint64_t key;
-	uint64_t slot;		  /* in its shard; until it has been located, the next to probe */
-	uint64_t word;		  /* as it was read, unlocked; or the best guess at that */
-	struct txn_record *image; /* with the transaction's own writes */
-	struct txn_entry *next;	  /* in its bucket */
+	/* The record's slot in its shard. Until it has been located, the next slot to probe. */
+	uint64_t slot;
+	/* The lock word as it was read, unlocked. Before that, the best guess at it. */
+	uint64_t word;
+	struct txn_record *image; /* a local copy, with the transaction's own writes */
+	struct txn_entry *next;	  /* in its hash bucket */
 	uint32_t probes;
 	uint8_t table, node;
 	uint8_t intent;
 	bool is_located;
-	/* An absent key with no slot. The index's free word at `slot` stands for its version. */
+	/*
+	 * The key is absent from the index. The free index word at `slot` is validated as its
+	 * version.
+	 */
 	bool has_no_slot;
 	bool is_wanted, is_fetched, is_locked, is_present, is_written;
 };
@@ -44,40 +53,45 @@ struct txn_op {
 	uint8_t node;
 	void *local; /* the bytes to read or write, or NULL for `word` */
 	uint64_t word, compare, swap;
-	/* Called after the round, unless a node was lost. */
+	/* Called after the round trip, unless a node was lost. May be NULL. */
 	void (*on_result)(struct uroce_txn *txn, const struct txn_op *op);
 	struct txn_entry *entry;
 };
 
 struct txn_protocol {
 	enum txn_send_mode mode;
-	/* In place of `mode`, for the operations in the list. */
+	/*
+	 * If it is not NULL, this replaces `mode`, and chooses one for the operations in the list.
+	 */
 	enum txn_send_mode (*choose_mode)(const struct uroce_txn *txn);
-	bool locks_early; /* a record is locked before it is written, and not at the commit */
+	/* Records are locked when they are fetched for writing, and not at the commit. */
+	bool locks_early;
 	void (*fetch)(struct uroce_txn *txn);
-	/* Of a transaction that has written. If that is doomed, it may leave locks behind. */
+	/* Commits a transaction that has written. If that aborts, the caller releases its locks. */
 	void (*commit)(struct uroce_txn *txn);
 };
 
 extern const struct txn_protocol uroce_txn_farm, uroce_txn_ford, uroce_txn_fasst, uroce_txn_hybrid;
 
-/* It is all in registered memory. */
+/* The whole structure is in registered memory, so any part of it can be an operation's buffer. */
 struct uroce_txn {
 	struct uroce_txn_worker *worker;
-	const struct txn_protocol *protocol; /* NULL while it is free */
-	uint32_t index;			     /* of its log slots */
+	/* NULL while the structure is free. */
+	const struct txn_protocol *protocol;
+	uint32_t index; /* of its log slot, among the worker's */
 	uint64_t id, next_id, ids_left;
-	struct uroce_failure failure; /* the first */
+	struct uroce_failure failure; /* the first error, which has aborted it */
 	bool has_waited;	      /* for a lock */
 	bool holds_locks;
 
-	/* What the current round waits for: one-sided operations, or requests. */
+	/* What the current round trip waits for: one-sided operations, or this many RPCs. */
 	struct conn_batch batch;
 	unsigned int awaited;
-	bool used_rpc; /* the last round */
+	bool used_rpc; /* in the last round trip */
+	/* `op_nodes` has a bit for each node in the list */
 	uint32_t op_count, op_nodes;
 	uint32_t entry_count, wanted_count, image_bytes, write_bytes;
-	uint32_t logged_nodes;
+	uint32_t logged_nodes; /* a bit for each node that gets log entries */
 	struct txn_call {
 		struct uroce_txn *txn;
 		uint32_t node;
@@ -99,10 +113,10 @@ struct uroce_txn_worker {
 	struct uroce_txn_table tables[UROCE_TXN_MAX_TABLES];
 	struct uroce_txn_schema schema;
 	struct txn_worker_id id;
-	uint64_t owner;
+	uint64_t owner; /* the bits that this worker sets in a lock word */
 	struct txn_node_client {
 		struct uroce_rpc_client *rpc;
-		struct conn *conn; /* the client's */
+		struct conn *conn; /* that of `rpc` */
 		struct uroce_service_route route;
 		struct txn_remote_region regions[TXN_REGIONS];
 		bool has_masks, has_joined;
@@ -111,13 +125,16 @@ struct uroce_txn_worker {
 	bool has_disconnected;
 	double contention; /* the recent share of transactions that met a lock */
 
-	struct uroce_pages memory; /* the transactions */
+	struct uroce_pages memory; /* an array of `inflight` transactions */
 	struct fiber fibers[UROCE_TXN_MAX_INFLIGHT];
 	struct fiber *running;
-	/* As last seen: where a hashed key is, and the word that a plain CAS should guess. */
+	/*
+	 * A cache of what was last seen of a key: its slot, and the lock word for a plain CAS to
+	 * guess.
+	 */
 	struct txn_hint {
 		uint64_t key, slot, word;
-		uint32_t table; /* + 1 */
+		uint32_t table; /* its number + 1, so that 0 is an empty hint */
 	} hints[TXN_HINTS];
 	struct uroce_txn_access accesses[UROCE_TXN_MAX_RECORDS];
 	uint64_t request[(TXN_MAX_OPS * 4 * TXN_WORD + 2 * UROCE_TXN_MAX_REPLICAS * TXN_LOG_SLOT) /
@@ -152,7 +169,7 @@ txn_is_active(const struct uroce_txn *txn)
 	return txn->failure.error == 0;
 }
 
-/* Dooms it with the thread's latest reason, unless it is doomed already. */
+/* Aborts the transaction with the thread's latest reason, unless it has aborted already. */
 static inline void
 txn_set_aborted(struct uroce_txn *txn, int error)
 {
@@ -171,31 +188,36 @@ txn_add_op(struct uroce_txn *txn, uint32_t node, enum txn_op_kind kind, enum txn
 	return op;
 }
 
-/* rounds.c. This does nothing if the list is empty. It returns whether the transaction is alive. */
+/*
+ * round_trip.c. Does nothing if the list is empty. Returns whether the transaction is still active.
+ */
 bool uroce_txn_round_trip(struct uroce_txn *txn);
-/* Lets others run until `*awaited` is 0; with NULL, for one poll. */
+/* Lets the other fibers run until `*awaited` is 0; with NULL, for one poll. */
 void uroce_txn_await(struct uroce_txn_worker *worker, const unsigned int *awaited);
 
-/* index.c: finds the slots of the wanted entries, in as many rounds as that takes. */
+/* index.c. Finds the slots of the wanted entries, in as many round trips as that takes. */
 bool uroce_txn_locate(struct uroce_txn *txn);
-/* A new entry's node, and its slot or where to look for that. */
+/* Sets a new entry's node, and its slot or the first slot to probe. */
 void uroce_txn_map_key(struct uroce_txn *txn, struct txn_entry *entry);
 
 /* phases.c */
 void uroce_txn_add_read(struct uroce_txn *txn, struct txn_entry *entry);
-/* At the version that was read; or if none has been, at any. */
+/* Locks the record at the version that was read, or at any version if it has not been read. */
 void uroce_txn_add_lock(struct uroce_txn *txn, struct txn_entry *entry);
 void uroce_txn_add_validation(struct uroce_txn *txn);
-/* This one may make a round of its own, for a block of ids. The list must be empty. */
+/*
+ * Gives the transaction an id. It may take a round trip for a block of them, so the list must be
+ * empty.
+ */
 bool uroce_txn_take_id(struct uroce_txn *txn);
 void uroce_txn_add_log(struct uroce_txn *txn);
 void uroce_txn_add_commit_records(struct uroce_txn *txn);
 void uroce_txn_add_backups(struct uroce_txn *txn);
 void uroce_txn_add_primaries(struct uroce_txn *txn, bool unlocking);
-/* Of all that is still locked: at the new version if `has_committed`, and it has been written. */
+/* Unlocks what is still locked. With `has_committed`, written records get their new version. */
 void uroce_txn_add_unlocks(struct uroce_txn *txn, bool has_committed);
 
-/* ford.c: the rounds of all protocols that lock early. */
+/* ford.c. The round trips of all the protocols that lock early. */
 void uroce_txn_fetch_and_lock(struct uroce_txn *txn);
 void uroce_txn_commit_locked(struct uroce_txn *txn);
 

@@ -1,27 +1,28 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What workers ask of nodes, and nodes of one another. */
+/* The RPCs that workers make to nodes, and nodes to one another. */
 
 #ifndef UROCE_TXN_WIRE_H
 #define UROCE_TXN_WIRE_H
 
 #include "txn/layout.h"
 
+/* Each comment gives the request. */
 enum txn_handler {
 	TXN_DEFINE,	   /* struct txn_definition */
-	TXN_CHECK_MEMBERS, /* struct txn_identity, its own: look for all the nodes */
-	TXN_IDENTIFY,	   /* struct txn_identity, which is refused unless it is its own */
-	TXN_JOIN,	   /* struct txn_worker_id, answered by struct txn_join_reply */
+	TXN_CHECK_MEMBERS, /* struct txn_identity of the callee, which then identifies all nodes */
+	TXN_IDENTIFY,	   /* struct txn_identity; refused unless it is the callee's */
+	TXN_JOIN,	   /* struct txn_worker_id; the reply is a struct txn_join_reply */
 	TXN_LEAVE,	   /* struct txn_worker_id, of a worker that holds no lock */
-	TXN_EXECUTE,	   /* struct txn_batch_header */
-	TXN_FENCE,	   /* struct txn_worker_id, answered by the node's marks */
+	TXN_EXECUTE,	   /* struct txn_batch_header, and operations */
+	TXN_FENCE,	   /* struct txn_worker_id; the reply is a struct txn_commit_records */
 	TXN_REPLAY,	   /* struct txn_replay_request: bring the backups up to date */
 };
 
 struct txn_definition {
 	struct txn_catalog catalog;
 	uint32_t self;
-	uint32_t is_dry_run; /* only say whether it would work */
+	uint32_t is_dry_run; /* only check that the definition would be accepted */
 };
 
 struct txn_identity {
@@ -29,7 +30,10 @@ struct txn_identity {
 	uint64_t index;
 };
 
-/* A worker has the same seat on every node. The first node chooses it, when `epoch` is 0. */
+/*
+ * A worker has the same slot on every node. It joins the first node with an `epoch` of 0, and that
+ * node chooses the slot. The epoch tells apart the workers that have had one slot.
+ */
 struct txn_worker_id {
 	uint64_t generation;
 	uint64_t epoch;
@@ -48,7 +52,7 @@ struct txn_join_reply {
 	struct txn_catalog catalog;
 };
 
-/* For each of a worker's log slots, the highest mark that is known. */
+/* The highest commit record that is known, for each of a worker's log slots. */
 struct txn_commit_records {
 	uint64_t ids[UROCE_TXN_MAX_INFLIGHT];
 };
@@ -59,29 +63,35 @@ struct txn_replay_request {
 };
 
 /*
- * Operations follow, and are done in order, just as one-sided ones would be. The reply is a word
- * that says whether the batch had to wait, and then what the operations have read.
+ * Operations follow this header. The node executes them in order, with the same effect as one-sided
+ * ones. The reply is a word that says whether the batch had to wait, and then the bytes that the
+ * operations have read.
  */
 struct txn_batch_header {
 	uint32_t worker_slot;
-	uint32_t wait_us; /* the longest to wait for the records of operations that are `gated` */
+	/* How long the batch may wait for the records of its `needs_unlocked` operations. */
+	uint32_t wait_us;
 };
 
 enum txn_op_kind {
 	TXN_READ,
 	TXN_WRITE, /* the bytes follow */
-	/* These are on a word, and return it. Two words follow: to compare or add, and to swap. */
+	/*
+	 * These act on one word, and return its old value. Two words follow: compare or add, and
+	 * swap.
+	 */
 	TXN_CAS,
 	TXN_FETCH_ADD,
-	TXN_LOCK, /* sets the holder of a word that has none, whatever its version */
+	TXN_LOCK, /* sets the owner of an unlocked word, whatever its version */
 };
 
 struct txn_wire_op {
 	uint64_t offset;
-	uint32_t len; /* both are multiples of 8 */
+	uint32_t len; /* this and `offset` are multiples of 8 */
 	uint8_t kind;
 	uint8_t region;
-	uint8_t needs_unlocked; /* its last word is a lock word, which it needs unlocked */
+	/* The range ends with a lock word, which the operation needs to find unlocked. */
+	uint8_t needs_unlocked;
 	uint8_t zero;
 };
 

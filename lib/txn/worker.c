@@ -1,18 +1,21 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A worker: its place on every node, and its fibers. Also the defining of tables. */
+/* A worker: joining and leaving the nodes, and running its fibers. Also uroce_txn_define(). */
 #include <stdio.h>
 
 #include "rpc/client_conn.h"
 #include "txn/txn.h"
 
 #define DEFAULT_INFLIGHT 8
-/* Where a one-sided operation costs the node a packet's work, and where it costs nothing. */
+/*
+ * The defaults of `few_ops`. A one-sided operation costs a software node a packet's worth of CPU,
+ * and costs a node with an RNIC nothing.
+ */
 #define FEW_OPS_IN_SOFTWARE 1
 #define FEW_OPS_IN_HARDWARE 8
-/* For a node that is still recovering the last worker in a seat. */
+/* How long to retry a join while the node is still recovering the slot's previous worker. */
 #define JOIN_NS (10 * UROCE_SECOND)
-/* A node that misses the leave-taking loses only the time of a recovery. */
+/* If a node misses the TXN_LEAVE, the only cost is a needless recovery. */
 #define LEAVE_MS 5000
 
 static int
@@ -86,7 +89,7 @@ uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address *no
 	struct uroce_failure failure;
 	int error = build_catalog(nodes, node_count, schema, &definition.catalog);
 
-	/* No node is emptied until all have agreed. */
+	/* A dry run comes first, so that no node is emptied unless all accept the definition. */
 	for (; error == 0 && definition.self < node_count; definition.self++) {
 		struct uroce_rpc_client_conf conf = conf_for(&nodes[definition.self]);
 
@@ -244,7 +247,7 @@ uroce_txn_worker_destroy(struct uroce_txn_worker *worker)
 
 	for (uint32_t i = 0; txns != NULL && i < worker->conf.inflight; i++)
 		is_clean = is_clean && txns[i].protocol == NULL;
-	/* This spares the nodes their search for its locks. */
+	/* Leaving spares the nodes a recovery, with its scan for this worker's locks. */
 	for (uint32_t i = 0;
 	     is_clean && i < worker->conf.node_count && worker->clients[i].has_joined; i++)
 		is_clean =
@@ -280,7 +283,7 @@ poll_nodes(struct uroce_txn_worker *worker)
 		uroce_rpc_client_poll(worker->clients[i].rpc);
 	if (uroce_likely(worker->lost.error == 0 || worker->has_disconnected))
 		return;
-	/* It may be halfway through a commit. The nodes that are left see to that. */
+	/* A commit may be half done. Disconnecting makes the remaining nodes recover it. */
 	worker->has_disconnected = true;
 	for (uint32_t i = 0; i < worker->conf.node_count; i++)
 		uroce_rpc_disconnect(worker->clients[i].rpc);
@@ -302,7 +305,7 @@ uroce_txn_worker_poll(struct uroce_txn_worker *worker)
 		}
 		alive += worker->fibers[i].body != NULL;
 	}
-	/* What the fibers have started leaves together. */
+	/* Send what the fibers have just started, all together. */
 	if (worker->stats.round_trips != round_trips)
 		poll_nodes(worker);
 	return alive;
