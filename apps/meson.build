@@ -2,14 +2,10 @@
 
 # The drop-in libraries share a directory that the loader does not search. 'uroce run' selects it.
 ibverbs = shared_library('ibverbs', files(
-        'ibverbs/control.c',
-        'ibverbs/cq_ex.c',
-        'ibverbs/data_path.c',
         'ibverbs/device.c',
-        'ibverbs/gid.c',
         'ibverbs/names.c',
-        'ibverbs/qp_ex.c',
         'ibverbs/unsupported.c',
+        'ibverbs/verbs.c',
 ), soversion: '1',
         link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'ibverbs/libibverbs.map',
         link_depends: 'ibverbs/libibverbs.map',
@@ -18,13 +14,9 @@ ibverbs = shared_library('ibverbs', files(
         install_dir: private_directory)
 
 shared_library('rdmacm', files(
-        'rdmacm/address.c',
-        'rdmacm/channel.c',
-        'rdmacm/connect.c',
-        'rdmacm/event.c',
-        'rdmacm/id.c',
-        'rdmacm/multicast.c',
-        'rdmacm/qp.c',
+        'rdmacm/addrinfo.c',
+        'rdmacm/cm.c',
+        'rdmacm/device.c',
         'rdmacm/unsupported.c',
 ), soversion: '1',
         # Its context lasts as long as the process, so loading it again must not open another.

@@ -8,9 +8,6 @@ foreach directory : ['base', 'wire', 'ip', 'queue', 'cc', 'transport', 'cm', 'de
         'loop', 'host', 'monitor', 'sim']
     subdir(directory)
     core_sources += sources
-    if directory == 'verbs'
-        verbs_sources = sources
-    endif
 endforeach
 
 core_archive = static_library('uroce-core', core_sources,

@@ -2,7 +2,7 @@
 
 /* Copies that are put off, and then fail. */
 #include "talk.h"
-#include "verbs/objects.h"
+#include "verbs/data_path.h"
 
 TestSuite(deferred, .timeout = 60);
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Names and rates. */
-
-#include "drop_in.h"
+/* The names of enumerators, and the conversions of link rates. */
+#include "base/compiler.h"
+#include "uroce.h"
 
 #define NAME_OF(names, value) \
 	((unsigned int)(value) < UROCE_DIM(names) && (names)[value] != NULL ? (names)[value] \

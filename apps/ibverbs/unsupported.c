@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Names that must exist, because programs and vendors' libraries are linked to be refused by the
- * loader without them. None looks at its arguments, so they are declared with none.
+ * Symbols that do nothing, or fail. Programs and vendors' libraries bind every name when they are
+ * loaded, so each must exist. None looks at its arguments, so they are declared with none.
  */
 #include <errno.h>
 #include <stdbool.h>
 
 #include "base/error.h"
 
-void drop_in_explain(const char *call);
+/* As in verbs/log.h, which would bring the real prototypes of the names below. */
+void uroce_debug_failure(const char *call);
 
 #define DEFINE(type, name, result) \
 	type name(void); \
@@ -17,7 +18,8 @@ void drop_in_explain(const char *call);
 	{ \
 		return (type)(result); \
 	}
-#define REFUSE(name) (uroce_set_error(EOPNOTSUPP, "it is not supported"), drop_in_explain(#name))
+#define REFUSE(name) \
+	(uroce_set_error(EOPNOTSUPP, "it is not supported"), uroce_debug_failure(#name))
 #define FAILS(name) DEFINE(int, name, (REFUSE(name), EOPNOTSUPP))
 #define FAILS_NULL(name) DEFINE(void *, name, (REFUSE(name), NULL))
 #define FAILS_NEGATIVE(name) DEFINE(int, name, (REFUSE(name), -1))
@@ -34,7 +36,7 @@ DOES_NOTHING(ibv_unimport_pd) DOES_NOTHING(ibv_unimport_mr) DOES_NOTHING(ibv_uni
 DOES_NOTHING(ibv_dofork_range) DOES_NOTHING(ibv_dontfork_range)
 DEFINE(const char *, ibv_get_sysfs_path, "/sys")
 
-/* The rest serve the kernel's drivers, and have none to serve. */
+/* The rest are for providers that talk to a kernel driver. */
 bool verbs_allow_disassociate_destroy;
 DOES_NOTHING(verbs_register_driver_34) DOES_NOTHING(__verbs_log) DOES_NOTHING(verbs_uninit_context)
 DOES_NOTHING(verbs_set_ops) DOES_NOTHING(verbs_init_cq) DOES_NOTHING(__ioctl_final_num_attrs)

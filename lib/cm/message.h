@@ -37,6 +37,11 @@ enum uroce_cm_reason {
 	UROCE_SIDR_REJECT = 2,
 };
 
+enum uroce_cm_transport_type {
+	UROCE_CM_RC,
+	UROCE_CM_UC,
+};
+
 /* What one end offers the other. */
 struct uroce_cm_params {
 	uint32_t qpn;

@@ -2,13 +2,13 @@
 
 #include "fabric/fabric.h"
 
+#include <rdma/rdma_cma.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <time.h>
 
 #include "base/limits.h"
-#include "verbs/objects.h"
 
 static uint64_t
 monotonic_ns(struct uroce_fabric *fabric)
@@ -40,7 +40,18 @@ uroce_fabric_fail(const struct uroce_fabric *fabric, int error, const char *doin
 int
 uroce_fabric_step_mask(const struct ibv_qp *qp, enum ibv_qp_state state)
 {
-	return IBV_QP_STATE | uroce_qp_step_mask(qp->qp_type, state);
+	return uroce_qp_setup_attr(&(struct uroce_qp_setup){0}, qp->qp_type, state,
+				   &(struct ibv_qp_attr){0});
+}
+
+int
+uroce_fabric_lookup_result(const struct rdma_cm_event *event, struct uroce_service_route *route)
+{
+	/* A status is a negative errno, or the positive status of a SIDR_REP. */
+	if (event->event != RDMA_CM_EVENT_ESTABLISHED)
+		return uroce_fail(event->status < 0 ? ETIMEDOUT : ECONNREFUSED, "no service");
+	*route = (struct uroce_service_route){event->param.ud.ah_attr, event->param.ud.qp_num};
+	return 0;
 }
 
 static int

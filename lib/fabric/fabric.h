@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "uroce_fabric.h"
+#include "verbs/qp_setup.h"
 
 /* The formats on the wire are these processors' own structures. */
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -26,6 +27,12 @@ int uroce_fabric_fail(const struct uroce_fabric *fabric, int error, const char *
 
 /* The attributes that take a QP into INIT, RTR or RTS. */
 int uroce_fabric_step_mask(const struct ibv_qp *qp, enum ibv_qp_state state);
+
+struct rdma_cm_event;
+
+/* The result of a look-up, from its last event: ESTABLISHED or UNREACHABLE. */
+int uroce_fabric_lookup_result(const struct rdma_cm_event *event,
+			       struct uroce_service_route *route);
 
 /* Ordinary zeroed pages, large ones if the system has them. NULL, with a reason. */
 void *uroce_map_anonymous(size_t size);

@@ -1,16 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A fabric on uroce's own verbs. */
+/* A fabric on uroce's own verbs and its client of the connection manager. */
 #include <sched.h>
-#include <unistd.h>
 
 #include "fabric/fabric.h"
-#include "verbs/objects.h"
+#include "verbs/cma.h"
+#include "verbs/verbs.h"
 
+static_assert(UROCE_SERVICE_QKEY == RDMA_UDP_QKEY, "a SIDR_REP names the services' Q_Key");
+
+/* One id in RDMA_PS_UDP, on a channel of its own. Destroying the channel destroys the id. */
 struct lookup {
 	struct uroce_lookup lookup;
 	struct ibv_comp_channel *channel;
-	uint32_t handle;
+	struct uroce_cma_id id;
 };
 
 static void
@@ -25,9 +28,15 @@ end_lookup(struct uroce_lookup *ended)
 	errno = error;
 }
 
-/* With `route`, connects; else listens. */
 static struct uroce_lookup *
-start(struct ibv_context *context, uint16_t port, struct uroce_cm_info *route)
+abandon(struct lookup *lookup)
+{
+	end_lookup(&lookup->lookup);
+	return NULL;
+}
+
+static struct lookup *
+start(struct ibv_context *context)
 {
 	struct lookup *lookup = calloc(1, sizeof(*lookup));
 
@@ -35,27 +44,34 @@ start(struct ibv_context *context, uint16_t port, struct uroce_cm_info *route)
 		return uroce_fail_null(ENOMEM, "no memory for a look-up");
 	lookup->channel = uroce_create_comp_channel(context);
 	if (lookup->channel == NULL ||
-	    uroce_cm_open(lookup->channel, UROCE_CM_PS_UDP, port, &lookup->handle) != 0 ||
-	    uroce_cm_act(lookup->channel, lookup->handle,
-			 route != NULL ? UROCE_CM_DO_CONNECT : UROCE_CM_DO_LISTEN, route) != 0) {
-		end_lookup(&lookup->lookup);
-		return NULL;
-	}
+	    uroce_cma_create_id(&lookup->id, lookup->channel, RDMA_PS_UDP) != 0)
+		return (struct lookup *)abandon(lookup);
 	lookup->lookup.fd = lookup->channel->fd;
-	return &lookup->lookup;
+	return lookup;
 }
 
 static struct uroce_lookup *
 listen_on(struct uroce_fabric *fabric, uint16_t port)
 {
-	return start(fabric->context, port, NULL);
+	struct lookup *lookup = start(fabric->context);
+
+	if (lookup == NULL)
+		return NULL;
+	if (uroce_cma_bind_port(&lookup->id, port) != 0 || uroce_cma_listen(&lookup->id, 0) != 0)
+		return abandon(lookup);
+	return &lookup->lookup;
+}
+
+static struct uroce_user_events *
+events_of(const struct lookup *lookup)
+{
+	return uroce_user_channel(lookup->channel)->events;
 }
 
 static int
-take_event(const struct uroce_lookup *lookup, struct uroce_event *event)
+take_event(const struct lookup *lookup, struct uroce_event *raw)
 {
-	int error = uroce_events_poll(
-		uroce_user_channel(((const struct lookup *)lookup)->channel)->events, event);
+	int error = uroce_events_poll(events_of(lookup), raw);
 
 	return error == EIO ? uroce_fail(ENODEV, "the daemon has gone") : error;
 }
@@ -63,49 +79,44 @@ take_event(const struct uroce_lookup *lookup, struct uroce_event *event)
 static int
 answer(struct uroce_lookup *listener, uint32_t qp_num)
 {
-	struct ibv_comp_channel *channel = ((struct lookup *)listener)->channel;
-	struct uroce_cm_info info = {.params = {.qpn = qp_num, .qkey = UROCE_SERVICE_QKEY}};
-	struct uroce_event event;
-	int error = take_event(listener, &event);
+	struct lookup *lookup = (struct lookup *)listener;
+	struct uroce_cma_event event;
+	struct uroce_cma_id request;
+	struct uroce_event raw;
+	int error = take_event(lookup, &raw);
 
-	if (error != 0)
-		return error;
-	/* An answer that fails is as one that is lost. */
-	uroce_cm_act(channel, event.cookie, UROCE_CM_DO_ACCEPT, &info);
-	uroce_cm_act(channel, event.cookie, UROCE_CM_DO_DESTROY, NULL);
-	return 0;
+	/* A failure to reply is like the loss of the reply: the client asks again. */
+	if (error == 0 && uroce_cma_take_request(&request, &lookup->id, &raw, &event) == 0) {
+		uroce_cma_accept(&request, &(struct rdma_conn_param){.qp_num = qp_num});
+		uroce_cma_destroy_id(&request, events_of(lookup));
+	}
+	return error;
 }
 
 static struct uroce_lookup *
 resolve(struct uroce_fabric *fabric, const char *address, uint16_t port)
 {
-	struct uroce_cm_info route;
+	struct lookup *lookup = start(fabric->context);
 
-	return uroce_cm_route(fabric->context, address, port, &route) == 0
-		       ? start(fabric->context, 0, &route)
-		       : NULL;
+	if (lookup == NULL)
+		return NULL;
+	if (uroce_cma_set_destination(&lookup->id, address, port) != 0 ||
+	    uroce_cma_connect(&lookup->id, &(struct rdma_conn_param){0}) != 0)
+		return abandon(lookup);
+	return &lookup->lookup;
 }
 
 static int
 resolved(struct uroce_lookup *asked, struct uroce_service_route *route)
 {
 	struct lookup *lookup = (struct lookup *)asked;
-	struct uroce_cm_info info = {0};
-	struct uroce_event event;
-	int error = take_event(asked, &event);
+	struct uroce_cma_event event;
+	struct uroce_event raw;
+	int error = take_event(lookup, &raw);
 
 	if (error == 0)
-		error = uroce_cm_act(lookup->channel, lookup->handle, UROCE_CM_DO_QUERY, &info);
-	if (error != 0)
-		return error;
-	if (event.type != UROCE_CM_ESTABLISHED)
-		return uroce_fail(info.status < 0 ? ETIMEDOUT : ECONNREFUSED, "no service");
-	*route = (struct uroce_service_route){
-		{.grh = {.dgid = info.remote.gid, .sgid_index = info.gid_index},
-		 .is_global = 1,
-		 .port_num = 1},
-		info.params.qpn};
-	return 0;
+		error = uroce_cma_process_event(&lookup->id, &raw, &event);
+	return error != 0 ? error : uroce_fabric_lookup_result(&event.cm, route);
 }
 
 static struct ibv_qp *
@@ -119,6 +130,7 @@ create_masked_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 					      pd, .create_flags = UROCE_QP_CREATE_MASKED_ATOMICS});
 }
 
+/* The daemon may need this CPU. An embedded engine needs only to be polled. */
 static void
 progress(struct uroce_fabric *fabric)
 {

@@ -85,16 +85,16 @@ answer(struct uroce_lookup *listener, uint32_t qp_num)
 {
 	struct lookup *lookup = (struct lookup *)listener;
 	struct rdma_cm_event *event;
-	struct rdma_cm_id *asker;
+	struct rdma_cm_id *request;
 
 	if (rdma_get_cm_event(lookup->channel, &event) != 0)
 		return EAGAIN;
-	asker = event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? event->id : NULL;
-	if (asker != NULL && is_on_our_port(lookup, asker))
-		rdma_accept(asker, &(struct rdma_conn_param){.qp_num = qp_num});
+	request = event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? event->id : NULL;
+	if (request != NULL && is_on_our_port(lookup, request))
+		rdma_accept(request, &(struct rdma_conn_param){.qp_num = qp_num});
 	rdma_ack_cm_event(event);
-	if (asker != NULL)
-		rdma_destroy_id(asker);
+	if (request != NULL)
+		rdma_destroy_id(request);
 	return 0;
 }
 
@@ -117,7 +117,7 @@ resolve(struct uroce_fabric *fabric, const char *address, uint16_t port)
 	return (struct uroce_lookup *)lookup;
 }
 
-/* Takes the step that follows an event. */
+/* Takes the step of a look-up that follows an event. Returns EAGAIN if more are to come. */
 static int
 advance(struct lookup *lookup, const struct rdma_cm_event *event, struct uroce_service_route *route)
 {
@@ -134,11 +134,8 @@ advance(struct lookup *lookup, const struct rdma_cm_event *event, struct uroce_s
 		result = rdma_connect(lookup->id, &(struct rdma_conn_param){0});
 		break;
 	case RDMA_CM_EVENT_ESTABLISHED:
-		*route = (struct uroce_service_route){event->param.ud.ah_attr,
-						      event->param.ud.qp_num};
-		return 0;
 	case RDMA_CM_EVENT_UNREACHABLE:
-		return uroce_fail(event->status < 0 ? ETIMEDOUT : ECONNREFUSED, "no service");
+		return uroce_fabric_lookup_result(event, route);
 	default:
 		return uroce_fail(EHOSTUNREACH, "%s: %s", rdma_event_str(event->event),
 				  strerror(abs(event->status)));
@@ -160,7 +157,7 @@ resolved(struct uroce_lookup *asked, struct uroce_service_route *route)
 	return error;
 }
 
-/* These two are macros. */
+/* verbs.h makes macros of these two. */
 static int
 query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr)
 {

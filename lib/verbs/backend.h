@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* How a context reaches its device. The embedded engine and the simulator each supply one. */
+/*
+ * A backend is how a context reaches its device. The embedded engine and the simulator call the
+ * device in the same process (host/local.c), and ipc_backend.c talks to the daemon.
+ */
 
 #ifndef UROCE_VERBS_BACKEND_H
 #define UROCE_VERBS_BACKEND_H
@@ -8,23 +11,25 @@
 #include "device/command.h"
 
 struct uroce_backend {
-	/* Runs a command and waits for its reply. Any thread may call. */
+	/* Executes a command and waits for its reply. Any thread may call it. */
 	void (*call)(struct uroce_backend *backend, const struct uroce_command *command,
 		     struct uroce_reply *reply);
-	/* Where an arena that a reply has named is in this process. */
+	/* The address, in this process, of an arena that a reply has named. */
 	void *(*map)(struct uroce_backend *backend, uint32_t arena);
 	/* Called after each doorbell. NULL if the device never sleeps. */
 	void (*wake)(struct uroce_backend *backend);
 	void (*close)(struct uroce_backend *backend);
-	/* For a call that waits: makes a pass, if that is this thread's job. Whether it found work.
-	 */
+	/* As uroce_poll_engine(), for calls that wait. NULL if the engine is in another process. */
 	bool (*poll_engine)(struct uroce_backend *backend);
-	/* False once the device has gone. NULL if it cannot. */
+	/* False once the device has gone. NULL if it cannot go, like the next. */
 	bool (*is_alive)(struct uroce_backend *backend);
-	pid_t pid; /* of the only process that may use it; 0 if the device forks with the program */
+	/* After the poll of an empty CQ: may yield the CPU. A cheaper and later is_alive(). */
+	bool (*idle)(struct uroce_backend *backend);
+	/* The only process that may use it; 0 if fork() copies the device with the program. */
+	pid_t pid;
 };
 
-/* Takes over `backend`, even on failure. */
+/* Opens a context, or returns NULL with a reason. It takes `backend` over even if it fails. */
 struct ibv_context *uroce_open_backend(struct uroce_backend *backend);
 
 #endif

@@ -1,21 +1,43 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A context, and the life of its objects. */
-#include <unistd.h>
+/* Opening, configuring and closing a context, and sending it commands. */
+#include "verbs/context.h"
 
-#include "base/names.h"
 #include "verbs/cancel.h"
-#include "verbs/objects.h"
+#include "verbs/data_path.h"
+#include "verbs/log.h"
+#include "verbs/verbs.h"
 
-#define NEIGHBOUR_PATIENCE_US 3000000
-#define LONGEST_WAIT_US 50000
-#define NAP_US 500
-#define PASSES_IN_A_NAP 64
+#define NEIGHBOUR_TIMEOUT_US 3000000
+#define MAX_RETRY_INTERVAL_US 50000
+#define SLEEP_US 500
+#define MAX_PASSES_PER_SLEEP 64
 
-const char *
-uroce_wc_status_str(enum ibv_wc_status status)
+const struct uroce_context_conf uroce_libibverbs_conf = {
+	.thread_safe = true,
+	.cleans_cqs = true,
+	.watches_device = true,
+	.extended_verbs = true,
+	.logs_errors = true,
+	/* Programs want these to be nonzero. The OUI is locally administered, so no vendor's. */
+	.vendor_id = 0x020000,
+	.vendor_part_id = 1,
+};
+
+bool
+uroce_device_is_alive(struct ibv_context *context)
 {
-	return uroce_wc_status_name(status);
+	struct uroce_backend *backend = uroce_user_context(context)->backend;
+
+	return backend->is_alive == NULL || backend->is_alive(backend);
+}
+
+bool
+uroce_poll_engine(struct ibv_context *context)
+{
+	struct uroce_backend *backend = uroce_user_context(context)->backend;
+
+	return backend->poll_engine != NULL && backend->poll_engine(backend);
 }
 
 int
@@ -26,20 +48,20 @@ uroce_call(struct ibv_context *context, const struct uroce_command *command,
 	struct uroce_backend *backend = uroce_user_context(context)->backend;
 	int64_t waited_us = 0;
 
-	/* The device never waits for a neighbour, so the program does. */
+	/* The device never waits for a neighbour. The program does, and repeats the command. */
 	while (backend->call(backend, command, reply),
 	       reply->error == EINPROGRESS && !command->nonblocking) {
-		int64_t until_us = waited_us + UROCE_MIN(waited_us / 2 + NAP_US, LONGEST_WAIT_US);
+		int64_t retry_us =
+			waited_us + UROCE_MIN(waited_us / 2 + SLEEP_US, MAX_RETRY_INTERVAL_US);
 
-		if (waited_us >= NEIGHBOUR_PATIENCE_US) {
+		if (waited_us >= NEIGHBOUR_TIMEOUT_US) {
 			reply->error = EHOSTUNREACH;
 			break;
 		}
-		for (; waited_us < until_us; waited_us += NAP_US) {
-			for (int i = 0; i < PASSES_IN_A_NAP && backend->poll_engine != NULL &&
-					backend->poll_engine(backend);)
+		for (; waited_us < retry_us; waited_us += SLEEP_US) {
+			for (int i = 0; i < MAX_PASSES_PER_SLEEP && uroce_poll_engine(context);)
 				i++;
-			usleep(NAP_US);
+			usleep(SLEEP_US);
 		}
 	}
 	return reply->error == 0 ? 0 : uroce_fail(reply->error, "%s", reply->reason);
@@ -53,24 +75,6 @@ uroce_map_ring(struct ibv_context *context, const struct uroce_ring_place *place
 	if (place->capacity == 0)
 		return (struct uroce_ring){0};
 	return uroce_ring_view(backend->map(backend, place->arena), place);
-}
-
-/* These are the calls that the inline functions of verbs.h make. */
-static void
-set_operations(struct verbs_context *verbs)
-{
-	verbs->sz = sizeof(*verbs);
-	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
-	verbs->context.ops = (struct ibv_context_ops){
-		.post_send = uroce_post_send,
-		.post_recv = uroce_post_recv,
-		.post_srq_recv = uroce_post_srq_recv,
-		.poll_cq = uroce_poll_cq,
-		.req_notify_cq = uroce_req_notify_cq,
-		.alloc_mw = uroce_alloc_mw,
-		.bind_mw = uroce_bind_mw,
-		.dealloc_mw = uroce_dealloc_mw,
-	};
 }
 
 struct ibv_context *
@@ -89,7 +93,7 @@ uroce_open_backend(struct uroce_backend *backend)
 	user->backend = backend;
 	if (uroce_call(context, &(struct uroce_command){.op = UROCE_CMD_OPEN}, &reply) != 0) {
 		backend->close(backend);
-		uroce_events_drop(user->async);
+		uroce_events_put(user->async);
 		free(user);
 		errno = reply.error;
 		return NULL;
@@ -98,41 +102,57 @@ uroce_open_backend(struct uroce_backend *backend)
 	user->port = reply.port;
 	user->device = (struct ibv_device){
 		.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB, .name = "uroce0"};
-	set_operations(&user->verbs);
+	user->verbs.sz = sizeof(user->verbs);
+	context->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	context->device = &user->device;
 	context->cmd_fd = -1;
 	context->async_fd = uroce_events_attach(user->async, context, 0, &reply.rings[1], reply.fd);
 	context->num_comp_vectors = 1;
+	context->ops.alloc_mw = uroce_alloc_mw;
+	context->ops.dealloc_mw = uroce_dealloc_mw;
+	uroce_data_path_install(context);
 	pthread_mutex_init(&context->mutex, NULL);
 	pthread_cond_init(&user->acknowledged, NULL);
 	return context;
 }
 
-/* NULL unless the record is a backend's. */
-static struct uroce_user_events *
-events_of(struct uroce_user_object *object)
+static struct ibv_qp *
+create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	return object->kind == UROCE_KIND_CHANNEL ? ((struct uroce_user_channel *)object)->events
-						  : NULL;
+	struct ibv_qp *qp = uroce_create_qp_ex(context, attr);
+
+	uroce_debug_result(context, "ibv_create_qp_ex", qp == NULL);
+	return qp;
+}
+
+/* The inline functions of verbs.h call these, and fail with EOPNOTSUPP while they are NULL. */
+static void
+install_extended_verbs(struct verbs_context *verbs)
+{
+	verbs->query_device_ex = uroce_query_device_ex;
+	verbs->query_port = uroce_query_port_ex;
+	verbs->create_cq_ex = uroce_create_cq_ex;
+	verbs->create_qp_ex = create_qp_ex;
+	verbs->create_srq_ex = uroce_create_srq_ex;
+	verbs->get_srq_num = uroce_get_srq_num;
+	verbs->open_xrcd = uroce_open_xrcd;
+	verbs->close_xrcd = uroce_close_xrcd;
+}
+
+void
+uroce_context_configure(struct ibv_context *context, const struct uroce_context_conf *conf)
+{
+	uroce_user_context(context)->conf = *conf;
+	uroce_data_path_install(context);
+	if (conf->extended_verbs)
+		install_extended_verbs(&uroce_user_context(context)->verbs);
 }
 
 static void
-free_object(struct uroce_user_object *object)
+set_event_queues_closed(struct uroce_user_context *user, bool closed)
 {
-	if (events_of(object) != NULL)
-		uroce_events_drop(events_of(object));
-	free(object);
-}
-
-static void
-set_queues_closed(struct uroce_user_context *user, bool closed)
-{
-	struct uroce_user_object *object;
-
 	uroce_events_set_closed(user->async, closed);
-	UROCE_TABLE_FOREACH(object, &user->objects)
-		if (events_of(object) != NULL)
-			uroce_events_set_closed(events_of(object), closed);
+	uroce_user_objects_set_closed(user, closed);
 }
 
 int
@@ -140,98 +160,20 @@ uroce_close_device(struct ibv_context *context)
 {
 	UROCE_NO_CANCEL;
 	struct uroce_user_context *user = uroce_user_context(context);
-	struct uroce_user_object *object;
 	struct uroce_reply reply;
 	int error;
 
-	set_queues_closed(user, true);
+	set_event_queues_closed(user, true);
 	error = uroce_call(context, &(struct uroce_command){.op = UROCE_CMD_CLOSE}, &reply);
 	if (error != 0) {
-		set_queues_closed(user, false);
+		set_event_queues_closed(user, false);
 		return error;
 	}
-	UROCE_TABLE_FOREACH(object, &user->objects)
-		free_object(object);
-	uroce_table_free(&user->objects);
-	uroce_events_drop(user->async);
+	uroce_user_objects_free(user);
+	uroce_events_put(user->async);
 	user->backend->close(user->backend);
 	pthread_cond_destroy(&user->acknowledged);
 	pthread_mutex_destroy(&context->mutex);
 	free(user);
-	return 0;
-}
-
-/* Afterwards no event names the record, and none that did is still in the program's hands. */
-static void
-forget(struct ibv_context *context, struct uroce_user_object *object)
-{
-	UROCE_NO_CANCEL;
-	struct uroce_user_context *user = uroce_user_context(context);
-
-	pthread_mutex_lock(&context->mutex);
-	uroce_table_remove(&user->objects, &object->entry);
-	while (object->events_taken != 0 && !uroce_is_inherited(context))
-		pthread_cond_wait(&user->acknowledged, &context->mutex);
-	pthread_mutex_unlock(&context->mutex);
-}
-
-void *
-uroce_user_object_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
-			 struct uroce_command *command, struct uroce_reply *reply)
-{
-	struct uroce_user_object *object =
-		calloc(1, size + uroce_user_context(context)->room[kind]);
-	int error = ENOMEM;
-
-	if (object != NULL) {
-		object->kind = kind;
-		pthread_mutex_lock(&context->mutex);
-		error = uroce_table_add(&uroce_user_context(context)->objects, &object->entry);
-		pthread_mutex_unlock(&context->mutex);
-	}
-	if (error != 0) {
-		free(object);
-		return uroce_fail_null(ENOMEM, "no memory for another object");
-	}
-	command->cookie = object->entry.id;
-	if (uroce_call(context, command, reply) != 0) {
-		forget(context, object);
-		free(object);
-		errno = reply->error;
-		return NULL;
-	}
-	object->handle = reply->handle;
-	return object;
-}
-
-/* A program that polls a descriptor and then takes an event must not find only dead ones. */
-static void
-purge_events(struct ibv_context *context, struct uroce_user_object *object)
-{
-	struct ibv_comp_channel *channel = object->kind == UROCE_KIND_CQ
-						   ? ((struct uroce_user_cq *)object)->ibv.channel
-						   : NULL;
-
-	if (object->kind <= UROCE_KIND_CQ)
-		uroce_events_purge(uroce_user_context(context)->async, object->entry.id);
-	if (channel != NULL)
-		uroce_events_purge(uroce_user_channel(channel)->events, object->entry.id);
-}
-
-int
-uroce_user_object_destroy(struct ibv_context *context, struct uroce_user_object *object)
-{
-	struct uroce_command command = {
-		.op = UROCE_CMD_DESTROY, .handle = object->handle, .kind = object->kind};
-	struct uroce_reply reply;
-	int error = uroce_call(context, &command, &reply);
-
-	if (error != 0)
-		return error;
-	if (object->kind == UROCE_KIND_QP)
-		uroce_qp_leave_cqs((struct uroce_user_qp *)object, reply.discarded);
-	purge_events(context, object);
-	forget(context, object);
-	free_object(object);
 	return 0;
 }

@@ -1,8 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Completion queues. */
+#include "base/names.h"
 #include "queue/notify.h"
-#include "verbs/objects.h"
+#include "verbs/data_path.h"
+
+const char *
+uroce_wc_status_str(enum ibv_wc_status status)
+{
+	return uroce_wc_status_name(status);
+}
 
 struct ibv_cq *
 uroce_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -38,14 +45,20 @@ uroce_resize_cq(struct ibv_cq *cq, int cqe)
 {
 	struct uroce_command command = {
 		.op = UROCE_CMD_RESIZE_CQ, .handle = cq->handle, .cq.entries = cqe};
+	struct uroce_user_cq *user = uroce_user_cq(cq);
 	struct uroce_reply reply;
-	int error = uroce_call(cq->context, &command, &reply);
+	int error;
 
+	uroce_lock(cq->context, &cq->mutex);
+	uroce_lock(cq->context, &user->arm_lock);
+	error = uroce_call(cq->context, &command, &reply);
 	if (error == 0) {
-		uroce_user_cq(cq)->ring = uroce_map_ring(cq->context, &reply.rings[0]);
-		uroce_user_cq(cq)->space.capacity = reply.rings[0].capacity;
+		user->ring = uroce_map_ring(cq->context, &reply.rings[0]);
+		user->space.capacity = reply.rings[0].capacity;
 		cq->cqe = (int)reply.rings[0].capacity;
 	}
+	uroce_unlock(cq->context, &user->arm_lock);
+	uroce_unlock(cq->context, &cq->mutex);
 	return error;
 }
 
@@ -84,6 +97,29 @@ uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 	}
 	uroce_cq_release(uroce_user_cq(cq), counts);
 	return count;
+}
+
+void
+uroce_cq_clean(struct ibv_cq *cq, uint32_t qp_num)
+{
+	struct uroce_ring *ring = &uroce_user_cq(cq)->ring;
+	struct uroce_wr_counts removed = {0};
+	uint32_t first_kept;
+
+	uroce_lock(cq->context, &cq->mutex);
+	/* The device may be adding entries, so those that stay move towards the newest. */
+	first_kept = ring->index + uroce_ring_count(ring);
+	for (uint32_t index = first_kept; index-- != ring->index;) {
+		const struct uroce_cqe *cqe = uroce_ring_entry(ring, index);
+
+		if (cqe->wc.qp_num != qp_num)
+			memmove(uroce_ring_entry(ring, --first_kept), cqe, sizeof(*cqe));
+		else
+			uroce_wr_counts_add(&removed, cqe);
+	}
+	ring->index = first_kept;
+	uroce_cq_release(uroce_user_cq(cq), removed);
+	uroce_unlock(cq->context, &cq->mutex);
 }
 
 int

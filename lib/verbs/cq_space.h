@@ -73,11 +73,11 @@ uroce_cq_unpolled(const struct uroce_cq_use *use, uint32_t posted)
 
 /*
  * Counts up to `wanted` more requests of the kind `use`, and returns how many had room. With
- * `threaded`, several threads may call it at once.
+ * `thread_safe`, several threads may call it at once.
  */
 static inline uint32_t
 uroce_cq_space_reserve(struct uroce_cq_space *space, struct uroce_cq_use *use, uint32_t wanted,
-		       bool threaded)
+		       bool thread_safe)
 {
 	const struct uroce_cq_use *other = use == &space->sends ? &space->receives : &space->sends;
 	uint32_t posted = atomic_load_explicit(&use->posted, memory_order_relaxed);
@@ -95,7 +95,7 @@ uroce_cq_space_reserve(struct uroce_cq_space *space, struct uroce_cq_use *use, u
 			if (granted <= 0)
 				return 0;
 		}
-		if (!threaded) {
+		if (!thread_safe) {
 			atomic_store_explicit(&use->posted, posted + granted, memory_order_relaxed);
 			return granted;
 		}

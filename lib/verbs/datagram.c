@@ -2,6 +2,7 @@
 
 /* Address handles and multicast groups. */
 #include "verbs/objects.h"
+#include "verbs/verbs.h"
 
 static struct ibv_ah *
 create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *attr, bool nonblocking)

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "verbs/cancel.h"
+#include "verbs/context.h"
 #include "verbs/descriptor.h"
-#include "verbs/objects.h"
 
 /* The device sends its byte just after it has counted the event, unless it loses its CPU. */
 #define BYTE_PATIENCE_MS 100
@@ -53,13 +53,13 @@ uroce_events_attach(struct uroce_user_events *events, struct ibv_context *contex
 }
 
 void
-uroce_events_hold(struct uroce_user_events *events)
+uroce_events_get(struct uroce_user_events *events)
 {
 	events->holders++;
 }
 
 void
-uroce_events_drop(struct uroce_user_events *events)
+uroce_events_put(struct uroce_user_events *events)
 {
 	if (--events->holders == 0) {
 		UROCE_NO_CANCEL;
@@ -216,7 +216,7 @@ take_or_wait(struct uroce_user_events *events, bool may_wait, uroce_event_fn *ac
 static void
 drop_when_cancelled(void *events)
 {
-	uroce_events_drop(events);
+	uroce_events_put(events);
 }
 
 int
@@ -226,8 +226,8 @@ uroce_events_take(struct uroce_user_events *events, bool may_wait, uroce_event_f
 	int error;
 
 	if (is_inherited(events))
-		return uroce_fail(EIO, "the context was opened before a fork: open another");
-	uroce_events_hold(events);
+		return uroce_fail(EIO, UROCE_REASON_INHERITED);
+	uroce_events_get(events);
 	pthread_cleanup_push(drop_when_cancelled, events);
 	error = take_or_wait(events, may_wait, accept, arg);
 	pthread_cleanup_pop(true);

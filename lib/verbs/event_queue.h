@@ -18,8 +18,8 @@ int uroce_events_attach(struct uroce_user_events *events, struct ibv_context *co
 			uint32_t handle, const struct uroce_ring_place *place, int fd);
 
 /* A thread may be waiting on a queue when it is destroyed, so a queue counts who holds it. */
-void uroce_events_hold(struct uroce_user_events *events);
-void uroce_events_drop(struct uroce_user_events *events);
+void uroce_events_get(struct uroce_user_events *events);
+void uroce_events_put(struct uroce_user_events *events);
 
 /* From before the device's side is destroyed, nothing touches the ring or the context. */
 void uroce_events_set_closed(struct uroce_user_events *events, bool closed);

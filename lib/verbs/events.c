@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Completion events and asynchronous ones. */
+/* Completion channels, completion events and asynchronous events. */
+#include "verbs/log.h"
 #include "verbs/objects.h"
 
 struct ibv_comp_channel *
@@ -18,7 +19,7 @@ uroce_create_comp_channel(struct ibv_context *context)
 					   &reply);
 	if (channel == NULL) {
 		error = errno;
-		uroce_events_drop(events);
+		uroce_events_put(events);
 		errno = error;
 		return NULL;
 	}
@@ -35,7 +36,7 @@ uroce_destroy_comp_channel(struct ibv_comp_channel *channel)
 	struct uroce_user_channel *own = uroce_user_channel(channel);
 	int error;
 
-	/* Refused here, so that a waiting thread never finds the queue closed in vain. */
+	/* The device would refuse too, but a waiting thread would have seen the queue closed. */
 	if (channel->refcnt != 0)
 		return uroce_fail(EBUSY, "the completion channel is still in use (CQs: %d)",
 				  channel->refcnt);
@@ -46,11 +47,12 @@ uroce_destroy_comp_channel(struct ibv_comp_channel *channel)
 	return error;
 }
 
-/* Such an event names no object, and needs no acknowledgement. */
+/* Such an event needs no acknowledgement. */
 static bool
-is_about_port(enum ibv_event_type type)
+names_no_object(enum ibv_event_type type)
 {
-	return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR;
+	return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR ||
+	       type == IBV_EVENT_DEVICE_FATAL;
 }
 
 struct taken {
@@ -59,6 +61,7 @@ struct taken {
 	struct uroce_user_object *object; /* NULL for an event about the port */
 };
 
+/* Counts the event against its object, which then cannot be freed until it is acknowledged. */
 static bool
 hold_object(void *arg, const struct uroce_event *event)
 {
@@ -69,9 +72,9 @@ hold_object(void *arg, const struct uroce_event *event)
 	pthread_mutex_lock(&context->mutex);
 	taken->object = uroce_table_find(&uroce_user_context(context)->objects, event->cookie);
 	if (taken->object != NULL)
-		taken->object->events_taken++;
+		taken->object->unacked_events++;
 	pthread_mutex_unlock(&context->mutex);
-	return taken->object != NULL || is_about_port(event->type);
+	return taken->object != NULL || names_no_object(event->type);
 }
 
 /*
@@ -93,7 +96,7 @@ static void
 acknowledge(struct ibv_context *context, struct uroce_user_object *object, unsigned int count)
 {
 	pthread_mutex_lock(&context->mutex);
-	object->events_taken -= UROCE_MIN(count, object->events_taken);
+	object->unacked_events -= UROCE_MIN(count, object->unacked_events);
 	pthread_cond_broadcast(&uroce_user_context(context)->acknowledged);
 	pthread_mutex_unlock(&context->mutex);
 }
@@ -116,14 +119,26 @@ uroce_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 	acknowledge(cq->context, &uroce_user_cq(cq)->base, nevents);
 }
 
+/* The daemon's death ends the event socket. That is reported once as an event, and then as EIO. */
+static bool
+should_report_fatal(struct ibv_context *context)
+{
+	return errno == EIO && uroce_context_conf(context)->watches_device &&
+	       !atomic_exchange(&uroce_user_context(context)->fatal_reported, true);
+}
+
 int
 uroce_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	struct taken taken = {context};
 	struct uroce_user_object *object;
 
-	if (!take_event(uroce_user_context(context)->async, &taken))
-		return -1;
+	if (!take_event(uroce_user_context(context)->async, &taken)) {
+		if (!should_report_fatal(context))
+			return -1;
+		*event = (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL};
+		return 0;
+	}
 	object = taken.object;
 	event->event_type = taken.event.type;
 	if (object == NULL)
@@ -134,6 +149,9 @@ uroce_get_async_event(struct ibv_context *context, struct ibv_async_event *event
 		event->element.srq = &((struct uroce_user_srq *)object)->ibv;
 	else
 		event->element.qp = &((struct uroce_user_qp *)object)->ibv;
+	if (object != NULL && event->event_type >= IBV_EVENT_QP_FATAL &&
+	    event->event_type <= IBV_EVENT_QP_ACCESS_ERR)
+		uroce_log_qp_error(context, object->handle);
 	return 0;
 }
 
@@ -145,6 +163,6 @@ uroce_ack_async_event(struct ibv_async_event *event)
 	else if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
 		acknowledge(event->element.srq->context, &uroce_user_srq(event->element.srq)->base,
 			    1);
-	else if (!is_about_port(event->event_type))
+	else if (!names_no_object(event->event_type))
 		acknowledge(event->element.qp->context, &uroce_user_qp(event->element.qp)->base, 1);
 }

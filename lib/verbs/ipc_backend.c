@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "verbs/ipc_client.h"
-
+/* The backend of a context whose device is in the daemon. */
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
@@ -14,22 +13,24 @@
 #include <unistd.h>
 
 #include "verbs/cancel.h"
+#include "verbs/data_path.h"
 #include "verbs/descriptor.h"
-#include "verbs/objects.h"
+#include "verbs/ipc_client.h"
 
 #define IDLE_POLLS_PER_CHECK 1024
 #define GUARD_SIZE (2 * sizeof(uint64_t))
-/* Above programs and their heaps, and within the smallest address space. */
+/* The guard page goes above programs and their heaps, and within the smallest address space. */
 #define GUARD_BASE (UINT64_C(1) << 37)
 
 struct client {
 	struct uroce_backend backend;
 	struct ibv_context *context; /* NULL until it is open */
 	const struct uroce_status_page *status;
-	uint64_t *guard; /* the page of the nonce */
+	/* A page at a random address, by which the daemon checks that it reaches this process. */
+	uint64_t *guard;
 	struct uroce_descriptor wake, socket;
-	atomic_bool gone;
-	pthread_mutex_t calling;
+	atomic_bool gone; /* the daemon has died, or this process cannot reach it any more */
+	pthread_mutex_t call_lock; /* held from sending a command to receiving its reply */
 	LIST_ENTRY(client) link;
 	struct {
 		void *base; /* NULL if it is not open */
@@ -40,45 +41,7 @@ struct client {
 static LIST_HEAD(, client) clients;
 static pthread_mutex_t clients_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static int
-fail_inherited(void)
-{
-	return uroce_fail(EIO, "the context was opened before a fork: open another");
-}
-
-static int
-refuse_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
-{
-	*bad_wr = wr;
-	return fail_inherited();
-}
-
-static int
-refuse_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
-{
-	*bad_wr = wr;
-	return fail_inherited();
-}
-
-static int
-refuse_shared_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
-{
-	return refuse_receive(NULL, wr, bad_wr);
-}
-
-static int
-refuse_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc)
-{
-	return -fail_inherited();
-}
-
-static int
-refuse_arming(struct ibv_cq *cq, int solicited_only)
-{
-	return fail_inherited();
-}
-
-/* A child must find each context's table of objects whole, so that it can let go of them. */
+/* No table of objects may be in mid-change at a fork, because the child may free the objects. */
 static void
 before_fork(void)
 {
@@ -104,15 +67,15 @@ after_fork(void)
 static void
 close_descriptors(struct client *client)
 {
-	/* An eventfd cannot be told from another, so the socket vouches for it. */
+	/* All eventfds have one inode. If the program has closed the socket, assume this too. */
 	if (uroce_descriptor_is_ours(&client->socket))
 		uroce_descriptor_close(&client->wake);
 	uroce_descriptor_close(&client->socket);
 }
 
 /*
- * A child that kept its parent's connections would keep the parent's QPs alive after its death. And
- * the rings are shared, so a child that posted or polled would take the parent's entries.
+ * A child closes the connections, which would keep its parent's QPs alive after the parent's death.
+ * It may not post or poll either, since it shares the rings and would take the parent's entries.
  */
 static void
 after_fork_in_child(void)
@@ -128,11 +91,7 @@ after_fork_in_child(void)
 		if (context == NULL)
 			continue;
 		pthread_cond_init(&uroce_user_context(context)->acknowledged, NULL);
-		context->ops.post_send = refuse_send;
-		context->ops.post_recv = refuse_receive;
-		context->ops.post_srq_recv = refuse_shared_receive;
-		context->ops.poll_cq = refuse_poll;
-		context->ops.req_notify_cq = refuse_arming;
+		uroce_data_path_disable(context);
 	}
 	after_fork();
 }
@@ -141,18 +100,6 @@ __attribute__((constructor)) static void
 watch_forks(void)
 {
 	pthread_atfork(before_fork, after_fork, after_fork_in_child);
-}
-
-void
-uroce_remote_explain_qp(struct ibv_context *context, uint32_t qpn, char reason[UROCE_REASON_SIZE])
-{
-	UROCE_NO_CANCEL;
-	struct uroce_backend *backend = uroce_user_context(context)->backend;
-	struct uroce_reply reply;
-
-	backend->call(backend, &(struct uroce_command){.op = UROCE_CMD_EXPLAIN_QP, .handle = qpn},
-		      &reply);
-	snprintf(reason, UROCE_REASON_SIZE, "%s", reply.error == 0 ? reply.reason : "");
 }
 
 static void
@@ -201,7 +148,10 @@ frees_objects(const struct uroce_command *command)
 	       command->op == UROCE_CMD_UNSHARE;
 }
 
-/* An answer whose descriptors do not fit could not be made good, so the daemon is told first. */
+/*
+ * How many more descriptors this process can open. A reply whose descriptors did not fit would be
+ * lost with the command already executed, so the daemon learns the number beforehand.
+ */
 static uint8_t
 count_spare_fds(const struct client *client, enum uroce_command_op op)
 {
@@ -228,7 +178,7 @@ has_socket(struct client *client)
 	return !client->gone;
 }
 
-/* The caller cannot be cancelled. */
+/* The caller has disabled cancellation. */
 static void
 execute(struct uroce_backend *backend, const struct uroce_command *command,
 	struct uroce_reply *reply)
@@ -241,25 +191,25 @@ execute(struct uroce_backend *backend, const struct uroce_command *command,
 	if (!inherited && has_socket(client)) {
 		struct uroce_command sent = *command;
 
-		pthread_mutex_lock(&client->calling);
+		pthread_mutex_lock(&client->call_lock);
 		sent.spare_fds = count_spare_fds(client, command->op);
 		replied = !client->gone && exchange(client, &sent, &message);
 		if (!replied && has_socket(client)) {
 			shutdown(client->socket.fd, SHUT_RDWR);
 			client->gone = true;
 		}
-		pthread_mutex_unlock(&client->calling);
+		pthread_mutex_unlock(&client->call_lock);
 	}
 	if (replied) {
 		*reply = message.reply;
 		return;
 	}
-	/* The objects are not this process's any more, so letting go of them succeeds. */
+	/* The device's objects are gone or are the parent's, so freeing our side succeeds. */
 	*reply = (struct uroce_reply){.error = frees_objects(command) ? 0 : EIO, .fd = -1};
 	snprintf(reply->reason, sizeof(reply->reason), "%s",
-		 inherited ? "the context was opened before a fork: open another"
+		 inherited ? UROCE_REASON_INHERITED
 		 : uroce_descriptor_is_ours(&client->socket)
-			 ? "the connection to the daemon is lost"
+			 ? UROCE_REASON_DAEMON_LOST
 			 : "the program has closed the context's descriptors: open another");
 }
 
@@ -274,7 +224,7 @@ wake_daemon(struct uroce_backend *backend)
 {
 	struct client *client = (struct client *)backend;
 
-	/* The daemon says that it sleeps, fences, and looks for doorbells once more. */
+	/* Pairs with the daemon's fence between setting `asleep` and its last look at doorbells. */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load_explicit(&client->status->asleep, memory_order_relaxed) &&
 	    has_socket(client)) {
@@ -296,6 +246,18 @@ is_alive(struct uroce_backend *backend)
 	if (has_socket(client) && poll(&(struct pollfd){client->socket.fd, POLLRDHUP, 0}, 1, 0) > 0)
 		client->gone = true;
 	return !client->gone;
+}
+
+static bool
+idle(struct uroce_backend *backend)
+{
+	static _Thread_local unsigned int polls;
+	struct client *client = (struct client *)backend;
+
+	/* The daemon may be waiting for this very CPU. */
+	if (client->status->shares_cpus)
+		sched_yield();
+	return ++polls % IDLE_POLLS_PER_CHECK == 0 ? is_alive(backend) : !client->gone;
 }
 
 static void
@@ -331,7 +293,7 @@ map_guard(struct client *client, struct uroce_handshake *handshake)
 	return true;
 }
 
-/* Under the lock of the list, so that no fork comes between the connecting and the listing. */
+/* Called under `clients_lock`, so that a child of fork() has no socket that the list lacks. */
 static bool
 connect_client(struct client *client, struct uroce_handshake *handshake)
 {
@@ -346,12 +308,19 @@ connect_client(struct client *client, struct uroce_handshake *handshake)
 	if (socket < 0)
 		return false;
 	client->backend = (struct uroce_backend){
-		execute, map_arena, wake_daemon, close_client, .is_alive = is_alive, getpid()};
+		.call = execute,
+		.map = map_arena,
+		.wake = wake_daemon,
+		.close = close_client,
+		.is_alive = is_alive,
+		.idle = idle,
+		.pid = getpid(),
+	};
 	client->socket = uroce_descriptor_adopt(socket);
 	client->wake = uroce_descriptor_adopt(fds.fd[0]);
 	client->status = mmap(NULL, sizeof(*client->status), PROT_READ, MAP_SHARED, fds.fd[1], 0);
 	close(fds.fd[1]);
-	pthread_mutex_init(&client->calling, NULL);
+	pthread_mutex_init(&client->call_lock, NULL);
 	LIST_INSERT_HEAD(&clients, client, link);
 	return true;
 }
@@ -396,20 +365,15 @@ uroce_open_device(void)
 	return open_client(true);
 }
 
-struct ibv_context *
-uroce_remote_open_to_query(void)
+int
+uroce_ipc_query_guid(__be64 *guid)
 {
-	return open_client(false);
-}
+	/* No memory will be copied, so the process keeps whatever tracer it has named. */
+	struct ibv_context *context = open_client(false);
 
-bool
-uroce_remote_idle(struct ibv_context *context)
-{
-	static _Thread_local unsigned int polls;
-	struct client *client = (struct client *)uroce_user_context(context)->backend;
-
-	/* The daemon may be waiting for this very CPU. */
-	if (client->status->shares_cpus)
-		sched_yield();
-	return ++polls % IDLE_POLLS_PER_CHECK == 0 ? is_alive(&client->backend) : !client->gone;
+	if (context == NULL)
+		return errno;
+	*guid = uroce_user_context(context)->port.guid;
+	uroce_close_device(context);
+	return 0;
 }

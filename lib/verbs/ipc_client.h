@@ -1,36 +1,29 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A context whose device is in the daemon. */
+/*
+ * The client's end of the daemon's socket. The calls that return a descriptor fail with -1 and a
+ * reason. ENODEV then means that no daemon is up, and that the caller may start one.
+ */
 
 #ifndef UROCE_VERBS_IPC_CLIENT_H
 #define UROCE_VERBS_IPC_CLIENT_H
 
-#include <infiniband/verbs.h>
-#include <stdbool.h>
-
 #include "verbs/ipc.h"
 
-/* Returns the socket, or -1 with a reason: ENODEV if no daemon is up, and one may be started. */
+/* Finds the daemon and makes the handshake, with descriptors in both directions. */
 int uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *given,
 		      struct uroce_fds *received);
 
 /*
- * Keeps the daemon up while the returned descriptor is open, with that loss on its port and, unless
- * `pcap_fd` is -1, a capture into that file. Returns -1, with a reason; ENODEV if none is up.
+ * Takes a lease. While its descriptor is open the daemon stays up, loses that share of its frames
+ * and, unless `pcap_fd` is -1, captures them into that file.
  */
 int uroce_ipc_open_lease(double loss, int pcap_fd);
 
-/* A connection to the daemon's monitor; or -1, as above. */
+/* Connects to the daemon's monitor. */
 int uroce_ipc_open_monitor(void);
 
-/* Why one of the context's QPs is in the error state; empty if it is not. */
-void uroce_remote_explain_qp(struct ibv_context *context, uint32_t qpn,
-			     char reason[UROCE_REASON_SIZE]);
-
-/* As uroce_open_device(), for a context that will only be asked about the port. */
-struct ibv_context *uroce_remote_open_to_query(void);
-
-/* For a program that has found a CQ empty. False once the daemon has gone. */
-bool uroce_remote_idle(struct ibv_context *context);
+/* Learns the GUID of the daemon's device, and keeps nothing open. Returns 0 or an errno. */
+int uroce_ipc_query_guid(__be64 *guid);
 
 #endif

@@ -1,9 +1,17 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-sources = files(
+# What liburoce holds.
+verbs_sources = files(
+        'cma.c',
+        'cma_event.c',
+        'cma_multicast.c',
+        'cma_qp.c',
+        'cma_route.c',
         'connect.c',
         'context.c',
         'cq.c',
+        'cq_ex.c',
+        'data_path.c',
         'datagram.c',
         'descriptor.c',
         'event_queue.c',
@@ -11,12 +19,23 @@ sources = files(
         'ipc.c',
         'ipc_backend.c',
         'ipc_connect.c',
-        'listen.c',
+        'log.c',
         'mapping.c',
         'memory.c',
+        'objects.c',
         'post.c',
         'qp.c',
+        'qp_ex.c',
+        'qp_setup.c',
         'query.c',
         'srq.c',
         'version.c',
+)
+
+# Only the drop-in librdmacm uses these.
+sources = verbs_sources + files(
+        'rdma_cm_channel.c',
+        'rdma_cm_endpoint.c',
+        'rdma_cm_event.c',
+        'rdma_cm_id.c',
 )

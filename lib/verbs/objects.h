@@ -1,113 +1,150 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The program's side of each object. */
+/* The program's side of each verbs object. The device has a side of its own. */
 
 #ifndef UROCE_VERBS_OBJECTS_H
 #define UROCE_VERBS_OBJECTS_H
 
-#include <errno.h>
-#include <stdlib.h>
-#include <unistd.h>
-
-#include "base/table.h"
 #include "queue/entry.h"
-#include "uroce.h"
-#include "verbs/backend.h"
+#include "verbs/context.h"
 #include "verbs/cq_space.h"
-#include "verbs/event_queue.h"
 
-/* What the context knows of every object, so that events can name it and closing can free it. */
+/*
+ * Every object starts with this. The context keeps them all in a table, so that an event can name
+ * its object and closing the context can free what is left.
+ */
 struct uroce_user_object {
-	struct uroce_object entry; /* its id is the cookie */
+	struct uroce_object entry; /* its id is the cookie by which events name the object */
 	enum uroce_kind kind;
-	uint32_t handle;
-	uint32_t events_taken; /* and not yet acknowledged */
+	uint32_t handle;	 /* by which commands name the object */
+	uint32_t unacked_events; /* under the context's mutex */
 };
 
-struct uroce_user_context {
-	struct uroce_ring doorbells;
-	struct uroce_backend *backend;
-	struct uroce_port_info port; /* as it was at the opening */
-	struct uroce_table objects;  /* under the context's mutex, like every `events_taken` */
-	pthread_cond_t acknowledged;
-	struct uroce_user_events *async;
-	struct ibv_comp_channel *connections; /* for the events of uroce_connect(); or NULL */
-	/* For the drop-in library. */
-	bool threaded; /* doorbells are rung under the mutex */
-	bool told_fatal;
-	size_t room[UROCE_KINDS]; /* zeroed bytes to add behind each new verbs object */
-	struct ibv_device device;
-	struct verbs_context verbs;
+struct uroce_user_pd {
+	struct uroce_user_object base;
+	struct ibv_pd ibv;
 };
 
-/* Each starts with its record, and ends with the verbs object. */
-#define UROCE_USER_OBJECT(name, verbs_type, ...) \
-	struct uroce_user_##name { \
-		struct uroce_user_object base; \
-		__VA_ARGS__ struct verbs_type ibv; \
-	}; \
+struct uroce_user_xrcd {
+	struct uroce_user_object base;
+	struct ibv_xrcd ibv;
+};
+
+struct uroce_user_mr {
+	struct uroce_user_object base;
+	int access;
+	struct ibv_mr ibv;
+};
+
+struct uroce_user_mw {
+	struct uroce_user_object base;
+	struct ibv_mw ibv;
+};
+
+struct uroce_user_ah {
+	struct uroce_user_object base;
+	struct ibv_ah ibv;
+};
+
+/* A channel carries either completion events or the connection manager's, never both. */
+struct uroce_user_channel {
+	struct uroce_user_object base;
+	struct uroce_user_events *events;
+	struct ibv_comp_channel ibv;
+};
+
+/* The locks below are for uroce_lock(). They start as zeros, which is an unlocked mutex. */
+
+struct uroce_user_cq {
+	struct uroce_user_object base;
+	struct uroce_ring ring; /* polled under `ibv.mutex` */
+	struct uroce_cq_space space;
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	/* A lock of its own, since a thread may arm the CQ between ibv_start_poll() and its end. */
+	pthread_mutex_t arm_lock;
+	struct uroce_cqe current; /* the completion that ibv_wc_read_*() describe */
+};
+
+struct uroce_user_srq {
+	struct uroce_user_object base;
+	struct uroce_ring ring; /* under `ibv.mutex` */
+	uint32_t max_sge;
+	struct ibv_srq ibv;
+};
+
+/* The state of the ibv_wr_*() calls, from ibv_wr_start() to ibv_wr_complete() or ibv_wr_abort(). */
+struct uroce_wr_batch {
+	uint32_t start_index; /* of the send ring, at ibv_wr_start() */
+	int error;	      /* of the first request that was refused */
+	bool has_wr;	      /* `wr` has been begun, and is not in the ring yet */
+	struct ibv_send_wr wr;
+	struct ibv_sge sges[UROCE_MAX_SGE];
+	uint8_t inline_data[UROCE_MAX_INLINE];
+};
+
+struct uroce_user_qp {
+	struct uroce_user_object base;
+	struct uroce_ring sq;
+	struct uroce_ring rq;
+	struct ibv_qp_cap cap;
+	uint32_t cm_handle; /* the id that uroce_connect() or uroce_accept() made for it; or 0 */
+	bool has_signaled;  /* so the send queue's depth counts in its CQ's `space` */
+	bool has_received;  /* the same for the receive queue */
+	bool signal_all;
+	bool masked_atomics;
+	bool no_rd_atomic; /* max_rd_atomic is 0 */
+	bool extended;	   /* `ex` is filled in, and `batch` is allocated */
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+	};
+	pthread_mutex_t sq_lock, rq_lock;
+	struct uroce_wr_batch batch[];
+};
+
+/* Defines uroce_user_NAME(), which goes from the verbs object to the structure around it. */
+#define UROCE_USER_OBJECT(name, verbs_type) \
 	static inline struct uroce_user_##name *uroce_user_##name(const struct verbs_type *ibv) \
 	{ \
 		return UROCE_CONTAINER_OF(ibv, struct uroce_user_##name, ibv); \
 	}
 
-/* clang-format off */
-UROCE_USER_OBJECT(pd, ibv_pd, )
-UROCE_USER_OBJECT(xrcd, ibv_xrcd, )
-UROCE_USER_OBJECT(mr, ibv_mr, int access;)
-UROCE_USER_OBJECT(mw, ibv_mw, )
-UROCE_USER_OBJECT(ah, ibv_ah, )
-UROCE_USER_OBJECT(channel, ibv_comp_channel, struct uroce_user_events *events;)
-UROCE_USER_OBJECT(cq, ibv_cq, struct uroce_ring ring; struct uroce_cq_space space;)
-UROCE_USER_OBJECT(srq, ibv_srq, struct uroce_ring ring; uint32_t max_sge;)
-UROCE_USER_OBJECT(qp, ibv_qp,
-	struct uroce_ring sq;
-	struct uroce_ring rq;
-	struct ibv_qp_cap cap;
-	uint32_t connection; /* the connection manager's id for it, or 0 */
-	bool has_signaled; /* so its depth counts in its send CQ's room */
-	bool has_received; /* the same for its receive CQ */
-	bool signal_all;
-	bool masked_atomics;
-	bool no_rd_atomic; /* max_rd_atomic is 0 */
-)
-/* clang-format on */
+UROCE_USER_OBJECT(pd, ibv_pd)
+UROCE_USER_OBJECT(xrcd, ibv_xrcd)
+UROCE_USER_OBJECT(mr, ibv_mr)
+UROCE_USER_OBJECT(mw, ibv_mw)
+UROCE_USER_OBJECT(ah, ibv_ah)
+UROCE_USER_OBJECT(channel, ibv_comp_channel)
+UROCE_USER_OBJECT(cq, ibv_cq)
+UROCE_USER_OBJECT(srq, ibv_srq)
+UROCE_USER_OBJECT(qp, ibv_qp)
 
-static inline struct uroce_user_context *
-uroce_user_context(const struct ibv_context *context)
-{
-	return UROCE_CONTAINER_OF(context, struct uroce_user_context, verbs.context);
-}
-
-/* Whether a parent process opened the context, whose rings a child must then leave alone. */
-static inline bool
-uroce_is_inherited(const struct ibv_context *context)
-{
-	pid_t pid = uroce_user_context(context)->backend->pid;
-
-	return pid != 0 && pid != getpid();
-}
-
-/* The handle of an optional object. Another context's gets one that the device will refuse. */
+/* The handle of an object: 0 for NULL, and one that the device refuses for another context's. */
 #define UROCE_HANDLE_IN(owner, name, object) \
 	((object) == NULL		? 0 \
 	 : (object)->context == (owner) ? uroce_user_##name(object)->base.handle \
 					: UINT32_MAX)
 
-/* Runs a command. Returns 0, or its errno with the reason taken over. */
-int uroce_call(struct ibv_context *context, const struct uroce_command *command,
-	       struct uroce_reply *reply);
-
-/* Runs a command that creates an object, and returns `size` bytes with its record first. */
+/*
+ * Executes a command that creates an object. Returns `size` bytes that are zero except for the
+ * struct uroce_user_object at their start; or NULL, with a reason.
+ */
 void *uroce_user_object_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
 			       struct uroce_command *command, struct uroce_reply *reply);
-/* Destroys the object and, if the device agrees, frees the record. */
+/* Frees the object if the device destroys its side, once its events have been acknowledged. */
 int uroce_user_object_destroy(struct ibv_context *context, struct uroce_user_object *object);
 
-/* The QP is in RESET or has gone, and those of its requests will never complete. */
-void uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_wr_counts discarded);
+/* For closing a context: closes or reopens the event queue of each of its channels. */
+void uroce_user_objects_set_closed(struct uroce_user_context *user, bool closed);
+void uroce_user_objects_free(struct uroce_user_context *user);
 
-/* Gives back the entries before the CQ's index, whose sum is `counts`. */
+/* For a QP that was reset or destroyed, and whose `discarded` requests will never complete. */
+void uroce_qp_release_cq_space(struct uroce_user_qp *qp, struct uroce_wr_counts discarded);
+
+/* Gives the device back the entries before the CQ's index. `counts` is their sum. */
 static inline void
 uroce_cq_release(struct uroce_user_cq *cq, struct uroce_wr_counts counts)
 {
@@ -115,55 +152,13 @@ uroce_cq_release(struct uroce_user_cq *cq, struct uroce_wr_counts counts)
 	uroce_cq_space_polled(&cq->space, counts);
 }
 
-/* An empty view if `place` has no ring. */
-struct uroce_ring uroce_map_ring(struct ibv_context *context, const struct uroce_ring_place *place);
+/* Removes one QP's unpolled completions, and keeps the others in their order. */
+void uroce_cq_clean(struct ibv_cq *cq, uint32_t qp_num);
+
+/* Ends the connection that uroce_connect() or uroce_accept() made, if there is one. */
+void uroce_qp_disconnect(struct ibv_qp *qp);
 
 /* Returns 0, or EFAULT unless the whole range is mapped, readable and, if asked, writable. */
 int uroce_check_mapping(void *addr, size_t length, bool writable);
-
-/* Makes an id of the connection manager, and binds it. `*handle` is set even if that fails. */
-int uroce_cm_open(struct ibv_comp_channel *channel, uint32_t space, uint16_t port,
-		  uint32_t *handle);
-/* `info`, which may be NULL, is the command's and then the reply's. */
-int uroce_cm_act(struct ibv_comp_channel *channel, uint32_t handle, enum uroce_cm_action action,
-		 struct uroce_cm_info *info);
-/* Moves an id, with its unread events, from one channel of a context to another. */
-int uroce_cm_migrate(struct ibv_comp_channel *from, struct ibv_comp_channel *to, uint32_t handle);
-/* Chooses the address to connect from, for UROCE_CM_DO_CONNECT. */
-int uroce_cm_route(struct ibv_context *context, const char *address, uint16_t port,
-		   struct uroce_cm_info *route);
-
-/* Ends the connection that uroce_connect() or uroce_accept() made, if there is one. */
-void uroce_qp_hang_up(struct ibv_qp *qp);
-
-/* The attributes, besides the state, that take a QP of that type into INIT, RTR or RTS. */
-int uroce_qp_step_mask(enum ibv_qp_type type, enum ibv_qp_state state);
-
-/* Fails with EINPROGRESS while the next hop is being asked for. */
-struct ibv_ah *uroce_try_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr);
-int uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struct ibv_wc *wc,
-			  const struct ibv_grh *grh, struct ibv_ah_attr *attr);
-
-/* Takes back the staged requests from the ring's index `index` on. */
-void uroce_unstage_sends(struct ibv_qp *qp, uint32_t index);
-/* The two halves of uroce_post_send(), for one request and for all that have been staged. */
-int uroce_stage_send(struct ibv_qp *qp, const struct ibv_send_wr *wr);
-void uroce_publish_sends(struct ibv_qp *qp);
-
-int uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
-int uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
-int uroce_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
-int uroce_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
-int uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
-int uroce_req_notify_cq(struct ibv_cq *cq, int solicited_only);
-
-/* Whether the drop-in libraries are to print why each failed call failed. */
-static inline bool
-uroce_is_debugging(void)
-{
-	const char *value = getenv("UROCE_DEBUG");
-
-	return value != NULL && *value != '\0' && strcmp(value, "0") != 0;
-}
 
 #endif

@@ -8,7 +8,7 @@
 
 #include "base/names.h"
 #include "queue/doorbell.h"
-#include "verbs/objects.h"
+#include "verbs/data_path.h"
 
 #define SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
 
@@ -19,12 +19,10 @@ publish(struct uroce_user_qp *qp, struct uroce_ring *queue)
 
 	if (!uroce_work_publish(queue))
 		return;
-	if (context->threaded)
-		pthread_mutex_lock(&qp->ibv.context->mutex);
+	uroce_lock(&context->verbs.context, &context->verbs.context.mutex);
 	uroce_doorbell_ring(&context->doorbells,
 			    qp->ibv.qp_num | (queue == &qp->rq ? UROCE_DOORBELL_RECEIVE : 0));
-	if (context->threaded)
-		pthread_mutex_unlock(&qp->ibv.context->mutex);
+	uroce_unlock(&context->verbs.context, &context->verbs.context.mutex);
 	if (context->backend->wake != NULL)
 		context->backend->wake(context->backend);
 }
@@ -46,7 +44,7 @@ reserve_completion(struct uroce_user_qp *qp)
 		space->sends.depth += qp->sq.capacity;
 	}
 	return uroce_cq_space_reserve(space, &space->sends, 1,
-				      uroce_user_context(qp->ibv.context)->threaded) != 0;
+				      uroce_context_conf(qp->ibv.context)->thread_safe) != 0;
 }
 
 static uroce_always_inline int
@@ -400,7 +398,7 @@ uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **
 	}
 	error = write_receives(&user->rq, user->cap.max_recv_sge, wr, bad_wr);
 	kept = uroce_cq_space_reserve(space, &space->receives, user->rq.index - first,
-				      uroce_user_context(qp->context)->threaded);
+				      uroce_context_conf(qp->context)->thread_safe);
 	if (uroce_unlikely(first + kept != user->rq.index))
 		error = take_back_receives(&user->rq, first, kept, wr, bad_wr);
 	publish(user, &user->rq);

@@ -1,16 +1,47 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Queue pairs. */
-#include "verbs/objects.h"
+#include "verbs/data_path.h"
+#include "verbs/log.h"
 
 #define KNOWN_FIELDS (IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS)
+
+static uint32_t
+create_flags(const struct ibv_qp_init_attr_ex *attr)
+{
+	return attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? attr->create_flags : 0;
+}
+
+/* The device checks the rest, the QP's type included. */
+static int
+check_extensions(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	uint32_t unknown_fields = attr->comp_mask & ~KNOWN_FIELDS;
+	uint32_t unknown_flags = create_flags(attr) & ~UROCE_QP_CREATE_MASKED_ATOMICS;
+
+	if ((unknown_fields & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
+	    uroce_context_conf(context)->extended_verbs) {
+		if (attr->qp_type <= IBV_QPT_XRC_SEND &&
+		    !uroce_qp_ex_supports(attr->qp_type, attr->send_ops_flags))
+			return uroce_fail(
+				EOPNOTSUPP,
+				"send_ops_flags names an operation that this type of QP lacks");
+		unknown_fields &= ~IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	}
+	if (unknown_fields != 0 || unknown_flags != 0)
+		return uroce_fail(EOPNOTSUPP,
+				  "comp_mask bits %#x and create_flags %#x are not supported",
+				  unknown_fields, unknown_flags);
+	return 0;
+}
 
 struct ibv_qp *
 uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
 	struct ibv_pd *pd = attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL;
 	struct ibv_xrcd *xrcd = attr->comp_mask & IBV_QP_INIT_ATTR_XRCD ? attr->xrcd : NULL;
-	uint32_t flags = attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS ? attr->create_flags : 0;
+	bool masked_atomics = create_flags(attr) & UROCE_QP_CREATE_MASKED_ATOMICS;
+	bool extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	struct uroce_command command = {
 		.op = UROCE_CMD_CREATE_QP,
 		.pd = UROCE_HANDLE_IN(context, pd, pd),
@@ -23,17 +54,17 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 				.srq = UROCE_HANDLE_IN(context, srq, attr->srq),
 				.xrcd = UROCE_HANDLE_IN(context, xrcd, xrcd),
 				.signal_all = attr->sq_sig_all != 0,
-				.masked_atomics = (flags & UROCE_QP_CREATE_MASKED_ATOMICS) != 0,
+				.masked_atomics = masked_atomics,
 			},
 	};
 	struct uroce_reply reply;
 	struct uroce_user_qp *qp;
 
-	if ((attr->comp_mask & ~KNOWN_FIELDS) || (flags & ~UROCE_QP_CREATE_MASKED_ATOMICS))
-		return uroce_fail_null(
-			EOPNOTSUPP, "comp_mask bits %#x and create_flags %#x are not supported",
-			attr->comp_mask & ~KNOWN_FIELDS, flags & ~UROCE_QP_CREATE_MASKED_ATOMICS);
-	qp = uroce_user_object_create(context, UROCE_KIND_QP, sizeof(*qp), &command, &reply);
+	if (check_extensions(context, attr) != 0)
+		return NULL;
+	qp = uroce_user_object_create(context, UROCE_KIND_QP,
+				      sizeof(*qp) + (extended ? sizeof(*qp->batch) : 0), &command,
+				      &reply);
 	if (qp == NULL)
 		return NULL;
 	qp->sq = uroce_map_ring(context, &reply.rings[0]);
@@ -53,6 +84,8 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 		.state = IBV_QPS_RESET,
 		.qp_type = attr->qp_type,
 	};
+	if (extended)
+		uroce_qp_ex_install(qp);
 	if (attr->srq != NULL && attr->qp_type <= IBV_QPT_UD)
 		uroce_cq_space_add_srq(&uroce_user_cq(attr->recv_cq)->space,
 				       uroce_user_srq(attr->srq)->ring.capacity);
@@ -60,7 +93,7 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 }
 
 void
-uroce_qp_leave_cqs(struct uroce_user_qp *qp, struct uroce_wr_counts discarded)
+uroce_qp_release_cq_space(struct uroce_user_qp *qp, struct uroce_wr_counts discarded)
 {
 	if (qp->has_signaled) {
 		uroce_user_cq(qp->ibv.send_cq)->space.sends.discarded += discarded.sends;
@@ -93,6 +126,21 @@ uroce_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 	return qp;
 }
 
+/*
+ * An RNIC's provider removes a QP's unpolled completions when the QP is reset or destroyed, and
+ * unmodified programs count on that. An XRC QP ignores some of its CQs, which may have gone.
+ */
+static void
+clean_cqs(const struct ibv_qp *qp)
+{
+	if (!uroce_context_conf(qp->context)->cleans_cqs || uroce_is_inherited(qp->context))
+		return;
+	if (qp->qp_type != IBV_QPT_XRC_RECV)
+		uroce_cq_clean(qp->send_cq, qp->qp_num);
+	if (qp->qp_type != IBV_QPT_XRC_RECV && qp->qp_type != IBV_QPT_XRC_SEND)
+		uroce_cq_clean(qp->recv_cq, qp->qp_num);
+}
+
 int
 uroce_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
@@ -101,14 +149,21 @@ uroce_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 	struct uroce_reply reply;
 	int error = uroce_call(qp->context, &command, &reply);
 
-	if (error == 0) {
-		qp->state = reply.qp.qp_state;
-		if (qp->state == IBV_QPS_RESET)
-			uroce_qp_leave_cqs(uroce_user_qp(qp), reply.discarded);
-		uroce_user_qp(qp)->no_rd_atomic =
-			reply.qp.max_rd_atomic == 0 && qp->state != IBV_QPS_ERR;
+	/* Programs say only that the step to RTR failed, and the cause is mostly the link's MTU. */
+	if (error != 0 && (attr_mask & IBV_QP_PATH_MTU) &&
+	    uroce_context_conf(qp->context)->logs_errors) {
+		uroce_print_failure("ibv_modify_qp");
+		return error;
 	}
-	return error;
+	if (error != 0)
+		return uroce_debug_result(qp->context, "ibv_modify_qp", error);
+	qp->state = reply.qp.qp_state;
+	uroce_user_qp(qp)->no_rd_atomic = reply.qp.max_rd_atomic == 0 && qp->state != IBV_QPS_ERR;
+	if (qp->state == IBV_QPS_RESET) {
+		uroce_qp_release_cq_space(uroce_user_qp(qp), reply.discarded);
+		clean_cqs(qp);
+	}
+	return 0;
 }
 
 int
@@ -139,6 +194,12 @@ uroce_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 int
 uroce_destroy_qp(struct ibv_qp *qp)
 {
-	uroce_qp_hang_up(qp);
-	return uroce_user_object_destroy(qp->context, &uroce_user_qp(qp)->base);
+	const struct ibv_qp copy = *qp;
+	int error;
+
+	uroce_qp_disconnect(qp);
+	error = uroce_user_object_destroy(qp->context, &uroce_user_qp(qp)->base);
+	if (error == 0)
+		clean_cqs(&copy);
+	return error;
 }

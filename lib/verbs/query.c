@@ -1,17 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What the device and its port say of themselves. */
+/* The attributes of the device and its port, the GID and P_Key tables, and the counters. */
 #include <stdio.h>
 #include <unistd.h>
 
 #include "transport/counters.h"
-#include "verbs/objects.h"
+#include "verbs/log.h"
+#include "verbs/verbs.h"
 
 #define PHYS_STATE_DISABLED 3
 #define PHYS_STATE_LINK_UP 5
 /* A software port has no speed of its own, and programs need a valid one: 4 lanes of 25 Gb/s. */
 #define WIDTH_4X 2
 #define SPEED_EDR 32
+
+#define ODP_UD_CAPS (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
+#define ODP_UC_CAPS (ODP_UD_CAPS | IBV_ODP_SUPPORT_WRITE)
+#define ODP_RC_CAPS (ODP_UC_CAPS | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
 
 int
 uroce_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
@@ -24,6 +29,8 @@ uroce_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.sys_image_guid = port->guid,
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = -(uint64_t)sysconf(_SC_PAGESIZE),
+		.vendor_id = uroce_context_conf(context)->vendor_id,
+		.vendor_part_id = uroce_context_conf(context)->vendor_part_id,
 		.max_qp = (int)port->max_qp,
 		.max_qp_wr = UROCE_MAX_WR,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_RC_RNR_NAK_GEN |
@@ -50,6 +57,36 @@ uroce_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_pkeys = 1,
 		.phys_port_cnt = 1,
 	};
+	return 0;
+}
+
+static void
+copy_sized(void *to, size_t size, const void *from, size_t our_size)
+{
+	memset(to, 0, size);
+	memcpy(to, from, UROCE_MIN(size, our_size));
+}
+
+int
+uroce_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+		      struct ibv_device_attr_ex *attr, size_t size)
+{
+	/* No page is ever pinned, so every region is paged on demand. */
+	struct ibv_device_attr_ex whole = {
+		.odp_caps = {IBV_ODP_SUPPORT, {ODP_RC_CAPS, ODP_UC_CAPS, ODP_UD_CAPS}},
+		.xrc_odp_caps = ODP_RC_CAPS,
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = UROCE_SECOND / 1000, /* in kHz: timestamps are nanoseconds */
+		.phys_port_cnt_ex = 1,
+	};
+
+	if (input != NULL && input->comp_mask != 0)
+		return uroce_debug_result(
+			context, "ibv_query_device_ex",
+			uroce_fail(EINVAL, "comp_mask %#x is unknown", input->comp_mask));
+	uroce_query_device(context, &whole.orig_attr);
+	whole.device_cap_flags_ex = whole.orig_attr.device_cap_flags;
+	copy_sized(attr, size, &whole, sizeof(whole));
 	return 0;
 }
 
@@ -91,6 +128,18 @@ uroce_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_
 }
 
 int
+uroce_query_port_ex(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
+		    size_t size)
+{
+	struct ibv_port_attr whole;
+	int error = uroce_query_port(context, port_num, &whole);
+
+	if (error == 0)
+		copy_sized(attr, size, &whole, sizeof(whole));
+	return uroce_debug_result(context, "ibv_query_port", error);
+}
+
+int
 uroce_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
 	if (check_port(port_num) != 0)
@@ -99,6 +148,63 @@ uroce_query_gid(struct ibv_context *context, uint8_t port_num, int index, union 
 		return uroce_fail(EINVAL, "GID index %d is outside 0 to %d", index,
 				  UROCE_MAX_GIDS - 1);
 	*gid = uroce_user_context(context)->port.addresses[index].gid;
+	return 0;
+}
+
+int
+uroce_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+		   struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+	const struct uroce_port_info *port = &uroce_user_context(context)->port;
+
+	if (flags != 0 || entry_size < sizeof(*entry) || port_num != 1 ||
+	    gid_index >= UROCE_MAX_GIDS)
+		return uroce_fail(EINVAL, "there is no GID %u on port %u, or the flags are not 0",
+				  gid_index, port_num);
+	if (gid_index >= port->address_count)
+		return uroce_fail(ENODATA, "GID %u is empty", gid_index);
+	*entry = (struct ibv_gid_entry){
+		.gid = port->addresses[gid_index].gid,
+		.gid_index = gid_index,
+		.port_num = 1,
+		.gid_type = port->addresses[gid_index].framing == UROCE_FRAMING_GRH
+				    ? IBV_GID_TYPE_ROCE_V1
+				    : IBV_GID_TYPE_ROCE_V2,
+	};
+	return 0;
+}
+
+int
+uroce_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+		      size_t max_entries, uint32_t flags, size_t entry_size, size_t *count)
+{
+	int error = 0;
+
+	*count = uroce_user_context(context)->port.address_count;
+	if (max_entries < *count)
+		return uroce_fail(EINVAL, "the table has %zu GIDs", *count);
+	for (uint32_t i = 0; error == 0 && i < *count; i++)
+		error = uroce_query_gid_ex(context, 1, i,
+					   (void *)((char *)entries + i * entry_size), flags,
+					   entry_size);
+	return error;
+}
+
+int
+uroce_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	if (port_num != 1 || index != 0)
+		return uroce_fail(EINVAL, "the only P_Key is number 0 of port 1");
+	*pkey = UROCE_PKEY_DEFAULT;
+	return 0;
+}
+
+int
+uroce_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey, int *index)
+{
+	if (port_num != 1 || pkey != UROCE_PKEY_DEFAULT)
+		return uroce_fail(ENOENT, "the only P_Key is 0xffff, on port 1");
+	*index = 0;
 	return 0;
 }
 

@@ -1,34 +1,35 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The extended CQ: one completion at a time, read field by field. */
-#include "drop_in.h"
+/* The extended CQ, from which a program takes one completion at a time and reads it by fields. */
+#include "verbs/data_path.h"
+#include "verbs/log.h"
+#include "verbs/verbs.h"
 
 #define KNOWN_FIELDS (IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
 
 static int
 next_poll(struct ibv_cq_ex *ex)
 {
-	struct drop_in_cq *cq = (struct drop_in_cq *)ex;
-	struct uroce_ring *ring = &uroce_user_cq(ibv_cq_ex_to_cq(ex))->ring;
-	int count;
+	struct uroce_user_cq *cq = uroce_user_cq(ibv_cq_ex_to_cq(ex));
 
-	if (!uroce_ring_has_entry(ring)) {
-		/* With no room given, this only tells of an overrun. */
-		count = uroce_poll_cq(ibv_cq_ex_to_cq(ex), 0, NULL);
-		return count < 0 ? -count : ENOENT;
+	if (!uroce_ring_has_entry(&cq->ring)) {
+		/* A poll for no completions only reports an overrun. */
+		int result = uroce_poll_cq(&cq->ibv, 0, NULL);
+
+		return result < 0 ? -result : ENOENT;
 	}
-	cq->current = *(const struct uroce_cqe *)uroce_ring_entry(ring, ring->index++);
-	uroce_cq_release(uroce_user_cq(ibv_cq_ex_to_cq(ex)), cq->current.counts);
+	cq->current = *(const struct uroce_cqe *)uroce_ring_entry(&cq->ring, cq->ring.index++);
+	uroce_cq_release(cq, cq->current.counts);
 	ex->wr_id = cq->current.wc.wr_id;
 	ex->status = cq->current.wc.status;
-	drop_in_notice(ex->context, &cq->current.wc);
+	uroce_log_completion(ex->context, &cq->current.wc);
 	return 0;
 }
 
 static void
 end_poll(struct ibv_cq_ex *ex)
 {
-	pthread_mutex_unlock(&ex->mutex);
+	uroce_unlock(ex->context, &ex->mutex);
 }
 
 static int
@@ -37,18 +38,20 @@ start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	int error;
 
 	if (attr->comp_mask != 0)
-		return STATUS(uroce_fail(EINVAL, "comp_mask %#x is unknown", attr->comp_mask));
-	pthread_mutex_lock(&ex->mutex);
+		return uroce_debug_result(
+			ex->context, "ibv_start_poll",
+			uroce_fail(EINVAL, "comp_mask %#x is unknown", attr->comp_mask));
+	uroce_lock(ex->context, &ex->mutex);
 	error = next_poll(ex);
 	if (error != 0)
 		end_poll(ex);
-	return error == ENOENT && drop_in_idle(ex->context) != 0 ? EIO : error;
+	return error == ENOENT && uroce_poll_idle(ex->context) != 0 ? EIO : error;
 }
 
 #define READER(type, name, field) \
 	static type read_##name(struct ibv_cq_ex *ex) \
 	{ \
-		return ((struct drop_in_cq *)ex)->current.field; \
+		return uroce_user_cq(ibv_cq_ex_to_cq(ex))->current.field; \
 	}
 READER(enum ibv_wc_opcode, opcode, wc.opcode)
 READER(uint32_t, vendor_err, wc.vendor_err)
@@ -62,21 +65,31 @@ READER(uint8_t, sl, wc.sl)
 READER(uint8_t, dlid_path_bits, wc.dlid_path_bits)
 READER(uint64_t, completion_ts, time_ns)
 
-static struct ibv_cq_ex *
-create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+static struct ibv_cq *
+create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 {
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
-	struct ibv_cq_ex *ex;
 
 	if ((attr->wc_flags & ~(uint64_t)KNOWN_FIELDS) ||
 	    (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) ||
 	    (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED))
-		return OBJECT(uroce_fail_null(
-			EOPNOTSUPP, "an extended CQ has only the standard fields and a timestamp"));
-	ex = (struct ibv_cq_ex *)ibv_create_cq(context, (int)attr->cqe, attr->cq_context,
-					       attr->channel, (int)attr->comp_vector);
-	if (ex == NULL)
+		return uroce_fail_null(
+			EOPNOTSUPP, "an extended CQ has only the standard fields and a timestamp");
+	return uroce_create_cq(context, (int)attr->cqe, attr->cq_context, attr->channel,
+			       (int)attr->comp_vector);
+}
+
+struct ibv_cq_ex *
+uroce_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	struct ibv_cq *cq = create(context, attr);
+	struct ibv_cq_ex *ex;
+
+	if (cq == NULL) {
+		uroce_debug_result(context, "ibv_create_cq_ex", errno);
 		return NULL;
+	}
+	ex = &uroce_user_cq(cq)->ex;
 	ex->start_poll = start_poll;
 	ex->next_poll = next_poll;
 	ex->end_poll = end_poll;
@@ -92,10 +105,4 @@ create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 	ex->read_dlid_path_bits = read_dlid_path_bits;
 	ex->read_completion_ts = read_completion_ts;
 	return ex;
-}
-
-void
-drop_in_install_cq_ex(struct verbs_context *verbs)
-{
-	verbs->create_cq_ex = create_cq_ex;
 }

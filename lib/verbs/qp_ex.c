@@ -1,33 +1,47 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The ibv_wr_*() calls. Each request is gathered as a struct ibv_send_wr and staged in the ring
- * when the next begins; the batch is published whole, or taken back whole.
+ * The ibv_wr_*() calls. Each request is collected in a struct ibv_send_wr, and is staged in the
+ * send ring when the next one begins. The batch is then published whole, or taken back whole.
  */
-#include "drop_in.h"
+#include "verbs/data_path.h"
+#include "verbs/log.h"
+#include "verbs/verbs.h"
 
-#define QP(ex) ((struct drop_in_qp *)(ex))
+static struct uroce_wr_batch *
+batch_of(struct ibv_qp_ex *ex)
+{
+	return uroce_user_qp(&ex->qp_base)->batch;
+}
 
 static void
-stage(struct drop_in_qp *qp)
+set_result(struct ibv_qp_ex *ex, int error)
 {
-	if (qp->building && qp->error == 0)
-		qp->error = STATUS(uroce_stage_send(&qp->ex.qp_base, &qp->wr));
-	qp->building = false;
+	batch_of(ex)->error = uroce_debug_result(ex->qp_base.context, "ibv_wr_complete", error);
+}
+
+static void
+stage(struct ibv_qp_ex *ex)
+{
+	struct uroce_wr_batch *batch = batch_of(ex);
+
+	if (batch->has_wr && batch->error == 0)
+		set_result(ex, uroce_stage_send(&ex->qp_base, &batch->wr));
+	batch->has_wr = false;
 }
 
 static struct ibv_send_wr *
 begin(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
 {
-	struct drop_in_qp *qp = QP(ex);
+	struct uroce_wr_batch *batch = batch_of(ex);
 
-	stage(qp);
-	qp->building = true;
-	qp->wr = (struct ibv_send_wr){.wr_id = ex->wr_id,
-				      .sg_list = qp->sges,
-				      .opcode = opcode,
-				      .send_flags = ex->wr_flags & ~IBV_SEND_INLINE};
-	return &qp->wr;
+	stage(ex);
+	batch->has_wr = true;
+	batch->wr = (struct ibv_send_wr){.wr_id = ex->wr_id,
+					 .sg_list = batch->sges,
+					 .opcode = opcode,
+					 .send_flags = ex->wr_flags & ~IBV_SEND_INLINE};
+	return &batch->wr;
 }
 
 static struct ibv_send_wr *
@@ -43,42 +57,47 @@ begin_remote(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey, uin
 static void
 wr_start(struct ibv_qp_ex *ex)
 {
-	pthread_mutex_lock(&QP(ex)->sending);
-	QP(ex)->start_index = uroce_user_qp(&ex->qp_base)->sq.index;
-	QP(ex)->building = false;
-	QP(ex)->error = 0;
+	struct uroce_user_qp *qp = uroce_user_qp(&ex->qp_base);
+
+	uroce_lock(qp->ibv.context, &qp->sq_lock);
+	qp->batch->start_index = qp->sq.index;
+	qp->batch->has_wr = false;
+	qp->batch->error = 0;
 }
 
 static void
 wr_abort(struct ibv_qp_ex *ex)
 {
-	uroce_unstage_sends(&ex->qp_base, QP(ex)->start_index);
-	pthread_mutex_unlock(&QP(ex)->sending);
+	struct uroce_user_qp *qp = uroce_user_qp(&ex->qp_base);
+
+	uroce_unstage_sends(&qp->ibv, qp->batch->start_index);
+	uroce_unlock(qp->ibv.context, &qp->sq_lock);
 }
 
 static int
 wr_complete(struct ibv_qp_ex *ex)
 {
+	struct uroce_user_qp *qp = uroce_user_qp(&ex->qp_base);
 	int error;
 
-	stage(QP(ex));
-	error = QP(ex)->error;
+	stage(ex);
+	error = qp->batch->error;
 	if (error != 0) {
 		wr_abort(ex);
 		return error;
 	}
-	uroce_publish_sends(&ex->qp_base);
-	pthread_mutex_unlock(&QP(ex)->sending);
+	uroce_publish_sends(&qp->ibv);
+	uroce_unlock(qp->ibv.context, &qp->sq_lock);
 	return 0;
 }
 
 static void
 wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *sges)
 {
-	/* Staging refuses a count that is too high before it looks at any. */
-	QP(ex)->wr.num_sge = (int)UROCE_MIN(count, INT32_MAX);
+	/* Staging refuses too high a count before it reads any SGE. */
+	batch_of(ex)->wr.num_sge = (int)UROCE_MIN(count, INT32_MAX);
 	for (size_t i = 0; i < UROCE_MIN(count, UROCE_MAX_SGE); i++)
-		QP(ex)->sges[i] = sges[i];
+		batch_of(ex)->sges[i] = sges[i];
 }
 
 static void
@@ -90,20 +109,20 @@ wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t addr, uint32_t length)
 static void
 wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_data_buf *buffers)
 {
-	struct drop_in_qp *qp = QP(ex);
+	struct uroce_wr_batch *batch = batch_of(ex);
 	size_t len = 0;
 
 	for (size_t i = 0; i < count; len += buffers[i++].length) {
-		if (buffers[i].length > sizeof(qp->inline_data) - len) {
-			qp->error = STATUS(uroce_fail(
-				EINVAL, "more than %d bytes were given inline", UROCE_MAX_INLINE));
+		if (buffers[i].length > sizeof(batch->inline_data) - len) {
+			set_result(ex, uroce_fail(EINVAL, "more than %d bytes were given inline",
+						  UROCE_MAX_INLINE));
 			return;
 		}
 		if (buffers[i].length != 0)
-			memcpy(qp->inline_data + len, buffers[i].addr, buffers[i].length);
+			memcpy(batch->inline_data + len, buffers[i].addr, buffers[i].length);
 	}
-	qp->wr.send_flags |= IBV_SEND_INLINE;
-	wr_set_sge(ex, 0, (uintptr_t)qp->inline_data, len);
+	batch->wr.send_flags |= IBV_SEND_INLINE;
+	wr_set_sge(ex, 0, (uintptr_t)batch->inline_data, len);
 }
 
 static void
@@ -115,15 +134,15 @@ wr_set_inline_data(struct ibv_qp_ex *ex, void *addr, size_t length)
 static void
 wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t remote_qpn, uint32_t remote_qkey)
 {
-	QP(ex)->wr.wr.ud.ah = ah;
-	QP(ex)->wr.wr.ud.remote_qpn = remote_qpn;
-	QP(ex)->wr.wr.ud.remote_qkey = remote_qkey;
+	batch_of(ex)->wr.wr.ud.ah = ah;
+	batch_of(ex)->wr.wr.ud.remote_qpn = remote_qpn;
+	batch_of(ex)->wr.wr.ud.remote_qkey = remote_qkey;
 }
 
 static void
 wr_set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t remote_srqn)
 {
-	QP(ex)->wr.qp_type.xrc.remote_srqn = remote_srqn;
+	batch_of(ex)->wr.qp_type.xrc.remote_srqn = remote_srqn;
 }
 
 static void
@@ -191,7 +210,7 @@ static void
 wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr, uint64_t add)
 {
 	wr_atomic_cmp_swp(ex, rkey, remote_addr, add, 0);
-	QP(ex)->wr.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
+	batch_of(ex)->wr.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
 }
 
 static void
@@ -205,26 +224,27 @@ wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 	wr->bind_mw.bind_info = *bind_info;
 }
 
-/* Bit n of the flags is work request opcode n, but for atomic write. */
-static bool
-has_operations(enum ibv_qp_type type, uint64_t flags)
+/* Bit n of the flags stands for work request opcode n, up to SEND with invalidate. */
+bool
+uroce_qp_ex_supports(enum ibv_qp_type type, uint64_t send_ops_flags)
 {
-	for (unsigned int bit = 0; bit < 64; bit++) {
-		bool atomic_write = UINT64_C(1) << bit == IBV_QP_EX_WITH_ATOMIC_WRITE;
+	uint64_t supported =
+		uroce_wr_allowed(IBV_WR_ATOMIC_WRITE, type) ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0;
 
-		if ((flags >> bit & 1) &&
-		    (bit > IBV_WR_SEND_WITH_INV
-			     ? !atomic_write || !uroce_wr_allowed(IBV_WR_ATOMIC_WRITE, type)
-			     : !uroce_wr_allowed(bit, type)))
-			return false;
-	}
-	return true;
+	for (unsigned int opcode = 0; opcode <= IBV_WR_SEND_WITH_INV; opcode++)
+		if (uroce_wr_allowed(opcode, type))
+			supported |= UINT64_C(1) << opcode;
+	return (send_ops_flags & ~supported) == 0;
 }
 
-struct ibv_qp *
-drop_in_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+void
+uroce_qp_ex_install(struct uroce_user_qp *qp)
 {
-	static const struct ibv_qp_ex operations = {
+	struct ibv_qp base = qp->ibv;
+
+	qp->extended = true;
+	qp->ex = (struct ibv_qp_ex){
+		.qp_base = base,
 		.wr_start = wr_start,
 		.wr_abort = wr_abort,
 		.wr_complete = wr_complete,
@@ -246,26 +266,10 @@ drop_in_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *at
 		.wr_atomic_fetch_add = wr_atomic_fetch_add,
 		.wr_bind_mw = wr_bind_mw,
 	};
-	uint32_t mask = attr->comp_mask;
-	struct ibv_qp *qp;
-
-	if ((mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) && attr->qp_type <= IBV_QPT_XRC_SEND &&
-	    !has_operations(attr->qp_type, attr->send_ops_flags))
-		return OBJECT(uroce_fail_null(
-			EOPNOTSUPP,
-			"send_ops_flags names an operation that this type of QP lacks"));
-	attr->comp_mask &= ~IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-	qp = OBJECT(uroce_create_qp_ex(context, attr));
-	attr->comp_mask = mask;
-	if (qp != NULL && (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) {
-		memcpy(qp + 1, &operations.qp_base + 1, sizeof(operations) - sizeof(*qp));
-		QP(qp)->extended = true;
-	}
-	return qp;
 }
 
 struct ibv_qp_ex *
-ibv_qp_to_qp_ex(struct ibv_qp *qp)
+uroce_qp_to_qp_ex(struct ibv_qp *qp)
 {
-	return QP(qp)->extended ? &QP(qp)->ex : NULL;
+	return uroce_user_qp(qp)->extended ? &uroce_user_qp(qp)->ex : NULL;
 }

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * A verbs device context, on the program's side.
+ *
+ * This directory is the one provider. It serves uroce.h and the drop-in libraries alike, and every
+ * difference between them is a member of struct uroce_context_conf.
+ */
+
+#ifndef UROCE_VERBS_CONTEXT_H
+#define UROCE_VERBS_CONTEXT_H
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/table.h"
+#include "uroce.h"
+#include "verbs/backend.h"
+#include "verbs/event_queue.h"
+
+/* A context starts with all of these zero, which is the behaviour that uroce.h describes. */
+struct uroce_context_conf {
+	/* Each work queue and CQ has a lock, so any thread may post and poll. */
+	bool thread_safe;
+	/* Resetting or destroying a QP removes its unpolled completions from its CQs. */
+	bool cleans_cqs;
+	/*
+	 * The loss of the daemon raises IBV_EVENT_DEVICE_FATAL, and makes the poll of an empty CQ
+	 * fail. Such a poll also yields the CPU if the daemon may need it.
+	 */
+	bool watches_device;
+	/* ibv_wr_*(), ibv_create_cq_ex() and the other extended verbs work on the context. */
+	bool extended_verbs;
+	/* The reasons for failures go to stderr: see log.h. */
+	bool logs_errors;
+	uint32_t vendor_id, vendor_part_id;
+};
+
+/* What programs that were written for rdma-core's libibverbs expect. */
+extern const struct uroce_context_conf uroce_libibverbs_conf;
+
+struct uroce_user_context {
+	struct uroce_ring doorbells; /* under the context's mutex, if it is thread-safe */
+	struct uroce_backend *backend;
+	struct uroce_context_conf conf;
+	struct uroce_port_info port; /* as it was when the context was opened */
+	struct uroce_table objects;  /* struct uroce_user_object, under the context's mutex */
+	pthread_cond_t acknowledged; /* signalled whenever the program acknowledges an event */
+	struct uroce_user_events *async;
+	atomic_bool fatal_reported;	     /* IBV_EVENT_DEVICE_FATAL is given only once */
+	struct ibv_comp_channel *cm_channel; /* of uroce_connect() and uroce_accept(); or NULL */
+	struct ibv_device device;
+	struct verbs_context verbs;
+};
+
+static inline struct uroce_user_context *
+uroce_user_context(const struct ibv_context *context)
+{
+	return UROCE_CONTAINER_OF(context, struct uroce_user_context, verbs.context);
+}
+
+static inline const struct uroce_context_conf *
+uroce_context_conf(const struct ibv_context *context)
+{
+	return &uroce_user_context(context)->conf;
+}
+
+/* For a context that has no objects yet, and that no other thread knows. */
+void uroce_context_configure(struct ibv_context *context, const struct uroce_context_conf *conf);
+
+/* Takes one of the data path's locks, if the context is thread-safe. */
+static inline void
+uroce_lock(const struct ibv_context *context, pthread_mutex_t *lock)
+{
+	if (uroce_context_conf(context)->thread_safe)
+		pthread_mutex_lock(lock);
+}
+
+static inline void
+uroce_unlock(const struct ibv_context *context, pthread_mutex_t *lock)
+{
+	if (uroce_context_conf(context)->thread_safe)
+		pthread_mutex_unlock(lock);
+}
+
+/* Whether this process is a child of the one that opened the context. It may not use the rings. */
+static inline bool
+uroce_is_inherited(const struct ibv_context *context)
+{
+	pid_t pid = uroce_user_context(context)->backend->pid;
+
+	return pid != 0 && pid != getpid();
+}
+
+#define UROCE_REASON_INHERITED "the context was opened before a fork: open another"
+#define UROCE_REASON_DAEMON_LOST "the connection to the daemon is lost"
+
+/* False once the device has gone, and for an inherited context. */
+bool uroce_device_is_alive(struct ibv_context *context);
+
+/* Makes one pass of an embedded engine, if this thread polls it. Returns whether it found work. */
+bool uroce_poll_engine(struct ibv_context *context);
+
+/*
+ * Has the device execute a command. Returns 0, or the command's errno with its reason. A command
+ * that needs an unresolved neighbour is repeated for three seconds, unless it is `nonblocking`.
+ */
+int uroce_call(struct ibv_context *context, const struct uroce_command *command,
+	       struct uroce_reply *reply);
+
+/* The program's view of a ring that a reply has named. It is empty if `place` has no ring. */
+struct uroce_ring uroce_map_ring(struct ibv_context *context, const struct uroce_ring_place *place);
+
+#endif

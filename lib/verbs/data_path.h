@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/* Posting and polling. Programs reach these calls through the function pointers of a context. */
+
+#ifndef UROCE_VERBS_DATA_PATH_H
+#define UROCE_VERBS_DATA_PATH_H
+
+#include "verbs/objects.h"
+
+/* Chooses the context's function pointers for its configuration. */
+void uroce_data_path_install(struct ibv_context *context);
+/* In a child of fork(): makes posting, polling and arming fail with EIO. */
+void uroce_data_path_disable(struct ibv_context *context);
+
+/* After a poll that found a CQ empty. Returns 0, or EIO if the context has lost its device. */
+int uroce_poll_idle(struct ibv_context *context);
+
+/* None of the calls below takes the lock of its queue. */
+int uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int uroce_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int uroce_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
+int uroce_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+int uroce_req_notify_cq(struct ibv_cq *cq, int solicited_only);
+
+/*
+ * uroce_post_send() in steps. Staging writes a request to the send ring, where the device does not
+ * see it until it is published. Unstaging takes back those from the ring's index `index` on.
+ */
+int uroce_stage_send(struct ibv_qp *qp, const struct ibv_send_wr *wr);
+void uroce_publish_sends(struct ibv_qp *qp);
+void uroce_unstage_sends(struct ibv_qp *qp, uint32_t index);
+
+/* Whether a QP of that type has every operation of `send_ops_flags`. */
+bool uroce_qp_ex_supports(enum ibv_qp_type type, uint64_t send_ops_flags);
+/* Gives a new QP the ibv_wr_*() calls. It was allocated with its `batch`. */
+void uroce_qp_ex_install(struct uroce_user_qp *qp);
+
+#endif
