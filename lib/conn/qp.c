@@ -5,36 +5,8 @@
 
 /* A QP's timeout attribute stands for 4.096 us times a power of two. */
 #define TIMEOUT_UNIT_NS UINT64_C(4096)
-#define TIMEOUT_268_MS 16
 #define MAX_TIMEOUT 31
-#define RNR_RETRY_FOR_EVER 7
-#define RNR_WAIT_160_US 8
-#define MAX_RETRIES 7
 #define PSN_MASK 0xffffff
-
-static int
-modify(struct conn_qp *qp, struct ibv_qp_attr *attr, enum ibv_qp_state state)
-{
-	const struct uroce_fabric *fabric = qp->group->fabric;
-	int error;
-
-	attr->qp_state = state;
-	attr->port_num = fabric->port;
-	attr->qkey = UROCE_SERVICE_QKEY;
-	attr->qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-				(fabric->atomics != IBV_ATOMIC_NONE ? IBV_ACCESS_REMOTE_ATOMIC : 0);
-	attr->sq_psn = qp->sq_psn;
-	error = fabric->ops->modify_qp(qp->ibv, attr, uroce_fabric_step_mask(qp->ibv, state));
-	return error == 0 ? 0 : uroce_fabric_fail(fabric, error, "set a QP up");
-}
-
-static int
-modify_to_rts(struct conn_qp *qp, struct ibv_qp_attr *attr)
-{
-	int error = modify(qp, attr, IBV_QPS_RTR);
-
-	return error != 0 ? error : modify(qp, attr, IBV_QPS_RTS);
-}
 
 static void
 destroy(struct conn_qp *qp)
@@ -73,7 +45,7 @@ uroce_conn_qp_create(struct conn_group *group, const struct conn_qp_conf *conf)
 		qp->ibv = fabric->ops->create_masked_qp(fabric->pd, &attr);
 	else
 		qp->ibv = fabric->ops->create_qp(fabric->pd, &attr);
-	error = qp->ibv != NULL ? modify(qp, &(struct ibv_qp_attr){0}, IBV_QPS_INIT)
+	error = qp->ibv != NULL ? uroce_fabric_qp_to_init(fabric, qp->ibv)
 				: uroce_fabric_fail(fabric, errno, "make a QP");
 	if (error == 0)
 		return qp;
@@ -85,17 +57,18 @@ uroce_conn_qp_create(struct conn_group *group, const struct conn_qp_conf *conf)
 int
 uroce_conn_qp_start_ud(struct conn_qp *qp)
 {
-	return modify_to_rts(qp, &(struct ibv_qp_attr){0});
+	return uroce_fabric_qp_to_rts(qp->group->fabric, qp->ibv,
+				      &(struct uroce_qp_setup){.sq_psn = qp->sq_psn});
 }
 
 /* The retry count has only three bits, so a QP can wait longer only by a longer timeout. */
 uint8_t
 uroce_conn_timeout_for(uint32_t silence_ms)
 {
-	uint8_t timeout = TIMEOUT_268_MS;
+	uint8_t timeout = UROCE_ACK_TIMEOUT_268_MS;
 
 	while (timeout < MAX_TIMEOUT &&
-	       MAX_RETRIES * (TIMEOUT_UNIT_NS << timeout) < silence_ms * UROCE_MS)
+	       UROCE_MAX_RETRY_COUNT * (TIMEOUT_UNIT_NS << timeout) < silence_ms * UROCE_MS)
 		timeout++;
 	return timeout;
 }
@@ -106,21 +79,20 @@ uroce_conn_qp_connect(struct conn_qp *qp, const struct ibv_ah_attr *ah_attr,
 {
 	const struct uroce_fabric *fabric = qp->group->fabric;
 	uint8_t rd_atomic = UROCE_MIN(fabric->rd_atomic, peer->rd_atomic);
-	struct ibv_qp_attr attr = {
-		.ah_attr = *ah_attr,
-		.path_mtu = UROCE_MIN(fabric->mtu, peer->mtu),
-		.dest_qp_num = peer->qp_num,
+	struct uroce_qp_setup setup = {
+		.path = *ah_attr,
+		.mtu = UROCE_MIN(fabric->mtu, peer->mtu),
+		.dest_qpn = peer->qp_num,
 		.rq_psn = peer->psn,
-		.max_dest_rd_atomic = rd_atomic,
-		.max_rd_atomic = rd_atomic,
-		.min_rnr_timer = RNR_WAIT_160_US,
-		.timeout = uroce_conn_timeout_for(silence_ms),
-		.retry_cnt = MAX_RETRIES,
-		.rnr_retry = RNR_RETRY_FOR_EVER,
+		.sq_psn = qp->sq_psn,
+		.responder_resources = rd_atomic,
+		.initiator_depth = rd_atomic,
+		.retries = UROCE_DEFAULT_RETRIES,
 	};
 
-	qp->timeout = attr.timeout;
-	return modify_to_rts(qp, &attr);
+	/* The QP must outlast the silence that the caller allows its peer. */
+	setup.retries.timeout = qp->timeout = uroce_conn_timeout_for(silence_ms);
+	return uroce_fabric_qp_to_rts(fabric, qp->ibv, &setup);
 }
 
 /*
@@ -161,7 +133,7 @@ uroce_conn_group_tick(struct conn_group *group)
 	struct conn_qp *qp, *next;
 
 	LIST_FOREACH(qp, &group->open, link)
-		if (qp->timeout > TIMEOUT_268_MS)
+		if (qp->timeout > UROCE_ACK_TIMEOUT_268_MS)
 			probe_if_stalled(qp);
 	for (qp = LIST_FIRST(&group->closing); qp != NULL; qp = next) {
 		next = LIST_NEXT(qp, link);

@@ -19,7 +19,7 @@ monotonic_ns(struct uroce_fabric *fabric)
 	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
 }
 
-/* The device may be a thread that needs this CPU. */
+/* The device may be in software, on a thread that needs this CPU. */
 static void
 yield(struct uroce_fabric *fabric)
 {
@@ -31,17 +31,37 @@ uroce_fabric_fail(const struct uroce_fabric *fabric, int error, const char *doin
 {
 	if (error <= 0)
 		error = errno != 0 ? errno : EIO;
+	/* Only a fabric on uroce's own verbs leaves its context open, and those give reasons. */
 	if (fabric->ops->close_device == NULL)
 		return uroce_fail(error, "cannot %s: %s", doing, uroce_last_error());
 	return uroce_fail(error, "%s cannot %s: %s%s", fabric->context->device->name, doing,
 			  strerror(error), error == ENOMEM ? "; see 'ulimit -l'" : "");
 }
 
-int
-uroce_fabric_step_mask(const struct ibv_qp *qp, enum ibv_qp_state state)
+static int
+move_qp(const struct uroce_fabric *fabric, struct ibv_qp *qp, const struct uroce_qp_setup *setup,
+	enum ibv_qp_state first, enum ibv_qp_state last)
 {
-	return uroce_qp_setup_attr(&(struct uroce_qp_setup){0}, qp->qp_type, state,
-				   &(struct ibv_qp_attr){0});
+	int error = uroce_qp_setup_apply(setup, qp, first, last, fabric->ops->modify_qp);
+
+	return error == 0 ? 0 : uroce_fabric_fail(fabric, error, "set a QP up");
+}
+
+int
+uroce_fabric_qp_to_init(const struct uroce_fabric *fabric, struct ibv_qp *qp)
+{
+	struct uroce_qp_setup setup = {.port_num = fabric->port,
+				       .no_atomics = fabric->atomics == IBV_ATOMIC_NONE,
+				       .qkey = UROCE_SERVICE_QKEY};
+
+	return move_qp(fabric, qp, &setup, IBV_QPS_INIT, IBV_QPS_INIT);
+}
+
+int
+uroce_fabric_qp_to_rts(const struct uroce_fabric *fabric, struct ibv_qp *qp,
+		       const struct uroce_qp_setup *setup)
+{
+	return move_qp(fabric, qp, setup, IBV_QPS_RTR, IBV_QPS_RTS);
 }
 
 int
@@ -154,7 +174,7 @@ uroce_random64(void)
 {
 	uint64_t value;
 
-	/* So few bytes can fail only while the kernel's pool is being seeded. */
+	/* A signal can interrupt so short a read only while the kernel's pool is being seeded. */
 	while (getrandom(&value, sizeof(value), 0) != sizeof(value))
 		if (errno != EINTR)
 			abort();

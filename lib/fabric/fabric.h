@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What the two kinds of fabric, and the libraries on them, share. */
+/* What the two kinds of fabric (own.c and system.c) share with the services on top of them. */
 
 #ifndef UROCE_FABRIC_FABRIC_H
 #define UROCE_FABRIC_FABRIC_H
@@ -13,20 +13,22 @@
 #include "uroce_fabric.h"
 #include "verbs/qp_setup.h"
 
-/* The formats on the wire are these processors' own structures. */
+/* The services send their structures as they are in memory. */
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "the batch server needs a little-endian processor"
 #endif
 
-/* Takes over the context if `ops` can close it, even on failure. */
+/* NULL, with a reason. If `ops` has close_device(), this takes the context over even then. */
 struct uroce_fabric *uroce_fabric_create(const struct uroce_fabric_ops *ops,
 					 struct ibv_context *context, uint8_t port);
 
-/* After a verb has failed with `error`: gives it a reason, which libibverbs does not. */
+/* Gives the failure of a verb a reason, which libibverbs does not. Returns its errno. */
 int uroce_fabric_fail(const struct uroce_fabric *fabric, int error, const char *doing);
 
-/* The attributes that take a QP into INIT, RTR or RTS. */
-int uroce_fabric_step_mask(const struct ibv_qp *qp, enum ibv_qp_state state);
+/* Take a QP from RESET to INIT, and from there to RTS. They return 0, or an errno with a reason. */
+int uroce_fabric_qp_to_init(const struct uroce_fabric *fabric, struct ibv_qp *qp);
+int uroce_fabric_qp_to_rts(const struct uroce_fabric *fabric, struct ibv_qp *qp,
+			   const struct uroce_qp_setup *setup);
 
 struct rdma_cm_event;
 
@@ -34,7 +36,7 @@ struct rdma_cm_event;
 int uroce_fabric_lookup_result(const struct rdma_cm_event *event,
 			       struct uroce_service_route *route);
 
-/* Ordinary zeroed pages, large ones if the system has them. NULL, with a reason. */
+/* Private zeroed pages, which are huge pages if the system has any. NULL, with a reason. */
 void *uroce_map_anonymous(size_t size);
 
 uint64_t uroce_random64(void);
