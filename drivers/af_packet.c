@@ -62,7 +62,10 @@ set_option(int socket, int name, int value)
 	return setsockopt(socket, SOL_PACKET, name, &value, sizeof(value));
 }
 
-/* The first socket has the kernel choose a group, by which flows are spread over all of them. */
+/*
+ * Joins a fanout group, which spreads flows over its sockets. The kernel chooses the first one's
+ * group.
+ */
 static int
 join_group(int socket, int *group)
 {
@@ -148,7 +151,7 @@ take(struct uroce_port *port, const struct tpacket2_hdr *slot)
 		(const void *)((const uint8_t *)slot + TPACKET_ALIGN(sizeof(*slot)));
 	struct rte_mbuf *mbuf;
 
-	/* A group of sockets sees outgoing frames, whatever each of them has asked. */
+	/* In a fanout group, PACKET_IGNORE_OUTGOING has no effect. */
 	if (link->sll_pkttype == PACKET_OUTGOING)
 		return NULL;
 	mbuf = uroce_port_copy_in(port, (const uint8_t *)slot + slot->tp_mac, slot->tp_snaplen);
@@ -162,7 +165,7 @@ take(struct uroce_port *port, const struct tpacket2_hdr *slot)
 	return mbuf;
 }
 
-/* The slot that many past the next one, if it holds a frame. */
+/* The slot that is `ahead` places after the next one to be read; NULL if it holds no frame. */
 static struct tpacket2_hdr *
 filled_slot(const struct queue *queue, uint32_t ahead)
 {
@@ -212,7 +215,9 @@ send_frames(struct uroce_port *port, const struct queue *queue, struct rte_mbuf 
 		messages[i] = (struct mmsghdr){{.msg_iov = &frames[i], .msg_iovlen = 1}, 0};
 	}
 	sent = sendmmsg(queue->socket, messages, count, 0);
-	/* A frame that the link no longer carries must not hold up those behind it. */
+	/*
+	 * A frame that is too long for the link's new MTU is dropped, or it would block the rest.
+	 */
 	if (sent < 0) {
 		sent = errno == EMSGSIZE;
 		port->tx_errors += sent;

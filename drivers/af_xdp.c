@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * af_xdp:INTERFACE[,zero-copy], a socket on each of its receive queues. Lcore N reads every one
- * whose number is N modulo the lcores, and sends on its first. DPDK's own driver leaves its program
- * attached when the process is killed, and can block for a second in a burst.
+ * af_xdp:INTERFACE[,zero-copy] has a socket on each of the interface's receive queues. Lcore N
+ * reads every socket whose number is N modulo the number of lcores, and sends on the first of them.
+ * DPDK's own driver is not used: it leaves its program attached when the process is killed, and can
+ * block for a second in a burst.
  *
  * The kernel copies frames unless zero-copy is asked for. In that mode a queue's only receive
- * buffers are the socket's, so a process that stops reading stops the host's traffic there too.
+ * buffers are the socket's, so a process that stops reading also stops the host's traffic on that
+ * queue.
  */
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
@@ -43,9 +45,9 @@ struct xdp_socket {
 	uint8_t *frames;
 	struct xsk_umem *umem;
 	struct xsk_socket *xsk;
-	uint32_t first_to_read; /* in an lcore's first: which of its sockets to read first */
+	uint32_t first_to_read; /* in an lcore's first socket: which of its sockets to read first */
 	bool in_frame;		/* the last buffer read was not its frame's last */
-	struct rte_mbuf *frame; /* what has come of it; NULL if it is being dropped */
+	struct rte_mbuf *frame; /* that frame so far; NULL if it is being dropped */
 	uint8_t priority;	/* the socket's, and that of every frame in `tx` */
 	uint32_t spare_count;
 	uint64_t spare[TX_FRAMES];
@@ -128,7 +130,7 @@ add_socket(struct uroce_port *port, struct xdp *xdp)
 	const char *name = port->netdev->name;
 	int attempts = 0, error;
 
-	/* The kernel frees the queue of a process that has ended a moment later. */
+	/* When a process ends, the kernel takes a moment to free its queue. */
 	while ((error = open_socket(socket, name, xdp->count, xdp)) == EBUSY &&
 	       ++attempts < BIND_ATTEMPTS)
 		usleep(BIND_WAIT_US);
@@ -215,7 +217,7 @@ xdp_open(struct uroce_port *port, const char *text, const struct uroce_engine_co
 	if (xdp == NULL)
 		return uroce_fail(ENOMEM, "no memory for a port");
 	port->queues = RTE_MIN(queues, port->max_queues);
-	/* Only where it is needed, since some drivers take no frames of several buffers. */
+	/* Multi-buffer mode is tried only if the MTU needs it, because some drivers lack it. */
 	if (uroce_path_mtu(uroce_netdev_read_link(port).mtu) > ONE_BUFFER_MTU) {
 		if (attach(port, xdp, queues, true, zero_copy) == 0)
 			return 0;
@@ -240,8 +242,8 @@ has_unsent(struct xdp_socket *socket)
 }
 
 /*
- * Where the kernel copies, frames move only during a call. A call sends a few, and none once the
- * socket's send buffer or the driver's queue is full.
+ * Makes the kernel send. In copy mode frames move only during a system call. Each call sends a few,
+ * and none once the socket's send buffer or the driver's queue is full.
  */
 static void
 kick(struct xdp_socket *socket)
@@ -266,7 +268,10 @@ xdp_flush(struct uroce_port *port, uint16_t queue)
 	kick(&((struct xdp *)port->state)->sockets[queue]);
 }
 
-/* Returns the frame that this buffer ends, if it ends one that there is room for. */
+/*
+ * Adds a buffer to the frame being received. Returns the frame once it is whole, unless it did not
+ * fit.
+ */
 static struct rte_mbuf *
 take_buffer(struct uroce_port *port, struct xdp_socket *socket, const struct xdp_desc *buffer)
 {
@@ -300,7 +305,9 @@ read_socket(struct uroce_port *port, struct xdp_socket *socket, struct rte_mbuf 
 			poll(&(struct pollfd){xsk_socket__fd(socket->xsk), POLLIN, 0}, 1, 0);
 		return 0;
 	}
-	/* The kernel may show a frame a moment before it shows the room that the frame has left. */
+	/*
+	 * The kernel may publish a frame just before it frees that frame's entry in the fill ring.
+	 */
 	while (xsk_ring_prod__reserve(&socket->fill, arrived, &fill_at) != arrived)
 		rte_pause();
 	for (uint32_t i = 0; i < arrived; i++) {

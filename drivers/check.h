@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Whether this host is ready for a port, and how to make it so. Nothing here changes anything. */
+/*
+ * The checks of 'uroce doctor': whether this host is ready for a port, and how to make it so. They
+ * change nothing.
+ */
 
 #ifndef UROCE_DRIVERS_CHECK_H
 #define UROCE_DRIVERS_CHECK_H
@@ -22,10 +25,13 @@ struct uroce_checker {
 		       const char *subject, const char *finding, const char *remedy);
 };
 
-/* Reports on all that KIND[:NAME] needs. The kind is a known one. */
+/* Reports on everything that the port KIND[:NAME] needs. The kind must be a known one. */
 void uroce_check_port(struct uroce_checker *checker, const char *spec);
 
-/* 0; or ENODEV, with the first thing that is broken and its remedy as the reason. */
+/*
+ * Returns 0 if no check fails. Otherwise ENODEV, with the first failure and its remedy as the
+ * reason.
+ */
 int uroce_require_port(const char *spec);
 
 /* The rest is for drivers. */
@@ -34,7 +40,10 @@ struct uroce_device_name {
 	char text[64];
 };
 
-/* As sysfs and DPDK spell it: without arguments, and on PCI with its domain. "" if it is none. */
+/*
+ * A device's name as sysfs and DPDK spell it: without arguments, and on PCI with its domain. It is
+ * empty if `name` cannot be a device's.
+ */
 struct uroce_device_name uroce_device_name(const char *bus, const char *name);
 
 /* The INTERFACE of INTERFACE[,zero-copy]. `zero_copy` may be NULL. */
@@ -45,7 +54,7 @@ void uroce_check_af_xdp(struct uroce_checker *checker, const char *name);
 void uroce_check_pci(struct uroce_checker *checker, const char *name);
 void uroce_check_auxiliary(struct uroce_checker *checker, const char *name);
 
-/* The text is the finding and then, after a newline, any remedy. */
+/* Reports one result. The text is the finding and then, after a newline, any remedy. */
 uroce_printf(4) void uroce_check_report(struct uroce_checker *checker,
 					enum uroce_check_result result, const char *subject,
 					const char *format, ...);
@@ -54,22 +63,29 @@ struct uroce_file_text {
 	char text[256];
 };
 
-/* Of the file that the format names; "" if there is none. */
+/* The first line of the file whose path the format gives; empty if there is no such file. */
 uroce_printf(1) struct uroce_file_text uroce_first_line(const char *format, ...);
-/* Where the path leads, without its directory. It may hold wildcards, and the first match counts.
+/*
+ * The last component of the path, once its links are followed. The path may hold wildcards, and the
+ * first match is used. Empty if nothing matches.
  */
 uroce_printf(1) struct uroce_file_text uroce_realpath_name(const char *format, ...);
 
-/* The kernel's driver that has DEVICE[,DEVARGS], such as "vfio-pci"; "" if none has. */
+/*
+ * The kernel driver that DEVICE[,DEVARGS] is bound to, such as "vfio-pci"; empty if there is none.
+ */
 struct uroce_file_text uroce_kernel_driver(const char *bus, const char *name);
 
 bool uroce_is_capable(int capability);
 
 /* False if there is no such Ethernet interface. */
 bool uroce_check_interface(struct uroce_checker *checker, const char *name);
-/* Of the NIC that an interface is; or of those beneath it, if it is a VLAN, a bond or a bridge. */
+/*
+ * Checks that the NIC's own RoCE is off. For a VLAN, a bond or a bridge, it checks the NICs
+ * beneath.
+ */
 void uroce_check_own_roce_under(struct uroce_checker *checker, const char *interface);
-/* `device` is a directory in sysfs. */
+/* The same for a NIC that is given by its directory in sysfs. */
 void uroce_check_own_roce(struct uroce_checker *checker, const char *device);
 
 #endif

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Whether a NIC's own RoCE takes UDP port 4791 before software sees it, and how to turn that off.
+/*
+ * Whether a NIC's own RoCE takes UDP port 4791 before software sees it, and how to turn that off.
  */
 #include <glob.h>
 #include <limits.h>
@@ -52,7 +53,7 @@ describe_remedy(char *text, size_t size, const char *device)
 	for (size_t i = 0; i < UROCE_DIM(modules); i++)
 		if (strcmp(driver.text, modules[i].driver) == 0)
 			snprintf(text, size, "modprobe -r %s", modules[i].module);
-	/* Each of these two takes the parameter in only one mode. */
+	/* ice and mlx5 each accept the parameter in only one configuration mode. */
 	if (strcmp(driver.text, "ice") == 0)
 		snprintf(text, size,
 			 "devlink dev param set %s/%s name enable_roce value false cmode runtime",

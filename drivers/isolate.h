@@ -7,10 +7,10 @@
 
 #include "drivers/port.h"
 
-/* Before the ethdev is configured. */
+/* Leaves all traffic to the kernel. It must come before the ethdev is configured. */
 int uroce_isolate(struct uroce_port *port);
 
-/* Once it has started. The rules go when it stops, or when the process ends. */
+/* Adds the rules, once the ethdev has started. They go when it stops, or when the process ends. */
 int uroce_isolate_take_roce(struct uroce_port *port, uint64_t rss_types);
 
 #endif

@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 
-/* `size` is a power of two. NULL, with a reason. */
+/* `size` is a power of two. Returns NULL, with a reason, if it fails. */
 static inline struct rte_ring *
 uroce_mbuf_ring_create(unsigned int size)
 {
@@ -23,7 +23,7 @@ uroce_mbuf_ring_create(unsigned int size)
 	return ring;
 }
 
-/* With the mbufs that are left in it. `ring` may be NULL. */
+/* Also frees the mbufs that are left in it. `ring` may be NULL. */
 static inline void
 uroce_mbuf_ring_free(struct rte_ring *ring)
 {

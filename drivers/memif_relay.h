@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Stands between DPDK's memif driver and its peer's control socket.
+ * A relay between DPDK's memif driver and its peer's control socket.
  *
  * When that socket closes, the driver unmaps its rings at once, from EAL's interrupt thread, and a
- * burst in progress crashes. So the driver talks to a private socket, and a thread here passes the
- * handshake along. A hang-up is passed on only when every lcore has seen the link go down.
+ * burst in progress crashes. So the driver is given a private socket, and a thread here relays the
+ * handshake between the two. It relays a hang-up only once every lcore has seen the link go down.
  */
 
 #ifndef UROCE_DRIVERS_MEMIF_RELAY_H
@@ -29,13 +29,18 @@ struct uroce_relay {
 	struct uroce_memif_rings rings; /* the lcores read it while the link is up */
 };
 
-/* Takes the server's role if the public name is free. The rest of `relay` is zeroed. */
+/*
+ * Becomes the server if `public_name` is free. The caller has set that and `port`, and zeroed the
+ * rest.
+ */
 int uroce_relay_open(struct uroce_relay *relay);
 
-/* The port is configured. From here on the relay starts it, and connects it again when need be. */
+/*
+ * Call it once the port is configured. The relay then starts the port, and reconnects it as needed.
+ */
 int uroce_relay_start(struct uroce_relay *relay);
 
-/* No lcore polls the port any more. */
+/* Call it once no lcore polls the port. */
 void uroce_relay_close(struct uroce_relay *relay);
 
 #endif

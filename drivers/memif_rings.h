@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A look at the indexes of a memif port's transmit rings, which DPDK's driver keeps to itself. They
- * tell a peer that has lost its CPU from one that has dropped a request.
+ * A read-only view of the indexes of a memif port's transmit rings, which DPDK's driver does not
+ * expose. They show whether a silent peer has lost its CPU, or has taken a request and dropped it.
  */
 
 #ifndef UROCE_DRIVERS_MEMIF_RINGS_H
@@ -13,7 +13,7 @@
 
 #include "base/limits.h"
 
-/* Of memif's control protocol: the size of every message, and values of its first field. */
+/* From memif's control protocol: the size of every message, and some types of message. */
 #define UROCE_MEMIF_MESSAGE_SIZE 128
 #define UROCE_MEMIF_ADD_REGION 4
 #define UROCE_MEMIF_ADD_RING 5
@@ -29,7 +29,7 @@ struct uroce_memif_rings {
 	} transmit[UROCE_MAX_LANES];
 };
 
-/* Learns from a message of the handshake, which has come with `fd`. */
+/* Notes where the rings are, from a message of the handshake that came with the descriptor `fd`. */
 void uroce_memif_snoop(struct uroce_memif_rings *rings, bool server, const uint8_t *message,
 		       int fd);
 void uroce_memif_unmap(struct uroce_memif_rings *rings);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A kernel interface whose wire the port shares: its addresses, its link, and its neighbours. */
+/* A kernel interface that the port shares with the kernel: its addresses, link and neighbours. */
 
 #ifndef UROCE_DRIVERS_NETDEV_H
 #define UROCE_DRIVERS_NETDEV_H
@@ -13,8 +13,10 @@ struct uroce_netdev {
 	char name[IF_NAMESIZE];
 	unsigned int index;
 	bool had_carrier; /* before the port touched it */
-	/* A packet socket, bound to it for no protocol, by which the NIC passes every group's
-	 * frames. */
+	/*
+	 * A packet socket that is bound to the interface and receives nothing. It holds the
+	 * membership that makes the NIC accept all multicast.
+	 */
 	int membership;
 	/* The port's addresses that the kernel has too. */
 	uint32_t count;
@@ -22,13 +24,17 @@ struct uroce_netdev {
 		struct uroce_address address;
 		unsigned int interface; /* this one, or a VLAN on it */
 	} shared[UROCE_MAX_GIDS];
-	/* UDP port 4791 of each address: the kernel then sends no ICMP errors, and no other uroce
-	 * takes it. */
+	/*
+	 * A socket on UDP port 4791 of each address. With it the kernel sends no ICMP errors for
+	 * RoCE packets, and no other uroce can take the address.
+	 */
 	uint32_t udp_socket_count;
 	int udp_sockets[UROCE_MAX_GIDS];
 };
 
-/* Sets the port's `netdev` and `mac`, and its addresses if it has none. Closing the port ends it.
+/*
+ * Sets the port's `netdev` and `mac`, and its addresses if it has none. uroce_port_close() undoes
+ * it.
  */
 int uroce_netdev_open(struct uroce_port *port, const char *name);
 void uroce_netdev_close(struct uroce_netdev *netdev);
@@ -37,7 +43,7 @@ void uroce_netdev_close(struct uroce_netdev *netdev);
 unsigned int uroce_netdev_of(const struct uroce_netdev *netdev,
 			     const struct uroce_address *address);
 
-/* Fails the port if the interface has gone. */
+/* Also calls uroce_port_fail() if the interface is gone. */
 struct uroce_link uroce_netdev_read_link(struct uroce_port *port);
 
 /* As `resolve` in struct uroce_device_conf, from the kernel's routes and neighbours. */
@@ -47,7 +53,7 @@ int uroce_netdev_resolve(unsigned int interface, const union ibv_gid *source,
 /* An ioctl on the interface of that name. Returns 0, or an errno with no reason. */
 int uroce_netdev_ioctl(const char *name, unsigned long operation, struct ifreq *request);
 
-/* True up to a second before the kernel starts the interface's queues and calls it running. */
+/* This becomes true up to a second before the kernel starts the queues and sets IFF_RUNNING. */
 bool uroce_netdev_has_carrier(const char *name);
 
 /* Calls `visit` for each address of the host's interfaces, until it returns an errno. */
@@ -55,7 +61,7 @@ int uroce_host_addresses(int (*visit)(void *arg, const char *interface,
 				      const struct uroce_address *address),
 			 void *arg);
 
-/* The length of the socket address that it has written. */
+/* Writes the socket address of a GID and a UDP port, and returns its length. */
 socklen_t uroce_socket_address_of(struct sockaddr_storage *storage, const union ibv_gid *gid,
 				  uint16_t port, unsigned int interface);
 

@@ -39,7 +39,7 @@ find_hop(unsigned int interface, const union ibv_gid *source, const union ibv_gi
 	return 0;
 }
 
-/* An empty datagram makes the kernel ask for its next hop, and needs no privilege. */
+/* An empty datagram makes the kernel resolve the next hop, and needs no privilege. */
 static void
 make_kernel_ask(unsigned int interface, const union ibv_gid *hop)
 {
@@ -73,7 +73,7 @@ uroce_netdev_resolve(unsigned int interface, const union ibv_gid *source, const 
 	state = uroce_netlink_ask(&message) == 0 ? neighbour->ndm_state : NUD_NONE;
 	if (state & USABLE)
 		found = uroce_netlink_find(&message, sizeof(*neighbour), NDA_LLADDR, UROCE_MAC_LEN);
-	/* Our packets pass the kernel by, so it would never check a stale entry by itself. */
+	/* Our packets bypass the kernel, so it would never confirm a stale entry by itself. */
 	if (state == NUD_STALE || (found == NULL && state != NUD_INCOMPLETE))
 		make_kernel_ask(interface, &hop);
 	if (found == NULL)

@@ -26,10 +26,13 @@ void *uroce_netlink_begin(struct uroce_netlink *message, uint16_t type, uint16_t
 			  size_t size);
 void uroce_netlink_put_gid(struct uroce_netlink *message, uint16_t type, const union ibv_gid *gid);
 
-/* Replaces the request with its answer. Returns 0, or an errno with no reason. */
+/* Sends the request, and replaces it with the reply. Returns 0, or an errno with no reason. */
 int uroce_netlink_ask(struct uroce_netlink *message);
 
-/* An attribute of the answer, whose fixed part has `size` bytes, if it has `len` bytes; or NULL. */
+/*
+ * Finds an attribute in a reply whose fixed part has `size` bytes. Returns NULL unless there is one
+ * of that type with `len` bytes.
+ */
 const void *uroce_netlink_find(struct uroce_netlink *message, size_t size, uint16_t type,
 			       size_t len);
 

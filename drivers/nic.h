@@ -9,7 +9,10 @@ struct uroce_devargs {
 	char text[512];
 };
 
-/* The DEVARGS of DEVICE[,DEVARGS], after our defaults. Returns 0, or EINVAL with a reason. */
+/*
+ * Our default arguments, followed by the DEVARGS of DEVICE[,DEVARGS]. Returns 0, or EINVAL with a
+ * reason.
+ */
 int uroce_nic_devargs(const char *bus, const char *name, struct uroce_devargs *devargs);
 
 #endif

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A port as the engine needs it. Each kind has a driver, for its set-up and its quirks. */
+/*
+ * A port: what every kind has in common. Each kind has a driver, for its set-up and its quirks. The
+ * loop reaches a port through port_wire.h.
+ */
 
 #ifndef UROCE_DRIVERS_PORT_H
 #define UROCE_DRIVERS_PORT_H
@@ -17,6 +20,7 @@
 #include "uroce_engine.h"
 #include "wire/gid.h"
 
+/* The entries in each ring of a memif or ring port. */
 #define UROCE_PORT_RING 256
 #define UROCE_PORT_BUFFER 4352 /* holds UROCE_MAX_FRAME */
 #define UROCE_PORT_MAX_SOCKETS 256
@@ -28,48 +32,53 @@ struct uroce_link {
 	bool up;
 	uint32_t mtu;	   /* of IP packets */
 	uint32_t mbps;	   /* 0 if it is not known */
-	bool is_coming_up; /* down, but about to come up */
+	bool is_coming_up; /* down, but it has a carrier */
 };
 
 typedef uint16_t uroce_burst_fn(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs,
 				uint16_t count);
 
-/* `name` is what follows the colon, and may be empty. Errors are errnos, with a reason. */
+/*
+ * The operations of one kind of port. `name` is what follows the colon in KIND:NAME, and may be
+ * empty. Errors are errnos, with a reason.
+ */
 struct uroce_driver {
 	const char *kind;
 	/* Sets `queues`, and for an ethdev `id`. After a failure, close() is not called. */
 	int (*open)(struct uroce_port *port, const char *name,
 		    const struct uroce_engine_conf *conf);
 	void (*close)(struct uroce_port *port);
-	/* As in struct uroce_device_conf. NULL to ask the kernel, or the slow path. */
+	/*
+	 * As `resolve` in struct uroce_device_conf. If NULL, the kernel or the slow path is asked.
+	 */
 	int (*resolve)(struct uroce_port *port, const union ibv_gid *dest,
 		       uint8_t mac[UROCE_MAC_LEN]);
 
-	/* For a port on a real network, which gets a slow path. */
+	/* These three are for a port on a real network. Such a port gets a slow path. */
 	struct uroce_link (*read_link)(struct uroce_port *port);
 	void (*check)(struct uroce_checker *checker, const char *name);
 	/* How full a receive queue is, from 0 to 1. */
 	double (*rx_fill)(struct uroce_port *port, uint16_t queue);
-	/*
-	 * For a wire that loses nothing, while its link is up: whether frames wait for the peer.
-	 * `*taken` changes whenever the peer takes some.
-	 */
+	/* For a lossless port: as has_unconsumed() in struct uroce_wire_ops. */
 	bool (*has_unconsumed)(struct uroce_port *port, uint16_t queue, uint32_t *consumed);
 	bool is_hardware; /* EAL must be told of it, and needs hugepages */
 
-	/* For a port that is sockets, and no ethdev. They act as rte_eth_rx_burst() and its kin. */
+	/*
+	 * For a port that has no ethdev. They behave as rte_eth_rx_burst() and rte_eth_tx_burst().
+	 */
 	uroce_burst_fn *receive, *transmit;
 	/* For sockets that take a frame before they can send it. See uroce_port_has_unsent(). */
 	bool (*has_unsent)(struct uroce_port *port, uint16_t queue);
 	void (*flush)(struct uroce_port *port, uint16_t queue);
-	/* Brings what the kernel counts for them up to date. */
+	/* For such a port: updates the counters that the kernel keeps for its sockets. */
 	void (*count)(struct uroce_port *port, struct uroce_port_counters *counters);
 };
 
 struct uroce_port {
 	/*
-	 * Counts changes of the link, and so is odd while it is up. A change of the MTU or the
-	 * speed alone adds two. Those two fields are stored before the epoch that announces them.
+	 * Counts the link's changes between down and up, so it is odd while the link is up. A
+	 * change of only the MTU or the speed adds two. Those two fields are stored before the
+	 * epoch that announces them.
 	 */
 	_Atomic uint32_t link_epoch;
 	_Atomic uint32_t mtu;	    /* the largest path MTU */
@@ -77,7 +86,7 @@ struct uroce_port {
 	uint16_t id;
 	uint16_t queues; /* pairs; 0 when there is no wire */
 	uint16_t max_queues;
-	uint16_t rx_ring; /* an ethdev's entries */
+	uint16_t rx_ring; /* the entries in each of an ethdev's receive queues */
 	uint8_t mac[UROCE_MAC_LEN];
 	const struct uroce_driver *driver;
 	struct rte_mempool *pool;
@@ -85,7 +94,8 @@ struct uroce_port {
 	struct uroce_slow_path *slow_path;
 	struct rte_ring *slow_frames; /* for queue 0 to send; NULL with no slow path */
 
-	unsigned int buffers; /* that the pool is to have */
+	unsigned int buffers; /* how many mbufs the pool needs */
+	/* It takes every frame, and has no addresses. */
 	bool for_switch;
 	uint8_t priority; /* for frames that have no tag */
 	uint32_t max_mtu;
@@ -93,7 +103,7 @@ struct uroce_port {
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	struct uroce_netdev *netdev; /* the kernel's interface on the same wire, or NULL */
 	int tap; /* for other traffic, where there is no such interface; or -1 */
-	/* With sockets, every frame and change of the link is an edge on one of these. */
+	/* On a port of sockets, each frame and each change of the link signals one of these. */
 	unsigned int wake_count;
 	int wake_fds[UROCE_PORT_MAX_SOCKETS + 1];
 	char notice[4 * UROCE_REASON_SIZE]; /* what was asked for and could not be done */
@@ -101,10 +111,13 @@ struct uroce_port {
 	_Atomic bool failing, failed;
 	char failure[UROCE_REASON_SIZE];
 
-	struct uroce_port_counters counters;	 /* uroce_port_count()'s */
-	_Atomic uint64_t rx_discards, tx_errors; /* of sockets, by any lcore */
+	struct uroce_port_counters counters;	 /* as uroce_port_count() last read them */
+	_Atomic uint64_t rx_discards, tx_errors; /* of a port of sockets; any lcore adds to them */
 
-	/* The latest epoch that each queue's lcore has seen. It makes no burst in an even one. */
+	/*
+	 * The latest epoch that each queue's lcore has seen. An lcore makes no burst in an even
+	 * epoch, so a driver can tell from this when it is safe to tear the link down.
+	 */
 	struct {
 		alignas(RTE_CACHE_LINE_SIZE) _Atomic uint32_t epoch;
 	} seen[UROCE_MAX_LANES];
@@ -113,26 +126,31 @@ struct uroce_port {
 extern const struct uroce_driver uroce_driver_local, uroce_driver_ring, uroce_driver_memif,
 	uroce_driver_af_packet, uroce_driver_af_xdp, uroce_driver_pci, uroce_driver_auxiliary;
 
-/* The driver of KIND[:NAME], with the kind in any case. NULL, with a reason. */
+/*
+ * The driver of KIND[:NAME]; the kind's case is ignored. Returns NULL, with a reason, if there is
+ * none.
+ */
 const struct uroce_driver *uroce_port_driver(const char *spec);
 const char *uroce_port_name(const char *spec);
 
-/* With at most `max_queues` queue pairs, and `buffers` mbufs to spare. NULL, with a reason. */
+/*
+ * Opens a port with at most `max_queues` queue pairs. Its pool has `buffers` mbufs beyond those
+ * that the port itself needs. Returns NULL, with a reason, if it fails.
+ */
 struct uroce_port *uroce_port_open(const struct uroce_engine_conf *conf, uint16_t max_queues,
 				   unsigned int buffers);
 
-/* For a switch: one queue that takes every frame, with no addresses. Only memif and af_packet can.
- */
+/* The same with one queue that takes every frame. Only memif and af_packet can be opened so. */
 struct uroce_port *uroce_port_open_for_switch(const char *spec, unsigned int buffers);
 
-/* No lcore polls it any more, and every mbuf has been freed. */
+/* Call it once no lcore polls the port, and every mbuf has been freed. */
 void uroce_port_close(struct uroce_port *port);
 
 /* As `resolve` in struct uroce_device_conf. Any thread may call. */
 int uroce_port_resolve(struct uroce_port *port, const struct uroce_address *source,
 		       const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN]);
 
-/* Since the opening. For any thread, but for one at a time. */
+/* The counters since the port was opened. Any thread may call, but only one at a time. */
 struct uroce_port_counters uroce_port_count(struct uroce_port *port);
 
 /* For drivers: configures the ethdev, its pool, and queues of `ring` entries. */
@@ -145,15 +163,19 @@ void uroce_port_derive_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN])
 int uroce_port_resolve_derived(struct uroce_port *port, const union ibv_gid *dest,
 			       uint8_t mac[UROCE_MAC_LEN]);
 
-/* For drivers: a pool with that many mbufs to spare. NULL, with a reason. */
+/*
+ * For drivers: a pool with `buffers` mbufs beyond its caches. Returns NULL, with a reason, if it
+ * fails.
+ */
 struct rte_mempool *uroce_pool_create(unsigned int buffers, int socket);
 
 /* For drivers: adds a line to `notice`. */
 uroce_printf(2) void uroce_port_add_notice(struct uroce_port *port, const char *format, ...);
 
 /*
- * For drivers with a slow path, on any thread: the port will not work again until it is reopened.
- * The first reason is kept. The slow path logs it, takes the link down, and signals a wake_fd.
+ * For drivers with a slow path: declares that the port will not work until it is reopened. Any
+ * thread may call, and the first reason is kept. The slow path then logs it, takes the link down,
+ * and signals one of `wake_fds`.
  */
 uroce_printf(2) void uroce_port_fail(struct uroce_port *port, const char *format, ...);
 
@@ -183,7 +205,10 @@ uroce_port_failure(struct uroce_port *port)
 	return atomic_load_explicit(&port->failed, memory_order_acquire) ? port->failure : NULL;
 }
 
-/* Lcore number `queue` calls this before its bursts, and makes them only in an odd epoch. */
+/*
+ * Returns the link's epoch. A queue's lcore calls this before its bursts, and makes them only if
+ * the epoch is odd.
+ */
 static inline uint32_t
 uroce_port_enter(struct uroce_port *port, uint16_t queue)
 {
@@ -215,8 +240,9 @@ uroce_port_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **m
 }
 
 /*
- * Whether frames that the port has taken will leave only by further calls on the queue. No wake_fd
- * announces room for them, so the queue's lcore may only nap while this holds. Only it may ask.
+ * Whether the port has accepted frames that will leave only during further calls on the queue. No
+ * descriptor signals when there is room for them, so the lcore must not sleep for long while this
+ * is true. Only the queue's lcore may ask.
  */
 static inline bool
 uroce_port_has_unsent(struct uroce_port *port, uint16_t queue)

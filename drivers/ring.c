@@ -12,7 +12,7 @@
 
 #define MAX_NAME 64
 
-/* An end may hold the other's mbufs when that closes, so the pool is the link's. */
+/* The pool belongs to the link, because one end may still hold mbufs when the other closes. */
 struct link {
 	LIST_ENTRY(link) entry;
 	struct rte_mempool *pool;

@@ -5,12 +5,12 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "drivers/mbuf_ring.h"
 #include "drivers/netdev.h"
 #include "ip/ip.h"
+#include "loop/clock.h"
 
 #define LINK_POLL_MS 50
 #define LINK_WAIT_MS 5000 /* for a NIC to negotiate */
@@ -23,26 +23,17 @@ struct uroce_slow_path {
 	struct uroce_port *port;
 	pthread_t watcher;
 	bool watching;
-	bool has_probed;    /* for rivals, at the first time that the link was up */
-	bool has_duplicate; /* so the port stays down */
+	bool has_probed;    /* for duplicate addresses, when the link was first up */
+	bool has_duplicate; /* another host has an address, so the port stays down */
 	int stop_fd;
 	int wake_fd;
 };
-
-static uint64_t
-clock_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
-}
 
 static struct uroce_ip *
 lock_ip(struct uroce_slow_path *slow)
 {
 	pthread_mutex_lock(&slow->lock);
-	slow->ip.now_ns = clock_ns();
+	slow->ip.now_ns = uroce_system_ns(CLOCK_MONOTONIC);
 	return &slow->ip;
 }
 
@@ -106,7 +97,9 @@ follow_link(struct uroce_slow_path *slow)
 	return flipped && up;
 }
 
-/* The link may be down already, and whoever sleeps on the port must still learn of this. */
+/*
+ * It signals even if the link was down already, because a sleeping lcore must learn of the failure.
+ */
 static void
 report_failure(struct uroce_slow_path *slow)
 {
@@ -125,7 +118,7 @@ announce(struct uroce_slow_path *slow)
 	unlock_ip(slow);
 }
 
-/* Stands in for the lcores, which have not started, for a millisecond. */
+/* Sends and receives for a millisecond, in place of the lcores, which have not started yet. */
 static void
 poll_before_lcores(struct uroce_port *port)
 {
@@ -144,6 +137,7 @@ poll_before_lcores(struct uroce_port *port)
 	}
 }
 
+/* Duplicate address detection. Fails with EADDRINUSE if another host answers a probe. */
 static int
 detect_duplicates(struct uroce_slow_path *slow, bool lcores_run)
 {
@@ -203,8 +197,8 @@ watch(void *arg)
 				"is started again\n");
 			fds[1].fd = -1;
 		}
-		if (clock_ns() - looked_ns >= LINK_POLL_MS * UROCE_MS / 2) {
-			looked_ns = clock_ns();
+		if (uroce_system_ns(CLOCK_MONOTONIC) - looked_ns >= LINK_POLL_MS * UROCE_MS / 2) {
+			looked_ns = uroce_system_ns(CLOCK_MONOTONIC);
 			if (follow_link(slow))
 				on_link_up(slow);
 		}

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * All that a port on a real network does besides RoCE: it answers for the addresses that the kernel
- * does not have, joins the wire to a tap, and has a thread that watches the link.
+ * The slow path is all that a port on a real network does besides RoCE. It answers ARP, neighbour
+ * discovery and ping for the addresses that the kernel does not have, and passes other traffic to
+ * and from a tap. Its thread also watches the link.
  */
 
 #ifndef UROCE_DRIVERS_SLOW_PATH_H
@@ -12,12 +13,14 @@
 
 #define UROCE_SLOW_RING 256
 
-/* No lcore polls yet. Fails with EADDRINUSE if another host has one of the addresses. */
+/*
+ * Call it before any lcore polls. Fails with EADDRINUSE if another host has one of the addresses.
+ */
 int uroce_slow_path_open(struct uroce_port *port, const char *gateways);
-/* Also after a failure to open, or with no attempt. */
+/* It may be called even if opening failed, or was never tried. */
 void uroce_slow_path_close(struct uroce_port *port);
 
-/* Both lock, and any thread may call them. The first frees the frame. */
+/* These two take a lock, and any thread may call them. The first frees the mbuf. */
 void uroce_slow_path_input(struct uroce_port *port, struct rte_mbuf *mbuf);
 int uroce_slow_path_resolve(struct uroce_port *port, const struct uroce_address *source,
 			    const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN]);

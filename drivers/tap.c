@@ -79,7 +79,7 @@ add_address(unsigned int interface, const struct uroce_address *address)
 	struct ifaddrmsg *entry =
 		uroce_netlink_begin(&message, RTM_NEWADDR, CREATE | NLM_F_REPLACE, sizeof(*entry));
 
-	/* The engine looks for rivals itself. */
+	/* IFA_F_NODAD, because the engine does its own duplicate address detection. */
 	*entry = (struct ifaddrmsg){uroce_gid_family(&address->gid), address->prefix, IFA_F_NODAD,
 				    0, interface};
 	uroce_netlink_put_gid(&message, IFA_LOCAL, &address->gid);

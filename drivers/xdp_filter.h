@@ -15,11 +15,11 @@ struct uroce_xdp_address {
 	__u32 vlan;
 };
 
-/* What the map of addresses gives. */
+/* Whose an address is: the values in the map of addresses. */
 enum uroce_xdp_owner {
 	UROCE_XDP_NOBODY,
-	UROCE_XDP_KERNEL, /* only RoCE is ours */
-	UROCE_XDP_ENGINE, /* so are ARP, neighbour discovery and all else */
+	UROCE_XDP_KERNEL, /* the kernel has it too, so only its RoCE is ours */
+	UROCE_XDP_ENGINE, /* all traffic to it is ours, ARP and neighbour discovery included */
 };
 
 #endif

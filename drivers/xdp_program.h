@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The XDP program on an interface. The kernel detaches it when the process ends, however it does.
+/*
+ * The XDP program on an interface. The kernel detaches it when the process ends, even by a signal.
  */
 
 #ifndef UROCE_DRIVERS_XDP_PROGRAM_H
@@ -14,7 +15,7 @@ struct uroce_xdp_program {
 	bool generic; /* the NIC's driver does not run it, so the kernel does */
 };
 
-/* Until a queue has its socket, its frames go to the kernel. Detach it after a failure too. */
+/* A queue's frames go to the kernel until it has its socket. Detach even if attaching fails. */
 int uroce_xdp_attach(struct uroce_xdp_program *program, const struct uroce_port *port, bool jumbo);
 int uroce_xdp_add_socket(const struct uroce_xdp_program *program, uint32_t queue, int socket);
 void uroce_xdp_detach(struct uroce_xdp_program *program);

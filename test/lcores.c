@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Several lcores and program threads at once. These are what ThreadSanitizer is run for, and so
- * they do without Criterion, which does not start under it.
+ * Several lcores and program threads at once. These are the tests that ThreadSanitizer is run for.
+ * They do not use Criterion, because it does not start under that sanitizer.
  */
 #include <pthread.h>
 #include <rte_log.h>
@@ -47,7 +47,10 @@ on_threads(void *(*run)(void *), unsigned int count)
 static struct uroce_engine *engine;
 static _Atomic uint64_t word;
 
-/* Each thread's requests are executed on another lcore, and its own CPU joins in. */
+/*
+ * Each thread's atomics are executed on another lcore, while the thread adds to the word directly
+ * too.
+ */
 static void *
 add_to_the_word(void *arg)
 {
@@ -147,7 +150,9 @@ exchange(struct uroce_engine *a, unsigned int a_index, struct uroce_engine *b, u
 	qp = rig_connect(&near, &far, NULL);
 	rig_post(&near, qp, IBV_WR_RDMA_WRITE, RIG_MEMORY, far.mr);
 	must(rig_await(&near, NULL).status == IBV_WC_SUCCESS);
-	/* The command also orders the far lcore's stores before our loads, for a sanitizer's eyes.
+	/*
+	 * Reading a counter also orders the far lcore's stores before our loads, which a sanitizer
+	 * must see.
 	 */
 	handed = rig_counter(&near, "handed_over") + rig_counter(&far, "handed_over");
 	must(memcmp(near.memory, far.memory, RIG_MEMORY) == 0);

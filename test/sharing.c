@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Two lcores move data, each between QPs of its own and on its own queue of one port. No cache line
- * that one writes may be touched by the other.
+ * A test for false sharing. Two lcores move data, each between QPs of its own and on its own queue
+ * of one port. No cache line that one writes may be touched by the other.
  *
- * It is built with -fsanitize=thread only to have a call at every load and store, and supplies the
- * functions that are called. So it sees uroce and DPDK's inline code, and not libc or the driver.
+ * It is built with -fsanitize=thread only so that the compiler inserts a call at every load and
+ * store, and this file supplies the functions that are called. So it sees uroce and DPDK's inline
+ * code, but not libc or the port's driver.
  */
 #include <pthread.h>
 #include <rte_launch.h>

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Two devices whose loops are joined by a wire in plain memory. No DPDK is linked, and time is
- * virtual. */
+/*
+ * Two devices whose loops are joined by a wire in plain memory. No DPDK is linked, and time is
+ * virtual.
+ */
 #include <criterion/criterion.h>
 #include <pcap/pcap.h>
 #include <pthread.h>

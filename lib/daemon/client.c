@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A connection to the daemon: its hello, its messages, and its end. */
+/*
+ * A client is one connection to the daemon's socket. This is its handshake, its messages and its
+ * end.
+ */
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -9,16 +12,19 @@
 #include "daemon/daemon_pvt.h"
 #include "monitor/monitor.h"
 
-/* What one context may have, whatever its user's quota. */
+/* Limits for one context, which apply whatever its user's quota is. */
 #define QPS_IN_A_CONTEXT 32768
 #define RING_BYTES_IN_A_CONTEXT (UINT64_C(1) << 30)
 #define CONTEXT_DESCRIPTORS 3 /* its socket, its memory, and the eventfd that wakes an lcore */
 
-/* A program says hello as soon as it has connected. Until then its user's quota is not charged. */
+/*
+ * A program sends its handshake as soon as it has connected. Its user's quota is not charged until
+ * then, so connections that have sent nothing have limits of their own, in time and in number.
+ */
 #define HANDSHAKE_TIMEOUT_NS (10 * UROCE_SECOND)
 #define OPERATOR_HANDSHAKES 1024
 #define USER_HANDSHAKES 256
-#define HANDSHAKES_DIVISOR 16 /* of the daemon's descriptors, if that is fewer */
+#define HANDSHAKES_DIVISOR 16 /* an ordinary user's may take at most 1/16 of the descriptors */
 
 #define BUSY_RETRY_NS UROCE_MS
 
@@ -127,14 +133,14 @@ free_client(struct uroce_client *client)
 	uroce_command_unshare_all(client);
 	uroce_background_close(&client->fds);
 	refund(client);
-	/* The program may still have the eventfd open, which would keep it in the set. */
+	/* Closing would not remove the eventfd from the set while the program has it open. */
 	if (client->wake_fd >= 0) {
 		epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_DEL, client->wake_fd, NULL);
 		close(client->wake_fd);
 	}
 	if (client->mem.fd >= 0)
 		close(client->mem.fd);
-	/* The monitor may have a copy of the socket. */
+	/* Likewise for the socket, of which the monitor may have a copy. */
 	unwatch_socket(client);
 	close(client->socket);
 	LIST_REMOVE(client, link);
@@ -142,7 +148,7 @@ free_client(struct uroce_client *client)
 	free(client);
 }
 
-/* Returns whether the client has been let in. `error` has its reason. */
+/* Sends `error` with this thread's latest reason. Returns whether the client has been admitted. */
 static bool
 reply_to_handshake(struct uroce_client *client, int error, const struct uroce_fds *fds)
 {
@@ -155,7 +161,9 @@ reply_to_handshake(struct uroce_client *client, int error, const struct uroce_fd
 	       error == 0;
 }
 
-/* A process's contexts share an lcore, and a new process gets the one with the fewest. */
+/*
+ * All contexts of a process share an lcore. A new process gets the lcore with the fewest contexts.
+ */
 static struct uroce_lcore *
 choose_lcore(struct uroce_daemon *daemon, pid_t pid)
 {
@@ -190,7 +198,10 @@ admit_context(struct uroce_client *client)
 	return 0;
 }
 
-/* The program says hello again once it has named the daemon as its tracer. */
+/*
+ * The kernel's ptrace rules keep the daemon out of the program's memory. On EACCES the program
+ * names the daemon as its tracer, and sends its handshake again.
+ */
 static void
 ask_to_trace(struct uroce_client *client)
 {
@@ -222,12 +233,18 @@ finish_probe(struct uroce_daemon *daemon, struct uroce_task *task)
 		free_client(client);
 }
 
-/* In the background, since the program's memory, or the file that it has sent, can block. */
+/*
+ * Finds out how to reach the program's memory. It runs on a background thread, because that memory
+ * can block, and so can the file that the program has sent.
+ */
 static void *
 probe(void *arg)
 {
 	struct uroce_client *client = arg;
-	/* Another user could get a process id to name a process that is not theirs. */
+	/*
+	 * Another user could arrange for the pid to name a process that is not theirs. So their
+	 * memory is reached only through the file that they have sent.
+	 */
 	pid_t pid = client->process.uid == geteuid() ? client->process.pid : 0;
 	struct uroce_fds *fds = &client->fds;
 	int memory =
@@ -297,7 +314,7 @@ serve_handshake(struct uroce_client *client)
 	return reply_to_handshake(client, error, NULL) && client->kind == UROCE_CLIENT_LEASE;
 }
 
-/* The socket does not block, so a client that never reads is dropped and stalls nobody. */
+/* The socket is nonblocking. A client that never reads is dropped, and cannot stall the daemon. */
 static bool
 send_reply(struct uroce_client *client)
 {
@@ -319,7 +336,7 @@ set_waiting(struct uroce_client *client, bool waiting)
 {
 	if (waiting && !client->is_waiting) {
 		TAILQ_INSERT_TAIL(&client->daemon->waiting, client, queue_link);
-		/* Only its end is heard of meanwhile, and only once. */
+		/* While it waits, we hear only of its disconnecting, and only once. */
 		epoll_ctl(client->daemon->control_epoll, EPOLL_CTL_MOD, client->socket,
 			  &(struct epoll_event){EPOLLRDHUP | EPOLLONESHOT, {client}});
 	} else if (!waiting && client->is_waiting) {
@@ -366,7 +383,7 @@ uroce_client_serve(struct uroce_client *client)
 {
 	if (client->kind == UROCE_CLIENT_HANDSHAKING && serve_handshake(client))
 		return;
-	/* A lease has nothing to say after its hello. */
+	/* A lease sends nothing after its handshake, so any event on its socket ends it. */
 	if (client->kind == UROCE_CLIENT_CONTEXT && !client->is_waiting &&
 	    uroce_message_receive(client->socket, &client->command, sizeof(client->command), NULL))
 		advance(client);
@@ -391,7 +408,10 @@ uroce_clients_advance(struct uroce_daemon *daemon)
 	struct uroce_client *client, *next;
 	uint64_t again_ns = UROCE_NEVER;
 
-	/* Each is served once more, in case its hello has only just come. */
+	/*
+	 * A late client is served once more, in case its handshake has just come. If not, that
+	 * drops it.
+	 */
 	for (client = TAILQ_FIRST(&daemon->handshaking); client != NULL; client = next) {
 		next = TAILQ_NEXT(client, queue_link);
 		if (client->handshake_deadline_ns <= daemon->now_ns ||

@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A context's commands. The control thread first makes whatever a command will need of the system,
- * its lcore then runs it, and the control thread lastly disposes of what it has let go of. Only the
- * command knows whether it needs a new arena, so then it fails, and is run again.
+ * A context's commands. An lcore must not block, so each command runs in three steps. The control
+ * thread prepares whatever needs a system call. The lcore runs the command. The control thread then
+ * frees what the command has released.
+ *
+ * Only the command itself finds out whether it needs a new arena. If it does, it fails, the control
+ * thread maps one, and the command runs again.
  */
 #include <unistd.h>
 
@@ -11,7 +14,10 @@
 #include "host/event_socket.h"
 #include "host/memfd.h"
 
-/* Of the daemon's descriptors: what one context's channels may take, and what all must leave. */
+/*
+ * One context's event queues may take a quarter of the daemon's descriptors. All contexts together
+ * must leave an eighth of them for new connections.
+ */
 #define CHANNELS_DIVISOR 4
 #define RESERVED_DIVISOR 8
 #define MAX_BLOCK_SIZE (UINT64_C(64) << 30)
@@ -76,7 +82,10 @@ close_socket(struct uroce_client *client, int *socket)
 	uroce_quota_give(client->process.quota, UROCE_RES_DESCRIPTORS, 1);
 }
 
-/* An lcore closes at most one. A context's end closes many, but on the control thread. */
+/*
+ * This only notes the socket, for the control thread to close. A command on an lcore releases at
+ * most one. Closing a context releases many, but that runs on the control thread.
+ */
 static void
 socket_close(struct uroce_process *process, int socket)
 {
@@ -96,7 +105,10 @@ resolve(struct uroce_process *process, const struct ibv_ah_attr *attr, struct ur
 const struct uroce_process_ops uroce_client_process_ops = {
 	arena_open, arena_close, socket_open, uroce_event_socket_signal, socket_close, resolve};
 
-/* Shared memory for the client, charged to its user. NULL, with a reason. */
+/*
+ * Maps memory to share with the client, and charges its user. Returns NULL, with a reason, if it
+ * fails.
+ */
 static void *
 map_for(struct uroce_client *client, enum uroce_resource resource, uint64_t size, int *fd)
 {
@@ -148,7 +160,9 @@ prepare_socket(struct uroce_client *client)
 		uroce_quota_give(client->process.quota, UROCE_RES_DESCRIPTORS, 1);
 		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	}
-	/* Descriptors are given lowest first, so a high one means that few are left. */
+	/*
+	 * The kernel gives out the lowest free descriptor, so a high one means that few are left.
+	 */
 	if (client->sockets++ != 0 && prepared->socket >= limit - limit / RESERVED_DIVISOR)
 		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	return 0;
@@ -161,7 +175,7 @@ prepare(struct uroce_client *client)
 	struct uroce_prepared *prepared = &client->prepared;
 	bool has_av = command->op == UROCE_CMD_MODIFY_QP && (command->modify.mask & IBV_QP_AV);
 
-	/* The command reports a failure here only if it finds nothing else wrong. */
+	/* A failure to resolve is kept. The command reports it only if its other checks pass. */
 	if (has_av || command->op == UROCE_CMD_CREATE_AH)
 		uroce_failure_keep(
 			&prepared->no_path,
@@ -194,11 +208,11 @@ release_prepared(struct uroce_client *client)
 	}
 }
 
-/* A step of a command on its lcore. */
+/* The part of a command that runs on its lcore, and its outcome. */
 struct step {
 	struct uroce_client *client;
 	enum uroce_progress progress;
-	struct uroce_shared_block block; /* to add; or that has been removed */
+	struct uroce_shared_block block; /* the one to add, or the one removed */
 };
 
 static bool

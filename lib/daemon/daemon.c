@@ -8,15 +8,15 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "daemon/daemon_pvt.h"
 #include "daemon/listener.h"
 #include "host/memfd.h"
+#include "loop/clock.h"
 
 #define IDLE_EXIT_NS UROCE_SECOND
-/* How long an ending daemon waits for a context that is waiting for its program's memory. */
+/* How long a daemon that is shutting down waits for suspended contexts. */
 #define SHUTDOWN_WAIT_NS UROCE_SECOND
 
 struct control {
@@ -24,7 +24,8 @@ struct control {
 	struct uroce_listener listener;
 	cpu_set_t cpus; /* that the process may use */
 	int signals;
-	int spare_fd; /* given up for a moment, to turn a program away */
+	/* Closed for a moment when there is no other, to refuse a program with a reason. */
+	int spare_fd;
 	bool signalled;
 };
 
@@ -44,21 +45,12 @@ accept_client(struct control *control)
 }
 
 static void
-read_clock(struct uroce_daemon *daemon)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	daemon->now_ns = now.tv_sec * UROCE_SECOND + now.tv_nsec;
-}
-
-static void
 queue_control_packets(struct uroce_loop *loop, void *gsi)
 {
 	uroce_gsi_flush(gsi, loop->lane);
 }
 
-/* Waits until `until_ns` at the latest, and serves what has come. Returns when to do so again. */
+/* Waits for events until `until_ns` at the latest, and serves them. Returns the next deadline. */
 static uint64_t
 serve_once(struct control *control, uint64_t until_ns)
 {
@@ -69,9 +61,12 @@ serve_once(struct control *control, uint64_t until_ns)
 		daemon->control_epoll, events, UROCE_DIM(events),
 		until_ns == UROCE_NEVER ? -1 : (int)((wait_ns + UROCE_MS - 1) / UROCE_MS));
 
-	read_clock(daemon);
+	daemon->now_ns = uroce_system_ns(CLOCK_MONOTONIC);
 	uroce_gsi_advance(daemon->gsi, daemon->now_ns, daemon->engine->port->mtu);
-	/* Serving one client frees no other, so the events stay good. The tasks' has no data. */
+	/*
+	 * Serving one client never frees another, so the later events stay valid. An event with no
+	 * data is from `tasks_fd`, and only wakes us.
+	 */
 	for (int i = 0; i < count; i++) {
 		void *source = events[i].data.ptr;
 
@@ -96,7 +91,7 @@ serve(struct control *control)
 	struct uroce_daemon *daemon = &control->daemon;
 	uint64_t until_ns = UROCE_NEVER, idle_at_ns = UROCE_NEVER;
 
-	read_clock(daemon);
+	daemon->now_ns = uroce_system_ns(CLOCK_MONOTONIC);
 	while (!control->signalled && uroce_port_failure(daemon->engine->port) == NULL) {
 		if (!daemon->conf->exit_when_idle || daemon->client_count != 0)
 			idle_at_ns = UROCE_NEVER;
@@ -108,7 +103,7 @@ serve(struct control *control)
 	}
 }
 
-/* Returns whether all have gone. */
+/* Returns whether every client has been freed. A suspended context may prevent that. */
 static bool
 drop_clients(struct control *control)
 {
@@ -138,7 +133,7 @@ watch(struct control *control, int fd, uint32_t events, void *data)
 			 &(struct epoll_event){events, {data}}) == 0;
 }
 
-/* Before DPDK starts its threads, which inherit the signal mask. */
+/* This must come before DPDK starts its threads, because they inherit the signal mask. */
 static int
 prepare(struct control *control)
 {
@@ -146,7 +141,7 @@ prepare(struct control *control)
 	struct rlimit files;
 	sigset_t stops;
 
-	/* What one client asks for may fail, but must not end the daemon. */
+	/* A write for one client may fail, but must not kill the daemon by a signal. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	sigemptyset(&stops);
@@ -174,7 +169,10 @@ prepare(struct control *control)
 	return 0;
 }
 
-/* EAL has made this thread its main lcore. It keeps off the lcores' CPUs, if there are others. */
+/*
+ * EAL has made this thread its main lcore, but another thread will run that lcore. This one gives
+ * up the lcore's id, and keeps off the lcores' CPUs if the process has any others.
+ */
 static void
 become_control_thread(struct control *control)
 {
@@ -205,8 +203,7 @@ start_engine(struct control *control)
 	RTE_LCORE_FOREACH_WORKER(lcore)
 		lcores[conf.lcore_count++] = lcore;
 	conf.polled_by_program = true;
-	/* A suspended batch keeps the frames that it was receiving, or those that it was building.
-	 */
+	/* Each suspended batch keeps the mbufs that it was receiving or building. */
 	daemon->engine =
 		uroce_engine_create_with_spare(&conf, UROCE_MAX_SUSPENDED * UROCE_IMPAIRED_BURST);
 	if (daemon->engine == NULL ||
@@ -244,7 +241,7 @@ stop_engine(struct uroce_daemon *daemon)
 int
 uroce_daemon_run(const struct uroce_daemon_conf *conf)
 {
-	/* Threads that are stuck in a program's memory may outlast this call. */
+	/* Static, because threads that are blocked in a copy may outlast this call. */
 	static struct control control;
 	struct uroce_daemon *daemon = &control.daemon;
 	bool is_local = uroce_port_driver(conf->engine.port) == &uroce_driver_local;

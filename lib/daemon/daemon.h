@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The engine as a daemon: programs attach over a Unix socket. The caller becomes its control
- * thread. */
+/* The engine as a daemon, to which programs attach over a Unix socket. */
 
 #ifndef UROCE_DAEMON_DAEMON_H
 #define UROCE_DAEMON_DAEMON_H
@@ -9,11 +8,11 @@
 #include "uroce_engine.h"
 
 struct uroce_daemon_conf {
-	struct uroce_engine_conf engine; /* it runs on all of EAL's lcores */
+	struct uroce_engine_conf engine; /* its lcores are ignored: all of EAL's are used */
 	const char *lcores;		 /* as for uroce_eal_init_for() */
 	char *const *eal_options;
-	const char *group;    /* that may use the socket too; NULL for none */
-	unsigned int spin_us; /* how long to poll on after the last work, before sleeping */
+	const char *group;    /* a group that may use the socket too; or NULL */
+	unsigned int spin_us; /* how long to keep polling after the last work */
 	bool shares_cpus;
 	bool exit_when_idle;
 	/* Called once programs can attach. */
@@ -21,8 +20,8 @@ struct uroce_daemon_conf {
 };
 
 /*
- * Starts DPDK, and serves until SIGINT or SIGTERM. Returns 0, or an errno with a reason: EADDRINUSE
- * if another daemon has the socket.
+ * Starts DPDK, and serves until SIGINT or SIGTERM. The caller becomes the control thread. Returns
+ * 0, or an errno with a reason. That is EADDRINUSE if another daemon has the socket.
  */
 int uroce_daemon_run(const struct uroce_daemon_conf *conf);
 

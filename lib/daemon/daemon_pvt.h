@@ -9,9 +9,10 @@
  *   command.c   a context's commands
  *   lease.c     --loss and --pcap
  *   user.c      quotas
- *   lcore.c     an lcore's loop, and calls to it
+ *   lcore.c     an lcore's thread, and calls to it
  *   takeover.c  when a copy blocks an lcore
  *   tasks.c     work for other threads
+ *   listener.c  the socket, and its lock file
  */
 
 #ifndef UROCE_DAEMON_DAEMON_PVT_H
@@ -28,28 +29,35 @@
 #include "verbs/ipc.h"
 
 #define UROCE_OUT_OF_DESCRIPTORS "the daemon has no descriptor to spare: raise its 'ulimit -n'"
-/* Contexts that can wait for their programs' memory at once. Each keeps a thread and some mbufs. */
+/*
+ * A context is suspended while a copy waits for its program's memory: see takeover.c. At most this
+ * many can be, since each keeps a thread and some mbufs.
+ */
 #define UROCE_MAX_SUSPENDED 64
 
 struct uroce_client;
 struct uroce_daemon;
 
-/* Work for the control thread. It is a member of whatever it works on. */
+/* Work for the control thread. A task is embedded in the structure that it works on. */
 struct uroce_task {
 	struct uroce_task *next;
 	void (*run)(struct uroce_daemon *daemon, struct uroce_task *task);
 };
 
-/* One worker of the engine. One thread at a time runs it, though not always the same thread. */
+/*
+ * One of the engine's lcores, as the daemon runs it. One thread at a time does so, but after a
+ * takeover it is a different thread.
+ */
 struct uroce_lcore {
 	alignas(UROCE_CACHE_LINE) struct uroce_daemon *daemon;
 	struct uroce_engine_lcore *engine_lcore;
 	struct uroce_loop *loop;
 	struct uroce_port_wire *wire;
+	/* These three decide between polling, yielding and sleeping. See lcore.c. */
 	uint64_t worked_ns;
 	uint64_t yielded_ns; /* when the last pass ended in a yield; else 0 */
 	uint64_t no_yield_until_ns;
-	struct uroce_task *mads; /* messages of this pass for the CM, the newest first */
+	struct uroce_task *mads; /* received in this pass, for the CM; the newest first */
 	bool started;
 
 	/* Counts the starts and ends of copies, so it is odd during one. See takeover.c. */
@@ -58,8 +66,9 @@ struct uroce_lcore {
 	_Atomic uint64_t blocked_copy; /* the latest that the watchdog has started a thread for */
 	_Atomic pid_t thread;
 	TAILQ_HEAD(, uroce_client) suspended; /* the oldest first */
-	_Atomic unsigned int returning; /* how many of their threads wait to have the lcore back */
-	uint64_t hand_back_ns; /* not before this; 0 from a takeover until a thread returns */
+	_Atomic unsigned int returning;	      /* how many of their threads wait to resume */
+	/* The earliest time for that; 0 from a takeover until a thread returns. */
+	uint64_t hand_back_ns;
 
 	alignas(UROCE_CACHE_LINE) _Atomic(struct uroce_call *) call; /* from the control thread */
 	sem_t called;						     /* posted when that has run */
@@ -70,7 +79,7 @@ struct uroce_user {
 	struct uroce_quota quota;
 	LIST_ENTRY(uroce_user) link;
 	uid_t uid;
-	unsigned int handshaking; /* connections that have not said hello */
+	unsigned int handshaking; /* connections that have sent no handshake yet */
 	_Atomic unsigned int suspended;
 };
 
@@ -80,19 +89,21 @@ struct uroce_daemon {
 	struct uroce_gsi *gsi;
 	struct uroce_status_page *status;
 	int status_fd;
-	int control_epoll; /* a client is the data of its socket's events */
-	int sleep_epoll;   /* of what ends an lcore's sleep */
+	int control_epoll; /* the data of a client's events is the client */
+	int sleep_epoll;   /* all that can end an lcore's sleep */
 	int wake_fd;	   /* an eventfd in that set, for the daemon's own threads */
 	int descriptor_limit;
 	atomic_bool stopping; /* tells the lcores and the watchdog */
 	uint64_t now_ns;      /* the control thread's clock */
 
 	struct uroce_resources resources;
-	LIST_HEAD(, uroce_user) users; /* never freed, as ids in time-wait refer to their quotas */
+	/* Kept until the daemon ends, because CM ids in time-wait refer to their quotas. */
+	LIST_HEAD(, uroce_user) users;
 	unsigned int client_count;
 	LIST_HEAD(, uroce_client) clients;
 	TAILQ_HEAD(, uroce_client) handshaking; /* the oldest first */
-	TAILQ_HEAD(, uroce_client) waiting;	/* whose command or end could not be finished yet */
+	TAILQ_HEAD(, uroce_client) waiting;	/* their command or close has yet to finish */
+	/* The lease whose --pcap is being written; or NULL. */
 	struct uroce_client *capturing;
 
 	int tasks_fd; /* an eventfd that wakes the control thread */
@@ -107,9 +118,9 @@ struct uroce_daemon {
 	struct uroce_lcore lcores[UROCE_MAX_LANES];
 };
 
-/* A batch, and the thread that was running it, while they wait for a program's memory. */
+/* The state of a suspended context: its unfinished batch, and the thread that was running it. */
 struct uroce_suspension {
-	uint64_t copy; /* the lcore's count during the client's latest copy */
+	uint64_t copy; /* the lcore's `copies` during this client's latest copy */
 	TAILQ_ENTRY(uroce_client) link;
 	atomic_bool has_returned;
 	sem_t resumed;
@@ -117,15 +128,15 @@ struct uroce_suspension {
 	struct uroce_tx_mbufs buffers;
 };
 
-/* What the control thread has made ready, so that the command calls no system on its lcore. */
+/* What the control thread has prepared, so that a command makes no system call on its lcore. */
 struct uroce_prepared {
 	void *arena;
 	int arena_fd;
-	uint64_t arena_size;	    /* with no arena: the size that the command has asked for */
+	uint64_t arena_size;	    /* while `arena` is NULL, the size that is needed */
 	int socket, program_socket; /* or -1 */
 	struct uroce_path path;
 	struct uroce_failure no_path;
-	/* What the command has let go of. */
+	/* What the command has released, for the control thread to free. */
 	unsigned int unmap_count;
 	struct uroce_mapping {
 		void *base;
@@ -141,28 +152,28 @@ struct uroce_client {
 	struct uroce_user *user;
 	struct uroce_lcore *lcore;
 	LIST_ENTRY(uroce_client) link;
-	TAILQ_ENTRY(uroce_client) queue_link; /* among the silent or the waiting */
+	TAILQ_ENTRY(uroce_client) queue_link; /* in `handshaking` or `waiting` */
 	int socket;
 	int wake_fd;
 	enum {
 		UROCE_CLIENT_HANDSHAKING,
-		UROCE_CLIENT_PROBING, /* a background thread has it */
+		UROCE_CLIENT_PROBING, /* a background thread is probing its memory */
 		UROCE_CLIENT_LEASE,
 		UROCE_CLIENT_MONITOR,
 		UROCE_CLIENT_CONTEXT,
 	} kind;
 	bool is_waiting;
-	bool disconnected;		/* so its context is being closed with no command */
-	uint64_t handshake_deadline_ns; /* when it is dropped, if it has still said nothing */
+	bool disconnected;		/* so its context is closed without a command */
+	uint64_t handshake_deadline_ns; /* it is dropped then, if it has sent nothing */
 	unsigned int descriptors; /* charged for the connection itself; 0 until it is admitted */
-	unsigned int sockets;	  /* of its queues of events */
-	double loss;		  /* that its lease asks for */
+	unsigned int sockets;	  /* that its event queues have */
+	double loss;		  /* the chance of loss that its lease asks for */
 
 	struct uroce_handshake handshake;
 	struct uroce_failure unreachable; /* what the probe of its memory found */
 	struct uroce_command command;
 	struct uroce_command_reply_message reply_message;
-	struct uroce_fds fds; /* that came with the hello, or are to go with the answer */
+	struct uroce_fds fds; /* that came with the handshake, or will go with the reply */
 	struct uroce_prepared prepared;
 	struct uroce_suspension suspension;
 	struct uroce_foreign_mem mem;
@@ -170,15 +181,17 @@ struct uroce_client {
 
 /* client.c */
 
-/* Takes over `socket`. */
+/* Takes ownership of `socket`. */
 void uroce_client_accept(struct uroce_daemon *daemon, int socket);
 /* Tells a program that there is no descriptor for it, and closes `socket`. */
 void uroce_client_refuse(int socket);
-/* Serves one message. A client that has gone, or makes no sense, is dropped. */
+/* Serves one message. A client that has disconnected, or sends a malformed message, is dropped. */
 void uroce_client_serve(struct uroce_client *client);
-/* Frees all that it had: at once, or over the next calls of uroce_clients_advance(). */
+/* Frees the client and its objects, at once or over the next calls of uroce_clients_advance(). */
 void uroce_client_drop(struct uroce_client *client);
-/* Takes the waiting clients a step further, and drops the long silent. Returns when to call again.
+/*
+ * Takes each waiting client a step further, and drops those whose handshake is overdue. Returns
+ * when it should next be called.
  */
 uint64_t uroce_clients_advance(struct uroce_daemon *daemon);
 
@@ -187,41 +200,43 @@ uint64_t uroce_clients_advance(struct uroce_daemon *daemon);
 enum uroce_progress {
 	UROCE_FINISHED,
 	UROCE_IN_PROGRESS, /* it can be taken further at once */
-	UROCE_BUSY,	   /* the context has doorbells left to answer */
-	UROCE_SUSPENDED,   /* the control thread is woken when that ends */
+	UROCE_BUSY,	   /* the context has doorbells that must be taken first */
+	UROCE_SUSPENDED,   /* the control thread is woken when the context resumes */
 };
 
 extern const struct uroce_process_ops uroce_client_process_ops;
 
-/* Takes `client->command` as far as it can go now. Once it has finished, the answer is ready. */
+/* Takes `client->command` as far as it can go now. Once it has finished, the reply is ready. */
 enum uroce_progress uroce_command_run(struct uroce_client *client);
 /* Unmaps the client's shared blocks. Its context has been closed. */
 void uroce_command_unshare_all(struct uroce_client *client);
 
 /* lease.c */
 
-/* Takes over the descriptors that it uses. Returns 0, or an errno with a reason. */
+/* Takes ownership of the descriptors that it uses. Returns 0, or an errno with a reason. */
 int uroce_lease_begin(struct uroce_client *client);
 void uroce_lease_end(struct uroce_client *client);
 
 /* user.c */
 
 void uroce_users_init(struct uroce_daemon *daemon);
-/* Made on first use. NULL if there is no memory. */
+/* Creates the user on first use. Returns NULL if there is no memory. */
 struct uroce_user *uroce_user_of(struct uroce_daemon *daemon, uid_t uid);
 
 /* lcore.c */
 
-/* Starts a thread for each of the engine's workers. Returns 0, or an errno with a reason. */
+/* Starts a thread for each of the engine's lcores. Returns 0, or an errno with a reason. */
 int uroce_lcores_start(struct uroce_daemon *daemon);
 void uroce_lcores_stop(struct uroce_daemon *daemon);
-/* Starts a thread on the lcore's CPUs, which runs `routine` with the lcore. Returns 0 or an errno.
- */
+/* Starts a thread on the lcore's CPUs, to run routine(lcore). Returns 0 or an errno. */
 int uroce_lcore_spawn(struct uroce_lcore *lcore, void *(*routine)(void *lcore));
-/* Makes the calling thread the lcore's, until the daemon stops or another thread has it back. */
+/* Runs the lcore on the calling thread, until the daemon stops or the lcore is handed back. */
 void uroce_lcore_run(struct uroce_lcore *lcore);
 void uroce_lcore_wake(struct uroce_lcore *lcore);
-/* For the control thread: has `run` called between two passes, and waits for that. */
+/*
+ * For the control thread: has `run` called between two passes, and waits for that. Unlike
+ * uroce_loop_call(), it never times out, and the pass before it has taken the program's doorbells.
+ */
 void uroce_lcore_call(struct uroce_lcore *lcore, uroce_call_fn *run, void *arg);
 
 /* takeover.c */
@@ -230,17 +245,20 @@ extern const struct uroce_copy_hooks uroce_client_copy_hooks;
 
 int uroce_watchdog_start(struct uroce_daemon *daemon);
 void uroce_watchdog_stop(struct uroce_daemon *daemon);
-/* Between passes: gives the lcore to a thread that waits for it. If so, the caller must leave. */
+/*
+ * Between passes: gives the lcore back to a thread whose copy has returned, if one waits. Returns
+ * true if it did, and the caller must then stop using the lcore.
+ */
 bool uroce_lcore_hand_back(struct uroce_lcore *lcore);
 
 /* tasks.c */
 
-/* From any thread: has the control thread run a chain of tasks, of which `newest` is the head. */
+/* Has the control thread run a list of tasks, whose head is `newest`. Any thread may call. */
 void uroce_tasks_post(struct uroce_daemon *daemon, struct uroce_task *newest);
 void uroce_tasks_run(struct uroce_daemon *daemon);
 /* Runs `routine` on a thread of its own. Returns 0 or an errno. */
 int uroce_background_start(void *(*routine)(void *arg), void *arg);
-/* These two leave what may take long to such a thread. */
+/* munmap() and close(), on such a thread if they may take long. */
 void uroce_background_unmap(void *base, uint64_t size);
 void uroce_background_close(struct uroce_fds *fds);
 

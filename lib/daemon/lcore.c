@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* An lcore's loop: polling while there is work, and sleeping when there is none. */
+/* An lcore's thread: it makes passes while there is work, and sleeps when there is none. */
 #include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
@@ -10,11 +10,13 @@
 #include "daemon/daemon_pvt.h"
 #include "engine/log.h"
 
-#define LONGEST_NAP_NS (8 * UROCE_MS) /* on a port that cannot wake us */
+/* A nap is a short sleep, for when no descriptor would wake us. */
+#define LONGEST_NAP_NS (8 * UROCE_MS) /* after a long silence */
 #define SHORTEST_NAP_NS (20 * UROCE_US)
+/* After a yield that takes longer than the first, the lcore does not yield for the second. */
 #define SLOW_YIELD_NS (300 * UROCE_US)
 #define NO_YIELDING_NS (250 * UROCE_MS)
-/* A call mostly takes less time than it would take the control thread to sleep and be woken. */
+/* The control thread yields this often before it sleeps, because most calls finish sooner. */
 #define YIELDS_FOR_A_CALL 32
 #define MAX_MADS_WAITING 16384
 
@@ -82,7 +84,10 @@ now_ns(const struct uroce_lcore *lcore)
 void
 uroce_lcore_wake(struct uroce_lcore *lcore)
 {
-	/* Pairs with the fence in sleep_if_idle(): it sees what we have stored, or we see this. */
+	/*
+	 * Pairs with the fence in sleep_if_idle(). Either the lcore sees what the caller has
+	 * stored, or we see that it is asleep.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load_explicit(&lcore->daemon->status->asleep, memory_order_relaxed))
 		eventfd_write(lcore->daemon->wake_fd, 1);
@@ -109,7 +114,10 @@ static bool
 make_pass(struct uroce_lcore *lcore)
 {
 	struct uroce_loop *loop = lcore->loop;
-	/* What a program posted before its command goes out first, as it would from an RNIC. */
+	/*
+	 * Read before the pass, so that what a program posted before its command is sent before the
+	 * command runs, as on an RNIC.
+	 */
 	bool was_called = atomic_load_explicit(&lcore->call, memory_order_acquire) != NULL;
 	uint32_t epoch = lcore->wire->link_epoch;
 	bool worked = uroce_engine_pass(lcore->engine_lcore) != 0;
@@ -133,15 +141,16 @@ make_pass(struct uroce_lcore *lcore)
 	lcore->yielded_ns = 0;
 	if (worked)
 		lcore->worked_ns = now_ns(lcore);
-	/* What waits for a full port is looked at again after a nap. */
+	/* Frames that wait for a full port do not count. They are tried again after a nap. */
 	return worked || (uroce_loop_may_build(loop) && uroce_lane_has_output(loop->lane));
 }
 
 /*
- * Whether to poll on with nothing to do. On a shared CPU that means yielding, which is quicker than
- * sleeping while the programs yield too. One that spins on memory keeps the CPU for a whole time
- * slice, and only waking from sleep takes it back; so after a slow yield there are none for a
- * while.
+ * Whether to keep polling although there is nothing to do.
+ *
+ * On a shared CPU that means yielding, which is quicker than sleeping as long as the programs yield
+ * too. A program that spins on memory keeps the CPU for a whole time slice, and only a thread that
+ * wakes from sleep can take it back. So after a slow yield, the lcore sleeps instead for a while.
  */
 static bool
 keeps_polling(struct uroce_lcore *lcore)
@@ -149,7 +158,7 @@ keeps_polling(struct uroce_lcore *lcore)
 	const struct uroce_daemon_conf *conf = lcore->daemon->conf;
 	uint64_t now = now_ns(lcore);
 
-	/* Other lcores hand frames over and take doorbells with no wake-up. */
+	/* Only a lone lcore may sleep, because nothing wakes one of several for a handover. */
 	if (lcore->daemon->engine->lcore_count == 1 &&
 	    (now - lcore->worked_ns >= conf->spin_us * UROCE_US || now < lcore->no_yield_until_ns))
 		return false;
@@ -195,10 +204,13 @@ sleep_if_idle(struct uroce_lcore *lcore)
 	struct uroce_daemon *daemon = lcore->daemon;
 	uint64_t until_ns;
 
-	/* Pairs with remote_wake(): we see the doorbell, or the program sees this. */
+	/*
+	 * Pairs with wake_daemon() in lib/verbs. Either the pass below sees the doorbell,
+	 * or the program sees this flag and wakes us.
+	 */
 	atomic_store_explicit(&daemon->status->asleep, true, memory_order_relaxed);
 	atomic_thread_fence(memory_order_seq_cst);
-	/* A pass that is taken over leaves the flag to another thread, which clears it. */
+	/* If the pass is taken over, the other thread clears the flag, and we must not sleep. */
 	if (!make_pass(lcore) && daemon->status->asleep && lcore->returning == 0 &&
 	    !daemon->stopping && (until_ns = wake_up_time(lcore)) > now_ns(lcore)) {
 		lcore->loop->asleep_until_ns = until_ns;
@@ -211,7 +223,7 @@ sleep_if_idle(struct uroce_lcore *lcore)
 void
 uroce_lcore_run(struct uroce_lcore *lcore)
 {
-	/* The mempool's caches go by this number. EAL's own thread for it stays idle. */
+	/* Mempool caches are chosen by lcore id. EAL's own thread with this id stays idle. */
 	RTE_PER_LCORE(_lcore_id) = lcore->engine_lcore->id;
 	pthread_setname_np(pthread_self(), "uroce-lcore");
 	lcore->thread = gettid();

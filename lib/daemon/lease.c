@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What 'uroce run' asks of the whole port while its program runs: loss, and a capture. */
+/*
+ * A lease is a connection that 'uroce run' holds while its program runs. It keeps the daemon up,
+ * and may ask for loss and for a capture, which apply to the whole port.
+ */
 #include <sys/stat.h>
 #include <unistd.h>
 

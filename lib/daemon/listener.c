@@ -33,7 +33,7 @@ take_lock(struct uroce_listener *listener)
 					  "another daemon is on %s: stop it, or set UROCE_SOCKET",
 					  listener->address.sun_path);
 		}
-		/* Otherwise this is the file of a daemon that has just left. */
+		/* A file with no links belongs to a daemon that has just left, so try again. */
 		if (fstat(listener->lock, &status) != 0 || status.st_nlink != 0)
 			return 0;
 		close(listener->lock);
@@ -46,13 +46,13 @@ bind_socket(struct uroce_listener *listener, const struct group *group)
 	const char *path = listener->address.sun_path;
 	struct stat status;
 
-	/* With the lock held, a socket here was left by a daemon that was killed. */
+	/* We hold the lock, so any socket here was left by a daemon that was killed. */
 	if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
 		return uroce_fail(
 			EEXIST, "%s is there, and is not a socket: set another UROCE_SOCKET", path);
 	unlink(path);
 	listener->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	/* Nobody can connect before listen(), by when the rights are set. */
+	/* The permissions are set before listen(), and nobody can connect until then. */
 	if (listener->socket < 0 ||
 	    bind(listener->socket, (void *)&listener->address, sizeof(listener->address)) != 0 ||
 	    (group != NULL && chown(path, -1, group->gr_gid) != 0) ||
@@ -62,7 +62,10 @@ bind_socket(struct uroce_listener *listener, const struct group *group)
 	return 0;
 }
 
-/* Programs on a local port in its place would reach no other host, and would block its restart. */
+/*
+ * Fails if a daemon on a real port has died here. A local daemon must not replace it: its programs
+ * would reach no other host, and it would keep the real one from restarting.
+ */
 static int
 check_for_dead_daemon(const struct uroce_listener *listener)
 {
@@ -103,7 +106,7 @@ uroce_listener_set_port(const struct uroce_listener *listener, const char *port)
 		(void)!pwrite(listener->lock, port, strlen(port), 0);
 }
 
-/* Someone may have removed our file, and a newer daemon have made its own under the same name. */
+/* Someone may have removed our file, and a newer daemon may have made its own with that name. */
 static void
 unlink_if_ours(const char *path, const struct stat *ours)
 {

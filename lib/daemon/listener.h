@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The daemon's socket. A lock file beside it decides which of several daemons gets it. The lock
- * file names the daemon's port, unless that is local, and stays behind if the daemon dies. */
+/*
+ * The daemon's socket. A lock file beside it decides which of several daemons gets it. The lock
+ * file also holds the name of the daemon's port, unless that is local. It stays behind if the
+ * daemon dies.
+ */
 
 #ifndef UROCE_DAEMON_LISTENER_H
 #define UROCE_DAEMON_LISTENER_H
@@ -19,15 +22,18 @@ struct uroce_listener {
 };
 
 /*
- * The socket is private to this user, and `group` if that is not NULL. A daemon that `is_on_demand`
- * does not take the place of one that has died on another port. Returns 0 or an errno.
+ * Only this user may use the socket, and `group` if that is not NULL. A daemon that 'uroce run' has
+ * started `is_on_demand`, and does not take the place of one that has died on another port. Returns
+ * 0, or an errno with a reason.
  */
 int uroce_listener_open(struct uroce_listener *listener, const char *group, bool is_on_demand);
 
-/* Once the daemon is up. `port` is empty for a local one. */
+/* Writes the port's name to the lock file, once the daemon is up. It is empty for a local port. */
 void uroce_listener_set_port(const struct uroce_listener *listener, const char *port);
 
-/* Removes both files, unless the lock file names a port and the daemon does not end `on_purpose`.
+/*
+ * Removes the socket and the lock file. Both are left if the lock file names a port, and the daemon
+ * is not ending `on_purpose`.
  */
 void uroce_listener_close(struct uroce_listener *listener, bool on_purpose);
 

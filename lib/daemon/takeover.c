@@ -1,15 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A copy to or from a program is a system call, which waits for as long as the program's page
- * faults do. Nothing can interrupt it, and a thread for each program would cost two context
- * switches in every burst. So the lcore's thread makes the call itself, and a watchdog looks on.
+ * Keeping an lcore running when a program's memory blocks it.
  *
- * If the call blocks, a new thread takes the lcore over. It suspends that one context, whose batch
- * stays unfinished on the old thread's stack. When the call returns, the old thread waits for the
- * end of a pass, has the lcore back, and finishes its batch; the new one ends.
+ * A copy to or from a program is a system call, which lasts as long as the program's page faults
+ * do. Nothing can interrupt it, and a thread for each program would cost two context switches in
+ * every burst. So the lcore's thread makes the call itself, while a watchdog thread watches.
  *
- * `copies` decides who has the lcore: whichever thread moves it on from an odd value.
+ * If the call blocks, the watchdog starts a new thread, which takes the lcore over. That thread
+ * suspends the one context, whose batch stays unfinished on the old thread's stack. When the call
+ * returns, the old thread waits until the new one hands the lcore back between two passes. It then
+ * finishes its batch, and the new thread ends.
+ *
+ * The counter `copies` is odd during a copy. The old thread and the new one both try to make it
+ * even, by compare-and-swap, and the one that succeeds has the lcore.
  */
 #include <fcntl.h>
 #include <pthread.h>
@@ -18,16 +22,22 @@
 
 #include "daemon/daemon_pvt.h"
 
-/* Faults come in series. So once a copy has been seen asleep, the watchdog looks more often. */
+/*
+ * Page faults come in series, so the watchdog ticks faster for a while after it has seen one block.
+ */
 #define TICK_US 2000
 #define QUICK_TICK_US 100
 #define QUICK_FOR_US 200000
+/* The watchdog sleeps once there has been no copy for this long. */
 #define SLEEP_AFTER_US 200000
-/* What a copy is given if it is running, or waiting for a CPU. */
+/* A copy that is running, or waiting for a CPU, is taken over only after this long. */
 #define RUNNING_LIMIT_US 20000
-/* The other contexts have this long after a takeover, since the next copy may block again. */
+/* The lcore is kept this long before it is handed back, because the next copy may block again. */
 #define MIN_TAKEOVER_NS (500 * UROCE_US)
-/* Beyond these, copies fail, so as to leave room for others. The first is not for operators. */
+/*
+ * With this many contexts suspended, further copies of that user or process fail, so that room is
+ * left for others. The limit for a user does not apply to operators.
+ */
 #define SUSPENDED_FOR_A_USER (UROCE_MAX_SUSPENDED / 4)
 #define SUSPENDED_FOR_A_PROCESS (UROCE_MAX_SUSPENDED / 2)
 
@@ -110,7 +120,7 @@ uroce_lcore_hand_back(struct uroce_lcore *lcore)
 		return false;
 	if (lcore->hand_back_ns == 0)
 		lcore->hand_back_ns = uroce_loop_now(lcore->loop) + MIN_TAKEOVER_NS;
-	/* The batch may add a whole burst to what waits for the port. */
+	/* The resumed batch may add a whole burst to the transmit backlog, so that needs room. */
 	if (uroce_loop_now(lcore->loop) < lcore->hand_back_ns || !uroce_loop_may_build(lcore->loop))
 		return false;
 	client = TAILQ_FIRST(&lcore->suspended);
@@ -143,7 +153,7 @@ take_over(void *arg)
 	return NULL;
 }
 
-/* False if that cannot be learnt. */
+/* Whether the thread is running or waiting for a CPU. False if its state cannot be read. */
 static bool
 is_runnable(pid_t thread)
 {
@@ -168,7 +178,7 @@ is_runnable(pid_t thread)
 
 struct watchdog {
 	struct uroce_daemon *daemon;
-	uint64_t now_us; /* the sum of its ticks, which leaves out any time that it was paused */
+	uint64_t now_us; /* the sum of its ticks, so time without a CPU does not count */
 	uint64_t quick_until_us;
 	struct sample {
 		uint64_t copies;
@@ -188,7 +198,7 @@ check_lcore(struct watchdog *dog, struct uroce_lcore *lcore, struct sample *last
 	lasted_us = dog->now_us - last->since_us;
 	if (copies % 2 == 0)
 		return lasted_us < SLEEP_AFTER_US;
-	/* The new thread may be slow to start, and one is enough. */
+	/* A thread that was started for this copy may not have run yet. One is enough. */
 	if (copies == lcore->blocked_copy || (is_quick && lasted_us == 0))
 		return true;
 	is_asleep = !is_runnable(lcore->thread) && lcore->copies == copies;

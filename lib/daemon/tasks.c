@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Work that lcores leave to the control thread, and that it leaves to threads in the background. */
+/* Work that lcores pass to the control thread, and that it passes to background threads. */
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -58,7 +58,10 @@ uroce_background_start(void *(*routine)(void *arg), void *arg)
 	return error;
 }
 
-/* Calls `routine` with a copy of `arg`, which it frees. False if that could not be arranged. */
+/*
+ * Starts a thread that calls `routine` with a copy of `arg`, which `routine` frees. False if it
+ * cannot.
+ */
 static bool
 start_with_copy(void *(*routine)(void *copy), const void *arg, size_t size)
 {
@@ -70,7 +73,7 @@ start_with_copy(void *(*routine)(void *copy), const void *arg, size_t size)
 	return false;
 }
 
-/* With the last piece the kernel frees the pages, which takes a second for each few gigabytes. */
+/* The kernel frees the pages with the last piece, which takes a second for every few gigabytes. */
 static void *
 unmap_in_pieces(void *copy)
 {

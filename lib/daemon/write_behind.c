@@ -20,13 +20,13 @@ struct writer {
 	pthread_cond_t changed;
 	pthread_t thread;
 	int file, errors;
-	int error; /* after which nothing more is taken */
+	int error; /* once set, no more bytes are accepted */
 	bool closing;
 	uint64_t head, tail; /* bytes that have left the buffer, and that have entered it */
 	char buffer[BUFFER_SIZE];
 };
 
-/* How many of `len` bytes from `position` lie in one piece. */
+/* How many of the `len` bytes at `position` come before the buffer wraps around. */
 static size_t
 contiguous_len(uint64_t position, size_t len)
 {

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A capture's file, written by a thread of its own, so that an lcore never waits for a disk. */
+/*
+ * A stream whose file is written by a thread of its own, so that an lcore does not wait for a disk.
+ */
 
 #ifndef UROCE_DAEMON_WRITE_BEHIND_H
 #define UROCE_DAEMON_WRITE_BEHIND_H
@@ -8,9 +10,11 @@
 #include <stdio.h>
 
 /*
- * Takes over `file`, and `errors` unless that is -1; a failure to write is told there as soon as it
- * happens. Writes to the stream go to a buffer. Only when that is full do they wait, and after a
- * second they fail for good. fclose() waits for the disk. NULL, with a reason.
+ * Takes ownership of `file`, and of `errors` unless that is -1. A failure to write the file is
+ * reported on `errors` as soon as it happens. Returns NULL, with a reason, if it fails.
+ *
+ * Writes to the stream go to a buffer, and wait only when that is full. If one has waited for a
+ * second, the stream fails for good. fclose() waits for the disk.
  */
 FILE *uroce_write_behind_open(int file, int errors);
 

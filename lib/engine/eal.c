@@ -39,7 +39,7 @@ has_option(char *const *options, const char *start)
 	return false;
 }
 
-/* One lcore that may run wherever this thread may. */
+/* Writes a value for --lcores: one lcore, which may run on any CPU that this thread may. */
 static void
 describe_this_thread(char *text, size_t size)
 {
@@ -53,7 +53,10 @@ describe_this_thread(char *text, size_t size)
 	text[len - 1] = ')';
 }
 
-/* EAL refuses the name of a bus whose driver is neither linked in nor installed. */
+/*
+ * Whether EAL would open mlx5 sub-functions. It cannot without the auxiliary bus's driver, and
+ * would then refuse that bus's name as an argument.
+ */
 static bool
 would_open_sub_functions(void)
 {
@@ -70,7 +73,7 @@ start(struct args *args, bool telemetry)
 	int saved_optind = optind;
 	int result;
 
-	/* EAL makes a directory even when it has nothing to put there; it can do without. */
+	/* EAL makes a runtime directory even if it needs none. Given /dev/null, it does without. */
 	if (!own_directory)
 		setenv(variable, "/dev/null", 0);
 	result = rte_eal_init(args->count, args->words);

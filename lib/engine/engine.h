@@ -19,8 +19,7 @@ struct uroce_engine_lcore {
 	unsigned int id;     /* as rte_lcore_id() gives it */
 	bool launched;	     /* it runs the engine's own function, and not the program's */
 	atomic_bool stopped; /* that function has returned */
-	uint64_t logged_ns;  /* limits the rate of log lines: each moves it further ahead of the
-				clock */
+	uint64_t logged_ns;  /* runs ahead of the clock, to limit the log's rate */
 };
 
 struct uroce_engine {

@@ -17,7 +17,9 @@ uroce_event_socket_open(int32_t *program_end)
 		uroce_set_error(errno, "cannot make a socket for events: %s", strerror(errno));
 		return -1;
 	}
-	/* A descriptor that the program sent this way would be closed along with our end. */
+	/*
+	 * Otherwise the program could send us a descriptor, and closing our end might block on it.
+	 */
 	shutdown(ends[0], SHUT_RD);
 	*program_end = ends[1];
 	return ends[0];

@@ -13,8 +13,9 @@
 #include "base/error.h"
 
 /*
- * The kernel copies remote ranges in order, but promises nothing within one. So a message's last
- * word is a range of its own, and where stores can pass one another, a call of its own.
+ * A message's last word must be stored last. The kernel copies the ranges of one call in order, but
+ * promises no order within a range. So the last word is a range of its own. On a CPU that can
+ * reorder stores, it is also a call of its own.
  */
 #ifdef __x86_64__
 #define STORES_STAY_IN_ORDER true
@@ -22,7 +23,10 @@
 #define STORES_STAY_IN_ORDER false
 #endif
 
-/* A word that two programs have both mapped is at the same offset in a page in each of them. */
+/*
+ * The locks for atomics are chosen by the word's offset in its page. Two programs that map the same
+ * word may have it at different addresses, but at the same offset.
+ */
 #define WORDS_IN_A_PAGE 512
 
 static struct word_lock {
@@ -46,9 +50,11 @@ transfer_by_file(const struct uroce_foreign_mem *mem, const struct uroce_copy *c
 }
 
 /*
- * Each remote range costs as much as copying a few kilobytes, so neighbours are merged. A process
- * id outlives exec(), so the guard goes first: in another program it faults, and nothing else
- * moves.
+ * Makes the copies in one system call, and returns the bytes moved before the first fault.
+ *
+ * Each range in the program costs as much as copying a few kilobytes, so adjacent ones are merged.
+ * The first range is always the guard byte. A pid stays the same across exec(), but the new program
+ * has no guard, so the call faults at once and nothing else is moved.
  */
 static size_t
 transfer(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigned int count,
@@ -77,7 +83,9 @@ transfer(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigne
 								 ranges, 0);
 	if (moved > 0)
 		return moved - 1;
-	/* The program has named another tracer, become undumpable, lost its first thread, or gone.
+	/*
+	 * The program has named another tracer, become undumpable, lost its first thread, or ended.
+	 * From now on only its file is used.
 	 */
 	mem->not_permitted = errno == EPERM;
 	mem->pid = 0;
@@ -120,7 +128,10 @@ enqueue(struct uroce_mem *base, const struct uroce_copy *copy, bool writing)
 		mem->queue[mem->count++] = *copy;
 }
 
-/* Where the range is in this process, once earlier copies have been made; or NULL. */
+/*
+ * If the range is in a shared block, makes the queued copies, which must come first, and returns
+ * the range's address in this process. Otherwise returns NULL.
+ */
 static uint8_t *
 find_shared(struct uroce_mem *base, uint64_t addr, uint32_t len)
 {
@@ -184,9 +195,11 @@ transfer_word(struct uroce_foreign_mem *mem, uint64_t addr, uint64_t *word, bool
 }
 
 /*
- * Atomic among QPs, and not against the program's own CPU. Another thread may be working on the
- * same word for another context. The first read is the one that waits for a missing page, so no
- * lock is held over it; it is repeated if it may have become stale.
+ * This is atomic among QPs, but not against the program's own CPU. Another thread may be changing
+ * the same word for another context, hence the lock.
+ *
+ * The first read is the one that may wait for a missing page, so the lock is not held for it. The
+ * read is repeated under the lock if another thread may have written meanwhile.
  */
 static bool
 change_word(struct uroce_foreign_mem *mem, uint64_t addr, const struct uroce_atomic *atomic,
@@ -228,7 +241,7 @@ atomic_now(struct uroce_mem *base, uint64_t addr, const struct uroce_atomic *ato
 	return done;
 }
 
-/* Of the files in /proc, only that one both can be written and takes an offset above 2^63. */
+/* Of the files in /proc, only `mem` both opens for writing and accepts an offset above 2^63. */
 bool
 uroce_is_memory_file(int fd)
 {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A context whose device is in the same process: the system's side of it, and its backend. */
+/* A context whose device is in the same process: its backend, and the memory for its rings. */
 
 #ifndef UROCE_HOST_LOCAL_H
 #define UROCE_HOST_LOCAL_H
@@ -14,7 +14,10 @@ typedef void uroce_run_fn(void *owner, struct uroce_process *process,
 /* As `poll_engine` in struct uroce_backend. */
 typedef bool uroce_poll_engine_fn(void *owner);
 
-/* With `mem` NULL, memory is reached directly. Returns NULL, with a reason. */
+/*
+ * If `mem` is NULL, the program's memory is reached directly. `poll_engine` may be NULL too.
+ * Returns NULL, with a reason, if it fails.
+ */
 struct ibv_context *uroce_local_open(uroce_run_fn *run, uroce_poll_engine_fn *poll_engine,
 				     void *owner, struct uroce_mem *mem);
 

@@ -8,7 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Zeroed, and mapped here. NULL, with errno set. */
+/*
+ * Returns a zeroed mapping, and stores its descriptor. Returns NULL, with errno set, if it fails.
+ */
 void *uroce_memfd_create(uint64_t size, bool writable_by_others, int *fd);
 
 #endif

@@ -59,7 +59,8 @@ struct uroce_loop {
 	unsigned int handovers_waiting; /* the frames in all of `to_lane` */
 	struct uroce_capture *captures[UROCE_CAPTURE_SLOTS];
 
-	/* An owner that sleeps between passes sets this first, so that it is not taken for a pause.
+	/*
+	 * An owner that sleeps between passes sets this first, so that it is not taken for a pause.
 	 */
 	uint64_t asleep_until_ns;
 	uint64_t stall_check_ns; /* when uroce_loop_check_stalls() is next due */

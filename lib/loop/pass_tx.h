@@ -60,7 +60,8 @@ uroce_pass_route(struct uroce_loop *loop, const struct uroce_wire_ops *ops,
 	uint32_t routes = loop->routes;
 	unsigned int local = 0, waiting;
 
-	/* The connection manager's messages and a few datagrams are built even for a stalled peer.
+	/*
+	 * The connection manager's messages and a few datagrams are built even for a stalled peer.
 	 */
 	if (uroce_unlikely(loop->lane->transport.wire_stalled))
 		uroce_loop_make_room(loop);

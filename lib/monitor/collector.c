@@ -46,7 +46,8 @@ uroce_collect_counters(struct uroce_collector *collector, struct uroce_snapshot 
 		struct uroce_lcore_report *report = &snapshot->lcores[i];
 		struct uroce_collected_lane *lane = &collector->lanes[i];
 
-		/* A loop that does not answer keeps its last figures, so that no total ever falls.
+		/*
+		 * A loop that does not answer keeps its last figures, so that no total ever falls.
 		 */
 		report->lcore = lane->lcore;
 		report->counters = lane->last;

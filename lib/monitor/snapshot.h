@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* An engine's counters and QPs at one moment. It holds no pointers, so another process can read it.
+/*
+ * An engine's counters and QPs at one moment. It holds no pointers, so another process can read it.
  */
 
 #ifndef UROCE_MONITOR_SNAPSHOT_H

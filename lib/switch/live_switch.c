@@ -13,7 +13,7 @@
 #define BURST 32
 #define MAX_FRAMES 32768 /* in the queues and on the links together */
 #define STATIONS 1024
-/* A link that we come to late catches up by at most this much. */
+/* If the switch serves a link late, the link makes up for at most this much of the lost time. */
 #define CATCH_UP_NS 200000.0
 #define STALL_NS 1e8
 #define IDLE_NS 1e7
@@ -33,7 +33,7 @@ struct link {
 	struct uroce_port *port;
 	double free_ns;
 	struct frames in_flight;
-	struct rte_mbuf *reordered; /* came in here, and waits for another to overtake it */
+	struct rte_mbuf *reordered; /* arrived here, and waits for another to overtake it */
 	double reordered_until_ns;
 };
 
@@ -47,7 +47,10 @@ struct live {
 	struct frames spare;
 	struct uroce_switch_port *ports[UROCE_SWITCH_MAX_PORTS];
 	struct link links[UROCE_SWITCH_MAX_PORTS];
-	/* Where each MAC address was last seen. One that has lost its place is flooded. */
+	/*
+	 * The port on which each MAC address was last seen. This is a hash table without chaining,
+	 * and frames for an address that has been displaced are flooded.
+	 */
 	struct station {
 		uint8_t mac[UROCE_MAC_LEN];
 		uint32_t port;
@@ -147,7 +150,7 @@ admit(struct live *live, uint32_t ingress, struct rte_mbuf *mbuf)
 	}
 }
 
-/* Puts on the link what it has had the time to send. */
+/* Moves frames from the port's queues onto its link, as fast as the link's rate allows. */
 static void
 serialise(struct live *live, uint32_t egress)
 {
@@ -165,7 +168,10 @@ serialise(struct live *live, uint32_t egress)
 	}
 }
 
-/* What a receiver has not taken for long is dropped, so that it cannot use up the frames. */
+/*
+ * Frames that a receiver leaves for long are dropped, so that it cannot use up the switch's
+ * buffers.
+ */
 static void
 deliver(struct live *live, struct link *link, bool up)
 {

@@ -21,7 +21,7 @@ static struct {
 	} on[RTE_ETH_EVENT_MAX];
 } device;
 
-static uroce_printf(1) void record(const char *format, ...)
+static uroce_printf(1) void log_call(const char *format, ...)
 {
 	size_t len = strlen(mock_nic.calls);
 	va_list args;
@@ -152,14 +152,14 @@ MOCK(int, rte_eth_dev_info_get, uint16_t id, struct rte_eth_dev_info *info)
 MOCK(int, rte_eth_dev_configure, uint16_t id, uint16_t rx_queues, uint16_t tx_queues,
      const struct rte_eth_conf *conf)
 {
-	record("configure %u", conf->rxmode.mtu);
+	log_call("configure %u", conf->rxmode.mtu);
 	mock_nic.conf = *conf;
 	return conf->rxmode.offloads & ~mock_nic.rx_offloads ? -EINVAL : 0;
 }
 
 MOCK(int, rte_eth_dev_set_mtu, uint16_t id, uint16_t mtu)
 {
-	record("set_mtu %u", mtu);
+	log_call("set_mtu %u", mtu);
 	return mock_nic.set_mtu_result;
 }
 
@@ -171,7 +171,7 @@ MOCK(int, rte_eth_dev_get_mtu, uint16_t id, uint16_t *mtu)
 
 MOCK(int, rte_eth_dev_vlan_filter, uint16_t id, uint16_t vlan, int on)
 {
-	record("%s %u", on ? "vlan" : "no vlan", vlan);
+	log_call("%s %u", on ? "vlan" : "no vlan", vlan);
 	return mock_nic.conf.rxmode.offloads & RTE_ETH_RX_OFFLOAD_VLAN_FILTER
 		       ? mock_nic.vlan_filter_result
 		       : -ENOSYS;
@@ -179,13 +179,13 @@ MOCK(int, rte_eth_dev_vlan_filter, uint16_t id, uint16_t vlan, int on)
 
 MOCK(int, rte_eth_dev_priority_flow_ctrl_set, uint16_t id, struct rte_eth_pfc_conf *conf)
 {
-	record("pfc %u", conf->priority);
+	log_call("pfc %u", conf->priority);
 	return mock_nic.pfc_result;
 }
 
 MOCK(int, rte_eth_dev_start, uint16_t id)
 {
-	record("start");
+	log_call("start");
 	device.started = true;
 	if (strcmp(mock_nic.driver, "net_ena") != 0)
 		return 0;
@@ -232,7 +232,7 @@ MOCK(int, rte_eth_dev_callback_unregister, uint16_t id, enum rte_eth_event_type 
 
 MOCK(int, rte_flow_isolate, uint16_t id, int set, struct rte_flow_error *error)
 {
-	record("isolate %d", set);
+	log_call("isolate %d", set);
 	return 0;
 }
 
@@ -258,7 +258,7 @@ MOCK(struct rte_flow *, rte_flow_create, uint16_t id, const struct rte_flow_attr
 		else if (pattern->type == RTE_FLOW_ITEM_TYPE_UDP)
 			udp = rte_be_to_cpu_16(ports->hdr.dst_port);
 	}
-	record("flow%s %s:%u", vlan, dest, udp);
+	log_call("flow%s %s:%u", vlan, dest, udp);
 	return (struct rte_flow *)&device;
 }
 /* NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses) */
