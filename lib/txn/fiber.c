@@ -43,7 +43,7 @@ uroce_fiber_pause(struct fiber *fiber, const unsigned int *awaited)
 {
 	fiber->awaited = awaited;
 	START_SWITCH(&fiber->fake_stack, fiber->resumer_stack, fiber->resumer_stack_size);
-	fiber->suspended = jump_fcontext(fiber->suspended, NULL).from;
+	fiber->suspended = jump_fcontext(fiber->suspended, fiber).from;
 	FINISH_SWITCH(fiber->fake_stack, &fiber->resumer_stack, &fiber->resumer_stack_size);
 }
 

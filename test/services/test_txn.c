@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* What a program sees of transactions, in every protocol. */
-#include "txn/wire.h"
+#include "txn/node.h"
 #include "txn_rig.h"
 
 #define NUMBER(value) (&(int64_t){value})
@@ -143,7 +143,8 @@ Test(txn, a_commit_of_ford_rings_three_doorbells_to_a_node_and_farm_one_for_each
 	set(worker, ACCOUNTS, 0, 0);
 	cr_assert_eq(doorbells_for(worker, UROCE_TXN_FORD, 3), 3 * 3);
 	cr_assert_eq(doorbells_for(worker, UROCE_TXN_FORD, 512), 3 * 3);
-	/* For each record a lock, a validation, three writes and an unlock; then logs and marks. */
+	/* For each record a lock, a validation, three writes and an unlock; then the log and the
+	 * commit records. */
 	cr_assert_eq(doorbells_for(worker, UROCE_TXN_FARM, 10), 10 * 6 + 2 * 3);
 	cluster_close();
 }
@@ -275,6 +276,22 @@ Test(txn, a_node_that_would_take_itself_for_another_lets_no_worker_in)
 			  sizeof(struct txn_identity)),
 		     ENXIO, "node 0 cannot reach node 1");
 	ASSERT_FAILS(try_worker(node_addresses, 2), ENODATA, "no tables");
+	cluster_close();
+}
+
+Test(txn, a_node_recovers_a_worker_over_its_loopback_qp_with_no_session_to_itself)
+{
+	rig_open((struct rig_conf){1, 1, .loopback = true});
+	const struct uroce_rpc_server_stats *rpc = uroce_rpc_server_stats(cluster.nodes[0]->rpc);
+	const struct uroce_txn_node_stats *stats = uroce_txn_node_stats(cluster.nodes[0]);
+	struct uroce_txn_worker *worker = WORKER(0);
+
+	MUST(uroce_txn_insert(uroce_txn_begin(worker, UROCE_TXN_FASST), ACCOUNTS, 0, NULL) == 0);
+	cr_assert(stats->loopback_ops == 1 && rpc->clients == 1);
+	pause_worker(worker);
+	uroce_txn_worker_destroy(worker);
+	RUN_UNTIL(stats->recoveries == 1);
+	cr_assert(stats->freed_locks == 1 && stats->loopback_ops == 2 && rpc->clients == 0);
 	cluster_close();
 }
 
