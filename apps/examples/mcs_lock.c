@@ -16,9 +16,12 @@
 #define HOME 0
 #define TURNS 1000
 
-/* A peer is named by its number + 1. What is polled is one byte, which cannot arrive in part. */
+/*
+ * Each peer has one of these. A peer's name is its number + 1, so that 0 means nobody. The flags
+ * that a peer polls are single bytes, so a WRITE cannot be seen half done.
+ */
 struct memory {
-	uint64_t tail, counter; /* only at HOME */
+	uint64_t tail, counter; /* used only at HOME */
 	_Atomic uint8_t next, is_granted;
 };
 
@@ -32,7 +35,7 @@ lock(struct peer *self, uint8_t name, struct memory *mine)
 	uint64_t guess = 0, last;
 
 	mine->next = mine->is_granted = 0;
-	/* Verbs has no swap, so each miss of a CAS gives the next guess. */
+	/* The verbs have no atomic swap, so use a CAS. Each miss returns the value to try next. */
 	while ((last = peer_cas(self, HOME, AT(tail), guess, name)) != guess)
 		guess = last;
 	if (last == 0)
@@ -42,7 +45,9 @@ lock(struct peer *self, uint8_t name, struct memory *mine)
 		sched_yield();
 }
 
-/* HOME too changes `tail` through its NIC: a CPU's atomics and a NIC's do not exclude each other.
+/*
+ * Even HOME changes `tail` through its NIC, because a CPU's atomics and a NIC's do not exclude each
+ * other.
  */
 static void
 unlock(struct peer *self, uint8_t name, struct memory *mine)

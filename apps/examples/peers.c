@@ -88,7 +88,7 @@ run_peers(void (*body)(struct peer *self, int number, void *memory))
 		check(pthread_create(&peers[i].thread, NULL, run_peer, &peers[i]) == 0,
 		      "start a thread");
 	}
-	/* This thread is the NIC of them all. */
+	/* This thread runs the engine, which is the NIC of all the peers. */
 	while (running != 0)
 		uroce_engine_poll(engine);
 	for (int i = 0; i < PEERS; i++)

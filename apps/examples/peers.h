@@ -16,11 +16,13 @@ struct peer;
 /* Runs `body` once for each peer, with its number and its own zeroed memory, until all return. */
 void run_peers(void (*body)(struct peer *self, int number, void *memory));
 
-/* Each waits for its completion. An offset is into the memory of peer `at`, which may be this one.
+/*
+ * These three wait for their completion. `offset` is in the memory of peer `at`, which may be the
+ * caller.
  */
 void peer_read(struct peer *self, int at, size_t offset, void *bytes, size_t len);
 void peer_write(struct peer *self, int at, size_t offset, const void *bytes, size_t len);
-/* Returns what the word was. */
+/* Returns the word's old value. */
 uint64_t peer_cas(struct peer *self, int at, size_t offset, uint64_t expected, uint64_t desired);
 
 #endif

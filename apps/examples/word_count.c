@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A handler of one's own on the batch server, and a client that calls it. */
+/* A server with a handler that counts words, and a client that calls it. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +10,9 @@
 
 #define COUNT_WORDS 1
 
-/* It is given all that one poll found, from all clients, and answers each request once. */
+/*
+ * A handler gets all the requests that one poll found, from all clients. It replies once to each.
+ */
 static void
 count_words(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 {

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Messages by WRITE into a ring in the receiver's memory, which polls a flag. It posts no receive
- * and sees no completion. The flag is the last byte, since RNICs and uroce place that one last.
+ * Sends messages by WRITE into a ring in the receiver's memory. The receiver polls a flag in the
+ * next slot, so it posts no receive and sees no completion. The flag is the slot's last byte,
+ * because RNICs and uroce place a message's last byte last.
  *
  *   cc write_ring.c peers.c $(pkg-config --cflags --libs uroce-engine)
  */
@@ -19,12 +20,13 @@
 
 struct slot {
 	char text[63];
-	_Atomic uint8_t lap; /* another on each time round, so that no slot needs clearing */
+	/* The flag. It changes with each lap of the ring, so no slot needs clearing. */
+	_Atomic uint8_t lap;
 };
 
 struct memory {
 	struct slot rings[PEERS][SLOTS]; /* at the receiver, for each sender */
-	_Atomic uint8_t taken;		 /* at a sender, modulo 256 */
+	_Atomic uint8_t taken;		 /* at a sender: messages received, modulo 256 */
 };
 
 static int intact;
@@ -61,7 +63,7 @@ receive(struct peer *self, int sender, int index, const struct memory *mine)
 	while (slot->lap != due.lap)
 		sched_yield();
 	intact += strcmp(slot->text, due.text) == 0;
-	/* One WRITE gives half a ring back. */
+	/* Tell the sender twice in each lap, so that one WRITE frees half of its ring. */
 	if ((index + 1) % (SLOTS / 2) == 0)
 		peer_write(self, sender, offsetof(struct memory, taken), &(uint8_t){index + 1}, 1);
 }

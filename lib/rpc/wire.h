@@ -36,7 +36,7 @@
  * WRITE's immediate has the session's index, and in these low bits the ring slot.
  */
 #define RPC_RING_SLOT_BITS 8
-static_assert(UROCE_RPC_MAX_CREDITS == 1 << RPC_RING_SLOT_BITS, "a cell for each slot");
+static_assert(UROCE_RPC_MAX_CREDITS == 1 << RPC_RING_SLOT_BITS, "a ring slot for each call");
 
 enum rpc_kind {
 	RPC_MESSAGES = 1, /* requests or replies */
@@ -131,7 +131,7 @@ struct rpc_hello_reply {
 
 static_assert(RPC_OVERHEAD == 40 && sizeof(struct rpc_hello) == 64, "wire sizes");
 static_assert(sizeof(struct rpc_hello_reply) == 224, "wire size, which the least MTU must carry");
-static_assert(RPC_OVERHEAD + RPC_MAX_REASON <= RPC_MIN_DATAGRAM, "a refusal needs no link");
+static_assert(RPC_OVERHEAD + RPC_MAX_REASON <= RPC_MIN_DATAGRAM, "an error fits a datagram");
 
 static inline uint32_t
 rpc_mtu_bytes(enum ibv_mtu mtu)

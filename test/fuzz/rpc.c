@@ -20,7 +20,8 @@ static struct world {
 	struct uroce_sim *sim;
 	struct uroce_fabric *fabrics[2];
 	struct uroce_kv_server *server;
-	struct uroce_rpc_client *client; /* not polled: the fuzzer speaks through its QPs */
+	/* It is not polled: the fuzzer sends through its QPs. */
+	struct uroce_rpc_client *client;
 	struct uroce_rpc_request *kept;
 	uint64_t number;
 	bool is_ending;
@@ -42,7 +43,7 @@ progress(struct uroce_fabric *fabric)
 		uroce_sim_step(world.sim, uroce_sim_now(world.sim) + 50 * UROCE_MS);
 }
 
-/* Answers at the length that the request's first bytes ask for; an odd one, only later. */
+/* The request's first two bytes give the reply's length. If that is odd, the reply is deferred. */
 static void
 handle(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 {
@@ -117,7 +118,7 @@ send_packet(struct input *in, uint8_t choice)
 	take_damage(in, &packet, len);
 	len = take_near(in, len) % sizeof(packet);
 	rpc_path_send_control(path, header->kind, &packet, UROCE_MAX(len, 2));
-	/* A WRITE's immediate names a session and a cell. */
+	/* Damage the immediate too, which in a WRITE names a session and a ring slot. */
 	if (!STAILQ_EMPTY(&path->qp->queued))
 		take_damage(in, &STAILQ_FIRST(&path->qp->queued)->wr.imm_data, sizeof(uint32_t));
 	uroce_conn_group_flush(&client->queues.group);
@@ -182,7 +183,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 						.memory = 2 << 20});
 	REQUIRE(server != NULL &&
 		uroce_rpc_register(uroce_kv_server_rpc(server), 0, handle, NULL) == 0);
-	/* A long first request gives the session a link and a staging buffer. */
+	/* A long first request gives the session an RC QP and a staging buffer. */
 	world.client = open_session(form % 3, form & 4 ? 2 * RPC_MAX_PACKET : 0);
 	world.number = world.client->last_number;
 
@@ -193,7 +194,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (world.kept != NULL)
 		uroce_rpc_reply(world.kept, NULL, 0);
 	uroce_rpc_client_destroy(world.client);
-	/* The sessions that it has opened may take every place, until their leases end. */
+	/* The fuzzer's sessions may have used up `max_clients`, until their leases end. */
 	for (uint64_t end_ns = uroce_sim_now(world.sim) + 10 * UROCE_SECOND;
 	     uroce_rpc_server_stats(uroce_kv_server_rpc(server))->clients != 0;) {
 		REQUIRE(uroce_sim_now(world.sim) < end_ns);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Servers and clients on simulated hosts, in virtual time. Whatever blocks runs all of them. */
+/* Servers and clients on simulated hosts, in virtual time. A call that blocks polls the servers. */
 
 #ifndef UROCE_TEST_SERVICES_CLUSTER_H
 #define UROCE_TEST_SERVICES_CLUSTER_H
@@ -27,7 +27,7 @@ enum machine {
 	MACHINES
 };
 
-/* What is NULL is not polled, so a test stops a program by taking it out. */
+/* A program whose pointer is NULL is not polled, so a test stops one by clearing its pointer. */
 struct cluster {
 	struct uroce_sim *sim;
 	struct uroce_sim_host *hosts[MACHINES];

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The store through its client, with the values in each of their two places. */
+/* The store through its client, with the values on the server and on a passive host. */
 #include "cluster.h"
 #include "kv/store.h"
 
@@ -368,7 +368,7 @@ Test(kv, a_client_with_many_large_gets_leaves_room_for_others)
 							     count_good, &done});
 	}
 	RUN_UNTIL(done != 0);
-	/* The greedy one is not polled meanwhile. */
+	/* The greedy client is not polled meanwhile. */
 	MUST(GET("k") == 0 && done < 5);
 	RUN_UNTIL(done == 20);
 	cluster_close();

@@ -83,7 +83,7 @@ expect_counter_to_go_on(struct counter *counter)
 
 /* Until the node has a request to answer, or the worker a one-sided operation in flight. */
 static void
-run_into_a_round(const struct counter *counter)
+run_into_a_round_trip(const struct counter *counter)
 {
 	uint64_t requests = uroce_txn_node_stats(cluster.nodes[0])->requests;
 
@@ -103,7 +103,7 @@ Test(leases, a_worker_that_is_stopped_within_its_lease_goes_on)
 		rig_open((struct rig_conf){2, 2, !has_own_engine, .lease_ms = lease_ms});
 		start_counter(&counter, i % PROTOCOLS);
 		MUST(uroce_txn_worker_stats(counter.worker)->lease_ms == lease_ms);
-		run_into_a_round(&counter);
+		run_into_a_round_trip(&counter);
 		pause_worker(counter.worker);
 		cut(CLIENT, has_own_engine);
 		cluster_run_ms(UROCE_MIN(lease_ms, LONG_MS) - 10);
@@ -165,7 +165,7 @@ Test(leases, a_dead_worker_is_recovered_when_its_lease_ends)
 		rig_open((struct rig_conf){2, 2, .lease_ms = LONG_MS});
 		start_counter(&counter, protocol);
 		witness = WORKER(0);
-		run_into_a_round(&counter);
+		run_into_a_round_trip(&counter);
 		pause_worker(counter.worker);
 		cut(CLIENT, true);
 		start_ms = cluster_ms();
@@ -341,7 +341,7 @@ lose_one_frame(void *frames_left, const struct uroce_sim_host *from,
 
 Test(leases, a_long_lease_does_not_make_a_lost_last_packet_cost_a_long_timeout)
 {
-	/* As on an RNIC, only the QP's timeout resends unasked. */
+	/* As on an RNIC, a packet is then sent again only after a NAK or the QP's timeout. */
 	cluster_tuning = "early_retry=0";
 	for (int i = 0; i < 2 * 24; i++) {
 		struct uroce_kv_client *client;

@@ -14,7 +14,7 @@ echo(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 		uroce_rpc_reply(requests[i], requests[i]->data, requests[i]->len);
 }
 
-/* A real client opens the session. It is then not polled, and the test speaks through its QP. */
+/* A real client opens the session. It is then not polled, and the test sends through its QP. */
 static struct uroce_rpc_client *
 open_session(void)
 {
@@ -39,7 +39,7 @@ close_session(struct uroce_rpc_client *client)
 	cluster_close();
 }
 
-/* Returns the answer's header, with the rest behind it; or NULL. */
+/* Sends a packet. Returns the header of the packet that comes back, or NULL if none does. */
 static const struct rpc_header *
 exchange(struct uroce_rpc_client *client, const void *packet, uint32_t len)
 {
@@ -139,7 +139,7 @@ Test(rpc_wire, mangled_packets_harm_no_other_client)
 						   2};
 		for (int flips = 0; flips < 3; flips++)
 			packet.bytes[uroce_rng_below(&rng, 64)] = uroce_rng_next(&rng);
-		/* A goodbye, or a promise to want no more, would end the test early. */
+		/* An RPC_CLOSE, or a high `done_below`, would end the test early. */
 		if (packet.request.header.kind == RPC_CLOSE)
 			continue;
 		packet.request.header.done_below = 0;

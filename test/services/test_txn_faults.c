@@ -4,7 +4,7 @@
 #include "txn_rig.h"
 
 #define KEYS 6
-/* After the lease. */
+/* How long after the end of a lease its worker must have been recovered. */
 #define RECOVERY_MS 300
 
 struct teller {
@@ -108,7 +108,10 @@ Test(txn_faults, money_adds_up_under_loss_with_protocols_mixed_and_a_worker_kill
 	}
 }
 
-/* It adds `left` to every account, and a page makes its log long. With backups it reads too. */
+/*
+ * Adds `left` to every account, and writes a page so that its log takes several packets. If there
+ * are backups, it also reads a record, which the commit must validate.
+ */
 static void
 run_victim(void *arg)
 {
@@ -125,7 +128,7 @@ run_victim(void *arg)
 	victim->has_ended = true;
 }
 
-/* Returns 0 or 1: what every account has gained. It takes their locks too. */
+/* Checks that all accounts have gained the same, 0 or 1, and are unlocked. Returns the gain. */
 static int64_t
 all_or_none(struct uroce_txn_worker *witness)
 {
@@ -303,15 +306,15 @@ Test(txn_faults, a_node_that_is_lost_in_a_commit_leaves_all_or_none_on_the_other
 		rig_open((struct rig_conf){3, 2});
 		struct teller victim = {WORKER(0), .protocol = i % PROTOCOLS, .left = 1};
 		struct uroce_txn_worker *witness;
-		uint64_t rounds;
+		uint64_t round_trips;
 		int64_t gain;
 
 		open_bank(victim.worker);
-		rounds = uroce_txn_worker_stats(victim.worker)->round_trips + i / PROTOCOLS;
+		round_trips = uroce_txn_worker_stats(victim.worker)->round_trips + i / PROTOCOLS;
 		uroce_txn_spawn(victim.worker, run_victim, &victim);
 		RUN_UNTIL(victim.has_ended ||
-			  uroce_txn_worker_stats(victim.worker)->round_trips > rounds);
-		/* Its links to the nodes that are left are up, and it never asks the other. */
+			  uroce_txn_worker_stats(victim.worker)->round_trips > round_trips);
+		/* The witness connects to all nodes now, and never uses the one that stops. */
 		pause_worker(victim.worker);
 		uroce_sim_link(cluster.hosts[CLIENT])->cut = true;
 		witness = WORKER(0);
