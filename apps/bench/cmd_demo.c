@@ -34,17 +34,13 @@ static const struct cli_syntax syntax = {
 /* clang-format on */
 
 static const struct {
-	const char *key;
 	const char *title;
 	enum metric metric;
 	struct workload load;
 } rows[] = {
-	{"gbps", "Bandwidth, 64 KiB WRITE", METRIC_GBPS, {WORKLOAD(OP_WRITE, 64 * 1024)}},
-	{"mops", "Message rate, 64 B WRITE", METRIC_MOPS, {WORKLOAD(OP_WRITE, 64)}},
-	{"p50_us",
-	 "Latency, 64 B SEND, one way",
-	 METRIC_P50,
-	 {WORKLOAD(OP_SEND, 64), .latency = true}},
+	{"Bandwidth, 64 KiB WRITE", METRIC_GBPS, {WORKLOAD(OP_WRITE, 64 * 1024)}},
+	{"Message rate, 64 B WRITE", METRIC_MOPS, {WORKLOAD(OP_WRITE, 64)}},
+	{"Latency, 64 B SEND, one way", METRIC_P50, {WORKLOAD(OP_SEND, 64), .latency = true}},
 };
 
 /* Returns 0, or an errno with a reason. */
@@ -84,7 +80,8 @@ cmd_demo(int argc, char **argv)
 		       "kernel TCP", "better by");
 	for (size_t i = 0; i < UROCE_DIM(rows); i++) {
 		struct workload rdma = rows[i].load, tcp = rows[i].load;
-		const char *unit = metric_units[rows[i].metric];
+		const char *key = metric_names[rows[i].metric].json_key;
+		const char *unit = metric_names[rows[i].metric].unit;
 		double ours, theirs;
 
 		rdma.seconds = tcp.seconds = args.seconds;
@@ -95,10 +92,8 @@ cmd_demo(int argc, char **argv)
 			return cli_failure("%s", uroce_last_error());
 		}
 		if (json != NULL) {
-			json_object_set_new(json_object_get(json, "uroce"), rows[i].key,
-					    json_real(ours));
-			json_object_set_new(json_object_get(json, "tcp"), rows[i].key,
-					    json_real(theirs));
+			json_object_set_new(json_object_get(json, "uroce"), key, json_real(ours));
+			json_object_set_new(json_object_get(json, "tcp"), key, json_real(theirs));
 		} else {
 			printf("%-28s %8.2f %-4s %8.2f %-4s %9.1fx\n", rows[i].title, ours, unit,
 			       theirs, unit, rdma.latency ? theirs / ours : ours / theirs);

@@ -114,12 +114,15 @@ run(struct bench *bench, unsigned int points)
 static json_t *
 json_of(const struct bench *bench, uint32_t batch, const struct result *result)
 {
-	return json_pack("{sI sI sf sf so so so so sb}", "batch", (json_int_t)batch, "records",
-			 result->messages, "records_per_s", result->mops * 1e6, "gbps",
-			 result->gbps, "p50_us", cli_json_real(result->p50_us), "p99_us",
-			 cli_json_real(result->p99_us), "server_busy",
-			 cli_json_real(result->server_busy), "bytes_per_key",
-			 cli_json_real(result->bytes_per_key), "verified", result->verified);
+	json_t *object =
+		json_pack("{sI sI sf sb}", "batch", (json_int_t)batch, "records", result->messages,
+			  "records_per_s", result->metrics[METRIC_MOPS] * 1e6, "verified",
+			  result->violation == NULL);
+
+	result_add_json(object, result,
+			(const enum metric[]){METRIC_GBPS, METRIC_P50, METRIC_P99,
+					      METRIC_SERVER_BUSY, METRIC_BYTES_PER_KEY, METRICS});
+	return object;
 }
 
 /* The top level has the last point's figures, and whether all were verified. */
@@ -160,17 +163,18 @@ print_table(const struct bench *bench, unsigned int points)
 		const struct result *result = &bench->results[i];
 
 		printf("%5u %12.0f %7.2f %9.2f %9.2f ",
-		       bench->sweep ? (uint32_t)sweep_batches[i] : kv->batch, result->mops * 1e6,
-		       result->gbps, result->p50_us, result->p99_us);
-		if (isnan(result->server_busy))
+		       bench->sweep ? (uint32_t)sweep_batches[i] : kv->batch,
+		       result->metrics[METRIC_MOPS] * 1e6, result->metrics[METRIC_GBPS],
+		       result->metrics[METRIC_P50], result->metrics[METRIC_P99]);
+		if (isnan(result->metrics[METRIC_SERVER_BUSY]))
 			printf("%12s", "-");
 		else
-			printf("%11.0f%%", 100 * result->server_busy);
-		if (isnan(result->bytes_per_key))
+			printf("%11.0f%%", 100 * result->metrics[METRIC_SERVER_BUSY]);
+		if (isnan(result->metrics[METRIC_BYTES_PER_KEY]))
 			printf(" %10s", "-");
 		else
-			printf(" %10.0f", result->bytes_per_key);
-		printf(" %9s\n", result->verified ? "yes" : "NO");
+			printf(" %10.0f", result->metrics[METRIC_BYTES_PER_KEY]);
+		printf(" %9s\n", result->violation == NULL ? "yes" : "NO");
 	}
 }
 
@@ -184,9 +188,9 @@ draw(const struct bench *bench)
 					    {"latency of a get, us", latency_lines, 2}};
 
 	for (unsigned int i = 0; i < POINTS; i++) {
-		rates[i] = bench->results[i].mops;
-		p50[i] = bench->results[i].p50_us;
-		p99[i] = bench->results[i].p99_us;
+		rates[i] = bench->results[i].metrics[METRIC_MOPS];
+		p50[i] = bench->results[i].metrics[METRIC_P50];
+		p99[i] = bench->results[i].metrics[METRIC_P99];
 	}
 	return plot_write(&(struct plot){"Batch size against throughput and latency",
 					 "keys in each get", sweep_batches, POINTS, true, panels,
@@ -210,7 +214,7 @@ cmd_kv_bench(int argc, char **argv)
 	if (run(&bench, points) != CLI_DONE)
 		return CLI_FAILED;
 	for (unsigned int i = 0; i < points; i++)
-		verified = verified && bench.results[i].verified;
+		verified = verified && bench.results[i].violation == NULL;
 	if (bench.clients.json)
 		print_json(&bench, points, verified);
 	else

@@ -117,17 +117,20 @@ check_combination(const struct workload *load)
 static void
 print_json(const struct workload *load, const struct result *result)
 {
-	cli_print_json(json_pack(
-		"{ss ss sI sI sI sI sf s{sf sf sf sf} so so so so sI sI sb}", "operation",
-		operations[load->op], "transport", transports[load->transport], "size",
-		(json_int_t)load->size, "mtu", (json_int_t)load->mtu, "qps", (json_int_t)load->qps,
-		"messages", (json_int_t)result->messages, "seconds", result->seconds, "faults",
-		"loss", load->faults.loss, "reorder", load->faults.reorder, "duplicate",
-		load->faults.duplicate, "corrupt", load->faults.corrupt, "gbps",
-		cli_json_real(result->gbps), "mops", cli_json_real(result->mops), "p50_us",
-		cli_json_real(result->p50_us), "p99_us", cli_json_real(result->p99_us),
-		"retransmits", (json_int_t)result->retransmits, "naks", (json_int_t)result->naks,
-		"verified", result->verified));
+	json_t *object = json_pack(
+		"{ss ss sI sI sI sI sf s{sf sf sf sf} sI sI sb}", "operation", operations[load->op],
+		"transport", transports[load->transport], "size", (json_int_t)load->size, "mtu",
+		(json_int_t)load->mtu, "qps", (json_int_t)load->qps, "messages",
+		(json_int_t)result->messages, "seconds", result->seconds, "faults", "loss",
+		load->faults.loss, "reorder", load->faults.reorder, "duplicate",
+		load->faults.duplicate, "corrupt", load->faults.corrupt, "retransmits",
+		(json_int_t)result->retransmits, "naks", (json_int_t)result->naks, "verified",
+		result->violation == NULL);
+
+	result_add_json(
+		object, result,
+		(const enum metric[]){METRIC_GBPS, METRIC_MOPS, METRIC_P50, METRIC_P99, METRICS});
+	cli_print_json(object);
 }
 
 static void
@@ -138,9 +141,10 @@ print_table(const struct workload *load, const struct result *result)
 	       "verified");
 	printf("%s %-7s %10s %6u %11" PRIu64 " %9.2f %9.3f %12" PRIu64 " %9s\n",
 	       transports[load->transport], operations[load->op], cli_size_text(load->size).text,
-	       load->qps, result->messages, load->latency ? result->p50_us : result->gbps,
-	       load->latency ? result->p99_us : result->mops, result->retransmits,
-	       result->verified ? "yes" : "NO");
+	       load->qps, result->messages,
+	       result->metrics[load->latency ? METRIC_P50 : METRIC_GBPS],
+	       result->metrics[load->latency ? METRIC_P99 : METRIC_MOPS], result->retransmits,
+	       result->violation == NULL ? "yes" : "NO");
 }
 
 int
@@ -181,8 +185,5 @@ cmd_perf(int argc, char **argv)
 		print_json(load, &result);
 	else
 		print_table(load, &result);
-	if (result.messages == 0)
-		return cli_failure("no message arrived");
-	return result.verified ? CLI_DONE
-			       : cli_failure("the bytes that arrived differ from those sent");
+	return result.violation == NULL ? CLI_DONE : cli_failure("%s", result.violation);
 }

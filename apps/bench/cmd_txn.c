@@ -155,7 +155,7 @@ takes(const struct command *command, enum step step)
 
 /* A load, and then a run and a check for each protocol. Another goes first in each round. */
 static int
-run_round(struct command *command, uint32_t round, uint32_t protocols, struct txn_result *results)
+run_round(struct command *command, uint32_t round, uint32_t protocols, struct result *results)
 {
 	struct txn_client *client = &command->client;
 	struct txn_run run = command->run;
@@ -177,18 +177,19 @@ run_round(struct command *command, uint32_t round, uint32_t protocols, struct tx
 	if (error == 0 && command->only == ANY)
 		error = txn_check(client, run.workload, &before);
 	for (uint32_t turn = round; error == 0 && turn < round + protocols; turn++) {
-		struct txn_result *result = &results[turn % protocols];
+		struct result *result = &results[turn % protocols];
+		int64_t sum_delta = 0;
 
-		*result = (struct txn_result){{NAN, NAN, NAN, NAN, NAN, NAN}};
+		*result = result_empty();
 		run.protocol = command->compare ? compared[turn % protocols] : command->protocol;
-		if (takes(command, STEP_RUN) && (error = txn_run(client, &run, result)) == ENOSPC)
+		if (takes(command, STEP_RUN) &&
+		    (error = txn_run(client, &run, result, &sum_delta)) == ENOSPC)
 			return uroce_fail(error, "%s; load it with more --orders",
 					  uroce_last_error());
 		if (error != 0 || !takes(command, STEP_CHECK) ||
 		    (error = txn_check(client, run.workload, &after)) != 0)
 			continue;
-		audit_require(&after,
-			      command->only != ANY || after.sum == before.sum + result->sum_delta,
+		audit_require(&after, command->only != ANY || after.sum == before.sum + sum_delta,
 			      "the data does not show what was committed");
 		result->violation = result->violation != NULL ? result->violation : after.violation;
 		before = after;
@@ -198,14 +199,14 @@ run_round(struct command *command, uint32_t round, uint32_t protocols, struct tx
 
 /* Of one figure of a protocol; with a `base`, of its ratios to that protocol's. */
 static double
-median_over(const struct command *command, struct txn_result results[][TXN_PROTOCOLS],
-	    uint32_t protocol, enum txn_figure figure, int base)
+median_over(const struct command *command, struct result results[][TXN_PROTOCOLS],
+	    uint32_t protocol, enum metric metric, int base)
 {
 	double values[MAX_ROUNDS];
 
 	for (uint32_t i = 0; i < command->rounds; i++)
-		values[i] = results[i][protocol].figures[figure] /
-			    (base != ANY ? results[i][base].figures[figure] : 1);
+		values[i] = results[i][protocol].metrics[metric] /
+			    (base != ANY ? results[i][base].metrics[metric] : 1);
 	return median(values, command->rounds);
 }
 
@@ -213,7 +214,7 @@ static int
 run_workload(struct command *command, int workload, int contention)
 {
 	uint32_t protocols = command->compare ? TXN_PROTOCOLS : 1;
-	struct txn_result results[MAX_ROUNDS][TXN_PROTOCOLS];
+	struct result results[MAX_ROUNDS][TXN_PROTOCOLS];
 	struct txn_row *rows = &command->rows[command->row_count];
 	int error;
 
@@ -229,19 +230,16 @@ run_workload(struct command *command, int workload, int contention)
 			workload_names[workload], contentions[contention],
 			txn_protocols[command->compare ? compared[i] : command->protocol],
 			.is_checked = takes(command, STEP_CHECK)};
-		for (int figure = 0; figure < FIGURES; figure++)
-			row->result.figures[figure] = median_over(command, results, i, figure, ANY);
-		for (uint32_t round = 0; round < command->rounds; round++) {
-			row->result.commits += results[round][i].commits;
-			if (results[round][i].violation != NULL)
-				row->result.violation = results[round][i].violation;
-		}
+		for (int metric = 0; metric < METRICS; metric++)
+			row->result.metrics[metric] = median_over(command, results, i, metric, ANY);
+		for (uint32_t round = 0; round < command->rounds; round++)
+			result_merge(&row->result, &results[round][i]);
 		row->over_farm =
-			command->compare ? median_over(command, results, i, FIGURE_KTPS, 0) : NAN;
+			command->compare ? median_over(command, results, i, METRIC_KTPS, 0) : NAN;
 		row->over_ford =
-			command->compare ? median_over(command, results, i, FIGURE_KTPS, 1) : NAN;
+			command->compare ? median_over(command, results, i, METRIC_KTPS, 1) : NAN;
 		row->over_fasst =
-			command->compare ? median_over(command, results, i, FIGURE_KTPS, 2) : NAN;
+			command->compare ? median_over(command, results, i, METRIC_KTPS, 2) : NAN;
 	}
 	if (!command->json && command->only != STEP_LOAD) {
 		if (command->row_count == 0)
@@ -255,27 +253,27 @@ run_workload(struct command *command, int workload, int contention)
 static int
 conclude(const struct command *command)
 {
-	const struct txn_row *violation = NULL;
+	const struct txn_row *failed = NULL;
 	json_t *rows = json_array();
 
 	for (const struct txn_row *row = command->rows; row < command->rows + command->row_count;
 	     row++) {
 		json_array_append_new(rows, txn_json_of(row));
-		violation = violation == NULL && row->result.violation != NULL ? row : violation;
+		failed = failed == NULL && row->result.violation != NULL ? row : failed;
 	}
 	if (command->json)
-		cli_print_json(command->compare ? json_pack("{sb sO}", "consistent",
-							    violation == NULL, "rows", rows)
+		cli_print_json(command->compare ? json_pack("{sb sO}", "consistent", failed == NULL,
+							    "rows", rows)
 						: json_incref(json_array_get(rows, 0)));
 	json_decref(rows);
 	if (command->plot != NULL &&
 	    txn_plot(command->rows, command->row_count, command->plot) != 0)
 		return cli_failure("%s", uroce_last_error());
-	if (violation != NULL && command->only == STEP_CHECK)
-		return cli_failure("%s; or a client is still running", violation->result.violation);
-	return violation == NULL ? CLI_DONE
-				 : cli_failure("%s on %s: %s", violation->protocol,
-					       violation->workload, violation->result.violation);
+	if (failed != NULL && command->only == STEP_CHECK)
+		return cli_failure("%s; or a client is still running", failed->result.violation);
+	return failed == NULL ? CLI_DONE
+			      : cli_failure("%s on %s: %s", failed->protocol, failed->workload,
+					    failed->result.violation);
 }
 
 int

@@ -99,11 +99,12 @@ txn_server_run(struct txn_server *server)
 	for (uint32_t i = 0; i < server->node_count; i++, conf.port++)
 		if ((nodes[i] = uroce_txn_node_create(fabric, &conf)) == NULL)
 			return cli_failure("%s", uroce_last_error());
-	cli_catch_stop();
-	if (!server->is_quiet)
+	if (!server->is_child) {
+		cli_catch_stop();
 		fprintf(stderr, "uroce txn serve: %u node%s on port %u%s\n", server->node_count,
 			server->node_count > 1 ? "s" : "", server->conf.port,
 			server->node_count > 1 ? " and the next" : "");
+	}
 	if (serve(server, fabric, nodes) != 0)
 		return cli_failure("%s", uroce_last_error());
 	counters = json_array();

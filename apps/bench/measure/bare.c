@@ -49,7 +49,7 @@ send_burst(struct bare *bare, const uint8_t *fixed, uint16_t count)
 	struct rte_mbuf *mbufs[BURST];
 
 	if (rte_pktmbuf_alloc_bulk(bare->port->pool, mbufs, count) != 0)
-		side_fail("the bare port ran out of buffers");
+		launcher_fail("the bare port ran out of buffers");
 	for (uint16_t i = 0; i < count; i++) {
 		uint8_t *frame = rte_pktmbuf_mtod(mbufs[i], uint8_t *);
 		uint32_t crc;
@@ -63,7 +63,7 @@ send_burst(struct bare *bare, const uint8_t *fixed, uint16_t count)
 	}
 	for (uint16_t sent = 0; sent < count;) {
 		if (!is_up(bare))
-			side_fail("the other end has gone");
+			launcher_fail("the other end has gone");
 		sent += rte_eth_tx_burst(bare->port->id, 0, mbufs + sent, count - sent);
 		if (sent < count)
 			side_idle(bare->side);
@@ -85,8 +85,7 @@ receive_burst(struct bare *bare, uint8_t *fixed)
 		const uint8_t *frame = rte_pktmbuf_mtod(mbufs[i], const uint8_t *);
 		uint32_t crc = crc32_gzip_refl(0, frame, covered);
 
-		if (memcmp(frame + covered, &crc, CRC_LEN) != 0)
-			bare->side->result->verified = false;
+		result_expect(bare->side->result, memcmp(frame + covered, &crc, CRC_LEN) == 0);
 		memcpy(fixed != NULL ? fixed : next_payload(bare), frame + HEADER_LEN,
 		       bare->payload_len);
 	}
@@ -108,8 +107,7 @@ round_trip(void *arg, uint64_t number)
 	while (receive_burst(bare, echo) == 0)
 		;
 	ns = clock_ns() - start_ns;
-	if (memcmp(bare->buffer, echo, bare->payload_len) != 0)
-		bare->side->result->verified = false;
+	result_expect(bare->side->result, memcmp(bare->buffer, echo, bare->payload_len) == 0);
 	return ns;
 }
 
@@ -146,10 +144,11 @@ run_server(struct bare *bare)
 	side_receive(side, &sent, sizeof(sent));
 	while (bare->received < sent)
 		receive_burst(bare, NULL);
-	if (!pattern_matches(
-		    bare->buffer,
-		    UROCE_MIN(sent, WORKING_SET_BYTES / bare->payload_len) * bare->payload_len, 0))
-		side->result->verified = false;
+	result_expect(side->result,
+		      pattern_matches(bare->buffer,
+				      UROCE_MIN(sent, WORKING_SET_BYTES / bare->payload_len) *
+					      bare->payload_len,
+				      0));
 }
 
 static bool
@@ -172,7 +171,7 @@ bare_side(struct side *side)
 				    UROCE_PORT_RING);
 	side_require(bare.port != NULL, "open the port");
 	side_await_link(side, link_is_up, bare.port);
-	if (side->role == SIDE_CLIENT)
+	if (side->role == ROLE_CLIENT)
 		run_client(&bare);
 	else
 		run_server(&bare);

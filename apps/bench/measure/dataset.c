@@ -52,7 +52,7 @@ dataset_open(struct dataset *dataset, const struct workload *load)
 				 malloc(size),
 				 load->kv.zipf ? malloc(DATASET_DRAWS * sizeof(uint32_t)) : NULL};
 	if (dataset->pattern == NULL || (load->kv.zipf && dataset->draws == NULL))
-		side_fail("out of memory");
+		launcher_fail("out of memory");
 	pattern_fill(dataset->pattern, size, 0);
 	if (load->kv.zipf)
 		draw_by_zipf(dataset);

@@ -59,7 +59,8 @@ struct kv_target {
 	void *arg;
 };
 
-/* Puts every key to every server, the first time, and measures. Calls side_fail() on a failure. */
+/* Puts every key to every server, the first time, and measures. Calls launcher_fail() on a failure.
+ */
 void kv_run_client(const struct workload *load, struct kv_target *target, struct result *result);
 
 #endif

@@ -67,9 +67,9 @@ run_server(struct rdma *rdma, struct uroce_fabric *fabric)
 	side_require(server != NULL, "start the server");
 	side_barrier(rdma->side);
 	serve(rdma, server, false);
-	result->bytes_per_key = (resident_bytes() - before) / (double)load->kv.keys;
+	result->metrics[METRIC_BYTES_PER_KEY] = (resident_bytes() - before) / (double)load->kv.keys;
 	/* The clock would add to the latency. */
-	result->server_busy = serve(rdma, server, load->kv.inflight > 1);
+	result->metrics[METRIC_SERVER_BUSY] = serve(rdma, server, load->kv.inflight > 1);
 	uroce_kv_server_destroy(server);
 	uroce_kv_store_destroy(store);
 }
@@ -86,7 +86,7 @@ run_client(struct rdma *rdma, struct uroce_fabric *fabric)
 	const struct kv_load *kv = &rdma->load->kv;
 	struct uroce_kv_client *client = uroce_kv_client_create(
 		fabric,
-		&(struct uroce_rpc_client_conf){RDMA_SERVER_ADDRESS, .transport = kv->transport,
+		&(struct uroce_rpc_client_conf){LAUNCHER_SERVER_ADDRESS, .transport = kv->transport,
 						kv->inflight, kv->timeout_ms});
 	struct kv_target target = {fabric, &client, 1, .on_loaded = tell_server, .arg = rdma->side};
 
@@ -105,7 +105,7 @@ kv_side(struct side *side)
 
 	rdma_open_memif(&rdma);
 	side_require((fabric = uroce_fabric_open(rdma.context)) != NULL, "open a fabric");
-	(side->role == SIDE_CLIENT ? run_client : run_server)(&rdma, fabric);
+	(side->role == ROLE_CLIENT ? run_client : run_server)(&rdma, fabric);
 	uroce_fabric_close(fabric);
 	rdma_close_engine(&rdma);
 }

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* A closed loop of operations on a store. */
-#include <math.h>
 #include <stdlib.h>
 
 #include "bench/measure/dataset.h"
@@ -82,14 +81,15 @@ on_done(void *arg, int error)
 	if (op_slot->start_ns != 0)
 		histogram_add(&client_loop->histogram, clock_ns() - op_slot->start_ns);
 	if (uroce_unlikely(error != 0))
-		side_fail("%s", uroce_last_error());
+		launcher_fail("%s", uroce_last_error());
 	for (uint32_t i = 0; i < op_slot->op.count; i++) {
 		const struct uroce_kv_item *item = &op_slot->items[i];
 
 		if (item->error != 0 || (op_slot->op.kind != UROCE_KV_PUT &&
 					 !dataset_matches(&client_loop->dataset, op_slot->keys[i],
 							  item->value, item->len)))
-			client_loop->result->verified = false;
+			client_loop->result->violation =
+				"a value that was got is not one that was put";
 	}
 	client_loop->result->messages += op_slot->op.count;
 	start_next(op_slot);
@@ -121,7 +121,7 @@ prepare_slot(struct op_slot *op_slot, uint32_t batch, uint32_t size)
 		(struct uroce_kv_op){.items = op_slot->items, .done = on_done, .arg = op_slot};
 	op_slot->values = malloc((size_t)batch * size + 1);
 	if (op_slot->values == NULL)
-		side_fail("out of memory");
+		launcher_fail("out of memory");
 	for (uint32_t i = 0; i < batch; i++)
 		op_slot->items[i] =
 			(struct uroce_kv_item){&op_slot->keys[i], sizeof(uint64_t),
@@ -140,10 +140,10 @@ kv_run_client(const struct workload *load, struct kv_target *target, struct resu
 	struct run run;
 
 	if (client_loop == NULL || next_keys == NULL)
-		side_fail("out of memory");
+		launcher_fail("out of memory");
 	client_loop->target = target;
 	client_loop->slot_count = slot_count;
-	*result = (struct result){.verified = true, .server_busy = NAN, .bytes_per_key = NAN};
+	*result = result_empty();
 	client_loop->load = load;
 	client_loop->result = result;
 	/* The share of updates is of records, and a get has many. */
@@ -166,7 +166,7 @@ kv_run_client(const struct workload *load, struct kv_target *target, struct resu
 	run = run_start(load);
 	run_slots(client_loop, run.end_ns);
 	result->seconds = run_seconds(&run);
-	result_set_rates(load, result);
+	result_set_rates(result, load->size);
 	histogram_report(&client_loop->histogram, 1, result);
 
 	for (unsigned int i = 0; i < slot_count; i++)

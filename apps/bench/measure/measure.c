@@ -3,17 +3,12 @@
 #include "bench/measure/measure.h"
 
 #include <errno.h>
-#include <math.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/limits.h"
 #include "bench/measure/side.h"
-
-const char *const metric_units[] = {[METRIC_GBPS] = "Gb/s",
-				    [METRIC_MOPS] = "M/s",
-				    [METRIC_P50] = "us",
-				    [METRIC_P99] = "us",
-				    [METRIC_REQUESTER_GBPS] = "Gb/s",
-				    [METRIC_RESPONDER_GBPS] = "Gb/s"};
 
 bool
 workload_is_valid(const struct workload *load)
@@ -26,34 +21,26 @@ workload_is_valid(const struct workload *load)
 	       !(load->latency && load->op == OP_WRITE && load->size == 0);
 }
 
-void
-result_set_rates(const struct workload *load, struct result *result)
+struct result
+measure_combine(const struct workload *load, const struct result *sides)
 {
-	result->mops = (double)result->messages / result->seconds / 1e6;
-	result->gbps = result->mops * load->size * 8 / 1e3;
+	struct result result = sides[ROLE_CLIENT];
+
+	result_merge(&result, &sides[ROLE_SERVER]);
+	if (result.messages == 0)
+		result.violation = "no message arrived";
+	if (!load->latency)
+		result_set_rates(&result, load->size);
+	return result;
 }
 
-void
-result_combine(const struct workload *load, const struct result sides[2], struct result *result)
-{
-	*result = sides[SIDE_CLIENT];
-	result->messages += sides[SIDE_SERVER].messages;
-	result->retransmits += sides[SIDE_SERVER].retransmits;
-	result->naks += sides[SIDE_SERVER].naks;
-	result->verified = result->verified && sides[SIDE_SERVER].verified && result->messages != 0;
-	if (load->stack == STACK_KV) {
-		result->server_busy = sides[SIDE_SERVER].server_busy;
-		result->bytes_per_key = sides[SIDE_SERVER].bytes_per_key;
-	} else if (load->latency) {
-		result->gbps = result->mops = NAN;
-	} else {
-		result_set_rates(load, result);
-		result->p50_us = result->p99_us = NAN;
-	}
-}
+struct child {
+	struct side side;
+	int sockets[ROLES]; /* the two ends of the control connection */
+};
 
-int
-measure(const struct workload *load, struct result *result)
+static void
+run_side(void *arg)
 {
 	static side_fn *const stacks[] = {[STACK_UROCE] = rdma_side,
 					  [STACK_BARE] = bare_side,
@@ -62,11 +49,46 @@ measure(const struct workload *load, struct result *result)
 					  [STACK_MEMCACHED] = memcached_side,
 					  [STACK_SINGLE_CORE] = single_core_side,
 					  [STACK_COPY] = copy_side};
-	struct result sides[2];
-	int error = pair_run(stacks[load->stack], load, sides);
+	struct child *child = arg;
+	struct side *side = &child->side;
 
-	if (error == 0)
-		result_combine(load, sides, result);
+	close(child->sockets[side->role == ROLE_CLIENT ? ROLE_SERVER : ROLE_CLIENT]);
+	side_use_socket(side, child->sockets[side->role]);
+	stacks[side->load->stack](side);
+}
+
+static int
+start_sides(struct launcher *launcher, const struct workload *load)
+{
+	struct child child = {
+		{.load = load,
+		 .shares_cpu = launcher->cpus[ROLE_CLIENT] == launcher->cpus[ROLE_SERVER],
+		 .port = launcher->port}};
+	int error = 0;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, child.sockets) != 0)
+		return uroce_fail(errno, "cannot prepare the two processes: %s", strerror(errno));
+	for (enum role role = 0; error == 0 && role < ROLES; role++) {
+		child.side.role = role;
+		child.side.result = &launcher->results[role];
+		error = launcher_start(launcher, role, run_side, &child);
+	}
+	close(child.sockets[ROLE_CLIENT]);
+	close(child.sockets[ROLE_SERVER]);
+	return error;
+}
+
+int
+measure(const struct workload *load, struct result *result)
+{
+	struct launcher launcher;
+	int error = launcher_open(&launcher);
+
+	if (error != 0)
+		return error;
+	if ((error = start_sides(&launcher, load)) == 0 && (error = launcher_wait(&launcher)) == 0)
+		*result = measure_combine(load, launcher.results);
+	launcher_close(&launcher);
 	return error;
 }
 
@@ -75,9 +97,9 @@ measure_verified(const struct workload *load, struct result *result)
 {
 	int error = measure(load, result);
 
-	return error != 0 || result->verified
-		       ? error
-		       : uroce_fail(EIO, "the bytes that arrived differ from those sent");
+	if (error == 0 && result->violation != NULL)
+		return uroce_fail(EIO, "%s", result->violation);
+	return error;
 }
 
 int
@@ -86,16 +108,7 @@ measure_metric(const struct workload *load, enum metric metric, double *value)
 	struct result result;
 	int error = measure_verified(load, &result);
 
-	if (error != 0)
-		return error;
-	if (metric == METRIC_MOPS)
-		*value = result.mops;
-	else if (metric == METRIC_P50 || metric == METRIC_P99)
-		*value = metric == METRIC_P50 ? result.p50_us : result.p99_us;
-	else if (metric == METRIC_GBPS || load->stack != STACK_SINGLE_CORE)
-		*value = result.gbps;
-	else
-		*value = load->size * 8e-9 * result.cycles_per_second /
-			 result.cycles_per_message[metric == METRIC_RESPONDER_GBPS];
-	return 0;
+	if (error == 0)
+		*value = result.metrics[metric];
+	return error;
 }

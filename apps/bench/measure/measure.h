@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "bench/result.h"
 #include "loop/faults.h"
 
 #define WORKLOAD_MAX_CHAIN 1024
@@ -81,37 +82,6 @@ struct workload {
 #define KV_WORKLOAD(key_count, keys_in_each) \
 	.stack = STACK_KV, KV_GETS(key_count, keys_in_each, KV_INFLIGHT)
 
-/* A figure that was not measured is NaN. */
-struct result {
-	uint64_t messages; /* that arrived */
-	double seconds;
-	double gbps;
-	double mops;
-	double p50_us;
-	double p99_us;
-	uint64_t retransmits;
-	uint64_t naks;
-	double server_busy; /* of a store: the share of its server's time */
-	double bytes_per_key;
-	double cycles_per_message[2]; /* of STACK_SINGLE_CORE: the requester's and the responder's
-				       */
-	double cycles_per_second;
-	bool verified;
-};
-
-enum metric {
-	METRIC_GBPS,
-	METRIC_MOPS,
-	METRIC_P50,
-	METRIC_P99,
-	/* Of STACK_SINGLE_CORE, what that end could do with a core to itself; else as METRIC_GBPS.
-	 */
-	METRIC_REQUESTER_GBPS,
-	METRIC_RESPONDER_GBPS,
-};
-
-extern const char *const metric_units[];
-
 static inline bool
 workload_is_atomic(const struct workload *load)
 {
@@ -121,27 +91,31 @@ workload_is_atomic(const struct workload *load)
 /* Whether a workload that another process has sent can be run. */
 bool workload_is_valid(const struct workload *load);
 
-/* From its messages and seconds. */
-void result_set_rates(const struct workload *load, struct result *result);
-/* From the client's outcome and the server's. */
-void result_combine(const struct workload *load, const struct result sides[2],
-		    struct result *result);
+/*
+ * Runs the workload between two child processes. Both return 0, or an errno with a reason. Wrong
+ * data is only noted in the result by the first, and is an error for the second.
+ */
+int measure(const struct workload *load, struct result *result);
+int measure_verified(const struct workload *load, struct result *result);
+/* As measure_verified(), and gives just one metric. */
+int measure_metric(const struct workload *load, enum metric metric, double *value);
 
+/* Where one side of 'uroce perf --listen' or '--connect' runs. */
 struct placement {
 	const struct port_options *port;
-	const char *peer; /* NULL for the end that listens */
-	bool fit_mtu;	  /* lower the workload's to the port's */
+	const char *peer; /* NULL for the side that listens */
+	bool fit_mtu;	  /* use the port's MTU instead of the workload's */
 };
 
-/* Runs one end in this process, which exits on a failure. The server is sent the client's `load`.
+/*
+ * Runs one side in this process, against a side that was started by hand. The server's `load` is
+ * replaced by the client's. Exits on a failure.
  */
 void measure_remote(struct workload *load, const struct placement *place, struct result *result);
 
-bool memcached_is_installed(void);
+/* Makes one result of those of the two sides, which are indexed by enum role. */
+struct result measure_combine(const struct workload *load, const struct result *sides);
 
-/* Each returns 0, or an errno with a reason. The last two also fail on data that is wrong. */
-int measure(const struct workload *load, struct result *result);
-int measure_verified(const struct workload *load, struct result *result);
-int measure_metric(const struct workload *load, enum metric metric, double *value);
+bool memcached_is_installed(void);
 
 #endif

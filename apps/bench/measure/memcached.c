@@ -73,7 +73,7 @@ open_connection(const struct sockaddr_in *address)
 			return fd;
 		close(fd);
 	}
-	side_fail("cannot connect to memcached: %s", strerror(errno));
+	launcher_fail("cannot connect to memcached: %s", strerror(errno));
 }
 
 static void
@@ -104,7 +104,7 @@ load_all(const struct dataset *dataset, struct connection *connection)
 
 /* Returns how many responses it has taken. */
 static unsigned int
-take_responses(const struct dataset *dataset, struct connection *connection, bool *verified)
+take_responses(const struct dataset *dataset, struct connection *connection, struct result *result)
 {
 	ssize_t got = recv(connection->side.socket, connection->input + connection->buffered,
 			   sizeof(connection->input) - connection->buffered, MSG_DONTWAIT);
@@ -113,7 +113,7 @@ take_responses(const struct dataset *dataset, struct connection *connection, boo
 	struct header header;
 
 	if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-		side_fail("memcached has gone");
+		launcher_fail("memcached has gone");
 	if (got < 0)
 		return 0;
 	for (connection->buffered += got; connection->buffered >= sizeof(header); count++) {
@@ -125,7 +125,7 @@ take_responses(const struct dataset *dataset, struct connection *connection, boo
 		if (header.status != 0 ||
 		    !dataset_matches(dataset, header.opaque, at + sizeof(header) + GET_EXTRAS,
 				     len - sizeof(header) - GET_EXTRAS))
-			*verified = false;
+			result->violation = RESULT_WRONG_BYTES;
 		at += len;
 		connection->buffered -= len;
 	}
@@ -163,7 +163,7 @@ run_client(struct side *side)
 	while (run_continues(&run, side->result->messages, clock_ns())) {
 		for (uint32_t i = 0; i < kv->connections; i++) {
 			unsigned int count =
-				take_responses(&dataset, &connections[i], &side->result->verified);
+				take_responses(&dataset, &connections[i], side->result);
 
 			side->result->messages += count;
 			send_gets(&dataset, &connections[i], count);
@@ -184,7 +184,7 @@ free_port(void)
 
 	if (fd < 0 || bind(fd, (void *)&address, sizeof(address)) != 0 ||
 	    getsockname(fd, (void *)&address, &(socklen_t){sizeof(address)}) != 0)
-		side_fail("cannot find a port for memcached: %s", strerror(errno));
+		launcher_fail("cannot find a port for memcached: %s", strerror(errno));
 	close(fd);
 	return address;
 }
@@ -199,19 +199,19 @@ run_server(struct side *side)
 
 	snprintf(port, sizeof(port), "%u", ntohs(address.sin_port));
 	if ((child = fork()) < 0)
-		side_fail("cannot fork: %s", strerror(errno));
+		launcher_fail("cannot fork: %s", strerror(errno));
 	if (child == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		/* Without -R it would yield after every 20 requests of a connection. */
 		execlp("memcached", "memcached", "-l", "127.0.0.1", "-p", port, "-t", "1", "-m",
 		       "1024", "-R", "1000", "-o", "hashpower=21", "-u",
 		       user != NULL ? user->pw_name : "root", NULL);
-		side_fail("cannot run memcached: %s", strerror(errno));
+		launcher_fail("cannot run memcached: %s", strerror(errno));
 	}
 	side_send(side, &address, sizeof(address));
 	while (!side_check_socket(side))
 		if (usleep(100 * CONNECT_PAUSE_US), waitpid(child, NULL, WNOHANG) != 0)
-			side_fail("memcached has ended");
+			launcher_fail("memcached has ended");
 	side_receive(side, &word, sizeof(word));
 	kill(child, SIGKILL);
 	waitpid(child, NULL, 0);
@@ -236,5 +236,5 @@ memcached_is_installed(void)
 void
 memcached_side(struct side *side)
 {
-	(side->role == SIDE_CLIENT ? run_client : run_server)(side);
+	(side->role == ROLE_CLIENT ? run_client : run_server)(side);
 }

@@ -65,20 +65,10 @@ rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf)
 	conf.reorder = load->faults.reorder;
 	conf.duplicate = load->faults.duplicate;
 	conf.corrupt = load->faults.corrupt;
-	conf.fault_seed = 2 * load->seed + (rdma->side->role == SIDE_CLIENT);
+	conf.fault_seed = 2 * load->seed + (rdma->side->role == ROLE_CLIENT);
 	side_require((rdma->engine = uroce_engine_create(&conf)) != NULL, "start the engine");
 	side_require((rdma->context = uroce_engine_open(rdma->engine, 0)) != NULL,
 		     "open a context");
-}
-
-void
-side_exchange(struct side *side, const void *ours, void *theirs, size_t len)
-{
-	if (side->role == SIDE_CLIENT)
-		side_send(side, ours, len);
-	side_receive(side, theirs, len);
-	if (side->role == SIDE_SERVER)
-		side_send(side, ours, len);
 }
 
 static void
@@ -102,9 +92,9 @@ create_flow(struct rdma *rdma, uint32_t index, struct uroce_endpoint *local)
 {
 	static const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
 	const struct workload *load = rdma->load;
-	bool sends = load->latency || rdma->side->role == SIDE_CLIENT;
+	bool sends = load->latency || rdma->side->role == ROLE_CLIENT;
 	bool receives =
-		rdma_uses_receives(load) && (load->latency || rdma->side->role == SIDE_SERVER);
+		rdma_uses_receives(load) && (load->latency || rdma->side->role == ROLE_SERVER);
 	uint32_t depth = index < rdma->qps ? rdma->depth : 1;
 	struct ibv_qp_init_attr attr = {
 		.send_cq = rdma->cq,
@@ -134,7 +124,7 @@ connect_flows(struct rdma *rdma)
 	struct uroce_endpoint *local = side_alloc(count * sizeof(*local));
 	struct uroce_endpoint *remote = side_alloc(count * sizeof(*remote));
 	/* When a gap is filled, all the receives behind it can complete at once. */
-	bool receives = rdma_uses_receives(rdma->load) && rdma->side->role == SIDE_SERVER;
+	bool receives = rdma_uses_receives(rdma->load) && rdma->side->role == ROLE_SERVER;
 	uint32_t each = rdma->load->latency ? 0
 			: receives	    ? rdma->depth
 					    : rdma->depth / rdma->chain;
@@ -167,8 +157,8 @@ check_peer_timeout(struct rdma *rdma)
 	if (rdma->idle_since_ns == 0)
 		rdma->idle_since_ns = now_ns;
 	else if (now_ns - rdma->idle_since_ns > PEER_TIMEOUT_SECONDS * UROCE_SECOND &&
-		 (rdma->side->role == SIDE_CLIENT || rdma->side->link != NULL))
-		side_fail("the other end has been silent for %d seconds", PEER_TIMEOUT_SECONDS);
+		 (rdma->side->role == ROLE_CLIENT || rdma->side->control != NULL))
+		launcher_fail("the other end has been silent for %d seconds", PEER_TIMEOUT_SECONDS);
 }
 
 int
@@ -184,7 +174,7 @@ rdma_poll(struct rdma *rdma, struct ibv_wc wcs[RDMA_POLL_BATCH])
 	side_require(count >= 0, "poll the CQ");
 	for (int i = 0; i < count; i++)
 		if (uroce_unlikely(wcs[i].status != IBV_WC_SUCCESS))
-			side_fail("a request failed: %s", uroce_wc_status_str(wcs[i].status));
+			launcher_fail("a request failed: %s", uroce_wc_status_str(wcs[i].status));
 	return count;
 }
 
@@ -246,7 +236,7 @@ void
 rdma_run(struct rdma *rdma)
 {
 	struct result *result = rdma->side->result;
-	bool client = rdma->side->role == SIDE_CLIENT;
+	bool client = rdma->side->role == ROLE_CLIENT;
 
 	size_queues(rdma);
 	share_memory(rdma);
@@ -273,13 +263,13 @@ void
 rdma_open_memif(struct rdma *rdma)
 {
 	struct side *side = rdma->side;
-	bool client = side->role == SIDE_CLIENT;
+	bool client = side->role == ROLE_CLIENT;
 
 	side_require(uroce_eal_init(NULL) == 0, "start DPDK");
 	rdma_open_engine(rdma,
 			 (struct uroce_engine_conf){.port = side->port,
-						    .addresses = client ? RDMA_CLIENT_ADDRESS
-									: RDMA_SERVER_ADDRESS,
+						    .addresses = client ? LAUNCHER_CLIENT_ADDRESS
+									: LAUNCHER_SERVER_ADDRESS,
 						    .pcap = client ? side->load->pcap : NULL});
 	side_await_link(side, link_is_up, rdma->context);
 }

@@ -11,10 +11,6 @@
 #include "bench/measure/timing.h"
 #include "common/pattern.h"
 
-/* From the range set aside for benchmarks. The packets never leave memif. */
-#define RDMA_CLIENT_ADDRESS "198.18.0.1"
-#define RDMA_SERVER_ADDRESS "198.18.0.2"
-
 #define RDMA_GRH_LEN 40
 #define RDMA_POLL_BATCH 64
 
@@ -62,8 +58,7 @@ rdma_offset(const struct rdma *rdma, uint32_t flow, uint32_t slot)
 static inline void
 rdma_expect(struct rdma *rdma, bool ok)
 {
-	if (uroce_unlikely(!ok))
-		rdma->side->result->verified = false;
+	result_expect(rdma->side->result, ok);
 }
 
 /* Whether the server posts receives. A UC WRITE carries an immediate, so that arrivals count. */
@@ -79,8 +74,6 @@ void rdma_run(struct rdma *rdma);
 /* Starts DPDK and an engine, on the memif link of a pair. */
 void rdma_open_memif(struct rdma *rdma);
 void rdma_close_engine(struct rdma *rdma);
-
-void side_exchange(struct side *side, const void *ours, void *theirs, size_t len);
 
 /* Makes a pass of the engine and takes its completions, which have all succeeded. */
 int rdma_poll(struct rdma *rdma, struct ibv_wc wcs[RDMA_POLL_BATCH]);

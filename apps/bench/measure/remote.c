@@ -41,7 +41,7 @@ has_completion(struct ibv_cq *cq, struct ibv_wc *wc)
 	if (ibv_poll_cq(cq, 1, wc) != 1)
 		return false;
 	if (wc->status != IBV_WC_SUCCESS)
-		side_fail("the other end has gone: %s", uroce_wc_status_str(wc->status));
+		launcher_fail("the other end has gone: %s", uroce_wc_status_str(wc->status));
 	return true;
 }
 
@@ -50,7 +50,8 @@ poll_engine(uint64_t since_ns)
 {
 	if (uroce_engine_poll(control.engine) == 0 &&
 	    clock_ns() - since_ns > SIDE_TIMEOUT_SECONDS * UROCE_SECOND)
-		side_fail("the other end has not answered for %d seconds", SIDE_TIMEOUT_SECONDS);
+		launcher_fail("the other end has not answered for %d seconds",
+			      SIDE_TIMEOUT_SECONDS);
 }
 
 static void
@@ -105,8 +106,8 @@ control_receive(void *bytes, size_t len)
 static void
 connect_control_qp(struct side *side, struct ibv_context *context, const char *peer)
 {
-	static const struct side_control link = {control_send, control_receive,
-						 control_has_message};
+	static const struct side_control operations = {control_send, control_receive,
+						       control_has_message};
 	struct ibv_qp_init_attr attr = {.qp_type = IBV_QPT_RC, .cap = {1, CHUNKS, 1, 1, 0}};
 	struct ibv_pd *pd = uroce_alloc_pd(context);
 	struct uroce_listener *listener;
@@ -127,7 +128,7 @@ connect_control_qp(struct side *side, struct ibv_context *context, const char *p
 	}
 	for (int i = 0; i < CHUNKS; i++)
 		post_receive(i);
-	side->link = &link;
+	side->control = &operations;
 }
 
 /* The client's workload becomes the server's too. */
@@ -139,32 +140,65 @@ share_workload(struct side *side, struct workload *load)
 		struct workload load;
 	} message = {UROCE_VERSION, *load};
 
-	if (side->role == SIDE_CLIENT) {
+	if (side->role == ROLE_CLIENT) {
 		side_send(side, &message, sizeof(message));
 		return;
 	}
 	side_receive(side, &message, sizeof(message));
 	if (strncmp(message.release, UROCE_VERSION, sizeof(message.release)) != 0 ||
 	    !workload_is_valid(&message.load))
-		side_fail("the client is not uroce perf %s", UROCE_VERSION);
+		launcher_fail("the client is not uroce perf %s", UROCE_VERSION);
 	message.load.pcap = message.load.tuning = NULL;
 	*load = message.load;
+}
+
+/* A result holds a pointer, so the sides exchange this instead. Its layout is fixed by the wire. */
+struct result_message {
+	uint64_t messages;
+	double seconds, unused_rates[2], p50_us, p99_us;
+	uint64_t retransmits, naks;
+	double unused[5];
+	uint8_t verified, padding[7];
+};
+
+static void
+exchange_results(struct side *side, struct result *theirs)
+{
+	const struct result *ours = side->result;
+	struct result_message received, sent = {.messages = ours->messages,
+						.seconds = ours->seconds,
+						.p50_us = ours->metrics[METRIC_P50],
+						.p99_us = ours->metrics[METRIC_P99],
+						.retransmits = ours->retransmits,
+						.naks = ours->naks,
+						.verified = ours->violation == NULL};
+
+	side_exchange(side, &sent, &received, sizeof(sent));
+	theirs->messages = received.messages;
+	theirs->seconds = received.seconds;
+	theirs->retransmits = received.retransmits;
+	theirs->naks = received.naks;
+	result_expect(theirs, received.verified);
+	/* Only the client measures latency. */
+	if (side->load->latency && side->role == ROLE_SERVER) {
+		theirs->metrics[METRIC_P50] = received.p50_us;
+		theirs->metrics[METRIC_P99] = received.p99_us;
+	}
 }
 
 void
 measure_remote(struct workload *load, const struct placement *place, struct result *result)
 {
-	struct result sides[2] = {{.verified = true}, {.verified = true}};
-	enum role role = place->peer != NULL ? SIDE_CLIENT : SIDE_SERVER;
+	struct result sides[ROLES] = {result_empty(), result_empty()};
+	enum role role = place->peer != NULL ? ROLE_CLIENT : ROLE_SERVER;
 	/* Nothing says that the other end has a CPU of its own. */
 	struct side side = {.role = role, .load = load, .result = &sides[role], .shares_cpu = true};
 	struct rdma rdma = {.side = &side, .load = load};
-
 	struct uroce_engine_conf conf = place->port->conf;
 	struct ibv_port_attr port;
 
 	if (uroce_eal_init_for(conf.port, place->port->lcores, place->port->eal) != 0)
-		side_fail("%s", uroce_last_error());
+		launcher_fail("%s", uroce_last_error());
 	conf.pcap = load->pcap;
 	rdma_open_engine(&rdma, conf);
 	port_print_notice(rdma.engine);
@@ -177,11 +211,11 @@ measure_remote(struct workload *load, const struct placement *place, struct resu
 	connect_control_qp(&side, rdma.context, place->peer);
 	share_workload(&side, load);
 	rdma_run(&rdma);
-	side_exchange(&side, &sides[role], &sides[1 - role], sizeof(*sides));
+	exchange_results(&side, &sides[role == ROLE_CLIENT ? ROLE_SERVER : ROLE_CLIENT]);
 	/* On a lossy link the last ACK may have to be sent again. */
-	for (uint64_t until_ns = clock_ns() + (role == SIDE_CLIENT ? 600 * UROCE_MS : 0);
+	for (uint64_t until_ns = clock_ns() + (role == ROLE_CLIENT ? 600 * UROCE_MS : 0);
 	     clock_ns() < until_ns;)
 		uroce_engine_poll(rdma.engine);
 	rdma_close_engine(&rdma);
-	result_combine(load, sides, result);
+	*result = measure_combine(load, sides);
 }

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The two processes of a measurement, and the socket on which they agree on things. */
+/*
+ * A measurement has two sides, a client and a server. Beside the traffic that is measured, they
+ * have a control connection, over which they exchange addresses and wait for one another.
+ */
 
 #ifndef UROCE_MEASURE_SIDE_H
 #define UROCE_MEASURE_SIDE_H
@@ -9,18 +12,13 @@
 #include <signal.h>
 #include <stddef.h>
 
-#include "base/error.h"
+#include "bench/launcher.h"
 #include "bench/measure/measure.h"
 
-enum role {
-	SIDE_CLIENT,
-	SIDE_SERVER,
-};
-
+/* How long a side waits for the other on the control connection. */
 #define SIDE_TIMEOUT_SECONDS 30
-#define PAIR_PORT_SIZE 32
 
-/* What stands in for the socket, between ends that were started apart. */
+/* A control connection that is not a socket. Sides on different hosts use an RC QP. */
 struct side_control {
 	void (*send)(const void *bytes, size_t len);
 	void (*receive)(void *bytes, size_t len);
@@ -28,65 +26,59 @@ struct side_control {
 };
 
 struct side {
-	const struct side_control *link; /* or NULL */
+	const struct side_control *control; /* NULL if the control connection is `socket` */
 	enum role role;
 	const struct workload *load;
-	struct result *result; /* `verified` starts true; only one end counts `messages` */
+	struct result *result; /* only one of the two sides counts `messages` */
 	int socket;
 	bool shares_cpu;
-	char port[PAIR_PORT_SIZE]; /* the memif port that joins the two */
+	const char *port; /* the memif port that joins the two sides */
 };
 
-/* An end's whole life. It calls side_fail() if it cannot go on. */
+/* Runs one side from start to finish. It calls launcher_fail() if it cannot go on. */
 typedef void side_fn(struct side *side);
 side_fn rdma_side, bare_side, tcp_side, single_core_side, copy_side, kv_side, memcached_side;
 
-/*
- * Runs `run` in two children, each on a core of its own if there are two. If either fails or dies,
- * or this process is told to stop, both are killed. Returns 0, or an errno with a reason.
- */
-int pair_run(side_fn *run, const struct workload *load, struct result results[2]);
+/* Makes `socket` the control connection. Call it in the side's own process. */
+void side_use_socket(struct side *side, int socket);
 
-/* The first allowed CPU, and the next on another core; failing that a sibling, or the same. */
-void pair_choose_cpus(int cpus[2]);
-/* A memif port that no other pair has. */
-void pair_name_port(char port[PAIR_PORT_SIZE]);
-
-_Noreturn uroce_printf(1) void side_fail(const char *format, ...);
-
-/* Fails with the latest reason, unless `ok`. */
+/* Unless `ok`, fails with "cannot DOING" and the latest error's reason. */
 static inline void
 side_require(bool ok, const char *doing)
 {
 	if (uroce_unlikely(!ok))
-		side_fail("cannot %s: %s", doing, uroce_last_error());
+		launcher_fail("cannot %s: %s", doing, uroce_last_error());
 }
 
-/* Zeroed, and already in memory. It lasts as long as the process. */
+/* The memory is zeroed and already paged in. It lasts as long as the process. */
 void *side_alloc(size_t size);
 
-/* Both block until all of it has passed. */
+/* These two block until all `len` bytes have passed over the control connection. */
 void side_send(struct side *side, const void *bytes, size_t len);
 void side_receive(struct side *side, void *bytes, size_t len);
-/* Waits until the other end has called it too. */
+/* Sends `ours`, and receives what the other side passes to the same call. */
+void side_exchange(struct side *side, const void *ours, void *theirs, size_t len);
+/* Waits until the other side has called it too. */
 void side_barrier(struct side *side);
 
-/* Waits until `is_up` says so at both ends. */
+/* Waits until `is_up` returns true on both sides. */
 void side_await_link(struct side *side, bool (*is_up)(void *arg), void *arg);
 
-/* Set by SIGIO, so that a polling loop needs no system call to watch the socket. */
+/* SIGIO sets this, so that a polling loop needs no system call while the socket is quiet. */
 extern volatile sig_atomic_t side_socket_signalled;
+/* Asks the kernel whether the socket has something to read. */
 bool side_check_socket(const struct side *side);
 
+/* Whether side_receive() would find something. It is cheap enough for a polling loop. */
 static inline bool
 side_has_message(const struct side *side)
 {
-	if (uroce_unlikely(side->link != NULL))
-		return side->link->has_message();
+	if (uroce_unlikely(side->control != NULL))
+		return side->control->has_message();
 	return uroce_unlikely(side_socket_signalled) && side_check_socket(side);
 }
 
-/* For a polling loop that found nothing to do. */
+/* A polling loop calls this when it has found nothing to do. */
 static inline void
 side_idle(const struct side *side)
 {

@@ -42,8 +42,8 @@ open_side(struct single_core *single_core, struct side *side, enum role role,
 			      .buffer = side_alloc(WORKING_SET_BYTES)};
 	rdma_open_engine(rdma, (struct uroce_engine_conf){
 				       .port = "ring:bench",
-				       .addresses = role == SIDE_CLIENT ? RDMA_CLIENT_ADDRESS
-									: RDMA_SERVER_ADDRESS});
+				       .addresses = role == ROLE_CLIENT ? LAUNCHER_CLIENT_ADDRESS
+									: LAUNCHER_SERVER_ADDRESS});
 	side_require((rdma->pd = uroce_alloc_pd(rdma->context)) != NULL &&
 			     (mr = uroce_reg_mr(rdma->pd, rdma->buffer, WORKING_SET_BYTES,
 						ACCESS_FLAGS)) != NULL &&
@@ -72,7 +72,7 @@ next_offset(struct rdma *rdma)
 static __rte_noinline void
 timed_requester_pass(struct single_core *single_core)
 {
-	struct rdma *rdma = &single_core->sides[SIDE_CLIENT];
+	struct rdma *rdma = &single_core->sides[ROLE_CLIENT];
 	struct flow *flow = rdma->flows;
 	struct ibv_wc wcs[RDMA_POLL_BATCH];
 
@@ -92,7 +92,7 @@ timed_requester_pass(struct single_core *single_core)
 static __rte_noinline void
 timed_responder_pass(struct single_core *single_core)
 {
-	struct rdma *rdma = &single_core->sides[SIDE_SERVER];
+	struct rdma *rdma = &single_core->sides[ROLE_SERVER];
 	struct ibv_wc wcs[RDMA_POLL_BATCH];
 
 	int count = rdma_poll(rdma, wcs);
@@ -107,13 +107,13 @@ timed_responder_pass(struct single_core *single_core)
 static void
 connect_sides(struct single_core *single_core, struct side *side)
 {
-	struct rdma *client = &single_core->sides[SIDE_CLIENT],
-		    *server = &single_core->sides[SIDE_SERVER];
+	struct rdma *client = &single_core->sides[ROLE_CLIENT],
+		    *server = &single_core->sides[ROLE_SERVER];
 	struct uroce_endpoint endpoints[2];
 
 	side_require(uroce_eal_init(NULL) == 0, "start DPDK");
-	open_side(single_core, side, SIDE_CLIENT, &endpoints[SIDE_CLIENT]);
-	open_side(single_core, side, SIDE_SERVER, &endpoints[SIDE_SERVER]);
+	open_side(single_core, side, ROLE_CLIENT, &endpoints[ROLE_CLIENT]);
+	open_side(single_core, side, ROLE_SERVER, &endpoints[ROLE_SERVER]);
 	for (int i = 0; i < 2; i++)
 		side_require(uroce_connect_qp(single_core->flows[i].qp, &endpoints[i],
 					      &endpoints[!i]) == 0,
@@ -136,7 +136,7 @@ static bool
 has_arrived(const struct single_core *single_core, const struct workload *load, uint64_t messages)
 {
 	const struct rdma *target =
-		&single_core->sides[load->op == OP_READ ? SIDE_CLIENT : SIDE_SERVER];
+		&single_core->sides[load->op == OP_READ ? ROLE_CLIENT : ROLE_SERVER];
 
 	if (workload_is_atomic(load))
 		return stamp_matches(target->buffer, sizeof(uint64_t), messages);
@@ -152,7 +152,7 @@ single_core_side(struct side *side)
 	uint64_t cycles[2] = {0};
 	struct run run;
 
-	if (side->role == SIDE_SERVER)
+	if (side->role == ROLE_SERVER)
 		return;
 	connect_sides(&single_core, side);
 	for (run = run_start(side->load); flow->completed < single_core.goal;) {
@@ -161,17 +161,22 @@ single_core_side(struct side *side)
 		timed_requester_pass(&single_core);
 		middle = rte_rdtsc_precise();
 		timed_responder_pass(&single_core);
-		cycles[SIDE_CLIENT] += middle - start;
-		cycles[SIDE_SERVER] += rte_rdtsc_precise() - middle;
+		cycles[ROLE_CLIENT] += middle - start;
+		cycles[ROLE_SERVER] += rte_rdtsc_precise() - middle;
 		if (!run_continues(&run, flow->posted, clock_ns()))
 			single_core.goal = flow->posted;
 	}
 	result->messages = flow->completed;
 	result->seconds = run_seconds(&run);
-	result->verified = has_arrived(&single_core, side->load, flow->completed);
-	result->cycles_per_second = (double)rte_get_tsc_hz();
-	for (int i = 0; i < 2; i++)
-		result->cycles_per_message[i] = (double)cycles[i] / (double)flow->completed;
+	result_expect(result, has_arrived(&single_core, side->load, flow->completed));
+	result->metrics[METRIC_TSC_HZ] = (double)rte_get_tsc_hz();
+	for (int role = 0; role < ROLES; role++) {
+		double per_message = (double)cycles[role] / (double)flow->completed;
+
+		result->metrics[METRIC_REQUESTER_CYCLES + role] = per_message;
+		result->metrics[METRIC_REQUESTER_GBPS + role] =
+			side->load->size * 8e-9 * result->metrics[METRIC_TSC_HZ] / per_message;
+	}
 }
 
 void
@@ -182,7 +187,7 @@ copy_side(struct side *side)
 	uint64_t bytes = 0;
 	struct run run;
 
-	if (side->role == SIDE_SERVER)
+	if (side->role == ROLE_SERVER)
 		return;
 	pattern_fill(source = side_alloc(WORKING_SET_BYTES), WORKING_SET_BYTES, 0);
 	frames = side_alloc(BURST * FRAME_BYTES);

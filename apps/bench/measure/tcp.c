@@ -21,7 +21,7 @@ static int
 must(int result, const char *doing)
 {
 	if (result < 0)
-		side_fail("TCP on 127.0.0.1: cannot %s: %s", doing, strerror(errno));
+		launcher_fail("TCP on 127.0.0.1: cannot %s: %s", doing, strerror(errno));
 	return result;
 }
 
@@ -36,7 +36,7 @@ open_connection(struct side *side)
 
 	must(setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &no_delay, sizeof(no_delay)),
 	     "set TCP_NODELAY");
-	if (side->role == SIDE_CLIENT) {
+	if (side->role == ROLE_CLIENT) {
 		side_receive(side, &address, len);
 		must(connect(fd, (void *)&address, len), "connect");
 		return fd;
@@ -60,8 +60,7 @@ round_trip(void *arg, uint64_t number)
 	side_send(&tcp->data, tcp->buffer, size);
 	side_receive(&tcp->data, tcp->buffer + size, size);
 	ns = clock_ns() - start_ns;
-	if (memcmp(tcp->buffer, tcp->buffer + size, size) != 0)
-		tcp->side->result->verified = false;
+	result_expect(tcp->side->result, memcmp(tcp->buffer, tcp->buffer + size, size) == 0);
 	return ns;
 }
 
@@ -106,8 +105,8 @@ run_server(struct tcp *tcp)
 		bytes += got;
 	close(fd);
 	tcp->side->result->messages = bytes / load->size;
-	tcp->side->result->verified =
-		pattern_matches(tcp->buffer, UROCE_MIN(bytes, WORKING_SET_BYTES), 0);
+	result_expect(tcp->side->result,
+		      pattern_matches(tcp->buffer, UROCE_MIN(bytes, WORKING_SET_BYTES), 0));
 }
 
 /* The size divides WORKING_SET_BYTES. */
@@ -118,7 +117,7 @@ tcp_side(struct side *side)
 			  .buffer = side_alloc(WORKING_SET_BYTES),
 			  .data.socket = open_connection(side)};
 
-	if (side->role == SIDE_CLIENT)
+	if (side->role == ROLE_CLIENT)
 		run_client(&tcp);
 	else
 		run_server(&tcp);

@@ -56,8 +56,8 @@ histogram_merge(struct histogram *into, const struct histogram *from)
 void
 histogram_report(const struct histogram *histogram, unsigned int legs, struct result *result)
 {
-	result->p50_us = percentile_ns(histogram, 0.5) / 1e3 / legs;
-	result->p99_us = percentile_ns(histogram, 0.99) / 1e3 / legs;
+	result->metrics[METRIC_P50] = percentile_ns(histogram, 0.5) / 1e3 / legs;
+	result->metrics[METRIC_P99] = percentile_ns(histogram, 0.99) / 1e3 / legs;
 }
 
 void

@@ -55,11 +55,12 @@ run_row(const struct bench *bench, const struct row *row)
 		if (measure_verified(&load, &result) != 0)
 			exit(cli_failure("%s: %s", row->name, uroce_last_error()));
 		for (int side = 0; side < 2; side++)
-			cycles[side][run] = result.cycles_per_message[side] / packets;
+			cycles[side][run] =
+				result.metrics[METRIC_REQUESTER_CYCLES + side] / packets;
 	}
 	report(bench, row,
 	       (double[]){median(cycles[0], bench->pairs), median(cycles[1], bench->pairs)},
-	       result.cycles_per_second);
+	       result.metrics[METRIC_TSC_HZ]);
 }
 
 unsigned int

@@ -32,7 +32,7 @@ run_point(const struct bench *bench, const struct sweep *sweep, size_t point,
 	  double y[][MAX_POINTS])
 {
 	double runs[MAX_CURVES][BENCH_MAX_PAIRS];
-	json_t *row = json_pack("{ss si}", "unit", metric_units[sweep->metric], sweep->x_key,
+	json_t *row = json_pack("{ss si}", "unit", metric_names[sweep->metric].unit, sweep->x_key,
 				(int)sweep->x[point]);
 
 	for (unsigned int run = 0; run < bench->pairs; run++) {

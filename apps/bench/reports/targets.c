@@ -83,12 +83,21 @@ struct summary {
 	bool met;
 };
 
+/* A tail latency is compared with a median, and one side's rate with the baseline's whole rate. */
+static enum metric
+baseline_metric(enum metric metric)
+{
+	if (metric == METRIC_P99)
+		return METRIC_P50;
+	return metric == METRIC_REQUESTER_GBPS || metric == METRIC_RESPONDER_GBPS ? METRIC_GBPS
+										  : metric;
+}
+
 static struct summary
 compare(const struct bench *bench, const struct comparison *row)
 {
 	struct workload loads[] = {row->subject, row->baseline};
-	const enum metric metrics[] = {row->metric,
-				       row->metric == METRIC_P99 ? METRIC_P50 : row->metric};
+	const enum metric metrics[] = {row->metric, baseline_metric(row->metric)};
 	double values[2][BENCH_MAX_PAIRS], ratios[BENCH_MAX_PAIRS];
 	struct summary summary;
 
@@ -114,7 +123,7 @@ compare(const struct bench *bench, const struct comparison *row)
 static void
 report(const struct bench *bench, const struct comparison *row, struct summary summary)
 {
-	const char *unit = metric_units[row->metric];
+	const char *unit = metric_names[row->metric].unit;
 
 	if (bench->rows != NULL)
 		json_array_append_new(

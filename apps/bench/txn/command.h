@@ -7,6 +7,7 @@
 
 #include <stdio.h>
 
+#include "bench/launcher.h"
 #include "bench/txn/workload.h"
 #include "common/backend.h"
 #include "common/cli.h"
@@ -20,7 +21,9 @@ struct txn_server {
 	struct backend backend;
 	struct uroce_txn_node_conf conf;
 	uint32_t node_count;
-	bool is_quiet, json;
+	bool is_child; /* of a client, which kills it; so it prints no banner and catches no signal
+			*/
+	bool json;
 };
 
 /* Until SIGINT or SIGTERM. Returns an exit status. */
@@ -33,7 +36,8 @@ struct txn_client {
 	struct uroce_txn_worker_conf conf;
 	uint32_t threads;
 	struct uroce_fabric *fabric;
-	pid_t own_nodes;
+	struct launcher launcher; /* its server, if it has one, runs the nodes */
+	bool has_own_nodes;
 	FILE *history;
 };
 
@@ -61,29 +65,14 @@ struct txn_run {
 	uint64_t seed;
 };
 
-enum txn_figure {
-	FIGURE_KTPS,
-	FIGURE_ABORT_RATE,
-	FIGURE_P50,
-	FIGURE_P99,
-	FIGURE_ROUND_TRIPS,
-	FIGURE_DOORBELLS,
-	FIGURES
-};
-
-struct txn_result {
-	double figures[FIGURES]; /* NaN unless measured */
-	uint64_t commits;
-	int64_t sum_delta;
-	const char *violation;
-};
-
-int txn_run(struct txn_client *client, const struct txn_run *run, struct txn_result *result);
+/* `*sum_delta` is how much the committed transactions have added to the sum that a check finds. */
+int txn_run(struct txn_client *client, const struct txn_run *run, struct result *result,
+	    int64_t *sum_delta);
 
 /* report.c */
 struct txn_row {
 	const char *workload, *contention, *protocol;
-	struct txn_result result;
+	struct result result;
 	double over_farm, over_ford, over_fasst; /* medians of the rounds' ratios, or NaN */
 	bool is_checked;
 };

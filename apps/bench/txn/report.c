@@ -8,17 +8,15 @@
 
 #define BAR "################"
 
-static const struct {
-	const char *key, *heading;
+static const struct column {
+	enum metric metric;
+	const char *heading;
 	int width, decimals;
 	double scale;
 } columns[] = {
-	[FIGURE_KTPS] = {"ktps", "ktxn/s", 7, 1, 1},
-	[FIGURE_ABORT_RATE] = {"abort_rate", "aborts %", 8, 1, 100},
-	[FIGURE_P50] = {"p50_us", "p50 us", 7, 0, 1},
-	[FIGURE_P99] = {"p99_us", "p99 us", 7, 0, 1},
-	[FIGURE_ROUND_TRIPS] = {"round_trips_per_commit", "trips", 6, 1, 1},
-	[FIGURE_DOORBELLS] = {"doorbells_per_commit", "doorbells", 9, 2, 1},
+	{METRIC_KTPS, "ktxn/s", 7, 1, 1},	{METRIC_ABORT_RATE, "aborts %", 8, 1, 100},
+	{METRIC_P50, "p50 us", 7, 0, 1},	{METRIC_P99, "p99 us", 7, 0, 1},
+	{METRIC_ROUND_TRIPS, "trips", 6, 1, 1}, {METRIC_DOORBELLS, "doorbells", 9, 2, 1},
 };
 
 static bool
@@ -31,7 +29,7 @@ void
 txn_print_heading(void)
 {
 	printf("%-9s %-10s %-8s", "workload", "contention", "protocol");
-	for (int i = 0; i < FIGURES; i++)
+	for (size_t i = 0; i < UROCE_DIM(columns); i++)
 		printf(" %*s", columns[i].width, columns[i].heading);
 	puts(" consistent");
 }
@@ -42,23 +40,23 @@ txn_print_rows(const struct txn_row *rows, size_t count)
 	double max = 0;
 
 	for (size_t i = 0; i < count; i++)
-		max = fmax(max, rows[i].result.figures[FIGURE_KTPS]);
+		max = fmax(max, rows[i].result.metrics[METRIC_KTPS]);
 	for (const struct txn_row *row = rows; row < rows + count; row++) {
-		const double *figures = row->result.figures;
+		const double *metrics = row->result.metrics;
 
 		printf("%-9s %-10s %-8s", row->workload, row->contention, row->protocol);
-		for (int i = 0; i < FIGURES; i++) {
-			if (isnan(figures[i]))
+		for (size_t i = 0; i < UROCE_DIM(columns); i++) {
+			if (isnan(metrics[columns[i].metric]))
 				printf(" %*s", columns[i].width, "-");
 			else
 				printf(" %*.*f", columns[i].width, columns[i].decimals,
-				       figures[i] * columns[i].scale);
+				       metrics[columns[i].metric] * columns[i].scale);
 		}
 		printf(" %-3s", !has_verdict(row)		? "-"
 				: row->result.violation == NULL ? "yes"
 								: "NO");
 		if (count > 1 && max > 0)
-			printf(" %.*s", (int)lround(figures[FIGURE_KTPS] / max * (sizeof(BAR) - 1)),
+			printf(" %.*s", (int)lround(metrics[METRIC_KTPS] / max * (sizeof(BAR) - 1)),
 			       BAR);
 		putchar('\n');
 	}
@@ -70,10 +68,11 @@ txn_json_of(const struct txn_row *row)
 {
 	json_t *object =
 		json_pack("{ss ss ss sI}", "workload", row->workload, "contention", row->contention,
-			  "protocol", row->protocol, "commits", row->result.commits);
+			  "protocol", row->protocol, "commits", row->result.messages);
 
-	for (int i = 0; i < FIGURES; i++)
-		json_object_set_new(object, columns[i].key, cli_json_real(row->result.figures[i]));
+	for (size_t i = 0; i < UROCE_DIM(columns); i++)
+		result_add_json(object, &row->result,
+				(const enum metric[]){columns[i].metric, METRICS});
 	json_object_set_new(object, "consistent",
 			    has_verdict(row) ? json_boolean(row->result.violation == NULL)
 					     : json_null());
@@ -106,10 +105,10 @@ txn_plot(const struct txn_row *rows, size_t count, const char *path)
 			 rows->contention);
 		groups[group] = names[group];
 		for (int i = 0; i < TXN_PROTOCOLS; i++)
-			max = fmax(max, rows[i].result.figures[FIGURE_KTPS]);
+			max = fmax(max, rows[i].result.metrics[METRIC_KTPS]);
 		for (int i = 0; i < TXN_PROTOCOLS; i++) {
-			rates[i][group] = 100 * rows[i].result.figures[FIGURE_KTPS] / max;
-			aborts[i][group] = fmax(100 * rows[i].result.figures[FIGURE_ABORT_RATE], 0);
+			rates[i][group] = 100 * rows[i].result.metrics[METRIC_KTPS] / max;
+			aborts[i][group] = fmax(100 * rows[i].result.metrics[METRIC_ABORT_RATE], 0);
 			rate_bars[i] = (struct plot_line){rows[i].protocol, rates[i]};
 			abort_bars[i] = (struct plot_line){NULL, aborts[i]};
 		}

@@ -220,14 +220,14 @@ run_threads(struct thread_group *group)
 }
 
 static int
-sum_up(struct thread_group *group, struct txn_result *result)
+sum_up(struct thread_group *group, struct result *result, int64_t *sum_delta)
 {
 	struct histogram *latencies = &group->threads[0].latencies;
 	double conflicts = 0, round_trips = 0, doorbells = 0, commits;
 	uint64_t start_ns = UINT64_MAX, end_ns = 0;
-	struct result latency;
 
-	*result = (struct txn_result){0};
+	*result = result_empty();
+	*sum_delta = 0;
 	for (struct thread *thread = group->threads;
 	     thread < group->threads + group->client->threads; thread++) {
 		if (thread->failure.error != 0)
@@ -239,24 +239,26 @@ sum_up(struct thread_group *group, struct txn_result *result)
 		conflicts += (double)thread->stats.conflicts;
 		round_trips += (double)thread->stats.round_trips;
 		doorbells += (double)thread->stats.doorbells;
-		result->commits += thread->stats.commits;
-		result->sum_delta += thread->sum_delta;
+		result->messages += thread->stats.commits;
+		*sum_delta += thread->sum_delta;
 		result->violation =
 			thread->violation != NULL ? thread->violation : result->violation;
 	}
-	histogram_report(latencies, 1, &latency);
-	commits = (double)result->commits;
-	result->figures[FIGURE_KTPS] = commits / (double)(end_ns - start_ns) * 1e6;
-	result->figures[FIGURE_ABORT_RATE] = conflicts / (conflicts + commits);
-	result->figures[FIGURE_P50] = commits != 0 ? latency.p50_us : NAN;
-	result->figures[FIGURE_P99] = commits != 0 ? latency.p99_us : NAN;
-	result->figures[FIGURE_ROUND_TRIPS] = commits != 0 ? round_trips / commits : NAN;
-	result->figures[FIGURE_DOORBELLS] = commits != 0 ? doorbells / commits : NAN;
+	commits = (double)result->messages;
+	result->seconds = (double)(end_ns - start_ns) / 1e9;
+	result->metrics[METRIC_KTPS] = commits / result->seconds / 1e3;
+	result->metrics[METRIC_ABORT_RATE] = conflicts / (conflicts + commits);
+	if (result->messages != 0) {
+		histogram_report(latencies, 1, result);
+		result->metrics[METRIC_ROUND_TRIPS] = round_trips / commits;
+		result->metrics[METRIC_DOORBELLS] = doorbells / commits;
+	}
 	return 0;
 }
 
 int
-txn_run(struct txn_client *client, const struct txn_run *run, struct txn_result *result)
+txn_run(struct txn_client *client, const struct txn_run *run, struct result *result,
+	int64_t *sum_delta)
 {
 	struct thread_group *group =
 		calloc(1, sizeof(*group) + client->threads * sizeof(*group->threads));
@@ -273,7 +275,7 @@ txn_run(struct txn_client *client, const struct txn_run *run, struct txn_result 
 	create_worker(group->threads);
 	if (!group->has_failed)
 		run_threads(group);
-	error = sum_up(group, result);
+	error = sum_up(group, result, sum_delta);
 	free(group);
 	return error;
 }
