@@ -2,6 +2,7 @@
 """The daemon and 'uroce run': confinement, faults and configuration."""
 
 import contextlib
+import fcntl
 import json
 import os
 import re
@@ -46,6 +47,22 @@ def test_runs_that_start_at_once_share_one_daemon(host):
     script = "sh -c 'ibv_devices >/dev/null; stat -c %i.%.9Z $UROCE_SOCKET; sleep 3'"
     runs = [host.start(f"uroce run -- {script}") for _ in range(8)]
     assert len({host.finish(run) for run in runs}) == 1
+
+
+def test_run_says_why_its_daemon_did_not_start(host):
+    host.socket.with_suffix(".lock").mkdir()
+    assert re.search(r"did not start: .*socket\.lock", host.run("uroce run -- true", 1))
+
+
+def test_run_starts_daemons_until_the_sockets_lock_is_free(host):
+    """The lock is held as by a daemon that is exiting. Each new daemon opens it, and fails."""
+    path = host.socket.with_suffix(".lock")
+    with path.open("w") as lock:
+        path.chmod(0o666)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert "another daemon is on" in host.run("uroce run -- true", 1)
+        process = host.start("uroce run -- ibv_devices")
+    assert "uroce0" in host.finish(process)
 
 
 def test_the_exit_status_and_signals_are_the_programs_own(host):

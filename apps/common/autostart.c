@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,7 +19,14 @@
 #define START_ATTEMPTS 200
 #define ATTEMPT_US 20000
 
-/* The daemon serves later programs too, so the first one's directory and limits are not for it. */
+/* If this variable is set, the daemon's READY_FD is the readiness pipe. One int is written to it.
+ */
+#define READY_VARIABLE "UROCE_AUTOSTARTED"
+#define READY_FD 3
+
+static bool has_ready_pipe;
+
+/* The daemon serves later programs too, so it drops the first one's directory and limits. */
 static void
 reset_inherited_state(void)
 {
@@ -34,65 +42,113 @@ reset_inherited_state(void)
 }
 
 static _Noreturn void
-become_daemon(int log)
+become_daemon(const char *program, int log, int ready)
 {
 	int null = open("/dev/null", O_RDWR);
-	char self[PATH_MAX];
 
-	/* A grandchild in a session of its own, so that the program never meets it. */
+	/* It is a grandchild in a new session, so the user's program never has it as a child. */
 	if (setsid() < 0 || fork() != 0)
 		_exit(0);
 	dup2(null, STDIN_FILENO);
 	dup2(null, STDOUT_FILENO);
 	dup2(log, STDERR_FILENO);
-	closefrom(STDERR_FILENO + 1);
+	dup2(ready, READY_FD);
+	closefrom(READY_FD + 1);
 	reset_inherited_state();
-	if (paths_find_uroce(self) == 0)
-		execl(self, "uroce", "serve", "--exit-when-idle", NULL);
+	if (setenv(READY_VARIABLE, "1", true) == 0)
+		execl(program, "uroce", "serve", "--exit-when-idle", NULL);
 	_exit(1);
 }
 
-/* Returns once a new daemon is ready or has failed, with the line in which it says which. */
-static void
-start_daemon(char *line, size_t size)
+/* Passes the first line of the daemon's standard error on to the user, as the reason. */
+static int
+fail_with_log(int error, int log)
 {
+	char line[512];
 	size_t len = 0;
-	int log[2];
-	pid_t child;
 
-	if (pipe(log) != 0)
-		return;
-	child = fork();
-	if (child == 0)
-		become_daemon(log[1]);
-	close(log[1]);
-	if (child > 0)
-		waitpid(child, NULL, 0);
-	while (len + 1 < size && read(log[0], line + len, 1) == 1 && line[len] != '\n')
+	while (len + 1 < sizeof(line) && read(log, line + len, 1) == 1 && line[len] != '\n')
 		len++;
 	line[len] = '\0';
-	close(log[0]);
+	return uroce_fail(error, "the daemon did not start: %s",
+			  len != 0 ? line : "it was killed; see 'ulimit -Ha'");
 }
 
-/* Several runs may start daemons at once, and one may be on its way out; the lock picks one. */
+/* Returns 0 once a new daemon is ready, or an errno with a reason. */
+static int
+start_daemon(void)
+{
+	int log[2] = {-1, -1}, ready[2] = {-1, -1}, error;
+	char program[PATH_MAX];
+	pid_t child = -1;
+
+	if ((error = paths_find_uroce(program)) != 0)
+		return error;
+	if (pipe(log) != 0 || pipe(ready) != 0 || (child = fork()) < 0)
+		error = uroce_fail(errno, "cannot start a daemon: %s", strerror(errno));
+	if (child == 0)
+		become_daemon(program, log[1], ready[1]);
+	close(log[1]);
+	close(ready[1]);
+	if (child > 0) {
+		waitpid(child, NULL, 0);
+		/* If the daemon dies before it reports, the pipe just closes. */
+		if (read(ready[0], &error, sizeof(error)) != sizeof(error))
+			error = ECHILD;
+		if (error != 0)
+			fail_with_log(error, log[0]);
+	}
+	close(log[0]);
+	close(ready[0]);
+	return error;
+}
+
+/*
+ * Several commands may start daemons at once. The socket's lock picks one, and the others fail with
+ * EADDRINUSE. The lock's holder may also be a daemon that is exiting. So both cases are tried
+ * again.
+ */
 int
 autostart_attach(double loss, int pcap_fd)
 {
-	char line[512] = "";
+	int error = 0;
 
 	for (int attempt = 0; attempt < START_ATTEMPTS; attempt++) {
 		int connection = uroce_ipc_open_lease(loss, pcap_fd);
+		struct uroce_failure failure = {0};
 
 		if (connection >= 0 || errno != ENODEV)
 			return connection;
-		if (attempt != 0 && strstr(line, "another daemon") == NULL &&
-		    strstr(line, "uroce0 is on") == NULL)
-			break;
 		if (attempt != 0)
 			usleep(ATTEMPT_US);
-		start_daemon(line, sizeof(line));
+		if ((error = start_daemon()) == 0 || error == EADDRINUSE)
+			continue;
+		/* Another command's daemon may have come up meanwhile. */
+		uroce_failure_keep(&failure, error);
+		if ((connection = uroce_ipc_open_lease(loss, pcap_fd)) < 0 && errno == ENODEV)
+			uroce_failure_raise(&failure);
+		return connection;
 	}
-	uroce_set_error(ENODEV, "the daemon did not start: %s",
-			*line != '\0' ? line : "it was killed; see 'ulimit -Ha'");
+	if (error == 0)
+		uroce_set_error(ENODEV, "the daemon starts, but cannot be reached");
 	return -1;
+}
+
+void
+autostart_claim_pipe(void)
+{
+	struct stat status;
+
+	has_ready_pipe = getenv(READY_VARIABLE) != NULL && fstat(READY_FD, &status) == 0 &&
+			 S_ISFIFO(status.st_mode);
+}
+
+void
+autostart_report(int error)
+{
+	if (!has_ready_pipe)
+		return;
+	has_ready_pipe = false;
+	(void)!write(READY_FD, &error, sizeof(error));
+	close(READY_FD);
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/autostart.h"
 #include "common/cli.h"
 #include "common/port_options.h"
 #include "daemon/daemon.h"
@@ -69,6 +70,7 @@ on_ready(const struct uroce_engine *engine, const char *spec, const char *socket
 		port->driver->kind, *uroce_port_name(spec) != '\0' ? ":" : "",
 		uroce_port_name(spec), addresses, port->mtu, socket);
 	port_print_notice(engine);
+	autostart_report(0);
 }
 
 /* EAL does not start without its directory, and the one that it falls back on has one owner. */
@@ -103,7 +105,9 @@ cmd_serve(int argc, char **argv)
 	struct arguments args = {.port.conf.port = "local", .conf.on_ready = on_ready};
 	struct uroce_daemon_conf *conf = &args.conf;
 	cpu_set_t cpus;
+	int error;
 
+	autostart_claim_pipe();
 	conf->shares_cpus =
 		sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) < DEDICATED_CPUS;
 	conf->spin_us = conf->shares_cpus ? SHARED_SPIN_US : DEDICATED_SPIN_US;
@@ -115,12 +119,9 @@ cmd_serve(int argc, char **argv)
 	conf->eal_options =
 		with_telemetry(args.port.eal, !conf->exit_when_idle && has_room_for_telemetry());
 
-	switch (uroce_daemon_run(conf)) {
-	case 0:
-		return CLI_DONE;
-	case EINVAL:
+	error = uroce_daemon_run(conf);
+	autostart_report(error);
+	if (error == EINVAL)
 		cli_usage_error("%s", uroce_last_error());
-	default:
-		return cli_failure("%s", uroce_last_error());
-	}
+	return error == 0 ? CLI_DONE : cli_failure("%s", uroce_last_error());
 }
