@@ -125,7 +125,7 @@ json_of(const struct bench *bench, uint32_t batch, const struct result *result)
 	return object;
 }
 
-/* The top level has the last point's figures, and whether all were verified. */
+/* The top-level object has the last point's metrics, but its `verified` is of all points. */
 static void
 print_json(const struct bench *bench, unsigned int points, bool verified)
 {

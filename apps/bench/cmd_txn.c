@@ -8,11 +8,11 @@
 #include "bench/txn/command.h"
 
 #define MAX_ROUNDS 99
-/* More than can be made in a second. */
+/* Upper bounds on the new orders that a thread, and a terminal, can make in a second. */
 #define ORDERS_OF_A_THREAD 100000
 #define ORDERS_OF_A_TERMINAL 25000
 
-/* Of a choice that was not made. */
+/* The value of a choice that the user has not made. */
 #define ANY (-1)
 
 enum step {
@@ -21,7 +21,7 @@ enum step {
 	STEP_CHECK
 };
 
-/* By enum uroce_txn_protocol, and then TXN_MIXED. */
+/* Indexed by enum uroce_txn_protocol, which TXN_MIXED follows. */
 static const char *const txn_protocols[] = {"hybrid", "farm", "ford", "fasst", "mixed", NULL};
 static const char *const workload_names[] = {"smallbank", "tpcc", "scan", NULL};
 static const struct txn_workload *const workloads[] = {&smallbank_workload, &tpcc_workload,
@@ -153,7 +153,10 @@ takes(const struct command *command, enum step step)
 	return command->only == ANY || command->only == (int)step;
 }
 
-/* A load, and then a run and a check for each protocol. Another goes first in each round. */
+/*
+ * Loads the data, and then runs and checks each protocol. Each round starts with a different
+ * protocol.
+ */
 static int
 run_round(struct command *command, uint32_t round, uint32_t protocols, struct result *results)
 {
@@ -197,7 +200,10 @@ run_round(struct command *command, uint32_t round, uint32_t protocols, struct re
 	return error;
 }
 
-/* Of one figure of a protocol; with a `base`, of its ratios to that protocol's. */
+/*
+ * The median, over the rounds, of one metric of a protocol. Unless `base` is ANY, it is the median
+ * of the ratios to that protocol's metric.
+ */
 static double
 median_over(const struct command *command, struct result results[][TXN_PROTOCOLS],
 	    uint32_t protocol, enum metric metric, int base)

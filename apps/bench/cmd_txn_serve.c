@@ -67,7 +67,10 @@ serve(const struct txn_server *server, struct uroce_fabric *fabric, struct uroce
 				return -work;
 			worked |= work != 0;
 		}
-		/* Only the first node can wake it, so it sleeps briefly if there are others. */
+		/*
+		 * Only the first node can wake the process, so it sleeps briefly if there are
+		 * others.
+		 */
 		if (backend_may_sleep(&server->backend, fabric, worked, &idle))
 			uroce_txn_node_wait(nodes[0], server->node_count > 1 ? 1 : 500);
 	}

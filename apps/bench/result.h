@@ -47,8 +47,10 @@ struct result {
 	double seconds;
 	uint64_t retransmits, naks;
 	double metrics[METRICS]; /* NaN if not measured */
-	/* NULL if every check of the data held. Otherwise a string literal that says what was
-	 * wrong. */
+	/*
+	 * NULL if every check of the data held. Otherwise a string literal that says what was
+	 * wrong.
+	 */
 	const char *violation;
 };
 

@@ -19,7 +19,8 @@
 #define START_ATTEMPTS 200
 #define ATTEMPT_US 20000
 
-/* If this variable is set, the daemon's READY_FD is the readiness pipe. One int is written to it.
+/*
+ * If this variable is set, the daemon's READY_FD is the readiness pipe. One int is written to it.
  */
 #define READY_VARIABLE "UROCE_AUTOSTARTED"
 #define READY_FD 3

@@ -43,7 +43,8 @@ void cli_suggest(struct cli_suggestions *suggestions, const char *word, const ch
  * signal cuts a sleep short, but not a read or a write.
  */
 void cli_catch_stop(void);
-/* As cli_catch_stop(), and the signal also makes reads of `fd` return end of file. -1 undoes that.
+/*
+ * As cli_catch_stop(), and the signal also makes reads of `fd` return end of file. -1 undoes that.
  */
 void cli_eof_on_stop(int fd);
 extern volatile sig_atomic_t cli_stop;

@@ -13,7 +13,8 @@
 #include "common/cli.h"
 #include "common/paths.h"
 
-/* Returns only on a failure. The process keeps its id, so signals and the exit status pass as is.
+/*
+ * Returns only on a failure. The process keeps its id, so signals and the exit status pass as is.
  */
 static int
 execute(const struct cli_command *command, int argc, char **argv)

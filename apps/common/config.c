@@ -40,7 +40,10 @@ has_nul(const char *line, size_t size)
 	return false;
 }
 
-/* Counts lines, and drops what inih would misread: an indent, and a comment that starts with #. */
+/*
+ * Reads a line for inih. It also counts lines, removes the indent, and turns a trailing # comment
+ * into a ; one, because inih would misread both.
+ */
 static char *
 read_line(char *line, int size, void *arg)
 {

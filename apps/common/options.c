@@ -126,7 +126,8 @@ run_argp(int argc, char **argv)
 	for (unsigned int i = 0; i < parser.list.count; i++) {
 		int key = FIRST_KEY + (int)i;
 
-		/* An abbreviation is ambiguous to argp only if it fits options of different keys.
+		/*
+		 * An abbreviation is ambiguous to argp only if it fits options of different keys.
 		 */
 		if (parser.list.entries[i].flags & CLI_FIRST_MATCH)
 			key = shared_key = shared_key != 0 ? shared_key : key;
@@ -173,7 +174,8 @@ apply_value(unsigned int index, const char *text, enum config_section section)
 				  entry->option};
 	const char **last = &parser.last_values[section][index];
 
-	/* One section may override another. Within a section, a second value is likely a mistake.
+	/*
+	 * One section may override another. Within a section, a second value is likely a mistake.
 	 */
 	if ((entry->flags & CLI_ONE_VALUE) && *last != NULL && strcmp(*last, text) != 0)
 		cli_note("warning: %s%s takes one value, so '%s' replaces '%s'",

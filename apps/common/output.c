@@ -37,7 +37,7 @@ cli_count_text(double count)
 	return out;
 }
 
-/* The length of the printable character that starts `text`; or 0. */
+/* The length in bytes of the character that starts `text`, or 0 if that is not printable. */
 static size_t
 printable_len(const char *text)
 {

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The bytes that measurements move. No two words of the pattern are alike, so a byte in the wrong
- * place is found. A message is a piece of it, whose first 8 bytes give way to a stamp.
+ * The data that measurements send and check. No two words of the pattern are equal, so misplaced
+ * bytes are noticed. A message is a slice of the pattern. Its first 8 bytes are replaced by a
+ * stamp, which is the message's number, and the rest is its body.
  */
 
 #ifndef UROCE_COMMON_PATTERN_H
@@ -14,10 +15,10 @@
 
 #include "base/compiler.h"
 
-/* Each stack walks a buffer of at least this size, as a real program's data would be. */
+/* Measurements cycle through a buffer of at least this size, as a real program's data would. */
 #define WORKING_SET_BYTES ((size_t)1 << 20)
 
-/* `origin` is where `bytes` lies in the pattern: a multiple of 8. */
+/* `origin` is the offset of `bytes` in the pattern. It must be a multiple of 8. */
 void pattern_fill(uint8_t *bytes, size_t len, uint64_t origin);
 bool pattern_matches(const uint8_t *bytes, size_t len, uint64_t origin);
 
@@ -30,7 +31,7 @@ stamp_put(uint8_t *message, size_t len, uint64_t stamp)
 		memcpy(message, &stamp, len);
 }
 
-/* A message too short for all of the stamp must have as much as fits. */
+/* A message shorter than a stamp must have as much of the stamp as fits. */
 static inline bool
 stamp_matches(const uint8_t *message, size_t len, uint64_t stamp)
 {

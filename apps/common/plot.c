@@ -18,7 +18,7 @@
 #define BOTTOM 36
 #define MAX_TICKS 6
 
-/* Okabe and Ito's, which people who are colour-blind can tell apart. */
+/* Okabe and Ito's palette, whose colours people who are colour-blind can tell apart. */
 static const char *const colours[] = {"#0072b2", "#e69f00", "#009e73",
 				      "#d55e00", "#cc79a7", "#56b4e9"};
 
@@ -31,7 +31,7 @@ end_text(FILE *out, const char *text)
 	fputs("</text>\n", out);
 }
 
-/* 1, 2 or 5 times a power of ten. */
+/* The distance between ticks: 1, 2 or 5 times a power of ten. */
 static double
 tick_step(double max)
 {
@@ -62,7 +62,7 @@ draw_curve(FILE *out, const struct plot *plot, const double *y, const char *colo
 	fputs("'/>\n", out);
 }
 
-/* Those that would fall on the one before are left out. */
+/* A dot that would fall on the previous one is left out. */
 static void
 draw_dots(FILE *out, const struct plot *plot, const struct plot_line *line, const char *colour,
 	  int base, double scale)

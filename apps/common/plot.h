@@ -12,7 +12,10 @@ struct plot_line {
 	const char *name; /* NULL to leave it out of the legend */
 	const double *y;
 	bool strong;
-	/* With `x` of its own it is `dot_count` dots, and the plot's `x` gives only the range. */
+	/*
+	 * If the line has its own `x`, it is drawn as `dot_count` dots. The plot's `x` then gives
+	 * only the range.
+	 */
 	const double *x;
 	size_t dot_count;
 };
@@ -28,10 +31,13 @@ struct plot {
 	const char *title, *x_label;
 	const double *x; /* rising */
 	size_t point_count;
-	bool x_is_logarithmic; /* and each point is labelled */
+	bool x_is_logarithmic; /* if so, each point gets a label */
 	const struct plot_panel *panels;
 	size_t panel_count;
-	/* In place of `x`, a name for each point: each line is then a bar in every group. */
+	/*
+	 * For a bar chart, in place of `x`: a name for each point. Each line is then one bar in
+	 * each group.
+	 */
 	const char *const *groups;
 };
 

@@ -18,7 +18,7 @@ struct address_list {
 
 /* `conf` points into the other members, so the structure must not be copied. */
 struct port_options {
-	struct uroce_engine_conf conf; /* all but its `tuning`, which is below */
+	struct uroce_engine_conf conf; /* except for `tuning`, whose text is below */
 	const char *lcores;
 	char **eal; /* the words after "--", or NULL */
 	struct address_list addresses, gateways;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include <inttypes.h>
 #include <netinet/ether.h>
 #include <unistd.h>
 
@@ -24,7 +23,8 @@ static const char *const operations[] = {"write", "send", NULL};
 static struct pktgen_conf conf = {.service = UROCE_UC, .seed = 1, .path.hop_limit = HOP_LIMIT};
 static uint32_t qps_asked = 1;
 
-/* Splits a value at the first `separator`, in place. The second part's text is NULL if it has none.
+/*
+ * Splits a value at the first `separator`, in place. The second part's text is NULL if it has none.
  */
 static struct cli_value
 split(struct cli_value value, char separator)
@@ -276,43 +276,6 @@ write_file(struct pktgen_stream *stream, struct pktgen_result *result)
 	return pktgen_check(&conf) != 0 ? EINVAL : pktgen_write(&conf, stream, result);
 }
 
-static void
-print_json(const struct pktgen_stream *stream, const struct pktgen_result *result, double seconds)
-{
-	json_t *defects = json_object();
-
-	for (int i = 0; i < PKTGEN_DEFECT_COUNT; i++)
-		if (conf.defects >> i & 1)
-			json_object_set_new(defects, pktgen_defect_names[i],
-					    json_pack("{sI ss}", "frames",
-						      (json_int_t)stream->defects[i], "counter",
-						      pktgen_defect_counters[i]));
-	cli_print_json(json_pack(
-		"{sI sI sI sI so sf sf sf}", "frames", (json_int_t)stream->frames, "unsent",
-		(json_int_t)result->unsent, "bytes", (json_int_t)stream->bytes, "messages",
-		(json_int_t)stream->messages, "defects", defects, "seconds", seconds, "pps",
-		(double)stream->frames / seconds, "gbps", (double)stream->bytes * 8e-9 / seconds));
-}
-
-static void
-print_table(const struct pktgen_stream *stream, const struct pktgen_result *result, double seconds)
-{
-	FILE *out = conf.pcap != NULL && strcmp(conf.pcap, "-") == 0 ? stderr : stdout;
-
-	fprintf(out,
-		"%" PRIu64 " frames in %.3g s: %s a second, %.3g Gb/s\n%12" PRIu64
-		" valid messages\n",
-		stream->frames, seconds, cli_count_text((double)stream->frames / seconds).text,
-		(double)stream->bytes * 8e-9 / seconds, stream->messages);
-	for (int i = 0; i < PKTGEN_DEFECT_COUNT; i++)
-		if (conf.defects >> i & 1)
-			fprintf(out, "%12" PRIu64 " %-10s for an engine's %s\n", stream->defects[i],
-				pktgen_defect_names[i], pktgen_defect_counters[i]);
-	if (result->unsent != 0)
-		fprintf(out, "%12" PRIu64 " of them all were not taken by the port\n",
-			result->unsent);
-}
-
 int
 cmd_pktgen(int argc, char **argv)
 {
@@ -339,7 +302,6 @@ cmd_pktgen(int argc, char **argv)
 	if (error == EINVAL)
 		cli_usage_error("%s", uroce_last_error());
 	if (error == 0 || (stream.frames != 0 && conf.pcap == NULL))
-		(conf.json ? print_json : print_table)(
-			&stream, &result, (double)UROCE_MAX(result.elapsed_ns, 1) / UROCE_SECOND);
+		pktgen_report(&stream, &result);
 	return error == 0 ? CLI_DONE : cli_failure("%s", uroce_last_error());
 }

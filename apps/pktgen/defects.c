@@ -1,16 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Each packet has one thing wrong. But for that, it would write poison into a sink's guard. */
+/*
+ * Builds defective packets. Each has exactly one thing wrong. If a sink accepted one, it would
+ * write poison into the sink's guard area.
+ */
 #include "pktgen/pktgen.h"
 #include "wire/build.h"
 #include "wire/icrc.h"
 
-#define NO_OPCODE 0xe0 /* left to manufacturers */
-#define NO_QPN 2       /* reserved, though not special */
+#define NO_OPCODE 0xe0 /* in the range for manufacturers' own opcodes */
+#define NO_QPN 2       /* a QP number that is reserved, but has no special use */
 #define FOREIGN_PKEY 0x8001
 #define MORE_FRAGMENTS 0x2000
 #define FAR_AHEAD (1 << 20)
-#define MIN_FRAME 60 /* that Ethernet does not pad */
+#define MIN_FRAME 60 /* the shortest frame that Ethernet does not pad */
 
 #define WORD(name, word, counter) word,
 #define COUNTER(name, word, counter) #counter,
@@ -62,13 +65,13 @@ corrupt_bytes(const struct uroce_path *path, enum pktgen_defect defect, struct u
 {
 	uint8_t *network = frame->data + path->network_at, *bth = frame->data + path->bth_at;
 	bool is_ipv4 = path->framing == UROCE_FRAMING_IPV4;
-	/* A datagram may come from anywhere, so that one goes to the wrong place. */
+	/* UD accepts any source address, so a datagram gets a wrong destination instead. */
 	bool is_datagram = uroce_opcodes[bth[0]].service == UROCE_UD;
 
 	if (defect == PKTGEN_FRAGMENT)
 		uroce_put16(network + UROCE_IPV4_FRAGMENT, MORE_FRAGMENTS);
 	else if (defect == PKTGEN_LENGTH)
-		bth[0] = UROCE_ACK; /* which has no payload */
+		bth[0] = UROCE_ACK; /* an ACK must have no payload */
 	else if (defect == PKTGEN_VERSION)
 		bth[UROCE_BTH_FLAGS] |= 1;
 	else if (defect == PKTGEN_OPCODE)

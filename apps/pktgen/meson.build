@@ -4,6 +4,7 @@ sources = files(
         'cmd_pktgen.c',
         'defects.c',
         'main.c',
+        'report.c',
         'send.c',
         'sink.c',
         'stream.c',

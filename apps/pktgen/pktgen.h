@@ -14,12 +14,15 @@
 #define PKTGEN_MAX_QPS 65536
 #define PKTGEN_MAX_SIZES 16
 #define PKTGEN_SOURCE_QPN 0x11
-/* A sink's region: valid messages go to its first part, and defective packets aim at the guard. */
+/*
+ * A sink's region has two parts. Valid messages write the data, and defective packets address the
+ * guard.
+ */
 #define PKTGEN_DATA_BYTES WORKING_SET_BYTES
 #define PKTGEN_GUARD_BYTES 8192
 #define PKTGEN_POISON 0xdb
 
-/* Each defect, and the counter of an engine that drops it. */
+/* Each defect: its constant, its name, and the counter under which an engine drops it. */
 #define PKTGEN_DEFECTS(X) \
 	X(ICRC, "icrc", rx_icrc_encapsulated) \
 	X(TRUNCATED, "truncated", drop_truncated) \
@@ -53,10 +56,10 @@ extern const char *const pktgen_defect_names[], *const pktgen_defect_counters[];
 
 struct pktgen_conf {
 	struct backend backend;
-	struct uroce_path_conf path; /* a sink's peer is `dest` too */
+	struct uroce_path_conf path; /* for a sink, `dest` is the generator's address */
 	bool has_dest_mac;
 	enum uroce_service service;
-	bool sends; /* and not WRITEs */
+	bool sends; /* SENDs instead of WRITEs */
 	uint32_t mtu, psn, rkey;
 	uint64_t va;
 	uint32_t qp_count, qpns[PKTGEN_MAX_QPS];
@@ -77,32 +80,34 @@ struct pktgen_stream {
 	const struct pktgen_conf *conf;
 	struct uroce_rng rng;
 	struct uroce_path path;
-	uint32_t qp;		 /* whose turn it is */
-	uint32_t at, size, done; /* the message in progress: its place in the data, and its bytes */
+	uint32_t qp;		 /* the index of the QP that is sent to next */
+	uint32_t at, size, done; /* the current message's offset, size and bytes sent */
 	uint64_t frames, bytes, messages, defects[PKTGEN_DEFECT_COUNT];
 	uint32_t psns[PKTGEN_MAX_QPS];
 	uint8_t data[PKTGEN_DATA_BYTES];
 };
 
-/* Once the source and the MTU are known: settles "all" defects. Returns 0, or EINVAL with a reason.
+/*
+ * Checks the configuration, and expands PKTGEN_ALL_DEFECTS. Call it once the source address and the
+ * MTU are known. Returns 0, or EINVAL with a reason.
  */
 int pktgen_check(struct pktgen_conf *conf);
 
 void pktgen_stream_init(struct pktgen_stream *stream, const struct pktgen_conf *conf);
-/* Into UROCE_MAX_FRAME bytes. */
+/* Builds the next frame. `frame` must have room for UROCE_MAX_FRAME bytes. */
 void pktgen_stream_next(struct pktgen_stream *stream, struct uroce_frame *frame);
-/* When the next frame is due, counted from the first. */
+/* The time at which the next frame is due, counted from the first frame. */
 uint64_t pktgen_stream_due_ns(const struct pktgen_stream *stream);
 
-/* What the stream would need in order to have that defect; or NULL. */
+/* Returns NULL if the stream can have that defect, or else what it would need. */
 const char *pktgen_defect_requirement(const struct pktgen_conf *conf, enum pktgen_defect defect);
-/* `hdr` is of a good message of one packet. */
+/* Builds a defective packet. `hdr` describes a valid message of one packet, and is changed. */
 void pktgen_build_defect(struct pktgen_stream *stream, enum pktgen_defect defect,
 			 struct uroce_headers *hdr, struct uroce_frame *frame);
 
 struct pktgen_result {
 	uint64_t elapsed_ns;
-	uint64_t unsent; /* of the stream's frames: the port did not take them */
+	uint64_t unsent; /* frames of the stream that the port did not take */
 };
 
 /* These return 0, or an errno with a reason. */
@@ -110,6 +115,9 @@ int pktgen_send(struct pktgen_conf *conf, struct pktgen_stream *stream,
 		struct pktgen_result *result);
 int pktgen_write(const struct pktgen_conf *conf, struct pktgen_stream *stream,
 		 struct pktgen_result *result);
+
+/* Prints a table, or JSON. */
+void pktgen_report(const struct pktgen_stream *stream, const struct pktgen_result *result);
 
 cli_command_fn cmd_pktgen;
 

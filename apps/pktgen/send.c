@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A stream's way out: through a port, at its pace, or into a file. */
+/* Sends a stream through a port at its rate, or writes it to a file. */
 #include <pcap/pcap.h>
 #include <sched.h>
 
@@ -76,7 +76,7 @@ resolve_path(struct pktgen_conf *conf, struct uroce_port *port)
 	return error != 0 ? error : pktgen_check(conf);
 }
 
-/* Returns the frames built: those that are due. */
+/* Builds the frames that are due, up to a burst, and returns their number. */
 static unsigned int
 fill(struct uroce_port *port, struct pktgen_stream *stream, struct rte_mbuf **mbufs,
      uint64_t elapsed_ns)
@@ -153,7 +153,7 @@ pktgen_send(struct pktgen_conf *conf, struct pktgen_stream *stream, struct pktge
 	}
 	if (error != 0)
 		uroce_failure_keep(&failure, error);
-	/* Closing a memif takes with it the frames that are still in its ring. */
+	/* Closing a memif port discards the frames that are still in its ring, so wait a little. */
 	for (uint64_t until_ns = clock_ns() + LINGER_NS;
 	     stream->frames != 0 && clock_ns() < until_ns; usleep(100))
 		poll_port(port);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* QPs for a generator to aim at, on memory that is checked afterwards. */
+/* The sink: QPs for a generator to send to, on memory that is checked afterwards. */
 #include <inttypes.h>
 #include <stdalign.h>
 #include <unistd.h>
@@ -91,7 +91,7 @@ nearest_gid(const struct sink *sink)
 	return index;
 }
 
-/* Returns the last QP's own end. */
+/* Returns the local endpoint of the last QP. */
 static struct uroce_endpoint
 create_qps(const struct sink *sink)
 {
@@ -144,7 +144,7 @@ announce(const struct sink *sink, const struct uroce_endpoint *local)
 	fputc('\n', stderr);
 }
 
-/* Returns whether there were any. */
+/* Checks the SENDs that have arrived, and returns whether there were any. */
 static bool
 take_messages(struct sink *sink)
 {
@@ -160,14 +160,16 @@ take_messages(struct sink *sink)
 		if (wc->status == IBV_WC_SUCCESS) {
 			sink->messages++;
 			sink->wrong += !pattern_matches(message, wc->byte_len - grh_len, 0);
-			message[0] ^= 1; /* so that it must be written again */
+			message[0] ^= 1; /* so that old data cannot pass the next check */
 		}
 		post_receive(sink, wc->wr_id);
 	}
 	return count != 0;
 }
 
-/* Each byte is as it was, or in the data is the pattern's. Returns how many have been written. */
+/*
+ * Each byte must be untouched or, in the data part, the pattern's. Returns how many were written.
+ */
 static uint64_t
 check_memory(struct sink *sink, bool *guard_untouched)
 {
@@ -190,7 +192,7 @@ check_memory(struct sink *sink, bool *guard_untouched)
 	return written;
 }
 
-/* The QPs and their memory go with the process. */
+/* The QPs and their memory are freed when the process ends. */
 int
 pktgen_sink(struct pktgen_conf *conf)
 {
@@ -211,7 +213,10 @@ pktgen_sink(struct pktgen_conf *conf)
 		if (!take_messages(&sink) && conf->backend.engine == NULL)
 			usleep(100);
 	}
-	/* Those that had arrived by now, and not the rest of a flood. */
+	/*
+	 * Take the messages that have already arrived. The limit keeps a flood from prolonging
+	 * that.
+	 */
 	for (int left = MAX_RECEIVES / POLL_BATCH; left != 0 && take_messages(&sink);)
 		left--;
 	require(uroce_dereg_mr(sink.mr) == 0);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Whole messages to each QP in turn, with defective packets between them. */
+/* Makes the stream: a whole message to each QP in turn, with defective packets between messages. */
 #include <errno.h>
 
 #include "base/error.h"
@@ -23,8 +23,10 @@ pktgen_check(struct pktgen_conf *conf)
 	conf->defects &= ~PKTGEN_ALL_DEFECTS;
 	for (int defect = 0; defect < PKTGEN_DEFECT_COUNT; defect++) {
 		const char *requirement = pktgen_defect_requirement(conf, defect);
-		/* As they must, these end an RC connection, and nothing after them would be looked
-		 * at. */
+		/*
+		 * These defects put an RC QP in the error state, after which it would drop
+		 * everything.
+		 */
 		bool is_fatal = conf->service == UROCE_RC && defect >= PKTGEN_RKEY;
 
 		if (requirement != NULL && (conf->defects >> defect & 1))
@@ -135,7 +137,10 @@ pktgen_stream_next(struct pktgen_stream *stream, struct uroce_frame *frame)
 		enum pktgen_defect defect = draw_defect(stream);
 		struct uroce_headers hdr;
 
-		/* A packet with no payload has no key to check, and nothing to harm. */
+		/*
+		 * A packet with no payload has no key checked and writes nothing, so it gets one
+		 * byte.
+		 */
 		stream->size = UROCE_MAX(UROCE_MIN(stream->size, conf->mtu), 1);
 		hdr = headers_of(stream);
 		pktgen_build_defect(stream, defect, &hdr, frame);

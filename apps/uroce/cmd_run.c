@@ -15,12 +15,12 @@
 #include "common/paths.h"
 #include "uroce/commands.h"
 
-/* Out of the way of the descriptors that shells redirect. */
+/* The descriptor that keeps the daemon up. It is high, to avoid those that shells redirect. */
 #define KEEPALIVE_FD 200
 
 #define PRELOAD "preload/liburoce-preload.so"
 
-/* As a shell's. */
+/* The exit statuses that a shell uses. */
 #define CANNOT_EXECUTE 126
 #define NOT_FOUND 127
 
@@ -51,7 +51,7 @@ static const struct cli_syntax syntax = {
 };
 /* clang-format on */
 
-/* Puts `first` at the head of the list in a variable. */
+/* Adds `first` at the head of the colon-separated list in an environment variable. */
 static bool
 prepend(const char *variable, const char *first)
 {
@@ -80,7 +80,8 @@ select_libraries(void)
 		return cli_failure("the loader cannot preload from '%s': move uroce to a path with "
 				   "no space or colon",
 				   directory);
-	/* AddressSanitizer refuses to start behind any preloaded library, unless told that it may.
+	/*
+	 * AddressSanitizer refuses to start behind any preloaded library, unless told that it may.
 	 */
 	if (!prepend("LD_LIBRARY_PATH", directory) || !prepend("LD_PRELOAD", library) ||
 	    !prepend("ASAN_OPTIONS", "verify_asan_link_order=0"))
@@ -108,7 +109,7 @@ cmd_run(int argc, char **argv)
 	if (select_libraries() != CLI_DONE)
 		return CLI_FAILED;
 
-	/* The program and its children inherit the lease. */
+	/* The program and its children inherit the connection, and so keep the daemon up. */
 	if (fcntl(connection, F_DUPFD, KEEPALIVE_FD) < 0)
 		fcntl(connection, F_SETFD, 0);
 	execvp(*program, program);

@@ -14,7 +14,7 @@
 #include "engine/engine.h"
 #include "uroce/commands.h"
 
-/* With fewer CPUs, the daemon and two polling programs take turns on them. */
+/* With fewer CPUs than this, the daemon has to share one with two polling programs. */
 #define DEDICATED_CPUS 4
 #define DEDICATED_SPIN_US 1000
 #define SHARED_SPIN_US 50
@@ -73,7 +73,10 @@ on_ready(const struct uroce_engine *engine, const char *spec, const char *socket
 	autostart_report(0);
 }
 
-/* EAL does not start without its directory, and the one that it falls back on has one owner. */
+/*
+ * With telemetry, EAL fails to start unless it can write its runtime directory. The fallback,
+ * /tmp/dpdk, belongs to whichever user made it first.
+ */
 static bool
 has_room_for_telemetry(void)
 {
@@ -82,7 +85,10 @@ has_room_for_telemetry(void)
 	       errno == ENOENT;
 }
 
-/* A private daemon leaves no files behind, so it has none unless it is asked. */
+/*
+ * Returns the EAL options, with --telemetry added if `by_default`. A private daemon must leave no
+ * files behind, so it has telemetry only if it is asked to.
+ */
 static char *const *
 with_telemetry(char *const *given, bool by_default)
 {

@@ -14,10 +14,10 @@
 
 #define MAX_MS 60000
 #define MAX_GBPS 800
-#define MAX_TRIP_US 100000
+#define MAX_RTT_US 100000
 #define LOSSLESS_DSCP 26
 #define HEADERS_SNAP 128
-/* An adapter goes back N, by its timeout alone, and has no cap on what is in flight. */
+/* Behave as an RNIC does: go-back-N, retransmit only on a timeout, and no practical send window. */
 #define RNIC_TUNING "selective_recovery=0 early_retry=0 max_inflight_kb=4096"
 
 enum scenario {
@@ -35,7 +35,7 @@ static const char *const scenarios[] = {"incast", "join",     "misplaced", "outr
 static const char *const capture_points[] = {"receiver", "sender", NULL};
 
 struct arguments {
-	struct uroce_experiment plan;
+	struct uroce_experiment experiment;
 	struct tuning_text tuning;
 	struct sim_output output;
 	const char *pcap;
@@ -46,17 +46,18 @@ struct arguments {
 static void
 take_duration(struct cli_value value, void *target)
 {
-	struct uroce_experiment *plan = target;
+	struct uroce_experiment *experiment = target;
 
-	plan->duration_ns = (uint64_t)(cli_real(value, 1, MAX_MS) * UROCE_MS);
+	experiment->duration_ns = (uint64_t)(cli_real(value, 1, MAX_MS) * UROCE_MS);
 }
 
 static void
 take_round_trip(struct cli_value value, void *target)
 {
-	struct uroce_experiment *plan = target;
+	struct uroce_experiment *experiment = target;
 
-	plan->min_rtt_ns = plan->max_rtt_ns = cli_number(value, 1, MAX_TRIP_US) * UROCE_US;
+	experiment->min_rtt_ns = experiment->max_rtt_ns =
+		cli_number(value, 1, MAX_RTT_US) * UROCE_US;
 }
 
 static void
@@ -70,24 +71,24 @@ take_pcap(struct cli_value value, void *target)
 #define CLI_STRUCT struct arguments
 /* clang-format off */
 static const struct cli_option options[] = {
-	{"senders", "N", "how many, up to 4096", CLI_NUMBER(plan.senders, 1, UROCE_MAX_SENDERS)},
-	{"gbps", "R", "the rate of every link (40)", CLI_REAL(plan.gbps, 0.01, MAX_GBPS)},
-	{"ms", "T", "how long to simulate (400; for loss, 100)", CLI_CUSTOM(plan, take_duration)},
-	{"mtu", "N", "the path MTU (1024)", CLI_PATH_MTU(plan.mtu)},
+	{"senders", "N", "how many, up to 4096", CLI_NUMBER(experiment.senders, 1, UROCE_MAX_SENDERS)},
+	{"gbps", "R", "the rate of every link (40)", CLI_REAL(experiment.gbps, 0.01, MAX_GBPS)},
+	{"ms", "T", "how long to simulate (400; for loss, 100)", CLI_CUSTOM(experiment, take_duration)},
+	{"mtu", "N", "the path MTU (1024)", CLI_PATH_MTU(experiment.mtu)},
 	{"trip-us", "N", "every sender's round trip (from 4 to 10; for loss, 10)",
-	 CLI_CUSTOM(plan, take_round_trip)},
-	{"read", NULL, "the receiver READs instead", CLI_FLAG(plan.reads)},
-	{"loss", "P", "the chance that a packet is lost, each way", CLI_PROBABILITY(plan.loss)},
-	{"dscp", "N", "the DSCP of the traffic (26)", CLI_NUMBER(plan.dscp, 0, UROCE_MAX_DSCP)},
-	{CLI_INCLUDE(plan.switch_conf, switch_options)},
+	 CLI_CUSTOM(experiment, take_round_trip)},
+	{"read", NULL, "the receiver READs instead", CLI_FLAG(experiment.reads)},
+	{"loss", "P", "the chance that a packet is lost, each way", CLI_PROBABILITY(experiment.loss)},
+	{"dscp", "N", "the DSCP of the traffic (26)", CLI_NUMBER(experiment.dscp, 0, UROCE_MAX_DSCP)},
+	{CLI_INCLUDE(experiment.switch_conf, switch_options)},
 	{CLI_INCLUDE(tuning, tuning_options)},
-	{"seed", "N", "the seed of the random choices (1)", CLI_NUMBER(plan.seed, 0, UINT32_MAX)},
+	{"seed", "N", "the seed of the random choices (1)", CLI_NUMBER(experiment.seed, 0, UINT32_MAX)},
 	{"csv", "FILE", "write the rates and the queue over time", CLI_TEXT(output.csv)},
 	{"plot", "FILE.svg", "draw them", CLI_TEXT(output.plot)},
 	{"pcap", "FILE", "write what a capture would hold, as pcapng, for 'uroce analyze'",
 	 CLI_CUSTOM(pcap, take_pcap)},
 	{"pcap-at", NULL, "capture on the receiver's port, or the first sender's (receiver)",
-	 CLI_CHOICE(plan.captures_sender, capture_points)},
+	 CLI_CHOICE(experiment.captures_sender, capture_points)},
 	{"snap", "N", "the bytes that it keeps of each frame (128)",
 	 CLI_NUMBER(snap, PCAPNG_LEAST_SNAP, UINT32_MAX)},
 	{"json", NULL, "print one JSON object", CLI_FLAG(output.json)},
@@ -135,15 +136,15 @@ defaults_of(enum scenario scenario)
 }
 
 static double
-goodput(struct uroce_experiment plan, const char *recovery, double loss, struct sweep *sweep)
+goodput(struct uroce_experiment experiment, const char *recovery, double loss, struct sweep *sweep)
 {
 	char tuning[sizeof(struct tuning_text) + 64];
 	struct uroce_experiment_results results;
 
-	snprintf(tuning, sizeof(tuning), "%s %s", plan.tuning, recovery);
-	plan.tuning = tuning;
-	plan.loss = loss;
-	if (uroce_experiment_run(&plan, &results) != 0)
+	snprintf(tuning, sizeof(tuning), "%s %s", experiment.tuning, recovery);
+	experiment.tuning = tuning;
+	experiment.loss = loss;
+	if (uroce_experiment_run(&experiment, &results) != 0)
 		exit(cli_failure("%s", uroce_last_error()));
 	free(results.flow_gbps);
 	sweep->verified = sweep->verified && results.verified;
@@ -160,16 +161,16 @@ sweep_losses(const struct arguments *args)
 	if (args->pcap != NULL)
 		cli_usage_error(
 			"loss is many runs; to capture one, use: incast --senders 1 --loss P");
-	if (args->plan.loss != 0)
+	if (args->experiment.loss != 0)
 		cli_usage_error(
 			"loss tries its own rates; for one, use: incast --senders 1 --loss P");
-	sweep.lossless_gbps = goodput(args->plan, "", 0, &sweep);
+	sweep.lossless_gbps = goodput(args->experiment, "", 0, &sweep);
 	if (sweep.lossless_gbps == 0)
 		return cli_failure("no message arrived: give a longer --ms");
 	for (int mode = 0; mode < SWEEP_MODES; mode++)
 		for (int i = 0; i < SWEEP_LOSSES; i++)
 			sweep.shares[mode][i] =
-				goodput(args->plan, modes[mode], sweep.losses[i], &sweep) /
+				goodput(args->experiment, modes[mode], sweep.losses[i], &sweep) /
 				sweep.lossless_gbps;
 	return sim_report_sweep(&args->output, &sweep);
 }
@@ -177,22 +178,22 @@ sweep_losses(const struct arguments *args)
 static void
 set_title(struct arguments *args, enum scenario scenario)
 {
-	const struct uroce_experiment *plan = &args->plan;
-	bool lossless = plan->switch_conf.pfc & 1 << plan->dscp / 8;
+	const struct uroce_experiment *experiment = &args->experiment;
+	bool lossless = experiment->switch_conf.pfc & 1 << experiment->dscp / 8;
 	struct uroce_tuning tuning;
 
-	uroce_tuning_parse(plan->tuning, &tuning);
+	uroce_tuning_parse(experiment->tuning, &tuning);
 	snprintf(args->output.title, sizeof(args->output.title),
 		 "Simulated %s: %u sender%s, %g Gb/s, MTU %u, cc %s, PFC %s", scenarios[scenario],
-		 plan->senders, plan->senders == 1 ? "" : "s", plan->gbps, plan->mtu,
-		 tuning.cc != NULL ? tuning.cc->name : "none",
-		 lossless		      ? "on"
-		 : plan->switch_conf.pfc != 0 ? "on another priority"
-					      : "off");
+		 experiment->senders, experiment->senders == 1 ? "" : "s", experiment->gbps,
+		 experiment->mtu, tuning.cc != NULL ? tuning.cc->name : "none",
+		 lossless			    ? "on"
+		 : experiment->switch_conf.pfc != 0 ? "on another priority"
+						    : "off");
 }
 
 static void
-record(void *arg, uint64_t time_ns, const struct uroce_frame *frame, bool outbound)
+write_frame(void *arg, uint64_t time_ns, const struct uroce_frame *frame, bool outbound)
 {
 	const struct arguments *args = arg;
 
@@ -210,11 +211,11 @@ run_once(struct arguments *args)
 		if ((args->capture = fopen(args->pcap, "we")) == NULL)
 			return cli_failure("cannot write %s: %s", args->pcap, strerror(errno));
 		uroce_pcapng_begin(args->capture, args->snap);
-		args->plan.capture = (struct uroce_sim_capture){record, args};
+		args->experiment.capture = (struct uroce_sim_capture){write_frame, args};
 	}
-	status = uroce_experiment_run(&args->plan, &results) != 0
+	status = uroce_experiment_run(&args->experiment, &results) != 0
 			 ? cli_failure("%s", uroce_last_error())
-			 : sim_report(&args->output, &args->plan, &results);
+			 : sim_report(&args->output, &args->experiment, &results);
 	free(results.flow_gbps);
 	if (args->capture != NULL && (ferror(args->capture) | fclose(args->capture)) != 0)
 		return cli_failure("cannot write %s: %s", args->pcap, strerror(errno));
@@ -230,18 +231,18 @@ cmd_sim(int argc, char **argv)
 	struct rlimit files;
 
 	cli_expect_end(operands + 1);
-	args.plan = defaults_of(scenario);
-	args.plan.tuning = args.tuning.text;
+	args.experiment = defaults_of(scenario);
+	args.experiment.tuning = args.tuning.text;
 	cli_apply(&args);
-	switch_check(&args.plan.switch_conf);
+	switch_check(&args.experiment.switch_conf);
 	if (scenario == SETTINGS) {
 		sim_list_settings(args.output.json);
 		return CLI_DONE;
 	}
-	/* Each host has a pipe for its events. */
+	/* Each simulated host takes descriptors for its events. */
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-	args.plan.receiver_gbps = scenario == OUTRUN ? args.plan.gbps / 4 : 0;
+	args.experiment.receiver_gbps = scenario == OUTRUN ? args.experiment.gbps / 4 : 0;
 	set_title(&args, scenario);
 	return scenario == LOSS ? sweep_losses(&args) : run_once(&args);
 }

@@ -16,52 +16,12 @@
 struct request {
 	struct monitor_target engine;
 	bool no_qps;
-	uint32_t qpn; /* if `view.details` */
+	uint32_t qpn; /* the only QP to show, if `view.details` is set */
 	uint64_t count;
 	double interval;
 	void (*print)(const struct stat_view *view);
 	struct stat_view view;
 };
-
-static int
-by_number(const void *left, const void *right)
-{
-	const struct uroce_qp_report *a = left, *b = right;
-
-	return (a->qpn > b->qpn) - (a->qpn < b->qpn);
-}
-
-static double
-gbps(const struct stat_view *view, uint64_t bytes, uint64_t before)
-{
-	return bytes >= before ? (double)(bytes - before) * 8 /
-					 (double)(view->now->time_ns - view->before->time_ns)
-			       : NAN;
-}
-
-struct stat_rates
-stat_port_rates(const struct stat_view *view)
-{
-	if (view->before == NULL)
-		return (struct stat_rates){NAN, NAN};
-	return (struct stat_rates){
-		gbps(view, view->now->total.tx_bytes, view->before->total.tx_bytes),
-		gbps(view, view->now->total.rx_bytes, view->before->total.rx_bytes)};
-}
-
-struct stat_rates
-stat_qp_rates(const struct stat_view *view, const struct uroce_qp_report *qp)
-{
-	const struct uroce_qp_report *before =
-		view->before == NULL ? NULL
-				     : bsearch(qp, view->before->qps, view->before->qp_count,
-					       sizeof(*qp), by_number);
-
-	if (before == NULL)
-		return (struct stat_rates){NAN, NAN};
-	return (struct stat_rates){gbps(view, qp->counters.tx_bytes, before->counters.tx_bytes),
-				   gbps(view, qp->counters.rx_bytes, before->counters.rx_bytes)};
-}
 
 /* Sorts the QPs, and drops those that are not asked for or were reported twice. */
 static void
@@ -71,7 +31,7 @@ filter_qps(const struct request *request, struct uroce_snapshot *snapshot)
 	uint32_t kept = 0;
 
 	snapshot->port[sizeof(snapshot->port) - 1] = '\0';
-	qsort(qps, snapshot->qp_count, sizeof(*qps), by_number);
+	qsort(qps, snapshot->qp_count, sizeof(*qps), stat_compare_qpns);
 	for (uint32_t i = 0; i < snapshot->qp_count; i++) {
 		qps[i].failure[sizeof(qps[i].failure) - 1] = '\0';
 		if ((!request->view.details || qps[i].qpn == request->qpn) &&
@@ -83,17 +43,17 @@ filter_qps(const struct request *request, struct uroce_snapshot *snapshot)
 }
 
 static int
-fetch(const struct request *request, int connection, struct monitor_reply *answer)
+fetch(const struct request *request, int connection, struct monitor_reply *reply)
 {
 	struct uroce_monitor_query query = {.topic = request->view.with_qps ? UROCE_TOPIC_QPS
 									    : UROCE_TOPIC_COUNTERS};
 	struct uroce_snapshot *snapshot;
 
-	if (monitor_request(connection, &query, answer) != 0)
+	if (monitor_request(connection, &query, reply) != 0)
 		return errno;
-	snapshot = answer->memory;
-	if (answer->size < sizeof(*snapshot) ||
-	    answer->size < sizeof(*snapshot) + snapshot->qp_count * sizeof(*snapshot->qps) ||
+	snapshot = reply->memory;
+	if (reply->size < sizeof(*snapshot) ||
+	    reply->size < sizeof(*snapshot) + snapshot->qp_count * sizeof(*snapshot->qps) ||
 	    snapshot->lcore_count > UROCE_MAX_LANES || snapshot->address_count > UROCE_MAX_GIDS)
 		return uroce_fail(EPROTO, "the engine's answer makes no sense");
 	filter_qps(request, snapshot);
@@ -122,7 +82,7 @@ report(struct request *request, int connection)
 {
 	struct monitor_reply before = {0}, now;
 
-	/* Prometheus takes its own rates. */
+	/* Rates need an earlier snapshot. Prometheus computes its own. */
 	if (request->print != stat_print_prometheus && fetch(request, connection, &before) != 0)
 		return cli_failure("%s", uroce_last_error());
 	for (uint64_t done = 0; done < request->count && fflush(stdout) == 0; done++) {

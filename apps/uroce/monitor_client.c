@@ -11,7 +11,7 @@
 
 #include "verbs/ipc_client.h"
 
-/* Every lcore may take a second not to answer, twice. */
+/* A query asks each lcore up to twice, and each time may wait a second for it. */
 #define TIMEOUT_SECONDS (2 * UROCE_MAX_LANES + 5)
 
 #define CLI_STRUCT struct monitor_target
@@ -32,7 +32,7 @@ connect_to_process(pid_t pid)
 	socklen_t len = uroce_monitor_address(pid, &address);
 	struct ucred peer;
 
-	/* Anyone can take an abstract name. */
+	/* Any process can bind an abstract socket name, so check who is listening. */
 	if (connect(connection, (void *)&address, len) == 0 &&
 	    getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) ==
 		    0 &&
@@ -60,7 +60,7 @@ find_engines(pid_t *last, char *list, size_t size)
 	while (sockets != NULL && fgets(line, sizeof(line), sockets) != NULL) {
 		const char *name = strstr(line, " @" UROCE_MONITOR_NAME);
 
-		/* Its connections have the name too, but not the flag of a listener. */
+		/* Accepted connections show the name too. Only the listener has this flag. */
 		if (name == NULL || strstr(line, " 00010000 ") == NULL)
 			continue;
 		*last = (pid_t)strtol(name + strlen(" @" UROCE_MONITOR_NAME), NULL, 10);
@@ -80,7 +80,7 @@ connect_to_any(void)
 	unsigned int count;
 	pid_t pid = 0;
 
-	/* Whoever names a socket means that daemon. */
+	/* If UROCE_SOCKET is set, the user means that daemon and no other engine. */
 	if (connection >= 0 || errno != ENODEV || getenv("UROCE_SOCKET") != NULL)
 		return connection;
 	count = find_engines(&pid, list, sizeof(list));
@@ -104,31 +104,31 @@ monitor_connect(pid_t pid)
 }
 
 int
-monitor_request(int connection, struct uroce_monitor_query *query, struct monitor_reply *answer)
+monitor_request(int connection, struct uroce_monitor_query *query, struct monitor_reply *reply)
 {
-	struct uroce_handshake_reply reply;
+	struct uroce_handshake_reply handshake;
 	struct stat status;
 	struct uroce_fds fds;
 
 	snprintf(query->release, sizeof(query->release), "%s", UROCE_VERSION);
 	uroce_message_send(connection, query, sizeof(*query), NULL);
-	/* After a refusal, the reset may come before the reason. */
-	if (!uroce_message_receive(connection, &reply, sizeof(reply), &fds) &&
+	/* When the engine refuses the connection, ECONNRESET may be reported before its message. */
+	if (!uroce_message_receive(connection, &handshake, sizeof(handshake), &fds) &&
 	    (errno != ECONNRESET ||
-	     !uroce_message_receive(connection, &reply, sizeof(reply), &fds)))
+	     !uroce_message_receive(connection, &handshake, sizeof(handshake), &fds)))
 		return errno == EAGAIN
 			       ? uroce_fail(ETIMEDOUT,
 					    "the engine does not answer: is its process stopped?")
 			       : uroce_fail(ECONNRESET, "the engine has ended");
-	if (reply.error != 0)
-		return uroce_fail(reply.error, "%.*s", UROCE_REASON_SIZE - 1, reply.reason);
-	answer->memory = MAP_FAILED;
+	if (handshake.error != 0)
+		return uroce_fail(handshake.error, "%.*s", UROCE_REASON_SIZE - 1, handshake.reason);
+	reply->memory = MAP_FAILED;
 	if (fds.count == 1 && fstat(fds.fd[0], &status) == 0) {
-		answer->size = status.st_size;
-		answer->memory =
-			mmap(NULL, answer->size, PROT_READ | PROT_WRITE, MAP_SHARED, fds.fd[0], 0);
+		reply->size = status.st_size;
+		reply->memory =
+			mmap(NULL, reply->size, PROT_READ | PROT_WRITE, MAP_SHARED, fds.fd[0], 0);
 	}
 	uroce_fds_close(&fds);
-	return answer->memory != MAP_FAILED ? 0
-					    : uroce_fail(ENOMEM, "cannot map the engine's answer");
+	return reply->memory != MAP_FAILED ? 0
+					   : uroce_fail(ENOMEM, "cannot map the engine's answer");
 }

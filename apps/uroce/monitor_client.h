@@ -17,7 +17,7 @@ struct monitor_target {
 extern const struct cli_option monitor_options[];
 
 struct monitor_reply {
-	void *memory; /* mapped; for munmap() */
+	void *memory; /* the caller unmaps it */
 	size_t size;
 };
 
@@ -25,7 +25,6 @@ struct monitor_reply {
 int monitor_connect(pid_t pid);
 
 /* Returns 0, or an errno with a reason: ECONNRESET if the engine has ended. */
-int monitor_request(int connection, struct uroce_monitor_query *query,
-		    struct monitor_reply *answer);
+int monitor_request(int connection, struct uroce_monitor_query *query, struct monitor_reply *reply);
 
 #endif

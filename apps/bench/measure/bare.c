@@ -34,7 +34,7 @@ next_payload(struct bare *bare)
 	return bare->buffer + bare->offset - bare->payload_len;
 }
 
-/* Whether the port may be polled. */
+/* Returns whether the link is up, so that the port may be polled. */
 static bool
 is_up(struct bare *bare)
 {

@@ -10,7 +10,7 @@
 #define THETA 0.99 /* YCSB's */
 #define EXACT_TERMS 100000
 
-/* The sum of 1 / i^THETA up to `n`; beyond the first terms, by its integral. */
+/* The sum of 1 / i^THETA for i up to `n`. After the first terms, an integral approximates it. */
 static double
 zeta(uint64_t n)
 {
@@ -23,7 +23,9 @@ zeta(uint64_t n)
 	return sum;
 }
 
-/* By the method of Gray and others (SIGMOD 1994), as YCSB does. A store's hash scatters the ranks.
+/*
+ * Uses the method of Gray and others (SIGMOD 1994), as YCSB does. The store's hash scatters the
+ * ranks.
  */
 static void
 draw_by_zipf(struct dataset *dataset)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The keys and values that stores are measured with, and the client that measures ours. */
+/* The keys and values that a store is measured with, and the client that measures uroce's store. */
 
 #ifndef UROCE_MEASURE_DATASET_H
 #define UROCE_MEASURE_DATASET_H
@@ -11,7 +11,10 @@
 #include "bench/measure/timing.h"
 #include "uroce_kv.h"
 
-/* A key has two values, each a piece of the pattern, which stays in the cache. */
+/*
+ * Each key has two possible values. All values are slices of one small pattern, which stays in
+ * cache.
+ */
 #define DATASET_VALUES 4096
 #define DATASET_DRAWS (1 << 22)
 
@@ -19,7 +22,7 @@ struct dataset {
 	const struct workload *load;
 	struct uroce_rng rng;
 	uint8_t *pattern;
-	uint32_t *draws; /* by Zipf's law, made beforehand; or NULL */
+	uint32_t *draws; /* keys drawn in advance by Zipf's law; or NULL */
 	uint32_t drawn;
 };
 
@@ -59,7 +62,9 @@ struct kv_target {
 	void *arg;
 };
 
-/* Puts every key to every server, the first time, and measures. Calls launcher_fail() on a failure.
+/*
+ * Runs the workload against the servers. The first call also puts every key to every server. Calls
+ * launcher_fail() on a failure.
  */
 void kv_run_client(const struct workload *load, struct kv_target *target, struct result *result);
 

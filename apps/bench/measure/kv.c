@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A store's server and its client, as the two ends of a measurement. */
+/* A store's server and its client, as the two sides of a measurement. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 #include "bench/measure/dataset.h"
 #include "bench/measure/rdma.h"
 
-/* A heap's blocks are powers of two, and each update in flight needs one more. */
+/* Room for the updates in flight, each of which needs one more block of the heap. */
 #define SPARE_BYTES (8 << 20)
 
 static double
@@ -25,7 +25,10 @@ resident_bytes(void)
 	return second != NULL ? strtod(second, NULL) * (double)sysconf(_SC_PAGESIZE) : NAN;
 }
 
-/* Until the client's next word. Returns the share of the time that went on passes with work. */
+/*
+ * Serves until the client sends a control message. If `is_timed`, returns the share of the time
+ * that went on passes with work.
+ */
 static double
 serve(struct rdma *rdma, struct uroce_kv_server *server, bool is_timed)
 {
@@ -68,7 +71,10 @@ run_server(struct rdma *rdma, struct uroce_fabric *fabric)
 	side_barrier(rdma->side);
 	serve(rdma, server, false);
 	result->metrics[METRIC_BYTES_PER_KEY] = (resident_bytes() - before) / (double)load->kv.keys;
-	/* The clock would add to the latency. */
+	/*
+	 * With one operation in flight the latency is measured, and reading the clock would add to
+	 * it.
+	 */
 	result->metrics[METRIC_SERVER_BUSY] = serve(rdma, server, load->kv.inflight > 1);
 	uroce_kv_server_destroy(server);
 	uroce_kv_store_destroy(store);

@@ -10,12 +10,12 @@
 
 struct client_loop;
 
-/* One operation after another. */
+/* Holds one operation in flight. When that completes, the slot starts the next. */
 struct op_slot {
 	struct client_loop *client_loop;
 	struct uroce_kv_client *client;
 	struct uroce_kv_op op;
-	uint64_t *next_key; /* to load, of its server */
+	uint64_t *next_key; /* the next key to load into its server */
 	uint64_t start_ns;  /* 0 unless this operation is timed */
 	uint32_t started;
 	uint8_t *values;
@@ -146,7 +146,10 @@ kv_run_client(const struct workload *load, struct kv_target *target, struct resu
 	*result = result_empty();
 	client_loop->load = load;
 	client_loop->result = result;
-	/* The share of updates is of records, and a get has many. */
+	/*
+	 * `updates` is a share of records. A put has one record and a get has `batch`, so convert
+	 * it.
+	 */
 	client_loop->put_chance = puts / (puts + 1 - kv->updates);
 	dataset_open(&client_loop->dataset, load);
 	for (unsigned int i = 0; i < slot_count; i++) {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* One measurement between two processes, of uroce or of a yardstick. */
+/* One measurement between two processes: of uroce, or of a baseline to compare it with. */
 
 #ifndef UROCE_MEASURE_MEASURE_H
 #define UROCE_MEASURE_MEASURE_H
@@ -45,33 +45,32 @@ struct kv_load {
 	uint32_t transport;   /* enum uroce_rpc_transport */
 	uint32_t receive_size;
 	uint32_t timeout_ms;
-	double updates; /* their share of the records */
+	double updates; /* the share of records that are put, not got */
 	bool one_sided;
 	bool zipf;
 };
 
-/* The yardsticks heed only `latency`, `size`, `mtu` and `seconds`. */
+/* What to measure. The baselines use only `latency`, `size`, `mtu` and `seconds`. */
 struct workload {
 	enum stack stack;
 	enum operation op;
 	enum transport transport;
 	bool latency;
-	bool full_round_trip; /* with `latency`: never half of one */
+	bool full_round_trip; /* report whole round trips, even for SEND and WRITE */
 	bool check_all;
 	uint32_t size;
 	uint32_t mtu;
 	uint32_t qps; /* 0 means 1 */
 	uint32_t idle_qps;
-	uint32_t chain; /* 0 to suit the size */
-	uint32_t
-		background; /* with `latency`: the size of WRITEs that another QP sends meanwhile */
-	double seconds;	    /* or 0, and: */
+	uint32_t chain;	     /* 0 to suit the size */
+	uint32_t background; /* with `latency`: the size of WRITEs on a second QP */
+	double seconds;	     /* how long to run, unless `iters` is set */
 	uint64_t iters;
 	struct uroce_faults faults;
 	uint64_t seed;
 	const char *pcap;
 	const char *tuning;
-	struct kv_load kv; /* for the two stores, whose `size` is a value's */
+	struct kv_load kv; /* for a store, whose values have `size` bytes */
 };
 
 #define WORKLOAD(operation, bytes) .op = (operation), .size = (bytes), .mtu = 4096
@@ -88,7 +87,7 @@ workload_is_atomic(const struct workload *load)
 	return load->op == OP_CAS || load->op == OP_FAA;
 }
 
-/* Whether a workload that another process has sent can be run. */
+/* Checks a workload that has come from another process. */
 bool workload_is_valid(const struct workload *load);
 
 /*

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * memcached with one worker thread, over loopback TCP, in its binary protocol. The gets in flight
- * are spread over `connections`; on each, those that start together leave in one write.
+ * A baseline: memcached with one worker thread, over loopback TCP, in its binary protocol. The gets
+ * in flight are spread over `connections`. On each connection, gets that start together leave in
+ * one write.
  */
 #include <errno.h>
 #include <limits.h>
@@ -232,7 +233,7 @@ memcached_is_installed(void)
 	return false;
 }
 
-/* Only gets, of values of up to MAX_VALUE. */
+/* It measures only gets, of values of up to MAX_VALUE bytes. */
 void
 memcached_side(struct side *side)
 {

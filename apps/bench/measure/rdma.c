@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Setting an end up, and what the measurements share. */
+/*
+ * Sets up one side's engine, buffer and QPs, for both the bandwidth and the latency measurements.
+ */
 #include "bench/measure/rdma.h"
 
 #include "base/limits.h"
@@ -34,10 +36,13 @@ size_queues(struct rdma *rdma)
 	rdma->chain = load->chain != 0 ? load->chain
 				       : UROCE_MAX(UROCE_MIN(CHAIN_BYTES / size, DEFAULT_CHAIN), 1);
 	rdma->depth = UROCE_MAX(UROCE_MIN(working_set_slots, MAX_DEPTH / rdma->qps), 1);
-	/* A lone flow has the next chain ready, unless that would take too much memory. */
+	/* A single flow keeps a second chain queued, unless that would take too much memory. */
 	if (rdma->qps == 1 && size <= 64 * WORKING_SET_BYTES)
 		rdma->depth = UROCE_MAX(rdma->depth, 2 * rdma->chain);
-	/* With no flow control, there must be a receive for whatever one burst can bring. */
+	/*
+	 * UC and UD have no flow control, so every message of a burst needs a receive that is
+	 * posted.
+	 */
 	if (load->transport != TRANSPORT_RC)
 		rdma->depth =
 			UROCE_MAX(rdma->depth, ENGINE_BURST / ((size - 1) / load->mtu + 1) + 2);
@@ -123,7 +128,7 @@ connect_flows(struct rdma *rdma)
 	uint32_t count = rdma->qps + rdma->load->idle_qps + (rdma->load->background != 0);
 	struct uroce_endpoint *local = side_alloc(count * sizeof(*local));
 	struct uroce_endpoint *remote = side_alloc(count * sizeof(*remote));
-	/* When a gap is filled, all the receives behind it can complete at once. */
+	/* When a lost packet is retransmitted, all the receives behind it can complete at once. */
 	bool receives = rdma_uses_receives(rdma->load) && rdma->side->role == ROLE_SERVER;
 	uint32_t each = rdma->load->latency ? 0
 			: receives	    ? rdma->depth
@@ -148,7 +153,10 @@ connect_flows(struct rdma *rdma)
 	side_require(rdma->ah != NULL, "make an address handle");
 }
 
-/* An end that waits for a message, and not for an ACK, has no timeout from the transport. */
+/*
+ * The transport times out only a side that waits for an ACK. This times out one that waits for a
+ * message.
+ */
 static void
 check_peer_timeout(struct rdma *rdma)
 {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* One end of a uroce measurement. It uses the public API alone, as any program would. */
+/* One side of a measurement of uroce. It uses only the public API, as any program would. */
 
 #ifndef UROCE_MEASURE_RDMA_H
 #define UROCE_MEASURE_RDMA_H
@@ -14,7 +14,10 @@
 #define RDMA_GRH_LEN 40
 #define RDMA_POLL_BATCH 64
 
-/* A QP, with its own `slots` of the buffer. Message n of a flow uses slot n % slots. */
+/*
+ * A flow is a QP and its part of the buffer. That part has `slots` slots, and message n uses slot n
+ * % slots.
+ */
 struct flow {
 	struct ibv_qp *qp;
 	uint32_t remote_qpn;
@@ -32,14 +35,14 @@ struct rdma {
 	struct ibv_pd *pd;
 	struct ibv_cq *cq;
 	struct ibv_ah *ah;
-	struct flow *flows; /* the busy ones, then the idle ones and the background's */
+	struct flow *flows; /* the busy flows, then the idle ones, then the background flow */
 	uint32_t qps;
 	uint32_t chain;
 	uint32_t depth; /* messages in flight on a flow: a multiple of `chain` */
 	uint32_t slots;
-	uint32_t grh_len; /* bytes of a slot before its message */
+	uint32_t grh_len; /* the room for a GRH before the message in each slot */
 	size_t stride;
-	uint8_t *buffer; /* laid out alike at both ends */
+	uint8_t *buffer; /* has the same layout on both sides */
 	uint32_t lkey;
 	struct {
 		uint64_t buffer;
@@ -61,27 +64,32 @@ rdma_expect(struct rdma *rdma, bool ok)
 	result_expect(rdma->side->result, ok);
 }
 
-/* Whether the server posts receives. A UC WRITE carries an immediate, so that arrivals count. */
+/*
+ * Whether the server posts receives. A UC WRITE carries an immediate, so that the server can count
+ * it.
+ */
 static inline bool
 rdma_uses_receives(const struct workload *load)
 {
 	return load->op == OP_SEND || (load->transport == TRANSPORT_UC && !load->latency);
 }
 
-/* An end's life, in three steps. */
+/* A side opens its engine, runs the workload, and closes the engine. */
 void rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf);
 void rdma_run(struct rdma *rdma);
-/* Starts DPDK and an engine, on the memif link of a pair. */
+/* Starts DPDK, and calls rdma_open_engine() for the memif link that joins the two sides. */
 void rdma_open_memif(struct rdma *rdma);
 void rdma_close_engine(struct rdma *rdma);
 
-/* Makes a pass of the engine and takes its completions, which have all succeeded. */
+/* Runs one pass of the engine and returns its completions. A failed completion ends the process. */
 int rdma_poll(struct rdma *rdma, struct ibv_wc wcs[RDMA_POLL_BATCH]);
 
-/* The request for the workload's operation, but for what rdma_set_addresses() sets. */
+/*
+ * Fills in a work request for the workload's operation, except for what rdma_set_addresses() sets.
+ */
 void rdma_prepare(const struct rdma *rdma, struct ibv_send_wr *wr, struct ibv_sge *sge);
 
-/* Makes `wr` message `number` of a flow, between two offsets of the buffers. */
+/* Makes `wr` the flow's message `number`. `local` and `remote` are offsets into the two buffers. */
 static inline void
 rdma_set_addresses(const struct rdma *rdma, struct ibv_send_wr *wr, uint32_t flow, uint64_t number,
 		   size_t local, size_t remote)
@@ -90,7 +98,7 @@ rdma_set_addresses(const struct rdma *rdma, struct ibv_send_wr *wr, uint32_t flo
 	if (rdma->load->transport == TRANSPORT_UD) {
 		wr->wr.ud.remote_qpn = rdma->flows[flow].remote_qpn;
 	} else if (workload_is_atomic(rdma->load)) {
-		/* Each flow counts in a word of its own, so message n finds n there. */
+		/* Each flow increments its own word, so its message n finds the value n there. */
 		wr->wr.atomic.remote_addr = rdma->remote.buffer + rdma_offset(rdma, flow, 0);
 		wr->wr.atomic.compare_add = rdma->load->op == OP_CAS ? number : 1;
 		wr->wr.atomic.swap = number + 1;
@@ -107,12 +115,12 @@ rdma_post(struct rdma *rdma, uint32_t flow, struct ibv_send_wr *wr)
 	side_require(ibv_post_send(rdma->flows[flow].qp, wr, &bad) == 0, "post a request");
 }
 
-/* Its wr_id is the flow. */
+/* The receive's wr_id is the flow's index. */
 void rdma_post_receive(struct rdma *rdma, uint32_t flow, size_t offset);
-/* The same for up to a poll's worth, as one chain. */
+/* The same for up to RDMA_POLL_BATCH receives, as one chain. */
 void rdma_post_receives(struct rdma *rdma, uint32_t flow, const size_t *offsets, int count);
 
-/* Keeps the engine running until the other end's message is there, and reads it. */
+/* Keeps the engine running until the other side's control message has come, and reads that. */
 void rdma_receive_message(struct rdma *rdma, void *bytes, size_t len);
 
 void rdma_bandwidth_client(struct rdma *rdma);

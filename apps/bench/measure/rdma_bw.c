@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Bandwidth and message rate: every flow is kept full.
+ * Measures bandwidth and message rate, by keeping every flow's send queue full.
  *
- * Whoever gets a completion for a message checks its stamp, and for a sample of messages every
- * byte. An RC WRITE has none at its target, so there the whole buffer is compared after each round:
- * the whole run, or with `check_all` one lap of the buffer.
+ * The side that gets a message's completion checks its stamp, and for a sample of messages every
+ * byte. An RC WRITE has no completion at the server, so the server compares its whole buffer after
+ * each round. A round is the whole run, or with `check_all` one pass over the buffer.
  */
 #include "bench/measure/rdma.h"
 
 #define SAMPLE_PERIOD 251
 #define POSTS_PER_PASS 32
-#define DRAIN_PASSES 256 /* more than empty any port's ring */
+#define DRAIN_PASSES 256 /* more than it takes to empty any port's ring */
 #define DRAIN_NS (5 * UROCE_MS)
 
 static bool
@@ -36,16 +36,18 @@ struct client {
 	struct rdma *rdma;
 	struct run run;
 	uint64_t posted;
-	uint64_t round_end; /* for each flow's `posted` */
+	uint64_t round_end; /* the round ends when each flow has posted this many */
 	uint32_t in_flight; /* chains */
-	/* A flow stands here once for each chain that it has room for. */
+	/* A queue of flows. A flow is in it once for each chain that it has room to post. */
 	uint32_t *ready;
 	uint32_t ready_mask, ready_head, ready_tail;
 	struct ibv_send_wr wrs[WORKLOAD_MAX_CHAIN];
 	struct ibv_sge sges[WORKLOAD_MAX_CHAIN];
 };
 
-/* Stamps a source; spoils a destination, so that what is found there later must have arrived. */
+/*
+ * Stamps a buffer that is sent. Overwrites one that is to be filled, so that old data cannot pass.
+ */
 static void
 prepare_slot(const struct rdma *rdma, uint8_t *message, uint64_t number)
 {
@@ -218,8 +220,10 @@ check_arrival(struct rdma *rdma, const struct ibv_wc *wc)
 	const uint8_t *message = rdma->buffer + rdma_offset(rdma, index, slot);
 	uint64_t number = flow->completed;
 
-	/* With gaps allowed, the stamp says which message it is; one too short for that has no
-	 * body. */
+	/*
+	 * UC and UD may lose messages, so the stamp gives the message's number. A message too short
+	 * for a whole stamp has no body to check.
+	 */
 	if (rdma->load->transport != TRANSPORT_RC)
 		memcpy(&number, message, sizeof(number));
 	rdma_expect(rdma,
@@ -246,7 +250,9 @@ serve_once(struct rdma *rdma)
 	}
 }
 
-/* Each slot holds the last message that was written there. It is wiped for the next round. */
+/*
+ * Each slot must hold the last message that was written to it. It is then wiped for the next round.
+ */
 static void
 check_writes(struct rdma *rdma, uint32_t index, uint64_t sent)
 {
@@ -264,7 +270,10 @@ check_writes(struct rdma *rdma, uint32_t index, uint64_t sent)
 	flow->completed = sent;
 }
 
-/* Only silence says that the last packets have come; and time spent off the CPU is not silence. */
+/*
+ * Waits for the last UC or UD packets, which nothing acknowledges. It counts passes as well as
+ * time, because the process may be off the CPU for the whole time.
+ */
 static void
 drain(struct rdma *rdma)
 {

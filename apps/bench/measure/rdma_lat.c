@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Latency: one message at a time, on each flow in turn. The server echoes a SEND or a WRITE from
- * the slot where it arrived. Every byte is compared, outside the time that is taken.
+ * Measures latency, with one message in flight, on each flow in turn. The server echoes a SEND or a
+ * WRITE from the slot where it arrived. Every byte is compared, outside the timed part.
  */
 #include <errno.h>
 
@@ -17,8 +17,7 @@ struct ping {
 	struct rdma *rdma;
 	struct ibv_send_wr wr;
 	struct ibv_sge sge;
-	uint32_t
-		arrivals; /* receives, READs and atomics that have completed and not been awaited */
+	uint32_t arrivals; /* completions that has_arrived() has not yet reported */
 };
 
 static bool
@@ -27,7 +26,9 @@ is_echoed(const struct workload *load)
 	return load->op <= OP_WRITE;
 }
 
-/* The last byte of a WRITE, which the other end polls. It differs from the flow's previous one. */
+/*
+ * The value of a WRITE's last byte, which the other side polls. Consecutive messages differ in it.
+ */
 static uint8_t
 marker(const struct flow *flow)
 {
@@ -74,7 +75,9 @@ has_arrived(struct ping *ping, uint32_t index, uint32_t slot)
 	return true;
 }
 
-/* Echoed requests are not signalled: the engine frees their entries as they are acknowledged. */
+/*
+ * Echoed requests are unsignalled. The engine frees their queue entries when they are acknowledged.
+ */
 static void
 post(struct ping *ping, uint32_t index, uint32_t local_slot, uint32_t remote_slot)
 {
@@ -158,7 +161,9 @@ rdma_latency_server(struct rdma *rdma)
 	char done;
 
 	prepare(&ping, rdma->load->op == OP_READ);
-	/* Two each, into the same slot, so that the echo need not wait for the next to be posted.
+	/*
+	 * Each flow has two receives for the same slot, so that one is posted while the other is
+	 * echoed.
 	 */
 	for (uint32_t i = 0; receives && i < 2 * rdma->qps; i++)
 		rdma_post_receive(rdma, i / 2, rdma_offset(rdma, i / 2, OUT_SLOT));

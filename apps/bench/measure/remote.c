@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Two ends that were started apart. They meet through the connection manager, and agree on things
- * over an RC QP of their own in place of a socket.
+ * One side of 'uroce perf --listen' and '--connect', which may run on different hosts. The sides
+ * connect through the connection manager, and use a separate RC QP as their control connection.
  */
 #include <stdio.h>
 
@@ -18,7 +18,7 @@ static struct {
 	struct ibv_cq *sent, *received;
 	struct ibv_qp *qp;
 	struct ibv_mr *mr;
-	/* What has come and has not been read. */
+	/* The latest receive, and how much of it has been read. */
 	struct ibv_wc unread;
 	uint32_t read_len;
 	uint8_t chunks[CHUNKS + 1][CHUNK]; /* the last is for sending */
@@ -98,7 +98,7 @@ control_receive(void *bytes, size_t len)
 		if (control.read_len == control.unread.byte_len)
 			post_receive(control.unread.wr_id);
 	}
-	/* The ACK must not wait while this end fills or checks a large buffer. */
+	/* Send the ACK now. It must not wait while this side fills or checks a large buffer. */
 	uroce_engine_poll(control.engine);
 	uroce_engine_poll(control.engine);
 }
@@ -131,7 +131,7 @@ connect_control_qp(struct side *side, struct ibv_context *context, const char *p
 	side->control = &operations;
 }
 
-/* The client's workload becomes the server's too. */
+/* The client sends its workload, and the server adopts it. */
 static void
 share_workload(struct side *side, struct workload *load)
 {
@@ -152,7 +152,10 @@ share_workload(struct side *side, struct workload *load)
 	*load = message.load;
 }
 
-/* A result holds a pointer, so the sides exchange this instead. Its layout is fixed by the wire. */
+/*
+ * A result holds a pointer, so the sides exchange this instead. Other builds of the same release
+ * expect this layout.
+ */
 struct result_message {
 	uint64_t messages;
 	double seconds, unused_rates[2], p50_us, p99_us;
@@ -191,7 +194,7 @@ measure_remote(struct workload *load, const struct placement *place, struct resu
 {
 	struct result sides[ROLES] = {result_empty(), result_empty()};
 	enum role role = place->peer != NULL ? ROLE_CLIENT : ROLE_SERVER;
-	/* Nothing says that the other end has a CPU of its own. */
+	/* The other side may be on this host, and on the same CPU. */
 	struct side side = {.role = role, .load = load, .result = &sides[role], .shares_cpu = true};
 	struct rdma rdma = {.side = &side, .load = load};
 	struct uroce_engine_conf conf = place->port->conf;

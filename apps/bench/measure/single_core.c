@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The engine alone: both ends on one core, joined by a port that passes pointers. Each end's passes
- * are timed, with its posting and polling. The yardstick is memcpy() and then ISA-L's CRC-32.
+ * Measures the engine alone. Both sides run on one core, joined by a port that passes pointers.
+ * Each side's passes are timed, with its posting and polling. The baseline is memcpy() followed by
+ * ISA-L's CRC-32.
  */
 #include <isa-l/crc.h>
 #include <rte_cycles.h>
@@ -23,7 +24,7 @@ struct single_core {
 	struct flow flows[2];
 	struct ibv_send_wr wrs[CHAIN];
 	struct ibv_sge sges[CHAIN];
-	uint64_t goal; /* messages to post, for now */
+	uint64_t goal; /* the messages to post; unlimited until the time is up */
 };
 
 static void

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Kernel TCP over loopback, as a program would use it: blocking sockets, one write a message. */
+/* A baseline: kernel TCP over loopback, with blocking sockets and one write for each message. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -13,7 +13,7 @@
 
 struct tcp {
 	struct side *side;
-	struct side data; /* the same, with the TCP socket */
+	struct side data; /* holds the TCP socket, for side_send() and side_receive() */
 	uint8_t *buffer;
 };
 
@@ -109,7 +109,7 @@ run_server(struct tcp *tcp)
 		      pattern_matches(tcp->buffer, UROCE_MIN(bytes, WORKING_SET_BYTES), 0));
 }
 
-/* The size divides WORKING_SET_BYTES. */
+/* The message size must divide WORKING_SET_BYTES. */
 void
 tcp_side(struct side *side)
 {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The clock, the end of a run, and latency percentiles. */
+/* When a run ends, and the medians and percentiles of what it measured. */
 
 #ifndef UROCE_MEASURE_TIMING_H
 #define UROCE_MEASURE_TIMING_H
@@ -40,7 +40,7 @@ run_seconds(const struct run *run)
 /* Sorts `values`. */
 double median(double *values, unsigned int count);
 
-/* Each doubling of a time is cut into 256 steps, so a percentile is right to 0.4%. */
+/* Each power of two has 256 buckets, so a percentile is right to 0.4%. */
 #define HISTOGRAM_BITS 8
 
 struct histogram {
@@ -50,13 +50,12 @@ struct histogram {
 
 void histogram_add(struct histogram *histogram, uint64_t ns);
 void histogram_merge(struct histogram *into, const struct histogram *from);
-/* Sets the outcome's percentiles, of times that are each `legs` latencies. */
+/* Sets the result's percentiles, dividing each time by `legs`: 2 for a one-way latency, else 1. */
 void histogram_report(const struct histogram *histogram, unsigned int legs, struct result *result);
 
 /*
- * Calls `round_trip` with 0, 1, 2... until the run ends, and fills in the outcome. `round_trip`
- * makes one round trip and returns its time, of which `legs` is the number that count as one
- * latency.
+ * Calls `round_trip` with 0, 1, 2... until the run ends, and fills in the result. `round_trip`
+ * makes one round trip and returns its time in nanoseconds. `legs` is as above.
  */
 void time_round_trips(const struct workload *load, struct result *result, unsigned int legs,
 		      uint64_t (*round_trip)(void *arg, uint64_t number), void *arg);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The engine's own cost for a packet, and the cores that a fast link would therefore take. */
+/*
+ * Reports the engine's own cost for a packet, and the cores that a fast link would therefore take.
+ */
 #include <stdlib.h>
 #include <string.h>
 

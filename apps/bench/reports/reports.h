@@ -20,7 +20,9 @@ struct bench {
 	json_t *rows; /* NULL for a table */
 };
 
-/* Each prints its table, or adds to `rows`, and returns how many it ran. It exits if a run fails.
+/*
+ * Each report prints its table or adds to `rows`, and returns its number of rows. It exits if a run
+ * fails.
  */
 typedef unsigned int bench_fn(const struct bench *bench);
 bench_fn bench_targets, bench_cycles, bench_chains, bench_sizes, bench_latencies;

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Curves: rate and latency against the size of a message, and rate against the length of a chain.
+/*
+ * The reports that are curves: rate and latency against message size, and rate against chain
+ * length.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +23,7 @@ struct curve {
 struct sweep {
 	const char *title, *x_key, *x_label, *y_label;
 	enum metric metric;
-	bool varies_chain; /* and not the size */
+	bool varies_chain; /* x is the chain's length instead of the size */
 	double x[MAX_POINTS];
 	struct curve curves[MAX_CURVES + 1];
 };
@@ -56,7 +58,7 @@ run_point(const struct bench *bench, const struct sweep *sweep, size_t point,
 			printf(" %13.2f%s", y[i][point],
 			       sweep->curves[i + 1].name == NULL ? "\n" : "");
 	}
-	/* With no array to take it, this frees the row. */
+	/* If `rows` is NULL, this call frees the row. */
 	json_array_append_new(bench->rows, row);
 }
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* uroce beside each yardstick, and the ratio that it is to reach. */
+/*
+ * Compares uroce with each baseline, which the output calls a yardstick, and with a target ratio.
+ */
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +14,7 @@ struct comparison {
 	const char *name;
 	const char *against;
 	enum metric metric;
-	double target; /* for the ratio: a ceiling on latency, else a floor */
+	double target; /* the highest ratio for a latency, or the lowest for a rate */
 	struct workload subject;
 	struct workload baseline;
 };

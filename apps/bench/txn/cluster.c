@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Sets up a client: its backend, its threads' CPUs and, unless it was given some, its memory nodes.
+/*
+ * Sets up a client: its backend, its threads' CPUs and, unless it was given some, its memory nodes.
  */
 #include <sched.h>
 #include <unistd.h>
 
 #include "bench/txn/command.h"
 
-/* The threads take turns at the CPUs that are allowed, but for `taken` if there are others. */
+/* Deals the allowed CPUs out to the threads in turn. `taken` is used only if there is no other. */
 static void
 place_threads(struct txn_client *client, int taken)
 {
@@ -49,7 +50,7 @@ run_nodes(void *arg)
 	port->conf.fault_seed++;
 	port->conf.yield_when_idle = cpus[ROLE_CLIENT] == cpus[ROLE_SERVER];
 	txn_server_run(&server);
-	/* It runs until it is killed, so it has failed, and has printed why. */
+	/* The nodes run until they are killed. So they have failed, and have printed why. */
 	launcher_fail("its memory nodes have ended");
 }
 
@@ -63,7 +64,10 @@ start_nodes(struct txn_client *client)
 	return launcher_start(&client->launcher, ROLE_SERVER, run_nodes, client);
 }
 
-/* Its nodes listen as soon as they are polled, and memif comes up within a second of that. */
+/*
+ * Waits for the link to the client's own nodes. They listen as soon as they are polled, and memif
+ * comes up within a second of that.
+ */
 static void
 await_link(struct txn_client *client)
 {

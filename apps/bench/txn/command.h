@@ -16,20 +16,23 @@
 #define TXN_MIXED TXN_PROTOCOLS /* each transaction draws one */
 #define TXN_MAX_DELAY_US 10000
 
-/* serve.c */
+/* A process that holds memory nodes. */
 struct txn_server {
 	struct backend backend;
 	struct uroce_txn_node_conf conf;
 	uint32_t node_count;
-	bool is_child; /* of a client, which kills it; so it prints no banner and catches no signal
-			*/
+	/*
+	 * Set in a client's child, which the client kills. It prints nothing, and catches no
+	 * signal.
+	 */
+	bool is_child;
 	bool json;
 };
 
-/* Until SIGINT or SIGTERM. Returns an exit status. */
+/* Serves until SIGINT or SIGTERM. Returns an exit status. */
 int txn_server_run(struct txn_server *server);
 
-/* The nodes, and this thread's way to them. */
+/* A process that runs transactions. `fabric` belongs to its first thread. */
 struct txn_client {
 	struct backend backend;
 	struct uroce_txn_address nodes[UROCE_TXN_MAX_NODES];
@@ -41,22 +44,24 @@ struct txn_client {
 	FILE *history;
 };
 
-/* cluster.c. With no addresses given, it starts nodes of its own. Exits on a failure. */
+/* If the client has no addresses, this starts its own nodes. Exits on a failure. */
 void txn_client_open(struct txn_client *client);
 void txn_client_close(struct txn_client *client);
 
 /* The rest return 0, or an errno with a reason. */
 
-/* data.c */
+/* Defines the workload's tables on the nodes, and fills them. */
 int txn_load(struct txn_client *client, const struct txn_workload *workload,
 	     const struct txn_sizes *sizes, uint32_t replicas);
-/* NULL, with a reason, also if the nodes hold another workload's tables. */
+/*
+ * Returns NULL, with a reason, on a failure. It fails if the nodes hold another workload's tables.
+ */
 struct uroce_txn_worker *txn_create_worker(struct uroce_fabric *fabric,
 					   const struct uroce_txn_worker_conf *conf,
 					   const struct txn_workload *workload);
 int txn_check(struct txn_client *client, const struct txn_workload *workload, struct audit *audit);
 
-/* run.c */
+/* The settings of one run of one protocol. */
 struct txn_run {
 	const struct txn_workload *workload;
 	int protocol;
@@ -69,7 +74,7 @@ struct txn_run {
 int txn_run(struct txn_client *client, const struct txn_run *run, struct result *result,
 	    int64_t *sum_delta);
 
-/* report.c */
+/* One line of the output. */
 struct txn_row {
 	const char *workload, *contention, *protocol;
 	struct result result;
@@ -78,7 +83,7 @@ struct txn_row {
 };
 
 void txn_print_heading(void);
-/* Of one workload. */
+/* The rows are all of one workload, and their bars are drawn to one scale. */
 void txn_print_rows(const struct txn_row *rows, size_t count);
 json_t *txn_json_of(const struct txn_row *row);
 int txn_plot(const struct txn_row *rows, size_t count, const char *path);

@@ -6,12 +6,14 @@
 #include "bench/measure/timing.h"
 #include "bench/txn/command.h"
 
-/* Of one transaction; a record takes up to this much more than its value. */
+/*
+ * A batch is the rows of one transaction. A row takes up to ROW_OVERHEAD bytes more than its value.
+ */
 #define BATCH_ROWS 256
 #define BATCH_BYTES (48 * 1024)
 #define ROW_OVERHEAD 104
 #define LOADERS 4
-/* For the nodes to find and free a dead worker's locks, once its lease has ended. */
+/* How long the nodes may take to free a dead worker's locks, after its lease has expired. */
 #define RECOVERY_NS (25 * UROCE_SECOND)
 
 struct batch {
@@ -42,7 +44,7 @@ fill_batch(struct loading *loading, struct batch *batch)
 
 	batch->table = loading->table;
 	batch->count = 0;
-	/* Where few keys have rows, the worker must still be polled. */
+	/* Try only so many keys, so that the worker is still polled where few keys have rows. */
 	for (uint64_t end = UROCE_MIN(table->rows, loading->key + UINT16_MAX);
 	     loading->key < end && batch->count < rows_in_batch(table); loading->key++) {
 		void *value = memset(batch->values + batch->count * table->value_size, 0,
@@ -82,7 +84,10 @@ run_loader(void *arg)
 	}
 }
 
-/* A terminal has one line, which is rubbed out at the end; a log gets a line each second. */
+/*
+ * On a terminal, progress is one line that is erased at the end. Otherwise it is a line each
+ * second.
+ */
 static void
 load_with_progress(struct uroce_fabric *fabric, struct loading *loading)
 {

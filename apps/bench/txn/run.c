@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Running a workload: a worker on each thread, and a terminal on each of its fibers. */
+/*
+ * Runs a workload. Each thread has a worker, and each of the worker's fibers is a terminal: in
+ * TPC-C's sense, a client that runs one transaction after another.
+ */
 #include <math.h>
 #include <pthread.h>
 #include <rte_launch.h>
@@ -9,7 +12,9 @@
 #include "bench/measure/timing.h"
 #include "bench/txn/command.h"
 
-/* After a conflict, a terminal waits for a random time. Its limit doubles with each one. */
+/*
+ * After a conflict, a terminal waits for a random time. The upper limit doubles with each conflict.
+ */
 #define FIRST_BACKOFF_NS (2 * UROCE_US)
 #define MAX_DOUBLINGS 9
 
@@ -56,7 +61,7 @@ continues(const struct thread *thread)
 	       !atomic_load_explicit(&thread->group->has_failed, memory_order_relaxed);
 }
 
-/* Until it has committed or rolled back, or the run has ended. */
+/* Runs one transaction until it has committed or rolled back, or the run has ended. */
 static void
 transact(struct thread *thread, const struct attempt *inputs, struct uroce_rng *rng)
 {
@@ -118,7 +123,10 @@ log_commit(void *history, const struct uroce_txn_access *accesses, uint32_t coun
 	funlockfile(history);
 }
 
-/* Keeps its own sessions up meanwhile, and the first thread its lcore's queues. */
+/*
+ * Waits until all threads are counted. It polls meanwhile, to keep this thread's sessions alive,
+ * and because other lcores may send through the first thread's queue.
+ */
 static void
 await_count(struct thread *thread, const _Atomic uint32_t *count)
 {

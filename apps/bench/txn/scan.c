@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A large read set. Each transaction reads one group of rows, which lie apart and add up to zero;
- * every second one then moves an amount between two of them.
+ * A workload with a large read set. Each transaction reads one group of rows, whose keys are far
+ * apart and whose amounts add up to zero. Half of the transactions then move an amount between two
+ * of the rows.
  */
 #include "bench/txn/workload.h"
 

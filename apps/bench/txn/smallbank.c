@@ -16,7 +16,10 @@ enum {
 
 struct account {
 	int64_t balance;
-	/* Its net takings from outside the bank, so that the books can be checked by anybody. */
+	/*
+	 * The net amount that has come from outside the bank. With it, any client can check the
+	 * total.
+	 */
 	int64_t inflow;
 };
 

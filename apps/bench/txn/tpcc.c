@@ -30,7 +30,7 @@ draw_district(struct attempt *attempt, uint32_t warehouse)
 	return (uint64_t)warehouse * DISTRICTS + draw_between(attempt, 0, DISTRICTS - 1);
 }
 
-/* Returns its number in the district. */
+/* Returns the customer's number within the district. */
 static uint32_t
 draw_customer(struct attempt *attempt, uint64_t district, double chance_by_name)
 {
@@ -52,7 +52,7 @@ stock_key(const struct attempt *attempt, uint64_t warehouse, uint32_t item)
 	return warehouse * attempt->tables[ITEM].rows + item;
 }
 
-/* Completes the line. */
+/* Takes the line's quantity from the stock, and fills in the rest of the line. */
 static void
 take_stock(struct attempt *attempt, uint64_t district, struct order_line *line)
 {
@@ -235,7 +235,7 @@ delivery(struct attempt *attempt)
 			deliver(attempt, first + i, keys[i], &orders[i]);
 }
 
-/* Returns how many of the items that have sold lately are short. */
+/* Returns how many of the recently sold items are below the stock threshold. */
 static uint32_t
 stock_level(struct attempt *attempt)
 {

@@ -17,7 +17,7 @@
 
 enum tpcc_table {
 	WAREHOUSE,
-	WAREHOUSE_YTD, /* apart, since Payment writes it and New-Order reads only the rest */
+	WAREHOUSE_YTD, /* split off: Payment writes it, and New-Order reads only the rest */
 	DISTRICT,
 	CUSTOMER,
 	HISTORY,
@@ -86,7 +86,10 @@ rows_in_district(const struct uroce_txn_table *tables, enum tpcc_table table)
 	return tables[table].rows / tables[DISTRICT].rows;
 }
 
-/* `district` is its key. A row past the district's room gets a key that no table has. */
+/*
+ * The key of a district's row; `district` is the district's own key. If the district has no room
+ * for that row, the result is a key outside the table.
+ */
 static inline uint64_t
 key_in(const struct uroce_txn_table *tables, enum tpcc_table table, uint64_t district, uint64_t row)
 {
@@ -95,7 +98,7 @@ key_in(const struct uroce_txn_table *tables, enum tpcc_table table, uint64_t dis
 	return row < rows ? district * rows + row : tables[table].rows;
 }
 
-/* Clause 2.1.6, over 0 to `count` - 1. `mask` is its A. */
+/* NURand of clause 2.1.6, from 0 to `count` - 1. `mask` is the clause's A. */
 static inline uint32_t
 non_uniform(struct uroce_rng *rng, uint32_t mask, uint32_t count)
 {

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* TPC-C's consistency conditions, clause 3.3.2. The eleventh holds only until the first Delivery.
+/*
+ * TPC-C's consistency conditions, clause 3.3.2. The eleventh holds only until the first Delivery.
  */
 #include "bench/txn/tpcc.h"
 
-/* Past a district's last row, so far is searched for rows that should not be there. */
+/* How far past a district's last row to search for rows that should not exist. */
 #define BEYOND 32
 
 #define REQUIRE(checker, number, holds) \
@@ -23,7 +24,7 @@ struct customer_summary {
 struct checker {
 	struct audit *audit;
 	struct customer_summary *customers; /* by key */
-	/* Of the district in hand. */
+	/* The rest is about the district that is being checked. */
 	uint64_t at;
 	struct district district;
 	struct order_summary *orders;
@@ -39,7 +40,7 @@ summary_of(const struct checker *checker, uint64_t key)
 static struct customer_summary *
 customer_at(const struct checker *checker, uint64_t key)
 {
-	/* There is a spare one at the end. */
+	/* A key that is out of range gets the spare entry at the end. */
 	return &checker->customers[UROCE_MIN(key, checker->audit->tables[CUSTOMER].rows)];
 }
 

@@ -41,7 +41,7 @@ tpcc_lay_out(const struct txn_sizes *sizes, struct uroce_txn_table *tables)
 	tables[ITEM] = (struct uroce_txn_table){items, sizeof(struct item), 1};
 }
 
-/* A row is made from its key alone, so that any other can look at it. */
+/* A row's contents follow from its key alone, so that making one row can look at any other. */
 static struct uroce_rng
 rng_of(enum tpcc_table table, uint64_t key)
 {

@@ -20,11 +20,11 @@ struct txn_sizes {
 	bool is_contended;
 	uint32_t warehouses; /* 0 to suit the contention */
 	double scale;
-	uint32_t terminals; /* orders go only to the warehouses that have one */
-	uint64_t orders;    /* new ones, for which to leave room */
+	uint32_t terminals; /* only a warehouse that has a terminal gets new orders */
+	uint64_t orders;    /* the new orders to leave room for */
 };
 
-/* One try at a transaction. A second one starts from the same `rng`, and so has the same inputs. */
+/* One attempt at a transaction. A retry starts from the same `rng`, and so has the same inputs. */
 struct attempt {
 	struct uroce_txn *txn;
 	const struct uroce_txn_table *tables;
@@ -32,36 +32,45 @@ struct attempt {
 	uint32_t terminal;
 	struct uroce_rng rng;
 
-	/* These count only if it commits. */
+	/* The workload sets the rest. The first two count only if the attempt commits. */
 	int64_t sum_delta;     /* what it adds to the sum that `check` finds */
-	const char *violation; /* what it has read and no serial order could give */
+	const char *violation; /* set if it has read what no serial order could give */
 	bool rolls_back;
 };
 
-/* Of data that nobody is changing. */
+/* A consistency check of the tables. No client may change them meanwhile. */
 struct audit {
 	struct uroce_txn_worker *worker;
 	const struct uroce_txn_table *tables;
 	int64_t sum;
 	const char *violation;
-	struct uroce_failure failure; /* after which nothing more is read */
+	struct uroce_failure failure; /* after a failure, nothing more is read */
 };
 
-/* All that a run or a check needs to know of the sizes is in the tables. */
+/*
+ * A run or a check gets the workload's sizes from the tables, so another process may have loaded
+ * them.
+ */
 struct txn_workload {
 	uint32_t table_count;
 	void (*lay_out)(const struct txn_sizes *sizes, struct uroce_txn_table *tables);
-	/* Gives a row's first value, into zeros. False if it has none. */
+	/*
+	 * Writes a row's initial value into the zeroed `value`. Returns false if that key has no
+	 * row.
+	 */
 	bool (*fill)(const struct uroce_txn_table *tables, uint32_t table, uint64_t key,
 		     void *value);
-	/* It need not heed errors, which stick; the caller commits. */
+	/*
+	 * Runs one attempt. It may ignore errors, because the caller's commit returns the first of
+	 * them.
+	 */
 	void (*run)(struct attempt *attempt);
 	void (*check)(struct audit *audit);
 };
 
 extern const struct txn_workload smallbank_workload, tpcc_workload, scan_workload;
 
-/* Calls `visit` for each of those keys that is there, in order. */
+/* Calls `visit`, in order, for each row that exists among `count` keys from `first`. */
 void audit_rows(struct audit *audit, uint32_t table, uint64_t first, uint64_t count,
 		void (*visit)(void *arg, uint64_t key, const void *value), void *arg);
 
@@ -78,7 +87,7 @@ draw_between(struct attempt *attempt, uint32_t min, uint32_t max)
 	return min + uroce_rng_below(&attempt->rng, max - min + 1);
 }
 
-/* Of a row that must be there. Otherwise `value` is zeros. */
+/* Reads a row that must exist. If the read fails, `value` is zeroed and a violation is noted. */
 static inline void
 attempt_read(struct attempt *attempt, uint32_t table, uint64_t key, void *value)
 {

@@ -19,18 +19,26 @@ struct analyze_report {
 	struct cli_line warnings[ANALYZE_MAX_WARNINGS];
 };
 
-/* Payload, each byte once, from the flow's first packet to its last; NaN if they are at one time.
+/*
+ * The rate of payload, without retransmissions, from the flow's first packet to its last. NaN if no
+ * time passed between them.
  */
 double analyze_goodput_gbps(const struct uroce_flow *flow);
 const char *analyze_service_name(const struct uroce_flow *flow);
 const char *analyze_outcome_name(enum uroce_outcome outcome);
-/* The flows in the worst trouble, then the busiest, then NULL. The caller frees the array. */
+/*
+ * Sorts the flows: those in the worst trouble first, then the busiest. The array ends with NULL,
+ * and the caller frees it.
+ */
 const struct uroce_flow **analyze_rank(const struct uroce_analysis *analysis);
 
 void analyze_print_table(const struct analyze_report *report);
 void analyze_print_json(const struct analyze_report *report);
 
-/* Has the analysis keep a bounded sample of its packets; and draws them. That returns an errno. */
+/*
+ * The first makes the analysis keep a bounded sample of packets. The second draws it, and returns 0
+ * or an errno.
+ */
 void analyze_chart_begin(struct uroce_analysis *analysis);
 int analyze_chart_write(const struct analyze_report *report, const char *path);
 

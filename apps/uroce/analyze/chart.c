@@ -10,7 +10,10 @@
 #define PANELS 4
 #define MAX_POINTS 65536
 
-/* Of one kind. When it is full every other point goes, and from then on half as many are taken. */
+/*
+ * A sample of the points of one kind. When it is full, every other point is dropped, and from then
+ * on half as many are taken.
+ */
 static struct sample {
 	uint64_t seen;
 	unsigned int halvings;
@@ -44,7 +47,7 @@ analyze_chart_begin(struct uroce_analysis *analysis)
 	analysis->on_point = keep;
 }
 
-/* No point is of two flows, so the panels share the room for each kind. */
+/* Each point belongs to one flow, so all panels together need no more room than one sample. */
 struct drawing {
 	double x[UROCE_POINTS][MAX_POINTS], y[UROCE_POINTS][MAX_POINTS];
 	size_t used[UROCE_POINTS];

@@ -68,7 +68,7 @@ print_rest(uint32_t shown, uint32_t count)
 		printf("and %u more, which --all shows\n", count - shown);
 }
 
-/* A connection's two directions stand together. */
+/* The two directions of a connection are printed together. */
 static void
 print_flows(const struct analyze_report *report)
 {

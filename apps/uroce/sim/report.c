@@ -16,7 +16,7 @@ static const char *const mode_keys[SWEEP_MODES] = {"selective", "go_back_n", "go
 static const char *const mode_names[SWEEP_MODES] = {"selective (uroce)", "go-back-N, early retry",
 						    "go-back-N, 67 ms timeout"};
 
-/* A column for `x`, and one for each line. Returns 0 or an errno. */
+/* Writes `x` as the first column, and then `columns`. Returns 0 or an errno. */
 static int
 write_csv(const char *path, const char *header, const double *x, size_t rows,
 	  const double *const *columns, size_t column_count)

@@ -16,7 +16,7 @@ struct sim_output {
 #define SWEEP_LOSSES 6
 #define SWEEP_MODES 3
 
-/* Goodput at each loss, as a share of that with none. */
+/* For each mode of recovery, the goodput at each loss rate, as a share of that with no loss. */
 struct sweep {
 	double lossless_gbps;
 	double losses[SWEEP_LOSSES];

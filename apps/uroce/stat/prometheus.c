@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Prometheus's text format. A counter is there for each lcore, so a port's is their sum. */
+/* Prometheus's text format. Each lcore reports its own counters, which Prometheus can add up. */
 #include <inttypes.h>
 
 #include "base/names.h"
@@ -16,7 +16,7 @@ declare(const char *scope, const char *name, bool is_counter, const char *help)
 	       name, ending, is_counter ? "counter" : "gauge");
 }
 
-/* What cli_escape() leaves has no line break. */
+/* cli_escape() removes line breaks, so only quotes and backslashes are left to escape. */
 static void
 print_label(const char *name, const char *value)
 {

@@ -7,19 +7,22 @@
 
 #include "monitor/snapshot.h"
 
-/* The QPs of both are in the order of their numbers. */
+/* The QPs in both snapshots are sorted by number. */
 struct stat_view {
 	const struct uroce_snapshot *now;
 	const struct uroce_snapshot *before; /* for rates; or NULL */
 	bool with_qps;
 	bool all_counters; /* in a table, those that are 0 too */
 	bool details;	   /* in a table, each QP's counters too */
-	unsigned int rows; /* that the table may have; 0 for any number */
+	unsigned int rows; /* the most lines that the table may have; 0 for no limit */
 };
 
 struct stat_rates {
 	double tx_gbps, rx_gbps;
 };
+
+/* Orders two struct uroce_qp_report by number, for qsort(). */
+int stat_compare_qpns(const void *left, const void *right);
 
 /* NaN where there is nothing to compare with. */
 struct stat_rates stat_port_rates(const struct stat_view *view);

@@ -88,7 +88,7 @@ print_lcores(const struct uroce_snapshot *now)
 	return 2 + now->lcore_count;
 }
 
-/* Those that have failed, then the busy ones. */
+/* Sorts failed QPs first, and then the busiest. */
 static int
 by_interest(const void *left, const void *right)
 {

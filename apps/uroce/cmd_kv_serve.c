@@ -19,7 +19,7 @@ struct lane {
 	struct uroce_rpc_server_stats rpc_stats;
 };
 
-/* Static, for the signal handlers. */
+/* It is static so that the signal handlers can reach it. */
 static struct server {
 	struct backend backend;
 	struct uroce_kv_store_conf store_conf;
@@ -217,7 +217,9 @@ run_lanes(void)
 							  self.backend.lcores[i]) == 0;
 		serve(self.lanes);
 	}
-	/* The others' goodbyes may leave through this lcore's queue. */
+	/*
+	 * Keep polling: the other lcores' disconnect messages may leave through this lcore's queue.
+	 */
 	while (self.ended != launched)
 		uroce_engine_poll(self.backend.engine);
 	if (launched != 0)
@@ -250,7 +252,7 @@ cmd_kv_serve(int argc, char **argv)
 	return self.has_failed ? CLI_FAILED : CLI_DONE;
 }
 
-/* It has no data to save and nobody to tell, so a signal may end it where it stands. */
+/* The host has no data to save and no peer to notify, so it may exit at once. */
 static void
 exit_on_signal(int signal)
 {

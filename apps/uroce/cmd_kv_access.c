@@ -81,7 +81,7 @@ parse(const struct cli_syntax *syntax, int argc, char **argv, struct access *acc
 	return operands;
 }
 
-/* A server that was started just before, in the background, gets a moment to listen. */
+/* Retries a refused connection for a second, since the server may only just have been started. */
 static int
 run(struct uroce_kv_client *client, enum uroce_kv_kind kind, struct uroce_kv_item *items,
     uint32_t count)
@@ -105,7 +105,7 @@ allocate(size_t size)
 	return bytes;
 }
 
-/* In place. Returns the length. */
+/* With --hex, decodes the text in place. Returns its length in bytes. */
 static uint32_t
 decode(const struct access *access, char *text, size_t len)
 {
@@ -145,7 +145,7 @@ server_of(const struct access *access, const struct uroce_kv_item *item)
 	return XXH3_64bits(item->key, item->key_len) % access->clients.count;
 }
 
-/* To be freed. */
+/* The caller frees the result. */
 static char *
 hex_of(const void *bytes, size_t len)
 {
@@ -157,7 +157,9 @@ hex_of(const void *bytes, size_t len)
 	return text;
 }
 
-/* Under `name` if the bytes are text; otherwise that is null, and `hex_name` has them. */
+/*
+ * Adds the bytes under `name` if they are text. Otherwise `name` is null, and `hex_name` has them.
+ */
 static void
 set_bytes(const struct access *access, json_t *object, const char *name, const char *hex_name,
 	  const void *bytes, size_t len)
@@ -211,7 +213,7 @@ print_value(const struct access *access, const struct uroce_kv_item *item, bool 
 	free(hex);
 }
 
-/* One multi-get to each server. */
+/* Sends one multi-get to each server. */
 static int
 fetch(struct access *access, struct uroce_kv_item *items, uint32_t count)
 {
@@ -297,7 +299,10 @@ change(struct access *access, enum uroce_kv_kind kind, struct uroce_kv_item *ite
 int
 cmd_kv_put(int argc, char **argv)
 {
-	/* Hexadecimal, with a space or a newline after every pair; and a byte that is too many. */
+	/*
+	 * Room for a value in hexadecimal with a space after each pair, and one more byte to detect
+	 * overflow.
+	 */
 	static char input[3 * UROCE_KV_MAX_VALUE + 1];
 	struct access access = {0};
 	char **operands = parse(&put_syntax, argc, argv, &access);
