@@ -4,7 +4,7 @@
 
 # Everything that runs without DPDK.
 core_sources = []
-foreach directory : ['base', 'wire', 'ip', 'queue', 'cc', 'transport', 'cm', 'device', 'verbs',
+foreach directory : ['base', 'wire', 'ip', 'queue', 'core', 'cc', 'transport', 'cm', 'device', 'verbs',
         'loop', 'host', 'monitor', 'sim']
     subdir(directory)
     core_sources += sources

@@ -205,7 +205,7 @@ Test(cm_wire, a_mad_whose_source_qp_is_not_1_is_dropped)
 	inject_from(0x11, &dreq);
 	cr_assert_eq(next_event(&server), NO_EVENT);
 	cr_assert_eq(sent[UROCE_CM_DREP].message.attribute, 0);
-	cr_assert_eq(server.host->device->lanes[0].transport.counters.drop_bad_mad, 2);
+	cr_assert_eq(server.host->device->lanes[0].core.counters.drop_bad_mad, 2);
 
 	inject_from(UROCE_GSI_QPN, &dreq);
 	cr_assert_eq(next_event(&server), UROCE_CM_DISCONNECTED);

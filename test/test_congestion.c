@@ -7,6 +7,7 @@
 #include "device/context.h"
 #include "sim/network.h"
 #include "talk.h"
+#include "transport/qp_pvt.h"
 
 #define CNP "opcode=0x81 len=16 fill=0"
 #define MARKED 3
@@ -273,7 +274,8 @@ Test(congestion, another_algorithm_can_go_by_the_round_trip)
 	talk_skip();
 	wait_us(200);
 	inject("ACK psn=0");
-	cr_assert_float_eq(uroce_lane_find_qp(lane, talk.qp->qp_num)->flow.rate * 8, 50, 1e-4);
+	cr_assert_float_eq(uroce_qp_of(uroce_lane_find_qp(lane, talk.qp->qp_num))->flow.rate * 8,
+			   50, 1e-4);
 	talk_close();
 }
 

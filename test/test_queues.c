@@ -4,7 +4,7 @@
 #include <poll.h>
 
 #include "talk.h"
-#include "transport/qp.h"
+#include "transport/qp_pvt.h"
 #include "verbs/objects.h"
 
 TestSuite(queues, .timeout = 120);

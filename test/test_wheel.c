@@ -2,8 +2,8 @@
 
 #include <criterion/criterion.h>
 
+#include "core/wheel.h"
 #include "loop/faults.h"
-#include "transport/wheel.h"
 
 #define TIMERS 64
 #define TICK_NS (UINT64_C(1) << UROCE_WHEEL_TICK_SHIFT)

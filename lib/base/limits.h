@@ -25,7 +25,8 @@
 #define UROCE_MAX_KEYS (1 << 20)
 #define UROCE_MAX_OBJECTS (1 << 18) /* of each other kind of object */
 
-/* For each lcore. */
+/* For each lane. */
+#define UROCE_BURST 32 /* frames that are received or built at once */
 #define UROCE_MAX_LANE_QP (1 << 18)
 
 #endif

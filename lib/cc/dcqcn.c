@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* DCQCN's reaction point (Zhu et al., SIGCOMM 2015). The two profiles differ only in their
- * settings. */
+/* DCQCN's reaction point (Zhu et al., SIGCOMM 2015). "connectx" differs only in its settings. */
 #include <assert.h>
 
 #include "cc/cc.h"
 
-#define ONE 1024.0 /* in the settings about alpha */
+#define ONE 1024.0 /* the settings about alpha are fractions of this */
 #define BYTE_UNIT 64
-/* As QCN: a target that is far above the rate is out of date. */
+/* As in QCN, a target rate that is 10 times the current rate is out of date, and is divided by 8.
+ */
 #define STALE_TARGET 10
 #define STALE_TARGET_CUT 8
 
@@ -50,7 +50,7 @@ increase(struct uroce_flow *flow, const struct uroce_tuning *tuning)
 		target += uroce_rate_of(tuning->rpg_ai_rate);
 	state->target = UROCE_MIN(target, most);
 	flow->rate = (flow->rate + state->target) / 2;
-	/* Back at the link's rate, the QP is as one that has never had a CNP. */
+	/* At the link's rate pacing ends, and the next CNP is treated as the first. */
 	if (flow->rate > most * 0.9999)
 		flow->rate = 0;
 }

@@ -4,4 +4,5 @@ sources = files(
         'dcqcn.c',
         'pacer.c',
         'tuning.c',
+        'window.c',
 )

@@ -4,8 +4,8 @@
 #include "cc/cc.h"
 
 /*
- * Credit for this long, or for this much, is kept. It makes up for an lcore that comes late, and is
- * the longest burst that a QP sends after a pause.
+ * The bucket holds the credit of SLACK_NS, or SLACK_BYTES if that is more. This makes up for a pass
+ * that comes late, and is the longest burst that a QP sends after a pause.
  */
 #define SLACK_NS (4 * UROCE_US)
 #define SLACK_BYTES 8192

@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-/* Name, least, most, the value with dcqcn, the value with connectx, and meaning. */
+/* Name, minimum, maximum, the default with dcqcn, the default with connectx, and meaning. */
 #define UROCE_SETTINGS(X) \
 	X(dce_tcp_g, 0, 1023, 1020, 1019, "how much of alpha an update keeps, out of 1024") \
 	X(dce_tcp_rtt, 1, 1000000, 55, 1, "us without a CNP after which alpha decays") \
@@ -50,9 +50,9 @@ struct uroce_tuning {
 };
 
 /*
- * Reads NAME=VALUE words, apart by spaces or commas, of which the last for a name counts. `cc`
- * names an algorithm or "none", and gives the others their defaults. Returns 0, or EINVAL with a
- * reason.
+ * Reads NAME=VALUE words, separated by spaces or commas. If a name is repeated, the last value
+ * counts. `cc` names an algorithm or "none", and chooses the defaults of the other settings.
+ * Returns 0, or EINVAL with a reason.
  */
 int uroce_tuning_parse(const char *text, struct uroce_tuning *tuning);
 

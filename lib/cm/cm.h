@@ -11,7 +11,7 @@
 #include "base/quota.h"
 #include "base/table.h"
 #include "cm/message.h"
-#include "transport/wheel.h"
+#include "core/wheel.h"
 
 #define UROCE_CM_MAX_IDS 65536
 #define UROCE_CM_MAX_CONTEXT_IDS (UROCE_CM_MAX_IDS / 4)

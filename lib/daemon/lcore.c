@@ -62,7 +62,7 @@ write_line(struct uroce_daemon *daemon, struct uroce_task *task)
 
 /* The lane's `on_failure`. Writing the log can block, so the control thread does that. */
 static void
-log_failure(void *owner, const struct uroce_qp *qp)
+log_failure(void *owner, const struct uroce_core_qp *qp)
 {
 	struct uroce_lcore *lcore = owner;
 	struct uroce_log_line line;
@@ -292,7 +292,7 @@ uroce_lcores_start(struct uroce_daemon *daemon)
 		lcore->loop->wake_fd = daemon->wake_fd;
 		lane->transport.on_failure = log_failure;
 		lane->transport.owner = lcore;
-		lane->transport.isolates_contexts = true;
+		lane->core.isolates_contexts = true;
 		lane->pass_mad = pass_mad;
 		lane->pass_mad_arg = lcore;
 		TAILQ_INIT(&lcore->suspended);

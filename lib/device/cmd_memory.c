@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Regions and windows. */
+/* Memory regions and memory windows. */
 #include <inttypes.h>
 
 #include "device/context.h"

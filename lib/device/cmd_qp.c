@@ -21,9 +21,11 @@ receives(uint32_t type)
 
 /* Fills in whatever `qp` refers to, and checks that it all fits the type. */
 static int
-find_parts(struct uroce_context *context, const struct uroce_command *command, struct uroce_qp *qp)
+find_parts(struct uroce_context *context, const struct uroce_command *command,
+	   struct uroce_core_qp *qp)
 {
 	uint32_t type = command->qp.type;
+	struct uroce_srq *srq;
 
 	if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && receives(type))
 		return uroce_fail(
@@ -43,16 +45,19 @@ find_parts(struct uroce_context *context, const struct uroce_command *command, s
 		return 0;
 	if ((qp->recv_cq = uroce_object_find(context, UROCE_KIND_CQ, command->qp.recv_cq)) == NULL)
 		return EINVAL;
-	if (command->qp.srq != 0 &&
-	    (qp->rq = uroce_object_find(context, UROCE_KIND_SRQ, command->qp.srq)) == NULL)
+	if (command->qp.srq == 0)
+		return 0;
+	srq = uroce_object_find(context, UROCE_KIND_SRQ, command->qp.srq);
+	if (srq == NULL)
 		return EINVAL;
-	if (qp->rq != NULL && qp->rq->xrcd != 0)
+	if (srq->xrcd != 0)
 		return uroce_fail(EINVAL, "an XRC SRQ cannot be attached to a QP");
+	qp->rq = &srq->rq;
 	return 0;
 }
 
 static int
-check_capacities(struct uroce_qp *qp)
+check_capacities(struct uroce_core_qp *qp)
 {
 	struct ibv_qp_cap *cap = &qp->cap;
 
@@ -71,7 +76,8 @@ check_capacities(struct uroce_qp *qp)
 
 /* Raises the capacities to what the ring holds. */
 static struct uroce_block *
-alloc_send_ring(struct uroce_context *context, struct uroce_qp *qp, struct uroce_ring_place *place)
+alloc_send_ring(struct uroce_context *context, struct uroce_core_qp *qp,
+		struct uroce_ring_place *place)
 {
 	struct ibv_qp_cap *cap = &qp->cap;
 	uint32_t least =
@@ -83,23 +89,22 @@ alloc_send_ring(struct uroce_context *context, struct uroce_qp *qp, struct uroce
 	cap->max_send_wr = uroce_round_up_pow2(cap->max_send_wr);
 	cap->max_inline_data = stride - sizeof(struct uroce_send_wqe);
 	cap->max_send_sge = UROCE_MIN(cap->max_inline_data / sizeof(struct ibv_sge), UROCE_MAX_SGE);
-	return uroce_arenas_alloc_ring(&context->arenas, cap->max_send_wr, stride, &qp->req.sq,
-				       place);
+	return uroce_arenas_alloc_ring(&context->arenas, cap->max_send_wr, stride, &qp->sq, place);
 }
 
 static int
-alloc_rings(struct uroce_context *context, struct uroce_device_qp *owner, struct uroce_reply *reply)
+alloc_rings(struct uroce_context *context, struct uroce_core_qp *qp, struct uroce_reply *reply)
 {
-	struct uroce_qp *qp = &owner->qp;
+	struct uroce_device_qp *own = uroce_device_qp_of(qp);
 
 	if (sends(qp->type) &&
-	    (owner->blocks[0] = alloc_send_ring(context, qp, &reply->rings[0])) == NULL)
+	    (own->sq_block = alloc_send_ring(context, qp, &reply->rings[0])) == NULL)
 		return ENOMEM;
 	if (!receives(qp->type) || qp->rq != NULL)
 		return 0;
-	owner->blocks[1] = uroce_rq_alloc_ring(context, &qp->own_rq, &qp->cap.max_recv_wr,
-					       &qp->cap.max_recv_sge, &reply->rings[1]);
-	if (owner->blocks[1] == NULL)
+	own->rq_block = uroce_rq_alloc_ring(context, &qp->own_rq, &qp->cap.max_recv_wr,
+					    &qp->cap.max_recv_sge, &reply->rings[1]);
+	if (own->rq_block == NULL)
 		return ENOMEM;
 	qp->own_rq.pd = qp->pd;
 	qp->rq = &qp->own_rq;
@@ -107,7 +112,7 @@ alloc_rings(struct uroce_context *context, struct uroce_device_qp *owner, struct
 }
 
 static void
-use_others(struct uroce_context *context, const struct uroce_qp *qp, int change)
+use_others(struct uroce_context *context, const struct uroce_core_qp *qp, int change)
 {
 	context->qp_count += change;
 	uroce_object_use(context, UROCE_KIND_PD, qp->pd, change);
@@ -116,8 +121,8 @@ use_others(struct uroce_context *context, const struct uroce_qp *qp, int change)
 		qp->send_cq->object.users += change;
 	if (qp->recv_cq != NULL)
 		qp->recv_cq->object.users += change;
-	if (qp->rq != NULL && qp->rq != &qp->own_rq)
-		qp->rq->object.users += change;
+	if (qp->rq != NULL && !uroce_qp_has_own_rq(qp))
+		UROCE_CONTAINER_OF(qp->rq, struct uroce_srq, rq)->object.users += change;
 }
 
 int
@@ -125,16 +130,16 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 		    struct uroce_reply *reply)
 {
 	struct uroce_lane *lane = context->lane;
-	struct uroce_qp wanted = {
+	struct uroce_core_qp wanted = {
 		.context = &context->core,
-		.transport = &lane->transport,
+		.lane = &lane->core,
 		.type = command->qp.type,
 		.cap = command->qp.cap,
 		.cookie = command->cookie,
 		.signal_all = command->qp.signal_all != 0,
 		.masked_atomics = command->qp.masked_atomics != 0,
 	};
-	struct uroce_device_qp *owner;
+	struct uroce_core_qp *qp;
 	int error = find_parts(context, command, &wanted);
 
 	if (error != 0 || (error = check_capacities(&wanted)) != 0)
@@ -142,41 +147,43 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 	if (context->qp_count == context->arenas.process->max_qp)
 		return uroce_fail(ENOMEM, "the limit of %u QPs in a context is reached",
 				  context->qp_count);
-	owner = uroce_object_create(context, UROCE_KIND_QP, sizeof(*owner));
-	if (owner == NULL)
+	qp = uroce_object_create(context, UROCE_KIND_QP,
+				 uroce_qp_size + sizeof(struct uroce_device_qp));
+	if (qp == NULL)
 		return ENOMEM;
-	wanted.object = owner->qp.object;
+	wanted.object = qp->object;
 	wanted.qpn = wanted.object.id << lane->lane_bits | lane->index;
-	owner->qp = wanted;
-	LIST_INSERT_HEAD(&context->qps, owner, link);
-	use_others(context, &owner->qp, 1);
-	if (alloc_rings(context, owner, reply) != 0 || uroce_qp_init(&owner->qp) != 0) {
-		uroce_object_destroy(context, UROCE_KIND_QP, owner);
+	*qp = wanted;
+	LIST_INSERT_HEAD(&context->qps, uroce_device_qp_of(qp), link);
+	use_others(context, qp, 1);
+	if (alloc_rings(context, qp, reply) != 0 || uroce_qp_init(qp) != 0) {
+		uroce_object_destroy(context, UROCE_KIND_QP, qp);
 		return ENOMEM;
 	}
-	reply->handle = wanted.qpn;
-	reply->qp.cap = owner->qp.cap;
+	reply->handle = qp->qpn;
+	reply->qp.cap = qp->cap;
 	return 0;
 }
 
 void
 uroce_release_qp(struct uroce_context *context, void *object)
 {
-	struct uroce_device_qp *owner = object;
+	struct uroce_core_qp *qp = object;
+	struct uroce_device_qp *own = uroce_device_qp_of(qp);
 
-	uroce_groups_leave_all(context->lane, &owner->qp);
-	LIST_REMOVE(owner, link);
-	uroce_qp_fini(&owner->qp);
-	use_others(context, &owner->qp, -1);
-	uroce_arenas_free_ring(&context->arenas, owner->blocks[0]);
-	uroce_arenas_free_ring(&context->arenas, owner->blocks[1]);
+	uroce_groups_leave_all(context->lane, qp);
+	LIST_REMOVE(own, link);
+	uroce_qp_fini(qp);
+	use_others(context, qp, -1);
+	uroce_arenas_free_ring(&context->arenas, own->sq_block);
+	uroce_arenas_free_ring(&context->arenas, own->rq_block);
 }
 
 int
 uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *command,
 		    struct uroce_reply *reply)
 {
-	struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+	struct uroce_core_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
 	const struct ibv_qp_attr *attr = &command->modify.attr;
 	const struct uroce_quota *quota = context->arenas.process->quota;
 	unsigned int mask = command->modify.mask;
@@ -210,7 +217,7 @@ int
 uroce_cmd_query_qp(struct uroce_context *context, const struct uroce_command *command,
 		   struct uroce_reply *reply)
 {
-	const struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+	const struct uroce_core_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
 
 	if (qp == NULL)
 		return EINVAL;
@@ -222,7 +229,7 @@ int
 uroce_cmd_explain_qp(struct uroce_context *context, const struct uroce_command *command,
 		     struct uroce_reply *reply)
 {
-	const struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+	const struct uroce_core_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
 
 	if (qp == NULL)
 		return EINVAL;

@@ -23,12 +23,12 @@ uroce_rq_alloc_ring(struct uroce_context *context, struct uroce_rq *rq, uint32_t
 }
 
 static void
-use_others(struct uroce_context *context, const struct uroce_rq *rq, int change)
+use_others(struct uroce_context *context, const struct uroce_srq *srq, int change)
 {
-	uroce_object_use(context, UROCE_KIND_PD, rq->pd, change);
-	uroce_object_use(context, UROCE_KIND_XRCD, rq->xrcd, change);
-	if (rq->cq != NULL)
-		rq->cq->object.users += change;
+	uroce_object_use(context, UROCE_KIND_PD, srq->rq.pd, change);
+	uroce_object_use(context, UROCE_KIND_XRCD, srq->xrcd, change);
+	if (srq->rq.cq != NULL)
+		srq->rq.cq->object.users += change;
 }
 
 int
@@ -36,7 +36,8 @@ uroce_cmd_create_srq(struct uroce_context *context, const struct uroce_command *
 		     struct uroce_reply *reply)
 {
 	struct ibv_srq_attr attr = command->srq.attr;
-	struct uroce_device_srq *srq;
+	struct uroce_device_srq *own;
+	struct uroce_srq *srq;
 	struct uroce_cq *cq = NULL;
 
 	if (attr.max_wr == 0)
@@ -50,21 +51,22 @@ uroce_cmd_create_srq(struct uroce_context *context, const struct uroce_command *
 	     (cq = uroce_object_find(context, UROCE_KIND_CQ, command->srq.cq)) == NULL))
 		return EINVAL;
 
-	srq = uroce_object_create(context, UROCE_KIND_SRQ, sizeof(*srq));
-	if (srq == NULL)
+	own = uroce_object_create(context, UROCE_KIND_SRQ, sizeof(*own));
+	if (own == NULL)
 		return ENOMEM;
+	srq = &own->srq;
 	srq->rq.pd = command->pd;
-	srq->rq.xrcd = command->srq.xrcd;
+	srq->xrcd = command->srq.xrcd;
 	srq->rq.cq = cq;
 	srq->rq.cookie = command->cookie;
-	use_others(context, &srq->rq, 1);
-	srq->block = uroce_rq_alloc_ring(context, &srq->rq, &attr.max_wr, &attr.max_sge,
+	use_others(context, srq, 1);
+	own->block = uroce_rq_alloc_ring(context, &srq->rq, &attr.max_wr, &attr.max_sge,
 					 &reply->rings[0]);
-	if (srq->block == NULL) {
+	if (own->block == NULL) {
 		uroce_object_destroy(context, UROCE_KIND_SRQ, srq);
 		return ENOMEM;
 	}
-	reply->handle = srq->rq.object.id;
+	reply->handle = srq->object.id;
 	reply->srq = attr;
 	return 0;
 }
@@ -73,12 +75,12 @@ int
 uroce_cmd_modify_srq(struct uroce_context *context, const struct uroce_command *command,
 		     struct uroce_reply *reply)
 {
-	struct uroce_rq *rq = uroce_object_find(context, UROCE_KIND_SRQ, command->handle);
+	struct uroce_srq *srq = uroce_object_find(context, UROCE_KIND_SRQ, command->handle);
 
-	if (rq == NULL ||
-	    uroce_check_limit("srq_limit", command->srq.attr.srq_limit, rq->ring.capacity) != 0)
+	if (srq == NULL ||
+	    uroce_check_limit("srq_limit", command->srq.attr.srq_limit, srq->rq.ring.capacity) != 0)
 		return EINVAL;
-	rq->limit = command->srq.attr.srq_limit;
+	srq->rq.limit = command->srq.attr.srq_limit;
 	return 0;
 }
 
@@ -86,27 +88,28 @@ int
 uroce_cmd_query_srq(struct uroce_context *context, const struct uroce_command *command,
 		    struct uroce_reply *reply)
 {
-	const struct uroce_rq *rq = uroce_object_find(context, UROCE_KIND_SRQ, command->handle);
+	const struct uroce_srq *srq = uroce_object_find(context, UROCE_KIND_SRQ, command->handle);
 
-	if (rq == NULL)
+	if (srq == NULL)
 		return EINVAL;
-	reply->srq = (struct ibv_srq_attr){rq->ring.capacity, rq->max_sge, rq->limit};
+	reply->srq = (struct ibv_srq_attr){srq->rq.ring.capacity, srq->rq.max_sge, srq->rq.limit};
 	return 0;
 }
 
 void
 uroce_release_srq(struct uroce_context *context, void *object)
 {
-	struct uroce_device_srq *srq = object;
-	struct uroce_device_qp *owner;
+	struct uroce_device_srq *own = object;
+	struct uroce_srq *srq = &own->srq;
+	struct uroce_device_qp *qp;
 
 	/* An XRC QP is not counted as a user, but may be half way through a message. */
-	if (srq->rq.xrcd != 0 && !LIST_EMPTY(&context->qps)) {
-		LIST_FOREACH(owner, &context->qps, link)
-			if (owner->qp.resp.recv_from == &srq->rq)
-				uroce_qp_fatal(&owner->qp, UROCE_FAILED_SRQ_GONE);
-		uroce_transport_commit(context->core.transport);
+	if (srq->xrcd != 0 && !LIST_EMPTY(&context->qps)) {
+		LIST_FOREACH(qp, &context->qps, link)
+			if (uroce_core_qp_of(qp)->recv.rq == &srq->rq)
+				uroce_qp_on_srq_destroyed(uroce_core_qp_of(qp));
+		uroce_transport_commit(&context->lane->transport);
 	}
-	use_others(context, &srq->rq, -1);
-	uroce_arenas_free_ring(&context->arenas, srq->block);
+	use_others(context, srq, -1);
+	uroce_arenas_free_ring(&context->arenas, own->block);
 }

@@ -40,8 +40,7 @@ enum uroce_command_op {
 	UROCE_CMD_CREATE_QP,
 	UROCE_CMD_MODIFY_QP,
 	UROCE_CMD_QUERY_QP,
-	UROCE_CMD_EXPLAIN_QP, /* replies with the `reason` for its error state; empty in any other
-			       */
+	UROCE_CMD_EXPLAIN_QP, /* replies with the `reason` for the QP's error state, if any */
 	UROCE_CMD_ATTACH,
 	UROCE_CMD_DETACH,
 	UROCE_CMD_CM,
@@ -88,12 +87,11 @@ struct uroce_command {
 	uint32_t op;
 	uint32_t handle; /* of the object acted on */
 	uint32_t pd;	 /* of the object to create */
-	uint32_t cookie; /* by which its events are to name it */
+	uint32_t cookie; /* the program's number for that object, by which events name it */
 	union {
 		uint32_t kind; /* DESTROY */
 		uint32_t mw_type;
-		uint32_t
-			wants_signal; /* FETCH_EVENTS: the program has raised the count from zero */
+		uint32_t wants_signal; /* FETCH_EVENTS: the program raised `unread` from 0 */
 		char counter[32];
 		union ibv_gid group;
 		struct ibv_ah_attr ah;

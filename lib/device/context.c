@@ -14,7 +14,8 @@ uroce_context_leave_lane(struct uroce_process *process, unsigned int most)
 	struct uroce_context *context = process->context;
 
 	for (; most > 0 && !LIST_EMPTY(&context->qps); most--)
-		uroce_object_destroy(context, UROCE_KIND_QP, LIST_FIRST(&context->qps));
+		uroce_object_destroy(context, UROCE_KIND_QP,
+				     uroce_core_qp_of(LIST_FIRST(&context->qps)));
 	if (!LIST_EMPTY(&context->qps))
 		return false;
 	LIST_REMOVE(context, link);
@@ -56,7 +57,7 @@ open_context(struct uroce_lane *lane, struct uroce_process *process, struct uroc
 	process->context = context;
 	context->lane = lane;
 	context->arenas.process = process;
-	uroce_core_context_init(&context->core, &lane->transport, process->mem);
+	uroce_core_context_init(&context->core, &lane->core, process->mem);
 	context->core.async = &context->async.handler;
 	context->connections.quota = process->quota;
 	STAILQ_INIT(&context->postponed);
@@ -79,7 +80,7 @@ static int
 cmd_query_counter(struct uroce_context *context, const struct uroce_command *command,
 		  struct uroce_reply *reply)
 {
-	const struct uroce_counters *counters = &context->lane->transport.counters;
+	const struct uroce_counters *counters = &context->lane->core.counters;
 
 #define MATCH(name, help) \
 	if (strncmp(command->counter, #name, sizeof(command->counter)) == 0) { \
@@ -150,8 +151,8 @@ uroce_lane_execute(struct uroce_lane *lane, struct uroce_process *process,
 	struct uroce_context *context = process->context;
 	int error;
 
-	if (context != NULL && !lane->transport.isolates_contexts) {
-		/* What was posted before the command counts before it. */
+	if (context != NULL && !lane->core.isolates_contexts) {
+		/* Requests that were posted before the command must take effect before it. */
 		while (!uroce_lane_is_ready_for(process))
 			;
 		if (uroce_gsi_execute(process, command, reply))

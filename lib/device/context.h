@@ -23,18 +23,34 @@ struct uroce_context {
 	LIST_HEAD(, uroce_device_qp) qps;
 	uint32_t qp_count;
 	uint32_t postponed_count;
-	struct uroce_postponed postponed; /* while it is suspended */
+	struct uroce_postponed postponed; /* frames that came while it was suspended */
 	struct uroce_event_queue async;
 	struct uroce_cm_owner connections;
 	struct uroce_block *doorbell_block;
 	struct uroce_arenas arenas;
 };
 
-/* The transport's objects, with the memory of their rings. */
+/* The device's part of a QP. It follows the transport's uroce_qp_size bytes, in one allocation. */
 struct uroce_device_qp {
-	struct uroce_qp qp;
 	LIST_ENTRY(uroce_device_qp) link;
-	struct uroce_block *blocks[2];
+	struct uroce_block *sq_block, *rq_block;
+};
+
+static inline struct uroce_device_qp *
+uroce_device_qp_of(struct uroce_core_qp *qp)
+{
+	return (void *)((char *)qp + uroce_qp_size);
+}
+
+static inline struct uroce_core_qp *
+uroce_core_qp_of(struct uroce_device_qp *device_qp)
+{
+	return (void *)((char *)device_qp - uroce_qp_size);
+}
+
+struct uroce_device_srq {
+	struct uroce_srq srq;
+	struct uroce_block *block;
 };
 
 struct uroce_device_cq {
@@ -43,15 +59,11 @@ struct uroce_device_cq {
 	struct uroce_device_channel *channel;
 };
 
-struct uroce_device_srq {
-	struct uroce_rq rq;
-	struct uroce_block *block;
-};
-
+/* A completion channel, or an event channel of the connection manager. */
 struct uroce_device_channel {
 	struct uroce_object object;
 	struct uroce_event_queue events;
-	bool has_connections; /* or has had, so its events are the connection manager's to post */
+	bool has_connections; /* now or earlier, so only the connection manager posts to it */
 };
 
 /* Returns 0, or an errno with its reason and nothing changed. */
@@ -66,35 +78,36 @@ uroce_command_fn uroce_cmd_create_srq, uroce_cmd_modify_srq, uroce_cmd_query_srq
 uroce_command_fn uroce_cmd_create_qp, uroce_cmd_modify_qp, uroce_cmd_query_qp, uroce_cmd_explain_qp;
 uroce_command_fn uroce_cmd_attach, uroce_cmd_detach, uroce_cmd_fetch_events;
 
-/* Each gives back what its kind of object holds, short of the object's own memory. */
+/* Each releases what one kind of object holds. The caller then frees the object itself. */
 typedef void uroce_release_fn(struct uroce_context *context, void *object);
 
 uroce_release_fn uroce_release_qp, uroce_release_srq, uroce_release_cq, uroce_release_channel;
 uroce_release_fn uroce_release_ah, uroce_release_key;
 
-/* The context's own object of that kind and handle. NULL, with a reason. */
+/* The context's own object of that kind and handle. If it has none: NULL, with a reason. */
 void *uroce_object_find(struct uroce_context *context, enum uroce_kind kind, uint32_t handle);
 
-/* A zeroed object, in its table. NULL, with a reason. */
+/* Makes a zeroed object, and adds it to its table. On failure: NULL, with a reason. */
 void *uroce_object_create(struct uroce_context *context, enum uroce_kind kind, size_t size);
 
 /* Also undoes a creation that failed half way. */
 void uroce_object_destroy(struct uroce_context *context, enum uroce_kind kind, void *object);
-/* For a context that has no QPs. */
+/* The context's QPs must have been destroyed already. */
 void uroce_objects_destroy_all(struct uroce_context *context);
 
 /* Counts one user more or less of the object that `handle` names; 0 names none. */
 void uroce_object_use(struct uroce_context *context, enum uroce_kind kind, uint32_t handle,
 		      int change);
 
-/* Makes a receive ring for `rq`, and raises the two sizes to what it holds. */
+/* Makes the ring of `rq`, and raises the two sizes to what it holds. NULL on failure. */
 struct uroce_block *uroce_rq_alloc_ring(struct uroce_context *context, struct uroce_rq *rq,
 					uint32_t *max_wr, uint32_t *max_sge,
 					struct uroce_ring_place *place);
 
 /* In network order. */
 uint64_t uroce_device_guid(const struct uroce_device *device);
-/* The index of the first GID on the network of `address`, or with `exactly` of that one; or -1. */
+/* The index of the port's first GID with the framing and VLAN of `address`, or -1. With `exactly`,
+ * the GID must be equal too. */
 int uroce_route_find_address(const struct uroce_device *device, const struct uroce_address *address,
 			     bool exactly);
 /* The path for an address vector of one of the context's commands. */
@@ -106,12 +119,12 @@ bool uroce_route_accepts(const struct uroce_device *device, const struct uroce_p
 void uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
 
 void uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
-void uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_qp *qp);
+void uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_core_qp *qp);
 
-/* Returns how many it has taken, which is no more than a pass's budget. */
+/* Takes doorbells, up to the budget of one pass, and returns how many. */
 unsigned int uroce_context_poll_doorbells(struct uroce_context *context);
 
-/* uroce_lane_receive() for frames that have been counted, and whose turn has come. */
+/* As uroce_lane_receive(), for frames that are already counted and need wait for no others. */
 void uroce_lane_input(struct uroce_lane *lane, const struct uroce_frame *frames,
 		      unsigned int count);
 /* Adds copies of the frames to the list. */
@@ -122,19 +135,10 @@ void uroce_context_postpone(struct uroce_context *context, const struct uroce_fr
 unsigned int uroce_lane_receive_postponed(struct uroce_lane *lane);
 void uroce_lane_drop_postponed(struct uroce_lane *lane);
 
-/* Whether the running batch must be settled before a packet for `core`, which may be NULL. */
-static inline bool
-uroce_lane_must_commit_for(const struct uroce_lane *lane, const struct uroce_core_context *core)
-{
-	const struct uroce_qp *dirty = SLIST_FIRST(&lane->transport.dirty);
-
-	return lane->transport.isolates_contexts && dirty != NULL && dirty->context != core;
-}
-
-static inline struct uroce_qp *
+static inline struct uroce_core_qp *
 uroce_lane_find_qp(const struct uroce_lane *lane, uint32_t qpn)
 {
-	struct uroce_qp *qp = uroce_table_find(&lane->qps, qpn >> lane->lane_bits);
+	struct uroce_core_qp *qp = uroce_table_find(&lane->qps, qpn >> lane->lane_bits);
 
 	return qp != NULL && qp->qpn == qpn ? qp : NULL;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A device is its lanes. A frame belongs to one of them. */
+/* Creating a device's lanes, and choosing the lane that receives a frame. */
 #include "device/context.h"
 #include "device/gsi.h"
 #include "wire/parse.h"
@@ -27,13 +27,12 @@ uroce_device_create(const struct uroce_device_conf *conf)
 		STAILQ_INIT(&lane->postponed);
 		lane->lane_bits = __builtin_ctz(uroce_round_up_pow2(conf->lanes));
 		lane->qps.last_id = conf->random(conf->arg);
-		if (uroce_transport_init(&lane->transport, &conf->tuning) != 0) {
+		if (uroce_transport_init(&lane->transport, conf->mtu, &conf->tuning,
+					 conf->restart_resumed_reads) != 0) {
 			uroce_device_destroy(device);
 			errno = ENOMEM;
 			return NULL;
 		}
-		lane->transport.port_mtu = conf->mtu;
-		lane->transport.restart_resumed_reads = conf->restart_resumed_reads;
 	}
 	return device;
 }

@@ -2,8 +2,8 @@
 
 /*
  * One NIC without its port. It is divided into lanes, one for each lcore. A lane owns its contexts
- * with all their objects, and shares nothing that changes with any other; so every call on a lane
- * comes from the one thread that runs it.
+ * and all their objects, and shares nothing writable with another lane. Every call on a lane must
+ * come from the one thread that runs it.
  */
 
 #ifndef UROCE_DEVICE_DEVICE_H
@@ -17,13 +17,13 @@
 
 struct uroce_process;
 
-/* What a context needs of the system. Those that can fail leave a reason. */
+/* What a context needs of the operating system. An operation that fails sets a reason. */
 struct uroce_process_ops {
 	/* Zeroed memory that the program can map by `index`; or NULL. */
 	void *(*arena_open)(struct uroce_process *process, uint32_t index, uint64_t size);
 	void (*arena_close)(struct uroce_process *process, uint32_t index, void *arena,
 			    uint64_t size);
-	/* For a queue of events: returns the device's end, or -1, and gives the program's. */
+	/* Opens an event queue's socket. Returns the device's end or -1; `*fd` is the program's. */
 	int (*socket_open)(struct uroce_process *process, int32_t *fd);
 	void (*socket_signal)(int socket);
 	void (*socket_close)(struct uroce_process *process, int socket);
@@ -32,7 +32,7 @@ struct uroce_process_ops {
 		       struct uroce_path *path);
 };
 
-/* A context's program, and the process that it is in. */
+/* The process that has opened a context. There is one of these for each context. */
 struct uroce_process {
 	struct uroce_mem *mem;
 	const struct uroce_process_ops *ops;
@@ -54,22 +54,22 @@ struct uroce_device_conf {
 	uint32_t mtu;		/* the largest path MTU, in bytes, until the link says otherwise */
 	uint8_t dscp, priority; /* for paths that ask for none */
 	uint32_t lanes;
-	bool faces_rnics; /* the port is on a real network */
+	bool faces_rnics; /* the port is on a real network, so a peer may be hardware */
 	bool restart_resumed_reads;
 	struct uroce_tuning tuning;
-	/* Keys and QP numbers are as hard to guess as this is. */
+	/* Keys and QP numbers come from this, so it should be hard to predict. */
 	uint32_t (*random)(void *arg);
 	/*
 	 * Finds the next hop to another host. Returns 0, or an errno with its reason. It never
-	 * waits: EINPROGRESS means that it has asked, and its reason is the one to give if no
-	 * answer comes.
+	 * waits. EINPROGRESS means that it has sent a query, and the reason then is the one to
+	 * report if no reply ever comes.
 	 */
 	int (*resolve)(void *arg, const struct uroce_address *source, const union ibv_gid *dest,
 		       uint8_t mac[UROCE_MAC_LEN]);
 	void *arg;
 };
 
-/* Copies of frames that could not be taken when they came. */
+/* Copies of frames that had to wait for a suspended context. */
 STAILQ_HEAD(uroce_postponed, uroce_postponed_frame);
 
 struct uroce_lane {
@@ -87,7 +87,11 @@ struct uroce_lane {
 	void *pass_mad_arg;
 	const struct uroce_frame *rx_next, *rx_end; /* the rest of the burst being received */
 	struct uroce_postponed postponed;	    /* to be received before any others */
-	struct uroce_transport transport;
+	/* The transport starts with the core part, which is all that the device reads. */
+	union {
+		struct uroce_core_lane core;
+		struct uroce_transport transport;
+	};
 };
 
 struct uroce_device {
@@ -95,9 +99,9 @@ struct uroce_device {
 	struct uroce_lane lanes[];
 };
 
-/* NULL, with a reason. */
+/* On failure: NULL, with a reason. */
 struct uroce_device *uroce_device_create(const struct uroce_device_conf *conf);
-/* Its contexts have been closed. */
+/* Its contexts must have been closed. */
 void uroce_device_destroy(struct uroce_device *device);
 
 #define UROCE_STEER_ALL UINT32_MAX	 /* multicast */
@@ -107,14 +111,14 @@ void uroce_device_destroy(struct uroce_device *device);
 uint32_t uroce_device_steer(const struct uroce_device *device, const struct uroce_frame *frame);
 
 /*
- * A pass is uroce_lane_advance() and then any of the others. It sets the time and answers
- * doorbells, up to a budget for each context, and returns the work done.
+ * Starts a pass: sets the time, and takes doorbells, up to a budget for each context. Returns the
+ * work done. The pass goes on with any of transmit, receive and expire.
  */
 unsigned int uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns);
 
 unsigned int uroce_lane_expire_cm(struct uroce_lane *lane);
 
-/* Fires timers, and returns how many. Frames that have arrived go first: they may be the ACKs. */
+/* Fires timers, and returns how many. Receive first, because the awaited ACKs may have arrived. */
 static inline unsigned int
 uroce_lane_expire(struct uroce_lane *lane)
 {
@@ -157,9 +161,10 @@ void uroce_lane_execute(struct uroce_lane *lane, struct uroce_process *process,
 			const struct uroce_command *command, struct uroce_reply *reply);
 
 /*
- * Answers the host's doorbells, up to a pass's budget. False if some are left. A lane that isolates
- * contexts may execute a command only after this has returned true, and after uroce_gsi_execute();
- * any other lane sees to both itself.
+ * Takes the doorbells of the process's context, up to a pass's budget. False if some are left. If
+ * the lane isolates contexts, the caller of uroce_lane_execute() must first call this until it
+ * returns true, and must try uroce_gsi_execute(). On any other lane, uroce_lane_execute() does both
+ * itself.
  */
 bool uroce_lane_is_ready_for(struct uroce_process *process);
 
@@ -183,7 +188,7 @@ void uroce_lane_resume(struct uroce_process *process, struct uroce_suspended_bat
 int uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,
 			struct uroce_path *path);
 
-/* Clears a reply; and gives it an errno, with this thread's latest reason unless that is 0. */
+/* The first clears a reply. The second sets its errno, and on failure this thread's last reason. */
 void uroce_reply_begin(struct uroce_reply *reply);
 void uroce_reply_end(struct uroce_reply *reply, int error);
 

@@ -19,7 +19,7 @@ struct uroce_event_queue {
 /* Gives the program's descriptor in `reply->fd`. Returns 0, or an errno with a reason. */
 int uroce_event_queue_open(struct uroce_event_queue *queue, struct uroce_arenas *arenas,
 			   struct uroce_ring_place *place, struct uroce_reply *reply);
-/* Takes a zeroed queue too. */
+/* The queue may also be zeroed and never opened. */
 void uroce_event_queue_close(struct uroce_event_queue *queue, struct uroce_arenas *arenas);
 
 /* Moves waiting events into the ring, as far as it has room. */

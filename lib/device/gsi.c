@@ -116,15 +116,15 @@ uroce_gsi_flush(struct uroce_gsi *gsi, struct uroce_lane *lane)
 {
 	while (!STAILQ_EMPTY(&gsi->control_packets))
 		uroce_transport_queue_control(&lane->transport, take_control_packet(gsi));
-	lane->transport.counters.lost_events += gsi->lost_events;
+	lane->core.counters.lost_events += gsi->lost_events;
 	gsi->lost_events = 0;
 }
 
 unsigned int
 uroce_lane_expire_cm(struct uroce_lane *lane)
 {
-	unsigned int fired = uroce_gsi_advance((struct uroce_gsi *)lane->cm, lane->transport.now_ns,
-					       lane->transport.port_mtu);
+	unsigned int fired = uroce_gsi_advance((struct uroce_gsi *)lane->cm, lane->core.now_ns,
+					       lane->core.port_mtu);
 
 	if (fired != 0)
 		uroce_gsi_flush((struct uroce_gsi *)lane->cm, lane);
@@ -150,7 +150,7 @@ void
 uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 {
 	struct uroce_address own = {.vlan = pkt->vlan, .framing = pkt->framing};
-	struct uroce_counters *counters = &lane->transport.counters;
+	struct uroce_counters *counters = &lane->core.counters;
 	struct uroce_cm_message message;
 	struct uroce_gsi *gsi;
 

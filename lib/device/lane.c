@@ -21,13 +21,6 @@ uroce_lane_is_ready_for(struct uroce_process *process)
 	return context->doorbells.index == context->doorbells.limit;
 }
 
-/* The entries that a QP in an error state is about to flush. */
-static uint32_t
-flush_cost(const struct uroce_qp *qp)
-{
-	return qp->req.sq.limit - qp->req.sq.index + qp->own_rq.ring.limit - qp->own_rq.ring.index;
-}
-
 unsigned int
 uroce_context_poll_doorbells(struct uroce_context *context)
 {
@@ -37,22 +30,23 @@ uroce_context_poll_doorbells(struct uroce_context *context)
 	if (waiting == 0 || uroce_unlikely(context->core.suspended))
 		return 0;
 	for (uint64_t cost = 0; count < waiting && cost < DOORBELL_BUDGET; count++, cost++) {
-		struct uroce_qp *qp;
+		struct uroce_core_qp *qp;
 		uint32_t doorbell;
 
 		uroce_ring_copy_out(&doorbell, uroce_ring_entry(doorbells, doorbells->index++),
 				    sizeof(doorbell));
-		/* Before the QP can be rung for again, or the ring could need one more place. */
+		/* The slot must be free before the QP can ring again, or the ring could overflow.
+		 */
 		uroce_ring_release(doorbells);
 		qp = uroce_lane_find_qp(context->lane, doorbell & UROCE_24_BITS);
 		if (uroce_unlikely(qp == NULL || qp->context != &context->core))
 			continue;
 		uroce_qp_doorbell(qp, doorbell & UROCE_DOORBELL_RECEIVE);
 		if (uroce_unlikely(qp->state >= IBV_QPS_SQE))
-			cost += flush_cost(qp);
+			cost += uroce_qp_posted(qp);
 	}
-	if (uroce_unlikely(!SLIST_EMPTY(&context->core.transport->dirty)))
-		uroce_transport_commit(context->core.transport);
+	if (uroce_unlikely(!SLIST_EMPTY(&context->lane->core.dirty)))
+		uroce_transport_commit(&context->lane->transport);
 	return count;
 }
 
@@ -62,7 +56,7 @@ uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns)
 	struct uroce_context *context;
 	unsigned int work = 0;
 
-	lane->transport.now_ns = now_ns;
+	lane->core.now_ns = now_ns;
 	if (uroce_unlikely(!STAILQ_EMPTY(&lane->postponed)))
 		work = uroce_lane_receive_postponed(lane);
 	LIST_FOREACH(context, &lane->contexts, link)
@@ -80,7 +74,7 @@ uroce_lane_set_link(struct uroce_lane *lane, bool up, uint32_t mtu)
 			uroce_raise_event(&context->core, context->core.async,
 					  up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 0);
 	lane->link_up = up;
-	lane->transport.port_mtu = mtu;
+	lane->core.port_mtu = mtu;
 }
 
 static uroce_cold void
@@ -99,17 +93,17 @@ count_malformed(struct uroce_counters *counters, enum uroce_parse_result result)
 }
 
 /*
- * Takes the packet, and those that follow and are like it. The lane may be suspended inside either
- * call, and then takes away the frames from `rx_next` on.
+ * Gives the QP the packet, and then the following frames whose headers are predicted from it. The
+ * batch may be suspended inside either call. That postpones the frames from `rx_next` on, and sets
+ * `rx_end` to NULL.
  */
 static void
-give_to_qp(struct uroce_lane *lane, struct uroce_qp *qp, struct uroce_packet *pkt)
+give_to_qp(struct uroce_lane *lane, struct uroce_core_qp *qp, struct uroce_packet *pkt)
 {
 	const struct uroce_frame *later;
 	unsigned int count;
 
 	if (!uroce_qp_input(qp, pkt) || (later = lane->rx_next) == lane->rx_end ||
-	    !qp->transport->tuning.fast_paths ||
 	    (count = uroce_count_predicted(pkt, later, lane->rx_end - later)) == 0)
 		return;
 	lane->rx_next += count;
@@ -118,16 +112,16 @@ give_to_qp(struct uroce_lane *lane, struct uroce_qp *qp, struct uroce_packet *pk
 		lane->rx_next = later + count;
 }
 
-/* Where each batch is of one context: returns whether the frame, just taken, may be handled now. */
+/* For a lane that isolates contexts: whether the frame that was just taken may be handled now. */
 static bool
-may_join_batch(struct uroce_lane *lane, struct uroce_qp *qp)
+may_join_batch(struct uroce_lane *lane, struct uroce_core_qp *qp)
 {
 	if (qp != NULL && qp->context->suspended) {
 		uroce_context_postpone(UROCE_CONTAINER_OF(qp->context, struct uroce_context, core),
 				       lane->rx_next - 1);
 		return false;
 	}
-	if (!uroce_lane_must_commit_for(lane, qp != NULL ? qp->context : NULL))
+	if (!uroce_batch_excludes(&lane->core, qp != NULL ? qp->context : NULL))
 		return true;
 	lane->rx_next--;
 	uroce_transport_commit(&lane->transport);
@@ -138,17 +132,17 @@ static void
 receive_run(struct uroce_lane *lane)
 {
 	const struct uroce_frame *frame = lane->rx_next++;
-	struct uroce_counters *counters = &lane->transport.counters;
+	struct uroce_counters *counters = &lane->core.counters;
 	struct uroce_packet pkt;
 	enum uroce_parse_result result = uroce_parse(frame->data, frame->len, &pkt);
-	struct uroce_qp *qp;
+	struct uroce_core_qp *qp;
 
 	if (uroce_unlikely(result != UROCE_PARSE_OK)) {
 		count_malformed(counters, result);
 		return;
 	}
 	qp = uroce_lane_find_qp(lane, pkt.hdr.dest_qpn);
-	if (uroce_unlikely(lane->transport.isolates_contexts) && !may_join_batch(lane, qp))
+	if (uroce_unlikely(lane->core.isolates_contexts) && !may_join_batch(lane, qp))
 		return;
 	if (uroce_unlikely(!uroce_icrc_ok(&pkt)))
 		counters->rx_icrc_encapsulated++;
@@ -184,8 +178,8 @@ uroce_lane_receive(struct uroce_lane *lane, const struct uroce_frame *frames, un
 
 	for (unsigned int i = 0; i < count; i++)
 		bytes += frames[i].len;
-	lane->transport.counters.rx_packets += count;
-	lane->transport.counters.rx_bytes += bytes;
+	lane->core.counters.rx_packets += count;
+	lane->core.counters.rx_bytes += bytes;
 	if (uroce_likely(STAILQ_EMPTY(&lane->postponed)))
 		uroce_lane_input(lane, frames, count);
 	else

@@ -9,7 +9,7 @@ struct uroce_group {
 	union ibv_gid gid;
 	struct uroce_quota *quota; /* of the user that made it */
 	uint32_t count;
-	struct uroce_qp *members[UROCE_MAX_GROUP_QPS];
+	struct uroce_core_qp *members[UROCE_MAX_GROUP_QPS];
 };
 
 static struct uroce_group *
@@ -25,7 +25,7 @@ find_group(const struct uroce_lane *lane, const union ibv_gid *gid)
 
 /* The QP's place among the members, or their count. */
 static uint32_t
-place_of(const struct uroce_group *group, const struct uroce_qp *qp)
+place_of(const struct uroce_group *group, const struct uroce_core_qp *qp)
 {
 	uint32_t place = 0;
 
@@ -35,7 +35,7 @@ place_of(const struct uroce_group *group, const struct uroce_qp *qp)
 }
 
 static bool
-leave(struct uroce_lane *lane, struct uroce_group *group, struct uroce_qp *qp)
+leave(struct uroce_lane *lane, struct uroce_group *group, struct uroce_core_qp *qp)
 {
 	uint32_t place = place_of(group, qp);
 
@@ -53,7 +53,7 @@ leave(struct uroce_lane *lane, struct uroce_group *group, struct uroce_qp *qp)
 }
 
 void
-uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_qp *qp)
+uroce_groups_leave_all(struct uroce_lane *lane, struct uroce_core_qp *qp)
 {
 	struct uroce_group *next;
 
@@ -68,7 +68,7 @@ int
 uroce_cmd_attach(struct uroce_context *context, const struct uroce_command *command,
 		 struct uroce_reply *reply)
 {
-	struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+	struct uroce_core_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
 	struct uroce_lane *lane = context->lane;
 	struct uroce_group *group = find_group(lane, &command->group);
 
@@ -107,7 +107,7 @@ int
 uroce_cmd_detach(struct uroce_context *context, const struct uroce_command *command,
 		 struct uroce_reply *reply)
 {
-	struct uroce_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+	struct uroce_core_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
 	struct uroce_group *group = find_group(context->lane, &command->group);
 
 	if (qp == NULL || group == NULL || !leave(context->lane, group, qp))
@@ -125,23 +125,23 @@ uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 	uroce_packet_gids(pkt, &source, &gid);
 	group = find_group(lane, &gid);
 	if (group == NULL) {
-		lane->transport.counters.drop_no_qp++;
+		lane->core.counters.drop_no_qp++;
 		return;
 	}
-	/* The lane may be suspended in any step, and the group change meanwhile. */
+	/* The batch may be suspended in any step, and the group may change meanwhile. */
 	for (uint32_t i = 0; group != NULL && i < group->count;) {
-		struct uroce_qp *member = group->members[i];
+		struct uroce_core_qp *member = group->members[i];
 
-		if (uroce_lane_must_commit_for(lane, member->context)) {
+		if (uroce_batch_excludes(&lane->core, member->context)) {
 			uroce_transport_commit(&lane->transport);
 		} else {
 			i++;
 			if (member->context->suspended)
-				lane->transport.counters.drop_no_buffer++;
+				lane->core.counters.drop_no_buffer++;
 			else
 				uroce_qp_input(member, pkt);
 		}
-		if (lane->transport.isolates_contexts)
+		if (lane->core.isolates_contexts)
 			group = find_group(lane, &gid);
 	}
 }

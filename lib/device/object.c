@@ -38,7 +38,7 @@ static bool
 is_own(const struct uroce_context *context, enum uroce_kind kind, const void *object)
 {
 	return kind != UROCE_KIND_QP ||
-	       ((const struct uroce_qp *)object)->context == &context->core;
+	       ((const struct uroce_core_qp *)object)->context == &context->core;
 }
 
 static enum uroce_resource
@@ -133,7 +133,7 @@ uroce_cmd_destroy(struct uroce_context *context, const struct uroce_command *com
 		return uroce_fail(EBUSY, "the %s is still in use (%s: %u)", kinds[kind].name,
 				  kinds[kind].users, object->users);
 	if (kind == UROCE_KIND_QP)
-		reply->discarded = uroce_qp_outstanding((struct uroce_qp *)object);
+		reply->discarded = uroce_qp_outstanding((struct uroce_core_qp *)object);
 	uroce_object_destroy(context, kind, object);
 	return 0;
 }

@@ -30,7 +30,7 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	/* Programs offer their peer this depth, and an RNIC refuses more than its own. */
 	reply->port.max_rd_atomic =
 		device->conf.faces_rnics ? UROCE_RNIC_RD_ATOMIC : UROCE_MAX_RD_ATOMIC;
-	reply->port.mtu = context->lane->transport.port_mtu;
+	reply->port.mtu = context->lane->core.port_mtu;
 	reply->port.link_up = context->lane->link_up;
 	reply->port.atomics_global = uroce_mem_is_direct(context->core.mem);
 	return 0;
@@ -94,10 +94,10 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 {
 	const struct uroce_device_conf *conf = &device->conf;
 	uint8_t traffic_class = attr->grh.traffic_class & ~UROCE_ECN_BITS;
-	struct uroce_path_conf way = {
+	struct uroce_path_conf path_conf = {
 		.dest = attr->grh.dgid,
 		.flow_label = attr->grh.flow_label & UROCE_FLOW_LABEL_MASK,
-		/* ECT is a promise to slow down when asked, so it is the QP's to make. */
+		/* ECT promises to slow down when asked, so only a QP that can do so sets it. */
 		.traffic_class = traffic_class != 0 ? traffic_class : conf->dscp << 2,
 		.hop_limit = attr->grh.hop_limit != 0 ? attr->grh.hop_limit : DEFAULT_HOP_LIMIT,
 		.priority = attr->sl != 0 ? attr->sl : conf->priority,
@@ -107,22 +107,24 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 
 	if (error != 0)
 		return error;
-	way.source = conf->addresses[attr->grh.sgid_index];
-	memcpy(way.source_mac, conf->mac, UROCE_MAC_LEN);
-	if (uroce_gid_is_multicast(&way.dest)) {
-		uroce_gid_multicast_mac(&way.dest, way.dest_mac);
-		way.route |= UROCE_ROUTE_LOCAL;
-	} else if (uroce_route_find_address(
-			   device,
-			   &(struct uroce_address){way.dest, way.source.vlan, way.source.framing},
-			   true) >= 0) {
-		memcpy(way.dest_mac, conf->mac, UROCE_MAC_LEN);
-		way.route = UROCE_ROUTE_LOCAL;
+	path_conf.source = conf->addresses[attr->grh.sgid_index];
+	memcpy(path_conf.source_mac, conf->mac, UROCE_MAC_LEN);
+	if (uroce_gid_is_multicast(&path_conf.dest)) {
+		uroce_gid_multicast_mac(&path_conf.dest, path_conf.dest_mac);
+		path_conf.route |= UROCE_ROUTE_LOCAL;
+	} else if (uroce_route_find_address(device,
+					    &(struct uroce_address){path_conf.dest,
+								    path_conf.source.vlan,
+								    path_conf.source.framing},
+					    true) >= 0) {
+		memcpy(path_conf.dest_mac, conf->mac, UROCE_MAC_LEN);
+		path_conf.route = UROCE_ROUTE_LOCAL;
 	} else {
-		error = conf->resolve(conf->arg, &way.source, &way.dest, way.dest_mac);
+		error = conf->resolve(conf->arg, &path_conf.source, &path_conf.dest,
+				      path_conf.dest_mac);
 	}
 	if (error == 0)
-		uroce_path_init(path, &way);
+		uroce_path_init(path, &path_conf);
 	return error;
 }
 

@@ -5,7 +5,7 @@
 
 /* For each suspended context. Later ones are dropped, as by an RNIC that waits for a page. */
 #define MAX_POSTPONED 4096
-/* More than can arrive in a pass, so that a backlog always shrinks. */
+/* This is more than can arrive in one pass, so the list of postponed frames always shrinks. */
 #define BURSTS_IN_A_PASS 16
 
 struct uroce_postponed_frame {
@@ -22,7 +22,7 @@ uroce_lane_postpone(struct uroce_lane *lane, struct uroce_postponed *list,
 		struct uroce_postponed_frame *copy = malloc(sizeof(*copy) + frame->len);
 
 		if (copy == NULL) {
-			lane->transport.counters.drop_no_buffer++;
+			lane->core.counters.drop_no_buffer++;
 			continue;
 		}
 		copy->len = frame->len;
@@ -35,7 +35,7 @@ void
 uroce_context_postpone(struct uroce_context *context, const struct uroce_frame *frame)
 {
 	if (context->postponed_count == MAX_POSTPONED) {
-		context->lane->transport.counters.drop_no_buffer++;
+		context->lane->core.counters.drop_no_buffer++;
 		return;
 	}
 	context->postponed_count++;

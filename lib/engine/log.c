@@ -30,15 +30,14 @@ may_log(struct uroce_engine_lcore *lcore)
 }
 
 bool
-uroce_log_compose(struct uroce_engine_lcore *lcore, const struct uroce_qp *qp,
+uroce_log_compose(struct uroce_engine_lcore *lcore, const struct uroce_core_qp *qp,
 		  struct uroce_log_line *line)
 {
 	struct uroce_qp_report report;
 	char peer[UROCE_PEER_TEXT] = "";
 
 	/* Programs move a QP to the error state to end its connection, so that is no warning. */
-	line->level = qp->stats->failure.cause == UROCE_FAILED_ON_PURPOSE ? RTE_LOG_INFO
-									  : RTE_LOG_WARNING;
+	line->level = uroce_qp_failed_on_purpose(qp) ? RTE_LOG_INFO : RTE_LOG_WARNING;
 	if (!rte_log_can_log(uroce_logtype, line->level))
 		return false;
 	if (!may_log(lcore)) {
@@ -61,7 +60,7 @@ uroce_log_write(const struct uroce_log_line *line)
 }
 
 void
-uroce_log_failure(void *owner, const struct uroce_qp *qp)
+uroce_log_failure(void *owner, const struct uroce_core_qp *qp)
 {
 	struct uroce_log_line line;
 

@@ -18,13 +18,13 @@ struct uroce_log_line {
  * On the QP's lcore: composes the line. Returns false if there is to be none, because of the log's
  * level, the rate limit, or a log that nobody is reading.
  */
-bool uroce_log_compose(struct uroce_engine_lcore *lcore, const struct uroce_qp *qp,
+bool uroce_log_compose(struct uroce_engine_lcore *lcore, const struct uroce_core_qp *qp,
 		       struct uroce_log_line *line);
 
 /* On any thread. */
 void uroce_log_write(const struct uroce_log_line *line);
 
 /* Does both. It is a lane's `on_failure`, whose owner is a struct uroce_engine_lcore. */
-void uroce_log_failure(void *owner, const struct uroce_qp *qp);
+void uroce_log_failure(void *owner, const struct uroce_core_qp *qp);
 
 #endif

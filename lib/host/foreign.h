@@ -10,7 +10,7 @@
 
 #include <sys/types.h>
 
-#include "transport/memory.h"
+#include "core/memory.h"
 
 #define UROCE_FOREIGN_COPIES 128
 #define UROCE_SHARED_BLOCKS 64

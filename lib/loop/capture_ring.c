@@ -51,14 +51,13 @@ ring_after(struct header *header, uint32_t snap)
 static bool
 is_sent_by(const struct uroce_lane *lane, uint32_t qpn, const struct uroce_packet *pkt)
 {
-	const struct uroce_qp *qp = uroce_lane_find_qp(lane, qpn);
+	const struct uroce_core_qp *qp = uroce_lane_find_qp(lane, qpn);
 	union ibv_gid source, dest;
 
 	if (pkt->info->flags & UROCE_F_DETH)
 		return pkt->hdr.src_qpn == qpn;
 	uroce_packet_gids(pkt, &source, &dest);
-	return qp != NULL && qp->dest_qpn == pkt->hdr.dest_qpn &&
-	       uroce_gid_equal(&dest, &qp->ah_attr.grh.dgid);
+	return qp != NULL && uroce_qp_is_connected_to(qp, &dest, pkt->hdr.dest_qpn);
 }
 
 static bool

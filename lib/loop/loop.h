@@ -98,13 +98,13 @@ bool uroce_loop_has_unsent(const struct uroce_loop *loop);
 static inline uint64_t
 uroce_loop_now(const struct uroce_loop *loop)
 {
-	return loop->lane->transport.now_ns;
+	return loop->lane->core.now_ns;
 }
 
 static inline struct uroce_counters *
 uroce_loop_counters(const struct uroce_loop *loop)
 {
-	return &loop->lane->transport.counters;
+	return &loop->lane->core.counters;
 }
 
 /*

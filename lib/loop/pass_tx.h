@@ -131,7 +131,7 @@ uroce_pass_send(struct uroce_loop *loop, const struct uroce_wire_ops *ops, uint6
 	do {
 		burst = uroce_pass_transmit(loop, ops);
 		sent += burst;
-	} while (uroce_unlikely(loop->lane->transport.isolates_contexts) && burst != 0 &&
+	} while (uroce_unlikely(loop->lane->core.isolates_contexts) && burst != 0 &&
 		 sent < UROCE_BURST && uroce_loop_may_build(loop));
 	return work + sent;
 }

@@ -42,7 +42,7 @@ uroce_loop_check_stalls(struct uroce_loop *loop, uint64_t now_ns)
 	uint64_t due_ns = UROCE_MAX(uroce_loop_now(loop), loop->asleep_until_ns);
 	enum uroce_peer_state peer;
 
-	transport->now_ns = now_ns;
+	loop->lane->core.now_ns = now_ns;
 	if (now_ns > due_ns && now_ns - due_ns > PAUSE_NS) {
 		uroce_transport_note_pause(transport);
 		/* The whole machine may have stood still, and the peer and other lanes with it. */

@@ -95,7 +95,7 @@ static void
 report_one(struct uroce_loop *loop, void *arg)
 {
 	struct uroce_qp_report *report = arg;
-	const struct uroce_qp *qp = uroce_lane_find_qp(loop->lane, report->qpn);
+	const struct uroce_core_qp *qp = uroce_lane_find_qp(loop->lane, report->qpn);
 
 	if (qp != NULL)
 		uroce_qp_report(qp, report);

@@ -3,14 +3,17 @@
 /*
  * How the engine hears of new work without looking at idle queues.
  *
- * A work queue's tail carries a QUIET bit. The program sets it with every tail that it publishes,
- * and if it was clear, puts the QP's number in the context's doorbell ring. The engine clears it
- * when it has taken that doorbell. Both change the one word atomically, so either the
- * engine sees the new tail or the program sees the clear bit. A queue is in the doorbell ring at
- * most once, so a ring with a place for every queue never fills. Both changes acquire and release:
- * the entries pass one way, and the doorbell's freed place the other.
+ * A work queue's tail carries a QUIET bit, which means that no doorbell is needed. The program sets
+ * it with every tail that it publishes. If the bit was clear, the program also puts the QP's number
+ * in the context's doorbell ring. The engine clears the bit when it has taken that doorbell.
  *
- * The engine listens to a send queue always, and to a receive queue only while flushing it.
+ * Both sides change the one word atomically, so either the engine sees the new tail, or the program
+ * sees the clear bit. A queue is in the doorbell ring at most once, so a ring with a slot for every
+ * queue never fills. Both changes acquire and release: the work requests pass to the engine, and
+ * the doorbell's freed slot passes to the program.
+ *
+ * The engine always wants doorbells for a send queue, and for a receive queue only while flushing
+ * it.
  */
 
 #ifndef UROCE_QUEUE_DOORBELL_H
@@ -37,8 +40,8 @@ uroce_work_publish(struct uroce_ring *queue)
 static inline void
 uroce_doorbell_ring(struct uroce_ring *doorbells, uint32_t doorbell)
 {
-	/* There is room; asking orders this write after the engine's read of the entry's last use.
-	 */
+	/* There is always room. The check orders this write after the engine's last read of the
+	 * slot. */
 	if (uroce_likely(uroce_ring_has_room(doorbells))) {
 		*(uint32_t *)uroce_ring_entry(doorbells, doorbells->index++) = doorbell;
 		uroce_ring_publish(doorbells);

@@ -8,8 +8,8 @@
  *
  * The descriptor that programs poll is a socket, which holds one byte exactly while that count is
  * above zero. Whoever raises the count from zero has the device send the byte, and whoever lowers
- * it to zero reads the byte. The socket carries nothing else, so it cannot fill, and its end of
- * file is the device's end.
+ * it to zero reads the byte. The socket carries nothing else, so it cannot fill. End of file on it
+ * means that the device has gone.
  */
 
 #ifndef UROCE_QUEUE_EVENT_H

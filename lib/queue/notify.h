@@ -2,8 +2,9 @@
 
 /*
  * Completion events. The program arms a CQ, then polls it; the engine publishes completions, then
- * looks at the arming. Both sides change the `armed` word atomically between their two steps, so
- * one of them comes second and sees what the other did: no completion is slept through.
+ * checks whether the CQ is armed. Both sides change the `armed` word atomically between their two
+ * steps, so the side that comes second sees what the other did. So a program never sleeps while a
+ * completion waits.
  */
 
 #ifndef UROCE_QUEUE_NOTIFY_H
@@ -28,10 +29,11 @@ uroce_notify_take(struct uroce_ring *cq, bool solicited)
 {
 	uint32_t wanted = UROCE_ARMED_ANY | (solicited ? UROCE_ARMED_SOLICITED : 0);
 
-	/* Or-ing nothing in is a read that also publishes. */
+	/* A plain load would not release the completions. An OR with 0 reads and releases. */
 	if (!(atomic_fetch_or_explicit(&cq->shared->armed, 0, memory_order_release) & wanted))
 		return false;
-	/* An arming that this wipes out came before the event that is about to be sent. */
+	/* This may erase a new arming. That came before the event about to be sent, which serves
+	 * it. */
 	atomic_store_explicit(&cq->shared->armed, 0, memory_order_relaxed);
 	return true;
 }

@@ -8,7 +8,7 @@
 #ifndef UROCE_SIM_MEMORY_H
 #define UROCE_SIM_MEMORY_H
 
-#include "transport/memory.h"
+#include "core/memory.h"
 
 #define UROCE_SIM_COPIES 256
 

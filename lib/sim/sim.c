@@ -99,7 +99,7 @@ run_command(void *owner, struct uroce_process *process, const struct uroce_comma
 {
 	struct uroce_lane *lane = owner;
 
-	lane->transport.now_ns = uroce_sim_now(lane->device->conf.arg);
+	lane->core.now_ns = uroce_sim_now(lane->device->conf.arg);
 	uroce_lane_execute(lane, process, command, reply);
 }
 

@@ -1,60 +1,70 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* From responses to send completions. */
+/* What a requester does with the packets that come back: ACKs, NAKs, and READ and atomic responses.
+ */
 #include "transport/roles.h"
 
-/* How far responses to later packets can vouch for earlier ones: not for a READ or atomic. */
+/*
+ * How far a response can acknowledge the packets before it. It cannot acknowledge a READ or an
+ * atomic, because that completes only by its own response.
+ */
 static uint32_t
-first_unanswered_psn(const struct uroce_requester *req)
+first_unanswered_psn(const struct uroce_qp *qp)
 {
+	const struct uroce_requester *req = &qp->req;
 	uint32_t psn;
 
 	if (req->rd_atomic_pending == 0)
 		return req->high_psn;
-	psn = uroce_request_at(req, req->oldest_rd_atomic)->first_psn;
+	psn = uroce_request_at(qp, req->oldest_rd_atomic)->first_psn;
 	return uroce_psn_before(psn, req->unacked_psn) ? req->unacked_psn : psn;
 }
 
-void
-uroce_completer_progress(struct uroce_qp *qp, uint32_t unacked_psn)
+/* Everything before `unacked_psn` has been acknowledged, and has had its responses. */
+static void
+advance_unacked(struct uroce_qp *qp, uint32_t unacked_psn)
 {
 	struct uroce_requester *req = &qp->req;
+	uint32_t packets = unacked_psn - req->unacked_psn;
 
-	uint32_t advance = unacked_psn - req->unacked_psn;
-
-	if (advance == 0)
+	if (packets == 0)
 		return;
 	req->unacked_psn = unacked_psn;
-	/* After a rewind, the answers to the first attempt can still overtake the second. */
+	/* After going back N, responses to the first attempt can still overtake the second. */
 	if (uroce_unlikely(uroce_psn_before(req->next_psn, unacked_psn)))
-		uroce_requester_seek(req, unacked_psn);
-	uroce_retry_on_progress(qp, advance);
+		uroce_requester_seek(qp, unacked_psn);
+	uroce_recovery_on_ack(qp, packets);
 	uroce_requester_wake(qp);
 }
 
-/* The peer has executed everything before `psn`. False if that shows a response to be lost. */
+/*
+ * The peer has executed everything before `psn`. Returns false if that includes a READ or atomic
+ * whose response has not come, which is an implied NAK.
+ */
 static bool
 acknowledge(struct uroce_qp *qp, uint32_t psn)
 {
-	uint32_t owed_psn = first_unanswered_psn(&qp->req);
+	uint32_t unanswered_psn = first_unanswered_psn(qp);
 
-	if (uroce_likely(!uroce_psn_before(owed_psn, psn))) {
-		uroce_completer_progress(qp, psn);
+	if (uroce_likely(!uroce_psn_before(unanswered_psn, psn))) {
+		advance_unacked(qp, psn);
 		return true;
 	}
-	uroce_completer_progress(qp, owed_psn);
+	advance_unacked(qp, unanswered_psn);
 	UROCE_COUNT(qp, implied_nak_seq_err);
-	uroce_retry_on_gap(qp);
+	uroce_recovery_on_gap(qp);
 	return false;
 }
 
 /*
- * Credits are the peer's receives beyond message `msn`. A ConnectX says "none" in every ACK and
- * does not mean it, so a peer is believed only once it has offered some.
+ * End-to-end flow control: an ACK says how many receives the peer has for messages after `msn`. A
+ * ConnectX says "none" in every ACK and does not mean it, so a peer is believed only after it has
+ * offered some.
  */
 static void
-read_credits(struct uroce_requester *req, uint8_t code, uint32_t msn)
+read_credits(struct uroce_qp *qp, uint8_t code, uint32_t msn)
 {
+	struct uroce_requester *req = &qp->req;
 	uint32_t later = (req->messages - msn) & UROCE_24_BITS;
 
 	req->credit_limited =
@@ -62,8 +72,8 @@ read_credits(struct uroce_requester *req, uint8_t code, uint32_t msn)
 	if (uroce_likely(!req->credit_limited))
 		return;
 	req->credits = (int32_t)uroce_aeth_scale(code);
-	for (uint32_t index = req->admitted; later != 0 && index != req->sq.index;) {
-		const struct uroce_request *request = uroce_request_at(req, --index);
+	for (uint32_t index = req->admitted; later != 0 && index != qp->core.sq.index;) {
+		const struct uroce_request *request = uroce_request_at(qp, --index);
 
 		if (request->first_psn != request->end_psn) {
 			req->credits -= (uroce_request_traits(request) & UROCE_WR_RECEIVED) != 0;
@@ -72,11 +82,25 @@ read_credits(struct uroce_requester *req, uint8_t code, uint32_t msn)
 	}
 }
 
+static enum ibv_wc_status
+status_of_fatal_nak(uint8_t syndrome)
+{
+	switch (syndrome) {
+	case UROCE_NAK_INVALID:
+		return IBV_WC_REM_INV_REQ_ERR;
+	case UROCE_NAK_ACCESS:
+		return IBV_WC_REM_ACCESS_ERR;
+	case UROCE_NAK_OPERATION:
+		return IBV_WC_REM_OP_ERR;
+	default:
+		return IBV_WC_BAD_RESP_ERR;
+	}
+}
+
 static void
 on_nak(struct uroce_qp *qp, uint32_t psn, uint8_t syndrome)
 {
 	bool rnr = (syndrome & UROCE_AETH_KIND) == UROCE_AETH_RNR;
-	enum ibv_wc_status status = IBV_WC_BAD_RESP_ERR;
 
 	if (rnr)
 		UROCE_COUNT(qp, rnr_nak_retry_err);
@@ -84,102 +108,145 @@ on_nak(struct uroce_qp *qp, uint32_t psn, uint8_t syndrome)
 		UROCE_COUNT(qp, rx_naks);
 	if (syndrome == UROCE_NAK_SEQUENCE)
 		UROCE_COUNT(qp, packet_seq_err);
-	if (!acknowledge(qp, psn)) {
-		uroce_retry_on_second_gap(qp);
-		return;
-	}
-	if (psn == qp->req.high_psn)
-		return;
-	if (rnr) {
-		uroce_retry_on_rnr(qp, syndrome & UROCE_AETH_CODE);
-		return;
-	}
-	if (syndrome == UROCE_NAK_SEQUENCE) {
-		uroce_retry_on_gap(qp);
-		return;
-	}
-	if (syndrome == UROCE_NAK_INVALID)
-		status = IBV_WC_REM_INV_REQ_ERR;
-	else if (syndrome == UROCE_NAK_ACCESS)
-		status = IBV_WC_REM_ACCESS_ERR;
-	else if (syndrome == UROCE_NAK_OPERATION)
-		status = IBV_WC_REM_OP_ERR;
-	uroce_requester_fail(qp, psn, status);
+
+	if (!acknowledge(qp, psn))
+		uroce_recovery_on_second_gap(qp);
+	else if (psn == qp->req.high_psn)
+		return; /* it names no packet that was sent, so it only acknowledges */
+	else if (rnr)
+		uroce_recovery_on_rnr_nak(qp, syndrome & UROCE_AETH_CODE);
+	else if (syndrome == UROCE_NAK_SEQUENCE)
+		uroce_recovery_on_gap(qp);
+	else
+		uroce_requester_fail(qp, psn, status_of_fatal_nak(syndrome));
 }
 
-/* A resumed READ may be answered from First or from Middle, and a repair ends in a Last of its own.
- */
-static bool
+/* Whether the packet has the opcode and length of the request's response at `psn`. */
+static uroce_always_inline bool
 matches_request(const struct uroce_qp *qp, const struct uroce_request *request,
-		const struct uroce_packet *pkt, uint32_t psn)
+		const struct uroce_packet *pkt, uint32_t psn, enum uroce_op op, uint16_t flags)
 {
 	uint32_t left = request->length - ((psn - request->first_psn) << qp->mtu_shift);
-
-	bool last = pkt->info->flags & UROCE_F_LAST;
+	bool last = flags & UROCE_F_LAST;
 
 	if (request->opcode != IBV_WR_RDMA_READ && request->opcode != IBV_WR_ATOMIC_WRITE)
-		return pkt->info->op == UROCE_OP_ATOMIC_ACK;
-	if (request->opcode == IBV_WR_ATOMIC_WRITE)
-		left = 0;
-	return pkt->info->op == UROCE_OP_READ_RESPONSE &&
-	       pkt->hdr.payload_len == UROCE_MIN(left, uroce_qp_mtu(qp)) &&
-	       (psn + 1 == request->end_psn ? last
-					    : !last || qp->transport->tuning.selective_recovery);
+		return op == UROCE_OP_ATOMIC_ACK;
+	if (op != UROCE_OP_READ_RESPONSE)
+		return false;
+	/* A resumed READ may start with First or Middle, so only its end is checked. */
+	if (psn + 1 == request->end_psn)
+		return last &&
+		       pkt->hdr.payload_len == (request->opcode == IBV_WR_ATOMIC_WRITE ? 0 : left);
+	/* The replay of a part of a READ ends in a Last of its own. */
+	return pkt->hdr.payload_len == uroce_qp_mtu(qp) &&
+	       (!last || uroce_qp_transport(qp)->tuning.selective_recovery);
 }
 
-static enum ibv_wc_status
-place_response(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
+/*
+ * Checks a READ or atomic response, whose `psn` is the oldest that is not acknowledged, and gives
+ * the buffers of its request. With the constant `one_sge`, a request with several is refused.
+ */
+static uroce_always_inline enum ibv_wc_status
+check_response(const struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn,
+	       enum uroce_op op, uint16_t flags, struct uroce_accessor *who,
+	       struct uroce_spans *spans, const bool one_sge)
+{
+	const struct uroce_request *request = uroce_request_at(qp, qp->req.oldest_rd_atomic);
+
+	if (uroce_unlikely(qp->req.rd_atomic_pending == 0 ||
+			   uroce_psn_before(psn, request->first_psn) ||
+			   !matches_request(qp, request, pkt, psn, op, flags)))
+		return IBV_WC_BAD_RESP_ERR;
+	if (uroce_unlikely(request->status != IBV_WC_SUCCESS))
+		return request->status;
+	/* The buffer of an atomic write was its payload, and the response carries nothing. */
+	if (op == UROCE_OP_READ_RESPONSE &&
+	    uroce_unlikely(request->opcode == IBV_WR_ATOMIC_WRITE)) {
+		uroce_spans_init_one(spans, 0, 0);
+		return IBV_WC_SUCCESS;
+	}
+	if (uroce_unlikely((one_sge && request->count != 1) ||
+			   !uroce_sges_translate(who,
+						 uroce_request_sges(qp, qp->req.oldest_rd_atomic),
+						 one_sge ? 1 : request->count, spans) ||
+			   spans->total != request->length))
+		return IBV_WC_LOC_PROT_ERR;
+	return IBV_WC_SUCCESS;
+}
+
+/* The oldest READ or atomic has had all of its response. */
+static uroce_always_inline void
+finish_rd_atomic(struct uroce_qp *qp)
 {
 	struct uroce_requester *req = &qp->req;
-	struct uroce_accessor who = uroce_qp_accessor(qp, qp->pd);
-	struct uroce_request *request = uroce_request_at(req, req->oldest_rd_atomic);
-	const void *bytes = pkt->payload;
-	uint32_t len = pkt->hdr.payload_len;
-	struct uroce_spans spans;
 
-	if (uroce_unlikely(psn != first_unanswered_psn(req) ||
-			   !matches_request(qp, request, pkt, psn)))
-		return IBV_WC_BAD_RESP_ERR;
-	if (request->status != IBV_WC_SUCCESS || request->opcode == IBV_WR_ATOMIC_WRITE)
-		return request->status;
-	if (uroce_unlikely(!uroce_sges_translate(&who,
-						 uroce_request_sges(req, req->oldest_rd_atomic),
-						 request->count, IBV_ACCESS_LOCAL_WRITE, &spans) ||
-			   spans.total != request->length))
-		return IBV_WC_LOC_PROT_ERR;
-	if (pkt->info->op == UROCE_OP_ATOMIC_ACK) {
+	if (--req->rd_atomic_pending == 0)
+		return;
+	do
+		req->oldest_rd_atomic++;
+	while (!(uroce_request_traits(uroce_request_at(qp, req->oldest_rd_atomic)) &
+		 UROCE_WR_RD_ATOMIC));
+}
+
+/* Checks a READ or atomic response, and copies it to the program. An error changes nothing. */
+static uroce_always_inline enum ibv_wc_status
+place_response(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn, enum uroce_op op,
+	       uint16_t flags, struct uroce_accessor *who, const bool one_sge)
+{
+	struct uroce_request *request = uroce_request_at(qp, qp->req.oldest_rd_atomic);
+	bool ends_request = op == UROCE_OP_ATOMIC_ACK || psn + 1 == request->end_psn;
+	struct uroce_spans spans;
+	enum ibv_wc_status status = check_response(qp, pkt, psn, op, flags, who, &spans, one_sge);
+
+	if (uroce_unlikely(status != IBV_WC_SUCCESS))
+		return status;
+	if (op == UROCE_OP_ATOMIC_ACK) {
+		/* The copy may be deferred, so its source must last until the flush. */
 		request->original = pkt->hdr.original;
-		bytes = &request->original;
-		len = sizeof(request->original);
+		uroce_mem_scatter(&qp->req.stream, psn, &spans, 0, &request->original,
+				  sizeof(request->original), true);
+	} else {
+		uroce_mem_scatter(&qp->req.stream, psn, &spans,
+				  (psn - request->first_psn) << qp->mtu_shift, pkt->payload,
+				  pkt->hdr.payload_len, ends_request);
 	}
-	uroce_mem_scatter(&req->stream, psn, &spans, (psn - request->first_psn) << qp->mtu_shift,
-			  bytes, len, psn + 1 == request->end_psn);
+	if (ends_request)
+		finish_rd_atomic(qp);
 	return IBV_WC_SUCCESS;
+}
+
+static struct uroce_accessor
+response_accessor(const struct uroce_qp *qp)
+{
+	return uroce_qp_accessor(&qp->core, qp->core.pd, UROCE_ACCESS_LOCAL_WRITE);
 }
 
 static void
 on_rd_atomic_response(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 {
-	struct uroce_requester *req = &qp->req;
+	struct uroce_accessor who = response_accessor(qp);
 	enum ibv_wc_status status;
 
 	if (!acknowledge(qp, psn))
 		return;
-	status = place_response(qp, pkt, psn);
-	if (uroce_unlikely(status != IBV_WC_SUCCESS)) {
+	status = place_response(qp, pkt, psn, pkt->info->op, pkt->info->flags, &who, false);
+	if (uroce_likely(status == IBV_WC_SUCCESS))
+		advance_unacked(qp, psn + 1);
+	else
 		uroce_requester_fail(qp, psn, status);
-		return;
-	}
-	if (psn + 1 == uroce_request_at(req, req->oldest_rd_atomic)->end_psn)
-		uroce_requester_rd_atomic_done(req);
-	uroce_completer_progress(qp, psn + 1);
 }
 
-/* An ACK vouches for its own PSN too, and any other response only for those before it. */
-static bool
-follows_gap(const struct uroce_requester *req, const struct uroce_packet *pkt, uint32_t psn)
+/* An ACK acknowledges its own PSN too. Any other response acknowledges only those before it. */
+static uint32_t
+acked_end_psn(const struct uroce_packet *pkt, uint32_t psn)
 {
-	return uroce_psn_before(first_unanswered_psn(req), psn + (pkt->info->op == UROCE_OP_ACK));
+	return psn + (pkt->info->op == UROCE_OP_ACK);
+}
+
+static bool
+follows_gap(const struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
+{
+	return uroce_psn_before(first_unanswered_psn(qp), acked_end_psn(pkt, psn));
 }
 
 static void
@@ -191,7 +258,7 @@ on_response(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 		on_rd_atomic_response(qp, pkt, psn);
 }
 
-/* Takes the held responses up to the next gap, and has that one repaired at once. */
+/* Takes the buffered responses up to the next gap, and starts to recover from that one at once. */
 static void
 drain_ooo(struct uroce_qp *qp)
 {
@@ -201,11 +268,11 @@ drain_ooo(struct uroce_qp *qp)
 	while ((ooo = uroce_qp_ooo_first(qp, &req->ooo)) != NULL) {
 		bool stale = uroce_psn_before(ooo->psn, req->unacked_psn);
 
-		if (!stale && follows_gap(req, &ooo->pkt, ooo->psn)) {
-			acknowledge(qp, ooo->psn + (ooo->pkt.info->op == UROCE_OP_ACK));
+		if (!stale && follows_gap(qp, &ooo->pkt, ooo->psn)) {
+			acknowledge(qp, acked_end_psn(&ooo->pkt, ooo->psn));
 			return;
 		}
-		uroce_ooo_release(&qp->transport->ooo, ooo);
+		uroce_ooo_release(&uroce_qp_transport(qp)->ooo, ooo);
 		if (!stale)
 			on_response(qp, &ooo->pkt, ooo->psn);
 	}
@@ -228,126 +295,69 @@ uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 		on_nak(qp, psn, pkt->hdr.syndrome);
 	} else {
 		if (has_aeth)
-			read_credits(req, pkt->hdr.syndrome & UROCE_AETH_CODE, pkt->hdr.msn);
-		if (uroce_unlikely(req->rd_atomic_pending != 0 && follows_gap(req, pkt, psn)))
-			uroce_qp_ooo_insert(qp, &req->ooo, pkt, first_unanswered_psn(req), psn);
+			read_credits(qp, pkt->hdr.syndrome & UROCE_AETH_CODE, pkt->hdr.msn);
+		if (uroce_unlikely(req->rd_atomic_pending != 0 && follows_gap(qp, pkt, psn)))
+			uroce_qp_ooo_insert(qp, &req->ooo, pkt, first_unanswered_psn(qp), psn);
 		on_response(qp, pkt, psn);
 		if (uroce_unlikely(!TAILQ_EMPTY(&req->ooo)) && req->unacked_psn != unacked_psn)
 			drain_ooo(qp);
 	}
 	if (uroce_unlikely(req->unacked_psn == unacked_psn) &&
 	    pkt->info->op == UROCE_OP_READ_RESPONSE)
-		uroce_retry_on_busy_peer(qp);
+		uroce_recovery_on_busy_peer(qp);
 }
 
-/* Gives the oldest request's ring entry back. The program sees that before the completion. */
-static void
-retire(struct uroce_qp *qp, const struct uroce_request *request, enum ibv_wc_status status)
+/* The fast path. */
+
+/* Takes responses of one packet, up to the first that is refused, and returns how many. */
+static uroce_always_inline uint32_t
+input_run(struct uroce_qp *qp, const struct uroce_packet *first, const struct uroce_frame *frames,
+	  uint32_t count, const enum uroce_op op, const uint16_t flags)
 {
-	qp->req.sq.index++;
-	uroce_qp_complete(qp, qp->send_cq,
-			  &(struct ibv_wc){
-				  .wr_id = request->wr_id,
-				  .status = status,
-				  .opcode = uroce_wr_kinds[request->opcode].wc_opcode,
-				  .byte_len = request->length,
-				  .qp_num = qp->qpn,
-			  },
-			  (struct uroce_wr_counts){.sends = request->signaled});
+	uint32_t psn = qp->req.unacked_psn;
+	struct uroce_rx_run run = {*first, frames,
+				   frames + UROCE_MIN(count, qp->req.next_psn - psn)};
+	struct uroce_accessor who = response_accessor(qp);
+
+	for (; uroce_rx_run_next_is(&run, psn, flags) && run.pkt.hdr.syndrome == UROCE_PLAIN_ACK &&
+	       place_response(qp, &run.pkt, psn, op, flags, &who, true) == IBV_WC_SUCCESS;
+	     run.next++)
+		psn++;
+	advance_unacked(qp, psn);
+	return run.next - frames;
 }
 
-static uroce_cold void
-flush(struct uroce_qp *qp)
+uint32_t
+uroce_completer_input_messages(struct uroce_qp *qp, const struct uroce_packet *pkt,
+			       const struct uroce_frame *frames, uint32_t count)
 {
-	struct uroce_requester *req = &qp->req;
+	const uint16_t only = UROCE_F_FIRST | UROCE_F_LAST | UROCE_F_AETH;
 
-	while (req->sq.index != req->admitted)
-		retire(qp, uroce_request_at(req, req->sq.index), IBV_WC_WR_FLUSH_ERR);
-	while ((int32_t)(req->sq.limit - req->sq.index) > 0) {
-		struct uroce_send_wqe wqe;
-
-		uroce_ring_copy_out(&wqe, uroce_ring_entry(&req->sq, req->sq.index), sizeof(wqe));
-		retire(qp,
-		       &(struct uroce_request){.wr_id = wqe.wr_id,
-					       .opcode = wqe.opcode % UROCE_WR_OPCODES,
-					       .signaled = qp->signal_all ||
-							   (wqe.flags & IBV_SEND_SIGNALED)},
-		       IBV_WC_WR_FLUSH_ERR);
-	}
-	req->sending = req->admitted = req->sq.limit = req->sq.index;
-	req->unacked_psn = req->next_psn = req->end_psn = req->high_psn;
-	req->rd_atomic_pending = 0;
-	uroce_ring_release(&req->sq);
+	if (pkt->hdr.opcode == (UROCE_RC | UROCE_READ_ONLY))
+		return input_run(qp, pkt, frames, count, UROCE_OP_READ_RESPONSE, only);
+	if (pkt->hdr.opcode == (UROCE_RC | UROCE_ATOMIC_ACK))
+		return input_run(qp, pkt, frames, count, UROCE_OP_ATOMIC_ACK,
+				 only | UROCE_F_ATOMICACK);
+	return 0;
 }
 
-/* A send error ends a reliable QP. An unreliable one goes on receiving. */
-static uroce_cold void
-stop_sending(struct uroce_qp *qp, const struct uroce_request *failed)
+/* The checks of the first Middle packet hold for all those before the READ's last. */
+uint32_t
+uroce_completer_input_middles(struct uroce_qp *qp, const struct uroce_packet *pkt,
+			      const struct uroce_frame *frames, uint32_t count)
 {
-	struct uroce_counters *counters = &qp->transport->counters;
+	const struct uroce_request *request = uroce_request_at(qp, qp->req.oldest_rd_atomic);
+	struct uroce_accessor who = response_accessor(qp);
+	uint32_t psn = qp->req.unacked_psn;
+	struct uroce_spans spans;
 
-	counters->req_cqe_error++;
-	counters->req_transport_retries_exceeded += failed->status == IBV_WC_RETRY_EXC_ERR;
-	counters->req_rnr_retries_exceeded += failed->status == IBV_WC_RNR_RETRY_EXC_ERR;
-	counters->req_remote_access_errors += failed->status == IBV_WC_REM_ACCESS_ERR;
-	counters->req_remote_invalid_request += failed->status == IBV_WC_REM_INV_REQ_ERR;
-	if (uroce_qp_is_reliable(qp) || qp->state == IBV_QPS_ERR) {
-		uroce_qp_abort(qp, &(struct uroce_qp_failure){UROCE_FAILED_TO_SEND, failed->status,
-							      failed->opcode, failed->first_psn,
-							      failed->length});
-	} else {
-		qp->state = IBV_QPS_SQE;
-		uroce_requester_halt(qp);
-	}
-}
-
-void
-uroce_completer_retire(struct uroce_qp *qp, uint32_t unacked_psn)
-{
-	struct uroce_requester *req = &qp->req;
-	uint32_t oldest = req->sq.index, index = oldest;
-
-	for (; index != req->admitted; index++) {
-		const struct uroce_request *request = uroce_request_at(req, index);
-
-		if (uroce_unlikely(request->status != IBV_WC_SUCCESS) ||
-		    uroce_psn_before(unacked_psn, request->end_psn))
-			break;
-		if (request->signaled) {
-			req->sq.index = index;
-			retire(qp, request, IBV_WC_SUCCESS);
-		}
-	}
-	req->sq.index = index;
-	if (index != oldest)
-		uroce_ring_release(&req->sq);
-}
-
-void
-uroce_completer_commit(struct uroce_qp *qp)
-{
-	struct uroce_requester *req = &qp->req;
-	const struct uroce_request *oldest;
-
-	if (uroce_unlikely(req->stream.failed)) {
-		req->stream.failed = false;
-		UROCE_COUNT(qp, memory_faults);
-		uroce_requester_fail(qp, req->stream.failed_psn, IBV_WC_LOC_PROT_ERR);
-	}
-	uroce_completer_retire(qp, req->unacked_psn);
-	oldest = uroce_request_at(req, req->sq.index);
-	if (req->sq.index != req->admitted && uroce_unlikely(oldest->status != IBV_WC_SUCCESS)) {
-		retire(qp, oldest, oldest->status);
-		stop_sending(qp, oldest);
-	}
-	if (uroce_unlikely(qp->state >= IBV_QPS_SQE))
-		flush(qp);
-
-	if (uroce_unlikely(req->draining) && req->sq.index == req->admitted) {
-		req->draining = false;
-		if (qp->drain_event) {
-			uroce_cq_publish_all(qp->transport);
-			uroce_qp_raise(qp, IBV_EVENT_SQ_DRAINED);
-		}
-	}
+	if (check_response(qp, pkt, psn, UROCE_OP_READ_RESPONSE, 0, &who, &spans, true) !=
+		    IBV_WC_SUCCESS ||
+	    uroce_psn_before(qp->req.next_psn, request->end_psn))
+		return 0;
+	count = uroce_rx_copy_middles(
+		pkt, frames, UROCE_MIN(count, request->end_psn - psn - 1), psn,
+		spans.span[0].addr + ((uint64_t)(psn - request->first_psn) << qp->mtu_shift));
+	advance_unacked(qp, psn + count);
+	return count;
 }

@@ -53,7 +53,7 @@ attributes_of(enum ibv_qp_type type)
 	return connected | RESPONDING | IBV_QP_TIMEOUT | RETRYING;
 }
 
-/* An XRC QP has one role, and need not be given the other's attributes. */
+/* An XRC QP has only one role, and need not be given the other role's attributes. */
 static unsigned int
 excused_for(enum ibv_qp_type type)
 {
@@ -97,32 +97,33 @@ attribute_name(unsigned int mask)
 static enum ibv_qp_state
 next_state(const struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
 {
-	return mask & IBV_QP_STATE ? attr->qp_state : qp->state;
+	return mask & IBV_QP_STATE ? attr->qp_state : qp->core.state;
 }
 
 static int
 check_transition(const struct uroce_qp *qp, enum ibv_qp_state to, unsigned int mask)
 {
-	const char *from_name = uroce_qp_state_name(qp->state), *to_name = uroce_qp_state_name(to);
+	const char *from_name = uroce_qp_state_name(qp->core.state),
+		   *to_name = uroce_qp_state_name(to);
 	struct transition rule = {.legal = to == IBV_QPS_RESET || to == IBV_QPS_ERR};
-	unsigned int has = attributes_of(qp->type);
+	unsigned int has = attributes_of(qp->core.type);
 	unsigned int missing, extra;
 
 	if (!rule.legal && (unsigned int)to < IBV_QPS_ERR)
-		rule = transitions[qp->state][to];
+		rule = transitions[qp->core.state][to];
 	if (!rule.legal)
 		return uroce_fail(EINVAL, "a QP cannot go from %s to %s", from_name, to_name);
 	if (mask & IBV_QP_ALT_PATH)
 		return uroce_fail(EOPNOTSUPP, "IBV_QP_ALT_PATH: alternate paths are not supported");
 
-	missing = rule.required & has & ~excused_for(qp->type) & ~mask;
+	missing = rule.required & has & ~excused_for(qp->core.type) & ~mask;
 	extra = mask & ~(IBV_QP_STATE | ((rule.required | rule.optional) & has));
 	if (missing != 0 || extra != 0)
 		return uroce_fail(EINVAL, "%s to %s %s IBV_QP_%s for a QP of type %s", from_name,
 				  to_name, missing != 0 ? "needs" : "does not take",
 				  attribute_name(missing != 0 ? missing : extra),
-				  uroce_qp_type_name(qp->type));
-	if (qp->req.draining && to != IBV_QPS_RESET && to != IBV_QPS_ERR)
+				  uroce_qp_type_name(qp->core.type));
+	if (qp->draining && to != IBV_QPS_RESET && to != IBV_QPS_ERR)
 		return uroce_fail(EBUSY, "the send queue is still draining");
 	return 0;
 }
@@ -153,22 +154,24 @@ check_values(const struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned
 			return uroce_fail(EINVAL, "IBV_QP_%s is %u, outside %u to %u",
 					  attribute_name(ranges[i].attribute), ranges[i].value,
 					  ranges[i].min, ranges[i].max);
-	if ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != qp->state)
+	if ((mask & IBV_QP_CUR_STATE) && attr->cur_qp_state != qp->core.state)
 		return uroce_fail(EINVAL, "IBV_QP_CUR_STATE is %s, but the QP is in %s",
 				  uroce_qp_state_name(attr->cur_qp_state),
-				  uroce_qp_state_name(qp->state));
+				  uroce_qp_state_name(qp->core.state));
 	if ((mask & IBV_QP_PATH_MTU) &&
-	    1U << (attr->path_mtu + MTU_SHIFT_BASE) > qp->transport->port_mtu)
+	    1U << (attr->path_mtu + MTU_SHIFT_BASE) > qp->core.lane->port_mtu)
 		return uroce_fail(
 			EINVAL,
 			"path MTU %u is above the port's %u: use less, or raise the link's MTU",
-			1U << (attr->path_mtu + MTU_SHIFT_BASE), qp->transport->port_mtu);
+			1U << (attr->path_mtu + MTU_SHIFT_BASE), qp->core.lane->port_mtu);
 	return 0;
 }
 
 int
-uroce_qp_check_modify(const struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned int mask)
+uroce_qp_check_modify(const struct uroce_core_qp *core, const struct ibv_qp_attr *attr,
+		      unsigned int mask)
 {
+	const struct uroce_qp *qp = uroce_qp_of(core);
 	int error = check_transition(qp, next_state(qp, attr, mask), mask);
 
 	return error != 0 ? error : check_values(qp, attr, mask);
@@ -210,9 +213,9 @@ set_attributes(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned int
 	if (mask & IBV_QP_TIMEOUT)
 		qp->timeout = attr->timeout;
 	if (mask & IBV_QP_RETRY_CNT)
-		req->retries_left = qp->retry_cnt = attr->retry_cnt;
+		req->recovery.retries_left = qp->retry_cnt = attr->retry_cnt;
 	if (mask & IBV_QP_RNR_RETRY)
-		req->rnr_retries_left = qp->rnr_retry = attr->rnr_retry;
+		req->recovery.rnr_retries_left = qp->rnr_retry = attr->rnr_retry;
 	if (mask & IBV_QP_MIN_RNR_TIMER)
 		qp->min_rnr_timer = attr->min_rnr_timer;
 	if (mask & IBV_QP_MAX_QP_RD_ATOMIC)
@@ -242,51 +245,62 @@ enter(struct uroce_qp *qp, enum ibv_qp_state state)
 	} else if (state == IBV_QPS_ERR) {
 		uroce_qp_abort(qp, &(struct uroce_qp_failure){UROCE_FAILED_ON_PURPOSE});
 	} else {
-		qp->req.draining = state == IBV_QPS_SQD && qp->state == IBV_QPS_RTS;
-		qp->state = state;
-		uroce_qp_mark_dirty(qp);
+		qp->draining = state == IBV_QPS_SQD && qp->core.state == IBV_QPS_RTS;
+		qp->core.state = state;
+		uroce_qp_mark_dirty(&qp->core);
 		if (state == IBV_QPS_RTS)
 			uroce_requester_wake(qp);
 	}
 }
 
 int
-uroce_qp_modify(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned int mask,
+uroce_qp_modify(struct uroce_core_qp *core, const struct ibv_qp_attr *attr, unsigned int mask,
 		const struct uroce_path *path)
 {
+	struct uroce_qp *qp = uroce_qp_of(core);
+
 	if ((mask & IBV_QP_MAX_DEST_RD_ATOMIC) &&
 	    alloc_resp_res(&qp->resp, attr->max_dest_rd_atomic) != 0)
 		return ENOMEM;
 	set_attributes(qp, attr, mask);
 	if (mask & IBV_QP_AV) {
-		qp->ah_attr = attr->ah_attr;
+		qp->stats->ah_attr = attr->ah_attr;
 		qp->path = *path;
-		uroce_path_set_flow(&qp->path, attr->ah_attr.grh.flow_label, qp->qpn, qp->dest_qpn);
+		uroce_path_set_flow(&qp->path, attr->ah_attr.grh.flow_label, qp->core.qpn,
+				    qp->dest_qpn);
 		if (uroce_congestion_applies(qp))
 			uroce_path_set_class(&qp->path, uroce_path_class(path) | UROCE_ECN_ECT0);
 	}
-	qp->req.window = uroce_retry_full_window(qp);
+	/* An unreliable QP never waits for an ACK, so its window must only be larger than a burst.
+	 */
+	qp->flow.window =
+		uroce_qp_is_reliable(qp)
+			? uroce_window_full_size(&qp->flow, &uroce_qp_transport(qp)->tuning,
+						 qp->mtu_shift)
+			: UROCE_MAX_WINDOW;
 	qp->drain_event = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr->en_sqd_async_notify;
 	enter(qp, next_state(qp, attr, mask));
-	uroce_transport_commit(qp->transport);
+	uroce_transport_commit(uroce_qp_transport(qp));
 	return 0;
 }
 
 void
-uroce_qp_query(const struct uroce_qp *qp, struct ibv_qp_attr *attr)
+uroce_qp_query(const struct uroce_core_qp *core, struct ibv_qp_attr *attr)
 {
+	const struct uroce_qp *qp = uroce_qp_of(core);
+
 	*attr = (struct ibv_qp_attr){
-		.qp_state = qp->state,
-		.cur_qp_state = qp->state,
+		.qp_state = qp->core.state,
+		.cur_qp_state = qp->core.state,
 		.path_mtu = qp->mtu_shift - MTU_SHIFT_BASE,
 		.qkey = qp->qkey,
 		.rq_psn = qp->resp.expected_psn & UROCE_PSN_MASK,
 		.sq_psn = qp->req.high_psn & UROCE_PSN_MASK,
 		.dest_qp_num = qp->dest_qpn,
 		.qp_access_flags = qp->access,
-		.cap = qp->cap,
-		.ah_attr = qp->ah_attr,
-		.sq_draining = qp->req.draining,
+		.cap = qp->core.cap,
+		.ah_attr = qp->stats->ah_attr,
+		.sq_draining = qp->draining,
 		.max_rd_atomic = qp->max_rd_atomic,
 		.max_dest_rd_atomic = qp->max_dest_rd_atomic,
 		.min_rnr_timer = qp->min_rnr_timer,

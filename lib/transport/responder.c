@@ -1,92 +1,77 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Which requests each service executes, and what it does about those that it cannot. */
+/* Which requests each service executes, by their PSNs, and what it does about the others. */
 #include "transport/roles.h"
-
-/* A request that has a receive reports through its completion; any other, by an event. */
-static const struct {
-	uint8_t syndrome;
-	enum ibv_wc_status status;
-	enum ibv_event_type event;
-} error_reports[] = {
-	[UROCE_INVALID_REQUEST] = {UROCE_NAK_INVALID, IBV_WC_REM_INV_REQ_ERR, IBV_EVENT_QP_REQ_ERR},
-	[UROCE_RECEIVE_TOO_SMALL] = {UROCE_NAK_INVALID, IBV_WC_LOC_LEN_ERR, IBV_EVENT_QP_REQ_ERR},
-	[UROCE_RECEIVE_BAD_BUFFER] = {UROCE_NAK_OPERATION, IBV_WC_LOC_PROT_ERR, IBV_EVENT_QP_FATAL},
-	[UROCE_ACCESS_DENIED] = {UROCE_NAK_ACCESS, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_ACCESS_ERR},
-	[UROCE_ACCESS_DENIED_IMM] = {UROCE_NAK_ACCESS, IBV_WC_LOC_ACCESS_ERR,
-				     IBV_EVENT_QP_ACCESS_ERR},
-	[UROCE_CANNOT_INVALIDATE] = {UROCE_NAK_ACCESS, IBV_WC_MW_BIND_ERR, IBV_EVENT_QP_ACCESS_ERR},
-	[UROCE_MEMORY_FAULT] = {UROCE_NAK_OPERATION, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL},
-	[UROCE_CQ_FULL] = {UROCE_NAK_OPERATION, IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_FATAL},
-};
 
 void
 uroce_responder_fail(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn,
 		     enum uroce_verdict verdict)
 {
-	struct uroce_qp_failure why = uroce_qp_refusal(qp, pkt, psn, verdict);
+	const struct uroce_verdict_report *report = &uroce_verdict_reports[verdict];
+	struct uroce_qp_failure why = uroce_responder_failure(qp, pkt, psn, verdict);
 	struct uroce_responder *resp = &qp->resp;
-	bool first_error = qp->state != IBV_QPS_ERR;
+	bool first_error = qp->core.state != IBV_QPS_ERR;
+	enum ibv_wc_status status = report->status;
 
+	/* A WRITE with immediate has a receive through which to report a bad key. */
+	if (pkt != NULL && (pkt->info->flags & UROCE_F_IMMDT) && uroce_verdict_is_bad_rkey(verdict))
+		status = IBV_WC_LOC_ACCESS_ERR;
 	UROCE_COUNT(qp, refused_requests);
+	/* A deferred copy can fail after a later request has. The NAK names the earliest. */
 	if (uroce_qp_is_reliable(qp) &&
 	    (resp->fatal_nak == 0 || uroce_psn_before(psn, resp->fatal_nak_psn))) {
 		uroce_resp_res_cancel_from(resp, psn);
-		resp->fatal_nak = error_reports[verdict].syndrome;
+		resp->fatal_nak = report->syndrome;
 		resp->fatal_nak_psn = psn;
 		resp->due = UROCE_DUE_NOTHING;
 		uroce_responder_wake(qp);
 	}
 	uroce_qp_enter_error(qp, &why);
-	if (resp->recv_from != NULL && error_reports[verdict].status != IBV_WC_WR_FLUSH_ERR)
-		uroce_receive_finish(qp, error_reports[verdict].status);
+	if (qp->core.recv.rq != NULL && status != IBV_WC_WR_FLUSH_ERR)
+		uroce_receive_finish(qp, status);
 	else if (first_error)
-		uroce_qp_raise(qp, error_reports[verdict].event);
+		uroce_qp_raise(&qp->core, report->event);
 }
 
-/* A deferred copy has failed, perhaps several packets ago. */
 void
-uroce_responder_commit(struct uroce_qp *qp)
+uroce_responder_on_fault(struct uroce_qp *qp)
 {
 	struct uroce_responder *resp = &qp->resp;
-	uint32_t psn = resp->stream.failed_psn;
-	bool in_held = resp->message == UROCE_OP_SEND && !uroce_psn_before(psn, resp->first_psn);
+	uint32_t psn = resp->stream.failed_seq;
+	bool is_in_taken_receive =
+		resp->message == UROCE_OP_SEND && !uroce_psn_before(psn, resp->first_psn);
 
 	resp->stream.failed = false;
 	UROCE_COUNT(qp, memory_faults);
-	uroce_responder_fail(qp, NULL, psn, UROCE_MEMORY_FAULT);
-	uroce_receive_flush(qp, in_held ? IBV_WC_LOC_PROT_ERR : IBV_WC_WR_FLUSH_ERR);
+	uroce_responder_fail(qp, NULL, psn, UROCE_RESP_MEMORY_FAULT);
+	uroce_receive_flush(qp, is_in_taken_receive ? IBV_WC_LOC_PROT_ERR : IBV_WC_WR_FLUSH_ERR);
 }
 
+/* A duplicate SEND or WRITE is only acknowledged. A duplicate READ or atomic is answered again. */
 static void
-make_due(struct uroce_qp *qp, enum uroce_reply_due due)
+duplicate_request(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 {
-	/* A NAK acknowledges as much as an ACK would. */
-	if (qp->resp.due < due)
-		qp->resp.due = due;
-	uroce_responder_wake(qp);
+	UROCE_COUNT(qp, duplicate_request);
+	if (pkt->info->op == UROCE_OP_SEND || pkt->info->op == UROCE_OP_WRITE)
+		uroce_responder_make_due(qp, UROCE_DUE_ACK);
+	else
+		uroce_resp_res_replay(qp, pkt, psn);
 }
 
+/* A request after a gap is buffered, and the gap gets one NAK. */
 static void
 out_of_sequence(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 {
 	struct uroce_responder *resp = &qp->resp;
 
-	if (uroce_psn_before(psn, resp->expected_psn)) {
-		UROCE_COUNT(qp, duplicate_request);
-		if (pkt->info->op == UROCE_OP_SEND || pkt->info->op == UROCE_OP_WRITE)
-			make_due(qp, UROCE_DUE_ACK);
-		else
-			uroce_resp_res_replay(qp, pkt, psn);
-		return;
-	}
 	UROCE_COUNT(qp, out_of_sequence);
 	if (!resp->sent_rnr_nak)
 		uroce_qp_ooo_insert(qp, &resp->ooo, pkt, resp->expected_psn, psn);
 	if (!resp->sent_psn_nak)
-		make_due(qp, UROCE_DUE_SEQUENCE_NAK);
+		uroce_responder_make_due(qp, UROCE_DUE_SEQUENCE_NAK);
 }
 
+/* Returns whether the request was executed. */
 static uroce_always_inline bool
 in_sequence(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
@@ -94,41 +79,42 @@ in_sequence(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	uint32_t psn = resp->expected_psn;
 	enum uroce_verdict verdict = uroce_execute(qp, pkt);
 
-	resp->sent_rnr_nak = verdict == UROCE_NO_RECEIVE;
-	if (uroce_likely(verdict == UROCE_EXECUTED)) {
+	resp->sent_rnr_nak = verdict == UROCE_RESP_RNR;
+	if (uroce_likely(verdict == UROCE_RESP_OK)) {
 		resp->sent_psn_nak = false;
-		/* The packets that came between the two attempts were dropped. */
+		/* A retry came before our RNR NAK had left. The packets between the two are lost.
+		 */
 		if (uroce_unlikely(resp->due == UROCE_DUE_RNR_NAK))
 			resp->due = UROCE_DUE_SEQUENCE_NAK;
 		if (pkt->hdr.ack_req && resp->ack_psn == psn)
-			make_due(qp, UROCE_DUE_ACK);
-	} else if (verdict == UROCE_NO_RECEIVE) {
-		make_due(qp, UROCE_DUE_RNR_NAK);
-	} else if (verdict != UROCE_MEMORY_FAULT) {
+			uroce_responder_make_due(qp, UROCE_DUE_ACK);
+	} else if (verdict == UROCE_RESP_RNR) {
+		uroce_responder_make_due(qp, UROCE_DUE_RNR_NAK);
+	} else if (verdict != UROCE_RESP_MEMORY_FAULT) { /* which the commit reports */
 		uroce_responder_fail(qp, pkt, psn, verdict);
 	}
-	return verdict == UROCE_EXECUTED;
+	return verdict == UROCE_RESP_OK;
 }
 
-/* Executes the held requests up to the next gap, and reports that one at once. */
+/* Executes the buffered requests up to the next gap, and NAKs that. False if one is refused. */
 static bool
 drain_ooo(struct uroce_qp *qp)
 {
-	struct uroce_transport *transport = qp->transport;
+	struct uroce_transport *transport = uroce_qp_transport(qp);
 	struct uroce_responder *resp = &qp->resp;
 	struct uroce_ooo_packet *ooo;
 
 	/* A NAK that has not left yet was for the gap that has just been filled. */
 	resp->due = UROCE_DUE_NOTHING;
-	make_due(qp, UROCE_DUE_ACK);
+	uroce_responder_make_due(qp, UROCE_DUE_ACK);
 	while ((ooo = uroce_qp_ooo_first(qp, &resp->ooo)) != NULL) {
 		if (uroce_psn_before(resp->expected_psn, ooo->psn)) {
-			make_due(qp, UROCE_DUE_SEQUENCE_NAK);
+			uroce_responder_make_due(qp, UROCE_DUE_SEQUENCE_NAK);
 			break;
 		}
 		if (transport->pending_wc_count == UROCE_BURST) {
 			uroce_transport_commit(transport);
-			uroce_qp_mark_dirty(qp);
+			uroce_qp_mark_dirty(&qp->core);
 			continue;
 		}
 		uroce_ooo_release(&transport->ooo, ooo);
@@ -138,22 +124,27 @@ drain_ooo(struct uroce_qp *qp)
 	return true;
 }
 
+/* RC and XRC: a request is a duplicate, out of sequence, or the expected one. */
 static void
-reliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
+check_psn(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
 	struct uroce_responder *resp = &qp->resp;
 	uint32_t psn = uroce_psn_near(resp->expected_psn, pkt->hdr.psn);
 
-	if (uroce_unlikely(psn != resp->expected_psn))
-		out_of_sequence(qp, pkt, psn);
-	else if (uroce_unlikely(!in_sequence(qp, pkt) ||
-				(!TAILQ_EMPTY(&resp->ooo) && !drain_ooo(qp))))
-		uroce_ooo_clear(&qp->transport->ooo, &resp->ooo);
+	if (uroce_unlikely(psn != resp->expected_psn)) {
+		if (uroce_psn_before(psn, resp->expected_psn))
+			duplicate_request(qp, pkt, psn);
+		else
+			out_of_sequence(qp, pkt, psn);
+	} else if (uroce_unlikely(!in_sequence(qp, pkt) ||
+				  (!TAILQ_EMPTY(&resp->ooo) && !drain_ooo(qp)))) {
+		uroce_ooo_clear(&uroce_qp_transport(qp)->ooo, &resp->ooo);
+	}
 }
 
-/* UC drops a message that lacks a packet or a right, and starts afresh at the next one. */
+/* UC drops a message that lacks a packet or a right, and starts afresh at the next message. */
 static void
-unreliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
+uc_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
 	struct uroce_responder *resp = &qp->resp;
 	uint32_t psn = uroce_psn_from(resp->expected_psn, pkt->hdr.psn);
@@ -171,17 +162,17 @@ unreliable_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	}
 
 	verdict = uroce_execute(qp, pkt);
-	if (uroce_likely(verdict == UROCE_EXECUTED))
+	if (uroce_likely(verdict == UROCE_RESP_OK))
 		return;
 	resp->message = UROCE_OP_NONE;
-	if (verdict == UROCE_RECEIVE_TOO_SMALL || verdict == UROCE_RECEIVE_BAD_BUFFER)
+	if (verdict == UROCE_RESP_RECV_TOO_SMALL || verdict == UROCE_RESP_RECV_BAD_BUFFER)
 		uroce_responder_fail(qp, pkt, psn, verdict);
-	else if (verdict != UROCE_NO_RECEIVE)
+	else if (verdict != UROCE_RESP_RNR)
 		UROCE_COUNT(qp, refused_requests);
 }
 
 static void
-datagram_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
+ud_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
 	enum uroce_verdict verdict;
 
@@ -190,30 +181,30 @@ datagram_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 		return;
 	}
 	verdict = uroce_execute_datagram(qp, pkt);
-	if (uroce_likely(verdict == UROCE_EXECUTED) || verdict == UROCE_NO_RECEIVE)
+	if (uroce_likely(verdict == UROCE_RESP_OK) || verdict == UROCE_RESP_RNR)
 		return;
-	if (verdict == UROCE_RECEIVE_BAD_BUFFER) {
+	if (verdict == UROCE_RESP_RECV_BAD_BUFFER) {
 		uroce_responder_fail(qp, pkt, qp->resp.expected_psn, verdict);
 		return;
 	}
-	/* Anyone can send a long datagram, so one must not end the QP. */
+	/* Anyone can send a datagram that is too long, so one must not fail the QP. */
 	UROCE_COUNT(qp, refused_requests);
-	if (verdict == UROCE_RECEIVE_TOO_SMALL)
+	if (verdict == UROCE_RESP_RECV_TOO_SMALL)
 		uroce_receive_finish(qp, IBV_WC_LOC_LEN_ERR);
 }
 
 void
 uroce_responder_input(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
-	if (uroce_unlikely(qp->state == IBV_QPS_RTR) && !qp->established &&
+	if (uroce_unlikely(qp->core.state == IBV_QPS_RTR) && !qp->established &&
 	    qp->service != UROCE_UD) {
 		qp->established = true;
-		uroce_qp_raise(qp, IBV_EVENT_COMM_EST);
+		uroce_qp_raise(&qp->core, IBV_EVENT_COMM_EST);
 	}
 	if (uroce_likely(uroce_qp_is_reliable(qp)))
-		reliable_input(qp, pkt);
+		check_psn(qp, pkt);
 	else if (qp->service == UROCE_UC)
-		unreliable_input(qp, pkt);
+		uc_input(qp, pkt);
 	else
-		datagram_input(qp, pkt);
+		ud_input(qp, pkt);
 }

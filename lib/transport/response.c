@@ -11,31 +11,11 @@ partial_replay_res(const struct uroce_responder *resp)
 	return &resp->resources[resp->res_capacity];
 }
 
-/* Whether it has been sent to its end at least once. */
-static bool
-is_finished(const struct uroce_resp_res *res)
-{
-	return res->high_psn == res->end_psn;
-}
-
-/* A requester within its depth has had all of the answer that this one would displace. */
-bool
-uroce_resp_res_available(const struct uroce_qp *qp)
-{
-	const struct uroce_responder *resp = &qp->resp;
-	uint32_t depth = resp->res_depth;
-
-	if (resp->res_count < depth)
-		return true;
-	return depth != 0 && is_finished(uroce_resp_res_at(resp, resp->res_tail - depth));
-}
-
 void
-uroce_resp_res_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t pd, uint64_t value)
+uroce_resp_res_add(struct uroce_qp *qp, enum uroce_op op, uint32_t rkey, uint32_t length,
+		   uint32_t pd, uint64_t value)
 {
 	struct uroce_responder *resp = &qp->resp;
-	bool read = pkt->info->op == UROCE_OP_READ;
-	uint32_t length = read ? pkt->hdr.dma_len : 0;
 	uint32_t psn = resp->expected_psn;
 
 	resp->expected_psn += uroce_psn_count(length, qp->mtu_shift);
@@ -47,10 +27,10 @@ uroce_resp_res_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t
 		.next_psn = psn,
 		.high_psn = psn,
 		.length = length,
-		.rkey = pkt->hdr.rkey,
+		.rkey = rkey,
 		.pd = pd,
 		.msn = ++resp->msn,
-		.op = pkt->info->op,
+		.op = op,
 		.pending = true,
 	};
 	resp->res_count = UROCE_MIN(resp->res_count + 1, resp->res_depth);
@@ -62,9 +42,10 @@ uroce_resp_res_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t
 	uroce_responder_wake(qp);
 }
 
+/* Whether the packet asks again for all or a part of the response that `res` describes. */
 static bool
-repeats(const struct uroce_qp *qp, const struct uroce_resp_res *res, const struct uroce_packet *pkt,
-	uint32_t psn)
+is_duplicate_of(const struct uroce_qp *qp, const struct uroce_resp_res *res,
+		const struct uroce_packet *pkt, uint32_t psn)
 {
 	uint32_t psns = res->op == UROCE_OP_READ && pkt->info->op == UROCE_OP_READ
 				? uroce_psn_count(pkt->hdr.dma_len, qp->mtu_shift)
@@ -74,7 +55,7 @@ repeats(const struct uroce_qp *qp, const struct uroce_resp_res *res, const struc
 	       !uroce_psn_before(res->end_psn, psn + psns);
 }
 
-/* A duplicate READ reads again, from where it says. A duplicate atomic gets the saved result. */
+/* A duplicate READ reads the memory again, at its own address. An atomic gets its saved result. */
 void
 uroce_resp_res_replay(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn)
 {
@@ -87,16 +68,21 @@ uroce_resp_res_replay(struct uroce_qp *qp, const struct uroce_packet *pkt, uint3
 	for (uint32_t age = 1; age <= resp->res_count; age++) {
 		struct uroce_resp_res *res = uroce_resp_res_at(resp, resp->res_tail - age);
 
-		if (!repeats(qp, res, pkt, psn))
+		if (!is_duplicate_of(qp, res, pkt, psn))
 			continue;
-		/* Asked for only a part, which must not cut short the rest. It goes first. */
+		/*
+		 * A request that stops short of the READ's end must not cut off the responses that
+		 * are still to be sent. It gets the extra resource, which is sent before all
+		 * others.
+		 */
 		if (res->op == UROCE_OP_READ &&
 		    psn + uroce_psn_count(pkt->hdr.dma_len, qp->mtu_shift) != res->end_psn) {
 			*partial_replay_res(resp) = *res;
 			res = partial_replay_res(resp);
 			res->high_psn = res->end_psn;
 			resp->partial_replay = true;
-			age = 0;
+		} else if (resp->res_tail - resp->res_head < age) {
+			resp->res_head = resp->res_tail - age;
 		}
 		if (res->op == UROCE_OP_READ) {
 			res->value = pkt->hdr.va;
@@ -105,8 +91,6 @@ uroce_resp_res_replay(struct uroce_qp *qp, const struct uroce_packet *pkt, uint3
 		}
 		res->from_psn = res->next_psn = psn;
 		res->pending = true;
-		if (resp->res_tail - resp->res_head < age)
-			resp->res_head = resp->res_tail - age;
 		uroce_responder_wake(qp);
 		return;
 	}
@@ -123,8 +107,9 @@ uroce_resp_res_cancel_from(struct uroce_responder *resp, uint32_t psn)
 			uroce_resp_res_at(resp, index)->pending = false;
 }
 
+/* The headers of an ACK or NAK. */
 static struct uroce_headers
-acknowledgement(struct uroce_qp *qp, uint8_t syndrome, uint32_t psn)
+make_ack(struct uroce_qp *qp, uint8_t syndrome, uint32_t psn)
 {
 	if ((syndrome & UROCE_AETH_KIND) == UROCE_AETH_NAK)
 		UROCE_COUNT(qp, tx_naks);
@@ -138,61 +123,46 @@ acknowledgement(struct uroce_qp *qp, uint8_t syndrome, uint32_t psn)
 }
 
 static void
-send_empty(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_headers hdr)
+send_ack(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_headers hdr)
 {
 	uroce_tx_begin(tx, &qp->path, &hdr, &qp->resp.stream);
 }
 
-/* The key is checked on every turn, since the region may have gone meanwhile. */
-static bool
-open_source(const struct uroce_qp *qp, const struct uroce_resp_res *res, struct uroce_spans *source)
+/* The key is checked each time that responses are sent, because the MR may have gone meanwhile. */
+static uroce_always_inline bool
+check_source(struct uroce_accessor *who, const struct uroce_resp_res *res, uint64_t *addr)
 {
-	struct uroce_accessor who = uroce_qp_accessor(qp, res->pd);
-	uint64_t addr = res->value;
-
-	if (res->length != 0 &&
-	    !uroce_key_translate(&who, res->rkey, IBV_ACCESS_REMOTE_READ, &addr, res->length))
-		return false;
-	uroce_spans_init_one(source, addr, res->length);
-	return true;
+	*addr = res->value;
+	return res->length == 0 ||
+	       uroce_key_translate(who, res->rkey, addr, res->length) == UROCE_KEY_OK;
 }
 
 static void
-deny(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *res)
+on_revoked_key(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *res)
 {
 	res->pending = false;
 	/*
-	 * A duplicate can be a stray, of a READ whose memory was rightly taken back after it had
-	 * completed. The requester then ignores the NAK, and this QP must live on too.
+	 * This may be a stray duplicate of a READ that has completed, and whose memory was rightly
+	 * deregistered since. The requester then ignores the NAK, and this QP must not fail either.
 	 */
-	if (is_finished(res))
-		send_empty(qp, tx, acknowledgement(qp, UROCE_NAK_ACCESS, res->next_psn));
+	if (uroce_resp_res_was_sent(res))
+		send_ack(qp, tx, make_ack(qp, UROCE_NAK_ACCESS, res->next_psn));
 	else
-		uroce_responder_fail(qp, NULL, res->next_psn, UROCE_ACCESS_DENIED);
+		uroce_responder_fail(qp, NULL, res->next_psn, UROCE_RESP_RKEY_REVOKED);
 }
 
-/* After a packet of the answer, those up to its last that have not been sent before. */
-static void
-send_middles(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *res,
-	     const struct uroce_spans *source)
+static uroce_always_inline uint32_t
+next_offset(const struct uroce_qp *qp, const struct uroce_resp_res *res)
 {
-	uint32_t offset = (res->next_psn - res->from_psn) << qp->mtu_shift, count;
-
-	if (!res->pending || res->next_psn != res->high_psn ||
-	    !uroce_qp_may_add_middles(qp, source))
-		return;
-	count = UROCE_MIN((res->length - offset - 1) >> qp->mtu_shift, uroce_tx_room(tx));
-	uroce_tx_add_middles(tx, qp,
-			     &(struct uroce_headers){.opcode = qp->service | UROCE_READ_MIDDLE,
-						     .dest_qpn = qp->dest_qpn,
-						     .psn = res->next_psn,
-						     .payload_len = uroce_qp_mtu(qp)},
-			     (const uint8_t *)(uintptr_t)source->span[0].addr + offset, count);
-	res->high_psn = res->next_psn += count;
+	return (res->next_psn - res->from_psn) << qp->mtu_shift;
 }
 
-static void
-send_response(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *res)
+/*
+ * Gives the headers of the next response packet, and counts it as sent. With the constant
+ * `is_only`, the caller knows that the response has one packet and was never sent.
+ */
+static uroce_always_inline struct uroce_headers
+next_response(struct uroce_qp *qp, struct uroce_resp_res *res, const bool is_only)
 {
 	static const uint8_t read_opcodes[] = {
 		[UROCE_FIRST] = UROCE_READ_FIRST,
@@ -200,47 +170,101 @@ send_response(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *r
 		[UROCE_LAST] = UROCE_READ_LAST,
 		[UROCE_ONLY] = UROCE_READ_ONLY,
 	};
-	uint32_t first_psn = qp->transport->restart_resumed_reads ? res->from_psn : res->first_psn;
 	bool has_result = res->op == UROCE_OP_CMP_SWAP || res->op == UROCE_OP_FETCH_ADD;
-	struct uroce_headers hdr = {
+	uint32_t left = res->length - (is_only ? 0 : next_offset(qp, res)), psn = res->next_psn++;
+	bool first =
+		is_only || psn == (uroce_qp_transport(qp)->restart_resumed_reads ? res->from_psn
+										 : res->first_psn);
+	bool last = is_only || left <= uroce_qp_mtu(qp);
+	unsigned int position = (first ? UROCE_FIRST : 0) | (last ? UROCE_LAST : 0);
+
+	res->pending = !last;
+	if (!is_only && uroce_unlikely(uroce_psn_before(psn, res->high_psn)))
+		UROCE_COUNT(qp, retransmits);
+	else
+		res->high_psn = res->next_psn;
+	return (struct uroce_headers){
+		.opcode = qp->service | (has_result ? UROCE_ATOMIC_ACK : read_opcodes[position]),
 		.dest_qpn = qp->dest_qpn,
+		.psn = psn,
+		.payload_len = last ? left : uroce_qp_mtu(qp),
 		.syndrome = UROCE_PLAIN_ACK,
 		.msn = res->msn,
 		.original = res->value,
 	};
-	struct uroce_spans source;
+}
 
-	if (uroce_unlikely(!open_source(qp, res, &source))) {
-		deny(qp, tx, res);
+/* The fast path for the Middle packets of a READ that have not been sent before. */
+static void
+send_middles(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *res, uint64_t addr)
+{
+	uint32_t offset = next_offset(qp, res), count;
+
+	if (!res->pending || res->next_psn != res->high_psn ||
+	    uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_DEFERRED))
+		return;
+	count = UROCE_MIN((res->length - offset - 1) >> qp->mtu_shift, uroce_tx_room(tx));
+	uroce_tx_add_middles(tx, &qp->path,
+			     &(struct uroce_headers){.opcode = qp->service | UROCE_READ_MIDDLE,
+						     .dest_qpn = qp->dest_qpn,
+						     .psn = res->next_psn,
+						     .payload_len = uroce_qp_mtu(qp)},
+			     addr + offset, count);
+	res->high_psn = res->next_psn += count;
+}
+
+static void
+send_response(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *res)
+{
+	struct uroce_accessor who = uroce_qp_accessor(&qp->core, res->pd, IBV_ACCESS_REMOTE_READ);
+	struct uroce_spans source;
+	uint64_t addr;
+
+	if (uroce_unlikely(!check_source(&who, res, &addr))) {
+		on_revoked_key(qp, tx, res);
 		return;
 	}
-	for (; res->pending && uroce_tx_room(tx) != 0; send_middles(qp, tx, res, &source)) {
-		uint32_t offset = (res->next_psn - res->from_psn) << qp->mtu_shift;
-		uint32_t left = res->length - offset;
-		unsigned int position;
+	uroce_spans_init_one(&source, addr, res->length);
+	while (res->pending && uroce_tx_room(tx) != 0) {
+		uint32_t offset = next_offset(qp, res);
+		struct uroce_headers hdr = next_response(qp, res, false);
 
-		res->pending = left > uroce_qp_mtu(qp);
-		hdr.psn = res->next_psn++;
-		hdr.payload_len = UROCE_MIN(left, uroce_qp_mtu(qp));
-		position =
-			(hdr.psn == first_psn ? UROCE_FIRST : 0) | (res->pending ? 0 : UROCE_LAST);
-		hdr.opcode = qp->service | (has_result ? UROCE_ATOMIC_ACK : read_opcodes[position]);
 		uroce_tx_add(tx, &qp->path, &hdr, &qp->resp.stream, &source, offset);
-		if (uroce_unlikely(uroce_psn_before(hdr.psn, res->high_psn)))
-			UROCE_COUNT(qp, retransmits);
-		else
-			res->high_psn = res->next_psn;
+		send_middles(qp, tx, res, addr);
 	}
 }
 
-static bool
-has_due(const struct uroce_responder *resp)
+/* The fast path for responses of one packet that have not been sent before. */
+static void
+send_response_run(struct uroce_qp *qp, struct uroce_tx *tx)
 {
-	return resp->due != UROCE_DUE_NOTHING || resp->fatal_nak != 0;
+	struct uroce_accessor who =
+		uroce_qp_accessor(&qp->core, qp->core.pd, IBV_ACCESS_REMOTE_READ);
+	struct uroce_responder *resp = &qp->resp;
+	struct uroce_tx_run run;
+
+	uroce_tx_run_init(&run, tx);
+	for (; resp->res_head != resp->res_tail && run.next != tx->frames + tx->room;
+	     resp->res_head++) {
+		struct uroce_resp_res *res = uroce_resp_res_at(resp, resp->res_head);
+		uint64_t shape = uroce_tx_shape(res->op, res->length), addr;
+		struct uroce_headers hdr;
+
+		if (uroce_unlikely(!res->pending || res->high_psn != res->first_psn ||
+				   res->end_psn != res->first_psn + 1 || res->pd != who.pd ||
+				   !check_source(&who, res, &addr)))
+			break;
+		hdr = next_response(qp, res, true);
+		if (shape != run.shape)
+			uroce_tx_run_start(&run, tx, shape, &qp->path, &hdr);
+		uroce_tx_run_add(&run, &hdr, addr);
+	}
+	uroce_tx_run_end(&run, tx);
 }
 
+/* The headers of the ACK or NAK that is due, which then no longer is. */
 static struct uroce_headers
-take_due(struct uroce_qp *qp)
+take_due_ack(struct uroce_qp *qp)
 {
 	struct uroce_responder *resp = &qp->resp;
 	uint8_t syndrome = resp->fatal_nak;
@@ -257,20 +281,21 @@ take_due(struct uroce_qp *qp)
 	}
 	resp->fatal_nak = 0;
 	resp->due = UROCE_DUE_NOTHING;
-	return acknowledgement(qp, syndrome, psn);
+	return make_ack(qp, syndrome, psn);
 }
 
-/* A program may destroy its QP on seeing its last receive, and the sender must still hear. */
 void
-uroce_responder_leave(struct uroce_qp *qp)
+uroce_responder_detach(struct uroce_qp *qp)
 {
-	if (has_due(&qp->resp)) {
-		struct uroce_headers hdr = take_due(qp);
+	/* A program may destroy its QP on seeing its last receive. The sender still needs the ACK.
+	 */
+	if (uroce_ack_is_due(&qp->resp)) {
+		struct uroce_headers hdr = take_due_ack(qp);
 
-		uroce_transport_queue_control(qp->transport,
+		uroce_transport_queue_control(uroce_qp_transport(qp),
 					      uroce_control_packet_create(&qp->path, &hdr, ""));
 	}
-	uroce_sched_remove(qp, &qp->resp.sched_entry);
+	uroce_qp_unschedule(&qp->core, &qp->resp.sched_entry);
 	free(qp->resp.resources);
 }
 
@@ -280,15 +305,15 @@ uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx)
 	struct uroce_responder *resp = &qp->resp;
 
 	if (uroce_unlikely(resp->partial_replay)) {
-		uroce_qp_mark_dirty(qp);
+		uroce_qp_mark_dirty(&qp->core);
 		send_response(qp, tx, partial_replay_res(resp));
 		resp->partial_replay = partial_replay_res(resp)->pending;
 		if (resp->partial_replay)
 			return true;
 	}
-	if (resp->res_head != resp->res_tail && uroce_mem_is_direct(resp->stream.mem) &&
-	    qp->transport->tuning.fast_paths)
-		uroce_responder_output_run(qp, tx);
+	if (resp->res_head != resp->res_tail &&
+	    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_DEFERRED))
+		send_response_run(qp, tx);
 	while (resp->res_head != resp->res_tail) {
 		struct uroce_resp_res *res = uroce_resp_res_at(resp, resp->res_head);
 
@@ -298,13 +323,13 @@ uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx)
 		}
 		if (uroce_tx_room(tx) == 0)
 			return true;
-		uroce_qp_mark_dirty(qp);
+		uroce_qp_mark_dirty(&qp->core);
 		send_response(qp, tx, res);
 	}
-	if (!has_due(resp))
+	if (!uroce_ack_is_due(resp))
 		return false;
 	if (uroce_tx_room(tx) == 0)
 		return true;
-	send_empty(qp, tx, take_due(qp));
+	send_ack(qp, tx, take_due_ack(qp));
 	return false;
 }

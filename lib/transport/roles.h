@@ -1,66 +1,54 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * What the parts of a QP ask of one another.
+ * What the parts of a QP ask of one another. The three roles are rxe's.
  *
- *   requester.c  work requests to packets       responder.c  which requests to execute, and NAKs
- *   completer.c  responses to completions       execute.c    their checks and effects
- *   retry.c      timers and resending           response.c     responses
- *   congestion.c CNPs and pacing                receive.c    receive queues
- *   sched.c      whose turn it is to send
- *   window.c     the window that requesters share in a crowd
- *
- * input_runs.c and output_runs.c are fast paths beside those, which are whole without them.
+ *   input.c       which role takes a packet     output.c     which QP sends next
+ *   requester.c   work requests to packets      responder.c  PSN checks, duplicates and NAKs
+ *   completer.c   ACKs, NAKs and responses      execute.c    a request's checks and effects
+ *   retire.c      send completions              response.c   responder resources, and ACKs
+ *   recovery.c    what to send again            receive.c    receive completions
+ *   ack_timer.c   when to send again            congestion.c CNPs, pacing and the shared window
  */
 
 #ifndef UROCE_TRANSPORT_ROLES_H
 #define UROCE_TRANSPORT_ROLES_H
 
-#include "transport/qp.h"
+#include "transport/fast_path.h"
 #include "transport/tx.h"
 #include "wire/aeth.h"
 
-#define UROCE_COUNT_BY(qp, counter, by) \
-	((qp)->stats->counter += (by), (qp)->transport->counters.counter += (by))
-#define UROCE_COUNT(qp, counter) UROCE_COUNT_BY(qp, counter, 1)
+/* transport.c and output.c */
 
-static inline uint32_t
-uroce_qp_mtu(const struct uroce_qp *qp)
-{
-	return UINT32_C(1) << qp->mtu_shift;
-}
-
-static inline bool
-uroce_qp_is_reliable(const struct uroce_qp *qp)
-{
-	return qp->service == UROCE_RC || qp->service == UROCE_XRC;
-}
-
-static inline struct uroce_accessor
-uroce_qp_accessor(const struct uroce_qp *qp, uint32_t pd)
-{
-	return (struct uroce_accessor){&qp->context->keys, pd, qp->qpn};
-}
-
-/* Has the QP settled at the end of this batch. */
+/* Does the deferred copies of the running batch. */
 static inline void
-uroce_qp_mark_dirty(struct uroce_qp *qp)
+uroce_transport_flush(struct uroce_transport *transport)
 {
-	if (!qp->dirty) {
-		qp->dirty = true;
-		SLIST_INSERT_HEAD(&qp->transport->dirty, qp, dirty_link);
-	}
+	struct uroce_core_qp *qp;
+
+	SLIST_FOREACH(qp, &transport->core.dirty, dirty_link)
+		uroce_mem_flush(uroce_qp_of(qp)->req.stream.mem);
 }
 
-void uroce_qp_commit(struct uroce_qp *qp);
-void uroce_qp_raise(struct uroce_qp *qp, enum ibv_event_type type);
-/* Enters the error state. The responder still sends what it had accepted before. */
-void uroce_qp_enter_error(struct uroce_qp *qp, const struct uroce_qp_failure *why);
-/* The same, and it reads no more of the program's memory. */
-void uroce_qp_abort(struct uroce_qp *qp, const struct uroce_qp_failure *why);
-void uroce_qp_reset(struct uroce_qp *qp);
+/* Flushes, and then adds the pending receive completions to their CQs. */
+void uroce_transport_deliver(struct uroce_transport *transport);
+/* Queues every QP that was blocked in the scheduler again. */
+void uroce_transport_unblock(struct uroce_transport *transport);
+void uroce_transport_drop_control(struct uroce_transport *transport);
 
-/* Adds a completion; a full CQ is fatal to the QP. */
+/* qp.c */
+
+/* Finishes the QP's part of a batch, after the flush. */
+void uroce_qp_commit(struct uroce_qp *qp);
+void uroce_qp_reset(struct uroce_qp *qp);
+/* Enters the error state. The responder still answers the requests that it has accepted. */
+void uroce_qp_enter_error(struct uroce_qp *qp, const struct uroce_qp_failure *why);
+/* Enters the error state and drops those answers, so the program's memory is not read again. */
+void uroce_qp_abort(struct uroce_qp *qp, const struct uroce_qp_failure *why);
+/* Aborts for a cause that no completion can report, and raises IBV_EVENT_QP_FATAL. */
+void uroce_qp_fatal(struct uroce_qp *qp, enum uroce_failure_cause cause);
+
+/* Adds a completion. A full CQ is fatal to the QP. */
 static inline void
 uroce_qp_complete(struct uroce_qp *qp, struct uroce_cq *cq, const struct ibv_wc *wc,
 		  struct uroce_wr_counts counts)
@@ -69,252 +57,176 @@ uroce_qp_complete(struct uroce_qp *qp, struct uroce_cq *cq, const struct ibv_wc 
 		uroce_qp_fatal(qp, UROCE_FAILED_CQ_FULL);
 }
 
-static inline struct uroce_wr_counts
-uroce_receive_counts(const struct uroce_qp *qp)
-{
-	return (struct uroce_wr_counts){.receives = qp->own_rq.ring.capacity != 0};
-}
-
-/* The scheduler. */
-
-void uroce_sched_init(struct uroce_sched *sched);
-/* Gives turns until the burst is full, or nobody has more to send. */
-void uroce_sched_fill(struct uroce_transport *transport, struct uroce_tx *tx);
-/* Has every parked turn tried again. */
-void uroce_sched_unblock(struct uroce_sched *sched);
-
-/* Whether the QP can make no progress for now, through no fault of its own or of the network. */
-static inline bool
-uroce_qp_is_blocked(const struct uroce_qp *qp)
-{
-	return qp->context->suspended ||
-	       (qp->transport->wire_stalled && qp->path.route == UROCE_ROUTE_WIRE);
-}
-
-static inline struct uroce_sched_queue *
-uroce_sched_queue(struct uroce_qp *qp, enum uroce_sched_class kind)
-{
-	struct uroce_sched *sched = &qp->transport->sched;
-
-	if (kind == UROCE_SCHED_REQUEST)
-		return &qp->context->requesters;
-	return kind == UROCE_SCHED_ACK	      ? &sched->acks
-	       : kind == UROCE_SCHED_RESPONSE ? &sched->responses
-					      : &sched->blocked;
-}
-
-static uroce_always_inline void
-uroce_sched_add(struct uroce_qp *qp, enum uroce_sched_class kind,
-		struct uroce_sched_entry *sched_entry)
-{
-	struct uroce_sched *sched = &qp->transport->sched;
-
-	if (sched_entry->queue != UROCE_SCHED_NONE)
-		return;
-	if (kind != UROCE_SCHED_REQUEST)
-		sched->responders++;
-	else if (TAILQ_EMPTY(&qp->context->requesters))
-		TAILQ_INSERT_TAIL(&sched->requesting, qp->context, requesting_link);
-	sched->waiting++;
-	sched_entry->queue = kind;
-	TAILQ_INSERT_TAIL(uroce_sched_queue(qp, kind), sched_entry, link);
-}
-
-static uroce_always_inline void
-uroce_sched_remove(struct uroce_qp *qp, struct uroce_sched_entry *sched_entry)
-{
-	struct uroce_sched *sched = &qp->transport->sched;
-	enum uroce_sched_class kind = sched_entry->queue;
-
-	if (kind == UROCE_SCHED_NONE)
-		return;
-	TAILQ_REMOVE(uroce_sched_queue(qp, kind), sched_entry, link);
-	sched_entry->queue = UROCE_SCHED_NONE;
-	if (uroce_unlikely(kind == UROCE_SCHED_BLOCKED))
-		return;
-	sched->waiting--;
-	if (kind != UROCE_SCHED_REQUEST)
-		sched->responders--;
-	else if (TAILQ_EMPTY(&qp->context->requesters))
-		TAILQ_REMOVE(&sched->requesting, qp->context, requesting_link);
-}
-
-/* The requester. */
-
-static inline struct uroce_request *
-uroce_request_at(const struct uroce_requester *req, uint32_t index)
-{
-	return &req->requests[index & (req->sq.capacity - 1)];
-}
-
-static inline uint8_t
-uroce_request_traits(const struct uroce_request *request)
-{
-	return uroce_wr_kinds[request->opcode].traits;
-}
-
-static inline const struct ibv_sge *
-uroce_request_sges(const struct uroce_requester *req, uint32_t index)
-{
-	return (const void *)((const struct uroce_send_wqe *)uroce_ring_entry(&req->sq, index) + 1);
-}
-
-/* The oldest READ or atomic has had all of its response. */
-static inline void
-uroce_requester_rd_atomic_done(struct uroce_requester *req)
-{
-	if (--req->rd_atomic_pending == 0)
-		return;
-	do
-		req->oldest_rd_atomic++;
-	while (!(uroce_request_traits(uroce_request_at(req, req->oldest_rd_atomic)) &
-		 UROCE_WR_RD_ATOMIC));
-}
-
-/* Asks for a turn if there may be something to send. */
-static inline void
-uroce_requester_wake(struct uroce_qp *qp)
-{
-	if (qp->req.sending != qp->req.sq.limit || qp->req.repair_due)
-		uroce_sched_add(qp, UROCE_SCHED_REQUEST, &qp->req.sched_entry);
-}
-
-/* Whether `source` may go through uroce_tx_add_middles(). */
-static inline bool
-uroce_qp_may_add_middles(const struct uroce_qp *qp, const struct uroce_spans *source)
-{
-	return source->count == 1 && uroce_mem_is_direct(qp->req.stream.mem) &&
-	       qp->transport->tuning.fast_paths;
-}
-
-/* Adds `count` full packets that differ only in their PSNs, and ask for no ACK. */
-void uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_qp *qp,
-			  const struct uroce_headers *first, const uint8_t *from, uint32_t count);
-
-/* Fills what room it can, and returns whether it has more. */
-typedef bool uroce_output_fn(struct uroce_qp *qp, struct uroce_tx *tx);
-
-uroce_output_fn uroce_requester_output, uroce_responder_output;
-/* For a connected QP in RTS, with direct memory, no credit to heed, and nothing to resend. */
-void uroce_requester_output_run(struct uroce_qp *qp, struct uroce_tx *tx);
-/* While the shared window is in force, requesters send through this. */
-uroce_output_fn uroce_shared_window_output;
-void uroce_shared_window_on_loss(const struct uroce_qp *qp);
-void uroce_shared_window_on_progress(const struct uroce_qp *qp, uint32_t advance);
-void uroce_shared_window_expire(struct uroce_transport *transport);
-/* Makes `psn` the next to be sent. */
-void uroce_requester_seek(struct uroce_requester *req, uint32_t psn);
-/* Fails the request that holds `psn`, once those before it have completed. */
-void uroce_requester_fail(struct uroce_qp *qp, uint32_t psn, enum ibv_wc_status status);
-void uroce_requester_halt(struct uroce_qp *qp);
-
-void uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
-/* Everything before `unacked_psn` has been answered. */
-void uroce_completer_progress(struct uroce_qp *qp, uint32_t unacked_psn);
-/* Completes the requests that end by `unacked_psn`, up to the first that has failed. */
-void uroce_completer_retire(struct uroce_qp *qp, uint32_t unacked_psn);
-void uroce_completer_commit(struct uroce_qp *qp);
-
-void uroce_retry_on_send(struct uroce_qp *qp, uint32_t first_psn);
-void uroce_retry_on_progress(struct uroce_qp *qp, uint32_t advance);
-uint32_t uroce_retry_full_window(const struct uroce_qp *qp);
-void uroce_retry_on_gap(struct uroce_qp *qp);
-/* A READ response has come that is of no use yet, or any more. It puts off an early retry. */
-void uroce_retry_on_busy_peer(struct uroce_qp *qp);
-/* A NAK has come behind a missing response, and the peer will not repeat it. */
-void uroce_retry_on_second_gap(struct uroce_qp *qp);
-void uroce_retry_on_rnr(struct uroce_qp *qp, uint8_t timer_code);
-void uroce_retry_expire(struct uroce_qp *qp);
-
-/* Congestion control. */
-
-bool uroce_congestion_applies(const struct uroce_qp *qp);
-void uroce_congestion_on_packet(struct uroce_qp *qp, const struct uroce_packet *pkt);
-void uroce_congestion_on_cnp(struct uroce_qp *qp);
-void uroce_congestion_send_cnp(struct uroce_qp *qp, struct uroce_tx *tx);
-/* Gives `output` the room that the QP's rate allows. With none, the pacer asks for the next turn.
- */
-bool uroce_congestion_pace(struct uroce_qp *qp, struct uroce_tx *tx, uroce_output_fn *output);
-void uroce_congestion_expire(struct uroce_qp *qp);
-
-/* Keeps a packet that has come after the gap at `missing_psn`, if it can. */
-static inline void
-uroce_qp_ooo_insert(struct uroce_qp *qp, struct uroce_ooo_buffer *buffer,
-		    const struct uroce_packet *pkt, uint32_t missing_psn, uint32_t psn)
-{
-	uint32_t psns = pkt->info->op == UROCE_OP_READ
-				? uroce_psn_count(pkt->hdr.dma_len, qp->mtu_shift)
-				: 1;
-
-	if (uroce_ooo_insert(&qp->transport->ooo, buffer, pkt, missing_psn, psn, psn + psns,
-			     qp->transport->now_ns))
-		UROCE_COUNT(qp, held_packets);
-}
+/* Buffers a packet that has come after the gap at `missing_psn`, if the buffer takes it. */
+void uroce_qp_ooo_insert(struct uroce_qp *qp, struct uroce_ooo_buffer *buffer,
+			 const struct uroce_packet *pkt, uint32_t missing_psn, uint32_t psn);
 
 static inline struct uroce_ooo_packet *
 uroce_qp_ooo_first(struct uroce_qp *qp, struct uroce_ooo_buffer *buffer)
 {
-	return uroce_ooo_first(&qp->transport->ooo, buffer, qp->transport->now_ns);
+	return uroce_ooo_first(&uroce_qp_transport(qp)->ooo, buffer, uroce_qp_now(qp));
 }
 
-/* The responder. */
+/* requester.c */
 
-void uroce_responder_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
-void uroce_responder_commit(struct uroce_qp *qp);
-/* Reports a fatal verdict on the request at `psn` to the program and the peer. `pkt` may be NULL.
+/* Queues the requester in the scheduler, if it may have something to send. */
+static inline void
+uroce_requester_wake(struct uroce_qp *qp)
+{
+	if (qp->req.sending != qp->core.sq.limit || qp->req.recovery.retransmit_due)
+		uroce_qp_schedule(&qp->core, &qp->req.sched_entry, UROCE_SCHED_REQUEST);
+}
+
+/* Sends what fits in the burst, and returns whether it has more. */
+bool uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx);
+/* Makes `psn` the next to be sent. */
+void uroce_requester_seek(struct uroce_qp *qp, uint32_t psn);
+/* Fails the request that holds `psn`. It completes after those before it. */
+void uroce_requester_fail(struct uroce_qp *qp, uint32_t psn, enum ibv_wc_status status);
+/* Stops all sending and retrying. */
+void uroce_requester_halt(struct uroce_qp *qp);
+
+/* completer.c */
+
+void uroce_completer_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
+
+/*
+ * A loop of the fast path. It takes frames that are predicted from `pkt`, and returns how many.
+ * Those for messages have had their ICRCs checked, and those for Middle packets have not.
  */
-void uroce_responder_fail(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn,
-			  enum uroce_verdict verdict);
+typedef uint32_t uroce_input_run_fn(struct uroce_qp *qp, const struct uroce_packet *pkt,
+				    const struct uroce_frame *frames, uint32_t count);
+
+uroce_input_run_fn uroce_completer_input_messages, uroce_completer_input_middles;
+
+/* retire.c */
+
+/* Completes the requests that end at or before `unacked_psn`, up to the first that has failed. */
+void uroce_retire_acked(struct uroce_qp *qp, uint32_t unacked_psn);
+/* Completes all that the batch has finished, failed or flushed. */
+void uroce_retire_commit(struct uroce_qp *qp);
+
+/* congestion.c */
+
+#define UROCE_MARK_ALL 65536
+#define UROCE_PACE_SHIFT 3 /* the pacing wheel gets a clock 8 times as fast, for ticks of 1 us */
+
+/* Whether congestion control is on, and can work on this QP. */
+bool uroce_congestion_applies(const struct uroce_qp *qp);
+void uroce_congestion_on_packet(struct uroce_qp *qp, const struct uroce_packet *pkt);
+void uroce_congestion_on_cnp(struct uroce_qp *qp);
+void uroce_congestion_on_rtt(struct uroce_qp *qp, uint32_t rtt_ns);
+/* The requester has spent a retry. */
+void uroce_congestion_on_loss(struct uroce_qp *qp);
+/* The peer has acknowledged packets, while the shared window is in force. */
+void uroce_congestion_on_ack(struct uroce_qp *qp, uint32_t packets);
+void uroce_congestion_shrink_window(struct uroce_qp *qp);
+void uroce_congestion_send_cnp(struct uroce_qp *qp, struct uroce_tx *tx);
+/* Lets a role send what the QP's rate allows, and charges the shared window. True if it has more.
+ */
+bool uroce_congestion_output(struct uroce_qp *qp, struct uroce_tx *tx, enum uroce_role role);
+/* Queues both roles in the scheduler again, after a wait for the pacer. */
+void uroce_congestion_wake(struct uroce_qp *qp);
+
+/* Tells the scheduler whether the shared window is full. */
+static inline void
+uroce_congestion_pause_requesters(struct uroce_transport *transport)
+{
+	transport->core.sched.requesters_paused =
+		uroce_shared_window_is_full(&transport->shared_window);
+}
+
+/* responder.c */
 
 static inline void
 uroce_responder_wake(struct uroce_qp *qp)
 {
-	uroce_sched_add(qp, UROCE_SCHED_ACK, &qp->resp.sched_entry);
+	uroce_qp_schedule(&qp->core, &qp->resp.sched_entry, UROCE_SCHED_ACK);
 }
 
-/* Executes a connected service's packet as `expected_psn`, and if it can, moves that on. */
+/* A NAK acknowledges as much as an ACK would, so an ACK never replaces one. */
+static inline void
+uroce_responder_make_due(struct uroce_qp *qp, enum uroce_ack_due due)
+{
+	if (qp->resp.due < due)
+		qp->resp.due = due;
+	uroce_responder_wake(qp);
+}
+
+void uroce_responder_input(struct uroce_qp *qp, const struct uroce_packet *pkt);
+/* Reports a deferred copy that has failed, perhaps several packets ago. */
+void uroce_responder_on_fault(struct uroce_qp *qp);
+/* Fails the QP for the request at `psn`, and tells the program and the peer. `pkt` may be NULL. */
+void uroce_responder_fail(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn,
+			  enum uroce_verdict verdict);
+
+/* execute.c */
+
+/* Executes a connected service's packet as `expected_psn`, and on success advances that. */
 enum uroce_verdict uroce_execute(struct uroce_qp *qp, const struct uroce_packet *pkt);
 enum uroce_verdict uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt);
 
-static inline struct uroce_resp_res *
-uroce_resp_res_at(const struct uroce_responder *resp, uint32_t index)
-{
-	return &resp->resources[index & (resp->res_capacity - 1)];
-}
+uroce_input_run_fn uroce_execute_messages, uroce_execute_middles;
 
-/* For a QP with direct memory. */
-void uroce_responder_output_run(struct uroce_qp *qp, struct uroce_tx *tx);
+/* response.c */
 
+/* Sends what fits in the burst, and returns whether it has more. */
+bool uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx);
+/* For a QP that is reset or destroyed. An ACK or NAK that is due is still sent. */
+void uroce_responder_detach(struct uroce_qp *qp);
+
+/* Whether the response has been sent to its end at least once. */
 static inline bool
-uroce_resp_res_pending(const struct uroce_responder *resp)
+uroce_resp_res_was_sent(const struct uroce_resp_res *res)
 {
-	return resp->res_head != resp->res_tail || resp->partial_replay;
+	return res->high_psn == res->end_psn;
 }
-void uroce_responder_leave(struct uroce_qp *qp);
-bool uroce_resp_res_available(const struct uroce_qp *qp);
-/* Queues the response to the request at `expected_psn`. `value` is as in struct uroce_resp_res. */
-void uroce_resp_res_add(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t pd,
-			uint64_t value);
+
+/*
+ * Whether another READ or atomic may be accepted. It would displace the oldest resource, and a
+ * requester that keeps to the agreed depth has had the whole of that response.
+ */
+static inline bool
+uroce_resp_res_available(const struct uroce_responder *resp)
+{
+	uint32_t depth = resp->res_depth;
+
+	return resp->res_count < depth ||
+	       (depth != 0 &&
+		uroce_resp_res_was_sent(uroce_resp_res_at(resp, resp->res_tail - depth)));
+}
+
+/* Queues the response to the request at `expected_psn`. The arguments are the resource's fields. */
+void uroce_resp_res_add(struct uroce_qp *qp, enum uroce_op op, uint32_t rkey, uint32_t length,
+			uint32_t pd, uint64_t value);
+/* Answers a duplicate READ or atomic request. */
 void uroce_resp_res_replay(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn);
-/* Gives up the answers that end after `psn`. */
+/* Drops the responses of the requests that end after `psn`. */
 void uroce_resp_res_cancel_from(struct uroce_responder *resp, uint32_t psn);
 
-/* Where the rest of the SEND or WRITE in progress may go in one piece, and how many bytes; 0 if
- * that is not plain. */
-uint64_t uroce_execute_room(const struct uroce_qp *qp, uint64_t *addr);
+/* receive.c */
 
-/* Takes the next receive of `rq`, unless one is held already. */
-enum uroce_verdict uroce_receive_take(struct uroce_qp *qp, struct uroce_rq *rq);
-/* Lets go of the held receive. The caller fills in what else its completion says. */
+/* The fields that every receive completion has. */
+static inline struct ibv_wc
+uroce_receive_wc(const struct uroce_qp *qp, uint64_t wr_id, enum ibv_wc_status status)
+{
+	return (struct ibv_wc){.wr_id = wr_id,
+			       .status = status,
+			       .opcode = IBV_WC_RECV,
+			       .qp_num = qp->core.qpn,
+			       .src_qp = qp->dest_qpn};
+}
+
+/* Turns the taken receive into a pending completion, whose other fields the caller fills in. */
 struct uroce_pending_wc *uroce_receive_finish(struct uroce_qp *qp, enum ibv_wc_status status);
 /*
- * Before a receive completes in `cq`: completes the QP's requests that end by `unacked_psn`. A
- * request completes before its reply, even if its ACK came in the same burst.
+ * Called before a receive completes in `cq`, to complete the QP's requests that end at or before
+ * `unacked_psn`. A request must complete before the reply to it, even if both came in one burst.
  */
 void uroce_receive_retire_requests(struct uroce_qp *qp, const struct uroce_cq *cq,
 				   uint32_t unacked_psn);
 void uroce_pending_wc_deliver(struct uroce_pending_wc *pending);
-/* Completes the held receive with `status`, and flushes the QP's own queue. */
+/* Completes the taken receive with `status`, and flushes the QP's own receive queue. */
 void uroce_receive_flush(struct uroce_qp *qp, enum ibv_wc_status status);
 
 #endif

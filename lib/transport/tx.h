@@ -1,39 +1,49 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A burst of frames in the making. */
+/* A burst of frames that is being built. */
 
 #ifndef UROCE_TRANSPORT_TX_H
 #define UROCE_TRANSPORT_TX_H
 
-#include "transport/transport.h"
+#include "core/memory.h"
 #include "wire/build.h"
 #include "wire/icrc.h"
 #include "wire/psn.h"
+#include "wire/template.h"
 
 struct uroce_tx {
 	struct uroce_frame *frames;
 	unsigned int count;
-	unsigned int room;
+	unsigned int room; /* the most that `count` may become */
 	unsigned int bytes;
-	/* The frames that are to be finished after the flush. */
-	unsigned int note_count;
-	struct uroce_tx_note {
-		struct uroce_stream *stream; /* NULL if no copy can hold it back */
+	/* The frames that have no ICRC yet, because their payloads may come only with the flush. */
+	unsigned int pending_count;
+	struct uroce_tx_pending {
+		struct uroce_stream *stream; /* NULL if no failed copy can cancel the frame */
 		uint32_t psn;
 		uint8_t index;
 		uint8_t network_at;
 		uint8_t framing;
 		bool has_payload;
-	} notes[UROCE_BURST];
+	} pending[UROCE_BURST];
 };
 
+static inline void
+uroce_tx_init(struct uroce_tx *tx, struct uroce_frame *frames, unsigned int room)
+{
+	tx->frames = frames;
+	tx->room = room;
+	tx->count = tx->bytes = tx->pending_count = 0;
+}
+
+/* How many more frames may be added. */
 static inline unsigned int
 uroce_tx_room(const struct uroce_tx *tx)
 {
 	return tx->room - tx->count;
 }
 
-/* Starts the next frame, and returns where its payload goes. */
+/* Builds the headers of the next frame, and returns where its payload goes. */
 static uroce_always_inline uint8_t *
 uroce_tx_begin(struct uroce_tx *tx, const struct uroce_path *path, const struct uroce_headers *hdr,
 	       struct uroce_stream *stream)
@@ -41,15 +51,21 @@ uroce_tx_begin(struct uroce_tx *tx, const struct uroce_path *path, const struct 
 	unsigned int index = tx->count++;
 	uint8_t *payload;
 
-	tx->notes[tx->note_count++] = (struct uroce_tx_note){
+	tx->pending[tx->pending_count++] = (struct uroce_tx_pending){
 		stream, hdr->psn, index, path->network_at, path->framing, hdr->payload_len != 0};
 	payload = uroce_build(&tx->frames[index], path, hdr);
 	tx->bytes += tx->frames[index].len;
 	return payload;
 }
 
-/* Adds a packet whose payload is in this process. A long one is covered by the ICRC as it is
- * copied. */
+/* Whether the ICRC can be computed in the loop that copies a payload of this length. */
+static inline bool
+uroce_tx_icrc_while_copying(uint32_t payload_len)
+{
+	return payload_len % UROCE_ICRC_STRIDE == 0 && payload_len != 0;
+}
+
+/* Adds a packet whose payload is in this process. */
 static uroce_always_inline void
 uroce_tx_add_direct(struct uroce_tx *tx, const struct uroce_path *path,
 		    const struct uroce_headers *hdr, struct uroce_stream *stream,
@@ -58,14 +74,14 @@ uroce_tx_add_direct(struct uroce_tx *tx, const struct uroce_path *path,
 	uint8_t *payload = uroce_tx_begin(tx, path, hdr, stream);
 	uint32_t len = hdr->payload_len;
 
-	if (len % UROCE_ICRC_STRIDE != 0) {
-		memcpy(payload, from, len);
-	} else if (len != 0) {
+	if (uroce_tx_icrc_while_copying(len)) {
 		uint8_t *network = tx->frames[tx->count - 1].data + path->network_at;
 
 		uroce_icrc_store(payload + len, uroce_icrc.append(network, payload - network,
 								  path->framing, from, len));
-		tx->note_count--;
+		tx->pending_count--;
+	} else if (len != 0) {
+		memcpy(payload, from, len);
 	}
 }
 
@@ -84,34 +100,118 @@ uroce_tx_add(struct uroce_tx *tx, const struct uroce_path *path, const struct ur
 				 uroce_tx_begin(tx, path, hdr, stream), hdr->payload_len);
 }
 
+/* Adds `count` full packets from direct memory. They differ only in PSN, and ask for no ACK. */
+void uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
+			  const struct uroce_headers *first, uint64_t from, uint32_t count);
+
 /*
- * After the flush: fills in the ICRCs that are missing, and empties a stream's frames from its
- * failed copy on. Their copies were skipped, so they hold whatever their buffers held before.
- * Returns the number of frames left.
+ * After the flush: adds the ICRCs that are missing. It also cancels a stream's frames from its
+ * failed copy on, by giving them length 0. Their copies were skipped, so they still hold the bytes
+ * of earlier packets, perhaps another program's. Returns the number of frames that are left.
  */
 static inline unsigned int
-uroce_tx_seal(struct uroce_tx *tx)
+uroce_tx_finish(struct uroce_tx *tx)
 {
 	unsigned int whole = tx->count;
 
-	for (unsigned int i = 0; i < tx->note_count; i++) {
-		const struct uroce_tx_note *note = &tx->notes[i];
-		struct uroce_frame *frame = &tx->frames[note->index];
-		struct uroce_stream *stream = note->stream;
+	for (unsigned int i = 0; i < tx->pending_count; i++) {
+		const struct uroce_tx_pending *pending = &tx->pending[i];
+		struct uroce_frame *frame = &tx->frames[pending->index];
+		struct uroce_stream *stream = pending->stream;
 
 		if (stream != NULL && uroce_unlikely(stream->failed) &&
-		    note->index >= stream->failed_frame) {
-			/* The peer must hear of the first packet that it will never get. */
-			if (uroce_psn_before(note->psn, stream->failed_psn) && note->has_payload)
-				stream->failed_psn = note->psn;
+		    pending->index >= stream->failed_frame) {
+			/* The NAK must name the earliest packet that the peer will never get. */
+			if (uroce_psn_before(pending->psn, stream->failed_seq) &&
+			    pending->has_payload)
+				stream->failed_seq = pending->psn;
 			tx->bytes -= frame->len;
 			frame->len = 0;
 			whole--;
 		} else {
-			uroce_icrc_generate(frame, note->network_at, note->framing);
+			uroce_icrc_generate(frame, pending->network_at, pending->framing);
 		}
 	}
 	return whole;
+}
+
+/*
+ * Builds runs of packets from direct memory, each run from one header template. The burst does not
+ * count a run's frames until the next run starts, or uroce_tx_run_end() is called.
+ */
+struct uroce_tx_run {
+	uint64_t shape; /* what the run's packets have in common: see uroce_tx_shape() */
+	struct uroce_frame *next;
+	struct uroce_header_template tmpl;
+};
+
+#define UROCE_TX_NO_SHAPE UINT64_MAX
+
+/* An operation and a length as one number. It is never UROCE_TX_NO_SHAPE. */
+static uroce_always_inline uint64_t
+uroce_tx_shape(uint8_t operation, uint32_t len)
+{
+	uint64_t shape = (uint64_t)len << 8 | operation;
+
+	/* This lets the compiler see that the first packet always starts a run. */
+	if (shape == UROCE_TX_NO_SHAPE)
+		__builtin_unreachable();
+	return shape;
+}
+
+static uroce_always_inline void
+uroce_tx_run_init(struct uroce_tx_run *run, const struct uroce_tx *tx)
+{
+	run->shape = UROCE_TX_NO_SHAPE;
+	run->next = tx->frames + tx->count;
+}
+
+static uroce_always_inline void
+uroce_tx_run_end(const struct uroce_tx_run *run, struct uroce_tx *tx)
+{
+	const struct uroce_header_template *tmpl = &run->tmpl;
+	unsigned int count = run->next - (tx->frames + tx->count);
+
+	if (count == 0)
+		return;
+	if (!uroce_tx_icrc_while_copying(tmpl->payload_len))
+		uroce_icrc.generate_many(tx->frames + tx->count, count, tmpl->network_at,
+					 tmpl->frame_len - tmpl->network_at - UROCE_ICRC_LEN,
+					 tmpl->framing);
+	tx->count += count;
+	tx->bytes += count * tmpl->frame_len;
+}
+
+/* Ends the present run, and starts one of packets that are like `hdr`. */
+static uroce_always_inline void
+uroce_tx_run_start(struct uroce_tx_run *run, struct uroce_tx *tx, uint64_t shape,
+		   const struct uroce_path *path, const struct uroce_headers *hdr)
+{
+	uroce_tx_run_end(run, tx);
+	uroce_template_init(&run->tmpl, path, hdr);
+	run->shape = shape;
+}
+
+/* Copies the payload into a frame that has the template's headers, and adds its ICRC. */
+static uroce_always_inline void
+uroce_tx_copy_with_icrc(const struct uroce_header_template *tmpl, uint8_t *frame, uint64_t from)
+{
+	uroce_icrc_store(frame + tmpl->payload_at + tmpl->payload_len,
+			 uroce_icrc.append(frame + tmpl->network_at,
+					   tmpl->payload_at - tmpl->network_at, tmpl->framing,
+					   (const uint8_t *)(uintptr_t)from, tmpl->payload_len));
+}
+
+static uroce_always_inline void
+uroce_tx_run_add(struct uroce_tx_run *run, const struct uroce_headers *hdr, uint64_t from)
+{
+	struct uroce_frame *frame = run->next++;
+	uint8_t *payload = uroce_template_apply(&run->tmpl, frame, hdr);
+
+	if (uroce_tx_icrc_while_copying(run->tmpl.payload_len))
+		uroce_tx_copy_with_icrc(&run->tmpl, frame->data, from);
+	else if (run->tmpl.payload_len != 0)
+		memcpy(payload, (const uint8_t *)(uintptr_t)from, run->tmpl.payload_len);
 }
 
 #endif

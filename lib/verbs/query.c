@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "transport/counters.h"
+#include "base/counters.h"
 #include "verbs/log.h"
 #include "verbs/verbs.h"
 

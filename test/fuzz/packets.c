@@ -7,7 +7,7 @@
 #include <uroce.h>
 
 #include "sim/memory.h"
-#include "transport/qp.h"
+#include "transport/qp_pvt.h"
 #include "wire.h"
 #include "wire/aeth.h"
 
@@ -330,7 +330,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct input in = {data, size};
 	char text[UROCE_FAILURE_TEXT];
-	const struct uroce_qp *qp;
+	const struct uroce_core_qp *qp;
 
 	open_world(&in);
 	while (in.left != 0)

@@ -2,8 +2,8 @@
 
 /* What is counted. Where mlx5 has a counter for the same thing, it has mlx5's name. */
 
-#ifndef UROCE_TRANSPORT_COUNTERS_H
-#define UROCE_TRANSPORT_COUNTERS_H
+#ifndef UROCE_BASE_COUNTERS_H
+#define UROCE_BASE_COUNTERS_H
 
 #include <stdint.h>
 

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "transport/cq.h"
+#include "core/cq.h"
+
+#include "queue/notify.h"
 
 void
 uroce_cq_overrun(struct uroce_cq *cq)
 {
-	cq->context->transport->counters.lost_completions++;
+	cq->context->lane->counters.lost_completions++;
 	if (cq->overrun)
 		return;
 	cq->overrun = true;
@@ -16,16 +18,16 @@ uroce_cq_overrun(struct uroce_cq *cq)
 }
 
 void
-uroce_cq_publish_all(struct uroce_transport *transport)
+uroce_cq_publish_all(struct uroce_core_lane *lane)
 {
 	struct uroce_cq *cq;
 
-	while ((cq = STAILQ_FIRST(&transport->filled)) != NULL) {
-		STAILQ_REMOVE_HEAD(&transport->filled, filled_link);
+	while ((cq = STAILQ_FIRST(&lane->unpublished)) != NULL) {
+		STAILQ_REMOVE_HEAD(&lane->unpublished, unpublished_link);
 		uroce_ring_publish(&cq->ring);
 		if (cq->channel != NULL && uroce_notify_take(&cq->ring, cq->solicited))
 			uroce_raise_event(cq->context, cq->channel, 0, cq->cookie);
-		cq->filled = false;
+		cq->unpublished = false;
 		cq->solicited = false;
 	}
 }

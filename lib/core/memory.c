@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "transport/memory.h"
+#include "core/memory.h"
 
 void
 uroce_store_unaligned_end(uint8_t *to, const uint8_t *bytes, uint32_t len)
@@ -35,8 +35,8 @@ find_span(const struct uroce_spans *spans, uint64_t *offset)
 }
 
 void
-uroce_mem_scatter(struct uroce_stream *stream, uint32_t psn, const struct uroce_spans *spans,
-		  uint64_t offset, const void *bytes, uint32_t len, bool ends_message)
+uroce_mem_scatter_many(struct uroce_stream *stream, uint32_t seq, const struct uroce_spans *spans,
+		       uint64_t offset, const void *bytes, uint32_t len, bool ends_message)
 {
 	const uint8_t *from = bytes;
 
@@ -46,7 +46,7 @@ uroce_mem_scatter(struct uroce_stream *stream, uint32_t psn, const struct uroce_
 		uint32_t part = UROCE_MIN(len, span->len - offset);
 
 		len -= part;
-		uroce_mem_write(stream, psn, span->addr + offset, from, part,
+		uroce_mem_write(stream, seq, span->addr + offset, from, part,
 				ends_message && len == 0);
 		from += part;
 		offset = 0;
@@ -54,7 +54,7 @@ uroce_mem_scatter(struct uroce_stream *stream, uint32_t psn, const struct uroce_
 }
 
 void
-uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, uint8_t frame,
+uroce_mem_gather(struct uroce_stream *stream, uint32_t seq, uint8_t frame,
 		 const struct uroce_spans *spans, uint64_t offset, void *bytes, uint32_t len)
 {
 	struct uroce_mem *mem = stream->mem;
@@ -70,7 +70,7 @@ uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, uint8_t frame,
 			memcpy(to, (const void *)(uintptr_t)addr, part);
 		} else {
 			mem->queued = true;
-			mem->ops->read(mem, &(struct uroce_copy){stream, addr, to, part, psn, false,
+			mem->ops->read(mem, &(struct uroce_copy){stream, addr, to, part, seq, false,
 								 frame});
 		}
 		to += part;
@@ -85,11 +85,11 @@ uroce_atomic_result(const struct uroce_atomic *atomic, uint64_t original)
 	uint64_t mask = atomic->swap_mask;
 
 	switch (atomic->op) {
-	case UROCE_OP_CMP_SWAP:
+	case UROCE_ATOMIC_CMP_SWAP:
 		if ((original ^ atomic->compare) & atomic->compare_mask)
 			return original;
 		return (original & ~mask) | (atomic->swap_add & mask);
-	case UROCE_OP_FETCH_ADD:
+	case UROCE_ATOMIC_FETCH_ADD:
 		/* With the boundary bits clear no carry passes them; their own sum is an XOR. */
 		return ((original & ~mask) + (atomic->swap_add & ~mask)) ^
 		       ((original ^ atomic->swap_add) & mask);
@@ -112,7 +112,7 @@ uroce_atomic_direct(uint64_t addr, const struct uroce_atomic *atomic)
 }
 
 bool
-uroce_mem_atomic(struct uroce_stream *stream, uint32_t psn, uint64_t addr,
+uroce_mem_atomic(struct uroce_stream *stream, uint32_t seq, uint64_t addr,
 		 const struct uroce_atomic *atomic, uint64_t *original)
 {
 	struct uroce_mem *mem = stream->mem;
@@ -123,6 +123,6 @@ uroce_mem_atomic(struct uroce_stream *stream, uint32_t psn, uint64_t addr,
 	}
 	uroce_mem_flush(mem);
 	if (!stream->failed && !mem->ops->atomic(mem, addr, atomic, original))
-		uroce_copy_failed(&(struct uroce_copy){.stream = stream, .psn = psn});
+		uroce_copy_failed(&(struct uroce_copy){.stream = stream, .seq = seq});
 	return !stream->failed;
 }

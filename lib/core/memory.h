@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The only way to a program's memory. A back end may put a copy off until the next flush, and may
- * then fail it; so nothing that depends on a copy happens before that flush.
+ * All access to a program's memory. Memory of this process is copied at once. Memory of another
+ * process is reached through a back end, which may defer a copy until the next flush and may fail
+ * it then. So nothing that depends on a copy may be shown or sent before that flush.
  */
 
-#ifndef UROCE_TRANSPORT_MEMORY_H
-#define UROCE_TRANSPORT_MEMORY_H
+#ifndef UROCE_CORE_MEMORY_H
+#define UROCE_CORE_MEMORY_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -14,38 +15,43 @@
 
 #include "base/compiler.h"
 #include "base/limits.h"
-#include "wire/opcode.h"
 
 struct uroce_mem;
 
 /*
- * The copies of one role of one QP. After one fails, a back end skips the stream's later ones.
- * "Later" is in the order of queueing. That is not always the order of their PSNs, because a
- * replayed READ response can go ahead of responses with lower ones.
+ * The copies of one requester or one responder. After one of them fails, the back end skips those
+ * that were queued after it. That order can differ from the order of `seq`, because a replayed READ
+ * response can go ahead of earlier responses.
  */
 struct uroce_stream {
 	struct uroce_mem *mem;
-	uint32_t failed_psn;
+	uint32_t failed_seq;
 	uint8_t failed_frame;
-	bool failed; /* cleared when the QP is settled, so it never outlives a batch */
+	bool failed; /* cleared when the QP is committed, so it never outlives a batch */
 };
 
 struct uroce_copy {
 	struct uroce_stream *stream;
-	uint64_t addr; /* the program's */
-	void *bytes;   /* the engine's; valid until the flush */
-	uint32_t len;  /* never 0 */
-	uint32_t psn;
+	uint64_t addr;	   /* in the program */
+	void *bytes;	   /* in the engine; valid until the flush */
+	uint32_t len;	   /* never 0 */
+	uint32_t seq;	   /* the transport's number for the packet, which a failure reports back */
 	bool ends_message; /* its last word must be stored last and whole, after a release fence */
-	uint8_t frame;	   /* of a read: the place in the burst of the frame that it fills */
+	uint8_t frame;	   /* of a read: the position in the burst of the frame that it fills */
 };
 
-/* The plain forms are the masked ones with these masks: all ones to swap, none to add. */
+enum uroce_atomic_op {
+	UROCE_ATOMIC_CMP_SWAP,
+	UROCE_ATOMIC_FETCH_ADD,
+	UROCE_ATOMIC_STORE,
+};
+
+/* A plain compare-and-swap has all bits set in both masks. A plain fetch-and-add has none. */
 struct uroce_atomic {
-	enum uroce_op op; /* CMP_SWAP, FETCH_ADD or ATOMIC_WRITE */
+	enum uroce_atomic_op op;
 	uint64_t swap_add;
 	uint64_t compare;
-	uint64_t swap_mask; /* to add: the bits whose carry is dropped */
+	uint64_t swap_mask; /* for fetch-and-add: the bits whose carry is dropped */
 	uint64_t compare_mask;
 };
 
@@ -60,12 +66,12 @@ struct uroce_mem_ops {
 };
 
 struct uroce_mem {
-	const struct uroce_mem_ops
-		*ops; /* NULL: the memory is this process's, and copied at once */
-	bool queued;
+	/* NULL if the memory is this process's own, which is called direct. */
+	const struct uroce_mem_ops *ops;
+	bool queued; /* the back end has copies to flush */
 };
 
-/* Checked buffers, as the program's addresses. Empty ones are left out. */
+/* Buffers whose keys have been checked, as the program's addresses. */
 struct uroce_spans {
 	uint64_t total;
 	uint32_t count;
@@ -89,7 +95,7 @@ static inline void
 uroce_copy_failed(const struct uroce_copy *copy)
 {
 	copy->stream->failed = true;
-	copy->stream->failed_psn = copy->psn;
+	copy->stream->failed_seq = copy->seq;
 	copy->stream->failed_frame = copy->frame;
 }
 
@@ -144,7 +150,7 @@ uroce_store_direct(uint64_t addr, const uint8_t *bytes, uint32_t len, bool ends_
 }
 
 static uroce_always_inline void
-uroce_mem_write(struct uroce_stream *stream, uint32_t psn, uint64_t addr, const void *bytes,
+uroce_mem_write(struct uroce_stream *stream, uint32_t seq, uint64_t addr, const void *bytes,
 		uint32_t len, bool ends_message)
 {
 	struct uroce_mem *mem = stream->mem;
@@ -153,19 +159,34 @@ uroce_mem_write(struct uroce_stream *stream, uint32_t psn, uint64_t addr, const 
 		uroce_store_direct(addr, bytes, len, ends_message);
 	} else {
 		mem->queued = true;
-		mem->ops->write(mem, &(struct uroce_copy){stream, addr, (void *)bytes, len, psn,
+		mem->ops->write(mem, &(struct uroce_copy){stream, addr, (void *)bytes, len, seq,
 							  ends_message});
 	}
 }
 
-/* Both move `len` bytes at `offset` into the spans, which must hold that many. */
-void uroce_mem_scatter(struct uroce_stream *stream, uint32_t psn, const struct uroce_spans *spans,
-		       uint64_t offset, const void *bytes, uint32_t len, bool ends_message);
-void uroce_mem_gather(struct uroce_stream *stream, uint32_t psn, uint8_t frame,
+/* The loop of uroce_mem_scatter(). */
+void uroce_mem_scatter_many(struct uroce_stream *stream, uint32_t seq,
+			    const struct uroce_spans *spans, uint64_t offset, const void *bytes,
+			    uint32_t len, bool ends_message);
+
+/* Writes `len` bytes at `offset` within the spans, which must be long enough. */
+static uroce_always_inline void
+uroce_mem_scatter(struct uroce_stream *stream, uint32_t seq, const struct uroce_spans *spans,
+		  uint64_t offset, const void *bytes, uint32_t len, bool ends_message)
+{
+	if (spans->count != 1)
+		uroce_mem_scatter_many(stream, seq, spans, offset, bytes, len, ends_message);
+	else if (len != 0)
+		uroce_mem_write(stream, seq, spans->span[0].addr + offset, bytes, len,
+				ends_message);
+}
+
+/* Reads `len` bytes at `offset` within the spans, for the frame at position `frame` of a burst. */
+void uroce_mem_gather(struct uroce_stream *stream, uint32_t seq, uint8_t frame,
 		      const struct uroce_spans *spans, uint64_t offset, void *bytes, uint32_t len);
 
 /* Flushes first. False, with the stream failed, if this or an earlier access could not be made. */
-bool uroce_mem_atomic(struct uroce_stream *stream, uint32_t psn, uint64_t addr,
+bool uroce_mem_atomic(struct uroce_stream *stream, uint32_t seq, uint64_t addr,
 		      const struct uroce_atomic *atomic, uint64_t *original);
 
 /* On a word of this process: a CPU atomic, so it holds against other lcores and the program. */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include "transport/wheel.h"
+#include "core/wheel.h"
 
 #define SLOT_MASK (UROCE_WHEEL_SLOTS - 1)
 
@@ -25,7 +25,7 @@ uroce_wheel_insert(struct uroce_wheel *wheel, struct uroce_timer *timer)
 	uint32_t slot;
 
 	uroce_wheel_remove(wheel, timer);
-	/* A deadline more than one turn away waits at the far edge. */
+	/* A deadline that is more than one revolution away waits in the farthest slot. */
 	timer->tick = UROCE_MIN(UROCE_MAX(tick, wheel->tick + 1), wheel->tick + SLOT_MASK);
 	slot = timer->tick & SLOT_MASK;
 	LIST_INSERT_HEAD(&wheel->slots[slot], timer, link);

@@ -2,12 +2,13 @@
 
 /*
  * A timer wheel for deadlines that mostly move later, as a retransmission timer's does with every
- * ACK. Moving one later is a store: the timer stays in its slot, and is filed again from there.
+ * ACK. Moving a deadline later costs one store: the timer stays in its slot, and is inserted again
+ * when that slot comes up.
  * A timer never fires early, and at most one tick late. A zeroed wheel and timer are idle.
  */
 
-#ifndef UROCE_TRANSPORT_WHEEL_H
-#define UROCE_TRANSPORT_WHEEL_H
+#ifndef UROCE_CORE_WHEEL_H
+#define UROCE_CORE_WHEEL_H
 
 #include <stdbool.h>
 #include <sys/queue.h>
