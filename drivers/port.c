@@ -195,7 +195,7 @@ uroce_port_resolve(struct uroce_port *port, const struct uroce_address *source,
 
 	if (port->driver->resolve != NULL)
 		return port->driver->resolve(port, dest, mac);
-	if (uroce_port_failure(port) != NULL)
+	if (uroce_port_has_failed(port))
 		return uroce_fail(ENODEV, "%s", uroce_port_failure(port));
 	if (!uroce_port_is_up(port))
 		return uroce_fail(EINPROGRESS, "the link is down: check the cable, or 'ip link'");
@@ -276,7 +276,7 @@ uroce_port_fail(struct uroce_port *port, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(port->failure, sizeof(port->failure), format, args);
 	va_end(args);
-	/* Pairs with the acquire in uroce_port_failure(). */
+	/* Pairs with the acquire in uroce_port_has_failed(). */
 	atomic_store_explicit(&port->failed, true, memory_order_release);
 }
 

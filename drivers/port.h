@@ -198,11 +198,18 @@ uroce_port_is_up(struct uroce_port *port)
 	return atomic_load_explicit(&port->link_epoch, memory_order_acquire) & 1;
 }
 
-/* Why the port has failed for good, or NULL. Any thread may call. The text lasts until closing. */
+/* Whether the port has failed for good. Any thread may call. */
+static inline bool
+uroce_port_has_failed(struct uroce_port *port)
+{
+	return atomic_load_explicit(&port->failed, memory_order_acquire);
+}
+
+/* Why it has, or NULL if it has not. The text lasts until the port is closed. */
 static inline const char *
 uroce_port_failure(struct uroce_port *port)
 {
-	return atomic_load_explicit(&port->failed, memory_order_acquire) ? port->failure : NULL;
+	return uroce_port_has_failed(port) ? port->failure : NULL;
 }
 
 /*

@@ -83,7 +83,7 @@ follow_link(struct uroce_slow_path *slow)
 {
 	struct uroce_port *port = slow->port;
 	struct uroce_link link = port->driver->read_link(port);
-	bool up = link.up && !slow->has_duplicate && uroce_port_failure(port) == NULL;
+	bool up = link.up && !slow->has_duplicate && !uroce_port_has_failed(port);
 	uint32_t mtu = UROCE_MIN(uroce_path_mtu(link.mtu), port->max_mtu);
 	uint32_t mbps = up ? link.mbps : 0;
 	bool flipped = up != uroce_port_is_up(port);
@@ -202,7 +202,7 @@ watch(void *arg)
 			if (follow_link(slow))
 				on_link_up(slow);
 		}
-		if (uroce_port_failure(slow->port) != NULL) {
+		if (uroce_port_has_failed(slow->port)) {
 			report_failure(slow);
 			break;
 		}
@@ -260,7 +260,7 @@ await_link(struct uroce_port *port)
 	for (int ms = 0; ms < LINK_WAIT_MS; ms += LINK_POLL_MS) {
 		struct uroce_link link = port->driver->read_link(port);
 
-		if (link.up || !(link.is_coming_up || expected) || uroce_port_failure(port) != NULL)
+		if (link.up || !(link.is_coming_up || expected) || uroce_port_has_failed(port))
 			return;
 		usleep(LINK_POLL_MS * 1000);
 	}
@@ -287,7 +287,7 @@ uroce_slow_path_open(struct uroce_port *port, const char *gateways)
 		return error;
 	await_link(port);
 	follow_link(slow);
-	if (uroce_port_failure(port) != NULL)
+	if (uroce_port_has_failed(port))
 		return uroce_fail(ENODEV, "%s", uroce_port_failure(port));
 	if (!uroce_port_is_up(port))
 		uroce_port_add_notice(port,

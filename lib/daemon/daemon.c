@@ -92,7 +92,7 @@ serve(struct control *control)
 	uint64_t until_ns = UROCE_NEVER, idle_at_ns = UROCE_NEVER;
 
 	daemon->now_ns = uroce_system_ns(CLOCK_MONOTONIC);
-	while (!control->signalled && uroce_port_failure(daemon->engine->port) == NULL) {
+	while (!control->signalled && !uroce_port_has_failed(daemon->engine->port)) {
 		if (!daemon->conf->exit_when_idle || daemon->client_count != 0)
 			idle_at_ns = UROCE_NEVER;
 		else if (idle_at_ns == UROCE_NEVER)
@@ -260,6 +260,6 @@ uroce_daemon_run(const struct uroce_daemon_conf *conf)
 	uroce_listener_set_port(&control.listener, is_local ? "" : conf->engine.port);
 	conf->on_ready(daemon->engine, conf->engine.port, control.listener.address.sun_path);
 	serve(&control);
-	uroce_listener_close(&control.listener, uroce_port_failure(daemon->engine->port) == NULL);
+	uroce_listener_close(&control.listener, !uroce_port_has_failed(daemon->engine->port));
 	return drop_clients(&control) ? stop_engine(daemon) : 0;
 }

@@ -133,7 +133,7 @@ make_pass(struct uroce_lcore *lcore)
 		worked = true;
 	}
 	/* The control thread looks for the port's failure whenever it is woken. */
-	if (epoch != lcore->wire->link_epoch || uroce_port_failure(lcore->wire->port) != NULL)
+	if (epoch != lcore->wire->link_epoch || uroce_port_has_failed(lcore->wire->port))
 		eventfd_write(lcore->daemon->tasks_fd, 1);
 
 	if (lcore->yielded_ns != 0 && now_ns(lcore) - lcore->yielded_ns > SLOW_YIELD_NS)
