@@ -10,9 +10,7 @@
 
 #define COUNT_WORDS 1
 
-/*
- * A handler gets all the requests that one poll found, from all clients. It replies once to each.
- */
+/* A handler gets the requests that one poll found, from all clients, and replies once to each. */
 static void
 count_words(void *arg, struct uroce_rpc_request **requests, unsigned int count)
 {
