@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/cli.h"
-#include "common/clock.h"
+#include "loop/clock.h"
 #include "loop/pcap.h"
 #include "uroce/commands.h"
 #include "uroce/monitor_client.h"
@@ -75,7 +75,7 @@ record(struct recording *recording)
 	missed = uroce_capture_reader_missed(&recording->reader);
 	while (write_round(recording))
 		continue;
-	uroce_pcapng_end(recording->out, clock_ns_of(CLOCK_REALTIME), missed);
+	uroce_pcapng_end(recording->out, uroce_system_ns(CLOCK_REALTIME), missed);
 	return missed;
 }
 
