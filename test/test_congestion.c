@@ -204,18 +204,26 @@ Test(congestion, requests_and_read_responses_are_paced_and_acks_are_not)
 	}
 }
 
-Test(congestion, a_paced_qps_requests_and_responses_take_turns)
+Test(congestion, a_paced_qps_requests_and_responses_alternate_with_or_without_a_shared_window)
 {
-	talk_start(.tuning = "rate_to_set_on_first_cnp=200 rpg_time_reset=1000000 early_retry=0");
-	inject(CNP);
-	post("WRITE len=65536");
-	wait_us(100);
-	talk_skip();
-	inject("READ_REQUEST dma=768");
-	/* A packet takes 27 us. */
-	wait_us(6 * 27);
-	expect("WRITE_MIDDLE; READ_FIRST; WRITE_MIDDLE; READ_MIDDLE; WRITE_MIDDLE; READ_LAST");
-	talk_close();
+	for (int shared = 0; shared <= 1; shared++) {
+		talk_start(.tuning = "rate_to_set_on_first_cnp=200 rpg_time_reset=1000000 "
+				     "early_retry=0");
+		if (shared)
+			uroce_shared_window_on_loss(&talk_transport()->shared_window, UROCE_MAX_QP,
+						    talk_transport()->core.now_ns);
+		inject(CNP);
+		post("WRITE len=65536");
+		wait_us(100);
+		talk_skip();
+		inject("READ_REQUEST dma=768");
+		/* A packet takes 27 us. */
+		wait_us(6 * 27);
+		expect("WRITE_MIDDLE; READ_FIRST; WRITE_MIDDLE; READ_MIDDLE; WRITE_MIDDLE; "
+		       "READ_LAST");
+		cr_assert_eq(talk_transport()->shared_window.in_force, shared);
+		talk_close();
+	}
 }
 
 Test(congestion, a_flood_of_cnps_slows_a_qp_but_never_stops_it)
