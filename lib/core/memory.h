@@ -128,6 +128,20 @@ uroce_last_word_size(uint64_t addr, uint32_t len)
 	return size;
 }
 
+/* memcpy() without the call for 32 to 64 bytes, where the call costs more than the copy. */
+static uroce_always_inline void
+uroce_copy_payload(uint8_t *to, const uint8_t *from, uint32_t len)
+{
+	const uint32_t half = UROCE_CACHE_LINE / 2;
+
+	if (len >= half && len <= 2 * half) {
+		memcpy(to, from, half);
+		memcpy(to + len - half, from + len - half, half);
+	} else {
+		memcpy(to, from, len);
+	}
+}
+
 /* The end of uroce_store_direct(), for a message that does not end in an aligned 8 bytes. */
 void uroce_store_unaligned_end(uint8_t *to, const uint8_t *bytes, uint32_t len);
 
@@ -141,7 +155,7 @@ uroce_store_direct(uint64_t addr, const uint8_t *bytes, uint32_t len, bool ends_
 		memcpy(to, bytes, len);
 	} else if (uroce_likely(len >= sizeof(word) && (addr + len) % sizeof(word) == 0)) {
 		len -= sizeof(word);
-		memcpy(to, bytes, len);
+		uroce_copy_payload(to, bytes, len);
 		memcpy(&word, bytes + len, sizeof(word));
 		__atomic_store_n((uint64_t *)(void *)(to + len), word, __ATOMIC_RELEASE);
 	} else {

@@ -369,7 +369,7 @@ uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt)
  */
 static uroce_always_inline bool
 execute_send_now(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t psn,
-		 struct target *target)
+		 struct target *target, struct uroce_wr_counts counts)
 {
 	struct uroce_cq *cq = qp->core.recv_cq;
 	struct ibv_sge sge;
@@ -381,7 +381,7 @@ execute_send_now(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t p
 	    place_send(qp, pkt, psn, ONLY, target, &target->who, &recv) != UROCE_RESP_OK)
 		return false;
 	target->rq->ring.index++;
-	wc = uroce_cq_put(cq, uroce_qp_receive_counts(&qp->core));
+	wc = uroce_cq_put(cq, counts);
 	*wc = uroce_receive_wc(qp, recv.wr_id, IBV_WC_SUCCESS);
 	describe_message(wc, pkt, UROCE_OP_SEND, ONLY, pkt->hdr.payload_len);
 	return true;
@@ -395,6 +395,7 @@ execute_run(struct uroce_qp *qp, const struct uroce_packet *first, const struct 
 	struct uroce_rx_run run = {*first, frames, frames + count};
 	const struct uroce_packet *pkt = &run.pkt;
 	const bool is_acked = op == UROCE_OP_SEND || op == UROCE_OP_WRITE;
+	const struct uroce_wr_counts counts = uroce_qp_receive_counts(&qp->core);
 	uint32_t psn = qp->resp.expected_psn;
 	struct target target;
 	bool ack_req = false;
@@ -407,12 +408,17 @@ execute_run(struct uroce_qp *qp, const struct uroce_packet *first, const struct 
 	/* A READ may take many PSNs. */
 	for (; uroce_rx_run_next_is(&run, is_acked ? psn : qp->resp.expected_psn, flags);
 	     run.next++, psn++) {
-		if (op == UROCE_OP_SEND ? !execute_send_now(qp, pkt, psn, &target)
-		    : op == UROCE_OP_WRITE
-			    ? execute_write(qp, pkt, psn, flags, &target) != UROCE_RESP_OK
-		    : op == UROCE_OP_READ
-			    ? execute_read(qp, pkt, &target) != UROCE_RESP_OK
-			    : execute_atomic(qp, pkt, op, flags, &target) != UROCE_RESP_OK)
+		bool executed;
+
+		if (op == UROCE_OP_SEND)
+			executed = execute_send_now(qp, pkt, psn, &target, counts);
+		else if (op == UROCE_OP_WRITE)
+			executed = execute_write(qp, pkt, psn, flags, &target) == UROCE_RESP_OK;
+		else if (op == UROCE_OP_READ)
+			executed = execute_read(qp, pkt, &target) == UROCE_RESP_OK;
+		else
+			executed = execute_atomic(qp, pkt, op, flags, &target) == UROCE_RESP_OK;
+		if (uroce_unlikely(!executed))
 			break;
 		ack_req |= pkt->hdr.ack_req;
 	}

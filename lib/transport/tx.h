@@ -211,7 +211,8 @@ uroce_tx_run_add(struct uroce_tx_run *run, const struct uroce_headers *hdr, uint
 	if (uroce_tx_icrc_while_copying(run->tmpl.payload_len))
 		uroce_tx_copy_with_icrc(&run->tmpl, frame->data, from);
 	else if (run->tmpl.payload_len != 0)
-		memcpy(payload, (const uint8_t *)(uintptr_t)from, run->tmpl.payload_len);
+		uroce_copy_payload(payload, (const uint8_t *)(uintptr_t)from,
+				   run->tmpl.payload_len);
 }
 
 #endif
