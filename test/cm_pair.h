@@ -40,7 +40,7 @@ int act(struct side *side, uint32_t id, enum uroce_cm_action action, uint32_t va
 /* An action on the side's current id that must succeed, with `text` as its private data. */
 void step(struct side *side, enum uroce_cm_action action, const char *text);
 
-/* The next event or NO_EVENT, with `id` and `info` filled in. This claims a request. */
+/* The next event or NO_EVENT, with `id` and `info` filled in. A request leaves its backlog. */
 unsigned int event_within(struct side *side, uint64_t duration_ns);
 /* The same, within a minute. */
 unsigned int next_event(struct side *side);

@@ -27,7 +27,7 @@ Test(cm, a_connection_is_made_and_ended_exactly_once_on_a_bad_network)
 	}
 }
 
-Test(cm, a_refusal_carries_its_reason_and_its_data)
+Test(cm, a_rej_carries_its_reason_and_its_data)
 {
 	start(1, SPACE_TCP, (struct uroce_faults){0});
 	request();

@@ -156,7 +156,7 @@ Test(cm_wire, a_rep_for_an_unknown_id_is_rejected_with_both_of_its_ids)
 
 	start_watching(unmarked, unmarked);
 	request();
-	/* The client withdraws unheard, and in time forgets its id. */
+	/* The client withdraws, its REJ is lost, and in time it forgets its id. */
 	forgotten = client.id;
 	uroce_sim_link(client.host)->cut = true;
 	step(&client, UROCE_CM_DO_DESTROY, "");

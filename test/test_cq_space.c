@@ -74,7 +74,7 @@ Test(cq_space, a_chain_is_taken_as_far_as_it_fits)
 	finish(DEPTH);
 }
 
-Test(cq_space, requests_that_a_reset_or_a_destroy_discards_give_their_room_back)
+Test(cq_space, requests_that_a_reset_or_a_destroy_discards_give_their_space_back)
 {
 	for (int destroy = 0; destroy < 2; destroy++) {
 		talk_start(.cqe = DEPTH);
@@ -97,7 +97,7 @@ Test(cq_space, requests_that_a_reset_or_a_destroy_discards_give_their_room_back)
 	}
 }
 
-Test(cq_space, flushed_requests_give_their_room_back_when_they_are_polled)
+Test(cq_space, flushed_requests_give_their_space_back_when_they_are_polled)
 {
 	talk_start(.cqe = DEPTH);
 	post("WRITE; WRITE quiet");
@@ -111,7 +111,7 @@ Test(cq_space, flushed_requests_give_their_room_back_when_they_are_polled)
 	finish(DEPTH);
 }
 
-Test(cq_space, sends_leave_room_for_a_receive_queue_or_an_srq_on_the_same_cq)
+Test(cq_space, sends_leave_space_for_a_receive_queue_or_an_srq_on_the_same_cq)
 {
 	for (int srq = 0; srq < 2; srq++) {
 		talk_start(.cqe = 2 * DEPTH, .srq = srq);
@@ -149,7 +149,7 @@ Test(cq_space, a_receive_is_refused_until_a_completion_is_polled)
 	}
 }
 
-Test(cq_space, a_reset_gives_back_the_room_of_receives_even_in_mid_message)
+Test(cq_space, a_reset_gives_back_the_space_of_receives_even_in_mid_message)
 {
 	talk_start(.cqe = DEPTH);
 	post("RECV len=1000; RECV; RECV");
@@ -175,7 +175,7 @@ Test(cq_space, flushed_receives_do_not_overrun_the_cq)
 	talk_close();
 }
 
-Test(cq_space, a_chain_of_receives_is_cut_where_the_room_ends)
+Test(cq_space, a_chain_of_receives_is_cut_where_the_space_ends)
 {
 	struct ibv_recv_wr chain[3] = {{1, &chain[1]}, {2, &chain[2]}, {3}}, *bad_wr;
 
@@ -193,7 +193,7 @@ Test(cq_space, a_chain_of_receives_is_cut_where_the_room_ends)
 	talk_close();
 }
 
-Test(cq_space, the_room_follows_a_resize)
+Test(cq_space, the_space_follows_a_resize)
 {
 	talk_start(.cqe = DEPTH);
 	cr_assert_eq(fill_cq(), DEPTH);

@@ -1,8 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The connection manager: the exchanges by which two programs learn of each other's QPs. It is
- * given messages and the time, and touches no QP; the program moves its own, as on Linux.
+ * The connection manager (CM): the handshake by which two programs learn of each other's QPs.
+ *
+ * A connection starts with a REQ (request), a REP (reply) and an RTU (ready to use), and ends with
+ * a DREQ and a DREP. A REJ rejects it, and an MRA asks the peer to wait longer. In the UDP port
+ * space, a SIDR_REQ and a SIDR_REP only look up a service's QP.
+ *
+ * This code is given messages and the time, and touches no QP. The program moves its own, as on
+ * Linux: see verbs/cma.h.
  */
 
 #ifndef UROCE_CM_CM_H
@@ -42,33 +48,35 @@ enum uroce_cm_state {
 	UROCE_CM_REP_RECEIVED,
 	UROCE_CM_CONNECTED,
 	UROCE_CM_DREQ_SENT,
-	UROCE_CM_TIMEWAIT, /* answering stragglers */
+	UROCE_CM_TIMEWAIT, /* ended, but still replying to duplicates */
 	UROCE_CM_CLOSED,
-	UROCE_CM_RESOLVING, /* between two spells of IDLE */
+	UROCE_CM_RESOLVING, /* looking for the next hop; it then returns to IDLE */
 };
 
 enum uroce_cm_bind_flags {
-	UROCE_CM_AFONLY = 1,	/* :: does not hear IPv4 */
-	UROCE_CM_REUSEADDR = 2, /* with others that say so, while none listens */
+	UROCE_CM_AFONLY = 1,	/* an id that is bound to :: does not take IPv4 */
+	UROCE_CM_REUSEADDR = 2, /* ids with this flag share a port, while none listens */
 };
 
-/* What a program learns along with an event. */
+/* What a program can query of an id. In a command, it is the program's own route and parameters. */
 struct uroce_cm_info {
-	uint32_t listener; /* of a request that it has not yet looked at */
+	uint32_t listener; /* for a request that is still in that listener's backlog */
 	int32_t status;	   /* a REJ's reason, or a negative errno */
 	uint32_t gid_index;
 	struct uroce_cm_address local, remote;
-	struct uroce_cm_params params;		       /* the peer's */
+	struct uroce_cm_params params;		       /* in a reply, the peer's */
 	uint8_t reject_data[UROCE_CM_REJ_PRIVATE_LEN]; /* a REJ's private data */
 };
 
-/* A program, as far as the connection manager knows it. */
+/* A context, as far as the connection manager knows it. */
 struct uroce_cm_owner {
 	uint32_t ids;
 	struct uroce_quota *quota;
 };
 
-/* Where a message goes, and how it is marked. A connection's messages are marked as its data is. */
+/*
+ * Where a message goes. It has the same traffic class and service level as the connection's data.
+ */
 struct uroce_cm_path {
 	union ibv_gid dest;
 	uint32_t gid_index;
@@ -77,13 +85,13 @@ struct uroce_cm_path {
 };
 
 struct uroce_cm_id {
-	/* Its id is the communication ID. A listener's users are its unclaimed requests. */
+	/* `object.id` is the communication ID. A listener's `users` counts its backlog. */
 	struct uroce_object object;
-	/* NULL once the program has let go, while the exchange runs to its end. */
+	/* NULL once the program has destroyed the id, which stays until its exchange has ended. */
 	struct uroce_cm_owner *owner;
-	/* In `by_remote_id` if it is passive; in `by_port` if it holds one. */
+	/* In `by_remote_id` if it is passive, or in `by_port` if it holds a port. */
 	LIST_ENTRY(uroce_cm_id) link;
-	struct uroce_quota *quota; /* its user's, until the id is freed */
+	struct uroce_quota *quota; /* its user's, which is charged until the id is freed */
 	void *channel;
 	struct uroce_cm_path path;
 	enum uroce_cm_state state;
@@ -91,7 +99,7 @@ struct uroce_cm_id {
 	uint32_t backlog;
 	uint32_t bind_flags;
 	bool holds_port;
-	bool mra_received; /* by an MRA, which counts once in an exchange */
+	bool mra_received; /* only the first MRA extends the wait */
 	bool passive;
 	bool was_connected;
 	uint32_t remote_id;
@@ -99,19 +107,21 @@ struct uroce_cm_id {
 	uint64_t transaction;
 	struct uroce_cm_info info;
 
-	/* The last message sent, for a timeout or a duplicate. */
+	/* For a resend, the end of time-wait, or the next try to resolve. */
 	struct uroce_timer timer;
 	uint64_t resolve_by_ns;
 	uint32_t timeout; /* the exponent of the wait between tries to resolve */
 	uint32_t retries_left;
-	uint32_t no_listener_rejects; /* for want of a listener */
-	uint8_t last_mad[UROCE_MAD_LEN];
+	uint32_t no_listener_rejects;	 /* REJs that have been ignored: see handle_rej() */
+	uint8_t last_mad[UROCE_MAD_LEN]; /* resent after a timeout, or for a duplicate */
 };
 
 struct uroce_cm {
 	void (*send)(struct uroce_cm *cm, const struct uroce_cm_path *path,
 		     const uint8_t mad[UROCE_MAD_LEN]);
-	/* 0 if the next hop is known, EINPROGRESS if it has been asked for, or another errno. */
+	/*
+	 * Returns 0 if the next hop is known, EINPROGRESS while it is resolved, or another errno.
+	 */
 	int (*resolve)(struct uroce_cm *cm, const struct uroce_cm_path *path);
 	void (*raise)(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event event);
 	uint32_t (*random)(void *arg);
@@ -123,8 +133,7 @@ struct uroce_cm {
 	uint32_t last_port;
 	struct uroce_table ids;
 	LIST_HEAD(, uroce_cm_id) by_port[UROCE_CM_BUCKETS];
-	LIST_HEAD(,
-		  uroce_cm_id) by_remote_id[UROCE_CM_BUCKETS]; /* by the peer's communication ID */
+	LIST_HEAD(, uroce_cm_id) by_remote_id[UROCE_CM_BUCKETS];
 	struct uroce_wheel wheel;
 };
 
@@ -134,7 +143,7 @@ struct uroce_cm_id *uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *
 /* A zero GID is any address, and port 0 asks for a free one. */
 int uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_address *local,
 		  uint32_t bind_flags);
-/* A request that asks for no traffic class gets that of `params`. */
+/* A request that names no traffic class gets that of `params`. */
 int uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlog,
 		    const struct uroce_cm_params *params);
 /*
@@ -143,22 +152,22 @@ int uroce_cm_listen(struct uroce_cm *cm, struct uroce_cm_id *id, uint32_t backlo
  */
 int uroce_cm_resolve(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_info *route,
 		     uint64_t timeout_ns);
-/* From `route->local.gid`, which is number `route->gid_index`, to `route->remote`. */
+/* Sends a REQ or SIDR_REQ from `route->local.gid`, at `route->gid_index`, to `route->remote`. */
 int uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id,
 		     const struct uroce_cm_info *route);
 int uroce_cm_accept(struct uroce_cm *cm, struct uroce_cm_id *id,
 		    const struct uroce_cm_params *params);
 int uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id,
 		    const struct uroce_cm_params *params);
-/* The client's QP is ready; or the server's has had data, which stands in for the RTU. */
+/* On the active side, sends the RTU. On the passive side, the RTU or the first data has come. */
 int uroce_cm_establish(struct uroce_cm *cm, struct uroce_cm_id *id);
 int uroce_cm_disconnect(struct uroce_cm *cm, struct uroce_cm_id *id);
-/* A request that has been claimed no longer counts against its listener's backlog. */
+/* Takes a request out of its listener's backlog, once the program has looked at it. */
 void uroce_cm_dequeue_request(struct uroce_cm *cm, struct uroce_cm_id *id);
-/* Tells the peer whatever it must be told. `id` may be freed at once, or later. */
+/* Destroys the id, with the REJ or DREQ that its state calls for. It is freed now or later. */
 void uroce_cm_release(struct uroce_cm *cm, struct uroce_cm_id *id);
 
-/* The message's GIDs are those of its packet. */
+/* Handles a message that has come. The caller has filled in its GIDs from the packet. */
 void uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message);
 unsigned int uroce_cm_expire(struct uroce_cm *cm);
 void uroce_cm_fini(struct uroce_cm *cm);

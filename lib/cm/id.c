@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Identifiers, their ports, and their timers. */
+/* The ids, their ports and their timers. */
 #include <stdlib.h>
 
 #include "cm/cm_pvt.h"
@@ -9,7 +9,7 @@
 #define FIRST_FREE_PORT 32768
 #define PORTS 65536
 #define MAX_BACKLOG 1024
-/* Each may ask the kernel for a route, and programs' commands wait meanwhile. */
+/* A timer may ask the kernel for a route, and programs' commands wait meanwhile. */
 #define MAX_TIMERS_PER_CALL 8
 
 struct uroce_cm_id *
@@ -23,7 +23,7 @@ uroce_cm_create(struct uroce_cm *cm, struct uroce_cm_owner *owner, void *channel
 	if (uroce_quota_take(owner->quota, UROCE_RES_CM_IDS, 1) != 0)
 		return NULL;
 	id = below_limits ? calloc(1, sizeof(*id)) : NULL;
-	/* An ID that can be guessed would let a stranger end the connection. */
+	/* The ID is random, since any sender that guessed it could end the connection. */
 	if (id == NULL || uroce_table_add_after(&cm->ids, &id->object, cm->random(cm->random_arg),
 						UROCE_TABLE_ID_MASK) != 0) {
 		uroce_quota_give(owner->quota, UROCE_RES_CM_IDS, 1);
@@ -64,17 +64,17 @@ uroce_cm_fini(struct uroce_cm *cm)
 
 static bool
 port_in_use(const struct uroce_cm *cm, const struct uroce_cm_id *id,
-	    const struct uroce_cm_address *end, uint32_t bind_flags)
+	    const struct uroce_cm_address *address, uint32_t bind_flags)
 {
 	const struct uroce_cm_id *other;
 
-	LIST_FOREACH(other, &cm->by_port[end->port % UROCE_CM_BUCKETS], link)
+	LIST_FOREACH(other, &cm->by_port[address->port % UROCE_CM_BUCKETS], link)
 		if (other != id && other->port_space == id->port_space &&
-		    other->info.local.port == end->port &&
+		    other->info.local.port == address->port &&
 		    !(other->bind_flags & bind_flags & UROCE_CM_REUSEADDR) &&
-		    (uroce_cm_address_matches(&end->gid, bind_flags, &other->info.local.gid) ||
+		    (uroce_cm_address_matches(&address->gid, bind_flags, &other->info.local.gid) ||
 		     uroce_cm_address_matches(&other->info.local.gid, other->bind_flags,
-					      &end->gid)))
+					      &address->gid)))
 			return true;
 	return false;
 }
@@ -83,22 +83,23 @@ int
 uroce_cm_bind(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_address *local,
 	      uint32_t bind_flags)
 {
-	struct uroce_cm_address end = {local->gid, local->port % PORTS};
+	struct uroce_cm_address address = {local->gid, local->port % PORTS};
 
 	if (id->holds_port || id->state != UROCE_CM_IDLE)
 		return uroce_fail(EINVAL, "the id has an address already");
 	for (uint32_t tries = local->port != 0 ? 1 : PORTS - FIRST_FREE_PORT; tries > 0; tries--) {
 		if (local->port == 0)
-			end.port = FIRST_FREE_PORT + ++cm->last_port % (PORTS - FIRST_FREE_PORT);
-		if (!port_in_use(cm, id, &end, local->port != 0 ? bind_flags : 0)) {
+			address.port =
+				FIRST_FREE_PORT + ++cm->last_port % (PORTS - FIRST_FREE_PORT);
+		if (!port_in_use(cm, id, &address, local->port != 0 ? bind_flags : 0)) {
 			id->bind_flags = bind_flags;
-			id->info.local = end;
+			id->info.local = address;
 			id->holds_port = true;
-			LIST_INSERT_HEAD(&cm->by_port[end.port % UROCE_CM_BUCKETS], id, link);
+			LIST_INSERT_HEAD(&cm->by_port[address.port % UROCE_CM_BUCKETS], id, link);
 			return 0;
 		}
 	}
-	return uroce_fail(EADDRINUSE, "port %u is in use", end.port);
+	return uroce_fail(EADDRINUSE, "port %u is in use", address.port);
 }
 
 int

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The steps of an exchange that the peer takes. */
+/* The messages that come from a peer. */
 #include "cm/cm_pvt.h"
 
-#define GRACE_RETRIES 6
-#define GRACE_TIMEOUT 12	/* 17 ms */
+#define NO_LISTENER_RETRIES 6
+#define NO_LISTENER_TIMEOUT 12	/* 17 ms */
 #define LONGEST_PEER_TIMEOUT 22 /* 17 s, as a ConnectX asks */
 
-/* A peer's word for a timeout must not have us flood it, or keep an id for hours. */
+/* Limits a peer's timeout, which could otherwise make us flood it or keep an id for hours. */
 static uint32_t
 clamp_timeout(uint32_t timeout, uint32_t longest)
 {
@@ -20,7 +20,7 @@ struct incoming {
 	struct uroce_cm_path path; /* back to its sender */
 };
 
-/* Answers without keeping anything. */
+/* Replies to the message, and keeps no copy to resend. */
 static void
 send_stateless_reply(const struct incoming *in, enum uroce_cm_attribute attribute,
 		     uint32_t local_id, uint32_t reason)
@@ -36,7 +36,8 @@ send_stateless_reply(const struct incoming *in, enum uroce_cm_attribute attribut
 			.remote_id = message->local_id,
 			.port_space = message->port_space,
 			.source = message->dest,
-			.message_type = message->attribute == UROCE_CM_REP,
+			.message_type = message->attribute == UROCE_CM_REP ? UROCE_CM_ABOUT_REP
+									   : UROCE_CM_ABOUT_REQ,
 			.local_timeout = UROCE_CM_MRA_TIMEOUT,
 			.reason = reason,
 		},
@@ -116,7 +117,7 @@ handle_req(const struct incoming *in)
 		send_stateless_reply(in, datagram ? UROCE_CM_SIDR_REP : UROCE_CM_REJ, 0,
 				     datagram ? UROCE_SIDR_UNSUPPORTED
 					      : UROCE_REJ_INVALID_SERVICE_ID);
-	} else if (!datagram && message->params.transport_type > 1) {
+	} else if (!datagram && message->params.transport_type > UROCE_CM_UC) {
 		send_stateless_reply(in, UROCE_CM_REJ, 0, UROCE_REJ_INVALID_TRANSPORT_TYPE);
 	} else if (!datagram &&
 		   (message->params.mtu < IBV_MTU_256 || message->params.mtu > in->cm->mtu)) {
@@ -124,7 +125,9 @@ handle_req(const struct incoming *in)
 	} else if (listener->object.users < listener->backlog &&
 		   (id = uroce_cm_create(in->cm, listener->owner, listener->channel,
 					 listener->port_space)) != NULL) {
-		/* Past the backlog a request is dropped, and its sender tries again. */
+		/*
+		 * When the backlog is full a request is dropped instead, and its sender resends it.
+		 */
 		listener->object.users++;
 		id->state = UROCE_CM_REQ_RECEIVED;
 		id->passive = true;
@@ -149,7 +152,10 @@ static void
 handle_rep(const struct incoming *in, struct uroce_cm_id *id)
 {
 	if (id == NULL) {
-		/* Linux finds the id that a REJ is for by both of the IDs in it. */
+		/*
+		 * Linux matches a REJ by both communication IDs, so ours is echoed though it is
+		 * unknown.
+		 */
 		send_stateless_reply(in, UROCE_CM_REJ, in->message->remote_id,
 				     UROCE_REJ_INVALID_COMM_ID);
 	} else if (id->state == UROCE_CM_REQ_SENT) {
@@ -170,21 +176,21 @@ handle_rej(const struct incoming *in, struct uroce_cm_id *id)
 {
 	const struct uroce_cm_params *params = &in->message->params;
 
-	/* A client that gives up has not learnt our ID. */
+	/* A client that gives up before the REP has not learnt our ID. */
 	if (id == NULL && in->message->remote_id == 0)
 		id = find_by_remote_id(in);
 	/* A REJ of a stale duplicate says nothing about a connection that is up. */
 	if (id == NULL || id->state < UROCE_CM_REQ_SENT || id->state > UROCE_CM_CONNECTED ||
-	    (id->was_connected && in->message->message_type != 2))
+	    (id->was_connected && in->message->message_type != UROCE_CM_ABOUT_OTHER))
 		return;
 	/*
-	 * Programs such as perftest connect and listen at the same moment, and count on the time
-	 * that hardware takes to resolve a route. So the first few such refusals only mean "ask
-	 * again".
+	 * Programs such as perftest start to connect and to listen at the same moment. On hardware
+	 * the listener is ready first, because resolving a route takes time. So the first few REJs
+	 * for want of a listener are ignored, and the REQ is soon resent.
 	 */
 	if (id->state == UROCE_CM_REQ_SENT && in->message->reason == UROCE_REJ_INVALID_SERVICE_ID &&
-	    id->no_listener_rejects++ < GRACE_RETRIES) {
-		uroce_cm_start_timer(in->cm, id, GRACE_TIMEOUT);
+	    id->no_listener_rejects++ < NO_LISTENER_RETRIES) {
+		uroce_cm_start_timer(in->cm, id, NO_LISTENER_TIMEOUT);
 		return;
 	}
 	id->info.status = (int32_t)in->message->reason;
@@ -201,7 +207,7 @@ handle_dreq(const struct incoming *in, struct uroce_cm_id *id)
 	send_stateless_reply(in, UROCE_CM_DREP, in->message->remote_id, 0);
 	if (id == NULL || id->state < UROCE_CM_REP_SENT || id->state > UROCE_CM_DREQ_SENT)
 		return;
-	/* The RTU was lost, and the program should still see a connection before its end. */
+	/* The RTU was lost. The program should still see the connection before it sees its end. */
 	if (id->state == UROCE_CM_REP_SENT)
 		uroce_cm_establish(in->cm, id);
 	uroce_cm_enter_timewait(in->cm, id);
@@ -239,7 +245,7 @@ uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message)
 			uroce_cm_establish(cm, id);
 		break;
 	case UROCE_CM_MRA:
-		/* The retries go on, so that a lost answer is soon asked for again. */
+		/* The resends go on meanwhile, so that a lost reply is soon asked for again. */
 		if ((state == UROCE_CM_REQ_SENT || state == UROCE_CM_REP_SENT) &&
 		    !id->mra_received) {
 			id->mra_received = true;

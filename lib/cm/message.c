@@ -14,10 +14,10 @@
 #define REQ_REMOTE_GID_AT 72
 #define REJ_INFO_LEN_AT 9
 
-/* `bits` wide, from bit `bit` (7 is the top one) of byte `at` of the body. */
+/* A field that is `bits` wide, and starts at bit `bit` (7 is the top) of the body's byte `at`. */
 struct field {
 	uint8_t at, bit, bits;
-	uint16_t member; /* its offset; 0 for a constant, which is sent and not checked */
+	uint16_t member; /* its offset in struct uroce_cm_message; 0 to send `constant` */
 	uint16_t constant;
 };
 
@@ -94,7 +94,7 @@ uroce_cm_max_private_data(enum uroce_cm_attribute attribute)
 	return UROCE_MAD_LEN - private_at(attribute);
 }
 
-/* An IPv4 address stands after twelve zeros here, without a GID's ones. */
+/* Here an IPv4 address follows twelve zero bytes, without the 0xffff that a GID has. */
 static void
 put_ip_header(uint8_t *header, const struct uroce_cm_message *message)
 {
@@ -124,7 +124,9 @@ uroce_cm_encode(const struct uroce_cm_message *message, uint8_t mad[UROCE_MAD_LE
 		uroce_put64(body + field->at, uroce_get64(body + field->at) |
 						      (value & mask_of(field)) << shift_of(field));
 	}
-	/* A REJ for a timeout is matched by its sender's GUID; no other has extra information. */
+	/*
+	 * Only a REJ for a timeout has additional information: the sender's GUID, to match it by.
+	 */
 	if (attribute == UROCE_CM_REJ && message->reason == UROCE_REJ_TIMEOUT)
 		body[REJ_INFO_LEN_AT] = sizeof(message->guid) << 1;
 	if (layouts[attribute].guid_at != 0 &&

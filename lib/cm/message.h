@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The connection manager's messages: 256-byte management datagrams between two QPs number 1. */
+/*
+ * The connection manager's messages. Each is a management datagram (MAD), from one QP 1 to another.
+ */
 
 #ifndef UROCE_CM_MESSAGE_H
 #define UROCE_CM_MESSAGE_H
@@ -37,15 +39,22 @@ enum uroce_cm_reason {
 	UROCE_SIDR_REJECT = 2,
 };
 
+/* What a REJ or an MRA refers to. */
+enum uroce_cm_message_type {
+	UROCE_CM_ABOUT_REQ,
+	UROCE_CM_ABOUT_REP,
+	UROCE_CM_ABOUT_OTHER,
+};
+
 enum uroce_cm_transport_type {
 	UROCE_CM_RC,
 	UROCE_CM_UC,
 };
 
-/* What one end offers the other. */
+/* The connection parameters that a REQ or a REP carries. */
 struct uroce_cm_params {
 	uint32_t qpn;
-	uint32_t psn; /* the first that the sender expects to receive */
+	uint32_t psn; /* the first PSN that the sender expects to receive */
 	uint32_t qkey;
 	uint32_t responder_resources;
 	uint32_t initiator_depth;
@@ -53,13 +62,13 @@ struct uroce_cm_params {
 	uint32_t retry_count;
 	uint32_t rnr_retry_count; /* for the recipient's QP */
 	uint32_t srq;
-	uint32_t transport_type; /* UC */
+	uint32_t transport_type; /* enum uroce_cm_transport_type */
 	uint32_t mtu;		 /* enum ibv_mtu */
 	uint32_t ack_timeout;
 	uint32_t traffic_class;
 	uint32_t service_level;
 	uint32_t flow_label;
-	uint32_t private_len; /* when read, all that the message has room for */
+	uint32_t private_len; /* in a received message, the size of its whole field */
 	uint8_t private_data[UROCE_CM_MAX_PRIVATE];
 };
 
@@ -68,7 +77,7 @@ struct uroce_cm_address {
 	uint32_t port;
 };
 
-/* Each kind has only some of these. "Local" is the sender. */
+/* A decoded message. Each kind has only some of these members. "Local" means the sender's. */
 struct uroce_cm_message {
 	enum uroce_cm_attribute attribute;
 	uint64_t transaction;
@@ -78,20 +87,20 @@ struct uroce_cm_message {
 	uint32_t port_space; /* enum rdma_port_space: with the port, it makes the service ID */
 	struct uroce_cm_address source, dest;
 	uint32_t gid_index;	 /* of `dest`, in one that has been received */
-	uint32_t remote_timeout; /* exponents, like `ack_timeout` */
+	uint32_t remote_timeout; /* this and the next are encoded like `ack_timeout` */
 	uint32_t local_timeout;
 	uint32_t max_retries;
-	uint32_t message_type; /* of a REJ or MRA: 0 a REQ, 1 a REP, 2 something else */
+	uint32_t message_type; /* enum uroce_cm_message_type */
 	uint32_t reason;
 	struct uroce_cm_params params;
 };
 
-/* The program's bytes that a message of that kind can carry. */
+/* How many bytes of private data a message of that kind can carry. */
 uint32_t uroce_cm_max_private_data(enum uroce_cm_attribute attribute);
 
 void uroce_cm_encode(const struct uroce_cm_message *message, uint8_t mad[UROCE_MAD_LEN]);
 
-/* False if it is none of the messages above. The GIDs are left for the packet to supply. */
+/* False if it is none of the messages above. The caller fills in the GIDs from the packet. */
 bool uroce_cm_decode(const uint8_t mad[UROCE_MAD_LEN], struct uroce_cm_message *message);
 
 #endif

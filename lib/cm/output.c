@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* The steps of an exchange that the program takes. */
+/* The steps that the program takes, and the messages that they send. */
 #include "cm/cm_pvt.h"
 
-/* Exponents of the waits between tries to resolve: from 0.5 ms to 268 ms. */
+/* The timeouts between tries to resolve, which double from 0.5 ms to 268 ms. */
 #define FIRST_RESOLVE_WAIT 7
 #define LONGEST_RESOLVE_WAIT 16
 
@@ -60,13 +60,13 @@ send_message(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribut
 	send_and_save(cm, id, &message);
 }
 
-/* Starts a transaction of our own, which is repeated until it is answered. */
+/* Sends a request of our own, which is resent until its reply comes. */
 static void
 start_transaction(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribute attribute,
 		  const struct uroce_cm_params *params)
 {
 	id->transaction = (uint64_t)attribute << 32 | id->object.id;
-	/* A request may be waiting for room in a backlog. Nothing holds a DREQ up. */
+	/* A REQ may have to wait for a place in a backlog, and so is resent for longer. */
 	id->retries_left = attribute == UROCE_CM_DREQ
 				   ? UROCE_CM_RETRIES
 				   : uroce_cm_resends(UROCE_CM_TIMEOUT, UROCE_CM_RETRIES);
@@ -74,7 +74,10 @@ start_transaction(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_att
 	uroce_cm_start_timer(cm, id, UROCE_CM_RESEND_TIMEOUT);
 }
 
-/* The peer's QP takes its marking from the REQ, so the port's defaults must be spelt out there. */
+/*
+ * The peer's QP takes its traffic class and service level from the REQ, so that must name the
+ * port's defaults too.
+ */
 static struct uroce_cm_path
 path_of(const struct uroce_cm *cm, const struct uroce_cm_info *route)
 {
@@ -132,7 +135,7 @@ uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce
 				  "an id connects once, after its address has been resolved");
 	if (check_private_data(attribute, &route->params) != 0)
 		return EINVAL;
-	/* So that the first message is not lost for want of a neighbour. */
+	/* Otherwise the first message could be lost for want of the next hop's MAC address. */
 	error = cm->resolve(cm, &path);
 	if (error != 0)
 		return error;
@@ -182,9 +185,9 @@ uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_
 	if (check_private_data(message.attribute, params) != 0)
 		return EINVAL;
 	message.params = *params;
-	message.message_type = id->state == UROCE_CM_REQ_RECEIVED   ? 0
-			       : id->state == UROCE_CM_REP_RECEIVED ? 1
-								    : 2;
+	message.message_type = id->state == UROCE_CM_REQ_RECEIVED   ? UROCE_CM_ABOUT_REQ
+			       : id->state == UROCE_CM_REP_RECEIVED ? UROCE_CM_ABOUT_REP
+								    : UROCE_CM_ABOUT_OTHER;
 	if (uroce_cm_is_datagram(id))
 		message.reason = UROCE_SIDR_REJECT;
 	else
@@ -221,6 +224,6 @@ uroce_cm_disconnect(struct uroce_cm *cm, struct uroce_cm_id *id)
 		start_transaction(cm, id, UROCE_CM_DREQ,
 				  &(struct uroce_cm_params){.qpn = id->info.params.qpn});
 	}
-	/* Both ends may call this, and one of them comes second. */
+	/* Both ends may call this, so it is no error if the peer has disconnected first. */
 	return id->was_connected ? 0 : uroce_fail(EINVAL, "the id is not connected");
 }

@@ -39,7 +39,7 @@ send_mad(struct uroce_cm *cm, const struct uroce_cm_path *to, const uint8_t mad[
 	struct uroce_control_packet *control;
 	struct uroce_path path;
 
-	/* A message that cannot go is as one that is lost. */
+	/* A message that cannot be sent is like one that is lost: it will be resent. */
 	if (find_path(cm, to, &path) != 0)
 		return;
 	uroce_path_set_flow(&path, 0, UROCE_GSI_QPN, UROCE_GSI_QPN);
@@ -131,7 +131,10 @@ uroce_lane_expire_cm(struct uroce_lane *lane)
 	return fired;
 }
 
-/* The lane's own, made on first use and brought up to date. NULL, with a reason. */
+/*
+ * The lane's own GSI, which is made on first use, with its time brought up to date. NULL, with a
+ * reason.
+ */
 static struct uroce_gsi *
 gsi_of_lane(struct uroce_lane *lane)
 {
@@ -154,7 +157,7 @@ uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 	struct uroce_cm_message message;
 	struct uroce_gsi *gsi;
 
-	/* Any program's UD QP can send to QP 1, but only the peer's own QP 1 speaks for its CM. */
+	/* Any program's UD QP can send to QP 1, but only the peer's QP 1 speaks for its CM. */
 	if (pkt->hdr.opcode != (UROCE_UD | UROCE_SEND_ONLY) || pkt->hdr.src_qpn != UROCE_GSI_QPN ||
 	    pkt->hdr.payload_len != UROCE_MAD_LEN || !uroce_cm_decode(pkt->payload, &message)) {
 		counters->drop_bad_mad++;
@@ -177,7 +180,7 @@ uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 	}
 }
 
-/* Ends the context's connections on `channel`, or with NULL on any. */
+/* Destroys the context's ids on `channel`, or all of them if that is NULL. */
 static void
 release_ids(struct uroce_gsi *gsi, struct uroce_context *context,
 	    const struct uroce_device_channel *channel)
@@ -190,7 +193,7 @@ release_ids(struct uroce_gsi *gsi, struct uroce_context *context,
 			uroce_cm_release(&gsi->cm, id);
 }
 
-/* A listener's unclaimed requests follow it. The program moves the events that it has not read. */
+/* A listener's backlog moves with it. The program itself moves the events that it has not read. */
 static void
 migrate(struct uroce_cm *cm, struct uroce_cm_id *id, struct uroce_device_channel *to)
 {
@@ -204,7 +207,7 @@ migrate(struct uroce_cm *cm, struct uroce_cm_id *id, struct uroce_device_channel
 }
 
 static int
-act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *command)
+execute_action(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *command)
 {
 	switch (command->cm.action) {
 	case UROCE_CM_DO_BIND:
@@ -231,9 +234,9 @@ act(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *com
 	}
 }
 
-/* A channel's events come from one thread, so it serves either CQs or connections. */
+/* One thread must raise all of a channel's events, so it serves either CQs or connections. */
 static struct uroce_device_channel *
-claim_channel(struct uroce_context *context, uint32_t handle)
+find_cm_channel(struct uroce_context *context, uint32_t handle)
 {
 	struct uroce_device_channel *channel =
 		uroce_object_find(context, UROCE_KIND_CHANNEL, handle);
@@ -255,7 +258,7 @@ execute_cm(struct uroce_cm *cm, struct uroce_context *context, const struct uroc
 	int error = 0;
 
 	if ((action == UROCE_CM_DO_CREATE || action == UROCE_CM_DO_MIGRATE) &&
-	    (channel = claim_channel(context, command->cm.channel)) == NULL)
+	    (channel = find_cm_channel(context, command->cm.channel)) == NULL)
 		return EINVAL;
 	if (action == UROCE_CM_DO_CREATE) {
 		id = uroce_cm_create(cm, &context->connections, channel, command->cm.value);
@@ -272,7 +275,7 @@ execute_cm(struct uroce_cm *cm, struct uroce_context *context, const struct uroc
 	if (action == UROCE_CM_DO_MIGRATE)
 		migrate(cm, id, channel);
 	else if (action != UROCE_CM_DO_QUERY)
-		error = act(cm, id, command);
+		error = execute_action(cm, id, command);
 	reply->cm = id->info;
 	if (action == UROCE_CM_DO_QUERY)
 		uroce_cm_dequeue_request(cm, id);
@@ -297,14 +300,14 @@ uroce_gsi_execute(struct uroce_process *process, const struct uroce_command *com
 {
 	struct uroce_context *context = process->context;
 	struct uroce_device_channel *channel = channel_in(context, command);
-	bool is_whole = command->op == UROCE_CMD_CM ||
-			(command->op == UROCE_CMD_FETCH_EVENTS && channel != NULL);
+	bool is_cm_command = command->op == UROCE_CMD_CM ||
+			     (command->op == UROCE_CMD_FETCH_EVENTS && channel != NULL);
 	bool releases = (command->op == UROCE_CMD_CLOSE || channel != NULL) &&
 			context->connections.ids != 0;
 	struct uroce_gsi *gsi;
 	int error = 0;
 
-	if (!is_whole && !releases)
+	if (!is_cm_command && !releases)
 		return false;
 	uroce_reply_begin(reply);
 	gsi = process->gsi != NULL ? process->gsi : gsi_of_lane(context->lane);
@@ -312,12 +315,12 @@ uroce_gsi_execute(struct uroce_process *process, const struct uroce_command *com
 		error = errno;
 	else if (command->op == UROCE_CMD_CM)
 		error = execute_cm(&gsi->cm, context, command, reply);
-	else if (is_whole)
+	else if (is_cm_command)
 		error = uroce_cmd_fetch_events(context, command, reply);
 	else
 		release_ids(gsi, context, channel);
 	if (gsi != NULL && process->gsi == NULL)
 		uroce_gsi_flush(gsi, context->lane);
 	uroce_reply_end(reply, error);
-	return is_whole;
+	return is_cm_command;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A thread that is cancelled inside the library would leave locks held and replies unread. As with
- * rdma-core, only the waits for events are cancellation points.
+ * A thread that was cancelled inside the library would leave locks held and replies unread. So only
+ * the waits for events are cancellation points, as with rdma-core.
  */
 
 #ifndef UROCE_VERBS_CANCEL_H
@@ -25,7 +25,7 @@ uroce_restore_cancel(const int *before)
 	pthread_setcancelstate(*before, NULL);
 }
 
-/* A declaration: the thread cannot be cancelled until the end of the block. */
+/* A declaration that disables cancellation until the end of its block. */
 #define UROCE_NO_CANCEL \
 	const int cancel_state_ __attribute__((cleanup(uroce_restore_cancel), unused)) = \
 		uroce_disable_cancel()

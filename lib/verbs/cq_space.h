@@ -3,13 +3,16 @@
 /*
  * Keeps signalled sends, and receives, from overrunning their CQ.
  *
- * On an RNIC a work queue's entry is freed when its completion is polled, so a program that posts
- * until ENOMEM cannot overrun a CQ that is as deep as its queues. Here the entry is freed sooner.
- * So the program's side counts the requests whose completions have not been polled, and refuses
- * one more unless they are within the depths of their queues, as on an RNIC, or fit in what the
- * other kind leaves of the CQ. A queue's depth counts from its first use.
+ * An RNIC frees a work queue's entry when the program polls its completion. So a program that posts
+ * until ENOMEM cannot overrun a CQ that is as deep as its queues, and programs count on that. uroce
+ * frees the entry sooner, as soon as the request has finished.
  *
- * Nobody knows to which CQ an SRQ's receive will go, so those are never refused.
+ * To keep the guarantee, the program's side of a CQ counts the sends and the receives whose
+ * completions have not been polled. It accepts one more if those of its kind are within the depths
+ * of their queues, as on an RNIC. It also accepts one if they fit in the part of the CQ that the
+ * other kind cannot need. A queue's depth counts from the queue's first use.
+ *
+ * The CQ of an SRQ's receive is not known when it is posted, so those are never refused.
  */
 
 #ifndef UROCE_VERBS_CQ_SPACE_H
@@ -22,10 +25,10 @@
 #include "base/compiler.h"
 #include "queue/entry.h"
 
-/* The requests of one kind, in all. */
+/* Running totals for either the sends or the receives of one CQ. */
 struct uroce_cq_use {
 	_Atomic uint32_t posted, polled, discarded;
-	_Atomic uint32_t depth; /* of their queues together */
+	_Atomic uint32_t depth; /* the sum of their work queues' depths */
 };
 
 struct uroce_cq_space {
@@ -48,7 +51,7 @@ uroce_wr_counts_add(struct uroce_wr_counts *counts, const struct uroce_cqe *cqe)
 	counts->receives += cqe->counts.receives;
 }
 
-/* For a counter that one thread at a time changes. */
+/* Adds to a counter that only one thread at a time changes, and so needs no locked instruction. */
 static inline void
 uroce_cq_space_count(_Atomic uint32_t *counter, uint32_t more)
 {
@@ -64,7 +67,9 @@ uroce_cq_space_polled(struct uroce_cq_space *space, struct uroce_wr_counts count
 	uroce_cq_space_count(&space->receives.polled, counts.receives);
 }
 
-/* Pairs with uroce_cq_space_polled(): the engine will see those entries as free. */
+/*
+ * The load pairs with uroce_cq_space_polled(), so the device too sees the polled entries as free.
+ */
 static inline int64_t
 uroce_cq_unpolled(const struct uroce_cq_use *use, uint32_t posted)
 {
@@ -72,7 +77,7 @@ uroce_cq_unpolled(const struct uroce_cq_use *use, uint32_t posted)
 }
 
 /*
- * Counts up to `wanted` more requests of the kind `use`, and returns how many had room. With
+ * Counts up to `wanted` more requests of the kind `use`, and returns how many of them fit. With
  * `thread_safe`, several threads may call it at once.
  */
 static inline uint32_t

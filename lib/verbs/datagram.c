@@ -59,7 +59,7 @@ uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struc
 		own = uroce_gid_from_ipv4(header + UROCE_IPV4_DEST);
 		attr->grh.traffic_class = header[UROCE_IPV4_TOS];
 	}
-	/* The answer to a multicast comes from the first address on its network. */
+	/* The reply to a multicast goes from the first address with the same framing and VLAN. */
 	for (; attr->grh.sgid_index < port->address_count; attr->grh.sgid_index++) {
 		const struct uroce_address *address = &port->addresses[attr->grh.sgid_index];
 

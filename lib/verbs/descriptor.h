@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A descriptor that the library keeps in a program. The program may close it, as daemons close all
- * that they have, and get the number back for a file of its own. So it is checked before each use.
+ * A descriptor that the library keeps inside a program. The program may close it, as daemons close
+ * everything, and then get the same number for a file of its own. So the library checks before each
+ * use that the number still names its file.
  */
 
 #ifndef UROCE_VERBS_DESCRIPTOR_H
@@ -17,7 +18,7 @@ struct uroce_descriptor {
 	ino_t inode;
 };
 
-/* Takes `fd` over, and moves it if it has the number of a standard stream that was closed. */
+/* Takes `fd` over. If it has the number of a closed standard stream, it is given another. */
 struct uroce_descriptor uroce_descriptor_adopt(int fd);
 
 /* Whether the number still names the same file. All eventfds and epoll sets count as one file. */

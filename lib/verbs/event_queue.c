@@ -10,20 +10,21 @@
 #include "verbs/context.h"
 #include "verbs/descriptor.h"
 
-/* The device sends its byte just after it has counted the event, unless it loses its CPU. */
-#define BYTE_PATIENCE_MS 100
+/* The device sends its byte just after counting the event, unless it is preempted between. */
+#define BYTE_TIMEOUT_MS 100
 
 struct uroce_user_events {
-	pthread_mutex_t lock; /* recursive, since taking an event can destroy an id */
-	_Atomic unsigned int holders;
+	pthread_mutex_t lock; /* recursive, since processing an event can destroy an id */
+	_Atomic unsigned int refs;
 	struct ibv_context *context;
 	uint32_t handle;
-	pid_t pid; /* that attached it; 0 if the device is in the same process, and forks with it */
+	pid_t pid; /* as in struct uroce_backend */
 	bool closed;
-	unsigned int bytes_owed; /* for counts that have fallen to zero, and not yet read */
+	unsigned int
+		bytes_to_read; /* one for each time that the count fell to zero, until it is read */
 	struct uroce_descriptor socket;
 	struct uroce_ring ring;
-	struct uroce_event_list gathered; /* taken out of the ring, and so older than it */
+	struct uroce_event_list gathered; /* moved out of the ring, so older than its events */
 };
 
 struct uroce_user_events *
@@ -33,7 +34,7 @@ uroce_events_create(void)
 
 	if (events == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a queue of events");
-	*events = (struct uroce_user_events){PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .holders = 1,
+	*events = (struct uroce_user_events){PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP, .refs = 1,
 					     .socket.fd = -1};
 	return events;
 }
@@ -55,13 +56,13 @@ uroce_events_attach(struct uroce_user_events *events, struct ibv_context *contex
 void
 uroce_events_get(struct uroce_user_events *events)
 {
-	events->holders++;
+	events->refs++;
 }
 
 void
 uroce_events_put(struct uroce_user_events *events)
 {
-	if (--events->holders == 0) {
+	if (--events->refs == 0) {
 		UROCE_NO_CANCEL;
 
 		uroce_descriptor_close(&events->socket);
@@ -72,7 +73,7 @@ uroce_events_put(struct uroce_user_events *events)
 
 /*
  * A child of fork() shares the ring and the socket with its parent, and may find the lock held.
- * This does not ask the context, which another thread may be closing.
+ * This does not use uroce_is_inherited(), because another thread may be closing the context.
  */
 static bool
 is_inherited(const struct uroce_user_events *events)
@@ -97,24 +98,24 @@ uroce_events_has_descriptor(const struct uroce_user_events *events)
 }
 
 static void
-read_owed_bytes(struct uroce_user_events *events, int patience_ms)
+read_bytes(struct uroce_user_events *events, int timeout_ms)
 {
 	int fd = events->socket.fd;
 	char byte;
 
-	while (events->bytes_owed != 0 && uroce_events_has_descriptor(events) &&
+	while (events->bytes_to_read != 0 && uroce_events_has_descriptor(events) &&
 	       (recv(fd, &byte, 1, MSG_DONTWAIT) >= 0 ||
-		(poll(&(struct pollfd){fd, POLLIN, 0}, 1, patience_ms) > 0 &&
+		(poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout_ms) > 0 &&
 		 recv(fd, &byte, 1, MSG_DONTWAIT) >= 0)))
-		events->bytes_owed--;
+		events->bytes_to_read--;
 }
 
 static void
 count_out(struct uroce_user_events *events, uint32_t count)
 {
 	if (count != 0 && uroce_events_count_out(&events->ring, count)) {
-		events->bytes_owed++;
-		read_owed_bytes(events, BYTE_PATIENCE_MS);
+		events->bytes_to_read++;
+		read_bytes(events, BYTE_TIMEOUT_MS);
 	}
 }
 
@@ -137,7 +138,7 @@ take_from_ring(struct uroce_ring *ring)
 	return event;
 }
 
-/* There is a counted event beyond those gathered. Returns 0 once it is in the ring, or an errno. */
+/* For a count that exceeds the gathered events. Returns 0 once the ring has one, or an errno. */
 static int
 fill_ring(struct uroce_user_events *events)
 {
@@ -153,7 +154,7 @@ pop(struct uroce_user_events *events, struct uroce_event *event)
 {
 	int error;
 
-	read_owed_bytes(events, 0);
+	read_bytes(events, 0);
 	if (events->ring.shared->unread == 0)
 		return EAGAIN;
 	if (events->gathered.count != 0)
@@ -181,7 +182,7 @@ try_to_take(struct uroce_user_events *events, uroce_event_fn *accept, void *arg)
 	return error;
 }
 
-/* Returns 0 once there is a byte, which it leaves there. */
+/* Returns 0 once the socket holds a byte, which it does not read. */
 static int
 await_byte(const struct uroce_user_events *events, bool may_wait)
 {
@@ -208,13 +209,13 @@ take_or_wait(struct uroce_user_events *events, bool may_wait, uroce_event_fn *ac
 	} while ((error = await_byte(events, may_wait)) == 0);
 	if (error != EIO)
 		return error;
-	/* The end of file may be that of a queue that another thread has closed. */
+	/* The socket may have ended because another thread closed the queue. */
 	error = try_to_take(events, accept, arg);
 	return error == EAGAIN ? EIO : error;
 }
 
 static void
-drop_when_cancelled(void *events)
+put_reference(void *events)
 {
 	uroce_events_put(events);
 }
@@ -228,7 +229,7 @@ uroce_events_take(struct uroce_user_events *events, bool may_wait, uroce_event_f
 	if (is_inherited(events))
 		return uroce_fail(EIO, UROCE_REASON_INHERITED);
 	uroce_events_get(events);
-	pthread_cleanup_push(drop_when_cancelled, events);
+	pthread_cleanup_push(put_reference, events);
 	error = take_or_wait(events, may_wait, accept, arg);
 	pthread_cleanup_pop(true);
 	return error == 0 ? 0 : uroce_fail(error, "no event was read: %s", strerror(error));
@@ -247,7 +248,7 @@ uroce_events_poll(struct uroce_user_events *events, struct uroce_event *event)
 	return uroce_events_take(events, false, copy_event, event);
 }
 
-/* Brings all the events that have been counted into private memory, as far as it can. */
+/* Moves every counted event into `gathered`, as far as memory allows. */
 static void
 gather(struct uroce_user_events *events)
 {
@@ -270,7 +271,7 @@ has_cookie(const struct uroce_event_list *list, uint32_t cookie)
 
 /*
  * Takes an object's gathered events out of the queue, and adds them to `into` unless that is NULL.
- * A listener's are its connection requests, and whatever has followed for those.
+ * A listener's events are its connection requests, and all later events of those requests' ids.
  */
 static void
 take_out(struct uroce_user_events *events, uint32_t cookie, struct uroce_event_list *into)
@@ -309,7 +310,10 @@ uroce_events_purge(struct uroce_user_events *events, uint32_t cookie)
 	pthread_mutex_unlock(&events->lock);
 }
 
-/* They go behind what `to` had gathered before the move. Their id's newer ones are in its ring. */
+/*
+ * The id's events go behind those that `to` has gathered. Its newer ones arrive in the ring, and so
+ * come after them.
+ */
 static void
 move_events(struct uroce_user_events *from, struct uroce_user_events *to, uint32_t cookie)
 {
@@ -333,7 +337,7 @@ uroce_events_migrate(struct uroce_user_events *from, struct uroce_user_events *t
 
 	if (from == to || is_inherited(from))
 		return uroce_call(from->context, command, &(struct uroce_reply){0});
-	/* In the order of their addresses, since another thread may migrate the other way. */
+	/* Lock in order of address, since another thread may be migrating the other way. */
 	pthread_mutex_lock(&UROCE_MIN(from, to)->lock);
 	pthread_mutex_lock(&UROCE_MAX(from, to)->lock);
 	gather(to);

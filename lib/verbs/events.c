@@ -58,7 +58,7 @@ names_no_object(enum ibv_event_type type)
 struct taken {
 	struct ibv_context *context;
 	struct uroce_event event;
-	struct uroce_user_object *object; /* NULL for an event about the port */
+	struct uroce_user_object *object; /* NULL for an event that names none */
 };
 
 /* Counts the event against its object, which then cannot be freed until it is acknowledged. */
@@ -78,8 +78,9 @@ hold_object(void *arg, const struct uroce_event *event)
 }
 
 /*
- * Linux leaves a thread asleep when another closes the channel or the device under it, and programs
- * exit without ever stopping that thread. Only a signal ends its wait.
+ * If another thread closes the channel or the device, Linux leaves a waiting thread asleep.
+ * Programs count on that, and exit without stopping the thread. So only a signal ends its wait here
+ * too.
  */
 static bool
 take_event(struct uroce_user_events *events, struct taken *taken)

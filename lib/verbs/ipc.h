@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * What passes on the daemon's socket. A connection starts with a hello and its welcome. One for a
- * context then carries commands and their answers, and the context lasts as long as it does.
+ * The protocol of the daemon's socket. A connection starts with a handshake and its reply. A
+ * context's connection then carries commands and their replies, and the context lasts as long as
+ * the connection does.
  */
 
 #ifndef UROCE_VERBS_IPC_H
@@ -21,22 +22,29 @@
 
 enum uroce_handshake_kind {
 	UROCE_HANDSHAKE_CONTEXT,
-	UROCE_HANDSHAKE_LEASE,	 /* keeps the daemon up. For a capture: brings the file, and its
-				    stderr */
-	UROCE_HANDSHAKE_MONITOR, /* what follows the welcome is as in monitor/monitor.h */
+	/* Keeps the daemon up. For a capture, it passes the file and the client's stderr. */
+	UROCE_HANDSHAKE_LEASE,
+	/* After the reply, the connection speaks the monitor's protocol. */
+	UROCE_HANDSHAKE_MONITOR,
 };
 
 struct uroce_handshake {
 	char release[UROCE_RELEASE_SIZE];
 	uint32_t kind;
-	uint32_t may_name_tracer; /* a context's: if that would help, refuse it with EACCES */
+	/*
+	 * For a context: the client can name the daemon as its tracer. If that would help, the
+	 * daemon refuses with EACCES, and the client does so and sends the handshake again.
+	 */
+	uint32_t may_name_tracer;
 	double loss;
-	/* A context brings its /proc/self/mem, and says where the daemon should find this nonce. */
+	/*
+	 * A context passes its /proc/self/mem. The daemon checks its access by reading the nonce.
+	 */
 	uint64_t nonce_at;
 	uint64_t nonce;
 };
 
-/* For a context it brings an eventfd that wakes the daemon, then the status page. */
+/* For a context, it passes an eventfd that wakes the daemon, and then the status page. */
 struct uroce_handshake_reply {
 	int32_t error;
 	char reason[UROCE_REASON_SIZE];
@@ -49,8 +57,8 @@ struct uroce_status_page {
 };
 
 /*
- * Brings the arenas that the command has opened, and then the descriptor of `reply.fd`. An arena
- * can be both opened and closed.
+ * The reply to a command. It passes a descriptor for each arena that the command has opened, and
+ * then that of `reply.fd`. One command can both open and close the same arena.
  */
 struct uroce_command_reply_message {
 	struct uroce_reply reply;

@@ -19,7 +19,7 @@ is_absent(int error)
 	return error == ENOENT || error == ECONNREFUSED || error == ECONNRESET || error == EPIPE;
 }
 
-/* With none named and none of the user's own, the service will do, if it lets this user in. */
+/* If UROCE_SOCKET is not set and the user has no daemon, this tries the system's service. */
 static int
 connect_to_daemon(int fd, const struct sockaddr_un *address)
 {
@@ -34,7 +34,10 @@ connect_to_daemon(int fd, const struct sockaddr_un *address)
 		return error;
 	if (connect(fd, (const void *)&service, sizeof(service)) == 0)
 		return 0;
-	/* Its socket is there with nobody behind it. A private daemon would reach no other host. */
+	/*
+	 * The service has died. Starting a private daemon would hide that, and reach no other
+	 * machine.
+	 */
 	return errno == ECONNREFUSED ? EHOSTDOWN : error;
 }
 
@@ -42,7 +45,10 @@ static int
 exchange(int fd, const struct uroce_handshake *handshake, const struct uroce_fds *given,
 	 struct uroce_handshake_reply *reply, struct uroce_fds *received)
 {
-	/* A daemon that refuses may hang up first, and the reset then comes before its reason. */
+	/*
+	 * A daemon that refuses may close at once. The reset is then read first, and the reply
+	 * next.
+	 */
 	uroce_message_send(fd, handshake, sizeof(*handshake), given);
 	if (uroce_message_receive(fd, reply, sizeof(*reply), received) ||
 	    (errno == ECONNRESET && uroce_message_receive(fd, reply, sizeof(*reply), received)))
@@ -51,12 +57,12 @@ exchange(int fd, const struct uroce_handshake *handshake, const struct uroce_fds
 }
 
 /*
- * Under Yama's scope 1 the daemon can copy in batches only as the program's tracer. A process can
- * name just one, and MPI's shared-memory transports name "anyone". So this is done only when the
- * daemon has tried and been refused.
+ * Under Yama's scope 1, the daemon can copy in batches only if it is the program's tracer. A
+ * process can name just one tracer, and MPI's shared-memory transports name "any process". So this
+ * is done only after the daemon has tried and been refused.
  */
 static void
-name_as_tracer(int fd)
+set_ptracer(int fd)
 {
 	struct ucred daemon;
 
@@ -98,7 +104,7 @@ uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *giv
 	if (error == 0)
 		error = exchange(fd, handshake, given, &reply, received);
 	if (reply.error == EACCES && handshake->may_name_tracer) {
-		name_as_tracer(fd);
+		set_ptracer(fd);
 		handshake->may_name_tracer = false;
 		reply.error = 0;
 		error = exchange(fd, handshake, given, &reply, received);

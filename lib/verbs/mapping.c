@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Checks a range at registration. The embedded engine copies with plain loads and stores, so a
- * range that is not there, or not writable, would otherwise let a peer crash the program.
+ * Checks a range at registration. The embedded engine copies with plain loads and stores, so a peer
+ * could crash the program through a range that is not mapped, or not writable.
  *
- * Faulting a range in costs time and memory for each page, and reading the process's map costs
- * time for each mapping. Linux 6.11 can be asked about one mapping, which costs neither.
+ * There are three ways. Populating the range costs time and memory for each page. Reading the
+ * process's map costs time for each mapping. Linux 6.11 can be queried for one mapping, which costs
+ * neither.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -19,7 +20,9 @@
 #include "verbs/cancel.h"
 #include "verbs/objects.h"
 
-/* Up to the first size, faulting in is quickest. Up to the second, it beats reading a long map. */
+/*
+ * Populating is the quickest way up to the first size, and beats reading the map up to the second.
+ */
 #define ALWAYS_POPULATE ((size_t)64 << 10)
 #define RATHER_POPULATE ((size_t)64 << 20)
 
@@ -32,7 +35,7 @@ struct map_query {
 #define READABLE 1
 #define WRITABLE 2
 
-/* A range that is checked from its start. */
+/* The part of a range that is still to be checked. */
 struct range {
 	uintptr_t at, end;
 	bool writable;
@@ -52,7 +55,7 @@ populate(uintptr_t addr, size_t length, bool writable)
 #endif
 }
 
-/* Emulators such as qemu-user agree to any advice, even about address 0. */
+/* Emulators such as qemu-user report success for any madvise(), even at address 0. */
 static bool
 can_trust_populate(void)
 {
@@ -63,7 +66,9 @@ can_trust_populate(void)
 	return trust > 0;
 }
 
-/* Has the kernel read the word there, which reports a fault where we would get a signal. */
+/*
+ * Has the kernel read the word at `addr`. It returns EFAULT where our own load would get a signal.
+ */
 static bool
 faults(uintptr_t addr)
 {
@@ -72,7 +77,7 @@ faults(uintptr_t addr)
 	       errno == EFAULT;
 }
 
-/* Moves on past a mapping that ends beyond `at`. False if it leaves some of the range unusable. */
+/* Advances `at` over the next mapping. False if some of the range is unusable there. */
 static bool
 pass_mapping(struct range *range, uintptr_t start, uintptr_t end, uint64_t rights)
 {
@@ -131,7 +136,10 @@ check_by_populating(struct range *range, size_t most)
 	return true;
 }
 
-/* After chroot(), say. Before Linux 5.14 all that can be learnt is that the pages are mapped. */
+/*
+ * For a process with no /proc, as after chroot(). Before Linux 5.14 this can check only that the
+ * pages are mapped, and not their rights.
+ */
 static void
 check_without_proc(struct range *range)
 {

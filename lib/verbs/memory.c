@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Shared blocks, protection domains, regions and windows. */
+/* Shared blocks, protection domains, memory regions and memory windows. */
 #include <sys/mman.h>
 #include <unistd.h>
 

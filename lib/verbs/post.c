@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Posting work. Whatever can be known to be wrong here is refused here, with a reason; keys are
- * the engine's to check, and it checks the rest again.
+ * Posting work requests. A request that can be seen to be wrong is refused here, with a reason. The
+ * engine checks the keys, and repeats the other checks because it does not trust the ring.
  */
 #include <inttypes.h>
 
@@ -120,7 +120,7 @@ write_local(const struct uroce_user_qp *qp, const struct ibv_send_wr *wr,
 	return 0;
 }
 
-/* Where the request goes, and its operands. */
+/* Writes the request's destination and its operands. */
 static uroce_always_inline int
 write_target(const struct uroce_user_qp *qp, const struct ibv_send_wr *wr,
 	     struct uroce_send_wqe *wqe, const struct uroce_wr_kind *kind)
@@ -158,7 +158,7 @@ write_target(const struct uroce_user_qp *qp, const struct ibv_send_wr *wr,
 	return 0;
 }
 
-/* Fills the ring's next entry, and takes it if all is well. */
+/* Fills the ring's next entry, and advances the index if the request is valid. */
 static uroce_always_inline int
 write_send(struct uroce_user_qp *qp, const struct ibv_send_wr *wr, unsigned int opcode,
 	   uint8_t own_flags)
@@ -222,7 +222,7 @@ stage(struct uroce_user_qp *qp, const struct ibv_send_wr *wr)
 {
 	const struct uroce_masked_wr *masked = (const struct uroce_masked_wr *)wr;
 
-	/* Other programs leave stray bits in the flags. */
+	/* On a QP without masked atomics the flag is ignored, as programs leave stray bits set. */
 	if (uroce_unlikely((wr->send_flags & UROCE_SEND_MASKED) && qp->masked_atomics))
 		return stage_masked(qp, wr, masked->compare_add_mask, masked->swap_mask);
 	if (uroce_unlikely(wr->opcode > IBV_WR_SEND_WITH_INV && wr->opcode != IBV_WR_ATOMIC_WRITE))
@@ -256,8 +256,8 @@ uroce_publish_sends(struct ibv_qp *qp)
 }
 
 /*
- * The common case of stage(), in a third of the instructions: plain requests of one buffer on an RC
- * QP in RTS. Returns the first that is anything else, or in error.
+ * The fast path of stage(), in a third of its instructions: plain requests of one buffer on an RC
+ * QP in RTS. Returns the first request that is anything else, or that would fail.
  */
 static struct ibv_send_wr *
 stage_plain(struct uroce_user_qp *qp, struct ibv_send_wr *wr)
@@ -365,7 +365,7 @@ write_receives(struct uroce_ring *ring, uint32_t max_sge, struct ibv_recv_wr *wr
 	return 0;
 }
 
-/* Takes back the receives of the chain `wr` after the first `kept`, which start at `first`. */
+/* Takes back all but the first `kept` receives of the chain `wr`, which starts at index `first`. */
 static uroce_cold int
 take_back_receives(struct uroce_ring *ring, uint32_t first, uint32_t kept, struct ibv_recv_wr *wr,
 		   struct ibv_recv_wr **bad_wr)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Alone in its file, so that the engine's library asks liburoce and gets no copy of its own. */
+/* Alone in its file, so that liburoce-engine takes this from liburoce and links no copy of it. */
 #include "uroce.h"
 
 const char *

@@ -22,17 +22,18 @@ static struct world {
 	struct ibv_context *context;
 	struct ibv_comp_channel *channels[2];
 	struct uroce_path_conf peer;
-	struct uroce_cm_message heard; /* the latest from the host */
-	uint64_t allowance;	       /* of messages */
+	struct uroce_cm_message last_sent; /* the latest from the host */
+	uint64_t allowance;		   /* of messages */
 } world;
 
 static void
-overhear(void *arg, const struct uroce_sim_host *from, const struct uroce_frame *frame)
+tap(void *arg, const struct uroce_sim_host *from, const struct uroce_frame *frame)
 {
 	struct uroce_packet pkt = sound_packet(frame);
 
 	REQUIRE(world.allowance-- != 0);
-	REQUIRE(pkt.hdr.payload_len == UROCE_MAD_LEN && uroce_cm_decode(pkt.payload, &world.heard));
+	REQUIRE(pkt.hdr.payload_len == UROCE_MAD_LEN &&
+		uroce_cm_decode(pkt.payload, &world.last_sent));
 }
 
 /* Any that exists, passive ones too; or else none. */
@@ -68,7 +69,7 @@ send_message(struct input *in)
 	struct uroce_path path;
 	uint8_t small = take(in, 1), *mad;
 
-	message.local_id = small & 0x80 ? world.heard.remote_id : 1 + (small & 3);
+	message.local_id = small & 0x80 ? world.last_sent.remote_id : 1 + (small & 3);
 	message.remote_id = id->object.id;
 	message.guid = small >> 2 & 1;
 	message.port_space = message.attribute >= UROCE_CM_SIDR_REQ ? UROCE_CM_PS_UDP : SPACE_TCP;
@@ -129,7 +130,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	REQUIRE(uroce_address_parse(is_ipv6 ? "2001:db8::2" : "192.0.2.2", &world.peer.source) ==
 			0 &&
 		uroce_query_gid(world.context, 1, 0, &world.peer.dest) == 0);
-	uroce_sim_set_tap(world.sim, overhear, NULL);
+	uroce_sim_set_tap(world.sim, tap, NULL);
 
 	while (in.left != 0) {
 		uint8_t choice = take(&in, 1);
