@@ -19,10 +19,10 @@ publish(struct uroce_user_qp *qp, struct uroce_ring *queue)
 
 	if (!uroce_work_publish(queue))
 		return;
-	uroce_lock(&context->verbs.context, &context->verbs.context.mutex);
+	uroce_lock(&context->verbs.context, &qp->ibv.context->mutex);
 	uroce_doorbell_ring(&context->doorbells,
 			    qp->ibv.qp_num | (queue == &qp->rq ? UROCE_DOORBELL_RECEIVE : 0));
-	uroce_unlock(&context->verbs.context, &context->verbs.context.mutex);
+	uroce_unlock(&context->verbs.context, &qp->ibv.context->mutex);
 	if (context->backend->wake != NULL)
 		context->backend->wake(context->backend);
 }
