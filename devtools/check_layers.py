@@ -119,7 +119,7 @@ def code_faults(path: Path, layer: Layer) -> Iterator[str]:
     if "pure" in layer.traits:
         for call in IMPURE_CALL.finditer(STRING_OR_MEMBER.sub(" ", code)):
             yield f"{layer.name} is pure, and may not call {call.group(1)}()"
-    if "neutral" in layer.traits or layer.name == "core":
+    if "neutral" in layer.traits:
         for word in sorted(set(TRANSPORT_WORD.findall(code))):
             yield f"{layer.name} knows no PSN and no opcode, and may not mention {word}"
 
