@@ -96,6 +96,8 @@ Test(provider, a_plain_context_posts_and_polls_with_no_wrapper_and_no_lock)
 	pthread_mutex_lock(&cq->mutex);
 	write_nothing(qp, 1);
 	cr_assert_eq(poll_all(), 1);
+	pthread_mutex_unlock(&cq->mutex);
+	pthread_mutex_unlock(&uroce_user_qp(qp)->sq_lock);
 	pthread_mutex_unlock(&context->mutex);
 }
 

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Some programs skip a device that has no files under /dev/infiniband and /sys/class/infiniband.
- * Loaded first, this library shows them the few that they look for, from its own directory.
+ * Some programs, such as UCX, skip a device that has no files under /dev/infiniband and
+ * /sys/class/infiniband. This library is preloaded, and redirects the few paths that they look for
+ * to files in its own directory.
  */
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
@@ -18,7 +19,7 @@
 
 #define DEVICE "/sys/class/infiniband/uroce0/"
 
-/* `path`, or its stand-in, which may be written in `buffer`. */
+/* Returns the path to use in place of `path`. It may be written in `buffer`. */
 static const char *
 redirect(const char *path, char buffer[PATH_MAX])
 {
@@ -28,7 +29,10 @@ redirect(const char *path, char buffer[PATH_MAX])
 		{DEVICE "ports/1/pkeys/0", "pkey"},
 		{DEVICE "device/net", "net"},
 	};
-	/* libc's headers promise that there is a path, and programs do not always keep to that. */
+	/*
+	 * libc declares the path non-null, which would remove the check below. Programs do pass
+	 * NULL.
+	 */
 	const char *volatile given = path;
 	Dl_info self;
 

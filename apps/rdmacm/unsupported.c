@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* rsockets and vendor options. Programs import some of these names without calling them. */
+/* rsockets and ECE, which fail. Programs import some of these names without calling them. */
 #include <errno.h>
 
-/* As wide as any of their results. */
+/* A long is as wide as any of their results. */
 #define FAILS(name) \
 	long name(void); \
 	long name(void) \
