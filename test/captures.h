@@ -7,8 +7,10 @@
 
 #include "wire/parse.h"
 
-/* Frame `number`, from 1; or NULL past the last. It is static. Without the directory, skips the
- * test. */
+/*
+ * Frame `number`, from 1; or NULL past the last. It is static. Without the directory, skips the
+ * test.
+ */
 const struct uroce_frame *captured(const char *name, unsigned int number);
 
 /* That frame, parsed. */

@@ -44,7 +44,8 @@ note(const volatile void *at, size_t len, bool written)
 		*slot_of(own_lines, line) |= line | written;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
+/*
+ * NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
  */
 /* clang-format off */
 #define HOOK(result, name, parameters, body) \
@@ -74,7 +75,9 @@ ATOMIC_HOOKS(8) ATOMIC_HOOKS(16) ATOMIC_HOOKS(32) ATOMIC_HOOKS(64)
 HOOK(void, read_range, (void *at, long len), note(at, len, false))
 HOOK(void, write_range, (void *at, long len), note(at, len, true))
 	/* clang-format on */
-	/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
+	/*
+	 * NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parenth
+	 * eses)
 	 */
 
 	static struct uroce_engine *engines[2];

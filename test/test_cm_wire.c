@@ -212,7 +212,8 @@ Test(cm_wire, a_mad_whose_source_qp_is_not_1_is_dropped)
 	stop();
 }
 
-/* Decodes each message, and holds our encoding of it against the original. Returns the first REQ.
+/*
+ * Decodes each message, and holds our encoding of it against the original. Returns the first REQ.
  */
 static struct uroce_cm_message
 check_capture(const char *name, unsigned int *kinds)

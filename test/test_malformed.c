@@ -88,8 +88,10 @@ Test(malformed, every_truncation_and_every_flipped_bit_is_dropped_or_harmless)
 			frame->data[bit / 8] ^= 1 << bit % 8;
 			inject_frame(frame);
 		}
-		/* Only bits that no checksum covers get through, and the rest are that packet's
-		 * duplicates. */
+		/*
+		 * Only bits that no checksum covers get through, and the rest are that packet's
+		 * duplicates.
+		 */
 		cr_assert_eq(all_drops() + talk_counter("duplicate_request") + 1, 9 * whole);
 		cr_assert(talk_filled(0, 5, TALK_FILL) && talk_untouched(5, TALK_MEMORY));
 		talk_skip();

@@ -23,7 +23,7 @@ Test(pauses, a_timeout_starts_again_at_the_end_of_a_pause)
 	post("SEND");
 	expect("psn=0");
 	wait_us(3000);
-	uroce_transport_note_pause(talk_transport());
+	uroce_transport_note_descheduled(talk_transport());
 	expect_after(TALK_TIMEOUT_US, "psn=0");
 	expect_after(TALK_TIMEOUT_US, "psn=0");
 	cr_assert_eq(talk_counter("local_ack_timeout_err"), 2);
@@ -39,7 +39,7 @@ Test(pauses, each_timeout_is_extended_at_most_three_times)
 		/* The fourth pause is in vain. */
 		for (int pause = 0; pause < 4; pause++) {
 			wait_us(4000);
-			uroce_transport_note_pause(talk_transport());
+			uroce_transport_note_descheduled(talk_transport());
 		}
 		expect_after(TALK_TIMEOUT_US - 4000, "psn=0");
 		cr_assert_eq(talk_counter("local_ack_timeout_err"), timeouts);

@@ -246,7 +246,8 @@ Test(sched, a_small_send_waits_a_few_bursts_for_another_contexts_thousands_of_wr
 	add_requesters(&near[0], far, 2000, IBV_WR_RDMA_WRITE, LEN);
 	uroce_sim_run(sim, 10 * PASS_NS);
 	add_requesters(&near[1], far, 1, IBV_WR_SEND, 64);
-	/* One for the WRITEs' turn, one for its own, and the rest for its ACK to be sent and seen.
+	/*
+	 * One for the WRITEs' turn, one for its own, and the rest for its ACK to be sent and seen.
 	 */
 	uroce_sim_run(sim, 4 * PASS_NS);
 	cr_assert_eq(take_completions(&near[1]), 1);

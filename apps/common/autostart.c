@@ -115,7 +115,7 @@ autostart_attach(double loss, int pcap_fd)
 	int error = 0;
 
 	for (int attempt = 0; attempt < START_ATTEMPTS; attempt++) {
-		int connection = uroce_ipc_open_lease(loss, pcap_fd);
+		int connection = uroce_ipc_open_hold(loss, pcap_fd);
 		struct uroce_failure failure = {0};
 
 		if (connection >= 0 || errno != ENODEV)
@@ -126,7 +126,7 @@ autostart_attach(double loss, int pcap_fd)
 			continue;
 		/* Another command's daemon may have come up meanwhile. */
 		uroce_failure_keep(&failure, error);
-		if ((connection = uroce_ipc_open_lease(loss, pcap_fd)) < 0 && errno == ENODEV)
+		if ((connection = uroce_ipc_open_hold(loss, pcap_fd)) < 0 && errno == ENODEV)
 			uroce_failure_raise(&failure);
 		return connection;
 	}

@@ -62,7 +62,8 @@ write_between(const struct ibv_mr *from, const struct ibv_mr *to)
 	return count == 1 ? wc.status : IBV_WC_FATAL_ERR;
 }
 
-/* From the heap to the stack, to static memory, to a mapped file; and then to memory that has gone.
+/*
+ * From the heap to the stack, to static memory, to a mapped file; and then to memory that has gone.
  */
 static void
 memories(void)
@@ -291,7 +292,8 @@ announce(const char *word)
 	REQUIRE(signal(SIGUSR1, stop) != SIG_ERR && puts(word) >= 0 && fflush(stdout) == 0);
 }
 
-/* Rubbish in every ring and command, with the QP numbers around its own, which are other clients'.
+/*
+ * Rubbish in every ring and command, with the QP numbers around its own, which are other clients'.
  */
 static void
 rubbish(void)

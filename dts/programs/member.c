@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A user of a daemon that others use too. A job that takes all it can holds it until it is killed.
+/*
+ * A user of a daemon that others use too. A job that takes all it can holds it until it is killed.
  */
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -7,7 +7,8 @@
 
 #define ONE 1024.0 /* the settings about alpha are fractions of this */
 #define BYTE_UNIT 64
-/* As in QCN, a target rate that is 10 times the current rate is out of date, and is divided by 8.
+/*
+ * As in QCN, a target rate that is 10 times the current rate is out of date, and is divided by 8.
  */
 #define STALE_TARGET 10
 #define STALE_TARGET_CUT 8

@@ -27,7 +27,8 @@ uroce_window_full_size(const struct uroce_flow *flow, const struct uroce_tuning 
 		       unsigned int mtu_shift)
 {
 	double rate = flow->rate != 0 ? flow->rate : uroce_tuning_max_rate(tuning);
-	/* One round trip fills the path. A second keeps it full while a lost packet is sent again.
+	/*
+	 * One round trip fills the path. A second keeps it full while a lost packet is sent again.
 	 */
 	uint64_t bytes = tuning->max_inflight_kb != 0
 				 ? tuning->max_inflight_kb * UINT64_C(1024)

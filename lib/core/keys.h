@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Memory regions (MRs) and memory windows (MWs), and the one check that every access goes through.
+/*
+ * Memory regions (MRs) and memory windows (MWs), and the one check that every access goes through.
  */
 
 #ifndef UROCE_CORE_KEYS_H

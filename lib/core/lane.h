@@ -29,14 +29,21 @@ struct uroce_core_lane {
 	uint64_t now_ns; /* set before each batch */
 	struct uroce_sched sched;
 	struct uroce_dirty_list dirty;
-	STAILQ_HEAD(,
-		    uroce_cq) unpublished; /* CQs with new entries, in the order to publish them */
+	/* CQs with new entries, in the order to publish them. */
+	STAILQ_HEAD(, uroce_cq) unpublished;
 	uint32_t port_mtu;
 	/* A batch holds the QPs of only one context, so that the context can be suspended. */
 	bool isolates_contexts;
 	struct uroce_counters counters;
 	struct uroce_wheel wheel; /* one timer for each QP that waits for its peer */
 };
+
+/* How many QPs are waiting for their peers. */
+static inline uint32_t
+uroce_lane_waiting_qps(const struct uroce_core_lane *lane)
+{
+	return lane->wheel.count;
+}
 
 /* Delivers events to a program. `post` returns false if it has no room for the event. */
 struct uroce_event_handler {

@@ -10,8 +10,8 @@
  *   RESPONSE  Responders with more READ responses to send. Their peers' timers are running, so the
  *             more of them wait, the fewer packets each may send at a time.
  *   REQUEST   Requesters, round robin over contexts and then over a context's QPs. No timer runs
- *             for a packet that is not yet sent, so they can wait. A busy context delays only
- * itself.
+ *             for a packet that is not yet sent, so they can wait. A busy context delays
+ *             only itself.
  */
 
 #ifndef UROCE_CORE_SCHED_H
@@ -195,7 +195,8 @@ uroce_sched_charge(struct uroce_sched *sched, struct uroce_sched_burst *burst,
 	burst->room -= frames;
 	burst->served++;
 	sched->served += UROCE_MAX(frames, 1);
-	/* A requester that sent nothing and has more has spent its time on binds and invalidations.
+	/*
+	 * A requester that sent nothing and has more has spent its time on binds and invalidations.
 	 */
 	if (uroce_unlikely(frames == 0) && entry->class == UROCE_SCHED_REQUEST)
 		burst->served += UROCE_BURST;

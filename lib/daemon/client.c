@@ -128,8 +128,8 @@ free_client(struct uroce_client *client)
 	struct uroce_daemon *daemon = client->daemon;
 
 	if (client->kind == UROCE_CLIENT_HANDSHAKING)
-		end_handshake(client, UROCE_CLIENT_LEASE);
-	uroce_lease_end(client);
+		end_handshake(client, UROCE_CLIENT_HOLD);
+	uroce_hold_end(client);
 	uroce_command_unshare_all(client);
 	uroce_background_close(&client->fds);
 	refund(client);
@@ -271,7 +271,7 @@ check_handshake(struct uroce_client *client)
 				  UROCE_VERSION);
 	if (handshake->kind > UROCE_HANDSHAKE_MONITOR ||
 	    !(handshake->loss >= 0 && handshake->loss <= 1) ||
-	    client->fds.count > (handshake->kind == UROCE_HANDSHAKE_LEASE ? 2U : 1U))
+	    client->fds.count > (handshake->kind == UROCE_HANDSHAKE_HOLD ? 2U : 1U))
 		return uroce_fail(EPROTO, "the greeting is malformed");
 	return charge(client, handshake->kind == UROCE_HANDSHAKE_CONTEXT ? CONTEXT_DESCRIPTORS : 1);
 }
@@ -279,9 +279,9 @@ check_handshake(struct uroce_client *client)
 static int
 admit(struct uroce_client *client)
 {
-	if (client->handshake.kind == UROCE_HANDSHAKE_LEASE) {
-		end_handshake(client, UROCE_CLIENT_LEASE);
-		return uroce_lease_begin(client);
+	if (client->handshake.kind == UROCE_HANDSHAKE_HOLD) {
+		end_handshake(client, UROCE_CLIENT_HOLD);
+		return uroce_hold_begin(client);
 	}
 	if (client->handshake.kind == UROCE_HANDSHAKE_MONITOR) {
 		end_handshake(client, UROCE_CLIENT_MONITOR);
@@ -311,7 +311,7 @@ serve_handshake(struct uroce_client *client)
 		error = admit(client);
 	if (error == 0 && client->kind == UROCE_CLIENT_PROBING)
 		return true;
-	return reply_to_handshake(client, error, NULL) && client->kind == UROCE_CLIENT_LEASE;
+	return reply_to_handshake(client, error, NULL) && client->kind == UROCE_CLIENT_HOLD;
 }
 
 /* The socket is nonblocking. A client that never reads is dropped, and cannot stall the daemon. */
@@ -383,7 +383,7 @@ uroce_client_serve(struct uroce_client *client)
 {
 	if (client->kind == UROCE_CLIENT_HANDSHAKING && serve_handshake(client))
 		return;
-	/* A lease sends nothing after its handshake, so any event on its socket ends it. */
+	/* A hold sends nothing after its handshake, so any event on its socket ends it. */
 	if (client->kind == UROCE_CLIENT_CONTEXT && !client->is_waiting &&
 	    uroce_message_receive(client->socket, &client->command, sizeof(client->command), NULL))
 		advance(client);

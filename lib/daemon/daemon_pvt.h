@@ -7,7 +7,7 @@
  *   daemon.c    set-up, and the control thread's loop
  *   client.c    a connection's start and end
  *   command.c   a context's commands
- *   lease.c     --loss and --pcap
+ *   hold.c      --loss and --pcap
  *   user.c      quotas
  *   lcore.c     an lcore's thread, and calls to it
  *   takeover.c  when a copy blocks an lcore
@@ -103,7 +103,7 @@ struct uroce_daemon {
 	LIST_HEAD(, uroce_client) clients;
 	TAILQ_HEAD(, uroce_client) handshaking; /* the oldest first */
 	TAILQ_HEAD(, uroce_client) waiting;	/* their command or close has yet to finish */
-	/* The lease whose --pcap is being written; or NULL. */
+	/* The hold whose --pcap is being written; or NULL. */
 	struct uroce_client *capturing;
 
 	int tasks_fd; /* an eventfd that wakes the control thread */
@@ -158,7 +158,7 @@ struct uroce_client {
 	enum {
 		UROCE_CLIENT_HANDSHAKING,
 		UROCE_CLIENT_PROBING, /* a background thread is probing its memory */
-		UROCE_CLIENT_LEASE,
+		UROCE_CLIENT_HOLD,
 		UROCE_CLIENT_MONITOR,
 		UROCE_CLIENT_CONTEXT,
 	} kind;
@@ -167,7 +167,7 @@ struct uroce_client {
 	uint64_t handshake_deadline_ns; /* it is dropped then, if it has sent nothing */
 	unsigned int descriptors; /* charged for the connection itself; 0 until it is admitted */
 	unsigned int sockets;	  /* that its event queues have */
-	double loss;		  /* the chance of loss that its lease asks for */
+	double loss;		  /* the chance of loss that its hold asks for */
 
 	struct uroce_handshake handshake;
 	struct uroce_failure unreachable; /* what the probe of its memory found */
@@ -211,11 +211,11 @@ enum uroce_progress uroce_command_run(struct uroce_client *client);
 /* Unmaps the client's shared blocks. Its context has been closed. */
 void uroce_command_unshare_all(struct uroce_client *client);
 
-/* lease.c */
+/* hold.c */
 
 /* Takes ownership of the descriptors that it uses. Returns 0, or an errno with a reason. */
-int uroce_lease_begin(struct uroce_client *client);
-void uroce_lease_end(struct uroce_client *client);
+int uroce_hold_begin(struct uroce_client *client);
+void uroce_hold_end(struct uroce_client *client);
 
 /* user.c */
 

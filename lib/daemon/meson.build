@@ -5,7 +5,7 @@ sources = files(
         'command.c',
         'daemon.c',
         'lcore.c',
-        'lease.c',
+        'hold.c',
         'listener.c',
         'takeover.c',
         'tasks.c',

@@ -106,8 +106,10 @@ struct uroce_block *uroce_rq_alloc_ring(struct uroce_context *context, struct ur
 
 /* In network order. */
 uint64_t uroce_device_guid(const struct uroce_device *device);
-/* The index of the port's first GID with the framing and VLAN of `address`, or -1. With `exactly`,
- * the GID must be equal too. */
+/*
+ * The index of the port's first GID with the framing and VLAN of `address`, or -1. With `exactly`,
+ * the GID must be equal too.
+ */
 int uroce_route_find_address(const struct uroce_device *device, const struct uroce_address *address,
 			     bool exactly);
 /* The path for an address vector of one of the context's commands. */

@@ -35,7 +35,8 @@ uroce_context_poll_doorbells(struct uroce_context *context)
 
 		uroce_ring_copy_out(&doorbell, uroce_ring_entry(doorbells, doorbells->index++),
 				    sizeof(doorbell));
-		/* The slot must be free before the QP can ring again, or the ring could overflow.
+		/*
+		 * The slot must be free before the QP can ring again, or the ring could overflow.
 		 */
 		uroce_ring_release(doorbells);
 		qp = uroce_lane_find_qp(context->lane, doorbell & UROCE_24_BITS);

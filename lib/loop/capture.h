@@ -23,8 +23,7 @@ struct uroce_capture_burst {
 	bool outbound;
 	unsigned int count; /* not 0 */
 	struct uroce_frame frames[UROCE_BURST];
-	uint32_t
-		full_lens[UROCE_BURST]; /* more than a frame's `len` if it did not fit its buffer */
+	uint32_t full_lens[UROCE_BURST]; /* above a frame's `len` if its buffer was too small */
 };
 
 struct uroce_capture {

@@ -60,7 +60,7 @@ struct uroce_loop {
 	struct uroce_capture *captures[UROCE_CAPTURE_SLOTS];
 
 	/*
-	 * An owner that sleeps between passes sets this first, so that it is not taken for a pause.
+	 * An owner that sleeps between passes sets this first, so as not to seem descheduled.
 	 */
 	uint64_t asleep_until_ns;
 	uint64_t stall_check_ns; /* when uroce_loop_check_stalls() is next due */
@@ -122,7 +122,7 @@ uroce_loop_may_build(const struct uroce_loop *loop)
 
 void uroce_loop_set_link(struct uroce_loop *loop, const struct uroce_wire_link *link);
 
-/* Looks for a pause of our own, and for a peer that has stalled. */
+/* Finds out whether this lane has been descheduled, and whether its peer has stalled. */
 void uroce_loop_check_stalls(struct uroce_loop *loop, uint64_t now_ns);
 
 /* Removes the first `sent` frames from a backlog. Drops the rest if they have waited too long. */

@@ -20,7 +20,7 @@ uroce_pass_input(struct uroce_loop *loop, const struct uroce_wire_ops *ops,
 		uroce_loop_counters(loop)->rx_packets += count - burst.count;
 	}
 	if (loop->is_network)
-		uroce_transport_set_backlog(&loop->lane->transport, ops->rx_fill(buffers[0]));
+		uroce_transport_set_rx_fill(&loop->lane->transport, ops->rx_fill(buffers[0]));
 	if (uroce_likely(burst.count != 0))
 		uroce_lane_receive(loop->lane, burst.frames, burst.count);
 	ops->release(loop->wire, buffers, count, &burst);

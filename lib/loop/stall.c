@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Silence does not always mean loss. If this thread has lost its CPU for a while (a pause), or the
- * peer on a lossless wire has lost its own (a stall), nothing needs to be sent again. The transport
+ * Silence does not always mean loss. If this thread has been descheduled for a while, or the
+ * peer on a lossless wire has been (a stall), nothing needs to be sent again. The transport
  * is told of both, so that its QPs do not time out.
  */
 #include "loop/loop.h"
 
 #define CHECK_NS UROCE_MS
-/* A longer gap between two passes is a pause. */
-#define PAUSE_NS (10 * UROCE_MS)
+/* A longer gap between two passes means that the lane was descheduled. */
+#define DESCHEDULED_NS (10 * UROCE_MS)
 /* A peer that leaves a frame in the wire for longer is stalled. A daemon's naps are shorter. */
 #define STALLED_AFTER_NS (20 * UROCE_MS)
 /* After this long the peer is taken to have hung: frames for it are dropped, and QPs time out. */
@@ -43,8 +43,8 @@ uroce_loop_check_stalls(struct uroce_loop *loop, uint64_t now_ns)
 	enum uroce_peer_state peer;
 
 	loop->lane->core.now_ns = now_ns;
-	if (now_ns > due_ns && now_ns - due_ns > PAUSE_NS) {
-		uroce_transport_note_pause(transport);
+	if (now_ns > due_ns && now_ns - due_ns > DESCHEDULED_NS) {
+		uroce_transport_note_descheduled(transport);
 		/* The whole machine may have stood still, and the peer and other lanes with it. */
 		if (now_ns - due_ns > HUNG_AFTER_NS / 2)
 			loop->peer_moved_ns = now_ns;

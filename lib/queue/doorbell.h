@@ -40,8 +40,10 @@ uroce_work_publish(struct uroce_ring *queue)
 static inline void
 uroce_doorbell_ring(struct uroce_ring *doorbells, uint32_t doorbell)
 {
-	/* There is always room. The check orders this write after the engine's last read of the
-	 * slot. */
+	/*
+	 * There is always room. The check orders this write after the engine's last read of the
+	 * slot.
+	 */
 	if (uroce_likely(uroce_ring_has_room(doorbells))) {
 		*(uint32_t *)uroce_ring_entry(doorbells, doorbells->index++) = doorbell;
 		uroce_ring_publish(doorbells);

@@ -32,8 +32,10 @@ uroce_notify_take(struct uroce_ring *cq, bool solicited)
 	/* A plain load would not release the completions. An OR with 0 reads and releases. */
 	if (!(atomic_fetch_or_explicit(&cq->shared->armed, 0, memory_order_release) & wanted))
 		return false;
-	/* This may erase a new arming. That came before the event about to be sent, which serves
-	 * it. */
+	/*
+	 * This may erase a new arming. That came before the event about to be sent, which serves
+	 * it.
+	 */
 	atomic_store_explicit(&cq->shared->armed, 0, memory_order_relaxed);
 	return true;
 }

@@ -44,7 +44,7 @@ receive(struct uroce_sim_host *host)
 			       (owner == UROCE_STEER_ANY && index == 0);
 		}
 		if (host->conf.rx_ring_size != 0)
-			uroce_transport_set_backlog(&lane->transport,
+			uroce_transport_set_rx_fill(&lane->transport,
 						    (double)host->arrived_count /
 							    host->conf.rx_ring_size);
 		if (own != 0)

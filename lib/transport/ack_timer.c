@@ -8,8 +8,8 @@
  * so a QP never fails sooner than its attributes say.
  *
  * The timeout is meant to find lost packets, and a thread that was descheduled has lost none. So a
- * timeout during which this lane was paused starts again. On a lossless wire, so does one during
- * which the peer was paused.
+ * timeout during which this lane was descheduled starts again. On a lossless wire, so does one
+ * during which the peer was.
  */
 #include "transport/roles.h"
 
@@ -86,7 +86,8 @@ uroce_ack_timer_arm(struct uroce_qp *qp)
 	deadline_ns = ack_timer->timeout_at_ns;
 	wait_ns = early_wait_ns(qp);
 	if (wait_ns != 0) {
-		wait_ns = UROCE_MAX(wait_ns, wheel->count * MIN_WAIT_FOR_EACH_QP_NS);
+		wait_ns = UROCE_MAX(wait_ns, uroce_lane_waiting_qps(qp->core.lane) *
+						     MIN_WAIT_FOR_EACH_QP_NS);
 		if (ack_timer->backoff != 0)
 			wait_ns = backed_off_ns(qp, wait_ns);
 		deadline_ns = UROCE_MIN(deadline_ns, now_ns + wait_ns);
@@ -133,7 +134,7 @@ uroce_ack_timer_on_ack(struct uroce_qp *qp)
 		uroce_ack_timer_arm(qp);
 }
 
-/* Restarts the timer if a pause may have caused the silence. Returns whether it has. */
+/* Restarts the timer if either end may have been descheduled. Returns whether it has. */
 static bool
 extend(struct uroce_qp *qp)
 {
@@ -165,8 +166,9 @@ uroce_ack_timer_expire(struct uroce_qp *qp)
 	if (extend(qp))
 		return UROCE_EXPIRY_EXTENDED;
 	/*
-	 * On a lossless wire, a paused peer is noticed by a frame that it does not take. It may
-	 * have taken our last frame just before the pause, so the first timeout only sends another.
+	 * On a lossless wire, a stalled peer is noticed by a frame that it does not take. It may
+	 * have taken our last frame just before it stalled, so the first timeout only sends
+	 * another.
 	 */
 	if (uroce_qp_transport(qp)->lossless && qp->path.route == UROCE_ROUTE_WIRE &&
 	    ack_timer->backoff == 0 && now_ns >= ack_timer->timeout_at_ns)

@@ -57,7 +57,8 @@ uroce_wqe_must_wait(const struct uroce_qp *qp, uint8_t flags, uint8_t traits, ui
 	const struct uroce_requester *req = &qp->req;
 	uint32_t outstanding = req->end_psn - req->unacked_psn;
 
-	/* A fence waits for READs and atomics. On a bind or an invalidate it waits for everything.
+	/*
+	 * A fence waits for READs and atomics. On a bind or an invalidate it waits for everything.
 	 */
 	if (!fast && (flags & IBV_SEND_FENCE) &&
 	    (traits & UROCE_WR_LOCAL ? outstanding : req->rd_atomic_pending) != 0)
@@ -65,7 +66,8 @@ uroce_wqe_must_wait(const struct uroce_qp *qp, uint8_t flags, uint8_t traits, ui
 	if (traits & UROCE_WR_RD_ATOMIC)
 		return req->rd_atomic_pending == qp->max_rd_atomic ||
 		       (!fast && outstanding + psns > UROCE_PSN_HALF);
-	/* With no credit left, one message at a time is sent. Its ACK or RNR NAK brings new credit.
+	/*
+	 * With no credit left, one message at a time is sent. Its ACK or RNR NAK brings new credit.
 	 */
 	return !fast && req->credit_limited && (traits & UROCE_WR_RECEIVED) && req->credits <= 0 &&
 	       outstanding != 0;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* What a requester does with the packets that come back: ACKs, NAKs, and READ and atomic responses.
+/*
+ * What a requester does with the packets that come back: ACKs, NAKs, and READ and atomic responses.
  */
 #include "transport/roles.h"
 
@@ -110,7 +111,7 @@ on_nak(struct uroce_qp *qp, uint32_t psn, uint8_t syndrome)
 		UROCE_COUNT(qp, packet_seq_err);
 
 	if (!acknowledge(qp, psn))
-		uroce_recovery_on_second_gap(qp);
+		uroce_recovery_on_nak_after_gap(qp);
 	else if (psn == qp->req.high_psn)
 		return; /* it names no packet that was sent, so it only acknowledges */
 	else if (rnr)

@@ -11,20 +11,20 @@
 #define ETHERNET_OVERHEAD 24 /* preamble, FCS and gap */
 
 /* Our receive queue marks as a switch's would: a share of packets that rises between two depths. */
-#define BACKLOG_LOW 0.125
-#define BACKLOG_HIGH 0.5
-#define BACKLOG_SHARE 0.1
+#define RX_FILL_LOW 0.125
+#define RX_FILL_HIGH 0.5
+#define RX_FILL_SHARE 0.1
 
 void
-uroce_transport_set_backlog(struct uroce_transport *transport, double filled)
+uroce_transport_set_rx_fill(struct uroce_transport *transport, double filled)
 {
-	if (filled <= BACKLOG_LOW || transport->tuning.cc == NULL)
+	if (filled <= RX_FILL_LOW || transport->tuning.cc == NULL)
 		transport->marking = 0;
-	else if (filled >= BACKLOG_HIGH)
+	else if (filled >= RX_FILL_HIGH)
 		transport->marking = UROCE_MARK_ALL;
 	else
-		transport->marking = UROCE_MARK_ALL * BACKLOG_SHARE * (filled - BACKLOG_LOW) /
-				     (BACKLOG_HIGH - BACKLOG_LOW);
+		transport->marking = UROCE_MARK_ALL * RX_FILL_SHARE * (filled - RX_FILL_LOW) /
+				     (RX_FILL_HIGH - RX_FILL_LOW);
 }
 
 bool
@@ -52,8 +52,10 @@ uroce_congestion_on_packet(struct uroce_qp *qp, const struct uroce_packet *pkt)
 		UROCE_COUNT(qp, backlog_marks);
 		qp->marked = true;
 	}
-	/* A mark that comes too soon after a CNP gets its own at the first packet after the
-	 * interval. */
+	/*
+	 * A mark that comes too soon after a CNP gets its own at the first packet after the
+	 * interval.
+	 */
 	if (qp->marked && uroce_qp_now(qp) >= qp->next_cnp_ns) {
 		qp->next_cnp_ns =
 			uroce_qp_now(qp) + transport->tuning.min_time_between_cnps * UROCE_US;
@@ -127,7 +129,8 @@ uroce_congestion_on_loss(struct uroce_qp *qp)
 {
 	if (uses_shared_window(qp))
 		uroce_shared_window_on_loss(&uroce_qp_transport(qp)->shared_window,
-					    qp->core.lane->wheel.count, uroce_qp_now(qp));
+					    uroce_lane_waiting_qps(qp->core.lane),
+					    uroce_qp_now(qp));
 }
 
 void
@@ -151,8 +154,10 @@ role_output(struct uroce_qp *qp, struct uroce_tx *tx, enum uroce_role role)
 		return uroce_responder_output(qp, tx);
 	more = uroce_requester_output(qp, tx);
 	if (window->in_force && uses_shared_window(qp)) {
-		/* A READ is one frame and many PSNs. A selective retransmit is one frame and no
-		 * PSN. */
+		/*
+		 * A READ is one frame and many PSNs. A selective retransmit is one frame and no
+		 * PSN.
+		 */
 		uroce_shared_window_on_sent(window,
 					    UROCE_MAX((int32_t)(qp->req.next_psn - from_psn),
 						      (int32_t)(tx->count - from_count)),
@@ -181,7 +186,8 @@ wait_for_pacer(struct uroce_qp *qp, enum uroce_role role, uint64_t wake_ns)
 	uroce_timer_start(wheel, &qp->pace_timer, wake_ns << UROCE_PACE_SHIFT);
 }
 
-/* The two roles share one rate, so they alternate. Returns the one that sends in place of `role`.
+/*
+ * The two roles share one rate, so they alternate. Returns the one that sends in place of `role`.
  */
 static enum uroce_role
 choose_role(struct uroce_qp *qp, enum uroce_role role)

@@ -10,7 +10,8 @@
 #define GRH_LEN 40
 #define ONLY (UROCE_F_FIRST | UROCE_F_LAST)
 
-/* The receive queue and the keys that a request uses: the QP's, or those of the XRC SRQ it names.
+/*
+ * The receive queue and the keys that a request uses: the QP's, or those of the XRC SRQ it names.
  */
 struct target {
 	struct uroce_rq *rq;
@@ -170,7 +171,8 @@ execute_send(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct t
 	return verdict;
 }
 
-/* Checks a WRITE packet. Gives its address in the program, and the bytes that the message has left.
+/*
+ * Checks a WRITE packet. Gives its address in the program, and the bytes that the message has left.
  */
 static uroce_always_inline enum uroce_verdict
 check_write(struct uroce_qp *qp, const struct uroce_packet *pkt, uint16_t flags,
@@ -190,7 +192,8 @@ check_write(struct uroce_qp *qp, const struct uroce_packet *pkt, uint16_t flags,
 		return verdict;
 	if (uroce_unlikely(len == 0))
 		return UROCE_RESP_OK;
-	/* The whole rest of the message is checked, so a WRITE that would overrun writes nothing.
+	/*
+	 * The whole rest of the message is checked, so a WRITE that would overrun writes nothing.
 	 */
 	return (enum uroce_verdict)uroce_key_translate(
 		&target->who, first ? pkt->hdr.rkey : resp->rkey, addr, *left);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Why a QP is in the error state. The facts are noted when it fails, and put in words on request.
+/*
+ * Why a QP is in the error state. The facts are noted when it fails, and put in words on request.
  */
 
 #ifndef UROCE_TRANSPORT_FAILURE_H

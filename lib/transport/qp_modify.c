@@ -271,7 +271,8 @@ uroce_qp_modify(struct uroce_core_qp *core, const struct ibv_qp_attr *attr, unsi
 		if (uroce_congestion_applies(qp))
 			uroce_path_set_class(&qp->path, uroce_path_class(path) | UROCE_ECN_ECT0);
 	}
-	/* An unreliable QP never waits for an ACK, so its window must only be larger than a burst.
+	/*
+	 * An unreliable QP never waits for an ACK, so its window must only be larger than a burst.
 	 */
 	qp->flow.window =
 		uroce_qp_is_reliable(qp)

@@ -38,7 +38,8 @@ uroce_receive_retire_requests(struct uroce_qp *qp, const struct uroce_cq *cq, ui
 		return;
 	was_unpublished = send_cq->unpublished;
 	uroce_retire_acked(qp, unacked_psn);
-	/* An earlier receive has queued `cq` ahead of the send CQ, so the reply would show first.
+	/*
+	 * An earlier receive has queued `cq` ahead of the send CQ, so the reply would show first.
 	 */
 	if (uroce_unlikely(cq->unpublished && cq != send_cq && !was_unpublished &&
 			   send_cq->unpublished))
@@ -85,7 +86,8 @@ uroce_receive_flush(struct uroce_qp *qp, enum ibv_wc_status status)
 	if (!uroce_qp_has_own_rq(&qp->core))
 		return;
 
-	/* Only those that are posted by now, so that a program which keeps posting cannot hold us.
+	/*
+	 * Only those that are posted by now, so that a program which keeps posting cannot hold us.
 	 */
 	for (uint32_t left = uroce_ring_count(&rq->ring); left > 0; left--, rq->ring.index++) {
 		uroce_rq_peek(rq, recv, 1);

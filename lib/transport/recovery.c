@@ -18,7 +18,8 @@ uroce_recovery_may_be_selective(const struct uroce_qp *qp)
 	const struct uroce_request *rd_atomic = uroce_request_at(qp, req->oldest_rd_atomic);
 	const struct uroce_ooo_packet *ooo = TAILQ_FIRST(&req->ooo);
 
-	/* A selective retransmit can leave a gap unreported, and only an early retry finds it soon.
+	/*
+	 * A selective retransmit can leave a gap unreported, and only an early retry finds it soon.
 	 */
 	if (!tuning->selective_recovery || tuning->early_retry == UROCE_EARLY_NEVER ||
 	    qp->timeout == 0 || req->next_psn == req->unacked_psn)
@@ -48,7 +49,8 @@ enter(struct uroce_qp *qp, enum uroce_recovery_state state)
 {
 	struct uroce_requester *req = &qp->req;
 
-	/* The timer restarts when a packet is sent, so waiting for the scheduler spends no retry.
+	/*
+	 * The timer restarts when a packet is sent, so waiting for the scheduler spends no retry.
 	 */
 	uroce_timer_stop(&req->ack_timer.timer);
 	req->ack_timer.timed_at_ns = 0;
@@ -60,7 +62,8 @@ enter(struct uroce_qp *qp, enum uroce_recovery_state state)
 	uroce_requester_wake(qp);
 }
 
-/* Enters the state at the cost of one of `retry_cnt`, or fails the oldest request if none is left.
+/*
+ * Enters the state at the cost of one of `retry_cnt`, or fails the oldest request if none is left.
  */
 static void
 spend_retry(struct uroce_qp *qp, enum uroce_recovery_state state)
@@ -156,7 +159,7 @@ uroce_recovery_on_gap(struct uroce_qp *qp)
 }
 
 void
-uroce_recovery_on_second_gap(struct uroce_qp *qp)
+uroce_recovery_on_nak_after_gap(struct uroce_qp *qp)
 {
 	if (uroce_recovery_is_selective(qp->req.recovery.state))
 		enter(qp, UROCE_RECOVERY_GO_BACK_N);

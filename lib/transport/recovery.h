@@ -8,19 +8,21 @@
  * the packets after it, as uroce does. If the ACK then covers only that packet, the peer has not,
  * and the requester goes back N.
  *
- *   In state       On                                           It enters
- *   OPEN           a sequence NAK                               SELECTIVE, else GO_BACK_N
- *   OPEN           a missing response, with later ones buffered PARTIAL_READ, else GO_BACK_N
- *   not RNR_WAIT   an early retry                               PROBE or PARTIAL_READ, else
- * GO_BACK_N not RNR_WAIT   the local ACK timeout                        GO_BACK_N not RNR_WAIT   an
- * RNR NAK                                   RNR_WAIT RNR_WAIT       the end of the wait GO_BACK_N
- *   the last three a NAK behind a missing response              GO_BACK_N
- *   any            an ACK or response that advances unacked_psn OPEN, and then if packets are left:
- *     SELECTIVE, PROBE  if it covers only the one packet        GO_BACK_N
- *     PROBE             if it covers more, after recent loss    SELECTIVE or PARTIAL_READ
+ *   In state          On                                     It enters
+ *   OPEN              a sequence NAK                         SELECTIVE, else GO_BACK_N
+ *   OPEN              a missing response, and later ones     PARTIAL_READ, else GO_BACK_N
+ *   not RNR_WAIT      an early retry                         PROBE or PARTIAL_READ, else GO_BACK_N
+ *   not RNR_WAIT      the local ACK timeout                  GO_BACK_N
+ *   not RNR_WAIT      an RNR NAK                             RNR_WAIT
+ *   RNR_WAIT          the end of the wait                    GO_BACK_N
+ *   a selective one   a NAK behind a missing response        GO_BACK_N
+ *   SELECTIVE, PROBE  a partial ACK, of only the one packet  GO_BACK_N
+ *   PROBE             a longer one, after recent loss        SELECTIVE or PARTIAL_READ
+ *   any               any other advance of `unacked_psn`     OPEN
  *
- * "Else" applies when one packet cannot fill the gap, or the peer has shown that it buffers
- * nothing. Outside OPEN, further signs of the same gap are ignored.
+ * The selective states are SELECTIVE, PARTIAL_READ and PROBE. An ACK is partial if it leaves some
+ * packets unacknowledged. "Else" applies when one packet cannot fill the gap, or the peer has shown
+ * that it buffers nothing. Outside OPEN, further signs of the same gap are ignored.
  */
 
 #ifndef UROCE_TRANSPORT_RECOVERY_H
@@ -35,10 +37,8 @@ enum uroce_recovery_state {
 	UROCE_RECOVERY_GO_BACK_N,    /* everything from `unacked_psn` on is sent again */
 	UROCE_RECOVERY_RNR_WAIT,     /* nothing is sent until the timer fires */
 	UROCE_RECOVERY_SELECTIVE,    /* the one packet that a NAK has named is sent again */
-	UROCE_RECOVERY_PARTIAL_READ, /* the responses before the buffered ones are asked for again
-				      */
-	UROCE_RECOVERY_PROBE, /* the peer is silent, so the oldest packet is sent as a tail-loss
-				 probe */
+	UROCE_RECOVERY_PARTIAL_READ, /* only the missing responses are asked for again */
+	UROCE_RECOVERY_PROBE,	     /* the oldest packet is sent again, as a tail-loss probe */
 };
 
 /* Whether the state sends only one packet again. */
@@ -53,11 +53,10 @@ struct uroce_recovery {
 	bool retransmit_due; /* the one packet of a selective state has not been sent yet */
 	uint8_t retries_left;
 	uint8_t rnr_retries_left;
-	/* Each early retry brings an RNR NAK of its own. This many are expected, and cost no retry.
-	 */
+	/* RNR NAKs still due in answer to early retries. They do not count against rnr_retry. */
 	uint8_t extra_rnr_naks;
 	uint8_t selective_failures; /* selective retransmits in a row that did not help */
-	uint8_t gaps_since_trial;   /* gaps met by going back N, since they were last tried */
+	uint8_t gaps_since_trial;   /* gaps since selective recovery was last tried */
 	uint32_t recover_psn;	    /* `next_psn` when the state was entered */
 };
 
@@ -69,7 +68,7 @@ struct uroce_ack_timer {
 	uint64_t timed_at_ns; /* when `timed_psn` was sent; 0 if no round trip is being measured */
 	uint32_t timed_psn;
 	uint8_t backoff;    /* expiries since the peer last acknowledged anything */
-	uint8_t extensions; /* times that the present timeout has been restarted for a pause */
+	uint8_t extensions; /* times that the present timeout has been restarted */
 };
 
 #define UROCE_MAX_BACKOFF 20
@@ -81,7 +80,7 @@ void uroce_recovery_on_ack(struct uroce_qp *qp, uint32_t packets);
 /* A sequence NAK, or an implied NAK, shows a gap at `unacked_psn`. */
 void uroce_recovery_on_gap(struct uroce_qp *qp);
 /* A NAK has come behind a missing response. The peer will not repeat that NAK. */
-void uroce_recovery_on_second_gap(struct uroce_qp *qp);
+void uroce_recovery_on_nak_after_gap(struct uroce_qp *qp);
 void uroce_recovery_on_rnr_nak(struct uroce_qp *qp, uint8_t timer_code);
 /* A READ response has come that does not advance `unacked_psn`. */
 void uroce_recovery_on_busy_peer(struct uroce_qp *qp);
@@ -93,7 +92,7 @@ bool uroce_recovery_may_be_selective(const struct uroce_qp *qp);
 /* The timer. */
 
 enum uroce_expiry {
-	UROCE_EXPIRY_EXTENDED, /* the silence may come from a pause, so the timer has restarted */
+	UROCE_EXPIRY_EXTENDED, /* one end was descheduled, so the timer has restarted */
 	UROCE_EXPIRY_EARLY,    /* it is time for an early retry, which is not counted */
 	UROCE_EXPIRY_TIMEOUT,  /* the local ACK timeout has passed */
 };

@@ -232,7 +232,8 @@ send_datagram(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_request *re
 	hdr.qkey = work->wqe.ud.qkey & QKEY_USE_OWN ? qp->qkey : work->wqe.ud.qkey;
 	hdr.src_qpn = qp->core.qpn;
 	path = ah->path;
-	/* A UD QP has no path of its own. Its latest route says whether a stalled wire blocks it.
+	/*
+	 * A UD QP has no path of its own. Its latest route says whether a stalled wire blocks it.
 	 */
 	qp->path.route = path.route;
 	uroce_path_set_flow(&path, ah->flow_label, qp->core.qpn, hdr.dest_qpn);
@@ -267,7 +268,8 @@ send_next(struct uroce_qp *qp, struct uroce_tx *tx)
 	return true;
 }
 
-/* Whether WQEs with this one's operation and length are valid, and need only a plain packet each.
+/*
+ * Whether WQEs with this one's operation and length are valid, and need only a plain packet each.
  */
 static uroce_always_inline bool
 may_start_run(const struct uroce_qp *qp, const struct uroce_send_wqe *wqe, uint32_t length)

@@ -82,7 +82,8 @@ in_sequence(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	resp->sent_rnr_nak = verdict == UROCE_RESP_RNR;
 	if (uroce_likely(verdict == UROCE_RESP_OK)) {
 		resp->sent_psn_nak = false;
-		/* A retry came before our RNR NAK had left. The packets between the two are lost.
+		/*
+		 * A retry came before our RNR NAK had left. The packets between the two are lost.
 		 */
 		if (uroce_unlikely(resp->due == UROCE_DUE_RNR_NAK))
 			resp->due = UROCE_DUE_SEQUENCE_NAK;

@@ -287,7 +287,8 @@ take_due_ack(struct uroce_qp *qp)
 void
 uroce_responder_detach(struct uroce_qp *qp)
 {
-	/* A program may destroy its QP on seeing its last receive. The sender still needs the ACK.
+	/*
+	 * A program may destroy its QP on seeing its last receive. The sender still needs the ACK.
 	 */
 	if (uroce_ack_is_due(&qp->resp)) {
 		struct uroce_headers hdr = take_due_ack(qp);

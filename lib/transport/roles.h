@@ -122,7 +122,8 @@ void uroce_congestion_on_loss(struct uroce_qp *qp);
 void uroce_congestion_on_ack(struct uroce_qp *qp, uint32_t packets);
 void uroce_congestion_shrink_window(struct uroce_qp *qp);
 void uroce_congestion_send_cnp(struct uroce_qp *qp, struct uroce_tx *tx);
-/* Lets a role send what the QP's rate allows, and charges the shared window. True if it has more.
+/*
+ * Lets a role send what the QP's rate allows, and charges the shared window. True if it has more.
  */
 bool uroce_congestion_output(struct uroce_qp *qp, struct uroce_tx *tx, enum uroce_role role);
 /* Queues both roles in the scheduler again, after a wait for the pacer. */

@@ -90,7 +90,7 @@ uroce_transport_commit(struct uroce_transport *transport)
 static void
 resume_sending(struct uroce_transport *transport)
 {
-	uroce_transport_note_pause(transport);
+	uroce_transport_note_descheduled(transport);
 	uroce_transport_unblock(transport);
 }
 

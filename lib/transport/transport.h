@@ -60,9 +60,8 @@ struct uroce_transport {
 	bool control_deferred; /* the control packets have already waited for one burst */
 	bool lossless; /* the wire loses nothing, so a silent peer has most likely lost its CPU */
 	bool wire_stalled;	    /* the peer on such a wire is taking no frames */
-	bool restart_resumed_reads; /* answer a resumed READ with First or Only, not Middle or Last
-				     */
-	uint64_t resumed_ns;	    /* when the latest pause or stall ended */
+	bool restart_resumed_reads; /* answer a resumed READ with a First or Only packet */
+	uint64_t resumed_ns;	    /* when the lane, or its stalled peer, last resumed */
 	struct uroce_shared_window shared_window;
 	/* Called for each QP that is about to enter the error state. May be NULL. */
 	void (*on_failure)(void *owner, const struct uroce_core_qp *qp);
@@ -79,7 +78,8 @@ int uroce_transport_init(struct uroce_transport *transport, uint32_t port_mtu,
 
 void uroce_transport_fini(struct uroce_transport *transport);
 
-/* Fires timers that are due, and returns how many. If very many are, some wait for the next call.
+/*
+ * Fires timers that are due, and returns how many. If very many are, some wait for the next call.
  */
 unsigned int uroce_transport_expire(struct uroce_transport *transport);
 
@@ -88,7 +88,7 @@ uint64_t uroce_transport_deadline(const struct uroce_transport *transport);
 
 /* Says that the lane has not run for a while. Silence in that time does not count as a timeout. */
 static inline void
-uroce_transport_note_pause(struct uroce_transport *transport)
+uroce_transport_note_descheduled(struct uroce_transport *transport)
 {
 	transport->resumed_ns = transport->core.now_ns;
 }
@@ -108,7 +108,7 @@ void uroce_transport_resume(struct uroce_transport *transport, struct uroce_core
 			    struct uroce_suspended_batch *batch);
 
 /* Says how full the port's receive queue is behind the next batch, from 0 to 1. */
-void uroce_transport_set_backlog(struct uroce_transport *transport, double filled);
+void uroce_transport_set_rx_fill(struct uroce_transport *transport, double filled);
 
 /* This allocates, so it is only for the control path. NULL if there is no memory. */
 struct uroce_control_packet *uroce_control_packet_create(const struct uroce_path *path,

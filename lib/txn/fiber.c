@@ -39,7 +39,7 @@ struct fcontext_transfer jump_fcontext(void *to, void *data);
 #define GUARD_SIZE ((size_t)64 * 1024) /* whole pages, for any page size */
 
 void
-uroce_fiber_pause(struct fiber *fiber, const unsigned int *awaited)
+uroce_fiber_yield(struct fiber *fiber, const unsigned int *awaited)
 {
 	fiber->awaited = awaited;
 	START_SWITCH(&fiber->fake_stack, fiber->resumer_stack, fiber->resumer_stack_size);
@@ -47,7 +47,8 @@ uroce_fiber_pause(struct fiber *fiber, const unsigned int *awaited)
 	FINISH_SWITCH(fiber->fake_stack, &fiber->resumer_stack, &fiber->resumer_stack_size);
 }
 
-/* The bottom of a fiber's stack. It never returns, so that the stack serves one body after another.
+/*
+ * The bottom of a fiber's stack. It never returns, so that the stack serves one body after another.
  */
 static void
 run_bodies(struct fcontext_transfer transfer)
@@ -59,7 +60,7 @@ run_bodies(struct fcontext_transfer transfer)
 	for (;;) {
 		fiber->body(fiber->arg);
 		fiber->body = NULL;
-		uroce_fiber_pause(fiber, NULL);
+		uroce_fiber_yield(fiber, NULL);
 	}
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A fiber: a function that runs on a stack of its own, and can pause until it is resumed. */
+/* A fiber: a function that runs on a stack of its own, and can yield until it is resumed. */
 
 #ifndef UROCE_TXN_FIBER_H
 #define UROCE_TXN_FIBER_H
@@ -23,12 +23,15 @@ struct fiber {
 
 /* Gives a body to a fiber that has none, and a stack if it needs one. Returns 0 or ENOMEM. */
 int uroce_fiber_start(struct fiber *fiber, void (*body)(void *arg), void *arg);
-/* Runs the fiber until it pauses or returns. Does nothing if it has no body, or is still waiting.
+/*
+ * Runs the fiber until it yields or returns. Does nothing if it has no body, or is still waiting.
  */
 void uroce_fiber_resume(struct fiber *fiber);
-/* Called by the fiber. It stays paused until `*awaited` is 0; with NULL, until the next resume. */
-void uroce_fiber_pause(struct fiber *fiber, const unsigned int *awaited);
-/* Frees the stack. A paused body is dropped where it is. */
+/*
+ * Called by the fiber. It is not run again until `*awaited` is 0; with NULL, until the next resume.
+ */
+void uroce_fiber_yield(struct fiber *fiber, const unsigned int *awaited);
+/* Frees the stack. A body that has yielded is dropped where it is. */
 void uroce_fiber_free(struct fiber *fiber);
 
 #endif

@@ -6,7 +6,8 @@
  *
  *   data   an array of records for each table and copy. Copy r on node n is of shard n - r,
  *          so copy 0 is the primary.
- *   index  for each hashed table, a word for each primary record: 0, or for good its key + 1.
+ *   index  for each hashed table, a word for each primary record: 0 if the record is free, and
+ *          otherwise its key + 1. It is never cleared.
  *   log    the counter of transaction ids, and then a log slot for each transaction that each
  *          worker can have in flight.
  */

@@ -68,7 +68,7 @@ pause_before_retry(struct uroce_txn_node *node)
 {
 	for (uint64_t until_ns = node->fabric->now_ns(node->fabric) + RETRY_NS;
 	     node->fabric->now_ns(node->fabric) < until_ns;)
-		uroce_fiber_pause(&node->recovery, NULL);
+		uroce_fiber_yield(&node->recovery, NULL);
 }
 
 struct wait {
@@ -112,7 +112,7 @@ call_peer(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
 		wait.error = client != NULL ? uroce_rpc_start(client, &call) : ENOMEM;
 		if (wait.error == 0) {
 			wait.count = 1;
-			uroce_fiber_pause(&node->recovery, &wait.count);
+			uroce_fiber_yield(&node->recovery, &wait.count);
 		}
 		if (wait.error != 0)
 			pause_before_retry(node);
@@ -121,7 +121,7 @@ call_peer(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
 
 /*
  * Changes a primary whose lock word is `word`: writes `record`, which is in the log, or with NULL
- * unlocks it by a CAS. This may pause, so only the recovery's fiber can call it.
+ * unlocks it by a CAS. This may yield, so only the recovery's fiber can call it.
  */
 static void
 change_primary(struct uroce_txn_node *node, struct txn_wire_op op, const uint8_t *record,
@@ -147,7 +147,7 @@ change_primary(struct uroce_txn_node *node, struct txn_wire_op op, const uint8_t
 		struct conn_batch batch = {0};
 
 		if (uroce_txn_add_loopback_op(node, &op, operands, local, &batch) == 0) {
-			uroce_fiber_pause(&node->recovery, &batch.outstanding);
+			uroce_fiber_yield(&node->recovery, &batch.outstanding);
 			if (batch.error == 0)
 				return;
 		}
@@ -234,7 +234,7 @@ free_locks(struct uroce_txn_node *node, uint64_t owner)
 				node->stats.freed_locks++;
 			}
 			if (slot % RECORDS_PER_POLL == 0)
-				uroce_fiber_pause(&node->recovery, NULL);
+				uroce_fiber_yield(&node->recovery, NULL);
 		}
 	}
 }
@@ -252,7 +252,7 @@ recover(struct uroce_txn_node *node, uint32_t number)
 		if (peer != node->self)
 			call_peer(node, peer, TXN_FENCE, &replay_request, &commit_records);
 		while (peer == node->self && fence(node, replay_request.id, &commit_records) != 0)
-			uroce_fiber_pause(&node->recovery, NULL);
+			uroce_fiber_yield(&node->recovery, NULL);
 		merge(&worker_slot->commit_records, &commit_records);
 	}
 	replay_request.commit_records = worker_slot->commit_records;

@@ -24,7 +24,7 @@ void
 uroce_txn_await(struct uroce_txn_worker *worker, const unsigned int *awaited)
 {
 	if (worker->running != NULL) {
-		uroce_fiber_pause(worker->running, awaited);
+		uroce_fiber_yield(worker->running, awaited);
 		return;
 	}
 	uroce_txn_worker_poll(worker);

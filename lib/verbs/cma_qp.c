@@ -10,7 +10,10 @@ uroce_cma_qp_setup(const struct uroce_cma_id *id, enum ibv_qp_state state,
 		   struct uroce_qp_setup *setup)
 {
 	const struct uroce_cm_params *ours = &id->route.params, *theirs = &id->peer;
-	/* The REQ chooses the MTU and the retries for both QPs, and the REP the depths. */
+	/*
+	 * The REQ sets the MTU and retry_cnt of both QPs, and the REP their READ depths. Each side
+	 * sets the other's rnr_retry.
+	 */
 	const struct uroce_cm_params *req = id->passive ? theirs : ours;
 	uint32_t responder_resources =
 		id->passive ? ours->responder_resources : theirs->initiator_depth;

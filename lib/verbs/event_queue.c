@@ -20,8 +20,7 @@ struct uroce_user_events {
 	uint32_t handle;
 	pid_t pid; /* as in struct uroce_backend */
 	bool closed;
-	unsigned int
-		bytes_to_read; /* one for each time that the count fell to zero, until it is read */
+	unsigned int bytes_to_read; /* from the socket: one each time that the count fell to zero */
 	struct uroce_descriptor socket;
 	struct uroce_ring ring;
 	struct uroce_event_list gathered; /* moved out of the ring, so older than its events */

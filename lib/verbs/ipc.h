@@ -23,7 +23,7 @@
 enum uroce_handshake_kind {
 	UROCE_HANDSHAKE_CONTEXT,
 	/* Keeps the daemon up. For a capture, it passes the file and the client's stderr. */
-	UROCE_HANDSHAKE_LEASE,
+	UROCE_HANDSHAKE_HOLD,
 	/* After the reply, the connection speaks the monitor's protocol. */
 	UROCE_HANDSHAKE_MONITOR,
 };

@@ -15,10 +15,10 @@ int uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds 
 		      struct uroce_fds *received);
 
 /*
- * Takes a lease. While its descriptor is open the daemon stays up, loses that share of its frames
+ * Takes a hold. While its descriptor is open the daemon stays up, loses that share of its frames
  * and, unless `pcap_fd` is -1, captures them into that file.
  */
-int uroce_ipc_open_lease(double loss, int pcap_fd);
+int uroce_ipc_open_hold(double loss, int pcap_fd);
 
 /* Connects to the daemon's monitor. */
 int uroce_ipc_open_monitor(void);

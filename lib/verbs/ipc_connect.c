@@ -118,12 +118,12 @@ uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *giv
 }
 
 int
-uroce_ipc_open_lease(double loss, int pcap_fd)
+uroce_ipc_open_hold(double loss, int pcap_fd)
 {
 	bool has_stderr = pcap_fd != STDERR_FILENO && fcntl(STDERR_FILENO, F_GETFD) >= 0;
 
 	return uroce_ipc_connect(
-		&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_LEASE, .loss = loss},
+		&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_HOLD, .loss = loss},
 		&(struct uroce_fds){pcap_fd >= 0 ? 1 + has_stderr : 0, {pcap_fd, STDERR_FILENO}},
 		NULL);
 }

@@ -22,7 +22,8 @@ int uroce_rdma_create_id(struct ibv_pd *pd, struct rdma_event_channel *channel,
 void uroce_rdma_destroy_id(struct rdma_cm_id *id);
 int uroce_rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel);
 
-/* The wait is a cancellation point. If the channel is destroyed meanwhile, only a signal ends it.
+/*
+ * The wait is a cancellation point. If the channel is destroyed meanwhile, only a signal ends it.
  */
 int uroce_rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event);
 void uroce_rdma_ack_cm_event(struct rdma_cm_event *event);

@@ -27,7 +27,8 @@ list_id(struct uroce_rdma_id *id, struct rdma_event_channel *channel)
 	id->listed = true;
 }
 
-/* Enters a new id in the table and in its channel. If that fails, the device's side is destroyed.
+/*
+ * Enters a new id in the table and in its channel. If that fails, the device's side is destroyed.
  */
 static int
 register_id(struct uroce_rdma_id *id, struct rdma_event_channel *channel)
@@ -202,7 +203,8 @@ migrate(struct uroce_rdma_id *id, struct rdma_event_channel *to, bool synchronou
 	new_queue = uroce_rdma_channel_queue(to, id->cma.context);
 	if (new_queue == NULL)
 		return errno;
-	/* First, since a request that is taken from the new channel must find its listener there.
+	/*
+	 * First, since a request that is taken from the new channel must find its listener there.
 	 */
 	set_channel(id, to, synchronous);
 	error = uroce_cma_migrate_id(&id->cma, old_queue, new_queue);

@@ -71,7 +71,8 @@ struct rdma_event_channel *uroce_rdma_create_channel(struct ibv_context *context
 struct ibv_comp_channel *uroce_rdma_channel_queue(struct rdma_event_channel *channel,
 						  struct ibv_context *context);
 
-/* What a thread has taken from a channel. It is the `arg` of uroce_rdma_channel_take()'s `accept`.
+/*
+ * What a thread has taken from a channel. It is the `arg` of uroce_rdma_channel_take()'s `accept`.
  */
 struct uroce_rdma_event {
 	struct uroce_cma_event cma;

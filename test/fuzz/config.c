@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A configuration file: it is refused as wrong usage, or gives settings that the engine can read.
+/*
+ * A configuration file: it is refused as wrong usage, or gives settings that the engine can read.
  */
 #include <ini.h>
 #include <setjmp.h>

@@ -69,8 +69,10 @@ is_blank(const uint8_t *bytes, size_t len)
 	return len == 0 || (bytes[0] == BLANK && memcmp(bytes, bytes + 1, len - 1) == 0);
 }
 
-/* Whether the buffer has `data` after `skip` bytes, its gaps are blank, and if asked so is the
- * rest. */
+/*
+ * Whether the buffer has `data` after `skip` bytes, its gaps are blank, and if asked so is the
+ * rest.
+ */
 static bool
 holds(const struct buffer *buffer, uint32_t skip, const uint8_t *data, uint32_t len,
       bool rest_blank)
@@ -313,7 +315,8 @@ matches_in_part(const struct flow *flow, const struct op *op, uint8_t *memory)
 	return true;
 }
 
-/* After a failure, the target shows the operations up to some point: at least all that succeeded.
+/*
+ * After a failure, the target shows the operations up to some point: at least all that succeeded.
  */
 static bool
 matches_a_prefix(const struct flow *flow)

@@ -97,8 +97,10 @@ create_node(unsigned int index)
 		 "192.0.2.%1$u 198.51.100.%1$u,vlan=9 2001:db8::%1$u fe80::%1$u,v1", index + 1);
 	conf.addresses = addresses;
 	must(uroce_addresses_parse(addresses, node->addresses, &(uint32_t){0}) == 0);
-	/* Any mix of peers: some go back N, some run out of room to hold, and some have a tiny
-	 * window. */
+	/*
+	 * Any mix of peers: some go back N, some run out of room to hold, and some have a tiny
+	 * window.
+	 */
 	for (size_t i = 0; i < UROCE_DIM(draws); i++)
 		draws[i] = below(12);
 	node->selective = draws[1] > 2;
@@ -126,8 +128,10 @@ create_node(unsigned int index)
 	     NULL);
 	must((node->xrcd = uroce_open_xrcd(node->context, &(struct ibv_xrcd_init_attr){0})) !=
 	     NULL);
-	/* Chosen addresses keep this process's own out of the packets, so that a run can be
-	 * replayed. */
+	/*
+	 * Chosen addresses keep this process's own out of the packets, so that a run can be
+	 * replayed.
+	 */
 	must((node->mr = uroce_reg_mr_iova(node->pd, node->memory, NODE_MEMORY, NODE_IOVA,
 					   IBV_ACCESS_LOCAL_WRITE)) != NULL);
 	create_shared_inbox(node, &node->shared, IBV_SRQT_BASIC);
@@ -232,8 +236,10 @@ plan_doom(struct flow *flow)
 	if (doom == DOOM_LOCAL_FAULT || doom == DOOM_REMOTE_FAULT) {
 		if (!faulty->deferred || faulty->mem.bad_to != 0)
 			return;
-		/* Nothing else comes here. A local fault moves the range to its buffer, once that
-		 * exists. */
+		/*
+		 * Nothing else comes here. A local fault moves the range to its buffer, once that
+		 * exists.
+		 */
 		faulty->mem.bad_from = (uintptr_t)flow->target + TARGET_LEN;
 		faulty->mem.bad_to = (uintptr_t)flow->target + TARGET_LEN + sizeof(uint64_t);
 	}
@@ -248,7 +254,8 @@ connect_qps(struct ibv_qp *qps[2], unsigned int gid_index, const uint32_t psns[2
 	for (int i = 0; i < 2; i++) {
 		must(uroce_query_endpoint(qps[i], gid_index, &ends[i]) == 0);
 		ends[i].psn = psns[i] & UROCE_PSN_MASK;
-		/* Only many packets in flight leave room for a stray response that is out of reach.
+		/*
+		 * Only many packets in flight leave room for a stray response that is out of reach.
 		 */
 		ends[i].mtu = IBV_MTU_256 + (world.has_strays && one_in(3) ? 0 : below(5));
 		ends[i].rd_atomic = 1 + below(16);

@@ -21,7 +21,7 @@ add_three_times(void *arg)
 	for (int i = 0; i < 3; i++) {
 		/* Formatting a double needs an aligned stack. */
 		snprintf(text, sizeof(text), "%f", step);
-		uroce_fiber_pause(&counter->fiber, &counter->awaited);
+		uroce_fiber_yield(&counter->fiber, &counter->awaited);
 		counter->sum += strtod(text, NULL) + step;
 	}
 }

@@ -126,7 +126,8 @@ Test(leases, a_worker_waits_for_a_node_that_is_stopped_or_cut_off_within_the_lea
 		if (i < PROTOCOLS) {
 			cut_for(HOST, LONG_MS - MARGIN_MS);
 		} else {
-			/* Its engine goes on with one-sided operations. Long steps keep them few.
+			/*
+			 * Its engine goes on with one-sided operations. Long steps keep them few.
 			 */
 			cluster.nodes[1] = NULL;
 			cluster.step_ns = 5 * UROCE_MS;

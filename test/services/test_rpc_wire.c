@@ -182,7 +182,8 @@ Test(rpc_wire, an_earlier_sessions_reply_is_not_taken_for_a_new_one)
 	MUST(uroce_rpc_call(client, &call, text, &(uint32_t){4}) == 0 && old_frame.len != 0);
 	uroce_rpc_close_client_session(client);
 	MUST(uroce_rpc_call(client, &(struct uroce_rpc_call){0}, NULL, &(uint32_t){0}) == 0);
-	/* The same QP, slot and number, as after the client's own restart: only the token differs.
+	/*
+	 * The same QP, slot and number, as after the client's own restart: only the token differs.
 	 */
 	client->last_number = number;
 	call.data = "new!";

@@ -143,8 +143,10 @@ Test(txn, a_commit_of_ford_rings_three_doorbells_to_a_node_and_farm_one_for_each
 	set(worker, ACCOUNTS, 0, 0);
 	cr_assert_eq(doorbells_for(worker, UROCE_TXN_FORD, 3), 3 * 3);
 	cr_assert_eq(doorbells_for(worker, UROCE_TXN_FORD, 512), 3 * 3);
-	/* For each record a lock, a validation, three writes and an unlock; then the log and the
-	 * commit records. */
+	/*
+	 * For each record a lock, a validation, three writes and an unlock; then the log and the
+	 * commit records.
+	 */
 	cr_assert_eq(doorbells_for(worker, UROCE_TXN_FARM, 10), 10 * 6 + 2 * 3);
 	cluster_close();
 }

@@ -34,7 +34,8 @@ rig_open(struct rig_conf conf)
 	rig = conf;
 	rig.lease_ms = conf.lease_ms != 0 ? conf.lease_ms : LEASE_MS;
 	cluster_open(conf.seed, 1024);
-	/* Atomics are global here, as there is one thread. `loopback` tests the other kind of node.
+	/*
+	 * Atomics are global here, as there is one thread. `loopback` tests the other kind of node.
 	 */
 	for (enum machine i = 0; i < MACHINES; i++)
 		cluster.fabrics[i]->atomics = IBV_ATOMIC_GLOB;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A lease is a connection that 'uroce run' holds while its program runs. It keeps the daemon up,
- * and may ask for loss and for a capture, which apply to the whole port.
+ * A hold is a connection that 'uroce run' keeps open while its program runs. It keeps the daemon
+ * up, and may ask for loss and for a capture, which apply to the whole port.
  */
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,7 +18,7 @@ set_loss(struct uroce_loop *loop, void *loss)
 	uroce_impairment_set_loss(loop, *(double *)loss);
 }
 
-/* The port has the highest loss that any lease asks for. */
+/* The port has the highest loss that any hold asks for. */
 static void
 apply_loss(struct uroce_daemon *daemon)
 {
@@ -64,7 +64,7 @@ start_capture(struct uroce_client *client)
 }
 
 int
-uroce_lease_begin(struct uroce_client *client)
+uroce_hold_begin(struct uroce_client *client)
 {
 	bool captures = client->fds.count != 0, loses = client->handshake.loss > 0;
 	int error;
@@ -85,7 +85,7 @@ uroce_lease_begin(struct uroce_client *client)
 }
 
 void
-uroce_lease_end(struct uroce_client *client)
+uroce_hold_end(struct uroce_client *client)
 {
 	struct uroce_daemon *daemon = client->daemon;
 	struct uroce_capture *capture = NULL;
