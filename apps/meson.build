@@ -7,7 +7,8 @@ ibverbs = shared_library('ibverbs', files(
         'ibverbs/unsupported.c',
         'ibverbs/verbs.c',
 ), soversion: '1',
-        link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'ibverbs/libibverbs.map',
+        link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'ibverbs/libibverbs.map',
+                stays_loaded],
         link_depends: 'ibverbs/libibverbs.map',
         dependencies: core,
         install: true,
@@ -21,7 +22,7 @@ shared_library('rdmacm', files(
 ), soversion: '1',
         # Its context lasts as long as the process, so loading it again must not open another.
         link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'rdmacm/librdmacm.map',
-                '-Wl,-z,nodelete'],
+                stays_loaded],
         link_depends: 'rdmacm/librdmacm.map',
         link_with: ibverbs,
         dependencies: [core, dependency('librdmacm').partial_dependency(compile_args: true)],

@@ -31,7 +31,7 @@ _uroce() {
 
 	if [[ $prev == --port ]]; then
 		offered=$(
-			echo local memif: pci: auxiliary:
+			echo local shm: memif: pci: auxiliary:
 			for word in /sys/class/net/*; do echo {af_xdp,af_packet}:"${word##*/}"; done
 		)
 	elif [[ $cur == -* ]]; then

@@ -267,6 +267,7 @@ const struct uroce_driver uroce_driver_af_packet = {
 	.read_link = uroce_netdev_read_link,
 	.check = uroce_check_af_packet,
 	.rx_fill = packet_rx_fill,
+	.wakes_lcore = true,
 	.receive = packet_receive,
 	.transmit = packet_transmit,
 	.count = packet_count,

@@ -438,6 +438,7 @@ const struct uroce_driver uroce_driver_af_xdp = {
 	.read_link = uroce_netdev_read_link,
 	.check = uroce_check_af_xdp,
 	.rx_fill = xdp_rx_fill,
+	.wakes_lcore = true,
 	.receive = xdp_receive,
 	.transmit = xdp_transmit,
 	.has_unsent = xdp_has_unsent,

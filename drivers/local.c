@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A port with no wire: its QPs reach one another, and nothing else. */
+/* A port with no link: its QPs reach one another, and nothing else. */
+#include "drivers/local.h"
+
 #include "base/error.h"
-#include "drivers/port.h"
 
 static int
 local_open(struct uroce_port *port, const char *name, const struct uroce_engine_conf *conf)
@@ -16,10 +17,51 @@ local_open(struct uroce_port *port, const char *name, const struct uroce_engine_
 static int
 local_resolve(struct uroce_port *port, const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN])
 {
-	return uroce_fail(ENETUNREACH,
-			  "a local port reaches only its own addresses, and %s is not one",
-			  uroce_gid_text(dest).text);
+	return uroce_route_refuse_remote(dest);
 }
 
-const struct uroce_driver uroce_driver_local = {
-	.kind = "local", .open = local_open, .resolve = local_resolve};
+static uint16_t
+local_receive(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
+{
+	struct uroce_frame frames[UROCE_BURST];
+	uint16_t received;
+
+	/* Most passes receive nothing, and should not pay for a burst of mbufs. */
+	if (!uroce_shm_poll(port->state) || rte_pktmbuf_alloc_bulk(port->pool, mbufs, count) != 0)
+		return 0;
+	for (uint16_t i = 0; i < count; i++)
+		frames[i].data = rte_pktmbuf_mtod(mbufs[i], uint8_t *);
+	received = uroce_shm_receive(port->state, frames, count);
+	for (uint16_t i = 0; i < received; i++)
+		mbufs[i]->pkt_len = mbufs[i]->data_len = frames[i].len;
+	rte_pktmbuf_free_bulk(mbufs + received, count - received);
+	return received;
+}
+
+static uint16_t
+local_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
+{
+	struct uroce_frame frames[UROCE_BURST];
+
+	count = RTE_MIN(count, UROCE_BURST);
+	for (uint16_t i = 0; i < count; i++)
+		frames[i] = (struct uroce_frame){rte_pktmbuf_mtod(mbufs[i], uint8_t *),
+						 mbufs[i]->data_len};
+	uroce_shm_send(port->state, frames, count);
+	rte_pktmbuf_free_bulk(mbufs, count);
+	return count;
+}
+
+const struct uroce_driver uroce_driver_local = {.kind = "local",
+						.open = local_open,
+						.resolve = local_resolve,
+						.wakes_lcore = true,
+						.receive = local_receive,
+						.transmit = local_transmit};
+
+void
+uroce_local_port_attach(struct uroce_port *port, struct uroce_shm_wire *wire)
+{
+	port->state = wire;
+	port->queues = 1;
+}

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* memif:NAME[,queues=N], shared-memory rings between two processes. Either may start first. */
-#include <ctype.h>
 #include <rte_dev.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -10,37 +9,10 @@
 #include "base/error.h"
 #include "drivers/memif_relay.h"
 
-#define MAX_NAME 64
-
 struct memif {
 	struct uroce_relay relay;
 	char device[RTE_ETH_NAME_MAX_LEN];
 };
-
-static int
-parse_name(struct uroce_port *port, const char *text, struct uroce_relay *relay)
-{
-	int len = (int)strcspn(text, ",");
-	unsigned long queues = 1;
-	char *end = (char *)text + len;
-
-	if (strncmp(end, ",queues=", strlen(",queues=")) == 0 &&
-	    isdigit((unsigned char)end[strlen(",queues=")]))
-		queues = strtoul(end + strlen(",queues="), &end, 10);
-	if (*end != '\0' || len > MAX_NAME)
-		return uroce_fail(
-			EINVAL,
-			"memif:%s is not memif:NAME[,queues=N], with a name of up to %d bytes",
-			text, MAX_NAME);
-	if (queues < 1 || queues > port->max_queues)
-		return uroce_fail(EINVAL,
-				  "memif has 1 to %u queues here, one for each lcore, not %lu",
-				  port->max_queues, queues);
-	port->queues = queues;
-	snprintf(relay->public_name, sizeof(relay->public_name), "uroce/%u/%.*s", geteuid(), len,
-		 text);
-	return 0;
-}
 
 static int
 create_device(struct uroce_port *port, struct memif *memif)
@@ -97,7 +69,7 @@ memif_open(struct uroce_port *port, const char *name, const struct uroce_engine_
 		return uroce_fail(ENOMEM, "no memory for a port");
 	port->state = memif;
 	memif->relay.port = port;
-	error = parse_name(port, name, &memif->relay);
+	error = uroce_port_parse_link_name(port, "memif", name, "uroce", memif->relay.public_name);
 	if (error == 0)
 		error = uroce_relay_open(&memif->relay);
 	if (error == 0 && (error = start(port, memif)) != 0)

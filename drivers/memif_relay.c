@@ -6,35 +6,14 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/error.h"
+#include "drivers/abstract_socket.h"
 
 #define RETRY_MS 2
 #define HANDSHAKE_MS 5000
 #define FOR_EVER (-1)
-
-/* Binds and listens, or connects. Returns the socket, or -1 with errno set. */
-static int
-open_socket(const char *name, bool listening)
-{
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	socklen_t len = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name);
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	int error;
-
-	if (fd < 0)
-		return -1;
-	memcpy(address.sun_path + 1, name, strlen(name));
-	if (listening ? bind(fd, (void *)&address, len) == 0 && listen(fd, 1) == 0
-		      : connect(fd, (void *)&address, len) == 0)
-		return fd;
-	error = errno;
-	close(fd);
-	errno = error;
-	return -1;
-}
 
 #define STOPPED (-2)
 #define TIMED_OUT (-1)
@@ -47,7 +26,7 @@ await(const struct uroce_relay *relay, int one, int other, int timeout_ms)
 
 	if (poll(fds, RTE_DIM(fds), timeout_ms) <= 0)
 		return TIMED_OUT;
-	if (fds[0].revents != 0)
+	if (relay->stopping)
 		return STOPPED;
 	return fds[1].revents != 0 ? one : other;
 }
@@ -58,33 +37,19 @@ nap(const struct uroce_relay *relay)
 	return await(relay, -1, -1, RETRY_MS) != STOPPED;
 }
 
-/* An abstract socket has no permissions, so its peer's user is checked instead. */
-static int
-own_user_only(int fd)
-{
-	struct ucred peer;
-	socklen_t len = sizeof(peer);
-
-	if (fd < 0 ||
-	    (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) == 0 && peer.uid == geteuid()))
-		return fd;
-	close(fd);
-	return -1;
-}
-
 static int
 accept_one(const struct uroce_relay *relay, int timeout_ms)
 {
 	if (await(relay, relay->listener, -1, timeout_ms) < 0)
 		return -1;
-	return own_user_only(accept4(relay->listener, NULL, NULL, SOCK_CLOEXEC));
+	return uroce_abstract_socket_check_user(accept4(relay->listener, NULL, NULL, SOCK_CLOEXEC));
 }
 
 static int
 connect_driver(const struct uroce_relay *relay)
 {
 	if (relay->server)
-		return open_socket(relay->private_name, false);
+		return uroce_abstract_socket_open(relay->private_name, false);
 	/* Starting is what makes a client connect. */
 	rte_eth_dev_stop(relay->port->id);
 	return rte_eth_dev_start(relay->port->id) == 0 ? accept_one(relay, HANDSHAKE_MS) : -1;
@@ -174,8 +139,10 @@ run(void *arg)
 	struct uroce_relay *relay = arg;
 
 	do {
-		int peer = relay->server ? accept_one(relay, FOR_EVER)
-					 : own_user_only(open_socket(relay->public_name, false));
+		int peer = relay->server
+				   ? accept_one(relay, FOR_EVER)
+				   : uroce_abstract_socket_check_user(
+					     uroce_abstract_socket_open(relay->public_name, false));
 		int driver = peer >= 0 ? connect_driver(relay) : -1;
 
 		if (driver >= 0 && relay_handshake(relay, peer, driver))
@@ -192,7 +159,7 @@ run(void *arg)
 int
 uroce_relay_open(struct uroce_relay *relay)
 {
-	relay->listener = open_socket(relay->public_name, true);
+	relay->listener = uroce_abstract_socket_open(relay->public_name, true);
 	relay->server = relay->listener >= 0;
 	if (!relay->server && errno != EADDRINUSE)
 		return uroce_fail(errno, "cannot listen on @%s: %s", relay->public_name,
@@ -206,8 +173,9 @@ uroce_relay_start(struct uroce_relay *relay)
 	sigset_t all, before;
 	int error;
 
-	if (relay->server ? rte_eth_dev_start(relay->port->id) != 0
-			  : (relay->listener = open_socket(relay->private_name, true)) < 0)
+	if (relay->server
+		    ? rte_eth_dev_start(relay->port->id) != 0
+		    : (relay->listener = uroce_abstract_socket_open(relay->private_name, true)) < 0)
 		return uroce_fail(EIO, "cannot start the memif port on @%s", relay->private_name);
 	relay->stop = eventfd(0, EFD_CLOEXEC);
 	if (relay->stop < 0)
@@ -228,6 +196,7 @@ void
 uroce_relay_close(struct uroce_relay *relay)
 {
 	if (relay->running) {
+		relay->stopping = true;
 		eventfd_write(relay->stop, 1);
 		pthread_join(relay->thread, NULL);
 		close(relay->stop);

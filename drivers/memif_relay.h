@@ -19,12 +19,13 @@
 struct uroce_relay {
 	struct uroce_port *port;
 	/* Abstract sockets, which leave no file behind. */
-	char public_name[100];
+	char public_name[UROCE_PORT_SOCKET_NAME];
 	char private_name[40];
 	bool server;
 	bool running;
-	int listener; /* on the public name for a server, the private one for a client */
-	int stop;     /* an eventfd */
+	atomic_bool stopping; /* set before `stop` is signalled, once no lcore polls the port */
+	int listener;	      /* on the public name for a server, the private one for a client */
+	int stop;	      /* an eventfd */
 	pthread_t thread;
 	struct uroce_memif_rings rings; /* the lcores read it while the link is up */
 };

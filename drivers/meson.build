@@ -14,6 +14,7 @@ xdp_filter = custom_target('xdp_filter',
                 '-I/usr/include/' + multiarch, '-c', '@INPUT@', '-o', '@OUTPUT@'])
 
 sources = files(
+        'abstract_socket.c',
         'af_packet.c',
         'af_xdp.c',
         'check.c',
@@ -34,6 +35,7 @@ sources = files(
         'port_wire.c',
         'port_wire_ops.c',
         'ring.c',
+        'shm.c',
         'slow_path.c',
         'tap.c',
         'xdp_program.c',

@@ -2,6 +2,7 @@
 
 #include "drivers/port.h"
 
+#include <ctype.h>
 #include <rte_errno.h>
 #include <rte_mbuf.h>
 #include <stdarg.h>
@@ -11,13 +12,15 @@
 #include "drivers/netdev.h"
 #include "drivers/slow_path.h"
 
+#define MAX_LINK_NAME 64
 #define POOL_CACHE 256
 #define FLUSH_WAITS 100
 #define FLUSH_WAIT_US 1000
 
 static const struct uroce_driver *const drivers[] = {
-	&uroce_driver_local,  &uroce_driver_ring, &uroce_driver_memif,	  &uroce_driver_af_packet,
-	&uroce_driver_af_xdp, &uroce_driver_pci,  &uroce_driver_auxiliary};
+	&uroce_driver_local, &uroce_driver_ring,      &uroce_driver_memif,
+	&uroce_driver_shm,   &uroce_driver_af_packet, &uroce_driver_af_xdp,
+	&uroce_driver_pci,   &uroce_driver_auxiliary};
 
 const struct uroce_driver *
 uroce_port_driver(const char *spec)
@@ -30,7 +33,7 @@ uroce_port_driver(const char *spec)
 			return drivers[i];
 	return uroce_fail_null(EINVAL,
 			       "'%.*s' is not a kind of port: use local, ring[:NAME], "
-			       "memif[:NAME], af_xdp:INTERFACE, "
+			       "shm[:NAME], memif[:NAME], af_xdp:INTERFACE, "
 			       "af_packet:INTERFACE, pci:ADDRESS or auxiliary:NAME",
 			       (int)kind_len, spec);
 }
@@ -40,6 +43,29 @@ uroce_port_name(const char *spec)
 {
 	spec += strcspn(spec, ":");
 	return spec + (*spec == ':');
+}
+
+int
+uroce_port_parse_link_name(struct uroce_port *port, const char *kind, const char *text,
+			   const char *prefix, char socket_name[UROCE_PORT_SOCKET_NAME])
+{
+	int len = (int)strcspn(text, ",");
+	unsigned long queues = 1;
+	char *end = (char *)text + len;
+
+	if (strncmp(end, ",queues=", strlen(",queues=")) == 0 &&
+	    isdigit((unsigned char)end[strlen(",queues=")]))
+		queues = strtoul(end + strlen(",queues="), &end, 10);
+	if (*end != '\0' || len > MAX_LINK_NAME)
+		return uroce_fail(EINVAL,
+				  "%s:%s is not %s:NAME[,queues=N], with a name of up to %d bytes",
+				  kind, text, kind, MAX_LINK_NAME);
+	if (queues < 1 || queues > port->max_queues)
+		return uroce_fail(EINVAL, "%s has 1 to %u queues here, one for each lcore, not %lu",
+				  kind, port->max_queues, queues);
+	port->queues = queues;
+	snprintf(socket_name, UROCE_PORT_SOCKET_NAME, "%s/%u/%.*s", prefix, geteuid(), len, text);
+	return 0;
 }
 
 struct rte_mempool *

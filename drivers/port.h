@@ -24,6 +24,7 @@
 #define UROCE_PORT_RING 256
 #define UROCE_PORT_BUFFER 4352 /* holds UROCE_MAX_FRAME */
 #define UROCE_PORT_MAX_SOCKETS 256
+#define UROCE_PORT_SOCKET_NAME 100
 
 struct uroce_checker;
 struct uroce_port;
@@ -61,6 +62,7 @@ struct uroce_driver {
 	double (*rx_fill)(struct uroce_port *port, uint16_t queue);
 	/* For a lossless port: as has_unconsumed() in struct uroce_wire_ops. */
 	bool (*has_unconsumed)(struct uroce_port *port, uint16_t queue, uint32_t *consumed);
+	bool wakes_lcore; /* a frame that arrives ends the daemon's sleep */
 	bool is_hardware; /* EAL must be told of it, and needs hugepages */
 
 	/*
@@ -124,7 +126,8 @@ struct uroce_port {
 };
 
 extern const struct uroce_driver uroce_driver_local, uroce_driver_ring, uroce_driver_memif,
-	uroce_driver_af_packet, uroce_driver_af_xdp, uroce_driver_pci, uroce_driver_auxiliary;
+	uroce_driver_shm, uroce_driver_af_packet, uroce_driver_af_xdp, uroce_driver_pci,
+	uroce_driver_auxiliary;
 
 /*
  * The driver of KIND[:NAME]; the kind's case is ignored. Returns NULL, with a reason, if there is
@@ -152,6 +155,13 @@ int uroce_port_resolve(struct uroce_port *port, const struct uroce_address *sour
 
 /* The counters since the port was opened. Any thread may call, but only one at a time. */
 struct uroce_port_counters uroce_port_count(struct uroce_port *port);
+
+/*
+ * For drivers of a link between two processes: reads NAME[,queues=N], sets `queues`, and makes the
+ * name of the abstract socket on which the two meet.
+ */
+int uroce_port_parse_link_name(struct uroce_port *port, const char *kind, const char *text,
+			       const char *prefix, char socket_name[UROCE_PORT_SOCKET_NAME]);
 
 /* For drivers: configures the ethdev, its pool, and queues of `ring` entries. */
 int uroce_port_configure(struct uroce_port *port, const struct rte_eth_conf *conf, uint16_t ring);

@@ -5,7 +5,7 @@
 # Everything that runs without DPDK.
 core_sources = []
 foreach directory : ['base', 'wire', 'ip', 'queue', 'core', 'cc', 'transport', 'cm', 'device', 'verbs',
-        'loop', 'host', 'monitor', 'sim']
+        'loop', 'shm', 'host', 'program', 'monitor', 'sim']
     subdir(directory)
     core_sources += sources
 endforeach
@@ -30,12 +30,14 @@ services_archive = static_library('uroce-services', service_sources,
 services = declare_dependency(link_with: services_archive,
         dependencies: [core, system_verbs, boost_context])
 
+# An engine in a program leaves signal handlers, and perhaps threads, that dlclose() must not unmap.
+stays_loaded = '-Wl,-z,nodelete'
 version_script = '-Wl,--version-script=' + meson.current_source_dir() / '@0@'
 
 liburoce = shared_library('uroce',
-        objects: [core_archive.extract_objects(verbs_sources),
+        objects: [core_archive.extract_objects(verbs_sources + program_sources),
                 services_archive.extract_all_objects(recursive: false)],
-        link_args: version_script.format('liburoce.map'),
+        link_args: [version_script.format('liburoce.map'), stays_loaded],
         link_depends: 'liburoce.map',
         dependencies: [core, system_verbs, boost_context],
         version: meson.project_version(),

@@ -38,7 +38,7 @@ socket_open(struct uroce_process *host, int32_t *fd)
 }
 
 static void
-socket_signal(int socket)
+socket_signal(struct uroce_process *process, int socket)
 {
 	mock.signals++;
 }

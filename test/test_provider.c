@@ -189,10 +189,10 @@ Test(provider, a_batch_is_posted_whole_or_not_at_all_and_under_the_lock)
 	cr_assert_eq(poll_all(), 12);
 }
 
-static bool
+static enum uroce_idle
 has_gone(struct uroce_backend *backend)
 {
-	return false;
+	return UROCE_IDLE_GONE;
 }
 
 /* The event socket ends, and the backend says that the device has gone. */

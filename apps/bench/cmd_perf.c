@@ -12,6 +12,7 @@
 #include "common/port_options.h"
 
 static const char *const operations[] = {"send", "write", "read", "cas", "faa", NULL};
+static const char *const wires[] = {"memif", "shm", NULL};
 static const char *const transports[] = {"rc", "uc", "ud", NULL};
 
 struct arguments {
@@ -38,6 +39,7 @@ static const struct cli_option options[] = {
 	{"size", "N", "the message size, up to 2g (64k; 64 with --lat, the MTU for ud, 8 for "
 	 "atomics)", CLI_SIZE(load.size, UROCE_MAX_MESSAGE)},
 	{"transport", NULL, "the type of the QPs (rc)", CLI_CHOICE(load.transport, transports)},
+	{"wire", NULL, "what joins the two processes (memif)", CLI_CHOICE(load.wire, wires)},
 	{"mtu", "N", "the path MTU: 256, 512, 1024, 2048 or 4096 (4096)", CLI_PATH_MTU(load.mtu)},
 	{"qps", "N", "how many QPs share the work (1)", CLI_NUMBER(load.qps, 1, UROCE_MAX_QP)},
 	{"idle-qps", "N", "how many further QPs are connected and silent (0)",
@@ -65,7 +67,7 @@ static const struct cli_option options[] = {
 static const struct cli_syntax syntax = {
 	.usage = "uroce perf send|write|read|cas|faa [OPTION...] [-- EAL_OPTION...]\n",
 	.description =
-		"Starts a client and a server on two cores, joins them by memif, and measures one operation.\n",
+		"Starts a client and a server on two cores, joins them by shared memory, and measures one operation.\n",
 	.options = options,
 	.example = "uroce perf write --size 1m --loss 1% --check-all\n",
 };
@@ -166,6 +168,10 @@ cmd_perf(int argc, char **argv)
 			"one end alone needs a --port, such as af_packet:eth0 or memif:NAME");
 	if (!is_remote && (args.port.conf.port != NULL || args.port.conf.addresses != NULL))
 		cli_usage_error("--port and --ip go together with --listen or --connect");
+	if (is_remote && cli_given("wire"))
+		cli_usage_error(
+			"--wire joins two processes that it starts: with --listen or --connect, "
+			"use --port");
 	if (is_remote)
 		port_options_default_addresses(&args.port);
 	cli_expect_end(operands);

@@ -17,6 +17,10 @@ enum metric {
 	METRIC_P50,  /* latencies, in microseconds */
 	METRIC_P99,
 
+	/* Only if the workload asks: a cache line's time between the two cores, in nanoseconds. */
+	METRIC_DISTANCE_BEFORE,
+	METRIC_DISTANCE_AFTER,
+
 	/* Only with both engines on one core. Each pair is indexed by enum role. */
 	METRIC_REQUESTER_CYCLES, /* for a message */
 	METRIC_RESPONDER_CYCLES,

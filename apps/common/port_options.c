@@ -96,7 +96,7 @@ take_lcores(struct cli_value value, void *target)
 const struct cli_option port_options[] = {
 	{"config", "FILE", "an INI file whose keys are these options; a flag overrides it",
 	 .flags = CLI_CONFIG_FILE},
-	{"port", "KIND[:NAME]", "local, memif:NAME, af_xdp:INTERFACE[,zero-copy], "
+	{"port", "KIND[:NAME]", "local, shm:NAME, memif:NAME, af_xdp:INTERFACE[,zero-copy], "
 	 "af_packet:INTERFACE, pci:ADDRESS or auxiliary:NAME",
 	 CLI_CUSTOM(conf.port, take_port), .flags = CLI_ONE_VALUE},
 	{"ip", "ADDR[/LEN]", "an address, which may end in ,vlan=ID or ,v1; may be repeated (on a "

@@ -14,6 +14,7 @@
 #include "common/options.h"
 #include "common/paths.h"
 #include "uroce/commands.h"
+#include "verbs/ipc_client.h"
 
 /* The descriptor that keeps the daemon up. It is high, to avoid those that shells redirect. */
 #define KEEPALIVE_FD 200
@@ -24,7 +25,10 @@
 #define CANNOT_EXECUTE 126
 #define NOT_FOUND 127
 
+static const char *const engines[] = {"program", "daemon", NULL};
+
 struct arguments {
+	unsigned int engine;
 	double loss;
 	const char *pcap;
 };
@@ -32,6 +36,8 @@ struct arguments {
 #define CLI_STRUCT struct arguments
 /* clang-format off */
 static const struct cli_option options[] = {
+	{"engine", NULL, "where the transport runs (program on a local port, else daemon)",
+	 CLI_CHOICE(engine, engines)},
 	{"loss", "P", "lose that share of the daemon's packets meanwhile, as 0.01 or 1%",
 	 CLI_PROBABILITY(loss)},
 	{"pcap", "FILE", "record the daemon's packets meanwhile", CLI_TEXT(pcap)},
@@ -39,7 +45,7 @@ static const struct cli_option options[] = {
 };
 
 static const struct cli_syntax syntax = {
-	.usage = "uroce run [--loss P] [--pcap FILE] -- PROGRAM [ARGUMENT...]\n",
+	.usage = "uroce run [--engine program|daemon] [--loss P] [--pcap FILE] -- PROGRAM [ARGUMENT...]\n",
 	.description =
 		"Runs a libibverbs program on uroce. If no daemon is up, it starts a private one on a local\n"
 		"port, which ends when idle. Signals and the exit status are the program's own.\n",
@@ -99,12 +105,18 @@ cmd_run(int argc, char **argv)
 
 	if (*program == NULL)
 		cli_usage_error("the program is missing");
+	if (cli_given("engine") && setenv("UROCE_ENGINE", engines[args.engine], 1) != 0)
+		return cli_failure("out of memory");
 	/* The daemon empties the file, once it has agreed to write it. */
 	if (pcap != NULL &&
 	    (pcap_fd = open(pcap, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666)) < 0)
 		return cli_failure("cannot write %s: %s", pcap, strerror(errno));
 	connection = autostart_attach(args.loss, pcap_fd);
 	if (connection < 0)
+		return cli_failure("%s", uroce_last_error());
+	/* A program that finds no device might go on without one, so a refusal is reported here. */
+	if (getenv("UROCE_ENGINE") != NULL && uroce_ipc_query_guid(&(__be64){0}) != 0 &&
+	    (errno == EOPNOTSUPP || errno == EINVAL))
 		return cli_failure("%s", uroce_last_error());
 	if (select_libraries() != CLI_DONE)
 		return CLI_FAILED;

@@ -17,6 +17,8 @@ static const char *const names[UROCE_RESOURCES] = {
 	[UROCE_RES_CM_IDS] = "connection manager ids",
 	[UROCE_RES_GROUPS] = "multicast groups",
 	[UROCE_RES_EVENTS] = "unread events",
+	[UROCE_RES_LANES] = "engines in programs",
+	[UROCE_RES_QPN_BLOCKS] = "blocks of QP numbers",
 };
 
 int
@@ -27,8 +29,8 @@ uroce_quota_take(struct uroce_quota *quota, enum uroce_resource resource, uint64
 	if (quota == NULL)
 		return 0;
 	limit = quota->all->limit[resource];
-	all = quota->all->used[resource] += amount;
-	own = quota->used[resource] += amount;
+	all = atomic_fetch_add(&quota->all->used[resource], amount) + amount;
+	own = atomic_fetch_add(&quota->used[resource], amount) + amount;
 	if (all <= limit && (quota->is_operator || own <= limit - all))
 		return 0;
 	uroce_quota_give(quota, resource, amount);

@@ -25,6 +25,8 @@ enum uroce_resource {
 	UROCE_RES_CM_IDS,
 	UROCE_RES_GROUPS,
 	UROCE_RES_EVENTS, /* slots for unread events that overflow their rings */
+	UROCE_RES_LANES,  /* engines in programs */
+	UROCE_RES_QPN_BLOCKS,
 	UROCE_RESOURCES
 };
 

@@ -38,6 +38,13 @@ uroce_table_find(const struct uroce_table *table, uint32_t id)
 	return object != NULL && object->id == id ? object : NULL;
 }
 
+/* Whether uroce_table_add_after() would use `id`, if it were given the one before. */
+static inline bool
+uroce_table_has_slot_for(const struct uroce_table *table, uint32_t id)
+{
+	return table->size == 0 || table->slots[id & (table->size - 1)] == NULL;
+}
+
 /*
  * Adds `object`, under the first free ID after `after`, wrapping within `id_mask`. The IDs 0, 1 and
  * `id_mask` are never used. Returns 0 or ENOMEM.

@@ -32,8 +32,8 @@ field_of(struct uroce_tuning *tuning, const struct setting *setting)
 	return (uint32_t *)((char *)tuning + setting->offset);
 }
 
-static int
-choose(struct uroce_tuning *tuning, const char *name)
+int
+uroce_tuning_choose_cc(struct uroce_tuning *tuning, const char *name)
 {
 	char known[128] = "";
 
@@ -83,7 +83,8 @@ read_words(const char *text, struct uroce_tuning *tuning, bool only_cc)
 		if (value == NULL)
 			return uroce_fail(EINVAL, "'%s' is not NAME=VALUE", word);
 		if ((strcmp(word, "cc") == 0) == only_cc &&
-		    (only_cc ? choose(tuning, value) : set(tuning, word, value)) != 0)
+		    (only_cc ? uroce_tuning_choose_cc(tuning, value) : set(tuning, word, value)) !=
+			    0)
 			return EINVAL;
 	}
 	return 0;

@@ -56,6 +56,9 @@ struct uroce_tuning {
  */
 int uroce_tuning_parse(const char *text, struct uroce_tuning *tuning);
 
+/* Sets only `cc`, by its name. Returns as above. */
+int uroce_tuning_choose_cc(struct uroce_tuning *tuning, const char *name);
+
 /* In bytes a nanosecond, as all rates are. */
 static inline double
 uroce_rate_of(uint32_t mbps)

@@ -63,6 +63,7 @@ struct uroce_mem_ops {
 		       uint64_t *original);
 	/* Does the queued copies in order, and calls uroce_copy_failed() for one that fails. */
 	void (*flush)(struct uroce_mem *mem);
+	bool has_cpu_atomics; /* so they hold against the program's own */
 };
 
 struct uroce_mem {

@@ -9,13 +9,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/daemon_pvt.h"
+#include "daemon/lanes.h"
 #include "monitor/monitor.h"
 
-/* Limits for one context, which apply whatever its user's quota is. */
-#define QPS_IN_A_CONTEXT 32768
-#define RING_BYTES_IN_A_CONTEXT (UINT64_C(1) << 30)
 #define CONTEXT_DESCRIPTORS 3 /* its socket, its memory, and the eventfd that wakes an lcore */
+#define LANE_DESCRIPTORS 2
 
 /*
  * A program sends its handshake as soon as it has connected. Its user's quota is not charged until
@@ -80,8 +78,8 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 						 &uroce_client_process_ops,
 						 daemon->gsi,
 						 &client->user->quota,
-						 RING_BYTES_IN_A_CONTEXT,
-						 .max_qp = QPS_IN_A_CONTEXT,
+						 UROCE_DAEMON_RING_BYTES,
+						 .max_qp = UROCE_DAEMON_QPS,
 						 peer.pid,
 						 peer.uid};
 	client->wake_fd = client->mem.fd = -1;
@@ -101,13 +99,22 @@ uroce_client_refuse(int socket)
 	close(socket);
 }
 
+/* A lane has a limit of its own, so that it takes no context's place. */
+static unsigned int
+connections_of(const struct uroce_client *client)
+{
+	return client->handshake.kind != UROCE_HANDSHAKE_LANE;
+}
+
 static int
 charge(struct uroce_client *client, unsigned int descriptors)
 {
-	if (uroce_quota_take(client->process.quota, UROCE_RES_CONNECTIONS, 1) != 0)
+	if (uroce_quota_take(client->process.quota, UROCE_RES_CONNECTIONS,
+			     connections_of(client)) != 0)
 		return EUSERS;
 	if (uroce_quota_take(client->process.quota, UROCE_RES_DESCRIPTORS, descriptors) != 0) {
-		uroce_quota_give(client->process.quota, UROCE_RES_CONNECTIONS, 1);
+		uroce_quota_give(client->process.quota, UROCE_RES_CONNECTIONS,
+				 connections_of(client));
 		return EMFILE;
 	}
 	client->descriptors = descriptors;
@@ -117,7 +124,8 @@ charge(struct uroce_client *client, unsigned int descriptors)
 static void
 refund(struct uroce_client *client)
 {
-	uroce_quota_give(client->process.quota, UROCE_RES_CONNECTIONS, client->descriptors != 0);
+	uroce_quota_give(client->process.quota, UROCE_RES_CONNECTIONS,
+			 client->descriptors != 0 ? connections_of(client) : 0);
 	uroce_quota_give(client->process.quota, UROCE_RES_DESCRIPTORS, client->descriptors);
 	client->descriptors = 0;
 }
@@ -130,6 +138,7 @@ free_client(struct uroce_client *client)
 	if (client->kind == UROCE_CLIENT_HANDSHAKING)
 		end_handshake(client, UROCE_CLIENT_HOLD);
 	uroce_hold_end(client);
+	uroce_lane_end(client);
 	uroce_command_unshare_all(client);
 	uroce_background_close(&client->fds);
 	refund(client);
@@ -184,18 +193,29 @@ choose_lcore(struct uroce_daemon *daemon, pid_t pid)
 }
 
 static int
-admit_context(struct uroce_client *client)
+open_wake_fd(struct uroce_client *client)
 {
-	if (uroce_failure_raise(&client->unreachable) != 0)
-		return errno;
-	client->lcore = choose_lcore(client->daemon, client->process.pid);
-	client->mem.hooks = &uroce_client_copy_hooks;
 	client->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (client->wake_fd < 0 ||
 	    epoll_ctl(client->daemon->sleep_epoll, EPOLL_CTL_ADD, client->wake_fd,
 		      &(struct epoll_event){EPOLLIN | EPOLLET}) != 0)
 		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	return 0;
+}
+
+/* Returns whether the client has been admitted. */
+static bool
+admit_context(struct uroce_client *client)
+{
+	int error = uroce_failure_raise(&client->unreachable);
+
+	client->lcore = choose_lcore(client->daemon, client->process.pid);
+	client->mem.hooks = &uroce_client_copy_hooks;
+	if (error == 0)
+		error = open_wake_fd(client);
+	return reply_to_handshake(
+		client, error,
+		&(struct uroce_fds){2, {client->wake_fd, client->daemon->status_fd}});
 }
 
 /*
@@ -218,17 +238,12 @@ static void
 finish_probe(struct uroce_daemon *daemon, struct uroce_task *task)
 {
 	struct uroce_client *client = UROCE_CONTAINER_OF(task, struct uroce_client, task);
-	int error;
 
 	client->kind = UROCE_CLIENT_CONTEXT;
-	if (client->mem.not_permitted && client->handshake.may_name_tracer) {
+	if (client->mem.not_permitted && client->handshake.may_name_tracer)
 		ask_to_trace(client);
-	} else {
-		error = admit_context(client);
-		client->disconnected = !reply_to_handshake(
-			client, error,
-			&(struct uroce_fds){2, {client->wake_fd, daemon->status_fd}});
-	}
+	else
+		client->disconnected = !admit_context(client);
 	if (client->disconnected || !watch_socket(client))
 		free_client(client);
 }
@@ -269,11 +284,15 @@ check_handshake(struct uroce_client *client)
 				  "the daemon is uroce %s, and the program's library is "
 				  "not: restart the daemon",
 				  UROCE_VERSION);
-	if (handshake->kind > UROCE_HANDSHAKE_MONITOR ||
+	if (handshake->kind > UROCE_HANDSHAKE_LANE || handshake->home > UROCE_HOME_DAEMON ||
 	    !(handshake->loss >= 0 && handshake->loss <= 1) ||
 	    client->fds.count > (handshake->kind == UROCE_HANDSHAKE_HOLD ? 2U : 1U))
 		return uroce_fail(EPROTO, "the greeting is malformed");
-	return charge(client, handshake->kind == UROCE_HANDSHAKE_CONTEXT ? CONTEXT_DESCRIPTORS : 1);
+	if (handshake->home == UROCE_HOME_PROGRAM && client->daemon->lanes == NULL)
+		return uroce_fail(EOPNOTSUPP, UROCE_NO_LANES ": use '--engine daemon'");
+	return charge(client, handshake->kind == UROCE_HANDSHAKE_CONTEXT ? CONTEXT_DESCRIPTORS
+			      : handshake->kind == UROCE_HANDSHAKE_LANE	 ? LANE_DESCRIPTORS
+									 : 1);
 }
 
 static int
@@ -286,6 +305,16 @@ admit(struct uroce_client *client)
 	if (client->handshake.kind == UROCE_HANDSHAKE_MONITOR) {
 		end_handshake(client, UROCE_CLIENT_MONITOR);
 		return uroce_monitor_adopt(client->daemon->engine->monitor, client->socket);
+	}
+	if (client->handshake.kind == UROCE_HANDSHAKE_LANE) {
+		end_handshake(client, UROCE_CLIENT_LANE);
+		return open_wake_fd(client) != 0 ? errno : uroce_lane_admit(client);
+	}
+	if (uroce_engine_is_in_program(client->handshake.home, client->daemon->status)) {
+		end_handshake(client, UROCE_CLIENT_CONTEXT);
+		uroce_background_close(&client->fds);
+		client->is_in_program = true;
+		return 0;
 	}
 	end_handshake(client, UROCE_CLIENT_PROBING);
 	unwatch_socket(client);
@@ -311,7 +340,12 @@ serve_handshake(struct uroce_client *client)
 		error = admit(client);
 	if (error == 0 && client->kind == UROCE_CLIENT_PROBING)
 		return true;
-	return reply_to_handshake(client, error, NULL) && client->kind == UROCE_CLIENT_HOLD;
+	if (error == 0 && client->kind == UROCE_CLIENT_CONTEXT)
+		return admit_context(client);
+	if (!reply_to_handshake(client, error, NULL))
+		return false;
+	return client->kind == UROCE_CLIENT_HOLD ||
+	       (client->kind == UROCE_CLIENT_LANE && uroce_lane_welcome(client) == 0);
 }
 
 /* The socket is nonblocking. A client that never reads is dropped, and cannot stall the daemon. */
@@ -381,8 +415,12 @@ advance(struct uroce_client *client)
 void
 uroce_client_serve(struct uroce_client *client)
 {
-	if (client->kind == UROCE_CLIENT_HANDSHAKING && serve_handshake(client))
+	if (client->kind == UROCE_CLIENT_HANDSHAKING || client->kind == UROCE_CLIENT_LANE) {
+		if (!(client->kind == UROCE_CLIENT_LANE ? uroce_lane_serve
+							: serve_handshake)(client))
+			uroce_client_drop(client);
 		return;
+	}
 	/* A hold sends nothing after its handshake, so any event on its socket ends it. */
 	if (client->kind == UROCE_CLIENT_CONTEXT && !client->is_waiting &&
 	    uroce_message_receive(client->socket, &client->command, sizeof(client->command), NULL))

@@ -10,7 +10,7 @@
  */
 #include <unistd.h>
 
-#include "daemon/daemon_pvt.h"
+#include "daemon/lanes.h"
 #include "host/event_socket.h"
 #include "host/memfd.h"
 
@@ -22,8 +22,6 @@
 #define RESERVED_DIVISOR 8
 #define MAX_BLOCK_SIZE (UINT64_C(64) << 30)
 #define QPS_IN_A_STEP 128
-
-#define NO_SPARE_FD "the program has no descriptor left: raise 'ulimit -n'"
 
 static struct uroce_client *
 client_of(struct uroce_process *process)
@@ -116,7 +114,7 @@ map_for(struct uroce_client *client, enum uroce_resource resource, uint64_t size
 	void *memory;
 
 	if (needed > UROCE_MIN(client->command.spare_fds, UROCE_MESSAGE_FDS))
-		return uroce_fail_null(EMFILE, NO_SPARE_FD);
+		return uroce_fail_null(EMFILE, UROCE_REASON_NO_DESCRIPTOR);
 	if (uroce_quota_take(client->process.quota, resource, size) != 0)
 		return NULL;
 	memory = uroce_memfd_create(size, true, fd);
@@ -147,7 +145,7 @@ prepare_socket(struct uroce_client *client)
 	int limit = client->daemon->descriptor_limit;
 
 	if (client->command.spare_fds == 0)
-		return uroce_fail(EMFILE, NO_SPARE_FD);
+		return uroce_fail(EMFILE, UROCE_REASON_NO_DESCRIPTOR);
 	if (client->sockets > (unsigned int)limit / CHANNELS_DIVISOR)
 		return uroce_fail(EMFILE,
 				  "the limit of %d channels in a context is reached: raise "
@@ -345,6 +343,26 @@ close_context(struct step *step)
 		uroce_context_free(&step->client->process);
 }
 
+/* The daemon cannot reach the memory of a context whose engine is in its program. */
+static bool
+needs_memory(uint32_t op)
+{
+	return op == UROCE_CMD_CREATE_PD || op == UROCE_CMD_CREATE_XRCD || op == UROCE_CMD_SHARE;
+}
+
+static void
+add_lanes_counter(const struct uroce_client *client, struct uroce_reply *reply)
+{
+	struct uroce_counters counters = {0};
+
+	uroce_lanes_add_counters(client->daemon->lanes, &counters, &(uint32_t){0});
+#define MATCH(name, help) \
+	if (strncmp(client->command.counter, #name, sizeof(client->command.counter)) == 0) \
+		reply->counter += counters.name;
+	UROCE_COUNTERS(MATCH)
+#undef MATCH
+}
+
 enum uroce_progress
 uroce_command_run(struct uroce_client *client)
 {
@@ -357,7 +375,9 @@ uroce_command_run(struct uroce_client *client)
 	if (is_open && uroce_gsi_execute(&client->process, &client->command, reply))
 		return UROCE_FINISHED;
 	uroce_reply_begin(reply);
-	if (is_open && op == UROCE_CMD_CLOSE)
+	if (client->is_in_program && needs_memory(op))
+		error = uroce_fail(EINVAL, "command %u is for the engine in the program", op);
+	else if (is_open && op == UROCE_CMD_CLOSE)
 		close_context(&step);
 	else if (is_open && op == UROCE_CMD_SHARE)
 		error = share_block(&step);
@@ -367,6 +387,8 @@ uroce_command_run(struct uroce_client *client)
 		error = run_on_lcore(&step);
 	if (error != 0)
 		uroce_reply_end(reply, error);
+	if (op == UROCE_CMD_QUERY_COUNTER && reply->error == 0 && client->daemon->lanes != NULL)
+		add_lanes_counter(client, reply);
 	release_prepared(client);
 	return step.progress;
 }

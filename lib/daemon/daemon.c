@@ -10,9 +10,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/daemon_pvt.h"
+#include "daemon/lanes.h"
 #include "daemon/listener.h"
 #include "host/memfd.h"
+#include "host/random.h"
 #include "loop/clock.h"
 
 #define IDLE_EXIT_NS UROCE_SECOND
@@ -166,6 +167,8 @@ prepare(struct control *control)
 	    !watch(control, daemon->tasks_fd, EPOLLIN | EPOLLET, NULL))
 		return uroce_fail(errno, "cannot prepare the daemon: %s", strerror(errno));
 	daemon->status->shares_cpus = daemon->conf->shares_cpus;
+	daemon->status->instance =
+		(uint64_t)uroce_system_random(NULL) << 32 | uroce_system_random(NULL);
 	return 0;
 }
 
@@ -211,7 +214,9 @@ start_engine(struct control *control)
 		return errno;
 	uroce_users_init(daemon);
 	become_control_thread(control);
-	error = uroce_lcores_start(daemon);
+	error = uroce_lanes_open(daemon);
+	if (error == 0)
+		error = uroce_lcores_start(daemon);
 	return error != 0 ? error : uroce_watchdog_start(daemon);
 }
 
@@ -226,6 +231,8 @@ stop_engine(struct uroce_daemon *daemon)
 	uroce_failure_keep(&failure, why != NULL ? uroce_fail(ENODEV, "%s", why) : 0);
 	uroce_lcores_stop(daemon);
 	uroce_watchdog_stop(daemon);
+	if (daemon->lanes != NULL)
+		uroce_shm_wire_unlink_all(&daemon->lanes->wire);
 	uroce_tasks_run(daemon);
 	uroce_gsi_destroy(daemon->gsi);
 	while ((user = LIST_FIRST(&daemon->users)) != NULL) {
@@ -235,6 +242,7 @@ stop_engine(struct uroce_daemon *daemon)
 	for (unsigned int i = 0; i < daemon->engine->lcore_count; i++)
 		daemon->engine->device->lanes[i].pass_mad = NULL;
 	error = uroce_engine_destroy(daemon->engine);
+	uroce_lanes_close(daemon);
 	return failure.error != 0 ? uroce_failure_raise(&failure) : error;
 }
 

@@ -9,6 +9,7 @@
  *   command.c   a context's commands
  *   hold.c      --loss and --pcap
  *   user.c      quotas
+ *   lanes.h     the engines in programs
  *   lcore.c     an lcore's thread, and calls to it
  *   takeover.c  when a copy blocks an lcore
  *   tasks.c     work for other threads
@@ -87,6 +88,7 @@ struct uroce_daemon {
 	const struct uroce_daemon_conf *conf;
 	struct uroce_engine *engine;
 	struct uroce_gsi *gsi;
+	struct uroce_lanes *lanes; /* NULL if no engine can be in a program */
 	struct uroce_status_page *status;
 	int status_fd;
 	int control_epoll; /* the data of a client's events is the client */
@@ -161,7 +163,10 @@ struct uroce_client {
 		UROCE_CLIENT_HOLD,
 		UROCE_CLIENT_MONITOR,
 		UROCE_CLIENT_CONTEXT,
+		UROCE_CLIENT_LANE,
 	} kind;
+	struct uroce_program_lane *lane; /* for that kind */
+	bool is_in_program;		 /* a context that has only its connections here */
 	bool is_waiting;
 	bool disconnected;		/* so its context is closed without a command */
 	uint64_t handshake_deadline_ns; /* it is dropped then, if it has sent nothing */

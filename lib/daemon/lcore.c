@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "daemon/daemon_pvt.h"
+#include "daemon/lanes.h"
 #include "engine/log.h"
 
 /* A nap is a short sleep, for when no descriptor would wake us. */
@@ -127,8 +127,13 @@ make_pass(struct uroce_lcore *lcore)
 		uroce_tasks_post(lcore->daemon, lcore->mads);
 		lcore->mads = NULL;
 	}
-	if (was_called && (call = atomic_exchange(&lcore->call, NULL)) != NULL) {
+	call = was_called ? atomic_exchange(&lcore->call, NULL) : NULL;
+	if (call != NULL)
 		call->run(loop, call->arg);
+	/* The lanes in programs must know what the call has changed by the time that it returns. */
+	if (lcore->daemon->lanes != NULL)
+		worked |= uroce_lanes_watch(lcore->daemon->lanes) != 0;
+	if (call != NULL) {
 		sem_post(&lcore->called);
 		worked = true;
 	}
@@ -178,7 +183,12 @@ wake_up_time(const struct uroce_lcore *lcore)
 	/* The longer the wire has been quiet, the longer the nap. */
 	uint64_t nap_ns = UROCE_MIN(SHORTEST_NAP_NS + (now - lcore->worked_ns) / 8, LONGEST_NAP_NS);
 
-	if ((port->queues != 0 && port->driver->receive == NULL) || loop->to_wire.count != 0 ||
+	if (lcore->daemon->lanes != NULL) {
+		uint64_t wire_ns = uroce_shm_deadline(&lcore->daemon->lanes->wire);
+
+		until_ns = UROCE_MIN(until_ns, wire_ns);
+	}
+	if ((port->queues != 0 && !port->driver->wakes_lcore) || loop->to_wire.count != 0 ||
 	    uroce_port_has_unsent(port, 0))
 		return UROCE_MIN(until_ns, now + nap_ns);
 	return until_ns;
@@ -212,7 +222,8 @@ sleep_if_idle(struct uroce_lcore *lcore)
 	atomic_thread_fence(memory_order_seq_cst);
 	/* If the pass is taken over, the other thread clears the flag, and we must not sleep. */
 	if (!make_pass(lcore) && daemon->status->asleep && lcore->returning == 0 &&
-	    !daemon->stopping && (until_ns = wake_up_time(lcore)) > now_ns(lcore)) {
+	    (daemon->lanes == NULL || uroce_lanes_listen(daemon->lanes)) && !daemon->stopping &&
+	    (until_ns = wake_up_time(lcore)) > now_ns(lcore)) {
 		lcore->loop->asleep_until_ns = until_ns;
 		sleep_for(daemon->sleep_epoll,
 			  until_ns == UROCE_NEVER ? UROCE_NEVER : until_ns - now_ns(lcore));

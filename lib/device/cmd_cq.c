@@ -42,7 +42,7 @@ uroce_cmd_fetch_events(struct uroce_context *context, const struct uroce_command
 	}
 	uroce_event_queue_refill(queue);
 	if (command->wants_signal)
-		queue->process->ops->socket_signal(queue->socket);
+		queue->process->ops->socket_signal(queue->process, queue->socket);
 	return 0;
 }
 

@@ -4,8 +4,6 @@
 #include "base/names.h"
 #include "device/context.h"
 
-#define QKEY_CONTROLLED UINT32_C(0x80000000)
-
 static bool
 sends(uint32_t type)
 {
@@ -193,7 +191,7 @@ uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *c
 	if (error != 0)
 		return error;
 	/* With the CM's Q_Key, a program could speak for other users' connections. */
-	if ((mask & IBV_QP_QKEY) && (attr->qkey & QKEY_CONTROLLED) && quota != NULL &&
+	if ((mask & IBV_QP_QKEY) && (attr->qkey & UROCE_QKEY_CONTROLLED) && quota != NULL &&
 	    !quota->is_operator)
 		return uroce_fail(EPERM,
 				  "Q_Key %#x has its top bit set, which is for only root and the "

@@ -91,7 +91,8 @@ struct uroce_command {
 	union {
 		uint32_t kind; /* DESTROY */
 		uint32_t mw_type;
-		uint32_t wants_signal; /* FETCH_EVENTS: the program raised `unread` from 0 */
+		uint32_t for_connections; /* CREATE_CHANNEL: it will have CM ids, and no CQs */
+		uint32_t wants_signal;	  /* FETCH_EVENTS: the program raised `unread` from 0 */
 		char counter[32];
 		union ibv_gid group;
 		struct ibv_ah_attr ah;
@@ -133,6 +134,14 @@ struct uroce_command {
 		} cm;
 	};
 };
+
+/* Such a command succeeds even if the device has gone. */
+static inline bool
+uroce_command_frees(const struct uroce_command *command)
+{
+	return command->op == UROCE_CMD_DESTROY || command->op == UROCE_CMD_CLOSE ||
+	       command->op == UROCE_CMD_UNSHARE;
+}
 
 struct uroce_port_info {
 	uint64_t guid; /* in network order */

@@ -25,7 +25,7 @@ struct uroce_process_ops {
 			    uint64_t size);
 	/* Opens an event queue's socket. Returns the device's end or -1; `*fd` is the program's. */
 	int (*socket_open)(struct uroce_process *process, int32_t *fd);
-	void (*socket_signal)(int socket);
+	void (*socket_signal)(struct uroce_process *process, int socket);
 	void (*socket_close)(struct uroce_process *process, int socket);
 	/* As uroce_route_resolve(), which is called if this is NULL. */
 	int (*resolve)(struct uroce_process *process, const struct ibv_ah_attr *attr,
@@ -69,6 +69,17 @@ struct uroce_device_conf {
 	void *arg;
 };
 
+/* Where a device's lanes are in several processes, each takes its QP numbers in blocks of this. */
+#define UROCE_QPN_BLOCK 4096
+#define UROCE_QPN_BLOCKS ((UROCE_24_BITS + 1) / UROCE_QPN_BLOCK)
+
+/* The blocks that a lane has, and how far it has got through them. */
+struct uroce_qpn_blocks {
+	uint32_t count;
+	uint32_t next; /* counts the numbers that have been tried */
+	uint16_t blocks[UROCE_QPN_BLOCKS];
+};
+
 /* Copies of frames that had to wait for a suspended context. */
 STAILQ_HEAD(uroce_postponed, uroce_postponed_frame);
 
@@ -78,6 +89,7 @@ struct uroce_lane {
 	uint32_t lane_bits;
 	bool link_up;
 	struct uroce_table qps; /* by number, without the low bits that name the lane */
+	struct uroce_qpn_blocks *qpn_blocks; /* NULL if it may use any number */
 	LIST_HEAD(, uroce_context) contexts;
 	LIST_HEAD(, uroce_group) groups;
 	uint32_t group_count;
@@ -168,6 +180,9 @@ void uroce_lane_execute(struct uroce_lane *lane, struct uroce_process *process,
  */
 bool uroce_lane_is_ready_for(struct uroce_process *process);
 
+/* For a lane with `qpn_blocks`: whether it should get another before it creates a QP. */
+bool uroce_lane_needs_qpns(struct uroce_lane *lane);
+
 bool uroce_context_is_suspended(const struct uroce_process *process);
 
 /*
@@ -187,6 +202,9 @@ void uroce_lane_resume(struct uroce_process *process, struct uroce_suspended_bat
 /* The path for an address vector. It may call the system, through the device's `resolve`. */
 int uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,
 			struct uroce_path *path);
+
+/* What a device with no link answers for another host's address: an errno, with its reason. */
+int uroce_route_refuse_remote(const union ibv_gid *dest);
 
 /* The first clears a reply. The second sets its errno, and on failure this thread's last reason. */
 void uroce_reply_begin(struct uroce_reply *reply);

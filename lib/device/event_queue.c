@@ -58,7 +58,7 @@ post(struct uroce_event_handler *handler, const struct uroce_event *event)
 	else if (!keep(queue, event))
 		return false;
 	if (uroce_events_count_in(&queue->ring, 1))
-		queue->process->ops->socket_signal(queue->socket);
+		queue->process->ops->socket_signal(queue->process, queue->socket);
 	return true;
 }
 

@@ -60,6 +60,32 @@ uroce_object_find(struct uroce_context *context, enum uroce_kind kind, uint32_t 
 	return uroce_fail_null(EINVAL, "this context has no %s %#x", kinds[kind].name, handle);
 }
 
+/* The next number of the lane's blocks that its table has a slot for; 0 if there is none. */
+static uint32_t
+next_qpn(const struct uroce_lane *lane)
+{
+	struct uroce_qpn_blocks *own = lane->qpn_blocks;
+	uint32_t numbers = own->count * UROCE_QPN_BLOCK;
+
+	for (uint32_t tried = 0; tried < numbers; tried++, own->next++) {
+		uint32_t at = own->next %= numbers;
+		uint32_t qpn =
+			own->blocks[at / UROCE_QPN_BLOCK] * UROCE_QPN_BLOCK + at % UROCE_QPN_BLOCK;
+
+		if (qpn > UROCE_GSI_QPN && uroce_table_has_slot_for(&lane->qps, qpn))
+			return qpn;
+	}
+	return 0;
+}
+
+/* Half of the numbers stay free, so that none is soon used again. */
+bool
+uroce_lane_needs_qpns(struct uroce_lane *lane)
+{
+	return 2 * lane->qps.count >= lane->qpn_blocks->count * UROCE_QPN_BLOCK ||
+	       next_qpn(lane) == 0;
+}
+
 void *
 uroce_object_create(struct uroce_context *context, enum uroce_kind kind, size_t size)
 {
@@ -73,6 +99,12 @@ uroce_object_create(struct uroce_context *context, enum uroce_kind kind, size_t 
 	if (table->count == kinds[kind].limit)
 		return uroce_fail_null(ENOMEM, "the limit of %u %ss is reached", kinds[kind].limit,
 				       kinds[kind].name);
+	if (kind == UROCE_KIND_QP && context->lane->qpn_blocks != NULL) {
+		after = next_qpn(context->lane) - 1;
+		if (after == UINT32_MAX)
+			return uroce_fail_null(ENOMEM, "the device has no QP numbers left");
+		context->lane->qpn_blocks->next++;
+	}
 	if (uroce_quota_take(context->arenas.process->quota, resource_of(kind), 1) != 0)
 		return NULL;
 	object = calloc(1, size);

@@ -32,7 +32,8 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 		device->conf.faces_rnics ? UROCE_RNIC_RD_ATOMIC : UROCE_MAX_RD_ATOMIC;
 	reply->port.mtu = context->lane->core.port_mtu;
 	reply->port.link_up = context->lane->link_up;
-	reply->port.atomics_global = uroce_mem_is_direct(context->core.mem);
+	reply->port.atomics_global =
+		uroce_mem_is_direct(context->core.mem) || context->core.mem->ops->has_cpu_atomics;
 	return 0;
 }
 
@@ -126,6 +127,14 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 	if (error == 0)
 		uroce_path_init(path, &path_conf);
 	return error;
+}
+
+int
+uroce_route_refuse_remote(const union ibv_gid *dest)
+{
+	return uroce_fail(ENETUNREACH,
+			  "a local port reaches only its own addresses, and %s is not one",
+			  uroce_gid_text(dest).text);
 }
 
 int

@@ -5,10 +5,10 @@
 
 #include <rte_launch.h>
 #include <sched.h>
-#include <sys/random.h>
 
 #include "engine/log.h"
 #include "engine/telemetry.h"
+#include "host/random.h"
 #include "loop/capture_file.h"
 #include "monitor/monitor.h"
 
@@ -35,17 +35,6 @@ check_conf(const struct uroce_engine_conf *conf)
 	if (conf->lcore_count == 0 && rte_lcore_id() == LCORE_ID_ANY && rte_thread_register() != 0)
 		return uroce_fail(ENOSPC, "DPDK has no lcore number left for this thread");
 	return 0;
-}
-
-static uint32_t
-system_random(void *arg)
-{
-	uint32_t value;
-
-	/* This waits only just after boot, and fails only if a signal interrupts that wait. */
-	while (getrandom(&value, sizeof(value), 0) != sizeof(value))
-		RTE_VERIFY(errno == EINTR);
-	return value;
 }
 
 static int
@@ -101,7 +90,7 @@ create_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 		.lanes = engine->lcore_count,
 		.faces_rnics = uroce_port_is_network(port),
 		.restart_resumed_reads = conf->restart_resumed_reads,
-		.random = system_random,
+		.random = uroce_system_random,
 		.resolve = resolve,
 		.arg = port,
 	};

@@ -29,28 +29,48 @@ may_log(struct uroce_engine_lcore *lcore)
 	return true;
 }
 
+/* Programs move a QP to the error state to end its connection, so that is no warning. */
+static uint32_t
+level_of(bool on_purpose)
+{
+	return on_purpose ? RTE_LOG_INFO : RTE_LOG_WARNING;
+}
+
+bool
+uroce_log_is_wanted(bool on_purpose)
+{
+	return rte_log_can_log(uroce_logtype, level_of(on_purpose));
+}
+
+bool
+uroce_log_compose_report(struct uroce_engine_lcore *lcore, const struct uroce_qp_report *report,
+			 bool on_purpose, struct uroce_log_line *line)
+{
+	char peer[UROCE_PEER_TEXT] = "";
+
+	if (!may_log(lcore)) {
+		uroce_loop_counters(&lcore->loop)->lost_log_lines++;
+		return false;
+	}
+	if (!uroce_gid_is_unspecified(&report->dest))
+		snprintf(peer, sizeof(peer), ", to QP %#x at %s", report->dest_qpn,
+			 uroce_gid_text(&report->dest).text);
+	line->level = level_of(on_purpose);
+	snprintf(line->text, sizeof(line->text), "QP %#x (%s, process %d%s) is in error: %s",
+		 report->qpn, uroce_qp_type_name(report->type), report->pid, peer, report->failure);
+	return true;
+}
+
 bool
 uroce_log_compose(struct uroce_engine_lcore *lcore, const struct uroce_core_qp *qp,
 		  struct uroce_log_line *line)
 {
 	struct uroce_qp_report report;
-	char peer[UROCE_PEER_TEXT] = "";
 
-	/* Programs move a QP to the error state to end its connection, so that is no warning. */
-	line->level = uroce_qp_failed_on_purpose(qp) ? RTE_LOG_INFO : RTE_LOG_WARNING;
-	if (!rte_log_can_log(uroce_logtype, line->level))
+	if (!uroce_log_is_wanted(uroce_qp_failed_on_purpose(qp)))
 		return false;
-	if (!may_log(lcore)) {
-		uroce_loop_counters(&lcore->loop)->lost_log_lines++;
-		return false;
-	}
 	uroce_qp_report(qp, &report);
-	if (!uroce_gid_is_unspecified(&report.dest))
-		snprintf(peer, sizeof(peer), ", to QP %#x at %s", report.dest_qpn,
-			 uroce_gid_text(&report.dest).text);
-	snprintf(line->text, sizeof(line->text), "QP %#x (%s, process %d%s) is in error: %s",
-		 report.qpn, uroce_qp_type_name(report.type), report.pid, peer, report.failure);
-	return true;
+	return uroce_log_compose_report(lcore, &report, uroce_qp_failed_on_purpose(qp), line);
 }
 
 void

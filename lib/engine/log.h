@@ -21,6 +21,12 @@ struct uroce_log_line {
 bool uroce_log_compose(struct uroce_engine_lcore *lcore, const struct uroce_core_qp *qp,
 		       struct uroce_log_line *line);
 
+/* The same in two steps, for a QP that is in another process. The first suits any thread. */
+bool uroce_log_is_wanted(bool on_purpose);
+bool uroce_log_compose_report(struct uroce_engine_lcore *lcore,
+			      const struct uroce_qp_report *report, bool on_purpose,
+			      struct uroce_log_line *line);
+
 /* On any thread. */
 void uroce_log_write(const struct uroce_log_line *line);
 

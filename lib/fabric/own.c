@@ -42,7 +42,7 @@ start(struct ibv_context *context)
 
 	if (lookup == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a look-up");
-	lookup->channel = uroce_create_comp_channel(context);
+	lookup->channel = uroce_create_cm_channel(context);
 	if (lookup->channel == NULL ||
 	    uroce_cma_create_id(&lookup->id, lookup->channel, RDMA_PS_UDP) != 0)
 		return (struct lookup *)abandon(lookup);

@@ -26,7 +26,7 @@ uroce_event_socket_open(int32_t *program_end)
 }
 
 void
-uroce_event_socket_signal(int socket)
+uroce_event_socket_signal(struct uroce_process *process, int socket)
 {
 	send(socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }

@@ -7,9 +7,11 @@
 
 #include <stdint.h>
 
+struct uroce_process;
+
 /* Returns the device's end, and stores the program's. Returns -1, with a reason, if it fails. */
 int uroce_event_socket_open(int32_t *program_end);
 /* Makes the program's end readable. It never blocks, whatever the program does with that end. */
-void uroce_event_socket_signal(int socket);
+void uroce_event_socket_signal(struct uroce_process *process, int socket);
 
 #endif

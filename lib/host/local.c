@@ -20,8 +20,8 @@ struct local {
 	void *arenas[UROCE_MAX_ARENAS];
 };
 
-static void *
-arena_open(struct uroce_process *process, uint32_t index, uint64_t size)
+void *
+uroce_private_arena(uint32_t index, uint64_t size)
 {
 	void *arena = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -30,8 +30,15 @@ arena_open(struct uroce_process *process, uint32_t index, uint64_t size)
 	/* A context that outgrows its first arena has many rings, and would feel the TLB misses. */
 	if (index != 0)
 		madvise(arena, size, MADV_HUGEPAGE);
-	UROCE_CONTAINER_OF(process, struct local, process)->arenas[index] = arena;
 	return arena;
+}
+
+static void *
+arena_open(struct uroce_process *process, uint32_t index, uint64_t size)
+{
+	struct local *local = UROCE_CONTAINER_OF(process, struct local, process);
+
+	return local->arenas[index] = uroce_private_arena(index, size);
 }
 
 static void

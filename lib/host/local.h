@@ -7,6 +7,9 @@
 
 #include "device/device.h"
 
+/* The memory for a context's arena number `index`, which munmap() frees. NULL, with a reason. */
+void *uroce_private_arena(uint32_t index, uint64_t size);
+
 /* Runs a command on the thread that owns the lane. */
 typedef void uroce_run_fn(void *owner, struct uroce_process *process,
 			  const struct uroce_command *command, struct uroce_reply *reply);

@@ -8,6 +8,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Returns the descriptor of zeroed memory, for others to map. Returns -1, with errno set. */
+int uroce_memfd_open(uint64_t size);
+
 /*
  * Returns a zeroed mapping, and stores its descriptor. Returns NULL, with errno set, if it fails.
  */

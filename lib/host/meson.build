@@ -5,4 +5,5 @@ sources = files(
         'foreign.c',
         'local.c',
         'memfd.c',
+        'random.c',
 )

@@ -19,7 +19,15 @@ enum uroce_capture_slot {
 	UROCE_CAPTURE_SLOTS,
 };
 
+/* What a lane in another process says of a frame that it has sent. */
+struct uroce_relayed {
+	uint64_t time_ns; /* on CLOCK_REALTIME */
+	uint32_t missed;  /* frames before this one that it could not capture */
+	bool passes_filter;
+};
+
 struct uroce_capture_burst {
+	const struct uroce_relayed *relayed; /* NULL for the loop's own frames */
 	bool outbound;
 	unsigned int count; /* not 0 */
 	struct uroce_frame frames[UROCE_BURST];
@@ -38,5 +46,9 @@ struct uroce_capture *uroce_loop_set_capture(struct uroce_loop *loop, enum uroce
 /* For the pass: shows a burst, which may be empty, to the loop's captures. */
 void uroce_loop_capture(struct uroce_loop *loop, struct uroce_buffer *const *buffers,
 			unsigned int count, bool outbound);
+
+/* Shows them a frame that another lane has sent. */
+void uroce_loop_capture_relayed(struct uroce_loop *loop, const struct uroce_frame *frame,
+				const struct uroce_relayed *relayed);
 
 #endif

@@ -31,7 +31,10 @@ write_burst(struct uroce_capture *capture, const struct uroce_capture_burst *bur
 
 	flockfile(file->out);
 	/* Under the lock, so that the times of several loops are in order. */
-	time_ns = uroce_system_ns(CLOCK_REALTIME);
+	time_ns =
+		burst->relayed != NULL ? burst->relayed->time_ns : uroce_system_ns(CLOCK_REALTIME);
+	if (burst->relayed != NULL && burst->relayed->missed != 0 && file->error == 0)
+		file->error = ENOBUFS;
 	for (unsigned int i = 0; i < burst->count; i++)
 		uroce_pcap_add(file->out, time_ns,
 			       &(struct uroce_frame){burst->frames[i].data, burst->full_lens[i]},

@@ -60,12 +60,14 @@ is_sent_by(const struct uroce_lane *lane, uint32_t qpn, const struct uroce_packe
 	return qp != NULL && uroce_qp_is_connected_to(qp, &dest, pkt->hdr.dest_qpn);
 }
 
-static bool
-passes_filter(const struct writer *writer, const struct uroce_frame *frame, bool outbound)
+bool
+uroce_capture_filter_passes(const struct uroce_capture_filter *filter,
+			    const struct uroce_lane *lane, const struct uroce_frame *frame,
+			    bool outbound)
 {
 	/* A frame from one of this device's QPs to another is captured only as it is sent. */
-	bool is_for_us = !outbound || (frame->route & UROCE_ROUTE_LOCAL);
-	const struct uroce_capture_filter *filter = &writer->filter;
+	bool is_for_us =
+		!outbound || (frame->route & UROCE_ROUTE_LOCAL) || lane->transport.peers != NULL;
 	struct uroce_packet pkt;
 
 	if (filter->qp_count == 0)
@@ -74,7 +76,7 @@ passes_filter(const struct writer *writer, const struct uroce_frame *frame, bool
 		return false;
 	for (uint32_t i = 0; i < filter->qp_count; i++)
 		if ((is_for_us && pkt.hdr.dest_qpn == filter->qpns[i]) ||
-		    (outbound && is_sent_by(writer->lane, filter->qpns[i], &pkt)))
+		    (outbound && is_sent_by(lane, filter->qpns[i], &pkt)))
 			return true;
 	return false;
 }
@@ -83,14 +85,20 @@ static void
 write_burst(struct uroce_capture *capture, const struct uroce_capture_burst *burst)
 {
 	struct writer *writer = UROCE_CONTAINER_OF(capture, struct writer, capture);
-	uint64_t time_ns = uroce_system_ns(CLOCK_REALTIME);
+	const struct uroce_relayed *relayed = burst->relayed;
+	uint64_t time_ns = relayed != NULL ? relayed->time_ns : uroce_system_ns(CLOCK_REALTIME);
 
+	if (relayed != NULL && relayed->missed != 0)
+		atomic_store_explicit(&writer->header->missed, writer->missed += relayed->missed,
+				      memory_order_relaxed);
 	for (unsigned int i = 0; i < burst->count; i++) {
 		const struct uroce_frame *frame = &burst->frames[i];
 		uint16_t captured = UROCE_MIN(frame->len, writer->filter.snap);
 		struct entry *entry;
 
-		if (!passes_filter(writer, frame, burst->outbound))
+		if (relayed != NULL ? !relayed->passes_filter
+				    : !uroce_capture_filter_passes(&writer->filter, writer->lane,
+								   frame, burst->outbound))
 			continue;
 		if (!uroce_ring_has_room(&writer->ring)) {
 			atomic_store_explicit(&writer->header->missed, ++writer->missed,
@@ -122,6 +130,12 @@ uroce_capture_ring_open(int fd, const struct uroce_lane *lane,
 	*writer = (struct writer){
 		{write_burst}, lane, header, ring_after(header, filter->snap), *filter};
 	return &writer->capture;
+}
+
+const struct uroce_capture_filter *
+uroce_capture_ring_filter(const struct uroce_capture *capture)
+{
+	return &UROCE_CONTAINER_OF(capture, struct writer, capture)->filter;
 }
 
 void

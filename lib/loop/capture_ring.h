@@ -24,11 +24,17 @@ struct uroce_capture_filter {
 	uint32_t qpns[UROCE_CAPTURE_QPS];
 };
 
+/* Whether the filter names a QP that the frame is from or to. `lane` has sent or received it. */
+bool uroce_capture_filter_passes(const struct uroce_capture_filter *filter,
+				 const struct uroce_lane *lane, const struct uroce_frame *frame,
+				 bool outbound);
+
 /* The writing side. */
 
 /* Maps the lane's part of the memfd. Returns NULL, with a reason, if it fails. */
 struct uroce_capture *uroce_capture_ring_open(int fd, const struct uroce_lane *lane,
 					      const struct uroce_capture_filter *filter);
+const struct uroce_capture_filter *uroce_capture_ring_filter(const struct uroce_capture *capture);
 /* No loop uses the capture any more. It may be NULL. */
 void uroce_capture_ring_close(struct uroce_capture *capture);
 

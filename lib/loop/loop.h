@@ -58,6 +58,8 @@ struct uroce_loop {
 	unsigned int full_bursts;	/* received since the timers last ran */
 	unsigned int handovers_waiting; /* the frames in all of `to_lane` */
 	struct uroce_capture *captures[UROCE_CAPTURE_SLOTS];
+	/* Shows the captures what other processes have sent so far. May be NULL. */
+	void (*capture_relayed)(struct uroce_loop *loop);
 
 	/*
 	 * An owner that sleeps between passes sets this first, so as not to seem descheduled.

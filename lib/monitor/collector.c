@@ -53,6 +53,8 @@ uroce_collect_counters(struct uroce_collector *collector, struct uroce_snapshot 
 		report->counters = lane->last;
 		report->answered = uroce_loop_call(lane->loop, report_counters, report);
 		lane->last = report->counters;
+		if (i == 0 && collector->more != NULL)
+			collector->more->add_counters(collector->more, report);
 		UROCE_COUNTERS(ADD)
 	}
 	snapshot->time_ns = uroce_system_ns(CLOCK_MONOTONIC);
@@ -88,6 +90,19 @@ uroce_collect_qps(struct uroce_collector *collector, uroce_qp_report_fn *visit, 
 				if (!visit(arg, &batch.reports[at]))
 					return;
 	}
+	if (collector->more != NULL)
+		collector->more->visit_qps(collector->more, visit, arg);
+}
+
+/* Ends the walk at the QP that `arg` names, and copies its report there. */
+static bool
+skip_others(void *arg, const struct uroce_qp_report *report)
+{
+	struct uroce_qp_report *wanted = arg;
+
+	if (report->qpn == wanted->qpn)
+		*wanted = *report;
+	return wanted->type == 0;
 }
 
 /* The report's `type` stays 0 if the lane has no such QP. */
@@ -107,5 +122,7 @@ uroce_collect_qp(struct uroce_collector *collector, uint32_t qpn, struct uroce_q
 	*report = (struct uroce_qp_report){.qpn = qpn};
 	for (unsigned int i = 0; i < collector->lane_count && report->type == 0; i++)
 		uroce_loop_call(collector->lanes[i].loop, report_one, report);
+	if (report->type == 0 && collector->more != NULL)
+		collector->more->visit_qps(collector->more, skip_others, report);
 	return report->type != 0;
 }

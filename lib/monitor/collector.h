@@ -17,6 +17,15 @@
 /* Fills in what a snapshot says of the port: its name, link, MTU, addresses and counters. */
 typedef void uroce_describe_port_fn(void *arg, struct uroce_snapshot *snapshot);
 
+/* Returns false to end the walk. */
+typedef bool uroce_qp_report_fn(void *arg, const struct uroce_qp_report *report);
+
+/* The lanes that are in other processes. They are reported as a part of the first lcore. */
+struct uroce_more_lanes {
+	void (*add_counters)(struct uroce_more_lanes *more, struct uroce_lcore_report *report);
+	void (*visit_qps)(struct uroce_more_lanes *more, uroce_qp_report_fn *visit, void *arg);
+};
+
 struct uroce_collector {
 	pthread_mutex_t lock; /* held around describe_port(), and for `last` */
 	uroce_describe_port_fn *describe_port;
@@ -27,10 +36,8 @@ struct uroce_collector {
 		unsigned int lcore;	    /* for reports and messages */
 		struct uroce_counters last; /* that the loop has reported */
 	} lanes[UROCE_MAX_LANES];
+	struct uroce_more_lanes *_Atomic more; /* or NULL */
 };
-
-/* Returns false to end the walk. */
-typedef bool uroce_qp_report_fn(void *arg, const struct uroce_qp_report *report);
 
 /* Both come before any other thread has the collector. Loops are added in their lanes' order. */
 void uroce_collector_init(struct uroce_collector *collector, uroce_describe_port_fn *describe_port,

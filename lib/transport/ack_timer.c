@@ -140,8 +140,9 @@ extend(struct uroce_qp *qp)
 {
 	struct uroce_ack_timer *ack_timer = &qp->req.ack_timer;
 	uint64_t now_ns = uroce_qp_now(qp), resumed_ns = uroce_qp_transport(qp)->resumed_ns;
+	struct uroce_peers *peers = uroce_qp_transport(qp)->peers;
 
-	if (uroce_qp_is_blocked(qp)) {
+	if (uroce_qp_is_blocked(qp) || (peers != NULL && peers->is_late(peers, qp->dest_qpn))) {
 		ack_timer->timeout_at_ns = now_ns + timeout_ns(qp);
 		ack_timer->extensions = 0;
 		uroce_timer_start(&qp->core.lane->wheel, &ack_timer->timer,

@@ -29,8 +29,8 @@ TAILQ_HEAD(uroce_ooo_buffer, uroce_ooo_packet);
 struct uroce_ooo_packet {
 	uint32_t psn;
 	uint32_t end_psn; /* one past its last; a READ request takes the PSNs of its responses */
-	TAILQ_ENTRY(uroce_ooo_packet)
-		link; /* in its buffer, or in the pool's `released` or `free` */
+	/* In its buffer, or in the pool's `released` or `free`. */
+	TAILQ_ENTRY(uroce_ooo_packet) link;
 	TAILQ_ENTRY(uroce_ooo_packet) by_age;
 	struct uroce_ooo_buffer *buffer; /* NULL once it is released */
 	uint64_t since_ns;

@@ -195,7 +195,7 @@ uroce_qp_describe(const struct uroce_core_qp *core, struct uroce_qp_report *repo
 {
 	const struct uroce_qp *qp = uroce_qp_of(core);
 
-	report->dest_qpn = qp->dest_qpn;
+	report->dest_qpn = uroce_qp_dest_qpn(core);
 	report->dest = qp->stats->ah_attr.grh.dgid;
 	report->mtu = uroce_qp_mtu(qp);
 	report->unacked_psn = qp->req.unacked_psn & UROCE_PSN_MASK;
@@ -207,6 +207,12 @@ uroce_qp_describe(const struct uroce_core_qp *core, struct uroce_qp_report *repo
 	UROCE_QP_COUNTERS(COPY)
 #undef COPY
 	uroce_qp_explain(core, report->failure);
+}
+
+uint32_t
+uroce_qp_dest_qpn(const struct uroce_core_qp *core)
+{
+	return core->type != IBV_QPT_UD ? uroce_qp_of(core)->dest_qpn : 0;
 }
 
 bool

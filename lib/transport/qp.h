@@ -53,6 +53,9 @@ void uroce_qp_query(const struct uroce_core_qp *core, struct ibv_qp_attr *attr);
 /* Fills in the transport's part of a report. */
 void uroce_qp_describe(const struct uroce_core_qp *core, struct uroce_qp_report *report);
 
+/* The number of the QP that it is connected to; 0 if there is none. */
+uint32_t uroce_qp_dest_qpn(const struct uroce_core_qp *core);
+
 bool uroce_qp_is_connected_to(const struct uroce_core_qp *core, const union ibv_gid *gid,
 			      uint32_t qpn);
 

@@ -266,6 +266,7 @@ uroce_qp_modify(struct uroce_core_qp *core, const struct ibv_qp_attr *attr, unsi
 	if (mask & IBV_QP_AV) {
 		qp->stats->ah_attr = attr->ah_attr;
 		qp->path = *path;
+		qp->path.route = uroce_qp_route(qp, path);
 		uroce_path_set_flow(&qp->path, attr->ah_attr.grh.flow_label, qp->core.qpn,
 				    qp->dest_qpn);
 		if (uroce_congestion_applies(qp))
@@ -297,7 +298,7 @@ uroce_qp_query(const struct uroce_core_qp *core, struct ibv_qp_attr *attr)
 		.qkey = qp->qkey,
 		.rq_psn = qp->resp.expected_psn & UROCE_PSN_MASK,
 		.sq_psn = qp->req.high_psn & UROCE_PSN_MASK,
-		.dest_qp_num = qp->dest_qpn,
+		.dest_qp_num = uroce_qp_dest_qpn(core),
 		.qp_access_flags = qp->access,
 		.cap = qp->core.cap,
 		.ah_attr = qp->stats->ah_attr,

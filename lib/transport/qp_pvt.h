@@ -119,7 +119,7 @@ enum uroce_role {
 struct uroce_qp {
 	struct uroce_core_qp core;
 	struct uroce_qp_stats *stats;
-	uint32_t dest_qpn;
+	uint32_t dest_qpn; /* for UD, that of the latest datagram */
 	uint32_t access;
 	uint32_t qkey;
 	uint8_t service; /* enum uroce_service */
@@ -181,8 +181,24 @@ uroce_qp_is_reliable(const struct uroce_qp *qp)
 static inline bool
 uroce_qp_is_blocked(const struct uroce_qp *qp)
 {
+	const struct uroce_transport *transport = uroce_qp_transport(qp);
+
 	return qp->core.context->suspended ||
-	       (uroce_qp_transport(qp)->wire_stalled && qp->path.route == UROCE_ROUTE_WIRE);
+	       (transport->wire_stalled && qp->path.route == UROCE_ROUTE_WIRE) ||
+	       (transport->holds_peers &&
+		transport->peers->is_held(transport->peers, qp->dest_qpn, qp->service == UROCE_UD));
+}
+
+/* The route to `dest_qpn` on a path. The device's own addresses may lead to another process. */
+static inline uint8_t
+uroce_qp_route(const struct uroce_qp *qp, const struct uroce_path *path)
+{
+	const struct uroce_peers *peers = uroce_qp_transport(qp)->peers;
+
+	return peers != NULL && path->route == UROCE_ROUTE_LOCAL &&
+			       !peers->is_own(peers, qp->dest_qpn)
+		       ? UROCE_ROUTE_WIRE
+		       : path->route;
 }
 
 static inline struct uroce_request *

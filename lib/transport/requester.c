@@ -232,10 +232,13 @@ send_datagram(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_request *re
 	hdr.qkey = work->wqe.ud.qkey & QKEY_USE_OWN ? qp->qkey : work->wqe.ud.qkey;
 	hdr.src_qpn = qp->core.qpn;
 	path = ah->path;
-	/*
-	 * A UD QP has no path of its own. Its latest route says whether a stalled wire blocks it.
-	 */
-	qp->path.route = path.route;
+	/* A UD QP has no peer of its own. Its next datagram's says whether it is blocked. */
+	qp->dest_qpn = hdr.dest_qpn;
+	qp->path.route = path.route = uroce_qp_route(qp, &path);
+	if (uroce_unlikely(uroce_qp_transport(qp)->holds_peers) && uroce_qp_is_blocked(qp)) {
+		uroce_requester_wake(qp);
+		return false;
+	}
 	uroce_path_set_flow(&path, ah->flow_label, qp->core.qpn, hdr.dest_qpn);
 	uroce_tx_add(tx, &path, &hdr, &qp->req.stream, &work->spans, 0);
 	advance(qp, request->end_psn);

@@ -32,8 +32,6 @@ uroce_transport_flush(struct uroce_transport *transport)
 
 /* Flushes, and then adds the pending receive completions to their CQs. */
 void uroce_transport_deliver(struct uroce_transport *transport);
-/* Queues every QP that was blocked in the scheduler again. */
-void uroce_transport_unblock(struct uroce_transport *transport);
 void uroce_transport_drop_control(struct uroce_transport *transport);
 
 /* qp.c */

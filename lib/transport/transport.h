@@ -49,6 +49,19 @@ struct uroce_suspended_batch {
 	struct uroce_pending_wc pending_wcs[UROCE_BURST];
 };
 
+/*
+ * For a wire that leads to many lanes of the same device, each in a process of its own. They share
+ * their addresses, so each is named by the number of any of its QPs.
+ */
+struct uroce_peers {
+	/* Whether the number is this lane's own. */
+	bool (*is_own)(const struct uroce_peers *peers, uint32_t qpn);
+	/* Whether the wire has no room for frames to that lane. Asked only while `holds_peers`. */
+	bool (*is_held)(const struct uroce_peers *peers, uint32_t qpn, bool is_datagram);
+	/* Whether the lane is alive, but has lately been leaving our frames untaken. */
+	bool (*is_late)(struct uroce_peers *peers, uint32_t qpn);
+};
+
 struct uroce_transport {
 	struct uroce_core_lane core;
 	STAILQ_HEAD(, uroce_control_packet) control_packets;
@@ -60,12 +73,14 @@ struct uroce_transport {
 	bool control_deferred; /* the control packets have already waited for one burst */
 	bool lossless; /* the wire loses nothing, so a silent peer has most likely lost its CPU */
 	bool wire_stalled;	    /* the peer on such a wire is taking no frames */
+	bool holds_peers;	    /* some of `peers` have no room */
 	bool restart_resumed_reads; /* answer a resumed READ with a First or Only packet */
 	uint64_t resumed_ns;	    /* when the lane, or its stalled peer, last resumed */
 	struct uroce_shared_window shared_window;
 	/* Called for each QP that is about to enter the error state. May be NULL. */
 	void (*on_failure)(void *owner, const struct uroce_core_qp *qp);
 	void *owner;
+	struct uroce_peers *peers; /* or NULL */
 	struct uroce_tuning tuning;
 	struct uroce_ooo_pool ooo;
 	struct uroce_pending_wc pending_wcs[UROCE_BURST];
@@ -95,6 +110,9 @@ uroce_transport_note_descheduled(struct uroce_transport *transport)
 
 /* While a lossless wire is stalled, the QPs that use it send nothing and do not time out. */
 void uroce_transport_set_stalled(struct uroce_transport *transport, bool stalled);
+
+/* Lets every QP that was blocked try to send again. */
+void uroce_transport_unblock(struct uroce_transport *transport);
 
 /*
  * Sets the running batch aside, while its thread is blocked in a copy for `context`. Another thread

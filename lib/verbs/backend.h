@@ -2,13 +2,21 @@
 
 /*
  * A backend is how a context reaches its device. The embedded engine and the simulator call the
- * device in the same process (host/local.c), and ipc_backend.c talks to the daemon.
+ * device in the same process (host/local.c), and ipc_backend.c talks to the daemon. The engine in
+ * the program does some of each (program/context.c).
  */
 
 #ifndef UROCE_VERBS_BACKEND_H
 #define UROCE_VERBS_BACKEND_H
 
 #include "device/command.h"
+
+/* What a backend has found, after the poll of an empty CQ. */
+enum uroce_idle {
+	UROCE_IDLE_EMPTY,
+	UROCE_IDLE_WORKED, /* it has run the engine, and the CQ may now have entries */
+	UROCE_IDLE_GONE,   /* as from is_alive(), but cheaper and later */
+};
 
 struct uroce_backend {
 	/* Executes a command and waits for its reply. Any thread may call it. */
@@ -23,8 +31,14 @@ struct uroce_backend {
 	bool (*poll_engine)(struct uroce_backend *backend);
 	/* False once the device has gone. NULL if it cannot go, like the next. */
 	bool (*is_alive)(struct uroce_backend *backend);
-	/* After the poll of an empty CQ: may yield the CPU. A cheaper and later is_alive(). */
-	bool (*idle)(struct uroce_backend *backend);
+	/* After the poll of an empty CQ. It may yield the CPU. */
+	enum uroce_idle (*idle)(struct uroce_backend *backend);
+	/*
+	 * After a poll that has returned completions, and after a CQ is armed. These are NULL
+	 * unless the program's own calls run the engine.
+	 */
+	void (*polled)(struct uroce_backend *backend);
+	void (*armed)(struct uroce_backend *backend);
 	/* The only process that may use it; 0 if fork() copies the device with the program. */
 	pid_t pid;
 };

@@ -83,7 +83,7 @@ channel_for(struct ibv_qp *qp)
 		return uroce_fail_null(
 			EINVAL, "a connection needs an RC QP in RESET or INIT that has had none");
 	if (context->cm_channel == NULL)
-		context->cm_channel = uroce_create_comp_channel(qp->context);
+		context->cm_channel = uroce_create_cm_channel(qp->context);
 	return context->cm_channel;
 }
 
@@ -149,7 +149,7 @@ uroce_listen(struct ibv_context *context, uint16_t port)
 
 	if (listener == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a listener");
-	listener->channel = port != 0 ? uroce_create_comp_channel(context)
+	listener->channel = port != 0 ? uroce_create_cm_channel(context)
 				      : uroce_fail_null(EINVAL, "a listener needs a port");
 	if (listener->channel != NULL &&
 	    uroce_cma_create_id(&listener->id, listener->channel, RDMA_PS_TCP) == 0 &&

@@ -30,22 +30,39 @@ static void
 end_poll(struct ibv_cq_ex *ex)
 {
 	uroce_unlock(ex->context, &ex->mutex);
+	uroce_poll_done(ex->context);
+}
+
+/* Keeps the CQ's lock if it succeeds. */
+static int
+first_poll(struct ibv_cq_ex *ex)
+{
+	int error;
+
+	uroce_lock(ex->context, &ex->mutex);
+	error = next_poll(ex);
+	if (error != 0)
+		uroce_unlock(ex->context, &ex->mutex);
+	return error;
 }
 
 static int
 start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
+	enum uroce_idle found;
 	int error;
 
 	if (attr->comp_mask != 0)
 		return uroce_debug_result(
 			ex->context, "ibv_start_poll",
 			uroce_fail(EINVAL, "comp_mask %#x is unknown", attr->comp_mask));
-	uroce_lock(ex->context, &ex->mutex);
-	error = next_poll(ex);
-	if (error != 0)
-		end_poll(ex);
-	return error == ENOENT && uroce_poll_idle(ex->context) != 0 ? EIO : error;
+	error = first_poll(ex);
+	if (error != ENOENT)
+		return error;
+	found = uroce_poll_idle(ex->context);
+	if (found == UROCE_IDLE_WORKED)
+		return first_poll(ex);
+	return found == UROCE_IDLE_GONE ? EIO : ENOENT;
 }
 
 #define READER(type, name, field) \

@@ -3,8 +3,8 @@
 /*
  * The three tables of data path calls that a context can have. The plain one holds the calls of
  * post.c and cq.c themselves, so a context that needs no more pays nothing for the others. The
- * guarded one adds what the configuration asks for: locks, logging and the watch on the device.
- * The third refuses everything.
+ * guarded one adds what the configuration asks for: locks, logging and the watch on the device. It
+ * also runs an engine that is in the program. The third refuses everything.
  */
 #include "verbs/data_path.h"
 
@@ -54,36 +54,63 @@ guarded_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_re
 	return uroce_debug_result(srq->context, "ibv_post_srq_recv", error);
 }
 
-int
+enum uroce_idle
 uroce_poll_idle(struct ibv_context *context)
 {
 	struct uroce_backend *backend = uroce_user_context(context)->backend;
+	bool watches = uroce_context_conf(context)->watches_device;
+	enum uroce_idle found;
 
-	if (!uroce_context_conf(context)->watches_device || backend->idle == NULL ||
-	    backend->idle(backend))
-		return 0;
-	return uroce_debug_result(context, "ibv_poll_cq",
-				  uroce_fail(EIO, UROCE_REASON_DAEMON_LOST));
+	if (backend->idle == NULL || (!watches && backend->polled == NULL))
+		return UROCE_IDLE_EMPTY;
+	found = backend->idle(backend);
+	if (uroce_likely(found != UROCE_IDLE_GONE))
+		return found;
+	if (!watches)
+		return UROCE_IDLE_EMPTY;
+	uroce_debug_result(context, "ibv_poll_cq", uroce_fail(EIO, UROCE_REASON_DAEMON_LOST));
+	return found;
 }
 
 static int
-guarded_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+locked_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
 	uroce_lock(cq->context, &cq->mutex);
 	count = uroce_poll_cq(cq, count, wc);
 	uroce_unlock(cq->context, &cq->mutex);
+	return count;
+}
+
+static int
+guarded_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc)
+{
+	int count = locked_poll_cq(cq, most, wc);
+
+	if (count == 0) {
+		enum uroce_idle found = uroce_poll_idle(cq->context);
+
+		if (found != UROCE_IDLE_WORKED)
+			return found == UROCE_IDLE_GONE ? -EIO : 0;
+		count = locked_poll_cq(cq, most, wc);
+	}
 	for (int i = 0; i < count; i++)
 		uroce_log_completion(cq->context, &wc[i]);
-	return count != 0 ? count : -uroce_poll_idle(cq->context);
+	if (count > 0)
+		uroce_poll_done(cq->context);
+	return count;
 }
 
 /* The lock keeps uroce_resize_cq() from replacing the ring meanwhile. */
 static int
 guarded_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
+	struct uroce_backend *backend = uroce_user_context(cq->context)->backend;
+
 	uroce_lock(cq->context, &uroce_user_cq(cq)->arm_lock);
 	uroce_req_notify_cq(cq, solicited_only);
 	uroce_unlock(cq->context, &uroce_user_cq(cq)->arm_lock);
+	if (backend->armed != NULL)
+		backend->armed(backend);
 	return 0;
 }
 
@@ -91,7 +118,8 @@ void
 uroce_data_path_install(struct ibv_context *context)
 {
 	const struct uroce_context_conf *conf = uroce_context_conf(context);
-	bool guarded = conf->thread_safe || conf->watches_device || conf->logs_errors;
+	bool guarded = conf->thread_safe || conf->watches_device || conf->logs_errors ||
+		       uroce_user_context(context)->backend->polled != NULL;
 	struct ibv_context_ops *ops = &context->ops;
 
 	ops->post_send = guarded ? guarded_post_send : uroce_post_send;

@@ -12,8 +12,21 @@ void uroce_data_path_install(struct ibv_context *context);
 /* In a child of fork(): makes posting, polling and arming fail with EIO. */
 void uroce_data_path_disable(struct ibv_context *context);
 
-/* After a poll that found a CQ empty. Returns 0, or EIO if the context has lost its device. */
-int uroce_poll_idle(struct ibv_context *context);
+/*
+ * After a poll that found a CQ empty, and with no lock held. If the context has lost its device, it
+ * also sets EIO and its reason.
+ */
+enum uroce_idle uroce_poll_idle(struct ibv_context *context);
+
+/* After a poll that returned completions, and with no lock held. */
+static inline void
+uroce_poll_done(struct ibv_context *context)
+{
+	struct uroce_backend *backend = uroce_user_context(context)->backend;
+
+	if (backend->polled != NULL)
+		backend->polled(backend);
+}
 
 /* None of the calls below takes the lock of its queue. */
 int uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);

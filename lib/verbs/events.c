@@ -4,10 +4,11 @@
 #include "verbs/log.h"
 #include "verbs/objects.h"
 
-struct ibv_comp_channel *
-uroce_create_comp_channel(struct ibv_context *context)
+static struct ibv_comp_channel *
+create_channel(struct ibv_context *context, bool for_connections)
 {
-	struct uroce_command command = {.op = UROCE_CMD_CREATE_CHANNEL};
+	struct uroce_command command = {.op = UROCE_CMD_CREATE_CHANNEL,
+					.for_connections = for_connections};
 	struct uroce_user_events *events = uroce_events_create();
 	struct uroce_user_channel *channel;
 	struct uroce_reply reply;
@@ -28,6 +29,18 @@ uroce_create_comp_channel(struct ibv_context *context)
 		context,
 		uroce_events_attach(events, context, reply.handle, &reply.rings[0], reply.fd)};
 	return &channel->ibv;
+}
+
+struct ibv_comp_channel *
+uroce_create_comp_channel(struct ibv_context *context)
+{
+	return create_channel(context, false);
+}
+
+struct ibv_comp_channel *
+uroce_create_cm_channel(struct ibv_context *context)
+{
+	return create_channel(context, true);
 }
 
 int

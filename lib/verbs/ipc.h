@@ -26,7 +26,22 @@ enum uroce_handshake_kind {
 	UROCE_HANDSHAKE_HOLD,
 	/* After the reply, the connection speaks the monitor's protocol. */
 	UROCE_HANDSHAKE_MONITOR,
+	/* After the reply, it speaks that of program/protocol.h. */
+	UROCE_HANDSHAKE_LANE,
 };
+
+/* Where a context's transport runs, as UROCE_ENGINE says. */
+enum uroce_engine_home {
+	UROCE_HOME_DEFAULT, /* in the program if the daemon allows that */
+	UROCE_HOME_PROGRAM,
+	UROCE_HOME_DAEMON,
+};
+
+/* Limits for one context, which apply whatever its user's quota is. */
+#define UROCE_DAEMON_QPS 32768
+#define UROCE_DAEMON_RING_BYTES (UINT64_C(1) << 30)
+
+#define UROCE_REASON_NO_DESCRIPTOR "the program has no descriptor left: raise 'ulimit -n'"
 
 struct uroce_handshake {
 	char release[UROCE_RELEASE_SIZE];
@@ -36,6 +51,7 @@ struct uroce_handshake {
 	 * daemon refuses with EACCES, and the client does so and sends the handshake again.
 	 */
 	uint32_t may_name_tracer;
+	uint32_t home; /* for a context: enum uroce_engine_home */
 	double loss;
 	/*
 	 * A context passes its /proc/self/mem. The daemon checks its access by reading the nonce.
@@ -54,7 +70,15 @@ struct uroce_handshake_reply {
 struct uroce_status_page {
 	_Atomic uint32_t asleep; /* a doorbell must be followed by a wake-up */
 	uint32_t shares_cpus;	 /* a program that finds its CQ empty should yield */
+	uint32_t has_lanes;	 /* engines may be in programs */
+	uint64_t instance;	 /* a random number, by which a program tells daemons apart */
 };
+
+static inline bool
+uroce_engine_is_in_program(enum uroce_engine_home home, const struct uroce_status_page *status)
+{
+	return home != UROCE_HOME_DAEMON && status->has_lanes;
+}
 
 /*
  * The reply to a command. It passes a descriptor for each arena that the command has opened, and

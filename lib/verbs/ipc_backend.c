@@ -141,13 +141,6 @@ exchange(struct client *client, const struct uroce_command *command,
 	return mapped;
 }
 
-static bool
-frees_objects(const struct uroce_command *command)
-{
-	return command->op == UROCE_CMD_DESTROY || command->op == UROCE_CMD_CLOSE ||
-	       command->op == UROCE_CMD_UNSHARE;
-}
-
 /*
  * How many more descriptors this process can open. A reply whose descriptors did not fit would be
  * lost with the command already executed, so the daemon learns the number beforehand.
@@ -178,17 +171,35 @@ has_socket(struct client *client)
 	return !client->gone;
 }
 
+bool
+uroce_ipc_backend_is_connected(struct uroce_backend *ipc)
+{
+	return ipc->pid == getpid() && has_socket((struct client *)ipc);
+}
+
+/* The device's objects are gone or are the parent's, so freeing our side succeeds. */
+void
+uroce_ipc_backend_refuse(const struct uroce_backend *ipc, const struct uroce_command *command,
+			 struct uroce_reply *reply)
+{
+	*reply = (struct uroce_reply){.error = uroce_command_frees(command) ? 0 : EIO, .fd = -1};
+	snprintf(reply->reason, sizeof(reply->reason), "%s",
+		 ipc->pid != getpid() ? UROCE_REASON_INHERITED
+		 : uroce_descriptor_is_ours(&((const struct client *)ipc)->socket)
+			 ? UROCE_REASON_DAEMON_LOST
+			 : "the program has closed the context's descriptors: open another");
+}
+
 /* The caller has disabled cancellation. */
 static void
 execute(struct uroce_backend *backend, const struct uroce_command *command,
 	struct uroce_reply *reply)
 {
 	struct client *client = (struct client *)backend;
-	bool inherited = backend->pid != getpid();
 	struct uroce_command_reply_message message;
 	bool replied = false;
 
-	if (!inherited && has_socket(client)) {
+	if (uroce_ipc_backend_is_connected(backend)) {
 		struct uroce_command sent = *command;
 
 		pthread_mutex_lock(&client->call_lock);
@@ -200,17 +211,10 @@ execute(struct uroce_backend *backend, const struct uroce_command *command,
 		}
 		pthread_mutex_unlock(&client->call_lock);
 	}
-	if (replied) {
+	if (replied)
 		*reply = message.reply;
-		return;
-	}
-	/* The device's objects are gone or are the parent's, so freeing our side succeeds. */
-	*reply = (struct uroce_reply){.error = frees_objects(command) ? 0 : EIO, .fd = -1};
-	snprintf(reply->reason, sizeof(reply->reason), "%s",
-		 inherited ? UROCE_REASON_INHERITED
-		 : uroce_descriptor_is_ours(&client->socket)
-			 ? UROCE_REASON_DAEMON_LOST
-			 : "the program has closed the context's descriptors: open another");
+	else
+		uroce_ipc_backend_refuse(backend, command, reply);
 }
 
 static void *
@@ -248,7 +252,7 @@ is_alive(struct uroce_backend *backend)
 	return !client->gone;
 }
 
-static bool
+static enum uroce_idle
 idle(struct uroce_backend *backend)
 {
 	static _Thread_local unsigned int polls;
@@ -257,7 +261,9 @@ idle(struct uroce_backend *backend)
 	/* The daemon may be waiting for this very CPU. */
 	if (client->status->shares_cpus)
 		sched_yield();
-	return ++polls % IDLE_POLLS_PER_CHECK == 0 ? is_alive(backend) : !client->gone;
+	if (++polls % IDLE_POLLS_PER_CHECK == 0 ? is_alive(backend) : !client->gone)
+		return UROCE_IDLE_EMPTY;
+	return UROCE_IDLE_GONE;
 }
 
 static void
@@ -325,13 +331,12 @@ connect_client(struct client *client, struct uroce_handshake *handshake)
 	return true;
 }
 
-static struct ibv_context *
-open_client(bool may_name_tracer)
+struct uroce_backend *
+uroce_ipc_backend_open(enum uroce_engine_home home, bool may_name_tracer)
 {
 	UROCE_NO_CANCEL;
-	struct uroce_handshake handshake = {.may_name_tracer = may_name_tracer};
+	struct uroce_handshake handshake = {.may_name_tracer = may_name_tracer, .home = home};
 	struct client *client = calloc(1, sizeof(*client));
-	struct ibv_context *context;
 	bool connected;
 
 	if (client == NULL || !map_guard(client, &handshake)) {
@@ -350,28 +355,40 @@ open_client(bool may_name_tracer)
 		close_client(&client->backend);
 		return uroce_fail_null(ENOMEM, "cannot map the daemon's status page");
 	}
-	context = uroce_open_backend(&client->backend);
+	return &client->backend;
+}
+
+const struct uroce_status_page *
+uroce_ipc_backend_status(const struct uroce_backend *ipc)
+{
+	return ((const struct client *)ipc)->status;
+}
+
+struct ibv_context *
+uroce_ipc_open_context(struct uroce_backend *ipc, struct uroce_backend *backend)
+{
+	struct ibv_context *context = uroce_open_backend(backend);
+
 	if (context != NULL) {
 		pthread_mutex_lock(&clients_lock);
-		client->context = context;
+		((struct client *)ipc)->context = context;
 		pthread_mutex_unlock(&clients_lock);
 	}
 	return context;
 }
 
-struct ibv_context *
-uroce_open_device(void)
-{
-	return open_client(true);
-}
-
 int
 uroce_ipc_query_guid(__be64 *guid)
 {
-	/* No memory will be copied, so the process keeps whatever tracer it has named. */
-	struct ibv_context *context = open_client(false);
+	UROCE_NO_CANCEL;
+	enum uroce_engine_home home;
+	struct ibv_context *context;
+	struct uroce_backend *ipc;
 
-	if (context == NULL)
+	/* No memory will be copied, so the process keeps whatever tracer it has named. */
+	if (uroce_engine_home_from_environment(&home) != 0 ||
+	    (ipc = uroce_ipc_backend_open(home, false)) == NULL ||
+	    (context = uroce_ipc_open_context(ipc, ipc)) == NULL)
 		return errno;
 	*guid = uroce_user_context(context)->port.guid;
 	uroce_close_device(context);

@@ -8,6 +8,7 @@
 #ifndef UROCE_VERBS_IPC_CLIENT_H
 #define UROCE_VERBS_IPC_CLIENT_H
 
+#include "verbs/backend.h"
 #include "verbs/ipc.h"
 
 /* Finds the daemon and makes the handshake, with descriptors in both directions. */
@@ -22,6 +23,24 @@ int uroce_ipc_open_hold(double loss, int pcap_fd);
 
 /* Connects to the daemon's monitor. */
 int uroce_ipc_open_monitor(void);
+
+/* Reads UROCE_ENGINE. Returns 0, or EINVAL with a reason. */
+int uroce_engine_home_from_environment(enum uroce_engine_home *home);
+
+/*
+ * Connects a backend to the daemon, or returns NULL with a reason. If the engine is then in the
+ * program, the daemon takes only the connection manager's commands from it.
+ */
+struct uroce_backend *uroce_ipc_backend_open(enum uroce_engine_home home, bool may_name_tracer);
+const struct uroce_status_page *uroce_ipc_backend_status(const struct uroce_backend *ipc);
+/* False once it is known that commands cannot reach the daemon. */
+bool uroce_ipc_backend_is_connected(struct uroce_backend *ipc);
+/* Makes the reply to a command that could not. */
+void uroce_ipc_backend_refuse(const struct uroce_backend *ipc, const struct uroce_command *command,
+			      struct uroce_reply *reply);
+/* As uroce_open_backend(). `backend` is `ipc`, or one that has taken `ipc` over. */
+struct ibv_context *uroce_ipc_open_context(struct uroce_backend *ipc,
+					   struct uroce_backend *backend);
 
 /* Learns the GUID of the daemon's device, and keeps nothing open. Returns 0 or an errno. */
 int uroce_ipc_query_guid(__be64 *guid);

@@ -129,6 +129,22 @@ uroce_ipc_open_hold(double loss, int pcap_fd)
 }
 
 int
+uroce_engine_home_from_environment(enum uroce_engine_home *home)
+{
+	const char *name = secure_getenv("UROCE_ENGINE");
+
+	if (name == NULL || *name == '\0')
+		*home = UROCE_HOME_DEFAULT;
+	else if (strcasecmp(name, "program") == 0)
+		*home = UROCE_HOME_PROGRAM;
+	else if (strcasecmp(name, "daemon") == 0)
+		*home = UROCE_HOME_DAEMON;
+	else
+		return uroce_fail(EINVAL, "UROCE_ENGINE is program or daemon, not '%s'", name);
+	return 0;
+}
+
+int
 uroce_ipc_open_monitor(void)
 {
 	return uroce_ipc_connect(&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_MONITOR}, NULL,

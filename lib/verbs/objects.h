@@ -47,6 +47,9 @@ struct uroce_user_ah {
 };
 
 /* A channel carries either completion events or the connection manager's, never both. */
+/* As uroce_create_comp_channel(), for the events of the connection manager. */
+struct ibv_comp_channel *uroce_create_cm_channel(struct ibv_context *context);
+
 struct uroce_user_channel {
 	struct uroce_user_object base;
 	struct uroce_user_events *events;

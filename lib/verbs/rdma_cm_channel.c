@@ -94,7 +94,7 @@ create_queue(struct uroce_rdma_channel *channel, struct ibv_context *context)
 {
 	int error;
 
-	channel->queue = uroce_create_comp_channel(context);
+	channel->queue = uroce_create_cm_channel(context);
 	if (channel->queue == NULL)
 		return errno;
 	if (channel->epoll.fd < 0 || epoll_ctl(channel->epoll.fd, EPOLL_CTL_ADD, channel->queue->fd,

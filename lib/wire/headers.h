@@ -84,6 +84,9 @@ enum {
 #define UROCE_NEXT_BTH 0x1b
 #define UROCE_UDP_PORT 4791
 
+/* A Q_Key with this bit is only for privileged programs. */
+#define UROCE_QKEY_CONTROLLED UINT32_C(0x80000000)
+
 #define UROCE_BTH_SOLICITED 0x80
 #define UROCE_BTH_MIGRATED 0x40
 #define UROCE_BTH_PAD_SHIFT 4

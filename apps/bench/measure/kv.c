@@ -109,7 +109,7 @@ kv_side(struct side *side)
 	struct rdma rdma = {.side = side, .load = side->load};
 	struct uroce_fabric *fabric;
 
-	rdma_open_memif(&rdma);
+	rdma_open_link(&rdma);
 	side_require((fabric = uroce_fabric_open(rdma.context)) != NULL, "open a fabric");
 	(side->role == ROLE_CLIENT ? run_client : run_server)(&rdma, fabric);
 	uroce_fabric_close(fabric);

@@ -4,11 +4,13 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/limits.h"
 #include "bench/measure/side.h"
+#include "bench/measure/timing.h"
 
 bool
 workload_is_valid(const struct workload *load)
@@ -36,6 +38,7 @@ measure_combine(const struct workload *load, const struct result *sides)
 
 struct child {
 	struct side side;
+	int server_cpu;
 	int sockets[ROLES]; /* the two ends of the control connection */
 };
 
@@ -43,7 +46,8 @@ static void
 run_side(void *arg)
 {
 	static side_fn *const stacks[] = {[STACK_UROCE] = rdma_side,
-					  [STACK_BARE] = bare_side,
+					  [STACK_BARE_PORT] = bare_port_side,
+					  [STACK_BARE_RING] = bare_ring_side,
 					  [STACK_TCP] = tcp_side,
 					  [STACK_KV] = kv_side,
 					  [STACK_MEMCACHED] = memcached_side,
@@ -54,6 +58,8 @@ run_side(void *arg)
 
 	close(child->sockets[side->role == ROLE_CLIENT ? ROLE_SERVER : ROLE_CLIENT]);
 	side_use_socket(side, child->sockets[side->role]);
+	if (side->load->takes_distance && side->role == ROLE_CLIENT)
+		run_take_distances(child->server_cpu, side->result);
 	stacks[side->load->stack](side);
 }
 
@@ -63,10 +69,19 @@ start_sides(struct launcher *launcher, const struct workload *load)
 	struct child child = {
 		{.load = load,
 		 .shares_cpu = launcher->cpus[ROLE_CLIENT] == launcher->cpus[ROLE_SERVER],
-		 .port = launcher->port}};
+		 .port = launcher->port},
+		launcher->cpus[ROLE_SERVER]};
+	char shm_port[sizeof(launcher->port)];
 	int error = 0;
 
-	if (socketpair(AF_UNIX, SOCK_STREAM, 0, child.sockets) != 0)
+	snprintf(shm_port, sizeof(shm_port), "shm%s", strchr(launcher->port, ':'));
+	if (load->wire == WIRE_SHM)
+		child.side.port = shm_port;
+	if (load->stack == STACK_BARE_RING)
+		child.side.shared = mmap(NULL, bare_ring_bytes, PROT_READ | PROT_WRITE,
+					 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (child.side.shared == MAP_FAILED ||
+	    socketpair(AF_UNIX, SOCK_STREAM, 0, child.sockets) != 0)
 		return uroce_fail(errno, "cannot prepare the two processes: %s", strerror(errno));
 	for (enum role role = 0; error == 0 && role < ROLES; role++) {
 		child.side.role = role;
@@ -75,6 +90,8 @@ start_sides(struct launcher *launcher, const struct workload *load)
 	}
 	close(child.sockets[ROLE_CLIENT]);
 	close(child.sockets[ROLE_SERVER]);
+	if (child.side.shared != NULL)
+		munmap(child.side.shared, bare_ring_bytes);
 	return error;
 }
 

@@ -15,7 +15,8 @@
 
 enum stack {
 	STACK_UROCE,
-	STACK_BARE,
+	STACK_BARE_PORT,
+	STACK_BARE_RING,
 	STACK_TCP,
 	STACK_KV,
 	STACK_MEMCACHED,
@@ -37,6 +38,11 @@ enum transport {
 	TRANSPORT_UD,
 };
 
+enum wire {
+	WIRE_MEMIF,
+	WIRE_SHM,
+};
+
 struct kv_load {
 	uint64_t keys;
 	uint32_t batch;
@@ -55,6 +61,8 @@ struct workload {
 	enum stack stack;
 	enum operation op;
 	enum transport transport;
+	enum wire wire;
+	bool takes_distance; /* between the two cores, just before and after the run */
 	bool latency;
 	bool full_round_trip; /* report whole round trips, even for SEND and WRITE */
 	bool check_all;

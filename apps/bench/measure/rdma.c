@@ -268,7 +268,7 @@ rdma_close_engine(struct rdma *rdma)
 }
 
 void
-rdma_open_memif(struct rdma *rdma)
+rdma_open_link(struct rdma *rdma)
 {
 	struct side *side = rdma->side;
 	bool client = side->role == ROLE_CLIENT;
@@ -287,7 +287,7 @@ rdma_side(struct side *side)
 {
 	struct rdma rdma = {.side = side, .load = side->load};
 
-	rdma_open_memif(&rdma);
+	rdma_open_link(&rdma);
 	rdma_run(&rdma);
 	rdma_close_engine(&rdma);
 }

@@ -77,8 +77,8 @@ rdma_uses_receives(const struct workload *load)
 /* A side opens its engine, runs the workload, and closes the engine. */
 void rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf);
 void rdma_run(struct rdma *rdma);
-/* Starts DPDK, and calls rdma_open_engine() for the memif link that joins the two sides. */
-void rdma_open_memif(struct rdma *rdma);
+/* Starts DPDK, and calls rdma_open_engine() for the link that joins the two sides. */
+void rdma_open_link(struct rdma *rdma);
 void rdma_close_engine(struct rdma *rdma);
 
 /* Runs one pass of the engine and returns its completions. A failed completion ends the process. */

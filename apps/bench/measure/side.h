@@ -32,12 +32,16 @@ struct side {
 	struct result *result; /* only one of the two sides counts `messages` */
 	int socket;
 	bool shares_cpu;
-	const char *port; /* the memif port that joins the two sides */
+	const char *port; /* that joins the two sides */
+	void *shared;	  /* for the bare ring: `bare_ring_bytes` that both sides have mapped */
 };
 
 /* Runs one side from start to finish. It calls launcher_fail() if it cannot go on. */
 typedef void side_fn(struct side *side);
-side_fn rdma_side, bare_side, tcp_side, single_core_side, copy_side, kv_side, memcached_side;
+side_fn rdma_side, bare_port_side, bare_ring_side, tcp_side, single_core_side, copy_side, kv_side,
+	memcached_side;
+
+extern const size_t bare_ring_bytes;
 
 /* Makes `socket` the control connection. Call it in the side's own process. */
 void side_use_socket(struct side *side, int socket);

@@ -4,6 +4,48 @@
 
 #include <stdlib.h>
 
+#include "bench/measure/distance.h"
+
+static struct {
+	int cpu;
+	struct result *result; /* NULL if no distances are taken */
+} distances;
+
+void
+run_take_distances(int cpu, struct result *result)
+{
+	distances.cpu = cpu;
+	distances.result = result;
+}
+
+static void
+note_distance(enum metric metric)
+{
+	if (distances.result != NULL)
+		distances.result->metrics[metric] = distance_to(distances.cpu);
+}
+
+struct run
+run_start(const struct workload *load)
+{
+	uint64_t now_ns;
+
+	note_distance(METRIC_DISTANCE_BEFORE);
+	now_ns = clock_ns();
+	if (load->iters != 0)
+		return (struct run){now_ns, UROCE_NEVER, load->iters};
+	return (struct run){now_ns, now_ns + (uint64_t)(load->seconds * 1e9), UINT64_MAX};
+}
+
+double
+run_seconds(const struct run *run)
+{
+	double seconds = (double)(clock_ns() - run->start_ns) / 1e9;
+
+	note_distance(METRIC_DISTANCE_AFTER);
+	return seconds;
+}
+
 static int
 by_value(const void *a, const void *b)
 {

@@ -14,15 +14,10 @@ struct run {
 	uint64_t iters;
 };
 
-static inline struct run
-run_start(const struct workload *load)
-{
-	uint64_t now_ns = clock_ns();
+/* From now on, this process notes its distance to `cpu` as each run starts and ends. */
+void run_take_distances(int cpu, struct result *result);
 
-	if (load->iters != 0)
-		return (struct run){now_ns, UROCE_NEVER, load->iters};
-	return (struct run){now_ns, now_ns + (uint64_t)(load->seconds * 1e9), UINT64_MAX};
-}
+struct run run_start(const struct workload *load);
 
 /* However short the run, one message is sent. */
 static inline bool
@@ -31,11 +26,8 @@ run_continues(const struct run *run, uint64_t messages, uint64_t now_ns)
 	return messages == 0 || (messages < run->iters && now_ns < run->end_ns);
 }
 
-static inline double
-run_seconds(const struct run *run)
-{
-	return (double)(clock_ns() - run->start_ns) / 1e9;
-}
+/* Call it when the run has ended. */
+double run_seconds(const struct run *run);
 
 /* Sorts `values`. */
 double median(double *values, unsigned int count);

@@ -5,10 +5,10 @@
 #ifndef UROCE_BENCH_REPORTS_H
 #define UROCE_BENCH_REPORTS_H
 
-#include "bench/measure/measure.h"
+#include "bench/measure/slices.h"
 #include "common/cli.h"
 
-#define BENCH_MAX_PAIRS 99
+#define BENCH_MAX_PAIRS SLICES_MAX_ROUNDS
 
 struct bench {
 	unsigned int pairs;
@@ -25,6 +25,7 @@ struct bench {
  * fails.
  */
 typedef unsigned int bench_fn(const struct bench *bench);
-bench_fn bench_targets, bench_cycles, bench_chains, bench_sizes, bench_latencies;
+bench_fn bench_targets, bench_cycles, bench_chains, bench_sizes, bench_latencies, bench_ring,
+	bench_distance;
 
 #endif

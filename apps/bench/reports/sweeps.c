@@ -120,7 +120,7 @@ bench_sizes(const struct bench *bench)
 		{{"WRITE", {WORKLOAD(OP_WRITE, 0)}},
 		 {"SEND", {WORKLOAD(OP_SEND, 0)}},
 		 {"READ", {WORKLOAD(OP_READ, 0)}},
-		 {"bare port", {WORKLOAD(OP_WRITE, 0), .stack = STACK_BARE}},
+		 {"bare port", {WORKLOAD(OP_WRITE, 0), .stack = STACK_BARE_PORT}},
 		 {"kernel TCP", {WORKLOAD(OP_WRITE, 0), .stack = STACK_TCP}}}};
 
 	return run_sweep(bench, &sweep);
@@ -139,7 +139,7 @@ bench_latencies(const struct bench *bench)
 		{16, 64, 256, 1024, 4096},
 		{{"SEND", {WORKLOAD(OP_SEND, 0), .latency = true}},
 		 {"WRITE", {WORKLOAD(OP_WRITE, 0), .latency = true}},
-		 {"bare port", {WORKLOAD(OP_SEND, 0), .latency = true, .stack = STACK_BARE}}}};
+		 {"bare port", {WORKLOAD(OP_SEND, 0), .latency = true, .stack = STACK_BARE_PORT}}}};
 
 	return run_sweep(bench, &sweep);
 }

@@ -3,6 +3,7 @@
 /*
  * Compares uroce with each baseline, which the output calls a yardstick, and with a target ratio.
  */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,7 +26,9 @@ struct comparison {
 #define BULK_1024 .op = OP_WRITE, .size = 64 * 1024, .mtu = 1024
 #define SMALL WORKLOAD(OP_WRITE, 64)
 #define PING WORKLOAD(OP_SEND, 64), .latency = true
-#define BARE .stack = STACK_BARE
+#define BARE .stack = STACK_BARE_PORT
+#define RING .stack = STACK_BARE_RING
+#define SHM .wire = WIRE_SHM
 #define TCP .stack = STACK_TCP
 #define MILLION 1000000
 #define GETS(batch) KV_WORKLOAD(MILLION, batch)
@@ -41,6 +44,13 @@ static const struct comparison comparisons[] = {
 	{"64 KiB READ", "kernel TCP", METRIC_GBPS, 2.5, {FETCH}, {BULK, TCP}},
 	{"64 KiB SEND", "kernel TCP", METRIC_GBPS, 2.5, {LARGE(OP_SEND)}, {BULK, TCP}},
 	{"64 KiB WRITE, MTU 1024", "bare port", METRIC_GBPS, 1, {BULK_1024}, {BULK_1024, BARE}},
+	{"shm, 64 KiB WRITE", "bare ring", METRIC_GBPS, 1.1, {BULK, SHM}, {BULK, RING}},
+	{"shm, 64 KiB READ", "bare ring", METRIC_GBPS, 1.1, {FETCH, SHM}, {BULK, RING}},
+	{"shm, 64 KiB SEND", "bare ring", METRIC_GBPS, 1.1, {LARGE(OP_SEND), SHM}, {BULK, RING}},
+	{"shm, 64 B WRITEs", "bare ring", METRIC_MOPS, 1, {SMALL, SHM}, {SMALL, RING}},
+	{"shm, 64 B SENDs", "bare ring", METRIC_MOPS, 1, {WORKLOAD(OP_SEND, 64), SHM}, {SMALL, RING}},
+	{"shm, 64 B READs", "bare ring", METRIC_MOPS, 0.6, {WORKLOAD(OP_READ, 64), SHM}, {SMALL, RING}},
+	{"shm, 64 B SEND latency", "bare ring", METRIC_P50, 2, {PING, SHM}, {PING, RING}},
 	{"64 KiB WRITE, sending", "memcpy, CRC", METRIC_REQUESTER_GBPS, 1.2,
 	 {BULK, .stack = STACK_SINGLE_CORE}, {BULK, .stack = STACK_COPY}},
 	{"64 KiB WRITE, receiving", "memcpy, CRC", METRIC_RESPONDER_GBPS, 1.2,
@@ -79,12 +89,6 @@ static const struct comparison comparisons[] = {
 };
 /* clang-format on */
 
-struct summary {
-	double subject, baseline; /* medians */
-	double ratio, lowest, highest;
-	bool met;
-};
-
 /* A tail latency is compared with a median, and one side's rate with the baseline's whole rate. */
 static enum metric
 baseline_metric(enum metric metric)
@@ -95,52 +99,83 @@ baseline_metric(enum metric metric)
 										  : metric;
 }
 
-static struct summary
-compare(const struct bench *bench, const struct comparison *row)
+static bool
+meets_target(const struct comparison *row, double ratio)
 {
-	struct workload loads[] = {row->subject, row->baseline};
-	const enum metric metrics[] = {row->metric, baseline_metric(row->metric)};
-	double values[2][BENCH_MAX_PAIRS], ratios[BENCH_MAX_PAIRS];
-	struct summary summary;
-
-	loads[0].seconds = loads[1].seconds = bench->seconds;
-	for (unsigned int pair = 0; pair < bench->pairs; pair++) {
-		/* Each side goes first as often as the other. */
-		for (unsigned int turn = pair; turn < pair + 2; turn++)
-			if (measure_metric(&loads[turn % 2], metrics[turn % 2],
-					   &values[turn % 2][pair]) != 0)
-				exit(cli_failure("%s: %s", row->name, uroce_last_error()));
-		ratios[pair] = values[0][pair] / values[1][pair];
-	}
-	summary.subject = median(values[0], bench->pairs);
-	summary.baseline = median(values[1], bench->pairs);
-	summary.ratio = median(ratios, bench->pairs);
-	summary.lowest = ratios[0];
-	summary.highest = ratios[bench->pairs - 1];
-	summary.met =
-		row->subject.latency ? summary.ratio <= row->target : summary.ratio >= row->target;
-	return summary;
+	return row->subject.latency ? ratio <= row->target : ratio >= row->target;
 }
 
 static void
-report(const struct bench *bench, const struct comparison *row, struct summary summary)
+print_line(const struct comparison *row, const struct slices_state *state)
 {
-	const char *unit = metric_names[row->metric].unit;
+	double ratio = state->medians[0] / state->medians[1];
 
-	if (bench->rows != NULL)
-		json_array_append_new(
-			bench->rows,
-			json_pack("{ss ss ss sf sf sf sf sf sf sb}", "name", row->name, "against",
-				  row->against, "unit", unit, "uroce", summary.subject, "yardstick",
-				  summary.baseline, "ratio", summary.ratio, "ratio_min",
-				  summary.lowest, "ratio_max", summary.highest, "target",
-				  row->target, "met", summary.met));
-	else
-		printf("%-26s %-14s %7.2f %8.2f %-4s %6.3f (%.3f-%.3f)  %s %-5g %s\n", row->name,
-		       row->against, summary.subject, summary.baseline, unit, summary.ratio,
-		       summary.lowest, summary.highest,
-		       row->subject.latency ? "<=" : ">=", row->target,
-		       summary.met ? "met" : "MISSED");
+	printf("%-26s %-12s %-4s %4.0f %6u %7.2f %7.2f %-4s %6.3f  %s %-5g %s\n", row->name,
+	       row->against, state->name, state->line_ns, state->count, state->medians[0],
+	       state->medians[1], metric_names[row->metric].unit, ratio,
+	       row->subject.latency ? "<=" : ">=", row->target,
+	       meets_target(row, ratio) ? "met" : "MISSED");
+}
+
+/* A target must hold in each state that both workloads have run in. */
+static void
+report(const struct bench *bench, const struct comparison *row, const struct slices *slices)
+{
+	struct slices_state all = {"any",
+				   NAN,
+				   2 * slices->rounds,
+				   {slices_median(slices, 0), slices_median(slices, 1)}};
+	double ratios[BENCH_MAX_PAIRS], ratio;
+	json_t *states = json_array();
+	bool met = true;
+
+	for (unsigned int pair = 0; pair < slices->rounds; pair++)
+		ratios[pair] = slices->values[0][pair] / slices->values[1][pair];
+	for (const struct slices_state *state = slices->states;
+	     state < slices->states + slices->state_count; state++) {
+		json_t *object;
+
+		ratio = state->medians[0] / state->medians[1];
+		if (isnan(ratio))
+			continue;
+		met &= meets_target(row, ratio);
+		object = slices_state_json(state);
+		json_object_set_new(object, "uroce", json_real(state->medians[0]));
+		json_object_set_new(object, "yardstick", json_real(state->medians[1]));
+		json_object_set_new(object, "ratio", json_real(ratio));
+		json_array_append_new(states, object);
+		if (bench->rows == NULL)
+			print_line(row, state);
+	}
+	ratio = median(ratios, slices->rounds);
+	if (json_array_size(states) == 0) {
+		met = meets_target(row, ratio);
+		if (bench->rows == NULL)
+			print_line(row, &all);
+	}
+	/* If `rows` is NULL, this call frees the row. */
+	json_array_append_new(bench->rows,
+			      json_pack("{ss ss ss sf sf sf sf sf sf sb so}", "name", row->name,
+					"against", row->against, "unit",
+					metric_names[row->metric].unit, "uroce", all.medians[0],
+					"yardstick", all.medians[1], "ratio", ratio, "ratio_min",
+					ratios[0], "ratio_max", ratios[slices->rounds - 1],
+					"target", row->target, "met", met, "states", states));
+}
+
+static void
+compare(const struct bench *bench, const struct comparison *row)
+{
+	static struct slices slices;
+
+	slices = (struct slices){2,
+				 bench->pairs,
+				 {row->subject, row->baseline},
+				 {row->metric, baseline_metric(row->metric)}};
+	slices.loads[0].seconds = slices.loads[1].seconds = bench->seconds;
+	if (slices_run(&slices) != 0)
+		exit(cli_failure("%s: %s", row->name, uroce_last_error()));
+	report(bench, row, &slices);
 }
 
 unsigned int
@@ -154,12 +189,12 @@ bench_targets(const struct bench *bench)
 		    strcasestr(row->against, bench->only) == NULL)
 			continue;
 		if (count++ == 0 && bench->rows == NULL)
-			printf("%-26s %-14s %7s %8s %-4s %6s %-14s %s\n", "", "against", "uroce",
-			       "theirs", "", "ratio", "(range)", "target");
+			printf("%-26s %-12s %9s %6s %7s %7s %-4s %6s  %s\n", "", "against",
+			       "cores, ns", "slices", "uroce", "theirs", "", "ratio", "target");
 		if (row->baseline.stack == STACK_MEMCACHED && !memcached_is_installed())
 			cli_note("skipped '%s': memcached is not on the PATH", row->name);
 		else
-			report(bench, row, compare(bench, row));
+			compare(bench, row);
 	}
 	return count;
 }

@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+
+/*
+ * The engine in a program: one lane of the daemon's device, which all of the process's contexts
+ * share. The program's own calls run it, and a progress thread does when they do not.
+ *
+ *   engine.c    its start and end, with fork() and exit()
+ *   context.c   a context on it, and its commands
+ *   calls.c     the passes that posting and polling make
+ *   progress.c  the progress thread
+ *   control.c   the control thread, which takes the daemon's notices
+ *   watch.c     counters, reports and captures, for the daemon
+ */
+#ifndef UROCE_PROGRAM_ENGINE_H
+#define UROCE_PROGRAM_ENGINE_H
+
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "loop/clock.h"
+#include "program/guard.h"
+#include "program/protocol.h"
+#include "shm/wire_ops.h"
+#include "verbs/descriptor.h"
+
+/* The calls of a program that may be its last before it spins on its own memory. */
+enum uroce_last_call {
+	UROCE_CALLED_NOTHING,
+	UROCE_CALLED_POST,
+	UROCE_CALLED_POLL, /* one that returned completions */
+};
+
+struct uroce_program {
+	/* Whoever holds this runs the lane, and owns all that is below unless it is atomic. */
+	pthread_mutex_t lock;
+	_Atomic unsigned int lock_waiters; /* nobody tries for the lock while these wait */
+	atomic_bool pass_wanted;	   /* by a thread that found the lock taken */
+	atomic_bool is_dead;		   /* the daemon has gone, or this is a child of fork() */
+	atomic_bool stopping;
+
+	/* What the program is doing: see calls.c. */
+	_Atomic uint32_t polls;
+	_Atomic uint32_t polls_left_armed; /* not 0 while it seems to wait for events */
+	_Atomic uint8_t last_call;	   /* enum uroce_last_call */
+	_Atomic uint8_t lingers_after;	   /* likewise */
+	uint8_t linger_credit;
+	uint64_t called_ns;
+	uint64_t writes_at_post;
+
+	/* What the progress thread is doing. */
+	uint64_t thread_wakes_ns; /* when it will next make a pass by itself; 0 while it runs */
+	bool thread_sleeps;	  /* and does not merely stand by */
+
+	struct uroce_lane *lane;
+	struct uroce_device *device;
+	struct uroce_guard *guard;
+	const struct uroce_device_page *device_page;
+	struct uroce_shm_signal *signals;
+	uint32_t settings_version;
+	struct uroce_lane_settings settings;
+	struct uroce_shm_loop shm;
+
+	struct uroce_lane_page *page;
+	struct uroce_capture capture;
+	struct uroce_shm_producer capture_ring;
+	uint32_t capture_missed;
+
+	struct uroce_qpn_blocks qpn_blocks;
+	struct uroce_resources resources;
+	struct uroce_quota quota; /* has no limits, and only says whether the user is an operator */
+	bool wants_multicast;
+	LIST_HEAD(, uroce_program_socket) event_sockets;
+
+	/* These are not under `lock`. */
+	struct uroce_descriptor socket, daemon_wake;
+	struct uroce_descriptor spare; /* closed for a moment, so that a notice's descriptor fits */
+	pthread_mutex_t request_lock; /* held from a request to its reply. It comes before `lock` */
+	sem_t replied;
+	uint32_t reply;
+	pthread_t progress_thread, control_thread;
+	bool has_progress_thread, has_control_thread;
+
+	/* Under the lock of the list of engines. */
+	LIST_ENTRY(uroce_program) link;
+	uint64_t instance; /* the daemon's */
+	unsigned int users;
+	bool is_inherited;
+};
+
+/* The device's end of an event queue's socket. */
+struct uroce_program_socket {
+	LIST_ENTRY(uroce_program_socket) link;
+	const struct uroce_process *process;
+	struct uroce_descriptor descriptor;
+};
+
+static inline uint64_t
+uroce_program_now(void)
+{
+	return uroce_system_ns(CLOCK_MONOTONIC);
+}
+
+static inline struct uroce_shm_signal *
+uroce_program_signal(const struct uroce_program *engine)
+{
+	return &engine->signals[engine->shm.wire.id];
+}
+
+/* engine.c */
+
+/* The process's engine for that daemon, which is made on first use. NULL, with a reason. */
+struct uroce_program *uroce_program_get(uint64_t instance);
+void uroce_program_put(struct uroce_program *engine);
+
+/* calls.c */
+
+/* Waits for the lane. */
+void uroce_program_lock(struct uroce_program *engine);
+bool uroce_program_try_lock(struct uroce_program *engine);
+/* Also makes any pass that another thread has asked for, and leaves the rest to the thread. */
+void uroce_program_unlock(struct uroce_program *engine);
+/* With the lock: one pass, and then the ACKs for what it has received. Returns the work done. */
+unsigned int uroce_program_pass(struct uroce_program *engine);
+/* With the lock: when a pass is next needed, if nothing arrives. */
+uint64_t uroce_program_deadline(const struct uroce_program *engine);
+/* A thread that spins calls this when it has found nothing to do. Returns the time lost by it. */
+uint64_t uroce_program_yield(uint64_t now_ns);
+/* This thread has woken another, which may need its CPU. It will yield as soon as it is idle. */
+void uroce_program_expect_wakeup(void);
+/* With the lock: the progress thread has placed a WRITE. */
+void uroce_program_note_write(struct uroce_program *engine);
+
+/* What the data path calls. The second returns whether to look at the CQ again. */
+void uroce_program_posted(struct uroce_program *engine);
+bool uroce_program_polled_nothing(struct uroce_program *engine);
+void uroce_program_polled(struct uroce_program *engine);
+void uroce_program_armed(struct uroce_program *engine);
+
+/* progress.c */
+
+void *uroce_program_run_progress(void *engine);
+
+/* control.c */
+
+extern const struct uroce_shm_hooks uroce_program_hooks;
+
+void *uroce_program_run_control(void *engine);
+/* Maps a memfd of the daemon's, which a child of fork() will not have. NULL if it fails. */
+void *uroce_program_map(int fd, size_t size, bool writable);
+void uroce_program_open_spare(struct uroce_program *engine);
+/* Sends a request that has no reply. It never waits, and returns whether it was sent. */
+bool uroce_program_tell(struct uroce_program *engine, const struct uroce_lane_request *request);
+/* With `request_lock` and not `lock`: sends a request, and returns its reply's value, or 0. */
+uint32_t uroce_program_ask(struct uroce_program *engine, enum uroce_request_op op, uint32_t value);
+
+/* watch.c */
+
+void uroce_program_watch_init(struct uroce_program *engine);
+/* These two need the lock. */
+void uroce_program_apply_settings(struct uroce_program *engine);
+void uroce_program_publish_counters(struct uroce_program *engine);
+/* This takes it. */
+void uroce_program_report(struct uroce_program *engine, uint32_t serial);
+
+#endif
