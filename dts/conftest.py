@@ -61,7 +61,8 @@ class Host:
         self.home.chmod(0o777)
         self.socket = self.home / "socket"
         self.env = {"PATH": f"{installed}:/usr/bin:/usr/sbin:/bin:/sbin", "HOME": str(self.home),
-                    "TMPDIR": str(self.home), "UROCE_SOCKET": str(self.socket)}
+                    "TMPDIR": str(self.home), "UROCE_SOCKET": str(self.socket),
+                    "UROCE_ENGINE": os.environ.get("UROCE_ENGINE", "")}
         holder = stack.enter_context(started("unshare", "-n" if IS_ROOT else "-rn", "sh", "-c",
                                              "echo; exec sleep 3600"))
         assert holder.stdout.readline() == b"\n"

@@ -63,6 +63,12 @@ struct uroce_mem_ops {
 		       uint64_t *original);
 	/* Does the queued copies in order, and calls uroce_copy_failed() for one that fails. */
 	void (*flush)(struct uroce_mem *mem);
+	/*
+	 * Only for memory that is in this process, but may fault. Calls `access`, which may use the
+	 * range directly. Returns false if a fault there has ended the call half way.
+	 */
+	bool (*try_direct)(struct uroce_mem *mem, uint64_t addr, uint32_t len,
+			   void (*access)(void *arg), void *arg);
 	bool has_cpu_atomics; /* so they hold against the program's own */
 };
 
@@ -104,6 +110,13 @@ static inline bool
 uroce_mem_is_direct(const struct uroce_mem *mem)
 {
 	return uroce_likely(mem->ops == NULL);
+}
+
+/* Whether the stream's memory has try_direct(), and no earlier copy has failed. */
+static inline bool
+uroce_mem_may_try_direct(const struct uroce_stream *stream)
+{
+	return stream->mem->ops->try_direct != NULL && !stream->failed;
 }
 
 static inline void

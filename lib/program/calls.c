@@ -10,13 +10,31 @@
 
 /* A post sends at most this many bursts. Polls or the progress thread send the rest. */
 #define BURSTS_IN_A_POST 8
+/*
+ * A program that posts request after request will poll when it has finished, and a burst costs much
+ * less than its packets one by one. So after this many posts in quick succession, the others are
+ * deferred to that poll. If no poll comes, the progress thread sends them, and forbids deferring
+ * for a while. That time doubles, unless deferring has often worked since it was last forbidden.
+ */
+#define QUICK_POSTS 4
+#define QUICK_POST_NS UROCE_US
+#define OFTEN_WORKED 32
+#define SHORTEST_BAN_NS (250 * UROCE_US)
+#define LONGEST_BAN_NS (4 * UROCE_SECOND)
+#define DEFERRED_TOO_LONG_NS (50 * UROCE_US)
+/* ibv_get_cq_event() runs the lane for this long before it sleeps. */
+#define AWAIT_NS (50 * UROCE_US)
 /* A program that arms a CQ is about to sleep, unless it then polls in vain this often. */
 #define POLLS_AFTER_ARMING 64
 /* The progress thread is woken if it would otherwise be later than this for a timer. */
 #define TIMER_SLACK_NS (2 * UROCE_MS)
 
-/* A yield that takes longer than the first has run another thread. If not, the next can wait. */
-#define BUSY_YIELD_NS (2500)
+/*
+ * A yield that takes this many times as long as the quickest has run another thread. If not, the
+ * next can wait.
+ */
+#define BUSY_YIELD_TIMES 3
+#define SLOWEST_QUICK_YIELD_NS 1500
 #define YIELD_EVERY_NS (10 * UROCE_US)
 
 /*
@@ -34,10 +52,11 @@ __attribute__((weak)) void AnnotateIgnoreWritesBegin(const char *file, int line)
 __attribute__((weak)) void AnnotateIgnoreWritesEnd(const char *file, int line);
 
 static _Thread_local struct {
+	uint64_t quickest_yield_ns;
 	uint64_t next_yield_ns; /* 0 if the thread has had work since it last looked */
 	bool shares_cpu;
 	bool is_admitted;
-} self;
+} self = {SLOWEST_QUICK_YIELD_NS};
 
 uint64_t
 uroce_program_yield(uint64_t now_ns)
@@ -48,9 +67,11 @@ uroce_program_yield(uint64_t now_ns)
 		self.next_yield_ns = now_ns + YIELD_EVERY_NS;
 	if (!self.shares_cpu && now_ns < self.next_yield_ns)
 		return 0;
+	now_ns = uroce_program_now();
 	sched_yield();
 	after_ns = uroce_program_now();
-	self.shares_cpu = after_ns - now_ns > BUSY_YIELD_NS;
+	self.quickest_yield_ns = UROCE_MIN(self.quickest_yield_ns, after_ns - now_ns);
+	self.shares_cpu = after_ns - now_ns > BUSY_YIELD_TIMES * self.quickest_yield_ns;
 	self.next_yield_ns = after_ns + YIELD_EVERY_NS;
 	return after_ns - now_ns;
 }
@@ -99,6 +120,7 @@ prepare_pass(struct uroce_program *engine)
 	if (uroce_unlikely(atomic_load_explicit(&engine->device_page->settings_version,
 						memory_order_relaxed) != engine->settings_version))
 		uroce_program_apply_settings(engine);
+	atomic_store_explicit(&engine->has_deferred, false, memory_order_relaxed);
 	return !atomic_load_explicit(&engine->is_dead, memory_order_relaxed);
 }
 
@@ -118,14 +140,14 @@ uroce_program_pass(struct uroce_program *engine)
 }
 
 static void
-send_posted(struct uroce_program *engine)
+send_posted(struct uroce_program *engine, uint64_t now_ns)
 {
 	unsigned int bursts = 0;
 
 	if (!prepare_pass(engine))
 		return;
 	do
-		uroce_shm_loop_send(&engine->shm, uroce_program_now());
+		uroce_shm_loop_send(&engine->shm, bursts == 0 ? now_ns : uroce_program_now());
 	while (uroce_lane_has_output(engine->lane) && ++bursts < BURSTS_IN_A_POST);
 }
 
@@ -136,7 +158,7 @@ uroce_program_deadline(const struct uroce_program *engine)
 
 	if (engine->is_dead)
 		return UROCE_NEVER;
-	if (uroce_loop_has_unsent(&engine->shm.loop) ||
+	if (engine->has_deferred || uroce_loop_has_unsent(&engine->shm.loop) ||
 	    engine->shm.loop.impairment.reordered != NULL)
 		return 0;
 	lane_ns = uroce_lane_deadline(engine->lane);
@@ -168,7 +190,7 @@ uroce_program_unlock(struct uroce_program *engine)
 		if (uroce_unlikely(
 			    atomic_load_explicit(&engine->pass_wanted, memory_order_relaxed)) &&
 		    atomic_exchange(&engine->pass_wanted, false))
-			send_posted(engine);
+			send_posted(engine, uroce_program_now());
 		if (uroce_unlikely(needs_thread(engine))) {
 			engine->thread_wakes_ns = 0;
 			wakes = true;
@@ -197,6 +219,19 @@ lock_or_ask(struct uroce_program *engine)
 	engine->pass_wanted = true;
 	atomic_thread_fence(memory_order_seq_cst);
 	return uroce_program_try_lock(engine);
+}
+
+void
+uroce_program_note_thread(struct uroce_program *engine)
+{
+	uint64_t now_ns = engine->has_deferred ? uroce_program_now() : 0;
+
+	if (now_ns <= engine->called_ns + DEFERRED_TOO_LONG_NS)
+		return;
+	engine->ban_ns = engine->deferrals >= OFTEN_WORKED ? 0 : 2 * engine->ban_ns;
+	engine->ban_ns = UROCE_MIN(UROCE_MAX(engine->ban_ns, SHORTEST_BAN_NS), LONGEST_BAN_NS);
+	engine->no_deferring_until_ns = now_ns + engine->ban_ns;
+	engine->deferrals = 0;
 }
 
 void
@@ -243,14 +278,35 @@ linger(struct uroce_program *engine)
 	engine->linger_credit += engine->linger_credit < MAX_LINGER_CREDIT;
 }
 
+/* Only the first few posts in a row pay for reading the clock twice. */
+static void
+send_or_defer(struct uroce_program *engine)
+{
+	uint64_t now_ns = engine->called_ns = uroce_program_now();
+
+	if (engine->quick_posts > 1 && now_ns - engine->posted_ns > QUICK_POST_NS)
+		engine->quick_posts = 0;
+	if (engine->quick_posts == QUICK_POSTS && !engine->thread_sleeps &&
+	    engine->thread_wakes_ns != 0 && engine->polls_left_armed == 0 &&
+	    now_ns > engine->no_deferring_until_ns) {
+		engine->deferrals += !engine->has_deferred && engine->deferrals < OFTEN_WORKED;
+		atomic_store_explicit(&engine->has_deferred, true, memory_order_relaxed);
+		engine->posted_ns = now_ns;
+		return;
+	}
+	send_posted(engine, now_ns);
+	engine->quick_posts += engine->quick_posts < QUICK_POSTS;
+	if (engine->quick_posts > 1)
+		engine->posted_ns = uroce_program_now();
+}
+
 void
 uroce_program_posted(struct uroce_program *engine)
 {
 	if (!lock_or_ask(engine))
 		return;
-	send_posted(engine);
+	send_or_defer(engine);
 	atomic_store_explicit(&engine->last_call, UROCE_CALLED_POST, memory_order_relaxed);
-	engine->called_ns = engine->lane->core.now_ns;
 	engine->writes_at_post = engine->lane->core.counters.rx_write_requests;
 	if (uroce_unlikely(engine->lingers_after == UROCE_CALLED_POST))
 		linger(engine);
@@ -270,6 +326,7 @@ uroce_program_polled_nothing(struct uroce_program *engine)
 	}
 	worked = uroce_program_pass(engine) != 0;
 	engine->called_ns = now_ns = engine->lane->core.now_ns;
+	engine->quick_posts = 0;
 	uroce_program_unlock(engine);
 	if (!worked && engine->polls_left_armed == 0)
 		uroce_program_yield(now_ns);
@@ -280,19 +337,43 @@ void
 uroce_program_polled(struct uroce_program *engine)
 {
 	atomic_store_explicit(&engine->last_call, UROCE_CALLED_POLL, memory_order_relaxed);
-	if (uroce_likely(engine->lingers_after != UROCE_CALLED_POLL) ||
+	if (uroce_likely(engine->lingers_after != UROCE_CALLED_POLL && !engine->has_deferred) ||
 	    !uroce_program_try_lock(engine))
 		return;
+	if (engine->has_deferred)
+		send_posted(engine, uroce_program_now());
 	if (engine->lingers_after == UROCE_CALLED_POLL)
 		linger(engine);
 	uroce_program_unlock(engine);
 }
 
-void
-uroce_program_armed(struct uroce_program *engine)
+/*
+ * The program may be about to sleep, so a thread that stands by must listen. Unlocking sees to it.
+ */
+static void
+hand_over(struct uroce_program *engine)
 {
-	/* A thread that stands by must start to listen. Unlocking sees to that. */
 	if (atomic_exchange(&engine->polls_left_armed, POLLS_AFTER_ARMING) == 0 &&
 	    lock_or_ask(engine))
 		uroce_program_unlock(engine);
+}
+
+void
+uroce_program_armed(struct uroce_program *engine)
+{
+	if (!engine->waits_in_call)
+		hand_over(engine);
+}
+
+void
+uroce_program_await(struct uroce_program *engine, const _Atomic uint32_t *count, uint32_t value)
+{
+	uint64_t until_ns = uroce_program_now() + AWAIT_NS;
+
+	engine->polls_left_armed = 0;
+	while (*count == value && !engine->is_dead && uroce_program_now() < until_ns)
+		uroce_program_polled_nothing(engine);
+	engine->waits_in_call = *count != value;
+	if (!engine->waits_in_call)
+		hand_over(engine);
 }

@@ -287,6 +287,12 @@ on_arming(struct uroce_backend *backend)
 }
 
 static void
+await_event(struct uroce_backend *backend, const _Atomic uint32_t *count, uint32_t value)
+{
+	uroce_program_await(engine_of(backend), count, value);
+}
+
+static void
 close_context(struct uroce_backend *backend)
 {
 	struct context *context = (struct context *)backend;
@@ -323,6 +329,7 @@ create_backend(struct uroce_backend *daemon)
 			    .idle = on_empty_cq,
 			    .polled = on_completions,
 			    .armed = on_arming,
+			    .await = await_event,
 			    .pid = daemon->pid},
 		.engine = engine,
 		.daemon = daemon,

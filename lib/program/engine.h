@@ -43,7 +43,13 @@ struct uroce_program {
 	_Atomic uint32_t polls_left_armed; /* not 0 while it seems to wait for events */
 	_Atomic uint8_t last_call;	   /* enum uroce_last_call */
 	_Atomic uint8_t lingers_after;	   /* likewise */
+	atomic_bool has_deferred;	   /* a post has left its doorbell for the next poll */
+	atomic_bool waits_in_call;	   /* for events, in ibv_get_cq_event() */
 	uint8_t linger_credit;
+	uint8_t quick_posts; /* in a row, with no poll between */
+	uint64_t posted_ns;  /* when the latest post ended */
+	uint8_t deferrals;   /* since the latest ban on them */
+	uint64_t ban_ns, no_deferring_until_ns;
 	uint64_t called_ns;
 	uint64_t writes_at_post;
 
@@ -127,6 +133,8 @@ uint64_t uroce_program_deadline(const struct uroce_program *engine);
 uint64_t uroce_program_yield(uint64_t now_ns);
 /* This thread has woken another, which may need its CPU. It will yield as soon as it is idle. */
 void uroce_program_expect_wakeup(void);
+/* With the lock: the progress thread is about to make a pass. */
+void uroce_program_note_thread(struct uroce_program *engine);
 /* With the lock: the progress thread has placed a WRITE. */
 void uroce_program_note_write(struct uroce_program *engine);
 
@@ -135,6 +143,9 @@ void uroce_program_posted(struct uroce_program *engine);
 bool uroce_program_polled_nothing(struct uroce_program *engine);
 void uroce_program_polled(struct uroce_program *engine);
 void uroce_program_armed(struct uroce_program *engine);
+/* Makes passes for a short while, or until `*count` is not `value`. */
+void uroce_program_await(struct uroce_program *engine, const _Atomic uint32_t *count,
+			 uint32_t value);
 
 /* progress.c */
 

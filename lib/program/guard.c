@@ -231,6 +231,22 @@ guarded_atomic(struct uroce_mem *mem, uint64_t addr, const struct uroce_atomic *
 	return true;
 }
 
+static bool
+guarded_call(struct uroce_mem *mem, uint64_t addr, uint32_t len, void (*access)(void *arg),
+	     void *arg)
+{
+	struct uroce_guard *guard = (struct uroce_guard *)mem;
+
+	if (sigsetjmp(guard->escape, false) != 0) {
+		set_len(guard, 0);
+		return false;
+	}
+	begin(guard, addr, len);
+	access(arg);
+	set_len(guard, 0);
+	return true;
+}
+
 /* Every copy has been made already. */
 static void
 flush_nothing(struct uroce_mem *mem)
@@ -240,8 +256,9 @@ flush_nothing(struct uroce_mem *mem)
 struct uroce_guard *
 uroce_guard_open(void)
 {
-	static const struct uroce_mem_ops ops = {guarded_write, guarded_read, guarded_atomic,
-						 flush_nothing, .has_cpu_atomics = true};
+	static const struct uroce_mem_ops ops = {guarded_write,	 guarded_read,
+						 guarded_atomic, flush_nothing,
+						 guarded_call,	 .has_cpu_atomics = true};
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, install_first);

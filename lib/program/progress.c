@@ -108,6 +108,7 @@ run_once(struct progress *progress)
 	progress->stands_by = false;
 	progress->looks_skipped = 0;
 	engine->thread_wakes_ns = 0;
+	uroce_program_note_thread(engine);
 	worked = uroce_program_pass(engine) != 0;
 	now_ns = lane->now_ns;
 	if (worked)
@@ -117,8 +118,11 @@ run_once(struct progress *progress)
 
 	if (program_has_polled(progress)) {
 		wait_until(progress, expected, false, now_ns + STANDBY_NS);
-	} else if (!worked && (now_ns - progress->worked_ns > SPIN_NS ||
-			       now_ns < progress->no_spinning_until_ns)) {
+		return;
+	}
+	atomic_store_explicit(&engine->waits_in_call, false, memory_order_relaxed);
+	if (!worked &&
+	    (now_ns - progress->worked_ns > SPIN_NS || now_ns < progress->no_spinning_until_ns)) {
 		sleep_if_idle(progress);
 	} else {
 		do_chores(progress, false);

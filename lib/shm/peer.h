@@ -36,7 +36,8 @@ struct uroce_shm_peer {
 	/* The peer is in `untaken` while `untaken_ns` is not 0. */
 	uint64_t untaken_ns;  /* since when it has been watched */
 	uint64_t patience_ns; /* how long it may leave its frames before it is woken */
-	uint64_t consumed;    /* its position in `tx`, as last seen */
+	uint32_t burst_bytes, unpublished_bytes;
+	uint64_t consumed; /* its position in `tx`, as last seen */
 	TAILQ_ENTRY(uroce_shm_peer) untaken_link;
 
 	/* For telling a stopped peer from a QP that does not answer. */

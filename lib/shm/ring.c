@@ -2,6 +2,8 @@
 
 #include "shm/ring.h"
 
+#include "core/memory.h"
+
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -14,6 +16,7 @@
  * that share none. A streaming store goes to memory instead. That pays for frames of this length.
  */
 #define STREAM_FROM 1024
+#define PREFETCH_AHEAD 1536
 
 void
 uroce_shm_consumer_init(struct uroce_shm_cursor *consumer, void *memory)
@@ -196,6 +199,30 @@ next_len(const struct uroce_shm_cursor *consumer)
 	return uroce_shm_is_of_this_lap(consumer, header) ? header ^ consumer->tag : -1;
 }
 
+/*
+ * A frame that was streamed comes from memory, and the CPU's own prefetching stops at each page.
+ * memcpy() is not used, because compilers turn it into a string instruction that starts slowly.
+ */
+static void
+copy_out(uint8_t *to, const uint8_t *from, uint32_t len)
+{
+	uint32_t at = IN_FIRST_LINE;
+
+	if (len < UROCE_CACHE_LINE) {
+		uroce_copy_payload(to, from, len);
+		return;
+	}
+	memcpy(to, from, IN_FIRST_LINE);
+	for (; at + UROCE_CACHE_LINE <= len; at += UROCE_CACHE_LINE) {
+		if (len >= STREAM_FROM)
+			__builtin_prefetch(from + at + PREFETCH_AHEAD);
+		memcpy(to + at, from + at, UROCE_CACHE_LINE);
+	}
+	if (at < len)
+		memcpy(to + len - UROCE_CACHE_LINE, from + len - UROCE_CACHE_LINE,
+		       UROCE_CACHE_LINE);
+}
+
 int
 uroce_shm_get(struct uroce_shm_cursor *consumer, uint8_t *frame, uint32_t room)
 {
@@ -212,7 +239,7 @@ uroce_shm_get(struct uroce_shm_cursor *consumer, uint8_t *frame, uint32_t room)
 			   uroce_shm_offset(consumer->position) + record_size(len) >=
 				   UROCE_SHM_RING_BYTES))
 		return -1;
-	memcpy(frame, (const uint8_t *)uroce_shm_header_at(consumer) + UROCE_SHM_HEADER_LEN, len);
+	copy_out(frame, (const uint8_t *)uroce_shm_header_at(consumer) + UROCE_SHM_HEADER_LEN, len);
 	consumer->position += record_size(len);
 	return len;
 }

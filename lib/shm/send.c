@@ -21,10 +21,12 @@
 /*
  * A program that has stopped polling does not say so. If it leaves a frame in its ring for this
  * long, its progress thread is woken. That interrupts a program which is only busy between two
- * polls, so it is done soon only for one-sided requests, whose target may never poll.
+ * polls, so it is done soon only for one-sided requests, whose target may never poll. The peer also
+ * gets time for the largest burst that it has been sent lately, which it may still be working on.
  */
 #define ONE_SIDED_PATIENCE_NS (5 * UROCE_US)
 #define PATIENCE_NS (100 * UROCE_US)
+#define PATIENCE_NS_PER_BYTE 2
 
 /* A peer is late if a frame has waited for the first, and counts as late for the second after. */
 #define LATE_AFTER_NS (10 * UROCE_MS)
@@ -44,9 +46,12 @@ watch(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, uint64_t patienc
 	if (peer->untaken_ns == 0) {
 		peer->untaken_ns = uroce_shm_now(wire);
 		peer->patience_ns = patience_ns;
+		peer->burst_bytes = 0;
 		TAILQ_INSERT_TAIL(&wire->untaken, peer, untaken_link);
 	}
 	peer->patience_ns = UROCE_MIN(peer->patience_ns, patience_ns);
+	peer->burst_bytes = UROCE_MAX(peer->burst_bytes, peer->unpublished_bytes);
+	peer->unpublished_bytes = 0;
 	wire->untaken_due_ns = UROCE_MIN(wire->untaken_due_ns, uroce_shm_now(wire) + patience_ns);
 }
 
@@ -75,8 +80,11 @@ static uint64_t
 check_taken(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer)
 {
 	uint64_t now_ns = uroce_shm_now(wire), consumed;
+	uint64_t patience_ns =
+		UROCE_MIN(peer->patience_ns + (uint64_t)peer->burst_bytes * PATIENCE_NS_PER_BYTE,
+			  PATIENCE_NS);
 	/* A peer that sends is making passes. That saves reading a line which the peer writes. */
-	uint64_t due_ns = UROCE_MAX(peer->untaken_ns, peer->heard_ns) + peer->patience_ns;
+	uint64_t due_ns = UROCE_MAX(peer->untaken_ns, peer->heard_ns) + patience_ns;
 
 	if (now_ns < due_ns)
 		return due_ns;
@@ -89,7 +97,8 @@ check_taken(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer)
 	}
 	peer->consumed = consumed;
 	peer->untaken_ns = now_ns;
-	return now_ns + peer->patience_ns;
+	peer->burst_bytes /= 2;
+	return now_ns + patience_ns;
 }
 
 static void
@@ -243,6 +252,8 @@ put(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, const struct uroce
 	if (uroce_unlikely(peer->waiting_count != 0 || peer->memory == NULL ||
 			   !uroce_shm_put(&peer->tx, frame->data, frame->len)))
 		keep(wire, peer, frame);
+	else
+		peer->unpublished_bytes += frame->len;
 }
 
 static uroce_cold void

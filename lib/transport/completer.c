@@ -357,7 +357,7 @@ uroce_completer_input_middles(struct uroce_qp *qp, const struct uroce_packet *pk
 	    uroce_psn_before(qp->req.next_psn, request->end_psn))
 		return 0;
 	count = uroce_rx_copy_middles(
-		pkt, frames, UROCE_MIN(count, request->end_psn - psn - 1), psn,
+		pkt, frames, UROCE_MIN(count, request->end_psn - psn - 1), psn, &qp->req.stream,
 		spans.span[0].addr + ((uint64_t)(psn - request->first_psn) << qp->mtu_shift));
 	advance_unacked(qp, psn + count);
 	return count;

@@ -501,7 +501,7 @@ uroce_execute_middles(struct uroce_qp *qp, const struct uroce_packet *pkt,
 		room = UROCE_MIN(spans.total, UROCE_MAX_MESSAGE) - offset;
 	}
 	count = uroce_rx_copy_middles(pkt, frames, UROCE_MIN(count, room >> qp->mtu_shift),
-				      qp->resp.expected_psn, addr);
+				      qp->resp.expected_psn, &qp->resp.stream, addr);
 	advance(qp, op, 0, count, len);
 	return count;
 }

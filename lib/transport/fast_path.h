@@ -32,6 +32,7 @@ enum uroce_slow {
 	UROCE_SLOW_RESENDING = 1 << 9,	 /* an admitted request has packets left to send */
 	UROCE_SLOW_RECEIVES =
 		1 << 10, /* a receive is taken, an SRQ limit is set, or the CQ is lost */
+	UROCE_SLOW_FOREIGN = 1 << 11, /* as DEFERRED, and the back end has no try_direct() */
 };
 
 /* Whether the QP has any of the reasons in `mask`, which is a constant. */
@@ -46,6 +47,8 @@ uroce_qp_is_slow(const struct uroce_qp *qp, const unsigned int mask)
 	return HAS(DISABLED, !uroce_qp_transport(qp)->tuning.fast_paths) ||
 	       HAS(NOT_RC, qp->service != UROCE_RC) || HAS(IN_ERROR, core->state == IBV_QPS_ERR) ||
 	       HAS(DEFERRED, !uroce_mem_is_direct(req->stream.mem)) ||
+	       HAS(FOREIGN, !uroce_mem_is_direct(req->stream.mem) &&
+				    req->stream.mem->ops->try_direct == NULL) ||
 	       HAS(CONGESTED, qp->marked | uroce_qp_transport(qp)->marking) ||
 	       HAS(RESPONDER_GAP, resp->due > UROCE_DUE_ACK || resp->sent_psn_nak ||
 					  resp->sent_rnr_nak || !TAILQ_EMPTY(&resp->ooo)) ||
@@ -76,11 +79,12 @@ uroce_rx_run_next_is(struct uroce_rx_run *run, uint32_t psn, uint16_t flags)
 }
 
 /*
- * Copies the payloads of up to `count` Middle packets, from `psn` on, to `addr` in direct memory.
- * Their ICRCs have not been checked. Returns how many it has taken; one that asks for an ACK is
- * left.
+ * Copies the payloads of up to `count` Middle packets, from `psn` on, to `addr`. Their ICRCs have
+ * not been checked. Returns how many it has taken; one that asks for an ACK is left. It takes none
+ * if the stream's memory cannot be written directly.
  */
 uint32_t uroce_rx_copy_middles(const struct uroce_packet *pkt, const struct uroce_frame *frames,
-			       uint32_t count, uint32_t psn, uint64_t addr);
+			       uint32_t count, uint32_t psn, struct uroce_stream *stream,
+			       uint64_t addr);
 
 #endif

@@ -51,9 +51,9 @@ uroce_qp_input(struct uroce_core_qp *core, const struct uroce_packet *pkt)
 }
 
 /* Each payload is copied while the next packet's ICRC is computed, so after its own was checked. */
-uint32_t
-uroce_rx_copy_middles(const struct uroce_packet *pkt, const struct uroce_frame *frames,
-		      uint32_t count, uint32_t psn, uint64_t addr)
+static uint32_t
+copy_middles(const struct uroce_packet *pkt, const struct uroce_frame *frames, uint32_t count,
+	     uint32_t psn, uint64_t addr)
 {
 	struct uroce_rx_run run = {*pkt, frames, frames + count};
 	uint8_t *to = (uint8_t *)(uintptr_t)addr;
@@ -77,6 +77,41 @@ uroce_rx_copy_middles(const struct uroce_packet *pkt, const struct uroce_frame *
 	return run.next - frames;
 }
 
+struct middles {
+	const struct uroce_packet *pkt;
+	const struct uroce_frame *frames;
+	uint32_t count, psn;
+	uint64_t addr;
+};
+
+static void
+try_to_copy_middles(void *arg)
+{
+	struct middles *run = arg;
+
+	run->count = copy_middles(run->pkt, run->frames, run->count, run->psn, run->addr);
+}
+
+uint32_t
+uroce_rx_copy_middles(const struct uroce_packet *pkt, const struct uroce_frame *frames,
+		      uint32_t count, uint32_t psn, struct uroce_stream *stream, uint64_t addr)
+{
+	struct middles run = {pkt, frames, count, psn, addr};
+	struct uroce_mem *mem = stream->mem;
+
+	if (uroce_mem_is_direct(mem))
+		return copy_middles(pkt, frames, count, psn, addr);
+	/*
+	 * After a fault, the general path copies the same bytes again, and finds the packet to
+	 * blame.
+	 */
+	return uroce_mem_may_try_direct(stream) &&
+			       mem->ops->try_direct(mem, addr, count * pkt->hdr.payload_len,
+						    try_to_copy_middles, &run)
+		       ? run.count
+		       : 0;
+}
+
 /* Gives frames to the completer's loop or the responder's, unless there is a reason to go slow. */
 static uroce_always_inline uint32_t
 try_fast_path(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct uroce_frame *frames,
@@ -84,8 +119,7 @@ try_fast_path(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct 
 {
 	uint32_t taken = 0;
 
-	if (pkt->congested ||
-	    uroce_qp_is_slow(qp, SLOW_INPUT | (middles ? UROCE_SLOW_DEFERRED : 0)))
+	if (pkt->congested || uroce_qp_is_slow(qp, SLOW_INPUT | (middles ? UROCE_SLOW_FOREIGN : 0)))
 		return 0;
 	if (!(pkt->info->flags & UROCE_F_RESPONSE)) {
 		if (!uroce_qp_is_slow(qp, UROCE_SLOW_RESPONDER_GAP))

@@ -164,14 +164,15 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 		if (offset != 0 &&
 		    (middles = UROCE_MIN(request->end_psn - req->next_psn - 1, budget)) > 1 &&
 		    req->next_psn == req->high_psn && work->spans.count == 1 &&
-		    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_DEFERRED)) {
-			uroce_tx_add_middles(tx, &qp->path,
-					     &(struct uroce_headers){.opcode = hdr.opcode,
-								     .dest_qpn = hdr.dest_qpn,
-								     .psn = hdr.psn,
-								     .payload_len = hdr.payload_len,
-								     .srqn = hdr.srqn},
-					     work->spans.span[0].addr + offset, middles);
+		    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED) &&
+		    uroce_tx_add_middles(tx, &qp->path,
+					 &(struct uroce_headers){.opcode = hdr.opcode,
+								 .dest_qpn = hdr.dest_qpn,
+								 .psn = hdr.psn,
+								 .payload_len = hdr.payload_len,
+								 .srqn = hdr.srqn},
+					 &req->stream, work->spans.span[0].addr + offset,
+					 middles)) {
 			advance(qp, req->next_psn + middles);
 			budget -= middles - 1;
 			continue;
@@ -284,9 +285,12 @@ may_start_run(const struct uroce_qp *qp, const struct uroce_send_wqe *wqe, uint3
 	       !(traits & (UROCE_WR_LOCAL | UROCE_WR_MASKED));
 }
 
-/* The fast path, for new requests of one packet and one buffer, with no flag but SIGNALED. */
-static void
-send_run(struct uroce_qp *qp, struct uroce_tx *tx)
+/*
+ * The fast path, for new requests of one packet and one buffer, with no flag but SIGNALED. The
+ * memory is direct, or with the constant `may_fault` it has try_direct().
+ */
+static uroce_always_inline void
+send_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault)
 {
 	struct uroce_requester *req = &qp->req;
 	const struct uroce_ring sq = qp->core.sq;
@@ -323,16 +327,37 @@ send_run(struct uroce_qp *qp, struct uroce_tx *tx)
 			    UROCE_KEY_OK ||
 		    uroce_wqe_must_wait(qp, entry.wqe.flags, traits, 1, true))
 			break;
+		if (may_fault) {
+			struct uroce_headers own =
+				headers_of(qp, &entry.wqe, entry.sge.length, psn);
+
+			if (!uroce_tx_run_try_add(&run, &own, req->stream.mem, addr))
+				break;
+		}
 		uroce_wqe_admit(qp, index, &entry.wqe, traits, entry.sge.length, psn, 1,
 				IBV_WC_SUCCESS);
-		hdr = headers_of(qp, &entry.wqe, entry.sge.length, psn);
-		hdr.ack_req = reliable;
-		uroce_tx_run_add(&run, &hdr, addr);
+		if (!may_fault) {
+			hdr = headers_of(qp, &entry.wqe, entry.sge.length, psn);
+			hdr.ack_req = reliable;
+			uroce_tx_run_add(&run, &hdr, addr);
+		}
 	}
 	uroce_tx_run_end(&run, tx);
 	req->messages += index - req->admitted;
 	req->sending = req->admitted = index;
 	req->next_psn = req->high_psn = req->end_psn = psn;
+}
+
+static __attribute__((noinline)) void
+send_direct_run(struct uroce_qp *qp, struct uroce_tx *tx)
+{
+	send_run(qp, tx, false);
+}
+
+static __attribute__((noinline)) void
+send_guarded_run(struct uroce_qp *qp, struct uroce_tx *tx)
+{
+	send_run(qp, tx, true);
 }
 
 /* Sends only the packet at `unacked_psn` again, and then goes on from where the requester was. */
@@ -374,8 +399,12 @@ uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 	if (req->sending != qp->core.sq.limit &&
 	    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_NOT_SENDING |
 					  UROCE_SLOW_RESENDING | UROCE_SLOW_CREDITS |
-					  UROCE_SLOW_DEFERRED))
-		send_run(qp, tx);
+					  UROCE_SLOW_FOREIGN)) {
+		if (uroce_mem_is_direct(req->stream.mem))
+			send_direct_run(qp, tx);
+		else if (!req->stream.failed)
+			send_guarded_run(qp, tx);
+	}
 	for (; uroce_tx_room(tx) != 0 && requests_left != 0 && send_next(qp, tx); requests_left--)
 		req->sending++;
 

@@ -201,16 +201,16 @@ send_middles(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *re
 	uint32_t offset = next_offset(qp, res), count;
 
 	if (!res->pending || res->next_psn != res->high_psn ||
-	    uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_DEFERRED))
+	    uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED))
 		return;
 	count = UROCE_MIN((res->length - offset - 1) >> qp->mtu_shift, uroce_tx_room(tx));
-	uroce_tx_add_middles(tx, &qp->path,
-			     &(struct uroce_headers){.opcode = qp->service | UROCE_READ_MIDDLE,
-						     .dest_qpn = qp->dest_qpn,
-						     .psn = res->next_psn,
-						     .payload_len = uroce_qp_mtu(qp)},
-			     addr + offset, count);
-	res->high_psn = res->next_psn += count;
+	if (uroce_tx_add_middles(tx, &qp->path,
+				 &(struct uroce_headers){.opcode = qp->service | UROCE_READ_MIDDLE,
+							 .dest_qpn = qp->dest_qpn,
+							 .psn = res->next_psn,
+							 .payload_len = uroce_qp_mtu(qp)},
+				 &qp->resp.stream, addr + offset, count))
+		res->high_psn = res->next_psn += count;
 }
 
 static void

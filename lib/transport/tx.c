@@ -2,21 +2,76 @@
 
 #include "transport/tx.h"
 
-void
+struct run_packet {
+	struct uroce_tx_run *run;
+	const struct uroce_headers *hdr;
+	uint64_t from;
+};
+
+static void
+add_to_run(void *arg)
+{
+	const struct run_packet *packet = arg;
+
+	uroce_tx_run_add(packet->run, packet->hdr, packet->from);
+}
+
+bool
+uroce_tx_run_try_add(struct uroce_tx_run *run, const struct uroce_headers *hdr,
+		     struct uroce_mem *mem, uint64_t from)
+{
+	struct uroce_frame *next = run->next;
+
+	if (mem->ops->try_direct(mem, from, run->tmpl.payload_len, add_to_run,
+				 &(struct run_packet){run, hdr, from}))
+		return true;
+	/* The compiler may have put off the change of `next` until after the fault, or not. */
+	run->next = next;
+	return false;
+}
+
+struct middles {
+	struct uroce_header_template tmpl;
+	const struct uroce_frame *frames;
+	uint64_t from;
+	uint32_t count;
+};
+
+static inline void
+copy_payloads(void *arg)
+{
+	const struct middles *run = arg;
+	uint64_t from = run->from;
+
+	for (uint32_t i = 0; i < run->count; i++, from += run->tmpl.payload_len)
+		uroce_tx_copy_with_icrc(&run->tmpl, run->frames[i].data, from);
+}
+
+bool
 uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
-		     const struct uroce_headers *first, uint64_t from, uint32_t count)
+		     const struct uroce_headers *first, struct uroce_stream *stream, uint64_t from,
+		     uint32_t count)
 {
 	struct uroce_frame *frames = &tx->frames[tx->count];
-	struct uroce_header_template tmpl;
+	struct uroce_mem *mem = stream->mem;
+	struct middles run;
 
+	if (!uroce_mem_is_direct(mem) && !uroce_mem_may_try_direct(stream))
+		return false;
+	run.frames = frames;
+	run.from = from;
+	run.count = count;
 	/* All the headers are built first. The ICRC would stall on loads of ones just stored. */
-	uroce_template_init(&tmpl, path, first);
+	uroce_template_init(&run.tmpl, path, first);
 	for (uint32_t i = 0; i < count; i++)
 		uroce_template_apply(
-			&tmpl, &frames[i],
+			&run.tmpl, &frames[i],
 			&(struct uroce_headers){.psn = first->psn + i, .srqn = first->srqn});
+	if (uroce_mem_is_direct(mem))
+		copy_payloads(&run);
+	else if (!mem->ops->try_direct(mem, from, count * first->payload_len, copy_payloads, &run))
+		return false;
 	tx->count += count;
-	tx->bytes += count * tmpl.frame_len;
-	for (uint32_t i = 0; i < count; i++, from += tmpl.payload_len)
-		uroce_tx_copy_with_icrc(&tmpl, frames[i].data, from);
+	tx->bytes += count * run.tmpl.frame_len;
+	return true;
 }

@@ -100,9 +100,13 @@ uroce_tx_add(struct uroce_tx *tx, const struct uroce_path *path, const struct ur
 				 uroce_tx_begin(tx, path, hdr, stream), hdr->payload_len);
 }
 
-/* Adds `count` full packets from direct memory. They differ only in PSN, and ask for no ACK. */
-void uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
-			  const struct uroce_headers *first, uint64_t from, uint32_t count);
+/*
+ * Adds `count` full packets, which differ only in PSN and ask for no ACK. Returns false, with none
+ * added, if the stream's memory cannot be read directly.
+ */
+bool uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
+			  const struct uroce_headers *first, struct uroce_stream *stream,
+			  uint64_t from, uint32_t count);
 
 /*
  * After the flush: adds the ICRCs that are missing. It also cancels a stream's frames from its
@@ -201,6 +205,12 @@ uroce_tx_copy_with_icrc(const struct uroce_header_template *tmpl, uint8_t *frame
 					   tmpl->payload_at - tmpl->network_at, tmpl->framing,
 					   (const uint8_t *)(uintptr_t)from, tmpl->payload_len));
 }
+
+/*
+ * As uroce_tx_run_add(), for memory with try_direct(). Returns false, with none added, on a fault.
+ */
+bool uroce_tx_run_try_add(struct uroce_tx_run *run, const struct uroce_headers *hdr,
+			  struct uroce_mem *mem, uint64_t from);
 
 static uroce_always_inline void
 uroce_tx_run_add(struct uroce_tx_run *run, const struct uroce_headers *hdr, uint64_t from)

@@ -39,6 +39,8 @@ struct uroce_backend {
 	 */
 	void (*polled)(struct uroce_backend *backend);
 	void (*armed)(struct uroce_backend *backend);
+	/* Likewise: runs the engine for a short while, or until `*count` is not `value`. */
+	void (*await)(struct uroce_backend *backend, const _Atomic uint32_t *count, uint32_t value);
 	/* The only process that may use it; 0 if fork() copies the device with the program. */
 	pid_t pid;
 };

@@ -2,6 +2,7 @@
 
 #include "verbs/event_queue.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include "verbs/cancel.h"
 #include "verbs/context.h"
 #include "verbs/descriptor.h"
+#include "verbs/pid.h"
 
 /* The device sends its byte just after counting the event, unless it is preempted between. */
 #define BYTE_TIMEOUT_MS 100
@@ -77,7 +79,7 @@ uroce_events_put(struct uroce_user_events *events)
 static bool
 is_inherited(const struct uroce_user_events *events)
 {
-	return events->pid != 0 && events->pid != getpid();
+	return events->pid != 0 && events->pid != uroce_getpid();
 }
 
 void
@@ -166,17 +168,42 @@ pop(struct uroce_user_events *events, struct uroce_event *event)
 	return 0;
 }
 
+/*
+ * For a queue that is empty: has an engine in the program run until there is an event, for a short
+ * while. The count is one too high meanwhile, so the device sends no byte, and none need be read.
+ */
 static int
-try_to_take(struct uroce_user_events *events, uroce_event_fn *accept, void *arg)
+run_engine(struct uroce_user_events *events, struct uroce_event *event)
+{
+	struct uroce_backend *backend = uroce_user_context(events->context)->backend;
+	_Atomic uint32_t *unread = &events->ring.shared->unread;
+
+	if (backend->await == NULL || (fcntl(events->socket.fd, F_GETFL) & O_NONBLOCK) ||
+	    !atomic_compare_exchange_strong(unread, &(uint32_t){0}, 1))
+		return EAGAIN;
+	backend->await(backend, unread, 1);
+	if (atomic_compare_exchange_strong(unread, &(uint32_t){1}, 0))
+		return EAGAIN;
+	*event = take_from_ring(&events->ring);
+	if (!uroce_events_count_out(&events->ring, 2))
+		fetch(events, true);
+	return 0;
+}
+
+static int
+try_to_take(struct uroce_user_events *events, enum uroce_wait wait, uroce_event_fn *accept,
+	    void *arg)
 {
 	UROCE_NO_CANCEL;
 	struct uroce_event event;
 	int error;
 
 	pthread_mutex_lock(&events->lock);
-	do
+	do {
 		error = events->closed ? ECANCELED : pop(events, &event);
-	while (error == 0 && !accept(arg, &event));
+		if (error == EAGAIN && wait == UROCE_WAIT_BUSY_FIRST)
+			error = run_engine(events, &event);
+	} while (error == 0 && !accept(arg, &event));
 	pthread_mutex_unlock(&events->lock);
 	return error;
 }
@@ -197,19 +224,20 @@ await_byte(const struct uroce_user_events *events, bool may_wait)
 }
 
 static int
-take_or_wait(struct uroce_user_events *events, bool may_wait, uroce_event_fn *accept, void *arg)
+take_or_wait(struct uroce_user_events *events, enum uroce_wait wait, uroce_event_fn *accept,
+	     void *arg)
 {
 	int error;
 
 	do {
-		error = try_to_take(events, accept, arg);
+		error = try_to_take(events, wait, accept, arg);
 		if (error != EAGAIN)
 			return error;
-	} while ((error = await_byte(events, may_wait)) == 0);
+	} while ((error = await_byte(events, wait != UROCE_WAIT_NEVER)) == 0);
 	if (error != EIO)
 		return error;
 	/* The socket may have ended because another thread closed the queue. */
-	error = try_to_take(events, accept, arg);
+	error = try_to_take(events, UROCE_WAIT_NEVER, accept, arg);
 	return error == EAGAIN ? EIO : error;
 }
 
@@ -220,7 +248,7 @@ put_reference(void *events)
 }
 
 int
-uroce_events_take(struct uroce_user_events *events, bool may_wait, uroce_event_fn *accept,
+uroce_events_take(struct uroce_user_events *events, enum uroce_wait wait, uroce_event_fn *accept,
 		  void *arg)
 {
 	int error;
@@ -229,7 +257,7 @@ uroce_events_take(struct uroce_user_events *events, bool may_wait, uroce_event_f
 		return uroce_fail(EIO, UROCE_REASON_INHERITED);
 	uroce_events_get(events);
 	pthread_cleanup_push(put_reference, events);
-	error = take_or_wait(events, may_wait, accept, arg);
+	error = take_or_wait(events, wait, accept, arg);
 	pthread_cleanup_pop(true);
 	return error == 0 ? 0 : uroce_fail(error, "no event was read: %s", strerror(error));
 }
@@ -244,7 +272,7 @@ copy_event(void *copy, const struct uroce_event *event)
 int
 uroce_events_poll(struct uroce_user_events *events, struct uroce_event *event)
 {
-	return uroce_events_take(events, false, copy_event, event);
+	return uroce_events_take(events, UROCE_WAIT_NEVER, copy_event, event);
 }
 
 /* Moves every counted event into `gathered`, as far as memory allows. */

@@ -35,13 +35,19 @@ bool uroce_events_has_descriptor(const struct uroce_user_events *events);
  */
 typedef bool uroce_event_fn(void *arg, const struct uroce_event *event);
 
+enum uroce_wait {
+	UROCE_WAIT_NEVER,
+	UROCE_WAIT_ASLEEP,
+	UROCE_WAIT_BUSY_FIRST, /* an engine in the program is run for a moment before the sleep */
+};
+
 /*
- * Takes the next event. If `may_wait` is set and the descriptor blocks, it waits as read() does:
+ * Takes the next event. If `wait` allows and the descriptor blocks, it waits as read() does:
  * the wait is a cancellation point, and a signal can end it. Returns 0, or an errno with a reason:
  * EAGAIN, EINTR, EIO if the device has gone, or ECANCELED if the queue is closed.
  */
-int uroce_events_take(struct uroce_user_events *events, bool may_wait, uroce_event_fn *accept,
-		      void *arg);
+int uroce_events_take(struct uroce_user_events *events, enum uroce_wait wait,
+		      uroce_event_fn *accept, void *arg);
 
 /* Takes the next event if there is one, and otherwise fails as above. */
 int uroce_events_poll(struct uroce_user_events *events, struct uroce_event *event);

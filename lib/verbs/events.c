@@ -96,9 +96,9 @@ hold_object(void *arg, const struct uroce_event *event)
  * too.
  */
 static bool
-take_event(struct uroce_user_events *events, struct taken *taken)
+take_event(struct uroce_user_events *events, enum uroce_wait wait, struct taken *taken)
 {
-	int error = uroce_events_take(events, true, hold_object, taken);
+	int error = uroce_events_take(events, wait, hold_object, taken);
 
 	if (error == ECANCELED)
 		pause();
@@ -120,7 +120,7 @@ uroce_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **
 {
 	struct taken taken = {channel->context};
 
-	if (!take_event(uroce_user_channel(channel)->events, &taken))
+	if (!take_event(uroce_user_channel(channel)->events, UROCE_WAIT_BUSY_FIRST, &taken))
 		return -1;
 	*cq = &((struct uroce_user_cq *)taken.object)->ibv;
 	*cq_context = (*cq)->cq_context;
@@ -147,7 +147,7 @@ uroce_get_async_event(struct ibv_context *context, struct ibv_async_event *event
 	struct taken taken = {context};
 	struct uroce_user_object *object;
 
-	if (!take_event(uroce_user_context(context)->async, &taken)) {
+	if (!take_event(uroce_user_context(context)->async, UROCE_WAIT_ASLEEP, &taken)) {
 		if (!should_report_fatal(context))
 			return -1;
 		*event = (struct ibv_async_event){.event_type = IBV_EVENT_DEVICE_FATAL};

@@ -23,6 +23,7 @@ verbs_sources = files(
         'mapping.c',
         'memory.c',
         'objects.c',
+        'pid.c',
         'post.c',
         'qp.c',
         'qp_ex.c',

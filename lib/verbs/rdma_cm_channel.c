@@ -283,8 +283,10 @@ take_or_wait(struct waiter *waiter, uroce_event_fn *accept)
 
 	while ((error = prepare_wait(waiter, error == EIO)) == EAGAIN) {
 		if (waiter->events != NULL) {
-			error = uroce_events_take(waiter->events, waiter->blocks, accept,
-						  waiter->event);
+			error = uroce_events_take(waiter->events,
+						  waiter->blocks ? UROCE_WAIT_ASLEEP
+								 : UROCE_WAIT_NEVER,
+						  accept, waiter->event);
 			if (error != EIO && error != ECANCELED)
 				break;
 		} else if (!waiter->blocks) {
