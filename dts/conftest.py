@@ -19,6 +19,17 @@ import pytest
 from support import BUILD, IS_ROOT, TIMEOUT, UROCE, as_user, join, output, started, wait_until
 
 AS_NOBODY = as_user(65534)
+# Where the transport runs on a local port, unless a test's 'engine' mark says.
+ENGINE = os.environ.get("UROCE_ENGINE", "")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        port = getattr(item, "callspec", types.SimpleNamespace(params={})).params.get("link")
+        if (({"host", "sandbox"} & {*item.fixturenames} or port == "local")
+                and not item.get_closest_marker("engine")):
+            item.add_marker(pytest.mark.local)
 
 
 @pytest.fixture(scope="session")
@@ -55,14 +66,14 @@ def prefix():
 class Host:
     """A network namespace that stands for one machine. Commands run in it as an ordinary user."""
 
-    def __init__(self, stack, installed):
+    def __init__(self, stack, installed, engine=ENGINE):
         self.stack, self.installed = stack, installed
         self.home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="uroce")))
         self.home.chmod(0o777)
         self.socket = self.home / "socket"
         self.env = {"PATH": f"{installed}:/usr/bin:/usr/sbin:/bin:/sbin", "HOME": str(self.home),
                     "TMPDIR": str(self.home), "UROCE_SOCKET": str(self.socket),
-                    "UROCE_ENGINE": os.environ.get("UROCE_ENGINE", "")}
+                    "UROCE_ENGINE": engine}
         holder = stack.enter_context(started("unshare", "-n" if IS_ROOT else "-rn", "sh", "-c",
                                              "echo; exec sleep 3600"))
         assert holder.stdout.readline() == b"\n"
@@ -164,13 +175,14 @@ class Host:
 
 
 @pytest.fixture
-def host(installed):
+def host(installed, request):
     if subprocess.run(["unshare", "-n" if IS_ROOT else "-rn", "true"]).returncode != 0:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
             "this user may make no network namespace. On Ubuntu:"
             " sysctl kernel.apparmor_restrict_unprivileged_userns=0")
     with contextlib.ExitStack() as stack:
-        yield Host(stack, installed)
+        mark = request.node.get_closest_marker("engine")
+        yield Host(stack, installed, mark.args[0] if mark else ENGINE)
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ executable('flood', 'programs/flood.c', dependencies: engine)
 
 # These see only what a user's program sees. The tests copy liburoce to where they copy them.
 common = static_library('dts-common',
-        'programs/common_cm.c', 'programs/common_job.c', 'programs/common_verbs.c',
+        'programs/common_cm.c', 'programs/common_job.c', 'programs/common_verbs.c', 'programs/pair.c',
         dependencies: [system_verbs, threads])
 foreach name : ['cancels', 'cm_events', 'completions', 'connections', 'detaching', 'events',
-        'forks', 'load', 'member', 'neighbour', 'objects', 'page_fault', 'placement', 'restart',
-        'tracer', 'waiting']
+        'faults', 'forks', 'load', 'member', 'neighbour', 'objects', 'page_fault', 'peers',
+        'placement', 'ranks', 'restart', 'tracer', 'waiting']
     executable(name, 'programs' / name + '.c',
             link_with: common,
             dependencies: [system_verbs, public_api, threads],

@@ -84,8 +84,9 @@ def test_loss_and_a_capture(host):
     assert len(rows) > 1600 and {"infiniband.aeth.syndrome": "96"} in rows
 
 
-@pytest.mark.parametrize("job", ["memories", "shared", "forks", "execs", "leaderless", "crowded",
-                                 "arms_while_polling", "addresses", "datagram_listener"])
+@pytest.mark.parametrize("job", [
+    "memories", pytest.param("shared", marks=pytest.mark.engine("daemon")), "forks", "execs",
+    "leaderless", "crowded", "arms_while_polling", "addresses", "datagram_listener"])
 def test_what_programs_do_with_memory_processes_and_ids(host, job):
     text = host.run(f"uroce run -- client {job}")
     assert re.fullmatch(UNMAPPED if job in ("memories", "forks", "leaderless") else "", text)
@@ -206,11 +207,16 @@ def test_a_stopped_or_raving_client_hurts_nobody_else(host):
     host.stop(daemon)
 
 
-def test_quotas(host):
+@pytest.mark.engine("")
+@pytest.mark.parametrize("engine", ["program", "daemon"])
+def test_quotas(host, engine):
     host.serve(wrapper=["prlimit", "--nofile=1024"])
-    qps, channels, cqs = host.run("uroce run -- client quotas").splitlines()
+    qps, channels, cqs = host.run(f"uroce run --engine {engine} -- client quotas",
+                                  wrapper=["prlimit", "--nofile=2048"]).splitlines()
+    # An engine in the program has its channels to itself, up to its own limit on descriptors.
+    assert int(channels.split()[0]) in ([256] if engine == "daemon" else range(2030, 2048))
     # Those CQs are 64 MiB each, of a quota of 1 GiB that arenas do not fill exactly.
-    assert (qps, channels) == ("32768 QPs", "256 channels") and 8 <= int(cqs.split()[0]) < 16
+    assert qps == "32768 QPs" and 8 <= int(cqs.split()[0]) < 16
 
 
 def test_a_daemon_that_is_out_of_descriptors_says_so(host):

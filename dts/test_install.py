@@ -166,7 +166,8 @@ def test_the_clients_build_and_run_with_no_dpdk(host):
 
 @pytest.mark.parametrize("path, old, new, words", [
     ("uroce.h", "uint32_t qp_num;", "uint32_t qp_num, spare;", "broken: uroce.h struct"),
-    ("uroce.h", "uint16_t port);\nint uroce_accept", "int port);\nint uroce_accept",
+    ("uroce.h", "*uroce_listen(struct ibv_context *context, uint16_t",
+     "*uroce_listen(struct ibv_context *context, int",
      "broken: uroce.h function uroce_listen"),
     ("uroce.h", "int uroce_dealloc_mw(struct ibv_mw *mw);", "", "in no public header"),
     ("uroce_kv.h", "PORT 11411", "PORT 11", "broken: uroce_kv.h macro"),

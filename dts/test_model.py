@@ -11,14 +11,21 @@ FUNCTIONS = {
     "doorbell": ["uroce_ring_has_room", "uroce_ring_publish", "uroce_ring_count",
                  "uroce_ring_release", "uroce_work_publish", "uroce_work_listen"],
     "notify": ["uroce_ring_publish", "uroce_ring_count", "uroce_notify_arm", "uroce_notify_take"],
+    "shm": ["uroce_shm_publish", "next_len", "uroce_shm_release", "uroce_shm_consumed", "take_flag",
+            "set_flag"],
 }
-WEAKER = {"acquire": ["relaxed"], "release": ["relaxed"], "acq_rel": ["acquire", "release"]}
+WEAKER = {"acquire": ["relaxed"], "release": ["relaxed"], "acq_rel": ["acquire", "release"],
+          "seq_cst": ["acq_rel"]}
 
 
 def orders_in_source(model):
-    source = "".join(path.read_text() for path in (ROOT / "lib/queue").glob("*.h"))
-    return {name: re.search(rf"^{name}\(.*?memory_order_(\w+)", source, re.M | re.S).group(1)
-            for name in FUNCTIONS[model]}
+    """The first order in each function that is not relaxed."""
+    paths = [*(ROOT / "lib/queue").glob("*.h"), ROOT / "lib/shm/ring.c"]
+    source = "".join(path.read_text() for path in paths)
+    bodies = {name: re.search(rf"^{name}\(.*?^}}", source, re.M | re.S)[0]
+              for name in FUNCTIONS[model]}
+    return {name: [*re.findall(r"memory_order_(?!relaxed)(\w+)", body), "relaxed"][0]
+            for name, body in bodies.items()}
 
 
 def errors_found(model, orders, directory):

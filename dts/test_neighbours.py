@@ -17,6 +17,7 @@ def check_others_work(host, bystanders):
     bystanders.advance()
 
 
+@pytest.mark.engine("daemon")
 @pytest.mark.skipif(not IS_ROOT, reason="only root may hold up another process's page fault")
 @pytest.mark.parametrize("end", ["served", "killed"])
 @pytest.mark.parametrize("operation", ["write", "read", "atomic", "many"])

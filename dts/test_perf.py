@@ -151,14 +151,19 @@ def bench(*arguments):
 
 def check_comparison(row):
     assert set(row) == {"name", "against", "unit", "uroce", "yardstick", "ratio", "ratio_min",
-                        "ratio_max", "target", "met"}
+                        "ratio_max", "target", "met", "states"}
     is_latency = "latency" in row["name"] or "beside" in row["name"]
     assert row["unit"] == ("us" if is_latency else "Gb/s" if "KiB" in row["name"] else "M/s")
     assert row["uroce"] > 0 and row["yardstick"] > 0 and row["target"] > 0
     assert row["ratio_min"] <= row["ratio"] <= row["ratio_max"]
     # A target is a ceiling on a latency, and a floor on a rate. The ratio is printed rounded.
-    assert row["ratio"] == pytest.approx(row["target"], 1e-3) or row["met"] is (
-        row["ratio"] < row["target"] if is_latency else row["ratio"] > row["target"])
+    ratios = [one["ratio"] for one in row["states"] or [row]]
+    worst = max(ratios) if is_latency else min(ratios)
+    assert worst == pytest.approx(row["target"], 1e-3) or row["met"] is (
+        worst < row["target"] if is_latency else worst > row["target"])
+    for state in row["states"]:
+        assert state["state"] in ("near", "far") and state["line_ns"] > 0 and state["slices"] >= 2
+        assert state["ratio"] == pytest.approx(state["uroce"] / state["yardstick"], 1e-3)
 
 
 @pytest.mark.slow

@@ -29,6 +29,7 @@ def start_client(sandbox, options, program=UROCE):
         program, "txn", "--only", "run", "--json", *options.split(), env=sandbox.env))
 
 
+@pytest.mark.slow
 def test_the_comparison_and_its_plot(tmp_path):
     result = txn(f"--compare --rounds 1 --nodes 2 --replicas 2 --plot {tmp_path}/a.svg")
     assert result["consistent"] is True and len(result["rows"]) == 3 * 2 * 4
@@ -132,7 +133,11 @@ def start_busy_client(sandbox, options, tmp_path):
     return client
 
 
-def test_killed_and_stopped_clients_are_recovered(sandbox, tmp_path):
+@pytest.mark.slow
+@pytest.mark.engine("")
+@pytest.mark.parametrize("engine", ["program", "daemon"])
+def test_killed_and_stopped_clients_are_recovered(sandbox, tmp_path, engine):
+    sandbox.env["UROCE_ENGINE"] = engine
     nodes = sandbox.start("txn serve --nodes 3 --lease 2 --json")
     options = "--connect 127.0.0.1 --nodes 3 --replicas 2 --workload tpcc --warehouses 3"
     txn(f"{options} --only load --orders 99999", env=sandbox.env)
@@ -144,7 +149,9 @@ def test_killed_and_stopped_clients_are_recovered(sandbox, tmp_path):
     assert sleeper.wait(TIMEOUT) == 1 and b"shut this worker out" in sleeper.stderr.read()
     assert txn(f"{options} --only check", env=sandbox.env)["consistent"] is True
     counters = sandbox.stop(nodes)["nodes"]
-    assert all(node["recoveries"] == 2 and node["loopback_ops"] > 0 for node in counters)
+    assert [node["recoveries"] for node in counters] == [2] * 3
+    # Only in the daemon are the device's atomics not the CPU's, so that a node must go through it.
+    assert [node["loopback_ops"] > 0 for node in counters] == [engine == "daemon"] * 3
     assert sum(node["freed_locks"] for node in counters) > 0
 
 

@@ -49,7 +49,8 @@ def test_silent_sockets_lock_nobody_out(service):
     check_room_for_others(service)
 
 
-@pytest.mark.parametrize("what", ["connections", "qps", "blocks"])
+@pytest.mark.parametrize("what", ["connections", "qps",
+                                  pytest.param("blocks", marks=pytest.mark.engine("daemon"))])
 def test_a_member_that_takes_all_it_can_is_told_why_and_leaves_room(service, what):
     def take():
         member = service.start(f"member takes_{what}", user=MEMBER)

@@ -71,10 +71,16 @@ const char *uroce_wc_status_str(enum ibv_wc_status status);
  * The daemon is the one on the socket that UROCE_SOCKET names. Without that variable it is this
  * user's own, or else the system's service.
  *
+ * If the daemon has a local port and one lcore, the transport runs in this process, unless
+ * UROCE_ENGINE is "daemon". That starts two threads, and installs handlers for SIGSEGV and SIGBUS,
+ * which pass the program's own faults on. doc/in-program.md describes it.
+ *
  * @return
  *   The context; or NULL, with errno:
  *   - ENODEV: no daemon is up.
  *   - EHOSTDOWN: the system's service has died.
+ *   - EINVAL: UROCE_ENGINE is neither "program" nor "daemon".
+ *   - EOPNOTSUPP: it is "program", and the daemon cannot allow that.
  *   - EPERM: the daemon has no way to reach this process's memory.
  *   - ENOMEM: there is no memory.
  *   - Another errno, if the socket cannot be reached or the daemon refuses the client.

@@ -39,14 +39,14 @@ struct uroce_engine;
 struct uroce_engine_conf {
 	/**
 	 * The port, as KIND[:NAME]. The default is "local", whose QPs reach only one another. The
-	 * others are "ring:NAME", "memif:NAME", "af_xdp:INTERFACE", "af_packet:INTERFACE",
-	 * "pci:ADDRESS" and "auxiliary:NAME". doc/ports.md describes them.
+	 * others are "ring:NAME", "shm:NAME", "memif:NAME", "af_xdp:INTERFACE",
+	 * "af_packet:INTERFACE", "pci:ADDRESS" and "auxiliary:NAME". doc/ports.md describes them.
 	 */
 	const char *port;
 	/**
 	 * The GID table. Each entry is ADDRESS[/LEN][,vlan=ID][,v1], and spaces separate them. The
-	 * default is the addresses of the kernel's interface, or 127.0.0.1 on "local", ring and
-	 * memif. A NIC on vfio-pci has no default.
+	 * default is the addresses of the kernel's interface, or 127.0.0.1 on "local", ring, shm
+	 * and memif. A NIC on vfio-pci has no default.
 	 */
 	const char *addresses;
 

@@ -15,6 +15,8 @@
 #include <unistd.h>
 
 #include "rig.h"
+#include "shm/directory.h"
+#include "shm/ring.h"
 
 #define LANES 3
 #define ROUNDS 2000
@@ -258,6 +260,82 @@ a_program_that_sleeps_on_its_channel_misses_no_completion(void)
 	must(uroce_engine_destroy(engine) == 0);
 }
 
+#define RING_FRAMES 200000
+
+static uint8_t *ring_memory;
+static struct uroce_shm_signal ring_signals[2];
+
+static uint32_t
+ring_frame(uint32_t number, uint8_t *frame)
+{
+	uint32_t len = 1 + number * 2654435761U % (number % 16 == 0 ? UROCE_MAX_FRAME : 200);
+
+	memset(frame, (int)number, len);
+	return len;
+}
+
+static void
+produce(void)
+{
+	static uint8_t frame[UROCE_MAX_FRAME];
+	struct uroce_shm_producer producer;
+
+	uroce_shm_producer_init(&producer, ring_memory);
+	producer.limit = UROCE_SHM_MIN_RING_BYTES;
+	for (uint32_t number = 0; number < RING_FRAMES; number++) {
+		uint32_t len = ring_frame(number, frame);
+
+		while (!uroce_shm_put(&producer, frame, len)) {
+			uint32_t seen = ring_signals[0].word;
+
+			uroce_shm_await_room(&producer);
+			if (uroce_shm_put(&producer, frame, len))
+				break;
+			uroce_shm_wait(&ring_signals[0], seen, UROCE_SHM_WAKE_SIGNAL, INT64_MAX);
+		}
+		if (uroce_shm_publish(&producer))
+			uroce_shm_wake(&ring_signals[1], UROCE_SHM_WAKE_SIGNAL);
+	}
+}
+
+static void
+consume(void)
+{
+	static uint8_t frame[UROCE_MAX_FRAME], expected[UROCE_MAX_FRAME];
+	struct uroce_shm_cursor consumer;
+
+	uroce_shm_consumer_init(&consumer, ring_memory);
+	for (uint32_t number = 0; number < RING_FRAMES;) {
+		uint32_t seen = ring_signals[1].word;
+		int len = uroce_shm_get(&consumer, frame, sizeof(frame));
+
+		if (len != 0) {
+			must(len == (int)ring_frame(number++, expected) &&
+			     memcmp(frame, expected, len) == 0);
+			if (uroce_shm_release(&consumer))
+				uroce_shm_wake(&ring_signals[0], UROCE_SHM_WAKE_SIGNAL);
+		} else if (uroce_shm_await_frames(&consumer)) {
+			uroce_shm_wait(&ring_signals[1], seen, UROCE_SHM_WAKE_SIGNAL, INT64_MAX);
+		}
+	}
+}
+
+static void *
+take_a_side(void *index)
+{
+	(*(unsigned int *)index == 0 ? produce : consume)();
+	return NULL;
+}
+
+/* Both have the ring at one address, so that ThreadSanitizer sees it as one memory. */
+static void
+two_threads_that_sleep_on_a_small_shm_ring_lose_no_frame_and_no_signal(void)
+{
+	ring_memory = mmap(NULL, UROCE_SHM_RING_BYTES, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	on_threads(take_a_side, 2);
+}
+
 #define TEST(name) \
 	{ \
 #name, name \
@@ -276,6 +354,7 @@ main(void)
 		TEST(with_a_queue_each_only_a_frame_on_the_wrong_one_is_handed_over),
 		TEST(a_multicast_reaches_members_on_every_lcore),
 		TEST(a_program_that_sleeps_on_its_channel_misses_no_completion),
+		TEST(two_threads_that_sleep_on_a_small_shm_ring_lose_no_frame_and_no_signal),
 	};
 	int count = sizeof(tests) / sizeof(tests[0]), failed = 0;
 

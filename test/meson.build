@@ -8,6 +8,7 @@ executable('unit', files(
         'leaks.c',
         'memory_wire.c',
         'mock_host.c',
+        'shm_lanes.c',
         'talk.c',
         'talk_script.c',
         'test_predict.c',
@@ -39,13 +40,20 @@ executable('unit', files(
         'test_requester.c',
         'test_responder.c',
         'test_sched.c',
+        'test_shm_ring.c',
+        'test_shm_wire.c',
+        'test_slices.c',
         'test_states.c',
         'test_strays.c',
         'test_transfer.c',
         'test_unreliable.c',
         'test_verbs.c',
         'test_wheel.c',
-), dependencies: [core, criterion, pcap, cc.find_library('m')])
+        '../apps/bench/measure/distance.c',
+        '../apps/bench/measure/slices.c',
+        '../apps/bench/measure/timing.c',
+), include_directories: include_directories('../apps'),
+        dependencies: [core, criterion, jansson, pcap, cc.find_library('m')])
 
 # services/allocator.c makes these two fail.
 executable('services', files(

@@ -67,6 +67,9 @@ void set_nonblocking(int fd);
 /* Returns how many descriptors are open. The first `room` of them are put in `fds`. */
 size_t list_descriptors(int *fds, size_t room);
 
+/* Whether that thread of this process is asleep just now. */
+bool is_sleeping(pid_t tid);
+
 /* A call on a thread of its own. */
 struct call {
 	int (*run)(void);

@@ -221,7 +221,7 @@ start_call(struct call *call)
 	REQUIRE(pthread_create(&call->thread, NULL, make_call, call) == 0);
 }
 
-static bool
+bool
 is_sleeping(pid_t tid)
 {
 	char path[64], state = 0;

@@ -47,10 +47,6 @@
 #define MAX_LINGER_CREDIT 16
 #define FIRST_LINGER_CREDIT 2
 
-/* ThreadSanitizer sees our calls of memcpy(), but not the rings that order them. */
-__attribute__((weak)) void AnnotateIgnoreWritesBegin(const char *file, int line);
-__attribute__((weak)) void AnnotateIgnoreWritesEnd(const char *file, int line);
-
 static _Thread_local struct {
 	uint64_t quickest_yield_ns;
 	uint64_t next_yield_ns; /* 0 if the thread has had work since it last looked */
@@ -89,10 +85,7 @@ enter(void)
 		uroce_guard_admit_thread();
 		self.is_admitted = true;
 	}
-#ifndef UROCE_TSAN
-	if (uroce_unlikely(AnnotateIgnoreWritesBegin != NULL))
-		AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
-#endif
+	uroce_guard_hide_copies();
 }
 
 void
@@ -195,10 +188,7 @@ uroce_program_unlock(struct uroce_program *engine)
 			engine->thread_wakes_ns = 0;
 			wakes = true;
 		}
-#ifndef UROCE_TSAN
-		if (uroce_unlikely(AnnotateIgnoreWritesEnd != NULL))
-			AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
-#endif
+		uroce_guard_show_copies();
 		pthread_mutex_unlock(&engine->lock);
 		/*
 		 * Pairs with the fence in lock_or_ask(): we see its request, or it gets the lock.

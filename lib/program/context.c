@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "host/event_socket.h"
@@ -55,22 +56,44 @@ arena_close(struct uroce_process *process, uint32_t index, void *arena, uint64_t
 	munmap(arena, size);
 }
 
+/*
+ * A datagram socket that is connected to itself. The device and the program share it, so that a
+ * channel takes one descriptor, as on an RNIC.
+ */
+static int
+open_own_socket(void)
+{
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), error;
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	socklen_t len = sizeof(address);
+
+	if (fd >= 0 && bind(fd, (void *)&address, sizeof(address.sun_family)) == 0 &&
+	    getsockname(fd, (void *)&address, &len) == 0 && connect(fd, (void *)&address, len) == 0)
+		return fd;
+	error = errno;
+	if (fd >= 0)
+		close(fd);
+	if (error == EMFILE)
+		uroce_set_error(error, UROCE_REASON_NO_DESCRIPTOR);
+	else
+		uroce_set_error(error, "cannot make a socket for events: %s", strerror(error));
+	return -1;
+}
+
 static int
 socket_open(struct uroce_process *process, int32_t *fd)
 {
 	struct uroce_program_socket *socket = malloc(sizeof(*socket));
-	int own = socket != NULL ? uroce_event_socket_open(fd) : -1;
+	int own = socket != NULL ? open_own_socket() : -1;
 
 	if (own < 0) {
-		if (errno == EMFILE)
-			uroce_set_error(EMFILE, UROCE_REASON_NO_DESCRIPTOR);
 		free(socket);
 		return -1;
 	}
 	socket->process = process;
 	socket->descriptor = uroce_descriptor_adopt(own);
 	LIST_INSERT_HEAD(&context_of(process)->engine->event_sockets, socket, link);
-	return socket->descriptor.fd;
+	return *fd = socket->descriptor.fd;
 }
 
 /* Finds the socket, and moves it to the front, where the busy ones are then found at once. */
@@ -102,7 +125,7 @@ socket_close(struct uroce_process *process, int fd)
 {
 	struct uroce_program_socket *socket = find_socket(process, fd);
 
-	uroce_descriptor_close(&socket->descriptor);
+	uroce_program_end_socket(socket);
 	LIST_REMOVE(socket, link);
 	free(socket);
 }

@@ -1,15 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The engine's connection to the daemon, and the control thread, which reads it. */
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "program/engine.h"
 #include "verbs/cancel.h"
 #include "verbs/ipc.h"
+
+#define CHECK_EVERY_MS 1000
 
 static struct uroce_program *
 engine_of(struct uroce_shm_wire *wire)
@@ -125,6 +132,59 @@ take_notice(struct uroce_program *engine, const struct uroce_lane_notice *notice
 	}
 }
 
+static bool
+is_our_thread(int tasks, const char *id)
+{
+	char path[NAME_MAX + sizeof("/comm")], name[sizeof(UROCE_THREAD_PREFIX) - 1] = "";
+	int fd;
+
+	snprintf(path, sizeof(path), "%s/comm", id);
+	fd = openat(tasks, path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	(void)!read(fd, name, sizeof(name));
+	close(fd);
+	return memcmp(name, UROCE_THREAD_PREFIX, sizeof(name)) == 0;
+}
+
+/*
+ * A process ends when its last thread calls pthread_exit(), and ours must not prevent that. The
+ * first thread stays in the list after its end, but /proc then no longer knows the process's
+ * executable.
+ */
+static bool
+program_has_ended(void)
+{
+	const struct dirent *entry;
+	bool has_ended = true;
+	DIR *tasks;
+
+	if (readlink("/proc/self/exe", &(char){0}, 1) >= 0 || errno != ENOENT ||
+	    (tasks = opendir("/proc/self/task")) == NULL)
+		return false;
+	while (has_ended && (entry = readdir(tasks)) != NULL)
+		has_ended = entry->d_name[0] == '.' ||
+			    strtol(entry->d_name, NULL, 10) == getpid() ||
+			    is_our_thread(dirfd(tasks), entry->d_name);
+	closedir(tasks);
+	return has_ended;
+}
+
+/* Returns false if the program has closed the socket. */
+static bool
+await_notice(struct uroce_program *engine)
+{
+	static atomic_flag exiting = ATOMIC_FLAG_INIT;
+
+	while (uroce_descriptor_is_ours(&engine->socket)) {
+		if (poll(&(struct pollfd){engine->socket.fd, POLLIN, 0}, 1, CHECK_EVERY_MS) > 0)
+			return uroce_descriptor_is_ours(&engine->socket);
+		if (program_has_ended() && !atomic_flag_test_and_set(&exiting))
+			exit(EXIT_SUCCESS);
+	}
+	return false;
+}
+
 /* Returns false once the connection has ended. */
 static bool
 serve_notice(struct uroce_program *engine)
@@ -133,9 +193,7 @@ serve_notice(struct uroce_program *engine)
 	struct uroce_fds fds;
 	bool received;
 
-	while (poll(&(struct pollfd){engine->socket.fd, POLLIN, 0}, 1, -1) < 0 && errno == EINTR)
-		;
-	if (!uroce_descriptor_is_ours(&engine->socket))
+	if (!await_notice(engine))
 		return false;
 	uroce_descriptor_close(&engine->spare);
 	/* After EMFILE, the notice has come without its descriptor. */
@@ -157,6 +215,18 @@ uroce_program_open_spare(struct uroce_program *engine)
 		engine->spare = uroce_descriptor_adopt(fd);
 }
 
+/*
+ * Reading finds the end of a datagram socket only if it blocks, so an empty datagram marks it too.
+ */
+void
+uroce_program_end_socket(const struct uroce_program_socket *socket)
+{
+	if (uroce_descriptor_is_ours(&socket->descriptor)) {
+		send(socket->descriptor.fd, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL);
+		shutdown(socket->descriptor.fd, SHUT_RDWR);
+	}
+}
+
 void *
 uroce_program_run_control(void *arg)
 {
@@ -170,8 +240,7 @@ uroce_program_run_control(void *arg)
 	/* As when the daemon has the engine, its death ends every wait for an event. */
 	uroce_program_lock(engine);
 	LIST_FOREACH(socket, &engine->event_sockets, link)
-		if (uroce_descriptor_is_ours(&socket->descriptor))
-			shutdown(socket->descriptor.fd, SHUT_RDWR);
+		uroce_program_end_socket(socket);
 	uroce_program_unlock(engine);
 	uroce_shm_wake(uroce_program_signal(engine), UROCE_SHM_WAKE_URGENT);
 	return NULL;

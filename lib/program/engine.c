@@ -117,12 +117,13 @@ start(struct uroce_program *engine)
 
 	if (join_device(engine, &notice) != 0 || create_lane(engine, &notice) != 0)
 		return errno;
-	engine->has_progress_thread = start_thread(
-		&engine->progress_thread, uroce_program_run_progress, engine, "uroce-progress");
+	engine->has_progress_thread =
+		start_thread(&engine->progress_thread, uroce_program_run_progress, engine,
+			     UROCE_THREAD_PREFIX "progress");
 	engine->has_control_thread =
 		engine->has_progress_thread &&
 		start_thread(&engine->control_thread, uroce_program_run_control, engine,
-			     "uroce-control");
+			     UROCE_THREAD_PREFIX "control");
 	return engine->has_control_thread ? 0 : errno;
 }
 
@@ -136,29 +137,19 @@ close_descriptors(struct uroce_program *engine)
 	uroce_descriptor_close(&engine->socket);
 }
 
-/*
- * If the program has closed the socket, nothing can end the control thread's wait. The engine then
- * stays in memory, with that thread, and this returns false.
- */
-static bool
+static void
 stop_threads(struct uroce_program *engine)
 {
-	bool has_socket = uroce_descriptor_is_ours(&engine->socket);
-
 	engine->stopping = true;
 	if (engine->has_progress_thread) {
 		uroce_shm_wake(uroce_program_signal(engine), UROCE_SHM_WAKE_URGENT);
 		pthread_join(engine->progress_thread, NULL);
 	}
-	if (has_socket)
+	if (uroce_descriptor_is_ours(&engine->socket))
 		shutdown(engine->socket.fd, SHUT_RDWR);
-	if (engine->has_control_thread && !has_socket && !engine->is_dead) {
-		pthread_detach(engine->control_thread);
-		return false;
-	}
-	if (engine->has_control_thread)
+	/* The control thread may itself be closing the last context, through exit(). */
+	if (engine->has_control_thread && !pthread_equal(engine->control_thread, pthread_self()))
 		pthread_join(engine->control_thread, NULL);
-	return true;
 }
 
 static void
@@ -172,8 +163,7 @@ unmap(const void *memory, size_t size)
 static void
 destroy(struct uroce_program *engine)
 {
-	if (!stop_threads(engine))
-		return;
+	stop_threads(engine);
 	if (engine->device != NULL) {
 		uroce_loop_set_capture(&engine->shm.loop, UROCE_CAPTURE_RING, NULL);
 		uroce_shm_wire_unlink_all(&engine->shm.wire);

@@ -23,6 +23,8 @@
 #include "shm/wire_ops.h"
 #include "verbs/descriptor.h"
 
+#define UROCE_THREAD_PREFIX "uroce-"
+
 /* The calls of a program that may be its last before it spins on its own memory. */
 enum uroce_last_call {
 	UROCE_CALLED_NOTHING,
@@ -93,7 +95,7 @@ struct uroce_program {
 	bool is_inherited;
 };
 
-/* The device's end of an event queue's socket. */
+/* An event queue's socket. The program's side of the queue closes it. */
 struct uroce_program_socket {
 	LIST_ENTRY(uroce_program_socket) link;
 	const struct uroce_process *process;
@@ -158,6 +160,8 @@ extern const struct uroce_shm_hooks uroce_program_hooks;
 void *uroce_program_run_control(void *engine);
 /* Maps a memfd of the daemon's, which a child of fork() will not have. NULL if it fails. */
 void *uroce_program_map(int fd, size_t size, bool writable);
+/* Has every wait on the socket end, as if the device had closed an end of its own. */
+void uroce_program_end_socket(const struct uroce_program_socket *socket);
 void uroce_program_open_spare(struct uroce_program *engine);
 /* Sends a request that has no reply. It never waits, and returns whether it was sent. */
 bool uroce_program_tell(struct uroce_program *engine, const struct uroce_lane_request *request);

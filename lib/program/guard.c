@@ -40,6 +40,11 @@ escape_if_ours(const siginfo_t *info, const ucontext_t *context)
 		if (guard->len != 0 && pthread_equal(guard->thread, pthread_self()) &&
 		    addr + ADDRESS_SLACK - guard->addr < guard->len + 2 * ADDRESS_SLACK) {
 			pthread_sigmask(SIG_SETMASK, &context->uc_sigmask, NULL);
+			/*
+			 * The sanitizer has undone this for the handler, and would redo it on
+			 * return.
+			 */
+			uroce_guard_hide_copies();
 			siglongjmp(guard->escape, 1);
 		}
 	}

@@ -40,4 +40,25 @@ void uroce_guard_renew(void);
  */
 void uroce_guard_admit_thread(void);
 
+__attribute__((weak)) void AnnotateIgnoreWritesBegin(const char *file, int line);
+__attribute__((weak)) void AnnotateIgnoreWritesEnd(const char *file, int line);
+
+/*
+ * In a program that has ThreadSanitizer, that sees our calls of memcpy(), but not the rings that
+ * order them. So a thread hides its copies for as long as it runs the lane.
+ */
+static inline void
+uroce_guard_hide_copies(void)
+{
+	if (uroce_unlikely(AnnotateIgnoreWritesBegin != NULL))
+		AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+}
+
+static inline void
+uroce_guard_show_copies(void)
+{
+	if (uroce_unlikely(AnnotateIgnoreWritesEnd != NULL))
+		AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+}
+
 #endif

@@ -88,6 +88,7 @@ make_room(struct uroce_shm_producer *producer, uint32_t size)
 	if (!is_same_lap || FIRST_OFFSET + size + UROCE_CACHE_LINE > unread)
 		return false;
 	set_header(producer, UROCE_SHM_WRAP);
+	producer->used = UROCE_MAX(producer->used, offset + UROCE_CACHE_LINE);
 	start_next_lap(&producer->at);
 	producer->end = UROCE_MIN(unread, producer->limit) - UROCE_CACHE_LINE;
 	return true;
@@ -161,17 +162,20 @@ set_flag(_Atomic uint32_t *flag)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
+/* The consumer will poll the next line. Bytes of an old frame there must not pass for a header. */
+static void
+clear_next_header(struct uroce_shm_producer *producer)
+{
+	if (uroce_unlikely(uroce_shm_has_record(&producer->at)))
+		atomic_store_explicit(uroce_shm_header_at(&producer->at), 0, memory_order_relaxed);
+}
+
 bool
 uroce_shm_publish(struct uroce_shm_producer *producer)
 {
 	if (producer->unpublished == NULL)
 		return false;
-	/*
-	 * The consumer will poll the next line. Bytes of an old frame there must not pass for a
-	 * header.
-	 */
-	if (uroce_unlikely(uroce_shm_has_record(&producer->at)))
-		atomic_store_explicit(uroce_shm_header_at(&producer->at), 0, memory_order_relaxed);
+	clear_next_header(producer);
 #ifdef __SSE2__
 	if (producer->has_streamed)
 		_mm_sfence();

@@ -50,8 +50,8 @@ struct uroce_handshake {
 	 * For a context: the client can name the daemon as its tracer. If that would help, the
 	 * daemon refuses with EACCES, and the client does so and sends the handshake again.
 	 */
-	uint32_t may_name_tracer;
-	uint32_t home; /* for a context: enum uroce_engine_home */
+	uint16_t may_name_tracer;
+	uint16_t home; /* for a context: enum uroce_engine_home */
 	double loss;
 	/*
 	 * A context passes its /proc/self/mem. The daemon checks its access by reading the nonce.

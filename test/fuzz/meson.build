@@ -4,6 +4,7 @@ targets = {
         'packets': [core],
         'cm': [core],
         'commands': [core],
+        'shm': [core, declare_dependency(sources: files('../shm_lanes.c'))],
         'rpc': [services],
         'config': [app_common, declare_dependency(
                 link_args: ['-Wl,--wrap=exit', '-Wl,--wrap=strndup', '-Wl,--wrap=ini_parse_stream'])],

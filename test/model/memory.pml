@@ -7,7 +7,8 @@
  * Every store to a location is kept. A thread's view says, for each location, the oldest store
  * that it may still read; a load reads any from there on. A release store carries its thread's
  * view, and an acquire load of it takes that view over. An atomic update reads the newest store,
- * and carries on what that one carried.
+ * and carries on what that one carried. A sequentially consistent fence exchanges its thread's view
+ * with the one that all such fences share.
  *
  * A ring's entries are plain memory. Each use of one, a read as much as a write, must have the
  * previous use in its view; anything else is a data race.
@@ -17,13 +18,14 @@
 #define acquire 1
 #define release 2
 #define acq_rel 3
+#define seq_cst 7
 
 #define HISTORY 12
 #define AT(location, time) ((location) * HISTORY + (time))
 
 typedef View { byte time[LOCATIONS] };
 
-View view[2];
+View view[2], fenced;
 View carried[LOCATIONS * HISTORY];
 byte stored[LOCATIONS * HISTORY];
 byte newest[LOCATIONS];
@@ -77,6 +79,17 @@ inline update(thread, location, order, old, value) {
 		observe(thread, location, order, old);
 		append(thread, location, order, value);
 		join(carried[AT(location, newest[location])], carried[AT(location, newest[location] - 1)]);
+		skip
+	}
+}
+
+/* A weaker fence does not order a store before a later load, which is all that these are for. */
+inline fence(thread, order) {
+	d_step {
+		if
+		:: order == seq_cst -> join(view[thread], fenced); join(fenced, view[thread])
+		:: else
+		fi;
 		skip
 	}
 }

@@ -8,7 +8,7 @@
 #ifndef UROCE_BENCH_MEASURE_DISTANCE_H
 #define UROCE_BENCH_MEASURE_DISTANCE_H
 
-/* In nanoseconds, from the calling thread's CPU to `cpu`. NaN if that is the same CPU. */
+/* In nanoseconds, from the calling thread's CPU to `cpu`. NaN if that is the same, or is busy. */
 double distance_to(int cpu);
 
 #endif
