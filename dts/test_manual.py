@@ -32,6 +32,7 @@ def test_every_getting_started_page_is_run_here():
 
 
 @pytest.mark.programs
+@pytest.mark.alone
 def test_the_readme(host, installed):
     demo, tests, *rest = blocks("README.md").splitlines()
     # CI runs './dev test' itself. test_roots.py runs both lines on a bare system.

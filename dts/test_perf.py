@@ -167,6 +167,7 @@ def check_comparison(row):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_the_bench_gives_the_ratio_of_each_pair():
     report = bench("--pairs", 1, "--seconds", 0.02)
     rows = report.pop("rows")

@@ -11,6 +11,7 @@ RANDOM = BUILD / "test/random"
 SEEDS = 2000
 
 
+@pytest.mark.slow
 def test_ten_thousand_seeds_pass_and_reach_every_operation_error_and_mishap():
     summary, *counts = output(RANDOM, 1, 5 * SEEDS).splitlines()
     assert summary.startswith("10000 seeds passed")
@@ -21,6 +22,7 @@ def test_a_seed_replays_every_frame_at_the_same_time():
     assert output(RANDOM, 77, 50) == output(RANDOM, 77, 50) != output(RANDOM, 78, 50)
 
 
+@pytest.mark.slow
 def test_the_general_paths_alone_send_the_same_frames_at_the_same_times():
     assert output(RANDOM, 1, SEEDS) == output(RANDOM, 1, SEEDS, "general")
 
