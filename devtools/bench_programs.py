@@ -84,8 +84,8 @@ def alltoall(engine: str) -> float:
         output("mpicc", "-O2", "-x", "c", str(ROOT / "dts/programs/alltoall.mpi"), "-x", "none",
                "-o", str(program))
     return float(output(*on_uroce(engine), "env", "UCX_TLS=rc_verbs,ud_verbs,self", *(
-        "mpirun --allow-run-as-root --oversubscribe -n 8 --mca pml ucx --mca opal_common_ucx_tls any"
-        " --mca opal_common_ucx_devices any").split(), str(program)))
+        "mpirun --allow-run-as-root --oversubscribe -n 8 --mca pml ucx --mca opal_common_ucx_tls"
+        " any --mca opal_common_ucx_devices any").split(), str(program)))
 
 
 def bench(*arguments: str) -> Any:
@@ -116,7 +116,8 @@ TCP_LATENCY = partial(qperf, "64", "tcp_lat", 1e-3)
 
 ROWS = [
     Row("ib_send_lat, 64 B", "us", latency("ib_send_lat"), "bare ring", RING_LATENCY, 5),
-    Row("ib_read_lat, 64 B, round trip", "us", latency("ib_read_lat"), "bare ring", RING_LATENCY, 10),
+    Row("ib_read_lat, 64 B, round trip", "us", latency("ib_read_lat"), "bare ring", RING_LATENCY,
+        10),
     Row("ib_write_lat, 64 B", "us", latency("ib_write_lat"), "daemon",
         latency("ib_write_lat", "daemon"), 0.5),
     Row("ib_send_lat -e, 64 B", "us", latency("ib_send_lat -e"), "kernel TCP", TCP_LATENCY, 1),

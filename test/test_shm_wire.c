@@ -119,7 +119,31 @@ Test(shm_wire, a_peer_that_has_gone_fails_the_qps_that_waited_for_it)
 	cr_assert_eq(shm_completions(1, IBV_WC_RETRY_EXC_ERR), 1);
 }
 
-Test(shm_wire, its_last_frames_are_still_received)
+/* The daemon does not answer a lane that it takes to have the link already. */
+static bool
+ask_in_vain(struct uroce_shm_wire *wire, uint16_t peer)
+{
+	return true;
+}
+
+Test(shm_wire, so_does_a_peer_that_has_corrupted_its_ring)
+{
+	static struct uroce_shm_hooks hooks;
+	struct uroce_shm_peer *peer = shm_world.lanes[1].shm.wire.by_id[2];
+
+	hooks = *shm_world.lanes[1].shm.wire.hooks;
+	hooks.request_link = ask_in_vain;
+	shm_world.lanes[1].shm.wire.hooks = &hooks;
+	shm_world.lanes[2].is_stopped = true;
+	shm_post_write(shm_connect(1, 2, NULL), 2, SHM_MEMORY);
+	shm_run(0);
+	*uroce_shm_header_at(&peer->rx) = peer->rx.tag | (UROCE_MAX_FRAME + 1);
+	shm_run(UROCE_SECOND);
+	cr_assert(shm_completions(1, IBV_WC_RETRY_EXC_ERR) == 1 &&
+		  shm_counters(1)->drop_bad_length == 1);
+}
+
+Test(shm_wire, the_last_frames_of_a_peer_that_has_gone_are_still_received)
 {
 	shm_world.lanes[2].is_stopped = true;
 	shm_post_write(shm_connect(1, 2, NULL), 2, 500000);

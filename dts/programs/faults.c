@@ -10,6 +10,9 @@
 
 #include "common.h"
 
+/* The exit status if the program's handler is given a fault that is not its own. */
+#define FOREIGN_FAULT 3
+
 enum damage {
 	UNMAPPED,
 	PROTECTED,
@@ -25,8 +28,7 @@ static void
 on_fault(int number)
 {
 	if (!expects_fault)
-		fail("the program's handler was given a fault that was not its own, after %s",
-		     last_check);
+		_exit(FOREIGN_FAULT);
 	own_faults++;
 	siglongjmp(own_escape, 1);
 }

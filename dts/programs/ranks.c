@@ -83,7 +83,7 @@ run_rank(unsigned int rank)
 	struct ibv_mr *mr = register_memory(pd, map_pages(count * LENGTH), count * LENGTH);
 	uint8_t *bytes = mr->addr, *expected = map_pages(LENGTH);
 	union ibv_gid gid = gid_of(context);
-	struct ibv_qp *qps[MAX_RANKS];
+	struct ibv_qp *qps[MAX_RANKS] = {0};
 
 	board->regions[rank] = *mr;
 	for (unsigned int to = 0; to < count; to++)

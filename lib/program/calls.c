@@ -4,12 +4,8 @@
  * The passes that a program's own calls make. A post sends its request, and the poll of an empty CQ
  * receives. Neither ever waits for the lane: if another thread has it, that one does the work.
  */
-#include <sched.h>
-
 #include "program/engine.h"
 
-/* A post sends at most this many bursts. Polls or the progress thread send the rest. */
-#define BURSTS_IN_A_POST 8
 /*
  * A program that posts request after request will poll when it has finished, and a burst costs much
  * less than its packets one by one. So after this many posts in quick succession, the others are
@@ -26,16 +22,6 @@
 #define AWAIT_NS (50 * UROCE_US)
 /* A program that arms a CQ is about to sleep, unless it then polls in vain this often. */
 #define POLLS_AFTER_ARMING 64
-/* The progress thread is woken if it would otherwise be later than this for a timer. */
-#define TIMER_SLACK_NS (2 * UROCE_MS)
-
-/*
- * A yield that takes this many times as long as the quickest has run another thread. If not, the
- * next can wait.
- */
-#define BUSY_YIELD_TIMES 3
-#define SLOWEST_QUICK_YIELD_NS 1500
-#define YIELD_EVERY_NS (10 * UROCE_US)
 
 /*
  * A program that spins on its own memory calls nothing, so the WRITE that it waits for must wake
@@ -47,169 +33,13 @@
 #define MAX_LINGER_CREDIT 16
 #define FIRST_LINGER_CREDIT 2
 
-static _Thread_local struct {
-	uint64_t quickest_yield_ns;
-	uint64_t next_yield_ns; /* 0 if the thread has had work since it last looked */
-	bool shares_cpu;
-	bool is_admitted;
-} self = {SLOWEST_QUICK_YIELD_NS};
-
-uint64_t
-uroce_program_yield(uint64_t now_ns)
-{
-	uint64_t after_ns;
-
-	if (self.next_yield_ns == 0)
-		self.next_yield_ns = now_ns + YIELD_EVERY_NS;
-	if (!self.shares_cpu && now_ns < self.next_yield_ns)
-		return 0;
-	now_ns = uroce_program_now();
-	sched_yield();
-	after_ns = uroce_program_now();
-	self.quickest_yield_ns = UROCE_MIN(self.quickest_yield_ns, after_ns - now_ns);
-	self.shares_cpu = after_ns - now_ns > BUSY_YIELD_TIMES * self.quickest_yield_ns;
-	self.next_yield_ns = after_ns + YIELD_EVERY_NS;
-	return after_ns - now_ns;
-}
-
-void
-uroce_program_expect_wakeup(void)
-{
-	self.shares_cpu = true;
-}
-
-static void
-enter(void)
-{
-	if (uroce_unlikely(!self.is_admitted)) {
-		uroce_guard_admit_thread();
-		self.is_admitted = true;
-	}
-	uroce_guard_hide_copies();
-}
-
-void
-uroce_program_lock(struct uroce_program *engine)
-{
-	engine->lock_waiters++;
-	pthread_mutex_lock(&engine->lock);
-	engine->lock_waiters--;
-	enter();
-}
-
-bool
-uroce_program_try_lock(struct uroce_program *engine)
-{
-	if (engine->lock_waiters != 0 || pthread_mutex_trylock(&engine->lock) != 0)
-		return false;
-	enter();
-	return true;
-}
-
-/* Returns false if the lane must not run. */
-static bool
-prepare_pass(struct uroce_program *engine)
-{
-	if (uroce_unlikely(atomic_load_explicit(&engine->device_page->settings_version,
-						memory_order_relaxed) != engine->settings_version))
-		uroce_program_apply_settings(engine);
-	atomic_store_explicit(&engine->has_deferred, false, memory_order_relaxed);
-	return !atomic_load_explicit(&engine->is_dead, memory_order_relaxed);
-}
-
-unsigned int
-uroce_program_pass(struct uroce_program *engine)
-{
-	uint64_t now_ns = uroce_program_now();
-	unsigned int work = prepare_pass(engine) ? uroce_shm_loop_pass(&engine->shm, now_ns) : 0;
-
-	if (work == 0)
-		return 0;
-	self.next_yield_ns = 0;
-	/* The program may act on what has arrived by exiting, or by never calling again. */
-	if (engine->lane->core.sched.responders != 0)
-		work += uroce_shm_loop_send(&engine->shm, now_ns);
-	return work;
-}
-
-static void
-send_posted(struct uroce_program *engine, uint64_t now_ns)
-{
-	unsigned int bursts = 0;
-
-	if (!prepare_pass(engine))
-		return;
-	do
-		uroce_shm_loop_send(&engine->shm, bursts == 0 ? now_ns : uroce_program_now());
-	while (uroce_lane_has_output(engine->lane) && ++bursts < BURSTS_IN_A_POST);
-}
-
-uint64_t
-uroce_program_deadline(const struct uroce_program *engine)
-{
-	uint64_t lane_ns, wire_ns = uroce_shm_deadline(&engine->shm.wire);
-
-	if (engine->is_dead)
-		return UROCE_NEVER;
-	if (engine->has_deferred || uroce_loop_has_unsent(&engine->shm.loop) ||
-	    engine->shm.loop.impairment.reordered != NULL)
-		return 0;
-	lane_ns = uroce_lane_deadline(engine->lane);
-	return UROCE_MIN(lane_ns, wire_ns);
-}
-
-/* Whether the progress thread must be woken for what this thread leaves undone. */
-static bool
-needs_thread(struct uroce_program *engine)
-{
-	bool is_armed = atomic_load_explicit(&engine->polls_left_armed, memory_order_relaxed) != 0;
-	uint64_t due_ns;
-
-	if (engine->thread_wakes_ns == 0 || (!engine->thread_sleeps && !is_armed))
-		return false;
-	if (!engine->thread_sleeps ||
-	    (!uroce_shm_is_listening(&engine->shm.wire) && !uroce_shm_listen(&engine->shm.wire)))
-		return true;
-	due_ns = uroce_program_deadline(engine);
-	return due_ns == 0 || due_ns < engine->thread_wakes_ns - TIMER_SLACK_NS;
-}
-
-void
-uroce_program_unlock(struct uroce_program *engine)
-{
-	bool wakes = false;
-
-	do {
-		if (uroce_unlikely(
-			    atomic_load_explicit(&engine->pass_wanted, memory_order_relaxed)) &&
-		    atomic_exchange(&engine->pass_wanted, false))
-			send_posted(engine, uroce_program_now());
-		if (uroce_unlikely(needs_thread(engine))) {
-			engine->thread_wakes_ns = 0;
-			wakes = true;
-		}
-		uroce_guard_show_copies();
-		pthread_mutex_unlock(&engine->lock);
-		/*
-		 * Pairs with the fence in lock_or_ask(): we see its request, or it gets the lock.
-		 */
-		atomic_thread_fence(memory_order_seq_cst);
-	} while (uroce_unlikely(atomic_load_explicit(&engine->pass_wanted, memory_order_relaxed)) &&
-		 uroce_program_try_lock(engine));
-	if (wakes)
-		uroce_shm_wake(uroce_program_signal(engine), UROCE_SHM_WAKE_URGENT);
-}
-
-/* If this returns false, the thread that has the lane will take the doorbells before it leaves. */
-static bool
-lock_or_ask(struct uroce_program *engine)
-{
-	if (uroce_likely(uroce_program_try_lock(engine)))
-		return true;
-	engine->pass_wanted = true;
-	atomic_thread_fence(memory_order_seq_cst);
-	return uroce_program_try_lock(engine);
-}
+/*
+ * If a program makes no call after a post, nobody soon notices that its peer has stopped polling
+ * too. Once that has happened, each post waits a moment for its frames to be taken, and otherwise
+ * wakes the peer itself. That ends after this many posts in a row have not had to.
+ */
+#define WATCHED_POSTS 16
+#define WATCH_NS (3 * UROCE_US)
 
 void
 uroce_program_note_thread(struct uroce_program *engine)
@@ -258,7 +88,7 @@ linger(struct uroce_program *engine)
 	count_empty_poll(engine);
 	while (uroce_program_pass(engine),
 	       lane->counters.rx_write_requests == engine->writes_at_post) {
-		if (lane->now_ns >= until_ns) {
+		if (lane->now_ns >= until_ns || engine->is_dead) {
 			if (--engine->linger_credit == 0)
 				engine->lingers_after = UROCE_CALLED_NOTHING;
 			return;
@@ -266,6 +96,22 @@ linger(struct uroce_program *engine)
 		uroce_program_yield(lane->now_ns);
 	}
 	engine->linger_credit += engine->linger_credit < MAX_LINGER_CREDIT;
+}
+
+static uroce_cold void
+see_frames_taken(struct uroce_program *engine)
+{
+	struct uroce_shm_wire *wire = &engine->shm.wire;
+	uint64_t until_ns = uroce_program_now() + WATCH_NS;
+
+	engine->watched_posts = (wire->was_overdue ? WATCHED_POSTS : engine->watched_posts) - 1;
+	wire->was_overdue = false;
+	while (!uroce_shm_is_all_taken(wire)) {
+		if (uroce_program_now() > until_ns) {
+			uroce_shm_wake_untaken(wire);
+			engine->watched_posts = WATCHED_POSTS;
+		}
+	}
 }
 
 /* Only the first few posts in a row pay for reading the clock twice. */
@@ -284,7 +130,9 @@ send_or_defer(struct uroce_program *engine)
 		engine->posted_ns = now_ns;
 		return;
 	}
-	send_posted(engine, now_ns);
+	uroce_program_send(engine, now_ns);
+	if (uroce_unlikely(engine->watched_posts != 0 || engine->shm.wire.was_overdue))
+		see_frames_taken(engine);
 	engine->quick_posts += engine->quick_posts < QUICK_POSTS;
 	if (engine->quick_posts > 1)
 		engine->posted_ns = uroce_program_now();
@@ -293,7 +141,7 @@ send_or_defer(struct uroce_program *engine)
 void
 uroce_program_posted(struct uroce_program *engine)
 {
-	if (!lock_or_ask(engine))
+	if (!uroce_program_lock_or_ask(engine))
 		return;
 	send_or_defer(engine);
 	atomic_store_explicit(&engine->last_call, UROCE_CALLED_POST, memory_order_relaxed);
@@ -331,7 +179,7 @@ uroce_program_polled(struct uroce_program *engine)
 	    !uroce_program_try_lock(engine))
 		return;
 	if (engine->has_deferred)
-		send_posted(engine, uroce_program_now());
+		uroce_program_send(engine, uroce_program_now());
 	if (engine->lingers_after == UROCE_CALLED_POLL)
 		linger(engine);
 	uroce_program_unlock(engine);
@@ -344,7 +192,7 @@ static void
 hand_over(struct uroce_program *engine)
 {
 	if (atomic_exchange(&engine->polls_left_armed, POLLS_AFTER_ARMING) == 0 &&
-	    lock_or_ask(engine))
+	    uroce_program_lock_or_ask(engine))
 		uroce_program_unlock(engine);
 }
 

@@ -279,7 +279,8 @@ after_fork_in_child(void)
 	struct uroce_program *engine;
 
 	LIST_FOREACH(engine, &engines, link) {
-		engine->is_inherited = engine->is_dead = true;
+		engine->is_inherited = true;
+		engine->is_dead = true;
 		close_descriptors(engine);
 		uroce_guard_close(engine->guard);
 	}

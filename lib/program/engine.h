@@ -6,6 +6,7 @@
  *
  *   engine.c    its start and end, with fork() and exit()
  *   context.c   a context on it, and its commands
+ *   lane.c      the lock, and passes
  *   calls.c     the passes that posting and polling make
  *   progress.c  the progress thread
  *   control.c   the control thread, which takes the daemon's notices
@@ -48,9 +49,10 @@ struct uroce_program {
 	atomic_bool has_deferred;	   /* a post has left its doorbell for the next poll */
 	atomic_bool waits_in_call;	   /* for events, in ibv_get_cq_event() */
 	uint8_t linger_credit;
-	uint8_t quick_posts; /* in a row, with no poll between */
-	uint64_t posted_ns;  /* when the latest post ended */
-	uint8_t deferrals;   /* since the latest ban on them */
+	uint8_t watched_posts; /* how many more are to wait until their frames are taken */
+	uint8_t quick_posts;   /* in a row, with no poll between */
+	uint64_t posted_ns;    /* when the latest post ended */
+	uint8_t deferrals;     /* since the latest ban on them */
 	uint64_t ban_ns, no_deferring_until_ns;
 	uint64_t called_ns;
 	uint64_t writes_at_post;
@@ -120,21 +122,28 @@ uroce_program_signal(const struct uroce_program *engine)
 struct uroce_program *uroce_program_get(uint64_t instance);
 void uroce_program_put(struct uroce_program *engine);
 
-/* calls.c */
+/* lane.c */
 
 /* Waits for the lane. */
 void uroce_program_lock(struct uroce_program *engine);
 bool uroce_program_try_lock(struct uroce_program *engine);
+/* If this returns false, the thread that has the lane will take the doorbells before it leaves. */
+bool uroce_program_lock_or_ask(struct uroce_program *engine);
 /* Also makes any pass that another thread has asked for, and leaves the rest to the thread. */
 void uroce_program_unlock(struct uroce_program *engine);
 /* With the lock: one pass, and then the ACKs for what it has received. Returns the work done. */
 unsigned int uroce_program_pass(struct uroce_program *engine);
+/* With the lock: takes doorbells, and sends a few bursts. */
+void uroce_program_send(struct uroce_program *engine, uint64_t now_ns);
 /* With the lock: when a pass is next needed, if nothing arrives. */
 uint64_t uroce_program_deadline(const struct uroce_program *engine);
 /* A thread that spins calls this when it has found nothing to do. Returns the time lost by it. */
 uint64_t uroce_program_yield(uint64_t now_ns);
 /* This thread has woken another, which may need its CPU. It will yield as soon as it is idle. */
 void uroce_program_expect_wakeup(void);
+
+/* calls.c */
+
 /* With the lock: the progress thread is about to make a pass. */
 void uroce_program_note_thread(struct uroce_program *engine);
 /* With the lock: the progress thread has placed a WRITE. */
@@ -151,13 +160,13 @@ void uroce_program_await(struct uroce_program *engine, const _Atomic uint32_t *c
 
 /* progress.c */
 
-void *uroce_program_run_progress(void *engine);
+void *uroce_program_run_progress(void *arg);
 
 /* control.c */
 
 extern const struct uroce_shm_hooks uroce_program_hooks;
 
-void *uroce_program_run_control(void *engine);
+void *uroce_program_run_control(void *arg);
 /* Maps a memfd of the daemon's, which a child of fork() will not have. NULL if it fails. */
 void *uroce_program_map(int fd, size_t size, bool writable);
 /* Has every wait on the socket end, as if the device had closed an end of its own. */

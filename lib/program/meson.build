@@ -5,6 +5,7 @@ program_sources = files(
         'control.c',
         'engine.c',
         'guard.c',
+        'lane.c',
         'progress.c',
         'watch.c',
 )

@@ -70,7 +70,7 @@ wait_until(struct progress *progress, uint32_t expected, bool sleeps, uint64_t u
 	do_chores(progress, true);
 	progress->stands_by = !sleeps;
 	engine->thread_sleeps = sleeps;
-	engine->thread_wakes_ns = engine->shm.loop.asleep_until_ns = until_ns;
+	engine->thread_wakes_ns = until_ns;
 	uroce_program_unlock(engine);
 	if (!engine->stopping)
 		uroce_shm_wait(uroce_program_signal(engine), expected,

@@ -7,11 +7,11 @@
 #include <time.h>
 #include <unistd.h>
 
-void
+bool
 uroce_shm_wake(struct uroce_shm_signal *signal, enum uroce_shm_wake why)
 {
 	signal->word++;
-	syscall(SYS_futex, &signal->word, FUTEX_WAKE_BITSET, INT32_MAX, NULL, NULL, why);
+	return syscall(SYS_futex, &signal->word, FUTEX_WAKE_BITSET, INT32_MAX, NULL, NULL, why) > 0;
 }
 
 void

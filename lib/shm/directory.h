@@ -46,7 +46,8 @@ enum uroce_shm_wake {
 	UROCE_SHM_WAKE_URGENT = 2, /* the lane has work, and nobody seems to be doing it */
 };
 
-void uroce_shm_wake(struct uroce_shm_signal *signal, enum uroce_shm_wake why);
+/* Returns whether a thread was waiting for it. */
+bool uroce_shm_wake(struct uroce_shm_signal *signal, enum uroce_shm_wake why);
 
 /*
  * Sleeps until one of the wake-ups in `which`, or until that time on CLOCK_MONOTONIC. Returns at

@@ -16,7 +16,7 @@ struct uroce_shm_waiting {
 struct uroce_shm_peer {
 	struct uroce_shm_cursor rx;
 	struct uroce_shm_producer tx;
-	void *memory; /* the link's; NULL while it is being asked for */
+	void *memory; /* the link's; NULL while it is being asked for, or if the peer is cut off */
 	uint16_t id;
 	bool is_link_requested;
 	bool is_privileged;
@@ -77,7 +77,10 @@ uroce_shm_bth(const struct uroce_frame *frame)
 /* A peer with no link yet. Returns NULL if there is no memory. */
 struct uroce_shm_peer *uroce_shm_peer_create(struct uroce_shm_wire *wire, uint16_t id);
 void uroce_shm_peer_destroy(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer);
-void uroce_shm_peer_wake(struct uroce_shm_wire *wire, const struct uroce_shm_peer *peer,
+/* For a peer that has corrupted its ring. It may destroy the peer. */
+void uroce_shm_peer_cut_off(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer);
+/* Returns whether the peer is sure to make a pass now. */
+bool uroce_shm_peer_wake(struct uroce_shm_wire *wire, const struct uroce_shm_peer *peer,
 			 enum uroce_shm_wake why);
 /* Moves a linked peer to the end of `polled` or of `quiet`. */
 void uroce_shm_peer_set_polled(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer,

@@ -65,7 +65,7 @@ receive_from(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, struct ur
 		uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_SIGNAL);
 	if (uroce_unlikely(len < 0)) {
 		counters->drop_bad_length++;
-		uroce_shm_peer_destroy(wire, peer);
+		uroce_shm_peer_cut_off(wire, peer);
 	} else if (TAILQ_NEXT(peer, rx_link) != NULL && count != 0) {
 		/* It goes behind the others, so that a busy peer cannot starve them. */
 		uroce_shm_peer_set_polled(wire, peer, true);

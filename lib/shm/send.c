@@ -51,7 +51,6 @@ watch(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, uint64_t patienc
 	}
 	peer->patience_ns = UROCE_MIN(peer->patience_ns, patience_ns);
 	peer->burst_bytes = UROCE_MAX(peer->burst_bytes, peer->unpublished_bytes);
-	peer->unpublished_bytes = 0;
 	wire->untaken_due_ns = UROCE_MIN(wire->untaken_due_ns, uroce_shm_now(wire) + patience_ns);
 }
 
@@ -66,13 +65,16 @@ unwatch(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer)
 static void
 publish(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, uint64_t patience_ns)
 {
+	bool is_woken;
+
 	if (peer->tx.unpublished == NULL)
 		return;
-	if (uroce_shm_publish(&peer->tx))
-		uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_SIGNAL);
+	is_woken = uroce_shm_publish(&peer->tx) &&
+		   uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_SIGNAL);
 	/* The daemon always polls or listens. */
-	if (peer->id != UROCE_SHM_DAEMON)
+	if (!is_woken && peer->id != UROCE_SHM_DAEMON)
 		watch(wire, peer, patience_ns);
+	peer->unpublished_bytes = 0;
 }
 
 /* Returns when to look again; UROCE_NEVER if the peer has taken everything, or has been woken. */
@@ -91,7 +93,8 @@ check_taken(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer)
 	consumed = uroce_shm_consumed(&peer->tx);
 	if (consumed >= peer->tx.at.position)
 		return UROCE_NEVER;
-	if (consumed == peer->consumed) {
+	if (consumed == peer->consumed || now_ns - due_ns > PATIENCE_NS) {
+		wire->was_overdue |= now_ns - due_ns > PATIENCE_NS;
 		uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_URGENT);
 		return UROCE_NEVER;
 	}
@@ -114,6 +117,29 @@ check_untaken(struct uroce_shm_wire *wire)
 		wire->untaken_due_ns = UROCE_MIN(wire->untaken_due_ns, due_ns);
 		if (due_ns == UROCE_NEVER)
 			unwatch(wire, peer);
+	}
+}
+
+bool
+uroce_shm_is_all_taken(const struct uroce_shm_wire *wire)
+{
+	const struct uroce_shm_peer *peer;
+
+	TAILQ_FOREACH(peer, &wire->untaken, untaken_link)
+		if (uroce_shm_consumed(&peer->tx) < peer->tx.at.position)
+			return false;
+	return true;
+}
+
+void
+uroce_shm_wake_untaken(struct uroce_shm_wire *wire)
+{
+	struct uroce_shm_peer *peer;
+
+	while ((peer = TAILQ_FIRST(&wire->untaken)) != NULL) {
+		if (uroce_shm_consumed(&peer->tx) < peer->tx.at.position)
+			uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_URGENT);
+		unwatch(wire, peer);
 	}
 }
 

@@ -60,14 +60,33 @@ list_of(struct uroce_shm_wire *wire, const struct uroce_shm_peer *peer)
 	return peer->is_polled ? &wire->polled : &wire->quiet;
 }
 
-void
-uroce_shm_peer_destroy(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer)
+static void
+free_link(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer)
 {
 	uroce_shm_stop_sending(wire, peer);
 	if (peer->memory != NULL) {
 		TAILQ_REMOVE(list_of(wire, peer), peer, rx_link);
 		wire->hooks->free_link(wire, peer->memory);
 	}
+	peer->memory = NULL;
+}
+
+/* It stays known until it is unlinked, so that no new link is asked for, and frames are dropped. */
+void
+uroce_shm_peer_cut_off(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer)
+{
+	if (peer->has_gone) {
+		uroce_shm_peer_destroy(wire, peer);
+	} else {
+		free_link(wire, peer);
+		peer->has_gone = true;
+	}
+}
+
+void
+uroce_shm_peer_destroy(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer)
+{
+	free_link(wire, peer);
 	wire->destinations -= peer->is_destination;
 	wire->by_id[peer->id] = NULL;
 	free(peer);
@@ -81,16 +100,15 @@ uroce_shm_peer_set_polled(struct uroce_shm_wire *wire, struct uroce_shm_peer *pe
 	TAILQ_INSERT_TAIL(list_of(wire, peer), peer, rx_link);
 }
 
-void
+bool
 uroce_shm_peer_wake(struct uroce_shm_wire *wire, const struct uroce_shm_peer *peer,
 		    enum uroce_shm_wake why)
 {
-	if (peer->id != UROCE_SHM_DAEMON) {
-		uroce_shm_wake(&wire->signals[peer->id], why);
-	} else {
-		wire->signals[UROCE_SHM_DAEMON].word++;
-		wire->hooks->wake_daemon(wire);
-	}
+	if (peer->id != UROCE_SHM_DAEMON)
+		return uroce_shm_wake(&wire->signals[peer->id], why);
+	wire->signals[UROCE_SHM_DAEMON].word++;
+	wire->hooks->wake_daemon(wire);
+	return true;
 }
 
 bool
@@ -100,7 +118,7 @@ uroce_shm_link(struct uroce_shm_wire *wire, uint16_t id, void *memory, bool is_p
 	struct uroce_shm_peer *peer = wire->by_id[id];
 
 	/* An earlier lane with the same number may still have frames in its ring. */
-	if (peer != NULL && peer->memory != NULL) {
+	if (peer != NULL && (peer->memory != NULL || peer->has_gone)) {
 		uroce_shm_peer_destroy(wire, peer);
 		peer = NULL;
 	}

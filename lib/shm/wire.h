@@ -52,6 +52,7 @@ struct uroce_shm_wire {
 	struct uroce_shm_peers held;	/* those for which frames are waiting for room or a link */
 	struct uroce_shm_peers untaken; /* those that may not have taken our latest frames */
 	uint64_t untaken_due_ns;	/* when one of those is next to be looked at */
+	bool was_overdue; /* a peer was woken late, for want of a pass. The owner clears it */
 	struct uroce_shm_peer *by_id[UROCE_SHM_LANES];
 };
 
@@ -100,6 +101,12 @@ uroce_shm_is_listening(const struct uroce_shm_wire *wire)
 
 /* When a pass is next needed, if no signal comes first. */
 uint64_t uroce_shm_deadline(const struct uroce_shm_wire *wire);
+
+/* Whether the peers have taken all that they were sent, or have been woken for it. */
+bool uroce_shm_is_all_taken(const struct uroce_shm_wire *wire);
+
+/* Wakes those that have not, without the usual patience. */
+void uroce_shm_wake_untaken(struct uroce_shm_wire *wire);
 
 /* Whether frames wait for a peer that is still likely to take them. */
 bool uroce_shm_has_unsent(const struct uroce_shm_wire *wire);
