@@ -124,6 +124,14 @@ def test_loss_strikes_every_engine_and_is_recovered(served, engines):
     assert served.counters()["drop_on_purpose"] == counters["drop_on_purpose"]
 
 
+def test_no_call_waits_for_a_reply_once_the_daemon_is_dead(host):
+    daemon = host.serve()
+    process = host.start("uroce run -- peers outlives", UROCE_ENGINE="program")
+    assert read_line(process) == "played"
+    daemon.kill()
+    host.finish(process)
+
+
 def test_the_daemon_is_not_needed_for_traffic_between_programs(host):
     daemon = host.serve()
     load = Load(host, host)

@@ -44,10 +44,8 @@ note(const volatile void *at, size_t len, bool written)
 		*slot_of(own_lines, line) |= line | written;
 }
 
-/*
- * NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
- */
 /* clang-format off */
+/* NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses) */
 #define HOOK(result, name, parameters, body) \
 	UNWATCHED result __tsan_##name parameters; \
 	UNWATCHED result __tsan_##name parameters { body; }
@@ -74,11 +72,8 @@ PLAIN_HOOKS(1) PLAIN_HOOKS(2) PLAIN_HOOKS(4) PLAIN_HOOKS(8) PLAIN_HOOKS(16)
 ATOMIC_HOOKS(8) ATOMIC_HOOKS(16) ATOMIC_HOOKS(32) ATOMIC_HOOKS(64)
 HOOK(void, read_range, (void *at, long len), note(at, len, false))
 HOOK(void, write_range, (void *at, long len), note(at, len, true))
+/* NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses) */
 	/* clang-format on */
-	/*
-	 * NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parenth
-	 * eses)
-	 */
 
 	static struct uroce_engine *engines[2];
 static pthread_barrier_t barrier;

@@ -38,7 +38,7 @@ Test(congestion, connected_roce_v2_is_ecn_capable_and_nothing_else_is)
 static unsigned int round_trips;
 
 static void
-count_round_trip(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns,
+count_round_trip(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns,
 		 uint32_t took_ns)
 {
 	round_trips++;
@@ -110,14 +110,14 @@ Test(congestion, our_cnp_is_a_connectxs_but_for_the_ip_id_and_what_covers_that)
 }
 
 static struct uroce_tuning tuning;
-static struct uroce_flow flow;
+static struct uroce_cc_flow flow;
 
 static void
 start_flow(const char *text)
 {
 	cr_assert_eq(uroce_tuning_parse(text, &tuning), 0, "%s", uroce_last_error());
 	tuning.link_mbps = 40000;
-	flow = (struct uroce_flow){0};
+	flow = (struct uroce_cc_flow){0};
 }
 
 static void
@@ -263,7 +263,7 @@ Test(congestion, a_bad_setting_is_refused_with_its_range)
 }
 
 static void
-halve_if_slow(struct uroce_flow *paced, const struct uroce_tuning *settings, uint64_t now_ns,
+halve_if_slow(struct uroce_cc_flow *paced, const struct uroce_tuning *settings, uint64_t now_ns,
 	      uint32_t took_ns)
 {
 	paced->rate = took_ns > 100 * UROCE_US ? uroce_tuning_max_rate(settings) / 2 : 0;

@@ -108,6 +108,24 @@ on_memory(void)
 	finish_pair(&pair);
 }
 
+/* The test kills the daemon, when this side's calls have learnt to wait for a WRITE in reply. */
+static void
+outlives(void)
+{
+	struct pair pair = start_pair(play_on_memory, &usual);
+	struct ibv_async_event event;
+
+	play_on_memory(&pair);
+	finish_pair(&pair);
+	tell("played");
+	REQUIRE(ibv_get_async_event(pair.end.qp->context, &event) == 0 &&
+		event.event_type == IBV_EVENT_DEVICE_FATAL);
+	ibv_ack_async_event(&event);
+	post(pair.end.qp, &(struct request){IBV_WR_RDMA_WRITE, 8, pair.end.mr, &pair.far});
+	while (ibv_poll_cq(pair.end.cq, 1, &(struct ibv_wc){0}) > 0)
+		;
+}
+
 /* The times that this process's threads have gone to sleep. */
 static long
 sleeps(void)
@@ -344,15 +362,11 @@ int
 main(int argc, char **argv)
 {
 	static const struct job jobs[] = {
-		{"one-sided", one_sided},
-		{"on-memory", on_memory},
-		{"idle", idle},
-		{"stopped", stopped},
-		{"killed", killed},
-		{"rubbish", rubbish},
-		{"executes", executes},
-		{"last-message", last_message},
-		{"page-fault", page_fault},
+		{"one-sided", one_sided},	{"on-memory", on_memory},
+		{"outlives", outlives},		{"idle", idle},
+		{"stopped", stopped},		{"killed", killed},
+		{"rubbish", rubbish},		{"executes", executes},
+		{"last-message", last_message}, {"page-fault", page_fault},
 	};
 
 	return run_job(argc, argv, jobs, DIM(jobs));

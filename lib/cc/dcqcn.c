@@ -23,7 +23,7 @@ struct __attribute__((may_alias)) dcqcn {
 	uint32_t by_time, by_bytes;
 };
 
-static_assert(sizeof(struct dcqcn) <= sizeof(((struct uroce_flow *)0)->state), "the state fits");
+static_assert(sizeof(struct dcqcn) <= sizeof(((struct uroce_cc_flow *)0)->state), "the state fits");
 
 static double
 power(double base, uint64_t exponent)
@@ -37,7 +37,7 @@ power(double base, uint64_t exponent)
 }
 
 static void
-increase(struct uroce_flow *flow, const struct uroce_tuning *tuning)
+increase(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning)
 {
 	struct dcqcn *state = (struct dcqcn *)flow->state;
 	uint32_t fewer = UROCE_MIN(state->by_time, state->by_bytes);
@@ -57,7 +57,7 @@ increase(struct uroce_flow *flow, const struct uroce_tuning *tuning)
 }
 
 static uint64_t
-on_time(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
+on_time(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
 {
 	struct dcqcn *state = (struct dcqcn *)flow->state;
 	uint64_t next_ns;
@@ -72,7 +72,7 @@ on_time(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint64_t now
 }
 
 static void
-on_sent(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint32_t bytes)
+on_sent(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint32_t bytes)
 {
 	struct dcqcn *state = (struct dcqcn *)flow->state;
 	uint32_t period = tuning->rpg_byte_reset * BYTE_UNIT;
@@ -85,7 +85,7 @@ on_sent(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint32_t byt
 }
 
 static void
-cut(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
+cut(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
 {
 	struct dcqcn *state = (struct dcqcn *)flow->state;
 	double left = 1 - state->alpha * ONE / (1 << tuning->rpg_gd);
@@ -100,7 +100,7 @@ cut(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
 }
 
 static void
-on_cnp(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
+on_cnp(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
 {
 	struct dcqcn *state = (struct dcqcn *)flow->state;
 	double kept = tuning->dce_tcp_g / ONE;

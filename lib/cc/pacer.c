@@ -11,8 +11,8 @@
 #define SLACK_BYTES 8192
 
 uint32_t
-uroce_pacer_allowance(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns,
-		      uint64_t *wake_ns)
+uroce_pacer_allowance(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning,
+		      uint64_t now_ns, uint64_t *wake_ns)
 {
 	float credit = flow->credit + flow->rate * (float)(now_ns - flow->credited_ns);
 	uint64_t change_ns;
@@ -29,7 +29,7 @@ uroce_pacer_allowance(struct uroce_flow *flow, const struct uroce_tuning *tuning
 }
 
 void
-uroce_pacer_charge(struct uroce_flow *flow, const struct uroce_tuning *tuning, uint32_t bytes)
+uroce_pacer_charge(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint32_t bytes)
 {
 	if (flow->rate == 0)
 		return;

@@ -11,7 +11,7 @@
 #define IN_FORCE_NS UROCE_SECOND
 
 void
-uroce_window_shrink(struct uroce_flow *flow, bool repeated)
+uroce_window_shrink(struct uroce_cc_flow *flow, bool repeated)
 {
 	if (repeated)
 		flow->window = UROCE_MIN_WINDOW;

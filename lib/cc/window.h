@@ -23,7 +23,7 @@
 
 /* The size that the flow's window grows to, in packets of 1 << `mtu_shift` bytes. */
 static inline uint32_t
-uroce_window_full_size(const struct uroce_flow *flow, const struct uroce_tuning *tuning,
+uroce_window_full_size(const struct uroce_cc_flow *flow, const struct uroce_tuning *tuning,
 		       unsigned int mtu_shift)
 {
 	double rate = flow->rate != 0 ? flow->rate : uroce_tuning_max_rate(tuning);
@@ -40,7 +40,7 @@ uroce_window_full_size(const struct uroce_flow *flow, const struct uroce_tuning 
 
 /* Called once a round trip. The window doubles, or grows by one packet while the flow is paced. */
 static inline void
-uroce_window_grow(struct uroce_flow *flow, const struct uroce_tuning *tuning,
+uroce_window_grow(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning,
 		  unsigned int mtu_shift)
 {
 	uint32_t full = uroce_window_full_size(flow, tuning, mtu_shift);
@@ -52,7 +52,7 @@ uroce_window_grow(struct uroce_flow *flow, const struct uroce_tuning *tuning,
  * Called when packets must be sent again. `repeated` says that an earlier retry has had no answer.
  * A single loss on a flow that is not paced is taken to be random, and changes nothing.
  */
-void uroce_window_shrink(struct uroce_flow *flow, bool repeated);
+void uroce_window_shrink(struct uroce_cc_flow *flow, bool repeated);
 
 /* A zeroed one is not in force. */
 struct uroce_shared_window {

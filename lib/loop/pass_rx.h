@@ -19,7 +19,7 @@ uroce_pass_input(struct uroce_loop *loop, const struct uroce_wire_ops *ops,
 		uroce_loop_counters(loop)->drop_oversized += count - burst.count;
 		uroce_loop_counters(loop)->rx_packets += count - burst.count;
 	}
-	if (loop->is_network)
+	if (ops->rx_fill != NULL && loop->is_network)
 		uroce_transport_set_rx_fill(&loop->lane->transport, ops->rx_fill(buffers[0]));
 	if (uroce_likely(burst.count != 0))
 		uroce_lane_receive(loop->lane, burst.frames, burst.count);
@@ -89,7 +89,7 @@ uroce_pass_from_wire(struct uroce_loop *loop, const struct uroce_wire_ops *ops)
 
 	if (arrived == 0)
 		return 0;
-	if (loop->is_network) {
+	if (ops->sift != NULL && loop->is_network) {
 		count = ops->sift(loop->wire, buffers, arrived);
 		uroce_loop_counters(loop)->other_traffic += arrived - count;
 		if (uroce_unlikely(loop->impaired))
@@ -110,7 +110,7 @@ uroce_pass_receive(struct uroce_loop *loop, const struct uroce_wire_ops *ops)
 	/* While another lane has no room, more frames for it could not be kept. */
 	if (uroce_likely(loop->handovers_waiting == 0))
 		total = uroce_pass_from_wire(loop, ops);
-	if (loop->lane_count == 1)
+	if (ops->from_lane == NULL || loop->lane_count == 1)
 		return total;
 	/* These are taken whatever is stuck, so that two lanes never wait for each other. */
 	for (unsigned int from = 0; from < loop->lane_count; from++) {

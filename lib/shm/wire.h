@@ -70,7 +70,7 @@ void uroce_shm_wire_unlink_all(struct uroce_shm_wire *wire);
 bool uroce_shm_link(struct uroce_shm_wire *wire, uint16_t peer, void *memory, bool is_privileged);
 
 /* The peer has gone. The frames that it has left are still received. */
-void uroce_shm_unlink(struct uroce_shm_wire *wire, uint16_t peer);
+void uroce_shm_unlink(struct uroce_shm_wire *wire, uint16_t id);
 
 /* Copies each frame to the lanes that it is for. The frames were built by this lane. */
 void uroce_shm_send(struct uroce_shm_wire *wire, const struct uroce_frame *frames,

@@ -102,7 +102,7 @@ uroce_qp_reset(struct uroce_qp *qp)
 	};
 	TAILQ_INIT(&qp->req.ooo);
 	TAILQ_INIT(&qp->resp.ooo);
-	qp->flow = (struct uroce_flow){0};
+	qp->flow = (struct uroce_cc_flow){0};
 	qp->stats->failure = (struct uroce_qp_failure){0};
 	qp->marked = qp->cnp_due = false;
 	qp->dest_qpn = qp->access = qp->qkey = 0;

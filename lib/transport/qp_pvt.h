@@ -141,7 +141,7 @@ struct uroce_qp {
 	struct uroce_path path;
 	struct uroce_requester req;
 	struct uroce_responder resp;
-	struct uroce_flow flow;
+	struct uroce_cc_flow flow;
 	struct uroce_timer pace_timer;
 	uint64_t next_cnp_ns; /* no CNP is sent before this time */
 };
