@@ -22,6 +22,8 @@
 #define AWAIT_NS (50 * UROCE_US)
 /* A program that arms a CQ is about to sleep, unless it then polls in vain this often. */
 #define POLLS_AFTER_ARMING 64
+/* A program may poll several CQs in turn, and must get round them all before it yields its CPU. */
+#define POLLS_BEFORE_YIELDING 6
 
 /*
  * A program that spins on its own memory calls nothing, so the WRITE that it waits for must wake
@@ -154,7 +156,7 @@ uroce_program_posted(struct uroce_program *engine)
 bool
 uroce_program_polled_nothing(struct uroce_program *engine)
 {
-	bool worked;
+	bool worked, yields;
 	uint64_t now_ns;
 
 	count_empty_poll(engine);
@@ -165,8 +167,10 @@ uroce_program_polled_nothing(struct uroce_program *engine)
 	worked = uroce_program_pass(engine) != 0;
 	engine->called_ns = now_ns = engine->lane->core.now_ns;
 	engine->quick_posts = 0;
+	engine->vain_polls = worked ? 0 : (engine->vain_polls + 1) % POLLS_BEFORE_YIELDING;
+	yields = !worked && engine->vain_polls == 0 && engine->polls_left_armed == 0;
 	uroce_program_unlock(engine);
-	if (!worked && engine->polls_left_armed == 0)
+	if (yields)
 		uroce_program_yield(now_ns);
 	return worked;
 }

@@ -49,6 +49,7 @@ struct uroce_program {
 	atomic_bool has_deferred;	   /* a post has left its doorbell for the next poll */
 	atomic_bool waits_in_call;	   /* for events, in ibv_get_cq_event() */
 	uint8_t linger_credit;
+	uint8_t vain_polls;    /* since the latest pass that had work, or the latest yield */
 	uint8_t watched_posts; /* how many more are to wait until their frames are taken */
 	uint8_t quick_posts;   /* in a row, with no poll between */
 	uint64_t posted_ns;    /* when the latest post ended */

@@ -54,8 +54,17 @@ uroce_program_expect_wakeup(void)
 }
 
 static void
-enter(void)
+set_running(struct uroce_program *engine, bool is_running)
 {
+	atomic_store_explicit(&uroce_program_signal(engine)->is_running, is_running,
+			      memory_order_relaxed);
+}
+
+static void
+enter(struct uroce_program *engine)
+{
+	set_running(engine, true);
+	engine->shm.wire.shares_cpu = self.shares_cpu;
 	if (uroce_unlikely(!self.is_admitted)) {
 		uroce_guard_admit_thread();
 		self.is_admitted = true;
@@ -69,7 +78,7 @@ uroce_program_lock(struct uroce_program *engine)
 	engine->lock_waiters++;
 	pthread_mutex_lock(&engine->lock);
 	engine->lock_waiters--;
-	enter();
+	enter(engine);
 }
 
 bool
@@ -77,7 +86,7 @@ uroce_program_try_lock(struct uroce_program *engine)
 {
 	if (engine->lock_waiters != 0 || pthread_mutex_trylock(&engine->lock) != 0)
 		return false;
-	enter();
+	enter(engine);
 	return true;
 }
 
@@ -177,6 +186,7 @@ unlock_once(struct uroce_program *engine)
 		engine->thread_wakes_ns = 0;
 	engine->shm.loop.asleep_until_ns = engine->thread_wakes_ns;
 	uroce_guard_show_copies();
+	set_running(engine, false);
 	pthread_mutex_unlock(&engine->lock);
 	/* Pairs with the fence in uroce_program_lock_or_ask(): we see its request, or it locks. */
 	atomic_thread_fence(memory_order_seq_cst);

@@ -38,6 +38,8 @@ uroce_shm_owner(const struct uroce_shm_directory *directory, uint32_t qpn)
  */
 struct uroce_shm_signal {
 	alignas(UROCE_CACHE_LINE) _Atomic uint32_t word;
+	/* Some thread is running the lane just now, so waking another would only hinder it. */
+	_Atomic uint8_t is_running;
 };
 
 /* The bits of a futex wait. A thread may wait for either kind of wake-up, or for both. */

@@ -72,7 +72,8 @@ publish(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, uint64_t patie
 	is_woken = uroce_shm_publish(&peer->tx) &&
 		   uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_SIGNAL);
 	/* The daemon always polls or listens. */
-	if (!is_woken && peer->id != UROCE_SHM_DAEMON)
+	if (!is_woken && peer->id != UROCE_SHM_DAEMON &&
+	    (patience_ns < PATIENCE_NS || !wire->shares_cpu))
 		watch(wire, peer, patience_ns);
 	peer->unpublished_bytes = 0;
 }
@@ -87,14 +88,18 @@ check_taken(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer)
 			  PATIENCE_NS);
 	/* A peer that sends is making passes. That saves reading a line which the peer writes. */
 	uint64_t due_ns = UROCE_MAX(peer->untaken_ns, peer->heard_ns) + patience_ns;
+	bool is_overdue = now_ns > due_ns + PATIENCE_NS;
 
 	if (now_ns < due_ns)
 		return due_ns;
 	consumed = uroce_shm_consumed(&peer->tx);
 	if (consumed >= peer->tx.at.position)
 		return UROCE_NEVER;
-	if (consumed == peer->consumed || now_ns - due_ns > PATIENCE_NS) {
-		wire->was_overdue |= now_ns - due_ns > PATIENCE_NS;
+	/* A peer that stays in a pass is stopped, or has no CPU. Its thread will look by itself. */
+	if (atomic_load_explicit(&wire->signals[peer->id].is_running, memory_order_relaxed))
+		return is_overdue ? UROCE_NEVER : now_ns + ONE_SIDED_PATIENCE_NS;
+	if (consumed == peer->consumed || is_overdue) {
+		wire->was_overdue |= is_overdue;
 		uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_URGENT);
 		return UROCE_NEVER;
 	}

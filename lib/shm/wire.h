@@ -53,6 +53,8 @@ struct uroce_shm_wire {
 	struct uroce_shm_peers untaken; /* those that may not have taken our latest frames */
 	uint64_t untaken_due_ns;	/* when one of those is next to be looked at */
 	bool was_overdue; /* a peer was woken late, for want of a pass. The owner clears it */
+	/* Then a peer that leaves a message in its ring is probably just waiting for a CPU. */
+	bool shares_cpu;
 	struct uroce_shm_peer *by_id[UROCE_SHM_LANES];
 };
 
