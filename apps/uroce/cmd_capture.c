@@ -120,7 +120,7 @@ static const struct cli_syntax syntax = {
 	.usage = "uroce capture [OPTION...] FILE\n",
 	.description =
 		"Records a running engine's RoCE packets as pcapng, until SIGINT. FILE is - for standard\n"
-		"output. The engine never waits for it: what does not fit is left out, and counted.\n",
+		"output. Frames that it cannot take in time are left out, and counted.\n",
 	.options = options,
 	.example = "uroce capture - | wireshark -k -i -\n",
 };

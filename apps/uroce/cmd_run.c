@@ -38,9 +38,9 @@ struct arguments {
 static const struct cli_option options[] = {
 	{"engine", NULL, "where the transport runs (program on a local port, else daemon)",
 	 CLI_CHOICE(engine, engines)},
-	{"loss", "P", "lose that share of the daemon's packets meanwhile, as 0.01 or 1%",
+	{"loss", "P", "lose that share of the device's packets meanwhile, as 0.01 or 1%",
 	 CLI_PROBABILITY(loss)},
-	{"pcap", "FILE", "record the daemon's packets meanwhile", CLI_TEXT(pcap)},
+	{"pcap", "FILE", "record the device's packets meanwhile", CLI_TEXT(pcap)},
 	{0},
 };
 

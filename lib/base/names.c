@@ -42,7 +42,8 @@ uroce_wc_status_name(enum ibv_wc_status status)
 		[IBV_WC_SUCCESS] = "success",
 		[IBV_WC_LOC_LEN_ERR] = "the message is too long for its buffer or its service",
 		[IBV_WC_LOC_QP_OP_ERR] = "the work request does not suit its QP",
-		[IBV_WC_LOC_PROT_ERR] = "a local buffer is outside its region, or lacks a right",
+		[IBV_WC_LOC_PROT_ERR] =
+			"a local buffer is outside its region, lacks a right, or is unmapped",
 		[IBV_WC_WR_FLUSH_ERR] = "flushed, because the QP is in the error state",
 		[IBV_WC_MW_BIND_ERR] = "the window cannot be bound or invalidated so",
 		[IBV_WC_BAD_RESP_ERR] = "the peer's response does not fit the request",
