@@ -11,6 +11,8 @@ import pytest
 
 from support import ROOT, UROCE, output, run, tshark
 
+pytestmark = pytest.mark.slow
+
 sys.path.append(str(ROOT / "devtools"))
 
 
@@ -20,7 +22,7 @@ def sim(arguments, *more):
     return result
 
 
-@pytest.mark.parametrize("mtu", [pytest.param(1024, marks=pytest.mark.slow), 4096])
+@pytest.mark.parametrize("mtu", [1024, 4096])
 @pytest.mark.parametrize("senders", [2, 8, 19])
 def test_incast_with_the_papers_settings(senders, mtu):
     result = sim(f"incast --senders {senders} --mtu {mtu}")
@@ -28,7 +30,6 @@ def test_incast_with_the_papers_settings(senders, mtu):
     assert result["drops"] == 0 and result["fairness"] >= 0.98
 
 
-@pytest.mark.slow
 def test_steeper_marking_reaches_the_papers_queue_and_none_fills_the_buffer():
     result = sim("incast --senders 19 --pmax 10%")
     assert result["gbps"] >= 39 and result["queue_p95_kb"] <= 100
@@ -42,7 +43,6 @@ def test_the_other_profile_and_reads(options):
     assert result["gbps"] >= 38.5 and result["queue_p95_kb"] <= 230 and result["fairness"] >= 0.98
 
 
-@pytest.mark.slow
 def test_64_senders_without_pfc():
     result = sim("incast --senders 64 --pfc off")
     assert result["goodput_gbps"] >= 36 and result["min_flow_gbps"] >= 0.8 * 40 / 64
@@ -50,7 +50,6 @@ def test_64_senders_without_pfc():
     assert result["drops"] < sim("incast --senders 64 --pfc off --cc none --ms 100")["drops"] / 10
 
 
-@pytest.mark.slow
 def test_a_thousand_senders_all_get_through():
     assert sim("incast --senders 1000 --gbps 100 --pfc off --ms 100")["min_flow_gbps"] > 0.02
 
@@ -66,8 +65,7 @@ def test_pfc_on_another_priority_drops():
     assert wrong["drops"] > 0 == wrong["pauses"] and right["pauses"] > 0 == right["drops"]
 
 
-@pytest.mark.parametrize("mtu, least", [pytest.param(1024, 0.8, marks=pytest.mark.slow),
-                                        (4096, 0.9)])
+@pytest.mark.parametrize("mtu, least", [(1024, 0.8), (4096, 0.9)])
 def test_goodput_under_loss(mtu, least):
     rows = {row["loss"]: row for row in sim(f"loss --mtu {mtu}")["rows"]}
     assert rows[0.001]["selective"] >= 0.98

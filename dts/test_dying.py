@@ -11,6 +11,8 @@ import pytest
 
 from support import BUILD, TIMEOUT, UROCE, started, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def status_of(pid):
     try:

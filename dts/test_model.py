@@ -7,6 +7,7 @@ import pytest
 
 from support import ROOT, output
 
+pytestmark = pytest.mark.slow
 FUNCTIONS = {
     "doorbell": ["uroce_ring_has_room", "uroce_ring_publish", "uroce_ring_count",
                  "uroce_ring_release", "uroce_work_publish", "uroce_work_listen"],

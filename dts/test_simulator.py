@@ -27,6 +27,7 @@ def test_the_general_paths_alone_send_the_same_frames_at_the_same_times():
     assert output(RANDOM, 1, SEEDS) == output(RANDOM, 1, SEEDS, "general")
 
 
+@pytest.mark.slow
 def test_a_planted_bug_that_needs_another_requester_is_caught_by_a_conversation(tmp_path):
     program = with_bug("test/unit", "lib/transport/execute.c", "if (is_acked && ack_req)", "if (0)",
                        tmp_path)
@@ -110,6 +111,7 @@ def plant(name, old, new, directory):
 
 
 @pytest.mark.parametrize("bug", BUGS)
+@pytest.mark.slow
 def test_a_planted_bug_is_caught(bug, tmp_path):
     done = run(plant(*BUGS[bug], tmp_path), 1, SEEDS)
     print(done.stdout)

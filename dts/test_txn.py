@@ -11,6 +11,7 @@ import pytest
 
 from support import BENCH, BUILD, TIMEOUT, ROOT, UROCE, output, run, started, wait_until, with_bug
 
+pytestmark = pytest.mark.slow
 SMALL = "--seconds 0.1 --scale 0.01"
 
 
@@ -29,7 +30,6 @@ def start_client(sandbox, options, program=UROCE):
         program, "txn", "--only", "run", "--json", *options.split(), env=sandbox.env))
 
 
-@pytest.mark.slow
 def test_the_comparison_and_its_plot(tmp_path):
     result = txn(f"--compare --rounds 1 --nodes 2 --replicas 2 --plot {tmp_path}/a.svg")
     assert result["consistent"] is True and len(result["rows"]) == 3 * 2 * 4
@@ -55,7 +55,6 @@ def test_a_new_order_that_meets_a_conflict_is_run_again(tmp_path):
     assert sum("w:9:" in commit for commit in commits) / len(commits) > 0.38
 
 
-@pytest.mark.slow
 def test_a_delay_is_added_each_way():
     # The link's delay sets a floor on any machine: a READ, and then a WRITE or a validation.
     assert txn("--delay 300 --workload tpcc --warehouses 1 --inflight 1")["p50_us"] >= 1200
@@ -91,12 +90,10 @@ def race(sandbox, tmp_path, where, workload, program=UROCE):
 
 @pytest.mark.parametrize("workload", ["smallbank", "tpcc", "scan"])
 @pytest.mark.parametrize("where", ["embedded", "daemon"])
-@pytest.mark.slow
 def test_histories_of_several_processes_have_no_cycle(sandbox, tmp_path, where, workload):
     assert check_history(*race(sandbox, tmp_path, where, workload)) == "no cycle\n"
 
 
-@pytest.mark.slow
 def test_without_validation_they_have(sandbox, tmp_path):
     program = with_bug(BENCH, "lib/txn/phases.c", "if (op->word != op->entry->word)", "if (0)",
                        tmp_path)
@@ -133,7 +130,6 @@ def start_busy_client(sandbox, options, tmp_path):
     return client
 
 
-@pytest.mark.slow
 @pytest.mark.engine("")
 @pytest.mark.parametrize("engine", ["program", "daemon"])
 def test_killed_and_stopped_clients_are_recovered(sandbox, tmp_path, engine):
