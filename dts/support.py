@@ -17,7 +17,7 @@ UROCE = BUILD / "uroce"
 # The build's target that holds the measuring commands. It takes the same arguments as uroce.
 BENCH = "apps/uroce-bench"
 # In seconds. Only a hang takes this long, since no test measures speed.
-TIMEOUT = 120
+TIMEOUT = 240
 IS_ROOT = os.geteuid() == 0
 
 

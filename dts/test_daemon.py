@@ -170,13 +170,15 @@ def rejection(host, greeting, fds):
 
 
 def greet_badly(host):
-    def hello(kind, loss=0.0):
-        return struct.pack("32sIdQQ", output(UROCE, "--version").split()[1].encode(), kind, loss,
-                           0, 0)
+    def hello(kind, loss=0.0, home=2):
+        """By default it asks for the daemon's engine, and does not show it any memory."""
+        return struct.pack("32sIIdQQ", output(UROCE, "--version").split()[1].encode(), kind, home,
+                           loss, 0, 0)
 
     context, lease = 0, 1
     assert b"restart the daemon" in rejection(host, b"\xff" * len(hello(lease)), [])
     assert b"malformed" in rejection(host, hello(99), [])
+    assert b"malformed" in rejection(host, hello(context, home=99), [])
     greetings = [*(b"\xff" * size for size in [0, 1, 64, 336, 5000]), hello(99), hello(context),
                  *(hello(lease, loss) for loss in [-1, 2, float("nan")]), hello(lease)[:-1],
                  hello(lease) + b"\0"]

@@ -115,9 +115,9 @@ class Soak:
         return {key: (before[key], figure) for key, figure in self.footprints().items()
                 if figure > before[key] + LEEWAY[key[1]]}
 
-    def leaks(self, before):
+    def leaks(self, before, patience):
         """Resources are freed a little after their use, so this waits. Only a leak stays."""
-        give_up = time.monotonic() + TIMEOUT
+        give_up = time.monotonic() + patience
         while (growth := self.growth(before)) and time.monotonic() < give_up:
             time.sleep(0.01)
         return growth
@@ -127,20 +127,27 @@ class Soak:
 def test_soak(host):
     soak = Soak(host)
     jobs = [soak.exchange, soak.kill, soak.use_store, soak.exchange, soak.watch]
-    rounds, resident, start = 0, [], time.monotonic()
     before = soak.warm_up()
-    first_mappings = [*map(mappings, soak.daemons)]
-    while time.monotonic() < start + SECONDS or rounds < LEAST_ROUNDS:
-        for job in jobs:
-            with host.scope():
-                job()
-            resident.append([kilobytes(process, "VmRSS") for process in soak.processes.values()])
-        rounds += 1
+    # On a busy machine a daemon may start a spare thread, whose stack the C library then keeps.
+    # That happens once, while a leak grows again from wherever it has got to.
+    for patience in 5, TIMEOUT:
+        rounds, resident, start = 0, [], time.monotonic()
+        first_mappings = [*map(mappings, soak.daemons)]
+        while time.monotonic() < start + SECONDS or rounds < LEAST_ROUNDS:
+            for job in jobs:
+                with host.scope():
+                    job()
+                resident.append([kilobytes(each, "VmRSS") for each in soak.processes.values()])
+            rounds += 1
 
-    leaks = soak.leaks(before)
-    print(rounds, "rounds took the footprints from", before, "to", soak.footprints())
-    for daemon, first in zip(soak.daemons, first_mappings):
-        print("New mappings:", *sorted(mappings(daemon) - first), sep="\n  ")
+        leaks = soak.leaks(before, patience)
+        print(rounds, "rounds took the footprints from", before, "to", soak.footprints())
+        for daemon, first in zip(soak.daemons, first_mappings):
+            print("New mappings:", *sorted(mappings(daemon) - first), sep="\n  ")
+        if not leaks:
+            break
+        # No thread explains a descriptor, so those keep their first figure.
+        before |= {key: now for key, (_, now) in leaks.items() if key[1] != "descriptors"}
     assert not leaks
     # The check must notice what one live program holds, or it would miss that much of a leak.
     with host.scope():

@@ -30,6 +30,7 @@ def start_client(sandbox, options, program=UROCE):
         program, "txn", "--only", "run", "--json", *options.split(), env=sandbox.env))
 
 
+@pytest.mark.alone
 def test_the_comparison_and_its_plot(tmp_path):
     result = txn(f"--compare --rounds 1 --nodes 2 --replicas 2 --plot {tmp_path}/a.svg")
     assert result["consistent"] is True and len(result["rows"]) == 3 * 2 * 4
@@ -90,10 +91,12 @@ def race(sandbox, tmp_path, where, workload, program=UROCE):
 
 @pytest.mark.parametrize("workload", ["smallbank", "tpcc", "scan"])
 @pytest.mark.parametrize("where", ["embedded", "daemon"])
+@pytest.mark.alone
 def test_histories_of_several_processes_have_no_cycle(sandbox, tmp_path, where, workload):
     assert check_history(*race(sandbox, tmp_path, where, workload)) == "no cycle\n"
 
 
+@pytest.mark.alone
 def test_without_validation_they_have(sandbox, tmp_path):
     program = with_bug(BENCH, "lib/txn/phases.c", "if (op->word != op->entry->word)", "if (0)",
                        tmp_path)
