@@ -113,7 +113,7 @@ start_thread(pthread_t *thread, void *(*routine)(void *), void *arg, const char 
 static int
 start(struct uroce_program *engine)
 {
-	struct uroce_lane_notice notice;
+	struct uroce_lane_notice notice = {0};
 
 	if (join_device(engine, &notice) != 0 || create_lane(engine, &notice) != 0)
 		return errno;
