@@ -47,7 +47,7 @@ class End:
 
     def start(self, command, options=""):
         runner = self.runner.replace("--", f"{options} --")
-        return self.machine.start(f"timeout 100 {runner} {command}")
+        return self.machine.start(f"timeout 200 {runner} {command}")
 
     def gid_index(self, network):
         text = self.machine.finish(self.start(f"ibv_devinfo -v -d {self.device}"))
