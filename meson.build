@@ -39,6 +39,7 @@ assert(cc.has_header_symbol('infiniband/verbs.h', 'IBV_WR_ATOMIC_WRITE', depende
         'libibverbs is too old: uroce needs that of rdma-core 44 or later')
 # For lib/txn/fiber.c, which says why it must be the static library.
 boost_context = cc.find_library('boost_context', static: true)
+cc.has_header('valgrind/memcheck.h', required: true)
 isal = dependency('libisal')
 threads = dependency('threads')
 

@@ -1,36 +1,46 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-# The drop-in libraries share a directory that the loader does not search. 'uroce run' selects it.
-ibverbs = shared_library('ibverbs', files(
-        'ibverbs/device.c',
-        'ibverbs/names.c',
-        'ibverbs/unsupported.c',
-        'ibverbs/verbs.c',
-), soversion: '1',
-        link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'ibverbs/libibverbs.map',
-                stays_loaded],
-        link_depends: 'ibverbs/libibverbs.map',
-        dependencies: core,
-        install: true,
-        install_dir: private_directory)
-
-shared_library('rdmacm', files(
-        'rdmacm/addrinfo.c',
-        'rdmacm/cm.c',
-        'rdmacm/device.c',
-        'rdmacm/unsupported.c',
-), soversion: '1',
-        # Its context lasts as long as the process, so loading it again must not open another.
-        link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'rdmacm/librdmacm.map',
-                stays_loaded],
-        link_depends: 'rdmacm/librdmacm.map',
-        link_with: ibverbs,
-        dependencies: [core, dependency('librdmacm').partial_dependency(compile_args: true)],
-        install: true,
-        install_dir: private_directory,
-        install_rpath: '$ORIGIN')
-
 subdir('preload')
+
+# These have the names of rdma-core's libraries, and a directory that the loader does not search.
+# They hold nothing but versions. Their symbols are in the preloaded library, else in the system's
+# library of that name, and else in the fallback. See doc/drop-ins.md.
+fallback_script = '-Wl,--version-script=' + meson.current_source_dir() / 'ibverbs/fallback.map'
+drop_ins = [preload]
+foreach name, families : {
+        'ibverbs': [['IBVERBS_1.', 0, 64], ['IBVERBS_PRIVATE_', 25, 256]],
+        'rdmacm': [['RDMACM_1.', 0, 64]],
+}
+    versions = []
+    foreach family : families
+        foreach number : range(family[1], family[2])
+            versions += '@0@@1@ {};'.format(family[0], number)
+        endforeach
+    endforeach
+    script = configure_file(input: 'ibverbs/versions.map.in', output: name + '.map',
+            configuration: {'versions': '\n'.join(versions)})
+    system = dependency('lib' + name).get_variable(pkgconfig: 'libdir') / 'lib' + name + '.so.1'
+    has_stubs = name == 'ibverbs'
+    fallback = shared_library('uroce-' + name + '-fallback',
+            has_stubs ? 'ibverbs/fallback.c' : 'ibverbs/empty.c',
+            link_args: ['-Wl,--auxiliary=' + system] + (has_stubs ? [fallback_script] : []),
+            link_depends: 'ibverbs/fallback.map',
+            install: true,
+            install_dir: private_directory)
+    # It calls nothing in them, so the linker must be told to keep them.
+    needed = ['-Wl,--no-as-needed']
+    foreach library : drop_ins + fallback
+        needed += library.full_path()
+    endforeach
+    drop_ins += shared_library(name, 'ibverbs/empty.c', soversion: '1',
+            link_args: ['-Wl,--version-script=' + meson.current_build_dir() / name + '.map',
+                    stays_loaded] + needed,
+            link_depends: script,
+            link_with: drop_ins + fallback,
+            install: true,
+            install_dir: private_directory,
+            install_rpath: '$ORIGIN:$ORIGIN/preload')
+endforeach
 
 # The examples see what a user's program sees: the public headers and the shared libraries.
 executable('kv_client', 'examples/kv_client.c', dependencies: public_api)

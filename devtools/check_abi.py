@@ -16,8 +16,10 @@ from clang import cindex  # it has no annotations: see setup.cfg
 from headers import declarations, output
 
 RECORD = Path("devtools/promised.txt")
-LIBRARIES = ["lib/liburoce.so.0", "lib/liburoce-engine.so.0", "apps/libibverbs.so.1",
-             "apps/librdmacm.so.1"]
+LIBRARIES = ["lib/liburoce.so.0", "lib/liburoce-engine.so.0"]
+# Each drop-in defines only versions. These hold its symbols.
+DROP_INS = ["apps/libibverbs.so.1", "apps/librdmacm.so.1"]
+BEHIND_DROP_INS = ["apps/preload/liburoce-preload.so", "apps/liburoce-ibverbs-fallback.so"]
 # These may gain members at the end: the library allocates the first kind, and is told the size of
 # the second.
 ALLOCATED = re.compile(r"uroce_(fabric|fabric_ops|lookup|rpc_request|\w+_stats)")
@@ -80,11 +82,27 @@ def is_taken(command: str, flag: str) -> bool:
     return "is not an option" not in errors
 
 
+def defined(library: str, kinds: str = "[^UwA]") -> set[str]:
+    """The names, with their versions. Those of kind A are the versions themselves."""
+    return set(re.findall(rf" {kinds} (\S+)$",
+                          output("nm", "-D", f"build/{library}").replace("@@", "@"), re.M))
+
+
+def in_drop_ins(promises: set[str]) -> Iterator[str]:
+    """A name without a version serves every one, and so each that has been promised."""
+    symbols = {symbol for library in BEHIND_DROP_INS for symbol in defined(library)}
+    for library in DROP_INS:
+        start, versions = f"{Path(library).name} exports ", defined(library, "A")
+        asked = {fact.removeprefix(start) for fact in promises if fact.startswith(start)}
+        for symbol in symbols | {each for each in asked if each.partition("@")[0] in symbols}:
+            if symbol.partition("@")[2] in versions:
+                yield start + symbol
+
+
 def in_build() -> Iterator[str]:
-    for library in map(Path, LIBRARIES):
-        for kind, symbol in re.findall(r" (\w) (.*)", output("nm", "-D", "build" / library)):
-            if kind not in "UwA":
-                yield f"{library.name} exports {symbol.replace('@@', '@')}"
+    for library in LIBRARIES:
+        yield from (f"{Path(library).name} exports {symbol}" for symbol in defined(library))
+    yield from in_drop_ins(promised())
     texts = help_texts("")
     for command, text in texts.items():
         text += texts["serve"] if "'uroce serve'" in text else ""

@@ -78,6 +78,15 @@ join_group(int socket, int *group)
 }
 
 static bool
+has_address_of_its_own(const struct uroce_port *port)
+{
+	for (uint32_t i = 0; i < port->address_count; i++)
+		if (port->addresses[i].interface == 0)
+			return true;
+	return false;
+}
+
+static bool
 open_queue(struct uroce_port *port, struct queue *queue, int *group)
 {
 	const struct sockaddr_ll link = {.sll_family = AF_PACKET,
@@ -89,8 +98,7 @@ open_queue(struct uroce_port *port, struct queue *queue, int *group)
 	*queue = (struct queue){.socket = fd, .priority = port->priority, .ring = MAP_FAILED};
 	port->wake_fds[port->wake_count++] = fd;
 	return fd >= 0 &&
-	       (port->for_switch ||
-		attach_filter(fd, port->netdev->count < port->address_count) == 0) &&
+	       (port->for_switch || attach_filter(fd, has_address_of_its_own(port)) == 0) &&
 	       set_option(fd, PACKET_VERSION, TPACKET_V2) == 0 &&
 	       set_option(fd, PACKET_IGNORE_OUTGOING, 1) == 0 &&
 	       setsockopt(fd, SOL_PACKET, PACKET_RX_RING, &ring, sizeof(ring)) == 0 &&
@@ -268,6 +276,7 @@ const struct uroce_driver uroce_driver_af_packet = {
 	.check = uroce_check_af_packet,
 	.rx_fill = packet_rx_fill,
 	.wakes_lcore = true,
+	.can_follow_kernel = true,
 	.receive = packet_receive,
 	.transmit = packet_transmit,
 	.count = packet_count,

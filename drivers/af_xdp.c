@@ -431,6 +431,17 @@ xdp_count(struct uroce_port *port, struct uroce_port_counters *counters)
 	}
 }
 
+static int
+xdp_filter_address(struct uroce_port *port, const struct uroce_address *address, bool is_ours)
+{
+	const struct xdp *xdp = port->state;
+	int error = uroce_xdp_set_address(&xdp->program, address, is_ours);
+
+	return error == 0
+		       ? 0
+		       : uroce_fail(error, "the XDP program does not take it: %s", strerror(error));
+}
+
 const struct uroce_driver uroce_driver_af_xdp = {
 	.kind = "af_xdp",
 	.open = xdp_open,
@@ -439,6 +450,8 @@ const struct uroce_driver uroce_driver_af_xdp = {
 	.check = uroce_check_af_xdp,
 	.rx_fill = xdp_rx_fill,
 	.wakes_lcore = true,
+	.can_follow_kernel = true,
+	.filter_address = xdp_filter_address,
 	.receive = xdp_receive,
 	.transmit = xdp_transmit,
 	.has_unsent = xdp_has_unsent,

@@ -56,6 +56,7 @@ const struct uroce_driver uroce_driver_local = {.kind = "local",
 						.open = local_open,
 						.resolve = local_resolve,
 						.wakes_lcore = true,
+						.can_follow_kernel = true,
 						.receive = local_receive,
 						.transmit = local_transmit};
 

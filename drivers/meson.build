@@ -20,6 +20,7 @@ sources = files(
         'check.c',
         'check_nic.c',
         'check_roce.c',
+        'follow.c',
         'isolate.c',
         'local.c',
         'memif.c',

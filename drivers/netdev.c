@@ -78,15 +78,15 @@ uroce_host_addresses(int (*visit)(void *arg, const char *interface,
 		/* An address with a label is listed under eth0:label. */
 		snprintf(interface, sizeof(interface), "%.*s", (int)strcspn(one->ifa_name, ":"),
 			 one->ifa_name);
+		address.interface = if_nametoindex(interface);
 		error = visit(arg, interface, &address);
 	}
 	freeifaddrs(all);
 	return error;
 }
 
-/* 0 for the interface itself, the ID of a VLAN on it, and -1 for any other. */
-static int
-vlan_of(const struct uroce_netdev *netdev, const char *interface)
+int
+uroce_netdev_vlan_of(const struct uroce_netdev *netdev, const char *interface)
 {
 	struct vlan_ioctl_args args = {.cmd = GET_VLAN_REALDEV_NAME_CMD};
 
@@ -110,7 +110,7 @@ static int
 adopt(void *arg, const char *interface, const struct uroce_address *address)
 {
 	struct uroce_port *port = arg;
-	int vlan = vlan_of(port->netdev, interface);
+	int vlan = uroce_netdev_vlan_of(port->netdev, interface);
 	uint32_t at = port->address_count;
 
 	if (vlan < 0)
@@ -169,13 +169,11 @@ share(void *arg, const char *interface, const struct uroce_address *kernels)
 	struct uroce_port *port = arg;
 	struct uroce_netdev *netdev = port->netdev;
 
-	for (const struct uroce_address *own = port->addresses;
+	for (struct uroce_address *own = port->addresses;
 	     own < port->addresses + port->address_count; own++) {
-		uint32_t at = netdev->count;
-
-		if (!uroce_gid_equal(&own->gid, &kernels->gid) || uroce_netdev_of(netdev, own) != 0)
+		if (!uroce_gid_equal(&own->gid, &kernels->gid) || own->interface != 0)
 			continue;
-		if (vlan_of(netdev, interface) != own->vlan) {
+		if (uroce_netdev_vlan_of(netdev, interface) != own->vlan) {
 			if (uroce_gid_is_link_local(&own->gid))
 				continue;
 			return uroce_fail(EADDRINUSE,
@@ -183,29 +181,32 @@ share(void *arg, const char *interface, const struct uroce_address *kernels)
 					  "another address or the right vlan=",
 					  uroce_gid_text(&own->gid).text, interface);
 		}
-		netdev->shared[at].address = *own;
-		netdev->shared[at].interface = if_nametoindex(interface);
-		netdev->count++;
+		own->interface = kernels->interface;
 	}
 	return 0;
 }
 
-static int
-bind_roce_ports(const struct uroce_port *port)
+int
+uroce_netdev_take_address(struct uroce_netdev *netdev, uint32_t index,
+			  const struct uroce_address *address)
 {
-	struct uroce_netdev *netdev = port->netdev;
 	int error = 0;
 
-	for (const struct uroce_address *own = port->addresses;
-	     error == 0 && own < port->addresses + port->address_count; own++) {
-		unsigned int interface = uroce_netdev_of(netdev, own);
-
-		if (own->framing != UROCE_FRAMING_GRH)
-			error = bind_roce_port(&own->gid,
-					       interface != 0 ? interface : netdev->index,
-					       &netdev->udp_sockets[netdev->udp_socket_count++]);
-	}
+	if (address->framing != UROCE_FRAMING_GRH)
+		error = bind_roce_port(&address->gid,
+				       address->interface != 0 ? address->interface : netdev->index,
+				       &netdev->udp_sockets[index]);
+	if (error != 0)
+		uroce_netdev_give_up_address(netdev, index);
 	return error;
+}
+
+void
+uroce_netdev_give_up_address(struct uroce_netdev *netdev, uint32_t index)
+{
+	if (netdev->udp_sockets[index] > 0)
+		close(netdev->udp_sockets[index]);
+	netdev->udp_sockets[index] = 0;
 }
 
 int
@@ -244,7 +245,9 @@ uroce_netdev_open(struct uroce_port *port, const char *name)
 			"%s has no address: give --ip, or run: ip address add ADDRESS/LEN dev %s",
 			name, name);
 	error = uroce_host_addresses(share, port);
-	return error != 0 ? error : bind_roce_ports(port);
+	for (uint32_t i = 0; error == 0 && i < port->address_count; i++)
+		error = uroce_netdev_take_address(netdev, i, &port->addresses[i]);
+	return error;
 }
 
 void
@@ -252,20 +255,10 @@ uroce_netdev_close(struct uroce_netdev *netdev)
 {
 	if (netdev == NULL)
 		return;
-	for (uint32_t i = 0; i < netdev->udp_socket_count; i++)
-		close(netdev->udp_sockets[i]);
+	for (uint32_t i = 0; i < UROCE_MAX_GIDS; i++)
+		uroce_netdev_give_up_address(netdev, i);
 	close(netdev->membership);
 	free(netdev);
-}
-
-unsigned int
-uroce_netdev_of(const struct uroce_netdev *netdev, const struct uroce_address *address)
-{
-	for (uint32_t i = 0; netdev != NULL && i < netdev->count; i++)
-		if (netdev->shared[i].address.vlan == address->vlan &&
-		    uroce_gid_equal(&netdev->shared[i].address.gid, &address->gid))
-			return netdev->shared[i].interface;
-	return 0;
 }
 
 /*

@@ -18,17 +18,10 @@ struct uroce_netdev {
 	 * membership that makes the NIC accept all multicast.
 	 */
 	int membership;
-	/* The port's addresses that the kernel has too. */
-	uint32_t count;
-	struct {
-		struct uroce_address address;
-		unsigned int interface; /* this one, or a VLAN on it */
-	} shared[UROCE_MAX_GIDS];
 	/*
-	 * A socket on UDP port 4791 of each address. With it the kernel sends no ICMP errors for
-	 * RoCE packets, and no other uroce can take the address.
+	 * For each of the port's addresses, a socket on its UDP port 4791; or 0. With it the kernel
+	 * sends no ICMP errors for RoCE packets, and no other uroce can take the address.
 	 */
-	uint32_t udp_socket_count;
 	int udp_sockets[UROCE_MAX_GIDS];
 };
 
@@ -39,9 +32,13 @@ struct uroce_netdev {
 int uroce_netdev_open(struct uroce_port *port, const char *name);
 void uroce_netdev_close(struct uroce_netdev *netdev);
 
-/* The index of the kernel's interface that has the address; 0 if none has, or `netdev` is NULL. */
-unsigned int uroce_netdev_of(const struct uroce_netdev *netdev,
-			     const struct uroce_address *address);
+/* 0 if the interface of that name is this one, the ID of a VLAN on it, and -1 for any other. */
+int uroce_netdev_vlan_of(const struct uroce_netdev *netdev, const char *interface);
+
+/* Both are for the address at that index of the GID table. The first fails with a reason. */
+int uroce_netdev_take_address(struct uroce_netdev *netdev, uint32_t index,
+			      const struct uroce_address *address);
+void uroce_netdev_give_up_address(struct uroce_netdev *netdev, uint32_t index);
 
 /* Also calls uroce_port_fail() if the interface is gone. */
 struct uroce_link uroce_netdev_read_link(struct uroce_port *port);

@@ -217,7 +217,7 @@ share_with_kernel(struct uroce_port *port, const struct rte_eth_dev_info *info,
 				  name);
 	error = uroce_netdev_open(port, name);
 	for (uint32_t i = 0; error == 0 && i < port->address_count; i++)
-		if (uroce_netdev_of(port->netdev, &port->addresses[i]) == 0)
+		if (port->addresses[i].interface == 0)
 			error = uroce_fail(EADDRNOTAVAIL,
 					   "the kernel answers ARP for this NIC, and must have the "
 					   "address; run: ip address add %s/LEN dev %s",

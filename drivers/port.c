@@ -217,7 +217,7 @@ int
 uroce_port_resolve(struct uroce_port *port, const struct uroce_address *source,
 		   const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN])
 {
-	unsigned int interface = uroce_netdev_of(port->netdev, source);
+	unsigned int interface = source->interface;
 
 	if (port->driver->resolve != NULL)
 		return port->driver->resolve(port, dest, mac);

@@ -219,7 +219,7 @@ describe_host(struct uroce_ip *ip, const struct uroce_port *port, const char *ga
 	memcpy(ip->mac, port->mac, UROCE_MAC_LEN);
 	for (const struct uroce_address *one = port->addresses;
 	     one < port->addresses + port->address_count; one++) {
-		if (uroce_netdev_of(port->netdev, one) != 0)
+		if (one->interface != 0)
 			continue;
 		if (one->prefix == 0)
 			return uroce_fail(EINVAL,

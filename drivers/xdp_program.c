@@ -17,6 +17,19 @@ static_assert(UROCE_XDP_ADDRESSES == UROCE_MAX_GIDS && UROCE_XDP_QUEUES == UROCE
 extern const unsigned char uroce_xdp_filter[];
 extern const unsigned long uroce_xdp_filter_size;
 
+int
+uroce_xdp_set_address(const struct uroce_xdp_program *program, const struct uroce_address *address,
+		      bool is_ours)
+{
+	int map = bpf_object__find_map_fd_by_name(program->object, "addresses");
+	uint32_t owner = address->interface != 0 ? UROCE_XDP_KERNEL : UROCE_XDP_ENGINE;
+	struct uroce_xdp_address key = {.vlan = address->vlan};
+
+	memcpy(key.gid, &address->gid, sizeof(key.gid));
+	return is_ours ? -bpf_map_update_elem(map, &key, &owner, BPF_ANY)
+		       : -bpf_map_delete_elem(map, &key);
+}
+
 static int
 load(struct uroce_xdp_program *program, const struct uroce_port *port, bool jumbo)
 {
@@ -29,17 +42,8 @@ load(struct uroce_xdp_program *program, const struct uroce_port *port, bool jumb
 				       BPF_F_XDP_HAS_FRAGS);
 	result = program->object != NULL ? bpf_object__load(program->object) : -errno;
 	libbpf_set_print(printer);
-	for (uint32_t i = 0; result == 0 && i < port->address_count; i++) {
-		const struct uroce_address *address = &port->addresses[i];
-		uint32_t owner = uroce_netdev_of(port->netdev, address) != 0 ? UROCE_XDP_KERNEL
-									     : UROCE_XDP_ENGINE;
-		struct uroce_xdp_address key = {.vlan = address->vlan};
-
-		memcpy(key.gid, &address->gid, sizeof(key.gid));
-		result = bpf_map_update_elem(
-			bpf_object__find_map_fd_by_name(program->object, "addresses"), &key, &owner,
-			BPF_ANY);
-	}
+	for (uint32_t i = 0; result == 0 && i < port->address_count; i++)
+		result = -uroce_xdp_set_address(program, &port->addresses[i], true);
 	return -result;
 }
 

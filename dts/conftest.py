@@ -154,8 +154,9 @@ class Host:
                         return True
             return False
 
-        quiet = 0
+        quiet, give_up = 0, time.monotonic() + TIMEOUT
         while quiet < 25:
+            assert time.monotonic() < give_up
             assert server.poll() is None, server.stderr.read()
             quiet = 0 if is_busy() else quiet + 1
             time.sleep(0.005)

@@ -105,6 +105,17 @@ class Load:
         self.finish()
 
 
+def check_mpi(host, compiler, launcher, **env):
+    """Collectives and both kinds of window, on four ranks. Each rank sends 800,000 bytes or more."""
+    output(compiler, "-x", "c", ROOT / "dts/programs/windows.mpi", "-x", "none",
+           "-o", host.home / "windows", env={**os.environ, **env})
+    for job in "collectives", "allocated", "given":
+        before = host.packets()
+        text = host.job(f"{launcher} -n 4 ./windows {job}", **env)
+        assert "".join(text.split()) == "right" * 4, text
+        assert host.packets() - before >= 4 * 800000 // 4096
+
+
 def join(near, far, name, network):
     near.sh(f"ip link add {name} numrxqueues 4 numtxqueues 4 type veth"
             f" peer {name} numrxqueues 4 numtxqueues 4 netns {far.pid}")

@@ -172,7 +172,7 @@ def rejection(host, greeting, fds):
 def greet_badly(host):
     def hello(kind, loss=0.0, home=2):
         """By default it asks for the daemon's engine, and does not show it any memory."""
-        return struct.pack("32sIHHdQQ", output(UROCE, "--version").split()[1].encode(), kind, 0,
+        return struct.pack("32sIHHdQQ16x", output(UROCE, "--version").split()[1].encode(), kind, 0,
                            home, loss, 0, 0)
 
     context, lease = 0, 1

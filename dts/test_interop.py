@@ -237,6 +237,26 @@ def test_udaddy(ends, network):
         assert "data transfers complete" in text
 
 
+@pytest.mark.parametrize("program", [pytest.param("rstream", marks=smoke), "riostream"])
+@pytest.mark.parametrize("size", [1, 300001])
+def test_rsockets(ends, ours, program, size):
+    command, before = f"{program} -T b -T v -S {size} -C 5 -I 2", counter(ours, "rx_packets")
+    address = ends[0].addresses["ipv4"]
+    for text in meet(*ends, f"{command} -b {address}", f"{command} -s {address}"):
+        assert "custom" in text and "fail" not in text
+    assert counter(ours, "rx_packets") - before >= 10 * -(-size // 4096)
+
+
+@guest_only
+@smoke
+def test_one_program_uses_both_our_device_and_the_kernels(lab):
+    text = lab.peer.machine.run(
+        "UROCE_SOCKET=/run/both uroce run --expect-traffic -- sh -ec '"
+        f"features two-devices 0,{lab.peer.gid_index('ipv4')}; ls /sys/class/infiniband;"
+        " cat /sys/class/infiniband/*/ports/1/link_layer'")
+    assert text.split() == ["uroce0", "rxe0", "rxe0", "uroce0", "Ethernet", "Ethernet"]
+
+
 def perftest(ends, program, iterations, options=""):
     server, client = [f"{program} -F -n {iterations} -d {end.device} -x {end.gid_index('ipv4')}"
                       for end in ends]

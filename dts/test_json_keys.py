@@ -63,6 +63,9 @@ def breaks(promised, found):
     """A key that was recorded as null promises only to be there. A figure may be null."""
     paths = {path for path, _ in found}
     for path, kind in sorted(promised):
+        # On one CPU, or on a busy machine, the distance between the cores cannot be measured.
+        if "states[]" in path and not any("states[]" in other for other in paths):
+            continue
         if path not in paths:
             yield f"{path} has gone"
         elif (kind != "null" and (path, kind) not in found

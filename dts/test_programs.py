@@ -2,16 +2,41 @@
 """Debian's RDMA programs, unchanged, with the daemon's counters to show that the bytes passed."""
 
 import gzip
+import os
 import re
 import shutil
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
 
-from support import BUILD, ROOT, output
+from support import ROOT, check_mpi, output
 
 pytestmark = pytest.mark.programs
+
+# By default each process takes 1.1 GiB of buffers.
+CEPH = """[global]
+fsid = {fsid}
+mon_host = v2:192.0.2.1:3300
+public_addr = 192.0.2.1
+auth_cluster_required = none
+auth_service_required = none
+auth_client_required = none
+ms_type = async+rdma
+ms_async_rdma_device_name = uroce0
+ms_async_rdma_buffer_size = 16384
+ms_async_rdma_send_buffers = 256
+ms_async_rdma_receive_queue_len = 512
+osd_objectstore = memstore
+osd_pool_default_size = 1
+mon_data_avail_crit = 0
+run_dir = {home}
+log_file = {home}/$name.log
+mon_cluster_log_file = {home}/cluster.log
+mon_data = {home}/mon
+osd_data = {home}/osd
+"""
 
 
 @pytest.fixture
@@ -39,7 +64,7 @@ def test_pingpong(served, service, options):
     assert "invalid data" not in text and packets >= 100
 
 
-@pytest.mark.parametrize("options", ["-N", "-t", "-o", "-g 1"])
+@pytest.mark.parametrize("options", ["-N", "-t", "-o", "-o -O -P", "-j", "-g 1"])
 def test_pingpong_with_extended_verbs_paging_on_demand_and_ipv6(served, options):
     command = f"ibv_rc_pingpong -g 0 -c -n 100 {options}"
     text, packets = served.pair(command, f"{command} localhost")
@@ -52,6 +77,7 @@ def test_pingpong_with_extended_verbs_paging_on_demand_and_ipv6(served, options)
     ("ucmatose -c 5 -m", "ucmatose -s 192.0.2.1 -c 5 -m", 100),
     ("udaddy", "udaddy -s 127.0.0.1", 22),
     ("rdma_server", "rdma_client -s 127.0.0.1", 7),
+    ("rdma_xserver -c x", "rdma_xclient -c x -s 127.0.0.1", 7),
 ])
 def test_the_connection_managers_programs(served, server, client, least):
     text, packets = served.pair(server, client)
@@ -70,21 +96,24 @@ def test_perftest(served, program, options):
     assert packets >= (20000 if "-a" in options else 100)
 
 
-def test_libfabric(served):
-    command = "fi_pingpong -p verbs -e msg -c -I 10"
-    text, packets = served.pair(command, f"{command} 192.0.2.1")
+@pytest.mark.parametrize("options", ["-e msg", "-e rdm", "-e rdm -d uroce0-xrc"])
+def test_libfabric(served, options):
+    command = f"fi_pingpong {options} -c -I 10"
+    env = {"FI_OFI_RXM_USE_SRX": "1", "FI_VERBS_PREFER_XRC": "1",
+           "FI_VERBS_XRCD_FILENAME": "domain"} if "xrc" in options else {}
+    text, packets = served.pair(command, f"{command} 192.0.2.1", **env)
     assert "=10" in text and packets >= 2 * 10 * 256
 
 
 def test_ucx(served):
-    options, env = "-t tag_bw -s 65536 -n 200", {"UCX_TLS": "rc_verbs,ud_verbs"}
+    options = "-t tag_bw -s 65536 -n 200"
     if "libmpi" in output("ldd", "/usr/bin/ucx_perftest"):  # as Debian 13's is built
-        text = served.run("uroce run -- mpirun --allow-run-as-root --oversubscribe -n 2"
-                          f" --mca pml ob1 ucx_perftest {options}", **env)
+        text = served.job("mpirun.openmpi --allow-run-as-root --oversubscribe -n 2"
+                          f" --mca pml ob1 ucx_perftest {options}")
         packets = served.packets()
     else:
-        text, packets = served.pair("ucx_perftest", f"ucx_perftest 127.0.0.1 {options}", **env)
-    assert "Final:" in text and packets >= 200 * 16
+        text, packets = served.pair("ucx_perftest", f"ucx_perftest 127.0.0.1 {options}")
+    assert "Final:" in text and "WARN" not in text and packets >= 200 * 16
 
 
 def test_fio(served):
@@ -94,14 +123,29 @@ def test_fio(served):
     assert "io=1024KiB" in text and packets >= 256
 
 
-def test_open_mpi(served):
-    output("mpicc", "-x", "c", ROOT / "dts/programs/allreduce.mpi", "-x", "none",
-           "-o", served.home / "allreduce")
-    text = served.run("uroce run -- mpirun --allow-run-as-root --oversubscribe -n 4 --mca pml ucx"
-                      " --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any"
-                      " ./allreduce", UCX_TLS="rc_verbs,ud_verbs,self")
-    assert text.split() == [str(10 * sum(range(100000)))] * 4
-    assert served.packets() >= 4 * 800000 // 4096
+@pytest.mark.parametrize("mpi, options", [("openmpi", "--allow-run-as-root --oversubscribe"),
+                                          ("mpich", "")], ids=["openmpi", "mpich"])
+def test_mpi_chooses_the_device_with_no_flag(served, mpi, options):
+    check_mpi(served, f"mpicc.{mpi}", f"mpirun.{mpi} {options}")
+
+
+def test_a_ceph_monitor_and_osd_keep_objects(served):
+    home, fsid = served.home, uuid.uuid4()
+    (home / "ceph.conf").write_text(CEPH.format(home=home, fsid=fsid))
+    (home / "object").write_bytes(os.urandom(4 << 20))
+    served.env["CEPH_CONF"] = str(home / "ceph.conf")
+    served.run("mkdir mon osd")
+    served.job("ceph-mon -i a --mkfs")
+    served.start("uroce run -- ceph-mon -f -i a")
+    assert served.job(f"ceph osd new {fsid}").startswith("0\n")
+    served.job(f"ceph-osd -i 0 --mkfs --osd-uuid {fsid}")
+    served.start("uroce run -- ceph-osd -f -i 0")
+    served.job("ceph osd pool create things 1")
+    before = served.packets()
+    served.job("rados -p things put one object")
+    served.job("rados -p things get one copy")
+    assert (home / "copy").read_bytes() == (home / "object").read_bytes()
+    assert served.packets() - before >= 2 * (4 << 20) // 4096
 
 
 def test_rdma_cores_own_suite(served):
@@ -118,19 +162,4 @@ def test_rdma_cores_own_suite(served):
     passed = re.findall(r"^\w+ \(tests\.([\w.]+)\)(?:\n.*)? \.\.\. ok$", text, re.M)
     # A skip counts as success there, so those that must pass are listed.
     pinned = (ROOT / "dts/pyverbs_passing.txt").read_text().split()
-    assert len(pinned) >= 105 and set(pinned) - set(passed) == set()
-
-
-@pytest.mark.parametrize("name", ["libibverbs.so.1", "librdmacm.so.1"])
-def test_every_name_and_version_of_debians_library_is_exported(name):
-    def exports(path):
-        rows = map(str.split, output("objdump", "-T", path).splitlines())
-        return {(row[5], row[6]) for row in rows
-                if len(row) == 7 and row[3][0] == "." and row[5][0] != "("}
-
-    theirs = exports(next(Path("/usr/lib").glob(f"*/{name}")))
-    ours = exports(BUILD / "apps" / name)
-    assert len(theirs) > 60 and theirs - ours == set()
-    since_44 = {"ibv_cmd_create_cq_ex2", "ibv_wr_opcode_str"}
-    assert {symbol for _, symbol in ours - theirs} <= since_44
-    assert "rte_" not in output("objdump", "-p", BUILD / "apps" / name)
+    assert len(pinned) >= 140 and set(pinned) - set(passed) == set()

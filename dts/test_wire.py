@@ -19,7 +19,7 @@ RESPONSES = {13: "aeth P", 14: "P", 15: "aeth P", 16: "aeth P", 17: "aeth", 18: 
 OPCODES = {
     **REQUESTS, **RESPONSES,
     **{0x20 + code: parts for code, parts in CONNECTED.items()},
-    0x64: "deth P", 0x65: "deth imm P",
+    0x1c: "feth reth", 0x64: "deth P", 0x65: "deth imm P",
     **{0xa0 + code: "xrc " + parts for code, parts in REQUESTS.items()},
     **{0xa0 + code: parts for code, parts in RESPONSES.items()},
     0xd3: "atomic masks", 0xd4: "atomic masks",
@@ -30,6 +30,7 @@ LENGTHS = [0, 1, 2, 3, 32, 33, 1022, 1023, 4096]
 HEADERS = {
     "deth": ("1112131400151617", {"deth.q_key": 0x11121314, "deth.srcqp": 0x151617}),
     "xrc": ("00212223", {}),
+    "feth": ("00000011", {}),
     "reth": ("4142434445464748" "31323334" "51525354",
              {"reth.va": 0x4142434445464748, "reth.r_key": 0x31323334, "reth.dmalen": 0x51525354}),
     "atomic": ("4142434445464748" "31323334" "1112131415161718" "2122232425262728",
@@ -127,8 +128,8 @@ def test_tshark_decodes_the_fields_that_we_meant(framing, tmp_path):
                  "bth.tver": 0, "bth.p_key": 0xffff, "bth.destqp": 0x0a0b0c,
                  "bth.a": length >> 1 & 1, "bth.psn": 0xd1d2d3}
         found = {name[len("infiniband."):]: number(text) for name, text in row.items()}
-        # Wireshark 4.0 knows only the BTH of XRC, atomic write and our own opcodes.
-        if code < 0x80 and code != 29:
+        # Wireshark 4.0 knows only the BTH of XRC, FLUSH, atomic write and our own opcodes.
+        if code < 0x80 and code not in (28, 29):
             for part in OPCODES[code].split():
                 meant.update(HEADERS[part][1])
             assert found == meant, length

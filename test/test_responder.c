@@ -297,6 +297,7 @@ TestBothWays(responder, an_invalid_request_touches_nothing)
 		"MASKED_FETCH_ADD add=1",
 		"opcode=0x15",
 		"opcode=0x1c",
+		"opcode=0x1e",
 	};
 
 	for (size_t i = 0; i < UROCE_DIM(packets); i++) {

@@ -1,11 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The drop-in libibverbs has one device, which is the daemon's. Programs say only "no device found"
- * when it cannot be listed or opened, so the reason is always printed.
+ * The list of devices: the daemon's, and then the machine's RNICs. Programs say only "no device
+ * found" when ours cannot be listed or opened, so the reason is always printed.
  */
+#include <stdio.h>
+
+#include "rnic.h"
 #include "verbs/ipc_client.h"
 #include "verbs/log.h"
+#include "verbs/strict.h"
+
+/* More than the size of rdma-core's struct verbs_ex_private, in pointers. */
+#define PRIVATE_SLOTS 256
 
 static struct {
 	struct ibv_device ibv;
@@ -14,33 +21,71 @@ static struct {
 	_Atomic __be64 guid;
 } the_device = {.ibv = {.node_type = IBV_NODE_CA,
 			.transport_type = IBV_TRANSPORT_IB,
-			.name = "uroce0",
+			.name = UROCE_DEVICE_NAME,
 			.dev_name = "uverbs0",
 			.dev_path = "/sys/class/infiniband_verbs/uverbs0",
-			.ibdev_path = "/sys/class/infiniband/uroce0"}};
+			.ibdev_path = "/sys/class/infiniband/" UROCE_DEVICE_NAME}};
+
+/* What ibv_get_device_list() returns is `devices`. */
+struct list {
+	struct ibv_device *
+		*rnics; /* rdma-core's own list, which keeps its devices alive; or NULL */
+	struct ibv_device *devices[];
+};
+
+static bool
+find_own_device(void)
+{
+	struct ibv_device *device = &the_device.ibv;
+	struct uroce_device_identity found;
+	char node[sizeof("uverbs4294967295")];
+
+	if (uroce_ipc_identify(&found) != 0) {
+		uroce_print_failure("ibv_get_device_list");
+		return false;
+	}
+	the_device.guid = found.guid;
+	snprintf(node, sizeof(node), "uverbs%u", found.uverbs_index);
+	if (strcmp(node, device->dev_name) != 0) {
+		snprintf(device->dev_path, sizeof(device->dev_path),
+			 "/sys/class/infiniband_verbs/%s", node);
+		memcpy(device->dev_name, node, sizeof(node));
+	}
+	return true;
+}
 
 struct ibv_device **
 ibv_get_device_list(int *num_devices)
 {
-	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
-	__be64 guid;
-	bool found = list != NULL && uroce_ipc_query_guid(&guid) == 0;
+	int rnic_count = 0, count = 0;
+	struct ibv_device **rnics = rnic_load() ? RNIC(ibv_get_device_list)(&rnic_count) : NULL;
+	struct list *list = calloc(1, sizeof(*list) + (rnic_count + 2) * sizeof(void *));
 
-	if (found) {
-		the_device.guid = guid;
-		list[0] = &the_device.ibv;
-	} else if (list != NULL) {
-		uroce_print_failure(__func__);
+	if (list != NULL) {
+		list->rnics = rnics;
+		if (find_own_device())
+			list->devices[count++] = &the_device.ibv;
+		for (int i = 0; i < rnic_count; i++)
+			list->devices[count++] = rnics[i];
+	} else if (rnics != NULL) {
+		RNIC(ibv_free_device_list)(rnics);
 	}
 	if (num_devices != NULL)
-		*num_devices = found;
-	return list;
+		*num_devices = count;
+	return list != NULL ? list->devices : NULL;
 }
 
 void
 ibv_free_device_list(struct ibv_device **list)
 {
-	free(list);
+	struct list *own;
+
+	if (list == NULL)
+		return;
+	own = UROCE_CONTAINER_OF(list, struct list, devices);
+	if (own->rnics != NULL)
+		RNIC(ibv_free_device_list)(own->rnics);
+	free(own);
 }
 
 const char *
@@ -52,26 +97,55 @@ ibv_get_device_name(struct ibv_device *device)
 __be64
 ibv_get_device_guid(struct ibv_device *device)
 {
+	RNIC_FORWARD(ibv_get_device_guid, (device));
 	return the_device.guid;
 }
 
-/* The index is the kernel's, and no kernel knows this device. */
+/* The index is the kernel's, and no kernel knows our device. */
 int
 ibv_get_device_index(struct ibv_device *device)
 {
+	RNIC_FORWARD(ibv_get_device_index, (device));
 	return -1;
+}
+
+static void
+refuse_unknown_verb(void)
+{
+	fputs("uroce: the program has called a verb of a later rdma-core on " UROCE_DEVICE_NAME
+	      ", which lacks it. A debugger's backtrace names it: turn that feature off, or update "
+	      "uroce\n",
+	      stderr);
+	abort();
+}
+
+/*
+ * A verb that is newer than uroce runs in rdma-core's library. That finds the provider's function
+ * in the context's private table, whose layout and types we cannot know.
+ */
+static struct verbs_ex_private *
+private_table(void)
+{
+	__extension__ static void (*const table[PRIVATE_SLOTS])(void) = {
+		[0 ... PRIVATE_SLOTS - 1] = refuse_unknown_verb};
+
+	return (struct verbs_ex_private *)table;
 }
 
 struct ibv_context *
 ibv_open_device(struct ibv_device *device)
 {
-	struct ibv_context *context = uroce_open_device();
+	struct uroce_context_conf conf = uroce_libibverbs_conf;
+	struct ibv_context *context;
 
+	RNIC_FORWARD(ibv_open_device, (device));
+	context = uroce_strict_from_environment(&conf) == 0 ? uroce_open_device() : NULL;
 	if (context == NULL) {
 		uroce_print_failure(__func__);
 		return NULL;
 	}
-	uroce_context_configure(context, &uroce_libibverbs_conf);
+	uroce_context_configure(context, &conf);
+	uroce_user_context(context)->verbs.priv = private_table();
 	context->device = device;
 	/* Programs dup() this for ibv_import_device(). That call should fail, and not the dup(). */
 	context->cmd_fd = context->async_fd;
@@ -81,5 +155,6 @@ ibv_open_device(struct ibv_device *device)
 int
 ibv_close_device(struct ibv_context *context)
 {
+	RNIC_FORWARD(ibv_close_device, (context));
 	return uroce_close_device(context) == 0 ? 0 : -1;
 }

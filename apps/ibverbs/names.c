@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* The names of enumerators, and the conversions of link rates. */
-#include "base/compiler.h"
+#include "queue/entry.h"
 #include "uroce.h"
 
 #define NAME_OF(names, value) \
@@ -31,6 +31,7 @@ ibv_wr_opcode_str(enum ibv_wr_opcode opcode)
 		[IBV_WR_LOCAL_INV] = "local invalidate",
 		[IBV_WR_BIND_MW] = "window bind",
 		[IBV_WR_SEND_WITH_INV] = "SEND with invalidate",
+		[UROCE_WR_FLUSH] = "FLUSH",
 		[IBV_WR_ATOMIC_WRITE] = "atomic write",
 	};
 
@@ -67,6 +68,7 @@ ibv_event_type_str(enum ibv_event_type event)
 		[IBV_EVENT_DEVICE_FATAL] = "the daemon has gone",
 		[IBV_EVENT_PORT_ACTIVE] = "the port is active",
 		[IBV_EVENT_PORT_ERR] = "the port is down",
+		[IBV_EVENT_GID_CHANGE] = "the GID table has changed",
 		[IBV_EVENT_SRQ_LIMIT_REACHED] = "the SRQ is below its limit",
 		[IBV_EVENT_QP_LAST_WQE_REACHED] = "the QP has completed its last receive",
 	};

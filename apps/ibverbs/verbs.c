@@ -2,10 +2,11 @@
 
 /*
  * The exported verbs. Each is the call of lib/verbs under libibverbs's name and its convention for
- * failure. The rest are inline in verbs.h, and reach lib/verbs through the context.
+ * failure, or else an RNIC's. The rest are inline in verbs.h, and go through the context.
  */
 #include "verbs/verbs.h"
 
+#include "rnic.h"
 #include "verbs/log.h"
 
 /* verbs.h makes macros of these names, which call the functions defined here. */
@@ -32,16 +33,19 @@ log_object(const char *call, void *object)
 #define RETURNS_OBJECT(type, name, parameters, arguments) \
 	struct type *ibv_##name parameters \
 	{ \
+		RNIC_FORWARD(ibv_##name, arguments); \
 		return log_object(__func__, uroce_##name arguments); \
 	}
 #define RETURNS_STATUS(name, parameters, arguments) \
 	int ibv_##name parameters \
 	{ \
+		RNIC_FORWARD(ibv_##name, arguments); \
 		return log_status(__func__, uroce_##name arguments); \
 	}
 #define RETURNS_MINUS_ONE(name, parameters, arguments) \
 	int ibv_##name parameters \
 	{ \
+		RNIC_FORWARD(ibv_##name, arguments); \
 		return log_status(__func__, uroce_##name arguments) == 0 ? 0 : -1; \
 	}
 
@@ -83,6 +87,8 @@ RETURNS_STATUS(query_qp,
 RETURNS_OBJECT(ibv_qp, create_qp, (struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr),
 	       (pd, qp_init_attr))
 RETURNS_STATUS(destroy_qp, (struct ibv_qp *qp), (qp))
+RETURNS_STATUS(query_ece, (struct ibv_qp *qp, struct ibv_ece *ece), (qp, ece))
+RETURNS_STATUS(set_ece, (struct ibv_qp *qp, struct ibv_ece *ece), (qp, ece))
 
 RETURNS_OBJECT(ibv_srq, create_srq, (struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr),
 	       (pd, srq_init_attr))
@@ -110,6 +116,7 @@ RETURNS_STATUS(detach_mcast, (struct ibv_qp *qp, const union ibv_gid *gid, uint1
 int
 ibv_query_port(struct ibv_context *context, uint8_t port_num, struct _compat_ibv_port_attr *attr)
 {
+	RNIC_FORWARD(ibv_query_port, (context, port_num, attr));
 	return uroce_query_port_ex(context, port_num, (struct ibv_port_attr *)attr,
 				   offsetof(struct ibv_port_attr, port_cap_flags2));
 }
@@ -118,8 +125,10 @@ int
 _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
 		  struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
-	int error = uroce_query_gid_ex(context, port_num, gid_index, entry, flags, entry_size);
+	int error;
 
+	RNIC_FORWARD(_ibv_query_gid_ex, (context, port_num, gid_index, entry, flags, entry_size));
+	error = uroce_query_gid_ex(context, port_num, gid_index, entry, flags, entry_size);
 	/* Programs walk the whole table, so an empty entry is no failure to log. */
 	return error == ENODATA ? error : log_status(__func__, error);
 }
@@ -129,12 +138,17 @@ _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 		     uint32_t flags, size_t entry_size)
 {
 	size_t count;
-	int error = uroce_query_gid_table(context, entries, max_entries, flags, entry_size, &count);
+	int error;
 
+	RNIC_FORWARD(_ibv_query_gid_table, (context, entries, max_entries, flags, entry_size));
+	error = uroce_query_gid_table(context, entries, max_entries, flags, entry_size, &count);
 	return log_status(__func__, error) == 0 ? (ssize_t)count : -error;
 }
 
-/* Not in verbs.h, though ibv_devinfo and pyverbs call it. RoCEv1 is 0 and RoCEv2 is 1. */
+/*
+ * Not in verbs.h, though ibv_devinfo and pyverbs call it. RoCEv1 is 0 and RoCEv2 is 1. Its version
+ * changes with rdma-core's release, so ours has none.
+ */
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned int index,
 		       unsigned int *type);
 
@@ -154,6 +168,7 @@ ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
 	int index = -1;
 
+	RNIC_FORWARD(ibv_get_pkey_index, (context, port_num, pkey));
 	log_status(__func__, uroce_get_pkey_index(context, port_num, pkey, &index));
 	return index;
 }
@@ -162,61 +177,69 @@ ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 int
 ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
+	RNIC_FORWARD(ibv_modify_qp, (qp, attr, attr_mask));
 	return uroce_modify_qp(qp, attr, attr_mask);
 }
 
 struct ibv_qp_ex *
 ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
+	RNIC_FORWARD(ibv_qp_to_qp_ex, (qp));
 	return uroce_qp_to_qp_ex(qp);
 }
 
 struct ibv_mr *
 ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
 {
+	RNIC_FORWARD(ibv_reg_mr_iova2, (pd, addr, length, iova, access));
 	return ibv_reg_mr_iova(pd, addr, length, iova, (int)access);
 }
 
 int
 ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
+	RNIC_FORWARD(ibv_get_cq_event, (channel, cq, cq_context));
 	return uroce_get_cq_event(channel, cq, cq_context);
 }
 
 void
 ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
 {
+	RNIC_FORWARD_VOID(ibv_ack_cq_events, (cq, nevents));
 	uroce_ack_cq_events(cq, nevents);
 }
 
 int
 ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
+	RNIC_FORWARD(ibv_get_async_event, (context, event));
 	return uroce_get_async_event(context, event);
 }
 
 void
 ibv_ack_async_event(struct ibv_async_event *event)
 {
+	RNIC_FORWARD_VOID(ibv_ack_async_event, (event));
 	uroce_ack_async_event(event);
 }
 
-/* Regions follow addresses and not pages, so a fork cannot disturb them. */
+/* Our regions follow addresses and not pages, so a fork can disturb only an RNIC's. */
 int
 ibv_fork_init(void)
 {
-	return 0;
+	return rnic_load() ? RNIC(ibv_fork_init)() : 0;
 }
 
 enum ibv_fork_status
 ibv_is_fork_initialized(void)
 {
-	return IBV_FORK_UNNEEDED;
+	return rnic_load() ? RNIC(ibv_is_fork_initialized)() : IBV_FORK_UNNEEDED;
 }
 
 /* The only promise of order is that a message's last word is placed last. */
 int
 ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
+	RNIC_FORWARD(ibv_query_qp_data_in_order, (qp, op, flags));
 	return 0;
 }

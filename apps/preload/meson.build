@@ -1,9 +1,32 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-preload_directory = private_directory / 'preload'
-shared_module('uroce-preload', 'handlers.c', 'preload.c', install: true,
-        install_dir: preload_directory)
-foreach name : ['gid_type', 'pkey']
-    configure_file(input: name, output: name, copy: true, install_dir: preload_directory)
-endforeach
-subdir('net')
+# The one library with code: both of rdma-core's, and the wrappers of libc.
+preload = shared_library('uroce-preload', files(
+        '../ibverbs/device.c',
+        '../ibverbs/later.c',
+        '../ibverbs/names.c',
+        '../ibverbs/rnic.c',
+        '../ibverbs/unsupported.c',
+        '../ibverbs/verbs.c',
+        '../rdmacm/addrinfo.c',
+        '../rdmacm/cm.c',
+        '../rdmacm/device.c',
+        '../rdmacm/unsupported.c',
+        '../rsocket/connect.c',
+        '../rsocket/iomap.c',
+        '../rsocket/options.c',
+        '../rsocket/poll.c',
+        '../rsocket/socket.c',
+        '../rsocket/stream.c',
+        '../rsocket/transfer.c',
+        'handlers.c',
+        'loader.c',
+        'paths.c',
+        'redirect.c',
+),
+        link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'liburoce-preload.map',
+                '-Wl,--exclude-libs=ALL', stays_loaded],
+        link_depends: 'liburoce-preload.map',
+        dependencies: [core, dependency('librdmacm').partial_dependency(compile_args: true)],
+        install: true,
+        install_dir: private_directory / 'preload')

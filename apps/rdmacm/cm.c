@@ -4,6 +4,7 @@
 #include <rdma/rdma_verbs.h>
 #include <stdio.h>
 
+#include "apps/ibverbs/rnic.h"
 #include "drop_in.h"
 #include "verbs/cancel.h"
 #include "verbs/log.h"
@@ -21,6 +22,17 @@ drop_in_result(int error)
 	}
 	errno = error;
 	return -1;
+}
+
+/* `pd` may be NULL. */
+static int
+check_pd(struct ibv_pd *pd)
+{
+	if (pd == NULL || !RNIC_IS_FOR(pd))
+		return 0;
+	return uroce_fail(
+		EINVAL,
+		"the PD is an RNIC's, and the connection manager serves only " UROCE_DEVICE_NAME);
 }
 
 struct rdma_event_channel *
@@ -138,6 +150,25 @@ rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_dat
 }
 
 int
+rdma_reject_ece(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
+{
+	return drop_in_result(
+		uroce_cma_reject_ece(uroce_cma_id(id), private_data, private_data_len));
+}
+
+int
+rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	return drop_in_result(uroce_cma_set_local_ece(uroce_cma_id(id), ece));
+}
+
+int
+rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	return drop_in_result(uroce_cma_get_remote_ece(uroce_cma_id(id), ece));
+}
+
+int
 rdma_establish(struct rdma_cm_id *id)
 {
 	return drop_in_result(uroce_cma_establish(uroce_cma_id(id)));
@@ -187,12 +218,15 @@ rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_at
 int
 rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-	return drop_in_result(uroce_rdma_create_qp(id, pd, qp_init_attr));
+	return drop_in_result(check_pd(pd) != 0 ? EINVAL
+						: uroce_rdma_create_qp(id, pd, qp_init_attr));
 }
 
 int
 rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
 {
+	if ((qp_init_attr->comp_mask & IBV_QP_INIT_ATTR_PD) && check_pd(qp_init_attr->pd) != 0)
+		return drop_in_result(EINVAL);
 	return drop_in_result(uroce_rdma_create_qp_ex(id, qp_init_attr));
 }
 
@@ -205,14 +239,17 @@ rdma_destroy_qp(struct rdma_cm_id *id)
 int
 rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
+	if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) && check_pd(attr->pd) != 0)
+		return drop_in_result(EINVAL);
 	return drop_in_result(uroce_rdma_create_srq_ex(id, attr));
 }
 
 int
 rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
 {
-	struct ibv_srq_init_attr_ex extended = {attr->srq_context, attr->attr, IBV_SRQ_INIT_ATTR_PD,
-						.pd = pd};
+	struct ibv_srq_init_attr_ex extended = {
+		attr->srq_context, attr->attr, IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
+		id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC, pd};
 	int result = rdma_create_srq_ex(id, &extended);
 
 	attr->attr = extended.attr;
@@ -231,6 +268,8 @@ rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, struct ibv_pd 
 {
 	struct ibv_pd *default_pd = drop_in_default_pd();
 
+	if (check_pd(pd) != 0)
+		return drop_in_result(EINVAL);
 	return drop_in_result(default_pd != NULL
 				      ? uroce_rdma_create_ep(default_pd, id, res, pd, qp_init_attr)
 				      : ENODEV);

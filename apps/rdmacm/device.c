@@ -4,6 +4,7 @@
  * The process's context. The drop-in libibverbs opens it, so that it is a context of that library's
  * device. One whose daemon has gone is replaced but never closed, as the program may still use it.
  */
+#include "apps/ibverbs/rnic.h"
 #include "drop_in.h"
 #include "verbs/cancel.h"
 
@@ -33,8 +34,9 @@ static struct ibv_pd *
 open_device(void)
 {
 	struct ibv_device **list = ibv_get_device_list(NULL);
-	struct ibv_context *context =
-		list != NULL && list[0] != NULL ? ibv_open_device(list[0]) : NULL;
+	struct ibv_context *context = list != NULL && list[0] != NULL && !rnic_owns(list[0])
+					      ? ibv_open_device(list[0])
+					      : NULL;
 	struct ibv_pd *pd = context != NULL ? ibv_alloc_pd(context) : NULL;
 
 	if (context != NULL && pd == NULL)

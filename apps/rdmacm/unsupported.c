@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* rsockets and ECE, which fail. Programs import some of these names without calling them. */
-#include <errno.h>
+/* Calls of rdma-core 60 and later, which fail. Programs import them without calling them. */
+#include "drop_in.h"
 
-/* A long is as wide as any of their results. */
 #define FAILS(name) \
-	long name(void); \
-	long name(void) \
+	int name(void); \
+	int name(void) \
 	{ \
-		errno = EOPNOTSUPP; \
-		return -1; \
+		return fail(#name); \
 	}
 
+static int
+fail(const char *name)
+{
+	return drop_in_result(uroce_fail(EOPNOTSUPP, "%s is not supported", name));
+}
+
 /* clang-format off */
-FAILS(raccept) FAILS(rbind) FAILS(rclose) FAILS(rconnect) FAILS(rfcntl) FAILS(rgetpeername)
-FAILS(rgetsockname) FAILS(rgetsockopt) FAILS(riomap) FAILS(riounmap) FAILS(riowrite) FAILS(rlisten)
-FAILS(rpoll) FAILS(rread) FAILS(rreadv) FAILS(rrecv) FAILS(rrecvfrom) FAILS(rrecvmsg) FAILS(rselect)
-FAILS(rsend) FAILS(rsendmsg) FAILS(rsendto) FAILS(rsetsockopt) FAILS(rshutdown) FAILS(rsocket)
-FAILS(rwrite) FAILS(rwritev)
-FAILS(rdma_get_remote_ece) FAILS(rdma_set_local_ece) FAILS(rdma_reject_ece)
+FAILS(rdma_resolve_addrinfo) FAILS(rdma_query_addrinfo) FAILS(rdma_write_cm_event)
+FAILS(repoll_create) FAILS(repoll_ctl) FAILS(repoll_wait)
 	/* clang-format on */

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,18 +12,12 @@
 #include "common/autostart.h"
 #include "common/cli.h"
 #include "common/options.h"
-#include "common/paths.h"
 #include "uroce/commands.h"
+#include "uroce/run/run.h"
 #include "verbs/ipc_client.h"
 
 /* The descriptor that keeps the daemon up. It is high, to avoid those that shells redirect. */
 #define KEEPALIVE_FD 200
-
-#define PRELOAD "preload/liburoce-preload.so"
-
-/* The exit statuses that a shell uses. */
-#define CANNOT_EXECUTE 126
-#define NOT_FOUND 127
 
 static const char *const engines[] = {"program", "daemon", NULL};
 
@@ -31,13 +25,21 @@ struct arguments {
 	unsigned int engine;
 	double loss;
 	const char *pcap;
+	bool expects_traffic;
+	bool is_strict;
+	uint32_t seed;
 };
 
 #define CLI_STRUCT struct arguments
 /* clang-format off */
 static const struct cli_option options[] = {
 	{"engine", NULL, "where the transport runs (program on a local port, else daemon)",
-	 CLI_CHOICE(engine, engines)},
+	 CLI_CHOICE(engine, engines), .flags = CLI_FIRST_MATCH},
+	{"expect-traffic", NULL, "exit with 1 if the program succeeds and has sent no packet",
+	 CLI_FLAG(expects_traffic)},
+	{"strict", NULL, "refuse what a ConnectX refuses, and vary what the verbs leave open",
+	 CLI_FLAG(is_strict)},
+	{"seed", "N", "what --strict varies by (1)", CLI_NUMBER(seed, 0, UINT32_MAX)},
 	{"loss", "P", "lose that share of the device's packets meanwhile, as 0.01 or 1%",
 	 CLI_PROBABILITY(loss)},
 	{"pcap", "FILE", "record the device's packets meanwhile", CLI_TEXT(pcap)},
@@ -45,10 +47,17 @@ static const struct cli_option options[] = {
 };
 
 static const struct cli_syntax syntax = {
-	.usage = "uroce run [--engine program|daemon] [--loss P] [--pcap FILE] -- PROGRAM [ARGUMENT...]\n",
+	.usage = "uroce run [OPTION...] -- PROGRAM [ARGUMENT...]\n",
 	.description =
 		"Runs a libibverbs program on uroce. If no daemon is up, it starts a private one on a local\n"
-		"port, which ends when idle. Signals and the exit status are the program's own.\n",
+		"port, which ends when idle. Signals and the exit status are the program's own.\n"
+		"\n"
+		"So that UCX, libfabric, Open MPI and MPICH choose the device, it sets each of these that\n"
+		"is not set already:\n"
+		"  UCX_TLS=^sm,tcp         UCX_FENCE_MODE=weak   UCX_WARN_UNUSED_ENV_VARS=n\n"
+		"  FI_PROVIDER=verbs       MPIR_CVAR_NOLOCAL=1\n"
+		"  OMPI_MCA_pml=^ob1       OMPI_MCA_opal_common_ucx_tls=any\n"
+		"  OMPI_MCA_osc=^sm,rdma   OMPI_MCA_opal_common_ucx_devices=any\n",
 	.options = options,
 	.runs_program = true,
 	.example =
@@ -57,55 +66,30 @@ static const struct cli_syntax syntax = {
 };
 /* clang-format on */
 
-/* Adds `first` at the head of the colon-separated list in an environment variable. */
+/* The libraries read these two options from the environment. */
 static bool
-prepend(const char *variable, const char *first)
+pass_options(const struct arguments *args)
 {
-	const char *others = getenv(variable);
-	char *list;
-	bool set;
+	char seed[sizeof("4294967295")];
 
-	if (others == NULL || *others == '\0')
-		return setenv(variable, first, 1) == 0;
-	if (asprintf(&list, "%s:%s", first, others) < 0)
-		return false;
-	set = setenv(variable, list, 1) == 0;
-	free(list);
-	return set;
-}
-
-static int
-select_libraries(void)
-{
-	char directory[PATH_MAX], library[PATH_MAX + sizeof(PRELOAD)];
-
-	if (paths_find_private_directory(PRELOAD, directory) != 0)
-		return cli_failure("the drop-in libraries are missing: %s", uroce_last_error());
-	snprintf(library, sizeof(library), "%s/" PRELOAD, directory);
-	if (strpbrk(directory, " :") != NULL)
-		return cli_failure("the loader cannot preload from '%s': move uroce to a path with "
-				   "no space or colon",
-				   directory);
-	/*
-	 * AddressSanitizer refuses to start behind any preloaded library, unless told that it may.
-	 */
-	if (!prepend("LD_LIBRARY_PATH", directory) || !prepend("LD_PRELOAD", library) ||
-	    !prepend("ASAN_OPTIONS", "verify_asan_link_order=0"))
-		return cli_failure("out of memory");
-	return CLI_DONE;
+	snprintf(seed, sizeof(seed), "%" PRIu32, args->seed);
+	return (!cli_given("engine") || setenv("UROCE_ENGINE", engines[args->engine], true) == 0) &&
+	       (!args->is_strict || setenv("UROCE_STRICT", seed, true) == 0);
 }
 
 int
 cmd_run(int argc, char **argv)
 {
-	struct arguments args = {0};
+	struct arguments args = {.seed = 1};
 	char **program = cli_parse(&syntax, argc, argv, &args);
 	const char *pcap = args.pcap;
-	int pcap_fd = -1, connection, status;
+	int pcap_fd = -1, connection, inherited, status;
 
 	if (*program == NULL)
 		cli_usage_error("the program is missing");
-	if (cli_given("engine") && setenv("UROCE_ENGINE", engines[args.engine], 1) != 0)
+	if (cli_given("seed") && !args.is_strict)
+		cli_usage_error("--seed is for --strict");
+	if (!pass_options(&args))
 		return cli_failure("out of memory");
 	/* The daemon empties the file, once it has agreed to write it. */
 	if (pcap != NULL &&
@@ -115,17 +99,25 @@ cmd_run(int argc, char **argv)
 	if (connection < 0)
 		return cli_failure("%s", uroce_last_error());
 	/* A program that finds no device might go on without one, so a refusal is reported here. */
-	if (getenv("UROCE_ENGINE") != NULL && uroce_ipc_query_guid(&(__be64){0}) != 0 &&
+	if (getenv("UROCE_ENGINE") != NULL &&
+	    uroce_ipc_identify(&(struct uroce_device_identity){0}) != 0 &&
 	    (errno == EOPNOTSUPP || errno == EINVAL))
 		return cli_failure("%s", uroce_last_error());
-	if (select_libraries() != CLI_DONE)
+	if (run_set_environment() != CLI_DONE)
 		return CLI_FAILED;
+	if (!run_check_program(*program))
+		return RUN_NOT_FOUND;
 
 	/* The program and its children inherit the connection, and so keep the daemon up. */
-	if (fcntl(connection, F_DUPFD, KEEPALIVE_FD) < 0)
-		fcntl(connection, F_SETFD, 0);
+	inherited = fcntl(connection, F_DUPFD, KEEPALIVE_FD);
+	if (inherited < 0)
+		fcntl(inherited = connection, F_SETFD, 0);
+	if (uroce_ipc_start_run(inherited) != 0)
+		return cli_failure("out of memory");
+	if (args.expects_traffic || run_is_attended())
+		run_watch(inherited, *program, args.expects_traffic);
 	execvp(*program, program);
-	status = errno == ENOENT ? NOT_FOUND : CANNOT_EXECUTE;
+	status = errno == ENOENT ? RUN_NOT_FOUND : RUN_CANNOT_EXECUTE;
 	cli_failure("cannot run %s: %s", *program, strerror(errno));
 	return status;
 }

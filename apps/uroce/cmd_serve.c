@@ -118,6 +118,7 @@ cmd_serve(int argc, char **argv)
 		sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) < DEDICATED_CPUS;
 	conf->spin_us = conf->shares_cpus ? SHARED_SPIN_US : DEDICATED_SPIN_US;
 	cli_expect_end(cli_parse(&syntax, argc, argv, &args));
+	conf->follows_kernel = args.port.conf.addresses == NULL;
 	port_options_default_addresses(&args.port);
 	conf->engine = args.port.conf;
 	conf->engine.tuning = args.port.tuning.text;

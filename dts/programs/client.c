@@ -510,8 +510,10 @@ port_events(void)
 	open_device();
 	do {
 		REQUIRE(ibv_query_port(context, 1, &port) == 0);
-		printf("%s %d %d\n", event.event_type == IBV_EVENT_PORT_ACTIVE ? "active" : "down",
-		       port.state, 128 << port.active_mtu);
+		if (event.event_type != IBV_EVENT_GID_CHANGE)
+			printf("%s %d %d\n",
+			       event.event_type == IBV_EVENT_PORT_ACTIVE ? "active" : "down",
+			       port.state, 128 << port.active_mtu);
 		fflush(stdout);
 		ibv_ack_async_event(&event);
 	} while (ibv_get_async_event(context, &event) == 0 && event.element.port_num == 1);

@@ -120,6 +120,9 @@ struct request {
 	bool unsignalled;
 };
 
+/* Of the GID that QPs use. It starts as 0. */
+extern int gid_index;
+
 struct ibv_context *open_device(void);
 struct end open_end(void);
 /* On the daemon that PEER_SOCKET names, if it is set. */

@@ -4,6 +4,7 @@
 #include "common.h"
 
 const struct path patient_path = {.timeout = 20, .retry_cnt = 7, .rd_atomic = 16};
+int gid_index;
 
 struct ibv_context *
 open_device(void)
@@ -102,7 +103,7 @@ gid_of(struct ibv_context *context)
 {
 	union ibv_gid gid;
 
-	REQUIRE(ibv_query_gid(context, 1, 0, &gid) == 0);
+	REQUIRE(ibv_query_gid(context, 1, gid_index, &gid) == 0);
 	return gid;
 }
 
@@ -118,7 +119,9 @@ connect_qp(struct ibv_qp *qp, union ibv_gid gid, uint32_t qp_num, const struct p
 		.qp_access_flags = ALL_RIGHTS,
 		.path_mtu = port.active_mtu,
 		.dest_qp_num = qp_num,
-		.ah_attr = {.grh = {.dgid = gid, .hop_limit = 64}, .is_global = 1, .port_num = 1},
+		.ah_attr = {.grh = {gid, .sgid_index = gid_index, .hop_limit = 64},
+			    .is_global = 1,
+			    .port_num = 1},
 		.max_dest_rd_atomic = path->rd_atomic,
 		.max_rd_atomic = path->rd_atomic,
 		.min_rnr_timer = 12,

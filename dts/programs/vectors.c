@@ -36,7 +36,12 @@ print_frame(const struct uroce_path *path, uint8_t opcode, uint32_t payload_len)
 		.swap_mask = 0x3132333435363738,
 		.compare_mask = 0x5152535455565758,
 	};
-	uint8_t *payload = uroce_build(&frame, path, &hdr);
+	uint8_t *payload;
+
+	/* The whole region, and global visibility. */
+	if (uroce_opcodes[opcode].flags & UROCE_F_FETH)
+		hdr.feth = 0x11;
+	payload = uroce_build(&frame, path, &hdr);
 
 	for (uint32_t i = 0; i < payload_len; i++)
 		payload[i] = 0x80 | i;

@@ -42,7 +42,8 @@ can_respond_to(enum uroce_op response, enum uroce_op request)
 	if (response == UROCE_OP_ACK || request == UROCE_OP_UNSUPPORTED)
 		return true;
 	if (response == UROCE_OP_READ_RESPONSE)
-		return request == UROCE_OP_READ || request == UROCE_OP_ATOMIC_WRITE;
+		return request == UROCE_OP_READ || request == UROCE_OP_FLUSH ||
+		       request == UROCE_OP_ATOMIC_WRITE;
 	return request == UROCE_OP_CMP_SWAP || request == UROCE_OP_FETCH_ADD;
 }
 

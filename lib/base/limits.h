@@ -5,6 +5,8 @@
 #ifndef UROCE_BASE_LIMITS_H
 #define UROCE_BASE_LIMITS_H
 
+#include <stdint.h>
+
 #define UROCE_MAX_MESSAGE (UINT32_C(1) << 31)
 #define UROCE_MAX_MTU 4096
 #define UROCE_MAX_SGE 16
@@ -18,9 +20,11 @@
 #define UROCE_MAX_LANES 16
 #define UROCE_MAX_GROUPS 1024
 #define UROCE_MAX_GROUP_QPS 256
+#define UROCE_MAX_MODERATION UINT16_MAX /* both its count, and its period in microseconds */
 
 /* For each context. */
 #define UROCE_MAX_QP (1 << 17)
+#define UROCE_MAX_DEVICE_MEMORY (128 << 10)
 /* MRs and memory windows together. */
 #define UROCE_MAX_KEYS (1 << 20)
 #define UROCE_MAX_OBJECTS (1 << 18) /* of each other kind of object */

@@ -24,6 +24,7 @@
 #define UROCE_CM_BUCKETS 4093
 #define UROCE_CM_REJ_PRIVATE_LEN 148
 #define UROCE_CM_PS_UDP 0x0111 /* RDMA_PS_UDP */
+#define UROCE_CM_PS_IB 0x013f  /* RDMA_PS_IB */
 
 /* The values of enum rdma_cm_event_type. */
 enum uroce_cm_event {
@@ -102,6 +103,7 @@ struct uroce_cm_id {
 	bool mra_received; /* only the first MRA extends the wait */
 	bool passive;
 	bool was_connected;
+	bool is_xrc;
 	uint32_t remote_id;
 	uint32_t qpn;
 	uint64_t transaction;
@@ -157,8 +159,9 @@ int uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id,
 		     const struct uroce_cm_info *route);
 int uroce_cm_accept(struct uroce_cm *cm, struct uroce_cm_id *id,
 		    const struct uroce_cm_params *params);
+/* `reason` is for a REJ of a REQ or REP that has come. */
 int uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id,
-		    const struct uroce_cm_params *params);
+		    const struct uroce_cm_params *params, enum uroce_cm_reason reason);
 /* On the active side, sends the RTU. On the passive side, the RTU or the first data has come. */
 int uroce_cm_establish(struct uroce_cm *cm, struct uroce_cm_id *id);
 int uroce_cm_disconnect(struct uroce_cm *cm, struct uroce_cm_id *id);

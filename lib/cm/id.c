@@ -209,7 +209,7 @@ release_one(struct uroce_cm *cm, struct uroce_cm_id *id)
 	else if (id->state == UROCE_CM_CONNECTED)
 		uroce_cm_disconnect(cm, id);
 	else if (id->state >= UROCE_CM_REQ_SENT && id->state <= UROCE_CM_REP_RECEIVED)
-		uroce_cm_reject(cm, id, &(struct uroce_cm_params){0});
+		uroce_cm_reject(cm, id, &(struct uroce_cm_params){0}, UROCE_REJ_CONSUMER_DEFINED);
 	if (!uroce_timer_running(&id->timer))
 		destroy(cm, id);
 }

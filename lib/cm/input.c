@@ -45,6 +45,16 @@ send_stateless_reply(const struct incoming *in, enum uroce_cm_attribute attribut
 	in->cm->send(in->cm, &in->path, mad);
 }
 
+/* On a local port, every message for or from 127.0.0.0/8 travels as 127.0.0.1's. */
+static bool
+is_from_peer_of(const struct incoming *in, const struct uroce_cm_id *id)
+{
+	const union ibv_gid *peer = &id->info.remote.gid, *sender = &in->message->source.gid;
+
+	return uroce_gid_equal(peer, sender) ||
+	       (uroce_gid_is_loopback(peer) && uroce_gid_is_loopback(sender));
+}
+
 static struct uroce_cm_id *
 find_by_remote_id(const struct incoming *in)
 {
@@ -52,7 +62,7 @@ find_by_remote_id(const struct incoming *in)
 
 	LIST_FOREACH(id, &in->cm->by_remote_id[in->message->local_id % UROCE_CM_BUCKETS], link)
 		if (id->remote_id == in->message->local_id && id->state != UROCE_CM_CLOSED &&
-		    uroce_gid_equal(&id->info.remote.gid, &in->message->source.gid))
+		    is_from_peer_of(in, id))
 			return id;
 	return NULL;
 }
@@ -62,7 +72,7 @@ find_by_local_id(const struct incoming *in)
 {
 	struct uroce_cm_id *id = uroce_table_find(&in->cm->ids, in->message->remote_id);
 
-	if (id == NULL || !uroce_gid_equal(&id->info.remote.gid, &in->message->source.gid) ||
+	if (id == NULL || !is_from_peer_of(in, id) ||
 	    uroce_cm_is_datagram(id) != (in->message->attribute == UROCE_CM_SIDR_REP))
 		return NULL;
 	return id->remote_id == in->message->local_id || id->state == UROCE_CM_REQ_SENT ? id : NULL;
@@ -117,7 +127,8 @@ handle_req(const struct incoming *in)
 		send_stateless_reply(in, datagram ? UROCE_CM_SIDR_REP : UROCE_CM_REJ, 0,
 				     datagram ? UROCE_SIDR_UNSUPPORTED
 					      : UROCE_REJ_INVALID_SERVICE_ID);
-	} else if (!datagram && message->params.transport_type > UROCE_CM_UC) {
+	} else if (!datagram && message->params.transport_type > UROCE_CM_UC &&
+		   !(uroce_cm_is_xrc(&message->params) && listener->port_space == UROCE_CM_PS_IB)) {
 		send_stateless_reply(in, UROCE_CM_REJ, 0, UROCE_REJ_INVALID_TRANSPORT_TYPE);
 	} else if (!datagram &&
 		   (message->params.mtu < IBV_MTU_256 || message->params.mtu > in->cm->mtu)) {
@@ -131,6 +142,7 @@ handle_req(const struct incoming *in)
 		listener->object.users++;
 		id->state = UROCE_CM_REQ_RECEIVED;
 		id->passive = true;
+		id->is_xrc = uroce_cm_is_xrc(&message->params);
 		id->remote_id = message->local_id;
 		LIST_INSERT_HEAD(&in->cm->by_remote_id[id->remote_id % UROCE_CM_BUCKETS], id, link);
 		id->transaction = message->transaction;
@@ -161,6 +173,8 @@ handle_rep(const struct incoming *in, struct uroce_cm_id *id)
 	} else if (id->state == UROCE_CM_REQ_SENT) {
 		id->remote_id = in->message->local_id;
 		id->info.params = in->message->params;
+		if (id->is_xrc)
+			id->info.params.qpn = in->message->xrc_qpn;
 		uroce_cm_enter_state(id, UROCE_CM_REP_RECEIVED);
 		uroce_cm_raise_event(in->cm, id, UROCE_CM_CONNECT_RESPONSE);
 	} else if (id->state == UROCE_CM_REP_RECEIVED) {

@@ -9,6 +9,10 @@
 #define CLASS_AND_METHOD UINT32_C(0x01070203) /* base version, class, its version, Send */
 #define TRANSACTION_AT 8
 #define ATTRIBUTE_AT 16
+#define MODIFIER_AT 20 /* in a REQ or a REP, it has the ECE options */
+#define IP_VERSION_4 0x40
+#define IP_SOURCE_AT 4
+#define IP_DEST_AT 20
 #define IP_HEADER_LEN 36 /* at the start of a request's private data */
 #define REQ_LOCAL_GID_AT 56
 #define REQ_REMOTE_GID_AT 72
@@ -20,6 +24,9 @@ struct field {
 	uint16_t member; /* its offset in struct uroce_cm_message; 0 to send `constant` */
 	uint16_t constant;
 };
+
+/* A REP has the three bytes of the ECE vendor in whatever room was left. */
+static const uint8_t rep_vendor_at[] = {23, 19, 15};
 
 /* clang-format off */
 #define F(at, bit, bits, name) {at, bit, bits, offsetof(struct uroce_cm_message, name), 0}
@@ -35,13 +42,14 @@ static const struct {
 } layouts[] = {
 	[UROCE_CM_REQ] = {FIELDS(
 		F(0, 7, 32, local_id), F(10, 7, 32, port_space), F(14, 7, 16, dest.port),
-		F(28, 7, 32, params.qkey), F(32, 7, 24, params.qpn),
+		F(5, 7, 24, params.ece_vendor), F(28, 7, 32, params.qkey), F(32, 7, 24, params.qpn),
 		F(35, 7, 8, params.responder_resources), F(39, 7, 8, params.initiator_depth),
 		F(43, 7, 5, remote_timeout), F(43, 2, 2, params.transport_type),
 		F(43, 0, 1, params.flow_control), F(44, 7, 24, params.psn),
 		F(47, 7, 5, local_timeout), F(47, 2, 3, params.retry_count),
 		CONSTANT(48, 16, UROCE_PKEY_DEFAULT), F(50, 7, 4, params.mtu),
 		F(50, 2, 3, params.rnr_retry_count), F(51, 7, 4, max_retries), F(51, 3, 1, params.srq),
+		F(51, 2, 3, params.extended_type),
 		CONSTANT(52, 16, 0xffff), CONSTANT(54, 16, 0xffff), /* RoCE has no LIDs */
 		F(88, 7, 20, params.flow_label), F(92, 7, 8, params.traffic_class),
 		CONSTANT(93, 8, 64), F(94, 7, 4, params.service_level),
@@ -53,7 +61,7 @@ static const struct {
 		F(8, 7, 32, params.qkey), F(12, 7, 24, params.qpn), F(20, 7, 24, params.psn),
 		F(24, 7, 8, params.responder_resources), F(25, 7, 8, params.initiator_depth),
 		F(26, 0, 1, params.flow_control), F(27, 7, 3, params.rnr_retry_count),
-		F(27, 4, 1, params.srq)),
+		F(27, 4, 1, params.srq), F(16, 7, 24, xrc_qpn)),
 		28, 36},
 	[UROCE_CM_RTU] = {FIELDS(IDS), 0, 8},
 	[UROCE_CM_DREQ] = {FIELDS(IDS, F(8, 7, 24, params.qpn)), 0, 12},
@@ -101,9 +109,27 @@ put_ip_header(uint8_t *header, const struct uroce_cm_message *message)
 	bool ipv4 = uroce_gid_is_ipv4(&message->dest.gid);
 	size_t skip = ipv4 ? UROCE_GID_IPV4_AT : 0;
 
-	header[1] = ipv4 ? 0x40 : 0x60;
-	memcpy(header + 4 + skip, message->source.gid.raw + skip, sizeof(union ibv_gid) - skip);
-	memcpy(header + 20 + skip, message->dest.gid.raw + skip, sizeof(union ibv_gid) - skip);
+	header[1] = ipv4 ? IP_VERSION_4 : 0x60;
+	memcpy(header + IP_SOURCE_AT + skip, message->source.gid.raw + skip,
+	       sizeof(union ibv_gid) - skip);
+	memcpy(header + IP_DEST_AT + skip, message->dest.gid.raw + skip,
+	       sizeof(union ibv_gid) - skip);
+}
+
+static void
+get_ip_header(const uint8_t *header, struct uroce_cm_message *message)
+{
+	if (header[1] == IP_VERSION_4) {
+		message->source.gid =
+			uroce_gid_from_ipv4(header + IP_SOURCE_AT + UROCE_GID_IPV4_AT);
+		message->dest.gid = uroce_gid_from_ipv4(header + IP_DEST_AT + UROCE_GID_IPV4_AT);
+	}
+}
+
+static bool
+has_ece(enum uroce_cm_attribute attribute)
+{
+	return attribute == UROCE_CM_REQ || attribute == UROCE_CM_REP;
 }
 
 void
@@ -132,6 +158,10 @@ uroce_cm_encode(const struct uroce_cm_message *message, uint8_t mad[UROCE_MAD_LE
 	if (layouts[attribute].guid_at != 0 &&
 	    (attribute != UROCE_CM_REJ || message->reason == UROCE_REJ_TIMEOUT))
 		memcpy(body + layouts[attribute].guid_at, &message->guid, sizeof(message->guid));
+	if (has_ece(attribute))
+		uroce_put32(mad + MODIFIER_AT, message->params.ece_options);
+	for (size_t i = 0; attribute == UROCE_CM_REP && i < sizeof(rep_vendor_at); i++)
+		body[rep_vendor_at[i]] = message->params.ece_vendor >> 8 * i;
 	if (attribute == UROCE_CM_REQ) {
 		memcpy(body + REQ_LOCAL_GID_AT, &message->source.gid, sizeof(union ibv_gid));
 		memcpy(body + REQ_REMOTE_GID_AT, &message->dest.gid, sizeof(union ibv_gid));
@@ -161,6 +191,12 @@ uroce_cm_decode(const uint8_t mad[UROCE_MAD_LEN], struct uroce_cm_message *messa
 	}
 	if (layouts[attribute].guid_at != 0)
 		memcpy(&message->guid, body + layouts[attribute].guid_at, sizeof(message->guid));
+	if (has_ece(attribute))
+		message->params.ece_options = uroce_get32(mad + MODIFIER_AT);
+	for (size_t i = 0; attribute == UROCE_CM_REP && i < sizeof(rep_vendor_at); i++)
+		message->params.ece_vendor |= (uint32_t)body[rep_vendor_at[i]] << 8 * i;
+	if (layouts[attribute].has_ip_header)
+		get_ip_header(body + layouts[attribute].private_at, message);
 	message->params.private_len =
 		UROCE_MIN(uroce_cm_max_private_data(attribute), UROCE_CM_MAX_PRIVATE);
 	memcpy(message->params.private_data, mad + private_at(attribute),

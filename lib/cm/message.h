@@ -35,6 +35,7 @@ enum uroce_cm_reason {
 	UROCE_REJ_STALE_CONN = 10,
 	UROCE_REJ_INVALID_MTU = 26,
 	UROCE_REJ_CONSUMER_DEFINED = 28,
+	UROCE_REJ_VENDOR_OPTION = 35,
 	UROCE_SIDR_UNSUPPORTED = 1,
 	UROCE_SIDR_REJECT = 2,
 };
@@ -49,7 +50,10 @@ enum uroce_cm_message_type {
 enum uroce_cm_transport_type {
 	UROCE_CM_RC,
 	UROCE_CM_UC,
+	UROCE_CM_EXTENDED = 3, /* the extended transport type says which */
 };
+
+#define UROCE_CM_EXTENDED_XRC 1
 
 /* The connection parameters that a REQ or a REP carries. */
 struct uroce_cm_params {
@@ -63,14 +67,24 @@ struct uroce_cm_params {
 	uint32_t rnr_retry_count; /* for the recipient's QP */
 	uint32_t srq;
 	uint32_t transport_type; /* enum uroce_cm_transport_type */
-	uint32_t mtu;		 /* enum ibv_mtu */
+	uint32_t extended_type;
+	uint32_t mtu; /* enum ibv_mtu */
 	uint32_t ack_timeout;
 	uint32_t traffic_class;
 	uint32_t service_level;
 	uint32_t flow_label;
+	/* Enhanced connection establishment (ECE): options whose meaning is that vendor's. */
+	uint32_t ece_vendor, ece_options;
 	uint32_t private_len; /* in a received message, the size of its whole field */
 	uint8_t private_data[UROCE_CM_MAX_PRIVATE];
 };
+
+static inline bool
+uroce_cm_is_xrc(const struct uroce_cm_params *params)
+{
+	return params->transport_type == UROCE_CM_EXTENDED &&
+	       params->extended_type == UROCE_CM_EXTENDED_XRC;
+}
 
 struct uroce_cm_address {
 	union ibv_gid gid;
@@ -92,6 +106,7 @@ struct uroce_cm_message {
 	uint32_t max_retries;
 	uint32_t message_type; /* enum uroce_cm_message_type */
 	uint32_t reason;
+	uint32_t xrc_qpn; /* a REP for XRC names its QP in the field for an EE context */
 	struct uroce_cm_params params;
 };
 
@@ -100,7 +115,10 @@ uint32_t uroce_cm_max_private_data(enum uroce_cm_attribute attribute);
 
 void uroce_cm_encode(const struct uroce_cm_message *message, uint8_t mad[UROCE_MAD_LEN]);
 
-/* False if it is none of the messages above. The caller fills in the GIDs from the packet. */
+/*
+ * False if it is none of the messages above. The GIDs are those that an IPv4 request claims, and
+ * otherwise zero. The caller replaces them with the packet's.
+ */
 bool uroce_cm_decode(const uint8_t mad[UROCE_MAD_LEN], struct uroce_cm_message *message);
 
 #endif

@@ -57,6 +57,10 @@ send_message(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_attribut
 	struct uroce_cm_message message = message_for(cm, id, attribute);
 
 	message.params = *params;
+	if (attribute == UROCE_CM_REP && id->is_xrc) {
+		message.xrc_qpn = params->qpn;
+		message.params.qpn = 0;
+	}
 	send_and_save(cm, id, &message);
 }
 
@@ -147,6 +151,7 @@ uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce
 	id->info.local.gid = route->local.gid;
 	id->info.remote = route->remote;
 	id->qpn = route->params.qpn;
+	id->is_xrc = uroce_cm_is_xrc(&params);
 	id->state = UROCE_CM_REQ_SENT;
 	start_transaction(cm, id, attribute, &params);
 	return 0;
@@ -175,7 +180,8 @@ uroce_cm_accept(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_
 }
 
 int
-uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_params *params)
+uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_cm_params *params,
+		enum uroce_cm_reason reason)
 {
 	struct uroce_cm_message message =
 		message_for(cm, id, uroce_cm_is_datagram(id) ? UROCE_CM_SIDR_REP : UROCE_CM_REJ);
@@ -191,8 +197,7 @@ uroce_cm_reject(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_
 	if (uroce_cm_is_datagram(id))
 		message.reason = UROCE_SIDR_REJECT;
 	else
-		message.reason = id->state == UROCE_CM_REQ_SENT ? UROCE_REJ_TIMEOUT
-								: UROCE_REJ_CONSUMER_DEFINED;
+		message.reason = id->state == UROCE_CM_REQ_SENT ? UROCE_REJ_TIMEOUT : reason;
 	if (id->passive || !uroce_cm_is_datagram(id))
 		send_and_save(cm, id, &message);
 	uroce_cm_enter_timewait(cm, id);

@@ -17,6 +17,72 @@ uroce_cq_overrun(struct uroce_cq *cq)
 	uroce_raise_event(cq->context, cq->context->async, IBV_EVENT_CQ_ERR, cq->cookie);
 }
 
+static inline void
+notify(struct uroce_cq *cq)
+{
+	if (cq->channel != NULL && uroce_notify_take(&cq->ring, cq->solicited))
+		uroce_raise_event(cq->context, cq->channel, 0, cq->cookie);
+	cq->solicited = false;
+}
+
+static void
+end_period(struct uroce_cq *cq)
+{
+	if (cq->moderation.due_ns != 0)
+		LIST_REMOVE(cq, moderation.link);
+	cq->moderation.due_ns = 0;
+	cq->moderation.first = cq->ring.index;
+	notify(cq);
+}
+
+static uroce_cold void
+moderate(struct uroce_core_lane *lane, struct uroce_cq *cq)
+{
+	if (cq->ring.index - cq->moderation.first >= cq->moderation.count) {
+		end_period(cq);
+	} else if (cq->moderation.due_ns == 0) {
+		cq->moderation.due_ns = lane->now_ns + cq->moderation.period_ns;
+		LIST_INSERT_HEAD(&lane->moderated, cq, moderation.link);
+	}
+}
+
+void
+uroce_cq_set_moderation(struct uroce_cq *cq, uint32_t count, uint64_t period_ns)
+{
+	if (cq->moderation.due_ns != 0)
+		end_period(cq);
+	cq->moderation.count = period_ns != 0 && cq->channel != NULL ? count : 0;
+	cq->moderation.first = cq->ring.index;
+	cq->moderation.period_ns = period_ns;
+}
+
+unsigned int
+uroce_cq_expire_moderation(struct uroce_core_lane *lane)
+{
+	struct uroce_cq *cq, *next;
+	unsigned int ended = 0;
+
+	for (cq = LIST_FIRST(&lane->moderated); cq != NULL; cq = next) {
+		next = LIST_NEXT(cq, moderation.link);
+		if (cq->moderation.due_ns <= lane->now_ns) {
+			end_period(cq);
+			ended++;
+		}
+	}
+	return ended;
+}
+
+uint64_t
+uroce_cq_moderation_deadline(const struct uroce_core_lane *lane)
+{
+	uint64_t due_ns = UROCE_NEVER;
+	const struct uroce_cq *cq;
+
+	LIST_FOREACH(cq, &lane->moderated, moderation.link)
+		due_ns = UROCE_MIN(due_ns, cq->moderation.due_ns);
+	return due_ns;
+}
+
 void
 uroce_cq_publish_all(struct uroce_core_lane *lane)
 {
@@ -25,10 +91,11 @@ uroce_cq_publish_all(struct uroce_core_lane *lane)
 	while ((cq = STAILQ_FIRST(&lane->unpublished)) != NULL) {
 		STAILQ_REMOVE_HEAD(&lane->unpublished, unpublished_link);
 		uroce_ring_publish(&cq->ring);
-		if (cq->channel != NULL && uroce_notify_take(&cq->ring, cq->solicited))
-			uroce_raise_event(cq->context, cq->channel, 0, cq->cookie);
 		cq->unpublished = false;
-		cq->solicited = false;
+		if (uroce_unlikely(cq->moderation.count != 0))
+			moderate(lane, cq);
+		else
+			notify(cq);
 	}
 }
 
@@ -51,6 +118,7 @@ uroce_cq_move(struct uroce_cq *cq, struct uroce_ring ring)
 	atomic_store_explicit(&ring.shared->armed,
 			      atomic_load_explicit(&old->armed, memory_order_relaxed),
 			      memory_order_relaxed);
+	cq->moderation.first += ring.index - cq->ring.index;
 	cq->ring = ring;
 	return true;
 }

@@ -18,6 +18,15 @@ struct uroce_cq {
 	bool unpublished; /* it has entries that the program cannot see yet */
 	bool solicited;	  /* one of those is solicited, or is an error */
 	bool overrun;	  /* a completion was lost, and the CQ takes no more */
+
+	/* Moderation: an event waits for `count` completions, but no longer than the period. */
+	struct {
+		uint32_t count; /* 0 if it is off */
+		uint32_t first; /* the ring's index at the oldest completion that is waiting */
+		uint64_t period_ns;
+		uint64_t due_ns; /* 0 unless the CQ is in the lane's list */
+		LIST_ENTRY(uroce_cq) link;
+	} moderation;
 };
 
 /* Counts a completion that found no room. The first one raises IBV_EVENT_CQ_ERR. */
@@ -25,6 +34,12 @@ void uroce_cq_overrun(struct uroce_cq *cq);
 
 /* Shows programs their new completions, and sends the completion events that they asked for. */
 void uroce_cq_publish_all(struct uroce_core_lane *lane);
+
+/* An event that is being held back is sent now. */
+void uroce_cq_set_moderation(struct uroce_cq *cq, uint32_t count, uint64_t period_ns);
+/* Sends the events whose periods have ended, and returns how many CQs that was. */
+unsigned int uroce_cq_expire_moderation(struct uroce_core_lane *lane);
+uint64_t uroce_cq_moderation_deadline(const struct uroce_core_lane *lane);
 
 /* Moves the unread completions into `ring`, which is empty. False if they do not fit. */
 bool uroce_cq_move(struct uroce_cq *cq, struct uroce_ring ring);

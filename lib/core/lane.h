@@ -31,6 +31,8 @@ struct uroce_core_lane {
 	struct uroce_dirty_list dirty;
 	/* CQs with new entries, in the order to publish them. */
 	STAILQ_HEAD(, uroce_cq) unpublished;
+	LIST_HEAD(, uroce_cq) moderated; /* CQs that are holding an event back */
+	void (*tell_holders)(struct uroce_core_qp *qp, enum ibv_event_type type);
 	uint32_t port_mtu;
 	/* A batch holds the QPs of only one context, so that the context can be suspended. */
 	bool isolates_contexts;

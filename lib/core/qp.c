@@ -42,5 +42,8 @@ uroce_qp_discard_posted(struct uroce_core_qp *qp)
 void
 uroce_qp_raise(struct uroce_core_qp *qp, enum ibv_event_type type)
 {
-	uroce_raise_event(qp->context, qp->context->async, type, qp->cookie);
+	if (qp->has_holders)
+		qp->lane->tell_holders(qp, type);
+	else
+		uroce_raise_event(qp->context, qp->context->async, type, qp->cookie);
 }

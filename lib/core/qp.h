@@ -22,7 +22,9 @@ struct uroce_core_qp {
 	bool dirty;
 	bool signal_all : 1;
 	bool masked_atomics : 1;
-	uint32_t xrcd;
+	bool has_holders : 1; /* it receives XRC, and its events are for all who have opened it */
+	bool is_shared : 1;   /* it is in an XRC domain that other contexts can open */
+	uint32_t xrcd;	      /* the number of its domain, which is the same in each of them */
 	struct uroce_ring sq; /* its index is the oldest request that has not completed */
 	struct uroce_cq *send_cq;
 	struct uroce_cq *recv_cq;

@@ -19,7 +19,7 @@ struct uroce_rq {
 
 struct uroce_srq {
 	struct uroce_object object;
-	uint32_t xrcd; /* 0 unless it is for XRC */
+	uint32_t xrcd; /* the number of its XRC domain; or 0 */
 	struct uroce_rq rq;
 };
 

@@ -139,6 +139,7 @@ free_client(struct uroce_client *client)
 		end_handshake(client, UROCE_CLIENT_HOLD);
 	uroce_hold_end(client);
 	uroce_lane_end(client);
+	uroce_xrc_files_release(client);
 	uroce_command_unshare_all(client);
 	uroce_background_close(&client->fds);
 	refund(client);
@@ -213,6 +214,7 @@ admit_context(struct uroce_client *client)
 	client->mem.hooks = &uroce_client_copy_hooks;
 	if (error == 0)
 		error = open_wake_fd(client);
+	client->activity.opened_device = error == 0;
 	return reply_to_handshake(
 		client, error,
 		&(struct uroce_fds){2, {client->wake_fd, client->daemon->status_fd}});
@@ -284,7 +286,7 @@ check_handshake(struct uroce_client *client)
 				  "the daemon is uroce %s, and the program's library is "
 				  "not: restart the daemon",
 				  UROCE_VERSION);
-	if (handshake->kind > UROCE_HANDSHAKE_LANE || handshake->home > UROCE_HOME_DAEMON ||
+	if (handshake->kind > UROCE_HANDSHAKE_SYSFS || handshake->home > UROCE_HOME_DAEMON ||
 	    !(handshake->loss >= 0 && handshake->loss <= 1) ||
 	    client->fds.count > (handshake->kind == UROCE_HANDSHAKE_HOLD ? 2U : 1U))
 		return uroce_fail(EPROTO, "the greeting is malformed");
@@ -323,6 +325,16 @@ admit(struct uroce_client *client)
 	return uroce_fail(EAGAIN, "the daemon cannot start a thread: raise its 'ulimit -u'");
 }
 
+/* The reply is all that such a client gets. */
+static void
+serve_sysfs(struct uroce_client *client)
+{
+	int root = uroce_sysfs_update(client->daemon, client->handshake.wants_counters != 0);
+
+	end_handshake(client, UROCE_CLIENT_SYSFS);
+	reply_to_handshake(client, root >= 0 ? 0 : errno, &(struct uroce_fds){1, {root}});
+}
+
 /* False if the client is to be dropped. */
 static bool
 serve_handshake(struct uroce_client *client)
@@ -336,6 +348,10 @@ serve_handshake(struct uroce_client *client)
 		error = uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	else
 		return false;
+	if (error == 0 && client->handshake.kind == UROCE_HANDSHAKE_SYSFS) {
+		serve_sysfs(client);
+		return false;
+	}
 	if (error == 0)
 		error = admit(client);
 	if (error == 0 && client->kind == UROCE_CLIENT_PROBING)
@@ -421,7 +437,8 @@ uroce_client_serve(struct uroce_client *client)
 			uroce_client_drop(client);
 		return;
 	}
-	/* A hold sends nothing after its handshake, so any event on its socket ends it. */
+	if (client->kind == UROCE_CLIENT_HOLD && uroce_hold_serve(client))
+		return;
 	if (client->kind == UROCE_CLIENT_CONTEXT && !client->is_waiting &&
 	    uroce_message_receive(client->socket, &client->command, sizeof(client->command), NULL))
 		advance(client);

@@ -363,6 +363,14 @@ add_lanes_counter(const struct uroce_client *client, struct uroce_reply *reply)
 #undef MATCH
 }
 
+/* A request that nobody has accepted does not count. */
+static bool
+makes_connection(const struct uroce_command *command)
+{
+	return command->op == UROCE_CMD_CM && (command->cm.action == UROCE_CM_DO_ACCEPT ||
+					       command->cm.action == UROCE_CM_DO_ESTABLISH);
+}
+
 enum uroce_progress
 uroce_command_run(struct uroce_client *client)
 {
@@ -372,13 +380,17 @@ uroce_command_run(struct uroce_client *client)
 	uint32_t op = client->command.op;
 	int error = 0;
 
-	if (is_open && uroce_gsi_execute(&client->process, &client->command, reply))
+	if (is_open && uroce_gsi_execute(&client->process, &client->command, reply)) {
+		client->activity.had_traffic |= makes_connection(&client->command);
 		return UROCE_FINISHED;
+	}
 	uroce_reply_begin(reply);
 	if (client->is_in_program && needs_memory(op))
 		error = uroce_fail(EINVAL, "command %u is for the engine in the program", op);
 	else if (is_open && op == UROCE_CMD_CLOSE)
 		close_context(&step);
+	else if (is_open && (op == UROCE_CMD_CLAIM_XRC_FILE || op == UROCE_CMD_RELEASE_XRC_FILE))
+		error = uroce_xrc_file_command(client);
 	else if (is_open && op == UROCE_CMD_SHARE)
 		error = share_block(&step);
 	else if (is_open && op == UROCE_CMD_UNSHARE)

@@ -75,6 +75,8 @@ serve_once(struct control *control, uint64_t until_ns)
 			control->signalled = true;
 		else if (source == &control->listener)
 			accept_client(control);
+		else if (source == &daemon->address_watch)
+			uroce_addresses_follow(daemon);
 		else if (source != NULL)
 			uroce_client_serve(source);
 	}
@@ -82,6 +84,8 @@ serve_once(struct control *control, uint64_t until_ns)
 	until_ns = uroce_clients_advance(daemon);
 	if (uroce_gsi_has_output(daemon->gsi))
 		uroce_lcore_call(daemon->lcores, queue_control_packets, daemon->gsi);
+	wait_ns = uroce_sysfs_advance(daemon);
+	until_ns = UROCE_MIN(until_ns, wait_ns);
 	wait_ns = uroce_wheel_deadline(&daemon->gsi->cm.wheel);
 	return UROCE_MIN(until_ns, wait_ns);
 }
@@ -214,7 +218,11 @@ start_engine(struct control *control)
 		return errno;
 	uroce_users_init(daemon);
 	become_control_thread(control);
-	error = uroce_lanes_open(daemon);
+	error = uroce_addresses_start(daemon);
+	if (error == 0)
+		error = uroce_sysfs_open(daemon, control->listener.address.sun_path);
+	if (error == 0)
+		error = uroce_lanes_open(daemon);
 	if (error == 0)
 		error = uroce_lcores_start(daemon);
 	return error != 0 ? error : uroce_watchdog_start(daemon);
@@ -268,6 +276,7 @@ uroce_daemon_run(const struct uroce_daemon_conf *conf)
 	uroce_listener_set_port(&control.listener, is_local ? "" : conf->engine.port);
 	conf->on_ready(daemon->engine, conf->engine.port, control.listener.address.sun_path);
 	serve(&control);
+	uroce_sysfs_close(daemon);
 	uroce_listener_close(&control.listener, !uroce_port_has_failed(daemon->engine->port));
 	return drop_clients(&control) ? stop_engine(daemon) : 0;
 }

@@ -15,6 +15,7 @@ struct uroce_daemon_conf {
 	unsigned int spin_us; /* how long to keep polling after the last work */
 	bool shares_cpus;
 	bool exit_when_idle;
+	bool follows_kernel; /* the addresses are the host's, and change with them where they can */
 	/* Called once programs can attach. */
 	void (*on_ready)(const struct uroce_engine *engine, const char *port, const char *socket);
 };

@@ -7,7 +7,10 @@
  *   daemon.c    set-up, and the control thread's loop
  *   client.c    a connection's start and end
  *   command.c   a context's commands
- *   hold.c      --loss and --pcap
+ *   hold.c      what 'uroce run' asks for: --loss, --pcap, and whether there was traffic
+ *   addresses.c following the kernel's addresses
+ *   sysfs.c     the files that describe the device
+ *   xrc_files.c who may share an XRC domain
  *   user.c      quotas
  *   lanes.h     the engines in programs
  *   lcore.c     an lcore's thread, and calls to it
@@ -94,7 +97,10 @@ struct uroce_daemon {
 	int control_epoll; /* the data of a client's events is the client */
 	int sleep_epoll;   /* all that can end an lcore's sleep */
 	int wake_fd;	   /* an eventfd in that set, for the daemon's own threads */
+	int address_watch; /* readable when the kernel's addresses have changed; or -1 */
 	int descriptor_limit;
+	struct uroce_sysfs *sysfs;
+	LIST_HEAD(, uroce_xrc_claim) xrc_claims;
 	atomic_bool stopping; /* tells the lcores and the watchdog */
 	uint64_t now_ns;      /* the control thread's clock */
 
@@ -161,6 +167,7 @@ struct uroce_client {
 		UROCE_CLIENT_HANDSHAKING,
 		UROCE_CLIENT_PROBING, /* a background thread is probing its memory */
 		UROCE_CLIENT_HOLD,
+		UROCE_CLIENT_SYSFS,
 		UROCE_CLIENT_MONITOR,
 		UROCE_CLIENT_CONTEXT,
 		UROCE_CLIENT_LANE,
@@ -173,6 +180,8 @@ struct uroce_client {
 	unsigned int descriptors; /* charged for the connection itself; 0 until it is admitted */
 	unsigned int sockets;	  /* that its event queues have */
 	double loss;		  /* the chance of loss that its hold asks for */
+	/* What it has done so far. For a hold, what the ended clients of its run did. */
+	struct uroce_run_report activity;
 
 	struct uroce_handshake handshake;
 	struct uroce_failure unreachable; /* what the probe of its memory found */
@@ -220,7 +229,33 @@ void uroce_command_unshare_all(struct uroce_client *client);
 
 /* Takes ownership of the descriptors that it uses. Returns 0, or an errno with a reason. */
 int uroce_hold_begin(struct uroce_client *client);
+/* Serves its socket. Returns false if the client is to be dropped. */
+bool uroce_hold_serve(struct uroce_client *client);
+/* For any client that is ending. */
 void uroce_hold_end(struct uroce_client *client);
+
+/* addresses.c */
+
+/* Before the lcores start. Returns 0, or an errno with a reason. */
+int uroce_addresses_start(struct uroce_daemon *daemon);
+/* When `address_watch` is readable. */
+void uroce_addresses_follow(struct uroce_daemon *daemon);
+
+/* sysfs.c */
+
+/* No file is made until a program looks for one. Returns 0, or an errno with a reason. */
+int uroce_sysfs_open(struct uroce_daemon *daemon, const char *socket_path);
+/* Brings the files up to date. Returns their directory, which stays ours; or -1, with a reason. */
+int uroce_sysfs_update(struct uroce_daemon *daemon, bool with_counters);
+/* Keeps the counters fresh for programs that hold them open. Returns when to call it again. */
+uint64_t uroce_sysfs_advance(struct uroce_daemon *daemon);
+void uroce_sysfs_close(struct uroce_daemon *daemon);
+
+/* xrc_files.c */
+
+/* Executes `client->command`. Returns 0, or an errno with a reason. */
+int uroce_xrc_file_command(struct uroce_client *client);
+void uroce_xrc_files_release(struct uroce_client *client);
 
 /* user.c */
 

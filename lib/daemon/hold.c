@@ -2,12 +2,15 @@
 
 /*
  * A hold is a connection that 'uroce run' keeps open while its program runs. It keeps the daemon
- * up, and may ask for loss and for a capture, which apply to the whole port.
+ * up, and may ask for loss and for a capture, which apply to the whole port. The connections that
+ * the program makes name the hold's run, so the hold can tell whether they have had any traffic.
  */
+#include <fcntl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/daemon_pvt.h"
+#include "daemon/lanes.h"
 #include "daemon/write_behind.h"
 #include "loop/capture_file.h"
 #include "monitor/monitor.h"
@@ -84,12 +87,93 @@ uroce_hold_begin(struct uroce_client *client)
 	return error;
 }
 
+static bool
+is_in_run_of(const struct uroce_client *client, const struct uroce_client *hold)
+{
+	return hold->kind == UROCE_CLIENT_HOLD && client != hold && client->handshake.run != 0 &&
+	       client->handshake.run == hold->handshake.nonce;
+}
+
+static void
+look_at_qps(struct uroce_loop *loop, void *arg)
+{
+	struct uroce_client *client = arg;
+
+	client->activity.had_traffic |= uroce_process_has_had_traffic(&client->process);
+}
+
+static void
+add_activity(struct uroce_run_report *sum, struct uroce_client *client)
+{
+	const struct uroce_lane_page *page = client->lane != NULL ? client->lane->page : NULL;
+
+	if (client->process.context != NULL)
+		uroce_lcore_call(client->lcore, look_at_qps, client);
+	else
+		look_at_qps(NULL, client);
+	sum->opened_device |= client->activity.opened_device;
+	sum->had_traffic |=
+		client->activity.had_traffic ||
+		(page != NULL && (page->counters.tx_packets | page->counters.rx_packets));
+}
+
+/* A run may be inside another. Each hold is newer than its parent, and so comes before it. */
+static void
+gather_activity(struct uroce_daemon *daemon, const struct uroce_client *last)
+{
+	struct uroce_client *hold, *client;
+
+	for (hold = LIST_FIRST(&daemon->clients); hold != LIST_NEXT(last, link);
+	     hold = LIST_NEXT(hold, link))
+		if (hold->kind == UROCE_CLIENT_HOLD)
+			LIST_FOREACH(client, &daemon->clients, link)
+				if (is_in_run_of(client, hold))
+					add_activity(&hold->activity, client);
+}
+
+/*
+ * A service that has dropped root cannot open our socket, so it sends one end of a socket pair
+ * instead. It could keep that end and make it blocking, so only root's holds may do this.
+ */
+static void
+join(struct uroce_client *hold, struct uroce_fds *fds)
+{
+	int type = 0;
+
+	if (hold->process.uid == 0 && fds->count == 1 &&
+	    getsockopt(fds->fd[0], SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) == 0 &&
+	    type == SOCK_SEQPACKET && fcntl(fds->fd[0], F_SETFL, O_NONBLOCK) == 0)
+		uroce_client_accept(hold->daemon, fds->fd[--fds->count]);
+}
+
+bool
+uroce_hold_serve(struct uroce_client *client)
+{
+	struct uroce_fds fds;
+	uint32_t request;
+
+	if (!uroce_message_receive(client->socket, &request, sizeof(request), &fds))
+		return false;
+	if (request == UROCE_HOLD_JOIN)
+		join(client, &fds);
+	uroce_background_close(&fds);
+	if (request != UROCE_HOLD_REPORT)
+		return request == UROCE_HOLD_JOIN;
+	gather_activity(client->daemon, client);
+	return uroce_message_send(client->socket, &client->activity, sizeof(client->activity),
+				  NULL);
+}
+
 void
 uroce_hold_end(struct uroce_client *client)
 {
 	struct uroce_daemon *daemon = client->daemon;
 	struct uroce_capture *capture = NULL;
+	struct uroce_client *hold;
 
+	LIST_FOREACH(hold, &daemon->clients, link)
+		if (is_in_run_of(client, hold))
+			add_activity(&hold->activity, client);
 	if (daemon->capturing == client) {
 		uroce_lcore_call(daemon->lcores, swap_capture, (void *)&capture);
 		daemon->capturing = NULL;

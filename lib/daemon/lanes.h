@@ -93,6 +93,8 @@ void uroce_lane_adopt_report(const struct uroce_program_lane *lane, struct uroce
 
 /* After each pass and call: tells the lanes of new settings. Returns the frames captured. */
 unsigned int uroce_lanes_watch(struct uroce_lanes *lanes);
+/* Tells the lanes that the GID table has changed, and wakes them for that. */
+void uroce_lanes_publish_addresses(struct uroce_lanes *lanes);
 /* Gives the loop's captures the frames that the lanes have sent so far, in order of time. */
 void uroce_lanes_capture_all(struct uroce_lanes *lanes);
 /* Before it sleeps: asks every lane for a signal. Returns false if there is work already. */

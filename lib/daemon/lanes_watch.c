@@ -208,11 +208,24 @@ publish_settings(struct uroce_lanes *lanes, const struct uroce_loop *loop)
 	struct uroce_lane_settings *settings = &lanes->page->settings;
 
 	memcpy(lanes->captures, loop->captures, sizeof(lanes->captures));
-	*settings =
-		(struct uroce_lane_settings){loop->impairment.conf.faults.loss, loop->capturing};
+	settings->loss = loop->impairment.conf.faults.loss;
+	settings->is_capturing = loop->capturing;
+	settings->filter = (struct uroce_capture_filter){0};
+	settings->address_count = loop->lane->address_count;
+	memcpy(settings->addresses, loop->lane->addresses, sizeof(settings->addresses));
 	if (loop->captures[UROCE_CAPTURE_RING] != NULL)
 		settings->filter = *uroce_capture_ring_filter(loop->captures[UROCE_CAPTURE_RING]);
 	lanes->page->settings_version++;
+}
+
+void
+uroce_lanes_publish_addresses(struct uroce_lanes *lanes)
+{
+	const struct uroce_program_lane *lane;
+
+	publish_settings(lanes, lanes->daemon->lcores[0].loop);
+	LIST_FOREACH(lane, &lanes->captured, captured_link)
+		uroce_shm_wake(&lanes->signals[lane->id], UROCE_SHM_WAKE_URGENT);
 }
 
 static void

@@ -115,11 +115,26 @@ uroce_cmd_resize_cq(struct uroce_context *context, const struct uroce_command *c
 	return 0;
 }
 
+int
+uroce_cmd_modify_cq(struct uroce_context *context, const struct uroce_command *command,
+		    struct uroce_reply *reply)
+{
+	struct uroce_cq *cq = uroce_object_find(context, UROCE_KIND_CQ, command->handle);
+
+	if (cq == NULL)
+		return EINVAL;
+	context->has_moderated = true;
+	uroce_cq_set_moderation(cq, command->moderation.cq_count,
+				command->moderation.cq_period * UROCE_US);
+	return 0;
+}
+
 void
 uroce_release_cq(struct uroce_context *context, void *object)
 {
 	struct uroce_device_cq *cq = object;
 
+	uroce_cq_set_moderation(&cq->cq, 0, 0);
 	if (cq->channel != NULL)
 		cq->channel->object.users--;
 	uroce_arenas_free_ring(&context->arenas, cq->block);

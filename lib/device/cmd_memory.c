@@ -7,7 +7,8 @@
 
 #define KNOWN_ACCESS \
 	(IBV_ACCESS_LOCAL_WRITE | UROCE_ACCESS_REMOTE | IBV_ACCESS_MW_BIND | \
-	 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB)
+	 IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | \
+	 UROCE_ACCESS_FLUSH_GLOBAL)
 
 /* Applies the `changes` of a command to `region`, and checks the whole of the result. */
 static int
@@ -22,6 +23,9 @@ describe(struct uroce_context *context, struct uroce_region *region,
 		region->pd = command->pd;
 	}
 	if (changes & IBV_REREG_MR_CHANGE_ACCESS) {
+		if (access & UROCE_ACCESS_FLUSH_PERSISTENT)
+			return uroce_fail(EOPNOTSUPP, "no memory is persistent: a FLUSH can only "
+						      "make it globally visible");
 		if (access & ~(uint32_t)KNOWN_ACCESS)
 			return uroce_fail(EINVAL, "unknown access flags %#x",
 					  access & ~(uint32_t)KNOWN_ACCESS);
@@ -97,6 +101,24 @@ uroce_cmd_reregister(struct uroce_context *context, const struct uroce_command *
 	uroce_object_use(context, UROCE_KIND_PD, changed.pd, 1);
 	*region = changed;
 	return 0;
+}
+
+int
+uroce_cmd_translate(struct uroce_context *context, const struct uroce_command *command,
+		    struct uroce_reply *reply)
+{
+	struct uroce_accessor who = {&context->core.keys, command->pd, 0,
+				     command->region.access | UROCE_ACCESS_LOCAL};
+
+	reply->addr = command->region.iova;
+	if (uroce_key_translate(&who, command->handle, &reply->addr, command->region.length) ==
+	    UROCE_KEY_OK)
+		return 0;
+	return uroce_fail(EFAULT,
+			  "the lkey %#x is not of this PD, does not cover %" PRIu64
+			  " bytes at %#" PRIx64 ", or lacks the access flags %#x",
+			  command->handle, command->region.length, command->region.iova,
+			  command->region.access);
 }
 
 int

@@ -2,7 +2,7 @@
 
 /* Creating, changing and destroying QPs. */
 #include "base/names.h"
-#include "device/context.h"
+#include "device/xrc.h"
 
 static bool
 sends(uint32_t type)
@@ -32,8 +32,14 @@ find_parts(struct uroce_context *context, const struct uroce_command *command,
 	if (command->qp.masked_atomics && type != IBV_QPT_RC)
 		return uroce_fail(EINVAL, "masked atomics need an RC QP");
 	if (!sends(type)) {
-		qp->xrcd = command->qp.xrcd;
-		return uroce_object_find(context, UROCE_KIND_XRCD, qp->xrcd) != NULL ? 0 : EINVAL;
+		const struct uroce_device_xrcd *xrcd =
+			uroce_object_find(context, UROCE_KIND_XRCD, command->qp.xrcd);
+
+		if (xrcd == NULL)
+			return EINVAL;
+		qp->xrcd = xrcd->domain;
+		qp->is_shared = xrcd->is_shared;
+		return 0;
 	}
 	qp->pd = command->pd;
 	if (uroce_object_find(context, UROCE_KIND_PD, qp->pd) == NULL ||
@@ -114,7 +120,6 @@ use_others(struct uroce_context *context, const struct uroce_core_qp *qp, int ch
 {
 	context->qp_count += change;
 	uroce_object_use(context, UROCE_KIND_PD, qp->pd, change);
-	uroce_object_use(context, UROCE_KIND_XRCD, qp->xrcd, change);
 	if (qp->send_cq != NULL)
 		qp->send_cq->object.users += change;
 	if (qp->recv_cq != NULL)
@@ -142,7 +147,7 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 
 	if (error != 0 || (error = check_capacities(&wanted)) != 0)
 		return error;
-	if (context->qp_count == context->arenas.process->max_qp)
+	if (context->qp_count >= context->arenas.process->max_qp)
 		return uroce_fail(ENOMEM, "the limit of %u QPs in a context is reached",
 				  context->qp_count);
 	qp = uroce_object_create(context, UROCE_KIND_QP,
@@ -153,8 +158,10 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 	wanted.qpn = wanted.object.id << lane->lane_bits | lane->index;
 	*qp = wanted;
 	LIST_INSERT_HEAD(&context->qps, uroce_device_qp_of(qp), link);
+	uroce_device_qp_of(qp)->owner = context;
 	use_others(context, qp, 1);
-	if (alloc_rings(context, qp, reply) != 0 || uroce_qp_init(qp) != 0) {
+	if (alloc_rings(context, qp, reply) != 0 || uroce_qp_init(qp) != 0 ||
+	    (!sends(qp->type) && uroce_xrc_hold(context, qp, command) != 0)) {
 		uroce_object_destroy(context, UROCE_KIND_QP, qp);
 		return ENOMEM;
 	}
@@ -169,6 +176,7 @@ uroce_release_qp(struct uroce_context *context, void *object)
 	struct uroce_core_qp *qp = object;
 	struct uroce_device_qp *own = uroce_device_qp_of(qp);
 
+	context->arenas.process->had_traffic |= uroce_qp_has_had_traffic(qp);
 	uroce_groups_leave_all(context->lane, qp);
 	LIST_REMOVE(own, link);
 	uroce_qp_fini(qp);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Shared receive queues. */
-#include "device/context.h"
+#include "device/xrc.h"
 #include "queue/doorbell.h"
 
 struct uroce_block *
@@ -23,10 +23,12 @@ uroce_rq_alloc_ring(struct uroce_context *context, struct uroce_rq *rq, uint32_t
 }
 
 static void
-use_others(struct uroce_context *context, const struct uroce_srq *srq, int change)
+use_others(struct uroce_context *context, const struct uroce_device_srq *own, int change)
 {
+	const struct uroce_srq *srq = &own->srq;
+
 	uroce_object_use(context, UROCE_KIND_PD, srq->rq.pd, change);
-	uroce_object_use(context, UROCE_KIND_XRCD, srq->xrcd, change);
+	uroce_object_use(context, UROCE_KIND_XRCD, own->xrcd, change);
 	if (srq->rq.cq != NULL)
 		srq->rq.cq->object.users += change;
 }
@@ -36,6 +38,7 @@ uroce_cmd_create_srq(struct uroce_context *context, const struct uroce_command *
 		     struct uroce_reply *reply)
 {
 	struct ibv_srq_attr attr = command->srq.attr;
+	const struct uroce_device_xrcd *xrcd = NULL;
 	struct uroce_device_srq *own;
 	struct uroce_srq *srq;
 	struct uroce_cq *cq = NULL;
@@ -47,19 +50,22 @@ uroce_cmd_create_srq(struct uroce_context *context, const struct uroce_command *
 	    uroce_object_find(context, UROCE_KIND_PD, command->pd) == NULL)
 		return EINVAL;
 	if (command->srq.xrcd != 0 &&
-	    (uroce_object_find(context, UROCE_KIND_XRCD, command->srq.xrcd) == NULL ||
+	    ((xrcd = uroce_object_find(context, UROCE_KIND_XRCD, command->srq.xrcd)) == NULL ||
 	     (cq = uroce_object_find(context, UROCE_KIND_CQ, command->srq.cq)) == NULL))
 		return EINVAL;
 
+	if (xrcd != NULL && xrcd->is_shared)
+		context->core.srqs.last_id = uroce_xrc_next_srqn(xrcd) - 1;
 	own = uroce_object_create(context, UROCE_KIND_SRQ, sizeof(*own));
 	if (own == NULL)
 		return ENOMEM;
 	srq = &own->srq;
 	srq->rq.pd = command->pd;
-	srq->xrcd = command->srq.xrcd;
+	srq->xrcd = xrcd != NULL ? xrcd->domain : 0;
+	own->xrcd = command->srq.xrcd;
 	srq->rq.cq = cq;
 	srq->rq.cookie = command->cookie;
-	use_others(context, srq, 1);
+	use_others(context, own, 1);
 	own->block = uroce_rq_alloc_ring(context, &srq->rq, &attr.max_wr, &attr.max_sge,
 					 &reply->rings[0]);
 	if (own->block == NULL) {
@@ -100,16 +106,9 @@ void
 uroce_release_srq(struct uroce_context *context, void *object)
 {
 	struct uroce_device_srq *own = object;
-	struct uroce_srq *srq = &own->srq;
-	struct uroce_device_qp *qp;
 
-	/* An XRC QP is not counted as a user, but may be half way through a message. */
-	if (srq->xrcd != 0 && !LIST_EMPTY(&context->qps)) {
-		LIST_FOREACH(qp, &context->qps, link)
-			if (uroce_core_qp_of(qp)->recv.rq == &srq->rq)
-				uroce_qp_on_srq_destroyed(uroce_core_qp_of(qp));
-		uroce_transport_commit(&context->lane->transport);
-	}
-	use_others(context, srq, -1);
+	if (own->xrcd != 0)
+		uroce_xrc_on_srq_destroyed(context, own);
+	use_others(context, own, -1);
 	uroce_arenas_free_ring(&context->arenas, own->block);
 }

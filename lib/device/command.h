@@ -47,6 +47,14 @@ enum uroce_command_op {
 	UROCE_CMD_SHARE, /* a `region`; replies with a descriptor to map there, if one is needed */
 	UROCE_CMD_UNSHARE,
 	UROCE_CMD_FETCH_EVENTS, /* of the channel `handle`, or with 0 of the context */
+	UROCE_CMD_MODIFY_CQ,
+	UROCE_CMD_OPEN_QP,   /* the QP `handle`, of the domain `qp.xrcd` */
+	UROCE_CMD_TRANSLATE, /* checks a `region` against the lkey `handle`; replies with its `addr`
+			      */
+	/* Around the life of a shared XRC domain. The daemon answers these: see daemon/xrc_files.c.
+	 */
+	UROCE_CMD_CLAIM_XRC_FILE,
+	UROCE_CMD_RELEASE_XRC_FILE,
 	UROCE_CMD_OPS
 };
 
@@ -80,6 +88,17 @@ enum uroce_kind {
 	UROCE_KINDS
 };
 
+/* The file through which programs of one user share an XRC domain. All zero for none. */
+struct uroce_xrc_file {
+	uint64_t device, inode;
+};
+
+static inline bool
+uroce_xrc_file_equal(const struct uroce_xrc_file *a, const struct uroce_xrc_file *b)
+{
+	return a->device == b->device && a->inode == b->inode;
+}
+
 /* Objects are named by handles, which are never 0. A QP's is its number. */
 struct uroce_command {
 	bool nonblocking;  /* lib/verbs returns EINPROGRESS, and does not ask again */
@@ -87,7 +106,7 @@ struct uroce_command {
 	uint32_t op;
 	uint32_t handle; /* of the object acted on */
 	uint32_t pd;	 /* of the object to create */
-	uint32_t cookie; /* the program's number for that object, by which events name it */
+	uint32_t cookie; /* the program's number for the object, by which events name it */
 	union {
 		uint32_t kind; /* DESTROY */
 		uint32_t mw_type;
@@ -107,6 +126,11 @@ struct uroce_command {
 			int32_t entries;
 			uint32_t channel;
 		} cq;
+		struct ibv_moderate_cq moderation;
+		struct {
+			struct uroce_xrc_file file;
+			uint8_t may_create, must_create; /* O_CREAT and O_EXCL */
+		} xrcd;
 		struct {
 			struct ibv_srq_attr attr;
 			uint32_t xrcd;
@@ -140,7 +164,7 @@ static inline bool
 uroce_command_frees(const struct uroce_command *command)
 {
 	return command->op == UROCE_CMD_DESTROY || command->op == UROCE_CMD_CLOSE ||
-	       command->op == UROCE_CMD_UNSHARE;
+	       command->op == UROCE_CMD_UNSHARE || command->op == UROCE_CMD_RELEASE_XRC_FILE;
 }
 
 struct uroce_port_info {
@@ -150,8 +174,11 @@ struct uroce_port_info {
 	uint32_t max_rd_atomic; /* to report; any up to UROCE_MAX_RD_ATOMIC is accepted */
 	uint32_t address_count;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
+	uint32_t interface; /* the kernel's, for the addresses that name none; or 0 */
 	bool link_up;
-	bool atomics_global; /* atomic against the CPU's too */
+	bool atomics_global;  /* atomic against the CPU's too */
+	bool survives_faults; /* so a region may cover what is not mapped yet */
+	bool has_all_loopback;
 };
 
 struct uroce_reply {
@@ -165,6 +192,7 @@ struct uroce_reply {
 	union {
 		char reason[UROCE_REASON_SIZE];
 		uint64_t counter;
+		uint64_t addr;
 		struct uroce_port_info port;
 		struct ibv_srq_attr srq;
 		struct uroce_cm_info cm;

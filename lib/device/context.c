@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "device/gsi.h"
+#include "device/xrc.h"
 #include "queue/doorbell.h"
 
 bool
@@ -13,13 +14,33 @@ uroce_context_leave_lane(struct uroce_process *process, unsigned int most)
 {
 	struct uroce_context *context = process->context;
 
+	struct uroce_cq *cq;
+
+	for (; most > 0 && !LIST_EMPTY(&context->xrc_holders); most--)
+		uroce_xrc_let_go(LIST_FIRST(&context->xrc_holders));
 	for (; most > 0 && !LIST_EMPTY(&context->qps); most--)
 		uroce_object_destroy(context, UROCE_KIND_QP,
 				     uroce_core_qp_of(LIST_FIRST(&context->qps)));
-	if (!LIST_EMPTY(&context->qps))
+	if (!LIST_EMPTY(&context->qps) || !LIST_EMPTY(&context->xrc_holders))
 		return false;
+	uroce_xrc_leave_domains(context);
+	if (context->has_moderated)
+		UROCE_TABLE_FOREACH(cq, &context->cqs)
+			uroce_cq_set_moderation(cq, 0, 0);
 	LIST_REMOVE(context, link);
 	return true;
+}
+
+bool
+uroce_process_has_had_traffic(const struct uroce_process *process)
+{
+	struct uroce_device_qp *qp;
+
+	if (process->context != NULL)
+		LIST_FOREACH(qp, &process->context->qps, link)
+			if (uroce_qp_has_had_traffic(uroce_core_qp_of(qp)))
+				return true;
+	return process->had_traffic;
 }
 
 void
@@ -41,7 +62,7 @@ cmd_close(struct uroce_context *context, const struct uroce_command *command,
 {
 	struct uroce_process *process = context->arenas.process;
 
-	uroce_context_leave_lane(process, UROCE_MAX_QP);
+	uroce_context_leave_lane(process, UINT32_MAX);
 	uroce_context_free(process);
 	return 0;
 }
@@ -93,10 +114,10 @@ cmd_query_counter(struct uroce_context *context, const struct uroce_command *com
 			  command->counter);
 }
 
-/* Memory that is reached directly needs no sharing. The daemon answers these itself. */
+/* These matter only between processes, and the daemon answers them itself. */
 static int
-cmd_change_shares(struct uroce_context *context, const struct uroce_command *command,
-		  struct uroce_reply *reply)
+cmd_for_daemon(struct uroce_context *context, const struct uroce_command *command,
+	       struct uroce_reply *reply)
 {
 	return 0;
 }
@@ -125,8 +146,13 @@ static uroce_command_fn *const handlers[UROCE_CMD_OPS] = {
 	[UROCE_CMD_ATTACH] = uroce_cmd_attach,
 	[UROCE_CMD_DETACH] = uroce_cmd_detach,
 	[UROCE_CMD_FETCH_EVENTS] = uroce_cmd_fetch_events,
-	[UROCE_CMD_SHARE] = cmd_change_shares,
-	[UROCE_CMD_UNSHARE] = cmd_change_shares,
+	[UROCE_CMD_MODIFY_CQ] = uroce_cmd_modify_cq,
+	[UROCE_CMD_OPEN_QP] = uroce_cmd_open_qp,
+	[UROCE_CMD_TRANSLATE] = uroce_cmd_translate,
+	[UROCE_CMD_SHARE] = cmd_for_daemon,
+	[UROCE_CMD_UNSHARE] = cmd_for_daemon,
+	[UROCE_CMD_CLAIM_XRC_FILE] = cmd_for_daemon,
+	[UROCE_CMD_RELEASE_XRC_FILE] = cmd_for_daemon,
 };
 
 void

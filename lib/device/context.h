@@ -21,7 +21,10 @@ struct uroce_context {
 	struct uroce_table cqs;
 	struct uroce_table channels;
 	LIST_HEAD(, uroce_device_qp) qps;
+	LIST_HEAD(, uroce_xrc_holder) xrc_holders;
 	uint32_t qp_count;
+	uint32_t shared_xrcd_count;
+	bool has_moderated; /* one of its CQs */
 	uint32_t postponed_count;
 	struct uroce_postponed postponed; /* frames that came while it was suspended */
 	struct uroce_event_queue async;
@@ -34,6 +37,9 @@ struct uroce_context {
 struct uroce_device_qp {
 	LIST_ENTRY(uroce_device_qp) link;
 	struct uroce_block *sq_block, *rq_block;
+	struct uroce_context *owner; /* whose list it is in */
+	/* For a receiving XRC QP: see xrc.c. */
+	LIST_HEAD(, uroce_xrc_holder) holders;
 };
 
 static inline struct uroce_device_qp *
@@ -51,6 +57,7 @@ uroce_core_qp_of(struct uroce_device_qp *device_qp)
 struct uroce_device_srq {
 	struct uroce_srq srq;
 	struct uroce_block *block;
+	uint32_t xrcd; /* the handle of its domain; or 0 */
 };
 
 struct uroce_device_cq {
@@ -70,8 +77,9 @@ struct uroce_device_channel {
 typedef int uroce_command_fn(struct uroce_context *context, const struct uroce_command *command,
 			     struct uroce_reply *reply);
 
-uroce_command_fn uroce_cmd_destroy, uroce_cmd_create_pd, uroce_cmd_create_xrcd;
+uroce_command_fn uroce_cmd_destroy, uroce_cmd_create_pd, uroce_cmd_create_xrcd, uroce_cmd_open_qp;
 uroce_command_fn uroce_cmd_register, uroce_cmd_reregister, uroce_cmd_create_mw;
+uroce_command_fn uroce_cmd_translate, uroce_cmd_modify_cq;
 uroce_command_fn uroce_cmd_query_port, uroce_cmd_create_ah;
 uroce_command_fn uroce_cmd_create_channel, uroce_cmd_create_cq, uroce_cmd_resize_cq;
 uroce_command_fn uroce_cmd_create_srq, uroce_cmd_modify_srq, uroce_cmd_query_srq;
@@ -82,7 +90,7 @@ uroce_command_fn uroce_cmd_attach, uroce_cmd_detach, uroce_cmd_fetch_events;
 typedef void uroce_release_fn(struct uroce_context *context, void *object);
 
 uroce_release_fn uroce_release_qp, uroce_release_srq, uroce_release_cq, uroce_release_channel;
-uroce_release_fn uroce_release_ah, uroce_release_key;
+uroce_release_fn uroce_release_ah, uroce_release_key, uroce_release_xrcd;
 
 /* The context's own object of that kind and handle. If it has none: NULL, with a reason. */
 void *uroce_object_find(struct uroce_context *context, enum uroce_kind kind, uint32_t handle);
@@ -107,16 +115,16 @@ struct uroce_block *uroce_rq_alloc_ring(struct uroce_context *context, struct ur
 /* In network order. */
 uint64_t uroce_device_guid(const struct uroce_device *device);
 /*
- * The index of the port's first GID with the framing and VLAN of `address`, or -1. With `exactly`,
+ * The index of the table's first GID with the framing and VLAN of `address`, or -1. With `exactly`,
  * the GID must be equal too.
  */
-int uroce_route_find_address(const struct uroce_device *device, const struct uroce_address *address,
-			     bool exactly);
+int uroce_route_find_address(const struct uroce_address *table, uint32_t count,
+			     const struct uroce_address *address, bool exactly);
 /* The path for an address vector of one of the context's commands. */
 int uroce_route_of_command(struct uroce_context *context, const struct ibv_ah_attr *attr,
 			   struct uroce_path *path);
 /* Whether a datagram is for one of the port's addresses, or for a group on one of its networks. */
-bool uroce_route_accepts(const struct uroce_device *device, const struct uroce_packet *pkt);
+bool uroce_route_accepts(const struct uroce_lane *lane, const struct uroce_packet *pkt);
 
 void uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
 

@@ -24,6 +24,7 @@ uroce_device_create(const struct uroce_device_conf *conf)
 
 		lane->device = device;
 		lane->index = i;
+		uroce_lane_set_addresses(lane, conf->addresses, conf->address_count);
 		STAILQ_INIT(&lane->postponed);
 		lane->lane_bits = __builtin_ctz(uroce_round_up_pow2(conf->lanes));
 		lane->qps.last_id = conf->random(conf->arg);

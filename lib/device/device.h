@@ -39,17 +39,21 @@ struct uroce_process {
 	struct uroce_gsi *gsi;	   /* NULL if lane 0 runs the connection manager */
 	struct uroce_quota *quota; /* its user's; or NULL */
 	uint64_t max_ring_bytes;
-	bool will_retry; /* arena_open() has failed only because the arena is not ready yet */
-	uint32_t max_qp; /* at most UROCE_MAX_QP */
-	int32_t pid;	 /* of the program, for reports; 0 if it is not known */
-	uint32_t uid;	 /* of the program, if the daemon serves it */
+	bool will_retry;  /* arena_open() has failed only because the arena is not ready yet */
+	uint32_t max_qp;  /* at most UROCE_MAX_QP */
+	int32_t pid;	  /* of the program, for reports; 0 if it is not known */
+	uint32_t uid;	  /* of the program, if the daemon serves it */
+	bool had_traffic; /* one of the QPs that it has destroyed did */
 	struct uroce_context *context; /* the device's: set by OPEN, cleared by CLOSE */
 };
 
 /* The callbacks are called by commands and the connection manager, from any thread. */
 struct uroce_device_conf {
+	/* If these change, they belong to the thread that resolves paths. Each lane has a copy. */
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	uint32_t address_count;
+	uint32_t interface;    /* as in struct uroce_port_info */
+	bool has_all_loopback; /* 127.0.0.1 answers for all of 127.0.0.0/8 */
 	uint8_t mac[UROCE_MAC_LEN];
 	uint32_t mtu;		/* the largest path MTU, in bytes, until the link says otherwise */
 	uint8_t dscp, priority; /* for paths that ask for none */
@@ -93,6 +97,8 @@ struct uroce_lane {
 	LIST_HEAD(, uroce_context) contexts;
 	LIST_HEAD(, uroce_group) groups;
 	uint32_t group_count;
+	LIST_HEAD(, uroce_device_xrcd) shared_xrcds;
+	uint32_t last_xrc_domain, last_shared_srqn;
 	struct uroce_cm *cm; /* a struct uroce_gsi; NULL until it is needed, or with `pass_mad` */
 	/* Gives a message to another thread's connection manager. False if it has no room. */
 	bool (*pass_mad)(void *arg, const struct uroce_cm_message *message);
@@ -104,6 +110,8 @@ struct uroce_lane {
 		struct uroce_core_lane core;
 		struct uroce_transport transport;
 	};
+	struct uroce_address addresses[UROCE_MAX_GIDS];
+	uint32_t address_count;
 };
 
 struct uroce_device {
@@ -135,7 +143,10 @@ static inline unsigned int
 uroce_lane_expire(struct uroce_lane *lane)
 {
 	return uroce_transport_expire(&lane->transport) +
-	       (lane->cm != NULL ? uroce_lane_expire_cm(lane) : 0);
+	       (lane->cm != NULL ? uroce_lane_expire_cm(lane) : 0) +
+	       (uroce_unlikely(!LIST_EMPTY(&lane->core.moderated))
+			? uroce_cq_expire_moderation(&lane->core)
+			: 0);
 }
 
 /* The frames are not changed, and may be freed on return. */
@@ -161,12 +172,17 @@ uroce_lane_deadline(const struct uroce_lane *lane)
 {
 	uint64_t cm_ns = lane->cm != NULL ? uroce_wheel_deadline(&lane->cm->wheel) : UROCE_NEVER;
 	uint64_t transport_ns = uroce_transport_deadline(&lane->transport);
+	uint64_t moderation_ns = uroce_cq_moderation_deadline(&lane->core);
 
-	return UROCE_MIN(cm_ns, transport_ns);
+	return UROCE_MIN(UROCE_MIN(cm_ns, transport_ns), moderation_ns);
 }
 
 /* Tells the lane's programs, if the link has come up or gone down. */
 void uroce_lane_set_link(struct uroce_lane *lane, bool up, uint32_t mtu);
+
+/* Likewise, if the GID table has changed. `addresses` has UROCE_MAX_GIDS entries. */
+void uroce_lane_set_addresses(struct uroce_lane *lane, const struct uroce_address *addresses,
+			      uint32_t count);
 
 /* No copy is outstanding between calls, so memory that this deregisters is never touched again. */
 void uroce_lane_execute(struct uroce_lane *lane, struct uroce_process *process,
@@ -183,7 +199,11 @@ bool uroce_lane_is_ready_for(struct uroce_process *process);
 /* For a lane with `qpn_blocks`: whether it should get another before it creates a QP. */
 bool uroce_lane_needs_qpns(struct uroce_lane *lane);
 
+/* Whether its commands must wait: it is suspended, or shares an XRC domain with one that is. */
 bool uroce_context_is_suspended(const struct uroce_process *process);
+
+/* Whether any of the process's QPs has ever sent or received a packet. */
+bool uroce_process_has_had_traffic(const struct uroce_process *process);
 
 /*
  * UROCE_CMD_CLOSE in short steps. The first destroys up to `most` QPs, on the lane's thread, and

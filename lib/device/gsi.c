@@ -149,9 +149,20 @@ gsi_of_lane(struct uroce_lane *lane)
 	return (struct uroce_gsi *)lane->cm;
 }
 
+/* 127.0.0.1 stands for its whole network on the wire. Only the request says which is meant. */
+static void
+believe_packet(const struct uroce_lane *lane, union ibv_gid *in_message,
+	       const union ibv_gid *in_packet)
+{
+	if (!lane->device->conf.has_all_loopback || !uroce_gid_is_loopback(in_message) ||
+	    !uroce_gid_is_loopback(in_packet))
+		*in_message = *in_packet;
+}
+
 void
 uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 {
+	union ibv_gid source;
 	struct uroce_address own = {.vlan = pkt->vlan, .framing = pkt->framing};
 	struct uroce_counters *counters = &lane->core.counters;
 	struct uroce_cm_message message;
@@ -167,9 +178,11 @@ uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 		counters->drop_bad_qkey++;
 		return;
 	}
-	uroce_packet_gids(pkt, &message.source.gid, &own.gid);
-	message.dest.gid = own.gid;
-	message.gid_index = uroce_route_find_address(lane->device, &own, true);
+	uroce_packet_gids(pkt, &source, &own.gid);
+	believe_packet(lane, &message.source.gid, &source);
+	believe_packet(lane, &message.dest.gid, &own.gid);
+	message.gid_index =
+		uroce_route_find_address(lane->addresses, lane->address_count, &own, true);
 	if (lane->pass_mad != NULL) {
 		counters->drop_no_buffer += !lane->pass_mad(lane->pass_mad_arg, &message);
 	} else if ((gsi = gsi_of_lane(lane)) != NULL) {
@@ -221,7 +234,10 @@ execute_action(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_c
 	case UROCE_CM_DO_ACCEPT:
 		return uroce_cm_accept(cm, id, &command->cm.info.params);
 	case UROCE_CM_DO_REJECT:
-		return uroce_cm_reject(cm, id, &command->cm.info.params);
+		return uroce_cm_reject(cm, id, &command->cm.info.params,
+				       command->cm.value == UROCE_REJ_VENDOR_OPTION
+					       ? UROCE_REJ_VENDOR_OPTION
+					       : UROCE_REJ_CONSUMER_DEFINED);
 	case UROCE_CM_DO_ESTABLISH:
 		return uroce_cm_establish(cm, id);
 	case UROCE_CM_DO_DISCONNECT:

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* A lane's data path: doorbells from programs, and frames from the port. */
-#include "device/context.h"
+#include "device/xrc.h"
 #include "queue/doorbell.h"
 #include "wire/icrc.h"
 #include "wire/parse.h"
@@ -129,6 +129,24 @@ may_join_batch(struct uroce_lane *lane, struct uroce_core_qp *qp)
 	return false;
 }
 
+/* Each request goes to the context of the SRQ that it names, so none can be predicted. */
+static uroce_cold void
+give_to_shared_qp(struct uroce_lane *lane, struct uroce_core_qp *qp, const struct uroce_packet *pkt)
+{
+	struct uroce_core_context *target = pkt->info->flags & UROCE_F_XRCETH
+						    ? uroce_xrc_find_srq(lane, qp, pkt->hdr.srqn)
+						    : NULL;
+
+	if (target == NULL || target == qp->context) {
+		uroce_qp_input(qp, pkt);
+	} else if (!SLIST_EMPTY(&lane->core.dirty)) {
+		lane->rx_next--;
+		uroce_transport_commit(&lane->transport);
+	} else if (uroce_qp_try_to_move(qp, target)) {
+		uroce_qp_input(qp, pkt);
+	}
+}
+
 static void
 receive_run(struct uroce_lane *lane)
 {
@@ -150,10 +168,12 @@ receive_run(struct uroce_lane *lane)
 	/* We are a full member of the default partition, so either kind of member matches. */
 	else if (uroce_unlikely((pkt.pkey & UROCE_PKEY_BASE) != UROCE_PKEY_BASE))
 		counters->drop_bad_pkey++;
-	else if (pkt.info->service == UROCE_UD && !uroce_route_accepts(lane->device, &pkt))
+	else if (pkt.info->service == UROCE_UD && !uroce_route_accepts(lane, &pkt))
 		counters->drop_wrong_address++;
-	else if (uroce_likely(qp != NULL))
+	else if (uroce_likely(qp != NULL && !qp->is_shared))
 		give_to_qp(lane, qp, &pkt);
+	else if (qp != NULL)
+		give_to_shared_qp(lane, qp, &pkt);
 	else if (pkt.hdr.dest_qpn == UROCE_MULTICAST_QPN)
 		uroce_groups_input(lane, &pkt);
 	else if (pkt.hdr.dest_qpn == UROCE_GSI_QPN)

@@ -16,4 +16,5 @@ sources = files(
         'report.c',
         'route.c',
         'suspend.c',
+        'xrc.c',
 )

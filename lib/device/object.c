@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* What all kinds of object share: tables, handles, limits and destruction. */
-#include "device/context.h"
+#include "device/xrc.h"
 
 static const struct {
 	const char *name;
@@ -16,7 +16,7 @@ static const struct {
 				uroce_release_channel},
 	[UROCE_KIND_AH] = {"address handle", "", UROCE_MAX_OBJECTS, uroce_release_ah},
 	[UROCE_KIND_KEY] = {"memory key", "windows", UROCE_MAX_KEYS, uroce_release_key},
-	[UROCE_KIND_XRCD] = {"XRC domain", "objects", UROCE_MAX_OBJECTS, NULL},
+	[UROCE_KIND_XRCD] = {"XRC domain", "objects", UROCE_MAX_OBJECTS, uroce_release_xrcd},
 	[UROCE_KIND_PD] = {"protection domain", "objects", UROCE_MAX_OBJECTS, NULL},
 };
 
@@ -35,10 +35,10 @@ table_of(struct uroce_context *context, enum uroce_kind kind)
 
 /* Only the table of QPs holds other contexts' objects. */
 static bool
-is_own(const struct uroce_context *context, enum uroce_kind kind, const void *object)
+is_own(const struct uroce_context *context, enum uroce_kind kind, void *object)
 {
-	return kind != UROCE_KIND_QP ||
-	       ((const struct uroce_core_qp *)object)->context == &context->core;
+	return kind != UROCE_KIND_QP || uroce_device_qp_of(object)->owner == context ||
+	       uroce_xrc_find_holder(context, object, 0) != NULL;
 }
 
 static enum uroce_resource
@@ -164,20 +164,14 @@ uroce_cmd_destroy(struct uroce_context *context, const struct uroce_command *com
 	if (object->users != 0)
 		return uroce_fail(EBUSY, "the %s is still in use (%s: %u)", kinds[kind].name,
 				  kinds[kind].users, object->users);
+	if (kind == UROCE_KIND_QP && ((struct uroce_core_qp *)object)->type == IBV_QPT_XRC_RECV) {
+		uroce_xrc_let_go(uroce_xrc_find_holder(context, (struct uroce_core_qp *)object,
+						       command->cookie));
+		return 0;
+	}
 	if (kind == UROCE_KIND_QP)
 		reply->discarded = uroce_qp_outstanding((struct uroce_core_qp *)object);
 	uroce_object_destroy(context, kind, object);
-	return 0;
-}
-
-static int
-create_domain(struct uroce_context *context, enum uroce_kind kind, struct uroce_reply *reply)
-{
-	struct uroce_object *domain = uroce_object_create(context, kind, sizeof(*domain));
-
-	if (domain == NULL)
-		return ENOMEM;
-	reply->handle = domain->id;
 	return 0;
 }
 
@@ -185,12 +179,10 @@ int
 uroce_cmd_create_pd(struct uroce_context *context, const struct uroce_command *command,
 		    struct uroce_reply *reply)
 {
-	return create_domain(context, UROCE_KIND_PD, reply);
-}
+	struct uroce_object *pd = uroce_object_create(context, UROCE_KIND_PD, sizeof(*pd));
 
-int
-uroce_cmd_create_xrcd(struct uroce_context *context, const struct uroce_command *command,
-		      struct uroce_reply *reply)
-{
-	return create_domain(context, UROCE_KIND_XRCD, reply);
+	if (pd == NULL)
+		return ENOMEM;
+	reply->handle = pd->id;
+	return 0;
 }

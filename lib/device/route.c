@@ -24,8 +24,11 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	const struct uroce_device *device = context->lane->device;
 
 	reply->port.guid = uroce_device_guid(device);
-	memcpy(reply->port.addresses, device->conf.addresses, sizeof(reply->port.addresses));
-	reply->port.address_count = device->conf.address_count;
+	memcpy(reply->port.addresses, context->lane->addresses, sizeof(reply->port.addresses));
+	reply->port.address_count = context->lane->address_count;
+	reply->port.interface = device->conf.interface;
+	reply->port.has_all_loopback = device->conf.has_all_loopback;
+	reply->port.survives_faults = !uroce_mem_is_direct(context->core.mem);
 	reply->port.max_qp = context->arenas.process->max_qp;
 	/* Programs offer their peer this depth, and an RNIC refuses more than its own. */
 	reply->port.max_rd_atomic =
@@ -38,11 +41,11 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 }
 
 int
-uroce_route_find_address(const struct uroce_device *device, const struct uroce_address *address,
-			 bool exactly)
+uroce_route_find_address(const struct uroce_address *table, uint32_t count,
+			 const struct uroce_address *address, bool exactly)
 {
-	for (uint32_t i = 0; i < device->conf.address_count; i++) {
-		const struct uroce_address *own = &device->conf.addresses[i];
+	for (uint32_t i = 0; i < count; i++) {
+		const struct uroce_address *own = &table[i];
 
 		if (own->framing == address->framing && own->vlan == address->vlan &&
 		    (!exactly || uroce_gid_equal(&own->gid, &address->gid)))
@@ -52,13 +55,49 @@ uroce_route_find_address(const struct uroce_device *device, const struct uroce_a
 }
 
 bool
-uroce_route_accepts(const struct uroce_device *device, const struct uroce_packet *pkt)
+uroce_route_accepts(const struct uroce_lane *lane, const struct uroce_packet *pkt)
 {
 	struct uroce_address dest = {.vlan = pkt->vlan, .framing = pkt->framing};
 
 	uroce_packet_gids(pkt, &(union ibv_gid){0}, &dest.gid);
-	return uroce_route_find_address(device, &dest, pkt->hdr.dest_qpn != UROCE_MULTICAST_QPN) >=
-	       0;
+	return uroce_route_find_address(lane->addresses, lane->address_count, &dest,
+					pkt->hdr.dest_qpn != UROCE_MULTICAST_QPN) >= 0;
+}
+
+void
+uroce_lane_set_addresses(struct uroce_lane *lane, const struct uroce_address *addresses,
+			 uint32_t count)
+{
+	struct uroce_context *context;
+	bool has_changed = count != lane->address_count;
+
+	for (uint32_t i = 0; i < count; i++)
+		has_changed |= !uroce_gid_equal(&lane->addresses[i].gid, &addresses[i].gid) ||
+			       lane->addresses[i].vlan != addresses[i].vlan;
+	memcpy(lane->addresses, addresses, sizeof(lane->addresses));
+	lane->address_count = count;
+	if (has_changed)
+		LIST_FOREACH(context, &lane->contexts, link)
+			uroce_raise_event(&context->core, context->core.async, IBV_EVENT_GID_CHANGE,
+					  0);
+}
+
+/* Whether the destination is the port itself. It may become the address that answers for it. */
+static bool
+leads_here(const struct uroce_device_conf *conf, struct uroce_path_conf *path)
+{
+	static const uint8_t localhost[] = {127, 0, 0, 1};
+	struct uroce_address dest = {path->dest, path->source.vlan, path->source.framing};
+
+	if (uroce_route_find_address(conf->addresses, conf->address_count, &dest, true) >= 0)
+		return true;
+	if (!conf->has_all_loopback || !uroce_gid_is_loopback(&dest.gid))
+		return false;
+	dest.gid = uroce_gid_from_ipv4(localhost);
+	if (uroce_route_find_address(conf->addresses, conf->address_count, &dest, true) < 0)
+		return false;
+	path->dest = dest.gid;
+	return true;
 }
 
 static int
@@ -78,6 +117,9 @@ check_destination(const struct uroce_device_conf *conf, const struct ibv_ah_attr
 		return uroce_fail(EINVAL, "GID index %u is empty: the port has 0 to %u",
 				  attr->grh.sgid_index, conf->address_count - 1);
 	source = &conf->addresses[attr->grh.sgid_index];
+	if (uroce_address_is_empty(source))
+		return uroce_fail(EINVAL, "GID index %u is empty: its address has been removed",
+				  attr->grh.sgid_index);
 	if (uroce_gid_is_unspecified(dest))
 		return uroce_fail(EINVAL, "the destination GID is zero");
 	if (source->framing != UROCE_FRAMING_GRH &&
@@ -113,11 +155,7 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 	if (uroce_gid_is_multicast(&path_conf.dest)) {
 		uroce_gid_multicast_mac(&path_conf.dest, path_conf.dest_mac);
 		path_conf.route |= UROCE_ROUTE_LOCAL;
-	} else if (uroce_route_find_address(device,
-					    &(struct uroce_address){path_conf.dest,
-								    path_conf.source.vlan,
-								    path_conf.source.framing},
-					    true) >= 0) {
+	} else if (leads_here(conf, &path_conf)) {
 		memcpy(path_conf.dest_mac, conf->mac, UROCE_MAC_LEN);
 		path_conf.route = UROCE_ROUTE_LOCAL;
 	} else {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Keeping a lane going while one context waits for its program's memory. */
-#include "device/context.h"
+#include "device/xrc.h"
 
 /* For each suspended context. Later ones are dropped, as by an RNIC that waits for a page. */
 #define MAX_POSTPONED 4096
@@ -52,7 +52,9 @@ put_first(struct uroce_lane *lane, struct uroce_postponed *older)
 bool
 uroce_context_is_suspended(const struct uroce_process *process)
 {
-	return process->context != NULL && process->context->core.suspended;
+	const struct uroce_context *context = process->context;
+
+	return context != NULL && (context->core.suspended || uroce_xrc_has_suspended(context));
 }
 
 void

@@ -88,6 +88,7 @@ create_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 		.dscp = conf->dscp,
 		.priority = conf->priority,
 		.lanes = engine->lcore_count,
+		.has_all_loopback = port->driver == &uroce_driver_local,
 		.faces_rnics = uroce_port_is_network(port),
 		.restart_resumed_reads = conf->restart_resumed_reads,
 		.random = uroce_system_random,
@@ -128,8 +129,9 @@ describe_port(void *arg, struct uroce_snapshot *snapshot)
 	memcpy(snapshot->port, engine->port_name, sizeof(snapshot->port));
 	snapshot->link_up = uroce_port_is_up(port);
 	snapshot->mtu = port->mtu;
-	snapshot->address_count = port->address_count;
-	memcpy(snapshot->addresses, port->addresses, sizeof(snapshot->addresses));
+	for (uint32_t i = 0; i < port->address_count; i++)
+		if (!uroce_address_is_empty(&port->addresses[i]))
+			snapshot->addresses[snapshot->address_count++] = port->addresses[i];
 	snapshot->port_counters = uroce_port_count(port);
 }
 

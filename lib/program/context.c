@@ -172,7 +172,7 @@ open_halves(struct context *context, const struct uroce_command *command, struct
 	execute_in_daemon(context, *command, reply);
 	if (reply->error != 0)
 		return;
-	/* A local port never changes, so the daemon has no asynchronous events to raise. */
+	/* The lane raises all of the asynchronous events. */
 	close(reply->fd);
 	execute_here(context, command, reply);
 }
@@ -223,8 +223,11 @@ static bool
 is_for_daemon(const struct uroce_command *command)
 {
 	return command->op == UROCE_CMD_CM || command->op == UROCE_CMD_QUERY_COUNTER ||
+	       command->op == UROCE_CMD_CLAIM_XRC_FILE ||
+	       command->op == UROCE_CMD_RELEASE_XRC_FILE ||
 	       (command->op == UROCE_CMD_CREATE_CHANNEL && command->for_connections) ||
-	       (command->handle & IN_DAEMON);
+	       ((command->op == UROCE_CMD_DESTROY || command->op == UROCE_CMD_FETCH_EVENTS) &&
+		(command->handle & IN_DAEMON));
 }
 
 static bool
@@ -370,7 +373,7 @@ uroce_open_device(void)
 	enum uroce_engine_home wanted;
 
 	if (uroce_engine_home_from_environment(&wanted) != 0 ||
-	    (daemon = uroce_ipc_backend_open(wanted, true)) == NULL)
+	    (daemon = uroce_ipc_backend_open(wanted, false)) == NULL)
 		return NULL;
 	backend = uroce_engine_is_in_program(wanted, uroce_ipc_backend_status(daemon))
 			  ? create_backend(daemon)

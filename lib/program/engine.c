@@ -42,7 +42,8 @@ receive_first(struct uroce_program *engine, struct uroce_lane_notice *notice, st
 static int
 join_device(struct uroce_program *engine, struct uroce_lane_notice *notice)
 {
-	int socket = uroce_ipc_connect(&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_LANE},
+	int socket = uroce_ipc_connect(&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_LANE,
+								 .run = uroce_ipc_current_run()},
 				       NULL, NULL);
 	struct uroce_fds fds;
 

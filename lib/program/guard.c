@@ -34,11 +34,14 @@ static void
 escape_if_ours(const siginfo_t *info, const ucontext_t *context)
 {
 	uint64_t addr = (uintptr_t)info->si_addr;
+	/* x86-64 names no address if it is not a canonical one, as an implicit region allows. */
+	bool has_no_address = info->si_code == SI_KERNEL;
 
 	for (struct uroce_guard *guard = guards; info->si_code > 0 && guard < guards + MAX_GUARDS;
 	     guard++) {
 		if (guard->len != 0 && pthread_equal(guard->thread, pthread_self()) &&
-		    addr + ADDRESS_SLACK - guard->addr < guard->len + 2 * ADDRESS_SLACK) {
+		    (has_no_address ||
+		     addr + ADDRESS_SLACK - guard->addr < guard->len + 2 * ADDRESS_SLACK)) {
 			pthread_sigmask(SIG_SETMASK, &context->uc_sigmask, NULL);
 			/*
 			 * The sanitizer has undone this for the handler, and would redo it on

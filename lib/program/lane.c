@@ -7,6 +7,7 @@
 #include <sched.h>
 
 #include "program/engine.h"
+#include "verbs/memcheck.h"
 
 /* A post sends at most this many bursts. Polls or the progress thread send the rest. */
 #define BURSTS_IN_A_POST 8
@@ -70,6 +71,8 @@ enter(struct uroce_program *engine)
 		self.is_admitted = true;
 	}
 	uroce_guard_hide_copies();
+	if (uroce_unlikely(uroce_has_memcheck))
+		uroce_memcheck_mute();
 }
 
 void
@@ -181,10 +184,16 @@ unlock_once(struct uroce_program *engine)
 
 	if (uroce_unlikely(atomic_load_explicit(&engine->pass_wanted, memory_order_relaxed)))
 		send_for_others(engine);
+	/* 'uroce run' asks whether there was traffic, even if the program then ends by _exit(). */
+	if (uroce_unlikely(engine->page->counters.tx_packets == 0) &&
+	    engine->lane->core.counters.tx_packets != 0)
+		uroce_program_publish_counters(engine);
 	wakes = needs_thread(engine);
 	if (uroce_unlikely(wakes))
 		engine->thread_wakes_ns = 0;
 	engine->shm.loop.asleep_until_ns = engine->thread_wakes_ns;
+	if (uroce_unlikely(uroce_has_memcheck))
+		uroce_memcheck_unmute();
 	uroce_guard_show_copies();
 	set_running(engine, false);
 	pthread_mutex_unlock(&engine->lock);

@@ -20,6 +20,8 @@ struct uroce_lane_settings {
 	double loss;
 	bool is_capturing;
 	struct uroce_capture_filter filter; /* of 'uroce capture' */
+	uint32_t address_count;
+	struct uroce_address addresses[UROCE_MAX_GIDS];
 };
 
 /* One for the daemon, which alone can write it. */

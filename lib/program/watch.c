@@ -60,11 +60,15 @@ void
 uroce_program_apply_settings(struct uroce_program *engine)
 {
 	struct uroce_lane_settings *settings = &engine->settings;
+	struct uroce_device_conf *conf = &engine->device->conf;
 
 	/* If they change during the copy, the version changes again, and the next pass returns. */
 	engine->settings_version = engine->device_page->settings_version;
 	*settings = engine->device_page->settings;
 	settings->filter.qp_count = UROCE_MIN(settings->filter.qp_count, UROCE_CAPTURE_QPS);
+	conf->address_count = UROCE_MIN(settings->address_count, UROCE_MAX_GIDS);
+	memcpy(conf->addresses, settings->addresses, sizeof(conf->addresses));
+	uroce_lane_set_addresses(engine->lane, conf->addresses, conf->address_count);
 	uroce_impairment_set_loss(&engine->shm.loop, settings->loss);
 	uroce_loop_set_capture(&engine->shm.loop, UROCE_CAPTURE_RING,
 			       settings->is_capturing ? &engine->capture : NULL);

@@ -18,6 +18,12 @@ enum {
 	UROCE_WR_OPCODES = 16,
 };
 
+/* rdma-core 44 lacks these: IBV_WR_FLUSH, IBV_WC_FLUSH and IBV_ACCESS_FLUSH_*. */
+#define UROCE_WR_FLUSH 14
+#define UROCE_WC_FLUSH 8
+#define UROCE_ACCESS_FLUSH_GLOBAL (1 << 8)
+#define UROCE_ACCESS_FLUSH_PERSISTENT (1 << 9)
+
 /* Beside enum ibv_send_flags: the bind came through ibv_bind_mw(), for a window of type 1. */
 #define UROCE_SEND_BIND_TYPE_1 0x80
 
@@ -27,7 +33,7 @@ struct uroce_send_wqe {
 	uint8_t opcode;
 	uint8_t flags;
 	uint16_t count;
-	uint32_t target; /* UD: the QP; XRC: the SRQ */
+	uint32_t target; /* UD: the QP; XRC: the SRQ; a FLUSH: its FETH */
 	uint32_t imm;	 /* in host order; or the key to invalidate; or a window's new key */
 	uint32_t rkey;
 	uint64_t remote_addr;
@@ -45,6 +51,7 @@ struct uroce_send_wqe {
 			uint32_t lkey;
 			uint32_t access;
 		} bind; /* `rkey` names the window, and `remote_addr` its start */
+		uint32_t flush_length;
 	};
 };
 
@@ -92,6 +99,7 @@ enum uroce_wr_trait {
 	UROCE_WR_RECEIVED = 1 << 3,  /* it uses one of the peer's receives */
 	UROCE_WR_LOCAL = 1 << 4,     /* it sends nothing */
 	UROCE_WR_MASKED = 1 << 5,
+	UROCE_WR_EMPTY_RESPONSE = 1 << 6, /* its response is a READ's, with no payload */
 };
 
 /* What a work request opcode does. Posting and the requester check by the same table. */

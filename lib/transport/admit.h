@@ -33,6 +33,8 @@ uroce_wqe_length_is_valid(const struct uroce_qp *qp, uint8_t traits, uint64_t le
 {
 	if (traits & UROCE_WR_WORD)
 		return length == sizeof(uint64_t);
+	if (uroce_unlikely(traits & UROCE_WR_EMPTY_RESPONSE))
+		return length == 0;
 	return length <= (qp->service == UROCE_UD ? uroce_qp_mtu(qp) : UROCE_MAX_MESSAGE);
 }
 

@@ -130,14 +130,16 @@ matches_request(const struct uroce_qp *qp, const struct uroce_request *request,
 	uint32_t left = request->length - ((psn - request->first_psn) << qp->mtu_shift);
 	bool last = flags & UROCE_F_LAST;
 
-	if (request->opcode != IBV_WR_RDMA_READ && request->opcode != IBV_WR_ATOMIC_WRITE)
-		return op == UROCE_OP_ATOMIC_ACK;
+	if (request->opcode != IBV_WR_RDMA_READ) {
+		if (uroce_likely(!(uroce_request_traits(request) & UROCE_WR_EMPTY_RESPONSE)))
+			return op == UROCE_OP_ATOMIC_ACK;
+		left = 0;
+	}
 	if (op != UROCE_OP_READ_RESPONSE)
 		return false;
 	/* A resumed READ may start with First or Middle, so only its end is checked. */
 	if (psn + 1 == request->end_psn)
-		return last &&
-		       pkt->hdr.payload_len == (request->opcode == IBV_WR_ATOMIC_WRITE ? 0 : left);
+		return last && pkt->hdr.payload_len == left;
 	/* The replay of a part of a READ ends in a Last of its own. */
 	return pkt->hdr.payload_len == uroce_qp_mtu(qp) &&
 	       (!last || uroce_qp_transport(qp)->tuning.selective_recovery);
@@ -160,9 +162,8 @@ check_response(const struct uroce_qp *qp, const struct uroce_packet *pkt, uint32
 		return IBV_WC_BAD_RESP_ERR;
 	if (uroce_unlikely(request->status != IBV_WC_SUCCESS))
 		return request->status;
-	/* The buffer of an atomic write was its payload, and the response carries nothing. */
-	if (op == UROCE_OP_READ_RESPONSE &&
-	    uroce_unlikely(request->opcode == IBV_WR_ATOMIC_WRITE)) {
+	/* The response to an atomic write or a FLUSH carries nothing. */
+	if (op == UROCE_OP_READ_RESPONSE && uroce_unlikely(request->opcode != IBV_WR_RDMA_READ)) {
 		uroce_spans_init_one(spans, 0, 0);
 		return IBV_WC_SUCCESS;
 	}

@@ -26,6 +26,8 @@ remote_access_for(enum uroce_op op)
 		return IBV_ACCESS_REMOTE_WRITE;
 	if (op == UROCE_OP_SEND)
 		return 0;
+	if (op == UROCE_OP_FLUSH)
+		return UROCE_ACCESS_FLUSH_GLOBAL;
 	return op == UROCE_OP_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
 }
 
@@ -293,6 +295,28 @@ execute_atomic(struct uroce_qp *qp, const struct uroce_packet *pkt, enum uroce_o
 	return UROCE_RESP_OK;
 }
 
+/*
+ * A response is built only after the batch's copies have been made, so all earlier WRITEs are then
+ * visible. No region is persistent.
+ */
+static uroce_cold enum uroce_verdict
+execute_flush(struct uroce_qp *qp, const struct uroce_packet *pkt, struct uroce_accessor who)
+{
+	const struct uroce_region *region = uroce_key_find(who.keys, pkt->hdr.rkey);
+	bool is_whole = pkt->hdr.feth & UROCE_FETH_WHOLE_MR;
+	uint64_t addr = is_whole && region != NULL ? region->iova : pkt->hdr.va;
+	enum uroce_key_verdict key;
+
+	if (!uroce_resp_res_available(&qp->resp))
+		return UROCE_RESP_TOO_MANY_RD_ATOMIC;
+	if (pkt->hdr.feth & UROCE_FETH_PERSISTENT)
+		who.access |= UROCE_ACCESS_FLUSH_PERSISTENT;
+	key = uroce_key_translate(&who, pkt->hdr.rkey, &addr, is_whole ? 0 : pkt->hdr.dma_len);
+	if (key == UROCE_KEY_OK)
+		uroce_resp_res_add(qp, UROCE_OP_FLUSH, pkt->hdr.rkey, 0, who.pd, 0);
+	return (enum uroce_verdict)key;
+}
+
 enum uroce_verdict
 uroce_execute(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
@@ -316,6 +340,8 @@ uroce_execute(struct uroce_qp *qp, const struct uroce_packet *pkt)
 		verdict = execute_send(qp, pkt, &target);
 	else if (op == UROCE_OP_READ)
 		return execute_read(qp, pkt, &target);
+	else if (uroce_unlikely(op == UROCE_OP_FLUSH))
+		return execute_flush(qp, pkt, target.who);
 	else
 		return execute_atomic(qp, pkt, op, flags, &target);
 	if (uroce_likely(verdict == UROCE_RESP_OK))

@@ -49,8 +49,9 @@ uroce_qp_ooo_insert(struct uroce_qp *qp, struct uroce_ooo_buffer *buffer,
 				? uroce_psn_count(pkt->hdr.dma_len, qp->mtu_shift)
 				: 1;
 
-	if (uroce_ooo_insert(&uroce_qp_transport(qp)->ooo, buffer, pkt, missing_psn, psn,
-			     psn + psns, uroce_qp_now(qp)))
+	/* A buffered request would be executed in whichever context the QP had got to by then. */
+	if (!qp->core.is_shared && uroce_ooo_insert(&uroce_qp_transport(qp)->ooo, buffer, pkt,
+						    missing_psn, psn, psn + psns, uroce_qp_now(qp)))
 		UROCE_COUNT(qp, held_packets);
 }
 
@@ -156,6 +157,49 @@ uroce_qp_on_srq_destroyed(struct uroce_core_qp *core)
 	uroce_qp_fatal(uroce_qp_of(core), UROCE_FAILED_SRQ_GONE);
 }
 
+static bool
+is_responding(const struct uroce_qp *qp)
+{
+	return qp->core.recv.rq != NULL || uroce_resp_res_pending(&qp->resp) ||
+	       (qp->resp.message != UROCE_OP_NONE && qp->core.state != IBV_QPS_ERR);
+}
+
+static void
+set_context(struct uroce_qp *qp, struct uroce_core_context *context)
+{
+	qp->core.context = context;
+	qp->req.stream.mem = qp->resp.stream.mem = context->mem;
+}
+
+bool
+uroce_qp_try_to_move(struct uroce_core_qp *core, struct uroce_core_context *context)
+{
+	struct uroce_qp *qp = uroce_qp_of(core);
+
+	if (!is_responding(qp) && !context->suspended) {
+		set_context(qp, context);
+		return true;
+	}
+	/* The NAK follows the responses, so the request comes again once they have been sent. */
+	UROCE_COUNT(qp, drop_qp_state);
+	if (!qp->resp.sent_psn_nak && core->state != IBV_QPS_ERR)
+		uroce_responder_make_due(qp, UROCE_DUE_SEQUENCE_NAK);
+	return false;
+}
+
+void
+uroce_qp_move(struct uroce_core_qp *core, struct uroce_core_context *context)
+{
+	struct uroce_qp *qp = uroce_qp_of(core);
+
+	if (core->context != context && is_responding(qp)) {
+		uroce_qp_fatal(qp, UROCE_FAILED_SRQ_GONE);
+		uroce_qp_abort(qp, &qp->stats->failure);
+		uroce_transport_commit(uroce_qp_transport(qp));
+	}
+	set_context(qp, context);
+}
+
 void
 uroce_qp_commit(struct uroce_qp *qp)
 {
@@ -207,6 +251,14 @@ uroce_qp_describe(const struct uroce_core_qp *core, struct uroce_qp_report *repo
 	UROCE_QP_COUNTERS(COPY)
 #undef COPY
 	uroce_qp_explain(core, report->failure);
+}
+
+bool
+uroce_qp_has_had_traffic(const struct uroce_core_qp *core)
+{
+	const struct uroce_qp_stats *stats = uroce_qp_of(core)->stats;
+
+	return stats != NULL && (stats->tx_packets != 0 || stats->rx_packets != 0);
 }
 
 uint32_t

@@ -53,6 +53,9 @@ void uroce_qp_query(const struct uroce_core_qp *core, struct ibv_qp_attr *attr);
 /* Fills in the transport's part of a report. */
 void uroce_qp_describe(const struct uroce_core_qp *core, struct uroce_qp_report *report);
 
+/* Whether it has ever sent or received a packet. */
+bool uroce_qp_has_had_traffic(const struct uroce_core_qp *core);
+
 /* The number of the QP that it is connected to; 0 if there is none. */
 uint32_t uroce_qp_dest_qpn(const struct uroce_core_qp *core);
 
@@ -83,5 +86,13 @@ void uroce_qp_doorbell(struct uroce_core_qp *core, bool receive_queue);
 
 /* Fails the QP, because the SRQ that it has taken a receive from is being destroyed. */
 void uroce_qp_on_srq_destroyed(struct uroce_core_qp *core);
+
+/*
+ * Between batches, these have a shared XRC QP work on another context's SRQs, keys and memory. If
+ * it is still busy with a request, the first returns false and has the peer send again, and the
+ * second fails the QP.
+ */
+bool uroce_qp_try_to_move(struct uroce_core_qp *core, struct uroce_core_context *context);
+void uroce_qp_move(struct uroce_core_qp *core, struct uroce_core_context *context);
 
 #endif

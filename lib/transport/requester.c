@@ -198,7 +198,9 @@ send_rd_atomic(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_requ
 	hdr.va += offset;
 	hdr.dma_len -= offset;
 	/* An empty READ needs no key, and Soft-RoCE ignores its duplicate unless the key is 0. */
-	if (request->length == 0)
+	if (request->opcode == UROCE_WR_FLUSH)
+		hdr.dma_len = work->wqe.flush_length;
+	else if (request->length == 0)
 		hdr.rkey = 0;
 	/* A selective retransmit asks only for the responses before the first buffered one. */
 	if (uroce_unlikely(req->recovery.retransmit_due) && ooo != NULL &&

@@ -2,8 +2,10 @@
 
 /* An id's life, and the steps of a connection that the program takes. */
 #include "verbs/cma_pvt.h"
+#include "verbs/strict.h"
 
-static_assert(UROCE_CM_PS_UDP == RDMA_PS_UDP, "the device's port space is librdmacm's");
+static_assert(UROCE_CM_PS_UDP == RDMA_PS_UDP && UROCE_CM_PS_IB == RDMA_PS_IB,
+	      "the device's port spaces are librdmacm's");
 
 int
 uroce_cma_init(struct uroce_cma_id *id, struct ibv_context *context,
@@ -139,7 +141,10 @@ set_depth(const struct uroce_cma_id *id, uint8_t asked, uint32_t requested, uint
 	if (asked != RDMA_MAX_RESP_RES && asked > UROCE_MAX_RD_ATOMIC)
 		return uroce_fail(EINVAL, "a depth of %u is above the limit of %d", asked,
 				  UROCE_MAX_RD_ATOMIC);
-	*depth = UROCE_MIN(asked, UROCE_MAX_RD_ATOMIC);
+	if (asked != RDMA_MAX_RESP_RES && uroce_strict_check_depth(id->context, asked) != 0)
+		return EINVAL;
+	*depth = UROCE_MIN(asked, uroce_context_conf(id->context)->is_strict ? UROCE_RNIC_RD_ATOMIC
+									     : UROCE_MAX_RD_ATOMIC);
 	if (id->passive)
 		*depth = UROCE_MIN(*depth, requested);
 	else if (asked == RDMA_MAX_RESP_RES)
@@ -164,6 +169,12 @@ set_params(struct uroce_cma_id *id, const struct rdma_conn_param *given)
 	ours->srq = qp != NULL ? qp->srq != NULL : param->srq != 0;
 	ours->qkey = id->cm.ps == RDMA_PS_UDP ? RDMA_UDP_QKEY : 0;
 	ours->transport_type = id->cm.qp_type == IBV_QPT_UC ? UROCE_CM_UC : UROCE_CM_RC;
+	/* As on Linux, XRC is named in a request only in the port space of InfiniBand. */
+	if (uroce_is_xrc(id->cm.qp_type) && id->cm.ps == RDMA_PS_IB) {
+		ours->transport_type = UROCE_CM_EXTENDED;
+		ours->extended_type = UROCE_CM_EXTENDED_XRC;
+		ours->srq = id->passive;
+	}
 	ours->flow_control = param->flow_control != 0;
 	ours->retry_count = UROCE_MIN(param->retry_count, UROCE_MAX_RETRY_COUNT);
 	ours->rnr_retry_count = UROCE_MIN(param->rnr_retry_count, UROCE_MAX_RETRY_COUNT);
@@ -201,6 +212,33 @@ uroce_cma_reject(struct uroce_cma_id *id, const void *private_data, uint8_t len)
 {
 	set_private_data(&id->route.params, private_data, len);
 	return uroce_cma_call(id, UROCE_CM_DO_REJECT, 0, NULL);
+}
+
+int
+uroce_cma_reject_ece(struct uroce_cma_id *id, const void *private_data, uint8_t len)
+{
+	set_private_data(&id->route.params, private_data, len);
+	return uroce_cma_call(id, UROCE_CM_DO_REJECT, UROCE_REJ_VENDOR_OPTION, NULL);
+}
+
+/* Nothing is offered unless the program asks, since an RNIC may fail on another vendor's. */
+int
+uroce_cma_set_local_ece(struct uroce_cma_id *id, const struct ibv_ece *ece)
+{
+	if (ece == NULL || ece->vendor_id == 0 || ece->comp_mask != 0 || id->cm.qp != NULL)
+		return uroce_fail(EINVAL, "ECE needs a vendor_id, and an id with no QP of its own");
+	id->route.params.ece_vendor = ece->vendor_id;
+	id->route.params.ece_options = ece->options;
+	return 0;
+}
+
+int
+uroce_cma_get_remote_ece(const struct uroce_cma_id *id, struct ibv_ece *ece)
+{
+	if (ece == NULL || id->cm.qp != NULL)
+		return uroce_fail(EINVAL, "ECE is for an id with no QP of its own");
+	*ece = (struct ibv_ece){id->peer.ece_vendor, id->peer.ece_options};
+	return 0;
 }
 
 int

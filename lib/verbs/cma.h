@@ -47,6 +47,12 @@ uroce_cma_id(struct rdma_cm_id *id)
 	return UROCE_CONTAINER_OF(id, struct uroce_cma_id, cm);
 }
 
+static inline bool
+uroce_is_xrc(enum ibv_qp_type type)
+{
+	return type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV;
+}
+
 struct uroce_cma_event {
 	struct rdma_cm_event cm;
 	uint8_t private_data[UROCE_CM_MAX_PRIVATE]; /* `cm.param` points here */
@@ -74,6 +80,9 @@ int uroce_cma_listen(struct uroce_cma_id *id, int backlog);
 int uroce_cma_connect(struct uroce_cma_id *id, const struct rdma_conn_param *param);
 int uroce_cma_accept(struct uroce_cma_id *id, const struct rdma_conn_param *param);
 int uroce_cma_reject(struct uroce_cma_id *id, const void *private_data, uint8_t len);
+int uroce_cma_reject_ece(struct uroce_cma_id *id, const void *private_data, uint8_t len);
+int uroce_cma_set_local_ece(struct uroce_cma_id *id, const struct ibv_ece *ece);
+int uroce_cma_get_remote_ece(const struct uroce_cma_id *id, struct ibv_ece *ece);
 int uroce_cma_establish(struct uroce_cma_id *id);
 int uroce_cma_notify(struct uroce_cma_id *id, enum ibv_event_type event);
 int uroce_cma_disconnect(struct uroce_cma_id *id);

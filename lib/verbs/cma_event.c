@@ -52,11 +52,14 @@ uroce_cma_take_request(struct uroce_cma_id *id, struct uroce_cma_id *listener,
 	request.params.psn = id->route.params.psn;
 	request.params.responder_resources = id->peer.initiator_depth;
 	request.params.initiator_depth = id->peer.responder_resources;
+	request.params.ece_vendor = request.params.ece_options = 0;
 	id->route = request;
 	id->bound = id->passive = id->has_peer = true;
 	id->default_pd = listener->default_pd;
 	id->cm.context = listener->cm.context;
 	id->cm.qp_type = id->peer.transport_type == UROCE_CM_UC ? IBV_QPT_UC : listener->cm.qp_type;
+	if (uroce_cm_is_xrc(&id->peer))
+		id->cm.qp_type = IBV_QPT_XRC_RECV;
 	uroce_cma_publish_route(id);
 	event->cm = (struct rdma_cm_event){&id->cm, &listener->cm, RDMA_CM_EVENT_CONNECT_REQUEST};
 	describe_params(event, id, &id->peer);

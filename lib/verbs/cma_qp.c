@@ -25,6 +25,8 @@ uroce_cma_qp_setup(const struct uroce_cma_id *id, enum ibv_qp_state state,
 		return uroce_fail(EINVAL, "the attributes of that state are not known yet");
 	*setup = (struct uroce_qp_setup){
 		.port_num = 1,
+		.grants_flush =
+			id->cm.qp != NULL && uroce_context_conf(id->context)->extended_verbs,
 		.qkey = RDMA_UDP_QKEY,
 		.path = uroce_cma_ah_attr(id, &id->route.remote.gid),
 		.mtu = req->mtu,
@@ -50,7 +52,7 @@ uroce_cma_init_qp_attr(const struct uroce_cma_id *id, struct ibv_qp_attr *attr, 
 	struct uroce_qp_setup setup;
 	int error = uroce_cma_qp_setup(id, attr->qp_state, &setup);
 
-	if (type != IBV_QPT_RC && type != IBV_QPT_UD)
+	if (type != IBV_QPT_RC && type != IBV_QPT_UD && !uroce_is_xrc(type))
 		type = IBV_QPT_UC;
 	if (error == 0)
 		*mask = uroce_qp_setup_attr(&setup, type, attr->qp_state, attr);

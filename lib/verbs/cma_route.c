@@ -83,12 +83,6 @@ uroce_cma_ah_attr(const struct uroce_cma_id *id, const union ibv_gid *dest)
 	};
 }
 
-static const struct uroce_port_info *
-port_of(const struct uroce_cma_id *id)
-{
-	return &uroce_user_context(id->context)->port;
-}
-
 /*
  * The GID index to reach `dest` from, or -1. Unless `network` is NULL, only addresses with its
  * framing count, and only those on its VLAN if it names one.
@@ -113,20 +107,30 @@ find_source(const struct uroce_port_info *port, const union ibv_gid *dest,
 	return nearest >= 0 ? indexes[nearest] : -1;
 }
 
+/* The index of the GID that answers for a local address; or -1. */
+static int
+find_own(struct ibv_context *context, const union ibv_gid *gid)
+{
+	const struct uroce_port_info port = uroce_current_port(context);
+	int index = find_source(&port, gid, NULL);
+	const union ibv_gid *nearest = &port.addresses[UROCE_MAX(index, 0)].gid;
+
+	if (port.has_all_loopback && uroce_gid_is_loopback(gid) && uroce_gid_is_loopback(nearest))
+		return index;
+	return uroce_gid_equal(nearest, gid) ? index : -1;
+}
+
 static int
 bind_to(struct uroce_cma_id *id, const struct uroce_cm_address *local)
 {
-	const struct uroce_port_info *port = port_of(id);
 	struct uroce_cm_address before = id->route.local;
 	struct uroce_cm_info bound;
 	int index = 0, error;
 
-	if (!uroce_gid_is_unspecified(&local->gid)) {
-		index = find_source(port, &local->gid, NULL);
-		if (index < 0 || !uroce_gid_equal(&port->addresses[index].gid, &local->gid))
-			return uroce_fail(EADDRNOTAVAIL, "%s is not one of the device's addresses",
-					  uroce_gid_text(&local->gid).text);
-	}
+	if (!uroce_gid_is_unspecified(&local->gid) &&
+	    (index = find_own(id->context, &local->gid)) < 0)
+		return uroce_fail(EADDRNOTAVAIL, "%s is not one of the device's addresses",
+				  uroce_gid_text(&local->gid).text);
 	id->route.local = *local;
 	error = uroce_cma_call(id, UROCE_CM_DO_BIND, id->bind_flags, &bound);
 	id->route.local = error == 0 ? bound.local : before;
@@ -166,28 +170,30 @@ set_mtu(struct uroce_cma_id *id)
 }
 
 static void
-set_source(struct uroce_cma_id *id, int index)
+set_source(struct uroce_cma_id *id, const struct uroce_port_info *port, int index)
 {
 	id->route.gid_index = index;
-	id->route.local.gid = port_of(id)->addresses[index].gid;
+	if (uroce_gid_is_unspecified(&id->route.local.gid))
+		id->route.local.gid = port->addresses[index].gid;
 }
 
 int
 uroce_cma_set_destination(struct uroce_cma_id *id, const char *address, uint16_t port)
 {
+	const struct uroce_port_info own = uroce_current_port(id->context);
 	struct uroce_address dest;
 	int index, error;
 
 	if (uroce_address_parse(address, &dest) != 0)
 		return EINVAL;
-	index = find_source(port_of(id), &dest.gid, &dest);
+	index = find_source(&own, &dest.gid, &dest);
 	if (index < 0)
 		return uroce_fail(ENETUNREACH,
 				  "the port has no address on the same kind of network as %s",
 				  uroce_gid_text(&dest.gid).text);
 	if ((error = set_mtu(id)) != 0 || (error = uroce_cma_bind_port(id, 0)) != 0)
 		return error;
-	set_source(id, index);
+	set_source(id, &own, index);
 	id->route.remote = (struct uroce_cm_address){dest.gid, port};
 	uroce_cma_publish_route(id);
 	return 0;
@@ -197,9 +203,10 @@ uroce_cma_set_destination(struct uroce_cma_id *id, const char *address, uint16_t
 static int
 start_resolving(struct uroce_cma_id *id, struct uroce_cm_address remote, int timeout_ms)
 {
+	const struct uroce_port_info port = uroce_current_port(id->context);
 	struct uroce_cm_info *route = &id->route;
 	int index = uroce_gid_is_unspecified(&route->local.gid)
-			    ? find_source(port_of(id), &remote.gid, NULL)
+			    ? find_source(&port, &remote.gid, NULL)
 			    : (int)route->gid_index;
 	struct uroce_cma_id with_destination;
 	int error = set_mtu(id);
@@ -209,7 +216,7 @@ start_resolving(struct uroce_cma_id *id, struct uroce_cm_address remote, int tim
 	/* If the port has no address of that family, the device finds no way from GID 0 either. */
 	route->gid_index = 0;
 	if (index >= 0) {
-		set_source(id, index);
+		set_source(id, &port, index);
 		/* As with sockets, the wildcard as a destination means this machine. */
 		if (uroce_gid_is_unspecified(&remote.gid))
 			remote.gid = route->local.gid;

@@ -6,6 +6,8 @@
 #include "verbs/cancel.h"
 #include "verbs/data_path.h"
 #include "verbs/log.h"
+#include "verbs/memcheck.h"
+#include "verbs/strict.h"
 #include "verbs/verbs.h"
 
 #define NEIGHBOUR_TIMEOUT_US 3000000
@@ -67,6 +69,19 @@ uroce_call(struct ibv_context *context, const struct uroce_command *command,
 	return reply->error == 0 ? 0 : uroce_fail(reply->error, "%s", reply->reason);
 }
 
+struct uroce_port_info
+uroce_current_port(struct ibv_context *context)
+{
+	UROCE_NO_CANCEL;
+	struct uroce_user_context *user = uroce_user_context(context);
+	struct uroce_reply reply;
+
+	/* Not by uroce_call(), whose failure would replace this thread's reason. */
+	user->backend->call(user->backend, &(struct uroce_command){.op = UROCE_CMD_QUERY_PORT},
+			    &reply);
+	return reply.error == 0 ? reply.port : user->port;
+}
+
 struct uroce_ring
 uroce_map_ring(struct ibv_context *context, const struct uroce_ring_place *place)
 {
@@ -100,8 +115,11 @@ uroce_open_backend(struct uroce_backend *backend)
 	}
 	user->doorbells = uroce_map_ring(context, &reply.rings[0]);
 	user->port = reply.port;
-	user->device = (struct ibv_device){
-		.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB, .name = "uroce0"};
+	user->is_unseen_by_memcheck =
+		uroce_has_memcheck && reply.port.survives_faults && backend->polled == NULL;
+	user->device = (struct ibv_device){.node_type = IBV_NODE_CA,
+					   .transport_type = IBV_TRANSPORT_IB,
+					   .name = UROCE_DEVICE_NAME};
 	user->verbs.sz = sizeof(user->verbs);
 	context->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	context->device = &user->device;
@@ -116,14 +134,47 @@ uroce_open_backend(struct uroce_backend *backend)
 	return context;
 }
 
-static struct ibv_qp *
-create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
-{
-	struct ibv_qp *qp = uroce_create_qp_ex(context, attr);
+/* The extended verbs do not pass through the drop-in library, so they log their own failures. */
+#define LOGGED(type, name, owner, failure, parameters, arguments) \
+	static type name parameters \
+	{ \
+		const struct ibv_context *logger = owner; \
+		type result = uroce_##name arguments; \
+		uroce_debug_result(logger, "ibv_" #name, (failure)); \
+		return result; \
+	}
+#define LOGGED_OBJECT(type, name, owner, parameters, arguments) \
+	LOGGED(struct type *, name, owner, result == NULL, parameters, arguments)
+#define LOGGED_STATUS(name, owner, parameters, arguments) \
+	LOGGED(int, name, owner, result, parameters, arguments)
 
-	uroce_debug_result(context, "ibv_create_qp_ex", qp == NULL);
-	return qp;
-}
+/* clang-format off */
+LOGGED_OBJECT(ibv_qp, create_qp_ex, context,
+	      (struct ibv_context *context, struct ibv_qp_init_attr_ex *attr), (context, attr))
+LOGGED_OBJECT(ibv_qp, open_qp, context,
+	      (struct ibv_context *context, struct ibv_qp_open_attr *attr), (context, attr))
+LOGGED_OBJECT(ibv_srq, create_srq_ex, context,
+	      (struct ibv_context *context, struct ibv_srq_init_attr_ex *attr), (context, attr))
+LOGGED_STATUS(modify_cq, cq->context, (struct ibv_cq *cq, struct ibv_modify_cq_attr *attr),
+	      (cq, attr))
+LOGGED_OBJECT(ibv_td, alloc_td, context,
+	      (struct ibv_context *context, struct ibv_td_init_attr *attr), (context, attr))
+LOGGED_STATUS(dealloc_td, td->context, (struct ibv_td *td), (td))
+LOGGED_OBJECT(ibv_pd, alloc_parent_domain, context,
+	      (struct ibv_context *context, struct ibv_parent_domain_init_attr *attr),
+	      (context, attr))
+LOGGED_OBJECT(ibv_dm, alloc_dm, context,
+	      (struct ibv_context *context, struct ibv_alloc_dm_attr *attr), (context, attr))
+LOGGED_STATUS(free_dm, dm->context, (struct ibv_dm *dm), (dm))
+LOGGED_OBJECT(ibv_mr, reg_dm_mr, pd->context,
+	      (struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset, size_t length,
+	       unsigned int access),
+	      (pd, dm, offset, length, access))
+LOGGED_STATUS(advise_mr, pd->context,
+	      (struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+	       struct ibv_sge *sges, uint32_t count),
+	      (pd, advice, flags, sges, count))
+/* clang-format on */
 
 /* The inline functions of verbs.h call these, and fail with EOPNOTSUPP while they are NULL. */
 static void
@@ -133,10 +184,19 @@ install_extended_verbs(struct verbs_context *verbs)
 	verbs->query_port = uroce_query_port_ex;
 	verbs->create_cq_ex = uroce_create_cq_ex;
 	verbs->create_qp_ex = create_qp_ex;
-	verbs->create_srq_ex = uroce_create_srq_ex;
+	verbs->open_qp = open_qp;
+	verbs->create_srq_ex = create_srq_ex;
 	verbs->get_srq_num = uroce_get_srq_num;
-	verbs->open_xrcd = uroce_open_xrcd;
+	verbs->open_xrcd = uroce_open_xrcd_of_file;
 	verbs->close_xrcd = uroce_close_xrcd;
+	verbs->modify_cq = modify_cq;
+	verbs->alloc_td = alloc_td;
+	verbs->dealloc_td = dealloc_td;
+	verbs->alloc_parent_domain = alloc_parent_domain;
+	verbs->alloc_dm = alloc_dm;
+	verbs->free_dm = free_dm;
+	verbs->reg_dm_mr = reg_dm_mr;
+	verbs->advise_mr = advise_mr;
 }
 
 void
@@ -144,6 +204,8 @@ uroce_context_configure(struct ibv_context *context, const struct uroce_context_
 {
 	uroce_user_context(context)->conf = *conf;
 	uroce_data_path_install(context);
+	if (conf->is_strict)
+		uroce_strict_install(context);
 	if (conf->extended_verbs)
 		install_extended_verbs(&uroce_user_context(context)->verbs);
 }

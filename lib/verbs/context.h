@@ -20,6 +20,10 @@
 #include "verbs/backend.h"
 #include "verbs/event_queue.h"
 
+#define UROCE_DEVICE_NAME "uroce0"
+/* A software port has no speed of its own, and programs need a valid one. */
+#define UROCE_PORT_MBPS 100000
+
 /* A context starts with all of these zero, which is the behaviour that uroce.h describes. */
 struct uroce_context_conf {
 	/* Each work queue and CQ has a lock, so any thread may post and poll. */
@@ -35,6 +39,9 @@ struct uroce_context_conf {
 	bool extended_verbs;
 	/* The reasons for failures go to stderr: see log.h. */
 	bool logs_errors;
+	/* It refuses what a ConnectX would, and varies from `seed` what is left open: strict.h. */
+	bool is_strict;
+	uint64_t seed;
 	uint32_t vendor_id, vendor_part_id;
 };
 
@@ -45,12 +52,16 @@ struct uroce_user_context {
 	struct uroce_ring doorbells; /* under the context's mutex, if it is thread-safe */
 	struct uroce_backend *backend;
 	struct uroce_context_conf conf;
+	bool is_unseen_by_memcheck;  /* the daemon writes the memory of a program under memcheck */
 	struct uroce_port_info port; /* as it was when the context was opened */
 	struct uroce_table objects;  /* struct uroce_user_object, under the context's mutex */
 	pthread_cond_t acknowledged; /* signalled whenever the program acknowledges an event */
 	struct uroce_user_events *async;
 	atomic_bool fatal_reported;	     /* IBV_EVENT_DEVICE_FATAL is given only once */
 	struct ibv_comp_channel *cm_channel; /* of uroce_connect() and uroce_accept(); or NULL */
+	struct ibv_xrcd *cm_xrcd;	     /* librdmacm's default, under its lock; or NULL */
+	_Atomic size_t device_memory;	     /* the bytes that are allocated */
+	void *strict_qps; /* a tsearch() tree by number, under the context's mutex */
 	struct ibv_device device;
 	struct verbs_context verbs;
 };
@@ -99,6 +110,9 @@ uroce_is_inherited(const struct ibv_context *context)
 
 /* False once the device has gone, and for an inherited context. */
 bool uroce_device_is_alive(struct ibv_context *context);
+
+/* The port as it is now. If the device cannot be asked, as it was when the context was opened. */
+struct uroce_port_info uroce_current_port(struct ibv_context *context);
 
 /* Makes one pass of an embedded engine, if this thread polls it. Returns whether it found work. */
 bool uroce_poll_engine(struct ibv_context *context);

@@ -4,6 +4,7 @@
 #include "base/names.h"
 #include "queue/notify.h"
 #include "verbs/data_path.h"
+#include "verbs/verbs.h"
 
 const char *
 uroce_wc_status_str(enum ibv_wc_status status)
@@ -60,6 +61,17 @@ uroce_resize_cq(struct ibv_cq *cq, int cqe)
 	uroce_unlock(cq->context, &user->arm_lock);
 	uroce_unlock(cq->context, &cq->mutex);
 	return error;
+}
+
+int
+uroce_modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+	struct uroce_command command = {
+		.op = UROCE_CMD_MODIFY_CQ, .handle = cq->handle, .moderation = attr->moderate};
+
+	if (attr->attr_mask != IBV_CQ_ATTR_MODERATE)
+		return uroce_fail(EINVAL, "only IBV_CQ_ATTR_MODERATE can change");
+	return uroce_call(cq->context, &command, &(struct uroce_reply){0});
 }
 
 int

@@ -3,6 +3,7 @@
 /* The extended CQ, from which a program takes one completion at a time and reads it by fields. */
 #include "verbs/data_path.h"
 #include "verbs/log.h"
+#include "verbs/strict.h"
 #include "verbs/verbs.h"
 
 #define KNOWN_FIELDS (IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP)
@@ -18,6 +19,9 @@ next_poll(struct ibv_cq_ex *ex)
 
 		return result < 0 ? -result : ENOENT;
 	}
+	if (uroce_unlikely(uroce_context_conf(ex->context)->is_strict) &&
+	    !uroce_strict_choose_completion(cq))
+		return ENOENT;
 	cq->current = *(const struct uroce_cqe *)uroce_ring_entry(&cq->ring, cq->ring.index++);
 	uroce_cq_release(cq, cq->current.counts);
 	ex->wr_id = cq->current.wc.wr_id;
@@ -88,10 +92,14 @@ create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
 
 	if ((attr->wc_flags & ~(uint64_t)KNOWN_FIELDS) ||
-	    (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) ||
+	    (attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) ||
 	    (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED))
 		return uroce_fail_null(
 			EOPNOTSUPP, "an extended CQ has only the standard fields and a timestamp");
+	if ((attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
+	    (attr->parent_domain == NULL || attr->parent_domain->context != context ||
+	     uroce_user_pd(attr->parent_domain)->pd == NULL))
+		return uroce_fail_null(EINVAL, "parent_domain is not one of this context's");
 	return uroce_create_cq(context, (int)attr->cqe, attr->cq_context, attr->channel,
 			       (int)attr->comp_vector);
 }

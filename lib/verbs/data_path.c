@@ -8,8 +8,6 @@
  */
 #include "verbs/data_path.h"
 
-#include "verbs/log.h"
-
 static int
 guarded_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
@@ -84,20 +82,7 @@ locked_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 static int
 guarded_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wc)
 {
-	int count = locked_poll_cq(cq, most, wc);
-
-	if (count == 0) {
-		enum uroce_idle found = uroce_poll_idle(cq->context);
-
-		if (found != UROCE_IDLE_WORKED)
-			return found == UROCE_IDLE_GONE ? -EIO : 0;
-		count = locked_poll_cq(cq, most, wc);
-	}
-	for (int i = 0; i < count; i++)
-		uroce_log_completion(cq->context, &wc[i]);
-	if (count > 0)
-		uroce_poll_done(cq->context);
-	return count;
+	return uroce_poll_with(locked_poll_cq, cq, most, wc);
 }
 
 /* The lock keeps uroce_resize_cq() from replacing the ring meanwhile. */

@@ -5,6 +5,7 @@
 #ifndef UROCE_VERBS_DATA_PATH_H
 #define UROCE_VERBS_DATA_PATH_H
 
+#include "verbs/log.h"
 #include "verbs/objects.h"
 
 /* Chooses the context's function pointers for its configuration. */
@@ -28,6 +29,27 @@ uroce_poll_done(struct ibv_context *context)
 		backend->polled(backend);
 }
 
+/* ibv_poll_cq() with all that the context asks for, around a `poll` that takes the CQ's lock. */
+static uroce_always_inline int
+uroce_poll_with(int (*poll)(struct ibv_cq *cq, int most, struct ibv_wc *wc), struct ibv_cq *cq,
+		int most, struct ibv_wc *wc)
+{
+	int count = poll(cq, most, wc);
+
+	if (count == 0) {
+		enum uroce_idle found = uroce_poll_idle(cq->context);
+
+		if (found != UROCE_IDLE_WORKED)
+			return found == UROCE_IDLE_GONE ? -EIO : 0;
+		count = poll(cq, most, wc);
+	}
+	for (int i = 0; i < count; i++)
+		uroce_log_completion(cq->context, &wc[i]);
+	if (count > 0)
+		uroce_poll_done(cq->context);
+	return count;
+}
+
 /* None of the calls below takes the lock of its queue. */
 int uroce_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 int uroce_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
@@ -41,6 +63,8 @@ int uroce_req_notify_cq(struct ibv_cq *cq, int solicited_only);
  * see it until it is published. Unstaging takes back those from the ring's index `index` on.
  */
 int uroce_stage_send(struct ibv_qp *qp, const struct ibv_send_wr *wr);
+int uroce_stage_flush(struct ibv_qp *qp, const struct ibv_send_wr *wr, size_t length,
+		      uint32_t feth);
 void uroce_publish_sends(struct ibv_qp *qp);
 void uroce_unstage_sends(struct ibv_qp *qp, uint32_t index);
 

@@ -37,7 +37,7 @@ int
 uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struct ibv_wc *wc,
 		      const struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
-	const struct uroce_port_info *port = &uroce_user_context(context)->port;
+	const struct uroce_port_info port = uroce_current_port(context);
 	const uint8_t *header = (const uint8_t *)grh;
 	enum uroce_framing framing = UROCE_FRAMING_IPV4;
 	union ibv_gid own;
@@ -60,8 +60,8 @@ uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struc
 		attr->grh.traffic_class = header[UROCE_IPV4_TOS];
 	}
 	/* The reply to a multicast goes from the first address with the same framing and VLAN. */
-	for (; attr->grh.sgid_index < port->address_count; attr->grh.sgid_index++) {
-		const struct uroce_address *address = &port->addresses[attr->grh.sgid_index];
+	for (; attr->grh.sgid_index < port.address_count; attr->grh.sgid_index++) {
+		const struct uroce_address *address = &port.addresses[attr->grh.sgid_index];
 
 		if (address->framing == framing && address->vlan == wc->slid &&
 		    (uroce_gid_equal(&address->gid, &own) || uroce_gid_is_multicast(&own)))

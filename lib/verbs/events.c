@@ -65,7 +65,7 @@ static bool
 names_no_object(enum ibv_event_type type)
 {
 	return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR ||
-	       type == IBV_EVENT_DEVICE_FATAL;
+	       type == IBV_EVENT_GID_CHANGE || type == IBV_EVENT_DEVICE_FATAL;
 }
 
 struct taken {

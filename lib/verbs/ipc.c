@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "verbs/memcheck.h"
+
 #define CONTROL_SIZE CMSG_SPACE(UROCE_MESSAGE_FDS * sizeof(int))
 
 bool
@@ -27,6 +29,8 @@ uroce_message_send(int socket, const void *bytes, size_t len, const struct uroce
 		message.msg_control = control;
 		message.msg_controllen = CMSG_SPACE(fds->count * sizeof(int));
 	}
+	/* A command has padding, and the attributes that the program has not asked to change. */
+	uroce_memcheck_define(bytes, len);
 	do
 		sent = sendmsg(socket, &message, MSG_NOSIGNAL);
 	while (sent < 0 && errno == EINTR);

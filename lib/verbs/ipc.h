@@ -28,6 +28,27 @@ enum uroce_handshake_kind {
 	UROCE_HANDSHAKE_MONITOR,
 	/* After the reply, it speaks that of program/protocol.h. */
 	UROCE_HANDSHAKE_LANE,
+	/* The reply passes the root of the daemon's view of sysfs, and ends the connection. */
+	UROCE_HANDSHAKE_SYSFS,
+};
+
+/* The directories of that view. Its root is the socket's path with the suffix. */
+#define UROCE_SYSFS_SUFFIX ".files"
+#define UROCE_SYSFS_CLASS "/sys/class/infiniband"
+#define UROCE_SYSFS_VERBS "/sys/class/infiniband_verbs"
+#define UROCE_SYSFS_DEVICE "/sys/devices/platform/uroce"
+#define UROCE_DEV_NODES "/dev/infiniband"
+
+/* What a hold may send after its handshake, as a uint32_t. */
+enum uroce_hold_request {
+	UROCE_HOLD_JOIN = 1, /* passes a socket, which becomes a new connection */
+	UROCE_HOLD_REPORT,   /* brings a struct uroce_run_report */
+};
+
+/* What the programs of one 'uroce run' have done. */
+struct uroce_run_report {
+	bool opened_device;
+	bool had_traffic;
 };
 
 /* Where a context's transport runs, as UROCE_ENGINE says. */
@@ -57,7 +78,9 @@ struct uroce_handshake {
 	 * A context passes its /proc/self/mem. The daemon checks its access by reading the nonce.
 	 */
 	uint64_t nonce_at;
-	uint64_t nonce;
+	uint64_t nonce;		 /* for a hold, it is the number of the new run */
+	uint64_t run;		 /* that the client is a part of; or 0 */
+	uint64_t wants_counters; /* for sysfs */
 };
 
 /* For a context, it passes an eventfd that wakes the daemon, and then the status page. */
@@ -71,6 +94,7 @@ struct uroce_status_page {
 	_Atomic uint32_t asleep; /* a doorbell must be followed by a wake-up */
 	uint32_t shares_cpus;	 /* a program that finds its CQ empty should yield */
 	uint32_t has_lanes;	 /* engines may be in programs */
+	uint32_t uverbs_index;	 /* the first that no RNIC has */
 	uint64_t instance;	 /* a random number, by which a program tells daemons apart */
 };
 

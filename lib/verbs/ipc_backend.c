@@ -5,8 +5,10 @@
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/queue.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -299,18 +301,38 @@ map_guard(struct client *client, struct uroce_handshake *handshake)
 	return true;
 }
 
+/*
+ * A process that has changed its user is not dumpable, and so cannot open its own memory. With
+ * `for_a_moment`, it is dumpable for the length of that one call.
+ */
+static int
+connect_with_memory(struct uroce_handshake *handshake, struct uroce_fds *fds, bool for_a_moment)
+{
+	struct uroce_fds memory;
+	int socket, error;
+
+	if (for_a_moment)
+		prctl(PR_SET_DUMPABLE, true);
+	memory.fd[0] = open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
+	if (for_a_moment)
+		prctl(PR_SET_DUMPABLE, false);
+	memory.count = memory.fd[0] >= 0;
+	socket = uroce_ipc_connect(handshake, &memory, fds);
+	error = errno;
+	uroce_fds_close(&memory);
+	errno = error;
+	return socket;
+}
+
 /* Called under `clients_lock`, so that a child of fork() has no socket that the list lacks. */
 static bool
 connect_client(struct client *client, struct uroce_handshake *handshake)
 {
-	struct uroce_fds memory = {1, {open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)}}, fds;
-	int socket, error;
+	struct uroce_fds fds;
+	int socket = connect_with_memory(handshake, &fds, false);
 
-	memory.count = memory.fd[0] >= 0;
-	socket = uroce_ipc_connect(handshake, &memory, &fds);
-	error = errno;
-	uroce_fds_close(&memory);
-	errno = error;
+	if (socket < 0 && errno == EPERM && prctl(PR_GET_DUMPABLE) != 1 && !getauxval(AT_SECURE))
+		socket = connect_with_memory(handshake, &fds, true);
 	if (socket < 0)
 		return false;
 	client->backend = (struct uroce_backend){
@@ -332,10 +354,12 @@ connect_client(struct client *client, struct uroce_handshake *handshake)
 }
 
 struct uroce_backend *
-uroce_ipc_backend_open(enum uroce_engine_home home, bool may_name_tracer)
+uroce_ipc_backend_open(enum uroce_engine_home home, bool only_looks)
 {
 	UROCE_NO_CANCEL;
-	struct uroce_handshake handshake = {.may_name_tracer = may_name_tracer, .home = home};
+	struct uroce_handshake handshake = {.may_name_tracer = !only_looks,
+					    .home = home,
+					    .run = only_looks ? 0 : uroce_ipc_current_run()};
 	struct client *client = calloc(1, sizeof(*client));
 	bool connected;
 
@@ -378,19 +402,19 @@ uroce_ipc_open_context(struct uroce_backend *ipc, struct uroce_backend *backend)
 }
 
 int
-uroce_ipc_query_guid(__be64 *guid)
+uroce_ipc_identify(struct uroce_device_identity *identity)
 {
 	UROCE_NO_CANCEL;
 	enum uroce_engine_home home;
 	struct ibv_context *context;
 	struct uroce_backend *ipc;
 
-	/* No memory will be copied, so the process keeps whatever tracer it has named. */
 	if (uroce_engine_home_from_environment(&home) != 0 ||
-	    (ipc = uroce_ipc_backend_open(home, false)) == NULL ||
+	    (ipc = uroce_ipc_backend_open(home, true)) == NULL ||
 	    (context = uroce_ipc_open_context(ipc, ipc)) == NULL)
 		return errno;
-	*guid = uroce_user_context(context)->port.guid;
+	identity->guid = uroce_user_context(context)->port.guid;
+	identity->uverbs_index = uroce_ipc_backend_status(ipc)->uverbs_index;
 	uroce_close_device(context);
 	return 0;
 }

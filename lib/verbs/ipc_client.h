@@ -21,6 +21,17 @@ int uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds 
  */
 int uroce_ipc_open_hold(double loss, int pcap_fd);
 
+/*
+ * Has this process's children count as the hold's run, and lets them reach the daemon through
+ * `inherited`, their copy of the hold, if they change their user. Returns 0 or an errno.
+ */
+int uroce_ipc_start_run(int inherited);
+/* Returns false if the daemon has gone. */
+bool uroce_ipc_report_run(int hold, struct uroce_run_report *report);
+
+/* Opens the root of the daemon's view of sysfs, which is then up to date. */
+int uroce_ipc_open_sysfs(bool with_counters);
+
 /* Connects to the daemon's monitor. */
 int uroce_ipc_open_monitor(void);
 
@@ -29,9 +40,10 @@ int uroce_engine_home_from_environment(enum uroce_engine_home *home);
 
 /*
  * Connects a backend to the daemon, or returns NULL with a reason. If the engine is then in the
- * program, the daemon takes only the connection manager's commands from it.
+ * program, the daemon takes only the connection manager's commands from it. One that `only_looks`
+ * is no part of a run, and leaves the process whatever tracer it has named.
  */
-struct uroce_backend *uroce_ipc_backend_open(enum uroce_engine_home home, bool may_name_tracer);
+struct uroce_backend *uroce_ipc_backend_open(enum uroce_engine_home home, bool only_looks);
 const struct uroce_status_page *uroce_ipc_backend_status(const struct uroce_backend *ipc);
 /* False once it is known that commands cannot reach the daemon. */
 bool uroce_ipc_backend_is_connected(struct uroce_backend *ipc);
@@ -42,7 +54,15 @@ void uroce_ipc_backend_refuse(const struct uroce_backend *ipc, const struct uroc
 struct ibv_context *uroce_ipc_open_context(struct uroce_backend *ipc,
 					   struct uroce_backend *backend);
 
-/* Learns the GUID of the daemon's device, and keeps nothing open. Returns 0 or an errno. */
-int uroce_ipc_query_guid(__be64 *guid);
+/* The number of the run that this process is a part of; or 0. */
+uint64_t uroce_ipc_current_run(void);
+
+struct uroce_device_identity {
+	__be64 guid;
+	uint32_t uverbs_index;
+};
+
+/* Asks the daemon for its device, and keeps nothing open. Returns 0, or an errno with a reason. */
+int uroce_ipc_identify(struct uroce_device_identity *identity);
 
 #endif

@@ -4,14 +4,74 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* As in config/uroce.service.in. */
 #define SERVICE_SOCKET "/run/uroce/uroce.sock"
+
+/* 'uroce run' sets this to the number of its run, and its hold's descriptor and inode. */
+#define RUN_VARIABLE "UROCE_RUN"
+#define RUN_FORMAT(kind) "%" kind##x64 ":%d:%" kind##u64
+
+struct run {
+	uint64_t number;
+	int hold;
+	uint64_t inode;
+};
+
+/* That of the latest hold that this process has opened. */
+static _Atomic uint64_t own_run;
+
+static struct run
+current_run(void)
+{
+	const char *text = secure_getenv(RUN_VARIABLE);
+	struct run run;
+
+	if (text == NULL || sscanf(text, RUN_FORMAT(SCN), &run.number, &run.hold, &run.inode) != 3)
+		return (struct run){.hold = -1};
+	return run;
+}
+
+uint64_t
+uroce_ipc_current_run(void)
+{
+	return current_run().number;
+}
+
+/*
+ * A process that has dropped root has no right to the socket any more, or would look for it in
+ * another place. Returns a connection that is made through its run's hold instead; or -1.
+ */
+static int
+connect_through_hold(void)
+{
+	const char *named = secure_getenv("UROCE_SOCKET");
+	const uint32_t request = UROCE_HOLD_JOIN;
+	struct run run = current_run();
+	struct stat status;
+	int ends[2];
+	bool sent;
+
+	if (geteuid() == 0 || fstat(run.hold, &status) != 0 || status.st_ino != run.inode ||
+	    !S_ISSOCK(status.st_mode) || status.st_uid != 0 ||
+	    (named != NULL && *named != '\0' && (eaccess(named, W_OK) == 0 || errno != EACCES)) ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+		return -1;
+	sent = uroce_message_send(run.hold, &request, sizeof(request),
+				  &(struct uroce_fds){1, {ends[1]}});
+	close(ends[1]);
+	if (!sent)
+		close(ends[0]);
+	return sent ? ends[0] : -1;
+}
 
 static bool
 is_absent(int error)
@@ -88,19 +148,34 @@ explain(int error, const struct uroce_handshake_reply *reply, const char *path)
 		uroce_set_error(error, "cannot reach the daemon on %s: %s", path, strerror(error));
 }
 
+/* A daemon that is itself under 'uroce run' must not wait for its own answer. */
+static bool
+leads_to_self(int fd)
+{
+	struct ucred daemon;
+
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof(daemon)}) ==
+		       0 &&
+	       daemon.pid == getpid();
+}
+
 int
 uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *given,
 		  struct uroce_fds *received)
 {
 	struct uroce_handshake_reply reply = {0};
-	struct sockaddr_un address;
-	int fd, error;
+	struct sockaddr_un address = {.sun_path = "the descriptor of 'uroce run'"};
+	int fd = connect_through_hold(), error = 0;
 
-	if (uroce_socket_address(&address) != 0)
-		return -1;
+	if (fd < 0) {
+		if (uroce_socket_address(&address) != 0)
+			return -1;
+		fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+		error = fd >= 0 ? connect_to_daemon(fd, &address) : errno;
+		if (error == 0 && handshake->kind == UROCE_HANDSHAKE_SYSFS && leads_to_self(fd))
+			error = EDEADLK;
+	}
 	snprintf(handshake->release, sizeof(handshake->release), "%s", UROCE_VERSION);
-	fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-	error = fd >= 0 ? connect_to_daemon(fd, &address) : errno;
 	if (error == 0)
 		error = exchange(fd, handshake, given, &reply, received);
 	if (reply.error == EACCES && handshake->may_name_tracer) {
@@ -121,11 +196,51 @@ int
 uroce_ipc_open_hold(double loss, int pcap_fd)
 {
 	bool has_stderr = pcap_fd != STDERR_FILENO && fcntl(STDERR_FILENO, F_GETFD) >= 0;
+	struct uroce_handshake handshake = {
+		.kind = UROCE_HANDSHAKE_HOLD, .loss = loss, .run = uroce_ipc_current_run()};
 
+	(void)!getrandom(&handshake.nonce, sizeof(handshake.nonce), 0);
+	own_run = handshake.nonce;
 	return uroce_ipc_connect(
-		&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_HOLD, .loss = loss},
+		&handshake,
 		&(struct uroce_fds){pcap_fd >= 0 ? 1 + has_stderr : 0, {pcap_fd, STDERR_FILENO}},
 		NULL);
+}
+
+int
+uroce_ipc_start_run(int inherited)
+{
+	char text[sizeof("ffffffffffffffff:2147483647:18446744073709551615")];
+	struct stat status;
+
+	if (fstat(inherited, &status) != 0)
+		return errno;
+	snprintf(text, sizeof(text), RUN_FORMAT(PRI), (uint64_t)own_run, inherited,
+		 (uint64_t)status.st_ino);
+	return setenv(RUN_VARIABLE, text, true) == 0 ? 0 : errno;
+}
+
+bool
+uroce_ipc_report_run(int hold, struct uroce_run_report *report)
+{
+	const uint32_t request = UROCE_HOLD_REPORT;
+
+	return uroce_message_send(hold, &request, sizeof(request), NULL) &&
+	       uroce_message_receive(hold, report, sizeof(*report), NULL);
+}
+
+int
+uroce_ipc_open_sysfs(bool with_counters)
+{
+	struct uroce_handshake handshake = {.kind = UROCE_HANDSHAKE_SYSFS,
+					    .wants_counters = with_counters};
+	struct uroce_fds fds;
+	int socket = uroce_ipc_connect(&handshake, NULL, &fds);
+
+	if (socket < 0)
+		return -1;
+	close(socket);
+	return fds.fd[0];
 }
 
 int

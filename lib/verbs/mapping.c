@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "verbs/cancel.h"
+#include "verbs/memcheck.h"
 #include "verbs/objects.h"
 
 /*
@@ -26,12 +27,13 @@
 #define ALWAYS_POPULATE ((size_t)64 << 10)
 #define RATHER_POPULATE ((size_t)64 << 20)
 
-/* Linux's struct procmap_query. Older headers lack it, and the kernel takes a shorter one. */
+/* Linux's struct procmap_query. Older headers lack it. */
 struct map_query {
 	uint64_t size, flags, addr;
 	uint64_t start, end, rights;
+	uint64_t others[7];
 };
-#define MAP_QUERY _IOC(_IOC_READ | _IOC_WRITE, 'f', 17, 104)
+#define MAP_QUERY _IOWR('f', 17, struct map_query)
 #define READABLE 1
 #define WRITABLE 2
 
@@ -41,9 +43,9 @@ struct range {
 	bool writable;
 };
 
-/* Whether the pages could all be faulted in. A failure proves nothing. */
-static bool
-populate(uintptr_t addr, size_t length, bool writable)
+/* A failure proves nothing, since the kernel may be too old. */
+bool
+uroce_populate(uintptr_t addr, size_t length, bool writable)
 {
 #ifdef MADV_POPULATE_WRITE
 	size_t skew = addr % (size_t)sysconf(_SC_PAGESIZE);
@@ -62,7 +64,7 @@ can_trust_populate(void)
 	static _Atomic int trust;
 
 	if (trust == 0)
-		trust = populate(0, 1, false) ? -1 : 1;
+		trust = uroce_populate(0, 1, false) ? -1 : 1;
 	return trust > 0;
 }
 
@@ -72,9 +74,13 @@ can_trust_populate(void)
 static bool
 faults(uintptr_t addr)
 {
-	return syscall(SYS_futex, addr & -sizeof(uint32_t), FUTEX_WAIT_PRIVATE,
-		       UINT32_C(0x5a5a5a5a), &(struct timespec){0}) != 0 &&
-	       errno == EFAULT;
+	long result;
+
+	uroce_memcheck_mute();
+	result = syscall(SYS_futex, addr & -sizeof(uint32_t), FUTEX_WAIT_PRIVATE,
+			 UINT32_C(0x5a5a5a5a), &(struct timespec){0});
+	uroce_memcheck_unmute();
+	return result != 0 && errno == EFAULT;
 }
 
 /* Advances `at` over the next mapping. False if some of the range is unusable there. */
@@ -130,7 +136,8 @@ check_by_populating(struct range *range, size_t most)
 {
 	size_t length = range->end - range->at;
 
-	if (length > most || !can_trust_populate() || !populate(range->at, length, range->writable))
+	if (length > most || !can_trust_populate() ||
+	    !uroce_populate(range->at, length, range->writable))
 		return false;
 	range->at = range->end;
 	return true;
@@ -145,7 +152,8 @@ check_without_proc(struct range *range)
 {
 	uintptr_t start = range->at & -(uintptr_t)sysconf(_SC_PAGESIZE);
 
-	if (!check_by_populating(range, SIZE_MAX) && (populate(0, 1, false) || errno != ENOMEM) &&
+	if (!check_by_populating(range, SIZE_MAX) &&
+	    (uroce_populate(0, 1, false) || errno != ENOMEM) &&
 	    msync((void *)start, range->end - start, MS_ASYNC) == 0)
 		pass_mapping(range, start, range->end, READABLE | WRITABLE);
 }

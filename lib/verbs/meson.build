@@ -14,6 +14,8 @@ verbs_sources = files(
         'data_path.c',
         'datagram.c',
         'descriptor.c',
+        'device_memory.c',
+        'domains.c',
         'event_queue.c',
         'events.c',
         'ipc.c',
@@ -21,6 +23,7 @@ verbs_sources = files(
         'ipc_connect.c',
         'log.c',
         'mapping.c',
+        'memcheck.c',
         'memory.c',
         'objects.c',
         'pid.c',
@@ -30,6 +33,8 @@ verbs_sources = files(
         'qp_setup.c',
         'query.c',
         'srq.c',
+        'strict.c',
+        'strict_memory.c',
         'version.c',
 )
 

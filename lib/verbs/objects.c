@@ -4,6 +4,7 @@
 #include "verbs/objects.h"
 
 #include "verbs/cancel.h"
+#include "verbs/strict.h"
 
 /* The event queue of a channel; NULL for any other kind of object. */
 static struct uroce_user_events *
@@ -14,8 +15,12 @@ events_of(struct uroce_user_object *object)
 }
 
 static void
-free_object(struct uroce_user_object *object)
+free_object(struct ibv_context *context, struct uroce_user_object *object)
 {
+	if (object->kind == UROCE_KIND_XRCD)
+		uroce_descriptor_close(&((struct uroce_user_xrcd *)object)->descriptor);
+	if (uroce_context_conf(context)->is_strict)
+		uroce_strict_forget(context, object);
 	if (events_of(object) != NULL)
 		uroce_events_put(events_of(object));
 	free(object);
@@ -37,7 +42,7 @@ uroce_user_objects_free(struct uroce_user_context *user)
 	struct uroce_user_object *object;
 
 	UROCE_TABLE_FOREACH(object, &user->objects)
-		free_object(object);
+		free_object(&user->verbs.context, object);
 	uroce_table_free(&user->objects);
 }
 
@@ -75,6 +80,8 @@ uroce_user_object_create(struct ibv_context *context, enum uroce_kind kind, size
 		free(object);
 		return uroce_fail_null(ENOMEM, "no memory for another object");
 	}
+	if (kind == UROCE_KIND_LOCAL)
+		return object;
 	command->cookie = object->entry.id;
 	if (uroce_call(context, command, reply) != 0) {
 		unregister(context, object);
@@ -106,10 +113,12 @@ purge_events(struct ibv_context *context, struct uroce_user_object *object)
 int
 uroce_user_object_destroy(struct ibv_context *context, struct uroce_user_object *object)
 {
-	struct uroce_command command = {
-		.op = UROCE_CMD_DESTROY, .handle = object->handle, .kind = object->kind};
-	struct uroce_reply reply;
-	int error = uroce_call(context, &command, &reply);
+	struct uroce_command command = {.op = UROCE_CMD_DESTROY,
+					.handle = object->handle,
+					.cookie = object->entry.id,
+					.kind = object->kind};
+	struct uroce_reply reply = {0};
+	int error = object->kind != UROCE_KIND_LOCAL ? uroce_call(context, &command, &reply) : 0;
 
 	if (error != 0)
 		return error;
@@ -117,6 +126,6 @@ uroce_user_object_destroy(struct ibv_context *context, struct uroce_user_object 
 		uroce_qp_release_cq_space((struct uroce_user_qp *)object, reply.discarded);
 	purge_events(context, object);
 	unregister(context, object);
-	free_object(object);
+	free_object(context, object);
 	return 0;
 }

@@ -8,6 +8,10 @@
 #include "queue/entry.h"
 #include "verbs/context.h"
 #include "verbs/cq_space.h"
+#include "verbs/descriptor.h"
+
+/* The kind of the objects that have no side in the device. */
+#define UROCE_KIND_LOCAL UROCE_KINDS
 
 /*
  * Every object starts with this. The context keeps them all in a table, so that an event can name
@@ -18,21 +22,43 @@ struct uroce_user_object {
 	enum uroce_kind kind;
 	uint32_t handle;	 /* by which commands name the object */
 	uint32_t unacked_events; /* under the context's mutex */
+	struct uroce_pin *pin;	 /* of an MR in a strict context; otherwise NULL */
 };
 
+struct uroce_user_td {
+	struct uroce_user_object base;
+	_Atomic unsigned int users; /* parent domains */
+	struct ibv_td ibv;
+};
+
+/* A parent domain is a local object, with the handle of the PD that it stands for. */
 struct uroce_user_pd {
 	struct uroce_user_object base;
+	_Atomic unsigned int users; /* parent domains */
+	struct uroce_user_pd *pd;   /* of a parent domain; otherwise NULL */
+	struct uroce_user_td *td;
 	struct ibv_pd ibv;
 };
 
 struct uroce_user_xrcd {
 	struct uroce_user_object base;
+	struct uroce_xrc_file file;
+	struct uroce_descriptor descriptor; /* keeps the file's inode from being used again */
 	struct ibv_xrcd ibv;
+};
+
+struct uroce_user_dm {
+	struct uroce_user_object base;
+	_Atomic unsigned int users; /* MRs */
+	size_t length;
+	uint8_t *bytes; /* in the same allocation */
+	struct ibv_dm ibv;
 };
 
 struct uroce_user_mr {
 	struct uroce_user_object base;
 	int access;
+	struct uroce_user_dm *dm; /* or NULL */
 	struct ibv_mr ibv;
 };
 
@@ -69,6 +95,7 @@ struct uroce_user_cq {
 	/* A lock of its own, since a thread may arm the CQ between ibv_start_poll() and its end. */
 	pthread_mutex_t arm_lock;
 	struct uroce_cqe current; /* the completion that ibv_wc_read_*() describe */
+	uint64_t choices;	  /* in a strict context, how many have been made for it */
 };
 
 struct uroce_user_srq {
@@ -103,7 +130,16 @@ struct uroce_user_qp {
 	union {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
+		/* Programs may have a longer struct ibv_qp_ex than the one that we are built with.
+		 */
+		struct {
+			char before[offsetof(struct ibv_qp_ex, wr_atomic_write) + sizeof(void *)];
+			void (*wr_flush)(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr,
+					 size_t len, uint8_t type, uint8_t level);
+		} later;
 	};
+	/* In a strict context: each queue's oldest entry that no polled completion has freed. */
+	_Atomic uint32_t sq_held, rq_held;
 	pthread_mutex_t sq_lock, rq_lock;
 	struct uroce_wr_batch batch[];
 };
@@ -116,6 +152,8 @@ struct uroce_user_qp {
 	}
 
 UROCE_USER_OBJECT(pd, ibv_pd)
+UROCE_USER_OBJECT(td, ibv_td)
+UROCE_USER_OBJECT(dm, ibv_dm)
 UROCE_USER_OBJECT(xrcd, ibv_xrcd)
 UROCE_USER_OBJECT(mr, ibv_mr)
 UROCE_USER_OBJECT(mw, ibv_mw)
@@ -132,8 +170,8 @@ UROCE_USER_OBJECT(qp, ibv_qp)
 					: UINT32_MAX)
 
 /*
- * Executes a command that creates an object. Returns `size` bytes that are zero except for the
- * struct uroce_user_object at their start; or NULL, with a reason.
+ * Executes a command that creates an object, unless that is local. Returns `size` bytes that are
+ * zero except for the struct uroce_user_object at their start; or NULL, with a reason.
  */
 void *uroce_user_object_create(struct ibv_context *context, enum uroce_kind kind, size_t size,
 			       struct uroce_command *command, struct uroce_reply *reply);
@@ -160,6 +198,9 @@ void uroce_cq_clean(struct ibv_cq *cq, uint32_t qp_num);
 
 /* Ends the connection that uroce_connect() or uroce_accept() made, if there is one. */
 void uroce_qp_disconnect(struct ibv_qp *qp);
+
+/* Makes the pages of a range present, as far as they can be. Returns whether all of them are. */
+bool uroce_populate(uintptr_t addr, size_t length, bool writable);
 
 /* Returns 0, or EFAULT unless the whole range is mapped, readable and, if asked, writable. */
 int uroce_check_mapping(void *addr, size_t length, bool writable);

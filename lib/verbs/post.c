@@ -9,6 +9,8 @@
 #include "base/names.h"
 #include "queue/doorbell.h"
 #include "verbs/data_path.h"
+#include "verbs/memcheck.h"
+#include "verbs/strict.h"
 
 #define SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)
 
@@ -17,6 +19,9 @@ publish(struct uroce_user_qp *qp, struct uroce_ring *queue)
 {
 	struct uroce_user_context *context = uroce_user_context(qp->ibv.context);
 
+	if (uroce_unlikely(context->is_unseen_by_memcheck))
+		(queue == &qp->rq ? uroce_memcheck_define_receives
+				  : uroce_memcheck_define_sends)(queue);
 	if (!uroce_work_publish(queue))
 		return;
 	uroce_lock(&context->verbs.context, &qp->ibv.context->mutex);
@@ -233,7 +238,25 @@ stage(struct uroce_user_qp *qp, const struct ibv_send_wr *wr)
 int
 uroce_stage_send(struct ibv_qp *qp, const struct ibv_send_wr *wr)
 {
-	return stage(uroce_user_qp(qp), wr);
+	int error = uroce_strict_check_send(uroce_user_qp(qp), wr);
+
+	return error != 0 ? error : stage(uroce_user_qp(qp), wr);
+}
+
+int
+uroce_stage_flush(struct ibv_qp *qp, const struct ibv_send_wr *wr, size_t length, uint32_t feth)
+{
+	struct uroce_user_qp *user = uroce_user_qp(qp);
+	struct uroce_send_wqe *wqe;
+	int error = length <= UINT32_MAX ? uroce_strict_check_send(user, wr)
+					 : uroce_fail(EINVAL, "a FLUSH covers less than 4 GiB");
+
+	if (error != 0 || (error = write_send(user, wr, UROCE_WR_FLUSH, 0)) != 0)
+		return error;
+	wqe = uroce_ring_entry(&user->sq, user->sq.index - 1);
+	wqe->target = feth;
+	wqe->flush_length = length;
+	return 0;
 }
 
 void
@@ -330,8 +353,10 @@ uroce_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 		.send_flags = bind->send_flags,
 		.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info},
 	};
-	int error = write_send(user, &wr, IBV_WR_BIND_MW, UROCE_SEND_BIND_TYPE_1);
+	int error = uroce_strict_check_send(user, &wr);
 
+	if (error == 0)
+		error = write_send(user, &wr, IBV_WR_BIND_MW, UROCE_SEND_BIND_TYPE_1);
 	if (error == 0) {
 		mw->rkey = wr.bind_mw.rkey;
 		publish(user, &user->sq);
@@ -411,6 +436,8 @@ uroce_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv
 	struct uroce_user_srq *user = uroce_user_srq(srq);
 	int error = write_receives(&user->ring, user->max_sge, wr, bad_wr);
 
+	if (uroce_unlikely(uroce_user_context(srq->context)->is_unseen_by_memcheck))
+		uroce_memcheck_define_receives(&user->ring);
 	uroce_ring_publish(&user->ring);
 	return error;
 }

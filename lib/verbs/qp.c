@@ -3,6 +3,8 @@
 /* Queue pairs. */
 #include "verbs/data_path.h"
 #include "verbs/log.h"
+#include "verbs/strict.h"
+#include "verbs/verbs.h"
 
 #define KNOWN_FIELDS (IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS)
 
@@ -60,7 +62,8 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 	struct uroce_reply reply;
 	struct uroce_user_qp *qp;
 
-	if (check_extensions(context, attr) != 0)
+	if (check_extensions(context, attr) != 0 ||
+	    uroce_strict_check_capacities(context, attr) != 0)
 		return NULL;
 	qp = uroce_user_object_create(context, UROCE_KIND_QP,
 				      sizeof(*qp) + (extended ? sizeof(*qp->batch) : 0), &command,
@@ -69,7 +72,7 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 		return NULL;
 	qp->sq = uroce_map_ring(context, &reply.rings[0]);
 	qp->rq = uroce_map_ring(context, &reply.rings[1]);
-	qp->cap = attr->cap = reply.qp.cap;
+	qp->cap = reply.qp.cap;
 	qp->signal_all = command.qp.signal_all;
 	qp->masked_atomics = command.qp.masked_atomics;
 	qp->ibv = (struct ibv_qp){
@@ -84,12 +87,62 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 		.state = IBV_QPS_RESET,
 		.qp_type = attr->qp_type,
 	};
+	if (uroce_strict_adopt_qp(qp, &attr->cap) != 0) {
+		uroce_destroy_qp(&qp->ibv);
+		return uroce_fail_null(ENOMEM, "no memory for another QP");
+	}
+	attr->cap = qp->cap;
 	if (extended)
 		uroce_qp_ex_install(qp);
 	if (attr->srq != NULL && attr->qp_type <= IBV_QPT_UD)
 		uroce_cq_space_add_srq(&uroce_user_cq(attr->recv_cq)->space,
 				       uroce_user_srq(attr->srq)->ring.capacity);
 	return &qp->ibv;
+}
+
+struct ibv_qp *
+uroce_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	const uint32_t needed =
+		IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+	struct uroce_command command = {.op = UROCE_CMD_OPEN_QP, .handle = attr->qp_num};
+	struct uroce_reply reply;
+	struct uroce_user_qp *qp;
+
+	if ((attr->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) != needed ||
+	    attr->qp_type != IBV_QPT_XRC_RECV)
+		return uroce_fail_null(EINVAL, "only a receiving XRC QP can be opened, by its "
+					       "number, domain and type");
+	command.qp.xrcd = UROCE_HANDLE_IN(context, xrcd, attr->xrcd);
+	qp = uroce_user_object_create(context, UROCE_KIND_QP, sizeof(*qp), &command, &reply);
+	if (qp == NULL)
+		return NULL;
+	qp->ibv = (struct ibv_qp){
+		.context = context,
+		.qp_context = attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL,
+		.handle = reply.handle,
+		.qp_num = reply.handle,
+		.state = reply.qp.qp_state,
+		.qp_type = IBV_QPT_XRC_RECV,
+	};
+	return &qp->ibv;
+}
+
+/* Enhanced connection establishment negotiates a vendor's options, and we have none. */
+int
+uroce_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	*ece = (struct ibv_ece){.vendor_id = uroce_context_conf(qp->context)->vendor_id};
+	return 0;
+}
+
+int
+uroce_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	if (ece->vendor_id == 0 || ece->comp_mask != 0)
+		return uroce_fail(EINVAL, "ECE needs a vendor_id, and has no comp_mask");
+	ece->options = 0;
+	return 0;
 }
 
 void
@@ -147,8 +200,11 @@ uroce_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 	struct uroce_command command = {
 		.op = UROCE_CMD_MODIFY_QP, .handle = qp->handle, .modify = {*attr, attr_mask}};
 	struct uroce_reply reply;
-	int error = uroce_call(qp->context, &command, &reply);
+	int error = uroce_strict_check_modify(qp, attr, attr_mask);
 
+	if (error != 0)
+		return error;
+	error = uroce_call(qp->context, &command, &reply);
 	/* Programs say only that the step to RTR failed, and the cause is mostly the link's MTU. */
 	if (error != 0 && (attr_mask & IBV_QP_PATH_MTU) &&
 	    uroce_context_conf(qp->context)->logs_errors) {
@@ -162,6 +218,8 @@ uroce_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 	if (qp->state == IBV_QPS_RESET) {
 		uroce_qp_release_cq_space(uroce_user_qp(qp), reply.discarded);
 		clean_cqs(qp);
+		uroce_user_qp(qp)->sq_held = uroce_user_qp(qp)->sq.index;
+		uroce_user_qp(qp)->rq_held = uroce_user_qp(qp)->rq.index;
 	}
 	return 0;
 }
@@ -177,6 +235,7 @@ uroce_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 	if (error != 0)
 		return error;
 	*attr = reply.qp;
+	attr->cap = uroce_user_qp(qp)->cap;
 	if (attr_mask & IBV_QP_STATE)
 		qp->state = attr->qp_state;
 	*init_attr = (struct ibv_qp_init_attr){

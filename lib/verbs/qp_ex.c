@@ -7,6 +7,11 @@
 #include "verbs/data_path.h"
 #include "verbs/log.h"
 #include "verbs/verbs.h"
+#include "wire/opcode.h"
+
+/* rdma-core 44 lacks IBV_QP_EX_WITH_FLUSH and IBV_FLUSH_MR. */
+#define WITH_FLUSH (1 << 11)
+#define FLUSH_WHOLE_MR 1
 
 static struct uroce_wr_batch *
 batch_of(struct ibv_qp_ex *ex)
@@ -194,6 +199,25 @@ wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr, const
 	wr_set_inline_data(ex, (void *)word, sizeof(uint64_t));
 }
 
+/* It has no buffers, so it is staged at once. */
+static void
+wr_flush(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr, size_t len, uint8_t type,
+	 uint8_t level)
+{
+	const struct ibv_send_wr *wr = begin_remote(ex, UROCE_WR_FLUSH, rkey, remote_addr);
+
+	batch_of(ex)->has_wr = false;
+	if (batch_of(ex)->error != 0)
+		return;
+	if (type == 0 || (type & ~(UROCE_FETH_GLOBAL | UROCE_FETH_PERSISTENT)) ||
+	    level > FLUSH_WHOLE_MR)
+		set_result(ex,
+			   uroce_fail(EINVAL, "no FLUSH has type %#x and level %u", type, level));
+	else
+		set_result(ex, uroce_stage_flush(&ex->qp_base, wr, len,
+						 type | (level != 0 ? UROCE_FETH_WHOLE_MR : 0)));
+}
+
 static void
 wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr, uint64_t compare,
 		  uint64_t swap)
@@ -231,6 +255,8 @@ uroce_qp_ex_supports(enum ibv_qp_type type, uint64_t send_ops_flags)
 	uint64_t supported =
 		uroce_wr_allowed(IBV_WR_ATOMIC_WRITE, type) ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0;
 
+	if (uroce_wr_allowed(UROCE_WR_FLUSH, type))
+		supported |= WITH_FLUSH;
 	for (unsigned int opcode = 0; opcode <= IBV_WR_SEND_WITH_INV; opcode++)
 		if (uroce_wr_allowed(opcode, type))
 			supported |= UINT64_C(1) << opcode;
@@ -266,6 +292,7 @@ uroce_qp_ex_install(struct uroce_user_qp *qp)
 		.wr_atomic_fetch_add = wr_atomic_fetch_add,
 		.wr_bind_mw = wr_bind_mw,
 	};
+	qp->later.wr_flush = wr_flush;
 }
 
 struct ibv_qp_ex *

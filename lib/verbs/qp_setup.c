@@ -34,7 +34,8 @@ uroce_qp_setup_attr(const struct uroce_qp_setup *setup, enum ibv_qp_type type,
 		.qp_state = state,
 		.port_num = setup->port_num,
 		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-				   (setup->no_atomics ? 0 : IBV_ACCESS_REMOTE_ATOMIC),
+				   (setup->no_atomics ? 0 : IBV_ACCESS_REMOTE_ATOMIC) |
+				   (setup->grants_flush ? UROCE_ACCESS_FLUSH_GLOBAL : 0),
 		.qkey = setup->qkey,
 		.ah_attr = setup->path,
 		.path_mtu = setup->mtu,

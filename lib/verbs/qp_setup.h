@@ -39,7 +39,8 @@ struct uroce_qp_retries {
 struct uroce_qp_setup {
 	/* For INIT. A connected QP grants its peer every remote right that the device has. */
 	uint8_t port_num;
-	bool no_atomics; /* the device has none, and may refuse to grant them */
+	bool no_atomics;   /* the device has none, and may refuse to grant them */
+	bool grants_flush; /* only uroce's own devices are known to take that flag */
 	uint32_t qkey;
 
 	/* For RTR and RTS. */

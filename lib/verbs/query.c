@@ -6,13 +6,18 @@
 
 #include "base/counters.h"
 #include "verbs/log.h"
+#include "verbs/strict.h"
 #include "verbs/verbs.h"
 
 #define PHYS_STATE_DISABLED 3
 #define PHYS_STATE_LINK_UP 5
-/* A software port has no speed of its own, and programs need a valid one: 4 lanes of 25 Gb/s. */
+/* UROCE_PORT_MBPS, as four lanes of 25 Gb/s. */
 #define WIDTH_4X 2
 #define SPEED_EDR 32
+
+/* Linux's IB_UVERBS_DEVICE_FLUSH_GLOBAL and _ATOMIC_WRITE. */
+#define CAN_FLUSH_GLOBAL (UINT64_C(1) << 38)
+#define CAN_ATOMIC_WRITE (UINT64_C(1) << 40)
 
 #define ODP_UD_CAPS (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
 #define ODP_UC_CAPS (ODP_UD_CAPS | IBV_ODP_SUPPORT_WRITE)
@@ -35,7 +40,8 @@ uroce_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_qp_wr = UROCE_MAX_WR,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_RC_RNR_NAK_GEN |
 				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_XRC |
-				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
+				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
+				    IBV_DEVICE_MEM_MGT_EXTENSIONS,
 		.max_sge = UROCE_MAX_SGE,
 		.max_sge_rd = UROCE_MAX_SGE,
 		.max_cq = UROCE_MAX_OBJECTS,
@@ -77,6 +83,8 @@ uroce_query_device_ex(struct ibv_context *context, const struct ibv_query_device
 		.xrc_odp_caps = ODP_RC_CAPS,
 		.completion_timestamp_mask = UINT64_MAX,
 		.hca_core_clock = UROCE_SECOND / 1000, /* in kHz: timestamps are nanoseconds */
+		.cq_mod_caps = {UROCE_MAX_MODERATION, UROCE_MAX_MODERATION},
+		.max_dm_size = UROCE_MAX_DEVICE_MEMORY,
 		.phys_port_cnt_ex = 1,
 	};
 
@@ -85,7 +93,10 @@ uroce_query_device_ex(struct ibv_context *context, const struct ibv_query_device
 			context, "ibv_query_device_ex",
 			uroce_fail(EINVAL, "comp_mask %#x is unknown", input->comp_mask));
 	uroce_query_device(context, &whole.orig_attr);
-	whole.device_cap_flags_ex = whole.orig_attr.device_cap_flags;
+	whole.device_cap_flags_ex =
+		whole.orig_attr.device_cap_flags | CAN_FLUSH_GLOBAL | CAN_ATOMIC_WRITE;
+	if (uroce_user_context(context)->port.survives_faults)
+		whole.odp_caps.general_caps |= IBV_ODP_SUPPORT_IMPLICIT;
 	copy_sized(attr, size, &whole, sizeof(whole));
 	return 0;
 }
@@ -116,7 +127,8 @@ uroce_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_
 		.active_mtu = IBV_MTU_256 + __builtin_ctz(reply.port.mtu / 256),
 		.gid_tbl_len = UROCE_MAX_GIDS,
 		.port_cap_flags = IBV_PORT_IP_BASED_GIDS,
-		.max_msg_sz = UROCE_MAX_MESSAGE,
+		.max_msg_sz = uroce_context_conf(context)->is_strict ? UROCE_STRICT_MESSAGE
+								     : UROCE_MAX_MESSAGE,
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,
 		.active_width = WIDTH_4X,
@@ -147,30 +159,39 @@ uroce_query_gid(struct ibv_context *context, uint8_t port_num, int index, union 
 	if (index < 0 || index >= UROCE_MAX_GIDS)
 		return uroce_fail(EINVAL, "GID index %d is outside 0 to %d", index,
 				  UROCE_MAX_GIDS - 1);
-	*gid = uroce_user_context(context)->port.addresses[index].gid;
+	*gid = uroce_current_port(context).addresses[index].gid;
 	return 0;
+}
+
+static struct ibv_gid_entry
+gid_entry(const struct uroce_port_info *port, uint32_t index)
+{
+	const struct uroce_address *address = &port->addresses[index];
+
+	return (struct ibv_gid_entry){
+		.gid = address->gid,
+		.gid_index = index,
+		.port_num = 1,
+		.gid_type = address->framing == UROCE_FRAMING_GRH ? IBV_GID_TYPE_ROCE_V1
+								  : IBV_GID_TYPE_ROCE_V2,
+		.ndev_ifindex = address->interface != 0 ? address->interface : port->interface,
+	};
 }
 
 int
 uroce_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
 		   struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
-	const struct uroce_port_info *port = &uroce_user_context(context)->port;
+	struct uroce_port_info port;
 
 	if (flags != 0 || entry_size < sizeof(*entry) || port_num != 1 ||
 	    gid_index >= UROCE_MAX_GIDS)
 		return uroce_fail(EINVAL, "there is no GID %u on port %u, or the flags are not 0",
 				  gid_index, port_num);
-	if (gid_index >= port->address_count)
+	port = uroce_current_port(context);
+	if (uroce_address_is_empty(&port.addresses[gid_index]))
 		return uroce_fail(ENODATA, "GID %u is empty", gid_index);
-	*entry = (struct ibv_gid_entry){
-		.gid = port->addresses[gid_index].gid,
-		.gid_index = gid_index,
-		.port_num = 1,
-		.gid_type = port->addresses[gid_index].framing == UROCE_FRAMING_GRH
-				    ? IBV_GID_TYPE_ROCE_V1
-				    : IBV_GID_TYPE_ROCE_V2,
-	};
+	*entry = gid_entry(&port, gid_index);
 	return 0;
 }
 
@@ -178,16 +199,20 @@ int
 uroce_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 		      size_t max_entries, uint32_t flags, size_t entry_size, size_t *count)
 {
-	int error = 0;
+	const struct uroce_port_info port = uroce_current_port(context);
 
-	*count = uroce_user_context(context)->port.address_count;
-	if (max_entries < *count)
-		return uroce_fail(EINVAL, "the table has %zu GIDs", *count);
-	for (uint32_t i = 0; error == 0 && i < *count; i++)
-		error = uroce_query_gid_ex(context, 1, i,
-					   (void *)((char *)entries + i * entry_size), flags,
-					   entry_size);
-	return error;
+	if (flags != 0 || entry_size < sizeof(*entries))
+		return uroce_fail(EINVAL, "the flags are not 0, or an entry is too short");
+	*count = 0;
+	for (uint32_t i = 0; i < port.address_count; i++) {
+		if (uroce_address_is_empty(&port.addresses[i]))
+			continue;
+		if (*count == max_entries)
+			return uroce_fail(EINVAL, "the table has more than %zu GIDs", max_entries);
+		*(struct ibv_gid_entry *)(void *)((char *)entries + (*count)++ * entry_size) =
+			gid_entry(&port, i);
+	}
+	return 0;
 }
 
 int

@@ -33,8 +33,25 @@ uroce_rdma_destroy_qp(struct rdma_cm_id *id)
 		uroce_destroy_qp(id->qp);
 	id->qp = NULL;
 	destroy_default_cq(&id->send_cq, &id->send_cq_channel);
-	destroy_default_cq(&id->recv_cq, &id->recv_cq_channel);
+	if (!uroce_rdma_id(id)->srq_has_recv_cq)
+		destroy_default_cq(&id->recv_cq, &id->recv_cq_channel);
 	errno = error;
+}
+
+/* The XRC domain of the QPs and SRQs that name none. NULL, with a reason. */
+static struct ibv_xrcd *
+default_xrcd(struct ibv_context *context)
+{
+	UROCE_NO_CANCEL;
+	struct uroce_user_context *user = uroce_user_context(context);
+	struct ibv_xrcd *xrcd;
+
+	pthread_mutex_lock(&uroce_rdma_lock);
+	if (user->cm_xrcd == NULL)
+		user->cm_xrcd = uroce_open_xrcd(context, NULL);
+	xrcd = user->cm_xrcd;
+	pthread_mutex_unlock(&uroce_rdma_lock);
+	return xrcd;
 }
 
 int
@@ -47,17 +64,22 @@ uroce_rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 	if (id->qp != NULL || id->verbs == NULL)
 		return uroce_fail(EINVAL, "the id has a QP already, or no device yet");
 	if (attr->qp_type != IBV_QPT_RC && attr->qp_type != IBV_QPT_UC &&
-	    attr->qp_type != IBV_QPT_UD)
-		return uroce_fail(EOPNOTSUPP, "an id's QP is RC, UC or UD");
+	    attr->qp_type != IBV_QPT_UD && !uroce_is_xrc(attr->qp_type))
+		return uroce_fail(EOPNOTSUPP, "an id's QP is RC, XRC, UC or UD");
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || attr->pd == NULL)
 		attr->pd = id->pd;
 	attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
-	if (attr->srq == NULL)
+	if (attr->qp_type == IBV_QPT_XRC_RECV) {
+		if (!(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) || attr->xrcd == NULL)
+			attr->xrcd = default_xrcd(attr->pd->context);
+		attr->comp_mask |= IBV_QP_INIT_ATTR_XRCD;
+	}
+	if (attr->srq == NULL && !uroce_is_xrc(attr->qp_type))
 		attr->srq = id->srq;
-	if (attr->send_cq == NULL)
+	if (attr->send_cq == NULL && attr->qp_type != IBV_QPT_XRC_RECV)
 		attr->send_cq =
 			default_cq(id, attr->cap.max_send_wr, &id->send_cq, &id->send_cq_channel);
-	if (attr->recv_cq == NULL)
+	if (attr->recv_cq == NULL && !uroce_is_xrc(attr->qp_type))
 		attr->recv_cq =
 			default_cq(id, attr->cap.max_recv_wr, &id->recv_cq, &id->recv_cq_channel);
 	id->qp_type = attr->qp_type;
@@ -83,6 +105,18 @@ uroce_rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_ini
 	return error;
 }
 
+static void
+complete_xrc_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
+{
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_XRCD) || attr->xrcd == NULL)
+		attr->xrcd = default_xrcd(attr->pd->context);
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ) || attr->cq == NULL) {
+		attr->cq = default_cq(id, attr->attr.max_wr, &id->recv_cq, &id->recv_cq_channel);
+		uroce_rdma_id(id)->srq_has_recv_cq = true;
+	}
+	attr->comp_mask |= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+}
+
 int
 uroce_rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
@@ -91,9 +125,13 @@ uroce_rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *att
 	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || attr->pd == NULL)
 		attr->pd = id->pd;
 	attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
+	if ((attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && attr->srq_type == IBV_SRQT_XRC)
+		complete_xrc_srq(id, attr);
 	id->srq = uroce_create_srq_ex(attr->pd->context, attr);
-	if (id->srq == NULL)
+	if (id->srq == NULL) {
+		uroce_rdma_destroy_srq(id);
 		return errno;
+	}
 	id->pd = attr->pd;
 	return 0;
 }
@@ -101,9 +139,15 @@ uroce_rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *att
 void
 uroce_rdma_destroy_srq(struct rdma_cm_id *id)
 {
+	int error = errno;
+
 	if (id->srq != NULL)
 		uroce_destroy_srq(id->srq);
 	id->srq = NULL;
+	if (uroce_rdma_id(id)->srq_has_recv_cq)
+		destroy_default_cq(&id->recv_cq, &id->recv_cq_channel);
+	uroce_rdma_id(id)->srq_has_recv_cq = false;
+	errno = error;
 }
 
 static int

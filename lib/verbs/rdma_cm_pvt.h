@@ -36,7 +36,8 @@ struct uroce_rdma_id {
 	struct uroce_cma_id cma;
 	LIST_ENTRY(uroce_rdma_id) link; /* in one of its channel's lists, if `listed` */
 	bool listed;
-	bool synchronous; /* it has a channel of its own, which the program does not see */
+	bool synchronous;     /* it has a channel of its own, which the program does not see */
+	bool srq_has_recv_cq; /* the default one was made for an XRC SRQ, and not for the QP */
 	unsigned int unacked_events;
 
 	/* A listener from rdma_create_ep() gives each request a QP with these attributes. */

@@ -1,31 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Shared receive queues, and the XRC domains that group them. */
+/* Shared receive queues. */
 #include "verbs/objects.h"
 
 #define KNOWN_FIELDS \
 	(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | \
 	 IBV_SRQ_INIT_ATTR_CQ)
-
-struct ibv_xrcd *
-uroce_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
-{
-	struct uroce_command command = {.op = UROCE_CMD_CREATE_XRCD};
-	struct uroce_reply reply;
-	struct uroce_user_xrcd *xrcd =
-		uroce_user_object_create(context, UROCE_KIND_XRCD, sizeof(*xrcd), &command, &reply);
-
-	if (xrcd == NULL)
-		return NULL;
-	xrcd->ibv.context = context;
-	return &xrcd->ibv;
-}
-
-int
-uroce_close_xrcd(struct ibv_xrcd *xrcd)
-{
-	return uroce_user_object_destroy(xrcd->context, &uroce_user_xrcd(xrcd)->base);
-}
 
 struct ibv_srq *
 uroce_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)

@@ -45,7 +45,7 @@ uroce_build_extensions(uint8_t *at, uint16_t flags, const struct uroce_headers *
 		uroce_put32(at + 4, hdr->src_qpn & UROCE_24_BITS);
 		at += UROCE_DETH_LEN;
 	}
-	if (flags & UROCE_F_XRCETH) {
+	if (flags & (UROCE_F_XRCETH | UROCE_F_FETH)) {
 		uroce_put32(at, hdr->srqn & UROCE_24_BITS);
 		at += UROCE_XRCETH_LEN;
 	}

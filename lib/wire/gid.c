@@ -41,6 +41,12 @@ uroce_gid_is_link_local(const union ibv_gid *gid)
 	return uroce_get16(gid->raw) >> 6 == 0xfe80 >> 6;
 }
 
+bool
+uroce_gid_is_loopback(const union ibv_gid *gid)
+{
+	return uroce_gid_is_ipv4(gid) && gid->raw[UROCE_GID_IPV4_AT] == IN_LOOPBACKNET;
+}
+
 /* The length in bits of the prefix that two GIDs have in common. */
 static int
 common_bits(const union ibv_gid *a, const union ibv_gid *b)
@@ -78,7 +84,8 @@ uroce_address_nearest(const struct uroce_address *addresses, uint32_t count,
 
 		if (uroce_gid_is_multicast(dest) || uroce_gid_is_unspecified(dest))
 			score = 0;
-		if (uroce_gid_is_ipv4(gid) == uroce_gid_is_ipv4(dest) && score > best) {
+		if (uroce_gid_is_ipv4(gid) == uroce_gid_is_ipv4(dest) && score > best &&
+		    !uroce_address_is_empty(&addresses[i])) {
 			best = score;
 			nearest = (int)i;
 		}

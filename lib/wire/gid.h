@@ -13,13 +13,19 @@
 
 #define UROCE_GID_IPV4_AT 12
 
-/* One of a port's own addresses: an entry of its GID table. */
+/*
+ * One of a port's own addresses: an entry of its GID table. An address that has been removed leaves
+ * an empty entry, so that the others keep their indexes.
+ */
 struct uroce_address {
 	union ibv_gid gid;
 	uint16_t vlan; /* 0 for none */
 	uint8_t framing;
-	uint8_t prefix; /* the prefix length; 0 if none was given */
+	uint8_t prefix;	    /* the prefix length; 0 if none was given */
+	uint32_t interface; /* the index of the kernel's interface that has it too; or 0 */
 };
+
+#define UROCE_EMPTY_ADDRESS ((struct uroce_address){.framing = UROCE_FRAMINGS})
 
 struct uroce_gid_text {
 	char text[46];
@@ -48,8 +54,16 @@ bool uroce_gid_is_ipv4(const union ibv_gid *gid);
 bool uroce_gid_is_unspecified(const union ibv_gid *gid);
 bool uroce_gid_is_multicast(const union ibv_gid *gid);
 bool uroce_gid_is_link_local(const union ibv_gid *gid);
+/* Whether it is in 127.0.0.0/8. */
+bool uroce_gid_is_loopback(const union ibv_gid *gid);
 void uroce_gid_multicast_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN]);
 struct uroce_gid_text uroce_gid_text(const union ibv_gid *gid);
+
+static inline bool
+uroce_address_is_empty(const struct uroce_address *address)
+{
+	return uroce_gid_is_unspecified(&address->gid);
+}
 
 /* Parses ADDRESS[/PREFIX][,vlan=ID][,v1]. Returns 0 or EINVAL. */
 int uroce_address_parse(const char *text, struct uroce_address *address);

@@ -9,7 +9,7 @@
 #define HEADER_LEN(f) \
 	(UROCE_BTH_LEN + LEN_OF(DETH, f) + LEN_OF(XRCETH, f) + LEN_OF(RETH, f) + \
 	 LEN_OF(ATOMICETH, f) + LEN_OF(MASKS, f) + LEN_OF(AETH, f) + LEN_OF(ATOMICACK, f) + \
-	 LEN_OF(IMMDT, f) + LEN_OF(IETH, f))
+	 LEN_OF(IMMDT, f) + LEN_OF(IETH, f) + LEN_OF(FETH, f))
 
 #define INFO(service, name, op, flags) {name, flags, UROCE_OP_##op, service, HEADER_LEN(flags)}
 #define ROW(service, opcode, op, flags) \
@@ -54,13 +54,15 @@
 	ROW(service, ATOMIC_ACK,    ATOMIC_ACK, \
 	    UROCE_F_RESPONSE | EMPTY | UROCE_F_AETH | UROCE_F_ATOMICACK), \
 	UNSUPPORTED_ROW(service, 0x15), UNSUPPORTED_ROW(service, 0x18), UNSUPPORTED_ROW(service, 0x19), \
-	UNSUPPORTED_ROW(service, 0x1a), UNSUPPORTED_ROW(service, 0x1b), UNSUPPORTED_ROW(service, 0x1c), \
-	UNSUPPORTED_ROW(service, 0x1e), UNSUPPORTED_ROW(service, 0x1f)
+	UNSUPPORTED_ROW(service, 0x1a), UNSUPPORTED_ROW(service, 0x1b), UNSUPPORTED_ROW(service, 0x1e), \
+	UNSUPPORTED_ROW(service, 0x1f)
 
 const struct uroce_opcode_info uroce_opcodes[256] = {
 	RELIABLE(UROCE_RC, 0),
 	RELIABLE(UROCE_XRC, UROCE_F_XRCETH),
 	CONNECTED(UROCE_UC, 0),
+	UNSUPPORTED_ROW(UROCE_XRC, UROCE_FLUSH),
+	ROW(UROCE_RC, FLUSH,            FLUSH,     EMPTY | UROCE_F_FETH | UROCE_F_RETH),
 	ROW(UROCE_UD, SEND_ONLY,        SEND,      ONLY | UROCE_F_DETH),
 	ROW(UROCE_UD, SEND_ONLY_IMM,    SEND,      ONLY | UROCE_F_DETH | UROCE_F_IMMDT),
 	ROW(UROCE_RC, MASKED_CMP_SWAP,  CMP_SWAP,  EMPTY | UROCE_F_ATOMICETH | UROCE_F_MASKS),

@@ -39,6 +39,7 @@ enum uroce_opcode {
 	UROCE_FETCH_ADD = 0x14,
 	UROCE_SEND_LAST_INV = 0x16,
 	UROCE_SEND_ONLY_INV = 0x17,
+	UROCE_FLUSH = 0x1c,
 	UROCE_ATOMIC_WRITE = 0x1d,
 	/*
 	 * These are complete opcodes, with no service added. The masked atomics are uroce's own, in
@@ -56,6 +57,7 @@ enum uroce_op {
 	UROCE_OP_READ,
 	UROCE_OP_CMP_SWAP,
 	UROCE_OP_FETCH_ADD,
+	UROCE_OP_FLUSH,
 	UROCE_OP_ATOMIC_WRITE,
 	UROCE_OP_UNSUPPORTED, /* a request of RC or XRC that gets an invalid request NAK */
 	UROCE_OP_READ_RESPONSE,
@@ -80,6 +82,14 @@ enum uroce_opcode_flag {
 	UROCE_F_FIRST = 1 << 10,
 	UROCE_F_LAST = 1 << 11,
 	UROCE_F_RESPONSE = 1 << 12,
+	UROCE_F_FETH = 1 << 13, /* it stands where an XRCETH would */
+};
+
+/* A FLUSH's FETH says where the data must have got to, and whether that is for the whole MR. */
+enum uroce_feth {
+	UROCE_FETH_GLOBAL = 1 << 0,
+	UROCE_FETH_PERSISTENT = 1 << 1,
+	UROCE_FETH_WHOLE_MR = 1 << 4,
 };
 
 struct uroce_opcode_info {

@@ -29,7 +29,10 @@ struct uroce_headers {
 
 	uint32_t qkey; /* DETH */
 	uint32_t src_qpn;
-	uint32_t srqn; /* XRCETH */
+	union {
+		uint32_t srqn; /* XRCETH */
+		uint32_t feth; /* enum uroce_feth. No packet has both */
+	};
 	uint32_t rkey; /* RETH, AtomicETH */
 	uint64_t va;
 	uint32_t dma_len; /* RETH */

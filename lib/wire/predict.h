@@ -20,7 +20,7 @@ uroce_parse_extensions(const uint8_t *at, uint16_t flags, struct uroce_headers *
 		hdr->src_qpn = uroce_get32(at + 4) & UROCE_24_BITS;
 		at += UROCE_DETH_LEN;
 	}
-	if (flags & UROCE_F_XRCETH) {
+	if (flags & (UROCE_F_XRCETH | UROCE_F_FETH)) {
 		hdr->srqn = uroce_get32(at) & UROCE_24_BITS;
 		at += UROCE_XRCETH_LEN;
 	}

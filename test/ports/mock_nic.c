@@ -93,12 +93,9 @@ MOCK(int, uroce_netdev_open, struct uroce_port *port, const char *name)
 	if (mock_nic.kernel_mtu == 0)
 		return __real_uroce_netdev_open(port, name);
 	port->netdev = malloc(sizeof(*port->netdev));
-	*port->netdev = (struct uroce_netdev){
-		.name = "eth0", .membership = -1, .count = port->address_count};
-	for (uint32_t i = 0; i < port->address_count; i++) {
-		port->netdev->shared[i].address = port->addresses[i];
-		port->netdev->shared[i].interface = 1;
-	}
+	*port->netdev = (struct uroce_netdev){.name = "eth0", .membership = -1};
+	for (uint32_t i = 0; i < port->address_count; i++)
+		port->addresses[i].interface = 1;
 	return 0;
 }
 
