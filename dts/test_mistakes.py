@@ -52,7 +52,8 @@ def test_programs_that_pass_on_an_rnic_pass(served, command):
 @pytest.mark.programs
 def test_memcheck_is_quiet_and_sees_the_programs_own_errors(served):
     valgrind = "valgrind -q --error-exitcode=9"
-    for command in "mistakes uses-the-heap", "streams nonblocking", "features device-memory":
+    for command in ["mistakes uses-the-heap", "mistakes destroys-after-closing",
+                    "streams nonblocking", "features device-memory"]:
         assert served.job(f"{valgrind} {command}") == ""
     assert served.packets() > 0
     text = served.job(f"{valgrind} mistakes reads-what-never-came", status=9)

@@ -138,6 +138,19 @@ frees_before_deregistering(void)
 	close_end(&end);
 }
 
+/* Python's collector does this to pyverbs. */
+static void
+destroys_after_closing(void)
+{
+	struct end end = open_looped_end();
+
+	check_write(end.qp, end.mr);
+	REQUIRE(ibv_close_device(end.context) == 0);
+	REQUIRE(ibv_destroy_qp(end.qp) == 0 && ibv_destroy_cq(end.cq) == 0);
+	REQUIRE(ibv_destroy_comp_channel(end.channel) == 0);
+	REQUIRE(ibv_dereg_mr(end.mr) == 0 && ibv_dealloc_pd(end.pd) == 0);
+}
+
 /* Prints which of two QPs each completion is from. They were made in turn. */
 static void
 trusts_the_order(void)
@@ -213,6 +226,7 @@ static const struct job jobs[] = {
 	{"pins-much", pins_much},
 	{"reuses-an-address", reuses_an_address},
 	{"frees-before-deregistering", frees_before_deregistering},
+	{"destroys-after-closing", destroys_after_closing},
 	{"trusts-the-order", trusts_the_order},
 	{"uses-the-heap", uses_the_heap},
 	{"reads-what-never-came", reads_what_never_came},

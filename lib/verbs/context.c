@@ -21,6 +21,7 @@ const struct uroce_context_conf uroce_libibverbs_conf = {
 	.watches_device = true,
 	.extended_verbs = true,
 	.logs_errors = true,
+	.leaks_objects = true,
 	/* Programs want these to be nonzero. The OUI is locally administered, so no vendor's. */
 	.vendor_id = 0x020000,
 	.vendor_part_id = 1,
@@ -222,6 +223,7 @@ uroce_close_device(struct ibv_context *context)
 {
 	UROCE_NO_CANCEL;
 	struct uroce_user_context *user = uroce_user_context(context);
+	bool is_kept = user->conf.leaks_objects && user->objects.count != 0;
 	struct uroce_reply reply;
 	int error;
 
@@ -236,6 +238,8 @@ uroce_close_device(struct ibv_context *context)
 	user->backend->close(user->backend);
 	pthread_cond_destroy(&user->acknowledged);
 	pthread_mutex_destroy(&context->mutex);
-	free(user);
+	user->backend = NULL;
+	if (!is_kept)
+		free(user);
 	return 0;
 }

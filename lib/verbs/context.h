@@ -39,6 +39,12 @@ struct uroce_context_conf {
 	bool extended_verbs;
 	/* The reasons for failures go to stderr: see log.h. */
 	bool logs_errors;
+	/*
+	 * Closing the context does not free the structures of the objects that it still has, and
+	 * destroying one later does nothing. rdma-core leaks them too, and programs get away with
+	 * it.
+	 */
+	bool leaks_objects;
 	/* It refuses what a ConnectX would, and varies from `seed` what is left open: strict.h. */
 	bool is_strict;
 	uint64_t seed;
@@ -49,8 +55,8 @@ struct uroce_context_conf {
 extern const struct uroce_context_conf uroce_libibverbs_conf;
 
 struct uroce_user_context {
-	struct uroce_ring doorbells; /* under the context's mutex, if it is thread-safe */
-	struct uroce_backend *backend;
+	struct uroce_ring doorbells;   /* under the context's mutex, if it is thread-safe */
+	struct uroce_backend *backend; /* NULL once it is closed, if it is not freed then */
 	struct uroce_context_conf conf;
 	bool is_unseen_by_memcheck;  /* the daemon writes the memory of a program under memcheck */
 	struct uroce_port_info port; /* as it was when the context was opened */
@@ -76,6 +82,12 @@ static inline const struct uroce_context_conf *
 uroce_context_conf(const struct ibv_context *context)
 {
 	return &uroce_user_context(context)->conf;
+}
+
+static inline bool
+uroce_is_closed(const struct ibv_context *context)
+{
+	return uroce_user_context(context)->backend == NULL;
 }
 
 /* For a context that has no objects yet, and that no other thread knows. */

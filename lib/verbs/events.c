@@ -49,6 +49,8 @@ uroce_destroy_comp_channel(struct ibv_comp_channel *channel)
 	struct uroce_user_channel *own = uroce_user_channel(channel);
 	int error;
 
+	if (uroce_is_closed(channel->context))
+		return 0;
 	/* The device would refuse too, but a waiting thread would have seen the queue closed. */
 	if (channel->refcnt != 0)
 		return uroce_fail(EBUSY, "the completion channel is still in use (CQs: %d)",

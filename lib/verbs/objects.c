@@ -15,7 +15,7 @@ events_of(struct uroce_user_object *object)
 }
 
 static void
-free_object(struct ibv_context *context, struct uroce_user_object *object)
+release_object(struct ibv_context *context, struct uroce_user_object *object)
 {
 	if (object->kind == UROCE_KIND_XRCD)
 		uroce_descriptor_close(&((struct uroce_user_xrcd *)object)->descriptor);
@@ -23,7 +23,6 @@ free_object(struct ibv_context *context, struct uroce_user_object *object)
 		uroce_strict_forget(context, object);
 	if (events_of(object) != NULL)
 		uroce_events_put(events_of(object));
-	free(object);
 }
 
 void
@@ -41,8 +40,11 @@ uroce_user_objects_free(struct uroce_user_context *user)
 {
 	struct uroce_user_object *object;
 
-	UROCE_TABLE_FOREACH(object, &user->objects)
-		free_object(&user->verbs.context, object);
+	UROCE_TABLE_FOREACH(object, &user->objects) {
+		release_object(&user->verbs.context, object);
+		if (!user->conf.leaks_objects)
+			free(object);
+	}
 	uroce_table_free(&user->objects);
 }
 
@@ -118,14 +120,18 @@ uroce_user_object_destroy(struct ibv_context *context, struct uroce_user_object 
 					.cookie = object->entry.id,
 					.kind = object->kind};
 	struct uroce_reply reply = {0};
-	int error = object->kind != UROCE_KIND_LOCAL ? uroce_call(context, &command, &reply) : 0;
+	int error;
 
+	if (uroce_is_closed(context))
+		return 0;
+	error = object->kind != UROCE_KIND_LOCAL ? uroce_call(context, &command, &reply) : 0;
 	if (error != 0)
 		return error;
 	if (object->kind == UROCE_KIND_QP)
 		uroce_qp_release_cq_space((struct uroce_user_qp *)object, reply.discarded);
 	purge_events(context, object);
 	unregister(context, object);
-	free_object(context, object);
+	release_object(context, object);
+	free(object);
 	return 0;
 }

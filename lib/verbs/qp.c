@@ -256,6 +256,8 @@ uroce_destroy_qp(struct ibv_qp *qp)
 	const struct ibv_qp copy = *qp;
 	int error;
 
+	if (uroce_is_closed(qp->context))
+		return 0;
 	uroce_qp_disconnect(qp);
 	error = uroce_user_object_destroy(qp->context, &uroce_user_qp(qp)->base);
 	if (error == 0)
