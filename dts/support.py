@@ -106,7 +106,7 @@ class Load:
 
 
 def check_mpi(host, compiler, launcher, **env):
-    """Collectives and both kinds of window, on four ranks. Each rank sends 800,000 bytes or more."""
+    """Collectives and both kinds of window, on four ranks. Each sends 800,000 bytes or more."""
     output(compiler, "-x", "c", ROOT / "dts/programs/windows.mpi", "-x", "none",
            "-o", host.home / "windows", env={**os.environ, **env})
     for job in "collectives", "allocated", "given":

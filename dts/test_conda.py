@@ -19,7 +19,8 @@ def conda():
     with tempfile.TemporaryDirectory(prefix="uroce") as name:
         Path(name).chmod(0o755)
         subprocess.run(["micromamba", "create", "-qy", "-p", f"{name}/env", "--override-channels",
-                        "-c", "conda-forge", "ucx", "openmpi", "libfabric", "rdma-core"], check=True)
+                        "-c", "conda-forge", "ucx", "openmpi", "libfabric", "rdma-core"],
+                       check=True)
         yield Path(name, "env")
 
 
@@ -48,4 +49,5 @@ def test_its_own_programs_and_vendor_libraries(served, conda):
     assert served.pair(f"{command} -s", f"{command} -c -a 127.0.0.1")[1] >= 300
     # Debian's libibverbs is far older than these.
     libraries = f"{conda}/lib/libmlx5.so.1 {conda}/lib/libefa.so.1"
-    assert "uroce0" in served.job("ibv_devices", LD_PRELOAD=libraries, LD_BIND_NOW="1")
+    assert "uroce0" in served.job(
+        f"sh -c 'LD_BIND_NOW=1 LD_PRELOAD=\"$LD_PRELOAD {libraries}\" ibv_devices'")

@@ -63,7 +63,8 @@ def test_any_address_of_the_host_is_reached(served, address):
 def test_rdma_cores_stream_programs(served, program):
     command = f"{program} -T v -S 300001 -C 5 -I 2"
     # Only a server that blocks can be seen to be ready.
-    text, packets = served.pair(re.sub(" -T [na]", "", command) + " -T b", f"{command} -s 127.0.0.1")
+    text, packets = served.pair(re.sub(" -T [na]", "", command) + " -T b",
+                                f"{command} -s 127.0.0.1")
     assert text.count("custom") == 2 and "fail" not in text and packets >= 20 * 74
 
 

@@ -96,7 +96,7 @@ def test_sysfs_by_the_shell_and_by_python(served):
         r"/dev/infiniband/uverbs\d+\n\n/sys/class/infiniband:\nuroce0\nuroce0\n", text), text
     assert served.job(f"""{PYTHON} 'import glob, os
 print(os.path.basename(os.readlink("{DEVICE}")), os.path.isdir("{PORT}"),
-      sorted({{open(name).read() for name in glob.glob("{PORT}/gid_attrs/ndevs/*")}} - {{"d1\\n"}}))'
+      sorted({{open(at).read() for at in glob.glob("{PORT}/gid_attrs/ndevs/*")}} - {{"d1\\n"}}))'
 """) == "uroce0 True ['d0\\n', 'lo\\n']\n"
 
 

@@ -17,11 +17,7 @@
 
 #include "redirect.h"
 
-/*
- * NOLINTBEGIN(bugprone-macro-parentheses, bugprone-reserved-identifier)
- * NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,
- * readability-redundant-declaration)
- */
+/* NOLINTBEGIN(bugprone-macro-parentheses, bugprone-reserved-identifier, readability-*) */
 #define FIND_NEXT(name) \
 	static __typeof__(name) *_Atomic next; \
 	if (next == NULL) \
@@ -155,7 +151,4 @@ WRAP(ssize_t, lgetxattr, (const char *path, const char *name, void *to, size_t l
 WRAP(ssize_t, listxattr, (const char *path, char *to, size_t len), (path, to, len))
 WRAP(ssize_t, llistxattr, (const char *path, char *to, size_t len), (path, to, len))
 /* clang-format on */
-/*
- * NOLINTEND(readability-inconsistent-declaration-parameter-name, readability-redundant-declaration)
- * NOLINTEND(bugprone-macro-parentheses, bugprone-reserved-identifier)
- */
+/* NOLINTEND(bugprone-macro-parentheses, bugprone-reserved-identifier, readability-*) */

@@ -233,8 +233,9 @@ static void
 two_devices(void)
 {
 	struct ibv_device **list = ibv_get_device_list(NULL);
-	struct end ends[2] = {open_end()};
+	struct end ends[2] = {0};
 
+	ends[0] = open_end();
 	REQUIRE(list[1] != NULL && (ends[1].context = ibv_open_device(list[1])) != NULL);
 	REQUIRE((ends[1].pd = ibv_alloc_pd(ends[1].context)) != NULL);
 	REQUIRE((ends[1].channel = ibv_create_comp_channel(ends[1].context)) != NULL);

@@ -136,13 +136,12 @@ give_to_shared_qp(struct uroce_lane *lane, struct uroce_core_qp *qp, const struc
 	struct uroce_core_context *target = pkt->info->flags & UROCE_F_XRCETH
 						    ? uroce_xrc_find_srq(lane, qp, pkt->hdr.srqn)
 						    : NULL;
+	bool stays = target == NULL || target == qp->context;
 
-	if (target == NULL || target == qp->context) {
-		uroce_qp_input(qp, pkt);
-	} else if (!SLIST_EMPTY(&lane->core.dirty)) {
+	if (!stays && !SLIST_EMPTY(&lane->core.dirty)) {
 		lane->rx_next--;
 		uroce_transport_commit(&lane->transport);
-	} else if (uroce_qp_try_to_move(qp, target)) {
+	} else if (stays || uroce_qp_try_to_move(qp, target)) {
 		uroce_qp_input(qp, pkt);
 	}
 }

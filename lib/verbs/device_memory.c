@@ -65,7 +65,7 @@ uroce_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 				       "device memory has 1 to %d bytes, aligned to at most %d",
 				       UROCE_MAX_DEVICE_MEMORY, 1 << MOST_LOG_ALIGNMENT);
 	alignment = (size_t)1 << UROCE_MAX(attr->log_align_req, LEAST_LOG_ALIGNMENT);
-	if ((*allocated += attr->length) <= UROCE_MAX_DEVICE_MEMORY)
+	if (atomic_fetch_add(allocated, attr->length) + attr->length <= UROCE_MAX_DEVICE_MEMORY)
 		dm = uroce_user_object_create(context, UROCE_KIND_LOCAL,
 					      sizeof(*dm) + alignment + attr->length, NULL, NULL);
 	if (dm == NULL) {

@@ -22,9 +22,11 @@
 static bool
 find_program(const char *name, char path[PATH_MAX], struct stat *status)
 {
-	const char *directories = getenv("PATH") != NULL ? getenv("PATH") : DEFAULT_PATH;
+	const char *directories = getenv("PATH");
 	int len;
 
+	if (directories == NULL)
+		directories = DEFAULT_PATH;
 	snprintf(path, PATH_MAX, "%s", name);
 	if (strchr(name, '/') != NULL)
 		return stat(path, status) == 0;
