@@ -157,7 +157,10 @@ def test_the_clients_build_and_run_with_no_dpdk(host):
     output("meson", "setup", build, ROOT, "-Dengine=false", "-Dwerror=true", "-Doptimization=1",
            f"--prefix={host.home}/usr", "--libdir=lib", env=env)
     subprocess.run(["meson", "install", "--quiet", "-C", build], check=True)
-    assert "librte" not in output("ldd", *host.home.glob("usr/lib/**/*.so"))
+    # The loader cannot start from a filter library, so ldd reaches those through the drop-ins.
+    text = output("ldd", *[path for path in host.home.glob("usr/lib/**/*.so")
+                           if "fallback" not in path.name])
+    assert "rdmacm-fallback" in text and "librte" not in text
     host.start("uroce kv serve").stderr.readline()
     for number in 1, 2:
         assert f"run number {number}" in host.run("build/apps/kv_client 127.0.0.1")

@@ -15,7 +15,7 @@ SEEDS = 2000
 def test_ten_thousand_seeds_pass_and_reach_every_operation_error_and_mishap():
     summary, *counts = output(RANDOM, 1, 5 * SEEDS).splitlines()
     assert summary.startswith("10000 seeds passed")
-    assert len(counts) == 13 + 9 + 6 and all(int(line.split()[0]) > 50 for line in counts)
+    assert len(counts) == 14 + 9 + 6 and all(int(line.split()[0]) > 50 for line in counts)
 
 
 def test_a_seed_replays_every_frame_at_the_same_time():

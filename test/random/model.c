@@ -176,6 +176,7 @@ on_send_completion(struct flow *flow, const struct ibv_wc *wc)
 		IBV_WC_LOCAL_INV,
 		IBV_WC_BIND_MW,
 		IBV_WC_SEND,
+		[UROCE_WR_FLUSH] = UROCE_WC_FLUSH,
 		[IBV_WR_ATOMIC_WRITE] = IBV_WC_ATOMIC_WRITE,
 	};
 	const struct op *op;

@@ -3,6 +3,7 @@
 /* What the random programs do. */
 #include <errno.h>
 
+#include "verbs/data_path.h"
 #include "world.h"
 
 #define MAX_CHAIN 8
@@ -278,7 +279,12 @@ make_op(struct flow *flow, struct ibv_send_wr *wr)
 		while (--draws != 0 && op->opcode != op[-1].opcode);
 		wr->imm_data = op->imm = uroce_rng_next(&world.rng);
 	}
-	if (op->opcode != IBV_WR_BIND_MW && op->opcode != IBV_WR_LOCAL_INV) {
+	if (op->opcode == IBV_WR_RDMA_READ && flow->qp->qp_type == IBV_QPT_RC &&
+	    op->doom == DOOM_NONE && !is_in_a_rut() && one_in(8)) {
+		op->opcode = UROCE_WR_FLUSH;
+		wr->wr.rdma.remote_addr = flow->target_iova;
+		wr->wr.rdma.rkey = flow->target_mr->rkey;
+	} else if (op->opcode != IBV_WR_BIND_MW && op->opcode != IBV_WR_LOCAL_INV) {
 		choose_range(flow, op);
 		if (op_is_atomic(op))
 			choose_operands(flow, op);
@@ -300,22 +306,26 @@ program_post(struct flow *flow)
 {
 	struct ibv_send_wr wrs[MAX_CHAIN], *bad;
 	unsigned int count = 0, limit = is_quiet(flow) ? 0 : below(MAX_CHAIN + 1);
-	const struct op *masked = NULL;
+	const struct op *apart = NULL; /* ibv_post_send() cannot post it */
 
-	while (count < limit && masked == NULL && flow->posted < flow->planned &&
+	while (count < limit && apart == NULL && flow->posted < flow->planned &&
 	       flow->posted - flow->done < flow->depth) {
 		const struct op *op = make_op(flow, &wrs[count]);
 
-		if (op->masked)
-			masked = op;
+		if (op->masked || op->opcode == UROCE_WR_FLUSH)
+			apart = op;
 		else if (count++ != 0)
 			wrs[count - 2].next = &wrs[count - 1];
 	}
 	if (count != 0)
 		must(ibv_post_send(flow->qp, wrs, &bad) == 0);
-	if (masked != NULL)
-		must(uroce_post_masked_atomic(flow->qp, &wrs[count], masked->compare_add_mask,
-					      masked->swap_mask) == 0);
+	if (apart != NULL && apart->masked) {
+		must(uroce_post_masked_atomic(flow->qp, &wrs[count], apart->compare_add_mask,
+					      apart->swap_mask) == 0);
+	} else if (apart != NULL) {
+		must(uroce_stage_flush(flow->qp, &wrs[count], TARGET_LEN, UROCE_FETH_GLOBAL) == 0);
+		uroce_publish_sends(flow->qp);
+	}
 }
 
 /* Pauses and resumes the send queue, resizes the CQ and reconnects, under traffic. */

@@ -19,7 +19,7 @@
 #define FLOW_PSNS 4096
 #define RIGHTS \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
-	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND)
+	 IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND | UROCE_ACCESS_FLUSH_GLOBAL)
 
 struct world world;
 
@@ -170,10 +170,11 @@ tune(struct ibv_qp *qp, bool endless_rnr)
 	/* As Soft-RoCE and ConnectX do. */
 	attr.max_rd_atomic = one_in(2) ? uroce_round_up_pow2(depth) : depth;
 	attr.rnr_retry = endless_rnr ? 7 : below(4);
+	attr.qp_access_flags = attributes_of(qp).qp_access_flags | UROCE_ACCESS_FLUSH_GLOBAL;
 	must(uroce_modify_qp(qp, &attr, IBV_QP_STATE) == 0);
 	must(uroce_modify_qp(qp, &attr,
 			     IBV_QP_TIMEOUT | IBV_QP_RNR_RETRY | IBV_QP_MIN_RNR_TIMER |
-				     IBV_QP_MAX_QP_RD_ATOMIC) == 0);
+				     IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_ACCESS_FLAGS) == 0);
 	attr.qp_state = IBV_QPS_RTS;
 	must(uroce_modify_qp(qp, &attr, IBV_QP_STATE) == 0);
 }
