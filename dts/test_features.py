@@ -13,10 +13,16 @@ from support import read_line, tshark
     "features domains", "features on-demand implicit", "features on-demand reserved",
     "features device-memory", "features moderation", "features flush beyond",
     "features flush forbidden", "features ece", "xrc opened-twice",
-    *[f"streams {job}" for job in "both-ways nonblocking refused peer-killed mapped".split()]])
+    *[f"streams {job}" for job in ["both-ways", "nonblocking", "refused", "peer-killed",
+                                   "peer-stopped", "listener-shut-down", "mapped"]]])
 def test_a_job(served, command):
     served.job(command)
     assert served.packets() > 0
+
+
+def test_a_stream_is_not_cut_into_ever_smaller_messages(served):
+    served.job("streams even-sends")
+    assert 4000 <= served.packets() < 3 * 4000
 
 
 def test_a_stream_survives_loss(served):

@@ -41,6 +41,12 @@ def test_by_rpath_or_behind_a_wrapper(host, bundle):
         assert host.job(f"env {wrapper} {program}") == "uroce0\n"
 
 
+def test_a_build_that_runs_under_uroce_links_a_vendors_library(host):
+    (host.home / "empty.c").write_text("int main(void) { return 0; }")
+    host.job("cc empty.c -Wl,--no-as-needed -lmlx5")
+    host.job("./a.out")
+
+
 def test_by_dlopen_of_any_path(host, bundle):
     renamed = shutil.copy(bundle, bundle.with_name("libibverbs-0123abcd.so.1.14"))
     for path in "libibverbs.so.1", "libibverbs.so", bundle, renamed:
@@ -134,6 +140,7 @@ def test_a_service_may_drop_root_before_it_opens_the_device(host):
 @pytest.mark.parametrize("command, status, words", [
     ("features domains", 0, None),
     ("sh -c 'sh -c \"features domains\"; true'", 0, None),
+    ("uroce run -- features domains", 0, None),
     ("true", 1, "true opened no RDMA device"),
     ("mistakes inlines-much", 1, "mistakes opened the device, but sent no packet"),
     ("sh -c 'exit 7'", 7, "opened no RDMA device"),
@@ -150,6 +157,16 @@ def test_only_a_terminal_is_told_of_an_idle_run(host):
 
     assert host.job("true") == on_terminal("features domains") == ""
     assert re.fullmatch("uroce run: true opened no RDMA device.*\n", on_terminal("true"))
+
+
+def test_on_a_terminal_the_run_stops_when_its_program_does(host):
+    assert host.run(f"""{PYTHON} 'import os, pty, signal
+pid, _ = pty.fork()
+if pid == 0:
+    os.execlp("uroce", "uroce", "run", "--", "sh", "-c", "kill -STOP $$; exit 5")
+print(os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1]))
+os.killpg(pid, signal.SIGCONT)
+print(os.WEXITSTATUS(os.waitpid(pid, 0)[1]))'""") == "True\n5\n"
 
 
 def test_the_help_lists_each_variable_that_is_set_and_the_users_own_stay(host):

@@ -22,11 +22,12 @@ def test_only_strict_refuses_and_it_names_the_rule(served, job, error, rule):
 
 def test_memory_that_is_freed_while_registered_is_reported(served):
     assert served.job("mistakes frees-before-deregistering") == ""
-    assert "deregister memory before" in served.run(
+    assert "unmapped while it is registered" in served.run(
         "uroce run --strict -- mistakes frees-before-deregistering")
 
 
 @pytest.mark.parametrize("command", ["mistakes signals-in-time", "mistakes uses-the-heap",
+                                     "mistakes unlocks-its-memory",
                                      "streams both-ways", "features device-memory"])
 def test_a_right_program_passes(served, command):
     assert served.run(f"uroce run --strict --expect-traffic -- {command}") == ""

@@ -115,6 +115,7 @@ def test_the_service_under_systemd_answers_another_host(packaged, operator_host)
         machine.run("busybox rmmod rdma_rxe && systemctl start uroce")  # it holds the UDP port
         wait_until(lambda: "uroce0 is on" in (log := machine.run("journalctl -u uroce"))
                    or "Failed" in log and pytest.fail(log))
+        stack.callback(lambda: print(machine.run("journalctl -u uroce")))
         assert "ping data" in machine.run(
             "su - user -c 'uroce run -- rping -c -a 10.0.0.1 -V -v -C 3'")
         assert "af_xdp:eth1" in machine.run("uroce stat")

@@ -8,6 +8,7 @@
 #include "loader.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <pthread.h>
@@ -71,6 +72,26 @@ prepare(void)
 {
 	if (own_base == NULL)
 		find_once();
+}
+
+/*
+ * The linker looks in LD_LIBRARY_PATH for the libibverbs that a vendor's library needs, and would
+ * find no symbols in ours. 'uroce run' has put that directory first.
+ */
+__attribute__((constructor)) static void
+hide_from_linker(void)
+{
+	const char *list = getenv("LD_LIBRARY_PATH");
+	char first[PATH_MAX];
+	size_t len;
+
+	if (list == NULL ||
+	    fnmatch("?(*-)ld?(.*)", program_invocation_short_name, FNM_EXTMATCH) != 0)
+		return;
+	len = strcspn(list, ":");
+	snprintf(first, sizeof(first), "%.*s/%s", (int)len, list, drop_ins[0].name);
+	if (preload_is_drop_in(first))
+		setenv("LD_LIBRARY_PATH", list + len + (list[len] == ':'), true);
 }
 
 const char *

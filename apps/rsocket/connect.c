@@ -50,8 +50,8 @@ on_request(struct rs *listener, const struct rdma_cm_event *event)
 	if (rs == NULL)
 		return;
 	rs->options = listener->options;
-	if (listener->is_closed || listener->room == 0 || meet(rs, event) != 0 ||
-	    offer(rs, rdma_accept) != 0) {
+	if (listener->is_closed || listener->reads_ended || listener->room == 0 ||
+	    meet(rs, event) != 0 || offer(rs, rdma_accept) != 0) {
 		rs_put(rs);
 		return;
 	}
@@ -126,28 +126,35 @@ take_events(void *channel)
 	return NULL;
 }
 
-/* The thread takes none of the program's signals. */
-static struct rdma_event_channel *
-open_channel(void)
+int
+rs_start_thread(void *(*run)(void *arg), void *arg)
 {
-	struct rdma_event_channel *channel = rdma_create_event_channel();
 	sigset_t all, before;
 	pthread_t thread;
 	int error;
 
-	if (channel == NULL)
-		return NULL;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = pthread_create(&thread, NULL, take_events, channel);
+	error = pthread_create(&thread, NULL, run, arg);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (error != 0) {
+	if (error == 0) {
+		pthread_setname_np(thread, "uroce-rsocket");
+		pthread_detach(thread);
+	}
+	return error;
+}
+
+static struct rdma_event_channel *
+open_channel(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	int error;
+
+	if (channel != NULL && (error = rs_start_thread(take_events, channel)) != 0) {
 		rdma_destroy_event_channel(channel);
 		errno = error;
 		return NULL;
 	}
-	pthread_setname_np(thread, "uroce-rsocket");
-	pthread_detach(thread);
 	return channel;
 }
 
@@ -211,8 +218,8 @@ raccept(int socket, struct sockaddr *addr, socklen_t *addrlen)
 	error = rs->state == RS_LISTENING
 			? rs_wait(rs, rs_is_readable, rs_timeout(rs, 0, rs->options.receive_ms))
 			: EINVAL;
-	if (error != 0)
-		return rs_result(error);
+	if (error != 0 || rs->reads_ended)
+		return rs_result(error != 0 ? error : EINVAL);
 	accepted = STAILQ_FIRST(&rs->accepted);
 	STAILQ_REMOVE_HEAD(&rs->accepted, accepted_link);
 	rs->room++;

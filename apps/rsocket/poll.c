@@ -5,6 +5,7 @@
  * their channels and on an eventfd of its own. Whoever changes a socket, or takes the event of its
  * CQ, wakes the threads that wait for it.
  */
+#include <signal.h>
 #include <sys/eventfd.h>
 #include <time.h>
 
@@ -165,6 +166,20 @@ wait_for_any(struct watch *watches, struct pollfd *fds, size_t count, int timeou
 	return ready;
 }
 
+/* poll() does not say which signal has ended it, so every handler must ask for a restart. */
+static bool
+signals_restart(void)
+{
+	struct sigaction action;
+
+	for (int number = 1; number < NSIG; number++)
+		if (number != SIGSEGV && number != SIGBUS &&
+		    sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_DFL &&
+		    action.sa_handler != SIG_IGN && !(action.sa_flags & SA_RESTART))
+			return false;
+	return true;
+}
+
 int
 rs_wait(struct rs *rs, bool (*is_ready)(struct rs *rs), int timeout_ms)
 {
@@ -181,7 +196,7 @@ rs_wait(struct rs *rs, bool (*is_ready)(struct rs *rs), int timeout_ms)
 		ready = wait_for_any(&watch, fds, 1, timeout_ms);
 		error = ready == 0 ? EAGAIN : errno;
 		pthread_mutex_lock(&rs->lock);
-		if (ready <= 0)
+		if (ready <= 0 && !(error == EINTR && timeout_ms < 0 && signals_restart()))
 			return error;
 	}
 	return rs->is_closed ? EBADF : 0;

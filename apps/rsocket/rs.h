@@ -185,6 +185,8 @@ rs_leave(struct rs *const *rs)
 
 /* connect.c */
 
+/* A detached thread, which takes none of the program's signals. Returns 0 or an errno. */
+int rs_start_thread(void *(*run)(void *arg), void *arg);
 /* The channel of all the process's sockets; or NULL, with errno. */
 struct rdma_event_channel *rs_channel(void);
 

@@ -7,7 +7,11 @@
 
 #include "rs.h"
 
-/* How long the sent data may take to arrive, at rclose() and at exit(). */
+/*
+ * How long the sent data may take to arrive. rclose() waits only briefly, and then leaves the rest
+ * to a thread, which exit() waits for. A socket that has not been closed gets less time.
+ */
+#define BRIEFLY_MS 20
 #define CLOSE_LINGER_MS 30000
 #define EXIT_LINGER_MS 2000
 
@@ -21,6 +25,9 @@ static const struct rs_options defaults = {.send_size = 128 << 10,
 
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static void *table; /* a tsearch() tree of struct rs, by its first member */
+
+/* Threads that wait for a closed socket's data to arrive. */
+static _Atomic unsigned int lingering;
 
 static int
 by_fd(const void *left, const void *right)
@@ -45,6 +52,7 @@ static void
 forget_table(void)
 {
 	table = NULL;
+	lingering = 0;
 	unlock_table();
 }
 
@@ -179,15 +187,25 @@ has_delivered_all(struct rs *rs)
 	return rs->peer_has_gone || (rs->stream.outstanding == 0 && !rs->stream.owes_end);
 }
 
+/* Returns whether all has arrived in that time. */
+static bool
+deliver(struct rs *rs, int timeout_ms)
+{
+	int error;
+
+	while ((error = rs_wait(rs, has_delivered_all, timeout_ms)) == EINTR)
+		;
+	return error == 0;
+}
+
 static void
-shut_down(struct rs *rs, int how, int timeout_ms)
+shut_down(struct rs *rs, int how)
 {
 	rs->stream.owes_end |= how != SHUT_RD || rs->writes_ended;
 	rs->reads_ended |= how != SHUT_WR;
 	rs->writes_ended |= how != SHUT_RD;
 	rs_wake_waiters(rs);
-	while (rs_wait(rs, has_delivered_all, timeout_ms) == EINTR)
-		;
+	rs_progress(rs);
 }
 
 int
@@ -197,10 +215,27 @@ rshutdown(int socket, int how)
 
 	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
 		return rs_result(EINVAL);
-	if (rs->state != RS_CONNECTED)
+	if (rs->state != RS_CONNECTED && rs->state != RS_LISTENING)
 		return rs_result(ENOTCONN);
-	shut_down(rs, how, CLOSE_LINGER_MS);
+	shut_down(rs, how);
+	/* The end is owed only while the send queue is full. */
+	if (rs->state == RS_CONNECTED && rs->stream.owes_end)
+		deliver(rs, rs_timeout(rs, 0, CLOSE_LINGER_MS));
 	return 0;
+}
+
+static void *
+linger_and_put(void *arg)
+{
+	struct rs *rs = arg;
+
+	pthread_mutex_lock(&rs->lock);
+	deliver(rs, CLOSE_LINGER_MS);
+	pthread_mutex_unlock(&rs->lock);
+	set_closed(rs);
+	rs_put(rs);
+	lingering--;
+	return NULL;
 }
 
 int
@@ -208,15 +243,23 @@ rclose(int socket)
 {
 	UROCE_NO_CANCEL;
 	struct rs *rs = find(socket, true);
+	bool lingers = false;
 
 	if (rs == NULL)
 		return -1;
 	pthread_mutex_lock(&rs->lock);
-	if (rs->state == RS_CONNECTED)
-		shut_down(rs, SHUT_RDWR, CLOSE_LINGER_MS);
+	if (rs->state == RS_CONNECTED) {
+		shut_down(rs, SHUT_RDWR);
+		lingers = !deliver(rs, BRIEFLY_MS);
+	}
 	pthread_mutex_unlock(&rs->lock);
-	set_closed(rs);
-	rs_put(rs);
+	lingering += lingers;
+	if (!lingers) {
+		set_closed(rs);
+		rs_put(rs);
+	} else if (rs_start_thread(linger_and_put, rs) != 0) {
+		linger_and_put(rs);
+	}
 	return 0;
 }
 
@@ -227,8 +270,10 @@ linger(const void *node, VISIT visit, int depth)
 
 	if ((visit != leaf && visit != postorder) || pthread_mutex_trylock(&rs->lock) != 0)
 		return;
-	if (rs->state == RS_CONNECTED)
-		rs_wait(rs, has_delivered_all, EXIT_LINGER_MS);
+	if (rs->state == RS_CONNECTED) {
+		shut_down(rs, SHUT_RDWR);
+		deliver(rs, EXIT_LINGER_MS);
+	}
 	pthread_mutex_unlock(&rs->lock);
 }
 
@@ -242,4 +287,6 @@ linger_at_exit(void)
 		twalk(table, linger);
 		unlock_table();
 	}
+	while (lingering != 0)
+		usleep(1000);
 }

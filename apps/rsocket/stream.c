@@ -326,7 +326,10 @@ rs_send_room(struct rs *rs, bool is_direct)
 	struct rs_stream *stream = &rs->stream;
 	uint32_t room = rs->options.send_size - UROCE_MAX(stream->send_used, stream->send_at);
 
-	if (stream->outstanding >= rs->options.sq_size)
+	/* Filling each gap that a completion leaves would cut the stream into ever smaller pieces.
+	 */
+	if (stream->outstanding >= rs->options.sq_size ||
+	    stream->send_used > rs->options.send_size / 4 * 3)
 		return 0;
 	room = UROCE_MIN(room, LONGEST_MESSAGE);
 	if (is_direct)
@@ -344,7 +347,8 @@ rs_send(struct rs *rs, const void *bytes, uint32_t len, const struct rs_sge *to)
 				 .send_flags = IBV_SEND_INLINE,
 				 .imm_data = htobe32(RS_OP_DATA << OP_SHIFT | len)};
 
-	if (len > rs->options.inline_size) {
+	/* The last few bytes of the ring must be used too, or they would limit every message. */
+	if (len > rs->options.inline_size || len == rs->options.send_size - stream->send_at) {
 		bytes = memcpy((uint8_t *)stream->send_mr->addr + stream->send_at, bytes, len);
 		stream->send_at = (stream->send_at + len) % rs->options.send_size;
 		stream->send_used += len;

@@ -129,6 +129,20 @@ reuses_an_address(void)
 	await_success(end.cq);
 }
 
+/* This one is right. */
+static void
+unlocks_its_memory(void)
+{
+	struct end end = open_looped_end();
+	void *bytes = map_pages(4 * KIB);
+	struct ibv_mr *mr;
+
+	REQUIRE(mlock(bytes, 4 * KIB) == 0);
+	mr = register_memory(end.pd, bytes, 4 * KIB);
+	REQUIRE(munlock(bytes, 4 * KIB) == 0);
+	check_write(end.qp, mr);
+}
+
 static void
 frees_before_deregistering(void)
 {
@@ -227,6 +241,7 @@ static const struct job jobs[] = {
 	{"reuses-an-address", reuses_an_address},
 	{"frees-before-deregistering", frees_before_deregistering},
 	{"destroys-after-closing", destroys_after_closing},
+	{"unlocks-its-memory", unlocks_its_memory},
 	{"trusts-the-order", trusts_the_order},
 	{"uses-the-heap", uses_the_heap},
 	{"reads-what-never-came", reads_what_never_came},

@@ -167,6 +167,68 @@ peer_killed(void)
 	REQUIRE(rread(client, &(char){0}, 1) <= 0 && waitpid(child, NULL, 0) == child);
 }
 
+static int
+client_sends_evenly(void)
+{
+	for (int i = 0; i < 4000; i++)
+		REQUIRE(rsend(client, (char[900]){0}, 900, 0) == 900);
+	return rclose(client);
+}
+
+/* The test counts the packets. */
+static void
+even_sends(void)
+{
+	struct call call = {client_sends_evenly};
+	static char bytes[64 * KIB];
+
+	connect_both();
+	start_call(&call);
+	while (rread(server, bytes, sizeof(bytes)) > 0)
+		;
+	REQUIRE(finish_call(&call) == 0);
+}
+
+static void
+peer_stopped(void)
+{
+	char bytes[8];
+	int ends[2], status;
+	pid_t child;
+
+	REQUIRE(pipe(ends) == 0 && (child = fork()) >= 0);
+	if (child == 0) {
+		listen_anywhere();
+		REQUIRE(write(ends[1], &address, sizeof(address)) == sizeof(address));
+		REQUIRE(rread(server = raccept(listener, NULL, NULL), bytes, 1) == 1);
+		raise(SIGSTOP);
+		REQUIRE(rrecv(server, bytes, sizeof(bytes), MSG_WAITALL) == 4);
+		exit(memcmp(bytes, "last", 4));
+	}
+	REQUIRE(read(ends[0], &address, sizeof(address)) == sizeof(address));
+	REQUIRE(connect_client() == 0 && rwrite(client, "", 1) == 1);
+	REQUIRE(waitpid(child, &status, WUNTRACED) == child && rwrite(client, "last", 4) == 4);
+	REQUIRE(rclose(client) == 0 && kill(child, SIGCONT) == 0);
+	REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+}
+
+static int
+accept_one(void)
+{
+	return raccept(listener, NULL, NULL);
+}
+
+static void
+listener_shut_down(void)
+{
+	struct call call = {accept_one};
+
+	connect_both();
+	start_call(&call);
+	REQUIRE(falls_asleep(&call) && rshutdown(listener, SHUT_RDWR) == 0);
+	REQUIRE(finish_call(&call) == -1 && errno == EINVAL);
+}
+
 static void
 mapped(void)
 {
@@ -183,8 +245,14 @@ mapped(void)
 }
 
 static const struct job jobs[] = {
-	{"both-ways", both_ways},     {"nonblocking", nonblocking}, {"refused", refused},
-	{"peer-killed", peer_killed}, {"mapped", mapped},
+	{"both-ways", both_ways},
+	{"nonblocking", nonblocking},
+	{"refused", refused},
+	{"peer-killed", peer_killed},
+	{"mapped", mapped},
+	{"even-sends", even_sends},
+	{"peer-stopped", peer_stopped},
+	{"listener-shut-down", listener_shut_down},
 };
 
 int

@@ -169,8 +169,13 @@ uroce_hold_end(struct uroce_client *client)
 {
 	struct uroce_daemon *daemon = client->daemon;
 	struct uroce_capture *capture = NULL;
-	struct uroce_client *hold;
+	struct uroce_client *hold, *member;
 
+	/* A program's hold and its contexts close together, and may be noticed in any order. */
+	if (client->kind == UROCE_CLIENT_HOLD && client->handshake.run != 0)
+		LIST_FOREACH(member, &daemon->clients, link)
+			if (is_in_run_of(member, client))
+				add_activity(&client->activity, member);
 	LIST_FOREACH(hold, &daemon->clients, link)
 		if (is_in_run_of(client, hold))
 			add_activity(&hold->activity, client);

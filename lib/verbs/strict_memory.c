@@ -95,18 +95,20 @@ may_pin(uint64_t bytes, struct rlimit *limit)
 static void
 look_at(struct uroce_pin *pin, uintptr_t first, uintptr_t last)
 {
+	static bool has_printed;
 	UROCE_NO_CANCEL;
 	int error = errno;
 
 	if (pin->is_marked && !pin->is_stale && (!is_locked(first) || !is_locked(last))) {
 		pin->is_stale = true;
-		fprintf(stderr,
-			"uroce --strict: the region with lkey %#x, at %#" PRIxPTR
-			", has been unmapped "
-			"while it is registered. An RNIC goes on using the old pages, whatever is "
-			"at that "
-			"address now: deregister memory before freeing it\n",
-			pin->lkey, pin->start);
+		if (!has_printed)
+			fprintf(stderr,
+				"uroce --strict: the region with lkey %#x, at %#" PRIxPTR
+				", has been "
+				"unmapped while it is registered. An RNIC keeps the old pages, so "
+				"its keys must not be used again\n",
+				pin->lkey, pin->start);
+		has_printed = true;
 	}
 	errno = error;
 }
@@ -134,7 +136,8 @@ mark(struct uroce_pin *pin)
 	pin->was_locked = !is_ours && is_locked(pin->start) && is_locked(pin->end - 1);
 	if (!pin->was_locked)
 		syscall(SYS_mlock2, pin->start, pin->end - pin->start, MLOCK_ONFAULT);
-	pin->is_marked = is_locked(pin->start) && is_locked(pin->end - 1);
+	/* The program may give its own lock up at any time. */
+	pin->is_marked = !pin->was_locked && is_locked(pin->start) && is_locked(pin->end - 1);
 }
 
 /* Unlocks each part of the range that no other region covers. */
@@ -143,10 +146,9 @@ unmark(const struct uroce_pin *pin)
 {
 	const struct uroce_pin *other;
 
-	for (uintptr_t at = pin->start, covered_to, free_to;
-	     at<pin->end; at = covered_to> at ? covered_to : free_to) {
-		covered_to = at;
-		free_to = pin->end;
+	for (uintptr_t at = pin->start; at < pin->end;) {
+		uintptr_t covered_to = at, free_to = pin->end;
+
 		LIST_FOREACH(other, &pins, link) {
 			if (other->start <= at)
 				covered_to = UROCE_MAX(covered_to, other->end);
@@ -155,6 +157,7 @@ unmark(const struct uroce_pin *pin)
 		}
 		if (covered_to == at)
 			syscall(SYS_munlock, at, free_to - at);
+		at = covered_to != at ? covered_to : free_to;
 	}
 }
 
@@ -204,7 +207,7 @@ uroce_strict_unpin(struct uroce_pin *pin)
 	take_lock();
 	LIST_REMOVE(pin, link);
 	pinned_bytes -= pin->end - pin->start;
-	if (pin->is_marked && !pin->was_locked)
+	if (pin->is_marked)
 		unmark(pin);
 	release_lock();
 	free(pin);

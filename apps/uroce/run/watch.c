@@ -27,7 +27,9 @@ run_is_attended(void)
 	       sigaction(SIGINT, NULL, &interrupt) == 0 && interrupt.sa_handler != SIG_IGN;
 }
 
-/* Passes on the signals that were sent to us. Those of the terminal reach the child by themselves.
+/*
+ * Passes on the signals that were sent to us. Those of the terminal reach the child by themselves.
+ * A shell must see its job stop if the child stops itself, as an editor does.
  */
 static int
 wait_for(pid_t child, const sigset_t *signals)
@@ -35,11 +37,17 @@ wait_for(pid_t child, const sigset_t *signals)
 	siginfo_t info;
 	int status;
 
-	while (waitpid(child, &status, WNOHANG) != child)
-		if (sigwaitinfo(signals, &info) > 0 && info.si_signo != SIGCHLD &&
-		    (info.si_code <= 0 || info.si_signo == SIGHUP) && info.si_pid != child)
+	for (;;) {
+		if (waitpid(child, &status, WNOHANG | WUNTRACED) == child) {
+			if (!WIFSTOPPED(status))
+				return status;
+			if (tcgetpgrp(STDERR_FILENO) == getpgrp())
+				raise(SIGSTOP);
+		} else if (sigwaitinfo(signals, &info) > 0 && info.si_signo != SIGCHLD &&
+			   (info.si_code <= 0 || info.si_signo == SIGHUP) && info.si_pid != child) {
 			kill(child, info.si_signo);
-	return status;
+		}
+	}
 }
 
 /* The child has left any core file that there is to be. */
