@@ -78,6 +78,10 @@ def test_a_stray_early_write_is_not_executed_in_place_of_the_real_one(hosts, dis
     assert read_line(responder) == "0 1"
 
 
+def test_a_word_is_never_torn_wherever_its_frame_lies(served):
+    served.job("placement streamed_word")
+
+
 @pytest.mark.parametrize("memory", ["ordinary", "uroce_alloc"])
 def test_a_polled_last_word_is_never_torn(served, memory):
     served.job(f"placement last_word {memory}")

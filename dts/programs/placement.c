@@ -105,10 +105,51 @@ responder(void)
 	tell("%" PRIu64 " %" PRIu64, words[0], words[1]);
 }
 
+static const uint64_t *watched;
+static atomic_bool has_streamed;
+
+static int
+count_torn_words(void)
+{
+	int torn = 0;
+
+	while (!has_streamed) {
+		uint64_t word = load_word(watched, sizeof(word));
+
+		torn += word != (word & UINT8_MAX) * (UINT64_MAX / UINT8_MAX);
+	}
+	return torn;
+}
+
+/* So many WRITEs that their frames lie at every offset in a page. Each word is of one byte. */
+static void
+streamed_word(void)
+{
+	struct end end = open_looped_end();
+	struct call watcher = {count_torn_words};
+	uint64_t *words = end.mr->addr;
+
+	for (int i = 0; i < END_DEPTH; i++)
+		words[i] = i * (UINT64_MAX / UINT8_MAX);
+	watched = &words[MESSAGE_END / sizeof(*words)];
+	start_call(&watcher);
+	for (double enough = now() + 1; now() < enough;) {
+		for (size_t i = 0; i < END_DEPTH; i++)
+			REQUIRE(post(end.qp, &(struct request){IBV_WR_RDMA_WRITE, 8, end.mr, end.mr,
+							       8 * i, MESSAGE_END}) == 0);
+		for (int i = 0; i < END_DEPTH; i++)
+			await_success(end.cq);
+	}
+	has_streamed = true;
+	REQUIRE(finish_call(&watcher) == 0);
+}
+
 int
 main(int argc, char **argv)
 {
-	static const struct job jobs[] = {{"last_word", last_word}, {"responder", responder}};
+	static const struct job jobs[] = {{"last_word", last_word},
+					  {"streamed_word", streamed_word},
+					  {"responder", responder}};
 
 	return run_job(argc, argv, jobs, DIM(jobs));
 }

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <pthread.h>
+#include <stdalign.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -50,6 +51,20 @@ transfer_by_file(const struct uroce_foreign_mem *mem, const struct uroce_copy *c
 }
 
 /*
+ * The kernel copies with "rep movsb". Some of Intel's CPUs do that a byte at a time if the source
+ * seems to overlap the target, judged by their offsets in a page. So a last word is first moved to
+ * the half of `page` in which its target is not, and away from that half's ends.
+ */
+static void *
+place_apart(uint64_t page[WORDS_IN_A_PAGE], unsigned int index, const struct uroce_copy *word)
+{
+	const unsigned int half = WORDS_IN_A_PAGE / 2, margin = (half - UROCE_FOREIGN_COPIES) / 2;
+	bool is_low = word->addr / sizeof(*page) % WORDS_IN_A_PAGE < half;
+
+	return memcpy(&page[is_low * half + margin + index], word->bytes, word->len);
+}
+
+/*
  * Makes the copies in one system call, and returns the bytes moved before the first fault.
  *
  * Each range in the program costs as much as copying a few kilobytes, so adjacent ones are merged.
@@ -61,6 +76,7 @@ transfer(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigne
 	 bool writing)
 {
 	struct iovec local[1 + UROCE_FOREIGN_COPIES], remote[1 + UROCE_FOREIGN_COPIES];
+	alignas(WORDS_IN_A_PAGE * sizeof(uint64_t)) uint64_t last_words[WORDS_IN_A_PAGE];
 	unsigned int ranges = 1;
 	uint8_t spare = 0;
 	ssize_t moved;
@@ -72,6 +88,8 @@ transfer(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigne
 		return transfer_by_file(mem, copies, count, writing);
 	for (unsigned int i = 0; i < count; i++) {
 		local[1 + i] = (struct iovec){copies[i].bytes, copies[i].len};
+		if (writing && copies[i].ends_message)
+			local[1 + i].iov_base = place_apart(last_words, i, &copies[i]);
 		if (i != 0 && !copies[i].ends_message &&
 		    copies[i - 1].addr + copies[i - 1].len == copies[i].addr)
 			remote[ranges - 1].iov_len += copies[i].len;
