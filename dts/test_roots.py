@@ -115,11 +115,15 @@ def test_the_service_under_systemd_answers_another_host(packaged, operator_host)
         machine.run("busybox rmmod rdma_rxe && systemctl start uroce")  # it holds the UDP port
         wait_until(lambda: "uroce0 is on" in (log := machine.run("journalctl -u uroce"))
                    or "Failed" in log and pytest.fail(log))
-        stack.callback(lambda: print(machine.run("journalctl -u uroce")))
         assert "ping data" in machine.run(
             "su - user -c 'uroce run -- rping -c -a 10.0.0.1 -V -v -C 3'")
         assert "af_xdp:eth1" in machine.run("uroce stat")
         assert "another user" in machine.run(
             "setpriv --reuid 65534 --regid 65534 --clear-groups uroce stat", 1)
         print(machine.run("systemd-analyze security uroce | tail -1"))
-        machine.run("systemctl stop uroce && ! test -e /run/uroce && ! systemctl is-failed uroce")
+        machine.run("systemctl stop uroce && ! ls -d /run/uroce* && ! systemctl is-failed uroce")
+        machine.run("mkdir /run/systemd/system/uroce.service.d; cd /run/systemd/system;"
+                    "printf '[Service]\\nRestart=no\\n' > uroce.service.d/once.conf;"
+                    "systemctl daemon-reload; systemctl start uroce; systemctl kill -s KILL uroce")
+        wait_until(lambda: "failed" in machine.run("systemctl is-active uroce || true"))
+        assert "has died" in machine.run("su - user -c 'uroce run -- true'", 1)

@@ -15,6 +15,7 @@
 
 /* As in config/uroce.service.in. */
 #define SERVICE_SOCKET "/run/uroce/uroce.sock"
+#define SERVICE_HAS_DIED "/run/uroce.died"
 
 /* 'uroce run' sets this to the number of its run, and its hold's descriptor and inode. */
 #define RUN_VARIABLE "UROCE_RUN"
@@ -98,7 +99,9 @@ connect_to_daemon(int fd, const struct sockaddr_un *address)
 	 * The service has died. Starting a private daemon would hide that, and reach no other
 	 * machine.
 	 */
-	return errno == ECONNREFUSED ? EHOSTDOWN : error;
+	if (errno == ECONNREFUSED || (errno == ENOENT && access(SERVICE_HAS_DIED, F_OK) == 0))
+		return EHOSTDOWN;
+	return error;
 }
 
 static int
