@@ -62,7 +62,8 @@ struct uroce_driver {
 	double (*rx_fill)(struct uroce_port *port, uint16_t queue);
 	/* For a lossless port: as has_unconsumed() in struct uroce_wire_ops. */
 	bool (*has_unconsumed)(struct uroce_port *port, uint16_t queue, uint32_t *consumed);
-	/* For follow.h: lets an address's frames in, or no longer. NULL if the port has no filter.
+	/*
+	 * For follow.h: lets an address's frames in, or no longer. NULL if the port has no filter.
 	 */
 	int (*filter_address)(struct uroce_port *port, const struct uroce_address *address,
 			      bool is_ours);

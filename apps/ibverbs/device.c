@@ -28,8 +28,8 @@ static struct {
 
 /* What ibv_get_device_list() returns is `devices`. */
 struct list {
-	struct ibv_device *
-		*rnics; /* rdma-core's own list, which keeps its devices alive; or NULL */
+	/* rdma-core's own list, which keeps its devices alive; or NULL. */
+	struct ibv_device **rnics;
 	struct ibv_device *devices[];
 };
 

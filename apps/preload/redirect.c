@@ -58,7 +58,8 @@ preload_redirect(struct preload_view *view, const char *path)
 
 		view->root = uroce_ipc_open_sysfs(strstr(path, "counters") != NULL);
 	}
-	/* The daemon may have other mounts than we have, so its directory is named by descriptor.
+	/*
+	 * The daemon may have other mounts than we have, so its directory is named by descriptor.
 	 */
 	if (view->root >= 0 && snprintf(view->path, PATH_MAX, "/proc/thread-self/fd/%d%s",
 					view->root, path) < PATH_MAX)

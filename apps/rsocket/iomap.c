@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Direct writes: a program maps a buffer at an offset, and its peer writes there with no receive.
+/*
+ * Direct writes: a program maps a buffer at an offset, and its peer writes there with no receive.
  */
 #include "rs.h"
 

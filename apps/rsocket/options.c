@@ -11,7 +11,8 @@
 #define MEMBER(name) offsetof(struct rs_options, name)
 #define LARGEST_BUFFER (256 << 20)
 
-/* Those that are an int. A size is fixed once the socket connects, and is kept within its bounds.
+/*
+ * Those that are an int. A size is fixed once the socket connects, and is kept within its bounds.
  */
 static const struct option {
 	int level, name;

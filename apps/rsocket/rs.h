@@ -31,7 +31,8 @@
 #include "base/compiler.h"
 #include "verbs/cancel.h"
 
-/* A buffer of the peer's. In its memory it has that host's byte order, and in a REQ the network's.
+/*
+ * A buffer of the peer's. In its memory it has that host's byte order, and in a REQ the network's.
  */
 struct rs_sge {
 	uint64_t addr;

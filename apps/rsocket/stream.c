@@ -326,7 +326,8 @@ rs_send_room(struct rs *rs, bool is_direct)
 	struct rs_stream *stream = &rs->stream;
 	uint32_t room = rs->options.send_size - UROCE_MAX(stream->send_used, stream->send_at);
 
-	/* Filling each gap that a completion leaves would cut the stream into ever smaller pieces.
+	/*
+	 * Filling each gap that a completion leaves would cut the stream into ever smaller pieces.
 	 */
 	if (stream->outstanding >= rs->options.sq_size ||
 	    stream->send_used > rs->options.send_size / 4 * 3)

@@ -186,8 +186,7 @@ flush(void)
 	REQUIRE(wc.status == IBV_WC_REM_ACCESS_ERR);
 }
 
-/* Each side learns the other's options. The device has none to offer, and clears those it is set.
- */
+/* Each side learns the other's options. The device has none to offer, and clears any. */
 static void
 ece(void)
 {

@@ -51,7 +51,8 @@ enum uroce_command_op {
 	UROCE_CMD_OPEN_QP,   /* the QP `handle`, of the domain `qp.xrcd` */
 	UROCE_CMD_TRANSLATE, /* checks a `region` against the lkey `handle`; replies with its `addr`
 			      */
-	/* Around the life of a shared XRC domain. The daemon answers these: see daemon/xrc_files.c.
+	/*
+	 * Around the life of a shared XRC domain. The daemon answers these: see daemon/xrc_files.c.
 	 */
 	UROCE_CMD_CLAIM_XRC_FILE,
 	UROCE_CMD_RELEASE_XRC_FILE,

@@ -130,7 +130,8 @@ struct uroce_user_qp {
 	union {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
-		/* Programs may have a longer struct ibv_qp_ex than the one that we are built with.
+		/*
+		 * Programs may have a longer struct ibv_qp_ex than the one that we are built with.
 		 */
 		struct {
 			char before[offsetof(struct ibv_qp_ex, wr_atomic_write) + sizeof(void *)];

@@ -62,7 +62,8 @@ int uroce_strict_pin(struct ibv_context *context, void *addr, size_t length, int
 /* Gives the MR that pin in place of any other. Both of these take NULL, and keep errno. */
 void uroce_strict_set_pin(struct uroce_user_mr *mr, struct uroce_pin *pin, uint64_t iova);
 void uroce_strict_unpin(struct uroce_pin *pin);
-/* These report pins whose pages have been unmapped: one, or all if that has not been done lately.
+/*
+ * These report pins whose pages have been unmapped: one, or all if that has not been done lately.
  */
 void uroce_strict_look_at(struct uroce_pin *pin);
 void uroce_strict_look_at_all(void);
