@@ -15,13 +15,15 @@
 #define SLEEP_US 500
 #define MAX_PASSES_PER_SLEEP 64
 
+#define KEPT_CONTEXTS 256
+
 const struct uroce_context_conf uroce_libibverbs_conf = {
 	.thread_safe = true,
 	.cleans_cqs = true,
 	.watches_device = true,
 	.extended_verbs = true,
 	.logs_errors = true,
-	.leaks_objects = true,
+	.keeps_leftovers = true,
 	/* Programs want these to be nonzero. The OUI is locally administered, so no vendor's. */
 	.vendor_id = 0x020000,
 	.vendor_part_id = 1,
@@ -218,12 +220,21 @@ set_event_queues_closed(struct uroce_user_context *user, bool closed)
 	uroce_user_objects_set_closed(user, closed);
 }
 
+/* Keeps the closed context in place of an older one. Returns that, or NULL. */
+static struct uroce_user_context *
+keep(struct uroce_user_context *user)
+{
+	static struct uroce_user_context *_Atomic kept[KEPT_CONTEXTS];
+	static _Atomic unsigned int count;
+
+	return atomic_exchange(&kept[count++ % KEPT_CONTEXTS], user);
+}
+
 int
 uroce_close_device(struct ibv_context *context)
 {
 	UROCE_NO_CANCEL;
 	struct uroce_user_context *user = uroce_user_context(context);
-	bool is_kept = user->conf.leaks_objects && user->objects.count != 0;
 	struct uroce_reply reply;
 	int error;
 
@@ -233,13 +244,16 @@ uroce_close_device(struct ibv_context *context)
 		set_event_queues_closed(user, false);
 		return error;
 	}
-	uroce_user_objects_free(user);
+	uroce_user_objects_release(user);
 	uroce_events_put(user->async);
 	user->backend->close(user->backend);
 	pthread_cond_destroy(&user->acknowledged);
 	pthread_mutex_destroy(&context->mutex);
 	user->backend = NULL;
-	if (!is_kept)
-		free(user);
+	if (user->conf.keeps_leftovers && user->objects.count != 0)
+		user = keep(user);
+	if (user != NULL)
+		uroce_user_objects_free(user);
+	free(user);
 	return 0;
 }

@@ -40,11 +40,10 @@ struct uroce_context_conf {
 	/* The reasons for failures go to stderr: see log.h. */
 	bool logs_errors;
 	/*
-	 * Closing the context does not free the structures of the objects that it still has, and
-	 * destroying one later does nothing. rdma-core leaks them too, and programs get away with
-	 * it.
+	 * Closing the context keeps the structures of the objects that it still has, and destroying
+	 * one later does nothing. rdma-core leaks them, so programs get away with that order.
 	 */
-	bool leaks_objects;
+	bool keeps_leftovers;
 	/* It refuses what a ConnectX would, and varies from `seed` what is left open: strict.h. */
 	bool is_strict;
 	uint64_t seed;

@@ -36,15 +36,21 @@ uroce_user_objects_set_closed(struct uroce_user_context *user, bool closed)
 }
 
 void
+uroce_user_objects_release(struct uroce_user_context *user)
+{
+	struct uroce_user_object *object;
+
+	UROCE_TABLE_FOREACH(object, &user->objects)
+		release_object(&user->verbs.context, object);
+}
+
+void
 uroce_user_objects_free(struct uroce_user_context *user)
 {
 	struct uroce_user_object *object;
 
-	UROCE_TABLE_FOREACH(object, &user->objects) {
-		release_object(&user->verbs.context, object);
-		if (!user->conf.leaks_objects)
-			free(object);
-	}
+	UROCE_TABLE_FOREACH(object, &user->objects)
+		free(object);
 	uroce_table_free(&user->objects);
 }
 

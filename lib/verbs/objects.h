@@ -181,6 +181,8 @@ int uroce_user_object_destroy(struct ibv_context *context, struct uroce_user_obj
 
 /* For closing a context: closes or reopens the event queue of each of its channels. */
 void uroce_user_objects_set_closed(struct uroce_user_context *user, bool closed);
+/* The first gives up all that the objects hold, and the second frees their structures. */
+void uroce_user_objects_release(struct uroce_user_context *user);
 void uroce_user_objects_free(struct uroce_user_context *user);
 
 /* For a QP that was reset or destroyed, and whose `discarded` requests will never complete. */
