@@ -13,7 +13,7 @@ pytestmark = pytest.mark.arm64
 
 PACKAGES = ("libc6-dev libdpdk-dev libcriterion-dev libibverbs-dev librdmacm-dev libisal-dev"
             " libinih-dev libjansson-dev libpcap-dev libbpf-dev libxdp-dev libmnl-dev"
-            " libxxhash-dev zlib1g-dev libboost-context-dev").split()
+            " libxxhash-dev zlib1g-dev libboost-context-dev valgrind").split()
 AARCH64_ELF = r"\x7fELF\x02\x01\x01" + r"\x00" * 9 + r"\x02\x00\xb7\x00"
 ANY_ABI_OR_PIE = r"\xff" * 7 + r"\x00" + r"\xff" * 8 + r"\xfe\xff\xff\xff"
 
@@ -22,7 +22,7 @@ def make_sysroot(root, packages):
     (root / "usr/lib").mkdir(parents=True)
     (root / "lib").symlink_to("usr/lib")
     for package in packages:
-        if package.name.startswith(("lib", "zlib", "linux-libc", "ibverbs")):
+        if package.name.startswith(("lib", "zlib", "linux-libc", "ibverbs", "valgrind")):
             debian.extract(package, root)
     for link in root.rglob("*"):
         if link.is_symlink() and os.readlink(link).startswith("/"):
@@ -68,7 +68,7 @@ def test_it_installs(emulate, tmp_path):
     prefix = tmp_path / "usr/local"
     assert (prefix / "share/man/man1/uroce-serve.1").exists()
     libraries = [path for path in prefix.rglob("*.so*") if not path.is_symlink()]
-    assert output("readelf", "-h", *libraries).count("AArch64") == len(libraries) == 5
+    assert output("readelf", "-h", *libraries).count("AArch64") == len(libraries) == 7
     assert '"verified": true' in emulate("cortex-a72", prefix / "bin/uroce", "sim", "incast",
                                          "--ms", "1", "--json")
 
