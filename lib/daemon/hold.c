@@ -117,18 +117,26 @@ add_activity(struct uroce_run_report *sum, struct uroce_client *client)
 		(page != NULL && (page->counters.tx_packets | page->counters.rx_packets));
 }
 
+static void
+add_members(struct uroce_client *hold)
+{
+	struct uroce_client *member;
+
+	LIST_FOREACH(member, &hold->daemon->clients, link)
+		if (is_in_run_of(member, hold))
+			add_activity(&hold->activity, member);
+}
+
 /* A run may be inside another. Each hold is newer than its parent, and so comes before it. */
 static void
 gather_activity(struct uroce_daemon *daemon, const struct uroce_client *last)
 {
-	struct uroce_client *hold, *client;
+	struct uroce_client *hold;
 
 	for (hold = LIST_FIRST(&daemon->clients); hold != LIST_NEXT(last, link);
 	     hold = LIST_NEXT(hold, link))
 		if (hold->kind == UROCE_CLIENT_HOLD)
-			LIST_FOREACH(client, &daemon->clients, link)
-				if (is_in_run_of(client, hold))
-					add_activity(&hold->activity, client);
+			add_members(hold);
 }
 
 /*
@@ -169,13 +177,11 @@ uroce_hold_end(struct uroce_client *client)
 {
 	struct uroce_daemon *daemon = client->daemon;
 	struct uroce_capture *capture = NULL;
-	struct uroce_client *hold, *member;
+	struct uroce_client *hold;
 
 	/* A program's hold and its contexts close together, and may be noticed in any order. */
 	if (client->kind == UROCE_CLIENT_HOLD && client->handshake.run != 0)
-		LIST_FOREACH(member, &daemon->clients, link)
-			if (is_in_run_of(member, client))
-				add_activity(&client->activity, member);
+		add_members(client);
 	LIST_FOREACH(hold, &daemon->clients, link)
 		if (is_in_run_of(client, hold))
 			add_activity(&hold->activity, client);
