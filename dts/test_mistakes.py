@@ -57,5 +57,7 @@ def test_memcheck_is_quiet_and_sees_the_programs_own_errors(served):
                     "streams nonblocking", "features device-memory"]:
         assert served.job(f"{valgrind} {command}") == ""
     assert served.packets() > 0
+    # Valgrind may warn that it does not know mlock2(), so only its status is checked.
+    served.job(f"{valgrind} mistakes destroys-after-closing", UROCE_STRICT="1")
     text = served.job(f"{valgrind} mistakes reads-what-never-came", status=9)
     assert text.count("uninitialised") == 1 and "reads_what_never_came" in text

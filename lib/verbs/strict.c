@@ -130,6 +130,7 @@ void
 uroce_strict_forget(struct ibv_context *context, struct uroce_user_object *object)
 {
 	uroce_strict_unpin(object->pin);
+	object->pin = NULL; /* the object may be kept, and be destroyed after its context */
 	if (object->kind != UROCE_KIND_QP)
 		return;
 	pthread_mutex_lock(&context->mutex);
