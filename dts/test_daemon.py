@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 import struct
+import time
 from pathlib import Path
 
 import pytest
@@ -246,14 +247,15 @@ def test_a_dead_daemon_gives_a_fatal_event_and_errors_and_the_next_one_starts(ho
 def test_ten_thousand_connections_leave_memory_and_descriptors_flat(host):
     daemon = host.serve()
     files = descriptors(daemon)
-    sizes = []
-    # The first 5,000 bring the daemon to its working size.
-    for _ in range(3):
+    # The first 5,000 bring the daemon to its working size, once their 2 s of time-wait are over.
+    host.run("uroce run -- client connections")
+    time.sleep(2.5)
+    size = memory_kb(daemon)
+    for _ in range(2):
         host.run("uroce run -- client connections")
         wait_until(lambda: descriptors(daemon) == files)
-        sizes.append(memory_kb(daemon))
-    # Ids in time-wait come and go, within a few megabytes. A leaked QP alone would be 8 kB each.
-    assert sizes[2] < sizes[0] + 8000, sizes
+    # A leak of 200 bytes for each connection would show.
+    wait_until(lambda: memory_kb(daemon) < size + 2000)
     host.stop(daemon)
 
 

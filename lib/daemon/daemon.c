@@ -2,6 +2,7 @@
 
 /* The daemon's start and end, and the control thread's loop. */
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -19,6 +20,8 @@
 #define IDLE_EXIT_NS UROCE_SECOND
 /* How long a daemon that is shutting down waits for suspended contexts. */
 #define SHUTDOWN_WAIT_NS UROCE_SECOND
+/* About a megabyte of them. */
+#define IDS_FREED_PER_TRIM 1024
 
 struct control {
 	struct uroce_daemon daemon;
@@ -27,6 +30,7 @@ struct control {
 	int signals;
 	/* Closed for a moment when there is no other, to refuse a program with a reason. */
 	int spare_fd;
+	uint32_t most_ids; /* of the connection manager, since memory was last given back */
 	bool signalled;
 };
 
@@ -49,6 +53,19 @@ static void
 queue_control_packets(struct uroce_loop *loop, void *gsi)
 {
 	uroce_gsi_flush(gsi, loop->lane);
+}
+
+/* A burst of connections leaves megabytes of ids in time-wait, and malloc would keep that peak. */
+static void
+give_back_memory(struct control *control)
+{
+	uint32_t ids = control->daemon.gsi->cm.ids.count;
+
+	control->most_ids = UROCE_MAX(control->most_ids, ids);
+	if (control->most_ids - ids >= IDS_FREED_PER_TRIM) {
+		malloc_trim(0);
+		control->most_ids = ids;
+	}
 }
 
 /* Waits for events until `until_ns` at the latest, and serves them. Returns the next deadline. */
@@ -81,6 +98,7 @@ serve_once(struct control *control, uint64_t until_ns)
 			uroce_client_serve(source);
 	}
 	uroce_tasks_run(daemon);
+	give_back_memory(control);
 	until_ns = uroce_clients_advance(daemon);
 	if (uroce_gsi_has_output(daemon->gsi))
 		uroce_lcore_call(daemon->lcores, queue_control_packets, daemon->gsi);
