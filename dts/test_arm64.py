@@ -57,7 +57,7 @@ def emulate():
 
 
 @pytest.mark.smoke
-def test_the_icrc_on_the_crc32_instructions(emulate):
+def test_the_icrc_on_pmull_and_on_the_crc32_instructions(emulate):
     text = emulate("cortex-a72", "test/unit", "--filter", "icrc/*")
     assert "Failing: 0" in text and "Tested: 0" not in text and "not tested" not in text
 

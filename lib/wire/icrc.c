@@ -86,7 +86,7 @@ const struct uroce_icrc_kernel *const uroce_icrc_kernels[] = {
 	&uroce_icrc_clmul512, &uroce_icrc_clmul256,
 	&uroce_icrc_clmul128,
 #elif defined(__aarch64__)
-	&uroce_icrc_arm64,
+	&uroce_icrc_pmull, &uroce_icrc_crc32,
 #endif
 	&uroce_icrc_portable, NULL,
 };

@@ -26,7 +26,7 @@ vector_load_part(const unsigned char *at, size_t len)
 	return _mm_shuffle_epi8(vector_load(at + len - 16), vector_load(shift_down + 16 - len));
 }
 
-#include "wire/icrc_x86.h"
+#include "wire/icrc_clmul.h"
 
 static bool
 usable(void)

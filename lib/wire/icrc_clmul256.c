@@ -18,7 +18,7 @@
 			      _mm256_cmpgt_epi32(_mm256_set1_epi32((int)(len)), \
 						 _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28)))
 
-#include "wire/icrc_x86.h"
+#include "wire/icrc_clmul.h"
 
 static bool
 usable(void)

@@ -22,7 +22,7 @@ vector_narrow(__m512i v)
 	return _mm256_castsi256_si128(half) ^ _mm256_extracti128_si256(half, 1);
 }
 
-#include "wire/icrc_x86.h"
+#include "wire/icrc_clmul.h"
 
 static bool
 usable(void)

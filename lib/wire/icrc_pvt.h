@@ -18,7 +18,7 @@
 extern const uint8_t uroce_icrc_masks[UROCE_FRAMINGS][UROCE_ICRC_MASK_LEN];
 
 /*
- * The weights of icrc_x86.h. The weight of 8 bytes is the power of x by which they are multiplied
+ * The weights of icrc_clmul.h. The weight of 8 bytes is the power of x by which they are multiplied
  * to give their share of the CRC. Each is bit-reflected and shifted left by one. The first row is
  * for packets whose length is a multiple of 8, and the second for the other multiples of 4.
  */
@@ -46,7 +46,8 @@ unsigned int uroce_icrc_check_each(const struct uroce_frame *frames, unsigned in
 	uroce_icrc_copy_then_compute, uroce_icrc_generate_each, uroce_icrc_check_each
 
 extern const struct uroce_icrc_kernel uroce_icrc_portable;
-extern const struct uroce_icrc_kernel uroce_icrc_arm64;
+extern const struct uroce_icrc_kernel uroce_icrc_crc32;
+extern const struct uroce_icrc_kernel uroce_icrc_pmull;
 extern const struct uroce_icrc_kernel uroce_icrc_clmul128;
 extern const struct uroce_icrc_kernel uroce_icrc_clmul256;
 extern const struct uroce_icrc_kernel uroce_icrc_clmul512;

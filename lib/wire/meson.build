@@ -11,5 +11,5 @@ sources = files(
 if host_machine.cpu_family() == 'x86_64'
     sources += files('icrc_clmul128.c', 'icrc_clmul256.c', 'icrc_clmul512.c')
 elif host_machine.cpu_family() == 'aarch64'
-    sources += files('icrc_arm64.c')
+    sources += files('icrc_crc32_arm64.c', 'icrc_pmull_arm64.c')
 endif

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The ICRC by carry-less multiplication, written once for any vector width.
+ * The ICRC by carry-less multiplication, written once for any vector width, on x86-64 and arm64.
  *
  * A CRC is linear. Each 8 bytes of a packet contribute their product with a power of x that depends
  * only on their distance from the end. That power is called their weight here, and to weigh bytes
@@ -12,24 +12,35 @@
  * four vectors: each is multiplied forward and added to its next data. The four are then weighed.
  *
  * The including file first defines TARGET, VECTOR, VECTOR_BITS, and the vector forms of load,
- * load_part, store, fold, broadcast, widen and narrow.
+ * load_part, store, fold, broadcast, widen and narrow. A block is a vector of 128 bits.
  */
 
-#ifndef UROCE_WIRE_ICRC_X86_H
-#define UROCE_WIRE_ICRC_X86_H
+#ifndef UROCE_WIRE_ICRC_CLMUL_H
+#define UROCE_WIRE_ICRC_CLMUL_H
 
 #include "base/compiler.h"
 #include "wire/icrc_pvt.h"
 
+#ifdef __x86_64__
+#define BLOCK __m128i
+#define IN_VECTOR_REGISTER "+x"
+#define low_times_low(a, b) _mm_clmulepi64_si128(a, b, 0x00)
+#else
+#define BLOCK uint64x2_t
+#define IN_VECTOR_REGISTER "+w"
+#define low_times_low(a, b) vreinterpretq_u64_p128(vmull_p64((a)[0], (b)[0]))
+#endif
+
 /* x^(D+32) and x^(D-32), for the D bits of four vectors: bit-reflected, and shifted left by one. */
 #if VECTOR_BITS == 128
-#define FOLD_4_VECTORS _mm_set_epi64x(0x1c6e41596, 0x154442bd4)
+#define FOLD_4_VECTORS ((BLOCK){0x154442bd4, 0x1c6e41596})
 #elif VECTOR_BITS == 256
-#define FOLD_4_VECTORS _mm_set_epi64x(0x14a7fe880, 0x1e88ef372)
+#define FOLD_4_VECTORS ((BLOCK){0x1e88ef372, 0x14a7fe880})
 #else
-#define FOLD_4_VECTORS _mm_set_epi64x(0x1322d1430, 0x11542778a)
+#define FOLD_4_VECTORS ((BLOCK){0x11542778a, 0x1322d1430})
 #endif
-#define BARRETT _mm_set_epi64x((long long)0xb4e5b025f7011641, 0x1db710641) /* x^95 / P, and P */
+#define POLYNOMIAL ((BLOCK){0x1db710641})
+#define RECIPROCAL ((BLOCK){(long long)0xb4e5b025f7011641}) /* x^95 / P */
 
 #define STEP sizeof(VECTOR)
 
@@ -47,7 +58,7 @@ struct head_weights {
 	const uint8_t *mask, *weights;
 	size_t last, last_len; /* the offset and length of the last vector */
 	VECTOR last_mask, last_weights;
-	__m128i seed;
+	BLOCK seed;
 };
 
 static uroce_always_inline TARGET struct head_weights
@@ -57,18 +68,17 @@ head_weights_for(size_t len, size_t after, enum uroce_framing framing)
 		      *weights = uroce_icrc_weights_for(len + after);
 	size_t last = (len - 1) & -STEP;
 
-	return (struct head_weights){
-		mask,
-		weights,
-		last,
-		len - last,
-		vector_load(mask + last),
-		vector_load(weights + last),
-		_mm_set_epi32(0, (int)uroce_icrc_seeds[(len + after) / 4], 0, 0)};
+	return (struct head_weights){mask,
+				     weights,
+				     last,
+				     len - last,
+				     vector_load(mask + last),
+				     vector_load(weights + last),
+				     {0, uroce_icrc_seeds[(len + after) / 4]}};
 }
 
 /* The sum has 96 bits. */
-static uroce_always_inline TARGET __m128i
+static uroce_always_inline TARGET BLOCK
 weigh_head(const uint8_t *data, const struct head_weights *head)
 {
 	VECTOR sum =
@@ -99,7 +109,7 @@ take_vector(const uint8_t *data, size_t at, struct fused_copy copy)
 
 	if (copy.kind == COPY_INPUT) {
 		/* Keeps the compiler from loading the source a second time for the fold. */
-		__asm__("" : "+x"(vector));
+		__asm__("" : IN_VECTOR_REGISTER(vector));
 		vector_store(copy.to + at, vector);
 	} else if (copy.kind == COPY_OTHER) {
 		vector_store(copy.to + at, vector_load(copy.from + at));
@@ -111,7 +121,7 @@ take_vector(const uint8_t *data, size_t at, struct fused_copy copy)
  * Weighs the head as if 8 bytes followed it. The sum can then be added to the first 16 bytes of the
  * bulk, and gives the same CRC.
  */
-static uroce_always_inline TARGET __m128i
+static uroce_always_inline TARGET BLOCK
 weigh_before_bulk(const uint8_t *data, size_t len, enum uroce_framing framing)
 {
 	struct head_weights head = head_weights_for(len, 8, framing);
@@ -119,8 +129,8 @@ weigh_before_bulk(const uint8_t *data, size_t len, enum uroce_framing framing)
 	return weigh_head(data, &head);
 }
 
-static uroce_always_inline TARGET __m128i
-weigh_bulk(__m128i head, const uint8_t *data, size_t len, struct fused_copy copy)
+static uroce_always_inline TARGET BLOCK
+weigh_bulk(BLOCK head, const uint8_t *data, size_t len, struct fused_copy copy)
 {
 	const uint8_t *weights = uroce_icrc_weights_for(4 * STEP);
 	VECTOR by = vector_broadcast(FOLD_4_VECTORS);
@@ -141,11 +151,11 @@ weigh_bulk(__m128i head, const uint8_t *data, size_t len, struct fused_copy copy
 
 /* Barrett's reduction, from 96 bits to the 32 of the CRC. */
 static uroce_always_inline TARGET uint32_t
-reduce(__m128i sum)
+reduce(BLOCK sum)
 {
-	__m128i quotient = _mm_clmulepi64_si128(sum, BARRETT, 0x10);
+	BLOCK quotient = low_times_low(sum, RECIPROCAL);
 
-	return ~(uint32_t)_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, BARRETT, 0x00), 2);
+	return ~(uint32_t)(sum ^ low_times_low(quotient, POLYNOMIAL))[1];
 }
 
 static TARGET uint32_t

@@ -2,7 +2,8 @@
 
 /*
  * The ICRC by Arm's CRC32 instructions, whose polynomial is Ethernet's. They are optional in
- * Armv8.0, and BlueField has them.
+ * Armv8.0. This is for a CPU that has them but lacks PMULL, as a BlueField sold without its
+ * cryptography may.
  */
 #include <arm_acle.h>
 #include <sys/auxv.h>
@@ -80,5 +81,5 @@ append(uint8_t *network, uint32_t len, enum uroce_framing framing, const uint8_t
 			  network + len, true);
 }
 
-const struct uroce_icrc_kernel uroce_icrc_arm64 = {"crc32", usable, compute, append,
+const struct uroce_icrc_kernel uroce_icrc_crc32 = {"crc32", usable, compute, append,
 						   UROCE_ICRC_ONE_BY_ONE};
