@@ -304,8 +304,6 @@ uroce_kv_server_rpc(const struct uroce_kv_server *server)
 const struct uroce_kv_server_stats *
 uroce_kv_server_stats(struct uroce_kv_server *server)
 {
-	pthread_spin_lock(&server->store->write_lock);
 	server->stats.keys = server->store->count;
-	pthread_spin_unlock(&server->store->write_lock);
 	return &server->stats;
 }

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The table and its heap, on the server. Writers share one lock. Readers take no lock: they copy a
- * line and its extent, and then check that the line's `seq` has not changed.
+ * The table and its heap, on the server. Readers take no lock: they copy a line and its extent, and
+ * then check that the line's `seq` has not changed.
+ *
+ * A writer locks its key's stripe, so a line in use has only one writer at a time. Writers of other
+ * stripes may want the same free line, so that is claimed by a compare-and-swap of its `seq`.
  */
 
 #ifndef UROCE_KV_STORE_H
@@ -12,11 +15,21 @@
 
 #include "kv/wire.h"
 
+#define KV_STRIPES 256
+
+/* The keys whose hashes have some bits in common. */
+struct kv_stripe {
+	_Alignas(UROCE_CACHE_LINE) pthread_spinlock_t lock;
+	/* None of its absent keys has ever had a higher version, so a new one starts above this. */
+	uint64_t max_deleted_version;
+};
+
 struct uroce_kv_store {
 	struct kv_line *lines;
 	uint8_t *heap_bytes; /* it follows the lines */
 	uint32_t line_count;
 	uint64_t seed;
+	uint64_t max_keys;
 	size_t size;
 	_Atomic uint32_t rotations; /* how many have been requested */
 
@@ -26,11 +39,11 @@ struct uroce_kv_store {
 	struct uroce_service_route host_route;
 	uint64_t identity, generation;
 
-	_Alignas(UROCE_CACHE_LINE) pthread_spinlock_t write_lock;
-	uint64_t count, max_keys;
-	/* No absent key has ever had a higher version, so a new key starts above this. */
-	uint64_t max_deleted_version;
+	_Alignas(UROCE_CACHE_LINE) _Atomic uint64_t count;
+	/* Held only to allocate or free, and not while a value is copied. */
+	_Alignas(UROCE_CACHE_LINE) pthread_spinlock_t heap_lock;
 	struct uroce_buddy heap, host_heap;
+	struct kv_stripe stripes[KV_STRIPES];
 };
 
 /* A copy of a line, and the line that it was taken from. */

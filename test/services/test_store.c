@@ -83,6 +83,50 @@ Test(store, churn_at_the_limit_loses_nothing_and_leaves_no_overflow_counts)
 	uroce_kv_store_destroy(store);
 }
 
+enum {
+	KEYS_FOR_A_WRITER = 8
+};
+
+/* Keeps a few keys of its own, and replaces them with others. Half of the records are large. */
+static void *
+churn_own_keys(void *store)
+{
+	static _Atomic uint64_t writers;
+	uint64_t first = writers++ << 32, value[8] = {0};
+
+	for (uint64_t id = first; id < first + 200000 + KEYS_FOR_A_WRITER; id++) {
+		uint64_t oldest = id - KEYS_FOR_A_WRITER;
+		struct kv_key key = kv_key_of(&oldest, 8, ((struct uroce_kv_store *)store)->seed);
+		struct kv_snapshot found;
+
+		if (id >= first + KEYS_FOR_A_WRITER)
+			MUST(kv_store_find(store, &key, &found) &&
+			     memcmp(kv_value_in(&found.copy, kv_snapshot_extent(store, &found)),
+				    &oldest, 8) == 0 &&
+			     change(store, oldest, NULL, 0).error == 0);
+		value[0] = id;
+		if (id < first + 200000)
+			change(store, id, value, id % 2 == 0 ? 8 : sizeof(value));
+	}
+	return NULL;
+}
+
+Test(store, writers_that_race_for_the_same_lines_lose_no_key)
+{
+	pthread_t writers[3];
+	struct uroce_kv_store *store = uroce_kv_store_create(
+		&(struct uroce_kv_store_conf){UROCE_DIM(writers) * KEYS_FOR_A_WRITER});
+
+	for (size_t i = 0; i < UROCE_DIM(writers); i++)
+		pthread_create(&writers[i], NULL, churn_own_keys, store);
+	for (size_t i = 0; i < UROCE_DIM(writers); i++)
+		pthread_join(writers[i], NULL);
+	cr_assert_eq(store->count, 0);
+	for (uint32_t i = 0; i < store->line_count; i++)
+		MUST(store->lines[i].flags == 0 && store->lines[i].overflow_count == 0);
+	uroce_kv_store_destroy(store);
+}
+
 static _Atomic int writing;
 
 /* Every byte of a value is its length. */
