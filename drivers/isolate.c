@@ -4,6 +4,9 @@
 
 #include <rte_flow.h>
 
+/* mlx5 can match a BTH only outside the first group of rules. */
+#define BTH_GROUP 1
+
 struct match {
 	struct rte_flow_item_eth eth;
 	struct rte_flow_item_vlan vlan;
@@ -75,6 +78,55 @@ add_rule(struct uroce_port *port, const struct rte_flow_action *actions,
 	return 0;
 }
 
+/* DPDK has the item from 23.07 on. NVIDIA's 22.11 has it too. */
+#if __has_include(<rte_ib.h>)
+static bool
+add_lane_rule(struct uroce_port *port, enum rte_flow_item_type network, uint16_t lane)
+{
+	const struct rte_flow_item_udp udp = {.hdr.dst_port = RTE_BE16(UROCE_UDP_PORT)},
+				       udp_mask = {.hdr.dst_port = UINT16_MAX};
+	const struct rte_flow_item_ib_bth bth = {.hdr.dst_qp[2] = lane},
+					  bth_mask = {.hdr.dst_qp[2] =
+							      rte_align32pow2(port->max_queues) -
+							      1};
+	const struct rte_flow_item pattern[] = {{RTE_FLOW_ITEM_TYPE_ETH},
+						{network},
+						{RTE_FLOW_ITEM_TYPE_UDP, &udp, NULL, &udp_mask},
+						{RTE_FLOW_ITEM_TYPE_IB_BTH, &bth, NULL, &bth_mask},
+						{0}};
+	const struct rte_flow_action actions[] = {
+		{RTE_FLOW_ACTION_TYPE_QUEUE, &(struct rte_flow_action_queue){lane}}, {0}};
+
+	return rte_flow_create(port->id, &(struct rte_flow_attr){BTH_GROUP, .ingress = 1}, pattern,
+			       actions, &(struct rte_flow_error){0}) != NULL;
+}
+#else
+static bool
+add_lane_rule(struct uroce_port *port, enum rte_flow_item_type network, uint16_t lane)
+{
+	return false;
+}
+#endif
+
+/*
+ * Fills BTH_GROUP with rules that send each frame to the queue of the lane that owns its QP, and
+ * do `otherwise` with the rest. Returns false if DPDK or the NIC cannot. The rules that were added
+ * then do nothing, since no frame is sent to their group.
+ */
+static bool
+steer_by_qpn(struct uroce_port *port, const struct rte_flow_action *otherwise)
+{
+	const struct rte_flow_item any[] = {{RTE_FLOW_ITEM_TYPE_ETH}, {0}};
+
+	for (uint16_t lane = 0; lane < port->queues; lane++)
+		if (!add_lane_rule(port, RTE_FLOW_ITEM_TYPE_IPV4, lane) ||
+		    !add_lane_rule(port, RTE_FLOW_ITEM_TYPE_IPV6, lane))
+			return false;
+	return rte_flow_create(port->id,
+			       &(struct rte_flow_attr){BTH_GROUP, .priority = 1, .ingress = 1}, any,
+			       otherwise, &(struct rte_flow_error){0}) != NULL;
+}
+
 /* Whether no earlier address has the same framing and VLAN, and so the same rule for groups. */
 static bool
 is_first_on_network(const struct uroce_port *port, const struct uroce_address *own)
@@ -101,16 +153,20 @@ uroce_isolate_take_roce(struct uroce_port *port, uint64_t rss_types)
 		{0}};
 	const struct rte_flow_action first[] = {
 		{RTE_FLOW_ACTION_TYPE_QUEUE, &(struct rte_flow_action_queue){0}}, {0}};
+	const struct rte_flow_action by_qpn[] = {
+		{RTE_FLOW_ACTION_TYPE_JUMP, &(struct rte_flow_action_jump){BTH_GROUP}}, {0}};
+	const struct rte_flow_action *unicast = first;
 	int error = 0;
 
 	for (uint16_t i = 0; i < port->queues; i++)
 		queues[i] = i;
+	if (port->queues > 1)
+		unicast = steer_by_qpn(port, spread) ? by_qpn : spread;
 	for (const struct uroce_address *own = port->addresses;
 	     error == 0 && own < port->addresses + port->address_count; own++) {
 		/* RoCEv1's rule cannot look at addresses, so the one for groups takes all of it. */
 		if (own->framing != UROCE_FRAMING_GRH)
-			error = add_rule(port, port->queues > 1 ? spread : first, own, &own->gid,
-					 &whole);
+			error = add_rule(port, unicast, own, &own->gid, &whole);
 		if (error == 0 && is_first_on_network(port, own))
 			error = add_rule(port, first, own, &groups,
 					 own->framing == UROCE_FRAMING_IPV4 ? &ipv4_group_mask

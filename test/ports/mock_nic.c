@@ -140,8 +140,10 @@ MOCK(int, rte_eth_dev_info_get, uint16_t id, struct rte_eth_dev_info *info)
 					  .if_index = mock_nic.kernel_mtu != 0,
 					  .max_mtu = 9978,
 					  .dev_flags = &mock_nic.flags,
-					  .max_rx_queues = 1,
-					  .max_tx_queues = 1,
+					  .max_rx_queues = RTE_MAX(mock_nic.queues, 1),
+					  .max_tx_queues = RTE_MAX(mock_nic.queues, 1),
+					  .flow_type_rss_offloads =
+						  mock_nic.queues != 0 ? UINT64_MAX : 0,
 					  .rx_offload_capa = mock_nic.rx_offloads};
 	return 0;
 }
@@ -237,7 +239,7 @@ MOCK(struct rte_flow *, rte_flow_create, uint16_t id, const struct rte_flow_attr
      const struct rte_flow_item pattern[], const struct rte_flow_action actions[],
      struct rte_flow_error *error)
 {
-	char vlan[16] = "", dest[64] = "";
+	char vlan[16] = "", dest[64] = "", qpn[16] = "", action[16] = "";
 	unsigned int udp = 0;
 
 	for (; pattern->type != RTE_FLOW_ITEM_TYPE_END; pattern++) {
@@ -248,14 +250,28 @@ MOCK(struct rte_flow *, rte_flow_create, uint16_t id, const struct rte_flow_attr
 		if (pattern->type == RTE_FLOW_ITEM_TYPE_VLAN)
 			snprintf(vlan, sizeof(vlan), " vlan %u",
 				 rte_be_to_cpu_16(tag->hdr.vlan_tci));
-		else if (pattern->type == RTE_FLOW_ITEM_TYPE_IPV4)
+		else if (pattern->type == RTE_FLOW_ITEM_TYPE_IPV4 && ip != NULL)
 			snprintf(dest, sizeof(dest), "%s/%d",
 				 inet_ntoa((struct in_addr){ip->hdr.dst_addr}),
 				 __builtin_popcount(mask->hdr.dst_addr));
 		else if (pattern->type == RTE_FLOW_ITEM_TYPE_UDP)
 			udp = rte_be_to_cpu_16(ports->hdr.dst_port);
+#if __has_include(<rte_ib.h>)
+		else if (pattern->type == RTE_FLOW_ITEM_TYPE_IB_BTH)
+			snprintf(qpn, sizeof(qpn), " qpn %u/%u",
+				 ((const struct rte_ib_bth *)pattern->spec)->dst_qp[2],
+				 ((const struct rte_ib_bth *)pattern->mask)->dst_qp[2]);
+#endif
 	}
-	log_call("flow%s %s:%u", vlan, dest, udp);
+	if (*qpn != '\0' && (attr->group == 0 || !mock_nic.matches_bth))
+		return NULL;
+	if (actions->type != RTE_FLOW_ACTION_TYPE_QUEUE)
+		snprintf(action, sizeof(action), " %s",
+			 actions->type == RTE_FLOW_ACTION_TYPE_RSS ? "rss" : "jump");
+	else if (*qpn != '\0')
+		snprintf(action, sizeof(action), " to %u", *(const uint16_t *)actions->conf);
+	log_call("%s%s %s:%u%s%s", attr->group == 0 ? "flow" : "then", vlan, dest, udp, qpn,
+		 action);
 	return (struct rte_flow *)&device;
 }
 /* NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses) */

@@ -20,6 +20,8 @@ struct mock_nic {
 	uint64_t rx_offloads;
 	uint32_t flags;
 	int set_mtu_result, vlan_filter_result, pfc_result;
+	uint16_t queues; /* with RSS; or 0 for one without */
+	bool matches_bth;
 	bool eal_refuses; /* rte_eal_init() only records its arguments */
 
 	/* And these at any time. */

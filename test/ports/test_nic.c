@@ -22,7 +22,7 @@ try_open(struct uroce_engine_conf conf)
 	if (mock_nic.kernel_mtu == 0)
 		conf.tap = "none";
 	*mock_nic.calls = '\0';
-	return uroce_port_open(&conf, 1, 64);
+	return uroce_port_open(&conf, RTE_MAX(mock_nic.queues, 1), 64);
 }
 
 static struct uroce_port *
@@ -86,6 +86,23 @@ Test(nic, one_that_keeps_its_interface_takes_only_roce_and_no_vlan_filter)
 			 "flow 224.0.0.0/4:4791; flow 192.0.2.2/32:4791; "
 			 "flow vlan 7 198.51.100.1/32:4791; flow vlan 7 224.0.0.0/4:4791");
 	cr_assert_eq(mock_nic.conf.rxmode.offloads, 0);
+}
+
+Test(nic, several_queues_are_chosen_by_qp_number_where_dpdk_and_the_nic_can)
+{
+	be_mlx5(1500);
+	mock_nic.queues = 3;
+	uroce_port_close(open_nic((struct uroce_engine_conf){0}));
+	expect_text(mock_nic.calls, "start; flow 192.0.2.1/32:4791 rss; flow 224.0.0.0/4:4791");
+
+	mock_nic.matches_bth = true;
+	uroce_port_close(open_nic((struct uroce_engine_conf){0}));
+#if __has_include(<rte_ib.h>)
+	expect_text(mock_nic.calls, "then :4791 qpn 1/3 to 1; then :4791 qpn 2/3 to 2; then :4791 "
+				    "qpn 2/3 to 2; then :0 rss; flow 192.0.2.1/32:4791 jump; flow");
+#else
+	expect_text(mock_nic.calls, "start; flow 192.0.2.1/32:4791 rss;");
+#endif
 }
 
 Test(nic, one_on_vfio_is_told_its_mtu_before_it_starts)
