@@ -111,7 +111,10 @@ struct uroce_port {
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	struct uroce_netdev *netdev; /* the kernel's interface on the same wire, or NULL */
 	int tap; /* for other traffic, where there is no such interface; or -1 */
-	/* On a port of sockets, each frame and each change of the link signals one of these. */
+	/*
+	 * On a port of sockets, a frame for queue N % `queues` signals number N of these. The last
+	 * is the slow path's, which signals its own frames and each change of the link.
+	 */
 	unsigned int wake_count;
 	int wake_fds[UROCE_PORT_MAX_SOCKETS + 1];
 	char notice[4 * UROCE_REASON_SIZE]; /* what was asked for and could not be done */

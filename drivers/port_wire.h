@@ -68,6 +68,14 @@ uroce_port_wire_has_unsent(const struct uroce_port_wire *wire)
 	return wire->to_queue != NULL && !rte_ring_empty(wire->to_queue);
 }
 
+/* Whether another lane has yet to take some frames of this one, to receive or to send them. */
+static inline bool
+uroce_port_wire_has_frames_for(const struct uroce_port_wire *wire, unsigned int lane)
+{
+	return (lane != wire->index && !rte_ring_empty(wire->to_lane[lane])) ||
+	       (uroce_port_wire_has_unsent(wire) && lane == wire->index % wire->port->queues);
+}
+
 /* Fills in the members of `conf` that describe the wire, other than `sends_through`. */
 void uroce_port_wire_describe(struct uroce_port_wire *wire, struct uroce_loop_conf *conf);
 

@@ -76,13 +76,35 @@ def test_the_exit_status_and_signals_are_the_programs_own(host):
     host.finish(run, 7)
 
 
-def test_loss_and_a_capture(host):
+@pytest.mark.parametrize("lcores", ["", "--lcores '(0-1)@(0-1)'"])
+def test_loss_and_a_capture(host, lcores):
+    if lcores:
+        host.serve(lcores)
     server = host.start("uroce run -- exchange 7000")
     host.wait_for_listener(server)
     host.run("uroce run --loss 5% --pcap out.pcap -- exchange 7000 127.0.0.1 lengths 2")
     assert "verified" in host.finish(server)
     rows = tshark(host.home / "out.pcap", ["infiniband.aeth.syndrome"])
     assert len(rows) > 1600 and {"infiniband.aeth.syndrome": "96"} in rows
+
+
+def test_several_lcores_sleep_and_wake_each_other(host):
+    def are_asleep():
+        tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
+        return sum("(uroce-lcore) S" in (task / "stat").read_text() for task in tasks) == 3
+
+    daemon = host.serve("--lcores '(0-2)@(0-1)' --spin-us 0")
+    wait_until(are_asleep)
+    # Each side has an lcore of its own. With no ACK timeout, a lost wake-up would be for good.
+    command = "uroce run -- ib_send_lat -F -x 0 -n 2000 --qp-timeout 0"
+    server = host.start(command)
+    host.wait_for_listener(server)
+    host.run(f"{command} 127.0.0.1")
+    host.finish(server)
+    lcores = json.loads(host.run("uroce stat --json"))["lcores"]
+    assert sum(lcore["counters"]["handed_over"] >= 2000 for lcore in lcores) == 2
+    wait_until(are_asleep)
+    host.stop(daemon)
 
 
 @pytest.mark.parametrize("job", [
@@ -259,11 +281,14 @@ def test_ten_thousand_connections_leave_memory_and_descriptors_flat(host):
     host.stop(daemon)
 
 
-def test_two_daemons_joined_by_memif(host):
+@pytest.mark.parametrize("lcores", ["", "--lcores '(0-1)@(0-1)' --spin-us 0"])
+def test_two_daemons_joined_by_memif(host, lcores):
     other = str(host.home / "other")
     shutil.copy(ROOT / "config/memif.ini", host.home)
     near = host.serve("--config memif.ini")
-    far = host.serve("--port memif:link --ip 10.0.0.2/24", UROCE_SOCKET=other)
+    far = host.serve(f"--port memif:link --ip 10.0.0.2/24 {lcores}", UROCE_SOCKET=other)
+    # With this open, the client gets the second lcore, which has no queue of its own.
+    host.start("uroce run -- client port_events", UROCE_SOCKET=other).stdout.readline()
     server = host.start("uroce run -- rping -s -V -C 100 -S 9000")
     host.wait_for_listener(server)
     host.run("uroce run -- rping -c -a 10.0.0.1 -V -C 100 -S 9000", UROCE_SOCKET=other)

@@ -130,6 +130,13 @@ refund(struct uroce_client *client)
 	client->descriptors = 0;
 }
 
+/* The one that the client's eventfd wakes. An engine in a program talks to the first. */
+static struct uroce_lcore *
+waking_lcore(const struct uroce_client *client)
+{
+	return client->lcore != NULL ? client->lcore : client->daemon->lcores;
+}
+
 static void
 free_client(struct uroce_client *client)
 {
@@ -145,7 +152,7 @@ free_client(struct uroce_client *client)
 	refund(client);
 	/* Closing would not remove the eventfd from the set while the program has it open. */
 	if (client->wake_fd >= 0) {
-		epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_DEL, client->wake_fd, NULL);
+		epoll_ctl(waking_lcore(client)->sleep_epoll, EPOLL_CTL_DEL, client->wake_fd, NULL);
 		close(client->wake_fd);
 	}
 	if (client->mem.fd >= 0)
@@ -198,7 +205,7 @@ open_wake_fd(struct uroce_client *client)
 {
 	client->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (client->wake_fd < 0 ||
-	    epoll_ctl(client->daemon->sleep_epoll, EPOLL_CTL_ADD, client->wake_fd,
+	    epoll_ctl(waking_lcore(client)->sleep_epoll, EPOLL_CTL_ADD, client->wake_fd,
 		      &(struct epoll_event){EPOLLIN | EPOLLET}) != 0)
 		return uroce_fail(EMFILE, UROCE_OUT_OF_DESCRIPTORS);
 	return 0;

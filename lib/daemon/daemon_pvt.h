@@ -57,6 +57,9 @@ struct uroce_lcore {
 	struct uroce_engine_lcore *engine_lcore;
 	struct uroce_loop *loop;
 	struct uroce_port_wire *wire;
+	atomic_bool *asleep; /* in the status page */
+	int sleep_epoll;     /* all that can end its sleep */
+	int wake_fd;	     /* an eventfd in that set, for the daemon's own threads */
 	/* These three decide between polling, yielding and sleeping. See lcore.c. */
 	uint64_t worked_ns;
 	uint64_t yielded_ns; /* when the last pass ended in a yield; else 0 */
@@ -95,8 +98,6 @@ struct uroce_daemon {
 	struct uroce_status_page *status;
 	int status_fd;
 	int control_epoll; /* the data of a client's events is the client */
-	int sleep_epoll;   /* all that can end an lcore's sleep */
-	int wake_fd;	   /* an eventfd in that set, for the daemon's own threads */
 	int address_watch; /* readable when the kernel's addresses have changed; or -1 */
 	int descriptor_limit;
 	struct uroce_sysfs *sysfs;
@@ -113,6 +114,7 @@ struct uroce_daemon {
 	TAILQ_HEAD(, uroce_client) waiting;	/* their command or close has yet to finish */
 	/* The hold whose --pcap is being written; or NULL. */
 	struct uroce_client *capturing;
+	struct uroce_capture *capture;
 
 	int tasks_fd; /* an eventfd that wakes the control thread */
 	_Atomic(struct uroce_task *) tasks;

@@ -16,6 +16,13 @@
 #include "monitor/monitor.h"
 
 static void
+call_each_lcore(struct uroce_daemon *daemon, uroce_call_fn *run, void *arg)
+{
+	for (unsigned int i = 0; i < daemon->engine->lcore_count; i++)
+		uroce_lcore_call(&daemon->lcores[i], run, arg);
+}
+
+static void
 set_loss(struct uroce_loop *loop, void *loss)
 {
 	uroce_impairment_set_loss(loop, *(double *)loss);
@@ -30,15 +37,13 @@ apply_loss(struct uroce_daemon *daemon)
 
 	LIST_FOREACH(client, &daemon->clients, link)
 		loss = UROCE_MAX(loss, client->loss);
-	uroce_lcore_call(daemon->lcores, set_loss, &loss);
+	call_each_lcore(daemon, set_loss, &loss);
 }
 
 static void
-swap_capture(struct uroce_loop *loop, void *arg)
+set_capture(struct uroce_loop *loop, void *capture)
 {
-	struct uroce_capture **capture = arg;
-
-	*capture = uroce_loop_set_capture(loop, UROCE_CAPTURE_FILE, *capture);
+	uroce_loop_set_capture(loop, UROCE_CAPTURE_FILE, capture);
 }
 
 static int
@@ -46,7 +51,6 @@ start_capture(struct uroce_client *client)
 {
 	struct uroce_daemon *daemon = client->daemon;
 	struct uroce_fds *fds = &client->fds;
-	struct uroce_capture *capture;
 	struct stat status;
 	FILE *file;
 
@@ -59,9 +63,9 @@ start_capture(struct uroce_client *client)
 		return uroce_fail(EINVAL, "--pcap needs a regular file that can be written");
 	file = uroce_write_behind_open(fds->fd[0], fds->count > 1 ? fds->fd[1] : -1);
 	fds->count = 0;
-	if (file == NULL || (capture = uroce_capture_file_open(file)) == NULL)
+	if (file == NULL || (daemon->capture = uroce_capture_file_open(file)) == NULL)
 		return errno;
-	uroce_lcore_call(daemon->lcores, swap_capture, (void *)&capture);
+	call_each_lcore(daemon, set_capture, daemon->capture);
 	daemon->capturing = client;
 	return 0;
 }
@@ -77,8 +81,6 @@ uroce_hold_begin(struct uroce_client *client)
 	if (loses && !client->user->quota.is_operator)
 		return uroce_fail(EPERM, "--loss strikes every program's packets, so only root and "
 					 "the daemon's own user may ask for it");
-	if ((captures || loses) && client->daemon->engine->lcore_count > 1)
-		return uroce_fail(EOPNOTSUPP, "--loss and --pcap need a daemon on one lcore");
 	error = captures ? start_capture(client) : 0;
 	if (error == 0 && loses) {
 		client->loss = client->handshake.loss;
@@ -176,7 +178,6 @@ void
 uroce_hold_end(struct uroce_client *client)
 {
 	struct uroce_daemon *daemon = client->daemon;
-	struct uroce_capture *capture = NULL;
 	struct uroce_client *hold;
 
 	/* A program's hold and its contexts close together, and may be noticed in any order. */
@@ -186,9 +187,9 @@ uroce_hold_end(struct uroce_client *client)
 		if (is_in_run_of(client, hold))
 			add_activity(&hold->activity, client);
 	if (daemon->capturing == client) {
-		uroce_lcore_call(daemon->lcores, swap_capture, (void *)&capture);
+		call_each_lcore(daemon, set_capture, NULL);
 		daemon->capturing = NULL;
-		if (uroce_capture_file_close(capture) != 0)
+		if (uroce_capture_file_close(daemon->capture) != 0)
 			fprintf(stderr, "uroce serve: %s\n", uroce_last_error());
 	}
 	if (client->loss > 0) {

@@ -89,8 +89,27 @@ uroce_lcore_wake(struct uroce_lcore *lcore)
 	 * stored, or we see that it is asleep.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (atomic_load_explicit(&lcore->daemon->status->asleep, memory_order_relaxed))
-		eventfd_write(lcore->daemon->wake_fd, 1);
+	if (atomic_load_explicit(lcore->asleep, memory_order_relaxed))
+		eventfd_write(lcore->wake_fd, 1);
+}
+
+/* Wakes the other lcores for the frames that this one has left them. */
+static void
+wake_for_handovers(const struct uroce_lcore *lcore)
+{
+	struct uroce_daemon *daemon = lcore->daemon;
+
+	/* As in uroce_lcore_wake(). */
+	atomic_thread_fence(memory_order_seq_cst);
+	for (unsigned int i = 0; i < daemon->engine->lcore_count; i++) {
+		const struct uroce_lcore *other = &daemon->lcores[i];
+
+		/* Clearing the flag saves a system call in each pass until it is awake. */
+		if (atomic_load_explicit(other->asleep, memory_order_relaxed) &&
+		    uroce_port_wire_has_frames_for(lcore->wire, i) &&
+		    atomic_exchange(other->asleep, false))
+			eventfd_write(other->wake_fd, 1);
+	}
 }
 
 void
@@ -123,6 +142,8 @@ make_pass(struct uroce_lcore *lcore)
 	bool worked = uroce_engine_pass(lcore->engine_lcore) != 0;
 	struct uroce_call *call;
 
+	if (loop->lane_count > 1)
+		wake_for_handovers(lcore);
 	if (lcore->mads != NULL) {
 		uroce_tasks_post(lcore->daemon, lcore->mads);
 		lcore->mads = NULL;
@@ -163,9 +184,7 @@ keeps_polling(struct uroce_lcore *lcore)
 	const struct uroce_daemon_conf *conf = lcore->daemon->conf;
 	uint64_t now = now_ns(lcore);
 
-	/* Only a lone lcore may sleep, because nothing wakes one of several for a handover. */
-	if (lcore->daemon->engine->lcore_count == 1 &&
-	    (now - lcore->worked_ns >= conf->spin_us * UROCE_US || now < lcore->no_yield_until_ns))
+	if (now - lcore->worked_ns >= conf->spin_us * UROCE_US || now < lcore->no_yield_until_ns)
 		return false;
 	if (conf->shares_cpus) {
 		lcore->yielded_ns = now;
@@ -189,7 +208,7 @@ wake_up_time(const struct uroce_lcore *lcore)
 		until_ns = UROCE_MIN(until_ns, wire_ns);
 	}
 	if ((port->queues != 0 && !port->driver->wakes_lcore) || loop->to_wire.count != 0 ||
-	    uroce_port_has_unsent(port, 0))
+	    loop->handovers_waiting != 0 || uroce_port_has_unsent(port, lcore->wire->index))
 		return UROCE_MIN(until_ns, now + nap_ns);
 	return until_ns;
 }
@@ -218,17 +237,17 @@ sleep_if_idle(struct uroce_lcore *lcore)
 	 * Pairs with wake_daemon() in lib/verbs. Either the pass below sees the doorbell,
 	 * or the program sees this flag and wakes us.
 	 */
-	atomic_store_explicit(&daemon->status->asleep, true, memory_order_relaxed);
+	atomic_store_explicit(lcore->asleep, true, memory_order_relaxed);
 	atomic_thread_fence(memory_order_seq_cst);
 	/* If the pass is taken over, the other thread clears the flag, and we must not sleep. */
-	if (!make_pass(lcore) && daemon->status->asleep && lcore->returning == 0 &&
+	if (!make_pass(lcore) && *lcore->asleep && lcore->returning == 0 &&
 	    (daemon->lanes == NULL || uroce_lanes_listen(daemon->lanes)) && !daemon->stopping &&
 	    (until_ns = wake_up_time(lcore)) > now_ns(lcore)) {
 		lcore->loop->asleep_until_ns = until_ns;
-		sleep_for(daemon->sleep_epoll,
+		sleep_for(lcore->sleep_epoll,
 			  until_ns == UROCE_NEVER ? UROCE_NEVER : until_ns - now_ns(lcore));
 	}
-	atomic_store_explicit(&daemon->status->asleep, false, memory_order_relaxed);
+	atomic_store_explicit(lcore->asleep, false, memory_order_relaxed);
 }
 
 void
@@ -238,7 +257,7 @@ uroce_lcore_run(struct uroce_lcore *lcore)
 	RTE_PER_LCORE(_lcore_id) = lcore->engine_lcore->id;
 	pthread_setname_np(pthread_self(), "uroce-lcore");
 	lcore->thread = gettid();
-	lcore->daemon->status->asleep = false;
+	*lcore->asleep = false;
 	while (!atomic_load_explicit(&lcore->daemon->stopping, memory_order_relaxed)) {
 		if (!make_pass(lcore) && !keeps_polling(lcore))
 			sleep_if_idle(lcore);
@@ -272,43 +291,55 @@ run_from_the_start(void *lcore)
 }
 
 static int
-watch_wakes(struct uroce_daemon *daemon)
+watch_wakes(struct uroce_lcore *lcore)
 {
-	const struct uroce_port *port = daemon->engine->port;
+	const struct uroce_port *port = lcore->wire->port;
 	struct epoll_event edge = {EPOLLIN | EPOLLET};
 
-	daemon->sleep_epoll = epoll_create1(EPOLL_CLOEXEC);
-	daemon->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_ADD, daemon->wake_fd, &edge) != 0)
+	lcore->sleep_epoll = epoll_create1(EPOLL_CLOEXEC);
+	lcore->loop->wake_fd = lcore->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (epoll_ctl(lcore->sleep_epoll, EPOLL_CTL_ADD, lcore->wake_fd, &edge) != 0)
 		return uroce_fail(EMFILE, "the daemon has too few descriptors: raise 'ulimit -n'");
-	for (unsigned int i = 0; daemon->engine->lcore_count == 1 && i < port->wake_count; i++)
-		epoll_ctl(daemon->sleep_epoll, EPOLL_CTL_ADD, port->wake_fds[i], &edge);
+	for (unsigned int i = 0; i < port->wake_count; i++)
+		if (i + 1 == port->wake_count || i % port->queues == lcore->wire->index)
+			epoll_ctl(lcore->sleep_epoll, EPOLL_CTL_ADD, port->wake_fds[i], &edge);
 	return 0;
+}
+
+static int
+init_lcore(struct uroce_daemon *daemon, unsigned int index)
+{
+	struct uroce_engine *engine = daemon->engine;
+	struct uroce_lcore *lcore = &daemon->lcores[index];
+	struct uroce_lane *lane = &engine->device->lanes[index];
+
+	lcore->daemon = daemon;
+	lcore->engine_lcore = &engine->lcores[index];
+	lcore->loop = &engine->lcores[index].loop;
+	lcore->wire = &engine->wires[index];
+	lcore->asleep = &daemon->status->asleep[index];
+	lane->transport.on_failure = log_failure;
+	lane->transport.owner = lcore;
+	lane->core.isolates_contexts = true;
+	lane->pass_mad = pass_mad;
+	lane->pass_mad_arg = lcore;
+	TAILQ_INIT(&lcore->suspended);
+	sem_init(&lcore->called, false, 0);
+	sem_init(&lcore->stopped, false, 0);
+	return watch_wakes(lcore);
 }
 
 int
 uroce_lcores_start(struct uroce_daemon *daemon)
 {
-	struct uroce_engine *engine = daemon->engine;
-	int error = watch_wakes(daemon);
+	int error = 0;
 
-	for (unsigned int i = 0; error == 0 && i < engine->lcore_count; i++) {
+	/* An lcore may wake any other as soon as it runs. */
+	for (unsigned int i = 0; error == 0 && i < daemon->engine->lcore_count; i++)
+		error = init_lcore(daemon, i);
+	for (unsigned int i = 0; error == 0 && i < daemon->engine->lcore_count; i++) {
 		struct uroce_lcore *lcore = &daemon->lcores[i];
-		struct uroce_lane *lane = &engine->device->lanes[i];
 
-		lcore->daemon = daemon;
-		lcore->engine_lcore = &engine->lcores[i];
-		lcore->loop = &engine->lcores[i].loop;
-		lcore->wire = &engine->wires[i];
-		lcore->loop->wake_fd = daemon->wake_fd;
-		lane->transport.on_failure = log_failure;
-		lane->transport.owner = lcore;
-		lane->core.isolates_contexts = true;
-		lane->pass_mad = pass_mad;
-		lane->pass_mad_arg = lcore;
-		TAILQ_INIT(&lcore->suspended);
-		sem_init(&lcore->called, false, 0);
-		sem_init(&lcore->stopped, false, 0);
 		error = uroce_lcore_spawn(lcore, run_from_the_start);
 		lcore->started = error == 0;
 		if (error != 0)

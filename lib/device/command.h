@@ -176,6 +176,7 @@ struct uroce_port_info {
 	uint32_t address_count;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	uint32_t interface; /* the kernel's, for the addresses that name none; or 0 */
+	uint32_t lane;	    /* the context's */
 	bool link_up;
 	bool atomics_global;  /* atomic against the CPU's too */
 	bool survives_faults; /* so a region may cover what is not mapped yet */

@@ -28,6 +28,7 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	reply->port.address_count = context->lane->address_count;
 	reply->port.interface = device->conf.interface;
 	reply->port.has_all_loopback = device->conf.has_all_loopback;
+	reply->port.lane = context->lane->index;
 	reply->port.survives_faults = !uroce_mem_is_direct(context->core.mem);
 	reply->port.max_qp = context->arenas.process->max_qp;
 	/* Programs offer their peer this depth, and an RNIC refuses more than its own. */

@@ -91,11 +91,12 @@ struct uroce_handshake_reply {
 
 /* Shared with every client, which can only read it. */
 struct uroce_status_page {
-	_Atomic uint32_t asleep; /* a doorbell must be followed by a wake-up */
-	uint32_t shares_cpus;	 /* a program that finds its CQ empty should yield */
-	uint32_t has_lanes;	 /* engines may be in programs */
-	uint32_t uverbs_index;	 /* the first that no RNIC has */
-	uint64_t instance;	 /* a random number, by which a program tells daemons apart */
+	/* For each lane: a doorbell must be followed by a wake-up. */
+	atomic_bool asleep[UROCE_MAX_LANES];
+	uint32_t shares_cpus;  /* a program that finds its CQ empty should yield */
+	uint32_t has_lanes;    /* engines may be in programs */
+	uint32_t uverbs_index; /* the first that no RNIC has */
+	uint64_t instance;     /* a random number, by which a program tells daemons apart */
 };
 
 static inline bool

@@ -229,10 +229,11 @@ static void
 wake_daemon(struct uroce_backend *backend)
 {
 	struct client *client = (struct client *)backend;
+	uint32_t lane = uroce_user_context(client->context)->port.lane;
 
 	/* Pairs with the daemon's fence between setting `asleep` and its last look at doorbells. */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (atomic_load_explicit(&client->status->asleep, memory_order_relaxed) &&
+	if (atomic_load_explicit(&client->status->asleep[lane], memory_order_relaxed) &&
 	    has_socket(client)) {
 		UROCE_NO_CANCEL;
 
