@@ -24,7 +24,8 @@ struct single_core {
 	struct flow flows[2];
 	struct ibv_send_wr wrs[CHAIN];
 	struct ibv_sge sges[CHAIN];
-	uint64_t goal; /* the messages to post; unlimited until the time is up */
+	uint64_t goal;	/* the messages to post; unlimited until the time is up */
+	uint32_t chain; /* CHAIN; or 1, and then each message is alone on the wire */
 };
 
 static void
@@ -77,17 +78,18 @@ timed_requester_pass(struct single_core *single_core)
 	struct flow *flow = rdma->flows;
 	struct ibv_wc wcs[RDMA_POLL_BATCH];
 
-	for (int chains = BURST / CHAIN; chains != 0 && flow->posted < single_core->goal &&
-					 flow->posted - flow->completed < DEPTH;
+	for (int chains = single_core->chain == 1 ? 1 : BURST / CHAIN;
+	     chains != 0 && flow->posted < single_core->goal &&
+	     flow->posted - flow->completed < DEPTH;
 	     chains--) {
-		for (int i = 0; i < CHAIN; i++) {
+		for (uint32_t i = 0; i < single_core->chain; i++) {
 			size_t offset = next_offset(rdma);
 
 			rdma_set_addresses(rdma, &single_core->wrs[i], 0, 0, offset, offset);
 		}
 		rdma_post(rdma, 0, single_core->wrs);
 	}
-	flow->completed += (uint64_t)rdma_poll(rdma, wcs) * CHAIN;
+	flow->completed += (uint64_t)rdma_poll(rdma, wcs) * single_core->chain;
 }
 
 static __rte_noinline void
@@ -103,6 +105,17 @@ timed_responder_pass(struct single_core *single_core)
 		offsets[i] = next_offset(rdma);
 	if (count > 0)
 		rdma_post_receives(rdma, 0, offsets, count);
+}
+
+/* A message that is alone is timed from its post to the peer's completion, and its ACK is not. */
+static void
+pass_the_ack(struct single_core *single_core)
+{
+	struct ibv_wc wcs[RDMA_POLL_BATCH];
+
+	rdma_poll(&single_core->sides[ROLE_SERVER], wcs);
+	single_core->flows[ROLE_CLIENT].completed +=
+		rdma_poll(&single_core->sides[ROLE_CLIENT], wcs);
 }
 
 static void
@@ -121,11 +134,12 @@ connect_sides(struct single_core *single_core, struct side *side)
 			     "connect a QP");
 	client->remote.buffer = (uintptr_t)server->buffer;
 	client->remote.rkey = server->lkey;
-	for (int i = 0; i < CHAIN; i++) {
+	for (uint32_t i = 0; i < single_core->chain; i++) {
 		rdma_prepare(client, &single_core->wrs[i], &single_core->sges[i]);
-		single_core->wrs[i].next = i + 1 < CHAIN ? &single_core->wrs[i + 1] : NULL;
+		single_core->wrs[i].next =
+			i + 1 < single_core->chain ? &single_core->wrs[i + 1] : NULL;
 	}
-	single_core->wrs[CHAIN - 1].send_flags = IBV_SEND_SIGNALED;
+	single_core->wrs[single_core->chain - 1].send_flags = IBV_SEND_SIGNALED;
 	while (side->load->op == OP_SEND && server->flows->posted < DEPTH)
 		rdma_post_receive(server, 0, next_offset(server));
 	if (!workload_is_atomic(side->load))
@@ -148,7 +162,8 @@ void
 single_core_side(struct side *side)
 {
 	struct result *result = side->result;
-	struct single_core single_core = {.goal = UINT64_MAX};
+	struct single_core single_core = {.goal = UINT64_MAX,
+					  .chain = side->load->chain == 1 ? 1 : CHAIN};
 	const struct flow *flow = single_core.flows;
 	uint64_t cycles[2] = {0};
 	struct run run;
@@ -164,6 +179,8 @@ single_core_side(struct side *side)
 		timed_responder_pass(&single_core);
 		cycles[ROLE_CLIENT] += middle - start;
 		cycles[ROLE_SERVER] += rte_rdtsc_precise() - middle;
+		if (single_core.chain == 1)
+			pass_the_ack(&single_core);
 		if (!run_continues(&run, flow->posted, clock_ns()))
 			single_core.goal = flow->posted;
 	}

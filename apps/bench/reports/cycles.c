@@ -22,6 +22,7 @@ static const struct row {
 	{"64 B SEND", {WORKLOAD(OP_SEND, 64)}},
 	{"64 B READ", {WORKLOAD(OP_READ, 64)}},
 	{"fetch-and-add", {WORKLOAD(OP_FAA, 8)}},
+	{"one small SEND alone", {WORKLOAD(OP_SEND, 64), .chain = 1}},
 };
 
 static void
