@@ -57,23 +57,30 @@ shm_receive(struct uroce_port *port, uint16_t index, struct rte_mbuf **mbufs, ui
 	struct queue *queue = queue_of(port, index);
 	uint16_t count = 0;
 
-	while (count < room && uroce_shm_has_record(&queue->rx) && likely(!queue->is_broken) &&
-	       likely((mbufs[count] = rte_pktmbuf_alloc(port->pool)) != NULL)) {
-		struct rte_mbuf *mbuf = mbufs[count];
-		int len = uroce_shm_get(&queue->rx, rte_pktmbuf_mtod(mbuf, uint8_t *),
-					UROCE_SHM_MAX_RECORD);
+	if (!uroce_shm_has_record(&queue->rx) || unlikely(queue->is_broken))
+		return 0;
+	uroce_shm_prefetch(&queue->rx);
+	do {
+		struct rte_mbuf *mbuf = rte_mbuf_raw_alloc(port->pool);
+		int len;
 
-		if (likely(len > 0)) {
-			mbuf->pkt_len = mbuf->data_len = len;
-			count++;
-		} else {
-			rte_pktmbuf_free(mbuf);
+		if (unlikely(mbuf == NULL))
+			break;
+		/* The engine reads no other fields of an mbuf that it has received. */
+		mbuf->data_off = RTE_PKTMBUF_HEADROOM;
+		mbuf->ol_flags = 0;
+		len = uroce_shm_get(&queue->rx, rte_pktmbuf_mtod(mbuf, uint8_t *),
+				    UROCE_SHM_MAX_RECORD);
+		if (unlikely(len <= 0)) {
+			rte_mbuf_raw_free(mbuf);
 			port->rx_discards++;
 			queue->is_broken = true;
+			break;
 		}
-	}
-	if (count != 0)
-		uroce_shm_release(&queue->rx);
+		mbuf->pkt_len = mbuf->data_len = len;
+		mbufs[count++] = mbuf;
+	} while (count < room && uroce_shm_has_record(&queue->rx));
+	uroce_shm_release(&queue->rx);
 	return count;
 }
 
@@ -92,7 +99,8 @@ shm_transmit(struct uroce_port *port, uint16_t index, struct rte_mbuf **mbufs, u
 			break;
 	}
 	uroce_shm_publish(tx);
-	rte_pktmbuf_free_bulk(mbufs, sent);
+	/* The engine's mbufs are plain ones of the port's pool. */
+	rte_mempool_put_bulk(port->pool, (void **)mbufs, sent);
 	return sent;
 }
 

@@ -293,7 +293,8 @@ produce(void)
 				break;
 			uroce_shm_wait(&ring_signals[0], seen, UROCE_SHM_WAKE_SIGNAL, INT64_MAX);
 		}
-		if (uroce_shm_publish(&producer))
+		uroce_shm_publish(&producer);
+		if (uroce_shm_consumer_awaits_frames(&producer))
 			uroce_shm_wake(&ring_signals[1], UROCE_SHM_WAKE_SIGNAL);
 	}
 }
@@ -312,7 +313,8 @@ consume(void)
 		if (len != 0) {
 			must(len == (int)ring_frame(number++, expected) &&
 			     memcmp(frame, expected, len) == 0);
-			if (uroce_shm_release(&consumer))
+			uroce_shm_release(&consumer);
+			if (uroce_shm_producer_awaits_room(&consumer))
 				uroce_shm_wake(&ring_signals[0], UROCE_SHM_WAKE_SIGNAL);
 		} else if (uroce_shm_await_frames(&consumer)) {
 			uroce_shm_wait(&ring_signals[1], seen, UROCE_SHM_WAKE_SIGNAL, INT64_MAX);

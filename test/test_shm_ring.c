@@ -63,6 +63,7 @@ Test(shm_ring, frames_come_whole_and_in_order_and_old_bytes_are_never_a_frame)
 	while (sent < 100000) {
 		if (below(500) == 0)
 			producer.limit = UROCE_SHM_MIN_RING_BYTES << below(5);
+		producer.streams = below(2) == 0;
 		for (uint32_t i = below(12); i > 0; i--) {
 			bool fits = uroce_shm_put(&producer, frame, make_frame(sent));
 
@@ -120,13 +121,15 @@ Test(shm_ring, each_request_for_a_signal_brings_one)
 		cr_assert(!asked || uroce_shm_await_frames(&consumer));
 		for (int i = 0; i < 2; i++) {
 			uroce_shm_put(&producer, frame, make_frame(i));
-			cr_assert_eq(uroce_shm_publish(&producer), asked && i == 0);
+			uroce_shm_publish(&producer);
+			cr_assert_eq(uroce_shm_consumer_awaits_frames(&producer), asked && i == 0);
 		}
 		if (asked)
 			uroce_shm_await_room(&producer);
 		for (int i = 0; i < 2; i++) {
 			take_frame(i);
-			cr_assert_eq(uroce_shm_release(&consumer), asked && i == 0);
+			uroce_shm_release(&consumer);
+			cr_assert_eq(uroce_shm_producer_awaits_room(&consumer), asked && i == 0);
 		}
 	}
 	uroce_shm_put(&producer, frame, 1);

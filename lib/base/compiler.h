@@ -28,6 +28,18 @@
 #define UROCE_MS UINT64_C(1000000)
 #define UROCE_SECOND UINT64_C(1000000000)
 
+/* Takes a line from the other cores' caches ahead of a store. It never faults. */
+static inline void
+uroce_prefetch_to_write(const void *line)
+{
+#ifdef __x86_64__
+	/* The builtin gives a plain prefetch, unless the whole build is for a newer CPU. */
+	__asm__ volatile("prefetchw (%0)" : : "r"(line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
+}
+
 static inline uint32_t
 uroce_round_up_pow2(uint32_t n)
 {

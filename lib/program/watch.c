@@ -12,7 +12,8 @@
 static void
 publish_captured(struct uroce_program *engine)
 {
-	if (uroce_shm_publish(&engine->capture_ring))
+	uroce_shm_publish(&engine->capture_ring);
+	if (uroce_shm_consumer_awaits_frames(&engine->capture_ring))
 		uroce_program_hooks.wake_daemon(&engine->shm.wire);
 }
 

@@ -47,6 +47,7 @@ receive_from(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, struct ur
 	unsigned int count = 0;
 	int len = 0;
 
+	uroce_shm_prefetch(&peer->rx);
 	/*
 	 * A frame that is dropped uses up room too, so that a flood of them cannot hold the pass.
 	 */
@@ -61,7 +62,8 @@ receive_from(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, struct ur
 		}
 	}
 	peer->heard_ns = uroce_shm_now(wire);
-	if (uroce_shm_release(&peer->rx))
+	uroce_shm_release(&peer->rx);
+	if (uroce_shm_producer_awaits_room(&peer->rx))
 		uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_SIGNAL);
 	if (uroce_unlikely(len < 0)) {
 		counters->drop_bad_length++;

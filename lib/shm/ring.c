@@ -11,12 +11,26 @@
 #define FIRST_OFFSET ((uint32_t)sizeof(struct uroce_shm_ring))
 #define FIRST_TAG (1 << UROCE_SHM_LEN_BITS)
 #define IN_FIRST_LINE (UROCE_CACHE_LINE - UROCE_SHM_HEADER_LEN)
+#define BULK_FROM 1024
+/* How far ahead of its stores the producer takes lines back from the consumer's cache. */
+#define CLAIM_AHEAD 2048
+#define BULK_PREFETCH_AHEAD 6144
+#define LINES_PREFETCHED_AT_FIRST 4
+
 /*
- * An ordinary store must first take its line from the consumer's cache, which is slow between cores
- * that share none. A streaming store goes to memory instead. That pays for frames of this length.
+ * An ordinary store must first take its line from the consumer's cache, which is very slow between
+ * AMD's cores that share none. A streaming store goes to memory instead, and that pays for bulk
+ * frames. Intel's cores all share a cache, and there ordinary stores are faster.
  */
-#define STREAM_FROM 1024
-#define PREFETCH_AHEAD 1536
+static bool
+should_stream(void)
+{
+#if defined(__x86_64__) && !defined(UROCE_TSAN)
+	return !__builtin_cpu_is("intel");
+#else
+	return false;
+#endif
+}
 
 void
 uroce_shm_consumer_init(struct uroce_shm_cursor *consumer, void *memory)
@@ -27,7 +41,8 @@ uroce_shm_consumer_init(struct uroce_shm_cursor *consumer, void *memory)
 void
 uroce_shm_producer_init(struct uroce_shm_producer *producer, void *memory)
 {
-	*producer = (struct uroce_shm_producer){.limit = UROCE_SHM_RING_BYTES};
+	*producer = (struct uroce_shm_producer){.limit = UROCE_SHM_RING_BYTES,
+						.streams = should_stream()};
 	uroce_shm_consumer_init(&producer->at, memory);
 }
 
@@ -94,11 +109,11 @@ make_room(struct uroce_shm_producer *producer, uint32_t size)
 	return true;
 }
 
-/* `to` is aligned to a line. Returns whether the stores need a fence of their own. */
-static bool
+/* `to` is aligned to a line. */
+static void
 stream(uint8_t *to, const uint8_t *from, uint32_t len)
 {
-#if defined(__SSE2__) && !defined(UROCE_TSAN)
+#ifdef __SSE2__
 	uint8_t last[UROCE_CACHE_LINE] = {0};
 	uint32_t whole = len & -UROCE_CACHE_LINE;
 
@@ -110,11 +125,27 @@ stream(uint8_t *to, const uint8_t *from, uint32_t len)
 			_mm_stream_si128((__m128i *)(void *)(to + line) + i,
 					 _mm_loadu_si128(source + i));
 	}
-	return true;
 #else
 	memcpy(to, from, len);
-	return false;
 #endif
+}
+
+/*
+ * Copies all of a frame but its first line, which it may copy a part of. memcpy() is not given the
+ * whole, because compilers turn that into a string instruction that starts slowly.
+ */
+static uroce_always_inline void
+copy_later_lines(uint8_t *to, const uint8_t *from, uint32_t len, void (*prefetch)(const void *),
+		 const uint8_t *ahead)
+{
+	uint32_t at = IN_FIRST_LINE;
+
+	for (; at + UROCE_CACHE_LINE < len; at += UROCE_CACHE_LINE) {
+		prefetch(ahead + at);
+		memcpy(to + at, from + at, UROCE_CACHE_LINE);
+	}
+	prefetch(ahead + at);
+	memcpy(to + len - UROCE_CACHE_LINE, from + len - UROCE_CACHE_LINE, UROCE_CACHE_LINE);
 }
 
 bool
@@ -128,15 +159,17 @@ uroce_shm_put(struct uroce_shm_producer *producer, const uint8_t *frame, uint32_
 		return false;
 	to = (uint8_t *)uroce_shm_header_at(&producer->at) + UROCE_SHM_HEADER_LEN;
 	/* The consumer may be polling the first line, so that is written last and at once. */
-	if (len >= STREAM_FROM)
-		producer->has_streamed |=
-			stream(to + IN_FIRST_LINE, frame + IN_FIRST_LINE, len - IN_FIRST_LINE);
-	else if (len > IN_FIRST_LINE)
-		memcpy(to + IN_FIRST_LINE, frame + IN_FIRST_LINE, len - IN_FIRST_LINE);
+	if (uroce_unlikely(len >= BULK_FROM && producer->streams)) {
+		stream(to + IN_FIRST_LINE, frame + IN_FIRST_LINE, len - IN_FIRST_LINE);
+		producer->has_streamed = true;
+	} else if (len >= UROCE_CACHE_LINE) {
+		copy_later_lines(to, frame, len, uroce_prefetch_to_write, to + CLAIM_AHEAD);
+	} else if (uroce_unlikely(len != IN_FIRST_LINE)) {
+		memcpy(to, frame, len);
+	}
+	uroce_prefetch_to_write(to + CLAIM_AHEAD);
 	if (uroce_likely(len >= IN_FIRST_LINE))
 		memcpy(to, frame, IN_FIRST_LINE);
-	else
-		memcpy(to, frame, len);
 	set_header(producer, len);
 	producer->at.position += size;
 	producer->used = UROCE_MAX(producer->used, uroce_shm_offset(producer->at.position));
@@ -170,11 +203,11 @@ clear_next_header(struct uroce_shm_producer *producer)
 		atomic_store_explicit(uroce_shm_header_at(&producer->at), 0, memory_order_relaxed);
 }
 
-bool
+void
 uroce_shm_publish(struct uroce_shm_producer *producer)
 {
 	if (producer->unpublished == NULL)
-		return false;
+		return;
 	clear_next_header(producer);
 #ifdef __SSE2__
 	if (producer->has_streamed)
@@ -184,6 +217,11 @@ uroce_shm_publish(struct uroce_shm_producer *producer)
 			      memory_order_release);
 	producer->unpublished = NULL;
 	producer->has_streamed = false;
+}
+
+bool
+uroce_shm_consumer_awaits_frames(struct uroce_shm_producer *producer)
+{
 	return take_flag(&producer->at.ring->wants_frames);
 }
 
@@ -203,28 +241,38 @@ next_len(const struct uroce_shm_cursor *consumer)
 	return uroce_shm_is_of_this_lap(consumer, header) ? header ^ consumer->tag : -1;
 }
 
-/*
- * A frame that was streamed comes from memory, and the CPU's own prefetching stops at each page.
- * memcpy() is not used, because compilers turn it into a string instruction that starts slowly.
- */
+static void
+prefetch_to_level_2(const void *line)
+{
+	__builtin_prefetch(line, 0, 2);
+}
+
+static void
+prefetch_nothing(const void *line)
+{
+}
+
+/* The CPU's own prefetching stops at each page, which is too soon for bulk frames. */
 static void
 copy_out(uint8_t *to, const uint8_t *from, uint32_t len)
 {
-	uint32_t at = IN_FIRST_LINE;
-
-	if (len < UROCE_CACHE_LINE) {
-		uroce_copy_payload(to, from, len);
+	if (uroce_unlikely(len < UROCE_CACHE_LINE && len != IN_FIRST_LINE)) {
+		memcpy(to, from, len);
 		return;
 	}
 	memcpy(to, from, IN_FIRST_LINE);
-	for (; at + UROCE_CACHE_LINE <= len; at += UROCE_CACHE_LINE) {
-		if (len >= STREAM_FROM)
-			__builtin_prefetch(from + at + PREFETCH_AHEAD);
-		memcpy(to + at, from + at, UROCE_CACHE_LINE);
-	}
-	if (at < len)
-		memcpy(to + len - UROCE_CACHE_LINE, from + len - UROCE_CACHE_LINE,
-		       UROCE_CACHE_LINE);
+	if (len >= BULK_FROM)
+		copy_later_lines(to, from, len, prefetch_to_level_2, from + BULK_PREFETCH_AHEAD);
+	else if (len != IN_FIRST_LINE)
+		copy_later_lines(to, from, len, prefetch_nothing, from);
+}
+
+void
+uroce_shm_prefetch(const struct uroce_shm_cursor *consumer)
+{
+	for (unsigned int line = 1; line <= LINES_PREFETCHED_AT_FIRST; line++)
+		__builtin_prefetch((uint8_t *)uroce_shm_header_at(consumer) +
+				   line * UROCE_CACHE_LINE);
 }
 
 int
@@ -248,10 +296,15 @@ uroce_shm_get(struct uroce_shm_cursor *consumer, uint8_t *frame, uint32_t room)
 	return len;
 }
 
-bool
+void
 uroce_shm_release(struct uroce_shm_cursor *consumer)
 {
 	atomic_store_explicit(&consumer->ring->consumed, consumer->position, memory_order_release);
+}
+
+bool
+uroce_shm_producer_awaits_room(struct uroce_shm_cursor *consumer)
+{
 	return take_flag(&consumer->ring->wants_room);
 }
 

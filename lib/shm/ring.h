@@ -63,6 +63,7 @@ struct uroce_shm_producer {
 	 */
 	_Atomic uint16_t *unpublished;
 	uint16_t unpublished_header;
+	bool streams; /* it writes bulk frames with streaming stores */
 	bool has_streamed;
 };
 
@@ -76,8 +77,11 @@ void uroce_shm_consumer_init(struct uroce_shm_cursor *consumer, void *memory);
  */
 bool uroce_shm_put(struct uroce_shm_producer *producer, const uint8_t *frame, uint32_t len);
 
-/* Shows the consumer what has been put. Returns whether the consumer must be signalled. */
-bool uroce_shm_publish(struct uroce_shm_producer *producer);
+/* Shows the consumer what has been put. */
+void uroce_shm_publish(struct uroce_shm_producer *producer);
+
+/* After publishing to a consumer that may sleep: whether it must be signalled. */
+bool uroce_shm_consumer_awaits_frames(struct uroce_shm_producer *producer);
 
 /* Asks for a signal when the consumer next takes frames. The caller then tries to put again. */
 void uroce_shm_await_room(struct uroce_shm_producer *producer);
@@ -112,14 +116,20 @@ uroce_shm_has_record(const struct uroce_shm_cursor *consumer)
 		atomic_load_explicit(uroce_shm_header_at(consumer), memory_order_relaxed));
 }
 
+/* Once a record waits: has the lines behind its first cross together, and not one after another. */
+void uroce_shm_prefetch(const struct uroce_shm_cursor *consumer);
+
 /*
  * Copies the next frame to `frame`, which holds `room` bytes, and returns its length. Returns 0 if
  * there is none, and -1 if the ring holds something that no producer would have put there.
  */
 int uroce_shm_get(struct uroce_shm_cursor *consumer, uint8_t *frame, uint32_t room);
 
-/* Frees the records that have been taken. Returns whether the producer must be signalled. */
-bool uroce_shm_release(struct uroce_shm_cursor *consumer);
+/* Frees the records that have been taken. */
+void uroce_shm_release(struct uroce_shm_cursor *consumer);
+
+/* After releasing to a producer that may sleep: whether it must be signalled. */
+bool uroce_shm_producer_awaits_room(struct uroce_shm_cursor *consumer);
 
 /* Asks for a signal at the next frame. Returns false if a record is waiting already. */
 bool uroce_shm_await_frames(struct uroce_shm_cursor *consumer);

@@ -69,7 +69,8 @@ publish(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, uint64_t patie
 
 	if (peer->tx.unpublished == NULL)
 		return;
-	is_woken = uroce_shm_publish(&peer->tx) &&
+	uroce_shm_publish(&peer->tx);
+	is_woken = uroce_shm_consumer_awaits_frames(&peer->tx) &&
 		   uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_SIGNAL);
 	/* The daemon always polls or listens. */
 	if (!is_woken && peer->id != UROCE_SHM_DAEMON &&
