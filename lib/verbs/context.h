@@ -19,6 +19,7 @@
 #include "uroce.h"
 #include "verbs/backend.h"
 #include "verbs/event_queue.h"
+#include "verbs/pid.h"
 
 #define UROCE_DEVICE_NAME "uroce0"
 /* A software port has no speed of its own, and programs need a valid one. */
@@ -113,7 +114,7 @@ uroce_is_inherited(const struct ibv_context *context)
 {
 	pid_t pid = uroce_user_context(context)->backend->pid;
 
-	return pid != 0 && pid != getpid();
+	return pid != 0 && pid != uroce_getpid();
 }
 
 #define UROCE_REASON_INHERITED "the context was opened before a fork: open another"

@@ -18,6 +18,7 @@
 #include "verbs/data_path.h"
 #include "verbs/descriptor.h"
 #include "verbs/ipc_client.h"
+#include "verbs/spin.h"
 
 #define IDLE_POLLS_PER_CHECK 1024
 #define GUARD_SIZE (2 * sizeof(uint64_t))
@@ -33,6 +34,7 @@ struct client {
 	struct uroce_descriptor wake, socket;
 	atomic_bool gone; /* the daemon has died, or this process cannot reach it any more */
 	pthread_mutex_t call_lock; /* held from sending a command to receiving its reply */
+	struct uroce_spin spin;	   /* for that reply */
 	LIST_ENTRY(client) link;
 	struct {
 		void *base; /* NULL if it is not open */
@@ -123,8 +125,13 @@ exchange(struct client *client, const struct uroce_command *command,
 	struct uroce_fds fds;
 	bool mapped = true;
 
-	if (!uroce_message_send(client->socket.fd, command, sizeof(*command), NULL) ||
-	    !uroce_message_receive(client->socket.fd, message, sizeof(*message), &fds))
+	if (!uroce_message_send(client->socket.fd, command, sizeof(*command), NULL))
+		return false;
+	uroce_spin_start(&client->spin);
+	while (uroce_spin_again(&client->spin) &&
+	       poll(&(struct pollfd){client->socket.fd, POLLIN, 0}, 1, 0) == 0)
+		;
+	if (!uroce_message_receive(client->socket.fd, message, sizeof(*message), &fds))
 		return false;
 	if (message->reply.fd >= 0)
 		message->reply.fd = fds.fd[--fds.count];
@@ -176,7 +183,7 @@ has_socket(struct client *client)
 bool
 uroce_ipc_backend_is_connected(struct uroce_backend *ipc)
 {
-	return ipc->pid == getpid() && has_socket((struct client *)ipc);
+	return ipc->pid == uroce_getpid() && has_socket((struct client *)ipc);
 }
 
 /* The device's objects are gone or are the parent's, so freeing our side succeeds. */
@@ -186,7 +193,7 @@ uroce_ipc_backend_refuse(const struct uroce_backend *ipc, const struct uroce_com
 {
 	*reply = (struct uroce_reply){.error = uroce_command_frees(command) ? 0 : EIO, .fd = -1};
 	snprintf(reply->reason, sizeof(reply->reason), "%s",
-		 ipc->pid != getpid() ? UROCE_REASON_INHERITED
+		 ipc->pid != uroce_getpid() ? UROCE_REASON_INHERITED
 		 : uroce_descriptor_is_ours(&((const struct client *)ipc)->socket)
 			 ? UROCE_REASON_DAEMON_LOST
 			 : "the program has closed the context's descriptors: open another");
@@ -343,7 +350,7 @@ connect_client(struct client *client, struct uroce_handshake *handshake)
 		.close = close_client,
 		.is_alive = is_alive,
 		.idle = idle,
-		.pid = getpid(),
+		.pid = uroce_getpid(),
 	};
 	client->socket = uroce_descriptor_adopt(socket);
 	client->wake = uroce_descriptor_adopt(fds.fd[0]);

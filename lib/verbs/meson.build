@@ -32,6 +32,7 @@ verbs_sources = files(
         'qp_ex.c',
         'qp_setup.c',
         'query.c',
+        'spin.c',
         'srq.c',
         'strict.c',
         'strict_memory.c',

@@ -64,7 +64,7 @@ destroy_queue(struct uroce_rdma_channel *channel, struct ibv_comp_channel **queu
 	 * Closing the socket does not remove it from the set while a child has a copy. A child
 	 * shares the set with its parent, and so leaves it alone.
 	 */
-	if (channel->epoll.fd >= 0 && channel->pid == getpid())
+	if (channel->epoll.fd >= 0 && channel->pid == uroce_getpid())
 		epoll_ctl(channel->epoll.fd, EPOLL_CTL_DEL, (*queue)->fd, NULL);
 	uroce_destroy_comp_channel(*queue);
 	*queue = NULL;
@@ -108,7 +108,7 @@ create_queue(struct uroce_rdma_channel *channel, struct ibv_context *context)
 static int
 attach_to_device(struct uroce_rdma_channel *channel, struct ibv_context *context)
 {
-	if (channel->pid != getpid())
+	if (channel->pid != uroce_getpid())
 		return uroce_fail(EIO, REASON_INHERITED);
 	if (channel->queue != NULL && channel->queue->context == context)
 		return 0;
@@ -145,7 +145,7 @@ uroce_rdma_create_channel(struct ibv_context *context, bool synchronous)
 		free(channel);
 		return uroce_fail_null(error, "cannot make a channel: %s", strerror(error));
 	}
-	*channel = (struct uroce_rdma_channel){.epoll.fd = -1, .pid = getpid(), .refs = 1};
+	*channel = (struct uroce_rdma_channel){.epoll.fd = -1, .pid = uroce_getpid(), .refs = 1};
 	if (epoll >= 0)
 		channel->epoll = uroce_descriptor_adopt(epoll);
 	error = create_queue(channel, context);
@@ -306,7 +306,7 @@ uroce_rdma_channel_take(struct rdma_event_channel *channel, uroce_event_fn *acce
 	struct waiter waiter = {.channel = uroce_rdma_channel(channel), .event = event};
 	int error;
 
-	if (waiter.channel->pid != getpid())
+	if (waiter.channel->pid != uroce_getpid())
 		return uroce_fail(EIO, REASON_INHERITED);
 	waiter.channel->refs++;
 	pthread_cleanup_push(end_wait, &waiter);
