@@ -53,6 +53,10 @@ def pair(server: list[str], client: list[str], port: int) -> str:
 
 
 def on_uroce(engine: str) -> list[str]:
+    """The engine "earlier" is the daemon of the build that --earlier names."""
+    if engine == "earlier":
+        return ["env", f"UROCE_SOCKET={os.environ['UROCE_SOCKET']}.earlier",
+                os.environ["EARLIER_UROCE"], "run", "--"]
     return [UROCE, "run", *(["--engine", engine] if engine else []), "--"]
 
 
@@ -63,6 +67,19 @@ def perftest(arguments: str, column: int, engine: str = "", one_cpu: bool = Fals
                *arguments.split(), "-F"]
     rows = re.findall(r"^ \d+ .*", pair(command, command + ["127.0.0.1"], 18515), re.M)
     return float(rows[-1].split()[column])
+
+
+def cmtime(engine: str) -> float:
+    """The time to make and end a connection, which is the sum of cmtime's steps."""
+    command = [*on_uroce(engine), "cmtime", "-c", "500"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            # It shows no sign of listening.
+            time.sleep(0.5)
+            text = output(*command, "-s", "127.0.0.1")
+        finally:
+            server.terminate()
+    return sum(float(line.split()[-1]) for line in text.splitlines() if re.match(r".*: +\d", line))
 
 
 def qperf(size: str, test: str, scale: float) -> float:
@@ -109,26 +126,29 @@ def bandwidth(tool: str, engine: str = "", one_cpu: bool = False) -> Callable[[]
     return partial(perftest, f"{tool} -n 10000 -N --report_gbits", 3, engine, one_cpu)
 
 
+def rate(engine: str = "") -> Callable[[], float]:
+    return partial(perftest, "ib_write_bw -s 64 -n 1000000 -N", 4, engine)
+
+
 TAG_BW = "-t tag_bw -s 65536 -n 10000 -w 1000", 5, 8 * 2**20 / 1e9
 TAG_LAT = "-t tag_lat -s 64 -n 20000 -w 1000", 1, 1.0
 RING_LATENCY, RING_BULK = partial(ring, "latency"), partial(ring, "KiB")
 TCP_LATENCY = partial(qperf, "64", "tcp_lat", 1e-3)
 
 ROWS = [
-    Row("ib_send_lat, 64 B", "us", latency("ib_send_lat"), "bare ring", RING_LATENCY, 5),
+    Row("ib_send_lat, 64 B", "us", latency("ib_send_lat"), "bare ring", RING_LATENCY, 2.5),
     Row("ib_read_lat, 64 B, round trip", "us", latency("ib_read_lat"), "bare ring", RING_LATENCY,
         10),
     Row("ib_write_lat, 64 B", "us", latency("ib_write_lat"), "daemon",
         latency("ib_write_lat", "daemon"), 0.5),
     Row("ib_send_lat -e, 64 B", "us", latency("ib_send_lat -e"), "kernel TCP", TCP_LATENCY, 1),
-    *[Row(f"{tool}, 64 KiB", "Gb/s", bandwidth(tool), "bare ring", RING_BULK, 0.8)
+    *[Row(f"{tool}, 64 KiB", "Gb/s", bandwidth(tool), "bare ring", RING_BULK, 1)
       for tool in ["ib_write_bw", "ib_read_bw", "ib_send_bw"]],
     Row("ib_write_bw, 64 KiB", "Gb/s", bandwidth("ib_write_bw"), "kernel TCP",
         partial(qperf, "65536", "tcp_bw", 8e-9), 1.5),
     Row("ib_write_bw, 64 KiB", "Gb/s", bandwidth("ib_write_bw"), "daemon",
         bandwidth("ib_write_bw", "daemon"), 1),
-    Row("ib_write_bw, 64 B", "M/s", partial(perftest, "ib_write_bw -s 64 -n 1000000 -N", 4),
-        "bare ring", partial(ring, "rate"), 0.3),
+    Row("ib_write_bw, 64 B", "M/s", rate(), "bare ring", partial(ring, "rate"), 0.5),
     Row("UCX tag_lat, 64 B", "us", partial(ucx, True, *TAG_LAT), "UCX on TCP",
         partial(ucx, False, *TAG_LAT), 0.25),
     Row("UCX tag_bw, 64 KiB", "Gb/s", partial(ucx, True, *TAG_BW), "UCX on TCP",
@@ -139,6 +159,11 @@ ROWS = [
         latency("ib_send_lat", "daemon", True), 1),
     Row("ib_write_bw on one CPU", "Gb/s", bandwidth("ib_write_bw", "", True), "daemon",
         bandwidth("ib_write_bw", "daemon", True), 1),
+    Row("daemon, ib_write_bw, 64 B", "M/s", rate("daemon"), "earlier", rate("earlier"), 3),
+    Row("daemon, ib_write_bw, 64 KiB", "Gb/s", bandwidth("ib_write_bw", "daemon"), "earlier",
+        bandwidth("ib_write_bw", "earlier"), 1.5),
+    Row("cmtime, a connection", "us", partial(cmtime, ""), "earlier", partial(cmtime, "earlier"),
+        0.25),
 ]
 
 
@@ -217,7 +242,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench programs", description=__doc__)
     parser.add_argument("--pairs", type=int, default=7)
     parser.add_argument("--only", default="", help="the rows whose name has this text")
+    parser.add_argument("--earlier", metavar="UROCE",
+                        help="the program of another build, for the rows that compare with one")
     arguments = parser.parse_args()
+    os.environ["EARLIER_UROCE"] = arguments.earlier or ""
     subprocess.run("ip link set lo up; ip link add d0 up type veth peer d1; ip link set d1 up;"
                    "ip address add 192.0.2.1/24 dev d0", shell=True, check=True)
     with tempfile.TemporaryDirectory() as directory:
@@ -234,7 +262,7 @@ def main() -> None:
         # This keeps one daemon up for all the runs.
         with subprocess.Popen([*on_uroce(""), "cat"], stdin=subprocess.PIPE):
             for row in ROWS:
-                if arguments.only in row.name:
+                if arguments.only in row.name and (arguments.earlier or row.against != "earlier"):
                     report(row, arguments.pairs)
 
 

@@ -92,12 +92,12 @@ Test(provider, a_plain_context_posts_and_polls_with_no_wrapper_and_no_lock)
 		  context->ops.poll_cq == uroce_poll_cq);
 	qp = create_qp(0);
 	pthread_mutex_lock(&context->mutex);
-	pthread_mutex_lock(&uroce_user_qp(qp)->sq_lock);
-	pthread_mutex_lock(&cq->mutex);
+	pthread_spin_lock(&uroce_user_qp(qp)->sq_lock);
+	pthread_spin_lock(&uroce_user_cq(cq)->lock);
 	write_nothing(qp, 1);
 	cr_assert_eq(poll_all(), 1);
-	pthread_mutex_unlock(&cq->mutex);
-	pthread_mutex_unlock(&uroce_user_qp(qp)->sq_lock);
+	pthread_spin_unlock(&uroce_user_cq(cq)->lock);
+	pthread_spin_unlock(&uroce_user_qp(qp)->sq_lock);
 	pthread_mutex_unlock(&context->mutex);
 }
 
@@ -178,7 +178,7 @@ Test(provider, a_batch_is_posted_whole_or_not_at_all_and_under_the_lock)
 	qp = uroce_qp_to_qp_ex(create_qp(IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_ATOMIC_WRITE));
 	for (int misaligned = 1; misaligned >= 0; misaligned--) {
 		ibv_wr_start(qp);
-		cr_assert_eq(pthread_mutex_trylock(&uroce_user_qp(&qp->qp_base)->sq_lock), EBUSY);
+		cr_assert_eq(pthread_spin_trylock(&uroce_user_qp(&qp->qp_base)->sq_lock), EBUSY);
 		for (qp->wr_id = 1; qp->wr_id <= 2; qp->wr_id++)
 			ibv_wr_rdma_write(qp, 0, 0);
 		if (misaligned)

@@ -55,6 +55,8 @@ struct uroce_atomic {
 	uint64_t compare_mask;
 };
 
+typedef void uroce_access_fn(void *arg, uint64_t addr);
+
 struct uroce_mem_ops {
 	void (*write)(struct uroce_mem *mem, const struct uroce_copy *copy);
 	void (*read)(struct uroce_mem *mem, const struct uroce_copy *copy);
@@ -64,18 +66,21 @@ struct uroce_mem_ops {
 	/* Does the queued copies in order, and calls uroce_copy_failed() for one that fails. */
 	void (*flush)(struct uroce_mem *mem);
 	/*
-	 * Only for memory that is in this process, but may fault. Calls `access`, which may use the
-	 * range directly. Returns false if a fault there has ended the call half way.
+	 * If this process has the range mapped, does the queued copies, and calls `access` with the
+	 * address that it has here. Returns false if it has not, if the stream has failed, or if a
+	 * fault has ended the call half way. May be NULL.
 	 */
-	bool (*try_direct)(struct uroce_mem *mem, uint64_t addr, uint32_t len,
-			   void (*access)(void *arg), void *arg);
+	bool (*try_direct)(struct uroce_stream *stream, uint64_t addr, uint32_t len,
+			   uroce_access_fn *access, void *arg);
+	bool copies_at_once;  /* so a failure is known as soon as write() or read() returns */
 	bool has_cpu_atomics; /* so they hold against the program's own */
 };
 
 struct uroce_mem {
 	/* NULL if the memory is this process's own, which is called direct. */
 	const struct uroce_mem_ops *ops;
-	bool queued; /* the back end has copies to flush */
+	bool queued;	/* the back end has copies to flush */
+	bool is_mapped; /* some of it is mapped here, so that try_direct() is worth calling */
 };
 
 /* Buffers whose keys have been checked, as the program's addresses. */
@@ -112,11 +117,17 @@ uroce_mem_is_direct(const struct uroce_mem *mem)
 	return uroce_likely(mem->ops == NULL);
 }
 
-/* Whether the stream's memory has try_direct(), and no earlier copy has failed. */
-static inline bool
-uroce_mem_may_try_direct(const struct uroce_stream *stream)
+/* As try_direct(), for any memory. */
+static uroce_always_inline bool
+uroce_mem_try_direct(struct uroce_stream *stream, uint64_t addr, uint32_t len,
+		     uroce_access_fn *access, void *arg)
 {
-	return stream->mem->ops->try_direct != NULL && !stream->failed;
+	const struct uroce_mem_ops *ops = stream->mem->ops;
+
+	if (!uroce_mem_is_direct(stream->mem))
+		return ops->try_direct != NULL && ops->try_direct(stream, addr, len, access, arg);
+	access(arg, addr);
+	return true;
 }
 
 static inline void

@@ -260,8 +260,10 @@ add_block(struct uroce_loop *loop, void *arg)
 	struct step *step = arg;
 	struct uroce_foreign_mem *mem = &step->client->mem;
 
-	if (is_ready(step))
+	if (is_ready(step)) {
 		mem->blocks[mem->block_count++] = step->block;
+		mem->mem.is_mapped = true;
+	}
 }
 
 static int

@@ -14,8 +14,8 @@
 #include "base/error.h"
 
 /*
- * A message's last word must be stored last. The kernel copies the ranges of one call in order, but
- * promises no order within a range. So the last word is a range of its own. On a CPU that can
+ * A message's last word must be stored last. The kernel copies our buffers of one call in order,
+ * but promises no order within a buffer. So the last word is a buffer of its own. On a CPU that can
  * reorder stores, it is also a call of its own.
  */
 #ifdef __x86_64__
@@ -35,19 +35,34 @@ static struct word_lock {
 	_Atomic uint64_t writes;
 } word_locks[WORDS_IN_A_PAGE];
 
-/* Returns the bytes moved before the first fault. */
+static bool
+follows(const struct uroce_copy *copy)
+{
+	return copy[-1].addr + copy[-1].len == copy->addr;
+}
+
+/* A call takes one range of the program. Returns the bytes moved before the first fault. */
 static size_t
 transfer_by_file(const struct uroce_foreign_mem *mem, const struct uroce_copy *copies,
 		 unsigned int count, bool writing)
 {
-	size_t moved = 0;
+	struct iovec local[UROCE_FOREIGN_COPIES];
+	size_t total = 0;
 
-	for (const struct uroce_copy *copy = copies; copy < copies + count; moved += copy++->len)
-		if ((writing ? pwrite(mem->fd, copy->bytes, copy->len, (off_t)copy->addr)
-			     : pread(mem->fd, copy->bytes, copy->len, (off_t)copy->addr)) !=
-		    (ssize_t)copy->len)
+	for (unsigned int first = 0, end; first < count; first = end) {
+		ssize_t len = 0, moved;
+
+		for (end = first; end == first || (end < count && follows(&copies[end])); end++) {
+			local[end] = (struct iovec){copies[end].bytes, copies[end].len};
+			len += copies[end].len;
+		}
+		moved = (writing ? pwritev : preadv)(mem->fd, local + first, (int)(end - first),
+						     (off_t)copies[first].addr);
+		total += UROCE_MAX(moved, 0);
+		if (moved != len)
 			break;
-	return moved;
+	}
+	return total;
 }
 
 /*
@@ -90,8 +105,7 @@ transfer(struct uroce_foreign_mem *mem, const struct uroce_copy *copies, unsigne
 		local[1 + i] = (struct iovec){copies[i].bytes, copies[i].len};
 		if (writing && copies[i].ends_message)
 			local[1 + i].iov_base = place_apart(last_words, i, &copies[i]);
-		if (i != 0 && !copies[i].ends_message &&
-		    copies[i - 1].addr + copies[i - 1].len == copies[i].addr)
+		if (i != 0 && follows(&copies[i]))
 			remote[ranges - 1].iov_len += copies[i].len;
 		else
 			remote[ranges++] =
@@ -205,6 +219,18 @@ read_later(struct uroce_mem *mem, const struct uroce_copy *copy)
 }
 
 static bool
+try_shared(struct uroce_stream *stream, uint64_t addr, uint32_t len, uroce_access_fn *access,
+	   void *arg)
+{
+	const uint8_t *shared = find_shared(stream->mem, addr, len);
+
+	if (shared == NULL || stream->failed)
+		return false;
+	access(arg, (uintptr_t)shared);
+	return true;
+}
+
+static bool
 transfer_word(struct uroce_foreign_mem *mem, uint64_t addr, uint64_t *word, bool writing)
 {
 	return transfer(mem,
@@ -274,7 +300,8 @@ int
 uroce_foreign_init(struct uroce_foreign_mem *mem, pid_t pid, int fd, uint64_t nonce_at,
 		   uint64_t nonce)
 {
-	static const struct uroce_mem_ops ops = {write_later, read_later, atomic_now, flush};
+	static const struct uroce_mem_ops ops = {write_later, read_later, atomic_now, flush,
+						 try_shared};
 	uint64_t found;
 
 	*mem = (struct uroce_foreign_mem){

@@ -240,17 +240,19 @@ guarded_atomic(struct uroce_mem *mem, uint64_t addr, const struct uroce_atomic *
 }
 
 static bool
-guarded_call(struct uroce_mem *mem, uint64_t addr, uint32_t len, void (*access)(void *arg),
+guarded_call(struct uroce_stream *stream, uint64_t addr, uint32_t len, uroce_access_fn *access,
 	     void *arg)
 {
-	struct uroce_guard *guard = (struct uroce_guard *)mem;
+	struct uroce_guard *guard = (struct uroce_guard *)stream->mem;
 
+	if (uroce_unlikely(stream->failed))
+		return false;
 	if (sigsetjmp(guard->escape, false) != 0) {
 		set_len(guard, 0);
 		return false;
 	}
 	begin(guard, addr, len);
-	access(arg);
+	access(arg, addr);
 	set_len(guard, 0);
 	return true;
 }
@@ -264,16 +266,16 @@ flush_nothing(struct uroce_mem *mem)
 struct uroce_guard *
 uroce_guard_open(void)
 {
-	static const struct uroce_mem_ops ops = {guarded_write,	 guarded_read,
-						 guarded_atomic, flush_nothing,
-						 guarded_call,	 .has_cpu_atomics = true};
+	static const struct uroce_mem_ops ops = {
+		guarded_write, guarded_read,	       guarded_atomic,	       flush_nothing,
+		guarded_call,  .copies_at_once = true, .has_cpu_atomics = true};
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, install_first);
 	uroce_guard_renew();
 	for (struct uroce_guard *guard = guards; guard < guards + MAX_GUARDS; guard++) {
 		if (!atomic_exchange(&guard->in_use, true)) {
-			guard->mem = (struct uroce_mem){&ops};
+			guard->mem = (struct uroce_mem){&ops, .is_mapped = true};
 			return guard;
 		}
 	}

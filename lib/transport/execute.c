@@ -393,7 +393,7 @@ uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt)
 /* The fast path. */
 
 /*
- * A SEND Only packet, into a receive of one buffer. The memory is direct, so the completion need
+ * A SEND Only packet, into a receive of one buffer. It is copied at once, so the completion need
  * not wait for a flush. The receive stays posted unless the packet is executed.
  */
 static uroce_always_inline bool
@@ -409,6 +409,11 @@ execute_send_now(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t p
 	    recv.count != 1 ||
 	    place_send(qp, pkt, psn, ONLY, target, &target->who, &recv) != UROCE_RESP_OK)
 		return false;
+	if (uroce_unlikely(qp->resp.stream.failed)) {
+		/* The general path meets the same fault, and reports it. */
+		qp->resp.stream.failed = false;
+		return false;
+	}
 	target->rq->ring.index++;
 	wc = uroce_cq_put(cq, counts);
 	*wc = uroce_receive_wc(qp, recv.wr_id, IBV_WC_SUCCESS);
@@ -463,7 +468,7 @@ static uint32_t
 execute_sends(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct uroce_frame *frames,
 	      uint32_t count)
 {
-	if (uroce_qp_is_slow(qp, UROCE_SLOW_DEFERRED))
+	if (uroce_qp_is_slow(qp, UROCE_SLOW_DEFERRED) || uroce_unlikely(qp->resp.stream.failed))
 		return 0;
 	/* These completions are added at once, so all earlier ones must be added first. */
 	uroce_transport_deliver(uroce_qp_transport(qp));

@@ -23,7 +23,7 @@ enum uroce_slow {
 	UROCE_SLOW_DISABLED = 1 << 0, /* by the setting fast_paths=0 */
 	UROCE_SLOW_NOT_RC = 1 << 1,
 	UROCE_SLOW_IN_ERROR = 1 << 2,
-	UROCE_SLOW_DEFERRED = 1 << 3,	   /* copies go through a back end, and may fail */
+	UROCE_SLOW_DEFERRED = 1 << 3,	   /* copies are made, and may fail, only at the flush */
 	UROCE_SLOW_CONGESTED = 1 << 4,	   /* each packet may be marked, or call for a CNP */
 	UROCE_SLOW_RESPONDER_GAP = 1 << 5, /* a request is missing, or was refused by an RNR NAK */
 	UROCE_SLOW_REQUESTER_GAP = 1 << 6, /* selective recovery is under way */
@@ -32,7 +32,7 @@ enum uroce_slow {
 	UROCE_SLOW_RESENDING = 1 << 9,	 /* an admitted request has packets left to send */
 	UROCE_SLOW_RECEIVES =
 		1 << 10, /* a receive is taken, an SRQ limit is set, or the CQ is lost */
-	UROCE_SLOW_FOREIGN = 1 << 11, /* as DEFERRED, and the back end has no try_direct() */
+	UROCE_SLOW_FOREIGN = 1 << 11, /* none of the memory is mapped in this process */
 };
 
 /* Whether the QP has any of the reasons in `mask`, which is a constant. */
@@ -42,13 +42,13 @@ uroce_qp_is_slow(const struct uroce_qp *qp, const unsigned int mask)
 	const struct uroce_core_qp *core = &qp->core;
 	const struct uroce_requester *req = &qp->req;
 	const struct uroce_responder *resp = &qp->resp;
+	const struct uroce_mem *mem = req->stream.mem;
 
 #define HAS(reason, condition) ((mask & UROCE_SLOW_##reason) && uroce_unlikely(condition))
 	return HAS(DISABLED, !uroce_qp_transport(qp)->tuning.fast_paths) ||
 	       HAS(NOT_RC, qp->service != UROCE_RC) || HAS(IN_ERROR, core->state == IBV_QPS_ERR) ||
-	       HAS(DEFERRED, !uroce_mem_is_direct(req->stream.mem)) ||
-	       HAS(FOREIGN, !uroce_mem_is_direct(req->stream.mem) &&
-				    req->stream.mem->ops->try_direct == NULL) ||
+	       HAS(DEFERRED, !uroce_mem_is_direct(mem) && !mem->ops->copies_at_once) ||
+	       HAS(FOREIGN, !uroce_mem_is_direct(mem) && !mem->is_mapped) ||
 	       HAS(CONGESTED, qp->marked | uroce_qp_transport(qp)->marking) ||
 	       HAS(RESPONDER_GAP, resp->due > UROCE_DUE_ACK || resp->sent_psn_nak ||
 					  resp->sent_rnr_nak || !TAILQ_EMPTY(&resp->ooo)) ||

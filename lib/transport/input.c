@@ -81,33 +81,28 @@ struct middles {
 	const struct uroce_packet *pkt;
 	const struct uroce_frame *frames;
 	uint32_t count, psn;
-	uint64_t addr;
 };
 
-static void
-try_to_copy_middles(void *arg)
+static inline void
+try_to_copy_middles(void *arg, uint64_t addr)
 {
 	struct middles *run = arg;
 
-	run->count = copy_middles(run->pkt, run->frames, run->count, run->psn, run->addr);
+	run->count = copy_middles(run->pkt, run->frames, run->count, run->psn, addr);
 }
 
 uint32_t
 uroce_rx_copy_middles(const struct uroce_packet *pkt, const struct uroce_frame *frames,
 		      uint32_t count, uint32_t psn, struct uroce_stream *stream, uint64_t addr)
 {
-	struct middles run = {pkt, frames, count, psn, addr};
-	struct uroce_mem *mem = stream->mem;
+	struct middles run = {pkt, frames, count, psn};
 
-	if (uroce_mem_is_direct(mem))
-		return copy_middles(pkt, frames, count, psn, addr);
 	/*
 	 * After a fault, the general path copies the same bytes again, and finds the packet to
 	 * blame.
 	 */
-	return uroce_mem_may_try_direct(stream) &&
-			       mem->ops->try_direct(mem, addr, count * pkt->hdr.payload_len,
-						    try_to_copy_middles, &run)
+	return uroce_mem_try_direct(stream, addr, count * pkt->hdr.payload_len, try_to_copy_middles,
+				    &run)
 		       ? run.count
 		       : 0;
 }

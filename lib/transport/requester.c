@@ -5,6 +5,7 @@
 #include "transport/roles.h"
 
 #define QKEY_USE_OWN UINT32_C(0x80000000)
+#define WQES_PREFETCHED 6
 
 /*
  * A request while its packets are built. Its WQE is copied, and its keys are checked, each time
@@ -16,6 +17,14 @@ struct work {
 	struct uroce_spans spans;
 };
 
+/* The program may have written its WQEs on another core. It is still writing those not posted. */
+static uroce_always_inline void
+prefetch_wqe(const struct uroce_qp *qp, uint32_t current)
+{
+	if ((int32_t)(qp->core.sq.limit - current) > WQES_PREFETCHED)
+		__builtin_prefetch(uroce_ring_entry(&qp->core.sq, current + WQES_PREFETCHED));
+}
+
 /* Copies and checks the WQE at `sending`. */
 static uroce_always_inline enum ibv_wc_status
 load(const struct uroce_qp *qp, struct work *work)
@@ -24,6 +33,7 @@ load(const struct uroce_qp *qp, struct work *work)
 	struct uroce_accessor who;
 	uint8_t traits;
 
+	prefetch_wqe(qp, qp->req.sending);
 	uroce_ring_copy_out(&work->wqe, uroce_ring_entry(&qp->core.sq, qp->req.sending),
 			    sizeof(work->wqe));
 	if (uroce_unlikely(!uroce_wqe_is_valid(qp, &work->wqe)))
@@ -164,7 +174,7 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 		if (offset != 0 &&
 		    (middles = UROCE_MIN(request->end_psn - req->next_psn - 1, budget)) > 1 &&
 		    req->next_psn == req->high_psn && work->spans.count == 1 &&
-		    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED) &&
+		    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_FOREIGN) &&
 		    uroce_tx_add_middles(tx, &qp->path,
 					 &(struct uroce_headers){.opcode = hdr.opcode,
 								 .dest_qpn = hdr.dest_qpn,
@@ -330,10 +340,11 @@ send_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault)
 		    uroce_wqe_must_wait(qp, entry.wqe.flags, traits, 1, true))
 			break;
 		if (may_fault) {
+			prefetch_wqe(qp, index);
 			struct uroce_headers own =
 				headers_of(qp, &entry.wqe, entry.sge.length, psn);
 
-			if (!uroce_tx_run_try_add(&run, &own, req->stream.mem, addr))
+			if (!uroce_tx_run_try_add(&run, &own, &req->stream, addr))
 				break;
 		}
 		uroce_wqe_admit(qp, index, &entry.wqe, traits, entry.sge.length, psn, 1,
@@ -404,7 +415,7 @@ uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 					  UROCE_SLOW_FOREIGN)) {
 		if (uroce_mem_is_direct(req->stream.mem))
 			send_direct_run(qp, tx);
-		else if (!req->stream.failed)
+		else
 			send_guarded_run(qp, tx);
 	}
 	for (; uroce_tx_room(tx) != 0 && requests_left != 0 && send_next(qp, tx); requests_left--)

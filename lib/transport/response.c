@@ -201,7 +201,7 @@ send_middles(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *re
 	uint32_t offset = next_offset(qp, res), count;
 
 	if (!res->pending || res->next_psn != res->high_psn ||
-	    uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED))
+	    uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_FOREIGN))
 		return;
 	count = UROCE_MIN((res->length - offset - 1) >> qp->mtu_shift, uroce_tx_room(tx));
 	if (uroce_tx_add_middles(tx, &qp->path,
@@ -234,9 +234,12 @@ send_response(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *r
 	}
 }
 
-/* The fast path for responses of one packet that have not been sent before. */
-static void
-send_response_run(struct uroce_qp *qp, struct uroce_tx *tx)
+/*
+ * The fast path for responses of one packet that have not been sent before. The memory is direct,
+ * or with the constant `may_fault` it has try_direct().
+ */
+static uroce_always_inline void
+send_response_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault)
 {
 	struct uroce_accessor who =
 		uroce_qp_accessor(&qp->core, qp->core.pd, IBV_ACCESS_REMOTE_READ);
@@ -257,7 +260,13 @@ send_response_run(struct uroce_qp *qp, struct uroce_tx *tx)
 		hdr = next_response(qp, res, true);
 		if (shape != run.shape)
 			uroce_tx_run_start(&run, tx, shape, &qp->path, &hdr);
-		uroce_tx_run_add(&run, &hdr, addr);
+		if (!may_fault || res->length == 0) {
+			uroce_tx_run_add(&run, &hdr, addr);
+		} else if (!uroce_tx_run_try_add(&run, &hdr, &resp->stream, addr)) {
+			res->next_psn = res->high_psn = res->first_psn;
+			res->pending = true;
+			break;
+		}
 	}
 	uroce_tx_run_end(&run, tx);
 }
@@ -313,8 +322,12 @@ uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx)
 			return true;
 	}
 	if (resp->res_head != resp->res_tail &&
-	    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_DEFERRED))
-		send_response_run(qp, tx);
+	    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_FOREIGN)) {
+		if (uroce_mem_is_direct(resp->stream.mem))
+			send_response_run(qp, tx, false);
+		else if (!resp->stream.failed && !resp->stream.mem->queued)
+			send_response_run(qp, tx, true);
+	}
 	while (resp->res_head != resp->res_tail) {
 		struct uroce_resp_res *res = uroce_resp_res_at(resp, resp->res_head);
 

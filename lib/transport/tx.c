@@ -5,25 +5,24 @@
 struct run_packet {
 	struct uroce_tx_run *run;
 	const struct uroce_headers *hdr;
-	uint64_t from;
 };
 
 static void
-add_to_run(void *arg)
+add_to_run(void *arg, uint64_t from)
 {
 	const struct run_packet *packet = arg;
 
-	uroce_tx_run_add(packet->run, packet->hdr, packet->from);
+	uroce_tx_run_add(packet->run, packet->hdr, from);
 }
 
 bool
 uroce_tx_run_try_add(struct uroce_tx_run *run, const struct uroce_headers *hdr,
-		     struct uroce_mem *mem, uint64_t from)
+		     struct uroce_stream *stream, uint64_t from)
 {
 	struct uroce_frame *next = run->next;
 
-	if (mem->ops->try_direct(mem, from, run->tmpl.payload_len, add_to_run,
-				 &(struct run_packet){run, hdr, from}))
+	if (stream->mem->ops->try_direct(stream, from, run->tmpl.payload_len, add_to_run,
+					 &(struct run_packet){run, hdr}))
 		return true;
 	/* The compiler may have put off the change of `next` until after the fault, or not. */
 	run->next = next;
@@ -33,15 +32,13 @@ uroce_tx_run_try_add(struct uroce_tx_run *run, const struct uroce_headers *hdr,
 struct middles {
 	struct uroce_header_template tmpl;
 	const struct uroce_frame *frames;
-	uint64_t from;
 	uint32_t count;
 };
 
 static inline void
-copy_payloads(void *arg)
+copy_payloads(void *arg, uint64_t from)
 {
 	const struct middles *run = arg;
-	uint64_t from = run->from;
 
 	for (uint32_t i = 0; i < run->count; i++, from += run->tmpl.payload_len)
 		uroce_tx_copy_with_icrc(&run->tmpl, run->frames[i].data, from);
@@ -53,13 +50,9 @@ uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
 		     uint32_t count)
 {
 	struct uroce_frame *frames = &tx->frames[tx->count];
-	struct uroce_mem *mem = stream->mem;
 	struct middles run;
 
-	if (!uroce_mem_is_direct(mem) && !uroce_mem_may_try_direct(stream))
-		return false;
 	run.frames = frames;
-	run.from = from;
 	run.count = count;
 	/* All the headers are built first. The ICRC would stall on loads of ones just stored. */
 	uroce_template_init(&run.tmpl, path, first);
@@ -67,9 +60,7 @@ uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
 		uroce_template_apply(
 			&run.tmpl, &frames[i],
 			&(struct uroce_headers){.psn = first->psn + i, .srqn = first->srqn});
-	if (uroce_mem_is_direct(mem))
-		copy_payloads(&run);
-	else if (!mem->ops->try_direct(mem, from, count * first->payload_len, copy_payloads, &run))
+	if (!uroce_mem_try_direct(stream, from, count * first->payload_len, copy_payloads, &run))
 		return false;
 	tx->count += count;
 	tx->bytes += count * run.tmpl.frame_len;

@@ -206,11 +206,9 @@ uroce_tx_copy_with_icrc(const struct uroce_header_template *tmpl, uint8_t *frame
 					   (const uint8_t *)(uintptr_t)from, tmpl->payload_len));
 }
 
-/*
- * As uroce_tx_run_add(), for memory with try_direct(). Returns false, with none added, on a fault.
- */
+/* As uroce_tx_run_add(), through try_direct(). Returns false, with none added, if that does. */
 bool uroce_tx_run_try_add(struct uroce_tx_run *run, const struct uroce_headers *hdr,
-			  struct uroce_mem *mem, uint64_t from);
+			  struct uroce_stream *stream, uint64_t from);
 
 static uroce_always_inline void
 uroce_tx_run_add(struct uroce_tx_run *run, const struct uroce_headers *hdr, uint64_t from)

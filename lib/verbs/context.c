@@ -116,6 +116,7 @@ uroce_open_backend(struct uroce_backend *backend)
 		errno = reply.error;
 		return NULL;
 	}
+	uroce_lock_init(&user->doorbell_lock);
 	user->doorbells = uroce_map_ring(context, &reply.rings[0]);
 	user->port = reply.port;
 	user->is_unseen_by_memcheck =

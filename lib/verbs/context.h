@@ -55,8 +55,9 @@ struct uroce_context_conf {
 extern const struct uroce_context_conf uroce_libibverbs_conf;
 
 struct uroce_user_context {
-	struct uroce_ring doorbells;   /* under the context's mutex, if it is thread-safe */
-	struct uroce_backend *backend; /* NULL once it is closed, if it is not freed then */
+	struct uroce_ring doorbells;
+	pthread_spinlock_t doorbell_lock; /* for uroce_lock() */
+	struct uroce_backend *backend;	  /* NULL once it is closed, if it is not freed then */
 	struct uroce_context_conf conf;
 	bool is_unseen_by_memcheck;  /* the daemon writes the memory of a program under memcheck */
 	struct uroce_port_info port; /* as it was when the context was opened */
@@ -92,21 +93,6 @@ uroce_is_closed(const struct ibv_context *context)
 
 /* For a context that has no objects yet, and that no other thread knows. */
 void uroce_context_configure(struct ibv_context *context, const struct uroce_context_conf *conf);
-
-/* Takes one of the data path's locks, if the context is thread-safe. */
-static inline void
-uroce_lock(const struct ibv_context *context, pthread_mutex_t *lock)
-{
-	if (uroce_context_conf(context)->thread_safe)
-		pthread_mutex_lock(lock);
-}
-
-static inline void
-uroce_unlock(const struct ibv_context *context, pthread_mutex_t *lock)
-{
-	if (uroce_context_conf(context)->thread_safe)
-		pthread_mutex_unlock(lock);
-}
 
 /* Whether this process is a child of the one that opened the context. It may not use the rings. */
 static inline bool

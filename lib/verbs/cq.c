@@ -28,6 +28,8 @@ uroce_create_cq(struct ibv_context *context, int cqe, void *cq_context,
 	if (cq == NULL)
 		return NULL;
 	cq->ring = uroce_map_ring(context, &reply.rings[0]);
+	uroce_lock_init(&cq->lock);
+	uroce_lock_init(&cq->arm_lock);
 	cq->space.capacity = cq->ring.capacity;
 	cq->ibv = (struct ibv_cq){
 		.context = context,
@@ -50,7 +52,7 @@ uroce_resize_cq(struct ibv_cq *cq, int cqe)
 	struct uroce_reply reply;
 	int error;
 
-	uroce_lock(cq->context, &cq->mutex);
+	uroce_lock(cq->context, &uroce_user_cq(cq)->lock);
 	uroce_lock(cq->context, &user->arm_lock);
 	error = uroce_call(cq->context, &command, &reply);
 	if (error == 0) {
@@ -59,7 +61,7 @@ uroce_resize_cq(struct ibv_cq *cq, int cqe)
 		cq->cqe = (int)reply.rings[0].capacity;
 	}
 	uroce_unlock(cq->context, &user->arm_lock);
-	uroce_unlock(cq->context, &cq->mutex);
+	uroce_unlock(cq->context, &uroce_user_cq(cq)->lock);
 	return error;
 }
 
@@ -118,7 +120,7 @@ uroce_cq_clean(struct ibv_cq *cq, uint32_t qp_num)
 	struct uroce_wr_counts removed = {0};
 	uint32_t first_kept;
 
-	uroce_lock(cq->context, &cq->mutex);
+	uroce_lock(cq->context, &uroce_user_cq(cq)->lock);
 	/* The device may be adding entries, so those that stay move towards the newest. */
 	first_kept = ring->index + uroce_ring_count(ring);
 	for (uint32_t index = first_kept; index-- != ring->index;) {
@@ -131,7 +133,7 @@ uroce_cq_clean(struct ibv_cq *cq, uint32_t qp_num)
 	}
 	ring->index = first_kept;
 	uroce_cq_release(uroce_user_cq(cq), removed);
-	uroce_unlock(cq->context, &cq->mutex);
+	uroce_unlock(cq->context, &uroce_user_cq(cq)->lock);
 }
 
 int

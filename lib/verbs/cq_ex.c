@@ -33,7 +33,7 @@ next_poll(struct ibv_cq_ex *ex)
 static void
 end_poll(struct ibv_cq_ex *ex)
 {
-	uroce_unlock(ex->context, &ex->mutex);
+	uroce_unlock(ex->context, &uroce_user_cq(ibv_cq_ex_to_cq(ex))->lock);
 	uroce_poll_done(ex->context);
 }
 
@@ -43,10 +43,10 @@ first_poll(struct ibv_cq_ex *ex)
 {
 	int error;
 
-	uroce_lock(ex->context, &ex->mutex);
+	uroce_lock(ex->context, &uroce_user_cq(ibv_cq_ex_to_cq(ex))->lock);
 	error = next_poll(ex);
 	if (error != 0)
-		uroce_unlock(ex->context, &ex->mutex);
+		uroce_unlock(ex->context, &uroce_user_cq(ibv_cq_ex_to_cq(ex))->lock);
 	return error;
 }
 

@@ -46,9 +46,9 @@ guarded_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_re
 {
 	int error;
 
-	uroce_lock(srq->context, &srq->mutex);
+	uroce_lock(srq->context, &uroce_user_srq(srq)->lock);
 	error = uroce_post_srq_recv(srq, wr, bad_wr);
-	uroce_unlock(srq->context, &srq->mutex);
+	uroce_unlock(srq->context, &uroce_user_srq(srq)->lock);
 	return uroce_debug_result(srq->context, "ibv_post_srq_recv", error);
 }
 
@@ -73,9 +73,9 @@ uroce_poll_idle(struct ibv_context *context)
 static int
 locked_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
-	uroce_lock(cq->context, &cq->mutex);
+	uroce_lock(cq->context, &uroce_user_cq(cq)->lock);
 	count = uroce_poll_cq(cq, count, wc);
-	uroce_unlock(cq->context, &cq->mutex);
+	uroce_unlock(cq->context, &uroce_user_cq(cq)->lock);
 	return count;
 }
 

@@ -21,6 +21,7 @@ verbs_sources = files(
         'ipc.c',
         'ipc_backend.c',
         'ipc_connect.c',
+        'lock.c',
         'log.c',
         'mapping.c',
         'memcheck.c',

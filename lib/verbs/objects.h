@@ -9,6 +9,7 @@
 #include "verbs/context.h"
 #include "verbs/cq_space.h"
 #include "verbs/descriptor.h"
+#include "verbs/lock.h"
 
 /* The kind of the objects that have no side in the device. */
 #define UROCE_KIND_LOCAL UROCE_KINDS
@@ -72,35 +73,37 @@ struct uroce_user_ah {
 	struct ibv_ah ibv;
 };
 
-/* A channel carries either completion events or the connection manager's, never both. */
 /* As uroce_create_comp_channel(), for the events of the connection manager. */
 struct ibv_comp_channel *uroce_create_cm_channel(struct ibv_context *context);
 
+/* A channel carries either completion events or the connection manager's, never both. */
 struct uroce_user_channel {
 	struct uroce_user_object base;
 	struct uroce_user_events *events;
 	struct ibv_comp_channel ibv;
 };
 
-/* The locks below are for uroce_lock(). They start as zeros, which is an unlocked mutex. */
+/* The locks below are for uroce_lock(). */
 
 struct uroce_user_cq {
 	struct uroce_user_object base;
-	struct uroce_ring ring; /* polled under `ibv.mutex` */
+	struct uroce_ring ring; /* polled under `lock` */
+	pthread_spinlock_t lock;
 	struct uroce_cq_space space;
 	union {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
 	/* A lock of its own, since a thread may arm the CQ between ibv_start_poll() and its end. */
-	pthread_mutex_t arm_lock;
+	pthread_spinlock_t arm_lock;
 	struct uroce_cqe current; /* the completion that ibv_wc_read_*() describe */
 	uint64_t choices;	  /* in a strict context, how many have been made for it */
 };
 
 struct uroce_user_srq {
 	struct uroce_user_object base;
-	struct uroce_ring ring; /* under `ibv.mutex` */
+	struct uroce_ring ring; /* under `lock` */
+	pthread_spinlock_t lock;
 	uint32_t max_sge;
 	struct ibv_srq ibv;
 };
@@ -119,6 +122,7 @@ struct uroce_user_qp {
 	struct uroce_user_object base;
 	struct uroce_ring sq;
 	struct uroce_ring rq;
+	pthread_spinlock_t sq_lock, rq_lock;
 	struct ibv_qp_cap cap;
 	uint32_t cm_handle; /* the id that uroce_connect() or uroce_accept() made for it; or 0 */
 	bool has_signaled;  /* so the send queue's depth counts in its CQ's `space` */
@@ -141,7 +145,6 @@ struct uroce_user_qp {
 	};
 	/* In a strict context: each queue's oldest entry that no polled completion has freed. */
 	_Atomic uint32_t sq_held, rq_held;
-	pthread_mutex_t sq_lock, rq_lock;
 	struct uroce_wr_batch batch[];
 };
 

@@ -24,10 +24,10 @@ publish(struct uroce_user_qp *qp, struct uroce_ring *queue)
 				  : uroce_memcheck_define_sends)(queue);
 	if (!uroce_work_publish(queue))
 		return;
-	uroce_lock(&context->verbs.context, &qp->ibv.context->mutex);
+	uroce_lock(&context->verbs.context, &context->doorbell_lock);
 	uroce_doorbell_ring(&context->doorbells,
 			    qp->ibv.qp_num | (queue == &qp->rq ? UROCE_DOORBELL_RECEIVE : 0));
-	uroce_unlock(&context->verbs.context, &qp->ibv.context->mutex);
+	uroce_unlock(&context->verbs.context, &context->doorbell_lock);
 	if (context->backend->wake != NULL)
 		context->backend->wake(context->backend);
 }

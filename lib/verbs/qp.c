@@ -37,6 +37,20 @@ check_extensions(const struct ibv_context *context, const struct ibv_qp_init_att
 	return 0;
 }
 
+static struct uroce_user_qp *
+create_object(struct ibv_context *context, size_t size, struct uroce_command *command,
+	      struct uroce_reply *reply)
+{
+	struct uroce_user_qp *qp =
+		uroce_user_object_create(context, UROCE_KIND_QP, size, command, reply);
+
+	if (qp != NULL) {
+		uroce_lock_init(&qp->sq_lock);
+		uroce_lock_init(&qp->rq_lock);
+	}
+	return qp;
+}
+
 struct ibv_qp *
 uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
@@ -65,9 +79,8 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 	if (check_extensions(context, attr) != 0 ||
 	    uroce_strict_check_capacities(context, attr) != 0)
 		return NULL;
-	qp = uroce_user_object_create(context, UROCE_KIND_QP,
-				      sizeof(*qp) + (extended ? sizeof(*qp->batch) : 0), &command,
-				      &reply);
+	qp = create_object(context, sizeof(*qp) + (extended ? sizeof(*qp->batch) : 0), &command,
+			   &reply);
 	if (qp == NULL)
 		return NULL;
 	qp->sq = uroce_map_ring(context, &reply.rings[0]);
@@ -114,7 +127,7 @@ uroce_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
 		return uroce_fail_null(EINVAL, "only a receiving XRC QP can be opened, by its "
 					       "number, domain and type");
 	command.qp.xrcd = UROCE_HANDLE_IN(context, xrcd, attr->xrcd);
-	qp = uroce_user_object_create(context, UROCE_KIND_QP, sizeof(*qp), &command, &reply);
+	qp = create_object(context, sizeof(*qp), &command, &reply);
 	if (qp == NULL)
 		return NULL;
 	qp->ibv = (struct ibv_qp){

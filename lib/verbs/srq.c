@@ -33,6 +33,7 @@ uroce_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *at
 		return NULL;
 	attr->attr = reply.srq;
 	srq->ring = uroce_map_ring(context, &reply.rings[0]);
+	uroce_lock_init(&srq->lock);
 	srq->max_sge = reply.srq.max_sge;
 	srq->ibv = (struct ibv_srq){.context = context,
 				    .srq_context = attr->srq_context,

@@ -336,13 +336,13 @@ poll_once(struct ibv_cq *cq, int most, struct ibv_wc *wc)
 	int count = 0, result;
 	struct ibv_wc one;
 
-	uroce_lock(cq->context, &cq->mutex);
+	uroce_lock(cq->context, &uroce_user_cq(cq)->lock);
 	while (count < most && uroce_ring_has_entry(&own->ring) &&
 	       uroce_strict_choose_completion(own) && uroce_poll_cq(cq, 1, &one) == 1)
 		copy_completion(&wc[count++], &one);
 	/* A poll for no completions only reports an overrun. */
 	result = count != 0 ? count : uroce_poll_cq(cq, 0, NULL);
-	uroce_unlock(cq->context, &cq->mutex);
+	uroce_unlock(cq->context, &uroce_user_cq(cq)->lock);
 	return result;
 }
 
