@@ -3,7 +3,7 @@
 #include "core/keys.h"
 
 bool
-uroce_sges_translate_many(struct uroce_accessor who, const struct ibv_sge *sges, uint32_t count,
+uroce_sges_translate_many(struct uroce_accessor *who, const struct ibv_sge *sges, uint32_t count,
 			  struct uroce_spans *spans)
 {
 	spans->total = 0;
@@ -17,7 +17,7 @@ uroce_sges_translate_many(struct uroce_accessor who, const struct ibv_sge *sges,
 		if (sge.length == 0)
 			continue;
 		addr = sge.addr;
-		if (uroce_key_translate(&who, sge.lkey, &addr, sge.length) != UROCE_KEY_OK)
+		if (uroce_key_translate(who, sge.lkey, &addr, sge.length) != UROCE_KEY_OK)
 			return false;
 		spans->span[spans->count++] = (struct uroce_span){addr, sge.length};
 		spans->total += sge.length;

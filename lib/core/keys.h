@@ -100,7 +100,7 @@ uroce_key_translate(struct uroce_accessor *who, uint32_t key, uint64_t *addr, ui
 }
 
 /* The loop of uroce_sges_translate(). */
-bool uroce_sges_translate_many(struct uroce_accessor who, const struct ibv_sge *sges,
+bool uroce_sges_translate_many(struct uroce_accessor *who, const struct ibv_sge *sges,
 			       uint32_t count, struct uroce_spans *spans);
 
 /*
@@ -114,8 +114,11 @@ uroce_sges_translate(struct uroce_accessor *who, const struct ibv_sge *sges, uin
 	struct ibv_sge sge;
 	uint64_t addr;
 
-	if (count != 1)
-		return uroce_sges_translate_many(*who, sges, count, spans);
+	/* With a copy, the caller's accessor can stay in registers. */
+	if (uroce_unlikely(count != 1))
+		return uroce_sges_translate_many(
+			&(struct uroce_accessor){who->keys, who->pd, who->qpn, who->access}, sges,
+			count, spans);
 	uroce_ring_copy_out(&sge, sges, sizeof(sge));
 	addr = sge.addr;
 	if (sge.length != 0 &&

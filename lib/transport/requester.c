@@ -339,21 +339,14 @@ send_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault)
 			    UROCE_KEY_OK ||
 		    uroce_wqe_must_wait(qp, entry.wqe.flags, traits, 1, true))
 			break;
-		if (may_fault) {
+		if (may_fault)
 			prefetch_wqe(qp, index);
-			struct uroce_headers own =
-				headers_of(qp, &entry.wqe, entry.sge.length, psn);
-
-			if (!uroce_tx_run_try_add(&run, &own, &req->stream, addr))
-				break;
-		}
+		hdr = headers_of(qp, &entry.wqe, entry.sge.length, psn);
+		hdr.ack_req = reliable;
+		if (!uroce_tx_run_add(&run, &hdr, &req->stream, addr, may_fault))
+			break;
 		uroce_wqe_admit(qp, index, &entry.wqe, traits, entry.sge.length, psn, 1,
 				IBV_WC_SUCCESS);
-		if (!may_fault) {
-			hdr = headers_of(qp, &entry.wqe, entry.sge.length, psn);
-			hdr.ack_req = reliable;
-			uroce_tx_run_add(&run, &hdr, addr);
-		}
 	}
 	uroce_tx_run_end(&run, tx);
 	req->messages += index - req->admitted;
@@ -415,7 +408,7 @@ uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 					  UROCE_SLOW_FOREIGN)) {
 		if (uroce_mem_is_direct(req->stream.mem))
 			send_direct_run(qp, tx);
-		else
+		else if (!req->stream.failed && !req->stream.mem->queued)
 			send_guarded_run(qp, tx);
 	}
 	for (; uroce_tx_room(tx) != 0 && requests_left != 0 && send_next(qp, tx); requests_left--)

@@ -260,9 +260,7 @@ send_response_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault
 		hdr = next_response(qp, res, true);
 		if (shape != run.shape)
 			uroce_tx_run_start(&run, tx, shape, &qp->path, &hdr);
-		if (!may_fault || res->length == 0) {
-			uroce_tx_run_add(&run, &hdr, addr);
-		} else if (!uroce_tx_run_try_add(&run, &hdr, &resp->stream, addr)) {
+		if (!uroce_tx_run_add(&run, &hdr, &resp->stream, addr, may_fault)) {
 			res->next_psn = res->high_psn = res->first_psn;
 			res->pending = true;
 			break;

@@ -2,31 +2,10 @@
 
 #include "transport/tx.h"
 
-struct run_packet {
-	struct uroce_tx_run *run;
-	const struct uroce_headers *hdr;
-};
-
-static void
-add_to_run(void *arg, uint64_t from)
+void
+uroce_tx_run_fill_last(void *run, uint64_t from)
 {
-	const struct run_packet *packet = arg;
-
-	uroce_tx_run_add(packet->run, packet->hdr, from);
-}
-
-bool
-uroce_tx_run_try_add(struct uroce_tx_run *run, const struct uroce_headers *hdr,
-		     struct uroce_stream *stream, uint64_t from)
-{
-	struct uroce_frame *next = run->next;
-
-	if (stream->mem->ops->try_direct(stream, from, run->tmpl.payload_len, add_to_run,
-					 &(struct run_packet){run, hdr}))
-		return true;
-	/* The compiler may have put off the change of `next` until after the fault, or not. */
-	run->next = next;
-	return false;
+	uroce_tx_run_fill(run, from);
 }
 
 struct middles {

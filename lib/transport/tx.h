@@ -206,21 +206,39 @@ uroce_tx_copy_with_icrc(const struct uroce_header_template *tmpl, uint8_t *frame
 					   (const uint8_t *)(uintptr_t)from, tmpl->payload_len));
 }
 
-/* As uroce_tx_run_add(), through try_direct(). Returns false, with none added, if that does. */
-bool uroce_tx_run_try_add(struct uroce_tx_run *run, const struct uroce_headers *hdr,
-			  struct uroce_stream *stream, uint64_t from);
-
+/* Copies the payload of the run's latest frame. */
 static uroce_always_inline void
-uroce_tx_run_add(struct uroce_tx_run *run, const struct uroce_headers *hdr, uint64_t from)
+uroce_tx_run_fill(const struct uroce_tx_run *run, uint64_t from)
 {
-	struct uroce_frame *frame = run->next++;
-	uint8_t *payload = uroce_template_apply(&run->tmpl, frame, hdr);
+	uint8_t *frame = run->next[-1].data;
 
 	if (uroce_tx_icrc_while_copying(run->tmpl.payload_len))
-		uroce_tx_copy_with_icrc(&run->tmpl, frame->data, from);
+		uroce_tx_copy_with_icrc(&run->tmpl, frame, from);
 	else if (run->tmpl.payload_len != 0)
-		uroce_copy_payload(payload, (const uint8_t *)(uintptr_t)from,
+		uroce_copy_payload(frame + run->tmpl.payload_at, (const uint8_t *)(uintptr_t)from,
 				   run->tmpl.payload_len);
+}
+
+uroce_access_fn uroce_tx_run_fill_last;
+
+/*
+ * Adds a packet to the run. With the constant `may_fault` the memory has try_direct(), and if that
+ * returns false so does this, with none added.
+ */
+static uroce_always_inline bool
+uroce_tx_run_add(struct uroce_tx_run *run, const struct uroce_headers *hdr,
+		 struct uroce_stream *stream, uint64_t from, const bool may_fault)
+{
+	uroce_template_apply(&run->tmpl, run->next++, hdr);
+	if (!may_fault) {
+		uroce_tx_run_fill(run, from);
+	} else if (run->tmpl.payload_len != 0 &&
+		   !stream->mem->ops->try_direct(stream, from, run->tmpl.payload_len,
+						 uroce_tx_run_fill_last, run)) {
+		run->next--;
+		return false;
+	}
+	return true;
 }
 
 #endif
