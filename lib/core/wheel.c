@@ -27,6 +27,7 @@ uroce_wheel_insert(struct uroce_wheel *wheel, struct uroce_timer *timer)
 	uroce_wheel_remove(wheel, timer);
 	/* A deadline that is more than one revolution away waits in the farthest slot. */
 	timer->tick = UROCE_MIN(UROCE_MAX(tick, wheel->tick + 1), wheel->tick + SLOT_MASK);
+	wheel->first_tick = UROCE_MIN(wheel->first_tick, timer->tick);
 	slot = timer->tick & SLOT_MASK;
 	LIST_INSERT_HEAD(&wheel->slots[slot], timer, link);
 	wheel->occupied[slot / 64] |= UINT64_C(1) << slot % 64;
@@ -56,6 +57,7 @@ uroce_wheel_expire(struct uroce_wheel *wheel, uint64_t now_ns)
 
 		if (tick > now_tick) {
 			wheel->tick = now_tick;
+			wheel->first_tick = tick;
 			break;
 		}
 		wheel->tick = tick - 1;

@@ -25,7 +25,8 @@ struct uroce_timer {
 };
 
 struct uroce_wheel {
-	uint64_t tick; /* every slot up to this one has been emptied */
+	uint64_t tick;	     /* every slot up to this one has been emptied */
+	uint64_t first_tick; /* no timer's slot comes up before this */
 	uint32_t count;
 	uint64_t occupied[UROCE_WHEEL_SLOTS / 64]; /* a bit for each slot that holds a timer */
 	LIST_HEAD(, uroce_timer) slots[UROCE_WHEEL_SLOTS];
@@ -38,6 +39,19 @@ void uroce_wheel_remove(struct uroce_wheel *wheel, struct uroce_timer *timer);
 
 /* Returns a timer that is due, now stopped; NULL when there are no more. */
 struct uroce_timer *uroce_wheel_expire(struct uroce_wheel *wheel, uint64_t now_ns);
+
+/* A quick stand-in for that, which works only if no slot has come up. Returns whether it has
+ * worked. */
+static inline bool
+uroce_wheel_skip(struct uroce_wheel *wheel, uint64_t now_ns)
+{
+	uint64_t now_tick = now_ns >> UROCE_WHEEL_TICK_SHIFT;
+
+	if (now_tick >= wheel->first_tick)
+		return false;
+	wheel->tick = UROCE_MAX(wheel->tick, now_tick);
+	return true;
+}
 
 /* No timer fires before this. UROCE_NEVER when the wheel is empty. */
 uint64_t uroce_wheel_deadline(const struct uroce_wheel *wheel);

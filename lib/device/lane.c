@@ -61,7 +61,8 @@ uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns)
 	if (uroce_unlikely(!STAILQ_EMPTY(&lane->postponed)))
 		work = uroce_lane_receive_postponed(lane);
 	LIST_FOREACH(context, &lane->contexts, link)
-		work += uroce_context_poll_doorbells(context);
+		if (uroce_ring_count(&context->doorbells) != 0)
+			work += uroce_context_poll_doorbells(context);
 	return work;
 }
 
@@ -104,7 +105,8 @@ give_to_qp(struct uroce_lane *lane, struct uroce_core_qp *qp, struct uroce_packe
 	const struct uroce_frame *later;
 	unsigned int count;
 
-	if (!uroce_qp_input(qp, pkt) || (later = lane->rx_next) == lane->rx_end ||
+	if (!uroce_qp_input_first(qp, pkt, lane->rx_next - 1) ||
+	    (later = lane->rx_next) == lane->rx_end ||
 	    (count = uroce_count_predicted(pkt, later, lane->rx_end - later)) == 0)
 		return;
 	lane->rx_next += count;

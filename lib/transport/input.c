@@ -18,10 +18,30 @@ has_role_for(const struct uroce_qp *qp, const struct uroce_opcode_info *info)
 		       (info->flags & UROCE_F_RESPONSE ? IBV_QPT_XRC_RECV : IBV_QPT_XRC_SEND);
 }
 
-bool
-uroce_qp_input(struct uroce_core_qp *core, const struct uroce_packet *pkt)
+/* Gives frames to the completer's loop or the responder's, unless there is a reason to go slow. */
+static uroce_always_inline uint32_t
+try_fast_path(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct uroce_frame *frames,
+	      uint32_t count, const bool middles)
 {
-	struct uroce_qp *qp = uroce_qp_of(core);
+	if (pkt->congested || uroce_qp_is_slow(qp, SLOW_INPUT | (middles ? UROCE_SLOW_FOREIGN : 0)))
+		return 0;
+	if (!(pkt->info->flags & UROCE_F_RESPONSE)) {
+		if (uroce_qp_is_slow(qp, UROCE_SLOW_RESPONDER_GAP))
+			return 0;
+		return (middles ? uroce_execute_middles : uroce_execute_messages)(qp, pkt, frames,
+										  count);
+	}
+	if (uroce_qp_is_slow(qp, UROCE_SLOW_REQUESTER_GAP | UROCE_SLOW_CREDITS))
+		return 0;
+	return (middles ? uroce_completer_input_middles
+			: uroce_completer_input_messages)(qp, pkt, frames, count);
+}
+
+/* With its `frame`, a request is offered to the fast path, as a run of one. */
+static uroce_always_inline bool
+input(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct uroce_frame *frame)
+{
+	struct uroce_core_qp *core = &qp->core;
 
 	qp->stats->rx_packets++;
 	qp->stats->rx_bytes += uroce_packet_frame_len(pkt);
@@ -43,11 +63,26 @@ uroce_qp_input(struct uroce_core_qp *core, const struct uroce_packet *pkt)
 		uroce_qp_mark_dirty(core);
 		if (pkt->info->flags & UROCE_F_RESPONSE)
 			uroce_completer_input(qp, pkt);
-		else
+		else if (frame == NULL || core->state == IBV_QPS_RTR ||
+			 uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED) ||
+			 try_fast_path(qp, pkt, frame, 1, false) == 0)
 			uroce_responder_input(qp, pkt);
 		return !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED);
 	}
 	return false;
+}
+
+bool
+uroce_qp_input(struct uroce_core_qp *core, const struct uroce_packet *pkt)
+{
+	return input(uroce_qp_of(core), pkt, NULL);
+}
+
+bool
+uroce_qp_input_first(struct uroce_core_qp *core, const struct uroce_packet *pkt,
+		     const struct uroce_frame *frame)
+{
+	return input(uroce_qp_of(core), pkt, frame);
 }
 
 /* Each payload is copied while the next packet's ICRC is computed, so after its own was checked. */
@@ -107,23 +142,12 @@ uroce_rx_copy_middles(const struct uroce_packet *pkt, const struct uroce_frame *
 		       : 0;
 }
 
-/* Gives frames to the completer's loop or the responder's, unless there is a reason to go slow. */
 static uroce_always_inline uint32_t
-try_fast_path(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct uroce_frame *frames,
-	      uint32_t count, const bool middles)
+take_run(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct uroce_frame *frames,
+	 uint32_t count, const bool middles)
 {
-	uint32_t taken = 0;
+	uint32_t taken = try_fast_path(qp, pkt, frames, count, middles);
 
-	if (pkt->congested || uroce_qp_is_slow(qp, SLOW_INPUT | (middles ? UROCE_SLOW_FOREIGN : 0)))
-		return 0;
-	if (!(pkt->info->flags & UROCE_F_RESPONSE)) {
-		if (!uroce_qp_is_slow(qp, UROCE_SLOW_RESPONDER_GAP))
-			taken = (middles ? uroce_execute_middles
-					 : uroce_execute_messages)(qp, pkt, frames, count);
-	} else if (!uroce_qp_is_slow(qp, UROCE_SLOW_REQUESTER_GAP | UROCE_SLOW_CREDITS)) {
-		taken = (middles ? uroce_completer_input_middles
-				 : uroce_completer_input_messages)(qp, pkt, frames, count);
-	}
 	qp->stats->rx_packets += taken;
 	qp->stats->rx_bytes += (uint64_t)taken * uroce_packet_frame_len(pkt);
 	return taken;
@@ -137,15 +161,14 @@ uroce_qp_input_run(struct uroce_core_qp *core, struct uroce_packet *pkt,
 	struct uroce_qp *qp = uroce_qp_of(core);
 
 	if (!(pkt->info->flags & (UROCE_F_FIRST | UROCE_F_LAST)))
-		taken = try_fast_path(qp, pkt, frames, count, true);
+		taken = take_run(qp, pkt, frames, count, true);
 	for (intact = most; taken < count && intact == most; taken += intact) {
 		const struct uroce_frame *chunk = frames + taken;
 
 		intact = uroce_icrc.check_many(chunk, UROCE_MIN(count - taken, most),
 					       pkt->network_at, pkt->covered_len, pkt->framing);
 		/* What no loop takes goes through the general path, and saves only its parsing. */
-		for (unsigned int i = try_fast_path(qp, pkt, chunk, intact, false); i < intact;
-		     i++) {
+		for (unsigned int i = take_run(qp, pkt, chunk, intact, false); i < intact; i++) {
 			uroce_parse_predicted(pkt, &chunk[i], pkt->info->flags);
 			uroce_qp_input(core, pkt);
 		}

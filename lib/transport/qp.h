@@ -73,6 +73,9 @@ void uroce_qp_explain(const struct uroce_core_qp *core, char text[UROCE_FAILURE_
  * Returns whether frames that are predicted from it may go to uroce_qp_input_run().
  */
 bool uroce_qp_input(struct uroce_core_qp *core, const struct uroce_packet *pkt);
+/* The same for the packet of `frame`, which may take the fast path too. */
+bool uroce_qp_input_first(struct uroce_core_qp *core, const struct uroce_packet *pkt,
+			  const struct uroce_frame *frame);
 
 /*
  * Takes frames that uroce_count_predicted() has matched with `pkt`, the packet before them. It

@@ -366,6 +366,26 @@ send_guarded_run(struct uroce_qp *qp, struct uroce_tx *tx)
 	send_run(qp, tx, true);
 }
 
+/*
+ * The general path. Unlike the fast one, it may defer a copy or fail a request, so the QP must be
+ * committed. Returns whether it has stopped only because the burst is over.
+ */
+static __attribute__((noinline)) bool
+send_each(struct uroce_qp *qp, struct uroce_tx *tx)
+{
+	/* Binds and invalidations take no room in the burst, so they need a bound of their own. */
+	unsigned int requests_left = 2 * UROCE_BURST;
+
+	uroce_qp_mark_dirty(&qp->core);
+	for (; qp->req.sending != qp->core.sq.limit; qp->req.sending++) {
+		if (uroce_tx_room(tx) == 0 || requests_left-- == 0)
+			return true;
+		if (!send_next(qp, tx))
+			return uroce_tx_room(tx) == 0;
+	}
+	return false;
+}
+
 /* Sends only the packet at `unacked_psn` again, and then goes on from where the requester was. */
 static uroce_cold void
 retransmit_one(struct uroce_qp *qp, struct uroce_tx *tx)
@@ -374,6 +394,7 @@ retransmit_one(struct uroce_qp *qp, struct uroce_tx *tx)
 	uint32_t sending = req->sending, next_psn = req->next_psn;
 	unsigned int room = tx->room;
 
+	uroce_qp_mark_dirty(&qp->core);
 	uroce_requester_seek(qp, req->unacked_psn);
 	tx->room = tx->count + 1;
 	if (next_psn != req->unacked_psn)
@@ -392,13 +413,11 @@ bool
 uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 {
 	struct uroce_requester *req = &qp->req;
-	/* Binds and invalidations take no room in the burst, so they need a bound of their own. */
-	unsigned int requests_left = 2 * UROCE_BURST;
+	bool has_more = false;
 	uint32_t first_psn;
 
 	if (uroce_unlikely(req->recovery.state == UROCE_RECOVERY_RNR_WAIT))
 		return false;
-	uroce_qp_mark_dirty(&qp->core);
 	if (uroce_unlikely(req->recovery.retransmit_due))
 		retransmit_one(qp, tx);
 	first_psn = req->next_psn;
@@ -411,14 +430,16 @@ uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 		else if (!req->stream.failed && !req->stream.mem->queued)
 			send_guarded_run(qp, tx);
 	}
-	for (; uroce_tx_room(tx) != 0 && requests_left != 0 && send_next(qp, tx); requests_left--)
-		req->sending++;
+	if (req->sending != qp->core.sq.limit)
+		has_more = send_each(qp, tx);
 
-	if (!uroce_qp_is_reliable(qp))
+	if (!uroce_qp_is_reliable(qp)) {
 		req->unacked_psn = req->next_psn;
-	else if (req->next_psn != first_psn)
+		uroce_qp_mark_dirty(&qp->core);
+	} else if (req->next_psn != first_psn) {
 		uroce_ack_timer_on_send(qp, first_psn);
-	return (uroce_tx_room(tx) == 0 || requests_left == 0) && req->sending != qp->core.sq.limit;
+	}
+	return has_more;
 }
 
 /* The index of the request that holds `psn`, or of an earlier request that has failed. */

@@ -25,7 +25,7 @@ uroce_transport_fini(struct uroce_transport *transport)
 }
 
 unsigned int
-uroce_transport_expire(struct uroce_transport *transport)
+uroce_transport_fire_timers(struct uroce_transport *transport)
 {
 	struct uroce_core_lane *lane = &transport->core;
 	struct uroce_timer *timer;
@@ -76,6 +76,9 @@ uroce_transport_commit(struct uroce_transport *transport)
 	struct uroce_core_lane *lane = &transport->core;
 	struct uroce_core_qp *qp;
 
+	if (SLIST_EMPTY(&lane->dirty) && STAILQ_EMPTY(&lane->unpublished) &&
+	    transport->pending_wc_count == 0 && TAILQ_EMPTY(&transport->ooo.released))
+		return;
 	uroce_transport_deliver(transport);
 	while ((qp = SLIST_FIRST(&lane->dirty)) != NULL) {
 		SLIST_REMOVE_HEAD(&lane->dirty, dirty_link);

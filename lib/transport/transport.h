@@ -93,10 +93,20 @@ int uroce_transport_init(struct uroce_transport *transport, uint32_t port_mtu,
 
 void uroce_transport_fini(struct uroce_transport *transport);
 
+/* The rest of uroce_transport_expire(). */
+unsigned int uroce_transport_fire_timers(struct uroce_transport *transport);
+
 /*
  * Fires timers that are due, and returns how many. If very many are, some wait for the next call.
  */
-unsigned int uroce_transport_expire(struct uroce_transport *transport);
+static inline unsigned int
+uroce_transport_expire(struct uroce_transport *transport)
+{
+	if (uroce_likely(uroce_wheel_skip(&transport->core.wheel, transport->core.now_ns) &&
+			 transport->pace_wheel.count == 0 && !transport->shared_window.in_force))
+		return 0;
+	return uroce_transport_fire_timers(transport);
+}
 
 /* No timer fires before this time. */
 uint64_t uroce_transport_deadline(const struct uroce_transport *transport);
