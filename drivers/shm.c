@@ -81,6 +81,7 @@ shm_receive(struct uroce_port *port, uint16_t index, struct rte_mbuf **mbufs, ui
 		mbufs[count++] = mbuf;
 	} while (count < room && uroce_shm_has_record(&queue->rx));
 	uroce_shm_release(&queue->rx);
+	uroce_shm_prepare_to_put(&queue->tx);
 	return count;
 }
 

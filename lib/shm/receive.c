@@ -62,6 +62,7 @@ receive_from(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, struct ur
 		}
 	}
 	peer->heard_ns = uroce_shm_now(wire);
+	uroce_shm_prepare_to_put(&peer->tx);
 	uroce_shm_release(&peer->rx);
 	if (uroce_shm_producer_awaits_room(&peer->rx))
 		uroce_shm_peer_wake(wire, peer, UROCE_SHM_WAKE_SIGNAL);

@@ -158,18 +158,21 @@ uroce_shm_put(struct uroce_shm_producer *producer, const uint8_t *frame, uint32_
 	    !make_room(producer, size))
 		return false;
 	to = (uint8_t *)uroce_shm_header_at(&producer->at) + UROCE_SHM_HEADER_LEN;
-	/* The consumer may be polling the first line, so that is written last and at once. */
 	if (uroce_unlikely(len >= BULK_FROM && producer->streams)) {
 		stream(to + IN_FIRST_LINE, frame + IN_FIRST_LINE, len - IN_FIRST_LINE);
 		producer->has_streamed = true;
 	} else if (len >= UROCE_CACHE_LINE) {
 		copy_later_lines(to, frame, len, uroce_prefetch_to_write, to + CLAIM_AHEAD);
-	} else if (uroce_unlikely(len != IN_FIRST_LINE)) {
-		memcpy(to, frame, len);
+	} else if (uroce_unlikely(len > IN_FIRST_LINE)) {
+		to[IN_FIRST_LINE] = frame[IN_FIRST_LINE];
 	}
 	uroce_prefetch_to_write(to + CLAIM_AHEAD);
+	if (producer->unpublished == NULL)
+		to = producer->unpublished_bytes;
 	if (uroce_likely(len >= IN_FIRST_LINE))
 		memcpy(to, frame, IN_FIRST_LINE);
+	else
+		memcpy(to, frame, len);
 	set_header(producer, len);
 	producer->at.position += size;
 	producer->used = UROCE_MAX(producer->used, uroce_shm_offset(producer->at.position));
@@ -195,6 +198,15 @@ set_flag(_Atomic uint32_t *flag)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
+void
+uroce_shm_prepare_to_put(const struct uroce_shm_producer *producer)
+{
+	/* Not the first line, which the consumer's polling would take straight back. */
+	for (unsigned int line = 1; line <= LINES_PREFETCHED_AT_FIRST; line++)
+		uroce_prefetch_to_write((uint8_t *)uroce_shm_header_at(&producer->at) +
+					line * UROCE_CACHE_LINE);
+}
+
 /* The consumer will poll the next line. Bytes of an old frame there must not pass for a header. */
 static void
 clear_next_header(struct uroce_shm_producer *producer)
@@ -213,6 +225,7 @@ uroce_shm_publish(struct uroce_shm_producer *producer)
 	if (producer->has_streamed)
 		_mm_sfence();
 #endif
+	memcpy((void *)(producer->unpublished + 1), producer->unpublished_bytes, IN_FIRST_LINE);
 	atomic_store_explicit(producer->unpublished, producer->unpublished_header,
 			      memory_order_release);
 	producer->unpublished = NULL;

@@ -59,10 +59,12 @@ struct uroce_shm_producer {
 	uint32_t limit; /* a lap ends at this offset. The owner may change it at any time */
 	uint32_t used;	/* the furthest offset that a record has reached */
 	/*
-	 * The first record since the last publishing gets its header last; NULL if there is none.
+	 * The first record since the last publishing; or NULL. The consumer is polling its first
+	 * line, so that waits here, and is written last and at once.
 	 */
 	_Atomic uint16_t *unpublished;
 	uint16_t unpublished_header;
+	uint8_t unpublished_bytes[UROCE_CACHE_LINE - UROCE_SHM_HEADER_LEN];
 	bool streams; /* it writes bulk frames with streaming stores */
 	bool has_streamed;
 };
@@ -76,6 +78,9 @@ void uroce_shm_consumer_init(struct uroce_shm_cursor *consumer, void *memory);
  * it until it is published. Returns false if there is no room.
  */
 bool uroce_shm_put(struct uroce_shm_producer *producer, const uint8_t *frame, uint32_t len);
+
+/* For when a frame is likely to be put soon, such as a reply: takes its lines into this cache. */
+void uroce_shm_prepare_to_put(const struct uroce_shm_producer *producer);
 
 /* Shows the consumer what has been put. */
 void uroce_shm_publish(struct uroce_shm_producer *producer);
