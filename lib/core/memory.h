@@ -68,7 +68,7 @@ struct uroce_mem_ops {
 	/*
 	 * If this process has the range mapped, does the queued copies, and calls `access` with the
 	 * address that it has here. Returns false if it has not, if the stream has failed, or if a
-	 * fault has ended the call half way. May be NULL.
+	 * fault has ended the call half way. Only if `is_mapped`.
 	 */
 	bool (*try_direct)(struct uroce_stream *stream, uint64_t addr, uint32_t len,
 			   uroce_access_fn *access, void *arg);
@@ -80,7 +80,7 @@ struct uroce_mem {
 	/* NULL if the memory is this process's own, which is called direct. */
 	const struct uroce_mem_ops *ops;
 	bool queued;	/* the back end has copies to flush */
-	bool is_mapped; /* some of it is mapped here, so that try_direct() is worth calling */
+	bool is_mapped; /* some of it is, or has been, mapped in this process */
 };
 
 /* Buffers whose keys have been checked, as the program's addresses. */
@@ -117,6 +117,13 @@ uroce_mem_is_direct(const struct uroce_mem *mem)
 	return uroce_likely(mem->ops == NULL);
 }
 
+/* Whether try_direct() may work for a stream that is not direct, with no flush in mid-run. */
+static inline bool
+uroce_mem_is_worth_trying(const struct uroce_stream *stream)
+{
+	return stream->mem->is_mapped && !stream->mem->queued && !stream->failed;
+}
+
 /* As try_direct(), for any memory. */
 static uroce_always_inline bool
 uroce_mem_try_direct(struct uroce_stream *stream, uint64_t addr, uint32_t len,
@@ -125,7 +132,7 @@ uroce_mem_try_direct(struct uroce_stream *stream, uint64_t addr, uint32_t len,
 	const struct uroce_mem_ops *ops = stream->mem->ops;
 
 	if (!uroce_mem_is_direct(stream->mem))
-		return ops->try_direct != NULL && ops->try_direct(stream, addr, len, access, arg);
+		return stream->mem->is_mapped && ops->try_direct(stream, addr, len, access, arg);
 	access(arg, addr);
 	return true;
 }

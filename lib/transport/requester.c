@@ -174,15 +174,15 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 		if (offset != 0 &&
 		    (middles = UROCE_MIN(request->end_psn - req->next_psn - 1, budget)) > 1 &&
 		    req->next_psn == req->high_psn && work->spans.count == 1 &&
-		    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_FOREIGN) &&
-		    uroce_tx_add_middles(tx, &qp->path,
-					 &(struct uroce_headers){.opcode = hdr.opcode,
-								 .dest_qpn = hdr.dest_qpn,
-								 .psn = hdr.psn,
-								 .payload_len = hdr.payload_len,
-								 .srqn = hdr.srqn},
-					 &req->stream, work->spans.span[0].addr + offset,
-					 middles)) {
+		    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED)) {
+			uroce_tx_add_middles(tx, &qp->path,
+					     &(struct uroce_headers){.opcode = hdr.opcode,
+								     .dest_qpn = hdr.dest_qpn,
+								     .psn = hdr.psn,
+								     .payload_len = hdr.payload_len,
+								     .srqn = hdr.srqn},
+					     &req->stream, work->spans.span[0].addr + offset,
+					     middles);
 			advance(qp, req->next_psn + middles);
 			budget -= middles - 1;
 			continue;
@@ -297,12 +297,9 @@ may_start_run(const struct uroce_qp *qp, const struct uroce_send_wqe *wqe, uint3
 	       !(traits & (UROCE_WR_LOCAL | UROCE_WR_MASKED));
 }
 
-/*
- * The fast path, for new requests of one packet and one buffer, with no flag but SIGNALED. The
- * memory is direct, or with the constant `may_fault` it has try_direct().
- */
+/* The fast path, for new requests of one packet and one buffer, with no flag but SIGNALED. */
 static uroce_always_inline void
-send_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault)
+send_run(struct uroce_qp *qp, struct uroce_tx *tx, const enum uroce_tx_source source)
 {
 	struct uroce_requester *req = &qp->req;
 	const struct uroce_ring sq = qp->core.sq;
@@ -313,7 +310,7 @@ send_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault)
 	struct uroce_tx_run run;
 	uint8_t traits = 0;
 
-	uroce_tx_run_init(&run, tx);
+	uroce_tx_run_init(&run, tx, source);
 	for (; budget > 0; budget--, psn++, index++) {
 		struct {
 			struct uroce_send_wqe wqe;
@@ -339,11 +336,11 @@ send_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault)
 			    UROCE_KEY_OK ||
 		    uroce_wqe_must_wait(qp, entry.wqe.flags, traits, 1, true))
 			break;
-		if (may_fault)
+		if (source != UROCE_TX_DIRECT)
 			prefetch_wqe(qp, index);
 		hdr = headers_of(qp, &entry.wqe, entry.sge.length, psn);
 		hdr.ack_req = reliable;
-		if (!uroce_tx_run_add(&run, &hdr, &req->stream, addr, may_fault))
+		if (!uroce_tx_run_add(&run, tx, &hdr, &req->stream, addr, source))
 			break;
 		uroce_wqe_admit(qp, index, &entry.wqe, traits, entry.sge.length, psn, 1,
 				IBV_WC_SUCCESS);
@@ -357,13 +354,18 @@ send_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault)
 static __attribute__((noinline)) void
 send_direct_run(struct uroce_qp *qp, struct uroce_tx *tx)
 {
-	send_run(qp, tx, false);
+	send_run(qp, tx, UROCE_TX_DIRECT);
 }
 
 static __attribute__((noinline)) void
-send_guarded_run(struct uroce_qp *qp, struct uroce_tx *tx)
+send_indirect_runs(struct uroce_qp *qp, struct uroce_tx *tx)
 {
-	send_run(qp, tx, true);
+	if (uroce_mem_is_worth_trying(&qp->req.stream))
+		send_run(qp, tx, UROCE_TX_MAY_FAULT);
+	if (qp->req.sending != qp->core.sq.limit && uroce_qp_is_slow(qp, UROCE_SLOW_DEFERRED)) {
+		uroce_qp_mark_dirty(&qp->core);
+		send_run(qp, tx, UROCE_TX_DEFERRED);
+	}
 }
 
 /*
@@ -423,12 +425,11 @@ uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 	first_psn = req->next_psn;
 	if (req->sending != qp->core.sq.limit &&
 	    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_NOT_SENDING |
-					  UROCE_SLOW_RESENDING | UROCE_SLOW_CREDITS |
-					  UROCE_SLOW_FOREIGN)) {
+					  UROCE_SLOW_RESENDING | UROCE_SLOW_CREDITS)) {
 		if (uroce_mem_is_direct(req->stream.mem))
 			send_direct_run(qp, tx);
-		else if (!req->stream.failed && !req->stream.mem->queued)
-			send_guarded_run(qp, tx);
+		else
+			send_indirect_runs(qp, tx);
 	}
 	if (req->sending != qp->core.sq.limit)
 		has_more = send_each(qp, tx);

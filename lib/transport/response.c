@@ -201,16 +201,16 @@ send_middles(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *re
 	uint32_t offset = next_offset(qp, res), count;
 
 	if (!res->pending || res->next_psn != res->high_psn ||
-	    uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_FOREIGN))
+	    uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED))
 		return;
 	count = UROCE_MIN((res->length - offset - 1) >> qp->mtu_shift, uroce_tx_room(tx));
-	if (uroce_tx_add_middles(tx, &qp->path,
-				 &(struct uroce_headers){.opcode = qp->service | UROCE_READ_MIDDLE,
-							 .dest_qpn = qp->dest_qpn,
-							 .psn = res->next_psn,
-							 .payload_len = uroce_qp_mtu(qp)},
-				 &qp->resp.stream, addr + offset, count))
-		res->high_psn = res->next_psn += count;
+	uroce_tx_add_middles(tx, &qp->path,
+			     &(struct uroce_headers){.opcode = qp->service | UROCE_READ_MIDDLE,
+						     .dest_qpn = qp->dest_qpn,
+						     .psn = res->next_psn,
+						     .payload_len = uroce_qp_mtu(qp)},
+			     &qp->resp.stream, addr + offset, count);
+	res->high_psn = res->next_psn += count;
 }
 
 static void
@@ -234,19 +234,16 @@ send_response(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_resp_res *r
 	}
 }
 
-/*
- * The fast path for responses of one packet that have not been sent before. The memory is direct,
- * or with the constant `may_fault` it has try_direct().
- */
+/* The fast path for responses of one packet that have not been sent before. */
 static uroce_always_inline void
-send_response_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault)
+send_response_run(struct uroce_qp *qp, struct uroce_tx *tx, const enum uroce_tx_source source)
 {
 	struct uroce_accessor who =
 		uroce_qp_accessor(&qp->core, qp->core.pd, IBV_ACCESS_REMOTE_READ);
 	struct uroce_responder *resp = &qp->resp;
 	struct uroce_tx_run run;
 
-	uroce_tx_run_init(&run, tx);
+	uroce_tx_run_init(&run, tx, source);
 	for (; resp->res_head != resp->res_tail && run.next != tx->frames + tx->room;
 	     resp->res_head++) {
 		struct uroce_resp_res *res = uroce_resp_res_at(resp, resp->res_head);
@@ -260,13 +257,24 @@ send_response_run(struct uroce_qp *qp, struct uroce_tx *tx, const bool may_fault
 		hdr = next_response(qp, res, true);
 		if (shape != run.shape)
 			uroce_tx_run_start(&run, tx, shape, &qp->path, &hdr);
-		if (!uroce_tx_run_add(&run, &hdr, &resp->stream, addr, may_fault)) {
+		if (!uroce_tx_run_add(&run, tx, &hdr, &resp->stream, addr, source)) {
 			res->next_psn = res->high_psn = res->first_psn;
 			res->pending = true;
 			break;
 		}
 	}
 	uroce_tx_run_end(&run, tx);
+}
+
+static __attribute__((noinline)) void
+send_indirect_response_runs(struct uroce_qp *qp, struct uroce_tx *tx)
+{
+	if (uroce_mem_is_worth_trying(&qp->resp.stream))
+		send_response_run(qp, tx, UROCE_TX_MAY_FAULT);
+	if (qp->resp.res_head != qp->resp.res_tail && uroce_qp_is_slow(qp, UROCE_SLOW_DEFERRED)) {
+		uroce_qp_mark_dirty(&qp->core);
+		send_response_run(qp, tx, UROCE_TX_DEFERRED);
+	}
 }
 
 /* The headers of the ACK or NAK that is due, which then no longer is. */
@@ -319,12 +327,11 @@ uroce_responder_output(struct uroce_qp *qp, struct uroce_tx *tx)
 		if (resp->partial_replay)
 			return true;
 	}
-	if (resp->res_head != resp->res_tail &&
-	    !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED | UROCE_SLOW_FOREIGN)) {
+	if (resp->res_head != resp->res_tail && !uroce_qp_is_slow(qp, UROCE_SLOW_DISABLED)) {
 		if (uroce_mem_is_direct(resp->stream.mem))
-			send_response_run(qp, tx, false);
-		else if (!resp->stream.failed && !resp->stream.mem->queued)
-			send_response_run(qp, tx, true);
+			send_response_run(qp, tx, UROCE_TX_DIRECT);
+		else
+			send_indirect_response_runs(qp, tx);
 	}
 	while (resp->res_head != resp->res_tail) {
 		struct uroce_resp_res *res = uroce_resp_res_at(resp, resp->res_head);

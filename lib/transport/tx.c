@@ -23,7 +23,7 @@ copy_payloads(void *arg, uint64_t from)
 		uroce_tx_copy_with_icrc(&run->tmpl, run->frames[i].data, from);
 }
 
-bool
+void
 uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
 		     const struct uroce_headers *first, struct uroce_stream *stream, uint64_t from,
 		     uint32_t count)
@@ -39,9 +39,10 @@ uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
 		uroce_template_apply(
 			&run.tmpl, &frames[i],
 			&(struct uroce_headers){.psn = first->psn + i, .srqn = first->srqn});
+	/* After a fault, the copies of single packets find the one to blame. */
 	if (!uroce_mem_try_direct(stream, from, count * first->payload_len, copy_payloads, &run))
-		return false;
+		for (uint32_t i = 0; i < count; i++, from += first->payload_len)
+			uroce_tx_defer(tx, &run.tmpl, &frames[i], stream, first->psn + i, from);
 	tx->count += count;
 	tx->bytes += count * run.tmpl.frame_len;
-	return true;
 }

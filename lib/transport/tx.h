@@ -43,6 +43,13 @@ uroce_tx_room(const struct uroce_tx *tx)
 	return tx->room - tx->count;
 }
 
+/* How a run of packets gets its payloads. */
+enum uroce_tx_source {
+	UROCE_TX_DIRECT,
+	UROCE_TX_MAY_FAULT, /* by try_direct() */
+	UROCE_TX_DEFERRED,  /* by read(), so the QP must be dirty */
+};
+
 /* Builds the headers of the next frame, and returns where its payload goes. */
 static uroce_always_inline uint8_t *
 uroce_tx_begin(struct uroce_tx *tx, const struct uroce_path *path, const struct uroce_headers *hdr,
@@ -100,13 +107,28 @@ uroce_tx_add(struct uroce_tx *tx, const struct uroce_path *path, const struct ur
 				 uroce_tx_begin(tx, path, hdr, stream), hdr->payload_len);
 }
 
-/*
- * Adds `count` full packets, which differ only in PSN and ask for no ACK. Returns false, with none
- * added, if the stream's memory cannot be read directly.
- */
-bool uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
+/* Adds `count` full packets, which differ only in PSN and ask for no ACK. The QP must be dirty. */
+void uroce_tx_add_middles(struct uroce_tx *tx, const struct uroce_path *path,
 			  const struct uroce_headers *first, struct uroce_stream *stream,
 			  uint64_t from, uint32_t count);
+
+/* Leaves the payload of a frame that has the template's headers, and its ICRC, to the flush. */
+static uroce_always_inline void
+uroce_tx_defer(struct uroce_tx *tx, const struct uroce_header_template *tmpl,
+	       const struct uroce_frame *frame, struct uroce_stream *stream, uint32_t psn,
+	       uint64_t from)
+{
+	uint8_t index = frame - tx->frames;
+	struct uroce_mem *mem = stream->mem;
+
+	tx->pending[tx->pending_count++] = (struct uroce_tx_pending){
+		stream, psn, index, tmpl->network_at, tmpl->framing, tmpl->payload_len != 0};
+	if (tmpl->payload_len == 0)
+		return;
+	mem->queued = true;
+	mem->ops->read(mem, &(struct uroce_copy){stream, from, frame->data + tmpl->payload_at,
+						 tmpl->payload_len, psn, false, index});
+}
 
 /*
  * After the flush: adds the ICRCs that are missing. It also cancels a stream's frames from its
@@ -140,11 +162,12 @@ uroce_tx_finish(struct uroce_tx *tx)
 }
 
 /*
- * Builds runs of packets from direct memory, each run from one header template. The burst does not
+ * Builds runs of packets, each run from one header template. The burst does not
  * count a run's frames until the next run starts, or uroce_tx_run_end() is called.
  */
 struct uroce_tx_run {
 	uint64_t shape; /* what the run's packets have in common: see uroce_tx_shape() */
+	enum uroce_tx_source source;
 	struct uroce_frame *next;
 	struct uroce_header_template tmpl;
 };
@@ -164,8 +187,10 @@ uroce_tx_shape(uint8_t operation, uint32_t len)
 }
 
 static uroce_always_inline void
-uroce_tx_run_init(struct uroce_tx_run *run, const struct uroce_tx *tx)
+uroce_tx_run_init(struct uroce_tx_run *run, const struct uroce_tx *tx,
+		  const enum uroce_tx_source source)
 {
+	run->source = source;
 	run->shape = UROCE_TX_NO_SHAPE;
 	run->next = tx->frames + tx->count;
 }
@@ -178,7 +203,7 @@ uroce_tx_run_end(const struct uroce_tx_run *run, struct uroce_tx *tx)
 
 	if (count == 0)
 		return;
-	if (!uroce_tx_icrc_while_copying(tmpl->payload_len))
+	if (run->source != UROCE_TX_DEFERRED && !uroce_tx_icrc_while_copying(tmpl->payload_len))
 		uroce_icrc.generate_many(tx->frames + tx->count, count, tmpl->network_at,
 					 tmpl->frame_len - tmpl->network_at - UROCE_ICRC_LEN,
 					 tmpl->framing);
@@ -222,16 +247,18 @@ uroce_tx_run_fill(const struct uroce_tx_run *run, uint64_t from)
 uroce_access_fn uroce_tx_run_fill_last;
 
 /*
- * Adds a packet to the run. With the constant `may_fault` the memory has try_direct(), and if that
- * returns false so does this, with none added.
+ * Adds a packet to the run. `source` is the run's, as a constant. Returns false, with none added,
+ * if try_direct() does.
  */
 static uroce_always_inline bool
-uroce_tx_run_add(struct uroce_tx_run *run, const struct uroce_headers *hdr,
-		 struct uroce_stream *stream, uint64_t from, const bool may_fault)
+uroce_tx_run_add(struct uroce_tx_run *run, struct uroce_tx *tx, const struct uroce_headers *hdr,
+		 struct uroce_stream *stream, uint64_t from, const enum uroce_tx_source source)
 {
 	uroce_template_apply(&run->tmpl, run->next++, hdr);
-	if (!may_fault) {
+	if (source == UROCE_TX_DIRECT) {
 		uroce_tx_run_fill(run, from);
+	} else if (source == UROCE_TX_DEFERRED) {
+		uroce_tx_defer(tx, &run->tmpl, run->next - 1, stream, hdr->psn, from);
 	} else if (run->tmpl.payload_len != 0 &&
 		   !stream->mem->ops->try_direct(stream, from, run->tmpl.payload_len,
 						 uroce_tx_run_fill_last, run)) {
