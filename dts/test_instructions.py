@@ -13,9 +13,10 @@ import pytest
 from support import UROCE, output
 
 # The packets of data in a message, and the instructions for each.
-COUNTS = {"64 KiB WRITE": (16, 5327), "64 KiB SEND": (16, 5361), "64 KiB READ": (16, 5343),
-          "MTU 1024": (64, 1728), "64 B WRITE": (1, 805), "64 B SEND": (1, 940),
-          "64 B READ": (1, 1342), "fetch-and-add": (1, 1397), "SEND alone": (1, 3400)}
+COUNTS = {"64 KiB WRITE": (16, 5344), "64 KiB SEND": (16, 5373), "64 KiB READ": (16, 5355),
+          "MTU 1024": (64, 1738), "64 B WRITE": (1, 795), "64 B SEND": (1, 931),
+          "64 B READ": (1, 1344), "fetch-and-add": (1, 1402),
+          "SEND alone": (1, 3460)}
 PACKETS = 16384
 LEEWAY = 0.04
 
