@@ -7,9 +7,9 @@
  */
 #include <signal.h>
 #include <sys/eventfd.h>
-#include <time.h>
 
 #include "rs.h"
+#include "verbs/clock.h"
 
 #define POLL_FIRST_NS (50 * UROCE_US)
 #define ALWAYS_REPORTED (POLLERR | POLLHUP)
@@ -21,15 +21,6 @@ struct watch {
 	struct pollfd *wanted;
 	struct rs_waiter waiter;
 };
-
-static uint64_t
-now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
-}
 
 void
 rs_wake_waiters(const struct rs *rs)
@@ -147,11 +138,11 @@ look_or_sleep(struct watch *watches, struct pollfd *fds, size_t count, int wake,
 static int
 wait_for_any(struct watch *watches, struct pollfd *fds, size_t count, int timeout_ms)
 {
-	uint64_t start_ns = now_ns(), waited_ns = 0;
+	uint64_t start_ns = uroce_monotonic_ns(), waited_ns = 0;
 	int ready, wake = -1, left_ms = timeout_ms, error;
 
 	while ((ready = look_or_sleep(watches, fds, count, wake, left_ms)) == 0 && left_ms != 0) {
-		waited_ns = now_ns() - start_ns;
+		waited_ns = uroce_monotonic_ns() - start_ns;
 		if (timeout_ms > 0)
 			left_ms = timeout_ms -
 				  (int)UROCE_MIN(waited_ns / UROCE_MS, (uint64_t)timeout_ms);

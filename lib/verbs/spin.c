@@ -3,9 +3,8 @@
 #include "verbs/spin.h"
 
 #include <sched.h>
-#include <time.h>
 
-#include "base/compiler.h"
+#include "verbs/clock.h"
 
 #define SPIN_NS (50 * UROCE_US)
 /*
@@ -16,30 +15,21 @@
 #define BAN_TIMES 32
 #define LONGEST_BAN_NS UROCE_SECOND
 
-static uint64_t
-now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
-}
-
 void
 uroce_spin_start(struct uroce_spin *spin)
 {
-	spin->until_ns = now_ns() + SPIN_NS;
+	spin->until_ns = uroce_monotonic_ns() + SPIN_NS;
 }
 
 bool
 uroce_spin_again(struct uroce_spin *spin)
 {
-	uint64_t before_ns = now_ns(), took_ns;
+	uint64_t before_ns = uroce_monotonic_ns(), took_ns;
 
 	if (before_ns >= spin->until_ns || before_ns < spin->banned_until_ns)
 		return false;
 	sched_yield();
-	took_ns = now_ns() - before_ns;
+	took_ns = uroce_monotonic_ns() - before_ns;
 	if (took_ns > SLOW_YIELD_NS)
 		spin->banned_until_ns = before_ns + UROCE_MIN(BAN_TIMES * took_ns, LONGEST_BAN_NS);
 	return true;
