@@ -74,6 +74,9 @@ BUGS = {
         "state = UROCE_RECOVERY_RNR_WAIT;"),
     "a failed copy is reported as a success": (
         "receive.c", "if (uroce_unlikely(stream->failed) &&", "if (0 &&"),
+    "a response that faults on the fast path is never sent": (
+        "response.c", "res->high_psn = res->first_psn;\n\t\t\tres->pending = true;",
+        "res->high_psn = res->first_psn;"),
     "UC goes on after a gap": (
         "responder.c", "psn != resp->expected_psn || resp->message == UROCE_OP_NONE",
         "resp->message == UROCE_OP_NONE"),

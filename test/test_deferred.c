@@ -48,6 +48,20 @@ TestBothWays(deferred, the_receive_that_could_not_be_filled_says_so)
 	}
 }
 
+TestBothWays(deferred, a_run_of_sends_stops_at_the_one_that_faults)
+{
+	talk_start(.deferred = true);
+	uroce_sim_mem_copy_at_once(&talk.mem);
+	talk_unmap(2000, 2001);
+	post("RECV; RECV at=1000; RECV at=2000; RECV at=3000");
+	inject("SEND_ONLY psn=0; SEND_ONLY psn=1; SEND_ONLY psn=2; SEND_ONLY psn=3 ack");
+	expect("NAK_OPERATION psn=2");
+	completes("1 SUCCESS; 2 SUCCESS; 3 LOC_PROT_ERR; 4 WR_FLUSH_ERR");
+	raises("QP_FATAL");
+	cr_assert(talk_untouched(2000, TALK_MEMORY));
+	talk_close();
+}
+
 TestBothWays(deferred, a_response_that_could_not_be_read_is_not_sent)
 {
 	talk_start(.deferred = true);

@@ -37,6 +37,8 @@ enqueue(struct uroce_mem *base, const struct uroce_copy *copy, bool write)
 		flush(base);
 	mem->queue[mem->count].copy = *copy;
 	mem->queue[mem->count++].write = write;
+	if (base->ops->copies_at_once)
+		flush(base);
 }
 
 static void
@@ -64,10 +66,40 @@ atomic_now(struct uroce_mem *base, uint64_t addr, const struct uroce_atomic *ato
 	return true;
 }
 
+static bool
+try_direct(struct uroce_stream *stream, uint64_t addr, uint32_t len, uroce_access_fn *access,
+	   void *arg)
+{
+	/* Not by the address, which differs from one run of a seed to the next. */
+	if (!stream->mem->ops->copies_at_once && len % 3 == 0)
+		return false;
+	flush(stream->mem);
+	if (stream->failed || is_bad((struct uroce_sim_mem *)stream->mem, addr, len))
+		return false;
+	access(arg, addr);
+	return true;
+}
+
+void
+uroce_sim_mem_map_some(struct uroce_sim_mem *mem)
+{
+	mem->mem.is_mapped = true;
+}
+
+void
+uroce_sim_mem_copy_at_once(struct uroce_sim_mem *mem)
+{
+	static const struct uroce_mem_ops ops = {write_later, read_later, atomic_now,
+						 flush,	      try_direct, .copies_at_once = true};
+
+	mem->mem = (struct uroce_mem){&ops, .is_mapped = true};
+}
+
 struct uroce_mem *
 uroce_sim_mem_init(struct uroce_sim_mem *mem)
 {
-	static const struct uroce_mem_ops ops = {write_later, read_later, atomic_now, flush};
+	static const struct uroce_mem_ops ops = {write_later, read_later, atomic_now, flush,
+						 try_direct};
 
 	mem->mem = (struct uroce_mem){.ops = &ops};
 	mem->bad_from = mem->bad_to = 0;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A memory back end for tests. It defers every copy for as long as the interface allows, and fails
- * those in a chosen range of addresses.
+ * A memory back end for tests, which fails the copies in a chosen range of addresses. At first it
+ * defers every copy for as long as the interface allows.
  */
 
 #ifndef UROCE_SIM_MEMORY_H
@@ -26,5 +26,11 @@ struct uroce_sim_mem {
 
 /* Returns the back end to give to uroce_sim_open(). */
 struct uroce_mem *uroce_sim_mem_init(struct uroce_sim_mem *mem);
+
+/* Has try_direct() work for some lengths and not others, as if only some ranges were mapped. */
+void uroce_sim_mem_map_some(struct uroce_sim_mem *mem);
+
+/* Has it make each copy at once, as the engine in a program does. */
+void uroce_sim_mem_copy_at_once(struct uroce_sim_mem *mem);
 
 #endif

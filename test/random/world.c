@@ -123,6 +123,8 @@ create_node(unsigned int index)
 	must((node->host = uroce_sim_add_host(world.sim, &conf)) != NULL);
 	node->context = uroce_sim_open(node->host, below(conf.lanes),
 				       node->deferred ? uroce_sim_mem_init(&node->mem) : NULL);
+	if (node->deferred && one_in(2))
+		(one_in(2) ? uroce_sim_mem_map_some : uroce_sim_mem_copy_at_once)(&node->mem);
 	must(node->context != NULL && (node->pd = uroce_alloc_pd(node->context)) != NULL);
 	must((node->cq = uroce_create_cq(node->context, 2 * MAX_FLOWS * MAX_OPS, NULL, NULL, 0)) !=
 	     NULL);
