@@ -313,6 +313,11 @@ rdma_bandwidth_server(struct rdma *rdma)
 		fill_source(rdma);
 	for (uint32_t i = 0; rdma_uses_receives(rdma->load) && i < rdma->qps * rdma->depth; i++)
 		post_receives(rdma, i / rdma->depth, 1);
+	/*
+	 * A memif ring takes no frame until its receiver has polled it. Datagrams would wait in the
+	 * client, which may then be off its CPU for all the time that drain() waits.
+	 */
+	serve_once(rdma);
 	side_barrier(rdma->side);
 
 	while (more) {
