@@ -16,7 +16,6 @@
 #include "host/memfd.h"
 #include "host/random.h"
 #include "loop/clock.h"
-#include "verbs/spin.h"
 
 #define IDLE_EXIT_NS UROCE_SECOND
 /* How long a daemon that is shutting down waits for suspended contexts. */
@@ -33,7 +32,6 @@ struct control {
 	/* Closed for a moment when there is no other, to refuse a program with a reason. */
 	int spare_fd;
 	uint32_t most_ids; /* of the connection manager, since memory was last given back */
-	struct uroce_spin spin;
 	bool signalled;
 };
 
@@ -74,12 +72,12 @@ give_back_memory(struct control *control)
 static int
 await_events(struct control *control, struct epoll_event events[EVENTS_AT_ONCE], uint64_t until_ns)
 {
-	const struct uroce_daemon *daemon = &control->daemon;
+	struct uroce_daemon *daemon = &control->daemon;
 	uint64_t wait_ns = until_ns - UROCE_MIN(until_ns, daemon->now_ns);
 	int timeout_ms = until_ns == UROCE_NEVER ? -1 : (int)((wait_ns + UROCE_MS - 1) / UROCE_MS);
 	int count;
 
-	while (timeout_ms != 0 && uroce_spin_again(&control->spin))
+	while (timeout_ms != 0 && uroce_spin_again(&daemon->spin))
 		if ((count = epoll_wait(daemon->control_epoll, events, EVENTS_AT_ONCE, 0)) != 0)
 			return count;
 	return epoll_wait(daemon->control_epoll, events, EVENTS_AT_ONCE, timeout_ms);
@@ -118,7 +116,7 @@ serve_once(struct control *control, uint64_t until_ns)
 	if (uroce_gsi_has_output(daemon->gsi))
 		uroce_lcore_call(daemon->lcores, queue_control_packets, daemon->gsi);
 	if (count > 0)
-		uroce_spin_start(&control->spin);
+		uroce_spin_start(&daemon->spin);
 	wait_ns = uroce_sysfs_advance(daemon);
 	until_ns = UROCE_MIN(until_ns, wait_ns);
 	wait_ns = uroce_wheel_deadline(&daemon->gsi->cm.wheel);

@@ -31,6 +31,7 @@
 #include "host/foreign.h"
 #include "loop/call.h"
 #include "verbs/ipc.h"
+#include "verbs/spin.h"
 
 #define UROCE_OUT_OF_DESCRIPTORS "the daemon has no descriptor to spare: raise its 'ulimit -n'"
 /*
@@ -102,8 +103,9 @@ struct uroce_daemon {
 	int descriptor_limit;
 	struct uroce_sysfs *sysfs;
 	LIST_HEAD(, uroce_xrc_claim) xrc_claims;
-	atomic_bool stopping; /* tells the lcores and the watchdog */
-	uint64_t now_ns;      /* the control thread's clock */
+	atomic_bool stopping;	/* tells the lcores and the watchdog */
+	uint64_t now_ns;	/* the control thread's clock */
+	struct uroce_spin spin; /* likewise its own, for commands and for calls to lcores */
 
 	struct uroce_resources resources;
 	/* Kept until the daemon ends, because CM ids in time-wait refer to their quotas. */

@@ -16,8 +16,6 @@
 /* After a yield that takes longer than the first, the lcore does not yield for the second. */
 #define SLOW_YIELD_NS (300 * UROCE_US)
 #define NO_YIELDING_NS (250 * UROCE_MS)
-/* The control thread yields this often before it sleeps, because most calls finish sooner. */
-#define YIELDS_FOR_A_CALL 32
 #define MAX_MADS_WAITING 16384
 
 struct mad_task {
@@ -119,11 +117,9 @@ uroce_lcore_call(struct uroce_lcore *lcore, uroce_call_fn *run, void *arg)
 
 	lcore->call = &call;
 	uroce_lcore_wake(lcore);
-	for (int i = 0; i < YIELDS_FOR_A_CALL; i++) {
+	for (uroce_spin_start(&lcore->daemon->spin); uroce_spin_again(&lcore->daemon->spin);)
 		if (sem_trywait(&lcore->called) == 0)
 			return;
-		sched_yield();
-	}
 	while (sem_wait(&lcore->called) != 0)
 		;
 }
