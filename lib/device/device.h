@@ -143,7 +143,9 @@ static inline unsigned int
 uroce_lane_expire(struct uroce_lane *lane)
 {
 	return uroce_transport_expire(&lane->transport) +
-	       (lane->cm != NULL && !uroce_wheel_skip(&lane->cm->wheel, lane->core.now_ns) ? uroce_lane_expire_cm(lane) : 0) +
+	       (lane->cm != NULL && !uroce_wheel_skip(&lane->cm->wheel, lane->core.now_ns)
+			? uroce_lane_expire_cm(lane)
+			: 0) +
 	       (uroce_unlikely(!LIST_EMPTY(&lane->core.moderated))
 			? uroce_cq_expire_moderation(&lane->core)
 			: 0);
