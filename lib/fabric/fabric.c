@@ -6,17 +6,14 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/random.h>
-#include <time.h>
 
 #include "base/limits.h"
+#include "verbs/clock.h"
 
 static uint64_t
 monotonic_ns(struct uroce_fabric *fabric)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * UROCE_SECOND + now.tv_nsec;
+	return uroce_monotonic_ns();
 }
 
 /* The device may be in software, on a thread that needs this CPU. */

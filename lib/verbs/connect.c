@@ -5,8 +5,8 @@
  * The id is never given the QP, so a rejection leaves the QP fit for another try.
  */
 #include <poll.h>
-#include <time.h>
 
+#include "verbs/clock.h"
 #include "verbs/cma.h"
 
 #define FOR_EVER (-1)
@@ -22,10 +22,7 @@ struct uroce_listener {
 static int64_t
 clock_ms(void)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
+	return (int64_t)(uroce_monotonic_ns() / UROCE_MS);
 }
 
 /* Waits for an event of the id `handle`, and drops any others. It keeps the engine running. */
