@@ -92,12 +92,14 @@ Test(provider, a_plain_context_posts_and_polls_with_no_wrapper_and_no_lock)
 		  context->ops.poll_cq == uroce_poll_cq);
 	qp = create_qp(0);
 	pthread_mutex_lock(&context->mutex);
+	pthread_spin_lock(&uroce_user_context(context)->doorbell_lock);
 	pthread_spin_lock(&uroce_user_qp(qp)->sq_lock);
 	pthread_spin_lock(&uroce_user_cq(cq)->lock);
 	write_nothing(qp, 1);
 	cr_assert_eq(poll_all(), 1);
 	pthread_spin_unlock(&uroce_user_cq(cq)->lock);
 	pthread_spin_unlock(&uroce_user_qp(qp)->sq_lock);
+	pthread_spin_unlock(&uroce_user_context(context)->doorbell_lock);
 	pthread_mutex_unlock(&context->mutex);
 }
 
