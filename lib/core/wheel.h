@@ -40,8 +40,7 @@ void uroce_wheel_remove(struct uroce_wheel *wheel, struct uroce_timer *timer);
 /* Returns a timer that is due, now stopped; NULL when there are no more. */
 struct uroce_timer *uroce_wheel_expire(struct uroce_wheel *wheel, uint64_t now_ns);
 
-/* A quick stand-in for that, which works only if no slot has come up. Returns whether it has
- * worked. */
+/* Advances the wheel if no timer can be due. If it returns false, call uroce_wheel_expire(). */
 static inline bool
 uroce_wheel_skip(struct uroce_wheel *wheel, uint64_t now_ns)
 {

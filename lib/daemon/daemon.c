@@ -21,7 +21,7 @@
 /* How long a daemon that is shutting down waits for suspended contexts. */
 #define SHUTDOWN_WAIT_NS UROCE_SECOND
 #define EVENTS_AT_ONCE 32
-/* About a megabyte of them. */
+/* So many of the connection manager's ids take about a megabyte. */
 #define IDS_FREED_PER_TRIM 1024
 
 struct control {

@@ -105,7 +105,7 @@ struct uroce_daemon {
 	LIST_HEAD(, uroce_xrc_claim) xrc_claims;
 	atomic_bool stopping;	/* tells the lcores and the watchdog */
 	uint64_t now_ns;	/* the control thread's clock */
-	struct uroce_spin spin; /* likewise its own, for commands and for calls to lcores */
+	struct uroce_spin spin; /* the control thread's, for commands and calls to lcores */
 
 	struct uroce_resources resources;
 	/* Kept until the daemon ends, because CM ids in time-wait refer to their quotas. */

@@ -162,8 +162,8 @@ uroce_tx_finish(struct uroce_tx *tx)
 }
 
 /*
- * Builds runs of packets, each run from one header template. The burst does not
- * count a run's frames until the next run starts, or uroce_tx_run_end() is called.
+ * Builds runs of packets, each run from one header template. The burst does not count a run's
+ * frames until the next run starts, or uroce_tx_run_end() is called.
  */
 struct uroce_tx_run {
 	uint64_t shape; /* what the run's packets have in common: see uroce_tx_shape() */
@@ -248,7 +248,7 @@ uroce_access_fn uroce_tx_run_fill_last;
 
 /*
  * Adds a packet to the run. `source` is the run's, as a constant. Returns false, with none added,
- * if try_direct() does.
+ * if try_direct() fails.
  */
 static uroce_always_inline bool
 uroce_tx_run_add(struct uroce_tx_run *run, struct uroce_tx *tx, const struct uroce_headers *hdr,

@@ -52,7 +52,7 @@ uroce_resize_cq(struct ibv_cq *cq, int cqe)
 	struct uroce_reply reply;
 	int error;
 
-	uroce_lock(cq->context, &uroce_user_cq(cq)->lock);
+	uroce_lock(cq->context, &user->lock);
 	uroce_lock(cq->context, &user->arm_lock);
 	error = uroce_call(cq->context, &command, &reply);
 	if (error == 0) {
@@ -61,7 +61,7 @@ uroce_resize_cq(struct ibv_cq *cq, int cqe)
 		cq->cqe = (int)reply.rings[0].capacity;
 	}
 	uroce_unlock(cq->context, &user->arm_lock);
-	uroce_unlock(cq->context, &uroce_user_cq(cq)->lock);
+	uroce_unlock(cq->context, &user->lock);
 	return error;
 }
 
