@@ -50,6 +50,7 @@ if get_option('engine')
     dpdk = dependency('libdpdk', version: '>= 22.11', include_type: 'system')
     pcap = dependency('libpcap', include_type: 'system')
     kernel_libraries = [dependency('libbpf'), dependency('libxdp'), dependency('libmnl')]
+    libelf = dependency('libelf')
     jansson = dependency('jansson')
     inih = dependency('inih')
     zlib = dependency('zlib')

@@ -58,6 +58,19 @@ foreach name : ['mcs_lock', 'write_ring']
             dependencies: [public_engine_api, threads])
 endforeach
 
+# With the flags that doc/pipeline.md gives.
+foreach name : ['access_list', 'drop_third_read_response']
+    custom_target(name,
+            input: 'examples/pipeline' / name + '.c',
+            output: name + '.o',
+            depend_files: '../include/uroce_pipeline.h',
+            command: [find_program('clang'), '-O2', '-target', 'bpf', '-mcpu=v2', '-ffreestanding',
+                    '-Wall', '-I' + meson.project_source_root() / 'include', '-c', '@INPUT@',
+                    '-o', '@OUTPUT@'],
+            install: true,
+            install_dir: private_directory)
+endforeach
+
 subdir('common')
 
 # 'uroce' executes these two for the commands that they hold, so they are not on the PATH.

@@ -17,7 +17,7 @@ _uroce() {
 
 	_init_completion -n : || return
 	for ((i = 1; i < cword; i++)); do
-		if [[ ${words[1]} == run && ${words[i]} == -- ]]; then
+		if [[ ${words[1]} == @(run|lab) && ${words[i]} == -- ]]; then
 			_command_offset $((i + 1))
 			return
 		fi

@@ -24,6 +24,7 @@ enum {
 	SLOTS = BLOCKS * SLOTS_IN_BLOCK
 };
 #define MOST_AT_ONCE 128
+#define ROCE_AND_PFC "udp dst port 4791 or ether proto 0x8915 or ether proto 0x8808"
 
 struct queue {
 	alignas(RTE_CACHE_LINE_SIZE) int socket;
@@ -42,9 +43,8 @@ attach_filter(int socket, bool answers_for_itself)
 
 	if (compiler != NULL &&
 	    pcap_compile(compiler, &program,
-			 answers_for_itself
-				 ? "udp dst port 4791 or ether proto 0x8915 or arp or icmp or icmp6"
-				 : "udp dst port 4791 or ether proto 0x8915",
+			 answers_for_itself ? ROCE_AND_PFC " or arp or icmp or icmp6"
+					    : ROCE_AND_PFC,
 			 1, PCAP_NETMASK_UNKNOWN) == 0) {
 		struct sock_fprog filter = {program.bf_len, (struct sock_filter *)program.bf_insns};
 
@@ -268,6 +268,19 @@ packet_count(struct uroce_port *port, struct uroce_port_counters *counters)
 			counters->rx_out_of_buffer += stats.tp_drops;
 }
 
+/* The filter looks at no address, so it is left wide when a tenant goes. */
+static int
+packet_filter_vf(struct uroce_port *port, const struct uroce_vf_addresses *vf, bool is_ours)
+{
+	const struct queue *queues = port->state;
+
+	for (uint16_t i = 0; is_ours && i < port->queues; i++)
+		if (attach_filter(queues[i].socket, true) != 0)
+			return uroce_fail(errno, "cannot change the socket's filter: %s",
+					  strerror(errno));
+	return 0;
+}
+
 const struct uroce_driver uroce_driver_af_packet = {
 	.kind = "af_packet",
 	.open = packet_open,
@@ -275,6 +288,7 @@ const struct uroce_driver uroce_driver_af_packet = {
 	.read_link = uroce_netdev_read_link,
 	.check = uroce_check_af_packet,
 	.rx_fill = packet_rx_fill,
+	.filter_vf = packet_filter_vf,
 	.wakes_lcore = true,
 	.can_follow_kernel = true,
 	.receive = packet_receive,

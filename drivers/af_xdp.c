@@ -20,6 +20,7 @@
 #include "drivers/check.h"
 #include "drivers/netdev.h"
 #include "drivers/priority.h"
+#include "drivers/vf.h"
 #include "drivers/xdp_program.h"
 
 /* A frame in several buffers, from Linux 6.6. */
@@ -71,13 +72,13 @@ count_queues(const char *name)
 }
 
 static int
-check_tags_are_kept(const struct uroce_port *port, const char *name)
+check_tags_are_kept(const struct uroce_address *addresses, uint32_t count, const char *name)
 {
 	struct ethtool_value flags = {.cmd = ETHTOOL_GFLAGS};
 
 	uroce_netdev_ioctl(name, SIOCETHTOOL, &(struct ifreq){.ifr_data = (char *)&flags});
-	for (uint32_t i = 0; i < port->address_count; i++)
-		if (port->addresses[i].vlan != 0 && (flags.data & ETH_FLAG_RXVLAN))
+	for (uint32_t i = 0; i < count; i++)
+		if (addresses[i].vlan != 0 && (flags.data & ETH_FLAG_RXVLAN))
 			return uroce_fail(EINVAL,
 					  "%s strips VLAN tags before XDP can see them; run: "
 					  "ethtool -K %s rxvlan off",
@@ -207,7 +208,7 @@ xdp_open(struct uroce_port *port, const char *text, const struct uroce_engine_co
 	int error;
 
 	if ((error = uroce_netdev_open(port, name)) != 0 ||
-	    (error = check_tags_are_kept(port, name)) != 0)
+	    (error = check_tags_are_kept(port->addresses, port->address_count, name)) != 0)
 		return error;
 	if (queues > UROCE_PORT_MAX_SOCKETS)
 		return uroce_fail(EINVAL,
@@ -442,6 +443,16 @@ xdp_filter_address(struct uroce_port *port, const struct uroce_address *address,
 		       : uroce_fail(error, "the XDP program does not take it: %s", strerror(error));
 }
 
+static int
+xdp_filter_vf(struct uroce_port *port, const struct uroce_vf_addresses *vf, bool is_ours)
+{
+	int error = is_ours ? check_tags_are_kept(vf->addresses, vf->count, port->netdev->name) : 0;
+
+	for (uint32_t i = 0; i < vf->count && (error == 0 || !is_ours); i++)
+		error = xdp_filter_address(port, &vf->addresses[i], is_ours);
+	return error;
+}
+
 const struct uroce_driver uroce_driver_af_xdp = {
 	.kind = "af_xdp",
 	.open = xdp_open,
@@ -452,6 +463,7 @@ const struct uroce_driver uroce_driver_af_xdp = {
 	.wakes_lcore = true,
 	.can_follow_kernel = true,
 	.filter_address = xdp_filter_address,
+	.filter_vf = xdp_filter_vf,
 	.receive = xdp_receive,
 	.transmit = xdp_transmit,
 	.has_unsent = xdp_has_unsent,

@@ -3,7 +3,7 @@
 /* A port with no link: its QPs reach one another, and nothing else. */
 #include "drivers/local.h"
 
-#include "base/error.h"
+#include "device/device.h"
 
 static int
 local_open(struct uroce_port *port, const char *name, const struct uroce_engine_conf *conf)
@@ -23,15 +23,16 @@ local_resolve(struct uroce_port *port, const union ibv_gid *dest, uint8_t mac[UR
 static uint16_t
 local_receive(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
 {
+	struct uroce_local_link *link = port->state;
 	struct uroce_frame frames[UROCE_BURST];
 	uint16_t received;
 
 	/* Most passes receive nothing, and should not pay for a burst of mbufs. */
-	if (!uroce_shm_poll(port->state) || rte_pktmbuf_alloc_bulk(port->pool, mbufs, count) != 0)
+	if (!link->poll(link) || rte_pktmbuf_alloc_bulk(port->pool, mbufs, count) != 0)
 		return 0;
 	for (uint16_t i = 0; i < count; i++)
 		frames[i].data = rte_pktmbuf_mtod(mbufs[i], uint8_t *);
-	received = uroce_shm_receive(port->state, frames, count);
+	received = link->receive(link, frames, count);
 	for (uint16_t i = 0; i < received; i++)
 		mbufs[i]->pkt_len = mbufs[i]->data_len = frames[i].len;
 	rte_pktmbuf_free_bulk(mbufs + received, count - received);
@@ -41,13 +42,14 @@ local_receive(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, 
 static uint16_t
 local_transmit(struct uroce_port *port, uint16_t queue, struct rte_mbuf **mbufs, uint16_t count)
 {
+	struct uroce_local_link *link = port->state;
 	struct uroce_frame frames[UROCE_BURST];
 
 	count = RTE_MIN(count, UROCE_BURST);
 	for (uint16_t i = 0; i < count; i++)
 		frames[i] = (struct uroce_frame){rte_pktmbuf_mtod(mbufs[i], uint8_t *),
 						 mbufs[i]->data_len};
-	uroce_shm_send(port->state, frames, count);
+	link->send(link, frames, count);
 	rte_pktmbuf_free_bulk(mbufs, count);
 	return count;
 }
@@ -61,8 +63,8 @@ const struct uroce_driver uroce_driver_local = {.kind = "local",
 						.transmit = local_transmit};
 
 void
-uroce_local_port_attach(struct uroce_port *port, struct uroce_shm_wire *wire)
+uroce_local_port_attach(struct uroce_port *port, struct uroce_local_link *link)
 {
-	port->state = wire;
+	port->state = link;
 	port->queues = 1;
 }

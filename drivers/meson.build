@@ -39,6 +39,7 @@ sources = files(
         'shm.c',
         'slow_path.c',
         'tap.c',
+        'vf.c',
         'xdp_program.c',
 ) + [custom_target('xdp_filter_bytes',
         input: xdp_filter,

@@ -14,6 +14,7 @@
 #include "drivers/netdev.h"
 #include "drivers/nic_timers.h"
 #include "drivers/tap.h"
+#include "drivers/vf.h"
 
 #define RING 1024
 #define MAX_LINK_MTU (UROCE_PORT_BUFFER - UROCE_ETH_LEN - 2 * UROCE_VLAN_LEN - RTE_ETHER_CRC_LEN)
@@ -322,12 +323,37 @@ nic_rx_fill(struct uroce_port *port, uint16_t queue)
 	return waiting > 0 ? (double)waiting / port->rx_ring : 0;
 }
 
+/* A VLAN stays in the filter when its tenant goes, since others may use it too. */
+static int
+nic_filter_vf(struct uroce_port *port, const struct uroce_vf_addresses *vf, bool is_ours)
+{
+	struct rte_ether_addr mac;
+
+	if (port->netdev != NULL)
+		return uroce_fail(EOPNOTSUPP,
+				  "%s leaves ARP to the kernel, and so can have no tenants: use "
+				  "af_xdp:%s, or give each a sub-function",
+				  port->netdev->name, port->netdev->name);
+	memcpy(mac.addr_bytes, vf->mac, UROCE_MAC_LEN);
+	if (!is_ours)
+		return -rte_eth_dev_mac_addr_remove(port->id, &mac);
+	for (uint32_t i = 0; i < vf->count; i++)
+		if (vf->addresses[i].vlan != 0)
+			rte_eth_dev_vlan_filter(port->id, vf->addresses[i].vlan, 1);
+	if (rte_eth_dev_mac_addr_add(port->id, &mac, 0) == 0 ||
+	    rte_eth_promiscuous_enable(port->id) == 0)
+		return 0;
+	return uroce_fail(ENOSPC, "the NIC takes no other MAC address; if it is a VF, have the "
+				  "host trust it");
+}
+
 const struct uroce_driver uroce_driver_pci = {
 	.kind = "pci",
 	.open = nic_open,
 	.close = nic_close,
 	.read_link = nic_read_link,
 	.check = uroce_check_pci,
+	.filter_vf = nic_filter_vf,
 	.rx_fill = nic_rx_fill,
 	.is_hardware = true,
 };
@@ -338,6 +364,7 @@ const struct uroce_driver uroce_driver_auxiliary = {
 	.close = nic_close,
 	.read_link = nic_read_link,
 	.check = uroce_check_auxiliary,
+	.filter_vf = nic_filter_vf,
 	.rx_fill = nic_rx_fill,
 	.is_hardware = true,
 };

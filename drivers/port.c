@@ -98,7 +98,7 @@ int
 uroce_port_resolve_derived(struct uroce_port *port, const union ibv_gid *dest,
 			   uint8_t mac[UROCE_MAC_LEN])
 {
-	uroce_port_derive_mac(dest, mac);
+	uroce_gid_derive_mac(dest, mac);
 	return 0;
 }
 
@@ -119,7 +119,7 @@ open_driver(struct uroce_port *port, const struct uroce_driver *driver, const ch
 			EINVAL,
 			"only a NIC on vfio-pci takes a link MTU or a tap, and the port is %s",
 			driver->kind);
-	uroce_port_derive_mac(&port->addresses[0].gid, port->mac);
+	uroce_gid_derive_mac(&port->addresses[0].gid, port->mac);
 	if (driver->read_link != NULL)
 		port->buffers += 2 * UROCE_SLOW_RING;
 	error = driver->open(port, name, conf);
@@ -270,13 +270,6 @@ uroce_port_configure(struct uroce_port *port, const struct rte_eth_conf *conf, u
 	return result == 0 ? 0
 			   : uroce_fail(-result, "DPDK cannot set the port up: %s",
 					rte_strerror(-result));
-}
-
-void
-uroce_port_derive_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN])
-{
-	uroce_put16(mac, 0x0200);
-	memcpy(mac + 2, gid->raw + UROCE_GID_IPV4_AT, 4);
 }
 
 void

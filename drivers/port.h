@@ -28,6 +28,7 @@
 
 struct uroce_checker;
 struct uroce_port;
+struct uroce_vf_addresses;
 
 struct uroce_link {
 	bool up;
@@ -67,6 +68,9 @@ struct uroce_driver {
 	 */
 	int (*filter_address)(struct uroce_port *port, const struct uroce_address *address,
 			      bool is_ours);
+	/* For vf.h, on a real network: likewise for all of a tenant's frames, with its ARP. */
+	int (*filter_vf)(struct uroce_port *port, const struct uroce_vf_addresses *vf,
+			 bool is_ours);
 	bool can_follow_kernel;
 	bool wakes_lcore; /* a frame that arrives ends the daemon's sleep */
 	bool is_hardware; /* EAL must be told of it, and needs hugepages */
@@ -105,6 +109,7 @@ struct uroce_port {
 	unsigned int buffers; /* how many mbufs the pool needs */
 	/* It takes every frame, and has no addresses. */
 	bool for_switch;
+	bool takes_pfc;	  /* the lane pauses its classes for such frames */
 	uint8_t priority; /* for frames that have no tag */
 	uint32_t max_mtu;
 	uint32_t address_count;
@@ -175,10 +180,7 @@ int uroce_port_parse_link_name(struct uroce_port *port, const char *kind, const 
 /* For drivers: configures the ethdev, its pool, and queues of `ring` entries. */
 int uroce_port_configure(struct uroce_port *port, const struct rte_eth_conf *conf, uint16_t ring);
 
-/* For drivers: where no ARP is spoken, a MAC address is 02:00 and the end of the IP address. */
-void uroce_port_derive_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN]);
-
-/* For drivers: the `resolve` of such a port. */
+/* For drivers: the `resolve` of a port where no ARP is spoken. See uroce_gid_derive_mac(). */
 int uroce_port_resolve_derived(struct uroce_port *port, const union ibv_gid *dest,
 			       uint8_t mac[UROCE_MAC_LEN]);
 

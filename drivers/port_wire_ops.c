@@ -5,6 +5,7 @@
 #include "drivers/slow_path.h"
 #include "loop/pass.h"
 #include "wire/parse.h"
+#include "wire/pause.h"
 
 /*
  * An mbuf's `hash.usr` holds the route of a frame that was built here. For a frame from a real
@@ -190,6 +191,15 @@ wire_release(void *arg, struct uroce_buffer **buffers, unsigned int count,
 		wire_discard(arg, buffers, count);
 }
 
+static bool
+is_for_lane(const struct uroce_port *port, const struct rte_mbuf *mbuf)
+{
+	const uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
+
+	return uroce_is_roce(frame, mbuf->data_len) ||
+	       (port->takes_pfc && uroce_is_pfc(frame, mbuf->data_len));
+}
+
 static unsigned int
 wire_sift(void *arg, struct uroce_buffer **buffers, unsigned int count)
 {
@@ -203,8 +213,7 @@ wire_sift(void *arg, struct uroce_buffer **buffers, unsigned int count)
 	for (unsigned int i = 0; i < count; i++) {
 		struct rte_mbuf *mbuf = (struct rte_mbuf *)buffers[i];
 
-		if (likely(rte_pktmbuf_linearize(mbuf) == 0) &&
-		    !uroce_is_roce(rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len)) {
+		if (likely(rte_pktmbuf_linearize(mbuf) == 0) && !is_for_lane(port, mbuf)) {
 			uroce_slow_path_input(port, mbuf);
 		} else {
 			mbuf->hash.usr = scaled_fill;

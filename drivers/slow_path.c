@@ -9,7 +9,7 @@
 
 #include "drivers/mbuf_ring.h"
 #include "drivers/netdev.h"
-#include "ip/ip.h"
+#include "drivers/vf.h"
 #include "loop/clock.h"
 
 #define LINK_POLL_MS 50
@@ -17,8 +17,17 @@
 #define PROBES 3
 #define PROBE_WAIT_MS 100
 
+/* The port itself, or a tenant. */
+struct uroce_slow_host {
+	struct uroce_ip ip;
+	struct uroce_slow_path *slow;
+	LIST_ENTRY(uroce_slow_host) link;
+};
+
 struct uroce_slow_path {
-	struct uroce_ip ip; /* under `lock` */
+	/* These two are under `lock`. */
+	struct uroce_slow_host own;
+	LIST_HEAD(, uroce_slow_host) tenants;
 	pthread_mutex_t lock;
 	struct uroce_port *port;
 	pthread_t watcher;
@@ -33,8 +42,16 @@ static struct uroce_ip *
 lock_ip(struct uroce_slow_path *slow)
 {
 	pthread_mutex_lock(&slow->lock);
-	slow->ip.now_ns = uroce_system_ns(CLOCK_MONOTONIC);
-	return &slow->ip;
+	slow->own.ip.now_ns = uroce_system_ns(CLOCK_MONOTONIC);
+	return &slow->own.ip;
+}
+
+/* Under the lock. */
+static struct uroce_ip *
+ip_of(struct uroce_slow_host *host)
+{
+	host->ip.now_ns = host->slow->own.ip.now_ns;
+	return &host->ip;
 }
 
 static void
@@ -46,7 +63,7 @@ unlock_ip(struct uroce_slow_path *slow)
 static void
 send_frame(struct uroce_ip *ip, const uint8_t *frame, uint32_t len)
 {
-	const struct uroce_slow_path *slow = (struct uroce_slow_path *)ip;
+	const struct uroce_slow_path *slow = ((struct uroce_slow_host *)ip)->slow;
 	struct rte_mbuf *mbuf = uroce_port_copy_in(slow->port, frame, len);
 
 	if (mbuf != NULL && rte_ring_sp_enqueue(slow->port->slow_frames, mbuf) != 0)
@@ -59,7 +76,10 @@ uroce_slow_path_input(struct uroce_port *port, struct rte_mbuf *mbuf)
 {
 	const uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
 	bool taken = uroce_ip_input(lock_ip(port->slow_path), frame, mbuf->data_len);
+	struct uroce_slow_host *host;
 
+	LIST_FOREACH(host, &port->slow_path->tenants, link)
+		taken |= uroce_ip_input(ip_of(host), frame, mbuf->data_len);
 	unlock_ip(port->slow_path);
 	/* What the tap does not take is lost, as on any link. */
 	if (!taken && port->tap >= 0)
@@ -68,13 +88,22 @@ uroce_slow_path_input(struct uroce_port *port, struct rte_mbuf *mbuf)
 }
 
 int
+uroce_slow_host_resolve(struct uroce_slow_host *host, const struct uroce_address *source,
+			const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN])
+{
+	int error;
+
+	lock_ip(host->slow);
+	error = uroce_ip_resolve(ip_of(host), source, dest, mac);
+	unlock_ip(host->slow);
+	return error;
+}
+
+int
 uroce_slow_path_resolve(struct uroce_port *port, const struct uroce_address *source,
 			const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN])
 {
-	int error = uroce_ip_resolve(lock_ip(port->slow_path), source, dest, mac);
-
-	unlock_ip(port->slow_path);
-	return error;
+	return uroce_slow_host_resolve(&port->slow_path->own, source, dest, mac);
 }
 
 /* Returns whether the link has just come up. */
@@ -114,7 +143,11 @@ report_failure(struct uroce_slow_path *slow)
 static void
 announce(struct uroce_slow_path *slow)
 {
+	struct uroce_slow_host *host;
+
 	uroce_ip_announce(lock_ip(slow));
+	LIST_FOREACH(host, &slow->tenants, link)
+		uroce_ip_announce(ip_of(host));
 	unlock_ip(slow);
 }
 
@@ -145,7 +178,7 @@ detect_duplicates(struct uroce_slow_path *slow, bool lcores_run)
 	int error = 0;
 
 	slow->has_probed = true;
-	for (int ms = 0; ms < PROBES * PROBE_WAIT_MS && slow->ip.address_count != 0; ms++) {
+	for (int ms = 0; ms < PROBES * PROBE_WAIT_MS && slow->own.ip.address_count != 0; ms++) {
 		if (ms % PROBE_WAIT_MS == 0) {
 			uroce_ip_probe(lock_ip(slow));
 			unlock_ip(slow);
@@ -211,14 +244,12 @@ watch(void *arg)
 }
 
 static int
-describe_host(struct uroce_ip *ip, const struct uroce_port *port, const char *gateways)
+describe_host(struct uroce_ip *ip, const struct uroce_vf_addresses *own)
 {
-	struct uroce_address parsed[UROCE_MAX_GIDS];
-
 	ip->send = send_frame;
-	memcpy(ip->mac, port->mac, UROCE_MAC_LEN);
-	for (const struct uroce_address *one = port->addresses;
-	     one < port->addresses + port->address_count; one++) {
+	memcpy(ip->mac, own->mac, UROCE_MAC_LEN);
+	for (const struct uroce_address *one = own->addresses; one < own->addresses + own->count;
+	     one++) {
 		if (one->interface != 0)
 			continue;
 		if (one->prefix == 0)
@@ -228,24 +259,65 @@ describe_host(struct uroce_ip *ip, const struct uroce_port *port, const char *ga
 					  uroce_gid_text(&one->gid).text);
 		ip->addresses[ip->address_count++] = *one;
 	}
-	if (gateways != NULL && uroce_addresses_parse(gateways, parsed, &ip->gateway_count) != 0)
-		return EINVAL;
-	if (ip->gateway_count > UROCE_MAX_GATEWAYS)
-		return uroce_fail(EINVAL, "a port has at most %d gateways", UROCE_MAX_GATEWAYS);
-	for (uint32_t i = 0; i < ip->gateway_count; i++) {
+	for (; ip->gateway_count < own->gateway_count; ip->gateway_count++) {
+		const union ibv_gid *gateway = &own->gateways[ip->gateway_count];
 		bool on_link = false;
 
-		ip->gateways[i] = parsed[i].gid;
-		for (uint32_t own = 0; own < ip->address_count; own++)
-			on_link = on_link ||
-				  uroce_address_is_on_link(&ip->addresses[own], &parsed[i].gid);
+		ip->gateways[ip->gateway_count] = *gateway;
+		for (uint32_t i = 0; i < ip->address_count; i++)
+			on_link = on_link || uroce_address_is_on_link(&ip->addresses[i], gateway);
 		if (!on_link)
 			return uroce_fail(EINVAL,
 					  "the gateway %s is beside none of the engine's own "
 					  "addresses; the kernel's use 'ip route'",
-					  uroce_gid_text(&parsed[i].gid).text);
+					  uroce_gid_text(gateway).text);
 	}
 	return 0;
+}
+
+static int
+describe_port(struct uroce_ip *ip, const struct uroce_port *port, const char *gateways)
+{
+	struct uroce_vf_addresses own = {.count = port->address_count};
+	struct uroce_address parsed[UROCE_MAX_GIDS];
+
+	if (gateways != NULL && uroce_addresses_parse(gateways, parsed, &own.gateway_count) != 0)
+		return EINVAL;
+	if (own.gateway_count > UROCE_MAX_GATEWAYS)
+		return uroce_fail(EINVAL, "a port has at most %d gateways", UROCE_MAX_GATEWAYS);
+	for (uint32_t i = 0; i < own.gateway_count; i++)
+		own.gateways[i] = parsed[i].gid;
+	memcpy(own.mac, port->mac, UROCE_MAC_LEN);
+	memcpy(own.addresses, port->addresses, sizeof(own.addresses));
+	return describe_host(ip, &own);
+}
+
+struct uroce_slow_host *
+uroce_slow_path_add_host(struct uroce_port *port, const struct uroce_vf_addresses *own)
+{
+	struct uroce_slow_host *host = calloc(1, sizeof(*host));
+
+	if (host == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for a tenant");
+	if (describe_host(&host->ip, own) != 0) {
+		free(host);
+		return NULL;
+	}
+	host->slow = port->slow_path;
+	lock_ip(host->slow);
+	LIST_INSERT_HEAD(&host->slow->tenants, host, link);
+	uroce_ip_announce(ip_of(host));
+	unlock_ip(host->slow);
+	return host;
+}
+
+void
+uroce_slow_path_remove_host(struct uroce_slow_host *host)
+{
+	lock_ip(host->slow);
+	LIST_REMOVE(host, link);
+	unlock_ip(host->slow);
+	free(host);
 }
 
 /*
@@ -276,13 +348,14 @@ uroce_slow_path_open(struct uroce_port *port, const char *gateways)
 		return uroce_fail(ENOMEM, "no memory for a port");
 	port->slow_path = slow;
 	slow->port = port;
+	slow->own.slow = slow;
 	pthread_mutex_init(&slow->lock, NULL);
 	slow->stop_fd = eventfd(0, EFD_CLOEXEC);
 	port->wake_fds[port->wake_count++] = slow->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (slow->stop_fd < 0 || slow->wake_fd < 0 ||
 	    (port->slow_frames = uroce_mbuf_ring_create(UROCE_SLOW_RING)) == NULL)
 		return uroce_fail(errno, "cannot prepare the port: %s", strerror(errno));
-	error = describe_host(&slow->ip, port, gateways);
+	error = describe_port(&slow->own.ip, port, gateways);
 	if (error != 0)
 		return error;
 	await_link(port);

@@ -25,4 +25,11 @@ void uroce_slow_path_input(struct uroce_port *port, struct rte_mbuf *mbuf);
 int uroce_slow_path_resolve(struct uroce_port *port, const struct uroce_address *source,
 			    const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN]);
 
+/* Answers for a tenant too, as a host of its own. On failure: NULL, with a reason. */
+struct uroce_slow_host *uroce_slow_path_add_host(struct uroce_port *port,
+						 const struct uroce_vf_addresses *own);
+void uroce_slow_path_remove_host(struct uroce_slow_host *host);
+int uroce_slow_host_resolve(struct uroce_slow_host *host, const struct uroce_address *source,
+			    const union ibv_gid *dest, uint8_t mac[UROCE_MAC_LEN]);
+
 #endif

@@ -7,7 +7,7 @@
 
 #include <linux/types.h>
 
-#define UROCE_XDP_ADDRESSES 16
+#define UROCE_XDP_ADDRESSES 1024
 #define UROCE_XDP_QUEUES 256
 
 struct uroce_xdp_address {

@@ -10,7 +10,8 @@
 #include "drivers/netdev.h"
 #include "drivers/xdp_filter.h"
 
-static_assert(UROCE_XDP_ADDRESSES == UROCE_MAX_GIDS && UROCE_XDP_QUEUES == UROCE_PORT_MAX_SOCKETS,
+static_assert(UROCE_XDP_ADDRESSES == UROCE_MAX_GIDS * UROCE_MAX_TENANTS &&
+		      UROCE_XDP_QUEUES == UROCE_PORT_MAX_SOCKETS,
 	      "the maps hold all that a port has");
 
 /* xdp_filter.bpf.c, compiled. */

@@ -14,8 +14,9 @@ common = static_library('dts-common',
         'programs/common_cm.c', 'programs/common_job.c', 'programs/common_verbs.c', 'programs/pair.c',
         dependencies: [system_verbs, threads])
 foreach name : ['cancels', 'cm_events', 'completions', 'connections', 'detaching', 'events',
-        'faults', 'features', 'forks', 'load', 'member', 'mistakes', 'neighbour', 'objects',
-        'page_fault', 'peers', 'placement', 'ranks', 'restart', 'streams', 'tracer', 'waiting', 'xrc']
+        'failover', 'faults', 'features', 'forks', 'load', 'member', 'mistakes', 'neighbour',
+        'objects', 'page_fault', 'peers', 'placement', 'ranks', 'restart', 'streams', 'tracer',
+        'waiting', 'xrc']
     executable(name, 'programs' / name + '.c',
             link_with: common,
             dependencies: [system_verbs, public_api, threads],

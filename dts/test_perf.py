@@ -85,7 +85,7 @@ def test_sizes_as_people_write_them(text, size):
     ("", "Usage"), ("prf", "'prf' is not a command; perhaps perf\n"),
     ("pref", "perhaps perf\n"), ("version", "perhaps --version"), ("x" * 40, "not a command\n"),
     ("serve --lcores x", "such as 2,4-5"), ("serve --lcores 0@0,7777@(0,9999)", "names CPU 9999,"),
-    ("serve --p 1", "perhaps --port or --priority or --pfc\n"),
+    ("serve --p 1", "perhaps --port or --priority or --pfc or --pipeline\n"),
     ("serve --rpg-ai-rate=1", "perhaps --rpg_ai_rate\n"),
     ("perf write --device mlx5_0", "ib_write_bw -d mlx5_0"), ("perf --listen", "needs a --port"),
     ("kv get a --connect localhost", "names are not looked up"),

@@ -90,6 +90,18 @@ const char *uroce_wc_status_str(enum ibv_wc_status status);
 struct ibv_context *uroce_open_device(void);
 
 /**
+ * Opens a context on one of the daemon's devices. uroce_open_device() opens the first, "uroce0".
+ *
+ * @param name
+ *   "uroce0", "uroce1" and so on.
+ * @return
+ *   As uroce_open_device(). Also ENXIO, if the daemon has no device of that name.
+ * @par Threads
+ *   Any thread.
+ */
+struct ibv_context *uroce_open_device_named(const char *name);
+
+/**
  * Closes a context, and destroys whatever objects it still has. Pointers to them are then invalid.
  *
  * @param context

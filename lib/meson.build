@@ -73,10 +73,15 @@ live_switch = declare_dependency(
         link_with: static_library('uroce-switch', sources, dependencies: engine),
         dependencies: engine)
 
+subdir('pipeline')
+pipeline = declare_dependency(
+        link_with: static_library('uroce-pipeline', sources, dependencies: [engine, libelf]),
+        dependencies: engine)
+
 subdir('daemon')
 daemon = declare_dependency(
-        link_with: static_library('uroce-daemon', sources, dependencies: engine),
-        dependencies: engine)
+        link_with: static_library('uroce-daemon', sources, dependencies: [live_switch, pipeline]),
+        dependencies: [live_switch, pipeline])
 
 # liburoce comes first, and supplies what is public. The rest is a private copy from the archive.
 liburoce_engine = shared_library('uroce-engine',

@@ -26,12 +26,14 @@ executable('unit', files(
         'test_icrc.c',
         'test_ip.c',
         'test_keys.c',
+        'test_lab_switch.c',
         'test_last_word.c',
         'test_loop.c',
         'test_malformed.c',
         'test_order.c',
         'test_pauses.c',
         'test_provider.c',
+        'test_qos.c',
         'test_queues.c',
         'test_quota.c',
         'test_rdma_cm.c',
@@ -52,6 +54,7 @@ executable('unit', files(
         '../apps/bench/measure/distance.c',
         '../apps/bench/measure/slices.c',
         '../apps/bench/measure/timing.c',
+        '../lib/switch/lab_switch.c',
 ), include_directories: include_directories('../apps'),
         dependencies: [core, criterion, jansson, pcap, cc.find_library('m')])
 

@@ -187,7 +187,7 @@ inject_from(uint32_t src_qpn, const struct uroce_cm_message *message)
 	struct uroce_frame frame = {.data = bytes};
 	struct uroce_path path;
 
-	cr_assert_eq(uroce_route_resolve(client.host->device, &attr, &path), 0);
+	cr_assert_eq(uroce_route_resolve(&client.host->device->conf, &attr, &path), 0);
 	uroce_cm_encode(message, uroce_build(&frame, &path, &hdr));
 	uroce_icrc_generate(&frame, path.network_at, path.framing);
 	uroce_sim_inject(server.host, &frame);

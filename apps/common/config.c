@@ -10,15 +10,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/cli.h"
+#include "common/option_list.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct reading {
 	FILE *file;
 	const char *path;
 	int line;
-	const char *const *keys;
-	unsigned int key_count;
-	config_setting_fn *on_setting;
+	const struct config_reader *reader;
+	/* While in a section of a tenant or a device. `rows` is NULL if it is skipped. */
+	bool is_in_part;
+	const struct cli_option *rows;
+	void *target;
 };
 
 static char location[PATH_MAX + 16];
@@ -40,6 +44,29 @@ has_nul(const char *line, size_t size)
 	return false;
 }
 
+/* inih says nothing of a section that has no keys, and a tenant must not go unnoticed. */
+static void
+begin_section(struct reading *reading, const char *line)
+{
+	const struct config_reader *reader = reading->reader;
+	char name[INI_MAX_LINE];
+	size_t len;
+
+	line += 1 + strspn(line + 1, " \t");
+	for (len = strcspn(line, "]"); len > 0 && isblank((unsigned char)line[len - 1]);)
+		len--;
+	snprintf(name, sizeof(name), "%.*s", (int)len, line);
+	reading->is_in_part =
+		strchr(line, ']') != NULL && ((strncasecmp(name, "tenant", strlen("tenant")) == 0 &&
+					       strchr(" \t", name[strlen("tenant")]) != NULL) ||
+					      (strncasecmp(name, "uroce", strlen("uroce")) == 0 &&
+					       isdigit((unsigned char)name[strlen("uroce")])));
+	reading->target = reader->target;
+	reading->rows = reading->is_in_part && reader->find_section != NULL
+				? reader->find_section(name, &reading->target)
+				: NULL;
+}
+
 /*
  * Reads a line for inih. It also counts lines, removes the indent, and turns a trailing # comment
  * into a ; one, because inih would misread both.
@@ -48,6 +75,7 @@ static char *
 read_line(char *line, int size, void *arg)
 {
 	struct reading *reading = arg;
+	const char *start = line;
 	size_t indent;
 
 	memset(line, 0, size);
@@ -66,6 +94,10 @@ read_line(char *line, int size, void *arg)
 	for (char *at = strchr(line, '#'); at != NULL; at = strchr(at + 1, '#'))
 		if (at != line && isblank((unsigned char)at[-1]))
 			*at = ';';
+	if (reading->line == 1 && strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+		start += strlen(BYTE_ORDER_MARK) + strspn(line + strlen(BYTE_ORDER_MARK), " \t");
+	if (*start == '[')
+		begin_section(reading, start);
 	return line;
 }
 
@@ -86,17 +118,17 @@ is_named(const char *text, const char *name)
 }
 
 static unsigned int
-find_key(const struct reading *reading, const char *key)
+find_key(const char *const *keys, unsigned int count, const char *key)
 {
 	char known[1024] = "";
 
-	for (unsigned int i = 0; i < reading->key_count; i++) {
-		if (reading->keys[i] == NULL)
+	for (unsigned int i = 0; i < count; i++) {
+		if (keys[i] == NULL)
 			continue;
-		if (is_named(key, reading->keys[i]))
+		if (is_named(key, keys[i]))
 			return i;
 		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s%s",
-			 *known != '\0' ? ", " : "", reading->keys[i]);
+			 *known != '\0' ? ", " : "", keys[i]);
 	}
 	cli_usage_error("'%s' is not a key; they are %s", key, known);
 }
@@ -121,12 +153,18 @@ is_for_another_command(const char *section, const char *key)
 	static const char *const others[] = {"perf",   "kv",	    "kv serve", "kv host",
 					     "kv get", "kv put",    "kv del",	"kv bench",
 					     "txn",    "txn serve", "pktgen"};
+	static const char *const daemons[] = {"group", "spin-us", "qos-class", "qos-trust",
+					      "pipeline"};
+	bool is_daemons = false;
 
+	if (strcmp(cli_command, "tenant add") == 0)
+		return true;
 	if (is_own_section(section))
 		return false;
+	for (size_t i = 0; i < UROCE_DIM(daemons); i++)
+		is_daemons |= is_named(key, daemons[i]);
 	if (*section == '\0' || is_named(section, "serve"))
-		return !is_own_section("serve") &&
-		       (is_named(key, "group") || is_named(key, "spin-us"));
+		return !is_own_section("serve") && is_daemons;
 	for (size_t i = 0; i < UROCE_DIM(others); i++)
 		if (is_named(section, others[i]))
 			return true;
@@ -141,30 +179,53 @@ section_of(const char *section)
 	return is_named(section, cli_command) ? CONFIG_COMMAND : CONFIG_FAMILY;
 }
 
+/* A copy of the value without any quotes, which lasts as long as the process. */
+static const char *
+unquote(const char *key, const char *value)
+{
+	size_t len = strlen(value);
+	bool quoted = len >= 2 && strchr("\"'", value[0]) != NULL && value[len - 1] == value[0];
+	const char *copy = strndup(value + quoted, len - 2 * quoted);
+
+	if (copy == NULL || *copy == '\0')
+		cli_usage_error("%s needs a value", key);
+	return copy;
+}
+
+static void
+apply_to_part(const struct reading *reading, const char *key, const char *value)
+{
+	const char *keys[OPTION_LIST_MAX];
+	const struct cli_option *row;
+	unsigned int count = 0;
+
+	for (row = reading->rows; row->name != NULL; row++)
+		keys[count++] = row->name;
+	row = &reading->rows[find_key(keys, count, key)];
+	row->take((struct cli_value){row->name, unquote(row->name, value), true, row},
+		  (char *)reading->target + row->offset);
+}
+
 static int
 on_ini_setting(void *arg, const char *section, const char *key, const char *value)
 {
 	const struct reading *reading = arg;
+	const struct config_reader *reader = reading->reader;
 	unsigned int index;
-	const char *copy;
-	size_t len = strlen(value);
-	bool quoted = len >= 2 && strchr("\"'", value[0]) != NULL && value[len - 1] == value[0];
 
-	if (is_for_another_command(section, key))
+	if (reading->rows != NULL)
+		apply_to_part(reading, key, value);
+	if (reading->is_in_part || is_for_another_command(section, key))
 		return true;
-	index = find_key(reading, key);
-	copy = strndup(value + quoted, len - 2 * quoted);
-	if (copy == NULL || *copy == '\0')
-		cli_usage_error("%s needs a value", reading->keys[index]);
-	reading->on_setting(index, copy, section_of(section));
+	index = find_key(reader->keys, reader->key_count, key);
+	reader->on_setting(index, unquote(reader->keys[index], value), section_of(section));
 	return true;
 }
 
 void
-config_read(const char *path, const char *const *keys, unsigned int key_count,
-	    config_setting_fn *on_setting)
+config_read(const char *path, const struct config_reader *reader)
 {
-	struct reading reading = {fopen(path, "re"), path, 0, keys, key_count, on_setting};
+	struct reading reading = {fopen(path, "re"), path, 0, reader};
 	int bad_line = reading.file != NULL
 			       ? ini_parse_stream(read_line, &reading, on_ini_setting, &reading)
 			       : 0;

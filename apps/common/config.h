@@ -5,6 +5,8 @@
 #ifndef UROCE_COMMON_CONFIG_H
 #define UROCE_COMMON_CONFIG_H
 
+#include "common/options.h"
+
 /* The sections that apply to a command. If several set one key, the last in the file counts. */
 enum config_section {
 	CONFIG_SERVE,	/* [serve], or before any section */
@@ -16,11 +18,19 @@ enum config_section {
 /* `key` is an index into the keys. `value` lasts as long as the process. */
 typedef void config_setting_fn(unsigned int key, const char *value, enum config_section section);
 
+struct config_reader {
+	const char *const *keys; /* a NULL among them is skipped */
+	unsigned int key_count;
+	config_setting_fn *on_setting;
+	/* As in struct cli_syntax. */
+	cli_find_section_fn *find_section;
+	void *target;
+};
+
 /*
- * Calls `on_setting` for each setting that applies to the running command. A NULL among the `keys`
- * is skipped. If anything is wrong, it exits with a message that names the file and the line.
+ * Applies each setting that is for the running command. If anything is wrong, it exits with a
+ * message that names the file and the line.
  */
-void config_read(const char *path, const char *const *keys, unsigned int key_count,
-		 config_setting_fn *on_setting);
+void config_read(const char *path, const struct config_reader *reader);
 
 #endif

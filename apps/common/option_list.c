@@ -12,9 +12,11 @@ expand(struct option_list *list, const struct cli_option *table, struct option_e
 {
 	for (; table->name != NULL || table->included != NULL || table->flags != 0; table++) {
 		struct option_entry entry = {table, parent.offset + table->offset,
-					     parent.flags | table->flags};
+					     parent.flags | table->flags,
+					     .through = parent.through};
 
 		if (table->included != NULL) {
+			entry.through = table->take;
 			*heading = table->help != NULL ? table->help : *heading;
 			expand(list, table->included, entry, heading);
 		} else if (entry.flags & CLI_AFTER_DASHES) {

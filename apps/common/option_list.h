@@ -11,9 +11,10 @@
 
 struct option_entry {
 	const struct cli_option *option;
-	size_t offset;	     /* of its member, in the command's outermost structure */
-	unsigned int flags;  /* its own, and those that it inherits */
-	const char *heading; /* that --help prints before it; or NULL */
+	size_t offset;	      /* of its member, in the command's outermost structure */
+	unsigned int flags;   /* its own, and those that it inherits */
+	cli_take_fn *through; /* see CLI_INCLUDE_THROUGH(); or NULL */
+	const char *heading;  /* that --help prints before it; or NULL */
 };
 
 struct option_list {

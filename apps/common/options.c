@@ -9,11 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/command.h"
 #include "common/config.h"
 #include "common/option_list.h"
 
 /* An option's key is this plus its index. argp would take a smaller key for a short option. */
 #define FIRST_KEY 256
+#define MAX_SUBCOMMANDS 16
 /* The command line counts as one more section, beside those of a configuration file. */
 #define COMMAND_LINE CONFIG_SECTIONS
 
@@ -177,12 +179,16 @@ apply_value(unsigned int index, const char *text, enum config_section section)
 	/*
 	 * One section may override another. Within a section, a second value is likely a mistake.
 	 */
-	if ((entry->flags & CLI_ONE_VALUE) && *last != NULL && strcmp(*last, text) != 0)
+	if ((entry->flags & CLI_ONE_VALUE) && *last != NULL && strcmp(*last, text) != 0 &&
+	    (entry->through == NULL || value.is_from_file))
 		cli_note("warning: %s%s takes one value, so '%s' replaces '%s'",
 			 value.is_from_file ? "" : "--", value.name, text, *last);
 	*last = text;
 	parser.given[index] = true;
-	entry->option->take(value, (char *)parser.target + entry->offset);
+	if (entry->through != NULL)
+		entry->through(value, parser.target);
+	else
+		entry->option->take(value, (char *)parser.target + entry->offset);
 }
 
 static void
@@ -196,7 +202,8 @@ apply_file(const char *path)
 
 		keys[i] = is_key ? option_at(i)->name : NULL;
 	}
-	config_read(path, keys, parser.list.count, apply_value);
+	config_read(path, &(struct config_reader){keys, parser.list.count, apply_value,
+						  parser.syntax->find_section, parser.target});
 	/* A later file may override this one without a warning. */
 	memset(parser.last_values, 0, sizeof(parser.last_values));
 }
@@ -241,6 +248,21 @@ cli_given(const char *name)
 		if (strcmp(option_at(i)->name, name) == 0)
 			return parser.given[i];
 	return false;
+}
+
+int
+cli_run_subcommand(const struct cli_syntax *syntax, int argc, char **argv)
+{
+	const char *names[MAX_SUBCOMMANDS + 1] = {0};
+
+	if (cli_asks_for_help(argv[1])) {
+		cli_print_help(stdout, syntax);
+		return CLI_DONE;
+	}
+	for (size_t i = 0; i < MAX_SUBCOMMANDS && syntax->commands[i].name != NULL; i++)
+		names[i] = cli_last_word(&syntax->commands[i]);
+	return cli_run_command(&syntax->commands[cli_choice("the subcommand", argv[1], names)],
+			       argc - 1, argv + 1);
 }
 
 void

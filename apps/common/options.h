@@ -77,6 +77,9 @@ struct cli_option {
 /* Adds the rows of another table, which fills `member`; or which fills the same structure. */
 #define CLI_INCLUDE(member, table) .included = (table), .offset = offsetof(CLI_STRUCT, member)
 #define CLI_INCLUDE_ROWS(table) .included = (table)
+/* Their values go to `function` instead, which gets the whole structure. It may take many of each.
+ */
+#define CLI_INCLUDE_THROUGH(function, table) .included = (table), .take = (function)
 
 /* Fails to compile unless the member's address has that type. */
 /* clang-format off */
@@ -90,12 +93,19 @@ cli_take_fn cli_take_flag, cli_take_text, cli_take_address, cli_take_seconds, cl
 	cli_take_real, cli_take_number, cli_take_size, cli_take_bits, cli_take_path_mtu,
 	cli_take_on_off, cli_take_choice;
 
+/*
+ * For a configuration file's section [tenant NAME] or [uroceN]: returns the table of its keys, or
+ * NULL to skip it. `*target` comes as the command's, and is set to what that table fills.
+ */
+typedef const struct cli_option *cli_find_section_fn(const char *section, void **target);
+
 /* How a command is used. In each text, every line ends with a newline. */
 struct cli_syntax {
 	const char *usage; /* a line for each form */
 	const char *description;
 	const struct cli_command *commands; /* its subcommands, or NULL */
 	const struct cli_option *options;   /* or NULL */
+	cli_find_section_fn *find_section;  /* or NULL */
 	const char *example;
 	/* The first operand starts another program's command line, so no option follows it. */
 	bool runs_program;
@@ -121,6 +131,9 @@ bool cli_given(const char *name);
 
 /* Exits if there is an operand left. */
 void cli_expect_end(char *const *operands);
+
+/* Runs the one of the syntax's commands that argv[1] names. Returns an exit status. */
+int cli_run_subcommand(const struct cli_syntax *syntax, int argc, char **argv);
 
 /* Whether the word is -h or --help. */
 bool cli_asks_for_help(const char *word);

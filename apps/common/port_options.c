@@ -15,6 +15,7 @@
 static struct {
 	unsigned int count;
 	union ibv_gid first;
+	bool is_told;
 } left_out;
 
 static const char *
@@ -93,9 +94,7 @@ take_lcores(struct cli_value value, void *target)
 
 #define CLI_STRUCT struct port_options
 /* clang-format off */
-const struct cli_option port_options[] = {
-	{"config", "FILE", "an INI file whose keys are these options; a flag overrides it",
-	 .flags = CLI_CONFIG_FILE},
+const struct cli_option port_link_options[] = {
 	{"port", "KIND[:NAME]", "local, shm:NAME, memif:NAME, af_xdp:INTERFACE[,zero-copy], "
 	 "af_packet:INTERFACE, pci:ADDRESS or auxiliary:NAME",
 	 CLI_CUSTOM(conf.port, take_port), .flags = CLI_ONE_VALUE},
@@ -108,6 +107,10 @@ const struct cli_option port_options[] = {
 	 CLI_NUMBER(conf.link_mtu, MIN_LINK_MTU, MAX_LINK_MTU), .flags = CLI_ONE_VALUE},
 	{"tap", "NAME", "the interface for that NIC's other traffic, or none (uroce0)",
 	 CLI_TEXT(conf.tap), .flags = CLI_ONE_VALUE},
+	{0},
+};
+
+const struct cli_option port_engine_options[] = {
 	{"dscp", "N", "the DSCP of QPs that ask for no traffic class (0)",
 	 CLI_NUMBER(conf.dscp, 0, UROCE_MAX_DSCP), .flags = CLI_ONE_VALUE},
 	{"priority", "N", "the VLAN priority of QPs that ask for no service level (0)",
@@ -118,6 +121,14 @@ const struct cli_option port_options[] = {
 	 CLI_CUSTOM(lcores, take_lcores), .flags = CLI_ONE_VALUE},
 	{CLI_INCLUDE(tuning, tuning_options), .flags = CLI_ONE_VALUE},
 	{CLI_TYPED(eal, char ***), .flags = CLI_AFTER_DASHES},
+	{0},
+};
+
+const struct cli_option port_options[] = {
+	{"config", "FILE", "an INI file whose keys are these options; a flag overrides it",
+	 .flags = CLI_CONFIG_FILE},
+	{CLI_INCLUDE_ROWS(port_link_options)},
+	{CLI_INCLUDE_ROWS(port_engine_options)},
 	{0},
 };
 /* clang-format on */
@@ -145,6 +156,7 @@ port_options_default_addresses(struct port_options *port)
 		return;
 	if (driver != &uroce_driver_local)
 		cli_usage_error("%s needs an address: give --ip", port->conf.port);
+	left_out.count = 0;
 	append(&port->addresses, "127.0.0.1");
 	port->conf.addresses = append(&port->addresses, "::1");
 	uroce_host_addresses(add_host_address, &port->addresses);
@@ -159,8 +171,9 @@ port_print_notice(const struct uroce_engine *engine)
 		fprintf(stderr, "uroce %s: note: %.*s\n", cli_command, len, line);
 		line += len;
 	}
-	if (left_out.count != 0)
+	if (left_out.count != 0 && !left_out.is_told)
 		cli_note("warning: a port has at most %d addresses, so it lacks %u of the host's, "
 			 "from %s on: choose among them with --ip",
 			 UROCE_MAX_GIDS, left_out.count, uroce_gid_text(&left_out.first).text);
+	left_out.is_told = true;
 }

@@ -25,8 +25,11 @@ struct port_options {
 	struct tuning_text tuning;
 };
 
-/* Fills a struct port_options. */
-extern const struct cli_option port_options[];
+/*
+ * Each fills a struct port_options. The first is --config and the other two: those that each of
+ * several ports has for itself, and those that they share.
+ */
+extern const struct cli_option port_options[], port_link_options[], port_engine_options[];
 
 /* Gives a local port the host's addresses, if it was given none. Exits if a port needs --ip. */
 void port_options_default_addresses(struct port_options *port);

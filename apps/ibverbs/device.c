@@ -14,17 +14,26 @@
 /* More than the size of rdma-core's struct verbs_ex_private, in pointers. */
 #define PRIVATE_SLOTS 256
 
-static struct {
+static struct own_device {
 	struct ibv_device ibv;
 	/* Vendors' libraries look here for a pointer that would make the device theirs. */
 	uint8_t zeros[64];
 	_Atomic __be64 guid;
-} the_device = {.ibv = {.node_type = IBV_NODE_CA,
-			.transport_type = IBV_TRANSPORT_IB,
-			.name = UROCE_DEVICE_NAME,
-			.dev_name = "uverbs0",
-			.dev_path = "/sys/class/infiniband_verbs/uverbs0",
-			.ibdev_path = "/sys/class/infiniband/" UROCE_DEVICE_NAME}};
+} own_devices[UROCE_MAX_DEVICES];
+
+__attribute__((constructor)) static void
+name_devices(void)
+{
+	for (unsigned int i = 0; i < UROCE_MAX_DEVICES; i++) {
+		struct ibv_device *device = &own_devices[i].ibv;
+
+		device->node_type = IBV_NODE_CA;
+		device->transport_type = IBV_TRANSPORT_IB;
+		snprintf(device->name, sizeof(device->name), UROCE_DEVICE_PREFIX "%u", i);
+		snprintf(device->ibdev_path, sizeof(device->ibdev_path),
+			 UROCE_SYSFS_CLASS "/" UROCE_DEVICE_PREFIX "%u", i);
+	}
+}
 
 /* What ibv_get_device_list() returns is `devices`. */
 struct list {
@@ -33,25 +42,37 @@ struct list {
 	struct ibv_device *devices[];
 };
 
-static bool
-find_own_device(void)
+/* A name is written only if it changes, since other threads may be reading it. */
+static void
+update_device(struct own_device *own, const struct uroce_device_identity *found)
 {
-	struct ibv_device *device = &the_device.ibv;
-	struct uroce_device_identity found;
+	struct ibv_device *device = &own->ibv;
 	char node[sizeof("uverbs4294967295")];
 
-	if (uroce_ipc_identify(&found) != 0) {
-		uroce_print_failure("ibv_get_device_list");
-		return false;
-	}
-	the_device.guid = found.guid;
-	snprintf(node, sizeof(node), "uverbs%u", found.uverbs_index);
+	own->guid = found->guid;
+	snprintf(node, sizeof(node), "uverbs%u", found->offer.uverbs_index);
 	if (strcmp(node, device->dev_name) != 0) {
-		snprintf(device->dev_path, sizeof(device->dev_path),
-			 "/sys/class/infiniband_verbs/%s", node);
+		snprintf(device->dev_path, sizeof(device->dev_path), UROCE_SYSFS_VERBS "/%s", node);
 		memcpy(device->dev_name, node, sizeof(node));
 	}
-	return true;
+}
+
+/* Returns how many. */
+static int
+find_own_devices(struct ibv_device **devices)
+{
+	struct uroce_device_identity found = {.offer.device_count = 1};
+	uint32_t count = 0;
+
+	for (; count < UROCE_MIN(found.offer.device_count, UROCE_MAX_DEVICES); count++) {
+		if (uroce_ipc_identify(count, &found) != 0) {
+			uroce_print_failure("ibv_get_device_list");
+			break;
+		}
+		update_device(&own_devices[count], &found);
+		devices[count] = &own_devices[count].ibv;
+	}
+	return (int)count;
 }
 
 struct ibv_device **
@@ -59,12 +80,12 @@ ibv_get_device_list(int *num_devices)
 {
 	int rnic_count = 0, count = 0;
 	struct ibv_device **rnics = rnic_load() ? RNIC(ibv_get_device_list)(&rnic_count) : NULL;
-	struct list *list = calloc(1, sizeof(*list) + (rnic_count + 2) * sizeof(void *));
+	struct list *list =
+		calloc(1, sizeof(*list) + (UROCE_MAX_DEVICES + rnic_count + 1) * sizeof(void *));
 
 	if (list != NULL) {
 		list->rnics = rnics;
-		if (find_own_device())
-			list->devices[count++] = &the_device.ibv;
+		count = find_own_devices(list->devices);
 		for (int i = 0; i < rnic_count; i++)
 			list->devices[count++] = rnics[i];
 	} else if (rnics != NULL) {
@@ -98,7 +119,7 @@ __be64
 ibv_get_device_guid(struct ibv_device *device)
 {
 	RNIC_FORWARD(ibv_get_device_guid, (device));
-	return the_device.guid;
+	return UROCE_CONTAINER_OF(device, struct own_device, ibv)->guid;
 }
 
 /* The index is the kernel's, and no kernel knows our device. */
@@ -112,7 +133,7 @@ ibv_get_device_index(struct ibv_device *device)
 static void
 refuse_unknown_verb(void)
 {
-	fputs("uroce: the program has called a verb of a later rdma-core on " UROCE_DEVICE_NAME
+	fputs("uroce: the program has called a verb of a later rdma-core on uroce"
 	      ", which lacks it. A debugger's backtrace names it: turn that feature off, or update "
 	      "uroce\n",
 	      stderr);
@@ -139,7 +160,8 @@ ibv_open_device(struct ibv_device *device)
 	struct ibv_context *context;
 
 	RNIC_FORWARD(ibv_open_device, (device));
-	context = uroce_strict_from_environment(&conf) == 0 ? uroce_open_device() : NULL;
+	context = uroce_strict_from_environment(&conf) == 0 ? uroce_open_device_named(device->name)
+							    : NULL;
 	if (context == NULL) {
 		uroce_print_failure(__func__);
 		return NULL;

@@ -13,6 +13,7 @@
 #include "apps/preload/loader.h"
 #include "verbs/cancel.h"
 #include "verbs/context.h"
+#include "verbs/ipc.h"
 
 static void *_Atomic library;
 
@@ -65,7 +66,8 @@ rnic_load(void)
 bool
 rnic_owns(const struct ibv_device *device)
 {
-	return library != NULL && device != NULL && strcmp(device->name, UROCE_DEVICE_NAME) != 0;
+	return library != NULL && device != NULL &&
+	       strncmp(device->name, UROCE_DEVICE_PREFIX, strlen(UROCE_DEVICE_PREFIX)) != 0;
 }
 
 void *

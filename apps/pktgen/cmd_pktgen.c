@@ -268,9 +268,9 @@ write_file(struct pktgen_stream *stream, struct pktgen_result *result)
 	if ((source = uroce_address_nearest(addresses, count, &conf.path.dest)) < 0)
 		cli_usage_error("give --ip: the address to send from, of the same kind as --to");
 	conf.path.source = addresses[source];
-	uroce_port_derive_mac(&conf.path.source.gid, conf.path.source_mac);
+	uroce_gid_derive_mac(&conf.path.source.gid, conf.path.source_mac);
 	if (!conf.has_dest_mac)
-		uroce_port_derive_mac(&conf.path.dest, conf.path.dest_mac);
+		uroce_gid_derive_mac(&conf.path.dest, conf.path.dest_mac);
 	conf.mtu = conf.mtu != 0 ? conf.mtu : FILE_MTU;
 	conf.pps = conf.pps != 0 || conf.gbps != 0 ? conf.pps : FILE_PPS;
 	return pktgen_check(&conf) != 0 ? EINVAL : pktgen_write(&conf, stream, result);

@@ -32,7 +32,7 @@ check_pd(struct ibv_pd *pd)
 		return 0;
 	return uroce_fail(
 		EINVAL,
-		"the PD is an RNIC's, and the connection manager serves only " UROCE_DEVICE_NAME);
+		"the PD is an RNIC's, and the connection manager serves only uroce's devices");
 }
 
 struct rdma_event_channel *

@@ -10,7 +10,7 @@
 /* Turns 0 or an errno into librdmacm's convention: 0, or -1 with errno set. */
 int drop_in_result(int error);
 
-/* The process's default PD, on its one context of the present daemon. NULL, with a reason. */
+/* The process's default PD on the present daemon's first device. NULL, with a reason. */
 struct ibv_pd *drop_in_default_pd(void);
 
 #endif

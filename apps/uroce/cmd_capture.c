@@ -84,9 +84,9 @@ attach(struct recording *recording)
 {
 	struct monitor_reply answer;
 
-	recording->connection = monitor_connect(recording->engine.pid);
-	if (recording->connection < 0 ||
-	    monitor_request(recording->connection, &recording->query, &answer) != 0)
+	recording->connection = monitor_connect(&recording->engine);
+	if (recording->connection < 0 || monitor_request(&recording->engine, recording->connection,
+							 &recording->query, &answer) != 0)
 		return errno;
 	uroce_capture_reader_init(&recording->reader, answer.memory, answer.size,
 				  recording->query.filter.snap);

@@ -30,14 +30,5 @@ static const struct cli_syntax syntax = {
 int
 cmd_kv(int argc, char **argv)
 {
-	const char *names[UROCE_DIM(commands)] = {0};
-
-	if (cli_asks_for_help(argv[1])) {
-		cli_print_help(stdout, &syntax);
-		return CLI_DONE;
-	}
-	for (size_t i = 0; commands[i].name != NULL; i++)
-		names[i] = cli_last_word(&commands[i]);
-	return cli_run_command(&commands[cli_choice("the subcommand", argv[1], names)], argc - 1,
-			       argv + 1);
+	return cli_run_subcommand(&syntax, argc, argv);
 }

@@ -83,7 +83,7 @@ cmd_run(int argc, char **argv)
 	struct arguments args = {.seed = 1};
 	char **program = cli_parse(&syntax, argc, argv, &args);
 	const char *pcap = args.pcap;
-	int pcap_fd = -1, connection, inherited, status;
+	int pcap_fd = -1, connection, inherited;
 
 	if (*program == NULL)
 		cli_usage_error("the program is missing");
@@ -100,7 +100,7 @@ cmd_run(int argc, char **argv)
 		return cli_failure("%s", uroce_last_error());
 	/* A program that finds no device might go on without one, so a refusal is reported here. */
 	if (getenv("UROCE_ENGINE") != NULL &&
-	    uroce_ipc_identify(&(struct uroce_device_identity){0}) != 0 &&
+	    uroce_ipc_identify(0, &(struct uroce_device_identity){0}) != 0 &&
 	    (errno == EOPNOTSUPP || errno == EINVAL))
 		return cli_failure("%s", uroce_last_error());
 	if (run_set_environment() != CLI_DONE)
@@ -116,8 +116,5 @@ cmd_run(int argc, char **argv)
 		return cli_failure("out of memory");
 	if (args.expects_traffic || run_is_attended())
 		run_watch(inherited, *program, args.expects_traffic);
-	execvp(*program, program);
-	status = errno == ENOENT ? RUN_NOT_FOUND : RUN_CANNOT_EXECUTE;
-	cli_failure("cannot run %s: %s", *program, strerror(errno));
-	return status;
+	return run_execute(program);
 }

@@ -2,28 +2,17 @@
 
 #include <errno.h>
 #include <grp.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/autostart.h"
 #include "common/cli.h"
-#include "common/port_options.h"
-#include "daemon/daemon.h"
 #include "engine/engine.h"
 #include "uroce/commands.h"
+#include "uroce/serve/settings.h"
 
-/* With fewer CPUs than this, the daemon has to share one with two polling programs. */
-#define DEDICATED_CPUS 4
-#define DEDICATED_SPIN_US 1000
-#define SHARED_SPIN_US 50
 #define MAX_EAL_WORDS 100
-
-struct arguments {
-	struct port_options port;
-	struct uroce_daemon_conf conf;
-};
 
 static void
 take_group(struct cli_value value, void *target)
@@ -33,10 +22,19 @@ take_group(struct cli_value value, void *target)
 	cli_take_text(value, target);
 }
 
-#define CLI_STRUCT struct arguments
+#define CLI_STRUCT struct serve_settings
 /* clang-format off */
 static const struct cli_option options[] = {
-	{CLI_INCLUDE(port, port_options)},
+	{"config", "FILE", "an INI file whose keys are these options; a flag overrides it",
+	 .flags = CLI_CONFIG_FILE},
+	{CLI_INCLUDE_THROUGH(serve_take_for_port, port_link_options)},
+	{CLI_INCLUDE(ports, port_engine_options)},
+	{"qos-class", "N[,RULE...]", "serve traffic class 0 to 7 by the rules strict or weight=N, "
+	 "and gbps=R; may be repeated (one class for all)", CLI_CALL(serve_take_class)},
+	{"qos-trust", "dscp|sl", "a QP's class is its DSCP divided by 8, or its service level (dscp)",
+	 CLI_CALL(serve_take_trust)},
+	{"pipeline", "FILE", "run that eBPF program on each frame, as 'uroce pipeline load' does",
+	 CLI_TEXT(pipeline)},
 	{"group", "NAME", "let that group use the socket too", CLI_CUSTOM(conf.group, take_group)},
 	{"spin-us", "N", "poll for this long after the last work (1000; under 4 CPUs, 50)",
 	 CLI_NUMBER(conf.spin_us, 0, UINT32_MAX)},
@@ -50,8 +48,12 @@ static const struct cli_syntax syntax = {
 	.description =
 		"The daemon, with the device uroce0, for programs under 'uroce run'. UROCE_SOCKET names\n"
 		"its socket, for them too. It runs until SIGINT or SIGTERM. The default port is local,\n"
-		"from which nothing leaves; that has 127.0.0.1, ::1 and the host's own addresses.\n",
+		"from which nothing leaves; that has 127.0.0.1, ::1 and the host's own addresses.\n"
+		"\n"
+		"Each further --port adds a device: uroce1, and so on. --ip, --gateway, --link-mtu and --tap\n"
+		"belong to the --port before them.\n",
 	.options = options,
+	.find_section = serve_find_section,
 	.example = "uroce serve --port af_xdp:eth0 --group rdma\n",
 };
 /* clang-format on */
@@ -66,9 +68,10 @@ on_ready(const struct uroce_engine *engine, const char *spec, const char *socket
 		len += snprintf(addresses + len, sizeof(addresses) - len, " %s",
 				uroce_address_text(&port->addresses[i]).text);
 	fprintf(stderr,
-		"uroce serve: uroce0 is on port %s%s%s, as%s; its MTU is %u, and its socket %s\n",
-		port->driver->kind, *uroce_port_name(spec) != '\0' ? ":" : "",
-		uroce_port_name(spec), addresses, port->mtu, socket);
+		"uroce serve: uroce%u is on port %s%s%s, as%s; its MTU is %u, and its socket %s\n",
+		engine->device->conf.number, port->driver->kind,
+		*uroce_port_name(spec) != '\0' ? ":" : "", uroce_port_name(spec), addresses,
+		port->mtu, socket);
 	port_print_notice(engine);
 	autostart_report(0);
 }
@@ -108,23 +111,22 @@ with_telemetry(char *const *given, bool by_default)
 int
 cmd_serve(int argc, char **argv)
 {
-	struct arguments args = {.port.conf.port = "local", .conf.on_ready = on_ready};
-	struct uroce_daemon_conf *conf = &args.conf;
-	cpu_set_t cpus;
+	static struct serve_settings settings;
+	static struct uroce_pipeline_code code;
+	struct uroce_daemon_conf *conf = &settings.conf;
 	int error;
 
 	autostart_claim_pipe();
-	conf->shares_cpus =
-		sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) < DEDICATED_CPUS;
-	conf->spin_us = conf->shares_cpus ? SHARED_SPIN_US : DEDICATED_SPIN_US;
-	cli_expect_end(cli_parse(&syntax, argc, argv, &args));
-	conf->follows_kernel = args.port.conf.addresses == NULL;
-	port_options_default_addresses(&args.port);
-	conf->engine = args.port.conf;
-	conf->engine.tuning = args.port.tuning.text;
-	conf->lcores = args.port.lcores;
-	conf->eal_options =
-		with_telemetry(args.port.eal, !conf->exit_when_idle && has_room_for_telemetry());
+	settings.ports[0].conf.port = "local";
+	conf->on_ready = on_ready;
+	serve_set_defaults(conf);
+	cli_expect_end(cli_parse(&syntax, argc, argv, &settings));
+	serve_finish(&settings);
+	conf->eal_options = with_telemetry(settings.ports[0].eal,
+					   !conf->exit_when_idle && has_room_for_telemetry());
+	if (settings.pipeline != NULL && uroce_pipeline_read(settings.pipeline, &code) != 0)
+		return cli_failure("%s", uroce_last_error());
+	conf->pipeline = settings.pipeline != NULL ? &code : NULL;
 
 	error = uroce_daemon_run(conf);
 	autostart_report(error);

@@ -23,7 +23,7 @@ struct request {
 	struct stat_view view;
 };
 
-/* Sorts the QPs, and drops those that are not asked for or were reported twice. */
+/* Ends each text. Sorts the QPs, and drops those that are not asked for or were reported twice. */
 static void
 filter_qps(const struct request *request, struct uroce_snapshot *snapshot)
 {
@@ -31,11 +31,20 @@ filter_qps(const struct request *request, struct uroce_snapshot *snapshot)
 	uint32_t kept = 0;
 
 	snapshot->port[sizeof(snapshot->port) - 1] = '\0';
+	snapshot->pipeline.program[sizeof(snapshot->pipeline.program) - 1] = '\0';
+	for (unsigned int i = 0; i < UROCE_PIPELINE_COUNTERS; i++)
+		snapshot->pipeline.counters[i][UROCE_PIPELINE_NAME_SIZE - 1] = '\0';
+	for (unsigned int i = 0; i < UROCE_MAX_TENANTS; i++) {
+		struct uroce_tenant_info *info = &snapshot->tenants[i].info;
+
+		info->name[sizeof(info->name) - 1] = '\0';
+		info->address_count = UROCE_MIN(info->address_count, UROCE_MAX_GIDS);
+	}
 	qsort(qps, snapshot->qp_count, sizeof(*qps), stat_compare_qpns);
 	for (uint32_t i = 0; i < snapshot->qp_count; i++) {
 		qps[i].failure[sizeof(qps[i].failure) - 1] = '\0';
 		if ((!request->view.details || qps[i].qpn == request->qpn) &&
-		    qps[i].lane < snapshot->lcore_count &&
+		    qps[i].lane < snapshot->lcore_count && qps[i].tenant < UROCE_MAX_TENANTS &&
 		    (kept == 0 || qps[kept - 1].qpn != qps[i].qpn))
 			qps[kept++] = qps[i];
 	}
@@ -49,7 +58,7 @@ fetch(const struct request *request, int connection, struct monitor_reply *reply
 									    : UROCE_TOPIC_COUNTERS};
 	struct uroce_snapshot *snapshot;
 
-	if (monitor_request(connection, &query, reply) != 0)
+	if (monitor_request(&request->engine, connection, &query, reply) != 0)
 		return errno;
 	snapshot = reply->memory;
 	if (reply->size < sizeof(*snapshot) ||
@@ -172,7 +181,7 @@ cmd_stat(int argc, char **argv)
 		cli_usage_error("--prometheus prints once: leave out --watch and --count");
 	if (request.interval == 0)
 		request.interval = request.count != 1 ? 1 : SINGLE_REPORT_SECONDS;
-	connection = monitor_connect(request.engine.pid);
+	connection = monitor_connect(&request.engine);
 	if (connection < 0)
 		return cli_failure("%s", uroce_last_error());
 	if (request.count != 1)

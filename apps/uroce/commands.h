@@ -7,8 +7,9 @@
 
 #include "common/command.h"
 
-cli_command_fn cmd_analyze, cmd_capture, cmd_doctor, cmd_kv, cmd_run, cmd_serve, cmd_sim, cmd_stat,
-	cmd_switch;
+cli_command_fn cmd_analyze, cmd_capture, cmd_doctor, cmd_kv, cmd_lab, cmd_pipeline, cmd_run,
+	cmd_serve, cmd_sim, cmd_stat, cmd_switch, cmd_tenant;
+cli_command_fn cmd_lab_cut, cmd_lab_impair, cmd_lab_heal, cmd_lab_kill, cmd_lab_start;
 cli_command_fn cmd_kv_serve, cmd_kv_host, cmd_kv_get, cmd_kv_put, cmd_kv_del;
 
 #endif

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "uroce/device_option.h"
 #include "verbs/ipc_client.h"
 
 /* A query asks each lcore up to twice, and each time may wait a second for it. */
@@ -20,6 +21,8 @@ const struct cli_option monitor_options[] = {
 	{"pid", "N", "use the engine inside that process, instead of the daemon. If no daemon "
 	 "is up and only one process has an engine, that one is used",
 	 CLI_NUMBER(pid, 1, INT32_MAX)},
+	{"device", "NAME", "which of the daemon's devices (uroce0)", CLI_CUSTOM(device, take_device)},
+	{"tenant", "NAME", "only what is that tenant's, or that host's in a lab", CLI_TEXT(tenant)},
 	{0},
 };
 /* clang-format on */
@@ -73,15 +76,15 @@ find_engines(pid_t *last, char *list, size_t size)
 }
 
 static int
-connect_to_any(void)
+connect_to_any(uint32_t device)
 {
-	int connection = uroce_ipc_open_monitor();
+	int connection = uroce_ipc_open_monitor(device);
 	char list[128] = "";
 	unsigned int count;
 	pid_t pid = 0;
 
 	/* If UROCE_SOCKET is set, the user means that daemon and no other engine. */
-	if (connection >= 0 || errno != ENODEV || getenv("UROCE_SOCKET") != NULL)
+	if (connection >= 0 || errno != ENODEV || device != 0 || getenv("UROCE_SOCKET") != NULL)
 		return connection;
 	count = find_engines(&pid, list, sizeof(list));
 	if (count > 1)
@@ -93,10 +96,14 @@ connect_to_any(void)
 }
 
 int
-monitor_connect(pid_t pid)
+monitor_connect(const struct monitor_target *target)
 {
-	int connection = pid != 0 ? connect_to_process(pid) : connect_to_any();
+	int connection;
 
+	if (target->pid != 0 && target->device != 0)
+		cli_usage_error("--device is for the daemon, so leave --pid out");
+	connection =
+		target->pid != 0 ? connect_to_process(target->pid) : connect_to_any(target->device);
 	if (connection >= 0)
 		setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO,
 			   &(struct timeval){TIMEOUT_SECONDS, 0}, sizeof(struct timeval));
@@ -104,13 +111,16 @@ monitor_connect(pid_t pid)
 }
 
 int
-monitor_request(int connection, struct uroce_monitor_query *query, struct monitor_reply *reply)
+monitor_request(const struct monitor_target *target, int connection,
+		struct uroce_monitor_query *query, struct monitor_reply *reply)
 {
 	struct uroce_handshake_reply handshake;
 	struct stat status;
 	struct uroce_fds fds;
 
 	snprintf(query->release, sizeof(query->release), "%s", UROCE_VERSION);
+	if (target->tenant != NULL)
+		snprintf(query->tenant, sizeof(query->tenant), "%s", target->tenant);
 	uroce_message_send(connection, query, sizeof(*query), NULL);
 	/* When the engine refuses the connection, ECONNRESET may be reported before its message. */
 	if (!uroce_message_receive(connection, &handshake, sizeof(handshake), &fds) &&

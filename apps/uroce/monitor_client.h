@@ -11,6 +11,8 @@
 /* Which engine to connect to. */
 struct monitor_target {
 	pid_t pid; /* 0 for the daemon */
+	uint32_t device;
+	const char *tenant; /* or NULL */
 };
 
 /* Fills a struct monitor_target. */
@@ -21,10 +23,11 @@ struct monitor_reply {
 	size_t size;
 };
 
-/* `pid` is 0 for the daemon. Returns the connection, or -1 with a reason. */
-int monitor_connect(pid_t pid);
+/* Returns the connection, or -1 with a reason. */
+int monitor_connect(const struct monitor_target *target);
 
 /* Returns 0, or an errno with a reason: ECONNRESET if the engine has ended. */
-int monitor_request(int connection, struct uroce_monitor_query *query, struct monitor_reply *reply);
+int monitor_request(const struct monitor_target *target, int connection,
+		    struct uroce_monitor_query *query, struct monitor_reply *reply);
 
 #endif

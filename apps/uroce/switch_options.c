@@ -19,14 +19,19 @@ take_pfc(struct cli_value value, void *target)
 
 #define CLI_STRUCT struct uroce_switch_conf
 /* clang-format off */
-const struct cli_option switch_options[] = {
-	{"buffer", "SIZE", "the switch's buffer, which all ports share (1m)",
+const struct cli_option switch_queue_options[] = {
+	{"buffer", "SIZE", "the switch's buffer (1m)",
 	 CLI_SIZE(buffer, MAX_BUFFER)},
 	{"kmin", "SIZE", "the queue depth at which ECN marking starts (5000)",
 	 CLI_SIZE(kmin, MAX_BUFFER)},
 	{"kmax", "SIZE", "the depth above which every packet is marked (200000)",
 	 CLI_SIZE(kmax, MAX_BUFFER)},
 	{"pmax", "P", "the chance of a mark just below that depth (1%)", CLI_PROBABILITY(pmax)},
+	{0},
+};
+
+const struct cli_option switch_options[] = {
+	{CLI_INCLUDE_ROWS(switch_queue_options)},
 	{"pfc", "on|off", "priority 3, which is DSCP 24 to 31, pauses instead of dropping",
 	 CLI_CALL(take_pfc)},
 	{0},

@@ -14,8 +14,8 @@
 /* The mask of priorities that --pfc makes lossless. */
 #define SWITCH_LOSSLESS (1 << 3)
 
-/* Fills a struct uroce_switch_conf. */
-extern const struct cli_option switch_options[];
+/* Each fills a struct uroce_switch_conf. The first is the second, and --pfc. */
+extern const struct cli_option switch_options[], switch_queue_options[];
 
 /* Exits if the values do not fit together. */
 void switch_check(const struct uroce_switch_conf *conf);

@@ -27,6 +27,7 @@ static const char help[] =
 	"Both ends take the same options, and a FILE that is new.\n"
 	"  --qps N  --size BYTES  --mix read,write,send,atomic  --timeout N  --retry-cnt N\n"
 	"  --seconds S, --rounds N   when to stop, if not at SIGTERM\n"
+	"  --memory FILE   a new file for the server's memory, if the client cannot see its /proc\n"
 	"The client prints a line of JSON at the start, at each SIGUSR1, and at the end. The "
 	"longest\n"
 	"gap between completions is since the line before. The exit status is 1 if a request "
@@ -67,6 +68,7 @@ static struct flow {
 static volatile sig_atomic_t stopping, report_wanted;
 static uint64_t operations, failures;
 static const char *first_failure = "";
+static const char *memory_file;
 static double longest_gap;
 
 /* At each end the memory holds a word for each QP's atomics, a slot for each, and the pattern. */
@@ -154,11 +156,15 @@ meet(struct description *self, const struct description *other, uint8_t *memory,
 static int
 serve(struct meeting *meeting)
 {
-	int fd = memfd_create("load", 0);
+	char *name = meeting->server.memory_path;
+	int fd = memory_file != NULL ? open(memory_file, O_RDWR | O_CREAT, 0600)
+				     : memfd_create("load", 0);
 	bool receives = mix_has(IBV_WR_SEND);
 
-	snprintf(meeting->server.memory_path, sizeof(meeting->server.memory_path), "/proc/%d/fd/%d",
-		 getpid(), fd);
+	if (memory_file != NULL)
+		snprintf(name, sizeof(meeting->server.memory_path), "%s", memory_file);
+	else
+		snprintf(name, sizeof(meeting->server.memory_path), "/proc/%d/fd/%d", getpid(), fd);
 	meet(&meeting->server, &meeting->client, map_file(fd, memory_size()),
 	     receives || mix_has(IBV_WR_RDMA_WRITE));
 	for (uint32_t i = 0; receives && i < qp_count * RECEIVES; i++)
@@ -329,6 +335,7 @@ parse_options(int argc, char **argv)
 		{"retry-cnt", required_argument, NULL, 'c'},
 		{"seconds", required_argument, NULL, 'S'},
 		{"rounds", required_argument, NULL, 'r'},
+		{"memory", required_argument, NULL, 'M'},
 		{0},
 	};
 	int option;
@@ -349,6 +356,8 @@ parse_options(int argc, char **argv)
 			seconds = atof(optarg);
 		else if (option == 'r')
 			round_limit = atoll(optarg);
+		else if (option == 'M')
+			memory_file = optarg;
 		else
 			return false;
 	}

@@ -78,7 +78,9 @@
 	X(drop_no_buffer, "frames that had to be copied or kept, and found no buffer") \
 	X(drop_bad_mad, "packets for QP 1 that are no message of the connection manager") \
 	X(drop_port_stalled, "frames to send while the port was down or stuck") \
-	X(drop_on_purpose, "frames lost because --loss asks for it")
+	X(drop_on_purpose, "frames lost because --loss, or a cut in a lab, asks for it") \
+	X(drop_by_pipeline, "frames that the pipeline's program dropped") \
+	X(drop_switch_full, "frames that found the buffer of a lab's switch full")
 
 /* Each struct can also be read as an array, in the order of its list. */
 #define UROCE_COUNTER_FIELD(name, help) uint64_t name;
@@ -90,5 +92,13 @@ struct uroce_qp_counters {
 struct uroce_counters {
 	UROCE_COUNTERS(UROCE_COUNTER_FIELD)
 };
+
+static inline void
+uroce_counters_add(struct uroce_counters *sum, const struct uroce_counters *part)
+{
+#define UROCE_ADD(name, help) sum->name += part->name;
+	UROCE_COUNTERS(UROCE_ADD)
+#undef UROCE_ADD
+}
 
 #endif

@@ -18,6 +18,9 @@
 #define UROCE_MAX_UNREAD_EVENTS (1 << 22) /* in one event queue, beyond those in its ring */
 #define UROCE_MAX_GIDS 16
 #define UROCE_MAX_LANES 16
+#define UROCE_MAX_DEVICES 8  /* of one daemon */
+#define UROCE_MAX_TENANTS 64 /* of one daemon, counting its own programs as one */
+#define UROCE_CLASSES 8	     /* traffic classes */
 #define UROCE_MAX_GROUPS 1024
 #define UROCE_MAX_GROUP_QPS 256
 #define UROCE_MAX_MODERATION UINT16_MAX /* both its count, and its period in microseconds */

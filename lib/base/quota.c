@@ -25,15 +25,20 @@ int
 uroce_quota_take(struct uroce_quota *quota, enum uroce_resource resource, uint64_t amount)
 {
 	uint64_t limit, all, own;
+	bool is_within_own;
 
 	if (quota == NULL)
 		return 0;
 	limit = quota->all->limit[resource];
 	all = atomic_fetch_add(&quota->all->used[resource], amount) + amount;
 	own = atomic_fetch_add(&quota->used[resource], amount) + amount;
-	if (all <= limit && (quota->is_operator || own <= limit - all))
+	is_within_own = quota->most[resource] == 0 || own <= quota->most[resource];
+	if (is_within_own && all <= limit && (quota->is_operator || own <= limit - all))
 		return 0;
 	uroce_quota_give(quota, resource, amount);
+	if (!is_within_own)
+		return uroce_fail(ENOMEM, "this tenant's quota of %" PRIu64 " %s is reached",
+				  quota->most[resource], names[resource]);
 	if (quota->is_operator)
 		return uroce_fail(ENOMEM, "the daemon has its limit of %" PRIu64 " %s", limit,
 				  names[resource]);

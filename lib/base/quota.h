@@ -40,6 +40,7 @@ struct uroce_resources {
 struct uroce_quota {
 	struct uroce_resources *all;
 	bool is_operator;
+	uint64_t most[UROCE_RESOURCES]; /* a tenant's own limits; 0 for none */
 	_Atomic uint64_t used[UROCE_RESOURCES];
 };
 

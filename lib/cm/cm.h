@@ -14,6 +14,7 @@
 #ifndef UROCE_CM_CM_H
 #define UROCE_CM_CM_H
 
+#include "base/limits.h"
 #include "base/quota.h"
 #include "base/table.h"
 #include "cm/message.h"
@@ -55,15 +56,16 @@ enum uroce_cm_state {
 };
 
 enum uroce_cm_bind_flags {
-	UROCE_CM_AFONLY = 1,	/* an id that is bound to :: does not take IPv4 */
-	UROCE_CM_REUSEADDR = 2, /* ids with this flag share a port, while none listens */
+	UROCE_CM_AFONLY = 1,	 /* an id that is bound to :: does not take IPv4 */
+	UROCE_CM_REUSEADDR = 2,	 /* ids with this flag share a port, while none listens */
+	UROCE_CM_ANY_DEVICE = 4, /* a listener takes requests from every device */
 };
 
 /* What a program can query of an id. In a command, it is the program's own route and parameters. */
 struct uroce_cm_info {
 	uint32_t listener; /* for a request that is still in that listener's backlog */
 	int32_t status;	   /* a REJ's reason, or a negative errno */
-	uint32_t gid_index;
+	uint32_t device, gid_index;
 	struct uroce_cm_address local, remote;
 	struct uroce_cm_params params;		       /* in a reply, the peer's */
 	uint8_t reject_data[UROCE_CM_REJ_PRIVATE_LEN]; /* a REJ's private data */
@@ -80,7 +82,7 @@ struct uroce_cm_owner {
  */
 struct uroce_cm_path {
 	union ibv_gid dest;
-	uint32_t gid_index;
+	uint32_t device, gid_index;
 	uint8_t traffic_class;
 	uint8_t service_level;
 };
@@ -129,8 +131,8 @@ struct uroce_cm {
 	uint32_t (*random)(void *arg);
 	void *random_arg;
 	uint8_t traffic_class, service_level; /* the port's, for a connection that asks for none */
-	uint64_t guid;
-	uint32_t mtu; /* enum ibv_mtu */
+	uint64_t guids[UROCE_MAX_DEVICES];
+	uint32_t mtus[UROCE_MAX_DEVICES]; /* enum ibv_mtu */
 	uint64_t now_ns;
 	uint32_t last_port;
 	struct uroce_table ids;

@@ -85,9 +85,10 @@ find_listener(const struct incoming *in)
 	struct uroce_cm_id *id;
 
 	LIST_FOREACH(id, &in->cm->by_port[message->dest.port % UROCE_CM_BUCKETS], link) {
-
 		if (id->state == UROCE_CM_LISTENING && id->port_space == message->port_space &&
 		    id->info.local.port == message->dest.port &&
+		    (id->info.device == message->device ||
+		     (id->bind_flags & UROCE_CM_ANY_DEVICE)) &&
 		    uroce_cm_is_datagram(id) == (message->attribute == UROCE_CM_SIDR_REQ) &&
 		    uroce_cm_address_matches(&id->info.local.gid, id->bind_flags,
 					     &message->dest.gid))
@@ -130,8 +131,8 @@ handle_req(const struct incoming *in)
 	} else if (!datagram && message->params.transport_type > UROCE_CM_UC &&
 		   !(uroce_cm_is_xrc(&message->params) && listener->port_space == UROCE_CM_PS_IB)) {
 		send_stateless_reply(in, UROCE_CM_REJ, 0, UROCE_REJ_INVALID_TRANSPORT_TYPE);
-	} else if (!datagram &&
-		   (message->params.mtu < IBV_MTU_256 || message->params.mtu > in->cm->mtu)) {
+	} else if (!datagram && (message->params.mtu < IBV_MTU_256 ||
+				 message->params.mtu > in->cm->mtus[message->device])) {
 		send_stateless_reply(in, UROCE_CM_REJ, 0, UROCE_REJ_INVALID_MTU);
 	} else if (listener->object.users < listener->backlog &&
 		   (id = uroce_cm_create(in->cm, listener->owner, listener->channel,
@@ -150,8 +151,9 @@ handle_req(const struct incoming *in)
 			clamp_timeout(message->local_timeout, LONGEST_PEER_TIMEOUT),
 			message->max_retries);
 		id->info = (struct uroce_cm_info){listener->object.id, 0,
-						  message->gid_index,  message->dest,
-						  message->source,     message->params};
+						  message->device,     message->gid_index,
+						  message->dest,       message->source,
+						  message->params};
 		id->path = in->path;
 		if (id->path.traffic_class == 0)
 			id->info.params.traffic_class = id->path.traffic_class =
@@ -233,7 +235,7 @@ uroce_cm_input(struct uroce_cm *cm, const struct uroce_cm_message *message)
 {
 	struct incoming in = {cm,
 			      message,
-			      {message->source.gid, message->gid_index,
+			      {message->source.gid, message->device, message->gid_index,
 			       message->params.traffic_class, message->params.service_level}};
 	struct uroce_cm_id *id = find_by_local_id(&in);
 	enum uroce_cm_state state = id != NULL ? id->state : UROCE_CM_CLOSED;

@@ -100,8 +100,8 @@ struct uroce_cm_message {
 	uint32_t remote_id;
 	uint32_t port_space; /* enum rdma_port_space: with the port, it makes the service ID */
 	struct uroce_cm_address source, dest;
-	uint32_t gid_index;	 /* of `dest`, in one that has been received */
-	uint32_t remote_timeout; /* this and the next are encoded like `ack_timeout` */
+	uint32_t device, gid_index; /* of `dest`, in one that has been received */
+	uint32_t remote_timeout;    /* this and the next are encoded like `ack_timeout` */
 	uint32_t local_timeout;
 	uint32_t max_retries;
 	uint32_t message_type; /* enum uroce_cm_message_type */

@@ -15,7 +15,7 @@ message_for(const struct uroce_cm *cm, const struct uroce_cm_id *id,
 	return (struct uroce_cm_message){
 		.attribute = attribute,
 		.transaction = id->transaction,
-		.guid = cm->guid,
+		.guid = cm->guids[id->path.device],
 		.local_id = id->object.id,
 		.remote_id = id->remote_id,
 		.port_space = id->port_space,
@@ -88,7 +88,7 @@ path_of(const struct uroce_cm *cm, const struct uroce_cm_info *route)
 	const struct uroce_cm_params *params = &route->params;
 
 	return (struct uroce_cm_path){
-		route->remote.gid, route->gid_index,
+		route->remote.gid, route->device, route->gid_index,
 		params->traffic_class != 0 ? params->traffic_class : cm->traffic_class,
 		params->service_level != 0 ? params->service_level : cm->service_level};
 }
@@ -147,6 +147,7 @@ uroce_cm_connect(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce
 	params.service_level = path.service_level;
 	id->path = path;
 	id->info.status = 0;
+	id->info.device = route->device;
 	id->info.gid_index = route->gid_index;
 	id->info.local.gid = route->local.gid;
 	id->info.remote = route->remote;

@@ -5,17 +5,20 @@
 void
 uroce_core_lane_init(struct uroce_core_lane *lane, uint32_t port_mtu)
 {
-	uroce_sched_init(&lane->sched);
+	uroce_qos_add_share(&lane->qos, 0, &lane->own_share);
 	STAILQ_INIT(&lane->unpublished);
 	lane->port_mtu = port_mtu;
 }
 
 void
 uroce_core_context_init(struct uroce_core_context *context, struct uroce_core_lane *lane,
-			struct uroce_mem *mem)
+			struct uroce_share *share, struct uroce_mem *mem)
 {
-	*context = (struct uroce_core_context){.lane = lane, .mem = mem};
-	TAILQ_INIT(&context->sched_group.requesters);
+	*context = (struct uroce_core_context){.lane = lane, .mem = mem, .share = share};
+	for (unsigned int tc = 0; tc < UROCE_CLASSES; tc++) {
+		context->sched_groups[tc].sched = &share->scheds[tc];
+		TAILQ_INIT(&context->sched_groups[tc].requesters);
+	}
 }
 
 void

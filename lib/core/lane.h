@@ -18,7 +18,7 @@
 #include "base/counters.h"
 #include "base/table.h"
 #include "core/memory.h"
-#include "core/sched.h"
+#include "core/qos.h"
 #include "core/wheel.h"
 #include "queue/event.h"
 
@@ -27,7 +27,6 @@ SLIST_HEAD(uroce_dirty_list, uroce_core_qp);
 
 struct uroce_core_lane {
 	uint64_t now_ns; /* set before each batch */
-	struct uroce_sched sched;
 	struct uroce_dirty_list dirty;
 	/* CQs with new entries, in the order to publish them. */
 	STAILQ_HEAD(, uroce_cq) unpublished;
@@ -36,7 +35,13 @@ struct uroce_core_lane {
 	uint32_t port_mtu;
 	/* A batch holds the QPs of only one context, so that the context can be suspended. */
 	bool isolates_contexts;
+	bool has_qos; /* it has classes or tenants */
 	struct uroce_counters counters;
+	union {
+		struct uroce_share own_share; /* that of the contexts that are no tenant's */
+		struct uroce_sched sched;     /* its first, and the only one without QoS */
+	};
+	struct uroce_qos qos;
 	struct uroce_wheel wheel; /* one timer for each QP that waits for its peer */
 };
 
@@ -56,18 +61,19 @@ struct uroce_core_context {
 	struct uroce_core_lane *lane;
 	struct uroce_mem *mem;
 	struct uroce_event_handler *async;
-	struct uroce_sched_group sched_group;
+	struct uroce_share *share;
 	bool suspended;		 /* a copy is waiting for the program's memory */
 	struct uroce_table keys; /* of struct uroce_region */
 	struct uroce_table ahs;	 /* of the transport's address handles */
 	struct uroce_table srqs; /* of struct uroce_srq */
+	struct uroce_sched_group sched_groups[UROCE_CLASSES];
 };
 
 /* `lane` must be zeroed. */
 void uroce_core_lane_init(struct uroce_core_lane *lane, uint32_t port_mtu);
 
 void uroce_core_context_init(struct uroce_core_context *context, struct uroce_core_lane *lane,
-			     struct uroce_mem *mem);
+			     struct uroce_share *share, struct uroce_mem *mem);
 
 /* `cookie` is the program's number for the object. An event that finds no room is counted. */
 void uroce_raise_event(struct uroce_core_context *context, struct uroce_event_handler *handler,

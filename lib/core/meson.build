@@ -5,6 +5,7 @@ sources = files(
         'keys.c',
         'lane.c',
         'memory.c',
+        'qos.c',
         'qp.c',
         'rq.c',
         'sched.c',

@@ -24,6 +24,7 @@ struct uroce_core_qp {
 	bool masked_atomics : 1;
 	bool has_holders : 1; /* it receives XRC, and its events are for all who have opened it */
 	bool is_shared : 1;   /* it is in an XRC domain that other contexts can open */
+	uint8_t tc : 4;	      /* its traffic class */
 	uint32_t xrcd;	      /* the number of its domain, which is the same in each of them */
 	struct uroce_ring sq; /* its index is the oldest request that has not completed */
 	struct uroce_cq *send_cq;
@@ -56,13 +57,13 @@ static uroce_always_inline void
 uroce_qp_schedule(struct uroce_core_qp *qp, struct uroce_sched_entry *entry,
 		  enum uroce_sched_class class)
 {
-	uroce_sched_add(&qp->lane->sched, &qp->context->sched_group, entry, class);
+	uroce_sched_add(&qp->context->sched_groups[qp->tc], entry, class);
 }
 
 static uroce_always_inline void
 uroce_qp_unschedule(struct uroce_core_qp *qp, struct uroce_sched_entry *entry)
 {
-	uroce_sched_remove(&qp->lane->sched, &qp->context->sched_group, entry);
+	uroce_sched_remove(&qp->context->sched_groups[qp->tc], entry);
 }
 
 /* Whether the running batch must be committed before it can work for `context`, or NULL. */

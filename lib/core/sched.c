@@ -3,8 +3,10 @@
 #include "core/sched.h"
 
 void
-uroce_sched_init(struct uroce_sched *sched)
+uroce_sched_init(struct uroce_sched *sched, uint64_t *backlogged, uint64_t bit)
 {
+	sched->backlogged = backlogged;
+	sched->bit = bit;
 	TAILQ_INIT(&sched->acks);
 	TAILQ_INIT(&sched->responses);
 	TAILQ_INIT(&sched->blocked);

@@ -46,8 +46,9 @@ struct uroce_sched_entry {
 };
 TAILQ_HEAD(uroce_sched_queue, uroce_sched_entry);
 
-/* One for each context. */
+/* A context has one in each of the schedulers that it may use. */
 struct uroce_sched_group {
+	struct uroce_sched *sched;
 	struct uroce_sched_queue requesters;
 	TAILQ_ENTRY(uroce_sched_group) link;
 };
@@ -60,6 +61,8 @@ struct uroce_sched {
 	uint8_t class;				/* the one that is being served */
 	uint8_t served; /* frames that it has sent, counting an entry that sent none as one */
 	bool requesters_paused; /* by congestion control: only responders are served */
+	/* Queueing an entry sets this bit of that word, for the arbiter of qos.h. */
+	uint64_t bit, *backlogged;
 };
 
 /* The progress of filling one burst. */
@@ -70,7 +73,7 @@ struct uroce_sched_burst {
 	struct uroce_sched_group *group; /* of the entry being served, if that is a requester */
 };
 
-void uroce_sched_init(struct uroce_sched *sched);
+void uroce_sched_init(struct uroce_sched *sched, uint64_t *backlogged, uint64_t bit);
 
 /* Sets aside an entry that is not queued, because its QP cannot send for now. */
 void uroce_sched_block(struct uroce_sched *sched, struct uroce_sched_entry *entry);
@@ -95,9 +98,11 @@ uroce_sched_queue(struct uroce_sched *sched, struct uroce_sched_group *group,
 
 /* Queues the entry at the end of `class`, unless it is queued or blocked already. */
 static uroce_always_inline void
-uroce_sched_add(struct uroce_sched *sched, struct uroce_sched_group *group,
-		struct uroce_sched_entry *entry, enum uroce_sched_class class)
+uroce_sched_add(struct uroce_sched_group *group, struct uroce_sched_entry *entry,
+		enum uroce_sched_class class)
 {
+	struct uroce_sched *sched = group->sched;
+
 	if (entry->class != UROCE_SCHED_NONE)
 		return;
 	if (class != UROCE_SCHED_REQUEST)
@@ -105,14 +110,15 @@ uroce_sched_add(struct uroce_sched *sched, struct uroce_sched_group *group,
 	else if (TAILQ_EMPTY(&group->requesters))
 		TAILQ_INSERT_TAIL(&sched->groups, group, link);
 	sched->queued++;
+	*sched->backlogged |= sched->bit;
 	entry->class = class;
 	TAILQ_INSERT_TAIL(uroce_sched_queue(sched, group, class), entry, link);
 }
 
 static uroce_always_inline void
-uroce_sched_remove(struct uroce_sched *sched, struct uroce_sched_group *group,
-		   struct uroce_sched_entry *entry)
+uroce_sched_remove(struct uroce_sched_group *group, struct uroce_sched_entry *entry)
 {
+	struct uroce_sched *sched = group->sched;
 	enum uroce_sched_class class = entry->class;
 
 	if (class == UROCE_SCHED_NONE)

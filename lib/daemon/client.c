@@ -57,8 +57,9 @@ end_handshake(struct uroce_client *client, int kind)
 }
 
 void
-uroce_client_accept(struct uroce_daemon *daemon, int socket)
+uroce_client_accept(struct uroce_tenant *tenant, int socket)
 {
+	struct uroce_daemon *daemon = tenant->daemon;
 	struct uroce_client *client = calloc(1, sizeof(*client));
 	struct ucred peer;
 
@@ -67,7 +68,8 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 	if (client != NULL) {
 		client->daemon = daemon;
 		client->socket = socket;
-		client->user = uroce_user_of(daemon, peer.uid);
+		client->tenant = tenant;
+		client->user = uroce_user_of(tenant, peer.uid);
 	}
 	if (client == NULL || client->user == NULL || !watch_socket(client)) {
 		free(client);
@@ -76,7 +78,7 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 	}
 	client->process = (struct uroce_process){&client->mem.mem,
 						 &uroce_client_process_ops,
-						 daemon->gsi,
+						 tenant->gsi,
 						 &client->user->quota,
 						 UROCE_DAEMON_RING_BYTES,
 						 .max_qp = UROCE_DAEMON_QPS,
@@ -87,6 +89,7 @@ uroce_client_accept(struct uroce_daemon *daemon, int socket)
 	sem_init(&client->suspension.resumed, false, 0);
 	LIST_INSERT_HEAD(&daemon->clients, client, link);
 	daemon->client_count++;
+	tenant->client_count++;
 	begin_handshake(client);
 }
 
@@ -134,7 +137,7 @@ refund(struct uroce_client *client)
 static struct uroce_lcore *
 waking_lcore(const struct uroce_client *client)
 {
-	return client->lcore != NULL ? client->lcore : client->daemon->lcores;
+	return client->lcore != NULL ? client->lcore : client->port->lcores;
 }
 
 static void
@@ -162,15 +165,21 @@ free_client(struct uroce_client *client)
 	close(client->socket);
 	LIST_REMOVE(client, link);
 	daemon->client_count--;
+	client->tenant->client_count--;
 	free(client);
 }
 
-/* Sends `error` with this thread's latest reason. Returns whether the client has been admitted. */
-static bool
-reply_to_handshake(struct uroce_client *client, int error, const struct uroce_fds *fds)
+bool
+uroce_client_reply(struct uroce_client *client, int error, const struct uroce_fds *fds)
 {
 	struct uroce_handshake_reply message = {error};
 
+	if (error == 0 && client->kind == UROCE_CLIENT_CONTEXT)
+		message.offer = (struct uroce_device_offer){
+			client->device->instance, client->handshake.device,
+			client->tenant->device_count,
+			client->daemon->first_uverbs + client->handshake.device,
+			client->is_in_program};
 	if (error != 0)
 		snprintf(message.reason, sizeof(message.reason), "%s", uroce_last_error());
 	return uroce_message_send(client->socket, &message, sizeof(message),
@@ -182,22 +191,22 @@ reply_to_handshake(struct uroce_client *client, int error, const struct uroce_fd
  * All contexts of a process share an lcore. A new process gets the lcore with the fewest contexts.
  */
 static struct uroce_lcore *
-choose_lcore(struct uroce_daemon *daemon, pid_t pid)
+choose_lcore(struct uroce_daemon_port *port, pid_t pid)
 {
 	unsigned int load[UROCE_MAX_LANES] = {0}, lightest = 0;
 	const struct uroce_client *other;
 
-	LIST_FOREACH(other, &daemon->clients, link) {
-		if (other->lcore == NULL)
+	LIST_FOREACH(other, &port->daemon->clients, link) {
+		if (other->lcore == NULL || other->port != port)
 			continue;
 		if (other->process.pid == pid)
 			return other->lcore;
 		load[other->lcore->loop->lane->index]++;
 	}
-	for (unsigned int i = 1; i < daemon->engine->lcore_count; i++)
+	for (unsigned int i = 1; i < port->engine->lcore_count; i++)
 		if (load[i] < load[lightest])
 			lightest = i;
-	return &daemon->lcores[lightest];
+	return &port->lcores[lightest];
 }
 
 static int
@@ -217,14 +226,13 @@ admit_context(struct uroce_client *client)
 {
 	int error = uroce_failure_raise(&client->unreachable);
 
-	client->lcore = choose_lcore(client->daemon, client->process.pid);
+	client->lcore = choose_lcore(client->port, client->process.pid);
 	client->mem.hooks = &uroce_client_copy_hooks;
 	if (error == 0)
 		error = open_wake_fd(client);
 	client->activity.opened_device = error == 0;
-	return reply_to_handshake(
-		client, error,
-		&(struct uroce_fds){2, {client->wake_fd, client->daemon->status_fd}});
+	return uroce_client_reply(
+		client, error, &(struct uroce_fds){2, {client->wake_fd, client->port->status_fd}});
 }
 
 /*
@@ -239,7 +247,7 @@ ask_to_trace(struct uroce_client *client)
 	client->mem.fd = -1;
 	refund(client);
 	begin_handshake(client);
-	reply_to_handshake(client, uroce_fail(EACCES, "the daemon is not the program's tracer"),
+	uroce_client_reply(client, uroce_fail(EACCES, "the daemon is not the program's tracer"),
 			   NULL);
 }
 
@@ -293,11 +301,17 @@ check_handshake(struct uroce_client *client)
 				  "the daemon is uroce %s, and the program's library is "
 				  "not: restart the daemon",
 				  UROCE_VERSION);
-	if (handshake->kind > UROCE_HANDSHAKE_SYSFS || handshake->home > UROCE_HOME_DAEMON ||
+	if (handshake->kind > UROCE_HANDSHAKE_ADMIN || handshake->home > UROCE_HOME_DAEMON ||
 	    !(handshake->loss >= 0 && handshake->loss <= 1) ||
 	    client->fds.count > (handshake->kind == UROCE_HANDSHAKE_HOLD ? 2U : 1U))
 		return uroce_fail(EPROTO, "the greeting is malformed");
-	if (handshake->home == UROCE_HOME_PROGRAM && client->daemon->lanes == NULL)
+	if (handshake->device >= client->tenant->device_count)
+		return uroce_fail(ENXIO, UROCE_NO_SUCH_DEVICE, handshake->device,
+				  client->tenant->device_count);
+	client->device = &client->tenant->devices[handshake->device];
+	client->port = client->device->port;
+	client->process.vf = client->device->vf;
+	if (handshake->home == UROCE_HOME_PROGRAM && !uroce_port_allows_lanes(client->port))
 		return uroce_fail(EOPNOTSUPP, UROCE_NO_LANES ": use '--engine daemon'");
 	return charge(client, handshake->kind == UROCE_HANDSHAKE_CONTEXT ? CONTEXT_DESCRIPTORS
 			      : handshake->kind == UROCE_HANDSHAKE_LANE	 ? LANE_DESCRIPTORS
@@ -313,13 +327,19 @@ admit(struct uroce_client *client)
 	}
 	if (client->handshake.kind == UROCE_HANDSHAKE_MONITOR) {
 		end_handshake(client, UROCE_CLIENT_MONITOR);
-		return uroce_monitor_adopt(client->daemon->engine->monitor, client->socket);
+		return uroce_monitor_adopt(client->port->engine->monitor, client->socket,
+					   client->process.vf != NULL ? client->device->instance
+								      : 0);
+	}
+	if (client->handshake.kind == UROCE_HANDSHAKE_ADMIN) {
+		end_handshake(client, UROCE_CLIENT_ADMIN);
+		return uroce_admin_begin(client);
 	}
 	if (client->handshake.kind == UROCE_HANDSHAKE_LANE) {
 		end_handshake(client, UROCE_CLIENT_LANE);
 		return open_wake_fd(client) != 0 ? errno : uroce_lane_admit(client);
 	}
-	if (uroce_engine_is_in_program(client->handshake.home, client->daemon->status)) {
+	if (client->handshake.home != UROCE_HOME_DAEMON && uroce_port_allows_lanes(client->port)) {
 		end_handshake(client, UROCE_CLIENT_CONTEXT);
 		uroce_background_close(&client->fds);
 		client->is_in_program = true;
@@ -336,10 +356,10 @@ admit(struct uroce_client *client)
 static void
 serve_sysfs(struct uroce_client *client)
 {
-	int root = uroce_sysfs_update(client->daemon, client->handshake.wants_counters != 0);
+	int root = uroce_sysfs_update(client->tenant, client->handshake.wants_counters != 0);
 
 	end_handshake(client, UROCE_CLIENT_SYSFS);
-	reply_to_handshake(client, root >= 0 ? 0 : errno, &(struct uroce_fds){1, {root}});
+	uroce_client_reply(client, root >= 0 ? 0 : errno, &(struct uroce_fds){1, {root}});
 }
 
 /* False if the client is to be dropped. */
@@ -365,9 +385,9 @@ serve_handshake(struct uroce_client *client)
 		return true;
 	if (error == 0 && client->kind == UROCE_CLIENT_CONTEXT)
 		return admit_context(client);
-	if (!reply_to_handshake(client, error, NULL))
+	if (!uroce_client_reply(client, error, NULL))
 		return false;
-	return client->kind == UROCE_CLIENT_HOLD ||
+	return client->kind == UROCE_CLIENT_HOLD || client->kind == UROCE_CLIENT_ADMIN ||
 	       (client->kind == UROCE_CLIENT_LANE && uroce_lane_welcome(client) == 0);
 }
 
@@ -417,6 +437,23 @@ uroce_client_drop(struct uroce_client *client)
 	set_waiting(client, true);
 }
 
+bool
+uroce_clients_drop(struct uroce_tenant *tenant)
+{
+	struct uroce_client *client, *next;
+	bool has_dropped = false;
+
+	for (client = LIST_FIRST(&tenant->daemon->clients); client != NULL; client = next) {
+		next = LIST_NEXT(client, link);
+		if (client->tenant == tenant && client->kind != UROCE_CLIENT_PROBING &&
+		    !client->disconnected) {
+			uroce_client_drop(client);
+			has_dropped = true;
+		}
+	}
+	return has_dropped;
+}
+
 /* Takes the client's command further. Returns when to try again, if it has not finished. */
 static uint64_t
 advance(struct uroce_client *client)
@@ -444,7 +481,8 @@ uroce_client_serve(struct uroce_client *client)
 			uroce_client_drop(client);
 		return;
 	}
-	if (client->kind == UROCE_CLIENT_HOLD && uroce_hold_serve(client))
+	if ((client->kind == UROCE_CLIENT_HOLD && uroce_hold_serve(client)) ||
+	    (client->kind == UROCE_CLIENT_ADMIN && uroce_admin_serve(client)))
 		return;
 	if (client->kind == UROCE_CLIENT_CONTEXT && !client->is_waiting &&
 	    uroce_message_receive(client->socket, &client->command, sizeof(client->command), NULL))

@@ -177,7 +177,7 @@ prepare(struct uroce_client *client)
 	if (has_av || command->op == UROCE_CMD_CREATE_AH)
 		uroce_failure_keep(
 			&prepared->no_path,
-			uroce_route_resolve(client->daemon->engine->device,
+			uroce_route_resolve(client->device->conf,
 					    has_av ? &command->modify.attr.ah_attr : &command->ah,
 					    &prepared->path));
 	if (command->op == UROCE_CMD_OPEN || command->op == UROCE_CMD_CREATE_CHANNEL)
@@ -357,7 +357,8 @@ add_lanes_counter(const struct uroce_client *client, struct uroce_reply *reply)
 {
 	struct uroce_counters counters = {0};
 
-	uroce_lanes_add_counters(client->daemon->lanes, &counters, &(uint32_t){0});
+	uroce_lanes_add_counters(client->port->lanes, client->tenant->index, &counters,
+				 &(uint32_t){0});
 #define MATCH(name, help) \
 	if (strncmp(client->command.counter, #name, sizeof(client->command.counter)) == 0) \
 		reply->counter += counters.name;
@@ -401,7 +402,7 @@ uroce_command_run(struct uroce_client *client)
 		error = run_on_lcore(&step);
 	if (error != 0)
 		uroce_reply_end(reply, error);
-	if (op == UROCE_CMD_QUERY_COUNTER && reply->error == 0 && client->daemon->lanes != NULL)
+	if (op == UROCE_CMD_QUERY_COUNTER && reply->error == 0 && client->port->lanes != NULL)
 		add_lanes_counter(client, reply);
 	release_prepared(client);
 	return step.progress;

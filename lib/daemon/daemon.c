@@ -11,10 +11,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/admin.h"
 #include "daemon/lanes.h"
-#include "daemon/listener.h"
-#include "host/memfd.h"
-#include "host/random.h"
 #include "loop/clock.h"
 
 #define IDLE_EXIT_NS UROCE_SECOND
@@ -26,41 +24,38 @@
 
 struct control {
 	struct uroce_daemon daemon;
-	struct uroce_listener listener;
 	cpu_set_t cpus; /* that the process may use */
 	int signals;
 	/* Closed for a moment when there is no other, to refuse a program with a reason. */
 	int spare_fd;
-	uint32_t most_ids; /* of the connection manager, since memory was last given back */
+	uint32_t most_ids; /* of the connection managers, since memory was last given back */
 	bool signalled;
 };
 
+/* The tenant may have been closed by an earlier event of the same round. */
 static void
-accept_client(struct control *control)
+accept_client(struct control *control, struct uroce_tenant *tenant)
 {
 	const int flags = SOCK_CLOEXEC | SOCK_NONBLOCK;
-	int socket = accept4(control->listener.socket, NULL, NULL, flags);
+	int socket;
 
+	if (tenant->is_closed)
+		return;
+	socket = accept4(tenant->listener.socket, NULL, NULL, flags);
 	if (socket >= 0) {
-		uroce_client_accept(&control->daemon, socket);
+		uroce_client_accept(tenant, socket);
 	} else if (errno == EMFILE) {
 		close(control->spare_fd);
-		uroce_client_refuse(accept4(control->listener.socket, NULL, NULL, flags));
+		uroce_client_refuse(accept4(tenant->listener.socket, NULL, NULL, flags));
 		control->spare_fd = fcntl(control->signals, F_DUPFD_CLOEXEC, 0);
 	}
-}
-
-static void
-queue_control_packets(struct uroce_loop *loop, void *gsi)
-{
-	uroce_gsi_flush(gsi, loop->lane);
 }
 
 /* A burst of connections leaves megabytes of ids in time-wait, and malloc would keep that peak. */
 static void
 give_back_memory(struct control *control)
 {
-	uint32_t ids = control->daemon.gsi->cm.ids.count;
+	uint32_t ids = control->daemon.resources.used[UROCE_RES_CM_IDS];
 
 	control->most_ids = UROCE_MAX(control->most_ids, ids);
 	if (control->most_ids - ids >= IDS_FREED_PER_TRIM) {
@@ -90,37 +85,43 @@ serve_once(struct control *control, uint64_t until_ns)
 	struct uroce_daemon *daemon = &control->daemon;
 	struct epoll_event events[EVENTS_AT_ONCE];
 	int count = await_events(control, events, until_ns);
-	uint64_t wait_ns;
+	uint64_t tenants_ns;
 
 	daemon->now_ns = uroce_system_ns(CLOCK_MONOTONIC);
-	uroce_gsi_advance(daemon->gsi, daemon->now_ns, daemon->engine->port->mtu);
-	/*
-	 * Serving one client never frees another, so the later events stay valid. An event with no
-	 * data is from `tasks_fd`, and only wakes us.
+	uroce_tenants_set_time(daemon);
+	/* Serving one event never frees a tenant or another client, so the later ones stay valid.
 	 */
 	for (int i = 0; i < count; i++) {
-		void *source = events[i].data.ptr;
+		uint64_t event = events[i].data.u64;
 
-		if (source == &control->signals)
+		if (event >= UROCE_EVENT_CLIENT)
+			uroce_client_serve(events[i].data.ptr);
+		else if (event >= UROCE_EVENT_LISTENER)
+			accept_client(control,
+				      daemon->tenants_by_index[event - UROCE_EVENT_LISTENER]);
+		else if (event >= UROCE_EVENT_ADDRESSES)
+			uroce_addresses_follow(&daemon->ports[event - UROCE_EVENT_ADDRESSES]);
+		else if (event == UROCE_EVENT_SIGNAL)
 			control->signalled = true;
-		else if (source == &control->listener)
-			accept_client(control);
-		else if (source == &daemon->address_watch)
-			uroce_addresses_follow(daemon);
-		else if (source != NULL)
-			uroce_client_serve(source);
 	}
 	uroce_tasks_run(daemon);
 	give_back_memory(control);
 	until_ns = uroce_clients_advance(daemon);
-	if (uroce_gsi_has_output(daemon->gsi))
-		uroce_lcore_call(daemon->lcores, queue_control_packets, daemon->gsi);
+	tenants_ns = uroce_tenants_advance(daemon);
 	if (count > 0)
 		uroce_spin_start(&daemon->spin);
-	wait_ns = uroce_sysfs_advance(daemon);
-	until_ns = UROCE_MIN(until_ns, wait_ns);
-	wait_ns = uroce_wheel_deadline(&daemon->gsi->cm.wheel);
-	return UROCE_MIN(until_ns, wait_ns);
+	return UROCE_MIN(until_ns, tenants_ns);
+}
+
+/* Why one of the ports has failed for good; or NULL. */
+static const char *
+port_failure(const struct uroce_daemon *daemon)
+{
+	const char *why = NULL;
+
+	for (unsigned int i = 0; why == NULL && i < daemon->port_count; i++)
+		why = uroce_port_failure(daemon->ports[i].engine->port);
+	return why;
 }
 
 static void
@@ -130,7 +131,7 @@ serve(struct control *control)
 	uint64_t until_ns = UROCE_NEVER, idle_at_ns = UROCE_NEVER;
 
 	daemon->now_ns = uroce_system_ns(CLOCK_MONOTONIC);
-	while (!control->signalled && !uroce_port_has_failed(daemon->engine->port)) {
+	while (!control->signalled && port_failure(daemon) == NULL) {
 		if (!daemon->conf->exit_when_idle || daemon->client_count != 0)
 			idle_at_ns = UROCE_NEVER;
 		else if (idle_at_ns == UROCE_NEVER)
@@ -147,28 +148,26 @@ drop_clients(struct control *control)
 {
 	struct uroce_daemon *daemon = &control->daemon;
 	uint64_t give_up_ns = daemon->now_ns + SHUTDOWN_WAIT_NS, until_ns = 0;
-	struct uroce_client *client, *next;
+	struct uroce_tenant *tenant;
 
 	epoll_ctl(daemon->control_epoll, EPOLL_CTL_DEL, control->signals, NULL);
-	while (daemon->client_count != 0 &&
-	       (until_ns <= daemon->now_ns || daemon->now_ns < give_up_ns)) {
-		for (client = LIST_FIRST(&daemon->clients); client != NULL; client = next) {
-			next = LIST_NEXT(client, link);
-			if (client->kind != UROCE_CLIENT_PROBING && !client->disconnected) {
-				uroce_client_drop(client);
-				until_ns = 0;
-			}
-		}
+	LIST_FOREACH(tenant, &daemon->tenants, link)
+		uroce_tenant_close(tenant, port_failure(daemon) == NULL);
+	do
 		until_ns = serve_once(control, UROCE_MIN(until_ns, give_up_ns));
-	}
+	while (daemon->client_count != 0 &&
+	       (until_ns <= daemon->now_ns || daemon->now_ns < give_up_ns));
 	return daemon->client_count == 0;
 }
 
-static bool
-watch(struct control *control, int fd, uint32_t events, void *data)
+bool
+uroce_daemon_watch(struct uroce_daemon *daemon, int fd, unsigned int event)
 {
-	return epoll_ctl(control->daemon.control_epoll, EPOLL_CTL_ADD, fd,
-			 &(struct epoll_event){events, {data}}) == 0;
+	/* The eventfd for tasks is never read. */
+	uint32_t events = EPOLLIN | (event == UROCE_EVENT_TASKS ? EPOLLET : 0);
+
+	return epoll_ctl(daemon->control_epoll, EPOLL_CTL_ADD, fd,
+			 &(struct epoll_event){events, {.u64 = event}}) == 0;
 }
 
 /* This must come before DPDK starts its threads, because they inherit the signal mask. */
@@ -197,15 +196,9 @@ prepare(struct control *control)
 	daemon->descriptor_limit = getdtablesize();
 	daemon->control_epoll = epoll_create1(EPOLL_CLOEXEC);
 	daemon->tasks_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	daemon->status = uroce_memfd_create(sizeof(*daemon->status), false, &daemon->status_fd);
-	if (daemon->status == NULL ||
-	    !watch(control, control->signals, EPOLLIN, &control->signals) ||
-	    !watch(control, control->listener.socket, EPOLLIN, &control->listener) ||
-	    !watch(control, daemon->tasks_fd, EPOLLIN | EPOLLET, NULL))
+	if (!uroce_daemon_watch(daemon, control->signals, UROCE_EVENT_SIGNAL) ||
+	    !uroce_daemon_watch(daemon, daemon->tasks_fd, UROCE_EVENT_TASKS))
 		return uroce_fail(errno, "cannot prepare the daemon: %s", strerror(errno));
-	daemon->status->shares_cpus = daemon->conf->shares_cpus;
-	daemon->status->instance =
-		(uint64_t)uroce_system_random(NULL) << 32 | uroce_system_random(NULL);
 	return 0;
 }
 
@@ -231,60 +224,99 @@ become_control_thread(struct control *control)
 }
 
 static int
-start_engine(struct control *control)
+start_ports(struct control *control)
 {
 	struct uroce_daemon *daemon = &control->daemon;
-	struct uroce_engine_conf conf = daemon->conf->engine;
-	unsigned int lcores[RTE_MAX_LCORE] = {rte_get_main_lcore()}, lcore;
+	const struct uroce_daemon_conf *conf = daemon->conf;
+	const char *specs[UROCE_MAX_DEVICES];
 	int error;
 
-	conf.lcores = lcores;
-	conf.lcore_count = 1;
-	RTE_LCORE_FOREACH_WORKER(lcore)
-		lcores[conf.lcore_count++] = lcore;
-	conf.polled_by_program = true;
-	/* Each suspended batch keeps the mbufs that it was receiving or building. */
-	daemon->engine =
-		uroce_engine_create_with_spare(&conf, UROCE_MAX_SUSPENDED * UROCE_IMPAIRED_BURST);
-	if (daemon->engine == NULL ||
-	    (daemon->gsi = uroce_gsi_create(daemon->engine->device)) == NULL)
-		return errno;
+	for (unsigned int i = 0; i < conf->port_count; i++)
+		specs[i] = conf->ports[i].engine.port;
+	error = uroce_eal_init_for_ports(specs, conf->port_count, conf->lcores, conf->eal_options);
+	while (error == 0 && daemon->port_count < conf->port_count)
+		error = uroce_port_start(daemon);
+	if (error != 0)
+		return error;
+	for (unsigned int i = 0; i < daemon->port_count; i++)
+		daemon->ports[i].engine->collector.device_count = daemon->port_count;
 	uroce_users_init(daemon);
 	become_control_thread(control);
-	error = uroce_addresses_start(daemon);
-	if (error == 0)
-		error = uroce_sysfs_open(daemon, control->listener.address.sun_path);
-	if (error == 0)
-		error = uroce_lanes_open(daemon);
-	if (error == 0)
-		error = uroce_lcores_start(daemon);
-	return error != 0 ? error : uroce_watchdog_start(daemon);
+	return 0;
 }
 
 static int
-stop_engine(struct uroce_daemon *daemon)
+add_from_conf(struct uroce_daemon *daemon)
 {
-	const char *why = uroce_port_failure(daemon->engine->port);
+	const struct uroce_daemon_conf *conf = daemon->conf;
+	struct uroce_failure failure;
+
+	for (unsigned int i = 0; i < conf->tenant_count; i++) {
+		uroce_failure_keep(&failure, uroce_tenant_add(daemon, &conf->tenants[i]));
+		if (failure.error != 0)
+			return uroce_fail(failure.error, "tenant %s: %.300s", conf->tenants[i].name,
+					  failure.reason);
+	}
+	return conf->pipeline != NULL
+		       ? uroce_pipelines_load(daemon, UROCE_ALL_DEVICES, conf->pipeline)
+		       : 0;
+}
+
+static int
+start(struct control *control, struct uroce_listener *listener)
+{
+	struct uroce_daemon *daemon = &control->daemon;
+	struct uroce_tenant *tenant;
+	int error;
+
+	if ((error = prepare(control)) == 0 && (error = start_ports(control)) == 0 &&
+	    (error = uroce_tenant_add_first(daemon, listener)) == 0 &&
+	    (error = uroce_lcores_start(daemon)) == 0 &&
+	    (error = uroce_watchdog_start(daemon)) == 0 && (error = add_from_conf(daemon)) == 0)
+		return 0;
+	if (LIST_EMPTY(&daemon->tenants))
+		uroce_listener_close(listener, false);
+	LIST_FOREACH(tenant, &daemon->tenants, link)
+		uroce_tenant_close(tenant, false);
+	return error;
+}
+
+static int
+stop(struct uroce_daemon *daemon)
+{
+	const char *why = port_failure(daemon);
 	struct uroce_failure failure;
 	struct uroce_user *user;
-	int error;
 
 	uroce_failure_keep(&failure, why != NULL ? uroce_fail(ENODEV, "%s", why) : 0);
 	uroce_lcores_stop(daemon);
 	uroce_watchdog_stop(daemon);
-	if (daemon->lanes != NULL)
-		uroce_shm_wire_unlink_all(&daemon->lanes->wire);
+	for (unsigned int i = 0; i < daemon->port_count; i++)
+		if (daemon->ports[i].lanes != NULL)
+			uroce_shm_wire_unlink_all(&daemon->ports[i].lanes->wire);
 	uroce_tasks_run(daemon);
-	uroce_gsi_destroy(daemon->gsi);
+	uroce_tenant_free(daemon->tenants_by_index[0]);
 	while ((user = LIST_FIRST(&daemon->users)) != NULL) {
 		LIST_REMOVE(user, link);
 		free(user);
 	}
-	for (unsigned int i = 0; i < daemon->engine->lcore_count; i++)
-		daemon->engine->device->lanes[i].pass_mad = NULL;
-	error = uroce_engine_destroy(daemon->engine);
-	uroce_lanes_close(daemon);
-	return failure.error != 0 ? uroce_failure_raise(&failure) : error;
+	for (unsigned int i = 0; i < daemon->port_count; i++) {
+		int error = uroce_port_stop(&daemon->ports[i]);
+
+		if (failure.error == 0)
+			uroce_failure_keep(&failure, error);
+	}
+	return uroce_failure_raise(&failure);
+}
+
+/* The first port that is not a local one; or "". */
+static const char *
+real_port(const struct uroce_daemon_conf *conf)
+{
+	for (unsigned int i = 0; i < conf->port_count; i++)
+		if (uroce_port_driver(conf->ports[i].engine.port) != &uroce_driver_local)
+			return conf->ports[i].engine.port;
+	return "";
 }
 
 int
@@ -293,23 +325,20 @@ uroce_daemon_run(const struct uroce_daemon_conf *conf)
 	/* Static, because threads that are blocked in a copy may outlast this call. */
 	static struct control control;
 	struct uroce_daemon *daemon = &control.daemon;
-	bool is_local = uroce_port_driver(conf->engine.port) == &uroce_driver_local;
-	int error = uroce_listener_open(&control.listener, conf->group,
-					conf->exit_when_idle && is_local);
+	struct uroce_listener listener;
+	struct sockaddr_un address;
+	int error;
 
-	if (error != 0)
-		return error;
 	daemon->conf = conf;
-	if ((error = prepare(&control)) != 0 ||
-	    (error = uroce_eal_init_for(conf->engine.port, conf->lcores, conf->eal_options)) != 0 ||
-	    (error = start_engine(&control)) != 0) {
-		uroce_listener_close(&control.listener, false);
+	if ((error = uroce_socket_address(&address)) != 0 ||
+	    (error = uroce_listener_open(&listener, &address, conf->group,
+					 conf->exit_when_idle && *real_port(conf) == '\0')) != 0 ||
+	    (error = start(&control, &listener)) != 0)
 		return error;
-	}
-	uroce_listener_set_port(&control.listener, is_local ? "" : conf->engine.port);
-	conf->on_ready(daemon->engine, conf->engine.port, control.listener.address.sun_path);
+	uroce_listener_set_port(&listener, real_port(conf));
+	for (unsigned int i = 0; i < daemon->port_count; i++)
+		conf->on_ready(daemon->ports[i].engine, conf->ports[i].engine.port,
+			       address.sun_path);
 	serve(&control);
-	uroce_sysfs_close(daemon);
-	uroce_listener_close(&control.listener, !uroce_port_has_failed(daemon->engine->port));
-	return drop_clients(&control) ? stop_engine(daemon) : 0;
+	return drop_clients(&control) ? stop(daemon) : 0;
 }

@@ -5,6 +5,10 @@
  * whatever can block or take long. An lcore only makes passes, and runs short calls between them.
  *
  *   daemon.c    set-up, and the control thread's loop
+ *   port.c      an engine for each port, and its pipeline
+ *   tenant.c    who shares a port, each with a socket and a connection manager
+ *   admin.h     what an operator changes while it runs
+ *   lab.c       the switch between a lab's hosts
  *   client.c    a connection's start and end
  *   command.c   a context's commands
  *   hold.c      what 'uroce run' asks for: --loss, --pcap, and whether there was traffic
@@ -16,7 +20,7 @@
  *   lcore.c     an lcore's thread, and calls to it
  *   takeover.c  when a copy blocks an lcore
  *   tasks.c     work for other threads
- *   listener.c  the socket, and its lock file
+ *   listener.c  a socket, and its lock file
  */
 
 #ifndef UROCE_DAEMON_DAEMON_PVT_H
@@ -26,7 +30,9 @@
 #include <semaphore.h>
 
 #include "daemon/daemon.h"
+#include "daemon/listener.h"
 #include "device/gsi.h"
+#include "device/vf.h"
 #include "engine/engine.h"
 #include "host/foreign.h"
 #include "loop/call.h"
@@ -40,8 +46,21 @@
  */
 #define UROCE_MAX_SUSPENDED 64
 
+#define UROCE_NO_SUCH_DEVICE "there is no uroce%u: the daemon's devices number %u"
+
+/* The data of an event in the control thread's epoll set, unless that is a client. */
+enum {
+	UROCE_EVENT_TASKS,
+	UROCE_EVENT_SIGNAL,
+	UROCE_EVENT_ADDRESSES, /* plus the port's number */
+	UROCE_EVENT_LISTENER =
+		UROCE_EVENT_ADDRESSES + UROCE_MAX_DEVICES,	       /* plus the tenant's index */
+	UROCE_EVENT_CLIENT = UROCE_EVENT_LISTENER + UROCE_MAX_TENANTS, /* no pointer is lower */
+};
+
 struct uroce_client;
 struct uroce_daemon;
+struct uroce_tenant;
 
 /* Work for the control thread. A task is embedded in the structure that it works on. */
 struct uroce_task {
@@ -50,11 +69,12 @@ struct uroce_task {
 };
 
 /*
- * One of the engine's lcores, as the daemon runs it. One thread at a time does so, but after a
+ * One of an engine's lcores, as the daemon runs it. One thread at a time does so, but after a
  * takeover it is a different thread.
  */
 struct uroce_lcore {
 	alignas(UROCE_CACHE_LINE) struct uroce_daemon *daemon;
+	struct uroce_daemon_port *port;
 	struct uroce_engine_lcore *engine_lcore;
 	struct uroce_loop *loop;
 	struct uroce_port_wire *wire;
@@ -81,6 +101,7 @@ struct uroce_lcore {
 	alignas(UROCE_CACHE_LINE) _Atomic(struct uroce_call *) call; /* from the control thread */
 	sem_t called;						     /* posted when that has run */
 	sem_t stopped;
+	alignas(UROCE_CACHE_LINE) struct uroce_loop_pipeline pipeline;
 };
 
 struct uroce_user {
@@ -91,17 +112,55 @@ struct uroce_user {
 	_Atomic unsigned int suspended;
 };
 
-struct uroce_daemon {
-	const struct uroce_daemon_conf *conf;
+struct uroce_daemon_port {
+	struct uroce_daemon *daemon;
+	uint32_t number;
 	struct uroce_engine *engine;
-	struct uroce_gsi *gsi;
-	struct uroce_lanes *lanes; /* NULL if no engine can be in a program */
+	struct uroce_lcore *lcores;	 /* its part of the daemon's */
+	struct uroce_lanes *lanes;	 /* NULL if no engine can ever be in a program */
+	struct uroce_lab *lab;		 /* or NULL */
+	struct uroce_pipeline *pipeline; /* or NULL */
 	struct uroce_status_page *status;
 	int status_fd;
-	int control_epoll; /* the data of a client's events is the client */
 	int address_watch; /* readable when the kernel's addresses have changed; or -1 */
-	int descriptor_limit;
+	unsigned int vf_count;
+	struct uroce_tenant_device *devices[UROCE_MAX_TENANTS]; /* by the tenant's index */
+};
+
+/* A device as a tenant's programs see it. */
+struct uroce_tenant_device {
+	struct uroce_tenant *tenant;
+	struct uroce_daemon_port *port;
+	const struct uroce_device_conf *conf; /* the VF's, or the port's own */
+	struct uroce_vf *vf;		      /* NULL for the first tenant */
+	struct uroce_port_vf on_port;
+	uint64_t instance; /* as in struct uroce_device_offer */
+};
+
+struct uroce_tenant {
+	struct uroce_daemon *daemon;
+	LIST_ENTRY(uroce_tenant) link;
+	uint32_t index;
+	struct uroce_tenant_conf conf;
+	struct uroce_listener listener;
+	bool is_closed; /* its socket has gone, and its clients are being dropped */
+	struct uroce_gsi *gsi;
 	struct uroce_sysfs *sysfs;
+	struct uroce_user user; /* all of its users count as this one, except in the first tenant */
+	unsigned int client_count;
+	uint32_t device_count;
+	struct uroce_tenant_device devices[UROCE_MAX_DEVICES];
+};
+
+struct uroce_daemon {
+	const struct uroce_daemon_conf *conf;
+	unsigned int port_count;
+	struct uroce_daemon_port ports[UROCE_MAX_DEVICES];
+	LIST_HEAD(, uroce_tenant) tenants;
+	struct uroce_tenant *tenants_by_index[UROCE_MAX_TENANTS];
+	int control_epoll;
+	int descriptor_limit;
+	uint32_t first_uverbs; /* the first index that no RNIC has */
 	LIST_HEAD(, uroce_xrc_claim) xrc_claims;
 	atomic_bool stopping;	/* tells the lcores and the watchdog */
 	uint64_t now_ns;	/* the control thread's clock */
@@ -127,7 +186,8 @@ struct uroce_daemon {
 	atomic_bool watchdog_sleeps;
 	sem_t watchdog_wake;
 	_Atomic unsigned int suspended;
-	struct uroce_lcore lcores[UROCE_MAX_LANES];
+	unsigned int lcore_count;
+	struct uroce_lcore lcores[UROCE_MAX_LANES]; /* of all ports */
 };
 
 /* The state of a suspended context: its unfinished batch, and the thread that was running it. */
@@ -161,7 +221,11 @@ struct uroce_client {
 	struct uroce_process process;
 	struct uroce_task task;
 	struct uroce_daemon *daemon;
+	struct uroce_tenant *tenant;
 	struct uroce_user *user;
+	/* These two follow from its handshake. */
+	const struct uroce_tenant_device *device;
+	struct uroce_daemon_port *port;
 	struct uroce_lcore *lcore;
 	LIST_ENTRY(uroce_client) link;
 	TAILQ_ENTRY(uroce_client) queue_link; /* in `handshaking` or `waiting` */
@@ -175,9 +239,11 @@ struct uroce_client {
 		UROCE_CLIENT_MONITOR,
 		UROCE_CLIENT_CONTEXT,
 		UROCE_CLIENT_LANE,
+		UROCE_CLIENT_ADMIN,
 	} kind;
-	struct uroce_program_lane *lane; /* for that kind */
-	bool is_in_program;		 /* a context that has only its connections here */
+	const struct uroce_tenant *removing; /* it waits for that one's end; or NULL */
+	struct uroce_program_lane *lane;     /* for that kind */
+	bool is_in_program;		     /* a context that has only its connections here */
 	bool is_waiting;
 	bool disconnected;		/* so its context is closed without a command */
 	uint64_t handshake_deadline_ns; /* it is dropped then, if it has sent nothing */
@@ -197,10 +263,73 @@ struct uroce_client {
 	struct uroce_foreign_mem mem;
 };
 
+/* daemon.c */
+
+/* Has the control thread see that event whenever `fd` is readable. */
+bool uroce_daemon_watch(struct uroce_daemon *daemon, int fd, unsigned int event);
+
+/* port.c */
+
+/* Starts the next port's engine, but not its lcores. Returns 0, or an errno with a reason. */
+int uroce_port_start(struct uroce_daemon *daemon);
+/* Its lcores have stopped. Returns 0, or an errno with a reason. */
+int uroce_port_stop(struct uroce_daemon_port *port);
+/* uroce_lcore_call(), for each of the port's lcores in turn. */
+void uroce_port_call(struct uroce_daemon_port *port, uroce_call_fn *run, void *arg);
+/* The device on the port that has that address on that VLAN; or NULL. */
+const struct uroce_tenant_device *uroce_port_find_address(const struct uroce_daemon_port *port,
+							  const struct uroce_address *address);
+/* Whether a new context's engine may be in its program. Outside a lab, it would bypass any rules.
+ */
+bool uroce_port_allows_lanes(const struct uroce_daemon_port *port);
+/* Takes `pipeline` over, which may be NULL, and destroys the one before. */
+void uroce_port_set_pipeline(struct uroce_daemon_port *port, struct uroce_pipeline *pipeline);
+
+/* tenant.c. Those that return int give 0, or an errno with a reason. */
+
+int uroce_tenant_add_first(struct uroce_daemon *daemon, const struct uroce_listener *listener);
+/* The lcores must be running. */
+int uroce_tenant_add(struct uroce_daemon *daemon, const struct uroce_tenant_conf *conf);
+/* Removes its socket. uroce_tenants_advance() then drops its clients, and frees any but the first.
+ */
+void uroce_tenant_close(struct uroce_tenant *tenant, bool on_purpose);
+/* The same by name. The client gets its reply once the tenant has gone. */
+int uroce_tenant_remove(struct uroce_client *remover, const char *name);
+/* It has no clients, and no lane has its VFs. */
+void uroce_tenant_free(struct uroce_tenant *tenant);
+/* The first comes before a round of events, and the second after. It returns its next deadline. */
+void uroce_tenants_set_time(struct uroce_daemon *daemon);
+uint64_t uroce_tenants_advance(struct uroce_daemon *daemon);
+
+/* admin.c */
+
+/* Returns 0 if the client may change the daemon; or an errno with a reason. */
+int uroce_admin_begin(const struct uroce_client *client);
+/* Serves its socket. Returns false if the client is to be dropped. */
+bool uroce_admin_serve(struct uroce_client *client);
+/* As UROCE_ADMIN_LOAD. Returns 0, or an errno with a reason. */
+int uroce_pipelines_load(struct uroce_daemon *daemon, uint32_t device,
+			 const struct uroce_pipeline_code *code);
+
+/* lab.c, which says what thread each is for. Those that return int give 0, or an errno. */
+
+int uroce_lab_open(struct uroce_daemon_port *port);
+void uroce_lab_close(struct uroce_daemon_port *port);
+int uroce_lab_set_link(struct uroce_daemon_port *port, unsigned int from, unsigned int to,
+		       const struct uroce_lab_link *conf);
+void uroce_lab_set_stage(struct uroce_daemon_port *port, struct uroce_stage *stage);
+/* Tells every lane which hosts it reaches directly, and whether its own link is up. */
+void uroce_lab_publish(struct uroce_daemon_port *port);
+uint64_t uroce_lab_deadline(const struct uroce_daemon_port *port);
+
 /* client.c */
 
 /* Takes ownership of `socket`. */
-void uroce_client_accept(struct uroce_daemon *daemon, int socket);
+void uroce_client_accept(struct uroce_tenant *tenant, int socket);
+/* Sends `error` with this thread's latest reason. Returns whether it was 0, and was sent. */
+bool uroce_client_reply(struct uroce_client *client, int error, const struct uroce_fds *fds);
+/* Drops those of the tenant's clients that can be. Returns whether there were any. */
+bool uroce_clients_drop(struct uroce_tenant *tenant);
 /* Tells a program that there is no descriptor for it, and closes `socket`. */
 void uroce_client_refuse(int socket);
 /* Serves one message. A client that has disconnected, or sends a malformed message, is dropped. */
@@ -241,19 +370,19 @@ void uroce_hold_end(struct uroce_client *client);
 /* addresses.c */
 
 /* Before the lcores start. Returns 0, or an errno with a reason. */
-int uroce_addresses_start(struct uroce_daemon *daemon);
+int uroce_addresses_start(struct uroce_daemon_port *port);
 /* When `address_watch` is readable. */
-void uroce_addresses_follow(struct uroce_daemon *daemon);
+void uroce_addresses_follow(struct uroce_daemon_port *port);
 
 /* sysfs.c */
 
 /* No file is made until a program looks for one. Returns 0, or an errno with a reason. */
-int uroce_sysfs_open(struct uroce_daemon *daemon, const char *socket_path);
+int uroce_sysfs_open(struct uroce_tenant *tenant);
 /* Brings the files up to date. Returns their directory, which stays ours; or -1, with a reason. */
-int uroce_sysfs_update(struct uroce_daemon *daemon, bool with_counters);
+int uroce_sysfs_update(struct uroce_tenant *tenant, bool with_counters);
 /* Keeps the counters fresh for programs that hold them open. Returns when to call it again. */
-uint64_t uroce_sysfs_advance(struct uroce_daemon *daemon);
-void uroce_sysfs_close(struct uroce_daemon *daemon);
+uint64_t uroce_sysfs_advance(struct uroce_tenant *tenant);
+void uroce_sysfs_close(struct uroce_tenant *tenant);
 
 /* xrc_files.c */
 
@@ -265,11 +394,11 @@ void uroce_xrc_files_release(struct uroce_client *client);
 
 void uroce_users_init(struct uroce_daemon *daemon);
 /* Creates the user on first use. Returns NULL if there is no memory. */
-struct uroce_user *uroce_user_of(struct uroce_daemon *daemon, uid_t uid);
+struct uroce_user *uroce_user_of(struct uroce_tenant *tenant, uid_t uid);
 
 /* lcore.c */
 
-/* Starts a thread for each of the engine's lcores. Returns 0, or an errno with a reason. */
+/* Starts a thread for each of the ports' lcores. Returns 0, or an errno with a reason. */
 int uroce_lcores_start(struct uroce_daemon *daemon);
 void uroce_lcores_stop(struct uroce_daemon *daemon);
 /* Starts a thread on the lcore's CPUs, to run routine(lcore). Returns 0 or an errno. */

@@ -2,7 +2,7 @@
 
 /*
  * A hold is a connection that 'uroce run' keeps open while its program runs. It keeps the daemon
- * up, and may ask for loss and for a capture, which apply to the whole port. The connections that
+ * up, and may ask for loss and for a capture, which apply to every port. The connections that
  * the program makes name the hold's run, so the hold can tell whether they have had any traffic.
  */
 #include <fcntl.h>
@@ -18,7 +18,7 @@
 static void
 call_each_lcore(struct uroce_daemon *daemon, uroce_call_fn *run, void *arg)
 {
-	for (unsigned int i = 0; i < daemon->engine->lcore_count; i++)
+	for (unsigned int i = 0; i < daemon->lcore_count; i++)
 		uroce_lcore_call(&daemon->lcores[i], run, arg);
 }
 
@@ -76,6 +76,14 @@ uroce_hold_begin(struct uroce_client *client)
 	bool captures = client->fds.count != 0, loses = client->handshake.loss > 0;
 	int error;
 
+	if ((captures || loses) && client->tenant->index != 0)
+		return uroce_fail(
+			EPERM, "%s",
+			client->daemon->conf->lab_hosts != 0
+				? "on a lab's host, use 'uroce lab impair' for loss, and "
+				  "'uroce capture' for packets"
+				: "--loss and --pcap apply to the whole port, so a tenant "
+				  "cannot ask for them");
 	if (captures && !client->user->quota.is_operator)
 		return uroce_fail(EPERM, UROCE_NOT_AN_OPERATOR);
 	if (loses && !client->user->quota.is_operator)
@@ -93,6 +101,7 @@ static bool
 is_in_run_of(const struct uroce_client *client, const struct uroce_client *hold)
 {
 	return hold->kind == UROCE_CLIENT_HOLD && client != hold && client->handshake.run != 0 &&
+	       (client->tenant == hold->tenant || client->daemon->conf->lab_hosts != 0) &&
 	       client->handshake.run == hold->handshake.nonce;
 }
 
@@ -153,7 +162,7 @@ join(struct uroce_client *hold, struct uroce_fds *fds)
 	if (hold->process.uid == 0 && fds->count == 1 &&
 	    getsockopt(fds->fd[0], SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) == 0 &&
 	    type == SOCK_SEQPACKET && fcntl(fds->fd[0], F_SETFL, O_NONBLOCK) == 0)
-		uroce_client_accept(hold->daemon, fds->fd[--fds->count]);
+		uroce_client_accept(hold->tenant, fds->fd[--fds->count]);
 }
 
 bool

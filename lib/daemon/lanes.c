@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "drivers/local.h"
 #include "engine/log.h"
 #include "host/memfd.h"
 #include "host/random.h"
@@ -200,7 +199,7 @@ compose_line(struct uroce_loop *loop, void *arg)
 static void
 log_failure(const struct uroce_program_lane *lane, struct uroce_lane_request *request)
 {
-	struct logging logging = {lane->client->daemon->lcores, request};
+	struct logging logging = {lane->client->port->lcores, request};
 
 	if (!uroce_log_is_wanted(request->value))
 		return;
@@ -248,7 +247,7 @@ uroce_lane_serve(struct uroce_client *client)
 	for (int i = 0; i < REQUESTS_AT_ONCE; i++) {
 		if (!uroce_message_receive(client->socket, &request, sizeof(request), NULL))
 			return errno == EAGAIN;
-		if (!serve_request(client->daemon->lanes, client->lane, &request))
+		if (!serve_request(client->port->lanes, client->lane, &request))
 			return false;
 	}
 	return true;
@@ -257,10 +256,11 @@ uroce_lane_serve(struct uroce_client *client)
 int
 uroce_lane_admit(struct uroce_client *client)
 {
-	struct uroce_lanes *lanes = client->daemon->lanes;
+	struct uroce_lanes *lanes = client->port->lanes;
 	struct uroce_program_lane *lane;
 
-	if (lanes == NULL)
+	/* A context that is in its program already must be able to have its lane. */
+	if (lanes == NULL || (client->process.vf != NULL && client->port->lab == NULL))
 		return uroce_fail(EOPNOTSUPP, UROCE_NO_LANES);
 	if (uroce_quota_take(client->process.quota, UROCE_RES_LANES, 1) != 0)
 		return EUSERS;
@@ -276,6 +276,7 @@ uroce_lane_admit(struct uroce_client *client)
 	lane->id = lanes->last_id;
 	STAILQ_INIT(&lane->notices);
 	client->lane = lane;
+	lanes->page->directory.hosts[lane->id] = client->tenant->index;
 	/* An ended lane's blocks still name it, so that its last frames are known to be its own. */
 	for (unsigned int block = FIRST_BLOCK; block < UROCE_QPN_BLOCKS; block++)
 		if (lanes->page->directory.owners[block] == lane->id)
@@ -293,7 +294,7 @@ join_on_lcore(struct uroce_loop *loop, void *arg)
 {
 	const struct joining *joining = arg;
 	struct uroce_program_lane *lane = joining->lane;
-	struct uroce_lanes *lanes = lane->client->daemon->lanes;
+	struct uroce_lanes *lanes = lane->client->port->lanes;
 
 	uroce_shm_link(&lanes->wire, lane->id, joining->link, is_privileged(lane));
 	LIST_INSERT_HEAD(&lanes->captured, lane, captured_link);
@@ -302,7 +303,7 @@ join_on_lcore(struct uroce_loop *loop, void *arg)
 int
 uroce_lane_welcome(struct uroce_client *client)
 {
-	struct uroce_lanes *lanes = client->daemon->lanes;
+	struct uroce_lanes *lanes = client->port->lanes;
 	struct uroce_program_lane *lane = client->lane;
 	struct uroce_lane_notice notice = {UROCE_NOTICE_DEVICE};
 	int page_fd, link_fd;
@@ -317,7 +318,7 @@ uroce_lane_welcome(struct uroce_client *client)
 		return ENOMEM;
 	}
 	uroce_shm_consumer_init(&lane->capture_ring, lane->page->capture_ring);
-	uroce_lcore_call(client->daemon->lcores, join_on_lcore, &joining);
+	uroce_lcore_call(client->port->lcores, join_on_lcore, &joining);
 	uroce_message_send(client->socket, &notice, sizeof(notice),
 			   &(struct uroce_fds){2, {lanes->page_fd, lanes->signals_fd}});
 	notice = (struct uroce_lane_notice){UROCE_NOTICE_LANE, lane->id, is_privileged(lane)};
@@ -339,7 +340,7 @@ static void
 leave_on_lcore(struct uroce_loop *loop, void *arg)
 {
 	struct uroce_program_lane *lane = arg;
-	struct uroce_lanes *lanes = lane->client->daemon->lanes;
+	struct uroce_lanes *lanes = lane->client->port->lanes;
 
 	uroce_lanes_capture_all(lanes);
 	LIST_REMOVE(lane, captured_link);
@@ -356,7 +357,7 @@ leave_device(struct uroce_lanes *lanes, struct uroce_program_lane *lane)
 	for (unsigned int block = FIRST_BLOCK; block < UROCE_QPN_BLOCKS; block++)
 		if (lanes->page->directory.owners[block] == lane->id)
 			lanes->block_is_taken[block] = false;
-	uroce_lcore_call(lanes->daemon->lcores, leave_on_lcore, lane);
+	uroce_lcore_call(lanes->port->lcores, leave_on_lcore, lane);
 	pthread_mutex_lock(&lanes->lock);
 	lanes->by_id[lane->id] = NULL;
 	uroce_lanes_keep_counters(lanes, lane);
@@ -372,7 +373,7 @@ uroce_lane_end(struct uroce_client *client)
 	if (lane == NULL)
 		return;
 	if (lane->page != NULL)
-		leave_device(client->daemon->lanes, lane);
+		leave_device(client->port->lanes, lane);
 	while (lane->notice_count != 0)
 		free_first_notice(lane);
 	uroce_quota_give(client->process.quota, UROCE_RES_QPN_BLOCKS, lane->block_count);
@@ -402,7 +403,7 @@ free_link(struct uroce_shm_wire *wire, void *memory)
 		return;
 	}
 	*unmapping = (struct unmapping){{NULL, unmap_link}, memory};
-	uroce_tasks_post(UROCE_CONTAINER_OF(wire, struct uroce_lanes, wire)->daemon,
+	uroce_tasks_post(UROCE_CONTAINER_OF(wire, struct uroce_lanes, wire)->port->daemon,
 			 &unmapping->task);
 }
 
@@ -414,21 +415,41 @@ describe_device(struct uroce_device_page *page, const struct uroce_loop *loop)
 	page->conf = loop->lane->device->conf;
 	page->conf.random = NULL;
 	page->conf.resolve = NULL;
-	page->conf.arg = NULL;
+	page->conf.arg = page->conf.port = NULL;
+	page->conf.find_on_port = NULL;
 	page->conf.tuning.cc = NULL;
 	snprintf(page->cc, sizeof(page->cc), "%s", cc != NULL ? cc->name : "none");
 	page->impairment = loop->impairment.conf;
 }
 
+static bool
+poll_wire(struct uroce_local_link *link)
+{
+	return uroce_shm_poll(&((struct uroce_lanes *)link)->wire);
+}
+
+static unsigned int
+receive_from_wire(struct uroce_local_link *link, struct uroce_frame *frames, unsigned int room)
+{
+	return uroce_shm_receive(&((struct uroce_lanes *)link)->wire, frames, room);
+}
+
+static void
+send_to_wire(struct uroce_local_link *link, const struct uroce_frame *frames, unsigned int count)
+{
+	uroce_shm_send(&((struct uroce_lanes *)link)->wire, frames, count);
+}
+
 int
-uroce_lanes_open(struct uroce_daemon *daemon)
+uroce_lanes_open(struct uroce_daemon_port *port)
 {
 	static const struct uroce_shm_hooks hooks = {.free_link = free_link};
-	struct uroce_engine *engine = daemon->engine;
+	struct uroce_engine *engine = port->engine;
 	struct uroce_loop *loop = &engine->lcores[0].loop;
 	struct uroce_lanes *lanes;
 
-	if (engine->port->driver != &uroce_driver_local || engine->lcore_count != 1)
+	if (engine->port->driver != &uroce_driver_local || engine->lcore_count != 1 ||
+	    engine->device->conf.qos.has_classes)
 		return 0;
 	lanes = calloc(1, sizeof(*lanes));
 	if (lanes == NULL ||
@@ -439,7 +460,8 @@ uroce_lanes_open(struct uroce_daemon *daemon)
 		free(lanes);
 		return uroce_fail(errno, "cannot prepare the daemon: %s", strerror(errno));
 	}
-	lanes->daemon = daemon;
+	lanes->link = (struct uroce_local_link){poll_wire, receive_from_wire, send_to_wire};
+	lanes->port = port;
 	lanes->last_block = uroce_system_random(NULL) % BLOCKS;
 	pthread_mutex_init(&lanes->lock, NULL);
 	describe_device(lanes->page, loop);
@@ -449,20 +471,20 @@ uroce_lanes_open(struct uroce_daemon *daemon)
 	loop->lane->qpn_blocks = &lanes->own_blocks;
 	uroce_shm_wire_init(&lanes->wire, loop->lane, UROCE_SHM_DAEMON, &lanes->page->directory,
 			    lanes->signals, &hooks);
-	uroce_local_port_attach(engine->port, &lanes->wire);
+	uroce_local_port_attach(engine->port, &lanes->link);
 	loop->routes |= UROCE_ROUTE_WIRE;
 	uroce_lanes_watch_init(lanes);
-	daemon->resources.limit[UROCE_RES_LANES] = UROCE_SHM_LANES - 1;
-	daemon->resources.limit[UROCE_RES_QPN_BLOCKS] = BLOCKS;
-	daemon->status->has_lanes = true;
-	daemon->lanes = lanes;
+	/* Each port's tables could hold this many, so none can overflow. */
+	port->daemon->resources.limit[UROCE_RES_LANES] = UROCE_SHM_LANES - 1;
+	port->daemon->resources.limit[UROCE_RES_QPN_BLOCKS] = BLOCKS;
+	port->lanes = lanes;
 	return 0;
 }
 
 void
-uroce_lanes_close(struct uroce_daemon *daemon)
+uroce_lanes_close(struct uroce_daemon_port *port)
 {
-	struct uroce_lanes *lanes = daemon->lanes;
+	struct uroce_lanes *lanes = port->lanes;
 
 	if (lanes == NULL)
 		return;

@@ -9,10 +9,13 @@
 #define UROCE_DAEMON_LANES_H
 
 #include "daemon/daemon_pvt.h"
+#include "drivers/local.h"
 #include "program/protocol.h"
 
 #define UROCE_NO_LANES \
-	"the engine can be in the program only on a daemon with a local port and one lcore"
+	"the engine can be in the program only on a daemon with a local port and one lcore, and " \
+	"no " \
+	"tenants, classes or pipeline"
 
 /* A notice for which the lane's socket has had no room yet. It owns its descriptors. */
 struct uroce_queued_notice {
@@ -39,7 +42,8 @@ struct uroce_program_lane {
 };
 
 struct uroce_lanes {
-	struct uroce_daemon *daemon;
+	struct uroce_local_link link;
+	struct uroce_daemon_port *port;
 	struct uroce_device_page *page;
 	struct uroce_shm_signal *signals;
 	int page_fd, signals_fd;
@@ -49,7 +53,8 @@ struct uroce_lanes {
 	/* Only the control thread changes these. It holds the lock then, for the monitor's sake. */
 	pthread_mutex_t lock;
 	struct uroce_program_lane *by_id[UROCE_SHM_LANES];
-	struct uroce_counters ended; /* the sum of the lanes that have ended */
+	/* The sum of the lanes that have ended: all of them, and then those of each tenant. */
+	struct uroce_counters ended[UROCE_MAX_TENANTS];
 	uint32_t report_serial;
 	struct uroce_more_lanes for_collector;
 
@@ -63,10 +68,10 @@ struct uroce_lanes {
 
 /* lanes.c */
 
-/* Before the lcore starts. Does nothing unless the port is local and has one lcore. */
-int uroce_lanes_open(struct uroce_daemon *daemon);
+/* Before the lcore starts. Does nothing unless the port is local, with one lcore and no classes. */
+int uroce_lanes_open(struct uroce_daemon_port *port);
 /* After it has stopped. */
-void uroce_lanes_close(struct uroce_daemon *daemon);
+void uroce_lanes_close(struct uroce_daemon_port *port);
 
 /* For a connection of an engine in a program. Both return 0, or an errno with a reason. */
 int uroce_lane_admit(struct uroce_client *client);
@@ -81,9 +86,11 @@ void uroce_lanes_set_multicast(struct uroce_lanes *lanes, uint16_t id, bool want
 /* lanes_watch.c */
 
 void uroce_lanes_watch_init(struct uroce_lanes *lanes);
-/* Adds what the lanes in programs have counted. Any thread may call. */
-void uroce_lanes_add_counters(struct uroce_lanes *lanes, struct uroce_counters *counters,
-			      uint32_t *qp_count);
+/* Adds what a tenant's lanes have counted, or with 0 what all have. Any thread may call. */
+void uroce_lanes_add_counters(struct uroce_lanes *lanes, unsigned int tenant,
+			      struct uroce_counters *counters, uint32_t *qp_count);
+/* For a new tenant. */
+void uroce_lanes_clear_counters(struct uroce_lanes *lanes, unsigned int tenant);
 /* Keeps the counts of a lane that is ending. The caller has the lock. */
 void uroce_lanes_keep_counters(struct uroce_lanes *lanes, const struct uroce_program_lane *lane);
 /* Makes a report from a program safe to show, and says whose it is. */
@@ -93,8 +100,8 @@ void uroce_lane_adopt_report(const struct uroce_program_lane *lane, struct uroce
 
 /* After each pass and call: tells the lanes of new settings. Returns the frames captured. */
 unsigned int uroce_lanes_watch(struct uroce_lanes *lanes);
-/* Tells the lanes that the GID table has changed, and wakes them for that. */
-void uroce_lanes_publish_addresses(struct uroce_lanes *lanes);
+/* Wakes them for new settings, such as addresses, that their programs must hear of at once. */
+void uroce_lanes_publish_now(struct uroce_lanes *lanes);
 /* Gives the loop's captures the frames that the lanes have sent so far, in order of time. */
 void uroce_lanes_capture_all(struct uroce_lanes *lanes);
 /* Before it sleeps: asks every lane for a signal. Returns false if there is work already. */

@@ -13,33 +13,39 @@
 /* More than any ring holds. */
 #define ALL_FRAMES (4 * UROCE_SHM_RING_BYTES / UROCE_CACHE_LINE)
 
-static void
-add(struct uroce_counters *sum, const struct uroce_counters *part)
-{
-#define ADD(name, help) sum->name += part->name;
-	UROCE_COUNTERS(ADD)
-#undef ADD
-}
-
 void
-uroce_lanes_add_counters(struct uroce_lanes *lanes, struct uroce_counters *counters,
-			 uint32_t *qp_count)
+uroce_lanes_add_counters(struct uroce_lanes *lanes, unsigned int tenant,
+			 struct uroce_counters *counters, uint32_t *qp_count)
 {
 	pthread_mutex_lock(&lanes->lock);
-	add(counters, &lanes->ended);
+	uroce_counters_add(counters, &lanes->ended[tenant]);
 	for (unsigned int id = 0; id < UROCE_SHM_LANES; id++) {
-		if (lanes->by_id[id] != NULL) {
-			add(counters, &lanes->by_id[id]->page->counters);
-			*qp_count += lanes->by_id[id]->page->qp_count;
+		const struct uroce_program_lane *lane = lanes->by_id[id];
+
+		if (lane != NULL && (tenant == 0 || tenant == lane->client->tenant->index)) {
+			uroce_counters_add(counters, &lane->page->counters);
+			*qp_count += lane->page->qp_count;
 		}
 	}
 	pthread_mutex_unlock(&lanes->lock);
 }
 
 void
+uroce_lanes_clear_counters(struct uroce_lanes *lanes, unsigned int tenant)
+{
+	pthread_mutex_lock(&lanes->lock);
+	lanes->ended[tenant] = (struct uroce_counters){0};
+	pthread_mutex_unlock(&lanes->lock);
+}
+
+void
 uroce_lanes_keep_counters(struct uroce_lanes *lanes, const struct uroce_program_lane *lane)
 {
-	add(&lanes->ended, &lane->page->counters);
+	uint32_t tenant = lane->client->tenant->index;
+
+	uroce_counters_add(&lanes->ended[0], &lane->page->counters);
+	if (tenant != 0)
+		uroce_counters_add(&lanes->ended[tenant], &lane->page->counters);
 }
 
 void
@@ -48,6 +54,8 @@ uroce_lane_adopt_report(const struct uroce_program_lane *lane, struct uroce_qp_r
 	report->lane = 0;
 	report->pid = lane->client->process.pid;
 	report->uid = lane->client->process.uid;
+	report->tenant = lane->client->tenant->index;
+	report->traffic_class = 0;
 	if (!(report->limit_gbps >= 0 && report->limit_gbps <= UINT32_MAX))
 		report->limit_gbps = 0;
 	report->failure[sizeof(report->failure) - 1] = '\0';
@@ -63,9 +71,10 @@ lanes_of(struct uroce_more_lanes *more)
 }
 
 static void
-add_for_collector(struct uroce_more_lanes *more, struct uroce_lcore_report *report)
+add_for_collector(struct uroce_more_lanes *more, unsigned int tenant,
+		  struct uroce_counters *counters, uint32_t *qp_count)
 {
-	uroce_lanes_add_counters(lanes_of(more), &report->counters, &report->qp_count);
+	uroce_lanes_add_counters(lanes_of(more), tenant, counters, qp_count);
 }
 
 /*
@@ -166,7 +175,7 @@ peek(struct uroce_program_lane *lane)
 static unsigned int
 capture_up_to(struct uroce_lanes *lanes, unsigned int most)
 {
-	struct uroce_loop *loop = lanes->daemon->lcores[0].loop;
+	struct uroce_loop *loop = lanes->port->lcores[0].loop;
 	uint64_t until_ns = uroce_system_ns(CLOCK_REALTIME);
 	unsigned int count = 0;
 
@@ -219,11 +228,11 @@ publish_settings(struct uroce_lanes *lanes, const struct uroce_loop *loop)
 }
 
 void
-uroce_lanes_publish_addresses(struct uroce_lanes *lanes)
+uroce_lanes_publish_now(struct uroce_lanes *lanes)
 {
 	const struct uroce_program_lane *lane;
 
-	publish_settings(lanes, lanes->daemon->lcores[0].loop);
+	publish_settings(lanes, lanes->port->lcores[0].loop);
 	LIST_FOREACH(lane, &lanes->captured, captured_link)
 		uroce_shm_wake(&lanes->signals[lane->id], UROCE_SHM_WAKE_URGENT);
 }
@@ -243,7 +252,7 @@ publish_changes(struct uroce_lanes *lanes, const struct uroce_loop *loop)
 unsigned int
 uroce_lanes_watch(struct uroce_lanes *lanes)
 {
-	const struct uroce_loop *loop = lanes->daemon->lcores[0].loop;
+	const struct uroce_loop *loop = lanes->port->lcores[0].loop;
 
 	publish_changes(lanes, loop);
 	return loop->capturing ? capture_up_to(lanes, FRAMES_AT_ONCE) : 0;
@@ -254,7 +263,7 @@ uroce_lanes_listen(struct uroce_lanes *lanes)
 {
 	struct uroce_program_lane *lane;
 
-	if (lanes->daemon->lcores[0].loop->capturing)
+	if (lanes->port->lcores[0].loop->capturing)
 		LIST_FOREACH(lane, &lanes->captured, captured_link)
 			if (lane->next_len > 0 ||
 			    (lane->next_len == 0 && !uroce_shm_await_frames(&lane->capture_ring)))
@@ -265,7 +274,7 @@ uroce_lanes_listen(struct uroce_lanes *lanes)
 void
 uroce_lanes_watch_init(struct uroce_lanes *lanes)
 {
-	struct uroce_engine *engine = lanes->daemon->engine;
+	struct uroce_engine *engine = lanes->port->engine;
 
 	lanes->for_collector = (struct uroce_more_lanes){add_for_collector, visit_for_collector};
 	engine->collector.more = &lanes->for_collector;

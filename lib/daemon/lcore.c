@@ -20,6 +20,7 @@
 
 struct mad_task {
 	struct uroce_task task;
+	const struct uroce_tenant *tenant;
 	struct uroce_cm_message message;
 };
 
@@ -31,13 +32,15 @@ struct log_task {
 static void
 give_mad_to_cm(struct uroce_daemon *daemon, struct uroce_task *task)
 {
-	uroce_cm_input(&daemon->gsi->cm, &((struct mad_task *)task)->message);
+	const struct mad_task *mad = (struct mad_task *)task;
+
+	uroce_cm_input(&mad->tenant->gsi->cm, &mad->message);
 	daemon->mads_waiting--;
 	free(task);
 }
 
 static bool
-pass_mad(void *arg, const struct uroce_cm_message *message)
+pass_mad(void *arg, const struct uroce_vf *vf, const struct uroce_cm_message *message)
 {
 	struct uroce_lcore *lcore = arg;
 	struct mad_task *mad =
@@ -45,7 +48,9 @@ pass_mad(void *arg, const struct uroce_cm_message *message)
 
 	if (mad == NULL)
 		return false;
-	*mad = (struct mad_task){{lcore->mads, give_mad_to_cm}, *message};
+	*mad = (struct mad_task){{lcore->mads, give_mad_to_cm},
+				 vf != NULL ? vf->owner : lcore->daemon->tenants_by_index[0],
+				 *message};
 	lcore->mads = &mad->task;
 	lcore->daemon->mads_waiting++;
 	return true;
@@ -95,12 +100,10 @@ uroce_lcore_wake(struct uroce_lcore *lcore)
 static void
 wake_for_handovers(const struct uroce_lcore *lcore)
 {
-	struct uroce_daemon *daemon = lcore->daemon;
-
 	/* As in uroce_lcore_wake(). */
 	atomic_thread_fence(memory_order_seq_cst);
-	for (unsigned int i = 0; i < daemon->engine->lcore_count; i++) {
-		const struct uroce_lcore *other = &daemon->lcores[i];
+	for (unsigned int i = 0; i < lcore->loop->lane_count; i++) {
+		const struct uroce_lcore *other = &lcore->port->lcores[i];
 
 		/* Clearing the flag saves a system call in each pass until it is awake. */
 		if (atomic_load_explicit(other->asleep, memory_order_relaxed) &&
@@ -148,8 +151,8 @@ make_pass(struct uroce_lcore *lcore)
 	if (call != NULL)
 		call->run(loop, call->arg);
 	/* The lanes in programs must know what the call has changed by the time that it returns. */
-	if (lcore->daemon->lanes != NULL)
-		worked |= uroce_lanes_watch(lcore->daemon->lanes) != 0;
+	if (lcore->port->lanes != NULL)
+		worked |= uroce_lanes_watch(lcore->port->lanes) != 0;
 	if (call != NULL) {
 		sem_post(&lcore->called);
 		worked = true;
@@ -197,12 +200,13 @@ wake_up_time(const struct uroce_lcore *lcore)
 	uint64_t now = now_ns(lcore), until_ns = uroce_lane_deadline(loop->lane);
 	/* The longer the wire has been quiet, the longer the nap. */
 	uint64_t nap_ns = UROCE_MIN(SHORTEST_NAP_NS + (now - lcore->worked_ns) / 8, LONGEST_NAP_NS);
+	uint64_t others_ns[] = {uroce_pipeline_deadline(loop), uroce_lab_deadline(lcore->port),
+				lcore->port->lanes != NULL
+					? uroce_shm_deadline(&lcore->port->lanes->wire)
+					: UROCE_NEVER};
 
-	if (lcore->daemon->lanes != NULL) {
-		uint64_t wire_ns = uroce_shm_deadline(&lcore->daemon->lanes->wire);
-
-		until_ns = UROCE_MIN(until_ns, wire_ns);
-	}
+	for (size_t i = 0; i < UROCE_DIM(others_ns); i++)
+		until_ns = UROCE_MIN(until_ns, others_ns[i]);
 	if ((port->queues != 0 && !port->driver->wakes_lcore) || loop->to_wire.count != 0 ||
 	    loop->handovers_waiting != 0 || uroce_port_has_unsent(port, lcore->wire->index))
 		return UROCE_MIN(until_ns, now + nap_ns);
@@ -237,8 +241,8 @@ sleep_if_idle(struct uroce_lcore *lcore)
 	atomic_thread_fence(memory_order_seq_cst);
 	/* If the pass is taken over, the other thread clears the flag, and we must not sleep. */
 	if (!make_pass(lcore) && *lcore->asleep && lcore->returning == 0 &&
-	    (daemon->lanes == NULL || uroce_lanes_listen(daemon->lanes)) && !daemon->stopping &&
-	    (until_ns = wake_up_time(lcore)) > now_ns(lcore)) {
+	    (lcore->port->lanes == NULL || uroce_lanes_listen(lcore->port->lanes)) &&
+	    !daemon->stopping && (until_ns = wake_up_time(lcore)) > now_ns(lcore)) {
 		lcore->loop->asleep_until_ns = until_ns;
 		sleep_for(lcore->sleep_epoll,
 			  until_ns == UROCE_NEVER ? UROCE_NEVER : until_ns - now_ns(lcore));
@@ -303,17 +307,18 @@ watch_wakes(struct uroce_lcore *lcore)
 }
 
 static int
-init_lcore(struct uroce_daemon *daemon, unsigned int index)
+init_lcore(struct uroce_daemon_port *port, unsigned int index)
 {
-	struct uroce_engine *engine = daemon->engine;
-	struct uroce_lcore *lcore = &daemon->lcores[index];
+	struct uroce_engine *engine = port->engine;
+	struct uroce_lcore *lcore = &port->lcores[index];
 	struct uroce_lane *lane = &engine->device->lanes[index];
 
-	lcore->daemon = daemon;
+	lcore->daemon = port->daemon;
+	lcore->port = port;
 	lcore->engine_lcore = &engine->lcores[index];
 	lcore->loop = &engine->lcores[index].loop;
 	lcore->wire = &engine->wires[index];
-	lcore->asleep = &daemon->status->asleep[index];
+	lcore->asleep = &port->status->asleep[index];
 	lane->transport.on_failure = log_failure;
 	lane->transport.owner = lcore;
 	lane->core.isolates_contexts = true;
@@ -331,9 +336,11 @@ uroce_lcores_start(struct uroce_daemon *daemon)
 	int error = 0;
 
 	/* An lcore may wake any other as soon as it runs. */
-	for (unsigned int i = 0; error == 0 && i < daemon->engine->lcore_count; i++)
-		error = init_lcore(daemon, i);
-	for (unsigned int i = 0; error == 0 && i < daemon->engine->lcore_count; i++) {
+	for (struct uroce_daemon_port *port = daemon->ports;
+	     port < daemon->ports + daemon->port_count; port++)
+		for (unsigned int i = 0; error == 0 && i < port->engine->lcore_count; i++)
+			error = init_lcore(port, i);
+	for (unsigned int i = 0; error == 0 && i < daemon->lcore_count; i++) {
 		struct uroce_lcore *lcore = &daemon->lcores[i];
 
 		error = uroce_lcore_spawn(lcore, run_from_the_start);

@@ -6,12 +6,13 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "verbs/ipc.h"
+#include "base/error.h"
 
 static int
 take_lock(struct uroce_listener *listener)
@@ -81,16 +82,17 @@ check_for_dead_daemon(const struct uroce_listener *listener)
 }
 
 int
-uroce_listener_open(struct uroce_listener *listener, const char *group, bool is_on_demand)
+uroce_listener_open(struct uroce_listener *listener, const struct sockaddr_un *address,
+		    const char *group, bool is_on_demand)
 {
 	const struct group *entry = group != NULL ? getgrnam(group) : NULL;
 	int error;
 
+	listener->address = *address;
 	listener->socket = -1;
 	if (group != NULL && entry == NULL)
 		return uroce_fail(EINVAL, "there is no group '%s'", group);
-	if ((error = uroce_socket_address(&listener->address)) != 0 ||
-	    (error = take_lock(listener)) != 0 ||
+	if ((error = take_lock(listener)) != 0 ||
 	    (is_on_demand && (error = check_for_dead_daemon(listener)) != 0))
 		return error;
 	error = bind_socket(listener, entry);

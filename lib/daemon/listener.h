@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The daemon's socket. A lock file beside it decides which of several daemons gets it. The lock
- * file also holds the name of the daemon's port, unless that is local. It stays behind if the
- * daemon dies.
+ * The daemon's socket, or a tenant's. A lock file beside it decides which of several daemons gets
+ * it. The lock file also holds the name of the daemon's port, unless that is local. It stays behind
+ * if the daemon dies.
  */
 
 #ifndef UROCE_DAEMON_LISTENER_H
@@ -26,7 +26,8 @@ struct uroce_listener {
  * started `is_on_demand`, and does not take the place of one that has died on another port. Returns
  * 0, or an errno with a reason.
  */
-int uroce_listener_open(struct uroce_listener *listener, const char *group, bool is_on_demand);
+int uroce_listener_open(struct uroce_listener *listener, const struct sockaddr_un *address,
+			const char *group, bool is_on_demand);
 
 /* Writes the port's name to the lock file, once the daemon is up. It is empty for a local port. */
 void uroce_listener_set_port(const struct uroce_listener *listener, const char *port);

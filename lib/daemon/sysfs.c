@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/lanes.h"
+
 #define COUNTERS_EVERY_NS (100 * UROCE_MS)
 #define FILE_MODE (S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH)
 #define DIRECTORY_MODE (FILE_MODE | S_IXUSR | S_IXGRP | S_IXOTH)
@@ -121,14 +123,16 @@ first_free_uverbs(void)
 }
 
 int
-uroce_sysfs_open(struct uroce_daemon *daemon, const char *socket_path)
+uroce_sysfs_open(struct uroce_tenant *tenant)
 {
-	daemon->sysfs = calloc(1, sizeof(*daemon->sysfs));
-	if (daemon->sysfs == NULL)
+	tenant->sysfs = calloc(1, sizeof(*tenant->sysfs));
+	if (tenant->sysfs == NULL)
 		return uroce_fail(ENOMEM, "no memory for the daemon");
-	snprintf(daemon->sysfs->path, PATH_MAX, "%s" UROCE_SYSFS_SUFFIX, socket_path);
-	daemon->sysfs->root = -1;
-	daemon->status->uverbs_index = first_free_uverbs();
+	snprintf(tenant->sysfs->path, PATH_MAX, "%s" UROCE_SYSFS_SUFFIX,
+		 tenant->listener.address.sun_path);
+	tenant->sysfs->root = -1;
+	if (tenant->index == 0)
+		tenant->daemon->first_uverbs = first_free_uverbs();
 	return 0;
 }
 
@@ -151,18 +155,43 @@ make_root(struct uroce_sysfs *sysfs)
 }
 
 static void
-update_counters(struct uroce_daemon *daemon, bool all)
+update_counters(const struct uroce_tenant *tenant, bool all)
 {
-	struct uroce_sysfs *sysfs = daemon->sysfs;
-	struct uroce_snapshot *now = malloc(sizeof(*now));
+	struct uroce_sysfs *sysfs = tenant->sysfs;
 
-	note_result(sysfs, now != NULL);
-	if (now == NULL)
-		return;
-	uroce_collect_counters(&daemon->engine->collector, now);
-	uroce_sysfs_write_counters(sysfs, now, all ? NULL : sysfs->counted);
-	free(sysfs->counted);
-	sysfs->counted = now;
+	for (uint32_t i = 0; i < tenant->device_count; i++) {
+		struct uroce_snapshot *now = malloc(sizeof(*now));
+
+		note_result(sysfs, now != NULL);
+		if (now == NULL)
+			return;
+		uroce_collect_tenant(&tenant->devices[i].port->engine->collector, tenant->index,
+				     now);
+		uroce_sysfs_write_counters(sysfs, now, all ? NULL : sysfs->devices[i].counted);
+		free(sysfs->devices[i].counted);
+		sysfs->devices[i].counted = now;
+	}
+}
+
+static void
+update_device(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device)
+{
+	const struct uroce_daemon_port *port = device->port;
+	struct uroce_sysfs_state state = {.address_count = device->conf->address_count,
+					  .link_up = uroce_port_is_up(port->engine->port)};
+	struct uroce_sysfs_state *shown = &sysfs->devices[device->conf->number].shown;
+
+	/* This changes only while the control thread waits for the lcore. */
+	if (port->lab != NULL)
+		state.link_up =
+			!(port->lanes->page->settings.unplugged >> device->tenant->index & 1);
+	memcpy(state.addresses, device->conf->addresses, sizeof(state.addresses));
+	if (!sysfs->is_shown)
+		uroce_sysfs_write_device(sysfs, device);
+	if (!sysfs->is_shown || memcmp((char *)&state, (char *)shown, sizeof(state)) != 0) {
+		*shown = state;
+		uroce_sysfs_write_port(sysfs, device);
+	}
 }
 
 /* Whether somebody has removed the directory, as a cleaner of /tmp may. */
@@ -175,12 +204,9 @@ is_removed(const struct uroce_sysfs *sysfs)
 }
 
 int
-uroce_sysfs_update(struct uroce_daemon *daemon, bool with_counters)
+uroce_sysfs_update(struct uroce_tenant *tenant, bool with_counters)
 {
-	const struct uroce_device_conf *conf = &daemon->engine->device->conf;
-	struct uroce_sysfs_state state = {.address_count = conf->address_count,
-					  .link_up = uroce_port_is_up(daemon->engine->port)};
-	struct uroce_sysfs *sysfs = daemon->sysfs;
+	struct uroce_sysfs *sysfs = tenant->sysfs;
 
 	if (sysfs == NULL) {
 		uroce_set_error(ENODEV, "the daemon is ending");
@@ -192,22 +218,17 @@ uroce_sysfs_update(struct uroce_daemon *daemon, bool with_counters)
 		sysfs->is_shown = false;
 	}
 	sysfs->error = sysfs->root >= 0 || make_root(sysfs) ? 0 : errno;
-	memcpy(state.addresses, conf->addresses, sizeof(state.addresses));
+	for (uint32_t i = 0; sysfs->error == 0 && i < tenant->device_count; i++)
+		update_device(sysfs, &tenant->devices[i]);
 	if (sysfs->error == 0 && !sysfs->is_shown) {
-		uroce_sysfs_write_device(sysfs, daemon);
 		list_rnics(sysfs, UROCE_SYSFS_CLASS);
 		list_rnics(sysfs, UROCE_SYSFS_VERBS);
 		list_rnics(sysfs, UROCE_DEV_NODES);
 	}
-	if (sysfs->error == 0 && (!sysfs->is_shown || memcmp((char *)&state, (char *)&sysfs->shown,
-							     sizeof(state)) != 0)) {
-		sysfs->shown = state;
-		uroce_sysfs_write_port(sysfs, daemon);
-	}
 	if (sysfs->error == 0 && (with_counters || !sysfs->is_shown))
-		update_counters(daemon, !sysfs->is_shown);
+		update_counters(tenant, !sysfs->is_shown);
 	if (with_counters)
-		sysfs->counters_due_ns = daemon->now_ns + COUNTERS_EVERY_NS;
+		sysfs->counters_due_ns = tenant->daemon->now_ns + COUNTERS_EVERY_NS;
 	sysfs->is_shown = sysfs->error == 0;
 	if (sysfs->is_shown)
 		return sysfs->root;
@@ -217,27 +238,27 @@ uroce_sysfs_update(struct uroce_daemon *daemon, bool with_counters)
 }
 
 uint64_t
-uroce_sysfs_advance(struct uroce_daemon *daemon)
+uroce_sysfs_advance(struct uroce_tenant *tenant)
 {
-	struct uroce_sysfs *sysfs = daemon->sysfs;
+	struct uroce_sysfs *sysfs = tenant->sysfs;
 
 	if (sysfs == NULL || sysfs->counters_due_ns == 0)
 		return UROCE_NEVER;
-	if (daemon->client_count == 0 || !sysfs->is_shown) {
+	if (tenant->client_count == 0 || !sysfs->is_shown) {
 		sysfs->counters_due_ns = 0;
 		return UROCE_NEVER;
 	}
-	if (daemon->now_ns >= sysfs->counters_due_ns) {
-		update_counters(daemon, false);
-		sysfs->counters_due_ns = daemon->now_ns + COUNTERS_EVERY_NS;
+	if (tenant->daemon->now_ns >= sysfs->counters_due_ns) {
+		update_counters(tenant, false);
+		sysfs->counters_due_ns = tenant->daemon->now_ns + COUNTERS_EVERY_NS;
 	}
 	return sysfs->counters_due_ns;
 }
 
 void
-uroce_sysfs_close(struct uroce_daemon *daemon)
+uroce_sysfs_close(struct uroce_tenant *tenant)
 {
-	struct uroce_sysfs *sysfs = daemon->sysfs;
+	struct uroce_sysfs *sysfs = tenant->sysfs;
 
 	if (sysfs->root >= 0) {
 		/* If it has been removed, the name may now be a newer daemon's. */
@@ -245,7 +266,8 @@ uroce_sysfs_close(struct uroce_daemon *daemon)
 			uroce_sysfs_remove(sysfs, "");
 		close(sysfs->root);
 	}
-	free(sysfs->counted);
+	for (unsigned int i = 0; i < UROCE_MAX_DEVICES; i++)
+		free(sysfs->devices[i].counted);
 	free(sysfs);
-	daemon->sysfs = NULL;
+	tenant->sysfs = NULL;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The daemon's view of sysfs and /dev: a directory beside its socket, with real files laid out as
+ * A tenant's view of sysfs and /dev: a directory beside its socket, with real files laid out as
  * Linux has them. The preloaded library redirects programs' paths into it, and asks for an update
  * each time. sysfs.c keeps the directory, and sysfs_files.c says what is in it.
  */
@@ -18,15 +18,17 @@ struct uroce_sysfs {
 	char path[PATH_MAX];
 	int root;  /* -1 until a program first looks */
 	int error; /* the errno of a file that this update could not write */
-	/* What the files were last written from. */
-	struct uroce_sysfs_state {
-		struct uroce_address addresses[UROCE_MAX_GIDS];
-		uint32_t address_count;
-		uint32_t link_up;
-	} shown;
 	bool is_shown;
-	struct uroce_snapshot *counted; /* what the counters were last written from; or NULL */
 	uint64_t counters_due_ns;
+	/* What each device's files were last written from. */
+	struct uroce_sysfs_device {
+		struct uroce_sysfs_state {
+			struct uroce_address addresses[UROCE_MAX_GIDS];
+			uint32_t address_count;
+			uint32_t link_up;
+		} shown;
+		struct uroce_snapshot *counted; /* or NULL */
+	} devices[UROCE_MAX_DEVICES];
 };
 
 /* Each takes a path as programs know it, and makes the directories that lead to it. */
@@ -39,9 +41,9 @@ void uroce_sysfs_remove(struct uroce_sysfs *sysfs, const char *path);
 /* sysfs_files.c */
 
 /* The files that never change. */
-void uroce_sysfs_write_device(struct uroce_sysfs *sysfs, const struct uroce_daemon *daemon);
+void uroce_sysfs_write_device(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device);
 /* Those that follow `shown`. */
-void uroce_sysfs_write_port(struct uroce_sysfs *sysfs, const struct uroce_daemon *daemon);
+void uroce_sysfs_write_port(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device);
 /* Only the counters that differ from `before`, unless that is NULL. */
 void uroce_sysfs_write_counters(struct uroce_sysfs *sysfs, const struct uroce_snapshot *now,
 				const struct uroce_snapshot *before);

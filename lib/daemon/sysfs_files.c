@@ -5,14 +5,11 @@
 #include "device/context.h"
 #include "verbs/context.h"
 
-#define DEVICE UROCE_SYSFS_DEVICE "/infiniband/" UROCE_DEVICE_NAME
-#define PORT DEVICE "/ports/1"
-/* How a link in /sys/class names UROCE_SYSFS_DEVICE. */
-#define FROM_CLASS "../../devices/platform/uroce"
+#define PORT "/ports/1"
 #define USER_VERBS_ABI 6
 
 struct text {
-	char text[128];
+	char text[256];
 };
 
 static uroce_printf(1) struct text text(const char *format, ...)
@@ -38,35 +35,59 @@ in_fours(const void *bytes)
 		    uroce_get16(at + 4), uroce_get16(at + 6));
 }
 
-static void
-write_verbs_node(struct uroce_sysfs *sysfs, uint32_t index)
+/* What stands for the adapter on its bus. The others are inside the first, as VFs may be. */
+static struct text
+parent_of(uint32_t number)
 {
-	const struct text node = text(UROCE_SYSFS_DEVICE "/infiniband_verbs/uverbs%u", index);
+	return number == 0 ? text(UROCE_SYSFS_DEVICE)
+			   : text(UROCE_SYSFS_DEVICE "/uroce.%u", number);
+}
+
+static struct text
+directory_of(uint32_t number)
+{
+	return text("%s/infiniband/" UROCE_DEVICE_PREFIX "%u", parent_of(number).text, number);
+}
+
+/* A path in the directory of the device with that number. */
+#define IN(number, format, ...) TEXT("%s" format, directory_of(number).text, ##__VA_ARGS__)
+
+/* Links a directory to its parent device, and links to it from its class. */
+static void
+link_in(struct uroce_sysfs *sysfs, uint32_t number, const char *directory, const char *class)
+{
+	uroce_sysfs_link(sysfs, TEXT("%s/device", directory),
+			 TEXT("../../../%s", basename(parent_of(number).text)));
+	uroce_sysfs_link(sysfs, TEXT("%s/%s", class, basename(directory)),
+			 TEXT("../..%s", directory + strlen("/sys")));
+}
+
+static void
+write_verbs_node(struct uroce_sysfs *sysfs, uint32_t number, uint32_t index)
+{
+	const struct text node =
+		text("%s/infiniband_verbs/uverbs%u", parent_of(number).text, index);
 
 	uroce_sysfs_write(sysfs, UROCE_SYSFS_VERBS "/abi_version", "%d\n", USER_VERBS_ABI);
-	uroce_sysfs_write(sysfs, TEXT("%s/ibdev", node.text), UROCE_DEVICE_NAME "\n");
+	uroce_sysfs_write(sysfs, TEXT("%s/ibdev", node.text), UROCE_DEVICE_PREFIX "%u\n", number);
 	uroce_sysfs_write(sysfs, TEXT("%s/abi_version", node.text), "1\n");
 	/* The numbers are those of /dev/null, which the nodes lead to. */
 	uroce_sysfs_write(sysfs, TEXT("%s/dev", node.text), "1:3\n");
-	uroce_sysfs_link(sysfs, TEXT("%s/device", node.text), "../../../uroce");
-	uroce_sysfs_link(sysfs, TEXT(UROCE_SYSFS_VERBS "/uverbs%u", index),
-			 TEXT(FROM_CLASS "/infiniband_verbs/uverbs%u", index));
+	link_in(sysfs, number, node.text, UROCE_SYSFS_VERBS);
 	uroce_sysfs_link(sysfs, TEXT(UROCE_DEV_NODES "/uverbs%u", index), "/dev/null");
 	uroce_sysfs_link(sysfs, UROCE_DEV_NODES "/rdma_cm", "/dev/null");
 }
 
 void
-uroce_sysfs_write_device(struct uroce_sysfs *sysfs, const struct uroce_daemon *daemon)
+uroce_sysfs_write_device(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device)
 {
 	static const char *const constant[][2] = {
-		{UROCE_SYSFS_DEVICE "/modalias", "platform:uroce"},
-		{UROCE_SYSFS_DEVICE "/numa_node", "-1"},
-		{DEVICE "/node_type", "1: CA"},
-		{DEVICE "/node_desc", "uroce, an RDMA NIC in software"},
-		{DEVICE "/fw_ver", UROCE_VERSION},
-		{DEVICE "/hca_type", "uroce"},
-		{DEVICE "/hw_rev", "0x0"},
-		{DEVICE "/board_id", "uroce"},
+		{"/node_type", "1: CA"},
+		{"/node_desc", "uroce, an RDMA NIC in software"},
+		{"/fw_ver", UROCE_VERSION},
+		{"/hca_type", "uroce"},
+		{"/hw_rev", "0x0"},
+		{"/board_id", "uroce"},
 		{PORT "/link_layer", "Ethernet"},
 		{PORT "/rate", "100 Gb/sec (4X EDR)"},
 		{PORT "/lid", "0x0"},
@@ -75,25 +96,25 @@ uroce_sysfs_write_device(struct uroce_sysfs *sysfs, const struct uroce_daemon *d
 		{PORT "/sm_sl", "0"},
 		{PORT "/pkeys/0", "0xffff"},
 	};
-	uint64_t guid = uroce_device_guid(daemon->engine->device);
+	uint64_t guid = uroce_device_guid(device->conf);
+	uint32_t number = device->conf->number;
 
+	uroce_sysfs_write(sysfs, TEXT("%s/modalias", parent_of(number).text), "platform:uroce\n");
+	uroce_sysfs_write(sysfs, TEXT("%s/numa_node", parent_of(number).text), "-1\n");
 	for (size_t i = 0; i < UROCE_DIM(constant); i++)
-		uroce_sysfs_write(sysfs, constant[i][0], "%s\n", constant[i][1]);
-	uroce_sysfs_write(sysfs, PORT "/cap_mask", "0x%08x\n", IBV_PORT_IP_BASED_GIDS);
-	uroce_sysfs_write(sysfs, DEVICE "/node_guid", "%s\n", in_fours(&guid).text);
-	uroce_sysfs_write(sysfs, DEVICE "/sys_image_guid", "%s\n", in_fours(&guid).text);
-	uroce_sysfs_link(sysfs, DEVICE "/device", "../../../uroce");
-	uroce_sysfs_link(sysfs, UROCE_SYSFS_CLASS "/" UROCE_DEVICE_NAME,
-			 FROM_CLASS "/infiniband/" UROCE_DEVICE_NAME);
-	write_verbs_node(sysfs, daemon->status->uverbs_index);
+		uroce_sysfs_write(sysfs, IN(number, "%s", constant[i][0]), "%s\n", constant[i][1]);
+	uroce_sysfs_write(sysfs, IN(number, PORT "/cap_mask"), "0x%08x\n", IBV_PORT_IP_BASED_GIDS);
+	uroce_sysfs_write(sysfs, IN(number, "/node_guid"), "%s\n", in_fours(&guid).text);
+	uroce_sysfs_write(sysfs, IN(number, "/sys_image_guid"), "%s\n", in_fours(&guid).text);
+	link_in(sysfs, number, directory_of(number).text, UROCE_SYSFS_CLASS);
+	write_verbs_node(sysfs, number, device->tenant->daemon->first_uverbs + number);
 }
 
 /* Programs need some interface, so an address that the kernel does not know is shown as lo's. */
 static struct text
-interface_of(const struct uroce_daemon *daemon, const struct uroce_address *address)
+interface_of(const struct uroce_tenant_device *device, const struct uroce_address *address)
 {
-	uint32_t index =
-		address->interface != 0 ? address->interface : daemon->engine->device->conf.interface;
+	uint32_t index = address->interface != 0 ? address->interface : device->conf->interface;
 	struct text name;
 
 	return if_indextoname(index, name.text) != NULL ? name : text("lo");
@@ -101,13 +122,15 @@ interface_of(const struct uroce_daemon *daemon, const struct uroce_address *addr
 
 /* Linux fails the reading of an empty entry's attributes. Here they are absent. */
 static void
-write_gid(struct uroce_sysfs *sysfs, const struct uroce_daemon *daemon, uint32_t index)
+write_gid(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device, uint32_t index)
 {
-	const struct uroce_address *address = &sysfs->shown.addresses[index];
-	const struct text type = text(PORT "/gid_attrs/types/%u", index),
-			  interface = text(PORT "/gid_attrs/ndevs/%u", index);
+	uint32_t number = device->conf->number;
+	const struct uroce_address *address = &sysfs->devices[number].shown.addresses[index];
+	const struct text attrs = text("%s" PORT "/gid_attrs", directory_of(number).text);
+	const struct text type = text("%s/types/%u", attrs.text, index),
+			  interface = text("%s/ndevs/%u", attrs.text, index);
 
-	uroce_sysfs_write(sysfs, TEXT(PORT "/gids/%u", index), "%s:%s\n",
+	uroce_sysfs_write(sysfs, IN(number, PORT "/gids/%u", index), "%s:%s\n",
 			  in_fours(&address->gid.global.subnet_prefix).text,
 			  in_fours(&address->gid.global.interface_id).text);
 	if (uroce_address_is_empty(address)) {
@@ -117,22 +140,25 @@ write_gid(struct uroce_sysfs *sysfs, const struct uroce_daemon *daemon, uint32_t
 	}
 	uroce_sysfs_write(sysfs, type.text, "%s\n",
 			  address->framing == UROCE_FRAMING_GRH ? "IB/RoCE v1" : "RoCE v2");
-	uroce_sysfs_write(sysfs, interface.text, "%s\n", interface_of(daemon, address).text);
+	uroce_sysfs_write(sysfs, interface.text, "%s\n", interface_of(device, address).text);
 }
 
 void
-uroce_sysfs_write_port(struct uroce_sysfs *sysfs, const struct uroce_daemon *daemon)
+uroce_sysfs_write_port(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device)
 {
-	const struct text interface = interface_of(daemon, daemon->engine->port->netdev != NULL
-								   ? &UROCE_EMPTY_ADDRESS
-								   : &sysfs->shown.addresses[0]);
-	bool is_up = sysfs->shown.link_up;
+	uint32_t number = device->conf->number;
+	const struct uroce_sysfs_state *shown = &sysfs->devices[number].shown;
+	const struct text interface = interface_of(
+		device, device->port->engine->port->netdev != NULL ? &UROCE_EMPTY_ADDRESS
+								   : &shown->addresses[0]);
 
-	uroce_sysfs_write(sysfs, PORT "/state", "%s\n", is_up ? "4: ACTIVE" : "1: DOWN");
-	uroce_sysfs_write(sysfs, PORT "/phys_state", "%s\n", is_up ? "5: LinkUp" : "3: Disabled");
+	uroce_sysfs_write(sysfs, IN(number, PORT "/state"), "%s\n",
+			  shown->link_up ? "4: ACTIVE" : "1: DOWN");
+	uroce_sysfs_write(sysfs, IN(number, PORT "/phys_state"), "%s\n",
+			  shown->link_up ? "5: LinkUp" : "3: Disabled");
 	for (uint32_t i = 0; i < UROCE_MAX_GIDS; i++)
-		write_gid(sysfs, daemon, i);
-	uroce_sysfs_link(sysfs, TEXT(UROCE_SYSFS_DEVICE "/net/%s", interface.text),
+		write_gid(sysfs, device, i);
+	uroce_sysfs_link(sysfs, TEXT("%s/net/%s", parent_of(number).text, interface.text),
 			 TEXT("/sys/class/net/%s", interface.text));
 }
 
@@ -154,7 +180,7 @@ write_port_counters(struct uroce_sysfs *sysfs, const struct uroce_snapshot *now)
 	};
 
 	for (size_t i = 0; i < UROCE_DIM(counters); i++)
-		uroce_sysfs_write(sysfs, TEXT(PORT "/counters/%s", counters[i].name),
+		uroce_sysfs_write(sysfs, IN(now->number, PORT "/counters/%s", counters[i].name),
 				  "%" PRIu64 "\n", counters[i].value);
 }
 
@@ -171,7 +197,8 @@ uroce_sysfs_write_counters(struct uroce_sysfs *sysfs, const struct uroce_snapsho
 
 		if (before != NULL && value == uroce_counter_at(&before->total, i))
 			continue;
-		uroce_sysfs_write(sysfs, TEXT(PORT "/hw_counters/%s", list->names[i].name),
+		uroce_sysfs_write(sysfs,
+				  IN(now->number, PORT "/hw_counters/%s", list->names[i].name),
 				  "%" PRIu64 "\n", value);
 		has_changed = true;
 	}

@@ -218,7 +218,7 @@ check_lcores(struct watchdog *dog)
 {
 	bool busy = false;
 
-	for (unsigned int i = 0; i < dog->daemon->engine->lcore_count; i++)
+	for (unsigned int i = 0; i < dog->daemon->lcore_count; i++)
 		busy |= check_lcore(dog, &dog->daemon->lcores[i], &dog->seen[i]);
 	return busy;
 }

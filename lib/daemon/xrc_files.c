@@ -32,7 +32,8 @@ claim(struct uroce_client *client, const struct uroce_xrc_file *file)
 	unsigned int users_claims = 0;
 
 	LIST_FOREACH(other, &client->daemon->xrc_claims, link) {
-		if (other->client->user != client->user || other->client->disconnected)
+		if (other->client->user != client->user || other->client->port != client->port ||
+		    other->client->disconnected)
 			continue;
 		if (uroce_xrc_file_equal(&other->file, file) &&
 		    !share_a_lane(other->client, client))

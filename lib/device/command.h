@@ -177,6 +177,7 @@ struct uroce_port_info {
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	uint32_t interface; /* the kernel's, for the addresses that name none; or 0 */
 	uint32_t lane;	    /* the context's */
+	uint32_t number;    /* the device's: 1 for uroce1 */
 	bool link_up;
 	bool atomics_global;  /* atomic against the CPU's too */
 	bool survives_faults; /* so a region may cover what is not mapped yet */

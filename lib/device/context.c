@@ -67,6 +67,25 @@ cmd_close(struct uroce_context *context, const struct uroce_command *command,
 	return 0;
 }
 
+static bool
+link_is_up(const struct uroce_context *context)
+{
+	const struct uroce_lane *lane = context->lane;
+
+	return lane->link_up &&
+	       (context->vf == NULL || !context->vf->lanes[lane->index].link_is_cut);
+}
+
+void
+uroce_context_follow_link(struct uroce_context *context)
+{
+	if (context->link_up == link_is_up(context))
+		return;
+	context->link_up = !context->link_up;
+	uroce_raise_event(&context->core, context->core.async,
+			  context->link_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 0);
+}
+
 static int
 open_context(struct uroce_lane *lane, struct uroce_process *process, struct uroce_reply *reply)
 {
@@ -78,7 +97,12 @@ open_context(struct uroce_lane *lane, struct uroce_process *process, struct uroc
 	process->context = context;
 	context->lane = lane;
 	context->arenas.process = process;
-	uroce_core_context_init(&context->core, &lane->core, process->mem);
+	context->vf = process->vf;
+	context->link_up = link_is_up(context);
+	uroce_core_context_init(&context->core, &lane->core,
+				process->vf != NULL ? &process->vf->lanes[lane->index].share
+						    : &lane->core.own_share,
+				process->mem);
 	context->core.async = &context->async.handler;
 	context->connections.quota = process->quota;
 	STAILQ_INIT(&context->postponed);
@@ -101,7 +125,8 @@ static int
 cmd_query_counter(struct uroce_context *context, const struct uroce_command *command,
 		  struct uroce_reply *reply)
 {
-	const struct uroce_counters *counters = &context->lane->core.counters;
+	const struct uroce_counters *counters = context->vf != NULL ? &context->core.share->counters
+								    : &context->lane->core.counters;
 
 #define MATCH(name, help) \
 	if (strncmp(command->counter, #name, sizeof(command->counter)) == 0) { \

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "device/event_queue.h"
+#include "device/vf.h"
 #include "transport/qp.h"
 
 struct uroce_context {
@@ -16,6 +17,8 @@ struct uroce_context {
 	LIST_ENTRY(uroce_context) link;
 	struct uroce_core_context core;
 	struct uroce_lane *lane;
+	const struct uroce_vf *vf; /* or NULL */
+	bool link_up;		   /* as its program has been told */
 	struct uroce_table pds;
 	struct uroce_table xrcds;
 	struct uroce_table cqs;
@@ -113,7 +116,9 @@ struct uroce_block *uroce_rq_alloc_ring(struct uroce_context *context, struct ur
 					struct uroce_ring_place *place);
 
 /* In network order. */
-uint64_t uroce_device_guid(const struct uroce_device *device);
+uint64_t uroce_device_guid(const struct uroce_device_conf *conf);
+/* Raises an event if the context's link has come up or gone down. */
+void uroce_context_follow_link(struct uroce_context *context);
 /*
  * The index of the table's first GID with the framing and VLAN of `address`, or -1. With `exactly`,
  * the GID must be equal too.
@@ -123,8 +128,12 @@ int uroce_route_find_address(const struct uroce_address *table, uint32_t count,
 /* The path for an address vector of one of the context's commands. */
 int uroce_route_of_command(struct uroce_context *context, const struct ibv_ah_attr *attr,
 			   struct uroce_path *path);
-/* Whether a datagram is for one of the port's addresses, or for a group on one of its networks. */
-bool uroce_route_accepts(const struct uroce_lane *lane, const struct uroce_packet *pkt);
+/*
+ * Whether a datagram is for one of the VF's addresses, or for a group on one of its networks. With
+ * no VF, the port's own addresses count.
+ */
+bool uroce_route_accepts(const struct uroce_lane *lane, const struct uroce_vf *vf,
+			 const struct uroce_packet *pkt);
 
 void uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt);
 
@@ -151,6 +160,12 @@ uroce_lane_find_qp(const struct uroce_lane *lane, uint32_t qpn)
 	struct uroce_core_qp *qp = uroce_table_find(&lane->qps, qpn >> lane->lane_bits);
 
 	return qp != NULL && qp->qpn == qpn ? qp : NULL;
+}
+
+static inline struct uroce_context *
+uroce_context_of_qp(const struct uroce_core_qp *qp)
+{
+	return UROCE_CONTAINER_OF(qp->context, struct uroce_context, core);
 }
 
 static inline int

@@ -5,6 +5,18 @@
 #include "device/gsi.h"
 #include "wire/parse.h"
 
+static void
+init_classes(struct uroce_device *device, struct uroce_core_lane *lane)
+{
+	lane->qos.conf = device->conf.qos;
+	lane->qos.conf.default_sl = device->conf.priority;
+	lane->has_qos = device->conf.qos.has_classes;
+	for (unsigned int tc = 0; tc < UROCE_CLASSES; tc++) {
+		device->class_limits[tc].mbps = device->conf.qos.classes[tc].mbps;
+		lane->qos.classes[tc].limit = &device->class_limits[tc];
+	}
+}
+
 struct uroce_device *
 uroce_device_create(const struct uroce_device_conf *conf)
 {
@@ -34,6 +46,7 @@ uroce_device_create(const struct uroce_device_conf *conf)
 			errno = ENOMEM;
 			return NULL;
 		}
+		init_classes(device, &lane->core);
 	}
 	return device;
 }

@@ -16,6 +16,7 @@
 #include "transport/transport.h"
 
 struct uroce_process;
+struct uroce_vf;
 
 /* What a context needs of the operating system. An operation that fails sets a reason. */
 struct uroce_process_ops {
@@ -45,6 +46,7 @@ struct uroce_process {
 	uint32_t uid;	  /* of the program, if the daemon serves it */
 	bool had_traffic; /* one of the QPs that it has destroyed did */
 	struct uroce_context *context; /* the device's: set by OPEN, cleared by CLOSE */
+	struct uroce_vf *vf;	       /* its tenant's; or NULL */
 };
 
 /* The callbacks are called by commands and the connection manager, from any thread. */
@@ -52,15 +54,18 @@ struct uroce_device_conf {
 	/* If these change, they belong to the thread that resolves paths. Each lane has a copy. */
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	uint32_t address_count;
+	uint32_t number;       /* among the devices that its programs see: 1 for uroce1 */
 	uint32_t interface;    /* as in struct uroce_port_info */
 	bool has_all_loopback; /* 127.0.0.1 answers for all of 127.0.0.0/8 */
 	uint8_t mac[UROCE_MAC_LEN];
 	uint32_t mtu;		/* the largest path MTU, in bytes, until the link says otherwise */
 	uint8_t dscp, priority; /* for paths that ask for none */
 	uint32_t lanes;
-	bool faces_rnics; /* the port is on a real network, so a peer may be hardware */
+	uint32_t lab_hosts; /* if it is one host's device in a lab, how many there are; else 0 */
+	bool faces_rnics;   /* the port is on a real network, so a peer may be hardware */
 	bool restart_resumed_reads;
 	struct uroce_tuning tuning;
+	struct uroce_qos_conf qos;
 	/* Keys and QP numbers come from this, so it should be hard to predict. */
 	uint32_t (*random)(void *arg);
 	/*
@@ -71,6 +76,9 @@ struct uroce_device_conf {
 	int (*resolve)(void *arg, const struct uroce_address *source, const union ibv_gid *dest,
 		       uint8_t mac[UROCE_MAC_LEN]);
 	void *arg;
+	/* The MAC address of the VF or port that has `dest`; or NULL. It may itself be NULL. */
+	const uint8_t *(*find_on_port)(void *port, const struct uroce_address *dest);
+	void *port;
 };
 
 /* Where a device's lanes are in several processes, each takes its QP numbers in blocks of this. */
@@ -92,6 +100,7 @@ struct uroce_lane {
 	uint32_t index;
 	uint32_t lane_bits;
 	bool link_up;
+	uint64_t vfs;		/* a bit for the index of each */
 	struct uroce_table qps; /* by number, without the low bits that name the lane */
 	struct uroce_qpn_blocks *qpn_blocks; /* NULL if it may use any number */
 	LIST_HEAD(, uroce_context) contexts;
@@ -101,7 +110,8 @@ struct uroce_lane {
 	uint32_t last_xrc_domain, last_shared_srqn;
 	struct uroce_cm *cm; /* a struct uroce_gsi; NULL until it is needed, or with `pass_mad` */
 	/* Gives a message to another thread's connection manager. False if it has no room. */
-	bool (*pass_mad)(void *arg, const struct uroce_cm_message *message);
+	bool (*pass_mad)(void *arg, const struct uroce_vf *vf,
+			 const struct uroce_cm_message *message);
 	void *pass_mad_arg;
 	const struct uroce_frame *rx_next, *rx_end; /* the rest of the burst being received */
 	struct uroce_postponed postponed;	    /* to be received before any others */
@@ -116,6 +126,7 @@ struct uroce_lane {
 
 struct uroce_device {
 	struct uroce_device_conf conf;
+	struct uroce_rate_limit class_limits[UROCE_CLASSES];
 	struct uroce_lane lanes[];
 };
 
@@ -222,7 +233,7 @@ void uroce_lane_suspend(struct uroce_process *process, struct uroce_suspended_ba
 void uroce_lane_resume(struct uroce_process *process, struct uroce_suspended_batch *batch);
 
 /* The path for an address vector. It may call the system, through the device's `resolve`. */
-int uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,
+int uroce_route_resolve(const struct uroce_device_conf *conf, const struct ibv_ah_attr *attr,
 			struct uroce_path *path);
 
 /* What a device with no link answers for another host's address: an errno, with its reason. */

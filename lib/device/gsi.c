@@ -15,7 +15,8 @@ find_path(const struct uroce_cm *cm, const struct uroce_cm_path *to, struct uroc
 				   .is_global = 1,
 				   .port_num = 1};
 
-	return uroce_route_resolve(((const struct uroce_gsi *)cm)->device, &attr, path);
+	return uroce_route_resolve(((const struct uroce_gsi *)cm)->devices[to->device].conf, &attr,
+				   path);
 }
 
 static int
@@ -45,7 +46,7 @@ send_mad(struct uroce_cm *cm, const struct uroce_cm_path *to, const uint8_t mad[
 	uroce_path_set_flow(&path, 0, UROCE_GSI_QPN, UROCE_GSI_QPN);
 	control = uroce_control_packet_create(&path, &hdr, mad);
 	if (control != NULL)
-		STAILQ_INSERT_TAIL(&gsi->control_packets, control, link);
+		STAILQ_INSERT_TAIL(&gsi->devices[to->device].control_packets, control, link);
 }
 
 static void
@@ -61,21 +62,24 @@ raise_event(struct uroce_cm *cm, struct uroce_cm_id *id, enum uroce_cm_event typ
 }
 
 struct uroce_gsi *
-uroce_gsi_create(const struct uroce_device *device)
+uroce_gsi_create(const struct uroce_device_conf *const *confs, uint32_t count)
 {
-	const struct uroce_device_conf *conf = &device->conf;
+	const struct uroce_device_conf *conf = confs[0];
 	struct uroce_gsi *gsi = calloc(1, sizeof(*gsi));
 
 	if (gsi == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for the connection manager");
-	gsi->device = device;
-	STAILQ_INIT(&gsi->control_packets);
+	gsi->device_count = count;
+	for (uint32_t i = 0; i < count; i++) {
+		gsi->devices[i].conf = confs[i];
+		STAILQ_INIT(&gsi->devices[i].control_packets);
+		gsi->cm.guids[i] = uroce_device_guid(confs[i]);
+	}
 	gsi->cm.send = send_mad;
 	gsi->cm.resolve = resolve;
 	gsi->cm.raise = raise_event;
 	gsi->cm.random = conf->random;
 	gsi->cm.random_arg = conf->arg;
-	gsi->cm.guid = uroce_device_guid(device);
 	gsi->cm.traffic_class = conf->dscp << 2;
 	gsi->cm.service_level = conf->priority;
 	gsi->cm.last_port = conf->random(conf->arg);
@@ -83,12 +87,11 @@ uroce_gsi_create(const struct uroce_device *device)
 }
 
 static struct uroce_control_packet *
-take_control_packet(struct uroce_gsi *gsi)
+take_control_packet(struct uroce_gsi_device *device)
 {
-	struct uroce_control_packet *control = STAILQ_FIRST(&gsi->control_packets);
+	struct uroce_control_packet *control = STAILQ_FIRST(&device->control_packets);
 
-	if (control != NULL)
-		STAILQ_REMOVE_HEAD(&gsi->control_packets, link);
+	STAILQ_REMOVE_HEAD(&device->control_packets, link);
 	return control;
 }
 
@@ -97,25 +100,26 @@ uroce_gsi_destroy(struct uroce_gsi *gsi)
 {
 	if (gsi == NULL)
 		return;
-	while (!STAILQ_EMPTY(&gsi->control_packets))
-		free(take_control_packet(gsi));
+	for (uint32_t i = 0; i < gsi->device_count; i++)
+		while (!STAILQ_EMPTY(&gsi->devices[i].control_packets))
+			free(take_control_packet(&gsi->devices[i]));
 	uroce_cm_fini(&gsi->cm);
 	free(gsi);
 }
 
 unsigned int
-uroce_gsi_advance(struct uroce_gsi *gsi, uint64_t now_ns, uint32_t port_mtu)
+uroce_gsi_advance(struct uroce_gsi *gsi, uint64_t now_ns)
 {
 	gsi->cm.now_ns = now_ns;
-	gsi->cm.mtu = IBV_MTU_256 + __builtin_ctz(port_mtu / 256);
 	return uroce_cm_expire(&gsi->cm);
 }
 
 void
-uroce_gsi_flush(struct uroce_gsi *gsi, struct uroce_lane *lane)
+uroce_gsi_flush(struct uroce_gsi *gsi, uint32_t device, struct uroce_lane *lane)
 {
-	while (!STAILQ_EMPTY(&gsi->control_packets))
-		uroce_transport_queue_control(&lane->transport, take_control_packet(gsi));
+	while (!STAILQ_EMPTY(&gsi->devices[device].control_packets))
+		uroce_transport_queue_control(&lane->transport,
+					      take_control_packet(&gsi->devices[device]));
 	lane->core.counters.lost_events += gsi->lost_events;
 	gsi->lost_events = 0;
 }
@@ -123,11 +127,13 @@ uroce_gsi_flush(struct uroce_gsi *gsi, struct uroce_lane *lane)
 unsigned int
 uroce_lane_expire_cm(struct uroce_lane *lane)
 {
-	unsigned int fired = uroce_gsi_advance((struct uroce_gsi *)lane->cm, lane->core.now_ns,
-					       lane->core.port_mtu);
+	struct uroce_gsi *gsi = (struct uroce_gsi *)lane->cm;
+	unsigned int fired;
 
+	uroce_gsi_set_mtu(gsi, 0, lane->core.port_mtu);
+	fired = uroce_gsi_advance(gsi, lane->core.now_ns);
 	if (fired != 0)
-		uroce_gsi_flush((struct uroce_gsi *)lane->cm, lane);
+		uroce_gsi_flush(gsi, 0, lane);
 	return fired;
 }
 
@@ -138,12 +144,14 @@ uroce_lane_expire_cm(struct uroce_lane *lane)
 static struct uroce_gsi *
 gsi_of_lane(struct uroce_lane *lane)
 {
+	const struct uroce_device_conf *conf = &lane->device->conf;
+
 	if (lane->index != 0)
 		return uroce_fail_null(
 			EOPNOTSUPP,
 			"only contexts on the engine's first lcore can connect by address");
 	if (lane->cm == NULL)
-		lane->cm = (struct uroce_cm *)uroce_gsi_create(lane->device);
+		lane->cm = (struct uroce_cm *)uroce_gsi_create(&conf, 1);
 	if (lane->cm != NULL)
 		uroce_lane_expire_cm(lane);
 	return (struct uroce_gsi *)lane->cm;
@@ -166,7 +174,9 @@ uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 	struct uroce_address own = {.vlan = pkt->vlan, .framing = pkt->framing};
 	struct uroce_counters *counters = &lane->core.counters;
 	struct uroce_cm_message message;
+	const struct uroce_vf *vf;
 	struct uroce_gsi *gsi;
+	int index;
 
 	/* Any program's UD QP can send to QP 1, but only the peer's QP 1 speaks for its CM. */
 	if (pkt->hdr.opcode != (UROCE_UD | UROCE_SEND_ONLY) || pkt->hdr.src_qpn != UROCE_GSI_QPN ||
@@ -181,13 +191,20 @@ uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 	uroce_packet_gids(pkt, &source, &own.gid);
 	believe_packet(lane, &message.source.gid, &source);
 	believe_packet(lane, &message.dest.gid, &own.gid);
-	message.gid_index =
-		uroce_route_find_address(lane->addresses, lane->address_count, &own, true);
-	if (lane->pass_mad != NULL) {
-		counters->drop_no_buffer += !lane->pass_mad(lane->pass_mad_arg, &message);
-	} else if ((gsi = gsi_of_lane(lane)) != NULL) {
+	vf = uroce_lane_find_vf(lane, &own);
+	index = vf != NULL ? uroce_route_find_address(vf->conf.addresses, vf->conf.address_count,
+						      &own, true)
+			   : uroce_route_find_address(lane->addresses, lane->address_count, &own,
+						      true);
+	message.gid_index = index;
+	message.device = (vf != NULL ? &vf->conf : &lane->device->conf)->number;
+	if (index < 0) {
+		counters->drop_wrong_address++;
+	} else if (lane->pass_mad != NULL) {
+		counters->drop_no_buffer += !lane->pass_mad(lane->pass_mad_arg, vf, &message);
+	} else if (vf == NULL && (gsi = gsi_of_lane(lane)) != NULL) {
 		uroce_cm_input(&gsi->cm, &message);
-		uroce_gsi_flush(gsi, lane);
+		uroce_gsi_flush(gsi, 0, lane);
 	} else {
 		counters->drop_no_buffer++;
 	}
@@ -222,9 +239,16 @@ migrate(struct uroce_cm *cm, struct uroce_cm_id *id, struct uroce_device_channel
 static int
 execute_action(struct uroce_cm *cm, struct uroce_cm_id *id, const struct uroce_command *command)
 {
+	int error;
+
+	if (command->cm.info.device >= ((struct uroce_gsi *)cm)->device_count)
+		return uroce_fail(ENODEV, "there is no device %u", command->cm.info.device);
 	switch (command->cm.action) {
 	case UROCE_CM_DO_BIND:
-		return uroce_cm_bind(cm, id, &command->cm.info.local, command->cm.value);
+		error = uroce_cm_bind(cm, id, &command->cm.info.local, command->cm.value);
+		if (error == 0)
+			id->info.device = command->cm.info.device;
+		return error;
 	case UROCE_CM_DO_LISTEN:
 		return uroce_cm_listen(cm, id, command->cm.value, &command->cm.info.params);
 	case UROCE_CM_DO_RESOLVE:
@@ -336,7 +360,7 @@ uroce_gsi_execute(struct uroce_process *process, const struct uroce_command *com
 	else
 		release_ids(gsi, context, channel);
 	if (gsi != NULL && process->gsi == NULL)
-		uroce_gsi_flush(gsi, context->lane);
+		uroce_gsi_flush(gsi, 0, context->lane);
 	uroce_reply_end(reply, error);
 	return is_cm_command;
 }

@@ -5,7 +5,8 @@
  * device's packets and to its programs' commands.
  *
  * Only uroce_gsi_flush() touches a lane, so any one thread can own the GSI. That is lane 0's thread
- * in an embedded engine, and the control thread in the daemon.
+ * in an embedded engine, and the control thread in the daemon. As on Linux, one connection manager
+ * serves all the devices that a program sees, so one listener can take requests from any of them.
  */
 
 #ifndef UROCE_DEVICE_GSI_H
@@ -15,32 +16,41 @@
 
 struct uroce_gsi {
 	struct uroce_cm cm;
-	const struct uroce_device *device;
 	uint32_t psn;
-	/* What uroce_gsi_flush() has yet to give to lane 0. */
-	STAILQ_HEAD(, uroce_control_packet) control_packets;
+	uint32_t device_count;
+	struct uroce_gsi_device {
+		const struct uroce_device_conf *conf;
+		/* What uroce_gsi_flush() has yet to give to the device's lane 0. */
+		STAILQ_HEAD(, uroce_control_packet) control_packets;
+	} devices[UROCE_MAX_DEVICES];
 	uint32_t lost_events;
 };
 
-/* NULL, with a reason. */
-struct uroce_gsi *uroce_gsi_create(const struct uroce_device *device);
+/* Each of `confs` must outlast the GSI. On failure: NULL, with a reason. */
+struct uroce_gsi *uroce_gsi_create(const struct uroce_device_conf *const *confs, uint32_t count);
 /* `gsi` may be NULL. */
 void uroce_gsi_destroy(struct uroce_gsi *gsi);
 
-/* Sets the time and the port's MTU for later calls. Fires timers, and returns how many. */
-unsigned int uroce_gsi_advance(struct uroce_gsi *gsi, uint64_t now_ns, uint32_t port_mtu);
+static inline void
+uroce_gsi_set_mtu(struct uroce_gsi *gsi, uint32_t device, uint32_t port_mtu)
+{
+	gsi->cm.mtus[device] = IBV_MTU_256 + __builtin_ctz(port_mtu / 256);
+}
+
+/* Sets the time for later calls. Fires timers, and returns how many. */
+unsigned int uroce_gsi_advance(struct uroce_gsi *gsi, uint64_t now_ns);
 
 static inline bool
-uroce_gsi_has_output(const struct uroce_gsi *gsi)
+uroce_gsi_has_output(const struct uroce_gsi *gsi, uint32_t device)
 {
-	return !STAILQ_EMPTY(&gsi->control_packets) || gsi->lost_events != 0;
+	return !STAILQ_EMPTY(&gsi->devices[device].control_packets) || gsi->lost_events != 0;
 }
 
 /*
- * Gives the lane the packets to send and the count of lost events. The owner must not run
- * meanwhile.
+ * Gives a lane of that device the packets to send and the count of lost events. The owner must not
+ * run meanwhile.
  */
-void uroce_gsi_flush(struct uroce_gsi *gsi, struct uroce_lane *lane);
+void uroce_gsi_flush(struct uroce_gsi *gsi, uint32_t device, struct uroce_lane *lane);
 
 /*
  * Does the connection manager's part of a command. The GSI's owner calls it before the command goes

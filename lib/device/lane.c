@@ -5,6 +5,7 @@
 #include "queue/doorbell.h"
 #include "wire/icrc.h"
 #include "wire/parse.h"
+#include "wire/pause.h"
 #include "wire/predict.h"
 
 /* What a context's doorbells may cost in a pass: one for each, and one for each entry flushed. */
@@ -71,12 +72,31 @@ uroce_lane_set_link(struct uroce_lane *lane, bool up, uint32_t mtu)
 {
 	struct uroce_context *context;
 
-	if (up != lane->link_up)
-		LIST_FOREACH(context, &lane->contexts, link)
-			uroce_raise_event(&context->core, context->core.async,
-					  up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 0);
 	lane->link_up = up;
 	lane->core.port_mtu = mtu;
+	LIST_FOREACH(context, &lane->contexts, link)
+		uroce_context_follow_link(context);
+}
+
+/* Returns false unless the frame is priority flow control, and the lane has classes to pause. */
+static uroce_cold bool
+take_pause(struct uroce_lane *lane, const struct uroce_frame *frame)
+{
+	struct uroce_qos *qos = &lane->core.qos;
+
+	if (!qos->conf.has_classes || !uroce_is_pfc(frame->data, frame->len))
+		return false;
+	for (unsigned int tc = 0; tc < UROCE_CLASSES; tc++) {
+		int quanta = uroce_pause_quanta(frame->data, tc);
+
+		if (quanta < 0)
+			continue;
+		qos->classes[tc].pauses += quanta != 0;
+		qos->classes[tc].paused_until_ns =
+			lane->core.now_ns + (uint64_t)quanta * UROCE_PAUSE_QUANTUM_BITS * UROCE_US /
+						    lane->transport.tuning.link_mbps;
+	}
+	return true;
 }
 
 static uroce_cold void
@@ -120,8 +140,7 @@ static bool
 may_join_batch(struct uroce_lane *lane, struct uroce_core_qp *qp)
 {
 	if (qp != NULL && qp->context->suspended) {
-		uroce_context_postpone(UROCE_CONTAINER_OF(qp->context, struct uroce_context, core),
-				       lane->rx_next - 1);
+		uroce_context_postpone(uroce_context_of_qp(qp), lane->rx_next - 1);
 		return false;
 	}
 	if (!uroce_batch_excludes(&lane->core, qp != NULL ? qp->context : NULL))
@@ -148,6 +167,16 @@ give_to_shared_qp(struct uroce_lane *lane, struct uroce_core_qp *qp, const struc
 	}
 }
 
+/* With VFs, QP 1 and each member of a group check the address for themselves. */
+static bool
+accepts_datagram(const struct uroce_lane *lane, const struct uroce_core_qp *qp,
+		 const struct uroce_packet *pkt)
+{
+	if (uroce_likely(lane->vfs == 0))
+		return uroce_route_accepts(lane, NULL, pkt);
+	return qp == NULL || uroce_route_accepts(lane, uroce_context_of_qp(qp)->vf, pkt);
+}
+
 static void
 receive_run(struct uroce_lane *lane)
 {
@@ -158,7 +187,8 @@ receive_run(struct uroce_lane *lane)
 	struct uroce_core_qp *qp;
 
 	if (uroce_unlikely(result != UROCE_PARSE_OK)) {
-		count_malformed(counters, result);
+		if (!take_pause(lane, frame))
+			count_malformed(counters, result);
 		return;
 	}
 	qp = uroce_lane_find_qp(lane, pkt.hdr.dest_qpn);
@@ -169,7 +199,7 @@ receive_run(struct uroce_lane *lane)
 	/* We are a full member of the default partition, so either kind of member matches. */
 	else if (uroce_unlikely((pkt.pkey & UROCE_PKEY_BASE) != UROCE_PKEY_BASE))
 		counters->drop_bad_pkey++;
-	else if (pkt.info->service == UROCE_UD && !uroce_route_accepts(lane, &pkt))
+	else if (pkt.info->service == UROCE_UD && !accepts_datagram(lane, qp, &pkt))
 		counters->drop_wrong_address++;
 	else if (uroce_likely(qp != NULL && !qp->is_shared))
 		give_to_qp(lane, qp, &pkt);

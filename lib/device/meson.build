@@ -16,5 +16,6 @@ sources = files(
         'report.c',
         'route.c',
         'suspend.c',
+        'vf.c',
         'xrc.c',
 )

@@ -116,6 +116,22 @@ uroce_cmd_detach(struct uroce_context *context, const struct uroce_command *comm
 	return 0;
 }
 
+/*
+ * A lab's switch sends each host a copy, which it addresses to that host. The frame as it was built
+ * is only for the sender's own host.
+ */
+static bool
+reaches(const struct uroce_lane *lane, const struct uroce_vf *vf, const struct uroce_packet *pkt)
+{
+	const struct uroce_device_conf *conf = vf != NULL ? &vf->conf : &lane->device->conf;
+	const uint8_t *frame = pkt->network - pkt->network_at;
+
+	if (!uroce_route_accepts(lane, vf, pkt))
+		return false;
+	return conf->lab_hosts == 0 || memcmp(frame[0] & 1 ? frame + UROCE_ETH_SOURCE : frame,
+					      conf->mac, UROCE_MAC_LEN) == 0;
+}
+
 void
 uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 {
@@ -132,7 +148,9 @@ uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 	for (uint32_t i = 0; group != NULL && i < group->count;) {
 		struct uroce_core_qp *member = group->members[i];
 
-		if (uroce_batch_excludes(&lane->core, member->context)) {
+		if (lane->vfs != 0 && !reaches(lane, uroce_context_of_qp(member)->vf, pkt)) {
+			i++;
+		} else if (uroce_batch_excludes(&lane->core, member->context)) {
 			uroce_transport_commit(&lane->transport);
 		} else {
 			i++;

@@ -14,8 +14,7 @@ entries_in(struct uroce_ring ring)
 void
 uroce_qp_report(const struct uroce_core_qp *qp, struct uroce_qp_report *report)
 {
-	const struct uroce_context *context =
-		UROCE_CONTAINER_OF(qp->context, struct uroce_context, core);
+	const struct uroce_context *context = uroce_context_of_qp(qp);
 
 	/* The padding is cleared too, because the report leaves the process. */
 	memset(report, 0, sizeof(*report));
@@ -23,6 +22,8 @@ uroce_qp_report(const struct uroce_core_qp *qp, struct uroce_qp_report *report)
 	report->lane = context->lane->index;
 	report->pid = context->arenas.process->pid;
 	report->uid = context->arenas.process->uid;
+	report->tenant = context->vf != NULL ? context->vf->index : 0;
+	report->traffic_class = qp->tc;
 	report->type = qp->type;
 	report->state = qp->state;
 	report->sends = entries_in(qp->sq);

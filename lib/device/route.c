@@ -3,39 +3,55 @@
 /* The port's addresses, and paths from them to others. */
 
 #include "device/context.h"
+#include "wire/lab.h"
 #include "wire/parse.h"
 
 #define DEFAULT_HOP_LIMIT 64
 
 uint64_t
-uroce_device_guid(const struct uroce_device *device)
+uroce_device_guid(const struct uroce_device_conf *conf)
 {
-	const uint8_t *mac = device->conf.mac;
+	const uint8_t *mac = conf->mac;
 	/* The MAC address as a modified EUI-64, like any RoCE adapter's. */
 	const uint8_t guid[] = {mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
 
 	return htobe64(uroce_get64(guid));
 }
 
+static const struct uroce_device_conf *
+conf_of(const struct uroce_context *context)
+{
+	return context->vf != NULL ? &context->vf->conf : &context->lane->device->conf;
+}
+
+/* A VF's addresses never change. The port's may, so each lane reads a copy of its own. */
+static const struct uroce_address *
+addresses_of(const struct uroce_lane *lane, const struct uroce_vf *vf, uint32_t *count)
+{
+	*count = vf != NULL ? vf->conf.address_count : lane->address_count;
+	return vf != NULL ? vf->conf.addresses : lane->addresses;
+}
+
 int
 uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *command,
 		     struct uroce_reply *reply)
 {
-	const struct uroce_device *device = context->lane->device;
+	const struct uroce_device_conf *conf = conf_of(context);
 
-	reply->port.guid = uroce_device_guid(device);
-	memcpy(reply->port.addresses, context->lane->addresses, sizeof(reply->port.addresses));
-	reply->port.address_count = context->lane->address_count;
-	reply->port.interface = device->conf.interface;
-	reply->port.has_all_loopback = device->conf.has_all_loopback;
+	reply->port.guid = uroce_device_guid(conf);
+	memcpy(reply->port.addresses,
+	       addresses_of(context->lane, context->vf, &reply->port.address_count),
+	       sizeof(reply->port.addresses));
+	reply->port.number = conf->number;
+	reply->port.interface = conf->interface;
+	reply->port.has_all_loopback = conf->has_all_loopback;
 	reply->port.lane = context->lane->index;
 	reply->port.survives_faults = !uroce_mem_is_direct(context->core.mem);
 	reply->port.max_qp = context->arenas.process->max_qp;
 	/* Programs offer their peer this depth, and an RNIC refuses more than its own. */
-	reply->port.max_rd_atomic =
-		device->conf.faces_rnics ? UROCE_RNIC_RD_ATOMIC : UROCE_MAX_RD_ATOMIC;
+	reply->port.max_rd_atomic = conf->faces_rnics ? UROCE_RNIC_RD_ATOMIC : UROCE_MAX_RD_ATOMIC;
 	reply->port.mtu = context->lane->core.port_mtu;
-	reply->port.link_up = context->lane->link_up;
+	reply->port.link_up = context->link_up;
 	reply->port.atomics_global =
 		uroce_mem_is_direct(context->core.mem) || context->core.mem->ops->has_cpu_atomics;
 	return 0;
@@ -56,12 +72,15 @@ uroce_route_find_address(const struct uroce_address *table, uint32_t count,
 }
 
 bool
-uroce_route_accepts(const struct uroce_lane *lane, const struct uroce_packet *pkt)
+uroce_route_accepts(const struct uroce_lane *lane, const struct uroce_vf *vf,
+		    const struct uroce_packet *pkt)
 {
 	struct uroce_address dest = {.vlan = pkt->vlan, .framing = pkt->framing};
+	uint32_t count;
+	const struct uroce_address *addresses = addresses_of(lane, vf, &count);
 
 	uroce_packet_gids(pkt, &(union ibv_gid){0}, &dest.gid);
-	return uroce_route_find_address(lane->addresses, lane->address_count, &dest,
+	return uroce_route_find_address(addresses, count, &dest,
 					pkt->hdr.dest_qpn != UROCE_MULTICAST_QPN) >= 0;
 }
 
@@ -77,8 +96,8 @@ uroce_lane_set_addresses(struct uroce_lane *lane, const struct uroce_address *ad
 			       lane->addresses[i].vlan != addresses[i].vlan;
 	memcpy(lane->addresses, addresses, sizeof(lane->addresses));
 	lane->address_count = count;
-	if (has_changed)
-		LIST_FOREACH(context, &lane->contexts, link)
+	LIST_FOREACH(context, &lane->contexts, link)
+		if (has_changed && context->vf == NULL)
 			uroce_raise_event(&context->core, context->core.async, IBV_EVENT_GID_CHANGE,
 					  0);
 }
@@ -99,6 +118,33 @@ leads_here(const struct uroce_device_conf *conf, struct uroce_path_conf *path)
 		return false;
 	path->dest = dest.gid;
 	return true;
+}
+
+/* The MAC address to use if the destination is on this port; or NULL. */
+static const uint8_t *
+find_on_port(const struct uroce_device_conf *conf, struct uroce_path_conf *path)
+{
+	if (leads_here(conf, path))
+		return conf->mac;
+	if (conf->find_on_port == NULL)
+		return NULL;
+	return conf->find_on_port(conf->port, &(struct uroce_address){path->dest, path->source.vlan,
+								      path->source.framing});
+}
+
+/* A host that is cut off or killed keeps its MAC address, as it would in a neighbour's cache. */
+static int
+resolve_in_lab(const struct uroce_device_conf *conf, const union ibv_gid *dest,
+	       uint8_t mac[UROCE_MAC_LEN])
+{
+	unsigned int host = uroce_lab_host(dest->raw[sizeof(*dest) - 1]);
+	struct uroce_address hosts = uroce_lab_address(conf->number, host);
+
+	if (host > conf->lab_hosts || !uroce_gid_equal(dest, &hosts.gid))
+		return uroce_fail(EHOSTUNREACH, "no host of the lab has %s on the rail of uroce%u",
+				  uroce_gid_text(dest).text, conf->number);
+	uroce_gid_derive_mac(dest, mac);
+	return 0;
 }
 
 static int
@@ -133,10 +179,9 @@ check_destination(const struct uroce_device_conf *conf, const struct ibv_ah_attr
 }
 
 int
-uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr *attr,
+uroce_route_resolve(const struct uroce_device_conf *conf, const struct ibv_ah_attr *attr,
 		    struct uroce_path *path)
 {
-	const struct uroce_device_conf *conf = &device->conf;
 	uint8_t traffic_class = attr->grh.traffic_class & ~UROCE_ECN_BITS;
 	struct uroce_path_conf path_conf = {
 		.dest = attr->grh.dgid,
@@ -148,6 +193,7 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 		.route = UROCE_ROUTE_WIRE,
 	};
 	int error = check_destination(conf, attr);
+	const uint8_t *mac;
 
 	if (error != 0)
 		return error;
@@ -156,9 +202,11 @@ uroce_route_resolve(const struct uroce_device *device, const struct ibv_ah_attr 
 	if (uroce_gid_is_multicast(&path_conf.dest)) {
 		uroce_gid_multicast_mac(&path_conf.dest, path_conf.dest_mac);
 		path_conf.route |= UROCE_ROUTE_LOCAL;
-	} else if (leads_here(conf, &path_conf)) {
-		memcpy(path_conf.dest_mac, conf->mac, UROCE_MAC_LEN);
+	} else if ((mac = find_on_port(conf, &path_conf)) != NULL) {
+		memcpy(path_conf.dest_mac, mac, UROCE_MAC_LEN);
 		path_conf.route = UROCE_ROUTE_LOCAL;
+	} else if (conf->lab_hosts != 0) {
+		error = resolve_in_lab(conf, &path_conf.dest, path_conf.dest_mac);
 	} else {
 		error = conf->resolve(conf->arg, &path_conf.source, &path_conf.dest,
 				      path_conf.dest_mac);
@@ -182,9 +230,8 @@ uroce_route_of_command(struct uroce_context *context, const struct ibv_ah_attr *
 {
 	struct uroce_process *process = context->arenas.process;
 
-	return process->ops->resolve != NULL
-		       ? process->ops->resolve(process, attr, path)
-		       : uroce_route_resolve(context->lane->device, attr, path);
+	return process->ops->resolve != NULL ? process->ops->resolve(process, attr, path)
+					     : uroce_route_resolve(conf_of(context), attr, path);
 }
 
 int
@@ -205,6 +252,7 @@ uroce_cmd_create_ah(struct uroce_context *context, const struct uroce_command *c
 		return ENOMEM;
 	ah->pd = command->pd;
 	ah->path = path;
+	ah->service_level = command->ah.sl;
 	ah->flow_label = command->ah.grh.flow_label & UROCE_FLOW_LABEL_MASK;
 	uroce_object_use(context, UROCE_KIND_PD, ah->pd, 1);
 	reply->handle = ah->object.id;

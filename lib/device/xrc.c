@@ -13,7 +13,7 @@ find_by_file(const struct uroce_context *context, const struct uroce_xrc_file *f
 	const struct uroce_device_xrcd *xrcd;
 
 	LIST_FOREACH(xrcd, &context->lane->shared_xrcds, link)
-		if (uroce_xrc_file_equal(&xrcd->file, file) &&
+		if (uroce_xrc_file_equal(&xrcd->file, file) && xrcd->context->vf == context->vf &&
 		    xrcd->context->arenas.process->uid == context->arenas.process->uid)
 			break;
 	return xrcd;

@@ -12,9 +12,10 @@
 #include "drivers/check.h"
 #include "drivers/nic.h"
 #include "drivers/pmd.h"
-#include "drivers/port.h"
+#include "engine/engine.h"
 
 #define MAX_ARGS 128
+#define PORTS_IN_512_MB 3
 
 struct args {
 	int count;
@@ -39,11 +40,12 @@ has_option(char *const *options, const char *start)
 	return false;
 }
 
-/* Writes a value for --lcores: one lcore, which may run on any CPU that this thread may. */
+/* Writes a value for --lcores: lcores that may each run on any CPU that this thread may. */
 static void
-describe_this_thread(char *text, size_t size)
+describe_this_thread(char *text, size_t size, unsigned int lcores)
 {
-	size_t len = snprintf(text, size, "0@(");
+	size_t len = lcores == 1 ? snprintf(text, size, "0@(")
+				 : snprintf(text, size, "(0-%u)@(", lcores - 1);
 	cpu_set_t allowed;
 
 	sched_getaffinity(0, sizeof(allowed), &allowed);
@@ -83,21 +85,62 @@ start(struct args *args, bool telemetry)
 	return result;
 }
 
+struct allowed_device {
+	char text[sizeof("auxiliary:,") + sizeof(struct uroce_device_name) +
+		  sizeof(struct uroce_devargs)];
+};
+
+/* Tells EAL which devices to open, and what memory they need. `allowed` holds their words. */
+static int
+add_devices(struct args *args, const char *const *ports, unsigned int count,
+	    struct allowed_device *allowed)
+{
+	bool has_pci = false, has_auxiliary = false;
+
+	for (unsigned int i = 0; i < count; i++) {
+		const struct uroce_driver *driver = uroce_port_driver(ports[i]);
+		const char *name = uroce_port_name(ports[i]);
+		struct uroce_devargs devargs;
+
+		if (!driver->is_hardware)
+			continue;
+		if (uroce_nic_devargs(driver->kind, name, &devargs) != 0)
+			return EINVAL;
+		snprintf(allowed[i].text, sizeof(allowed[i].text), "%s:%s%s%s", driver->kind,
+			 uroce_device_name(driver->kind, name).text,
+			 *devargs.text != '\0' ? "," : "", devargs.text);
+		ADD(args, "-a", allowed[i].text);
+		has_pci |= driver == &uroce_driver_pci;
+		has_auxiliary |= driver == &uroce_driver_auxiliary;
+	}
+	if (has_pci || has_auxiliary)
+		ADD(args, "--in-memory");
+	else
+		ADD(args, "--no-huge", "-m", count <= PORTS_IN_512_MB ? "512" : "1024",
+		    "--no-shconf");
+	if (!has_pci)
+		ADD(args, "--no-pci");
+	/* EAL would open every mlx5 sub-function. An empty name allows none. */
+	if (!has_auxiliary && would_open_sub_functions())
+		ADD(args, "-a", "auxiliary:");
+	return 0;
+}
+
 int
-uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
+uroce_eal_init_for_ports(const char *const *ports, unsigned int count, const char *lcores,
+			 char *const *options)
 {
 	char this_thread[CPU_SETSIZE * sizeof("1024,")];
-	char device[sizeof("auxiliary:,") + sizeof(struct uroce_device_name) +
-		    sizeof(struct uroce_devargs)];
-	const char *name = uroce_port_name(port), *bus;
+	struct allowed_device allowed[UROCE_MAX_DEVICES];
 	bool telemetry = has_option(options, "--telemetry");
 	struct args args = {0};
 
 	if (rte_lcore_count() != 0)
 		return uroce_fail(EALREADY, "DPDK has been started already");
-	if (uroce_require_port(port) != 0)
-		return errno;
-	describe_this_thread(this_thread, sizeof(this_thread));
+	for (unsigned int i = 0; i < count; i++)
+		if (uroce_require_port(ports[i]) != 0)
+			return errno;
+	describe_this_thread(this_thread, sizeof(this_thread), count);
 	ADD(&args, "uroce");
 	if (!telemetry)
 		ADD(&args, "--no-telemetry");
@@ -108,24 +151,8 @@ uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
 	if (lcores != NULL || !(has_option(options, "-l") || has_option(options, "-c") ||
 				has_option(options, "--lcores")))
 		ADD(&args, "--lcores", lcores != NULL ? lcores : this_thread);
-	bus = uroce_port_driver(port)->kind;
-	if (uroce_port_driver(port)->is_hardware) {
-		struct uroce_devargs devargs;
-
-		if (uroce_nic_devargs(bus, name, &devargs) != 0)
-			return EINVAL;
-		snprintf(device, sizeof(device), "%s:%s%s%s", bus,
-			 uroce_device_name(bus, name).text, *devargs.text != '\0' ? "," : "",
-			 devargs.text);
-		ADD(&args, "--in-memory", "-a", device);
-	} else {
-		ADD(&args, "--no-huge", "-m", "512", "--no-shconf");
-	}
-	if (strcmp(bus, "pci") != 0)
-		ADD(&args, "--no-pci");
-	/* EAL would open every mlx5 sub-function. An empty name allows none. */
-	if (strcmp(bus, "auxiliary") != 0 && would_open_sub_functions())
-		ADD(&args, "-a", "auxiliary:");
+	if (add_devices(&args, ports, count, allowed) != 0)
+		return EINVAL;
 	add(&args, (const char *const *)options);
 	if (args.count == MAX_ARGS)
 		return uroce_fail(EINVAL, "EAL takes fewer than %d words", MAX_ARGS);
@@ -133,6 +160,12 @@ uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
 		return uroce_fail(EINVAL, "DPDK did not start on lcores '%.100s': %s",
 				  lcores != NULL ? lcores : this_thread, rte_strerror(rte_errno));
 	return 0;
+}
+
+int
+uroce_eal_init_for(const char *port, const char *lcores, char *const *options)
+{
+	return uroce_eal_init_for_ports(&port, 1, lcores, options);
 }
 
 int

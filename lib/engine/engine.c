@@ -79,7 +79,8 @@ read_tuning(const struct uroce_port *port, const struct uroce_engine_conf *conf,
 }
 
 static int
-create_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
+create_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf,
+	      const struct uroce_engine_extras *extras)
 {
 	struct uroce_port *port = engine->port;
 	struct uroce_device_conf device = {
@@ -88,7 +89,10 @@ create_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 		.dscp = conf->dscp,
 		.priority = conf->priority,
 		.lanes = engine->lcore_count,
-		.has_all_loopback = port->driver == &uroce_driver_local,
+		.number = extras->number,
+		.lab_hosts = extras->lab_hosts,
+		.qos = extras->qos,
+		.has_all_loopback = port->driver == &uroce_driver_local && extras->lab_hosts == 0,
 		.faces_rnics = uroce_port_is_network(port),
 		.restart_resumed_reads = conf->restart_resumed_reads,
 		.random = uroce_system_random,
@@ -98,6 +102,7 @@ create_device(struct uroce_engine *engine, const struct uroce_engine_conf *conf)
 
 	if (read_tuning(port, conf, &device.tuning) != 0)
 		return errno;
+	port->takes_pfc = extras->qos.has_classes;
 	memcpy(device.mac, port->mac, UROCE_MAC_LEN);
 	memcpy(device.addresses, port->addresses, sizeof(device.addresses));
 	engine->device = uroce_device_create(&device);
@@ -127,6 +132,7 @@ describe_port(void *arg, struct uroce_snapshot *snapshot)
 	struct uroce_port *port = engine->port;
 
 	memcpy(snapshot->port, engine->port_name, sizeof(snapshot->port));
+	snapshot->number = engine->device->conf.number;
 	snapshot->link_up = uroce_port_is_up(port);
 	snapshot->mtu = port->mtu;
 	for (uint32_t i = 0; i < port->address_count; i++)
@@ -223,12 +229,13 @@ start_monitoring(struct uroce_engine *engine)
 }
 
 static int
-start(struct uroce_engine *engine, const struct uroce_engine_conf *conf, unsigned int spare_buffers)
+start(struct uroce_engine *engine, const struct uroce_engine_conf *conf,
+      const struct uroce_engine_extras *extras)
 {
-	int error = open_port(engine, conf, spare_buffers);
+	int error = open_port(engine, conf, extras->spare_buffers);
 
 	if (error == 0)
-		error = create_device(engine, conf);
+		error = create_device(engine, conf, extras);
 	engine->ns_per_cycle = (UROCE_SECOND << 32) / rte_get_tsc_hz();
 	/* A second in the past, in case another CPU's counter is behind this one's. */
 	engine->first_cycle = rte_rdtsc() - rte_get_tsc_hz();
@@ -282,7 +289,7 @@ release(struct uroce_engine *engine)
 }
 
 static struct uroce_engine *
-create(const struct uroce_engine_conf *conf, size_t size, unsigned int spare_buffers)
+create(const struct uroce_engine_conf *conf, size_t size, const struct uroce_engine_extras *extras)
 {
 	struct uroce_engine_conf whole = {0};
 	struct uroce_engine *engine;
@@ -309,7 +316,7 @@ create(const struct uroce_engine_conf *conf, size_t size, unsigned int spare_buf
 		return uroce_fail_null(ENOMEM, "no memory for an engine");
 	memset(engine, 0, bytes);
 	engine->lcore_count = lcores;
-	error = start(engine, &whole, spare_buffers);
+	error = start(engine, &whole, extras);
 	if (error == 0)
 		return engine;
 	stop(engine);
@@ -321,13 +328,14 @@ create(const struct uroce_engine_conf *conf, size_t size, unsigned int spare_buf
 struct uroce_engine *
 uroce_engine_create_sized(const struct uroce_engine_conf *conf, size_t size)
 {
-	return create(conf, size, 0);
+	return create(conf, size, &(struct uroce_engine_extras){0});
 }
 
 struct uroce_engine *
-uroce_engine_create_with_spare(const struct uroce_engine_conf *conf, unsigned int spare_buffers)
+uroce_engine_create_with(const struct uroce_engine_conf *conf,
+			 const struct uroce_engine_extras *extras)
 {
-	return create(conf, sizeof(*conf), spare_buffers);
+	return create(conf, sizeof(*conf), extras);
 }
 
 const char *

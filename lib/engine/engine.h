@@ -43,9 +43,19 @@ struct uroce_engine {
 	struct uroce_engine_lcore lcores[]; /* by lane */
 };
 
-/* As uroce_engine_create(), but with that many more mbufs in the port's pool. */
-struct uroce_engine *uroce_engine_create_with_spare(const struct uroce_engine_conf *conf,
-						    unsigned int spare_buffers);
+/* The settings that only the daemon has. */
+struct uroce_engine_extras {
+	unsigned int spare_buffers; /* more mbufs for the port's pool */
+	uint32_t number, lab_hosts; /* as in struct uroce_device_conf */
+	struct uroce_qos_conf qos;
+};
+
+struct uroce_engine *uroce_engine_create_with(const struct uroce_engine_conf *conf,
+					      const struct uroce_engine_extras *extras);
+
+/* As uroce_eal_init_for(). With no `lcores`, there is one for each port. */
+int uroce_eal_init_for_ports(const char *const *ports, unsigned int count, const char *lcores,
+			     char *const *options);
 
 /* The calling thread's lcore, or NULL if the engine does not run on it. */
 static inline struct uroce_engine_lcore *

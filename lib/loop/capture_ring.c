@@ -70,6 +70,11 @@ uroce_capture_filter_passes(const struct uroce_capture_filter *filter,
 		!outbound || (frame->route & UROCE_ROUTE_LOCAL) || lane->transport.peers != NULL;
 	struct uroce_packet pkt;
 
+	if (filter->has_mac &&
+	    (frame->len < UROCE_ETH_LEN ||
+	     (memcmp(frame->data, filter->mac, UROCE_MAC_LEN) != 0 &&
+	      memcmp(frame->data + UROCE_ETH_SOURCE, filter->mac, UROCE_MAC_LEN) != 0)))
+		return false;
 	if (filter->qp_count == 0)
 		return true;
 	if (uroce_parse(frame->data, frame->len, &pkt) != UROCE_PARSE_OK)

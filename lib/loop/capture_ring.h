@@ -22,6 +22,9 @@ struct uroce_capture_filter {
 	uint32_t snap;	   /* bytes kept of each frame; at most UROCE_MAX_FRAME */
 	uint32_t qp_count; /* 0 for all frames */
 	uint32_t qpns[UROCE_CAPTURE_QPS];
+	/* The monitor sets these, to keep only the frames from or to one tenant. */
+	bool has_mac;
+	uint8_t mac[UROCE_MAC_LEN];
 };
 
 /* Whether the filter names a QP that the frame is from or to. `lane` has sent or received it. */

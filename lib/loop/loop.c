@@ -33,6 +33,7 @@ uroce_loop_fini(struct uroce_loop *loop)
 	for (unsigned int i = 0; i < loop->lane_count; i++)
 		loop->ops->discard(loop->wire, loop->to_lane[i].buffers, loop->to_lane[i].count);
 	uroce_impairment_fini(loop);
+	uroce_pipeline_fini(loop);
 	uroce_capture_ring_close(loop->captures[UROCE_CAPTURE_RING]);
 }
 

@@ -13,7 +13,7 @@
 
 #include "loop/capture.h"
 #include "loop/impair.h"
-#include "loop/wire_ops.h"
+#include "loop/pipeline.h"
 
 #define UROCE_BACKLOG_SIZE (UROCE_IMPAIRED_BURST + UROCE_GATHER_BURST)
 
@@ -54,9 +54,11 @@ struct uroce_loop {
 	uint32_t routes;	 /* the set of enum uroce_route that leads anywhere */
 	bool is_network;
 	bool impaired;
-	bool capturing;			/* one of `captures` is set */
-	unsigned int full_bursts;	/* received since the timers last ran */
-	unsigned int handovers_waiting; /* the frames in all of `to_lane` */
+	bool capturing;			      /* one of `captures` is set */
+	unsigned int full_bursts;	      /* received since the timers last ran */
+	unsigned int handovers_waiting;	      /* the frames in all of `to_lane` */
+	struct uroce_loop_pipeline *pipeline; /* or NULL */
+	const struct uroce_stage *stage;      /* for reports: it may be run by a switch instead */
 	struct uroce_capture *captures[UROCE_CAPTURE_SLOTS];
 	/* Shows the captures what other processes have sent so far. May be NULL. */
 	void (*capture_relayed)(struct uroce_loop *loop);

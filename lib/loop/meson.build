@@ -8,5 +8,6 @@ sources = files(
         'impair.c',
         'loop.c',
         'pcap.c',
+        'pipeline.c',
         'stall.c',
 )

@@ -69,11 +69,20 @@ uroce_pass_steer(struct uroce_loop *loop, const struct uroce_wire_ops *ops,
 	return kept;
 }
 
-/* Gets frames that are for this device to the lanes that own them. */
+/*
+ * Gets frames that are for this device to the lanes that own them. `buffers` has room for a burst,
+ * since frames that the pipeline has delayed may join them.
+ */
 static uroce_always_inline void
 uroce_pass_deliver(struct uroce_loop *loop, const struct uroce_wire_ops *ops,
 		   struct uroce_buffer **buffers, unsigned int count)
 {
+	if (uroce_unlikely(loop->pipeline != NULL)) {
+		count = uroce_pipeline_filter(loop, buffers, count, false);
+		if (count < UROCE_BURST)
+			count += uroce_pipeline_release(loop, buffers + count, UROCE_BURST - count,
+							false);
+	}
 	if (loop->lane_count > 1)
 		count = uroce_pass_steer(loop, ops, buffers, count);
 	if (uroce_likely(count != 0))
@@ -87,7 +96,7 @@ uroce_pass_from_wire(struct uroce_loop *loop, const struct uroce_wire_ops *ops)
 	struct uroce_buffer *buffers[UROCE_BURST];
 	unsigned int arrived = ops->receive(loop->wire, buffers), count = arrived;
 
-	if (arrived == 0)
+	if (arrived == 0 && uroce_likely(loop->pipeline == NULL))
 		return 0;
 	if (ops->sift != NULL && loop->is_network) {
 		count = ops->sift(loop->wire, buffers, arrived);

@@ -99,6 +99,11 @@ uroce_pass_transmit(struct uroce_loop *loop, const struct uroce_wire_ops *ops)
 		uroce_loop_capture(loop, buffers, count, true);
 	if (uroce_unlikely(loop->impaired))
 		count = uroce_impair_tx(loop, buffers, count);
+	if (uroce_unlikely(loop->pipeline != NULL)) {
+		count = uroce_pipeline_filter(loop, buffers, count, true);
+		count += uroce_pipeline_release(loop, buffers + count, UROCE_IMPAIRED_BURST - count,
+						true);
+	}
 	if (count != 0)
 		uroce_pass_route(loop, ops, buffers, count);
 	if (ops->refill != NULL)

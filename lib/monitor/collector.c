@@ -11,13 +11,12 @@
 /* A loop spends a few microseconds on reporting this many. */
 #define QPS_AT_ONCE 64
 
-#define ADD(name, help) snapshot->total.name += report->counters.name;
-
 void
 uroce_collector_init(struct uroce_collector *collector, uroce_describe_port_fn *describe_port,
 		     void *arg)
 {
-	*collector = (struct uroce_collector){PTHREAD_MUTEX_INITIALIZER, describe_port, arg};
+	*collector = (struct uroce_collector){PTHREAD_MUTEX_INITIALIZER, describe_port, arg,
+					      .device_count = 1};
 }
 
 void
@@ -26,40 +25,163 @@ uroce_collector_add(struct uroce_collector *collector, struct uroce_loop *loop, 
 	collector->lanes[collector->lane_count++] = (struct uroce_collected_lane){loop, lcore};
 }
 
+void
+uroce_collector_set_tenant(struct uroce_collector *collector, unsigned int index,
+			   const struct uroce_tenant_info *info)
+{
+	pthread_mutex_lock(&collector->lock);
+	collector->tenants[index] = *info;
+	pthread_mutex_unlock(&collector->lock);
+}
+
+unsigned int
+uroce_collector_find_tenant(struct uroce_collector *collector, const char *name, uint64_t serial,
+			    struct uroce_tenant_info *info)
+{
+	unsigned int index = UROCE_MAX_TENANTS;
+
+	pthread_mutex_lock(&collector->lock);
+	while (--index != 0) {
+		*info = collector->tenants[index];
+		if (info->serial != 0 &&
+		    (name != NULL ? strncasecmp(info->name, name, sizeof(info->name)) == 0
+				  : info->serial == serial))
+			break;
+	}
+	pthread_mutex_unlock(&collector->lock);
+	return index;
+}
+
+static void
+add_sent(struct uroce_class_counters *sum, const struct uroce_class_counters *part)
+{
+	sum->tx_packets += part->tx_packets;
+	sum->tx_bytes += part->tx_bytes;
+}
+
+struct reporting {
+	struct uroce_snapshot *snapshot;
+	struct uroce_lcore_report *report;
+	unsigned int tenant; /* 0 for the whole device */
+};
+
+static void
+report_tenants(const struct uroce_lane *lane, const struct reporting *reporting)
+{
+	const struct uroce_context *context;
+
+	for (uint64_t bits = lane->vfs; bits != 0; bits &= bits - 1) {
+		unsigned int index = __builtin_ctzll(bits);
+		const struct uroce_share *share = lane->core.qos.shares[index];
+		struct uroce_tenant_report *tenant = &reporting->snapshot->tenants[index];
+
+		tenant->link_is_cut =
+			UROCE_CONTAINER_OF(share, struct uroce_vf_lane, share)->link_is_cut;
+		uroce_counters_add(&tenant->counters, &share->counters);
+		for (unsigned int tc = 0; tc < UROCE_CLASSES; tc++)
+			add_sent(&tenant->sent[tc], &share->sent[tc]);
+		if (index == reporting->tenant)
+			reporting->report->counters = share->counters;
+	}
+	LIST_FOREACH(context, &lane->contexts, link) {
+		if (context->vf == NULL)
+			continue;
+		reporting->snapshot->tenants[context->vf->index].qp_count += context->qp_count;
+		if (context->vf->index == reporting->tenant)
+			reporting->report->qp_count += context->qp_count;
+	}
+}
+
 static void
 report_counters(struct uroce_loop *loop, void *arg)
 {
-	struct uroce_lcore_report *report = arg;
+	const struct reporting *reporting = arg;
+	struct uroce_snapshot *snapshot = reporting->snapshot;
+	const struct uroce_qos *qos = &loop->lane->core.qos;
 
-	report->qp_count = loop->lane->qps.count;
-	report->counters = *uroce_loop_counters(loop);
+	if (reporting->tenant == 0) {
+		reporting->report->qp_count = loop->lane->qps.count;
+		reporting->report->counters = *uroce_loop_counters(loop);
+	}
+	if (loop->lane->vfs != 0)
+		report_tenants(loop->lane, reporting);
+	snapshot->has_classes = qos->conf.has_classes;
+	for (unsigned int tc = 0; qos->conf.has_classes && tc < UROCE_CLASSES; tc++) {
+		snapshot->classes[tc].conf = qos->conf.classes[tc];
+		snapshot->classes[tc].pauses += qos->classes[tc].pauses;
+		add_sent(&snapshot->classes[tc].sent, &qos->classes[tc].sent);
+	}
+	if (loop->stage == NULL || reporting->tenant != 0)
+		return;
+	snapshot->pipeline = *loop->stage->names;
+	for (unsigned int i = 0; i < UROCE_PIPELINE_COUNTERS; i++)
+		snapshot->pipeline_counters[i] += loop->stage->counters[i];
 }
 
-void
-uroce_collect_counters(struct uroce_collector *collector, struct uroce_snapshot *snapshot)
+static void
+collect(struct uroce_collector *collector, unsigned int tenant, struct uroce_snapshot *snapshot)
 {
+	struct uroce_more_lanes *more = collector->more;
+
 	memset(snapshot, 0, sizeof(*snapshot));
 	snapshot->pid = getpid();
+	snapshot->device_count = collector->device_count;
 	snapshot->lcore_count = collector->lane_count;
 	pthread_mutex_lock(&collector->lock);
 	for (unsigned int i = 0; i < collector->lane_count; i++) {
 		struct uroce_lcore_report *report = &snapshot->lcores[i];
 		struct uroce_collected_lane *lane = &collector->lanes[i];
 
-		/*
-		 * A loop that does not answer keeps its last figures, so that no total ever falls.
-		 */
 		report->lcore = lane->lcore;
-		report->counters = lane->last;
-		report->answered = uroce_loop_call(lane->loop, report_counters, report);
-		lane->last = report->counters;
-		if (i == 0 && collector->more != NULL)
-			collector->more->add_counters(collector->more, report);
-		UROCE_COUNTERS(ADD)
+		report->answered = uroce_loop_call(lane->loop, report_counters,
+						   &(struct reporting){snapshot, report, tenant});
+		/* A loop that does not answer keeps its last figures, so that no total falls. */
+		if (tenant == 0 && report->answered)
+			lane->last = report->counters;
+		else if (tenant == 0)
+			report->counters = lane->last;
+		if (i == 0 && more != NULL)
+			more->add_counters(more, tenant, &report->counters, &report->qp_count);
+		uroce_counters_add(&snapshot->total, &report->counters);
+	}
+	for (unsigned int i = 1; i < UROCE_MAX_TENANTS; i++) {
+		struct uroce_tenant_report *report = &snapshot->tenants[i];
+
+		report->info = collector->tenants[i];
+		if (report->info.serial != 0 && more != NULL)
+			more->add_counters(more, i, &report->counters, &report->qp_count);
 	}
 	snapshot->time_ns = uroce_system_ns(CLOCK_MONOTONIC);
 	collector->describe_port(collector->arg, snapshot);
 	pthread_mutex_unlock(&collector->lock);
+}
+
+void
+uroce_collect_counters(struct uroce_collector *collector, struct uroce_snapshot *snapshot)
+{
+	collect(collector, 0, snapshot);
+}
+
+void
+uroce_collect_tenant(struct uroce_collector *collector, unsigned int tenant,
+		     struct uroce_snapshot *snapshot)
+{
+	const struct uroce_tenant_report *own = &snapshot->tenants[tenant];
+
+	collect(collector, tenant, snapshot);
+	if (tenant == 0)
+		return;
+	for (unsigned int i = 0; i < UROCE_MAX_TENANTS; i++)
+		if (i != tenant)
+			memset(&snapshot->tenants[i], 0, sizeof(*own));
+	for (unsigned int tc = 0; tc < UROCE_CLASSES; tc++)
+		snapshot->classes[tc].sent = own->sent[tc];
+	snapshot->number = own->info.number;
+	snapshot->device_count = own->info.device_count;
+	snapshot->link_up &= !own->link_is_cut;
+	snapshot->address_count = own->info.address_count;
+	memcpy(snapshot->addresses, own->info.addresses, sizeof(snapshot->addresses));
+	snapshot->port_counters = (struct uroce_port_counters){0};
 }
 
 struct batch {

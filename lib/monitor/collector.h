@@ -22,12 +22,14 @@ typedef bool uroce_qp_report_fn(void *arg, const struct uroce_qp_report *report)
 
 /* The lanes that are in other processes. They are reported as a part of the first lcore. */
 struct uroce_more_lanes {
-	void (*add_counters)(struct uroce_more_lanes *more, struct uroce_lcore_report *report);
+	/* `tenant` is 0 for all. */
+	void (*add_counters)(struct uroce_more_lanes *more, unsigned int tenant,
+			     struct uroce_counters *counters, uint32_t *qp_count);
 	void (*visit_qps)(struct uroce_more_lanes *more, uroce_qp_report_fn *visit, void *arg);
 };
 
 struct uroce_collector {
-	pthread_mutex_t lock; /* held around describe_port(), and for `last` */
+	pthread_mutex_t lock; /* held around describe_port(), and for `last` and `tenants` */
 	uroce_describe_port_fn *describe_port;
 	void *arg;
 	unsigned int lane_count;
@@ -37,6 +39,8 @@ struct uroce_collector {
 		struct uroce_counters last; /* that the loop has reported */
 	} lanes[UROCE_MAX_LANES];
 	struct uroce_more_lanes *_Atomic more; /* or NULL */
+	_Atomic uint32_t device_count;	       /* of the daemon */
+	struct uroce_tenant_info tenants[UROCE_MAX_TENANTS];
 };
 
 /* Both come before any other thread has the collector. Loops are added in their lanes' order. */
@@ -45,7 +49,18 @@ void uroce_collector_init(struct uroce_collector *collector, uroce_describe_port
 void uroce_collector_add(struct uroce_collector *collector, struct uroce_loop *loop,
 			 unsigned int lcore);
 
-/* Any number of threads may call these three. The first leaves `qp_count` 0. */
+void uroce_collector_set_tenant(struct uroce_collector *collector, unsigned int index,
+				const struct uroce_tenant_info *info);
+
+/* Any number of threads may call the rest. */
+
+/* The index of the tenant with that name, or else with that serial; 0 if there is none. */
+unsigned int uroce_collector_find_tenant(struct uroce_collector *collector, const char *name,
+					 uint64_t serial, struct uroce_tenant_info *info);
+/* As the next, but as if the tenant had the device to itself. */
+void uroce_collect_tenant(struct uroce_collector *collector, unsigned int tenant,
+			  struct uroce_snapshot *snapshot);
+/* It leaves `qp_count` 0. */
 void uroce_collect_counters(struct uroce_collector *collector, struct uroce_snapshot *snapshot);
 void uroce_collect_qps(struct uroce_collector *collector, uroce_qp_report_fn *visit, void *arg);
 /* Returns false if there is no such QP. */

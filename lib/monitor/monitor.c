@@ -15,12 +15,26 @@
 #include "loop/call.h"
 
 #define RETRY_US 100000
+#define TENANT_HAS_GONE "the tenant has been removed"
 
 /* The entries of `fds`. */
 enum {
-	ADOPTIONS, /* a pipe that brings descriptors to adopt; -1 instead of one stops the thread */
+	ADOPTIONS, /* a pipe that brings each struct adoption */
 	LISTENER,
 	FIRST_CONNECTION,
+};
+
+struct adoption {
+	uint64_t tenant;
+	int64_t socket; /* -1 stops the thread */
+};
+
+/* What a query may be shown. */
+struct scope {
+	uid_t uid;
+	bool is_tenants;     /* it came by a tenant's socket */
+	unsigned int tenant; /* 0 for the whole device */
+	struct uroce_tenant_info info;
 };
 
 struct uroce_monitor {
@@ -30,6 +44,7 @@ struct uroce_monitor {
 	int capturing; /* the connection whose capture is running; or -1 */
 	nfds_t count;
 	struct pollfd fds[FIRST_CONNECTION + UROCE_MONITOR_CONNECTIONS];
+	uint64_t tenants[FIRST_CONNECTION + UROCE_MONITOR_CONNECTIONS]; /* as each was adopted */
 };
 
 bool
@@ -59,7 +74,7 @@ user_of(int socket)
 
 struct listing {
 	int fd;
-	uid_t uid;
+	const struct scope *scope;
 	uint32_t count;
 	bool failed;
 };
@@ -68,9 +83,12 @@ static bool
 list_qp(void *arg, const struct uroce_qp_report *report)
 {
 	struct listing *listing = arg;
+	const struct scope *scope = listing->scope;
+	bool is_operator = uroce_is_operator(scope->uid);
 
 	/* Whoever knows a QP's number and PSN can disturb it, so users see only their own. */
-	if (!uroce_is_operator(listing->uid) && report->uid != listing->uid)
+	if ((!is_operator && report->uid != scope->uid) ||
+	    (report->tenant != scope->tenant && (scope->tenant != 0 || !is_operator)))
 		return true;
 	listing->failed = pwrite(listing->fd, report, sizeof(*report),
 				 (off_t)(sizeof(struct uroce_snapshot) +
@@ -79,15 +97,21 @@ list_qp(void *arg, const struct uroce_qp_report *report)
 }
 
 static int
-write_snapshot(struct uroce_collector *collector, bool with_qps, uid_t uid, int *fd)
+write_snapshot(struct uroce_collector *collector, bool with_qps, const struct scope *scope, int *fd)
 {
-	struct listing listing = {memfd_create("uroce-stat", MFD_CLOEXEC), uid};
+	struct listing listing = {memfd_create("uroce-stat", MFD_CLOEXEC), scope};
 	struct uroce_snapshot snapshot;
 
 	*fd = listing.fd;
-	uroce_collect_counters(collector, &snapshot);
+	uroce_collect_tenant(collector, scope->tenant, &snapshot);
+	if (scope->tenant == 0 && !uroce_is_operator(scope->uid))
+		memset(snapshot.tenants, 0, sizeof(snapshot.tenants));
 	if (with_qps)
 		uroce_collect_qps(collector, list_qp, &listing);
+	/* If the tenant has gone meanwhile, its index may have become another's. */
+	if (scope->tenant != 0 && uroce_collector_find_tenant(collector, NULL, scope->info.serial,
+							      &(struct uroce_tenant_info){0}) == 0)
+		return uroce_fail(ENODEV, TENANT_HAS_GONE);
 	snapshot.qp_count = listing.count;
 	if (listing.failed || pwrite(*fd, &snapshot, sizeof(snapshot), 0) != sizeof(snapshot))
 		return uroce_fail(ENOMEM, "the engine has no memory or descriptor for a report");
@@ -124,15 +148,21 @@ stop_capture(struct uroce_monitor *monitor)
 }
 
 static int
-start_capture(struct uroce_monitor *monitor, int socket, const struct uroce_capture_filter *filter,
-	      int *fd)
+start_capture(struct uroce_monitor *monitor, int socket, const struct scope *scope,
+	      struct uroce_capture_filter *filter, int *fd)
 {
 	const struct uroce_collector *collector = monitor->collector;
 	uint64_t size = collector->lane_count * UROCE_CAPTURE_RING_BYTES;
 	void *memory;
 
-	if (!uroce_is_operator(user_of(socket)))
+	if (scope->is_tenants && !scope->info.may_capture)
+		return uroce_fail(
+			EPERM, "a tenant cannot capture; the port's operator can, with --tenant %s",
+			scope->info.name);
+	if (!uroce_is_operator(scope->uid))
 		return uroce_fail(EPERM, UROCE_NOT_AN_OPERATOR);
+	filter->has_mac = scope->tenant != 0;
+	memcpy(filter->mac, scope->info.mac, UROCE_MAC_LEN);
 	if (monitor->capturing >= 0)
 		return uroce_fail(EBUSY,
 				  "another capture is running, and an engine has one at a time");
@@ -159,10 +189,31 @@ start_capture(struct uroce_monitor *monitor, int socket, const struct uroce_capt
 	return 0;
 }
 
+static int
+find_scope(struct uroce_monitor *monitor, nfds_t index, const char *named, struct scope *scope)
+{
+	uint64_t serial = monitor->tenants[index];
+
+	*scope = (struct scope){user_of(monitor->fds[index].fd), serial != 0};
+	if (*named != '\0' && (scope->is_tenants || !uroce_is_operator(scope->uid)))
+		return uroce_fail(EPERM, "only the port's operator may choose a tenant");
+	if (*named == '\0' && !scope->is_tenants)
+		return 0;
+	scope->tenant = uroce_collector_find_tenant(
+		monitor->collector, scope->is_tenants ? NULL : named, serial, &scope->info);
+	if (scope->tenant != 0)
+		return 0;
+	return scope->is_tenants ? uroce_fail(ENODEV, TENANT_HAS_GONE)
+				 : uroce_fail(ENOENT, "the device has no tenant %.*s",
+					      UROCE_TENANT_NAME_SIZE, named);
+}
+
 /* False if the connection is to end. */
 static bool
-serve_query(struct uroce_monitor *monitor, int socket)
+serve_query(struct uroce_monitor *monitor, nfds_t index)
 {
+	int socket = monitor->fds[index].fd;
+	struct scope scope;
 	struct uroce_handshake_reply reply = {0};
 	struct uroce_monitor_query query;
 	int fd = -1;
@@ -174,11 +225,13 @@ serve_query(struct uroce_monitor *monitor, int socket)
 		reply.error =
 			uroce_fail(EPROTO, "the engine is uroce %s: use that release's program",
 				   UROCE_VERSION);
+	else if (find_scope(monitor, index, query.tenant, &scope) != 0)
+		reply.error = errno;
 	else if (query.topic == UROCE_TOPIC_FRAMES)
-		reply.error = start_capture(monitor, socket, &query.filter, &fd);
+		reply.error = start_capture(monitor, socket, &scope, &query.filter, &fd);
 	else
 		reply.error = write_snapshot(monitor->collector, query.topic == UROCE_TOPIC_QPS,
-					     user_of(socket), &fd);
+					     &scope, &fd);
 	if (reply.error != 0)
 		snprintf(reply.reason, sizeof(reply.reason), "%s", uroce_last_error());
 	sent = uroce_message_send(socket, &reply, sizeof(reply),
@@ -188,28 +241,33 @@ serve_query(struct uroce_monitor *monitor, int socket)
 	return sent && reply.error == 0;
 }
 
-/* As with the daemon's quotas, an ordinary user may hold only as many connections as stay free. */
+/*
+ * As with the daemon's quotas, a tenant or an ordinary user may hold only as many connections as
+ * stay free.
+ */
 static bool
-has_room_for(const struct uroce_monitor *monitor, uid_t uid)
+has_room_for(const struct uroce_monitor *monitor, uid_t uid, uint64_t tenant)
 {
 	nfds_t own = 1, left = UROCE_DIM(monitor->fds) - monitor->count;
 
-	if (uroce_is_operator(uid))
+	if (uroce_is_operator(uid) && tenant == 0)
 		return left != 0;
 	for (nfds_t i = FIRST_CONNECTION; i < monitor->count; i++)
-		own += user_of(monitor->fds[i].fd) == uid;
+		own += monitor->tenants[i] == tenant &&
+		       (tenant != 0 || user_of(monitor->fds[i].fd) == uid);
 	return own < left;
 }
 
 static void
-admit(struct uroce_monitor *monitor, int socket, bool is_allowed)
+admit(struct uroce_monitor *monitor, int socket, uint64_t tenant, bool is_allowed)
 {
 	static const struct uroce_handshake_reply full = {
 		EUSERS, "the engine has its limit of 64 watchers, or this user its share"};
 	static const struct uroce_handshake_reply other_user = {
 		EPERM, "the process is another user's: be that user, or root"};
 
-	if (is_allowed && has_room_for(monitor, user_of(socket))) {
+	if (is_allowed && has_room_for(monitor, user_of(socket), tenant)) {
+		monitor->tenants[monitor->count] = tenant;
 		monitor->fds[monitor->count++] = (struct pollfd){socket, POLLIN, 0};
 		return;
 	}
@@ -224,7 +282,7 @@ accept_connection(struct uroce_monitor *monitor)
 
 	/* An abstract socket has no file permissions, so the peer's user is checked here. */
 	if (socket >= 0)
-		admit(monitor, socket, uroce_is_operator(user_of(socket)));
+		admit(monitor, socket, 0, uroce_is_operator(user_of(socket)));
 	else if (errno == EMFILE || errno == ENFILE)
 		usleep(RETRY_US);
 }
@@ -236,6 +294,7 @@ hang_up(struct uroce_monitor *monitor, nfds_t index)
 		stop_capture(monitor);
 	close(monitor->fds[index].fd);
 	monitor->fds[index] = monitor->fds[--monitor->count];
+	monitor->tenants[index] = monitor->tenants[monitor->count];
 }
 
 /* Connections that have ended are closed first, so that one capture can follow another at once. */
@@ -246,7 +305,7 @@ serve_connections(struct uroce_monitor *monitor)
 		if (monitor->fds[i].revents & POLLHUP)
 			hang_up(monitor, i);
 	for (nfds_t i = monitor->count; i-- > FIRST_CONNECTION;)
-		if (monitor->fds[i].revents != 0 && !serve_query(monitor, monitor->fds[i].fd))
+		if (monitor->fds[i].revents != 0 && !serve_query(monitor, i))
 			hang_up(monitor, i);
 }
 
@@ -254,7 +313,7 @@ static void *
 serve(void *arg)
 {
 	struct uroce_monitor *monitor = arg;
-	int socket;
+	struct adoption adoption;
 
 	for (;;) {
 		if (poll(monitor->fds, monitor->count, -1) < 0) {
@@ -266,10 +325,11 @@ serve(void *arg)
 			accept_connection(monitor);
 		if (monitor->fds[ADOPTIONS].revents == 0)
 			continue;
-		if (read(monitor->fds[ADOPTIONS].fd, &socket, sizeof(socket)) != sizeof(socket) ||
-		    socket < 0)
+		if (read(monitor->fds[ADOPTIONS].fd, &adoption, sizeof(adoption)) !=
+			    sizeof(adoption) ||
+		    adoption.socket < 0)
 			return NULL;
-		admit(monitor, socket, true);
+		admit(monitor, (int)adoption.socket, adoption.tenant, true);
 	}
 }
 
@@ -344,11 +404,12 @@ uroce_monitor_start(struct uroce_collector *collector)
 }
 
 int
-uroce_monitor_adopt(struct uroce_monitor *monitor, int socket)
+uroce_monitor_adopt(struct uroce_monitor *monitor, int socket, uint64_t tenant)
 {
 	int copy = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+	const struct adoption adoption = {tenant, copy};
 
-	if (copy >= 0 && write(monitor->adoptions, &copy, sizeof(copy)) == sizeof(copy))
+	if (copy >= 0 && write(monitor->adoptions, &adoption, sizeof(adoption)) == sizeof(adoption))
 		return 0;
 	if (copy >= 0)
 		close(copy);
@@ -358,7 +419,7 @@ uroce_monitor_adopt(struct uroce_monitor *monitor, int socket)
 void
 uroce_monitor_stop(struct uroce_monitor *monitor)
 {
-	const int none = -1;
+	const struct adoption none = {.socket = -1};
 
 	/* Closing the pipe would not be enough, because a child of the program may have a copy. */
 	while (write(monitor->adoptions, &none, sizeof(none)) != sizeof(none))

@@ -34,6 +34,7 @@ enum uroce_topic {
 struct uroce_monitor_query {
 	char release[UROCE_RELEASE_SIZE];
 	uint32_t topic;
+	char tenant[UROCE_TENANT_NAME_SIZE]; /* to be shown only what that one sees; or empty */
 	struct uroce_capture_filter filter;
 };
 
@@ -45,9 +46,10 @@ void uroce_monitor_stop(struct uroce_monitor *monitor);
 
 /*
  * Has the monitor serve a connection that the daemon has accepted. `socket` stays the caller's to
- * close. Any thread may call. Returns 0, or an errno with a reason.
+ * close. `tenant` is the serial of the one whose socket it came by, or 0. Any thread may call.
+ * Returns 0, or an errno with a reason.
  */
-int uroce_monitor_adopt(struct uroce_monitor *monitor, int socket);
+int uroce_monitor_adopt(struct uroce_monitor *monitor, int socket, uint64_t tenant);
 
 /* The abstract address of a process's monitor. Returns its length. */
 socklen_t uroce_monitor_address(pid_t pid, struct sockaddr_un *address);

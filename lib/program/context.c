@@ -335,9 +335,9 @@ create_backend(struct uroce_backend *daemon)
 	static const struct uroce_process_ops ops = {arena_open, arena_close, socket_open,
 						     socket_signal, socket_close};
 	struct context *context = malloc(sizeof(*context));
-	struct uroce_program *engine =
-		context != NULL ? uroce_program_get(uroce_ipc_backend_status(daemon)->instance)
-				: uroce_fail_null(ENOMEM, "no memory for a context");
+	struct uroce_program *engine = context != NULL
+					       ? uroce_program_get(uroce_ipc_backend_offer(daemon))
+					       : uroce_fail_null(ENOMEM, "no memory for a context");
 	int error = errno;
 
 	if (engine == NULL) {
@@ -366,17 +366,23 @@ create_backend(struct uroce_backend *daemon)
 }
 
 struct ibv_context *
-uroce_open_device(void)
+uroce_open_device_named(const char *name)
 {
 	UROCE_NO_CANCEL;
 	struct uroce_backend *daemon, *backend;
 	enum uroce_engine_home wanted;
+	uint32_t number;
 
-	if (uroce_engine_home_from_environment(&wanted) != 0 ||
-	    (daemon = uroce_ipc_backend_open(wanted, false)) == NULL)
+	if (uroce_device_number(name, &number) != 0 ||
+	    uroce_engine_home_from_environment(&wanted) != 0 ||
+	    (daemon = uroce_ipc_backend_open(number, wanted, false)) == NULL)
 		return NULL;
-	backend = uroce_engine_is_in_program(wanted, uroce_ipc_backend_status(daemon))
-			  ? create_backend(daemon)
-			  : daemon;
+	backend = uroce_ipc_backend_offer(daemon)->is_in_program ? create_backend(daemon) : daemon;
 	return backend != NULL ? uroce_ipc_open_context(daemon, backend) : NULL;
+}
+
+struct ibv_context *
+uroce_open_device(void)
+{
+	return uroce_open_device_named(UROCE_DEVICE_PREFIX "0");
 }

@@ -13,6 +13,7 @@
 #include "host/random.h"
 #include "verbs/cancel.h"
 #include "verbs/ipc_client.h"
+#include "wire/lab.h"
 
 #define SIGNALS_BYTES (UROCE_SHM_LANES * sizeof(struct uroce_shm_signal))
 #define FLUSH_NAP_US 50
@@ -42,9 +43,10 @@ receive_first(struct uroce_program *engine, struct uroce_lane_notice *notice, st
 static int
 join_device(struct uroce_program *engine, struct uroce_lane_notice *notice)
 {
-	int socket = uroce_ipc_connect(&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_LANE,
-								 .run = uroce_ipc_current_run()},
-				       NULL, NULL);
+	struct uroce_handshake handshake = {.kind = UROCE_HANDSHAKE_LANE,
+					    .device = engine->offer.number,
+					    .run = uroce_ipc_current_run()};
+	int socket = uroce_ipc_connect(&handshake, NULL, NULL, NULL);
 	struct uroce_fds fds;
 
 	if (socket < 0)
@@ -75,6 +77,11 @@ create_lane(struct uroce_program *engine, const struct uroce_lane_notice *notice
 
 	conf.random = uroce_system_random;
 	conf.resolve = resolve_nothing;
+	if (conf.lab_hosts != 0) {
+		conf.addresses[0] =
+			uroce_lab_address(conf.number, device_page->directory.hosts[notice->value]);
+		uroce_gid_derive_mac(&conf.addresses[0].gid, conf.mac);
+	}
 	if (uroce_tuning_choose_cc(&conf.tuning, device_page->cc) != 0 ||
 	    (engine->guard = uroce_guard_open()) == NULL ||
 	    (engine->device = uroce_device_create(&conf)) == NULL)
@@ -181,7 +188,7 @@ destroy(struct uroce_program *engine)
 }
 
 static struct uroce_program *
-create(uint64_t instance)
+create(const struct uroce_device_offer *offer)
 {
 	struct uroce_program *engine =
 		aligned_alloc(alignof(struct uroce_program), sizeof(*engine));
@@ -190,7 +197,7 @@ create(uint64_t instance)
 	if (engine == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for an engine");
 	memset(engine, 0, sizeof(*engine));
-	engine->instance = instance;
+	engine->offer = *offer;
 	engine->socket.fd = engine->daemon_wake.fd = engine->spare.fd = -1;
 	pthread_mutex_init(&engine->lock, NULL);
 	pthread_mutex_init(&engine->request_lock, NULL);
@@ -206,16 +213,16 @@ create(uint64_t instance)
 }
 
 struct uroce_program *
-uroce_program_get(uint64_t instance)
+uroce_program_get(const struct uroce_device_offer *offer)
 {
 	struct uroce_program *engine;
 
 	pthread_mutex_lock(&engines_lock);
 	LIST_FOREACH(engine, &engines, link)
-		if (engine->instance == instance && !engine->is_dead &&
+		if (engine->offer.instance == offer->instance && !engine->is_dead &&
 		    uroce_descriptor_is_ours(&engine->socket))
 			break;
-	if (engine != NULL || (engine = create(instance)) != NULL)
+	if (engine != NULL || (engine = create(offer)) != NULL)
 		engine->users++;
 	pthread_mutex_unlock(&engines_lock);
 	return engine;

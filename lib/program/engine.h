@@ -23,6 +23,7 @@
 #include "program/protocol.h"
 #include "shm/wire_ops.h"
 #include "verbs/descriptor.h"
+#include "verbs/ipc.h"
 
 #define UROCE_THREAD_PREFIX "uroce-"
 
@@ -93,7 +94,7 @@ struct uroce_program {
 
 	/* Under the lock of the list of engines. */
 	LIST_ENTRY(uroce_program) link;
-	uint64_t instance; /* the daemon's */
+	struct uroce_device_offer offer; /* of the device that it is a lane of */
 	unsigned int users;
 	bool is_inherited;
 };
@@ -119,8 +120,8 @@ uroce_program_signal(const struct uroce_program *engine)
 
 /* engine.c */
 
-/* The process's engine for that daemon, which is made on first use. NULL, with a reason. */
-struct uroce_program *uroce_program_get(uint64_t instance);
+/* The process's engine for that device, which is made on first use. NULL, with a reason. */
+struct uroce_program *uroce_program_get(const struct uroce_device_offer *offer);
 void uroce_program_put(struct uroce_program *engine);
 
 /* lane.c */

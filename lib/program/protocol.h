@@ -22,9 +22,10 @@ struct uroce_lane_settings {
 	struct uroce_capture_filter filter; /* of 'uroce capture' */
 	uint32_t address_count;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
+	uint64_t unplugged; /* in a lab: a bit for each host whose link is down */
 };
 
-/* One for the daemon, which alone can write it. */
+/* One for each port of the daemon, which alone can write it. */
 struct uroce_device_page {
 	struct uroce_shm_directory directory;
 	struct uroce_device_conf conf; /* with no pointers */

@@ -57,6 +57,18 @@ capture_burst(struct uroce_capture *capture, const struct uroce_capture_burst *b
 	publish_captured(engine);
 }
 
+static void
+follow_lab(struct uroce_program *engine)
+{
+	const struct uroce_shm_wire *wire = &engine->shm.wire;
+	struct uroce_lane *lane = engine->lane;
+
+	uroce_lane_set_link(lane,
+			    !(engine->settings.unplugged >> wire->directory->hosts[wire->id] & 1),
+			    lane->core.port_mtu);
+	lane->transport.lossless = *wire->switched == 0;
+}
+
 void
 uroce_program_apply_settings(struct uroce_program *engine)
 {
@@ -67,9 +79,13 @@ uroce_program_apply_settings(struct uroce_program *engine)
 	engine->settings_version = engine->device_page->settings_version;
 	*settings = engine->device_page->settings;
 	settings->filter.qp_count = UROCE_MIN(settings->filter.qp_count, UROCE_CAPTURE_QPS);
-	conf->address_count = UROCE_MIN(settings->address_count, UROCE_MAX_GIDS);
-	memcpy(conf->addresses, settings->addresses, sizeof(conf->addresses));
-	uroce_lane_set_addresses(engine->lane, conf->addresses, conf->address_count);
+	if (conf->lab_hosts != 0) {
+		follow_lab(engine);
+	} else {
+		conf->address_count = UROCE_MIN(settings->address_count, UROCE_MAX_GIDS);
+		memcpy(conf->addresses, settings->addresses, sizeof(conf->addresses));
+		uroce_lane_set_addresses(engine->lane, conf->addresses, conf->address_count);
+	}
 	uroce_impairment_set_loss(&engine->shm.loop, settings->loss);
 	uroce_loop_set_capture(&engine->shm.loop, UROCE_CAPTURE_RING,
 			       settings->is_capturing ? &engine->capture : NULL);

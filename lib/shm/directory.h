@@ -21,6 +21,15 @@ struct uroce_shm_directory {
 	_Atomic uint16_t owners[UROCE_QPN_BLOCKS];
 	/* A bit for each lane that has a QP in some multicast group. */
 	_Atomic uint64_t multicast[UROCE_SHM_LANES / 64];
+
+	/*
+	 * The rest is for a lab, where the daemon is also a switch. It passes on all multicast, and
+	 * the frames between hosts whose link is impaired.
+	 */
+	bool has_switch;
+	_Atomic uint8_t hosts[UROCE_SHM_LANES]; /* that each lane is on */
+	/* For each host, a bit for each one that it reaches only through the switch. */
+	_Atomic uint64_t switched[UROCE_MAX_TENANTS];
 };
 
 static inline uint16_t

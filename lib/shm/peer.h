@@ -51,27 +51,6 @@ uroce_shm_now(const struct uroce_shm_wire *wire)
 	return wire->lane->core.now_ns;
 }
 
-/* Returns the BTH of a frame, or NULL if it is too short for one. It checks nothing else. */
-static inline const uint8_t *
-uroce_shm_bth(const struct uroce_frame *frame)
-{
-	uint32_t at = UROCE_ETH_LEN;
-	uint16_t type;
-
-	if (uroce_unlikely(frame->len < UROCE_ETH_LEN + UROCE_VLAN_LEN))
-		return NULL;
-	type = uroce_get16(frame->data + UROCE_ETH_TYPE);
-	if (uroce_unlikely(type == UROCE_ETHERTYPE_VLAN)) {
-		type = uroce_get16(frame->data + UROCE_ETH_TYPE + UROCE_VLAN_LEN);
-		at += UROCE_VLAN_LEN;
-	}
-	at += uroce_network_len(type == UROCE_ETHERTYPE_IPV4   ? UROCE_FRAMING_IPV4
-				: type == UROCE_ETHERTYPE_IPV6 ? UROCE_FRAMING_IPV6
-							       : UROCE_FRAMING_GRH);
-	/* The shortest packet has a BTH and an ICRC. */
-	return at + UROCE_BTH_LEN + UROCE_ICRC_LEN <= frame->len ? frame->data + at : NULL;
-}
-
 /* wire.c */
 
 /* A peer with no link yet. Returns NULL if there is no memory. */

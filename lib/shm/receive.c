@@ -54,7 +54,8 @@ receive_from(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, struct ur
 	while (room-- > 0 &&
 	       (len = uroce_shm_get(&peer->rx, frames[count].data, UROCE_MAX_FRAME)) > 0) {
 		frames[count].len = len;
-		if (uroce_likely(is_genuine(wire, peer, &frames[count]))) {
+		if (uroce_likely(is_genuine(wire, peer, &frames[count])) ||
+		    (peer->id == UROCE_SHM_DAEMON && wire->directory->has_switch)) {
 			count++;
 		} else {
 			counters->rx_packets++;

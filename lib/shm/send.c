@@ -288,21 +288,39 @@ put(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, const struct uroce
 		peer->unpublished_bytes += frame->len;
 }
 
+void
+uroce_shm_send_to(struct uroce_shm_wire *wire, uint16_t id, const struct uroce_frame *frame)
+{
+	struct uroce_shm_peer *peer = destination(wire, id);
+
+	if (peer != NULL) {
+		put(wire, peer, frame);
+		publish(wire, peer, PATIENCE_NS);
+	}
+}
+
 static uroce_cold void
 send_multicast(struct uroce_shm_wire *wire, const struct uroce_frame *frame)
 {
-	for (unsigned int word = 0; word < UROCE_DIM(wire->directory->multicast); word++) {
-		for (uint64_t bits = wire->directory->multicast[word]; bits != 0;
-		     bits &= bits - 1) {
-			struct uroce_shm_peer *peer =
-				destination(wire, 64 * word + __builtin_ctzll(bits));
-
-			if (peer != NULL) {
-				put(wire, peer, frame);
-				publish(wire, peer, PATIENCE_NS);
-			}
-		}
+	if (wire->directory->has_switch) {
+		uroce_shm_send_to(wire, UROCE_SHM_DAEMON, frame);
+		return;
 	}
+	for (unsigned int word = 0; word < UROCE_DIM(wire->directory->multicast); word++)
+		for (uint64_t bits = wire->directory->multicast[word]; bits != 0; bits &= bits - 1)
+			uroce_shm_send_to(wire, 64 * word + __builtin_ctzll(bits), frame);
+}
+
+/* The lane that takes our frames for that QP: its owner, or the switch. */
+static inline uint16_t
+next_hop(const struct uroce_shm_wire *wire, uint32_t qpn)
+{
+	uint64_t switched = atomic_load_explicit(wire->switched, memory_order_relaxed);
+	uint16_t owner = uroce_shm_owner(wire->directory, qpn);
+
+	if (uroce_unlikely(switched != 0) && (switched >> wire->directory->hosts[owner] & 1))
+		return UROCE_SHM_DAEMON;
+	return owner;
 }
 
 static bool
@@ -323,7 +341,7 @@ uroce_shm_send(struct uroce_shm_wire *wire, const struct uroce_frame *frames, un
 		const uint8_t *bth = uroce_shm_bth(frame);
 		/* Only a frame that was corrupted on purpose can lack a BTH. */
 		uint32_t qpn = bth != NULL ? uroce_get32(bth + UROCE_BTH_QPN) & UROCE_24_BITS : 0;
-		uint16_t id = uroce_shm_owner(wire->directory, qpn);
+		uint16_t id = next_hop(wire, qpn);
 
 		if (uroce_unlikely(qpn == UROCE_MULTICAST_QPN)) {
 			send_multicast(wire, frame);
@@ -362,7 +380,7 @@ bool
 uroce_shm_is_held(const struct uroce_peers *peers, uint32_t qpn, bool is_datagram)
 {
 	const struct uroce_shm_wire *wire = (const struct uroce_shm_wire *)peers;
-	const struct uroce_shm_peer *peer = wire->by_id[uroce_shm_owner(wire->directory, qpn)];
+	const struct uroce_shm_peer *peer = wire->by_id[next_hop(wire, qpn)];
 
 	if (qpn == UROCE_MULTICAST_QPN)
 		return uroce_shm_has_unsent(wire);
@@ -377,7 +395,7 @@ bool
 uroce_shm_is_late(struct uroce_peers *peers, uint32_t qpn)
 {
 	struct uroce_shm_wire *wire = (struct uroce_shm_wire *)peers;
-	struct uroce_shm_peer *peer = wire->by_id[uroce_shm_owner(wire->directory, qpn)];
+	struct uroce_shm_peer *peer = wire->by_id[next_hop(wire, qpn)];
 	uint64_t now_ns = uroce_shm_now(wire), consumed;
 
 	if (peer == NULL || peer->memory == NULL || peer->has_gone)

@@ -18,12 +18,16 @@ uroce_shm_wire_init(struct uroce_shm_wire *wire, struct uroce_lane *lane, uint16
 		    const struct uroce_shm_directory *directory, struct uroce_shm_signal *signals,
 		    const struct uroce_shm_hooks *hooks)
 {
+	static const _Atomic uint64_t none;
+
 	*wire = (struct uroce_shm_wire){
 		.peers = {is_own, uroce_shm_is_held, uroce_shm_is_late},
 		.lane = lane,
 		.directory = directory,
 		.signals = signals,
 		.hooks = hooks,
+		.switched =
+			id != UROCE_SHM_DAEMON ? &directory->switched[directory->hosts[id]] : &none,
 		.id = id,
 		.untaken_due_ns = UROCE_NEVER,
 	};

@@ -42,6 +42,7 @@ struct uroce_shm_wire {
 	const struct uroce_shm_directory *directory;
 	struct uroce_shm_signal *signals;
 	const struct uroce_shm_hooks *hooks;
+	const _Atomic uint64_t *switched; /* our host's word in the directory */
 	uint16_t id;
 	uint16_t destinations; /* the peers that have been sent to */
 	uint32_t signal_seen;  /* our signal's word, when the quiet peers were last looked at */
@@ -57,6 +58,27 @@ struct uroce_shm_wire {
 	bool shares_cpu;
 	struct uroce_shm_peer *by_id[UROCE_SHM_LANES];
 };
+
+/* Returns the BTH of a frame, or NULL if it is too short for one. It checks nothing else. */
+static inline const uint8_t *
+uroce_shm_bth(const struct uroce_frame *frame)
+{
+	uint32_t at = UROCE_ETH_LEN;
+	uint16_t type;
+
+	if (uroce_unlikely(frame->len < UROCE_ETH_LEN + UROCE_VLAN_LEN))
+		return NULL;
+	type = uroce_get16(frame->data + UROCE_ETH_TYPE);
+	if (uroce_unlikely(type == UROCE_ETHERTYPE_VLAN)) {
+		type = uroce_get16(frame->data + UROCE_ETH_TYPE + UROCE_VLAN_LEN);
+		at += UROCE_VLAN_LEN;
+	}
+	at += uroce_network_len(type == UROCE_ETHERTYPE_IPV4   ? UROCE_FRAMING_IPV4
+				: type == UROCE_ETHERTYPE_IPV6 ? UROCE_FRAMING_IPV6
+							       : UROCE_FRAMING_GRH);
+	/* The shortest packet has a BTH and an ICRC. */
+	return at + UROCE_BTH_LEN + UROCE_ICRC_LEN <= frame->len ? frame->data + at : NULL;
+}
 
 /* Becomes the `peers` of the lane's transport. */
 void uroce_shm_wire_init(struct uroce_shm_wire *wire, struct uroce_lane *lane, uint16_t id,
@@ -77,6 +99,9 @@ void uroce_shm_unlink(struct uroce_shm_wire *wire, uint16_t id);
 /* Copies each frame to the lanes that it is for. The frames were built by this lane. */
 void uroce_shm_send(struct uroce_shm_wire *wire, const struct uroce_frame *frames,
 		    unsigned int count);
+
+/* For a switch: copies a frame to that one lane. */
+void uroce_shm_send_to(struct uroce_shm_wire *wire, uint16_t id, const struct uroce_frame *frame);
 
 /*
  * Returns whether there may be frames to receive. Each pass must call this, because it also sends

@@ -53,6 +53,7 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 		.mtu = conf->mtu != 0 ? conf->mtu : UROCE_MAX_MTU,
 		.lanes = UROCE_MAX(conf->lanes, 1),
 		.restart_resumed_reads = conf->restart_resumed_reads,
+		.qos = conf->qos,
 		.random = sim_random,
 		.resolve = sim_resolve,
 		.arg = sim,

@@ -61,6 +61,7 @@ struct uroce_sim_host_conf {
 	bool restart_resumed_reads;
 	struct uroce_sim_link link;
 	struct uroce_sim_capture capture; /* zeroed for none */
+	struct uroce_qos_conf qos;
 };
 
 struct uroce_sim_totals {

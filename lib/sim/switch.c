@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 #include "base/compiler.h"
-#include "wire/headers.h"
+#include "wire/mark.h"
 
 /* A paused port is resumed once it is this far below its share of the buffer. */
 #define HYSTERESIS (2 * UROCE_MAX_FRAME)
@@ -80,7 +80,6 @@ mark(struct uroce_switch *sw, const struct uroce_switch_frame *frame, uint64_t d
 	bool is_ipv4;
 	uint8_t *ip = conf->kmax != 0 && depth > conf->kmin ? ip_header(frame, &is_ipv4) : NULL;
 	uint8_t before = ip != NULL ? uroce_traffic_class(ip, is_ipv4) : 0;
-	uint32_t sum;
 
 	if ((before & UROCE_ECN_BITS) == 0 ||
 	    (depth <= conf->kmax &&
@@ -88,12 +87,7 @@ mark(struct uroce_switch *sw, const struct uroce_switch_frame *frame, uint64_t d
 						(double)(conf->kmax - conf->kmin))))
 		return;
 	sw->marks++;
-	uroce_set_traffic_class(ip, is_ipv4, before | UROCE_ECN_BITS);
-	if (!is_ipv4)
-		return;
-	/* Update the checksum incrementally (RFC 1624), so that a corrupt header stays corrupt. */
-	sum = (uint16_t)~uroce_get16(ip + UROCE_IPV4_CHECKSUM) + (before | UROCE_ECN_BITS) - before;
-	uroce_put16(ip + UROCE_IPV4_CHECKSUM, ~(sum + (sum >> 16)));
+	uroce_remark(ip, is_ipv4, before | UROCE_ECN_BITS);
 }
 
 struct uroce_switch_frame *

@@ -84,15 +84,16 @@ uroce_responder_failure(const struct uroce_qp *qp, const struct uroce_packet *pk
 void
 uroce_qp_note_failure(struct uroce_qp *qp, const struct uroce_qp_failure *failure)
 {
-	struct uroce_counters *counters = &qp->core.lane->counters;
 	struct uroce_transport *transport = uroce_qp_transport(qp);
 
 	qp->stats->failure = *failure;
-	counters->qp_errors += failure->cause != UROCE_FAILED_ON_PURPOSE;
+	UROCE_COUNT_FOR_LANE(qp, qp_errors, failure->cause != UROCE_FAILED_ON_PURPOSE);
 	if (failure->cause == UROCE_FAILED_AS_RESPONDER) {
-		counters->resp_local_length_error += failure->code == UROCE_RESP_RECV_TOO_SMALL;
-		counters->resp_remote_access_errors +=
-			uroce_verdict_reports[failure->code].syndrome == UROCE_NAK_ACCESS;
+		UROCE_COUNT_FOR_LANE(qp, resp_local_length_error,
+				     failure->code == UROCE_RESP_RECV_TOO_SMALL);
+		UROCE_COUNT_FOR_LANE(qp, resp_remote_access_errors,
+				     uroce_verdict_reports[failure->code].syndrome ==
+					     UROCE_NAK_ACCESS);
 	}
 	if (transport->on_failure != NULL)
 		transport->on_failure(transport->owner, &qp->core);

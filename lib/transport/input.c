@@ -37,14 +37,27 @@ try_fast_path(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct 
 			: uroce_completer_input_messages)(qp, pkt, frames, count);
 }
 
+/* The lane has counted them already, with the rest of their burst. */
+static uroce_always_inline void
+count_received(struct uroce_qp *qp, const struct uroce_packet *pkt, uint32_t packets)
+{
+	uint64_t bytes = (uint64_t)packets * uroce_packet_frame_len(pkt);
+
+	qp->stats->rx_packets += packets;
+	qp->stats->rx_bytes += bytes;
+	if (uroce_unlikely(qp->core.lane->has_qos)) {
+		qp->core.context->share->counters.rx_packets += packets;
+		qp->core.context->share->counters.rx_bytes += bytes;
+	}
+}
+
 /* With its `frame`, a request is offered to the fast path, as a run of one. */
 static uroce_always_inline bool
 input(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct uroce_frame *frame)
 {
 	struct uroce_core_qp *core = &qp->core;
 
-	qp->stats->rx_packets++;
-	qp->stats->rx_bytes += uroce_packet_frame_len(pkt);
+	count_received(qp, pkt, 1);
 	/* One multicast packet can complete more receives than a burst has packets. */
 	if (uroce_unlikely(uroce_qp_transport(qp)->pending_wc_count == UROCE_BURST))
 		uroce_transport_commit(uroce_qp_transport(qp));
@@ -148,8 +161,7 @@ take_run(struct uroce_qp *qp, const struct uroce_packet *pkt, const struct uroce
 {
 	uint32_t taken = try_fast_path(qp, pkt, frames, count, middles);
 
-	qp->stats->rx_packets += taken;
-	qp->stats->rx_bytes += (uint64_t)taken * uroce_packet_frame_len(pkt);
+	count_received(qp, pkt, taken);
 	return taken;
 }
 

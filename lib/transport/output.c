@@ -59,7 +59,8 @@ send_control_packets(struct uroce_transport *transport, struct uroce_tx *tx)
 	const struct uroce_control_packet *control;
 	/* A control packet may end a connection, so it waits one burst for ACKs that are due. */
 	bool must_wait =
-		lane->isolates_contexts ? lane->sched.queued != 0 : !TAILQ_EMPTY(&lane->sched.acks);
+		lane->has_qos || (lane->isolates_contexts ? lane->sched.queued != 0
+							  : !TAILQ_EMPTY(&lane->sched.acks));
 
 	transport->control_deferred = must_wait && !transport->control_deferred;
 	if (transport->control_deferred)
@@ -80,12 +81,12 @@ qp_of_entry(struct uroce_sched_entry *entry)
 				   : UROCE_CONTAINER_OF(entry, struct uroce_qp, req.sched_entry);
 }
 
-void
-uroce_transport_unblock(struct uroce_transport *transport)
+static void
+unblock(struct uroce_sched *sched)
 {
 	struct uroce_sched_entry *entry;
 
-	while ((entry = TAILQ_FIRST(&transport->core.sched.blocked)) != NULL) {
+	while ((entry = TAILQ_FIRST(&sched->blocked)) != NULL) {
 		struct uroce_core_qp *qp = &qp_of_entry(entry)->core;
 
 		uroce_qp_unschedule(qp, entry);
@@ -94,8 +95,22 @@ uroce_transport_unblock(struct uroce_transport *transport)
 	}
 }
 
+void
+uroce_transport_unblock(struct uroce_transport *transport)
+{
+	struct uroce_core_lane *lane = &transport->core;
+
+	if (!lane->has_qos) {
+		unblock(&lane->sched);
+		return;
+	}
+	for (unsigned int i = 0; i < UROCE_MAX_TENANTS; i++)
+		for (unsigned int tc = 0; lane->qos.shares[i] != NULL && tc < UROCE_CLASSES; tc++)
+			unblock(&lane->qos.shares[i]->scheds[tc]);
+}
+
 static bool
-serve_responder(struct uroce_qp *qp, struct uroce_tx *tx)
+serve_responder(struct uroce_sched *sched, struct uroce_qp *qp, struct uroce_tx *tx)
 {
 	unsigned int room = tx->room;
 	bool more;
@@ -105,8 +120,7 @@ serve_responder(struct uroce_qp *qp, struct uroce_tx *tx)
 		if (uroce_tx_room(tx) == 0)
 			return true;
 	}
-	tx->room =
-		tx->count + uroce_sched_responder_quota(&qp->core.lane->sched, uroce_tx_room(tx));
+	tx->room = tx->count + uroce_sched_responder_quota(sched, uroce_tx_room(tx));
 	/* READ responses are paced, and a lone ACK is not. */
 	if (uroce_unlikely(qp->flow.rate != 0) && uroce_resp_res_pending(&qp->resp))
 		more = uroce_congestion_output(qp, tx, UROCE_ROLE_RESPONDER);
@@ -136,7 +150,7 @@ serve(struct uroce_sched *sched, struct uroce_qp *qp, struct uroce_sched_entry *
 		uroce_sched_block(sched, entry);
 		return;
 	}
-	more = entry->is_responder ? serve_responder(qp, tx) : serve_requester(qp, tx);
+	more = entry->is_responder ? serve_responder(sched, qp, tx) : serve_requester(qp, tx);
 	qp->stats->tx_packets += tx->count - count;
 	qp->stats->tx_bytes += tx->bytes - bytes;
 	if (more)
@@ -145,13 +159,13 @@ serve(struct uroce_sched *sched, struct uroce_qp *qp, struct uroce_sched_entry *
 }
 
 static void
-send_qps(struct uroce_core_lane *lane, struct uroce_tx *tx)
+send_qps(struct uroce_core_lane *lane, struct uroce_sched *sched, struct uroce_tx *tx)
 {
 	struct uroce_sched_burst burst = {.size = tx->room, .room = uroce_tx_room(tx)};
 	const struct uroce_core_context *context = NULL;
 	struct uroce_sched_entry *entry;
 
-	while ((entry = uroce_sched_next(&lane->sched, &burst)) != NULL) {
+	while ((entry = uroce_sched_next(sched, &burst)) != NULL) {
 		struct uroce_qp *qp = qp_of_entry(entry);
 
 		if (uroce_unlikely(lane->isolates_contexts) && context != NULL &&
@@ -161,9 +175,48 @@ send_qps(struct uroce_core_lane *lane, struct uroce_tx *tx)
 		/* An RNIC sends its ACK before its program can reply, and programs rely on that. */
 		if (qp->resp.sched_entry.class == UROCE_SCHED_ACK)
 			entry = &qp->resp.sched_entry;
-		serve(&lane->sched, qp, entry, tx);
-		uroce_sched_charge(&lane->sched, &burst, entry, burst.room - uroce_tx_room(tx));
+		serve(sched, qp, entry, tx);
+		uroce_sched_charge(sched, &burst, entry, burst.room - uroce_tx_room(tx));
 	}
+}
+
+bool
+uroce_transport_has_output_with_qos(const struct uroce_transport *transport)
+{
+	struct uroce_qos_turn turn;
+
+	return transport->control_count != 0 ||
+	       uroce_qos_choose(&transport->core.qos, transport->core.now_ns, &turn);
+}
+
+/* With QoS, a burst is of one traffic class and one tenant. Returns NULL if none may send. */
+static uroce_cold struct uroce_sched *
+begin_turn(struct uroce_core_lane *lane, struct uroce_qos_turn *turn, struct uroce_tx *tx)
+{
+	struct uroce_sched *sched;
+
+	if (!uroce_qos_choose(&lane->qos, lane->now_ns, turn))
+		return NULL;
+	sched = &turn->share->scheds[turn->tc];
+	sched->requesters_paused = lane->sched.requesters_paused;
+	tx->room = UROCE_MIN(tx->room, tx->count + turn->room);
+	return sched;
+}
+
+static uroce_always_inline void
+send_burst(struct uroce_core_lane *lane, struct uroce_tx *tx)
+{
+	unsigned int count = tx->count, bytes = tx->bytes;
+	struct uroce_sched *sched = &lane->sched;
+	bool has_qos = lane->has_qos;
+	struct uroce_qos_turn turn;
+
+	if (uroce_unlikely(has_qos) && (sched = begin_turn(lane, &turn, tx)) == NULL)
+		return;
+	send_qps(lane, sched, tx);
+	if (uroce_unlikely(has_qos))
+		uroce_qos_charge(&lane->qos, lane->now_ns, &turn, tx->count - count,
+				 tx->bytes - bytes);
 }
 
 unsigned int
@@ -175,7 +228,7 @@ uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *fr
 
 	uroce_tx_init(&tx, frames, room);
 	if (uroce_likely(transport->control_count == 0) || send_control_packets(transport, &tx))
-		send_qps(lane, &tx);
+		send_burst(lane, &tx);
 	uroce_transport_flush(transport);
 	lane->counters.tx_packets += uroce_tx_finish(&tx);
 	lane->counters.tx_bytes += tx.bytes;

@@ -73,6 +73,27 @@ detach(struct uroce_qp *qp)
 	clear_ooo(qp);
 }
 
+bool
+uroce_qp_classify(struct uroce_qp *qp, const struct uroce_path *path, uint8_t service_level)
+{
+	struct uroce_core_qp *core = &qp->core;
+	unsigned int tc =
+		uroce_qos_class_of(&core->lane->qos, uroce_path_class(path), service_level);
+	bool requests = qp->req.sched_entry.class != UROCE_SCHED_NONE;
+	bool responds = qp->resp.sched_entry.class != UROCE_SCHED_NONE;
+
+	if (tc == core->tc)
+		return false;
+	uroce_qp_unschedule(core, &qp->req.sched_entry);
+	uroce_qp_unschedule(core, &qp->resp.sched_entry);
+	core->tc = tc;
+	if (requests)
+		uroce_qp_schedule(core, &qp->req.sched_entry, UROCE_SCHED_REQUEST);
+	if (responds)
+		uroce_responder_wake(qp);
+	return true;
+}
+
 void
 uroce_qp_fini(struct uroce_core_qp *core)
 {
@@ -167,6 +188,7 @@ is_responding(const struct uroce_qp *qp)
 static void
 set_context(struct uroce_qp *qp, struct uroce_core_context *context)
 {
+	/* Both contexts are of one tenant, so the QP stays in its scheduler. */
 	qp->core.context = context;
 	qp->req.stream.mem = qp->resp.stream.mem = context->mem;
 }

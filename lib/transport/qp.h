@@ -17,6 +17,7 @@ struct uroce_qp_report {
 	int32_t pid; /* of its program; 0 if that is not known */
 	uint32_t uid;
 	uint8_t type, state;
+	uint8_t tenant, traffic_class;
 	uint32_t sends, receives; /* posted and not completed; the second may be an SRQ's */
 
 	uint32_t dest_qpn;

@@ -267,6 +267,7 @@ uroce_qp_modify(struct uroce_core_qp *core, const struct ibv_qp_attr *attr, unsi
 		qp->stats->ah_attr = attr->ah_attr;
 		qp->path = *path;
 		qp->path.route = uroce_qp_route(qp, path);
+		uroce_qp_classify(qp, path, attr->ah_attr.sl);
 		uroce_path_set_flow(&qp->path, attr->ah_attr.grh.flow_label, qp->core.qpn,
 				    qp->dest_qpn);
 		if (uroce_congestion_applies(qp))

@@ -148,9 +148,16 @@ struct uroce_qp {
 
 #define uroce_qp_of(core_qp) UROCE_CONTAINER_OF(core_qp, struct uroce_qp, core)
 
-/* Counts for both the QP and its lane. */
+#define UROCE_COUNT_FOR_TENANT(qp, counter, by) \
+	(uroce_unlikely((qp)->core.lane->has_qos) \
+		 ? (void)((qp)->core.context->share->counters.counter += (by)) \
+		 : (void)0)
+/* For the counters that a QP lacks. */
+#define UROCE_COUNT_FOR_LANE(qp, counter, by) \
+	((qp)->core.lane->counters.counter += (by), UROCE_COUNT_FOR_TENANT(qp, counter, by))
+/* Counts for the QP, its lane and its tenant. */
 #define UROCE_COUNT_BY(qp, counter, by) \
-	((qp)->stats->counter += (by), (qp)->core.lane->counters.counter += (by))
+	((qp)->stats->counter += (by), UROCE_COUNT_FOR_LANE(qp, counter, by))
 #define UROCE_COUNT(qp, counter) UROCE_COUNT_BY(qp, counter, 1)
 
 static inline struct uroce_transport *
@@ -200,6 +207,9 @@ uroce_qp_route(const struct uroce_qp *qp, const struct uroce_path *path)
 		       ? UROCE_ROUTE_WIRE
 		       : path->route;
 }
+
+/* Moves the QP to the traffic class of a path. Returns whether that is a change. */
+bool uroce_qp_classify(struct uroce_qp *qp, const struct uroce_path *path, uint8_t service_level);
 
 static inline struct uroce_request *
 uroce_request_at(const struct uroce_qp *qp, uint32_t index)

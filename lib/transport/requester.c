@@ -248,7 +248,10 @@ send_datagram(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_request *re
 	/* A UD QP has no peer of its own. Its next datagram's says whether it is blocked. */
 	qp->dest_qpn = hdr.dest_qpn;
 	qp->path.route = path.route = uroce_qp_route(qp, &path);
-	if (uroce_unlikely(uroce_qp_transport(qp)->holds_peers) && uroce_qp_is_blocked(qp)) {
+	/* Likewise, that datagram's traffic class is the one in which the QP waits. */
+	if ((uroce_unlikely(qp->core.lane->has_qos) &&
+	     uroce_qp_classify(qp, &path, ah->service_level)) ||
+	    (uroce_unlikely(uroce_qp_transport(qp)->holds_peers) && uroce_qp_is_blocked(qp))) {
 		uroce_requester_wake(qp);
 		return false;
 	}

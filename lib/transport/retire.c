@@ -48,13 +48,13 @@ flush_send_queue(struct uroce_qp *qp)
 static uroce_cold void
 on_send_error(struct uroce_qp *qp, const struct uroce_request *failed)
 {
-	struct uroce_counters *counters = &qp->core.lane->counters;
+	enum ibv_wc_status status = failed->status;
 
-	counters->req_cqe_error++;
-	counters->req_transport_retries_exceeded += failed->status == IBV_WC_RETRY_EXC_ERR;
-	counters->req_rnr_retries_exceeded += failed->status == IBV_WC_RNR_RETRY_EXC_ERR;
-	counters->req_remote_access_errors += failed->status == IBV_WC_REM_ACCESS_ERR;
-	counters->req_remote_invalid_request += failed->status == IBV_WC_REM_INV_REQ_ERR;
+	UROCE_COUNT_FOR_LANE(qp, req_cqe_error, 1);
+	UROCE_COUNT_FOR_LANE(qp, req_transport_retries_exceeded, status == IBV_WC_RETRY_EXC_ERR);
+	UROCE_COUNT_FOR_LANE(qp, req_rnr_retries_exceeded, status == IBV_WC_RNR_RETRY_EXC_ERR);
+	UROCE_COUNT_FOR_LANE(qp, req_remote_access_errors, status == IBV_WC_REM_ACCESS_ERR);
+	UROCE_COUNT_FOR_LANE(qp, req_remote_invalid_request, status == IBV_WC_REM_INV_REQ_ERR);
 	if (uroce_qp_is_reliable(qp) || qp->core.state == IBV_QPS_ERR) {
 		uroce_qp_abort(qp,
 			       &(struct uroce_qp_failure){UROCE_FAILED_AS_REQUESTER, failed->status,

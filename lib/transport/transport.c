@@ -56,6 +56,11 @@ uroce_transport_deadline(const struct uroce_transport *transport)
 	uint64_t retry_ns = uroce_wheel_deadline(&transport->core.wheel);
 	uint64_t pace_ns = uroce_wheel_deadline(&transport->pace_wheel);
 
+	if (transport->core.has_qos) {
+		uint64_t qos_ns = uroce_qos_deadline(&transport->core.qos, transport->core.now_ns);
+
+		retry_ns = UROCE_MIN(retry_ns, qos_ns);
+	}
 	if (uroce_shared_window_is_full(&transport->shared_window))
 		retry_ns = UROCE_MIN(retry_ns, transport->shared_window.reopen_ns);
 	return pace_ns == UROCE_NEVER ? retry_ns : UROCE_MIN(retry_ns, pace_ns >> UROCE_PACE_SHIFT);

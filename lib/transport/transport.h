@@ -19,6 +19,7 @@ struct uroce_ah {
 	struct uroce_object object;
 	uint32_t pd;
 	uint32_t flow_label;
+	uint8_t service_level;
 	struct uroce_path path;
 };
 
@@ -157,9 +158,13 @@ void uroce_transport_commit(struct uroce_transport *transport);
 unsigned int uroce_transport_output(struct uroce_transport *transport, struct uroce_frame *frames,
 				    unsigned int room);
 
+bool uroce_transport_has_output_with_qos(const struct uroce_transport *transport);
+
 static inline bool
 uroce_transport_has_output(const struct uroce_transport *transport)
 {
+	if (uroce_unlikely(transport->core.has_qos))
+		return uroce_transport_has_output_with_qos(transport);
 	return (uroce_sched_runnable(&transport->core.sched) | transport->control_count) != 0;
 }
 

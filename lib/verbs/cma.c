@@ -15,6 +15,7 @@ uroce_cma_init(struct uroce_cma_id *id, struct ibv_context *context,
 		.cm = {.ps = port_space,
 		       .qp_type = port_space == RDMA_PS_UDP ? IBV_QPT_UD : IBV_QPT_RC},
 		.context = context,
+		.route.device = uroce_user_context(context)->port.number,
 		.route.params.ack_timeout = UROCE_DEFAULT_RETRIES.timeout,
 	};
 	return uroce_random_psn(&id->route.params.psn);

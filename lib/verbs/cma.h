@@ -26,8 +26,9 @@ struct uroce_cma_id {
 	 * Otherwise the caller moves its own, with uroce_cma_qp_setup().
 	 */
 	struct rdma_cm_id cm;
-	struct ibv_context *context; /* `cm.verbs` is set only once the id has a local address */
-	struct ibv_pd *default_pd;   /* becomes `cm.pd` then; or NULL */
+	/* Carries its commands. `cm.verbs` is set once it has an address, and may be another. */
+	struct ibv_context *context;
+	struct ibv_pd *default_pd; /* that of `context`, for librdmacm; or NULL */
 	uint32_t handle;
 	uint32_t bind_flags; /* enum uroce_cm_bind_flags */
 	bool bound;

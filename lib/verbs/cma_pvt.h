@@ -19,6 +19,18 @@ int uroce_cma_init(struct uroce_cma_id *id, struct ibv_context *context,
 int uroce_cma_call(const struct uroce_cma_id *id, enum uroce_cm_action action, uint32_t value,
 		   struct uroce_cm_info *info);
 
+/* Whether the id may be on any of several devices. */
+static inline bool
+uroce_cma_has_choice(const struct uroce_cma_id *id)
+{
+	return id->default_pd != NULL && uroce_user_context(id->context)->cm_pd_count > 1;
+}
+
+/* Sets `route.device` to the one that has that address, or else has the best route to it. */
+void uroce_cma_choose_device(struct uroce_cma_id *id, const union ibv_gid *gid);
+void uroce_cma_write_sockaddr(struct sockaddr_storage *storage,
+			      const struct uroce_cm_address *address);
+
 /* Brings the addresses, the device and the path that a program sees up to date with `route`. */
 void uroce_cma_publish_route(struct uroce_cma_id *id);
 /* Acts on the outcome of uroce_cma_resolve_addr(): 0, or a negative errno. */

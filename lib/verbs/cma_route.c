@@ -24,8 +24,8 @@ uroce_cma_parse_sockaddr(const struct sockaddr *sockaddr, struct uroce_cm_addres
 	return 0;
 }
 
-static void
-write_sockaddr(struct sockaddr_storage *storage, const struct uroce_cm_address *address)
+void
+uroce_cma_write_sockaddr(struct sockaddr_storage *storage, const struct uroce_cm_address *address)
 {
 	struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htobe16(address->port)};
 	struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htobe16(address->port)};
@@ -38,24 +38,38 @@ write_sockaddr(struct sockaddr_storage *storage, const struct uroce_cm_address *
 		memcpy(storage, &ipv6, sizeof(ipv6));
 }
 
+/* The default PD on the id's device; or NULL. */
+static struct ibv_pd *
+pd_of(const struct uroce_cma_id *id)
+{
+	return uroce_cma_has_choice(id) ? uroce_user_context(id->context)->cm_pds[id->route.device]
+					: id->default_pd;
+}
+
+static struct ibv_context *
+device_of(const struct uroce_cma_id *id)
+{
+	return uroce_cma_has_choice(id) ? pd_of(id)->context : id->context;
+}
+
 void
 uroce_cma_publish_route(struct uroce_cma_id *id)
 {
 	const struct uroce_cm_info *route = &id->route;
 	struct rdma_addr *addr = &id->cm.route.addr;
 
-	write_sockaddr(&addr->src_storage, &route->local);
+	uroce_cma_write_sockaddr(&addr->src_storage, &route->local);
 	if (uroce_gid_is_unspecified(&route->local.gid))
 		return;
-	id->cm.verbs = id->context;
+	id->cm.verbs = device_of(id);
 	id->cm.port_num = 1;
 	if (id->cm.pd == NULL)
-		id->cm.pd = id->default_pd;
+		id->cm.pd = pd_of(id);
 	addr->addr.ibaddr =
 		(struct rdma_ib_addr){route->local.gid, route->remote.gid, UROCE_PKEY_DEFAULT};
 	if (uroce_gid_is_unspecified(&route->remote.gid))
 		return;
-	write_sockaddr(&addr->dst_storage, &route->remote);
+	uroce_cma_write_sockaddr(&addr->dst_storage, &route->remote);
 	id->path_rec = (struct ibv_sa_path_rec){.dgid = route->remote.gid,
 						.sgid = route->local.gid,
 						.traffic_class = route->params.traffic_class,
@@ -125,14 +139,20 @@ bind_to(struct uroce_cma_id *id, const struct uroce_cm_address *local)
 {
 	struct uroce_cm_address before = id->route.local;
 	struct uroce_cm_info bound;
+	bool is_wildcard = uroce_gid_is_unspecified(&local->gid);
 	int index = 0, error;
 
-	if (!uroce_gid_is_unspecified(&local->gid) &&
-	    (index = find_own(id->context, &local->gid)) < 0)
+	if (!is_wildcard && !id->bound)
+		uroce_cma_choose_device(id, &local->gid);
+	if (!is_wildcard && (index = find_own(device_of(id), &local->gid)) < 0)
 		return uroce_fail(EADDRNOTAVAIL, "%s is not one of the device's addresses",
 				  uroce_gid_text(&local->gid).text);
 	id->route.local = *local;
-	error = uroce_cma_call(id, UROCE_CM_DO_BIND, id->bind_flags, &bound);
+	error = uroce_cma_call(
+		id, UROCE_CM_DO_BIND,
+		id->bind_flags |
+			(is_wildcard && uroce_cma_has_choice(id) ? UROCE_CM_ANY_DEVICE : 0),
+		&bound);
 	id->route.local = error == 0 ? bound.local : before;
 	if (error == 0) {
 		id->bound = true;
@@ -162,7 +182,7 @@ static int
 set_mtu(struct uroce_cma_id *id)
 {
 	struct ibv_port_attr attr;
-	int error = uroce_query_port(id->context, 1, &attr);
+	int error = uroce_query_port(device_of(id), 1, &attr);
 
 	if (error == 0)
 		id->route.params.mtu = attr.active_mtu;
@@ -203,7 +223,7 @@ uroce_cma_set_destination(struct uroce_cma_id *id, const char *address, uint16_t
 static int
 start_resolving(struct uroce_cma_id *id, struct uroce_cm_address remote, int timeout_ms)
 {
-	const struct uroce_port_info port = uroce_current_port(id->context);
+	const struct uroce_port_info port = uroce_current_port(device_of(id));
 	struct uroce_cm_info *route = &id->route;
 	int index = uroce_gid_is_unspecified(&route->local.gid)
 			    ? find_source(&port, &remote.gid, NULL)
@@ -243,6 +263,8 @@ uroce_cma_resolve_addr(struct uroce_cma_id *id, const struct sockaddr *local,
 		error = uroce_cma_parse_sockaddr(local, &source);
 	if (error == 0 && !id->bound)
 		error = bind_to(id, &source);
+	if (error == 0 && uroce_gid_is_unspecified(&id->route.local.gid))
+		uroce_cma_choose_device(id, &dest.gid);
 	return error != 0 ? error : start_resolving(id, dest, timeout_ms);
 }
 
@@ -254,7 +276,7 @@ static void
 log_unresolved(const struct uroce_cma_id *id)
 {
 	struct ibv_ah_attr attr = uroce_cma_ah_attr(id, &id->resolving.gid);
-	struct ibv_ah *ah = uroce_try_create_ah(id->default_pd, &attr);
+	struct ibv_ah *ah = uroce_try_create_ah(pd_of(id), &attr);
 
 	if (ah != NULL)
 		uroce_destroy_ah(ah);

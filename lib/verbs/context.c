@@ -3,8 +3,11 @@
 /* Opening, configuring and closing a context, and sending it commands. */
 #include "verbs/context.h"
 
+#include <stdio.h>
+
 #include "verbs/cancel.h"
 #include "verbs/data_path.h"
+#include "verbs/ipc.h"
 #include "verbs/log.h"
 #include "verbs/memcheck.h"
 #include "verbs/strict.h"
@@ -121,9 +124,10 @@ uroce_open_backend(struct uroce_backend *backend)
 	user->port = reply.port;
 	user->is_unseen_by_memcheck =
 		uroce_has_memcheck && reply.port.survives_faults && backend->polled == NULL;
-	user->device = (struct ibv_device){.node_type = IBV_NODE_CA,
-					   .transport_type = IBV_TRANSPORT_IB,
-					   .name = UROCE_DEVICE_NAME};
+	user->device =
+		(struct ibv_device){.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB};
+	snprintf(user->device.name, sizeof(user->device.name), UROCE_DEVICE_PREFIX "%u",
+		 reply.port.number);
 	user->verbs.sz = sizeof(user->verbs);
 	context->abi_compat = __VERBS_ABI_IS_EXTENDED;
 	context->device = &user->device;

@@ -21,7 +21,6 @@
 #include "verbs/event_queue.h"
 #include "verbs/pid.h"
 
-#define UROCE_DEVICE_NAME "uroce0"
 /* A software port has no speed of its own, and programs need a valid one. */
 #define UROCE_PORT_MBPS 100000
 
@@ -67,8 +66,14 @@ struct uroce_user_context {
 	atomic_bool fatal_reported;	     /* IBV_EVENT_DEVICE_FATAL is given only once */
 	struct ibv_comp_channel *cm_channel; /* of uroce_connect() and uroce_accept(); or NULL */
 	struct ibv_xrcd *cm_xrcd;	     /* librdmacm's default, under its lock; or NULL */
-	_Atomic size_t device_memory;	     /* the bytes that are allocated */
-	void *strict_qps; /* a tsearch() tree by number, under the context's mutex */
+	/*
+	 * In librdmacm's context on the first device: its default PD on each device. The ids of all
+	 * devices are made on that one context.
+	 */
+	uint32_t cm_pd_count;
+	struct ibv_pd *cm_pds[UROCE_MAX_DEVICES];
+	_Atomic size_t device_memory; /* the bytes that are allocated */
+	void *strict_qps;	      /* a tsearch() tree by number, under the context's mutex */
 	struct ibv_device device;
 	struct verbs_context verbs;
 };

@@ -76,6 +76,19 @@ uroce_fds_close(struct uroce_fds *fds)
 }
 
 int
+uroce_device_number(const char *name, uint32_t *number)
+{
+	const size_t len = strlen(UROCE_DEVICE_PREFIX);
+
+	if (strncmp(name, UROCE_DEVICE_PREFIX, len) != 0 || name[len] < '0' ||
+	    name[len] >= '0' + UROCE_MAX_DEVICES || name[len + 1] != '\0')
+		return uroce_fail(ENXIO, "a device is named uroce0 to uroce%d, not '%s'",
+				  UROCE_MAX_DEVICES - 1, name);
+	*number = name[len] - '0';
+	return 0;
+}
+
+int
 uroce_socket_address(struct sockaddr_un *address)
 {
 	const char *path = secure_getenv("UROCE_SOCKET"),

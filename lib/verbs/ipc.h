@@ -30,7 +30,12 @@ enum uroce_handshake_kind {
 	UROCE_HANDSHAKE_LANE,
 	/* The reply passes the root of the daemon's view of sysfs, and ends the connection. */
 	UROCE_HANDSHAKE_SYSFS,
+	/* After the reply, it carries the requests of daemon/admin.h. */
+	UROCE_HANDSHAKE_ADMIN,
 };
+
+/* A device's name is this and its number. */
+#define UROCE_DEVICE_PREFIX "uroce"
 
 /* The directories of that view. Its root is the socket's path with the suffix. */
 #define UROCE_SYSFS_SUFFIX ".files"
@@ -80,30 +85,32 @@ struct uroce_handshake {
 	uint64_t nonce_at;
 	uint64_t nonce;		 /* for a hold, it is the number of the new run */
 	uint64_t run;		 /* that the client is a part of; or 0 */
-	uint64_t wants_counters; /* for sysfs */
+	uint32_t wants_counters; /* for sysfs */
+	uint32_t device;	 /* its number */
+};
+
+/* What the reply to a context's handshake says of its device. */
+struct uroce_device_offer {
+	uint64_t instance; /* a random number, by which a program tells devices and daemons apart */
+	uint32_t number;
+	uint32_t device_count;
+	uint32_t uverbs_index;	/* its own is after those of the RNICs */
+	uint32_t is_in_program; /* the context's engine is to be */
 };
 
 /* For a context, it passes an eventfd that wakes the daemon, and then the status page. */
 struct uroce_handshake_reply {
 	int32_t error;
 	char reason[UROCE_REASON_SIZE];
+	struct uroce_device_offer offer;
 };
 
-/* Shared with every client, which can only read it. */
+/* One for each port. It is shared with every client, which can only read it. */
 struct uroce_status_page {
 	/* For each lane: a doorbell must be followed by a wake-up. */
 	atomic_bool asleep[UROCE_MAX_LANES];
-	uint32_t shares_cpus;  /* a program that finds its CQ empty should yield */
-	uint32_t has_lanes;    /* engines may be in programs */
-	uint32_t uverbs_index; /* the first that no RNIC has */
-	uint64_t instance;     /* a random number, by which a program tells daemons apart */
+	uint32_t shares_cpus; /* a program that finds its CQ empty should yield */
 };
-
-static inline bool
-uroce_engine_is_in_program(enum uroce_engine_home home, const struct uroce_status_page *status)
-{
-	return home != UROCE_HOME_DAEMON && status->has_lanes;
-}
 
 /*
  * The reply to a command. It passes a descriptor for each arena that the command has opened, and
@@ -126,6 +133,9 @@ struct uroce_fds {
 bool uroce_message_send(int socket, const void *bytes, size_t len, const struct uroce_fds *fds);
 bool uroce_message_receive(int socket, void *bytes, size_t len, struct uroce_fds *fds);
 void uroce_fds_close(struct uroce_fds *fds);
+
+/* Reads a name such as uroce1. Returns 0, or ENXIO with a reason. */
+int uroce_device_number(const char *name, uint32_t *number);
 
 /* $UROCE_SOCKET, or this user's default. Returns 0, or an errno with a reason. */
 int uroce_socket_address(struct sockaddr_un *address);

@@ -29,6 +29,7 @@ struct client {
 	struct uroce_backend backend;
 	struct ibv_context *context; /* NULL until it is open */
 	const struct uroce_status_page *status;
+	struct uroce_device_offer offer;
 	/* A page at a random address, by which the daemon checks that it reaches this process. */
 	uint64_t *guard;
 	struct uroce_descriptor wake, socket;
@@ -314,7 +315,8 @@ map_guard(struct client *client, struct uroce_handshake *handshake)
  * `for_a_moment`, it is dumpable for the length of that one call.
  */
 static int
-connect_with_memory(struct uroce_handshake *handshake, struct uroce_fds *fds, bool for_a_moment)
+connect_with_memory(struct client *client, struct uroce_handshake *handshake, struct uroce_fds *fds,
+		    bool for_a_moment)
 {
 	struct uroce_fds memory;
 	int socket, error;
@@ -325,7 +327,7 @@ connect_with_memory(struct uroce_handshake *handshake, struct uroce_fds *fds, bo
 	if (for_a_moment)
 		prctl(PR_SET_DUMPABLE, false);
 	memory.count = memory.fd[0] >= 0;
-	socket = uroce_ipc_connect(handshake, &memory, fds);
+	socket = uroce_ipc_connect(handshake, &memory, fds, &client->offer);
 	error = errno;
 	uroce_fds_close(&memory);
 	errno = error;
@@ -337,10 +339,10 @@ static bool
 connect_client(struct client *client, struct uroce_handshake *handshake)
 {
 	struct uroce_fds fds;
-	int socket = connect_with_memory(handshake, &fds, false);
+	int socket = connect_with_memory(client, handshake, &fds, false);
 
 	if (socket < 0 && errno == EPERM && prctl(PR_GET_DUMPABLE) != 1 && !getauxval(AT_SECURE))
-		socket = connect_with_memory(handshake, &fds, true);
+		socket = connect_with_memory(client, handshake, &fds, true);
 	if (socket < 0)
 		return false;
 	client->backend = (struct uroce_backend){
@@ -362,11 +364,12 @@ connect_client(struct client *client, struct uroce_handshake *handshake)
 }
 
 struct uroce_backend *
-uroce_ipc_backend_open(enum uroce_engine_home home, bool only_looks)
+uroce_ipc_backend_open(uint32_t device, enum uroce_engine_home home, bool only_looks)
 {
 	UROCE_NO_CANCEL;
 	struct uroce_handshake handshake = {.may_name_tracer = !only_looks,
 					    .home = home,
+					    .device = device,
 					    .run = only_looks ? 0 : uroce_ipc_current_run()};
 	struct client *client = calloc(1, sizeof(*client));
 	bool connected;
@@ -390,10 +393,10 @@ uroce_ipc_backend_open(enum uroce_engine_home home, bool only_looks)
 	return &client->backend;
 }
 
-const struct uroce_status_page *
-uroce_ipc_backend_status(const struct uroce_backend *ipc)
+const struct uroce_device_offer *
+uroce_ipc_backend_offer(const struct uroce_backend *ipc)
 {
-	return ((const struct client *)ipc)->status;
+	return &((const struct client *)ipc)->offer;
 }
 
 struct ibv_context *
@@ -410,7 +413,7 @@ uroce_ipc_open_context(struct uroce_backend *ipc, struct uroce_backend *backend)
 }
 
 int
-uroce_ipc_identify(struct uroce_device_identity *identity)
+uroce_ipc_identify(uint32_t device, struct uroce_device_identity *identity)
 {
 	UROCE_NO_CANCEL;
 	enum uroce_engine_home home;
@@ -418,11 +421,11 @@ uroce_ipc_identify(struct uroce_device_identity *identity)
 	struct uroce_backend *ipc;
 
 	if (uroce_engine_home_from_environment(&home) != 0 ||
-	    (ipc = uroce_ipc_backend_open(home, true)) == NULL ||
+	    (ipc = uroce_ipc_backend_open(device, home, true)) == NULL ||
 	    (context = uroce_ipc_open_context(ipc, ipc)) == NULL)
 		return errno;
 	identity->guid = uroce_user_context(context)->port.guid;
-	identity->uverbs_index = uroce_ipc_backend_status(ipc)->uverbs_index;
+	identity->offer = *uroce_ipc_backend_offer(ipc);
 	uroce_close_device(context);
 	return 0;
 }

@@ -11,9 +11,9 @@
 #include "verbs/backend.h"
 #include "verbs/ipc.h"
 
-/* Finds the daemon and makes the handshake, with descriptors in both directions. */
+/* Finds the daemon and makes the handshake. Each of the last three may be NULL. */
 int uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *given,
-		      struct uroce_fds *received);
+		      struct uroce_fds *received, struct uroce_device_offer *offer);
 
 /*
  * Takes a hold. While its descriptor is open the daemon stays up, loses that share of its frames
@@ -32,8 +32,8 @@ bool uroce_ipc_report_run(int hold, struct uroce_run_report *report);
 /* Opens the root of the daemon's view of sysfs, which is then up to date. */
 int uroce_ipc_open_sysfs(bool with_counters);
 
-/* Connects to the daemon's monitor. */
-int uroce_ipc_open_monitor(void);
+/* Connects to the monitor of one of the daemon's devices. */
+int uroce_ipc_open_monitor(uint32_t device);
 
 /* Reads UROCE_ENGINE. Returns 0, or EINVAL with a reason. */
 int uroce_engine_home_from_environment(enum uroce_engine_home *home);
@@ -43,8 +43,9 @@ int uroce_engine_home_from_environment(enum uroce_engine_home *home);
  * program, the daemon takes only the connection manager's commands from it. One that `only_looks`
  * is no part of a run, and leaves the process whatever tracer it has named.
  */
-struct uroce_backend *uroce_ipc_backend_open(enum uroce_engine_home home, bool only_looks);
-const struct uroce_status_page *uroce_ipc_backend_status(const struct uroce_backend *ipc);
+struct uroce_backend *uroce_ipc_backend_open(uint32_t device, enum uroce_engine_home home,
+					     bool only_looks);
+const struct uroce_device_offer *uroce_ipc_backend_offer(const struct uroce_backend *ipc);
 /* False once it is known that commands cannot reach the daemon. */
 bool uroce_ipc_backend_is_connected(struct uroce_backend *ipc);
 /* Makes the reply to a command that could not. */
@@ -59,10 +60,10 @@ uint64_t uroce_ipc_current_run(void);
 
 struct uroce_device_identity {
 	__be64 guid;
-	uint32_t uverbs_index;
+	struct uroce_device_offer offer;
 };
 
-/* Asks the daemon for its device, and keeps nothing open. Returns 0, or an errno with a reason. */
-int uroce_ipc_identify(struct uroce_device_identity *identity);
+/* Asks the daemon for a device, and keeps nothing open. Returns 0, or an errno with a reason. */
+int uroce_ipc_identify(uint32_t device, struct uroce_device_identity *identity);
 
 #endif

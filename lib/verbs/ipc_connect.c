@@ -164,7 +164,7 @@ leads_to_self(int fd)
 
 int
 uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *given,
-		  struct uroce_fds *received)
+		  struct uroce_fds *received, struct uroce_device_offer *offer)
 {
 	struct uroce_handshake_reply reply = {0};
 	struct sockaddr_un address = {.sun_path = "the descriptor of 'uroce run'"};
@@ -187,6 +187,8 @@ uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *giv
 		reply.error = 0;
 		error = exchange(fd, handshake, given, &reply, received);
 	}
+	if (offer != NULL)
+		*offer = reply.offer;
 	if (error == 0)
 		return fd;
 	if (fd >= 0)
@@ -207,7 +209,7 @@ uroce_ipc_open_hold(double loss, int pcap_fd)
 	return uroce_ipc_connect(
 		&handshake,
 		&(struct uroce_fds){pcap_fd >= 0 ? 1 + has_stderr : 0, {pcap_fd, STDERR_FILENO}},
-		NULL);
+		NULL, NULL);
 }
 
 int
@@ -238,7 +240,7 @@ uroce_ipc_open_sysfs(bool with_counters)
 	struct uroce_handshake handshake = {.kind = UROCE_HANDSHAKE_SYSFS,
 					    .wants_counters = with_counters};
 	struct uroce_fds fds;
-	int socket = uroce_ipc_connect(&handshake, NULL, &fds);
+	int socket = uroce_ipc_connect(&handshake, NULL, &fds, NULL);
 
 	if (socket < 0)
 		return -1;
@@ -263,8 +265,9 @@ uroce_engine_home_from_environment(enum uroce_engine_home *home)
 }
 
 int
-uroce_ipc_open_monitor(void)
+uroce_ipc_open_monitor(uint32_t device)
 {
-	return uroce_ipc_connect(&(struct uroce_handshake){.kind = UROCE_HANDSHAKE_MONITOR}, NULL,
-				 NULL);
+	struct uroce_handshake handshake = {.kind = UROCE_HANDSHAKE_MONITOR, .device = device};
+
+	return uroce_ipc_connect(&handshake, NULL, NULL, NULL);
 }

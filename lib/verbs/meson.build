@@ -3,6 +3,7 @@
 # What liburoce holds.
 verbs_sources = files(
         'cma.c',
+        'cma_device.c',
         'cma_event.c',
         'cma_multicast.c',
         'cma_qp.c',

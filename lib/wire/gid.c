@@ -94,6 +94,13 @@ uroce_address_nearest(const struct uroce_address *addresses, uint32_t count,
 }
 
 void
+uroce_gid_derive_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN])
+{
+	uroce_put16(mac, 0x0200);
+	memcpy(mac + 2, gid->raw + UROCE_GID_IPV4_AT, 4);
+}
+
+void
 uroce_gid_multicast_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN])
 {
 	uint32_t low = uroce_get32(gid->raw + UROCE_GID_IPV4_AT);

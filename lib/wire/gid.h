@@ -57,6 +57,8 @@ bool uroce_gid_is_link_local(const union ibv_gid *gid);
 /* Whether it is in 127.0.0.0/8. */
 bool uroce_gid_is_loopback(const union ibv_gid *gid);
 void uroce_gid_multicast_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN]);
+/* Where no ARP is spoken, a MAC address is 02:00 and the end of the IP address. */
+void uroce_gid_derive_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN]);
 struct uroce_gid_text uroce_gid_text(const union ibv_gid *gid);
 
 static inline bool

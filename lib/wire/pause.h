@@ -5,6 +5,7 @@
 #ifndef UROCE_WIRE_PAUSE_H
 #define UROCE_WIRE_PAUSE_H
 
+#include <stdbool.h>
 #include <string.h>
 
 #include "wire/headers.h"
@@ -13,6 +14,24 @@
 #define UROCE_PAUSE_LINK 0x0001
 #define UROCE_PAUSE_PRIORITIES 0x0101
 #define UROCE_PAUSE_FRAME 60
+#define UROCE_PAUSE_QUANTUM_BITS 512
+
+static inline bool
+uroce_is_pfc(const uint8_t *frame, uint32_t len)
+{
+	return len >= UROCE_PAUSE_FRAME &&
+	       uroce_get16(frame + UROCE_ETH_TYPE) == UROCE_ETHERTYPE_MAC_CONTROL &&
+	       uroce_get16(frame + UROCE_ETH_LEN) == UROCE_PAUSE_PRIORITIES;
+}
+
+/* For how many quanta a PFC frame pauses a priority; -1 if it says nothing of that one. */
+static inline int
+uroce_pause_quanta(const uint8_t *frame, unsigned int priority)
+{
+	const uint8_t *body = frame + UROCE_ETH_LEN;
+
+	return uroce_get16(body + 2) >> priority & 1 ? uroce_get16(body + 4 + 2 * priority) : -1;
+}
 
 /* Builds a PFC frame that pauses `priorities` for `quanta` times 512 bit times. 0 resumes them. */
 static inline void

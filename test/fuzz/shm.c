@@ -46,7 +46,7 @@ forge(struct input *in)
 	struct uroce_path path;
 
 	uroce_query_gid(mr->context, 1, 0, &attr.grh.dgid);
-	REQUIRE(uroce_route_resolve(shm_world.lanes[HOSTILE].device, &attr, &path) == 0);
+	REQUIRE(uroce_route_resolve(&shm_world.lanes[HOSTILE].device->conf, &attr, &path) == 0);
 	if (uroce_opcodes[hdr.opcode].op == UROCE_OP_NONE)
 		hdr.opcode = UROCE_RC | UROCE_WRITE_ONLY;
 	memset(uroce_build(&frame, &path, &hdr), 0xee, hdr.payload_len);

@@ -29,9 +29,8 @@ static const char *const defaults[][2] = {
 	{"MPIR_CVAR_NOLOCAL", "1"},
 };
 
-/* Adds `first` at the head of the colon-separated list in a variable, unless it is there. */
-static bool
-prepend(const char *variable, const char *first)
+bool
+run_prepend(const char *variable, const char *first)
 {
 	const char *others = getenv(variable);
 	char *list;
@@ -65,8 +64,8 @@ run_set_environment(void)
 	 * Either of the first two is enough, in case a wrapper overwrites the other.
 	 * AddressSanitizer refuses to start behind any preloaded library, unless told that it may.
 	 */
-	set = prepend("LD_LIBRARY_PATH", directory) && prepend("LD_PRELOAD", library) &&
-	      prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+	set = run_prepend("LD_LIBRARY_PATH", directory) && run_prepend("LD_PRELOAD", library) &&
+	      run_prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
 	for (size_t i = 0; set && i < UROCE_DIM(defaults); i++)
 		set = setenv(defaults[i][0], defaults[i][1], false) == 0;
 	return set ? CLI_DONE : cli_failure("out of memory");

@@ -2,6 +2,7 @@
 
 /* What can be known of a program before it starts. */
 #include <elf.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <link.h>
@@ -114,6 +115,17 @@ has_its_symbols(const char *path)
 	if (child > 0)
 		waitpid(child, NULL, 0);
 	return has_all;
+}
+
+int
+run_execute(char **program)
+{
+	int status;
+
+	execvp(*program, program);
+	status = errno == ENOENT ? RUN_NOT_FOUND : RUN_CANNOT_EXECUTE;
+	cli_failure("cannot run %s: %s", *program, strerror(errno));
+	return status;
 }
 
 bool

@@ -51,8 +51,8 @@ wait_for(pid_t child, const sigset_t *signals)
 }
 
 /* The child has left any core file that there is to be. */
-static _Noreturn void
-die_of(int number)
+_Noreturn void
+run_die_of(int number)
 {
 	sigset_t only;
 
@@ -113,7 +113,7 @@ run_watch(int hold, const char *name, bool expects_traffic)
 	close(STDOUT_FILENO);
 	status = wait_for(child, &signals);
 	if (WIFSIGNALED(status))
-		die_of(WTERMSIG(status));
+		run_die_of(WTERMSIG(status));
 	status = WEXITSTATUS(status);
 	had_traffic = status == RUN_CANNOT_EXECUTE || status == RUN_NOT_FOUND || report(hold, name);
 	exit(status == CLI_DONE && expects_traffic && !had_traffic ? CLI_FAILED : status);

@@ -6,8 +6,8 @@
 #include "common/cli.h"
 #include "uroce/stat/stat.h"
 
-static json_t *
-counters_json(const struct uroce_counter_list *list, const void *counters)
+json_t *
+stat_counters_json(const struct uroce_counter_list *list, const void *counters)
 {
 	json_t *object = json_object();
 
@@ -17,18 +17,26 @@ counters_json(const struct uroce_counter_list *list, const void *counters)
 	return object;
 }
 
+json_t *
+stat_addresses_json(const struct uroce_address *addresses, uint32_t count)
+{
+	json_t *array = json_array();
+
+	for (uint32_t i = 0; i < count; i++)
+		json_array_append_new(array, json_string(uroce_address_text(&addresses[i]).text));
+	return array;
+}
+
 static json_t *
 port_json(const struct stat_view *view)
 {
 	const struct uroce_snapshot *now = view->now;
-	json_t *counters = counters_json(&uroce_port_counter_list, &now->port_counters);
+	json_t *counters = stat_counters_json(&uroce_port_counter_list, &now->port_counters);
 	struct stat_rates rates = stat_port_rates(view);
-	json_t *addresses = json_array();
+	json_t *addresses = stat_addresses_json(now->addresses, now->address_count);
 
-	json_object_update_new(counters, counters_json(&uroce_lcore_counter_list, &now->total));
-	for (uint32_t i = 0; i < now->address_count; i++)
-		json_array_append_new(addresses,
-				      json_string(uroce_address_text(&now->addresses[i]).text));
+	json_object_update_new(counters,
+			       stat_counters_json(&uroce_lcore_counter_list, &now->total));
 	return json_pack("{ss so sb si so so so}", "name", cli_escape(now->port).text, "addresses",
 			 addresses, "link_up", now->link_up, "mtu", now->mtu, "tx_gbps",
 			 cli_json_real(rates.tx_gbps), "rx_gbps", cli_json_real(rates.rx_gbps),
@@ -41,7 +49,7 @@ lcore_json(const struct uroce_lcore_report *lcore)
 	return json_pack("{si sb so so}", "lcore", lcore->lcore, "answered", lcore->answered, "qps",
 			 lcore->answered ? json_integer(lcore->qp_count) : json_null(), "counters",
 			 lcore->answered
-				 ? counters_json(&uroce_lcore_counter_list, &lcore->counters)
+				 ? stat_counters_json(&uroce_lcore_counter_list, &lcore->counters)
 				 : json_null());
 }
 
@@ -52,7 +60,7 @@ qp_json(const struct stat_view *view, const struct uroce_qp_report *qp)
 	struct stat_rates rates = stat_qp_rates(view, qp);
 
 	return json_pack(
-		"{si ss ss si so so so si si si si si si so so so so so so}", "qpn", qp->qpn,
+		"{si ss ss si so so so si si si si si si so so so so so so ss? si}", "qpn", qp->qpn,
 		"type", uroce_qp_type_name(qp->type), "state", uroce_qp_state_name(qp->state),
 		"lcore", view->now->lcores[qp->lane].lcore, "pid",
 		qp->pid != 0 ? json_integer(qp->pid) : json_null(), "dest",
@@ -64,7 +72,9 @@ qp_json(const struct stat_view *view, const struct uroce_qp_report *qp)
 		cli_json_real(rates.tx_gbps), "rx_gbps", cli_json_real(rates.rx_gbps), "limit_gbps",
 		cli_json_real(qp->limit_gbps != 0 ? qp->limit_gbps : NAN), "error",
 		*qp->failure != '\0' ? json_string(cli_escape(qp->failure).text) : json_null(),
-		"counters", counters_json(&uroce_qp_counter_list, &qp->counters));
+		"counters", stat_counters_json(&uroce_qp_counter_list, &qp->counters), "tenant",
+		qp->tenant != 0 ? view->now->tenants[qp->tenant].info.name : NULL, "class",
+		qp->traffic_class);
 }
 
 static json_t *
@@ -82,8 +92,10 @@ stat_print_json(const struct stat_view *view)
 
 	for (uint32_t i = 0; i < view->now->lcore_count; i++)
 		json_array_append_new(lcores, lcore_json(&view->now->lcores[i]));
-	object = json_pack("{si so so}", "pid", view->now->pid, "port", port_json(view), "lcores",
-			   lcores);
+	object = json_pack("{si so so so}", "pid", view->now->pid, "device",
+			   json_sprintf("uroce%u", view->now->number), "port", port_json(view),
+			   "lcores", lcores);
+	stat_add_sharing(view, object);
 	if (view->with_qps) {
 		cli_print_json_with(
 			object, (const struct cli_array[]){{"qps", next_qp, (void *)view}, {0}});

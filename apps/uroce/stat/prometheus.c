@@ -7,8 +7,8 @@
 #include "common/cli.h"
 #include "uroce/stat/stat.h"
 
-static void
-declare(const char *scope, const char *name, bool is_counter, const char *help)
+void
+stat_declare(const char *scope, const char *name, bool is_counter, const char *help)
 {
 	const char *ending = is_counter ? "_total" : "";
 
@@ -33,12 +33,12 @@ print_port(const struct uroce_snapshot *now)
 {
 	const struct uroce_counter_list *list = &uroce_port_counter_list;
 
-	declare("port_", "up", false, "whether the link is up");
+	stat_declare("port_", "up", false, "whether the link is up");
 	fputs("uroce_port_up{", stdout);
 	print_label("port", now->port);
 	printf("} %u\n", now->link_up);
 	for (size_t i = 0; i < list->count; i++) {
-		declare("port_", list->names[i].name, true, list->names[i].help);
+		stat_declare("port_", list->names[i].name, true, list->names[i].help);
 		printf("uroce_port_%s_total %" PRIu64 "\n", list->names[i].name,
 		       uroce_counter_at(&now->port_counters, i));
 	}
@@ -51,15 +51,15 @@ print_lcores(const struct uroce_snapshot *now)
 	const struct uroce_lcore_report *end = now->lcores + now->lcore_count, *lcore;
 	const struct uroce_counter_list *list = &uroce_lcore_counter_list;
 
-	declare("lcore_", "up", false, "whether the lcore answered");
+	stat_declare("lcore_", "up", false, "whether the lcore answered");
 	for (lcore = now->lcores; lcore < end; lcore++)
 		printf("uroce_lcore_up{lcore=\"%u\"} %u\n", lcore->lcore, lcore->answered);
-	declare("", "qps", false, "QPs that exist");
+	stat_declare("", "qps", false, "QPs that exist");
 	for (lcore = now->lcores; lcore < end; lcore++)
 		if (lcore->answered)
 			printf("uroce_qps{lcore=\"%u\"} %u\n", lcore->lcore, lcore->qp_count);
 	for (size_t i = 0; i < list->count; i++) {
-		declare("", list->names[i].name, true, list->names[i].help);
+		stat_declare("", list->names[i].name, true, list->names[i].help);
 		for (lcore = now->lcores; lcore < end; lcore++)
 			if (lcore->answered)
 				printf("uroce_%s_total{lcore=\"%u\"} %" PRIu64 "\n",
@@ -74,24 +74,25 @@ print_qps(const struct uroce_snapshot *now)
 	const struct uroce_qp_report *end = now->qps + now->qp_count, *qp;
 	const struct uroce_counter_list *list = &uroce_qp_counter_list;
 
-	declare("qp_", "info", false, "a QP's state, program and peer");
+	stat_declare("qp_", "info", false, "a QP's state, program and peer");
 	for (qp = now->qps; qp < end; qp++)
 		printf("uroce_qp_info{qpn=\"%#x\",transport=\"%s\",state=\"%s\",pid=\"%d\",dest=\"%"
 		       "s\",dest_qpn=\"%#x\"} 1\n",
 		       qp->qpn, uroce_qp_type_name(qp->type), uroce_qp_state_name(qp->state),
 		       qp->pid, uroce_gid_text(&qp->dest).text, qp->dest_qpn);
-	declare("qp_", "round_trip_seconds", false, "smoothed");
+	stat_declare("qp_", "round_trip_seconds", false, "smoothed");
 	for (qp = now->qps; qp < end; qp++)
 		if (qp->srtt_ns != 0)
 			printf("uroce_qp_round_trip_seconds{qpn=\"%#x\"} %g\n", qp->qpn,
 			       qp->srtt_ns / 1e9);
-	declare("qp_", "limit_bytes_per_second", false, "the rate that congestion control allows");
+	stat_declare("qp_", "limit_bytes_per_second", false,
+		     "the rate that congestion control allows");
 	for (qp = now->qps; qp < end; qp++)
 		if (qp->limit_gbps != 0)
 			printf("uroce_qp_limit_bytes_per_second{qpn=\"%#x\"} %g\n", qp->qpn,
 			       qp->limit_gbps * 1e9 / 8);
 	for (size_t i = 0; i < list->count; i++) {
-		declare("qp_", list->names[i].name, true, list->names[i].help);
+		stat_declare("qp_", list->names[i].name, true, list->names[i].help);
 		for (qp = now->qps; qp < end; qp++)
 			printf("uroce_qp_%s_total{qpn=\"%#x\"} %" PRIu64 "\n", list->names[i].name,
 			       qp->qpn, uroce_counter_at(&qp->counters, i));
@@ -103,6 +104,7 @@ stat_print_prometheus(const struct stat_view *view)
 {
 	print_port(view->now);
 	print_lcores(view->now);
+	stat_export_sharing(view->now);
 	if (view->now->qp_count != 0)
 		print_qps(view->now);
 }

@@ -14,8 +14,8 @@ stat_compare_qpns(const void *left, const void *right)
 	return (a->qpn > b->qpn) - (a->qpn < b->qpn);
 }
 
-static double
-gbps(const struct stat_view *view, uint64_t bytes, uint64_t before)
+double
+stat_gbps(const struct stat_view *view, uint64_t bytes, uint64_t before)
 {
 	return bytes >= before ? (double)(bytes - before) * 8 /
 					 (double)(view->now->time_ns - view->before->time_ns)
@@ -28,8 +28,8 @@ stat_port_rates(const struct stat_view *view)
 	if (view->before == NULL)
 		return (struct stat_rates){NAN, NAN};
 	return (struct stat_rates){
-		gbps(view, view->now->total.tx_bytes, view->before->total.tx_bytes),
-		gbps(view, view->now->total.rx_bytes, view->before->total.rx_bytes)};
+		stat_gbps(view, view->now->total.tx_bytes, view->before->total.tx_bytes),
+		stat_gbps(view, view->now->total.rx_bytes, view->before->total.rx_bytes)};
 }
 
 struct stat_rates
@@ -42,6 +42,7 @@ stat_qp_rates(const struct stat_view *view, const struct uroce_qp_report *qp)
 
 	if (before == NULL)
 		return (struct stat_rates){NAN, NAN};
-	return (struct stat_rates){gbps(view, qp->counters.tx_bytes, before->counters.tx_bytes),
-				   gbps(view, qp->counters.rx_bytes, before->counters.rx_bytes)};
+	return (struct stat_rates){
+		stat_gbps(view, qp->counters.tx_bytes, before->counters.tx_bytes),
+		stat_gbps(view, qp->counters.rx_bytes, before->counters.rx_bytes)};
 }

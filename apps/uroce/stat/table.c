@@ -13,8 +13,8 @@ struct row {
 	struct stat_rates rates;
 };
 
-static struct cli_text
-figure(double value, int decimals)
+struct cli_text
+stat_figure(double value, int decimals)
 {
 	struct cli_text out = {"-"};
 
@@ -56,9 +56,12 @@ print_port(const struct stat_view *view)
 
 	printf("Port %s, in process %d: link %s, MTU %u, %s Gb/s out and %s in\n ",
 	       cli_escape(now->port).text, now->pid, now->link_up ? "up" : "down", now->mtu,
-	       figure(rates.tx_gbps, 2).text, figure(rates.rx_gbps, 2).text);
+	       stat_figure(rates.tx_gbps, 2).text, stat_figure(rates.rx_gbps, 2).text);
 	for (uint32_t i = 0; i < now->address_count; i++)
 		printf(" %s", uroce_address_text(&now->addresses[i]).text);
+	if (now->device_count > 1)
+		printf(" (uroce%u; --device chooses from uroce0 to uroce%u)", now->number,
+		       now->device_count - 1);
 	fputs("\n\n", stdout);
 	return 3 +
 	       print_counters(view, &uroce_lcore_counter_list, &now->total,
@@ -111,13 +114,15 @@ print_qp(const struct stat_view *view, const struct row *row)
 
 	printf("0x%06x %-4.4s %-5s %7d %8u %8u %8u %7s %7s %7s %7s %7" PRIu64, qp->qpn,
 	       uroce_qp_type_name(qp->type), uroce_qp_state_name(qp->state), qp->pid,
-	       qp->unacked_psn, qp->next_psn, qp->expected_psn, figure(row->rates.tx_gbps, 2).text,
-	       figure(row->rates.rx_gbps, 2).text,
-	       figure(qp->limit_gbps != 0 ? qp->limit_gbps : NAN, 2).text,
-	       figure(qp->srtt_ns != 0 ? qp->srtt_ns / 1e3 : NAN, 1).text,
+	       qp->unacked_psn, qp->next_psn, qp->expected_psn,
+	       stat_figure(row->rates.tx_gbps, 2).text, stat_figure(row->rates.rx_gbps, 2).text,
+	       stat_figure(qp->limit_gbps != 0 ? qp->limit_gbps : NAN, 2).text,
+	       stat_figure(qp->srtt_ns != 0 ? qp->srtt_ns / 1e3 : NAN, 1).text,
 	       qp->counters.retransmits);
 	if (!uroce_gid_is_unspecified(&qp->dest))
 		printf("  %s 0x%06x", uroce_gid_text(&qp->dest).text, qp->dest_qpn);
+	if (qp->tenant != 0)
+		printf("  (%s)", view->now->tenants[qp->tenant].info.name);
 	putchar('\n');
 	if (*qp->failure != '\0') {
 		printf("  in error: %s\n", cli_escape(qp->failure).text);
@@ -156,6 +161,7 @@ stat_print_table(const struct stat_view *view)
 	unsigned int lines = print_port(view);
 
 	lines += print_lcores(view->now);
+	lines += stat_print_sharing(view);
 	if (view->now->qp_count != 0)
 		print_qps(view, lines);
 }
