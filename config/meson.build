@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-install_data('af_xdp.ini', 'local.ini', 'memif.ini', 'nic.ini',
+install_data('af_xdp.ini', 'local.ini', 'memif.ini', 'nic.ini', 'tenants.ini',
         install_dir: data_directory / 'config')
 install_data('uroce.bash', rename: 'uroce',
         install_dir: get_option('datadir') / 'bash-completion/completions')

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support import BUILD, ROOT, UROCE, output
+from support import BUILD, IS_ROOT, ROOT, UROCE, output
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "doc").glob("*.md"))]
 
@@ -28,7 +28,7 @@ def follow(host, script, **options):
 
 def test_every_getting_started_page_is_run_here():
     assert [page.stem for page in PAGES if "```sh" in page.read_text()] == [
-        "README", "start-dpu", "start-operator", "start-programs", "start-research"]
+        "README", "lab", "start-dpu", "start-operator", "start-programs", "start-research"]
 
 
 @pytest.mark.programs
@@ -51,6 +51,12 @@ def test_the_readme(host, installed):
 def test_getting_started(host, prefix, page, words):
     text = follow(host, blocks(f"doc/start-{page}.md"), **prefix.env)
     assert [word for word in words if word not in text] == []
+
+
+@pytest.mark.programs
+def test_the_labs_page(host, prefix):
+    host.user = host.user if IS_ROOT else []
+    assert follow(host, blocks("doc/lab.md"), **prefix.env).count("ping data: rdma-ping-2") == 2
 
 
 @pytest.mark.programs
