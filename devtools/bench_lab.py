@@ -96,7 +96,7 @@ def tenant_rates(port_options: list[str], tenants: list[tuple[str, int]]) -> lis
         for _ in range(60):
             if all(rates("0.5")):
                 return rates("5")
-        raise SystemExit("a tenant sends nothing")
+    raise SystemExit("a tenant sends nothing")
 
 
 def main() -> None:
