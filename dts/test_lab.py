@@ -101,11 +101,12 @@ def test_exec_passes_on_streams_status_signals_and_surroundings(user):
     assert user.run("uroce lab exec h1 -- uroce lab exec h2 -- uname -n") == "h2\n"
 
 
-def test_a_program_ends_with_the_exec_that_started_it(user):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_program_ends_with_the_exec_that_started_it(user, number):
     Lab(user, "")
     child = user.start("uroce lab exec h1 -- sh -c 'sleep 1000 & echo; wait'")
     read_line(child)
-    child.kill()
+    child.send_signal(number)
     # The pipe ends only when the shell and its child have both gone.
     assert child.communicate(timeout=TIMEOUT) == (b"", b"")
 
@@ -130,6 +131,11 @@ def test_nothing_is_left_behind(user, ending):
     wait_until(lambda: processes_of(user) == [])
     assert os.listdir(user.home) == []
     assert user.sh(TRACES) == before
+
+
+def test_the_daemons_death_is_named(user):
+    script = "kill -9 $(grep -lx uroce-daemon /proc/*/comm | cut -d/ -f3); sleep 1000"
+    assert "daemon has ended: Killed" in user.run(f"uroce lab run sh -c {shlex.quote(script)}", 1)
 
 
 def test_it_says_what_is_needed_where_namespaces_are_forbidden(user):
@@ -161,6 +167,7 @@ def test_bad_requests_name_the_cause_and_change_nothing(user):
             ("heal --device uroce1", 1, "no uroce1"), ("up", 1, "up already"),
             ("run --hosts 64 true", 2, "from 1 to 63"), ("exec h1", 2, "command is missing")]:
         assert words in lab(command, status)
+    assert "use 'uroce lab kill'" in lab[0].run("uroce tenant remove h1", 1)
     assert lab("status --json") == before
     lab("heal")
     assert lab("status").split() == (

@@ -27,6 +27,20 @@ def counters(host):
     return host.stat("--no-qps")["pipeline"]["counters"]
 
 
+def test_a_bad_pointer_that_the_verifier_misses_only_drops_its_frames(host):
+    program = build(host, "cut", """
+        if (frame->opcode != 12)
+            return UROCE_PIPELINE_PASS;
+        return ((struct uroce_pipeline_frame *)(uintptr_t)(uint32_t)(uintptr_t)frame)->vlan;""")
+    daemon = host.serve(f"--pipeline {program}")
+    reader = Load(host, host, "--mix read --timeout 10 --retry-cnt 2")
+    assert b"retries ran out" in reader.client.stdout.read()
+    assert host.counters()["drop_by_pipeline"] >= 3
+    Load(host, host, "--mix write --rounds 10").finish()
+    daemon.terminate()
+    assert host.finish(daemon).count("follows a bad pointer") == 1
+
+
 def test_it_marks_and_reclassifies_and_the_checksums_stay_right(host):
     far = host.sibling()
     program = build(host, "mark", """

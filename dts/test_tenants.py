@@ -84,6 +84,8 @@ def test_flags_override_the_files_ports(host, flags, ports):
     ("", "[uroce2]\nport = local", 2, "uroce1 has no port"),
     ("", "[uroce1]\ndscp = 3", 2, "a.ini:2: 'dscp' is not a key"),
     ("", "[tenant a]", 2, "needs an address"),
+    ("", "[tenants a]\nip = 10.0.0.1", 2,
+     "a.ini:1: [tenants a] is not a section: use [tenant NAME]"),
     ("", "[tenant a b]\nip = 10.0.0.1", 2, "a.ini:1: a tenant's name"),
     ("", "[tenant a]\nip = 10.0.0.1\n[tenant b]\nip = 10.0.0.1", 1,
      "tenant b: 10.0.0.1 is already the address of the tenant a"),
@@ -195,6 +197,7 @@ def test_a_refused_tenant_changes_nothing(shared):
             ("add green --ip 192.0.2.13 --group absent", 1, "no group 'absent'"),
             ("add green --ip 192.0.2.13 --mac 1:2:3:4:5:6", 2, "unicast"),
             ("add ../green --ip 192.0.2.13", 2, "a tenant's name"),
+            ("add green --config a.ini", 2, "no section [tenant green]"),
             ("remove green", 1, "no tenant green")]:
         assert words in shared.run(f"uroce tenant {options}", status)
     assert sorted(shared.home.iterdir()) == before

@@ -48,19 +48,28 @@ has_nul(const char *line, size_t size)
 static void
 begin_section(struct reading *reading, const char *line)
 {
+	static const char *const named[] = {"tenant"};
 	const struct config_reader *reader = reading->reader;
 	char name[INI_MAX_LINE];
+	bool is_named = false;
 	size_t len;
 
 	line += 1 + strspn(line + 1, " \t");
 	for (len = strcspn(line, "]"); len > 0 && isblank((unsigned char)line[len - 1]);)
 		len--;
 	snprintf(name, sizeof(name), "%.*s", (int)len, line);
-	reading->is_in_part =
-		strchr(line, ']') != NULL && ((strncasecmp(name, "tenant", strlen("tenant")) == 0 &&
-					       strchr(" \t", name[strlen("tenant")]) != NULL) ||
-					      (strncasecmp(name, "uroce", strlen("uroce")) == 0 &&
-					       isdigit((unsigned char)name[strlen("uroce")])));
+	for (size_t i = 0; i < UROCE_DIM(named); i++) {
+		size_t kind = strlen(named[i]);
+
+		if (strncasecmp(name, named[i], kind) != 0)
+			continue;
+		if (strchr(" \t", name[kind]) == NULL)
+			cli_usage_error("[%s] is not a section: use [%s NAME]", name, named[i]);
+		is_named = true;
+	}
+	reading->is_in_part = strchr(line, ']') != NULL &&
+			      (is_named || (strncasecmp(name, "uroce", strlen("uroce")) == 0 &&
+					    isdigit((unsigned char)name[strlen("uroce")])));
 	reading->target = reader->target;
 	reading->rows = reading->is_in_part && reader->find_section != NULL
 				? reader->find_section(name, &reading->target)

@@ -216,9 +216,11 @@ cli_apply(void *target)
 	parser.target = target;
 	if (parser.list.after_dashes.option != NULL)
 		*(char ***)((char *)target + parser.list.after_dashes.offset) = parser.after_dashes;
-	for (const struct option_use *use = parser.uses; use < end; use++)
+	for (const struct option_use *use = parser.uses; use < end; use++) {
+		parser.given[use->index] = true;
 		if (parser.list.entries[use->index].flags & CLI_CONFIG_FILE)
 			apply_file(use->text);
+	}
 	for (const struct option_use *use = parser.uses; use < end; use++)
 		if (!(parser.list.entries[use->index].flags & CLI_CONFIG_FILE))
 			apply_value(use->index, use->text, COMMAND_LINE);

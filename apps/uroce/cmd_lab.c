@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* 'uroce lab': its subcommands that make, use and end a lab. */
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
@@ -32,7 +33,7 @@ static const struct cli_option plan_options[] = {
 	{"seed", "N", "the seed of the losses and the marks (1)",
 	 CLI_NUMBER(conf.lab_seed, 0, UINT32_MAX)},
 	{CLI_INCLUDE(tuning, tuning_options)},
-	{.help = "Behind each link that 'uroce lab impair' gives a rate:",
+	{.help = "Behind each link that 'uroce lab impair' gives a rate:\n",
 	 CLI_INCLUDE(conf.lab_switch, switch_queue_options)},
 	{0},
 };
@@ -141,6 +142,10 @@ cmd_lab_run(int argc, char **argv)
 		return cli_failure("%s", uroce_last_error());
 	connection = lab_connect(&keeper);
 	status = connection >= 0 ? lab_exec(connection, UROCE_LAB_HEAD, program) : -1;
+	/* The supervisor says no more, unless the lab has failed. */
+	if (poll(&(struct pollfd){keeper.socket, POLLIN, 0}, 1, 0) == 1 &&
+	    lab_await_reply(keeper.socket, NULL) == ECHILD)
+		status = -1;
 	lab_stop(&keeper);
 	return end_as(status);
 }

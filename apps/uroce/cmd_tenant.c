@@ -5,13 +5,18 @@
 #include "uroce/commands.h"
 #include "uroce/tenant_options.h"
 
+static bool has_found_section;
+
 static const struct cli_option *
 find_section(const char *section, void **target)
 {
 	const struct tenant_settings *tenant = *target;
 	const char *name = tenant_of_section(section);
 
-	return name != NULL && strcasecmp(name, tenant->conf.name) == 0 ? tenant_options : NULL;
+	if (name == NULL || strcasecmp(name, tenant->conf.name) != 0)
+		return NULL;
+	has_found_section = true;
+	return tenant_options;
 }
 
 /* clang-format off */
@@ -49,6 +54,8 @@ cmd_tenant_add(int argc, char **argv)
 	tenant_set_name(&tenant, operands[0]);
 	cli_expect_end(operands + 1);
 	cli_apply(&tenant);
+	if (cli_given("config") && !has_found_section)
+		cli_usage_error("the file has no section [tenant %s]", tenant.conf.name);
 	request.tenant = *tenant_finish(&tenant);
 	return admin_request(&request);
 }

@@ -116,6 +116,8 @@ execute(struct uroce_client *client, struct uroce_admin_request *request)
 		tenant->group[sizeof(tenant->group) - 1] = '\0';
 	if (request->op == UROCE_ADMIN_ADD_TENANT)
 		return uroce_tenant_add(client->daemon, tenant);
+	if (tenant->lab_host == 0 && client->daemon->conf->lab_hosts != 0)
+		return uroce_fail(EINVAL, "a lab's tenants are its hosts: use 'uroce lab kill'");
 	if (request->op == UROCE_ADMIN_REMOVE_TENANT)
 		return uroce_tenant_remove(client, tenant->name);
 	return uroce_fail(EINVAL, "request %u is unknown", request->op);

@@ -26,7 +26,8 @@ take_lock(struct uroce_listener *listener)
 				      O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
 		if (listener->lock < 0)
 			return uroce_fail(errno,
-					  "cannot make %s: %s; UROCE_SOCKET names another place",
+					  "cannot make %s: %s; UROCE_SOCKET, or a tenant's socket "
+					  "key, names another place",
 					  listener->lock_path, strerror(errno));
 		if (flock(listener->lock, LOCK_EX | LOCK_NB) != 0) {
 			close(listener->lock);
@@ -49,8 +50,8 @@ bind_socket(struct uroce_listener *listener, const struct group *group)
 
 	/* We hold the lock, so any socket here was left by a daemon that was killed. */
 	if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
-		return uroce_fail(
-			EEXIST, "%s is there, and is not a socket: set another UROCE_SOCKET", path);
+		return uroce_fail(EEXIST, "%s is there, and is not a socket: choose another path",
+				  path);
 	unlink(path);
 	listener->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	/* The permissions are set before listen(), and nobody can connect until then. */

@@ -306,9 +306,11 @@ listen_for(struct uroce_tenant *tenant)
 	if (uroce_listener_open(&tenant->listener, &address,
 				*conf->group != '\0' ? conf->group : NULL, false) == 0)
 		return 0;
-	return errno != EADDRINUSE
-		       ? errno
-		       : uroce_fail(EADDRINUSE, "%s is another's socket", address.sun_path);
+	return errno != EADDRINUSE ? errno
+				   : uroce_fail(EADDRINUSE,
+						"%s is another's socket: a tenant's, or a daemon's "
+						"that 'uroce run' has started there",
+						address.sun_path);
 }
 
 bool

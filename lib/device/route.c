@@ -220,7 +220,8 @@ int
 uroce_route_refuse_remote(const union ibv_gid *dest)
 {
 	return uroce_fail(ENETUNREACH,
-			  "a local port reaches only its own addresses, and %s is not one",
+			  "a local port reaches only its own addresses, and %s is not one on this "
+			  "network or VLAN",
 			  uroce_gid_text(dest).text);
 }
 

@@ -65,7 +65,8 @@ extract(Elf *elf, const char *path, struct uroce_pipeline_code *code)
 	GElf_Ehdr header;
 	size_t size;
 
-	if (gelf_getehdr(elf, &header) == NULL || header.e_machine != EM_BPF)
+	if (gelf_getehdr(elf, &header) == NULL || header.e_machine != EM_BPF ||
+	    header.e_ident[EI_DATA] != ELFDATA2LSB || elf_nextscn(elf, NULL) == NULL)
 		return uroce_fail(ENOEXEC,
 				  "%s is not an eBPF object: make one with " UROCE_PIPELINE_COMPILE,
 				  path);
@@ -98,9 +99,14 @@ quote_verifier(const char *path, const char *log)
 	const char *colon = memrchr(log, ':', len);
 	const char *start = memmem(log, len, ": ", 2);
 
+	if (memmem(log, len, "loops detected", strlen("loops detected")) != NULL)
+		return uroce_fail(ENOEXEC, "the verifier refuses %s: it has a loop", path);
 	start = start != NULL && start != colon ? start + 2 : log;
 	len -= (int)(start - log) + (len > 0 && log[len - 1] == ';');
-	return uroce_fail(ENOEXEC, "the verifier refuses %s: %.*s", path, len, start);
+	return uroce_fail(ENOEXEC, "the verifier refuses %s: %.*s%s", path, len, start,
+			  memmem(start, len, "invalid opcode", strlen("invalid opcode")) != NULL
+				  ? "; compile it with -mcpu=v2"
+				  : "");
 }
 
 static int

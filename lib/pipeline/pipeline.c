@@ -5,6 +5,9 @@
 
 #include <rte_bpf.h>
 #include <rte_errno.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -17,6 +20,7 @@ struct instance {
 	alignas(UROCE_CACHE_LINE) struct uroce_stage stage;
 	const struct rte_bpf *bpf;
 	uint64_t (*compiled)(void *view); /* NULL where DPDK has no compiler */
+	bool has_faulted;
 	struct uroce_pipeline_frame view;
 };
 
@@ -25,6 +29,42 @@ struct uroce_pipeline {
 	struct uroce_pipeline_names names;
 	struct instance instances[]; /* by lane */
 };
+
+/* Where to go if the program that this thread is running faults; else NULL. */
+static _Thread_local sigjmp_buf *volatile on_fault;
+static struct sigaction earlier_action;
+
+static void
+catch_fault(int signal)
+{
+	if (on_fault != NULL)
+		siglongjmp(*on_fault, 1);
+	sigaction(SIGSEGV, &earlier_action, NULL);
+	raise(SIGSEGV);
+}
+
+/* DPDK's verifier lets some bad pointers through, such as one that has been cut to 32 bits. */
+static uint32_t
+execute(struct instance *instance)
+{
+	sigjmp_buf target;
+	uint32_t verdict;
+
+	if (sigsetjmp(target, false) != 0) {
+		on_fault = NULL;
+		if (!instance->has_faulted)
+			fputs("uroce: the pipeline follows a bad pointer; such frames are "
+			      "dropped\n",
+			      stderr);
+		instance->has_faulted = true;
+		return UROCE_PIPELINE_DROP;
+	}
+	on_fault = &target;
+	verdict = instance->compiled != NULL ? instance->compiled(&instance->view)
+					     : rte_bpf_exec(instance->bpf, &instance->view);
+	on_fault = NULL;
+	return verdict;
+}
 
 static uint32_t
 ipv4_of(const union ibv_gid *gid, const struct uroce_packet *pkt)
@@ -82,16 +122,13 @@ run(struct uroce_stage *stage, const struct uroce_frame *frame, bool is_egress, 
 	struct instance *instance = UROCE_CONTAINER_OF(stage, struct instance, stage);
 	struct uroce_pipeline_frame *view = &instance->view;
 	struct uroce_packet pkt;
-	uint32_t verdict;
 
 	if (uroce_parse(frame->data, frame->len, &pkt) != UROCE_PARSE_OK)
 		return 0;
 	describe(view, frame, &pkt);
 	view->is_egress = is_egress;
 	view->now_ns = now_ns;
-	verdict = instance->compiled != NULL ? instance->compiled(view)
-					     : rte_bpf_exec(instance->bpf, view);
-	if (verdict != UROCE_PIPELINE_PASS)
+	if (execute(instance) != UROCE_PIPELINE_PASS)
 		return UROCE_DROPPED;
 	apply_changes(view, frame, &pkt);
 	return UROCE_MIN(view->delay_us, MAX_DELAY_US) * UROCE_US;
@@ -136,6 +173,7 @@ uroce_pipeline_create(const struct uroce_pipeline_code *code, unsigned int lanes
 	size_t size = sizeof(struct uroce_pipeline) + lanes * sizeof(struct instance);
 	struct uroce_pipeline *pipeline;
 	struct rte_bpf_jit jit = {0};
+	static bool is_catching;
 
 	if (check_code(code) != 0)
 		return NULL;
@@ -147,6 +185,11 @@ uroce_pipeline_create(const struct uroce_pipeline_code *code, unsigned int lanes
 		free(pipeline);
 		return uroce_fail_null(ENOEXEC, "the verifier refuses the program");
 	}
+	if (lanes != 0 && !is_catching)
+		is_catching = sigaction(SIGSEGV,
+					&(struct sigaction){.sa_handler = catch_fault,
+							    .sa_flags = SA_NODEFER},
+					&earlier_action) == 0;
 	pipeline->names = code->names;
 	rte_bpf_get_jit(pipeline->bpf, &jit);
 	for (struct instance *one = pipeline->instances; one < pipeline->instances + lanes; one++)

@@ -27,7 +27,7 @@ struct launch {
 
 struct passed_signal {
 	int number;
-	int is_for_group; /* as the terminal's are */
+	int is_for_group;
 };
 
 static void
@@ -172,6 +172,14 @@ send_launch(int connection, char **program, const sigset_t *blocked)
 	return sent;
 }
 
+/* Terminals, shells and timeout(1) send these to a whole process group, which we cannot see. */
+static bool
+is_for_group(int number)
+{
+	return number == SIGINT || number == SIGQUIT || number == SIGHUP || number == SIGTERM ||
+	       number == SIGTSTP || number == SIGCONT || number == SIGWINCH;
+}
+
 /* The program has no controlling terminal, so job control stops it with SIGSTOP. */
 static void
 pass_signal(int connection, int signals)
@@ -182,8 +190,7 @@ pass_signal(int connection, int signals)
 	if (read(signals, &info, sizeof(info)) != sizeof(info) || info.ssi_signo == SIGCHLD)
 		return;
 	passed = (struct passed_signal){info.ssi_signo == SIGTSTP ? SIGSTOP : (int)info.ssi_signo,
-					info.ssi_code == SI_KERNEL || info.ssi_signo == SIGTSTP ||
-						info.ssi_signo == SIGCONT};
+					is_for_group((int)info.ssi_signo)};
 	uroce_message_send(connection, &passed, sizeof(passed), NULL);
 	if (passed.number == SIGSTOP)
 		raise(SIGSTOP);

@@ -54,8 +54,11 @@ try_mount(const char *source, const char *target, const char *type, unsigned lon
 {
 	if (mount(source, target, type, flags, NULL) == 0)
 		return true;
-	uroce_set_error(errno, "cannot mount %s (%s)%s", target, strerror(errno),
-			errno == EPERM ? ": in a container, a lab needs --privileged" : "");
+	uroce_set_error(
+		errno, "cannot mount %s (%s)%s", target, strerror(errno),
+		errno == EPERM
+			? ": in a container, a lab needs --privileged; and inside another lab, root"
+			: "");
 	return false;
 }
 

@@ -210,10 +210,18 @@ serve_request(struct lab *lab, int connection)
 
 /* A host whose init has died counts as killed. Without the daemon or the head, the lab ends. */
 static void
-reap(struct lab *lab, int signals)
+reap(struct lab *lab, int signals, int keeper)
 {
+	int status;
+
 	(void)!read(signals, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo));
-	for (pid_t child; (child = waitpid(-1, NULL, WNOHANG)) > 0;) {
+	for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
+		if (child == lab->daemon)
+			lab_reply(keeper,
+				  uroce_fail(ECHILD, "the lab's daemon has ended: %s",
+					     WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
+								 : "it has exited"),
+				  -1);
 		if (child == lab->daemon || child == lab->hosts[UROCE_LAB_HEAD].init)
 			_exit(CLI_FAILED);
 		for (unsigned int host = 1; host <= lab->state->host_count; host++) {
@@ -291,7 +299,7 @@ lab_supervise(const struct uroce_daemon_conf *conf, int keeper)
 	lab_reply(keeper, error, -1);
 	while (error == 0 && poll(fds, UROCE_DIM(fds), -1) > 0) {
 		if (fds[SIGNALS].revents != 0)
-			reap(&lab, fds[SIGNALS].fd);
+			reap(&lab, fds[SIGNALS].fd, keeper);
 		if (fds[KEEPER].revents != 0) {
 			if ((connection = lab_take(keeper)) < 0)
 				break;
