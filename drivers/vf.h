@@ -32,7 +32,7 @@ int uroce_port_add_vf(struct uroce_port_vf *vf);
 void uroce_port_remove_vf(struct uroce_port_vf *vf);
 
 /* The `resolve` of struct uroce_device_conf, whose `arg` is a struct uroce_port_vf. */
-int uroce_port_vf_resolve(void *vf, const struct uroce_address *source, const union ibv_gid *dest,
+int uroce_port_vf_resolve(void *arg, const struct uroce_address *source, const union ibv_gid *dest,
 			  uint8_t mac[UROCE_MAC_LEN]);
 
 #endif

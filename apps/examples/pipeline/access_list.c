@@ -25,7 +25,7 @@ is_allowed(uint32_t source)
 	       is_in(source, UROCE_IPV4(192, 0, 2, 0), 24);
 }
 
-UROCE_PIPELINE int
+static UROCE_PIPELINE int
 access_list(struct uroce_pipeline_frame *frame)
 {
 	if (frame->is_egress)

@@ -9,7 +9,7 @@
 
 UROCE_COUNTER_NAMES("read_responses");
 
-UROCE_PIPELINE int
+static UROCE_PIPELINE int
 drop_third_read_response(struct uroce_pipeline_frame *frame)
 {
 	if (!frame->is_egress || frame->opcode < READ_RESPONSE_FIRST ||

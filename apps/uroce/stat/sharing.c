@@ -6,10 +6,12 @@
 
 #include "uroce/stat/stat.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declared name cannot be put in parentheses */
 #define FOREACH_TENANT(tenant, snapshot) \
 	for (const struct uroce_tenant_report *tenant = (snapshot)->tenants; \
 	     tenant < (snapshot)->tenants + UROCE_MAX_TENANTS; tenant++) \
 		if (tenant->info.serial != 0)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static double
 class_gbps(const struct stat_view *view, unsigned int tc)
