@@ -51,6 +51,8 @@ if get_option('engine')
     pcap = dependency('libpcap', include_type: 'system')
     kernel_libraries = [dependency('libbpf'), dependency('libxdp'), dependency('libmnl')]
     libelf = dependency('libelf')
+    liburing = dependency('liburing')
+    uuid = dependency('uuid')
     jansson = dependency('jansson')
     inih = dependency('inih')
     zlib = dependency('zlib')
@@ -68,7 +70,8 @@ if not get_option('engine')
 endif
 
 # Here, so that it is build/uroce.
-program = executable('uroce', sources, dependencies: [app_common, daemon, live_switch, analyze],
+program = executable('uroce', sources,
+        dependencies: [app_common, daemon, live_switch, analyze, nvme],
         install: true)
 
 subdir('config')

@@ -75,7 +75,7 @@ subdir('common')
 
 # 'uroce' executes these two for the commands that they hold, so they are not on the PATH.
 subdir('bench')
-subprograms = [executable('uroce-bench', sources, dependencies: [app_common, isal],
+subprograms = [executable('uroce-bench', sources, dependencies: [app_common, isal, nvme],
         install: true, install_dir: private_directory)]
 subdir('pktgen')
 subprograms += executable('uroce-pktgen', sources, dependencies: app_common,

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
 pages = ['uroce.1']
-foreach command : ['analyze', 'bench', 'capture', 'demo', 'doctor', 'kv', 'lab', 'perf', 'pipeline',
-        'pktgen', 'run', 'serve', 'sim', 'stat', 'switch', 'tenant', 'txn']
+foreach command : ['analyze', 'bench', 'capture', 'demo', 'doctor', 'kv', 'lab', 'nvme', 'perf',
+        'pipeline', 'pktgen', 'run', 'serve', 'sim', 'stat', 'switch', 'tenant', 'txn']
     pages += 'uroce-@0@.1'.format(command)
 endforeach
 

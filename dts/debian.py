@@ -7,11 +7,11 @@ import subprocess
 from support import BUILD
 
 
-def unpack(name, architecture, packages, finish):
-    """Unpacks the packages and their dependencies, once. `finish` then prepares the tree."""
+def unpack(name, architecture, packages, finish, parts=()):
+    """Unpacks the packages and their dependencies, once. `finish` then takes its `parts`."""
     home = BUILD / name
     root = home / "root"
-    if (home / "done").exists() and (home / "done").read_text().split() == packages:
+    if (home / "done").exists() and (home / "done").read_text().split() == [*packages, *parts]:
         return root
     shutil.rmtree(home, ignore_errors=True)
     for directory in "lists/partial", "archives/partial", "root":
@@ -26,7 +26,7 @@ def unpack(name, architecture, packages, finish):
     subprocess.run([*apt, "install", "--download-only", *packages], check=True)
     finish(root, sorted((home / "archives").glob("*.deb")))
     shutil.rmtree(home / "archives")
-    (home / "done").write_text(" ".join(packages))
+    (home / "done").write_text(" ".join([*packages, *parts]))
     return root
 
 

@@ -12,9 +12,11 @@ from support import TIMEOUT, output, run, started, wait_until
 
 KERNEL = "linux-image-6.12-amd64"
 MODULES = ("virtio_pci virtio_net 9p 9pnet_virtio crc32_generic rdma_rxe rdma_ucm ib_uverbs 8021q"
-           " pktgen tun e1000e vfio-pci vfio_iommu_type1").split()
+           " pktgen tun e1000e vfio-pci vfio_iommu_type1 nvme-rdma nvmet-rdma crc32c_generic ext4"
+           ).split()
 DIRECTORIES = ("net lib crypto virt fs/9p fs/netfs fs/configfs drivers/virtio drivers/vfio"
-               " drivers/infiniband drivers/net").split()
+               " drivers/infiniband drivers/net drivers/nvme fs/ext4 fs/jbd2 fs/mbcache.ko.xz"
+               ).split()
 SHELL_PORT = "2323"
 
 INIT = """#!/busybox sh
@@ -38,7 +40,7 @@ cd /; exec switch_root /host /lib/systemd/systemd --unit=shell.service
 def build_image(root, packages):
     kernel, = [path for path in packages if fnmatch.fnmatch(path.name, "linux-image-6.*.*-amd64_*")]
     debian.extract(kernel, root, "*/boot/vmlinuz*", "*/modules.*",
-                   *[f"*/kernel/{directory}/*" for directory in DIRECTORIES])
+                   *[f"*/kernel/{directory}*" for directory in DIRECTORIES])
     version = next((root / "lib/modules").iterdir()).name
     output("/sbin/depmod", "-b", root, version)
     rows = output("/sbin/modprobe", "-d", root, "-S", version, "--show-depends", "-a", *MODULES)
@@ -82,7 +84,7 @@ def boot(stack, host, number, *options, system=None):
 
     Given a `system`, that directory is its root instead, and systemd runs there.
     """
-    root = debian.unpack("guest", "amd64", [KERNEL], build_image)
+    root = debian.unpack("guest", "amd64", [KERNEL], build_image, MODULES)
     (root / "initramfs/init").write_text(INIT)
     (root / "initramfs/init").chmod(0o755)
     image = host.home / f"initramfs{number}"

@@ -28,7 +28,7 @@ def follow(host, script, **options):
 
 def test_every_getting_started_page_is_run_here():
     assert [page.stem for page in PAGES if "```sh" in page.read_text()] == [
-        "README", "lab", "start-dpu", "start-operator", "start-programs", "start-research"]
+        "README", "lab", "nvme", "start-dpu", "start-operator", "start-programs", "start-research"]
 
 
 @pytest.mark.programs
@@ -51,6 +51,11 @@ def test_the_readme(host, installed):
 def test_getting_started(host, prefix, page, words):
     text = follow(host, blocks(f"doc/start-{page}.md"), **prefix.env)
     assert [word for word in words if word not in text] == []
+
+
+@pytest.mark.programs
+def test_the_nvme_page(host, prefix):
+    assert re.search(r"yes\n(?s:.*)write +[1-9]", follow(host, blocks("doc/nvme.md"), **prefix.env))
 
 
 @pytest.mark.programs

@@ -102,6 +102,7 @@ def test_the_service_under_systemd_answers_another_host(packaged, operator_host)
     root, install = packaged
     root.run(f"{install} rdmacm-utils iproute2 busybox-static; adduser user rdma;"
              "cp /usr/share/uroce/config/af_xdp.ini /etc/uroce.ini;"
+             "cp /usr/share/uroce/config/nvme.ini /etc/uroce-nvme.ini;"
              "sed -i s/eth0/eth1/ /etc/uroce.ini")
     assert root.run("systemctl is-enabled uroce", status=1) == "disabled\n"
     with contextlib.ExitStack() as stack:
@@ -121,6 +122,11 @@ def test_the_service_under_systemd_answers_another_host(packaged, operator_host)
         assert "another user" in machine.run(
             "setpriv --reuid 65534 --regid 65534 --clear-groups uroce stat", 1)
         print(machine.run("systemd-analyze security uroce | tail -1"))
+        machine.run("mount -t tmpfs none /var/lib; systemctl start uroce-nvme")
+        wait_until(lambda: "serving on" in (log := machine.run("journalctl -u uroce-nvme"))
+                   or "Failed" in log and pytest.fail(log))
+        assert "yes" in host.run("uroce nvme bench --connect 10.0.0.2 --span 1m --seconds 0.1")
+        machine.run("systemctl stop uroce-nvme && ! systemctl is-failed uroce-nvme")
         machine.run("systemctl stop uroce && ! ls -d /run/uroce* && ! systemctl is-failed uroce")
         machine.run("mkdir /run/systemd/system/uroce.service.d; cd /run/systemd/system;"
                     "printf '[Service]\\nRestart=no\\n' > uroce.service.d/once.conf;"

@@ -56,6 +56,11 @@ if not get_option('engine')
     subdir_done()
 endif
 
+subdir('nvme')
+nvme = declare_dependency(
+        link_with: static_library('uroce-nvme', sources, dependencies: [services, liburing, uuid]),
+        dependencies: [services, uuid])
+
 subdir('analyze')
 analyze = declare_dependency(
         link_with: static_library('uroce-analyze', sources,

@@ -70,6 +70,7 @@ executable('services', files(
         'services/test_host.c',
         'services/test_kv.c',
         'services/test_leases.c',
+        'services/test_nvme.c',
         'services/test_rpc.c',
         'services/test_rpc_wire.c',
         'services/test_store.c',
@@ -77,7 +78,7 @@ executable('services', files(
         'services/test_txn_faults.c',
         'services/txn_rig.c',
 ), link_args: ['-Wl,--wrap=malloc', '-Wl,--wrap=calloc'],
-        dependencies: [services, criterion, xxhash_headers])
+        dependencies: [services, nvme, criterion, xxhash_headers])
 
 # test_engine.c counts the calls of these.
 wrapped = []

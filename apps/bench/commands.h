@@ -7,6 +7,6 @@
 
 #include "common/command.h"
 
-cli_command_fn cmd_bench, cmd_demo, cmd_kv_bench, cmd_perf, cmd_txn, cmd_txn_serve;
+cli_command_fn cmd_bench, cmd_demo, cmd_kv_bench, cmd_nvme_bench, cmd_perf, cmd_txn, cmd_txn_serve;
 
 #endif

@@ -7,9 +7,13 @@ static int
 run(int argc, char **argv)
 {
 	static const struct cli_command commands[] = {
-		{"bench", .run = cmd_bench},	   {"demo", .run = cmd_demo},
-		{"kv bench", .run = cmd_kv_bench}, {"perf", .run = cmd_perf},
-		{"txn", .run = cmd_txn},	   {0},
+		{"bench", .run = cmd_bench},
+		{"demo", .run = cmd_demo},
+		{"kv bench", .run = cmd_kv_bench},
+		{"nvme bench", .run = cmd_nvme_bench},
+		{"perf", .run = cmd_perf},
+		{"txn", .run = cmd_txn},
+		{0},
 	};
 
 	return cli_dispatch(commands, argc, argv);

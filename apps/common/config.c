@@ -19,7 +19,8 @@ struct reading {
 	const char *path;
 	int line;
 	const struct config_reader *reader;
-	/* While in a section of a tenant or a device. `rows` is NULL if it is skipped. */
+	/* While in a section of a tenant, a device or a namespace. `rows` is NULL if it is skipped.
+	 */
 	bool is_in_part;
 	const struct cli_option *rows;
 	void *target;
@@ -48,7 +49,7 @@ has_nul(const char *line, size_t size)
 static void
 begin_section(struct reading *reading, const char *line)
 {
-	static const char *const named[] = {"tenant"};
+	static const char *const named[] = {"tenant", "namespace"};
 	const struct config_reader *reader = reading->reader;
 	char name[INI_MAX_LINE];
 	bool is_named = false;
@@ -159,9 +160,9 @@ is_own_section(const char *section)
 static bool
 is_for_another_command(const char *section, const char *key)
 {
-	static const char *const others[] = {"perf",   "kv",	    "kv serve", "kv host",
-					     "kv get", "kv put",    "kv del",	"kv bench",
-					     "txn",    "txn serve", "pktgen"};
+	static const char *const others[] = {
+		"perf",	    "kv",  "kv serve",	"kv host", "kv get", "kv put",	   "kv del",
+		"kv bench", "txn", "txn serve", "pktgen",  "nvme",   "nvme serve", "nvme bench"};
 	static const char *const daemons[] = {"group", "spin-us", "qos-class", "qos-trust",
 					      "pipeline"};
 	bool is_daemons = false;

@@ -94,8 +94,9 @@ cli_take_fn cli_take_flag, cli_take_text, cli_take_address, cli_take_seconds, cl
 	cli_take_on_off, cli_take_choice;
 
 /*
- * For a configuration file's section [tenant NAME] or [uroceN]: returns the table of its keys, or
- * NULL to skip it. `*target` comes as the command's, and is set to what that table fills.
+ * For a configuration file's section [tenant NAME], [uroceN] or [namespace NAME]: returns the table
+ * of its keys, or NULL to skip it. `*target` comes as the command's, and is set to what that table
+ * fills.
  */
 typedef const struct cli_option *cli_find_section_fn(const char *section, void **target);
 

@@ -8,6 +8,7 @@
 #include "common/cli.h"
 #include "uroce/commands.h"
 #include "uroce/monitor_client.h"
+#include "uroce/nvme/report.h"
 #include "uroce/stat/stat.h"
 
 #define SINGLE_REPORT_SECONDS 0.1
@@ -83,7 +84,41 @@ show(struct request *request, bool is_first)
 		request->view.rows = is_screen ? terminal.ws_row : 0;
 		fputs(is_screen ? CLEAR_SCREEN : is_first ? "" : "\n", stdout);
 	}
+	request->view.nvme = request->engine.tenant == NULL && !request->view.details
+				     ? nvme_reports_fetch(request->engine.pid)
+				     : json_array();
 	request->print(&request->view);
+	json_decref(request->view.nvme);
+}
+
+static void
+pause_for(double seconds)
+{
+	nanosleep(&(struct timespec){(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)}, NULL);
+}
+
+/* A target may be on an RNIC, or be the process that --pid names and have no engine of its own. */
+static int
+report_without_engine(const struct request *request)
+{
+	int error = errno;
+
+	for (uint64_t done = 0; done < request->count && !cli_stop && fflush(stdout) == 0; done++) {
+		json_t *targets = nvme_reports_fetch(request->engine.pid);
+
+		if (error != ENODEV || json_array_size(targets) == 0)
+			return cli_failure("%s", uroce_last_error());
+		if (request->print == stat_print_json)
+			cli_print_json(json_pack("{sO}", "nvme", targets));
+		else if (request->print == stat_print_table)
+			stat_print_nvme(targets);
+		else
+			stat_export_nvme(targets);
+		json_decref(targets);
+		if (done + 1 < request->count)
+			pause_for(request->interval);
+	}
+	return CLI_DONE;
 }
 
 static int
@@ -96,9 +131,7 @@ report(struct request *request, int connection)
 		return cli_failure("%s", uroce_last_error());
 	for (uint64_t done = 0; done < request->count && fflush(stdout) == 0; done++) {
 		if (before.memory != NULL)
-			nanosleep(&(struct timespec){(time_t)request->interval,
-						     (long)(fmod(request->interval, 1) * 1e9)},
-				  NULL);
+			pause_for(request->interval);
 		if (cli_stop)
 			break;
 		if (fetch(request, connection, &now) != 0)
@@ -181,10 +214,8 @@ cmd_stat(int argc, char **argv)
 		cli_usage_error("--prometheus prints once: leave out --watch and --count");
 	if (request.interval == 0)
 		request.interval = request.count != 1 ? 1 : SINGLE_REPORT_SECONDS;
-	connection = monitor_connect(&request.engine);
-	if (connection < 0)
-		return cli_failure("%s", uroce_last_error());
 	if (request.count != 1)
 		cli_catch_stop();
-	return report(&request, connection);
+	connection = monitor_connect(&request.engine);
+	return connection >= 0 ? report(&request, connection) : report_without_engine(&request);
 }

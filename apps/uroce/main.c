@@ -25,6 +25,7 @@ static const struct cli_command commands[] = {
 	{"perf", "measure one operation's bandwidth or latency, with link faults if wanted",
 	 .program = "uroce-bench"},
 	{"kv", "serve, use and measure a key-value store on the batch server", cmd_kv},
+	{"nvme", "serve disks to NVMe-oF hosts, and measure a target", cmd_nvme},
 	{"txn", "compare ways of running transactions on remote memory", .program = "uroce-bench"},
 	{"sim", "simulate congestion and loss, on the real transport", cmd_sim},
 	{"switch", "join daemons by a switch with a bottleneck, marking, delay and loss",

@@ -28,8 +28,7 @@ uroce_fabric_fail(const struct uroce_fabric *fabric, int error, const char *doin
 {
 	if (error <= 0)
 		error = errno != 0 ? errno : EIO;
-	/* Only a fabric on uroce's own verbs leaves its context open, and those give reasons. */
-	if (fabric->ops->close_device == NULL)
+	if (fabric_is_own(fabric))
 		return uroce_fail(error, "cannot %s: %s", doing, uroce_last_error());
 	return uroce_fail(error, "%s cannot %s: %s%s", fabric->context->device->name, doing,
 			  strerror(error), error == ENOMEM ? "; see 'ulimit -l'" : "");

@@ -22,6 +22,13 @@
 struct uroce_fabric *uroce_fabric_create(const struct uroce_fabric_ops *ops,
 					 struct ibv_context *context, uint8_t port);
 
+/* Only a fabric on uroce's own verbs leaves its context open. */
+static inline bool
+fabric_is_own(const struct uroce_fabric *fabric)
+{
+	return fabric->ops->close_device == NULL;
+}
+
 /* Gives the failure of a verb a reason, which libibverbs does not. Returns its errno. */
 int uroce_fabric_fail(const struct uroce_fabric *fabric, int error, const char *doing);
 

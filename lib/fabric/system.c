@@ -1,15 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A fabric on the system's libibverbs and librdmacm. Only this file needs them linked. */
+/* A fabric on the system's libibverbs and librdmacm. */
 #include <fcntl.h>
-#include <netdb.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 
-#include "fabric/fabric.h"
-
-#define RESOLVE_MS 3000
-#define BACKLOG 1024
+#include "fabric/system.h"
 
 struct lookup {
 	struct uroce_lookup lookup;
@@ -31,10 +27,8 @@ end_lookup(struct uroce_lookup *ended)
 }
 
 static struct uroce_lookup *
-abandon(struct lookup *lookup, const char *doing)
+abandon(struct lookup *lookup, int error)
 {
-	int error = uroce_fabric_fail(lookup->fabric, errno, doing);
-
 	end_lookup(&lookup->lookup);
 	errno = error;
 	return NULL;
@@ -50,34 +44,24 @@ start(struct uroce_fabric *fabric)
 	lookup->fabric = fabric;
 	if ((lookup->channel = rdma_create_event_channel()) == NULL ||
 	    rdma_create_id(lookup->channel, &lookup->id, NULL, RDMA_PS_UDP) != 0)
-		return (struct lookup *)abandon(lookup, "use RDMA CM, which needs rdma_ucm");
+		return (struct lookup *)abandon(
+			lookup,
+			uroce_fabric_fail(fabric, errno, "use RDMA CM, which needs rdma_ucm"));
 	lookup->lookup.fd = lookup->channel->fd;
 	fcntl(lookup->lookup.fd, F_SETFL, O_NONBLOCK);
 	return lookup;
 }
 
-static bool
-is_on_our_port(const struct lookup *lookup, const struct rdma_cm_id *id)
-{
-	return id->verbs != NULL && id->port_num == lookup->fabric->port &&
-	       strcmp(id->verbs->device->name, lookup->fabric->context->device->name) == 0;
-}
-
 static struct uroce_lookup *
 listen_on(struct uroce_fabric *fabric, uint16_t port)
 {
-	struct sockaddr_in6 both = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
-	struct sockaddr_in old = {.sin_family = AF_INET, .sin_port = htons(port)};
 	struct lookup *lookup = start(fabric);
+	int error;
 
 	if (lookup == NULL)
 		return NULL;
-	rdma_set_option(lookup->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &(int){0}, sizeof(int));
-	if ((rdma_bind_addr(lookup->id, (struct sockaddr *)&both) != 0 &&
-	     rdma_bind_addr(lookup->id, (struct sockaddr *)&old) != 0) ||
-	    rdma_listen(lookup->id, BACKLOG) != 0)
-		return abandon(lookup, "listen on that port");
-	return &lookup->lookup;
+	error = uroce_system_listen(fabric, lookup->id, port);
+	return error == 0 ? &lookup->lookup : abandon(lookup, error);
 }
 
 static int
@@ -90,7 +74,7 @@ answer(struct uroce_lookup *listener, uint32_t qp_num)
 	if (rdma_get_cm_event(lookup->channel, &event) != 0)
 		return EAGAIN;
 	request = event->event == RDMA_CM_EVENT_CONNECT_REQUEST ? event->id : NULL;
-	if (request != NULL && is_on_our_port(lookup, request))
+	if (request != NULL && uroce_system_is_on_port(lookup->fabric, request))
 		rdma_accept(request, &(struct rdma_conn_param){.qp_num = qp_num});
 	rdma_ack_cm_event(event);
 	if (request != NULL)
@@ -101,46 +85,13 @@ answer(struct uroce_lookup *listener, uint32_t qp_num)
 static struct uroce_lookup *
 resolve(struct uroce_fabric *fabric, const char *address, uint16_t port)
 {
-	struct addrinfo hints = {.ai_flags = AI_NUMERICHOST}, *found;
-	char service[sizeof("65535")];
-	struct lookup *lookup;
+	struct lookup *lookup = start(fabric);
+	int error;
 
-	snprintf(service, sizeof(service), "%u", port);
-	if (getaddrinfo(address, service, &hints, &found) != 0)
-		return uroce_fail_null(
-			EINVAL, "'%s' is not an IPv4 or IPv6 address; names are not looked up",
-			address);
-	lookup = start(fabric);
-	if (lookup != NULL && rdma_resolve_addr(lookup->id, NULL, found->ai_addr, RESOLVE_MS) != 0)
-		lookup = (struct lookup *)abandon(lookup, "find a route to that address");
-	freeaddrinfo(found);
-	return (struct uroce_lookup *)lookup;
-}
-
-/* Takes the step of a look-up that follows an event. Returns EAGAIN if more are to come. */
-static int
-advance(struct lookup *lookup, const struct rdma_cm_event *event, struct uroce_service_route *route)
-{
-	int result;
-
-	switch (event->event) {
-	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		if (!is_on_our_port(lookup, lookup->id))
-			return uroce_fail(ENETUNREACH, "the route to it is not through %s",
-					  lookup->fabric->context->device->name);
-		result = rdma_resolve_route(lookup->id, RESOLVE_MS);
-		break;
-	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		result = rdma_connect(lookup->id, &(struct rdma_conn_param){0});
-		break;
-	case RDMA_CM_EVENT_ESTABLISHED:
-	case RDMA_CM_EVENT_UNREACHABLE:
-		return uroce_fabric_lookup_result(event, route);
-	default:
-		return uroce_fail(EHOSTUNREACH, "%s: %s", rdma_event_str(event->event),
-				  strerror(abs(event->status)));
-	}
-	return result == 0 ? EAGAIN : uroce_fabric_fail(lookup->fabric, errno, "ask for it");
+	if (lookup == NULL)
+		return NULL;
+	error = uroce_system_resolve(fabric, lookup->id, address, port);
+	return error == 0 ? &lookup->lookup : abandon(lookup, error);
 }
 
 static int
@@ -151,7 +102,12 @@ resolved(struct uroce_lookup *asked, struct uroce_service_route *route)
 	int error = EAGAIN;
 
 	while (error == EAGAIN && rdma_get_cm_event(lookup->channel, &event) == 0) {
-		error = advance(lookup, event, route);
+		if (event->event == RDMA_CM_EVENT_ESTABLISHED ||
+		    event->event == RDMA_CM_EVENT_UNREACHABLE)
+			error = uroce_fabric_lookup_result(event, route);
+		else
+			error = uroce_system_advance(lookup->fabric, event,
+						     &(struct rdma_conn_param){0});
 		rdma_ack_cm_event(event);
 	}
 	return error;

@@ -75,6 +75,7 @@ take_due(struct frames *frames, double now_ns)
 {
 	struct uroce_lab_frame *frame = TAILQ_FIRST(frames);
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow TAILQ_REMOVE() */
 	if (frame == NULL || frame->due_ns > now_ns)
 		return NULL;
 	TAILQ_REMOVE(frames, frame, link);

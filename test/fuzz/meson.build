@@ -6,6 +6,7 @@ targets = {
         'commands': [core],
         'shm': [core, declare_dependency(sources: files('../shm_lanes.c'))],
         'rpc': [services],
+        'nvme': [nvme],
         'config': [app_common, declare_dependency(
                 link_args: ['-Wl,--wrap=exit', '-Wl,--wrap=strndup', '-Wl,--wrap=ini_parse_stream'])],
         'analyze': [analyze],

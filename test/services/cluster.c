@@ -48,6 +48,8 @@ progress(struct uroce_fabric *fabric)
 	for (int i = 0; i < MAX_NODES; i++)
 		if (cluster.nodes[i] != NULL)
 			work += note(uroce_txn_node_poll(cluster.nodes[i]));
+	if (cluster.poll_more != NULL)
+		work += note(cluster.poll_more());
 	fail_allocations(0);
 	if (cluster.step_ns != 0)
 		uroce_sim_run(cluster.sim, cluster.step_ns);

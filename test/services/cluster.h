@@ -41,7 +41,8 @@ struct cluster {
 	struct uroce_kv_host *host;
 	bool host_sleeps;
 	struct uroce_txn_node *nodes[MAX_NODES];
-	int server_error; /* the latest that a poll returned */
+	int (*poll_more)(void); /* for a test's own servers */
+	int server_error;	/* the latest that a poll returned */
 	/* The chance that an allocation fails while a server, a host or a node is polled. */
 	double allocation_failure;
 	struct uroce_rpc_client *rpc_clients[MAX_CLIENTS];

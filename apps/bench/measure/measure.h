@@ -22,6 +22,7 @@ enum stack {
 	STACK_MEMCACHED,
 	STACK_SINGLE_CORE, /* both engines on one core */
 	STACK_COPY,
+	STACK_NVME,
 };
 
 enum operation {
@@ -56,6 +57,17 @@ struct kv_load {
 	bool zipf;
 };
 
+struct nvme_load {
+	uint32_t depth;
+	uint32_t nsid;
+	uint64_t span; /* in bytes, from the start of the namespace */
+	double writes; /* the share of I/Os */
+	bool is_sequential;
+	bool overwrites;
+	bool polls_engine; /* the host's thread is its engine's too */
+	const char *file;  /* of a target that the measurement starts; NULL for memory */
+};
+
 /* What to measure. The baselines use only `latency`, `size`, `mtu` and `seconds`. */
 struct workload {
 	enum stack stack;
@@ -78,10 +90,17 @@ struct workload {
 	uint64_t seed;
 	const char *pcap;
 	const char *tuning;
-	struct kv_load kv; /* for a store, whose values have `size` bytes */
+	struct kv_load kv;     /* for a store, whose values have `size` bytes */
+	struct nvme_load nvme; /* for a disk, whose I/Os have */
 };
 
 #define WORKLOAD(operation, bytes) .op = (operation), .size = (bytes), .mtu = 4096
+
+#define NVME_WORKLOAD(bytes, in_flight) \
+	.stack = STACK_NVME, .size = (bytes), .mtu = 4096, .nvme.depth = (in_flight), \
+	.nvme.nsid = 1, .nvme.span = 16 << 20
+#define NVME_READS(bytes, in_flight) \
+	NVME_WORKLOAD(bytes, in_flight), .nvme.overwrites = true, .nvme.polls_engine = true
 
 #define KV_INFLIGHT 16
 #define KV_GETS(key_count, keys_in_each, in_flight) \

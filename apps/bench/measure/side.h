@@ -39,7 +39,7 @@ struct side {
 /* Runs one side from start to finish. It calls launcher_fail() if it cannot go on. */
 typedef void side_fn(struct side *side);
 side_fn rdma_side, bare_port_side, bare_ring_side, tcp_side, single_core_side, copy_side, kv_side,
-	memcached_side;
+	memcached_side, nvme_side;
 
 extern const size_t bare_ring_bytes;
 

@@ -92,6 +92,9 @@ serve_find_section(const char *section, void **target)
 	struct tenant_settings *tenant = settings->tenants;
 	uint32_t number;
 
+	if (name == NULL &&
+	    strncasecmp(section, UROCE_DEVICE_PREFIX, strlen(UROCE_DEVICE_PREFIX)) != 0)
+		return NULL;
 	if (name == NULL) {
 		if (sscanf(section + strlen(UROCE_DEVICE_PREFIX), "%u", &number) != 1 ||
 		    number >= UROCE_MAX_DEVICES)

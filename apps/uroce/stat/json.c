@@ -96,6 +96,7 @@ stat_print_json(const struct stat_view *view)
 			   json_sprintf("uroce%u", view->now->number), "port", port_json(view),
 			   "lcores", lcores);
 	stat_add_sharing(view, object);
+	json_object_set(object, "nvme", view->nvme);
 	if (view->with_qps) {
 		cli_print_json_with(
 			object, (const struct cli_array[]){{"qps", next_qp, (void *)view}, {0}});

@@ -105,6 +105,7 @@ stat_print_prometheus(const struct stat_view *view)
 	print_port(view->now);
 	print_lcores(view->now);
 	stat_export_sharing(view->now);
+	stat_export_nvme(view->nvme);
 	if (view->now->qp_count != 0)
 		print_qps(view->now);
 }

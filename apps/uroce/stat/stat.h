@@ -12,6 +12,7 @@
 struct stat_view {
 	const struct uroce_snapshot *now;
 	const struct uroce_snapshot *before; /* for rates; or NULL */
+	json_t *nvme;			     /* the reports of the NVMe-oF targets */
 	bool with_qps;
 	bool all_counters; /* in a table, those that are 0 too */
 	bool details;	   /* in a table, each QP's counters too */
@@ -44,5 +45,9 @@ void stat_declare(const char *scope, const char *name, bool is_counter, const ch
 unsigned int stat_print_sharing(const struct stat_view *view);
 void stat_add_sharing(const struct stat_view *view, json_t *object);
 void stat_export_sharing(const struct uroce_snapshot *now);
+
+/* nvme.c. The first returns its lines. */
+unsigned int stat_print_nvme(const json_t *targets);
+void stat_export_nvme(const json_t *targets);
 
 #endif

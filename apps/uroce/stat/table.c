@@ -162,6 +162,7 @@ stat_print_table(const struct stat_view *view)
 
 	lines += print_lcores(view->now);
 	lines += stat_print_sharing(view);
+	lines += stat_print_nvme(view->nvme);
 	if (view->now->qp_count != 0)
 		print_qps(view, lines);
 }
