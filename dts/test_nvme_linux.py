@@ -156,5 +156,5 @@ def test_our_initiator_against_linuxs_target(lab):
         echo {bare(PEER['ipv4'])} > addr_traddr; ln -s ../../subsystems/linux subsystems""")
     for size, depth in ("4k", 127), ("64k", 8), ("1m", 2):
         assert json.loads(lab.host.run(
-            f"uroce nvme bench --connect {bare(PEER['ipv4'])} --service 4421 {PORT} --json --span 8m"
-            f" --size {size} --depth {depth} --overwrite --writes 50% --seconds 1"))["verified"]
+            f"uroce nvme bench --connect {bare(PEER['ipv4'])} --service 4421 {PORT} --json"
+            f" --span 8m --size {size} --depth {depth} --overwrite --writes 50%"))["verified"]

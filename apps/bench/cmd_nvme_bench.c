@@ -111,7 +111,7 @@ print(const struct bench *bench, const struct result *result)
 int
 cmd_nvme_bench(int argc, char **argv)
 {
-	static struct bench bench = {{NVME_WORKLOAD(4096, 32), .seconds = 2, .seed = 1},
+	static struct bench bench = {{NVME_WORKLOAD(4096, 32, NVME_SPAN), .seconds = 2, .seed = 1},
 				     {.port = NVME_PORT, .keep_alive_ms = KEEP_ALIVE_MS}};
 	struct result result = result_empty();
 	struct uroce_fabric *fabric;

@@ -119,8 +119,10 @@ fill_ring(struct queue *queue)
 				 io->disk->fd, io->buffer, io->len, io->offset);
 		io_uring_sqe_set_data(entry, io);
 		queue->in_ring++;
+		/* In a batch, the disk would get none until the kernel had prepared them all. */
+		io_uring_submit(&queue->ring);
 	}
-	/* What the kernel has no memory for now stays in the ring, for the next poll. */
+	/* What the kernel has had no memory for has stayed in the ring. */
 	if (io_uring_sq_ready(&queue->ring) != 0)
 		io_uring_submit(&queue->ring);
 }

@@ -96,11 +96,12 @@ struct workload {
 
 #define WORKLOAD(operation, bytes) .op = (operation), .size = (bytes), .mtu = 4096
 
-#define NVME_WORKLOAD(bytes, in_flight) \
+#define NVME_SPAN (16 << 20)
+#define NVME_WORKLOAD(bytes, in_flight, of) \
 	.stack = STACK_NVME, .size = (bytes), .mtu = 4096, .nvme.depth = (in_flight), \
-	.nvme.nsid = 1, .nvme.span = 16 << 20
-#define NVME_READS(bytes, in_flight) \
-	NVME_WORKLOAD(bytes, in_flight), .nvme.overwrites = true, .nvme.polls_engine = true
+	.nvme.nsid = 1, .nvme.span = (of)
+#define NVME_READS(bytes, in_flight, of) \
+	NVME_WORKLOAD(bytes, in_flight, of), .nvme.overwrites = true, .nvme.polls_engine = true
 
 #define KV_INFLIGHT 16
 #define KV_GETS(key_count, keys_in_each, in_flight) \
