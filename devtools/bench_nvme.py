@@ -31,7 +31,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=ROOT / "build") as directory:
         path = f"{directory}/disk.img"
         # Blocks that have never been written are read without the disk.
-        ours(path, "1m", 8, True)
+        ours(path, "1m", 8, is_write=True)
         for load in ("4k", 32, False), ("4k", 32, True), ("128k", 8, False):
             report(Row(f"{load[0]} {'writes' if load[2] else 'reads'}, depth {load[1]}", "k/s",
                        partial(ours, path, *load), "local fio", partial(fio, path, *load), 0.8),

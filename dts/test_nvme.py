@@ -48,7 +48,8 @@ def test_blocks_are_verified_on_a_file_and_in_memory(served, place, size):
 
 
 @pytest.mark.engine("")
-@pytest.mark.parametrize("options", ["", "--wire shm --size 64k", "--file a.img --loss 2%"])
+@pytest.mark.parametrize("options",
+                         ["", "--wire shm --size 64k", "--file a.img --overwrite --loss 2%"])
 def test_the_benchmark_starts_its_own_target(host, options):
     assert json.loads(host.run(
         f"uroce nvme bench --seconds 0.05 --span 4m --writes 30% --json {options}"))["verified"]
@@ -132,6 +133,7 @@ def test_the_sample_and_a_file_as_windows_saves_it(served):
                                    ("--service 4420", 1, "no target listens")]:
         assert words in served.run(f"{BENCH} --service 4421 {options}", status)
     served.stop(target)
+    assert "the file has several" in served.run("uroce nvme serve --config a.ini --read-only", 2)
     serve(served, "--config a.ini --memory 1m")
     assert [each["size"] for each in namespaces(served)] == [1 << 20]
 
@@ -149,6 +151,7 @@ def test_bad_options_name_the_cause_and_change_no_file(served):
             ("--file absent --size 1000", 1, "no multiple"),
             ("--file fifo", 1, "neither a file"), ("--file .", 1, "Is a directory"),
             ("--file a.img --block-size 8k", 2, "512, 1024"),
+            ("--memory 1m --size 1t", 2, "has its size already"),
             ("--file a.img --uuid 1", 2, "not a UUID"),
             ("--file a.img --allow-host a,b", 2, "not one NQN"),
             ("--nqn a --memory 1m --nqn b --memory 1m", 2, "two NQNs"),

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-#include <unistd.h>
-
 #include "base/error.h"
 #include "bench/commands.h"
 #include "bench/measure/nvme.h"
@@ -72,7 +70,7 @@ complete_load(struct bench *bench)
 		cli_usage_error("--port, --device and --nqn go with --connect");
 	if (load->size == 0 || load->size % 512 != 0)
 		cli_usage_error("--size is a multiple of 512");
-	nvme->overwrites |= is_own && (nvme->file == NULL || access(nvme->file, F_OK) != 0);
+	nvme->overwrites |= is_own && nvme->file == NULL;
 	if (nvme->writes != 0 && !nvme->overwrites)
 		cli_usage_error(
 			"--writes destroys the namespace's data: to allow that, add --overwrite");

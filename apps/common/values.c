@@ -83,13 +83,13 @@ leading_number(struct cli_value value, const char **rest)
 uint64_t
 cli_size(struct cli_value value, uint64_t max)
 {
-	static const char units[] = "kmg";
+	static const char units[] = "kmgt";
 	const char *rest;
 	double bytes = leading_number(value, &rest);
 	const char *unit = *rest != '\0' ? strchr(units, tolower((unsigned char)*rest)) : NULL;
 
 	if (unit != NULL) {
-		bytes *= 1 << 10 * (unit - units + 1);
+		bytes *= (double)(UINT64_C(1) << 10 * (unit - units + 1));
 		rest += strcasecmp(rest + 1, "ib") == 0 ? 2 : 1;
 	}
 	if ((*rest != '\0' && strcasecmp(rest, "b") != 0) || !(bytes >= 0))

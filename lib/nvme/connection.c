@@ -5,6 +5,7 @@
 /* Each capsule's data is aligned for a disk. Its command and its response lie just before. */
 #define STRIDE (NVME_BUFFER_ALIGN + NVME_IN_CAPSULE_SIZE)
 #define CONNECT_NS (30 * UROCE_SECOND)
+#define STALLED_TICKS (30000 / CONN_TICK_MS)
 #define PROBE_NS (60 * UROCE_SECOND)
 /* By then lib/conn has destroyed its QP, and a poll has emptied the CQs. */
 #define TICKS_TO_FREE 4
@@ -170,7 +171,13 @@ check_open(struct nvme_connection *connection)
 	const struct nvme_queue *queue = &connection->queue;
 	uint64_t now_ns = connection->worker->now_ns;
 
-	if (uroce_nvme_queue_has_expired(queue, now_ns)) {
+	if (connection->qp->posted_count == 0 ||
+	    connection->qp->completed_total != connection->completed)
+		connection->stalled_ticks = 0;
+	connection->completed = connection->qp->completed_total;
+	if (connection->stalled_ticks++ == STALLED_TICKS) {
+		uroce_nvme_connection_close(connection, "its host has taken no response for 30 s");
+	} else if (uroce_nvme_queue_has_expired(queue, now_ns)) {
 		uroce_nvme_connection_close(connection, "its host has sent no keep-alive in time");
 	} else if (nvme_queue_is_deleted(queue)) {
 		uroce_nvme_connection_close(connection, NULL);

@@ -9,6 +9,10 @@
 static void
 fail(struct nvme_connection *connection, enum ibv_wc_status status)
 {
+	/* A WR that has only been flushed knows less than the first that failed. */
+	if (status == IBV_WC_WR_FLUSH_ERR && connection->qp != NULL &&
+	    connection->qp->failure != IBV_WC_SUCCESS)
+		status = connection->qp->failure;
 	uroce_nvme_connection_close(
 		connection, status != IBV_WC_WR_FLUSH_ERR ? ibv_wc_status_str(status) : NULL);
 }
@@ -33,6 +37,9 @@ end(struct nvme_exchange *exchange)
 
 	if (exchange->buffer.len != 0) {
 		connection->buffered -= exchange->buffer.len;
+		connection->worker->buffered -= exchange->buffer.len;
+		if (exchange->account != NULL)
+			*exchange->account -= exchange->buffer.len;
 		connection->worker->pool_has_changed = true;
 		uroce_conn_pool_put(&connection->worker->pool, &exchange->buffer);
 	}
@@ -182,8 +189,15 @@ uroce_nvme_exchange_resume(struct nvme_io *io)
 {
 	struct nvme_exchange *exchange = UROCE_CONTAINER_OF(io, struct nvme_exchange, request.io);
 	struct nvme_server *server = exchange->connection->worker->server;
+	struct nvme_namespace *namespace =
+		UROCE_CONTAINER_OF(io->disk, struct nvme_namespace, disk);
 	bool is_control = nvme_is_control(&exchange->request);
 
+	if (uroce_unlikely(io->error != 0) &&
+	    atomic_exchange(&namespace->logged_error, io->error) != io->error)
+		uroce_nvme_log(server, "namespace %u of %s fails at byte %ju: %s", namespace->nsid,
+			       namespace->subsystem->nqn, (uintmax_t)io->offset,
+			       strerror(io->error));
 	if (is_control)
 		pthread_mutex_lock(&server->lock);
 	uroce_nvme_resume(&exchange->request);
@@ -224,16 +238,26 @@ on_data_fetched(struct conn_wr *wr, enum ibv_wc_status status)
 		execute(exchange);
 }
 
+/* A queue may hold only as much as it leaves free, so small commands always find room. */
 static bool
 get_buffer(struct nvme_exchange *exchange)
 {
 	struct nvme_connection *connection = exchange->connection;
-	struct conn_pool *pool = &connection->worker->pool;
+	struct nvme_controller *controller = connection->queue.controller;
+	struct nvme_worker *worker = connection->worker;
+	struct conn_pool *pool = &worker->pool;
 	uint32_t len = exchange->request.len;
 
-	if (connection->buffered + len > NVME_CONNECTION_BYTES ||
+	exchange->account = controller != NULL && connection->queue.id != 0
+				    ? &controller->buffered[worker->index].bytes
+				    : NULL;
+	if ((exchange->account != NULL && *exchange->account + len > NVME_CONTROLLER_BYTES) ||
+	    worker->buffered + connection->buffered + 2 * len > NVME_POOL_SIZE ||
 	    !uroce_conn_pool_get(pool, len, &exchange->buffer))
 		return false;
+	if (exchange->account != NULL)
+		*exchange->account += len;
+	worker->buffered += len;
 	connection->buffered += len;
 	exchange->request.data = exchange->buffer.bytes;
 	exchange->data_wr.sge = conn_pool_sge(pool, exchange->buffer.bytes, len);

@@ -19,7 +19,7 @@
 
 #define NVME_POOL_SIZE (64 << 20)
 /* A host that stops taking its data can hold up only this much of a worker's pool. */
-#define NVME_CONNECTION_BYTES (8 << 20)
+#define NVME_CONTROLLER_BYTES (16 << 20)
 
 /* A host's request for a connection, as the listener and a worker share it, under the lock. */
 struct nvme_arrival {
@@ -57,6 +57,7 @@ struct nvme_exchange {
 	struct nvme_connection *connection;
 	uint8_t *capsule;
 	struct conn_buffer buffer;
+	uint32_t *account; /* of its controller, which `buffer` is charged to; or NULL */
 	uint64_t start_ns;
 	unsigned int wr_count; /* of the response and its data, that have yet to complete */
 	STAILQ_ENTRY(nvme_exchange) link;
@@ -76,8 +77,10 @@ struct nvme_connection {
 	struct nvme_arrival *arrival; /* NULL once it has been closed */
 	char host_address[INET6_ADDRSTRLEN];
 	struct uroce_pages pages;
-	uint64_t check_ns; /* when it must have sent its Connect; then, when to probe its host */
-	unsigned int idle_ticks; /* since it was closed and its last exchange ended */
+	uint64_t check_ns;  /* when it must have sent its Connect; then, when to probe its host */
+	uint64_t completed; /* of its QP's WRs, at the latest tick */
+	unsigned int stalled_ticks; /* in a row, with WRs that do not complete */
+	unsigned int idle_ticks;    /* since it was closed and its last exchange ended */
 	LIST_ENTRY(nvme_connection) link;
 	uint32_t exchange_count;
 	struct nvme_exchange exchanges[];
@@ -94,6 +97,7 @@ struct nvme_worker {
 	struct ibv_comp_channel *channel;
 	struct conn_pool pool;
 	TAILQ_HEAD(, nvme_connection) starved;
+	uint32_t buffered; /* bytes of the pool */
 	bool pool_has_changed;
 	uint64_t now_ns, tick_ns, listen_ns;
 	struct fabric_cm *cm; /* only the first has one */

@@ -19,7 +19,10 @@ check_room(const struct nvme_target *target, const struct nvme_namespace *namesp
 
 		for (uint32_t other = 0; other < subsystem->namespace_count; other++, count++)
 			if (uuid_compare(subsystem->namespaces[other]->uuid, namespace->uuid) == 0)
-				return uroce_fail(EEXIST, "two namespaces have one file or UUID");
+				return uroce_fail(
+					EEXIST,
+					"namespace %u of %s and a later one have one file or UUID",
+					other + 1, subsystem->nqn);
 	}
 	return count < NVME_MAX_NAMESPACES
 		       ? 0

@@ -67,6 +67,7 @@ struct nvme_namespace {
 	uint32_t
 		keys[NVME_MAX_WORKERS]; /* of its memory, if it has that, on each worker's fabric */
 	_Atomic uint64_t media_errors;
+	_Atomic int logged_error; /* the errno of its disk that was last logged */
 	struct nvme_counters counters[NVME_MAX_WORKERS][NVME_KINDS];
 };
 
@@ -97,6 +98,9 @@ struct nvme_controller {
 
 	/* A reset, a shutdown or its end raises this, and so deletes its I/O queues. */
 	_Atomic uint32_t epoch;
+	struct {
+		_Alignas(UROCE_CACHE_LINE) uint32_t bytes;
+	} buffered[NVME_MAX_WORKERS];			     /* for each worker's own use */
 	_Alignas(UROCE_CACHE_LINE) _Atomic uint32_t changes; /* I/Os in flight that change blocks */
 };
 

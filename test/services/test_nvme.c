@@ -442,7 +442,7 @@ Test(nvme, so_is_one_that_asked_for_no_keep_alive_but_only_if_it_has_gone)
 	cluster_run_ms(1);
 	uroce_sim_link(cluster.hosts[CLIENT])->cut = true;
 	cluster_run_ms(70000);
-	cr_expect_eq(target.controller_count, 0);
+	cr_expect(target.controller_count == 0 && strstr(last_line, "retries ran out") != NULL);
 }
 
 Test(nvme, a_host_cannot_return_while_a_write_of_its_old_controller_is_on_the_disk)
@@ -521,6 +521,27 @@ Test(nvme, a_full_queue_of_large_transfers_waits_for_buffers)
 	cluster_run_ms(1000);
 	disk.is_stuck = false;
 	RUN_UNTIL(target.controller_count == 0);
+}
+
+Test(nvme, hosts_that_hold_on_to_buffers_leave_room_for_others)
+{
+	static struct nvme_call calls[12][16];
+	struct nvme_initiator *hogs[UROCE_DIM(calls)];
+
+	disk.is_stuck = true;
+	for (size_t i = 0; i < UROCE_DIM(hogs); i++) {
+		MUST((hogs[i] = try_connect(NQN, NULL, 0)) != NULL);
+		for (size_t at = 0; at < UROCE_DIM(*calls); at++) {
+			calls[i][at] = (struct nvme_call){io_command(NVME_READ, ON_DISK, 0, 2048),
+							  &pages, pages.bytes, 2048 * BLOCK};
+			uroce_nvme_initiator_start(hogs[i], 1, &calls[i][at]);
+		}
+		uroce_nvme_initiator_poll(hogs[i]);
+		cluster_run_ms(1);
+	}
+	MUST(transfer(NVME_WRITE, IN_MEMORY, 0, 128) == 0);
+	for (size_t i = 0; i < UROCE_DIM(hogs); i++)
+		uroce_nvme_initiator_close(hogs[i]);
 }
 
 Test(nvme, latency_buckets_hold_what_they_say)

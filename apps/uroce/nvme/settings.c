@@ -15,6 +15,9 @@ take_size(struct cli_value value, void *target)
 {
 	struct namespace_settings *namespace = target;
 
+	if (namespace->has_disk && namespace->conf.disk.path == NULL &&
+	    namespace->conf.disk.size != 0)
+		cli_usage_error("memory has its size already");
 	if ((namespace->conf.disk.size = cli_size(value, MAX_SIZE)) == 0)
 		cli_usage_error("a namespace cannot be empty");
 }
@@ -124,6 +127,9 @@ namespaces_take(struct cli_value value, void *target)
 					row->name);
 		list->count = 0;
 	}
+	if (!value.is_from_file && list->each->is_from_file && list->count > 1)
+		cli_usage_error("--%s is for one namespace, and the file has several: set it there",
+				row->name);
 	has_flags |= !value.is_from_file;
 	namespace = list->count != 0 ? &list->each[list->count - 1] : NULL;
 	if (namespace == NULL || (row->take == take_disk && namespace->has_disk) ||
@@ -154,6 +160,8 @@ namespaces_check(const struct namespace_list *list)
 	     each++)
 		if (!each->has_disk && each->section != NULL)
 			cli_usage_error("[%s] has no file or memory", each->section);
+		else if (!each->has_disk && each->is_from_file)
+			cli_usage_error("a namespace's keys belong in its own [" SECTION " NAME]");
 		else if (!each->has_disk)
 			cli_usage_error("a namespace's options need a --file or --memory");
 	if (list->count == 0)
