@@ -78,7 +78,7 @@ struct uroce_pipeline_frame {
 	uint8_t opcode;
 	/** Where the BTH starts in `headers`. */
 	uint8_t bth_at;
-	/** The source GID, which is the IPv6 address or `::ffff:a.b.c.d`. */
+	/** The source GID: the IPv6 address, or the IPv4 address mapped into IPv6. */
 	uint8_t source_gid[16];
 	/** The destination GID. */
 	uint8_t dest_gid[16];

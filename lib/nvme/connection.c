@@ -182,7 +182,8 @@ check_open(struct nvme_connection *connection)
 	} else if (nvme_queue_is_deleted(queue)) {
 		uroce_nvme_connection_close(connection, NULL);
 	} else if (connection->qp->failure != IBV_WC_SUCCESS) {
-		uroce_nvme_connection_close(connection, ibv_wc_status_str(connection->qp->failure));
+		uroce_nvme_connection_close(connection,
+					    uroce_wc_status_str(connection->qp->failure));
 	} else if (now_ns >= connection->check_ns && queue->controller == NULL) {
 		uroce_nvme_connection_close(connection, "it has made no valid Connect");
 	} else if (now_ns >= connection->check_ns) {

@@ -14,7 +14,7 @@ fail(struct nvme_connection *connection, enum ibv_wc_status status)
 	    connection->qp->failure != IBV_WC_SUCCESS)
 		status = connection->qp->failure;
 	uroce_nvme_connection_close(
-		connection, status != IBV_WC_WR_FLUSH_ERR ? ibv_wc_status_str(status) : NULL);
+		connection, status != IBV_WC_WR_FLUSH_ERR ? uroce_wc_status_str(status) : NULL);
 }
 
 void

@@ -32,7 +32,7 @@ on_sent(struct conn_wr *wr, enum ibv_wc_status status)
 
 	if (uroce_unlikely(status != IBV_WC_SUCCESS))
 		lose(slot->queue->initiator, uroce_fail(ECONNRESET, "a command was not sent: %s",
-							ibv_wc_status_str(status)));
+							uroce_wc_status_str(status)));
 	slot->is_sending = false;
 	release_if_idle(slot);
 }
@@ -194,7 +194,7 @@ take_response(struct nvme_initiator *initiator, const struct ibv_wc *wc)
 
 	if (uroce_unlikely(wc->status != IBV_WC_SUCCESS)) {
 		lose(initiator, uroce_fail(ECONNRESET, "the connection has failed: %s",
-					   ibv_wc_status_str(wc->status)));
+					   uroce_wc_status_str(wc->status)));
 		return;
 	}
 	if (uroce_unlikely(wc->byte_len != sizeof(response) ||
