@@ -48,7 +48,9 @@ class Soak:
         switch = host.start("uroce switch --port memif:a --port memif:b --port memif:c --loss 0.2%"
                             " --reorder 0.2% --duplicate 0.2% --corrupt 0.2%")
         assert b"forwarding" in switch.stderr.readline()
-        self.daemons = [host.serve(f"--port memif:{name} --ip {address}/24", **socket)
+        # The C library maps an arena whenever a thread first allocates, which may be in any round.
+        self.daemons = [host.serve(f"--port memif:{name} --ip {address}/24", **socket,
+                                   MALLOC_ARENA_MAX="1")
                         for name, address, socket in zip("ab", ADDRESSES, self.sockets)]
         self.store = host.start("uroce kv serve", **self.sockets[0])
         assert b"on port" in self.store.stderr.readline()
