@@ -53,6 +53,8 @@ if get_option('engine')
     libelf = dependency('libelf')
     liburing = dependency('liburing')
     uuid = dependency('uuid')
+    store_libraries = [dependency('sqlite3', version: '>= 3.36'), dependency('libcurl'),
+            cc.find_library('resolv')]
     jansson = dependency('jansson')
     inih = dependency('inih')
     zlib = dependency('zlib')

@@ -75,7 +75,8 @@ subdir('common')
 
 # 'uroce' executes these two for the commands that they hold, so they are not on the PATH.
 subdir('bench')
-subprograms = [executable('uroce-bench', sources, dependencies: [app_common, isal, nvme],
+subprograms = [executable('uroce-bench', sources,
+        dependencies: [app_common, isal, nvme, store_libraries, xxhash_headers],
         install: true, install_dir: private_directory)]
 subdir('pktgen')
 subprograms += executable('uroce-pktgen', sources, dependencies: app_common,

@@ -13,7 +13,7 @@ declare -A MODULES=(
 	[libdpdk-dev]='libdpdk >= 22.11' [libibverbs-dev]=libibverbs [librdmacm-dev]=librdmacm
 	[libisal-dev]=libisal [libinih-dev]=inih [libjansson-dev]=jansson [libpcap-dev]=libpcap
 	[libbpf-dev]=libbpf [libelf-dev]=libelf [libxdp-dev]=libxdp [libmnl-dev]=libmnl
-	[liburing-dev]=liburing [uuid-dev]=uuid
+	[liburing-dev]=liburing [uuid-dev]=uuid [libsqlite3-dev]=sqlite3 [libcurl4-openssl-dev]=libcurl
 	[libxxhash-dev]=libxxhash [zlib1g-dev]=zlib [libcriterion-dev]=criterion [valgrind]=valgrind
 )
 # The packages that a vendor may have built its own of.

@@ -42,9 +42,10 @@ REPORTS = {
     "sim loss": "sim loss --ms 1",
     "sim settings": "sim settings",
     "txn": f"txn {TXN}",
+    "txn --kill-node-after": f"txn {TXN} --kill-node-after 0.1 --seconds 2",
     "txn --compare": f"txn --compare --workload smallbank --contention low --rounds 1 {TXN}",
 }
-SLOW = {"bench chains", "bench sizes", "bench latencies"}
+SLOW = {"txn --kill-node-after", "bench chains", "bench sizes", "bench latencies"}
 
 
 def keys(value, path=""):

@@ -4,7 +4,10 @@
 import json
 import os
 import signal
+import socket
+import sqlite3
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -33,17 +36,20 @@ def start_client(sandbox, options, program=UROCE):
 @pytest.mark.alone
 def test_the_comparison_and_its_plot(tmp_path):
     result = txn(f"--compare --rounds 1 --nodes 2 --replicas 2 --plot {tmp_path}/a.svg")
-    assert result["consistent"] is True and len(result["rows"]) == 3 * 2 * 4
+    assert result["consistent"] is True and len(result["rows"]) == 6 * 2 * 7
     for row in result["rows"]:
         assert row["consistent"] is True and row["ktps"] > 0 and 0 <= row["abort_rate"] < 1
         assert 0 < row["p50_us"] <= row["p99_us"] and row["doorbells_per_commit"] > 0
-    assert len(ElementTree.parse(tmp_path / "a.svg").findall(".//{*}rect")) == 1 + 2 * 24
+    assert len(ElementTree.parse(tmp_path / "a.svg").findall(".//{*}rect")) == 1 + 2 * 6 * 2 * 7
 
 
 @pytest.mark.parametrize("options", [
     "", "--workload tpcc --warehouses 3 --nodes 3 --replicas 3 --threads 2 --protocol mixed",
     "--workload scan --contention high --threads 3 --nodes 4 --loss 2% --protocol mixed",
-    "--protocol ford --plain-atomics --contention high --inflight 32 --rounds 2 --seed 7"])
+    "--protocol ford --plain-atomics --contention high --inflight 32 --rounds 2 --seed 7",
+    "--workload tpcc --warehouses 2 --nodes 2 --replicas 2 --threads 2 --protocol aura",
+    "--workload tpcc --contention high --threads 2 --protocol crest --plain-atomics --loss 1%",
+    "--workload tatp --contention high --nodes 3 --threads 2 --protocol snapshot"])
 def test_a_run(options):
     result = txn(options)
     assert result["consistent"] is True and result["commits"] > 0
@@ -61,7 +67,7 @@ def test_a_delay_is_added_each_way():
     assert txn("--delay 300 --workload tpcc --warehouses 1 --inflight 1")["p50_us"] >= 1200
 
 
-def race(sandbox, tmp_path, where, workload, program=UROCE):
+def race(sandbox, tmp_path, where, workload, program=UROCE, protocol="mixed"):
     """Three client processes, on links that lose packets. Returns their histories."""
     if where == "embedded":
         ports = [f"--port memif:txn{os.getpid()}.{number}" for number in range(6)]
@@ -75,7 +81,8 @@ def race(sandbox, tmp_path, where, workload, program=UROCE):
             env=sandbox.env)).stdout.readline()
         node, sites = "", ["--connect 127.0.0.1"] * 5
     sandbox.start(f"txn serve --nodes 2 --lease 60 {node}")
-    options = f"--nodes 2 --replicas 2 --workload {workload} --contention high --protocol mixed"
+    options = f"--nodes 2 --replicas 2 --workload {workload} --contention high"
+    options += f" --protocol {protocol}"
     txn(f"{options} {sites[3]} --only load --orders 99999", env=sandbox.env)
     histories = [tmp_path / str(number) for number in range(3)]
     clients = [start_client(sandbox,
@@ -83,9 +90,13 @@ def race(sandbox, tmp_path, where, workload, program=UROCE):
                             f" --history {path}" + " --plain-atomics" * (path.name == "0"),
                             program) for site, path in zip(sites, histories)]
     results = [json.loads(client.communicate(timeout=TIMEOUT)[0]) for client in clients]
-    for result, path in zip(results, histories):
-        assert len(path.read_text().splitlines()) == result["commits"] > 0
-    assert txn(f"{options} {sites[4]} --only check", env=sandbox.env)["consistent"] is True
+    lines = [len(path.read_text().splitlines()) for path in histories]
+    commits = [result["commits"] for result in results]
+    # In aura a commit is logged by the process that has run it.
+    assert min(commits) > 0 and (sum(lines) == sum(commits) if protocol == "aura"
+                                 else lines == commits)
+    if program == UROCE:
+        assert txn(f"{options} {sites[4]} --only check", env=sandbox.env)["consistent"] is True
     return histories
 
 
@@ -96,12 +107,40 @@ def test_histories_of_several_processes_have_no_cycle(sandbox, tmp_path, where, 
     assert check_history(*race(sandbox, tmp_path, where, workload)) == "no cycle\n"
 
 
+@pytest.mark.parametrize("protocol, workload, where", [
+    ("motor", "scan", "embedded"), ("motor", "tpcc", "daemon"), ("snapshot", "scan", "embedded"),
+    ("crest", "scan", "daemon"), ("crest", "tpcc", "embedded"), ("aura", "scan", "embedded"),
+    ("aura", "tpcc", "daemon")])
 @pytest.mark.alone
-def test_without_validation_they_have(sandbox, tmp_path):
-    program = with_bug(BENCH, "lib/txn/phases.c", "if (op->word != op->entry->word)", "if (0)",
-                       tmp_path)
-    histories = race(sandbox, tmp_path, "embedded", "scan", program)
-    assert check_history(*histories).startswith("a cycle")
+def test_nor_have_those_of_the_newer_protocols(sandbox, tmp_path, protocol, workload, where):
+    histories = race(sandbox, tmp_path, where, workload, protocol=protocol)
+    if protocol == "snapshot":
+        assert check_history("--snapshot", *histories) == "no cycle\n"
+    assert check_history(*histories).startswith("a cycle" if protocol == "snapshot" else "no cycle")
+
+
+@pytest.mark.parametrize("protocol, path, right, wrong", [
+    ("mixed", "phases.c", "if (op->word != op->entry->word)", "if (0)"),
+    ("motor", "motor.c", "!(word & TXN_LOCKED) || is_new_lock", "1"),
+    ("snapshot", "motor.c", "entry->is_locked &&", "0 &&"),
+    ("crest", "crest.c", "next->word = txn_next_word(entry);", "next->word = entry->word;"),
+    ("aura", "lock_table.c", "UROCE_MAX(grant->mode, mode)", "UROCE_MIN(grant->mode, mode)")])
+@pytest.mark.alone
+def test_with_a_planted_fault_they_have(sandbox, tmp_path, protocol, path, right, wrong):
+    program = with_bug(BENCH, f"lib/txn/{path}", right, wrong, tmp_path)
+    workload = "smallbank" if protocol in ("motor", "crest") else "scan"
+    histories = race(sandbox, tmp_path, "embedded", workload, program, protocol)
+    isolation = ["--snapshot"] * (protocol == "snapshot")
+    assert check_history(*isolation, *histories).startswith("a cycle")
+
+
+@pytest.mark.parametrize("lines, is_allowed", [
+    ("w:0:1:1 r:0:2:1\nw:0:2:1 r:0:1:1", True), ("w:0:1:1\nw:0:1:1", False),
+    ("w:0:1:1 w:1:1:1\nr:0:1:2 r:1:1:1", False),
+    ("w:0:1:1\nw:0:2:1\nr:0:1:2 r:0:2:1\nr:0:1:1 r:0:2:2", False)])
+def test_snapshots_allow_write_skew_and_no_other_cycle(tmp_path, lines, is_allowed):
+    (tmp_path / "history").write_text(lines)
+    assert (check_history("--snapshot", tmp_path / "history") == "no cycle\n") == is_allowed
 
 
 @pytest.mark.parametrize("lines, has_cycle", [
@@ -115,12 +154,12 @@ def test_the_history_check(tmp_path, lines, has_cycle):
 @pytest.fixture(scope="module")
 def forgetful_uroce(tmp_path_factory):
     """Now and then a record keeps its old value."""
-    return with_bug(BENCH, "lib/txn/txn.c", "\tif (value != NULL)\n\t\tmemcpy(entry->image",
-                    "if (value && !(entry->is_present && txn->id % 64 == 0)) memcpy(entry->image",
+    return with_bug(BENCH, "lib/txn/table.c", "store(cells[i]->value,",
+                    "if (action != WRITE || txn->id % 64 != 0) store(cells[i]->value,",
                     tmp_path_factory.mktemp("forgetful"))
 
 
-@pytest.mark.parametrize("workload", ["smallbank", "tpcc", "scan"])
+@pytest.mark.parametrize("workload", ["smallbank", "tpcc", "scan", "tatp", "analytics", "hotspot"])
 def test_each_workload_notices_a_lost_write(forgetful_uroce, workload):
     assert txn(f"--workload {workload}", forgetful_uroce, status=1)["consistent"] is False
 
@@ -137,7 +176,7 @@ def start_busy_client(sandbox, options, tmp_path):
 @pytest.mark.parametrize("engine", ["program", "daemon"])
 def test_killed_and_stopped_clients_are_recovered(sandbox, tmp_path, engine):
     sandbox.env["UROCE_ENGINE"] = engine
-    nodes = sandbox.start("txn serve --nodes 3 --lease 2 --json")
+    nodes = sandbox.start("txn serve --nodes 3 --lease 2 --store none --json")
     options = "--connect 127.0.0.1 --nodes 3 --replicas 2 --workload tpcc --warehouses 3"
     txn(f"{options} --only load --orders 99999", env=sandbox.env)
     start_busy_client(sandbox, f"{options} --protocol mixed", tmp_path).kill()
@@ -154,6 +193,90 @@ def test_killed_and_stopped_clients_are_recovered(sandbox, tmp_path, engine):
     assert sum(node["freed_locks"] for node in counters) > 0
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def etcd(tmp_path):
+    port = free_port()
+    url, peers = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{free_port()}"
+    with started("etcd", "--data-dir", tmp_path / "etcd", "--listen-client-urls", url,
+                 "--advertise-client-urls", url, "--listen-peer-urls", peers,
+                 "--initial-advertise-peer-urls", peers, "--initial-cluster", f"default={peers}",
+                 "--election-timeout", "500") as server:
+        while b"serving insecure client requests" not in server.stderr.readline():
+            assert server.poll() is None
+        server.url = url
+        yield server
+
+
+@pytest.mark.parametrize("options", [
+    "--nodes 3 --spares 1 --protocol mixed --workload tpcc --warehouses 3 --threads 2",
+    "--replicas 3 --protocol motor --workload analytics", "--protocol crest --contention high",
+    "--nodes 3 --protocol aura --workload tatp --threads 2 --loss 0.5%"])
+def test_a_killed_node_loses_no_commit(options):
+    result = txn(f"--kill-node-after 0.2 --seconds 2.5 {options}")
+    assert result["lost_commits"] == 0 and result["failover_ms"] > 0
+
+
+def test_the_ledger_notices_a_backup_that_was_not_written(tmp_path):
+    program = with_bug(BENCH, "lib/txn/phases.c", "add_write(txn, entry, rank, true);",
+                       "if (entry->array < 2) add_write(txn, entry, rank, true);", tmp_path)
+    assert txn("--kill-node-after 0.5 --seconds 2.5", program, status=1)["lost_commits"] > 0
+
+
+def test_failover_through_etcd(etcd):
+    dead = f"http://127.0.0.1:{free_port()}"
+    result = txn(f"--kill-node-after 0.2 --seconds 2.5 --spares 1 --store {dead},{etcd.url}/")
+    assert result["lost_commits"] == 0 and result["failover_ms"] > 0
+    assert f"cannot reach etcd at {dead}" in txn(f"--replicas 2 --store {dead}", status=1)
+
+
+def start_node(sandbox, number, options=""):
+    return sandbox.start(f"txn serve --service {11420 + number} --lease 2 --json {options}")
+
+
+@pytest.mark.alone
+def test_node_processes_are_killed_and_stopped_under_a_client(sandbox, tmp_path):
+    nodes = [start_node(sandbox, number) for number in range(3)]
+    options = "--connect 127.0.0.1 --nodes 3 --replicas 2 --protocol mixed"
+    txn(f"{options} --only load", env=sandbox.env)
+    client = start_busy_client(sandbox, options, tmp_path)
+
+    def await_configuration(number):
+        database = sqlite3.connect(next(Path(sandbox.env["UROCE_SOCKET"]).parent.glob("*txn.db")))
+        query = "SELECT * FROM configurations WHERE number >= ?"
+        wait_until(lambda: database.execute(query, [number]).fetchall())
+        size = (tmp_path / "history").stat().st_size
+        wait_until(lambda: (tmp_path / "history").stat().st_size > size + 100000)
+
+    # Each replacement takes three configurations: without the node, filling it, and with it.
+    nodes[0].kill()
+    nodes[0].wait()
+    nodes[0] = start_node(sandbox, 0)
+    await_configuration(4)
+    nodes[1].send_signal(signal.SIGSTOP)
+    await_configuration(5)
+    nodes[1].send_signal(signal.SIGCONT)
+    await_configuration(7)
+    assert client.poll() is None
+    client.kill()
+    assert txn(f"{options} --only check", env=sandbox.env)["consistent"] is True
+
+
+@pytest.mark.parametrize("loses, words", [("etcd", "cannot reach etcd"), ("copies", "no copy")])
+def test_what_stops_a_failover_is_named(sandbox, tmp_path, etcd, loses, words):
+    nodes = [start_node(sandbox, number, f"--store {etcd.url}") for number in range(3)]
+    options = "--connect 127.0.0.1 --nodes 3 --replicas 2"
+    txn(f"{options} --only load", env=sandbox.env)
+    client = start_busy_client(sandbox, options, tmp_path)
+    for process in (etcd if loses == "etcd" else nodes[1]), nodes[0]:
+        process.kill()
+    assert client.wait(TIMEOUT) == 1 and words in client.stderr.read().decode()
+
+
 def test_what_is_missing_or_lost_is_named(sandbox, tmp_path):
     def failure(options):
         return txn(f"--connect 127.0.0.1 {options}", status=1, env=sandbox.env)
@@ -165,6 +288,7 @@ def test_what_is_missing_or_lost_is_named(sandbox, tmp_path):
     assert "--orders" in failure("--workload tpcc --warehouses 1 --orders 1 --seconds 100")
     assert "another --workload" in failure("--only check")
     txn("--connect 127.0.0.1 --only load", env=sandbox.env)
+    assert "in the format for hybrid" in failure("--only run --protocol motor")
     client = start_busy_client(sandbox, "--connect 127.0.0.1 --threads 2", tmp_path)
     assert "still has 2 workers" in failure("")
     node.kill()
@@ -175,6 +299,8 @@ def test_what_is_missing_or_lost_is_named(sandbox, tmp_path):
     ("--protocol occ", "farm, ford"), ("--workload ycsb", "tpcc"), ("--replicas 4", "to 3"),
     ("--replicas 2 --nodes 1", "fewer"), ("--only run", "--connect"), ("run", "unexpected"),
     ("--compare --protocol ford", "neither"), ("--compare --history h", "one run"),
+    ("--kill-node-after 1 --replicas 1", "2 or 3"), ("--connect ::1 --lease 2", "own nodes"),
+    ("--kill-node-after 3 --seconds 2", "end before"), ("--kill-node-after 1 --compare", "one run"),
     ("--connect ::1 --delay 5", "--port"), ("serve --loss 1%", "--port"), ("--scale 2", "0.01")])
 def test_wrong_usage(arguments, words):
     done = run(UROCE, "txn", *arguments.split())

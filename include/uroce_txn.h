@@ -37,6 +37,18 @@ extern "C" {
 #define UROCE_TXN_MAX_READ_BYTES (256 * 1024)
 /** The most bytes that it writes. Each write counts as its record and 16 bytes. */
 #define UROCE_TXN_MAX_WRITE_BYTES (63 * 1024)
+/** The longest value of an ordered table, in bytes. */
+#define UROCE_TXN_MAX_ORDERED_VALUE 512
+/** The most versions that a record keeps. */
+#define UROCE_TXN_MAX_VERSIONS 8
+/** The most cells in a row. */
+#define UROCE_TXN_MAX_CELLS 8
+/** The most spare nodes. */
+#define UROCE_TXN_MAX_SPARES 4
+/** The most workers that run UROCE_TXN_AURA at once. */
+#define UROCE_TXN_MAX_OWNERS 32
+/** The most bytes of a procedure's data. */
+#define UROCE_TXN_MAX_DATA 1024
 
 /**
  * @name A memory node
@@ -49,7 +61,7 @@ struct uroce_txn_node;
 /** A node's settings. In every member, 0 is the default. */
 struct uroce_txn_node_conf {
 	uint16_t port; /**< The port to listen on. The default is UROCE_TXN_PORT. */
-	/** The most workers at once. The default is 64. Each takes 2 MiB of log. */
+	/** The most workers at once. The default is 64. Each takes up to 5 MiB of log. */
 	uint32_t workers;
 	/** How long a worker or this node may be silent. The default is 5000, the minimum 1000. */
 	uint32_t lease_ms;
@@ -68,6 +80,7 @@ struct uroce_txn_node_stats {
 	uint64_t recoveries;	   /**< Workers recovered. */
 	uint64_t replayed_records; /**< Records that recoveries have written from the log. */
 	uint64_t freed_locks;	   /**< Locks that recoveries have found by scanning, and freed. */
+	uint64_t configuration;	   /**< The number of its configuration; 0 without failover. */
 };
 
 /**
@@ -155,7 +168,7 @@ struct uroce_txn_table {
 	uint32_t value_size; /**< The bytes in each value, at most UROCE_TXN_MAX_VALUE. */
 	/** So many consecutive keys are on one node. The default is 1, as a hashed table needs. */
 	uint32_t block;
-	/** Keys are found through an index. A key keeps its entry there even when it is deleted. */
+	/** Keys are found through a hash index. */
 	bool is_hashed;
 };
 
@@ -187,12 +200,65 @@ struct uroce_txn_schema {
  *   - EBUSY: a node has workers, or is being defined.
  *   - ENOSPC: the tables need more than a node's `memory`.
  *   - ENXIO: an address leads to another node than it should.
+ *   - ENOLINK: a node cannot reach the store that it was given for its configuration.
  *   - ENOMEM, or any error of a call to a node or between two nodes.
  * @par Threads
  *   One thread at a time for each fabric.
  */
 int uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address *nodes,
 		     uint32_t node_count, const struct uroce_txn_schema *schema);
+
+/** How a table's records are kept, which decides the protocols that can use it. */
+enum uroce_txn_format {
+	UROCE_TXN_PLAIN,     /**< For UROCE_TXN_HYBRID, _FARM, _FORD and _FASST. */
+	UROCE_TXN_VERSIONED, /**< For UROCE_TXN_MOTOR and UROCE_TXN_SNAPSHOT. */
+	UROCE_TXN_CELLS,     /**< For UROCE_TXN_CREST. */
+	UROCE_TXN_OWNED,     /**< For UROCE_TXN_AURA. */
+};
+
+/** More about a table. In every member, 0 is the default. */
+struct uroce_txn_table_options {
+	enum uroce_txn_format format; /**< The default is UROCE_TXN_PLAIN. */
+	/** It is a B+tree of any `rows` keys below UINT64_MAX, which uroce_txn_scan() can read. */
+	bool is_ordered;
+	/** In UROCE_TXN_VERSIONED, the versions that a record keeps: 2 or more. The default is 4.
+	 */
+	uint32_t versions;
+	/**
+	 * In UROCE_TXN_CELLS, the bytes in each cell, which add up to the value. The default is one
+	 * cell, as a hashed or ordered table needs.
+	 */
+	uint16_t cell_sizes[UROCE_TXN_MAX_CELLS];
+};
+
+/** More about a definition. In every member, 0 is the default. */
+struct uroce_txn_options {
+	const struct uroce_txn_table_options *tables; /**< One for each of the schema's tables. */
+	const struct uroce_txn_address *spares; /**< Nodes with no tables, to replace lost ones. */
+	uint32_t spare_count;			/**< Up to UROCE_TXN_MAX_SPARES. */
+};
+
+/**
+ * Does what uroce_txn_define() does, with options.
+ *
+ * @param fabric
+ *   The fabric through which to reach the nodes.
+ * @param nodes
+ *   Their addresses.
+ * @param node_count
+ *   From 1 to UROCE_TXN_MAX_NODES.
+ * @param schema
+ *   The tables.
+ * @param options
+ *   The options.
+ * @return
+ *   0, or an error of uroce_txn_define().
+ * @par Threads
+ *   One thread at a time for each fabric.
+ */
+int uroce_txn_define_with(struct uroce_fabric *fabric, const struct uroce_txn_address *nodes,
+			  uint32_t node_count, const struct uroce_txn_schema *schema,
+			  const struct uroce_txn_options *options);
 
 /** @} */
 
@@ -204,7 +270,12 @@ int uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address
 /** One thread's RC QPs to all the nodes, with its transactions and its fibers. */
 struct uroce_txn_worker;
 
-/** A record that a committed transaction has used. */
+/**
+ * A record that a committed transaction has used. In an ordered table it is a node of the tree, and
+ * `key` is that node's number. In a table of several cells it is a cell, and `key` is the row's key
+ * times UROCE_TXN_MAX_CELLS, plus the cell's number. In a hashed table the version is that of the
+ * key's slot, so it starts afresh if a deleted key has lost its slot to another.
+ */
 struct uroce_txn_access {
 	uint64_t key;	  /**< The record's key. */
 	uint64_t version; /**< The version that the transaction read. */
@@ -244,6 +315,13 @@ struct uroce_txn_worker_stats {
 	uint64_t transfers;   /**< One-sided operations. */
 	/** The longest of the nodes' leases. A dead worker's locks last that long. */
 	uint64_t lease_ms;
+	uint64_t atomics;	/**< Those of `transfers` that were atomics. */
+	uint64_t configuration; /**< The number of the nodes' configuration; 0 without failover. */
+	uint64_t replicas;	/**< The fewest whole copies that any shard has in it. */
+	uint64_t handovers;	/**< In UROCE_TXN_CREST, locks passed between its transactions. */
+	uint64_t routed;	/**< In UROCE_TXN_AURA, calls that another worker has run for it. */
+	uint64_t lock_requests; /**< In UROCE_TXN_AURA, its RPCs to other workers for locks. */
+	uint64_t plans;		/**< In UROCE_TXN_AURA, times that the locks have been dealt out. */
 };
 
 /**
@@ -260,6 +338,7 @@ struct uroce_txn_worker_stats {
  *   - ENODATA: a node has no tables.
  *   - EUSERS: the nodes have their limit of workers.
  *   - EBUSY: for 10 s, a node has still been recovering an earlier worker.
+ *   - ENOTRECOVERABLE, ENOLINK or EHOSTDOWN: see struct uroce_txn.
  *   - ENOMEM, or any error of a call to a node.
  * @par Threads
  *   One thread at a time for each fabric. Another thread may be using the sibling.
@@ -336,6 +415,21 @@ unsigned int uroce_txn_worker_poll(struct uroce_txn_worker *worker);
 const struct uroce_txn_schema *uroce_txn_worker_schema(const struct uroce_txn_worker *worker);
 
 /**
+ * Gives a table's options, as the nodes have them.
+ *
+ * @param worker
+ *   The worker.
+ * @param table
+ *   The table's number.
+ * @return
+ *   The options, which are valid as long as the worker; or NULL if there is no such table.
+ * @par Threads
+ *   Any thread.
+ */
+const struct uroce_txn_table_options *
+uroce_txn_worker_table_options(const struct uroce_txn_worker *worker, uint32_t table);
+
+/**
  * Gives a worker's counters. Only this call updates `doorbells`, `requests` and `transfers`.
  *
  * @param worker
@@ -356,6 +450,7 @@ const struct uroce_txn_worker_stats *uroce_txn_worker_stats(struct uroce_txn_wor
  * @return
  *   0, or:
  *   - EIO: a backup differs.
+ *   - EAGAIN: the configuration has changed meanwhile.
  *   - EBUSY: the worker has `inflight` transactions already.
  *   - EHOSTDOWN: a node is lost, or has fenced this worker.
  * @par Threads
@@ -377,20 +472,31 @@ int uroce_txn_check_replicas(struct uroce_txn_worker *worker);
  * error aborts it: every later call returns that error, and so does uroce_txn_commit(). The errors
  * that abort are:
  *
- * - EAGAIN: it has met a conflict. Run it again.
+ * - EAGAIN: it has met a conflict, or a failover. Run it again.
+ * - ESTALE: its snapshot is older than every version that a record keeps. Run it again.
  * - ENOSPC: an insert has found the table full, or its key is outside the table's range.
  * - E2BIG: it uses too many records or bytes.
  * - EINVAL: there is no such table or intent.
- * - EHOSTDOWN: a node is lost, or has fenced this worker. The worker is of no more use.
+ * - EMEDIUMTYPE: the table is of the wrong kind for the protocol, or for the call.
+ *
+ * After any of the next three, the worker is of no more use:
+ *
+ * - EHOSTDOWN: a node is lost, or has fenced this worker, and no failover has followed.
+ * - ENOTRECOVERABLE: so many nodes are lost that a shard has no copy left.
+ * - ENOLINK: a node is lost, and the others cannot reach the store of their configuration.
  */
 struct uroce_txn;
 
-/** The protocols. Transactions of different protocols can run on the same data at once. */
+/** The protocols. Those that share a format can run on the same data at once. */
 enum uroce_txn_protocol {
 	UROCE_TXN_HYBRID, /**< Chooses between one-sided operations and RPC for each round trip. */
 	UROCE_TXN_FARM,	  /**< One-sided, and locks records only at the commit. */
 	UROCE_TXN_FORD,	  /**< One-sided, and locks a record as it fetches it for writing. */
 	UROCE_TXN_FASST,  /**< The round trips of UROCE_TXN_FORD, by RPC. */
+	UROCE_TXN_MOTOR,  /**< Reads a snapshot, with no lock or validation, unless it writes. */
+	UROCE_TXN_SNAPSHOT, /**< The same under snapshot isolation, which is not serializable. */
+	UROCE_TXN_CREST,    /**< Locks cells, and passes locks among a worker's transactions. */
+	UROCE_TXN_AURA,	    /**< Takes its locks from the workers that own them. */
 };
 
 /** What a transaction is going to do with a record. */
@@ -484,6 +590,52 @@ int uroce_txn_range(struct uroce_txn *txn, uint32_t table, uint64_t first, uint3
 		    uint64_t *keys, void *values, uint32_t *found);
 
 /**
+ * Reads the first records of an ordered table between two keys, in order. If it finds fewer than
+ * `limit`, the commit checks that there are still no more. Absent keys cost nothing.
+ *
+ * @param txn
+ *   The transaction.
+ * @param table
+ *   The table's number.
+ * @param first
+ *   The least key.
+ * @param last
+ *   The greatest key.
+ * @param limit
+ *   The most records to read.
+ * @param keys
+ *   Gets the keys found. It has room for `limit`, or is NULL.
+ * @param values
+ *   Gets their values. It has room for `limit`, or is NULL.
+ * @param found
+ *   Gets the number of records found.
+ * @return
+ *   0, or an error that aborts: see struct uroce_txn.
+ * @par Threads
+ *   One thread at a time for each fabric, in a fiber or outside one.
+ */
+int uroce_txn_scan(struct uroce_txn *txn, uint32_t table, uint64_t first, uint64_t last,
+		   uint32_t limit, uint64_t *keys, void *values, uint32_t *found);
+
+/**
+ * Chooses the cells that the transaction's later calls on a table use. At first they use all. A
+ * read gives zeros for the other cells, and a write leaves them alone. An insert or a delete always
+ * uses all. On a table of one cell, or of another format, this does nothing.
+ *
+ * @param txn
+ *   The transaction.
+ * @param table
+ *   The table's number.
+ * @param cells
+ *   A bit for each cell, from the lowest. At least one must be of a cell that the table has.
+ * @return
+ *   0, or an error that aborts: see struct uroce_txn.
+ * @par Threads
+ *   One thread at a time for each fabric, in a fiber or outside one.
+ */
+int uroce_txn_use_cells(struct uroce_txn *txn, uint32_t table, uint32_t cells);
+
+/**
  * Replaces a record's value. Other transactions see that after the commit.
  *
  * @param txn
@@ -542,8 +694,8 @@ int uroce_txn_delete(struct uroce_txn *txn, uint32_t table, uint64_t key);
  *   The transaction.
  * @return
  *   0 if it has committed, or:
- *   - EHOSTDOWN: a node is lost, or has fenced this worker. All of the transaction takes effect or
- *     none, and the worker cannot tell which.
+ *   - EHOSTDOWN, ENOTRECOVERABLE or ENOLINK: all of the transaction takes effect or none, and the
+ *     worker cannot tell which.
  *   - EAGAIN for a conflict, or the error that had aborted it. None of it takes effect.
  * @par Threads
  *   One thread at a time for each fabric, in a fiber or outside one.
@@ -556,11 +708,67 @@ int uroce_txn_commit(struct uroce_txn *txn);
  * @param txn
  *   The transaction.
  * @return
- *   0; or EHOSTDOWN if a node is lost, or has fenced this worker.
+ *   0; or EHOSTDOWN, ENOTRECOVERABLE or ENOLINK if the worker is of no more use.
  * @par Threads
  *   One thread at a time for each fabric, in a fiber or outside one.
  */
 int uroce_txn_abort(struct uroce_txn *txn);
+
+/**
+ * The body of a transaction that any worker can run. It may be started more than once for one call,
+ * so it must change nothing but `txn` and `data`. It does not end the transaction.
+ *
+ * @param arg
+ *   As given to uroce_txn_set_procedure(), on the worker that runs it.
+ * @param txn
+ *   The transaction.
+ * @param data
+ *   A copy of the call's data, aligned to 8: its input, and then its output.
+ * @param len
+ *   Its length.
+ * @return
+ *   Whether to commit.
+ */
+typedef bool uroce_txn_procedure(void *arg, struct uroce_txn *txn, void *data, uint32_t len);
+
+/**
+ * Gives a worker its procedure. All the workers of the same tables must have the same one.
+ *
+ * @param worker
+ *   The worker.
+ * @param procedure
+ *   The function.
+ * @param arg
+ *   Passed to it.
+ * @par Threads
+ *   One thread at a time for each fabric, in a fiber or outside one.
+ */
+void uroce_txn_set_procedure(struct uroce_txn_worker *worker, uroce_txn_procedure *procedure,
+			     void *arg);
+
+/**
+ * Runs the procedure as one transaction. In UROCE_TXN_AURA it runs on the worker that owns most of
+ * the records that it first asks for. In the other protocols it runs here.
+ *
+ * @param worker
+ *   The worker.
+ * @param protocol
+ *   The protocol to use.
+ * @param data
+ *   The procedure's input. After 0 or ECANCELED it has the output, and otherwise it is unchanged.
+ * @param len
+ *   Its length, at most UROCE_TXN_MAX_DATA.
+ * @return
+ *   0 if it has committed, or:
+ *   - ECANCELED: the procedure has chosen not to commit.
+ *   - ECONNRESET: the worker that ran it is lost, and it may or may not have committed.
+ *   - EINVAL: the worker has no procedure, or the data is too long.
+ *   - Any error of uroce_txn_begin() or uroce_txn_commit().
+ * @par Threads
+ *   One thread at a time for each fabric, in a fiber or outside one.
+ */
+int uroce_txn_call(struct uroce_txn_worker *worker, enum uroce_txn_protocol protocol, void *data,
+		   uint32_t len);
 
 /** @} */
 

@@ -76,6 +76,10 @@ executable('services', files(
         'services/test_store.c',
         'services/test_txn.c',
         'services/test_txn_faults.c',
+        'services/test_txn_failover.c',
+        'services/test_txn_index.c',
+        'services/test_txn_protocols.c',
+        'services/txn_bank.c',
         'services/txn_rig.c',
 ), link_args: ['-Wl,--wrap=malloc', '-Wl,--wrap=calloc'],
         dependencies: [services, nvme, criterion, xxhash_headers])

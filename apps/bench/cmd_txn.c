@@ -22,13 +22,19 @@ enum step {
 };
 
 /* Indexed by enum uroce_txn_protocol, which TXN_MIXED follows. */
-static const char *const txn_protocols[] = {"hybrid", "farm", "ford", "fasst", "mixed", NULL};
-static const char *const workload_names[] = {"smallbank", "tpcc", "scan", NULL};
-static const struct txn_workload *const workloads[] = {&smallbank_workload, &tpcc_workload,
-						       &scan_workload};
+static const char *const txn_protocols[] = {"hybrid",	"farm",	 "ford", "fasst", "motor",
+					    "snapshot", "crest", "aura", "mixed", NULL};
+static const char *const workload_names[] = {"smallbank", "tpcc",    "scan", "tatp",
+					     "analytics", "hotspot", NULL};
+static const struct txn_workload *const workloads[TXN_WORKLOADS] = {
+	&smallbank_workload, &tpcc_workload,	  &scan_workload,
+	&tatp_workload,	     &analytics_workload, &hotspot_workload};
 static const char *const contentions[] = {"low", "high", NULL};
 static const char *const steps[] = {"load", "run", "check", NULL};
-static const int compared[] = {UROCE_TXN_FARM, UROCE_TXN_FORD, UROCE_TXN_FASST, UROCE_TXN_HYBRID};
+/* Those that share a format are together. */
+static const int compared[TXN_COMPARED] = {UROCE_TXN_FARM,   UROCE_TXN_FORD,  UROCE_TXN_FASST,
+					   UROCE_TXN_HYBRID, UROCE_TXN_MOTOR, UROCE_TXN_CREST,
+					   UROCE_TXN_AURA};
 
 struct command {
 	struct txn_client client;
@@ -42,7 +48,7 @@ struct command {
 	const char *plot, *history;
 	bool compare, json;
 
-	struct txn_row rows[UROCE_DIM(workloads) * 2 * TXN_PROTOCOLS];
+	struct txn_row rows[UROCE_DIM(workloads) * 2 * TXN_COMPARED];
 	size_t row_count;
 };
 
@@ -57,7 +63,7 @@ take_nodes(struct cli_value value, void *target)
 #define CLI_STRUCT struct command
 /* clang-format off */
 static const struct cli_option options[] = {
-	{"protocol", NULL, "with mixed, each transaction draws one of the others (hybrid)",
+	{"protocol", NULL, "with mixed, each transaction draws one of the first four (hybrid)",
 	 CLI_CHOICE(protocol, txn_protocols)},
 	{"workload", NULL, "what to load and run (smallbank)", CLI_CHOICE(workload, workload_names)},
 	{"contention", NULL, "how often transactions meet (low)",
@@ -72,6 +78,14 @@ static const struct cli_option options[] = {
 	 CLI_NUMBER(client.conf.node_count, 1, UROCE_TXN_MAX_NODES)},
 	{"replicas", "N", "the copies of each record that a load makes, 1 to 3 (1)",
 	 CLI_NUMBER(replicas, 1, UROCE_TXN_MAX_REPLICAS)},
+	{"spares", "N", "how many more nodes wait to replace a lost one; theirs are the last addresses (0)",
+	 CLI_NUMBER(client.spare_count, 0, UROCE_TXN_MAX_SPARES)},
+	{"kill-node-after", "S", "end the first of its own nodes so long into the run, and count lost commits",
+	 CLI_SECONDS(client.kill_after_seconds)},
+	{"lease", "S", "the lease of its own nodes (5; with --kill-node-after, 1)",
+	 CLI_REAL(client.lease_seconds, 1, 86400)},
+	{"store", "WHERE", "their store: etcd's URLs, an SQLite file, or none (one in memory)",
+	 CLI_TEXT(client.store)},
 	{"threads", "N", "the client's threads (1)", CLI_NUMBER(client.threads, 1, UROCE_MAX_LANES)},
 	{"inflight", "N", "the transactions in flight on each thread (16)",
 	 CLI_NUMBER(client.conf.inflight, 1, UROCE_TXN_MAX_INFLIGHT)},
@@ -83,7 +97,7 @@ static const struct cli_option options[] = {
 	{"plain-atomics", NULL, "use no masked CAS", CLI_FLAG(client.conf.plain_atomics)},
 	{"warehouses", "N", "tpcc's warehouses (16; at high contention, 1)",
 	 CLI_NUMBER(sizes.warehouses, 1, UINT16_MAX)},
-	{"scale", "X", "scales tpcc's items and customers; 1 is the standard's (0.1)",
+	{"scale", "X", "scales the tables of tpcc and tatp; 1 is the standard's (0.1)",
 	 CLI_REAL(sizes.scale, 0.01, 1)},
 	{"orders", "N", "the new orders that tpcc has room for (enough for the run)",
 	 CLI_NUMBER(sizes.orders, 1, TPCC_MAX_ORDERS)},
@@ -112,6 +126,30 @@ static const struct cli_syntax syntax = {
 /* clang-format on */
 
 static void
+complete_failover(struct command *command)
+{
+	struct txn_client *client = &command->client;
+
+	if (command->address_count != 0 && (client->kill_after_seconds != 0 ||
+					    client->lease_seconds != 0 || client->store != NULL))
+		cli_usage_error("--kill-node-after, --lease and --store are for its own nodes, and "
+				"not for --connect");
+	if (client->kill_after_seconds == 0)
+		return;
+	if (command->compare || command->rounds > 1)
+		cli_usage_error("--kill-node-after is for one run");
+	if (command->replicas == 1 && cli_given("replicas"))
+		cli_usage_error("--kill-node-after needs 2 or 3 --replicas");
+	command->replicas = UROCE_MAX(command->replicas, 2);
+	if (client->lease_seconds == 0)
+		client->lease_seconds = 1;
+	if (command->run.seconds == 0)
+		command->run.seconds = client->kill_after_seconds + client->lease_seconds + 1;
+	if (command->run.seconds <= client->kill_after_seconds)
+		cli_usage_error("the run's --seconds end before --kill-node-after");
+}
+
+static void
 complete(struct command *command)
 {
 	struct txn_client *client = &command->client;
@@ -127,12 +165,15 @@ complete(struct command *command)
 		cli_usage_error("--compare takes neither --protocol nor --only");
 	if (command->history != NULL && (command->compare || command->rounds > 1))
 		cli_usage_error("--history is of one run");
+	complete_failover(command);
 	if (*nodes == 0)
-		*nodes = command->address_count != 0 ? addresses : command->replicas;
-	if (*nodes < command->replicas || *nodes < addresses)
+		*nodes = command->address_count != 0
+				 ? addresses - UROCE_MIN(client->spare_count, addresses - 1)
+				 : command->replicas;
+	if (*nodes < command->replicas || *nodes + client->spare_count < addresses)
 		cli_usage_error("%u --nodes are fewer than the --replicas, or the addresses",
 				*nodes);
-	for (uint32_t i = 0; i < *nodes; i++)
+	for (uint32_t i = 0; i < *nodes + client->spare_count; i++)
 		client->nodes[i] = (struct uroce_txn_address){command->addresses[i % addresses],
 							      command->service + i / addresses};
 	client->backend.port.conf.fault_seed = command->run.seed * 2;
@@ -154,11 +195,12 @@ takes(const struct command *command, enum step step)
 }
 
 /*
- * Loads the data, and then runs and checks each protocol. Each round starts with a different
- * protocol.
+ * Loads the data, and then runs and checks each of the protocols, which share a format. Each round
+ * starts with a different one.
  */
 static int
-run_round(struct command *command, uint32_t round, uint32_t protocols, struct result *results)
+run_round(struct command *command, uint32_t round, const int *chosen, uint32_t protocols,
+	  struct result *results)
 {
 	struct txn_client *client = &command->client;
 	struct txn_run run = command->run;
@@ -173,26 +215,31 @@ run_round(struct command *command, uint32_t round, uint32_t protocols, struct re
 						      run.seconds * protocols,
 					      TPCC_MAX_ORDERS);
 	if (takes(command, STEP_LOAD))
-		error = txn_load(client, run.workload, &sizes, command->replicas);
+		error = txn_load(client, run.workload, &sizes, txn_format_for(*chosen),
+				 command->replicas);
 	if (error == ENOSPC && run.workload == &tpcc_workload)
 		return uroce_fail(error, "%s: lower --warehouses, --scale, --seconds or --orders",
 				  uroce_last_error());
 	if (error == 0 && command->only == ANY)
-		error = txn_check(client, run.workload, &before);
+		error = txn_check(client, run.workload, NULL, &before);
 	for (uint32_t turn = round; error == 0 && turn < round + protocols; turn++) {
 		struct result *result = &results[turn % protocols];
-		int64_t sum_delta = 0;
+		struct txn_effect effect = {0};
+		bool kills = client->kill_after_seconds != 0;
 
 		*result = result_empty();
-		run.protocol = command->compare ? compared[turn % protocols] : command->protocol;
+		run.protocol = chosen[turn % protocols];
 		if (takes(command, STEP_RUN) &&
-		    (error = txn_run(client, &run, result, &sum_delta)) == ENOSPC)
+		    (error = txn_run(client, &run, result, &effect)) == ENOSPC)
 			return uroce_fail(error, "%s; load it with more --orders",
 					  uroce_last_error());
 		if (error != 0 || !takes(command, STEP_CHECK) ||
-		    (error = txn_check(client, run.workload, &after)) != 0)
+		    (error = txn_check(client, run.workload, kills ? effect.acknowledged : NULL,
+				       &after)) != 0)
 			continue;
-		audit_require(&after, command->only != ANY || after.sum == before.sum + sum_delta,
+		result->metrics[METRIC_LOST_COMMITS] = kills ? (double)after.lost_commits : NAN;
+		audit_require(&after,
+			      command->only != ANY || after.sum == before.sum + effect.sum_delta,
 			      "the data does not show what was committed");
 		result->violation = result->violation != NULL ? result->violation : after.violation;
 		before = after;
@@ -205,8 +252,8 @@ run_round(struct command *command, uint32_t round, uint32_t protocols, struct re
  * of the ratios to that protocol's metric.
  */
 static double
-median_over(const struct command *command, struct result results[][TXN_PROTOCOLS],
-	    uint32_t protocol, enum metric metric, int base)
+median_over(const struct command *command, struct result results[][TXN_COMPARED], uint32_t protocol,
+	    enum metric metric, int base)
 {
 	double values[MAX_ROUNDS];
 
@@ -219,23 +266,30 @@ median_over(const struct command *command, struct result results[][TXN_PROTOCOLS
 static int
 run_workload(struct command *command, int workload, int contention)
 {
-	uint32_t protocols = command->compare ? TXN_PROTOCOLS : 1;
-	struct result results[MAX_ROUNDS][TXN_PROTOCOLS];
+	uint32_t protocols = command->compare ? TXN_COMPARED : 1;
+	struct result results[MAX_ROUNDS][TXN_COMPARED];
+	const int *chosen = command->compare ? compared : &command->protocol;
 	struct txn_row *rows = &command->rows[command->row_count];
 	int error;
 
 	command->run.workload = workloads[workload];
 	command->run.is_contended = command->sizes.is_contended = contention;
-	for (uint32_t round = 0; round < command->rounds; round++)
-		if ((error = run_round(command, round, protocols, results[round])) != 0)
-			return error;
+	for (uint32_t round = 0; round < command->rounds; round++) {
+		for (uint32_t first = 0, end = 0; first < protocols; first = end) {
+			while (end < protocols &&
+			       txn_format_for(chosen[end]) == txn_format_for(chosen[first]))
+				end++;
+			if ((error = run_round(command, round, chosen + first, end - first,
+					       results[round] + first)) != 0)
+				return error;
+		}
+	}
 	for (uint32_t i = 0; i < protocols; i++) {
 		struct txn_row *row = &rows[i];
 
-		*row = (struct txn_row){
-			workload_names[workload], contentions[contention],
-			txn_protocols[command->compare ? compared[i] : command->protocol],
-			.is_checked = takes(command, STEP_CHECK)};
+		*row = (struct txn_row){workload_names[workload], contentions[contention],
+					txn_protocols[chosen[i]],
+					.is_checked = takes(command, STEP_CHECK)};
 		for (int metric = 0; metric < METRICS; metric++)
 			row->result.metrics[metric] = median_over(command, results, i, metric, ANY);
 		for (uint32_t round = 0; round < command->rounds; round++)

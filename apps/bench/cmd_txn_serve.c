@@ -3,6 +3,9 @@
 /* 'uroce txn serve'. */
 #include "bench/commands.h"
 #include "bench/txn/command.h"
+#include "bench/txn/store.h"
+
+#define MAX_NODES (UROCE_TXN_MAX_NODES + UROCE_TXN_MAX_SPARES)
 
 static void
 take_memory(struct cli_value value, void *target)
@@ -32,8 +35,10 @@ static const struct cli_option options[] = {
 	 CLI_CUSTOM(conf, take_memory)},
 	{"workers", "N", "the most client threads at once (64)",
 	 CLI_NUMBER(conf.workers, 1, UROCE_TXN_MAX_WORKERS)},
-	{"lease", "S", "shut out and recover a worker that is silent for so long (5)",
+	{"lease", "S", "shut out a worker or a node that is silent for so long (5)",
 	 CLI_CUSTOM(conf, take_lease)},
+	{"store", "WHERE", "for failover: etcd's URLs, an SQLite file, or none (this machine's own)",
+	 CLI_TEXT(store)},
 	{"loopback", NULL, "change lock words through a QP, even where the CPU could",
 	 CLI_FLAG(conf.loopback)},
 	{"delay", "US", "with --port: delay each frame sent",
@@ -60,7 +65,11 @@ serve(const struct txn_server *server, struct uroce_fabric *fabric, struct uroce
 	for (unsigned int idle = 0; !cli_stop;) {
 		bool worked = false;
 
-		for (uint32_t i = 0; i < server->node_count; i++) {
+		if (server->must_kill != NULL && *server->must_kill && nodes[0] != NULL) {
+			uroce_txn_node_destroy(nodes[0]);
+			nodes[0] = NULL;
+		}
+		for (uint32_t i = nodes[0] == NULL; i < server->node_count; i++) {
 			int work = uroce_txn_node_poll(nodes[i]);
 
 			if (work < 0)
@@ -72,7 +81,8 @@ serve(const struct txn_server *server, struct uroce_fabric *fabric, struct uroce
 		 * others.
 		 */
 		if (backend_may_sleep(&server->backend, fabric, worked, &idle))
-			uroce_txn_node_wait(nodes[0], server->node_count > 1 ? 1 : 500);
+			uroce_txn_node_wait(nodes[nodes[0] == NULL],
+					    server->node_count > 1 ? 1 : 500);
 	}
 	return 0;
 }
@@ -82,16 +92,18 @@ counters_of(const struct uroce_txn_node *node)
 {
 	const struct uroce_txn_node_stats *stats = uroce_txn_node_stats(node);
 
-	return json_pack("{sI sI sI sI sI sI sI}", "workers", stats->workers, "requests",
+	return json_pack("{sI sI sI sI sI sI sI sI}", "workers", stats->workers, "requests",
 			 stats->requests, "waits", stats->waits, "loopback_ops",
 			 stats->loopback_ops, "recoveries", stats->recoveries, "replayed_records",
-			 stats->replayed_records, "freed_locks", stats->freed_locks);
+			 stats->replayed_records, "freed_locks", stats->freed_locks,
+			 "configuration", stats->configuration);
 }
 
 int
 txn_server_run(struct txn_server *server)
 {
-	struct uroce_txn_node *nodes[UROCE_TXN_MAX_NODES] = {0};
+	struct uroce_txn_node *nodes[MAX_NODES] = {0};
+	struct txn_store *stores[MAX_NODES];
 	struct uroce_txn_node_conf conf = server->conf;
 	struct uroce_fabric *fabric;
 	json_t *counters;
@@ -99,9 +111,11 @@ txn_server_run(struct txn_server *server)
 	backend_open(&server->backend, false);
 	if ((fabric = backend_open_fabric(&server->backend, 0)) == NULL)
 		return cli_failure("%s", uroce_last_error());
-	for (uint32_t i = 0; i < server->node_count; i++, conf.port++)
+	for (uint32_t i = 0; i < server->node_count; i++, conf.port++) {
 		if ((nodes[i] = uroce_txn_node_create(fabric, &conf)) == NULL)
 			return cli_failure("%s", uroce_last_error());
+		stores[i] = txn_store_open(nodes[i], server->store);
+	}
 	if (!server->is_child) {
 		cli_catch_stop();
 		fprintf(stderr, "uroce txn serve: %u node%s on port %u%s\n", server->node_count,
@@ -114,6 +128,7 @@ txn_server_run(struct txn_server *server)
 	for (uint32_t i = 0; i < server->node_count; i++) {
 		json_array_append_new(counters, counters_of(nodes[i]));
 		uroce_txn_node_destroy(nodes[i]);
+		txn_store_close(stores[i]);
 	}
 	backend_close_fabric(&server->backend, fabric);
 	backend_close(&server->backend);

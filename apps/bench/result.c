@@ -19,6 +19,11 @@ const struct metric_names metric_names[METRICS] = {
 	[METRIC_ABORT_RATE] = {"abort_rate"},
 	[METRIC_ROUND_TRIPS] = {"round_trips_per_commit"},
 	[METRIC_DOORBELLS] = {"doorbells_per_commit"},
+	[METRIC_ATOMICS] = {"atomics_per_commit"},
+	[METRIC_LOCK_REQUESTS] = {"lock_requests_per_commit"},
+	[METRIC_READER_ABORT_RATE] = {"reader_abort_rate"},
+	[METRIC_SETTLE_MS] = {"settle_ms"},
+	[METRIC_FAILOVER_MS] = {"failover_ms"},
 };
 
 struct result

@@ -35,8 +35,15 @@ enum metric {
 	/* Only for transactions. */
 	METRIC_KTPS, /* thousands of commits a second */
 	METRIC_ABORT_RATE,
-	METRIC_ROUND_TRIPS, /* for a commit */
-	METRIC_DOORBELLS,   /* for a commit */
+	METRIC_ROUND_TRIPS,	  /* for a commit */
+	METRIC_DOORBELLS,	  /* for a commit */
+	METRIC_ATOMICS,		  /* for a commit */
+	METRIC_LOCK_REQUESTS,	  /* for a commit */
+	METRIC_READER_ABORT_RATE, /* if the workload tells its readers apart */
+	METRIC_SETTLE_MS,	  /* from a move of the hot set to aura's last new plan */
+	METRIC_FAILOVER_MS, /* the longest time without a commit, if the configuration has changed
+			     */
+	METRIC_LOST_COMMITS,
 
 	METRICS
 };

@@ -19,8 +19,8 @@
 #define MAX_TICKS 6
 
 /* Okabe and Ito's palette, whose colours people who are colour-blind can tell apart. */
-static const char *const colours[] = {"#0072b2", "#e69f00", "#009e73",
-				      "#d55e00", "#cc79a7", "#56b4e9"};
+static const char *const colours[] = {"#0072b2", "#e69f00", "#009e73", "#d55e00",
+				      "#cc79a7", "#56b4e9", "#000000"};
 
 /* Ends a <text> element that has been opened. */
 static void

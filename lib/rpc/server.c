@@ -5,6 +5,7 @@
  * requests.
  */
 #include "rpc/server.h"
+#include "rpc/server_peers.h"
 
 #include <poll.h>
 
@@ -303,9 +304,6 @@ uroce_rpc_server_wait(struct uroce_rpc_server *server, int timeout_ms)
 static int
 apply_defaults(struct uroce_rpc_server_conf *conf)
 {
-	if ((conf->port != 0) == (conf->sibling != NULL) ||
-	    (conf->sibling != NULL && conf->sibling->listener == NULL))
-		return uroce_fail(EINVAL, "a server needs a port, or else a sibling that has one");
 	if (conf->max_clients > UROCE_RPC_MAX_CLIENTS)
 		return uroce_fail(EINVAL, "a server takes at most %d clients, not %u",
 				  UROCE_RPC_MAX_CLIENTS, conf->max_clients);
@@ -363,7 +361,8 @@ start(struct uroce_rpc_server *server, struct uroce_fabric *fabric)
 }
 
 struct uroce_rpc_server *
-uroce_rpc_server_create(struct uroce_fabric *fabric, const struct uroce_rpc_server_conf *conf)
+uroce_rpc_server_create_unlisted(struct uroce_fabric *fabric,
+				 const struct uroce_rpc_server_conf *conf)
 {
 	struct uroce_rpc_server_conf whole = *conf;
 	struct uroce_rpc_server *server;
@@ -381,6 +380,16 @@ uroce_rpc_server_create(struct uroce_fabric *fabric, const struct uroce_rpc_serv
 	uroce_rpc_server_destroy(server);
 	errno = error;
 	return NULL;
+}
+
+struct uroce_rpc_server *
+uroce_rpc_server_create(struct uroce_fabric *fabric, const struct uroce_rpc_server_conf *conf)
+{
+	if ((conf->port != 0) == (conf->sibling != NULL) ||
+	    (conf->sibling != NULL && conf->sibling->listener == NULL))
+		return uroce_fail_null(EINVAL,
+				       "a server needs a port, or else a sibling that has one");
+	return uroce_rpc_server_create_unlisted(fabric, conf);
 }
 
 void

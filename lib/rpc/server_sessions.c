@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "rpc/server.h"
+#include "rpc/server_peers.h"
 
 /* Each of these replies costs an address handle, so their rate is limited. */
 #define SESSIONLESS_REPLIES_PER_TICK 256
@@ -308,6 +309,20 @@ bool
 uroce_rpc_has_client(const struct uroce_rpc_server *server, uint64_t client)
 {
 	return find_client(server, client) != NULL;
+}
+
+union ibv_gid
+uroce_rpc_server_gid_of(const struct uroce_rpc_server *server, uint64_t client)
+{
+	const struct session *session = find_client(server, client);
+
+	return session != NULL ? session->ah_attr.grh.dgid : (union ibv_gid){0};
+}
+
+uint32_t
+uroce_rpc_server_qp_num(const struct uroce_rpc_server *server)
+{
+	return server->queues.ud_qp->ibv->qp_num;
 }
 
 void

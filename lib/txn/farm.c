@@ -9,9 +9,9 @@
 static void
 fetch(struct uroce_txn *txn)
 {
-	for (uint32_t i = 0; i < txn->wanted_count; i++)
-		if (!txn->wanted[i]->is_fetched)
-			uroce_txn_add_read(txn, txn->wanted[i]);
+	FOR_EACH_WANTED(entry, txn)
+	if (!entry->is_fetched)
+		uroce_txn_add_read(txn, entry);
 	uroce_txn_round_trip(txn);
 }
 

@@ -15,12 +15,12 @@ void
 uroce_txn_fetch_and_lock(struct uroce_txn *txn)
 {
 	for (int guesses = 0;; guesses++) {
-		for (uint32_t i = 0; i < txn->wanted_count; i++) {
-			struct txn_entry *entry = txn->wanted[i];
+		FOR_EACH_WANTED(entry, txn)
+		{
+			bool locks = entry->intent != UROCE_TXN_TO_READ && !entry->is_locked;
 
-			bool locks = entry->intent != UROCE_TXN_TO_READ && entry->is_located &&
-				     !entry->is_locked;
-
+			if (entry->is_queued)
+				continue;
 			if (locks)
 				uroce_txn_add_lock(txn, entry);
 			/*
@@ -43,15 +43,13 @@ uroce_txn_fetch_and_lock(struct uroce_txn *txn)
 }
 
 void
-uroce_txn_commit_locked(struct uroce_txn *txn)
+uroce_txn_log_and_install(struct uroce_txn *txn)
 {
-	bool must_validate;
+	bool must_validate = txn->op_count != 0;
 
 	/*
 	 * The log has no effect without its commit record, so it need not wait for the validation.
 	 */
-	uroce_txn_add_validation(txn);
-	must_validate = txn->op_count != 0;
 	uroce_txn_add_log(txn);
 
 	if ((must_validate || __builtin_popcount(txn->logged_nodes) > 1) &&
@@ -67,6 +65,39 @@ uroce_txn_commit_locked(struct uroce_txn *txn)
 	uroce_txn_add_primaries(txn, true);
 	uroce_txn_add_unlocks(txn, true);
 	uroce_txn_round_trip(txn);
+}
+
+void
+uroce_txn_commit_locked(struct uroce_txn *txn)
+{
+	uroce_txn_add_validation(txn);
+	uroce_txn_log_and_install(txn);
+}
+
+/*
+ * The transaction is serialized at the start of this round trip, so the validations and the unlocks
+ * may run in any order.
+ */
+void
+uroce_txn_confirm_reads(struct uroce_txn *txn)
+{
+	if (txn->now.entries > 1)
+		uroce_txn_add_validation(txn);
+	uroce_txn_add_unlocks(txn, false);
+	uroce_txn_round_trip(txn);
+}
+
+/* The outcome stands even if this fails, because the nodes then free the locks. */
+void
+uroce_txn_unlock(struct uroce_txn *txn)
+{
+	int error = txn->failure.error;
+
+	if (txn_is_cut_off(txn))
+		return;
+	uroce_txn_add_unlocks(txn, false);
+	uroce_txn_round_trip(txn);
+	txn->failure.error = error == 0 ? 0 : txn->failure.error;
 }
 
 const struct txn_protocol uroce_txn_ford = {TXN_ONE_SIDED, .locks_early = true,

@@ -20,7 +20,7 @@ choose_mode(const struct uroce_txn *txn)
 {
 	if (!is_hot(txn))
 		return txn->op_count <= txn->worker->conf.few_ops ? TXN_ONE_SIDED : TXN_RPC;
-	for (uint32_t i = 0; !txn->holds_locks && i < txn->op_count; i++)
+	for (uint32_t i = 0; !txn->now.holds_locks && i < txn->op_count; i++)
 		if (txn->ops[i].wire.needs_unlocked)
 			return TXN_RPC_WAITING;
 	return TXN_RPC;
@@ -35,20 +35,17 @@ lock_reads(struct uroce_txn *txn)
 {
 	bool writes = false;
 
-	for (uint32_t i = 0; i < txn->wanted_count; i++)
-		writes |= txn->wanted[i]->intent != UROCE_TXN_TO_READ;
-	for (uint32_t i = 0; writes && i < txn->wanted_count; i++) {
-		struct txn_entry *entry = txn->wanted[i];
-
-		if ((entry->word & TXN_VERSION) > 1)
-			entry->intent = UROCE_MAX(entry->intent, UROCE_TXN_TO_UPDATE);
-	}
+	FOR_EACH_WANTED(entry, txn)
+	writes |= entry->intent != UROCE_TXN_TO_READ;
+	FOR_EACH_WANTED(entry, txn)
+	if (writes && (entry->word & TXN_VERSION) > 1 && !entry->is_signpost)
+		entry->intent = UROCE_MAX(entry->intent, UROCE_TXN_TO_UPDATE);
 }
 
 static void
 fetch(struct uroce_txn *txn)
 {
-	if (is_hot(txn) && txn->entry_count <= FEW_RECORDS)
+	if (is_hot(txn) && txn->now.entries <= FEW_RECORDS)
 		lock_reads(txn);
 	uroce_txn_fetch_and_lock(txn);
 }

@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * A node's memory, which all protocols share. Each table is split into one shard for each node.
- * There are three regions:
+ * A node's memory, which all protocols share. There are two regions:
  *
- *   data   an array of records for each table and copy. Copy r on node n is of shard n - r,
- *          so copy 0 is the primary.
- *   index  for each hashed table, a word for each primary record: 0 if the record is free, and
- *          otherwise its key + 1. It is never cleared.
- *   log    the counter of transaction ids, and then a log slot for each transaction that each
- *          worker can have in flight.
+ *   data   arrays of records. Each is split into one shard for each node, and each shard has
+ *          `replicas` copies. Copy r on node n is of shard n - r. config.h says which is the
+ * primary. log    a counter, and then a log slot for each transaction that each worker can have in
+ * flight.
+ *
+ * Locks, logs, recovery and replication know only records. A table is one array or several: one for
+ * each cell of its rows; one of slots and one of buckets, if it is hashed; or one of a tree's
+ * nodes.
  */
 
 #ifndef UROCE_TXN_LAYOUT_H
@@ -22,9 +23,10 @@
 #include "fabric/fabric.h"
 #include "uroce_txn.h"
 
+#define TXN_MAX_ARRAYS (UROCE_TXN_MAX_TABLES * UROCE_TXN_MAX_CELLS)
+
 enum txn_region {
 	TXN_DATA,
-	TXN_INDEX,
 	TXN_LOG,
 	TXN_REGIONS
 };
@@ -37,6 +39,13 @@ enum txn_region {
 struct txn_record {
 	uint64_t checksum; /* of the rest, with the lock word unlocked */
 	uint64_t key;
+	uint8_t value[];
+};
+
+/* In UROCE_TXN_VERSIONED a record's value is several of these, with the newest first. */
+struct txn_version {
+	uint64_t stamp; /* its commit time, shifted left; and in the low bit, whether it is present
+			 */
 	uint8_t value[];
 };
 
@@ -68,6 +77,14 @@ txn_checksum(const struct txn_record *record, uint32_t size, uint64_t word)
 	return XXH3_64bits_withSeed(&record->key, size - 2 * TXN_WORD, word);
 }
 
+/* Whether a copy of a record is of one moment. One that has never been written has no checksum. */
+static inline bool
+txn_is_whole(const struct txn_record *record, uint32_t size, uint64_t word)
+{
+	return (word & TXN_VERSION) == 0 ||
+	       record->checksum == txn_checksum(record, size, word & ~TXN_OWNER);
+}
+
 /*
  * A log slot holds a transaction's entries for this node, and ends with this tail.
  *
@@ -84,8 +101,15 @@ struct txn_log_tail {
 	uint64_t commit_record; /* equal to `id` once the transaction has committed */
 };
 
+/*
+ * The leader's counter gives transaction ids and commit times. Each configuration starts it at its
+ * own number shifted by this much, so it never goes back, whichever node is lost.
+ */
+#define TXN_COUNTER_SHIFT 44
 #define TXN_LOG_START UROCE_CACHE_LINE
-#define TXN_LOG_SLOT ((size_t)64 * 1024)
+/* Indexes and old versions may take this much of the log, besides UROCE_TXN_MAX_WRITE_BYTES. */
+#define TXN_MAX_INDEX_BYTES (96 * 1024)
+#define TXN_LOG_SLOT ((size_t)160 * 1024)
 
 /* The record's new contents follow this header. */
 struct txn_log_entry {
@@ -102,31 +126,72 @@ txn_log_tail_at(uint32_t worker_slot, uint32_t index)
 	       sizeof(struct txn_log_tail);
 }
 
+struct txn_address {
+	char address[62];
+	uint16_t port;
+};
+
 /* The definition of the tables and the nodes, as it crosses the wire. */
 struct txn_catalog {
 	uint64_t generation; /* random, and new for each definition */
-	uint32_t node_count, replicas, table_count, zero;
+	uint32_t node_count, replicas, table_count, spare_count;
 	struct txn_catalog_table {
 		uint64_t rows;
-		uint32_t value_size, block, is_hashed, zero;
+		uint32_t value_size, block, is_hashed, is_ordered, format, versions;
+		uint16_t cell_sizes[UROCE_TXN_MAX_CELLS];
 	} tables[UROCE_TXN_MAX_TABLES];
-	struct {
-		char address[62];
-		uint16_t port;
-	} nodes[UROCE_TXN_MAX_NODES];
+	struct txn_address nodes[UROCE_TXN_MAX_NODES], spares[UROCE_TXN_MAX_SPARES];
 };
 
-/*
- * Where each table is in the regions. It follows from the catalog, so it is the same on every node.
- */
+/* The value of a hashed table's bucket. Slot i of bucket b is row 4 b + i of the other array. */
+#define TXN_BUCKET_SLOTS 4
+struct txn_bucket {
+	uint64_t keys[TXN_BUCKET_SLOTS]; /* each plus 1; or 0 if the slot has never been used */
+	uint64_t reach; /* no key that hashes here has been put further on than so many buckets */
+};
+
+/* The size of a tree's inner nodes, and the least for its leaves. */
+#define TXN_TREE_NODE_SIZE (512 - sizeof(struct txn_record) - TXN_WORD)
+
+/* The value of a tree's node. An item is a key, and then a value or the row of a child. */
+struct txn_tree_node {
+	uint32_t level; /* 0 for a leaf */
+	uint32_t count;
+	uint64_t low, high; /* the fence keys: the least and the greatest that belong below it */
+	uint8_t items[];
+};
+
+/* Where each array is. It follows from the catalog, so it is the same on every node. */
 struct txn_layout {
 	struct txn_array {
-		uint64_t data, index; /* offsets in those regions */
-		uint64_t slots;	      /* for records, in one shard */
-		uint32_t size;	      /* of a record */
-	} arrays[UROCE_TXN_MAX_TABLES];
-	uint64_t data_size, index_size;
+		uint64_t data; /* its offset in that region */
+		uint64_t rows;
+		uint64_t slots;	     /* for records, in one shard */
+		uint32_t block;	     /* so many consecutive rows are in one shard */
+		uint32_t size;	     /* of a record */
+		uint32_t value_size; /* of one version */
+		uint32_t value_at;   /* of a cell, within the table's value */
+		uint32_t versions;
+		uint8_t table;
+		bool is_index;	/* its records count towards no limit that a program is told of */
+		bool keeps_key; /* a record's `key` is that of a hashed table, and not its row */
+	} arrays[TXN_MAX_ARRAYS];
+	uint32_t array_count;
+	uint8_t first_arrays[UROCE_TXN_MAX_TABLES + 1];
+	uint64_t data_size;
 };
+
+static inline uint64_t
+txn_offset_of(const struct txn_array *array, uint32_t copy, uint64_t slot)
+{
+	return array->data + (copy * array->slots + slot) * array->size;
+}
+
+static inline uint32_t
+txn_version_size(const struct txn_array *array)
+{
+	return sizeof(struct txn_version) + uroce_align_up(array->value_size, TXN_WORD);
+}
 
 /* Returns 0, or EINVAL with a reason. */
 int uroce_txn_compute_layout(const struct txn_catalog *catalog, struct txn_layout *layout);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A memory node: its tables, its workers' slots, and its poll. */
+/* A memory node: its tables, and its poll. */
 #include "txn/node.h"
 
 #include <unistd.h>
@@ -11,35 +11,13 @@
 #define DEFAULT_WORKERS 64
 #define POOL_SIZE (8 << 20)
 
-struct uroce_rpc_client *
-uroce_txn_peer(struct uroce_txn_node *node, uint32_t index)
+void
+uroce_txn_drop_tables(struct uroce_txn_node *node)
 {
-	if (node->peers[index] == NULL)
-		node->peers[index] = uroce_rpc_client_create(
-			node->fabric,
-			&(struct uroce_rpc_client_conf){node->catalog.nodes[index].address,
-							node->catalog.nodes[index].port,
-							.credits = 1, .transfers = 1});
-	return node->peers[index];
-}
-
-struct worker_slot *
-uroce_txn_find_worker_slot(struct uroce_txn_node *node, const struct txn_worker_id *id)
-{
-	return id->generation == node->catalog.generation && id->generation != 0 &&
-			       id->slot < node->conf.workers
-		       ? &node->worker_slots[id->slot]
-		       : NULL;
-}
-
-static void
-drop_tables(struct uroce_txn_node *node)
-{
-	for (int i = 0; i < UROCE_TXN_MAX_NODES; i++) {
-		if (node->peers[i] != NULL)
-			uroce_rpc_client_destroy(node->peers[i]);
-		node->peers[i] = NULL;
-	}
+	for (uint32_t i = 0; i < UROCE_TXN_MAX_NODES; i++)
+		uroce_txn_forget_peer(node, i);
+	if (node->failover.candidate != NULL)
+		uroce_rpc_client_destroy(node->failover.candidate);
 	if (node->loopback != NULL)
 		uroce_conn_loopback_destroy(node->loopback);
 	node->loopback = NULL;
@@ -50,6 +28,13 @@ drop_tables(struct uroce_txn_node *node)
 	/* Drop any recovery: it may be waiting for a node that will never reply. */
 	uroce_fiber_free(&node->recovery);
 	node->recovery = (struct fiber){0};
+	uroce_fiber_free(&node->failover.repair);
+	node->failover = (struct node_failover){0};
+	node->config = (struct txn_config){0};
+	node->is_active = false;
+	node->leases_end_ns = node->stats.configuration = 0;
+	free(node->planner);
+	node->planner = NULL;
 }
 
 static unsigned int
@@ -63,123 +48,69 @@ live_workers(const struct uroce_txn_node *node)
 	return count;
 }
 
+int
+uroce_txn_check_room(const struct uroce_txn_node *node, const struct txn_catalog *catalog,
+		     uint64_t self)
+{
+	struct txn_layout layout;
+
+	if (uroce_txn_compute_layout(catalog, &layout) != 0)
+		return EINVAL;
+	if (self >= catalog->node_count)
+		return uroce_fail(EINVAL, "there is no node %u", (unsigned int)self);
+	if (layout.data_size > node->conf.memory)
+		return uroce_fail(ENOSPC,
+				  "the tables need %zu MiB on each node, and node %u has %zu",
+				  (size_t)((layout.data_size - 1) >> 20) + 1, (unsigned int)self,
+				  node->conf.memory >> 20);
+	return 0;
+}
+
+int
+uroce_txn_make_tables(struct uroce_txn_node *node, const struct txn_catalog *catalog, uint32_t self)
+{
+	int error;
+
+	uroce_txn_drop_tables(node);
+	uroce_txn_compute_layout(catalog, &node->layout);
+	if ((error = uroce_fiber_start(&node->recovery, NULL, node)) != 0 ||
+	    (error = uroce_pages_map(node->fabric, &node->regions[TXN_DATA], node->layout.data_size,
+				     ACCESS, true)) != 0 ||
+	    (error = uroce_pages_map(node->fabric, &node->regions[TXN_LOG],
+				     TXN_LOG_START + TXN_LOG_SLOT * UROCE_TXN_MAX_INFLIGHT *
+							     node->conf.workers,
+				     ACCESS, true)) != 0)
+		return error;
+	node->catalog = *catalog;
+	for (int i = 0; i < UROCE_TXN_MAX_NODES; i++)
+		node->catalog.nodes[i].address[sizeof(node->catalog.nodes->address) - 1] = '\0';
+	node->config = txn_first_config(&node->catalog);
+	node->incarnation = catalog->generation;
+	node->self = self;
+	return 0;
+}
+
 static int
 define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
-	struct txn_definition definition;
-	struct txn_layout layout;
-	int error = 0;
+	const struct txn_definition definition = *(const struct txn_definition *)request->data;
+	int error = uroce_txn_check_room(node, &definition.catalog, definition.self);
 
-	memcpy(&definition, request->data, sizeof(definition));
-	if (uroce_txn_compute_layout(&definition.catalog, &layout) != 0)
-		return EINVAL;
-	if (definition.self >= definition.catalog.node_count)
-		return uroce_fail(EINVAL, "there is no node %u", definition.self);
+	if (error == EINVAL)
+		return error;
 	if (live_workers(node) != 0 || (node->membership_check != NULL && definition.is_dry_run))
 		return uroce_fail(EBUSY, "node %u still has %u workers, or is being defined",
 				  definition.self, live_workers(node));
-	if (layout.data_size + layout.index_size > node->conf.memory)
-		return uroce_fail(ENOSPC,
-				  "the tables need %zu MiB on each node, and node %u has %zu",
-				  (size_t)((layout.data_size + layout.index_size - 1) >> 20) + 1,
-				  definition.self, node->conf.memory >> 20);
-	if (!definition.is_dry_run) {
-		const size_t sizes[] = {layout.data_size, layout.index_size,
-					TXN_LOG_START + TXN_LOG_SLOT * UROCE_TXN_MAX_INFLIGHT *
-								node->conf.workers};
-
-		drop_tables(node);
-		error = uroce_fiber_start(&node->recovery, NULL, node);
-		for (int i = 0; error == 0 && i < TXN_REGIONS; i++)
-			error = uroce_pages_map(node->fabric, &node->regions[i], sizes[i], ACCESS,
-						true);
-		if (error != 0)
-			return error;
-		node->catalog = definition.catalog;
-		for (int i = 0; i < UROCE_TXN_MAX_NODES; i++)
-			node->catalog.nodes[i].address[sizeof(node->catalog.nodes->address) - 1] =
-				'\0';
-		node->layout = layout;
-		node->self = definition.self;
-	}
-	uroce_rpc_finish(request, 0);
-	return 0;
-}
-
-/*
- * Slots are used in rotation, so the other nodes have had time to finish with a slot's last worker.
- */
-static int
-choose_worker_slot(struct uroce_txn_node *node, struct txn_worker_id *wanted)
-{
-	for (uint32_t i = 0; i < node->conf.workers; i++) {
-		uint32_t number = node->next_worker_slot++ % node->conf.workers;
-
-		if (node->worker_slots[number].state == WORKER_FREE) {
-			*wanted = (struct txn_worker_id){node->catalog.generation,
-							 node->worker_slots[number].epoch + 1,
-							 number};
-			return 0;
-		}
-	}
-	return uroce_fail(EUSERS, "the node has its limit of %u workers", node->conf.workers);
-}
-
-static int
-join(struct uroce_txn_node *node, struct uroce_rpc_request *request)
-{
-	struct txn_join_reply reply = {*(const struct txn_worker_id *)request->data, node->self,
-				       .catalog = node->catalog};
-	struct worker_slot *slot;
-
-	if (node->catalog.generation == 0 || node->members_found != node->catalog.node_count)
-		return uroce_fail(ENODATA, "the node has no tables yet");
-	if (reply.id.epoch == 0 && node->self != 0)
-		return uroce_fail(EINVAL, "the first node given was defined as node %u",
-				  node->self);
-	if (!uroce_rpc_has_client(node->rpc, request->client))
-		return uroce_fail(ECONNRESET, "the worker has gone");
-	if (reply.id.epoch == 0 && choose_worker_slot(node, &reply.id) != 0)
-		return EUSERS;
-	if ((slot = uroce_txn_find_worker_slot(node, &reply.id)) == NULL)
-		return uroce_fail(EINVAL,
-				  "the nodes were not defined together, or differ in workers");
-	if (slot->epoch >= reply.id.epoch)
-		return uroce_fail(ECONNRESET,
-				  "the worker has been shut out, or names a node twice");
-	if (slot->state == WORKER_LIVE)
-		uroce_rpc_dismiss(node->rpc, slot->client);
-	if (slot->state != WORKER_FREE)
-		return uroce_fail(EBUSY, "node %u is still recovering an earlier worker",
-				  node->self);
-	*slot = (struct worker_slot){WORKER_LIVE, reply.id.epoch, request->client};
-	for (uint32_t i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
-		*node_log_tail(node, reply.id.slot, i) = (struct txn_log_tail){0};
-	for (int i = 0; i < TXN_REGIONS; i++)
-		reply.regions[i] = (struct txn_remote_region){(uintptr_t)node->regions[i].bytes,
-							      node->regions[i].mr->rkey};
-	node->stats.workers++;
-	uroce_rpc_reply(request, &reply, sizeof(reply));
-	return 0;
-}
-
-static int
-leave(struct uroce_txn_node *node, struct uroce_rpc_request *request)
-{
-	struct worker_slot *slot = uroce_txn_find_worker_slot(node, request->data);
-
-	if (slot != NULL && slot->state == WORKER_LIVE && slot->client == request->client &&
-	    slot->jobs == 0) {
-		slot->state = WORKER_FREE;
-		node->stats.workers--;
-	}
-	uroce_rpc_finish(request, 0);
-	return 0;
+	if (error == 0 && !definition.is_dry_run)
+		error = uroce_txn_make_tables(node, &definition.catalog, definition.self);
+	if (error == 0)
+		uroce_rpc_finish(request, 0);
+	return error;
 }
 
 static void
 handle(struct uroce_txn_node *node, struct uroce_rpc_request **requests, unsigned int count,
-       size_t len, int (*serve)(struct uroce_txn_node *node, struct uroce_rpc_request *request))
+       size_t len, txn_serve_fn *serve)
 {
 	for (unsigned int i = 0; i < count; i++) {
 		int error =
@@ -201,25 +132,18 @@ handle(struct uroce_txn_node *node, struct uroce_rpc_request **requests, unsigne
 HANDLER(handle_define, txn_definition, define)
 HANDLER(handle_check_members, txn_identity, uroce_txn_start_membership_check)
 HANDLER(handle_identify, txn_identity, uroce_txn_serve_identify)
-HANDLER(handle_join, txn_worker_id, join)
-HANDLER(handle_leave, txn_worker_id, leave)
+HANDLER(handle_join, txn_worker_id, uroce_txn_serve_join)
+HANDLER(handle_leave, txn_worker_id, uroce_txn_serve_leave)
 HANDLER(handle_fence, txn_worker_id, uroce_txn_serve_fence)
 HANDLER(handle_replay, txn_replay_request, uroce_txn_serve_replay)
-
-/* The session's RC QP has been stopped by now, so its worker is fenced. */
-static void
-on_closed(void *arg, uint64_t client)
-{
-	struct uroce_txn_node *node = arg;
-
-	for (struct worker_slot *slot = node->worker_slots;
-	     slot < node->worker_slots + node->conf.workers; slot++) {
-		if (slot->state == WORKER_LIVE && slot->client == client) {
-			slot->state = WORKER_FENCED;
-			node->recovery.body = uroce_txn_recover;
-		}
-	}
-}
+HANDLER(handle_await_recovery, txn_worker_id, uroce_txn_serve_await_recovery)
+HANDLER(handle_enable, txn_identity, uroce_txn_serve_enable)
+HANDLER(handle_heartbeat, txn_heartbeat, uroce_txn_serve_heartbeat)
+HANDLER(handle_recruit, txn_recruitment, uroce_txn_serve_recruit)
+HANDLER(handle_copy, txn_copy_request, uroce_txn_serve_copy)
+HANDLER(handle_status, txn_worker_id, uroce_txn_serve_status)
+HANDLER(handle_renew, txn_worker_id, uroce_txn_serve_renew)
+HANDLER(handle_plan, txn_plan_request, uroce_txn_serve_plan)
 
 int
 uroce_txn_node_poll(struct uroce_txn_node *node)
@@ -235,7 +159,11 @@ uroce_txn_node_poll(struct uroce_txn_node *node)
 		work += (int)uroce_txn_run_jobs(node);
 	if (node->membership_check != NULL && !node->is_identifying)
 		uroce_txn_continue_membership_check(node);
+	if (node->config.number != 0)
+		uroce_txn_poll_failover(node);
 	uroce_fiber_resume(&node->recovery);
+	if (node->failover.candidate != NULL)
+		uroce_rpc_client_poll(node->failover.candidate);
 	for (uint32_t i = 0; work >= 0 && i < node->catalog.node_count; i++)
 		if (node->peers[i] != NULL)
 			work += (int)uroce_rpc_client_poll(node->peers[i]);
@@ -249,8 +177,13 @@ void
 uroce_txn_node_wait(struct uroce_txn_node *node, int timeout_ms)
 {
 	if (!TAILQ_EMPTY(&node->jobs) || node->recovery.body != NULL ||
-	    node->membership_check != NULL)
+	    node->membership_check != NULL || node->failover.is_proposing ||
+	    (node->config.number != 0 && uroce_txn_is_member(node) &&
+	     (!node->is_active || node->config.members[node->self].state == TXN_FILLING)))
 		node->fabric->progress(node->fabric);
+	else if (node->config.number != 0)
+		uroce_rpc_server_wait(node->rpc, (int)UROCE_MIN((uint64_t)timeout_ms,
+								NODE_HEARTBEAT_NS / 2 / UROCE_MS));
 	else
 		uroce_rpc_server_wait(node->rpc, timeout_ms);
 }
@@ -258,11 +191,22 @@ uroce_txn_node_wait(struct uroce_txn_node *node, int timeout_ms)
 static int
 open_node(struct uroce_txn_node *node)
 {
-	static uroce_rpc_handler *const handlers[] = {
-		[TXN_DEFINE] = handle_define,	  [TXN_CHECK_MEMBERS] = handle_check_members,
-		[TXN_IDENTIFY] = handle_identify, [TXN_JOIN] = handle_join,
-		[TXN_LEAVE] = handle_leave,	  [TXN_EXECUTE] = uroce_txn_handle_batches,
-		[TXN_FENCE] = handle_fence,	  [TXN_REPLAY] = handle_replay};
+	static uroce_rpc_handler *const handlers[] = {[TXN_DEFINE] = handle_define,
+						      [TXN_CHECK_MEMBERS] = handle_check_members,
+						      [TXN_IDENTIFY] = handle_identify,
+						      [TXN_JOIN] = handle_join,
+						      [TXN_LEAVE] = handle_leave,
+						      [TXN_EXECUTE] = uroce_txn_handle_batches,
+						      [TXN_FENCE] = handle_fence,
+						      [TXN_REPLAY] = handle_replay,
+						      [TXN_AWAIT_RECOVERY] = handle_await_recovery,
+						      [TXN_ENABLE] = handle_enable,
+						      [TXN_HEARTBEAT] = handle_heartbeat,
+						      [TXN_RECRUIT] = handle_recruit,
+						      [TXN_COPY] = handle_copy,
+						      [TXN_STATUS] = handle_status,
+						      [TXN_RENEW] = handle_renew,
+						      [TXN_PLAN] = handle_plan};
 	int error;
 
 	TAILQ_INIT(&node->jobs);
@@ -272,7 +216,7 @@ open_node(struct uroce_txn_node *node)
 	node->rpc = uroce_rpc_server_create(
 		node->fabric,
 		&(struct uroce_rpc_server_conf){node->conf.port, .lease_ms = node->conf.lease_ms,
-						.on_closed = on_closed, .arg = node});
+						.on_closed = uroce_txn_on_closed, .arg = node});
 	if (node->rpc == NULL)
 		return errno;
 	for (size_t i = 0; i < UROCE_DIM(handlers); i++)
@@ -297,7 +241,8 @@ uroce_txn_node_create(struct uroce_fabric *fabric, const struct uroce_txn_node_c
 		return uroce_fail_null(ENOMEM, "no memory for a node");
 	node->fabric = fabric;
 	node->conf = (struct uroce_txn_node_conf){
-		conf->port != 0 ? conf->port : UROCE_TXN_PORT, workers, conf->lease_ms,
+		conf->port != 0 ? conf->port : UROCE_TXN_PORT, workers,
+		conf->lease_ms != 0 ? conf->lease_ms : NODE_DEFAULT_LEASE_MS,
 		conf->memory != 0 ? conf->memory
 				  : (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2,
 		conf->loopback || fabric->atomics != IBV_ATOMIC_GLOB};
@@ -313,12 +258,18 @@ void
 uroce_txn_node_destroy(struct uroce_txn_node *node)
 {
 	node->is_polling = true;
-	drop_tables(node);
+	uroce_txn_drop_tables(node);
 	uroce_txn_drop_jobs(node);
 	if (node->rpc != NULL)
 		uroce_rpc_server_destroy(node->rpc);
 	uroce_conn_pool_close(&node->pool);
 	free(node);
+}
+
+void
+uroce_txn_node_use_store(struct uroce_txn_node *node, struct txn_store *store)
+{
+	node->store = store;
 }
 
 const struct uroce_txn_node_stats *

@@ -8,17 +8,13 @@
  *   2. Send every node the highest commit records. It replays its log onto its backups.
  *   3. Replay this node's log onto its primaries, and free the locks that are left.
  *
- * A node that has finished no longer reports its commit records. By then it has sent them to all
- * the others, in its step 2.
+ * The first two steps are taken within one configuration, and start again in the next. Otherwise a
+ * node that has been removed could give its commit record to only some of the survivors. A node
+ * that has finished goes on reporting the commit records that it has gathered.
  */
 #include "txn/node.h"
 
 #define RETRY_NS (10 * UROCE_MS)
-/*
- * After this long, the session with a silent node ends, whatever its lease. Opening a new session
- * shows whether the node itself has ended.
- */
-#define CALL_TIMEOUT_MS 5000
 #define RECORDS_PER_POLL 4096
 
 static void
@@ -26,6 +22,14 @@ merge(struct txn_commit_records *into, const struct txn_commit_records *from)
 {
 	for (int i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
 		into->ids[i] = UROCE_MAX(into->ids[i], from->ids[i]);
+}
+
+static int
+check_configuration(const struct uroce_txn_node *node, const struct txn_worker_id *named)
+{
+	return named->generation == node->catalog.generation && named->number != node->config.number
+		       ? uroce_fail(EAGAIN, "the configuration is changing")
+		       : 0;
 }
 
 /* Step 1, on this node. `commit_records` starts as zeros. Returns 0 or EAGAIN. */
@@ -39,8 +43,11 @@ fence(struct uroce_txn_node *node, struct txn_worker_id named,
 	    worker_slot->epoch <= named.epoch)
 		uroce_rpc_dismiss(node->rpc, worker_slot->client);
 	/* The worker may not have joined this node yet, and now it must not. */
-	if (worker_slot != NULL && worker_slot->state == WORKER_FREE)
-		worker_slot->epoch = UROCE_MAX(worker_slot->epoch, named.epoch);
+	if (worker_slot != NULL && worker_slot->state == WORKER_FREE &&
+	    worker_slot->epoch < named.epoch) {
+		worker_slot->epoch = named.epoch;
+		worker_slot->commit_records = (struct txn_commit_records){0};
+	}
 	if (worker_slot != NULL && worker_slot->state == WORKER_FENCED &&
 	    worker_slot->epoch == named.epoch) {
 		if (worker_slot->jobs != 0)
@@ -49,6 +56,8 @@ fence(struct uroce_txn_node *node, struct txn_worker_id named,
 		for (int i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)
 			commit_records->ids[i] = node_log_tail(node, named.slot, i)->commit_record;
 	}
+	if (worker_slot != NULL && worker_slot->epoch == named.epoch)
+		merge(commit_records, &worker_slot->commit_records);
 	return 0;
 }
 
@@ -56,67 +65,52 @@ int
 uroce_txn_serve_fence(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 {
 	struct txn_commit_records commit_records = {0};
-	int error = fence(node, *(const struct txn_worker_id *)request->data, &commit_records);
+	int error = check_configuration(node, request->data);
 
+	if (error == 0)
+		error = fence(node, *(const struct txn_worker_id *)request->data, &commit_records);
 	if (error == 0)
 		uroce_rpc_reply(request, &commit_records, sizeof(commit_records));
 	return error;
 }
 
-static void
-pause_before_retry(struct uroce_txn_node *node)
-{
-	for (uint64_t until_ns = node->fabric->now_ns(node->fabric) + RETRY_NS;
-	     node->fabric->now_ns(node->fabric) < until_ns;)
-		uroce_fiber_yield(&node->recovery, NULL);
-}
-
-struct wait {
-	unsigned int count;
-	int error;
-	struct txn_commit_records *reply;
-};
-
-static void
-on_done(void *arg, int error, const void *reply, uint32_t len)
-{
-	struct wait *wait = arg;
-
-	if (error == 0 && wait->reply != NULL)
-		memcpy(wait->reply, reply, UROCE_MIN(len, sizeof(*wait->reply)));
-	wait->error = error;
-	wait->count = 0;
-}
-
 /*
- * A node that cannot be reached may have the only commit record, so it is called until it replies.
- * A node that is known to have ended has lost its memory, and is skipped.
+ * A node that cannot be reached may have the only commit record, so it is called until it replies
+ * or the configuration changes. Without failover, a node that is known to have ended is skipped.
  */
 static void
 call_peer(struct uroce_txn_node *node, uint32_t peer, enum txn_handler handler,
 	  const struct txn_replay_request *replay_request,
 	  struct txn_commit_records *commit_records)
 {
-	struct wait wait = {.reply = commit_records};
-	struct uroce_rpc_call call = {handler,
-				      replay_request,
-				      .len = handler == TXN_FENCE ? sizeof(replay_request->id)
-								  : sizeof(*replay_request),
-				      .timeout_ms = CALL_TIMEOUT_MS,
-				      .done = on_done,
-				      .arg = &wait};
+	const struct uroce_rpc_call call = {
+		handler, replay_request,
+		.len = handler == TXN_REPLAY ? sizeof(*replay_request) : sizeof(replay_request->id),
+		.timeout_ms = NODE_CALL_TIMEOUT_MS};
 
-	do {
-		struct uroce_rpc_client *client = uroce_txn_peer(node, peer);
+	while (node->config.members[peer].state != TXN_DOWN &&
+	       node->config.number == replay_request->id.number) {
+		int error = uroce_txn_call_from(
+			node, &node->recovery, uroce_txn_peer(node, peer), call, commit_records,
+			commit_records != NULL ? sizeof(*commit_records) : 0);
 
-		wait.error = client != NULL ? uroce_rpc_start(client, &call) : ENOMEM;
-		if (wait.error == 0) {
-			wait.count = 1;
-			uroce_fiber_yield(&node->recovery, &wait.count);
-		}
-		if (wait.error != 0)
-			pause_before_retry(node);
-	} while (wait.error != 0 && wait.error != ECONNREFUSED);
+		if (error == 0 || (error == ECONNREFUSED && node->config.number == 0))
+			return;
+		if (error != ECANCELED)
+			uroce_txn_pause(node, &node->recovery, RETRY_NS);
+	}
+}
+
+int
+uroce_txn_serve_await_recovery(struct uroce_txn_node *node, struct uroce_rpc_request *request)
+{
+	const struct txn_worker_id *named = request->data;
+	const struct worker_slot *slot = uroce_txn_find_worker_slot(node, named);
+
+	if (slot != NULL && slot->state != WORKER_FREE && slot->epoch == named->epoch)
+		return uroce_fail(EAGAIN, "the worker is still being recovered");
+	uroce_rpc_finish(request, 0);
+	return 0;
 }
 
 /*
@@ -151,7 +145,7 @@ change_primary(struct uroce_txn_node *node, struct txn_wire_op op, const uint8_t
 			if (batch.error == 0)
 				return;
 		}
-		pause_before_retry(node);
+		uroce_txn_pause(node, &node->recovery, RETRY_NS);
 	}
 }
 
@@ -179,7 +173,7 @@ replay(struct uroce_txn_node *node, uint32_t number, bool backups)
 		uint8_t *end = (uint8_t *)tail;
 
 		if (tail->id != node->worker_slots[number].commit_records.ids[i] ||
-		    tail->len > UROCE_TXN_MAX_WRITE_BYTES ||
+		    tail->len > TXN_LOG_SLOT - sizeof(*tail) ||
 		    tail->checksum != XXH3_64bits(end - tail->len, tail->len))
 			continue;
 		for (uint8_t *at = end - tail->len;
@@ -204,6 +198,8 @@ uroce_txn_serve_replay(struct uroce_txn_node *node, struct uroce_rpc_request *re
 		*(const struct txn_replay_request *)request->data;
 	struct worker_slot *worker_slot = uroce_txn_find_worker_slot(node, &replay_request.id);
 
+	if (check_configuration(node, &replay_request.id) != 0)
+		return EAGAIN;
 	if (worker_slot != NULL && worker_slot->state == WORKER_FENCED &&
 	    worker_slot->epoch == replay_request.id.epoch) {
 		merge(&worker_slot->commit_records, &replay_request.commit_records);
@@ -217,26 +213,50 @@ uroce_txn_serve_replay(struct uroce_txn_node *node, struct uroce_rpc_request *re
  * A worker locks records before it logs anything, so only a scan of every record finds its locks.
  */
 static void
-free_locks(struct uroce_txn_node *node, uint64_t owner)
+free_locks(struct uroce_txn_node *node, const struct txn_array *array, uint32_t copy,
+	   uint64_t owner)
 {
-	for (uint32_t table = 0; table < node->catalog.table_count; table++) {
-		const struct txn_array *array = &node->layout.arrays[table];
+	for (uint64_t slot = 1; slot <= array->slots; slot++) {
+		uint64_t offset = txn_offset_of(array, copy, slot) - TXN_WORD;
+		uint64_t word = node_load_word(node, TXN_DATA, offset);
 
-		for (uint64_t slot = 1; slot <= array->slots; slot++) {
-			uint64_t offset = array->data + slot * array->size - TXN_WORD;
-			uint64_t word = node_load_word(node, TXN_DATA, offset);
-
-			if ((word & TXN_OWNER) == owner) {
-				change_primary(
-					node,
-					(struct txn_wire_op){offset, TXN_WORD, TXN_CAS, TXN_DATA},
-					NULL, word);
-				node->stats.freed_locks++;
-			}
-			if (slot % RECORDS_PER_POLL == 0)
-				uroce_fiber_yield(&node->recovery, NULL);
+		if ((word & TXN_OWNER) == owner) {
+			change_primary(node,
+				       (struct txn_wire_op){offset, TXN_WORD, TXN_CAS, TXN_DATA},
+				       NULL, word);
+			node->stats.freed_locks++;
 		}
+		if (slot % RECORDS_PER_POLL == 0)
+			uroce_fiber_yield(&node->recovery, NULL);
 	}
+}
+
+/* Steps 1 and 2. Returns false if the configuration has changed meanwhile. */
+static bool
+decide(struct uroce_txn_node *node, struct txn_worker_id id)
+{
+	struct worker_slot *worker_slot = &node->worker_slots[id.slot];
+	struct txn_replay_request replay_request = {id};
+
+	for (uint32_t peer = 0; peer < node->catalog.node_count; peer++) {
+		struct txn_commit_records commit_records = {0};
+
+		if (peer != node->self)
+			call_peer(node, peer, TXN_FENCE, &replay_request, &commit_records);
+		while (peer == node->self && fence(node, replay_request.id, &commit_records) != 0)
+			uroce_fiber_yield(&node->recovery, NULL);
+		if (node->config.number != id.number)
+			return false;
+		merge(&worker_slot->commit_records, &commit_records);
+	}
+	replay_request.commit_records = worker_slot->commit_records;
+	for (uint32_t peer = 0; peer < node->catalog.node_count; peer++) {
+		if (peer != node->self)
+			call_peer(node, peer, TXN_REPLAY, &replay_request, NULL);
+		else
+			replay(node, id.slot, true);
+	}
+	return node->config.number == id.number;
 }
 
 static void
@@ -246,24 +266,23 @@ recover(struct uroce_txn_node *node, uint32_t number)
 	struct txn_replay_request replay_request = {
 		{node->catalog.generation, worker_slot->epoch, number}};
 
-	for (uint32_t peer = 0; peer < node->catalog.node_count; peer++) {
-		struct txn_commit_records commit_records = {0};
-
-		if (peer != node->self)
-			call_peer(node, peer, TXN_FENCE, &replay_request, &commit_records);
-		while (peer == node->self && fence(node, replay_request.id, &commit_records) != 0)
-			uroce_fiber_yield(&node->recovery, NULL);
-		merge(&worker_slot->commit_records, &commit_records);
-	}
-	replay_request.commit_records = worker_slot->commit_records;
-	for (uint32_t peer = 0; peer < node->catalog.node_count; peer++) {
-		if (peer != node->self)
-			call_peer(node, peer, TXN_REPLAY, &replay_request, NULL);
-		else
-			replay(node, number, true);
-	}
+	do
+		replay_request.id.number = node->config.number;
+	while (!decide(node, replay_request.id));
 	replay(node, number, false);
-	free_locks(node, txn_lock_owner(number, worker_slot->epoch));
+	for (uint32_t i = 0; i < node->layout.array_count; i++)
+		for (uint32_t copy = 0; copy < node->catalog.replicas; copy++)
+			if (node->lockable_copies >> copy & 1)
+				free_locks(node, &node->layout.arrays[i], copy,
+					   txn_lock_owner(number, worker_slot->epoch));
+	/* The locks of aura are in no record, so they must last until every node has replayed. */
+	for (uint32_t peer = 0;
+	     peer < node->catalog.node_count && uroce_txn_planner_has(node, number); peer++)
+		if (peer != node->self)
+			call_peer(node, peer, TXN_AWAIT_RECOVERY, &replay_request, NULL);
+	uroce_txn_planner_remove(node, number);
+	worker_slot->recovered_epoch = worker_slot->epoch;
+	worker_slot->recovered = worker_slot->commit_records;
 	worker_slot->state = WORKER_FREE;
 	node->stats.workers--;
 	node->stats.recoveries++;

@@ -9,29 +9,32 @@
 /* A lock is held for a few round trips, unless its owner has stalled or died. */
 #define LOCK_WAIT_US 2000
 
-static void
-set_node_lost(struct uroce_txn_worker *worker)
+bool
+uroce_txn_enter_session(struct uroce_txn *txn)
 {
-	if (worker->lost.error == 0)
-		uroce_failure_keep(
-			&worker->lost,
-			uroce_fail(EHOSTDOWN,
-				   "a memory node is lost, or has shut this worker out: %s",
-				   uroce_last_error()));
+	struct uroce_txn_worker *worker = txn->worker;
+
+	while (txn->now.session == 0 && worker->lost.error != 0 && !worker->has_given_up)
+		uroce_txn_await(worker, NULL);
+	if (txn->now.session == 0)
+		txn->now.session = worker->session;
+	return uroce_txn_check_session(txn);
 }
 
-void
-uroce_txn_await(struct uroce_txn_worker *worker, const unsigned int *awaited)
+bool
+uroce_txn_check_session(struct uroce_txn *txn)
 {
-	if (worker->running != NULL) {
-		uroce_fiber_yield(worker->running, awaited);
-		return;
-	}
-	uroce_txn_worker_poll(worker);
-	do {
-		worker->fabric->progress(worker->fabric);
-		uroce_txn_worker_poll(worker);
-	} while (awaited != NULL && *awaited != 0);
+	struct uroce_txn_worker *worker = txn->worker;
+
+	if (uroce_likely(!txn_is_cut_off(txn)))
+		return txn_is_active(txn);
+	while (txn->now.session == worker->session && !worker->has_given_up)
+		uroce_txn_await(worker, NULL);
+	if (worker->has_given_up)
+		txn->failure = worker->lost;
+	else
+		txn_conflict(txn, "a failover has interrupted the transaction");
+	return false;
 }
 
 static void *
@@ -43,7 +46,7 @@ local_of(struct txn_op *op)
 static void
 on_transfer_error(struct conn_batch *batch, int error)
 {
-	set_node_lost(UROCE_CONTAINER_OF(batch, struct uroce_txn, batch)->worker);
+	uroce_txn_lose_session(UROCE_CONTAINER_OF(batch, struct uroce_txn, batch)->worker);
 }
 
 static int
@@ -63,6 +66,7 @@ transfer(struct uroce_txn *txn, struct txn_op *op)
 		.swap_mask = mask,
 	};
 
+	txn->worker->stats.atomics += op->wire.kind > TXN_WRITE;
 	return uroce_conn_batch_add(&txn->batch, client->conn, &one_sided);
 }
 
@@ -86,9 +90,9 @@ on_executed(void *arg, int error, const void *reply, uint32_t len)
 	if (error == 0 && at != len)
 		error = uroce_fail(EPROTO, "its reply has the wrong length");
 	if (uroce_unlikely(error != 0))
-		set_node_lost(txn->worker);
+		uroce_txn_lose_session(txn->worker);
 	else
-		txn->has_waited |= *(const uint64_t *)reply != 0;
+		txn->now.has_waited |= *(const uint64_t *)reply != 0;
 }
 
 static int
@@ -132,8 +136,8 @@ must_retry(struct uroce_txn *txn, int error)
 	if (error == EAGAIN)
 		uroce_txn_await(txn->worker, NULL);
 	else
-		set_node_lost(txn->worker);
-	return error == EAGAIN && txn->worker->lost.error == 0;
+		uroce_txn_lose_session(txn->worker);
+	return error == EAGAIN && !txn_is_cut_off(txn);
 }
 
 static void
@@ -151,10 +155,10 @@ send_one_sided(struct uroce_txn *txn, enum txn_send_mode mode)
 	struct uroce_txn_worker *worker = txn->worker;
 
 	txn->batch = (struct conn_batch){.on_error = on_transfer_error};
-	for (uint32_t i = 0; i < txn->op_count && worker->lost.error == 0; i++) {
+	for (uint32_t i = 0; i < txn->op_count && !txn_is_cut_off(txn); i++) {
 		while (must_retry(txn, transfer(txn, &txn->ops[i])))
 			continue;
-		if (mode == TXN_UNBATCHED)
+		if (mode == TXN_UNBATCHED && !txn_is_cut_off(txn))
 			uroce_rpc_flush(worker->clients[txn->ops[i].node].rpc);
 	}
 	await_all(txn, &txn->batch.outstanding);
@@ -167,8 +171,7 @@ send_one_sided(struct uroce_txn *txn, enum txn_send_mode mode)
 static void
 send_requests(struct uroce_txn *txn, enum txn_send_mode mode)
 {
-	for (uint32_t left = txn->op_nodes; left != 0 && txn->worker->lost.error == 0;
-	     left &= left - 1) {
+	for (uint32_t left = txn->op_nodes; left != 0 && !txn_is_cut_off(txn); left &= left - 1) {
 		while (must_retry(txn, request(txn, __builtin_ctz(left), mode)))
 			continue;
 		if (mode == TXN_RPC_WAITING)
@@ -181,7 +184,6 @@ bool
 uroce_txn_round_trip(struct uroce_txn *txn)
 {
 	const struct txn_protocol *protocol = txn->protocol;
-	struct uroce_txn_worker *worker = txn->worker;
 	enum txn_send_mode mode;
 
 	if (txn->op_count == 0)
@@ -192,8 +194,8 @@ uroce_txn_round_trip(struct uroce_txn *txn)
 		send_requests(txn, mode);
 	else
 		send_one_sided(txn, mode);
-	if (uroce_unlikely(worker->lost.error != 0))
-		txn->failure = worker->lost;
+	if (uroce_unlikely(txn_is_cut_off(txn)))
+		uroce_txn_check_session(txn);
 	else
 		for (uint32_t i = 0; i < txn->op_count; i++)
 			if (txn->ops[i].on_result != NULL)

@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The private state of a worker and its transactions.
+ * The private state of a transaction. It is seen at three levels:
+ *
+ *   tables     turn a key into records, and change those (table.h).
+ *   records    are the read and write set. Each is an address, and the lock word expected there.
+ *   protocols  fetch and commit records, and know nothing of keys.
  *
  * A phase, such as locking or logging, adds operations to the transaction's list. A round trip
  * sends the list to the nodes, and waits for the results. A protocol decides which phases share a
@@ -11,13 +15,10 @@
 #ifndef UROCE_TXN_TXN_H
 #define UROCE_TXN_TXN_H
 
-#include "conn/conn.h"
-#include "txn/fiber.h"
-#include "txn/wire.h"
+#include "txn/worker.h"
 
-#define TXN_MAX_OPS ((UROCE_TXN_MAX_REPLICAS + 1) * UROCE_TXN_MAX_RECORDS + 2 * UROCE_TXN_MAX_NODES)
 #define TXN_BUCKETS 256
-#define TXN_HINTS 4096
+#define TXN_MAX_IMAGE_BYTES (3 * UROCE_TXN_MAX_READ_BYTES)
 
 enum txn_send_mode {
 	TXN_UNBATCHED, /* one-sided, with a doorbell for each operation */
@@ -27,26 +28,46 @@ enum txn_send_mode {
 	TXN_RPC_WAITING,
 };
 
+/* Of aura's locks. */
+enum txn_lock_mode {
+	TXN_SHARED = 1,
+	TXN_EXCLUSIVE
+};
+
 /* An entry of the read and write set: one record that the transaction uses. */
 struct txn_entry {
-	uint64_t key;
-	/* The record's slot in its shard. Until it has been located, the next slot to probe. */
-	uint64_t slot;
+	uint64_t row;
+	uint64_t key;  /* the row; or in a hashed table's slot, the key that is there */
+	uint64_t slot; /* in its shard */
 	/* The lock word as it was read, unlocked. Before that, the best guess at it. */
 	uint64_t word;
 	struct txn_record *image; /* a local copy, with the transaction's own writes */
+	uint8_t *value;		  /* within `image`: the version that the transaction sees */
 	struct txn_entry *next;	  /* in its hash bucket */
-	uint32_t probes;
-	uint8_t table, node;
-	uint8_t intent;
-	bool is_located;
-	/*
-	 * The key is absent from the index. The free index word at `slot` is validated as its
-	 * version.
-	 */
-	bool has_no_slot;
+	uint8_t array, shard;
+	uint8_t intent; /* this and the rest start as zeros */
 	bool is_wanted, is_fetched, is_locked, is_present, is_written;
+	bool is_signpost; /* an index has only passed through it, so it needs no validation */
+	bool is_counted_as_written;
+	uint8_t granted; /* in aura, an enum txn_lock_mode */
+
+	/* In crest, its neighbours in the queue of this worker's transactions for the lock. */
+	struct txn_entry *before, *after;
+	uint8_t txn_index, handovers;
+	bool is_queued, is_passed_on;
 };
+
+/* A key of a hashed or an ordered table that the transaction uses. */
+struct txn_key {
+	uint64_t key;
+	uint64_t hinted_row; /* plus 1; or 0 */
+	struct txn_key *next;
+	uint8_t table, intent;
+	bool is_pending, is_counted_as_written, has_no_slot;
+};
+
+struct txn_op;
+typedef void txn_result_fn(struct uroce_txn *txn, const struct txn_op *op);
 
 struct txn_op {
 	struct txn_wire_op wire;
@@ -54,12 +75,13 @@ struct txn_op {
 	void *local; /* the bytes to read or write, or NULL for `word` */
 	uint64_t word, compare, swap;
 	/* Called after the round trip, unless a node was lost. May be NULL. */
-	void (*on_result)(struct uroce_txn *txn, const struct txn_op *op);
+	txn_result_fn *on_result;
 	struct txn_entry *entry;
 };
 
 struct txn_protocol {
 	enum txn_send_mode mode;
+	enum uroce_txn_format format;
 	/*
 	 * If it is not NULL, this replaces `mode`, and chooses one for the operations in the list.
 	 */
@@ -69,9 +91,13 @@ struct txn_protocol {
 	void (*fetch)(struct uroce_txn *txn);
 	/* Commits a transaction that has written. If that aborts, the caller releases its locks. */
 	void (*commit)(struct uroce_txn *txn);
+	/* If they are NULL, these are uroce_txn_confirm_reads() and uroce_txn_unlock(). */
+	void (*commit_reads)(struct uroce_txn *txn);
+	void (*release)(struct uroce_txn *txn);
 };
 
-extern const struct txn_protocol uroce_txn_farm, uroce_txn_ford, uroce_txn_fasst, uroce_txn_hybrid;
+extern const struct txn_protocol uroce_txn_farm, uroce_txn_ford, uroce_txn_fasst, uroce_txn_hybrid,
+	uroce_txn_motor, uroce_txn_snapshot, uroce_txn_crest, uroce_txn_aura;
 
 /* The whole structure is in registered memory, so any part of it can be an operation's buffer. */
 struct uroce_txn {
@@ -81,8 +107,32 @@ struct uroce_txn {
 	uint32_t index; /* of its log slot, among the worker's */
 	uint64_t id, next_id, ids_left;
 	struct uroce_failure failure; /* the first error, which has aborted it */
-	bool has_waited;	      /* for a lock */
-	bool holds_locks;
+	/* What starts as zeros in each transaction. */
+	struct txn_progress {
+		uint64_t session; /* 0 until it first needs the nodes */
+		uint32_t entries, wanted, keys, pending_keys, image_bytes, log_bytes;
+		uint32_t records, read_bytes, write_bytes; /* as the program's limits count them */
+		bool has_waited;			   /* for a lock */
+		bool holds_locks;
+		bool is_in_doubt; /* a commit record has been sent */
+		bool was_recovered_as_committed;
+		bool has_snapshot, has_left_snapshot; /* motor */
+		bool is_committing, has_committed;    /* crest */
+		bool can_be_routed;		      /* aura */
+		uint8_t route;			      /* the owner to run it, plus 1 */
+	} now;
+	/* So does this. It is apart because zeroing both at once takes a slow string instruction.
+	 */
+	struct txn_extras {
+		uint8_t skipped_cells[UROCE_TXN_MAX_TABLES];
+		/* motor */
+		uint64_t time; /* of its snapshot */
+		/* crest. The masks have a bit for each of the worker's transactions. */
+		uint32_t follows, givers, queued;
+		/* aura */
+		uint64_t plan;	 /* 0 until it is under one */
+		uint32_t owners; /* a bit for each that it has asked for locks */
+	} more;
 
 	/* What the current round trip waits for: one-sided operations, or this many RPCs. */
 	struct conn_batch batch;
@@ -90,77 +140,59 @@ struct uroce_txn {
 	bool used_rpc; /* in the last round trip */
 	/* `op_nodes` has a bit for each node in the list */
 	uint32_t op_count, op_nodes;
-	uint32_t entry_count, wanted_count, image_bytes, write_bytes;
 	uint32_t logged_nodes; /* a bit for each node that gets log entries */
 	struct txn_call {
 		struct uroce_txn *txn;
 		uint32_t node;
 	} calls[UROCE_TXN_MAX_NODES];
 	struct txn_entry *buckets[TXN_BUCKETS];
-	struct txn_entry *wanted[UROCE_TXN_MAX_RECORDS];
-	struct txn_entry entries[UROCE_TXN_MAX_RECORDS];
+	struct txn_key *key_buckets[TXN_BUCKETS];
+	struct txn_entry *wanted[TXN_MAX_ENTRIES];
+	struct txn_key *pending_keys[UROCE_TXN_MAX_RECORDS];
+	struct txn_entry entries[TXN_MAX_ENTRIES];
+	struct txn_key keys[UROCE_TXN_MAX_RECORDS];
 	struct txn_op ops[TXN_MAX_OPS];
-	_Alignas(UROCE_CACHE_LINE) uint8_t images[UROCE_TXN_MAX_READ_BYTES];
+	_Alignas(UROCE_CACHE_LINE) uint8_t images[TXN_MAX_IMAGE_BYTES];
 	uint8_t log[UROCE_TXN_MAX_REPLICAS * TXN_LOG_SLOT];
-};
-
-struct uroce_txn_worker {
-	struct uroce_fabric *fabric;
-	struct uroce_txn_worker_conf conf;
-	struct uroce_txn_worker_stats stats;
-	struct txn_catalog catalog;
-	struct txn_layout layout;
-	struct uroce_txn_table tables[UROCE_TXN_MAX_TABLES];
-	struct uroce_txn_schema schema;
-	struct txn_worker_id id;
-	uint64_t owner; /* the bits that this worker sets in a lock word */
-	struct txn_node_client {
-		struct uroce_rpc_client *rpc;
-		struct conn *conn; /* that of `rpc` */
-		struct uroce_service_route route;
-		struct txn_remote_region regions[TXN_REGIONS];
-		bool has_masks, has_joined;
-	} clients[UROCE_TXN_MAX_NODES];
-	struct uroce_failure lost; /* the first failure to reach a node */
-	bool has_disconnected;
-	double contention; /* the recent share of transactions that met a lock */
-
-	struct uroce_pages memory; /* an array of `inflight` transactions */
-	struct fiber fibers[UROCE_TXN_MAX_INFLIGHT];
-	struct fiber *running;
-	/*
-	 * A cache of what was last seen of a key: its slot, and the lock word for a plain CAS to
-	 * guess.
-	 */
-	struct txn_hint {
-		uint64_t key, slot, word;
-		uint32_t table; /* its number + 1, so that 0 is an empty hint */
-	} hints[TXN_HINTS];
-	struct uroce_txn_access accesses[UROCE_TXN_MAX_RECORDS];
-	uint64_t request[(TXN_MAX_OPS * 4 * TXN_WORD + 2 * UROCE_TXN_MAX_REPLICAS * TXN_LOG_SLOT) /
-			 TXN_WORD];
 };
 
 #define FOR_EACH_ENTRY(entry, txn) \
 	for (struct txn_entry * (entry) = (txn)->entries; \
-	     (entry) < (txn)->entries + (txn)->entry_count; (entry)++)
+	     (entry) < (txn)->entries + (txn)->now.entries; (entry)++)
+
+#define FOR_EACH_WANTED(entry, txn) \
+	for (struct txn_entry **at_ = (txn)->wanted, *(entry); \
+	     at_ < (txn)->wanted + (txn)->now.wanted && ((entry) = *at_, true); at_++)
+
+static inline struct uroce_txn *
+txn_at(const struct uroce_txn_worker *worker, uint32_t index)
+{
+	return (struct uroce_txn *)(void *)worker->memory.bytes + index;
+}
 
 static inline const struct txn_array *
 txn_array_of(const struct uroce_txn *txn, const struct txn_entry *entry)
 {
-	return &txn->worker->layout.arrays[entry->table];
+	return &txn->worker->layout.arrays[entry->array];
+}
+
+/* One number for a record. */
+static inline uint64_t
+txn_record_id(uint32_t array, uint64_t row)
+{
+	return row + ((uint64_t)array << 48);
 }
 
 static inline uint64_t
-txn_hash(uint32_t table, uint64_t key)
+txn_hash(uint64_t id)
 {
-	return (key + ((uint64_t)table << 40)) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+	return id * UINT64_C(0x9e3779b97f4a7c15) >> 48;
 }
 
-static inline struct txn_hint *
-txn_hint_for(const struct uroce_txn *txn, const struct txn_entry *entry)
+static inline uint64_t
+txn_id_of(const struct txn_entry *entry)
 {
-	return &txn->worker->hints[txn_hash(entry->table, entry->key) % TXN_HINTS];
+	return txn_record_id(entry->array, entry->row);
 }
 
 static inline bool
@@ -169,12 +201,29 @@ txn_is_active(const struct uroce_txn *txn)
 	return txn->failure.error == 0;
 }
 
+/* Whether its session has ended. The nodes then recover it, and it must send nothing more. */
+static inline bool
+txn_is_cut_off(const struct uroce_txn *txn)
+{
+	return txn->worker->lost.error != 0 || txn->now.session != txn->worker->session;
+}
+
 /* Aborts the transaction with the thread's latest reason, unless it has aborted already. */
 static inline void
 txn_set_aborted(struct uroce_txn *txn, int error)
 {
 	if (txn_is_active(txn))
 		uroce_failure_keep(&txn->failure, error);
+}
+
+/* Conflicts are common, so their reasons are copied and not formatted. */
+static inline void
+txn_conflict(struct uroce_txn *txn, const char *reason)
+{
+	if (txn_is_active(txn)) {
+		txn->failure.error = EAGAIN;
+		memcpy(txn->failure.reason, reason, strlen(reason) + 1);
+	}
 }
 
 static inline struct txn_op *
@@ -188,19 +237,48 @@ txn_add_op(struct uroce_txn *txn, uint32_t node, enum txn_op_kind kind, enum txn
 	return op;
 }
 
-/*
- * round_trip.c. Does nothing if the list is empty. Returns whether the transaction is still active.
- */
-bool uroce_txn_round_trip(struct uroce_txn *txn);
-/* Lets the other fibers run until `*awaited` is 0; with NULL, for one poll. */
-void uroce_txn_await(struct uroce_txn_worker *worker, const unsigned int *awaited);
+/* txn.c. Takes a free one of the worker's transactions from `first` to before `end`, or fails. */
+struct uroce_txn *uroce_txn_begin_among(struct uroce_txn_worker *worker,
+					enum uroce_txn_protocol protocol, uint32_t first,
+					uint32_t end);
+/* Runs the worker's procedure, ends the transaction, and returns as uroce_txn_call() does. */
+int uroce_txn_run_procedure(struct uroce_txn *txn, void *data, uint32_t len);
 
-/* index.c. Finds the slots of the wanted entries, in as many round trips as that takes. */
-bool uroce_txn_locate(struct uroce_txn *txn);
-/* Sets a new entry's node, and its slot or the first slot to probe. */
-void uroce_txn_map_key(struct uroce_txn *txn, struct txn_entry *entry);
+/* round_trip.c. These three return whether the transaction is still active. */
+/* Does nothing if the list is empty. */
+bool uroce_txn_round_trip(struct uroce_txn *txn);
+/* Before any operation is added. It waits while the worker is between two sessions. */
+bool uroce_txn_enter_session(struct uroce_txn *txn);
+/* If the transaction is cut off, waits until its fate is known, and aborts it. */
+bool uroce_txn_check_session(struct uroce_txn *txn);
+
+/* Returns NULL if the transaction has not used that record. */
+static inline struct txn_entry *
+txn_find_record(const struct uroce_txn *txn, uint32_t array, uint64_t row)
+{
+	struct txn_entry *entry = txn->buckets[txn_hash(txn_record_id(array, row)) % TXN_BUCKETS];
+
+	while (entry != NULL && (entry->row != row || entry->array != array))
+		entry = entry->next;
+	return entry;
+}
+
+/* records.c */
+/* Adds a record to the set and, unless it is ready for that intent, to the wanted ones. NULL:
+ * aborted. */
+struct txn_entry *uroce_txn_want_record(struct uroce_txn *txn, uint32_t array, uint64_t row,
+					enum uroce_txn_intent intent);
+/* Makes the wanted records ready. Returns whether the transaction is still active. */
+bool uroce_txn_fetch_wanted(struct uroce_txn *txn);
+/* Before a ready record's `value` is changed. Returns false if that has aborted the transaction. */
+bool uroce_txn_change_record(struct uroce_txn *txn, struct txn_entry *entry, bool is_present);
 
 /* phases.c */
+struct txn_op *uroce_txn_add_word_op(struct uroce_txn *txn, struct txn_entry *entry,
+				     enum txn_op_kind kind);
+/* The READs of adjacent records become one, and `on_result` gets the first entry of those. */
+void uroce_txn_add_read_with(struct uroce_txn *txn, struct txn_entry *entry,
+			     txn_result_fn *on_result);
 void uroce_txn_add_read(struct uroce_txn *txn, struct txn_entry *entry);
 /* Locks the record at the version that was read, or at any version if it has not been read. */
 void uroce_txn_add_lock(struct uroce_txn *txn, struct txn_entry *entry);
@@ -217,8 +295,21 @@ void uroce_txn_add_primaries(struct uroce_txn *txn, bool unlocking);
 /* Unlocks what is still locked. With `has_committed`, written records get their new version. */
 void uroce_txn_add_unlocks(struct uroce_txn *txn, bool has_committed);
 
-/* ford.c. The round trips of all the protocols that lock early. */
+/* The lock word that the record will have after the commit. */
+static inline uint64_t
+txn_next_word(const struct txn_entry *entry)
+{
+	return !entry->is_written
+		       ? entry->word
+		       : ((entry->word + 1) & TXN_VERSION) | (entry->is_present ? TXN_PRESENT : 0);
+}
+
+/* ford.c. The round trips that several protocols share. */
 void uroce_txn_fetch_and_lock(struct uroce_txn *txn);
 void uroce_txn_commit_locked(struct uroce_txn *txn);
+/* Its second half: logs, together with whatever is in the list, and then commits. */
+void uroce_txn_log_and_install(struct uroce_txn *txn);
+void uroce_txn_confirm_reads(struct uroce_txn *txn);
+void uroce_txn_unlock(struct uroce_txn *txn);
 
 #endif

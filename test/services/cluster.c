@@ -99,21 +99,25 @@ open_fabric(enum machine machine, uint32_t lane)
 }
 
 void
-cluster_open(uint64_t seed, uint32_t mtu)
+cluster_add_machine(enum machine machine)
 {
 	static const char *const addresses[] = {SERVER_ADDRESS, HOST_ADDRESS, "192.0.2.3",
-						"192.0.2.4"};
+						"192.0.2.4",	"192.0.2.5",  "192.0.2.6"};
 
-	cluster = (struct cluster){uroce_sim_create(seed)};
-	for (enum machine i = 0; i < MACHINES; i++) {
-		cluster.hosts[i] = uroce_sim_add_host(
-			cluster.sim,
-			&(struct uroce_sim_host_conf){
-				addresses[i], cluster_tuning, .mtu = mtu,
-				.lanes = 1 + (i == SERVER),
-				.link = {25, 2 * UROCE_US, .reorder_ns = 3 * UROCE_MS}});
-		cluster.fabrics[i] = open_fabric(i, 0);
-	}
+	cluster.hosts[machine] = uroce_sim_add_host(
+		cluster.sim, &(struct uroce_sim_host_conf){
+				     addresses[machine], cluster_tuning, .mtu = cluster.mtu,
+				     .lanes = 1 + (machine == SERVER),
+				     .link = {25, 2 * UROCE_US, .reorder_ns = 3 * UROCE_MS}});
+	cluster.fabrics[machine] = open_fabric(machine, 0);
+}
+
+void
+cluster_open(uint64_t seed, uint32_t mtu)
+{
+	cluster = (struct cluster){uroce_sim_create(seed), .mtu = mtu};
+	for (enum machine i = 0; i < MACHINES; i++)
+		cluster_add_machine(i);
 	cluster.second_lane = open_fabric(SERVER, 1);
 }
 
@@ -169,7 +173,7 @@ cluster_close(void)
 			uroce_rpc_server_destroy(cluster.rpc_servers[i]);
 	if (cluster.host != NULL)
 		uroce_kv_host_destroy(cluster.host);
-	for (enum machine i = 0; i < MACHINES; i++)
+	for (enum machine i = 0; i < MAX_MACHINES && cluster.hosts[i] != NULL; i++)
 		close_fabric(cluster.fabrics[i]);
 	close_fabric(cluster.second_lane);
 	uroce_sim_destroy(cluster.sim);
@@ -178,7 +182,7 @@ cluster_close(void)
 void
 cluster_set_faults(struct uroce_faults faults)
 {
-	for (enum machine i = 0; i < MACHINES; i++)
+	for (enum machine i = 0; i < MAX_MACHINES && cluster.hosts[i] != NULL; i++)
 		uroce_sim_link(cluster.hosts[i])->faults = faults;
 }
 

@@ -17,21 +17,26 @@
 #define HOST_ADDRESS "192.0.2.2"
 #define SERVICE 7000
 #define MAX_CLIENTS 1024
-#define MAX_NODES 3
+#define MAX_NODES 4
 
 enum machine {
 	SERVER,
 	HOST,
 	CLIENT,
 	OTHER_CLIENT,
-	MACHINES
+	MACHINES,
+	/* These exist only after cluster_add_machine(). */
+	THIRD = MACHINES,
+	FOURTH,
+	MAX_MACHINES
 };
 
 /* A program whose pointer is NULL is not polled, so a test stops one by clearing its pointer. */
 struct cluster {
 	struct uroce_sim *sim;
-	struct uroce_sim_host *hosts[MACHINES];
-	struct uroce_fabric *fabrics[MACHINES];
+	struct uroce_sim_host *hosts[MAX_MACHINES];
+	struct uroce_fabric *fabrics[MAX_MACHINES];
+	uint32_t mtu;
 	struct uroce_fabric *second_lane; /* of the server */
 	uint64_t step_ns;		  /* the least that a step takes */
 
@@ -57,6 +62,7 @@ extern const char *cluster_tuning;
 extern const enum uroce_rpc_transport transports[3];
 
 void cluster_open(uint64_t seed, uint32_t mtu);
+void cluster_add_machine(enum machine machine);
 /* Destroys whatever is still in it. */
 void cluster_close(void);
 

@@ -58,6 +58,22 @@ Test(txn, every_call_in_every_protocol_on_every_kind_of_cluster)
 	}
 }
 
+Test(txn, every_call_on_every_kind_of_table_in_every_format)
+{
+	for (int i = 0; i < 4 * ALL_PROTOCOLS; i++) {
+		rig_open((struct rig_conf){i % 2 * 2 + 1, i % 2 * 2 + 1, .protocol = i / 4, true});
+		struct uroce_txn_worker *worker = WORKER(.plain_atomics = i / 2 % 2);
+
+		for (int again = 0; again < 2; again++) {
+			use_table(worker, i / 4, ACCOUNTS);
+			use_table(worker, i / 4, NAMES);
+			use_table(worker, i / 4, TREE);
+		}
+		MUST(uroce_txn_check_replicas(worker) == 0);
+		cluster_close();
+	}
+}
+
 Test(txn, a_phantom_aborts_the_reader_of_its_range)
 {
 	rig_open((struct rig_conf){2});

@@ -2,18 +2,53 @@
 
 #include "txn_rig.h"
 
-const struct uroce_txn_address node_addresses[MAX_NODES] = {
+#include "txn/store.h"
+
+static const struct uroce_txn_address shared_machines[MAX_NODES] = {
 	{SERVER_ADDRESS}, {HOST_ADDRESS}, {SERVER_ADDRESS, UROCE_TXN_PORT + 1}};
+static const struct uroce_txn_address own_machines[MAX_NODES] = {
+	{SERVER_ADDRESS}, {HOST_ADDRESS}, {"192.0.2.5"}, {"192.0.2.6"}};
+const struct uroce_txn_address *node_addresses = shared_machines;
 struct rig_conf rig;
 
-static void
+static struct txn_store stores[MAX_NODES];
+static struct txn_config stored;
+
+static enum machine
+machine_of(uint32_t index)
+{
+	return index == 1 ? HOST : index == 0 || !rig.has_failover ? SERVER : THIRD + index - 2;
+}
+
+struct uroce_sim_link *
+link_of_node(uint32_t index)
+{
+	return uroce_sim_link(cluster.hosts[machine_of(index)]);
+}
+
+/* A node whose link is cut can still reach this store, which is the harder case. */
+static int
+swap(struct txn_store *store, uint64_t generation, struct txn_config *config)
+{
+	if (rig.is_store_down)
+		return uroce_fail(ECONNREFUSED, "the store is down");
+	if (config->number == stored.number + 1)
+		stored = *config;
+	*config = stored;
+	return 0;
+}
+
+void
 start_node(uint32_t index)
 {
 	cluster.nodes[index] = uroce_txn_node_create(
-		cluster.fabrics[index == 1 ? HOST : SERVER],
+		cluster.fabrics[machine_of(index)],
 		&(struct uroce_txn_node_conf){node_addresses[index].port, 6, rig.lease_ms, 64 << 20,
 					      rig.loopback});
 	MUST(cluster.nodes[index] != NULL);
+	stores[index].swap = swap;
+	if (rig.has_failover)
+		uroce_txn_node_use_store(cluster.nodes[index], &stores[index]);
 }
 
 void
@@ -29,21 +64,41 @@ rig_open(struct rig_conf conf)
 	static const struct uroce_txn_table tables[] = {
 		[ACCOUNTS] = {ACCOUNT_COUNT, sizeof(int64_t)},
 		[NAMES] = {NAME_COUNT, sizeof(int64_t), .is_hashed = true},
-		[PAGES] = {PAGE_COUNT, UROCE_TXN_MAX_VALUE, .block = 7}};
+		[PAGES] = {PAGE_COUNT, UROCE_TXN_MAX_VALUE, .block = 7},
+		[TREE] = {TREE_COUNT, sizeof(int64_t)},
+		[ROWS] = {ACCOUNT_COUNT, 2 * sizeof(int64_t)}};
+	static const enum uroce_txn_format formats[ALL_PROTOCOLS] = {[UROCE_TXN_MOTOR] =
+									     UROCE_TXN_VERSIONED,
+								     UROCE_TXN_VERSIONED,
+								     UROCE_TXN_CELLS,
+								     UROCE_TXN_OWNED};
+	struct uroce_txn_table_options options[UROCE_DIM(tables)];
 
+	for (enum table i = 0; i < UROCE_DIM(tables); i++)
+		options[i] = (struct uroce_txn_table_options){formats[conf.protocol], i == TREE};
+	options[ROWS].cell_sizes[0] = options[ROWS].cell_sizes[1] =
+		conf.protocol == UROCE_TXN_CREST ? sizeof(int64_t) : 0;
+	conf.protocol = conf.protocol != 0 ? conf.protocol : UROCE_TXN_FORD;
+	node_addresses = conf.has_failover ? own_machines : shared_machines;
+	stored.number = 0;
 	rig = conf;
 	rig.lease_ms = conf.lease_ms != 0 ? conf.lease_ms : LEASE_MS;
 	cluster_open(conf.seed, 1024);
+	for (enum machine i = THIRD; conf.has_failover && i < MAX_MACHINES; i++)
+		cluster_add_machine(i);
 	/*
 	 * Atomics are global here, as there is one thread. `loopback` tests the other kind of node.
 	 */
-	for (enum machine i = 0; i < MACHINES; i++)
+	for (enum machine i = 0; i < MAX_MACHINES && cluster.hosts[i] != NULL; i++)
 		cluster.fabrics[i]->atomics = IBV_ATOMIC_GLOB;
 	for (uint32_t i = 0; i < conf.nodes; i++)
 		start_node(i);
-	MUST(uroce_txn_define(
+	MUST(uroce_txn_define_with(
 		     cluster.fabrics[CLIENT], node_addresses, conf.nodes,
-		     &(struct uroce_txn_schema){tables, UROCE_DIM(tables), conf.replicas}) == 0);
+		     &(struct uroce_txn_schema){
+			     tables, conf.has_all_tables ? UROCE_DIM(tables) : TREE, conf.replicas},
+		     &(struct uroce_txn_options){options, &node_addresses[SPARE],
+						 conf.has_failover}) == 0);
 }
 
 struct uroce_txn_worker *
@@ -81,6 +136,20 @@ resume_worker(struct uroce_txn_worker *worker)
 	replace(NULL, worker);
 }
 
+void
+destroy_worker(struct uroce_txn_worker *worker)
+{
+	pause_worker(worker);
+	uroce_txn_worker_destroy(worker);
+}
+
+void
+run_in_fiber(struct uroce_txn_worker *worker, void (*body)(void *arg), void *arg)
+{
+	MUST(uroce_txn_spawn(worker, body, arg) == 0);
+	RUN_UNTIL(uroce_txn_worker_poll(worker) == 0);
+}
+
 uint64_t
 joined_workers(void)
 {
@@ -95,7 +164,7 @@ joined_workers(void)
 int64_t
 get(struct uroce_txn_worker *worker, enum table table, uint64_t key)
 {
-	struct uroce_txn *txn = uroce_txn_begin(worker, UROCE_TXN_FORD);
+	struct uroce_txn *txn = uroce_txn_begin(worker, rig.protocol);
 	int64_t value[UROCE_TXN_MAX_VALUE / sizeof(int64_t)] = {-1};
 
 	uroce_txn_read(txn, table, key, value);
@@ -106,7 +175,7 @@ get(struct uroce_txn_worker *worker, enum table table, uint64_t key)
 void
 set(struct uroce_txn_worker *worker, enum table table, uint64_t key, int64_t value)
 {
-	struct uroce_txn *txn = uroce_txn_begin(worker, UROCE_TXN_FORD);
+	struct uroce_txn *txn = uroce_txn_begin(worker, rig.protocol);
 	int64_t page[UROCE_TXN_MAX_VALUE / sizeof(int64_t)] = {value};
 
 	if (uroce_txn_insert(txn, table, key, page) == EEXIST)

@@ -4,9 +4,11 @@
  * Sets up a client: its backend, its threads' CPUs and, unless it was given some, its memory nodes.
  */
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "bench/txn/command.h"
+#include "bench/txn/store.h"
 
 /* Deals the allowed CPUs out to the threads in turn. `taken` is used only if there is no other. */
 static void
@@ -36,8 +38,12 @@ run_nodes(void *arg)
 {
 	const struct txn_client *client = arg;
 	const int *cpus = client->launcher.cpus;
-	struct txn_server server = {.conf.port = client->nodes[0].port,
-				    .node_count = client->conf.node_count,
+	struct txn_server server = {.conf = {client->nodes[0].port,
+					     .lease_ms = (uint32_t)(client->lease_seconds * 1000)},
+				    .node_count = client->conf.node_count + client->spare_count,
+				    .store = client->store != NULL ? client->store
+								   : TXN_STORE_IN_PROCESS,
+				    .must_kill = client->must_kill,
 				    .is_child = true};
 	struct port_options *port = &server.backend.port;
 	char lcores[sizeof("0@9999")];
@@ -59,7 +65,11 @@ start_nodes(struct txn_client *client)
 {
 	client->backend.port.conf.port = client->launcher.port;
 	client->backend.port.conf.addresses = LAUNCHER_CLIENT_ADDRESS;
-	for (uint32_t i = 0; i < client->conf.node_count; i++)
+	client->must_kill = mmap(NULL, sizeof(*client->must_kill), PROT_READ | PROT_WRITE,
+				 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (client->must_kill == MAP_FAILED)
+		return uroce_fail(ENOMEM, "no memory to share with the nodes");
+	for (uint32_t i = 0; i < client->conf.node_count + client->spare_count; i++)
 		client->nodes[i].address = LAUNCHER_SERVER_ADDRESS;
 	return launcher_start(&client->launcher, ROLE_SERVER, run_nodes, client);
 }

@@ -59,6 +59,12 @@ txn_print_rows(const struct txn_row *rows, size_t count)
 			printf(" %.*s", (int)lround(metrics[METRIC_KTPS] / max * (sizeof(BAR) - 1)),
 			       BAR);
 		putchar('\n');
+		if (!isnan(metrics[METRIC_FAILOVER_MS]))
+			printf("A failover stopped the commits for %.0f ms.\n",
+			       metrics[METRIC_FAILOVER_MS]);
+		if (!isnan(metrics[METRIC_LOST_COMMITS]))
+			printf("%.0f acknowledged commits were lost.\n",
+			       metrics[METRIC_LOST_COMMITS]);
 	}
 	fflush(stdout);
 }
@@ -66,6 +72,7 @@ txn_print_rows(const struct txn_row *rows, size_t count)
 json_t *
 txn_json_of(const struct txn_row *row)
 {
+	double lost = row->result.metrics[METRIC_LOST_COMMITS];
 	json_t *object =
 		json_pack("{ss ss ss sI}", "workload", row->workload, "contention", row->contention,
 			  "protocol", row->protocol, "commits", row->result.messages);
@@ -73,6 +80,12 @@ txn_json_of(const struct txn_row *row)
 	for (size_t i = 0; i < UROCE_DIM(columns); i++)
 		result_add_json(object, &row->result,
 				(const enum metric[]){columns[i].metric, METRICS});
+	result_add_json(object, &row->result,
+			(const enum metric[]){METRIC_ATOMICS, METRIC_LOCK_REQUESTS,
+					      METRIC_READER_ABORT_RATE, METRIC_SETTLE_MS,
+					      METRIC_FAILOVER_MS, METRICS});
+	json_object_set_new(object, "lost_commits",
+			    isnan(lost) ? json_null() : json_integer(llround(lost)));
 	json_object_set_new(object, "consistent",
 			    has_verdict(row) ? json_boolean(row->result.violation == NULL)
 					     : json_null());
@@ -88,25 +101,25 @@ int
 txn_plot(const struct txn_row *rows, size_t count, const char *path)
 {
 	enum {
-		MAX_GROUPS = 6
+		MAX_GROUPS = 2 * TXN_WORKLOADS
 	};
-	double rates[TXN_PROTOCOLS][MAX_GROUPS], aborts[TXN_PROTOCOLS][MAX_GROUPS];
-	struct plot_line rate_bars[TXN_PROTOCOLS], abort_bars[TXN_PROTOCOLS];
-	const struct plot_panel panels[] = {{"throughput, % of the best", rate_bars, TXN_PROTOCOLS},
-					    {"attempts that abort, %", abort_bars, TXN_PROTOCOLS}};
+	double rates[TXN_COMPARED][MAX_GROUPS], aborts[TXN_COMPARED][MAX_GROUPS];
+	struct plot_line rate_bars[TXN_COMPARED], abort_bars[TXN_COMPARED];
+	const struct plot_panel panels[] = {{"throughput, % of the best", rate_bars, TXN_COMPARED},
+					    {"attempts that abort, %", abort_bars, TXN_COMPARED}};
 	char names[MAX_GROUPS][32];
 	const char *groups[MAX_GROUPS];
 	int error;
 
-	for (size_t group = 0; group < count / TXN_PROTOCOLS; group++, rows += TXN_PROTOCOLS) {
+	for (size_t group = 0; group < count / TXN_COMPARED; group++, rows += TXN_COMPARED) {
 		double max = 1e-9;
 
 		snprintf(names[group], sizeof(names[group]), "%s %s", rows->workload,
 			 rows->contention);
 		groups[group] = names[group];
-		for (int i = 0; i < TXN_PROTOCOLS; i++)
+		for (int i = 0; i < TXN_COMPARED; i++)
 			max = fmax(max, rows[i].result.metrics[METRIC_KTPS]);
-		for (int i = 0; i < TXN_PROTOCOLS; i++) {
+		for (int i = 0; i < TXN_COMPARED; i++) {
 			rates[i][group] = 100 * rows[i].result.metrics[METRIC_KTPS] / max;
 			aborts[i][group] = fmax(100 * rows[i].result.metrics[METRIC_ABORT_RATE], 0);
 			rate_bars[i] = (struct plot_line){rows[i].protocol, rates[i]};
@@ -114,7 +127,7 @@ txn_plot(const struct txn_row *rows, size_t count, const char *path)
 		}
 	}
 	error = plot_write(&(struct plot){"Protocols by workloads", "workload and contention",
-					  .point_count = count / TXN_PROTOCOLS, .panels = panels,
+					  .point_count = count / TXN_COMPARED, .panels = panels,
 					  UROCE_DIM(panels), groups},
 			   path);
 	return error == 0 ? 0 : uroce_fail(error, "cannot write %s: %s", path, strerror(error));

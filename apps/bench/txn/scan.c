@@ -12,21 +12,11 @@
 #define HOT_GROUPS 16
 #define HOT_SHARE 0.9
 
-struct row {
-	int64_t amount;
-	int64_t changes;
-};
-
 static void
-lay_out(const struct txn_sizes *sizes, struct uroce_txn_table *tables)
+lay_out(const struct txn_sizes *sizes, struct txn_tables *made)
 {
-	tables[0] = (struct uroce_txn_table){(uint64_t)GROUPS * GROUP_SIZE, sizeof(struct row), 1};
-}
-
-static bool
-fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t key, void *value)
-{
-	return true;
+	made->tables[0] =
+		(struct uroce_txn_table){(uint64_t)GROUPS * GROUP_SIZE, sizeof(struct balance), 1};
 }
 
 static void
@@ -37,7 +27,7 @@ run(struct attempt *attempt)
 	uint32_t from = draw_between(attempt, 0, GROUP_SIZE - 1);
 	uint32_t to = (from + draw_between(attempt, 1, GROUP_SIZE - 1)) % GROUP_SIZE;
 	int64_t amount = draw_between(attempt, 0, 1) * draw_between(attempt, 1, 100), sum = 0;
-	struct row rows[GROUP_SIZE];
+	struct balance rows[GROUP_SIZE];
 
 	for (uint32_t i = 0; i < GROUP_SIZE; i++)
 		attempt_want(attempt, 0, group + i * GROUPS,
@@ -52,25 +42,25 @@ run(struct attempt *attempt)
 	if (amount == 0)
 		return;
 	uroce_txn_write(attempt->txn, 0, group + from * GROUPS,
-			&(struct row){rows[from].amount - amount, rows[from].changes + 1});
+			&(struct balance){rows[from].amount - amount, rows[from].changes + 1});
 	uroce_txn_write(attempt->txn, 0, group + to * GROUPS,
-			&(struct row){rows[to].amount + amount, rows[to].changes + 1});
+			&(struct balance){rows[to].amount + amount, rows[to].changes + 1});
 	attempt->sum_delta = 2;
 }
 
 static void
 count_row(void *groups, uint64_t key, const void *value)
 {
-	struct row *group = (struct row *)groups + key % GROUPS;
+	struct balance *group = (struct balance *)groups + key % GROUPS;
 
-	group->amount += ((const struct row *)value)->amount;
-	group->changes += ((const struct row *)value)->changes;
+	group->amount += ((const struct balance *)value)->amount;
+	group->changes += ((const struct balance *)value)->changes;
 }
 
 static void
 check(struct audit *audit)
 {
-	struct row groups[GROUPS] = {0};
+	struct balance groups[GROUPS] = {0};
 
 	audit_rows(audit, 0, 0, audit->tables[0].rows, count_row, groups);
 	for (uint32_t i = 0; i < GROUPS; i++) {
@@ -79,4 +69,4 @@ check(struct audit *audit)
 	}
 }
 
-const struct txn_workload scan_workload = {1, lay_out, fill, run, check};
+const struct txn_workload scan_workload = {1, lay_out, NULL, run, check};

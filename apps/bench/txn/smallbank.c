@@ -24,14 +24,15 @@ struct account {
 };
 
 static void
-lay_out(const struct txn_sizes *sizes, struct uroce_txn_table *tables)
+lay_out(const struct txn_sizes *sizes, struct txn_tables *made)
 {
-	tables[SAVINGS] = tables[CHECKING] =
+	made->options[SAVINGS].versions = made->options[CHECKING].versions = 3;
+	made->tables[SAVINGS] = made->tables[CHECKING] =
 		(struct uroce_txn_table){CUSTOMERS, sizeof(struct account), 1};
 }
 
 static bool
-fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t key, void *value)
+fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t *key, void *value)
 {
 	*(struct account *)value = (struct account){OPENING_BALANCE};
 	return true;

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #define RECENT_ORDERS 20
+#define MAX_NAMESAKES 256
 
 static uint32_t
 home_of(const struct attempt *attempt)
@@ -35,15 +36,28 @@ static uint32_t
 draw_customer(struct attempt *attempt, uint64_t district, double chance_by_name)
 {
 	const struct uroce_txn_table *tables = attempt->tables;
-	uint32_t customer;
+	uint64_t namesakes[MAX_NAMESAKES], first;
+	uint32_t found;
 
 	if (!uroce_rng_chance(&attempt->rng, chance_by_name))
 		return non_uniform(&attempt->rng, 1023, rows_in_district(tables, CUSTOMER));
-	attempt_read(attempt, BY_NAME,
-		     key_in(tables, BY_NAME, district,
-			    non_uniform(&attempt->rng, 255, rows_in_district(tables, BY_NAME))),
-		     &customer);
-	return customer;
+	first = key_by_name(tables, district,
+			    non_uniform(&attempt->rng, 255, names_in_district(tables)), 0);
+	uroce_txn_scan(attempt->txn, CUSTOMERS_BY_NAME, first, first | UINT32_MAX, MAX_NAMESAKES,
+		       namesakes, NULL, &found);
+	if (found != 0)
+		return (uint32_t)namesakes[(found - 1) / 2];
+	attempt->violation = "nobody has a name";
+	return 0;
+}
+
+/* The table's next calls use the same cells. */
+static void
+want_cells(struct attempt *attempt, uint32_t table, uint64_t key, uint32_t cells,
+	   enum uroce_txn_intent intent)
+{
+	uroce_txn_use_cells(attempt->txn, table, cells);
+	attempt_want(attempt, table, key, intent);
 }
 
 static uint64_t
@@ -87,9 +101,9 @@ new_order(struct attempt *attempt)
 	order.lines = draw_between(attempt, 5, MAX_LINES);
 	customer = key_in(tables, CUSTOMER, at, order.customer);
 	attempt_want(attempt, WAREHOUSE, home_of(attempt), UROCE_TXN_TO_READ);
-	attempt_want(attempt, DISTRICT, at, UROCE_TXN_TO_UPDATE);
-	attempt_want(attempt, CUSTOMER, customer, UROCE_TXN_TO_READ);
-	attempt_want(attempt, LAST_ORDER, customer, UROCE_TXN_TO_UPDATE);
+	want_cells(attempt, DISTRICT, at, CONSTANTS, UROCE_TXN_TO_READ);
+	want_cells(attempt, DISTRICT, at, NEXT_ORDER, UROCE_TXN_TO_UPDATE);
+	want_cells(attempt, CUSTOMER, customer, CONSTANTS, UROCE_TXN_TO_READ);
 	for (struct order_line *line = lines; line < lines + order.lines; line++) {
 		line->item = non_uniform(&attempt->rng, 8191, tables[ITEM].rows);
 		line->supplier = home_or_other(attempt, 0.01);
@@ -105,11 +119,14 @@ new_order(struct attempt *attempt)
 	attempt_read(attempt, DISTRICT, at, &district);
 	key = key_in(tables, ORDER, at, district.next_order);
 	attempt_want(attempt, ORDER, key, UROCE_TXN_TO_INSERT);
-	attempt_want(attempt, NEW_ORDER, key, UROCE_TXN_TO_INSERT);
+	attempt_want(attempt, NEW_ORDER, ordered_key(at, district.next_order), UROCE_TXN_TO_INSERT);
+	attempt_want(attempt, ORDERS_BY_CUSTOMER, key_by_customer(customer, district.next_order),
+		     UROCE_TXN_TO_INSERT);
 	uroce_txn_want(attempt->txn, ORDER_LINE, key * MAX_LINES, order.lines, UROCE_TXN_TO_INSERT);
 	attempt_insert(attempt, ORDER, key, &order);
-	attempt_insert(attempt, NEW_ORDER, key, NULL);
-	uroce_txn_write(attempt->txn, LAST_ORDER, customer, &district.next_order);
+	attempt_insert(attempt, NEW_ORDER, ordered_key(at, district.next_order), NULL);
+	attempt_insert(attempt, ORDERS_BY_CUSTOMER, key_by_customer(customer, district.next_order),
+		       NULL);
 	district.next_order++;
 	uroce_txn_write(attempt->txn, DISTRICT, at, &district);
 	for (uint32_t i = 0; i < order.lines && !attempt->rolls_back; i++) {
@@ -138,26 +155,33 @@ payment(struct attempt *attempt)
 	struct history history = {.amount = draw_between(attempt, 100, 500000), time(NULL)};
 	struct district district;
 	struct customer customer;
+	bool has_bad_credit;
 	int64_t ytd;
 
 	attempt_want(attempt, WAREHOUSE, home, UROCE_TXN_TO_READ);
 	history.customer = key_in(attempt->tables, CUSTOMER, customer_at,
 				  draw_customer(attempt, customer_at, 0.6));
 	attempt_want(attempt, WAREHOUSE_YTD, home, UROCE_TXN_TO_UPDATE);
-	attempt_want(attempt, DISTRICT, at, UROCE_TXN_TO_UPDATE);
-	attempt_want(attempt, CUSTOMER, history.customer, UROCE_TXN_TO_UPDATE);
+	want_cells(attempt, DISTRICT, at, CONSTANTS, UROCE_TXN_TO_READ);
+	want_cells(attempt, DISTRICT, at, PAYMENTS, UROCE_TXN_TO_UPDATE);
+	want_cells(attempt, CUSTOMER, history.customer, PAYMENTS, UROCE_TXN_TO_UPDATE);
+	want_cells(attempt, CUSTOMER, history.customer, PAYMENTS | CONSTANTS, UROCE_TXN_TO_READ);
 	attempt_read(attempt, WAREHOUSE_YTD, home, &ytd);
 	attempt_read(attempt, DISTRICT, at, &district);
 	attempt_read(attempt, CUSTOMER, history.customer, &customer);
+	want_cells(attempt, CUSTOMER, history.customer,
+		   PAYMENTS | (customer.has_bad_credit ? CREDIT_NOTES : 0), UROCE_TXN_TO_UPDATE);
 
 	attempt_insert(attempt, HISTORY,
 		       key_in(attempt->tables, HISTORY, at, district.next_history++), &history);
 	ytd += history.amount;
 	district.ytd += history.amount;
+	has_bad_credit = customer.has_bad_credit;
+	attempt_read(attempt, CUSTOMER, history.customer, &customer);
 	customer.balance -= history.amount;
 	customer.ytd_payment += history.amount;
 	customer.payments++;
-	if (customer.has_bad_credit)
+	if (has_bad_credit)
 		note_bad_credit(&customer, &history, at);
 	uroce_txn_write(attempt->txn, WAREHOUSE_YTD, home, &ytd);
 	uroce_txn_write(attempt->txn, DISTRICT, at, &district);
@@ -169,14 +193,16 @@ static void
 order_status(struct attempt *attempt)
 {
 	uint64_t at = draw_district(attempt, home_of(attempt)), key;
-	uint32_t customer = draw_customer(attempt, at, 0.6), last, found;
+	uint32_t customer = draw_customer(attempt, at, 0.6), found;
+	uint64_t last = 0;
 	struct order_line lines[MAX_LINES];
 	struct order order;
 
 	key = key_in(attempt->tables, CUSTOMER, at, customer);
-	attempt_want(attempt, CUSTOMER, key, UROCE_TXN_TO_READ);
-	attempt_read(attempt, LAST_ORDER, key, &last);
-	key = key_in(attempt->tables, ORDER, at, last);
+	want_cells(attempt, CUSTOMER, key, PAYMENTS | CONSTANTS, UROCE_TXN_TO_READ);
+	uroce_txn_scan(attempt->txn, ORDERS_BY_CUSTOMER, ordered_key(key, 0),
+		       ordered_key(key, UINT32_MAX), 1, &last, NULL, &found);
+	key = key_in(attempt->tables, ORDER, at, (uint32_t)~last);
 	attempt_want(attempt, ORDER, key, UROCE_TXN_TO_READ);
 	uroce_txn_range(attempt->txn, ORDER_LINE, key * MAX_LINES, MAX_LINES, NULL, lines, &found);
 	attempt_read(attempt, ORDER, key, &order);
@@ -208,22 +234,27 @@ static void
 delivery(struct attempt *attempt)
 {
 	uint64_t first = (uint64_t)home_of(attempt) * DISTRICTS, keys[DISTRICTS];
-	uint32_t carrier = draw_between(attempt, 1, 10), oldest[DISTRICTS];
+	uint32_t carrier = draw_between(attempt, 1, 10), found[DISTRICTS];
 	struct order orders[DISTRICTS] = {0};
+	uint64_t oldest[DISTRICTS];
 
-	uroce_txn_want(attempt->txn, OLDEST_NEW, first, DISTRICTS, UROCE_TXN_TO_UPDATE);
+	uroce_txn_use_cells(attempt->txn, CUSTOMER, PAYMENTS);
+	for (int i = 0; i < DISTRICTS; i++)
+		attempt_want(attempt, NEW_ORDER, ordered_key(first + i, 0), UROCE_TXN_TO_UPDATE);
 	for (int i = 0; i < DISTRICTS; i++) {
-		attempt_read(attempt, OLDEST_NEW, first + i, &oldest[i]);
-		keys[i] = key_in(attempt->tables, ORDER, first + i, oldest[i]);
-		attempt_want(attempt, NEW_ORDER, keys[i], UROCE_TXN_TO_UPDATE);
-		attempt_want(attempt, ORDER, keys[i], UROCE_TXN_TO_UPDATE);
+		uroce_txn_scan(attempt->txn, NEW_ORDER, ordered_key(first + i, 0),
+			       ordered_key(first + i, UINT32_MAX), 1, &oldest[i], NULL, &found[i]);
+		if (found[i] != 0)
+			attempt_want(attempt, ORDER,
+				     keys[i] = key_in(attempt->tables, ORDER, first + i,
+						      (uint32_t)oldest[i]),
+				     UROCE_TXN_TO_UPDATE);
 	}
 	for (int i = 0; i < DISTRICTS; i++) {
-		if (uroce_txn_delete(attempt->txn, NEW_ORDER, keys[i]) != 0)
+		if (found[i] == 0 || uroce_txn_delete(attempt->txn, NEW_ORDER, oldest[i]) != 0)
 			continue;
 		attempt_read(attempt, ORDER, keys[i], &orders[i]);
 		orders[i].carrier = carrier;
-		uroce_txn_write(attempt->txn, OLDEST_NEW, first + i, &(uint32_t){oldest[i] + 1});
 		attempt_want(attempt, CUSTOMER,
 			     key_in(attempt->tables, CUSTOMER, first + i, orders[i].customer),
 			     UROCE_TXN_TO_UPDATE);
@@ -246,6 +277,7 @@ stock_level(struct attempt *attempt)
 	struct district district;
 	struct stock stock;
 
+	uroce_txn_use_cells(attempt->txn, DISTRICT, NEXT_ORDER);
 	attempt_read(attempt, DISTRICT, at, &district);
 	uroce_txn_range(attempt->txn, ORDER_LINE,
 			key_in(attempt->tables, ORDER, at, district.next_order - RECENT_ORDERS) *

@@ -22,14 +22,13 @@ enum tpcc_table {
 	CUSTOMER,
 	HISTORY,
 	ORDER,
-	NEW_ORDER,
+	NEW_ORDER, /* ordered */
 	ORDER_LINE,
 	ITEM,
 	STOCK,
-	/* The indexes, each of a uint32_t. */
-	BY_NAME,    /* the middle one of the customers with that last name */
-	LAST_ORDER, /* of a customer */
-	OLDEST_NEW, /* of a district */
+	/* Two more ordered tables, which have keys and no values. */
+	CUSTOMERS_BY_NAME,
+	ORDERS_BY_CUSTOMER,
 	TPCC_TABLES
 };
 
@@ -38,17 +37,29 @@ struct warehouse {
 	char address[81];
 };
 
+/* The cells of a district, and of a customer. Each is the members that are used together. */
+enum {
+	PAYMENTS = 1 << 0,
+	CONSTANTS = 1 << 1,
+	NEXT_ORDER = 1 << 2,   /* of a district */
+	CREDIT_NOTES = 1 << 2, /* of a customer */
+};
+
 struct district {
 	int64_t ytd;
-	uint32_t tax, next_order, next_history;
+	uint32_t next_history;
+	uint32_t tax;
 	char address[81];
+	uint32_t next_order;
 };
 
 struct customer {
 	int64_t balance, ytd_payment;
-	uint32_t discount, payments, deliveries;
+	uint32_t payments, deliveries;
+	uint32_t discount;
 	bool has_bad_credit;
-	char address[134], data[500];
+	char address[134];
+	char data[500];
 };
 
 struct history {
@@ -98,6 +109,34 @@ key_in(const struct uroce_txn_table *tables, enum tpcc_table table, uint64_t dis
 	return row < rows ? district * rows + row : tables[table].rows;
 }
 
+/* A key of an ordered table. Those with the same `prefix` are together. */
+static inline uint64_t
+ordered_key(uint64_t prefix, uint32_t suffix)
+{
+	return prefix << 32 | suffix;
+}
+
+/* The last names in a district. */
+static inline uint32_t
+names_in_district(const struct uroce_txn_table *tables)
+{
+	return rows_in_district(tables, CUSTOMER) / 3;
+}
+
+static inline uint64_t
+key_by_name(const struct uroce_txn_table *tables, uint64_t district, uint32_t name,
+	    uint32_t customer)
+{
+	return ordered_key(district * names_in_district(tables) + name, customer);
+}
+
+/* A customer's latest order comes first. */
+static inline uint64_t
+key_by_customer(uint64_t customer_key, uint32_t order)
+{
+	return ordered_key(customer_key, ~order);
+}
+
 /* NURand of clause 2.1.6, from 0 to `count` - 1. `mask` is the clause's A. */
 static inline uint32_t
 non_uniform(struct uroce_rng *rng, uint32_t mask, uint32_t count)
@@ -107,8 +146,8 @@ non_uniform(struct uroce_rng *rng, uint32_t mask, uint32_t count)
 	return ((some | uroce_rng_below(rng, count)) + mask / 3) % count;
 }
 
-void tpcc_lay_out(const struct txn_sizes *sizes, struct uroce_txn_table *tables);
-bool tpcc_fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t key, void *value);
+void tpcc_lay_out(const struct txn_sizes *sizes, struct txn_tables *made);
+bool tpcc_fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t *key, void *value);
 void tpcc_check(struct audit *audit);
 
 #endif

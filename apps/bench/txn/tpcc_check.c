@@ -65,7 +65,7 @@ take_order(void *checker, uint64_t key, const void *value)
 static void
 take_new_order(void *checker, uint64_t key, const void *value)
 {
-	summary_of(checker, key)->is_new = true;
+	((struct checker *)checker)->orders[(uint32_t)key].is_new = true;
 }
 
 static void
@@ -116,7 +116,7 @@ check_district(struct checker *checker)
 	count = UROCE_MIN((uint64_t)checker->district.next_order + BEYOND, room);
 	memset(checker->orders, 0, count * sizeof(*checker->orders));
 	audit_rows(audit, ORDER, first, count, take_order, checker);
-	audit_rows(audit, NEW_ORDER, first, count, take_new_order, checker);
+	audit_rows(audit, NEW_ORDER, ordered_key(checker->at, 0), count, take_new_order, checker);
 	audit_rows(audit, ORDER_LINE, first * MAX_LINES, count * MAX_LINES, take_line, checker);
 	for (uint64_t i = 0; i < count; i++) {
 		const struct order_summary *summary = &checker->orders[i];

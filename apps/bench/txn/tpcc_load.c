@@ -8,8 +8,18 @@
 #define UNCONTENDED_WAREHOUSES 16
 #define FIRST_PAYMENT 1000
 
+#define VERSIONS 3
+
+static void
+set_cells(struct uroce_txn_table_options *options, uint16_t second, uint16_t third, uint16_t size)
+{
+	options->cell_sizes[0] = second;
+	options->cell_sizes[1] = third - second;
+	options->cell_sizes[2] = size - third;
+}
+
 void
-tpcc_lay_out(const struct txn_sizes *sizes, struct uroce_txn_table *tables)
+tpcc_lay_out(const struct txn_sizes *sizes, struct txn_tables *made)
 {
 	uint64_t warehouses = sizes->warehouses != 0 ? sizes->warehouses
 			      : sizes->is_contended  ? 1
@@ -30,15 +40,22 @@ tpcc_lay_out(const struct txn_sizes *sizes, struct uroce_txn_table *tables)
 		[NEW_ORDER] = {DISTRICTS * orders, 0},
 		[ORDER_LINE] = {DISTRICTS * orders * MAX_LINES, sizeof(struct order_line)},
 		[STOCK] = {items, sizeof(struct stock)},
-		[BY_NAME] = {DISTRICTS * (customers / 3), sizeof(uint32_t)},
-		[LAST_ORDER] = {DISTRICTS * customers, sizeof(uint32_t)},
-		[OLDEST_NEW] = {DISTRICTS, sizeof(uint32_t)},
+		[CUSTOMERS_BY_NAME] = {DISTRICTS * customers, 0},
+		[ORDERS_BY_CUSTOMER] = {DISTRICTS * orders, 0},
 	};
 
-	for (int i = 0; i < TPCC_TABLES; i++)
-		tables[i] = (struct uroce_txn_table){warehouses * shapes[i].in_warehouse,
-						     shapes[i].size, shapes[i].in_warehouse};
-	tables[ITEM] = (struct uroce_txn_table){items, sizeof(struct item), 1};
+	for (int i = 0; i < TPCC_TABLES; i++) {
+		made->options[i] = (struct uroce_txn_table_options){
+			.is_ordered = shapes[i].size == 0 && i != ITEM, VERSIONS};
+		made->tables[i] = (struct uroce_txn_table){
+			warehouses * shapes[i].in_warehouse, shapes[i].size,
+			made->options[i].is_ordered ? 1 : shapes[i].in_warehouse};
+	}
+	made->tables[ITEM] = (struct uroce_txn_table){items, sizeof(struct item), 1};
+	set_cells(&made->options[DISTRICT], offsetof(struct district, tax),
+		  offsetof(struct district, next_order), sizeof(struct district));
+	set_cells(&made->options[CUSTOMER], offsetof(struct customer, discount),
+		  offsetof(struct customer, data), sizeof(struct customer));
 }
 
 /* A row's contents follow from its key alone, so that making one row can look at any other. */
@@ -74,18 +91,13 @@ order_at(const struct uroce_txn_table *tables, uint64_t key)
 			      5 + uroce_rng_below(&rng, 11), true};
 }
 
+/* The first customers have every name once. */
 static uint32_t
-middle_customer(const struct uroce_txn_table *tables, uint64_t district, uint32_t name)
+name_of(const struct uroce_txn_table *tables, uint32_t customer, struct uroce_rng *rng)
 {
-	uint32_t names = rows_in_district(tables, BY_NAME),
-		 customers = rows_in_district(tables, CUSTOMER);
-	uint32_t matches[3000] = {name}, count = 1;
-	struct uroce_rng rng = rng_of(BY_NAME, district);
-
-	for (uint32_t customer = names; customer < customers; customer++)
-		if (non_uniform(&rng, 255, names) == name)
-			matches[count++] = customer;
-	return matches[(count - 1) / 2];
+	return customer < names_in_district(tables)
+		       ? customer
+		       : non_uniform(rng, 255, names_in_district(tables));
 }
 
 static bool
@@ -102,9 +114,10 @@ fill_line(const struct uroce_txn_table *tables, uint64_t key, struct order_line 
 }
 
 bool
-tpcc_fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t key, void *value)
+tpcc_fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t *ordered, void *value)
 {
-	uint64_t rows = UROCE_MAX(rows_in_district(tables, table), 1), row = key % rows;
+	uint64_t key = *ordered, rows = UROCE_MAX(rows_in_district(tables, table), 1),
+		 row = key % rows;
 	int64_t customers = rows_in_district(tables, CUSTOMER);
 	struct uroce_rng rng = rng_of(table, key);
 	uint32_t chance = uroce_rng_next(&rng);
@@ -117,12 +130,13 @@ tpcc_fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t key, vo
 		*(int64_t *)value = DISTRICTS * customers * FIRST_PAYMENT;
 		return true;
 	case DISTRICT:
-		*(struct district *)value = (struct district){customers * FIRST_PAYMENT,
-							      chance % 2001, customers, customers};
+		*(struct district *)value =
+			(struct district){customers * FIRST_PAYMENT, customers, chance % 2001,
+					  .next_order = customers};
 		return true;
 	case CUSTOMER:
-		*(struct customer *)value = (struct customer){
-			-FIRST_PAYMENT, FIRST_PAYMENT, chance % 5001, 1, 0, chance % 10 == 0};
+		*(struct customer *)value = (struct customer){-FIRST_PAYMENT, FIRST_PAYMENT,   1, 0,
+							      chance % 5001,  chance % 10 == 0};
 		return true;
 	case HISTORY:
 		*(struct history *)value = (struct history){
@@ -132,6 +146,7 @@ tpcc_fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t key, vo
 		*(struct order *)value = order_at(tables, key);
 		return row < (uint64_t)customers;
 	case NEW_ORDER:
+		*ordered = ordered_key(key / rows, row);
 		return row >= first_new_order(tables) && row < (uint64_t)customers;
 	case ORDER_LINE:
 		return row / MAX_LINES < (uint64_t)customers && fill_line(tables, key, value);
@@ -141,10 +156,12 @@ tpcc_fill(const struct uroce_txn_table *tables, uint32_t table, uint64_t key, vo
 	case STOCK:
 		((struct stock *)value)->quantity = 10 + chance % 91;
 		return true;
-	default:
-		*(uint32_t *)value = table == BY_NAME ? middle_customer(tables, key / rows, row)
-				     : table == LAST_ORDER ? customer_of_order(tables, row)
-							   : first_new_order(tables);
+	case CUSTOMERS_BY_NAME:
+		*ordered = key_by_name(tables, key / rows, name_of(tables, row, &rng), row);
 		return true;
+	default:
+		*ordered = key_by_customer(key_in(tables, CUSTOMER, key / rows, row),
+					   customer_of_order(tables, row));
+		return row < (uint64_t)customers;
 	}
 }

@@ -24,6 +24,13 @@ struct txn_sizes {
 	uint64_t orders;    /* the new orders to leave room for */
 };
 
+/* A workload gives the cells and versions that suit it. They count only in a format that has them.
+ */
+struct txn_tables {
+	struct uroce_txn_table tables[UROCE_TXN_MAX_TABLES];
+	struct uroce_txn_table_options options[UROCE_TXN_MAX_TABLES];
+};
+
 /* One attempt at a transaction. A retry starts from the same `rng`, and so has the same inputs. */
 struct attempt {
 	struct uroce_txn *txn;
@@ -31,6 +38,7 @@ struct attempt {
 	bool is_contended;
 	uint32_t terminal;
 	struct uroce_rng rng;
+	uint64_t second; /* of the calendar, so that processes agree on it */
 
 	/* The workload sets the rest. The first two count only if the attempt commits. */
 	int64_t sum_delta;     /* what it adds to the sum that `check` finds */
@@ -41,9 +49,11 @@ struct attempt {
 /* A consistency check of the tables. No client may change them meanwhile. */
 struct audit {
 	struct uroce_txn_worker *worker;
+	enum uroce_txn_protocol protocol;
 	const struct uroce_txn_table *tables;
 	int64_t sum;
 	const char *violation;
+	uint64_t lost_commits;
 	struct uroce_failure failure; /* after a failure, nothing more is read */
 };
 
@@ -53,12 +63,14 @@ struct audit {
  */
 struct txn_workload {
 	uint32_t table_count;
-	void (*lay_out)(const struct txn_sizes *sizes, struct uroce_txn_table *tables);
+	/* `made` starts as zeros. */
+	void (*lay_out)(const struct txn_sizes *sizes, struct txn_tables *made);
 	/*
-	 * Writes a row's initial value into the zeroed `value`. Returns false if that key has no
-	 * row.
+	 * Called for each `*key` below the table's rows. It writes that row's initial value into
+	 * the zeroed `value`, and may give it another key. Returns false if there is no such row.
+	 * With NULL, all rows are there, and are zeros.
 	 */
-	bool (*fill)(const struct uroce_txn_table *tables, uint32_t table, uint64_t key,
+	bool (*fill)(const struct uroce_txn_table *tables, uint32_t table, uint64_t *key,
 		     void *value);
 	/*
 	 * Runs one attempt. It may ignore errors, because the caller's commit returns the first of
@@ -66,9 +78,23 @@ struct txn_workload {
 	 */
 	void (*run)(struct attempt *attempt);
 	void (*check)(struct audit *audit);
+	/* Whether the attempt that starts from `rng` is a long reader. May be NULL. */
+	bool (*is_reader)(struct uroce_rng *rng);
 };
 
-extern const struct txn_workload smallbank_workload, tpcc_workload, scan_workload;
+extern const struct txn_workload smallbank_workload, tpcc_workload, scan_workload, tatp_workload,
+	analytics_workload, hotspot_workload;
+
+/* A row of table 0, in the workloads that move amounts about. */
+struct balance {
+	int64_t amount;
+	int64_t changes;
+};
+
+/* balances.c. The first row gives an amount to each of the others. */
+void attempt_move(struct attempt *attempt, const uint64_t *keys, uint32_t count);
+/* Requires those rows to add up to zero. */
+void audit_balances(struct audit *audit, uint64_t first, uint64_t count);
 
 /* Calls `visit`, in order, for each row that exists among `count` keys from `first`. */
 void audit_rows(struct audit *audit, uint32_t table, uint64_t first, uint64_t count,
