@@ -301,7 +301,8 @@ def test_what_is_missing_or_lost_is_named(sandbox, tmp_path):
     ("--compare --protocol ford", "neither"), ("--compare --history h", "one run"),
     ("--kill-node-after 1 --replicas 1", "2 or 3"), ("--connect ::1 --lease 2", "own nodes"),
     ("--kill-node-after 3 --seconds 2", "end before"), ("--kill-node-after 1 --compare", "one run"),
-    ("--connect ::1 --delay 5", "--port"), ("serve --loss 1%", "--port"), ("--scale 2", "0.01")])
+    ("serve --store 127.0.0.1:2379", "http://"), ("--connect ::1 --delay 5", "--port"),
+    ("serve --loss 1%", "--port"), ("--scale 2", "0.01")])
 def test_wrong_usage(arguments, words):
     done = run(UROCE, "txn", *arguments.split())
     assert done.returncode == 2 and words in done.stderr

@@ -250,7 +250,7 @@ struct uroce_txn_options {
  * @param schema
  *   The tables.
  * @param options
- *   The options.
+ *   The options; or NULL for the defaults. Spares are checked and emptied like the nodes.
  * @return
  *   0, or an error of uroce_txn_define().
  * @par Threads
@@ -333,7 +333,8 @@ struct uroce_txn_worker_stats {
  *   The settings, which are copied.
  * @return
  *   The worker; or NULL, with errno:
- *   - EINVAL: a setting is out of range, or the nodes are not listed as they were defined.
+ *   - EINVAL: a setting is out of range, or the nodes are not listed as they were defined. With
+ *     failover, their order does not matter.
  *   - EOPNOTSUPP: the device has no atomics.
  *   - ENODATA: a node has no tables.
  *   - EUSERS: the nodes have their limit of workers.
@@ -482,7 +483,7 @@ int uroce_txn_check_replicas(struct uroce_txn_worker *worker);
  * After any of the next three, the worker is of no more use:
  *
  * - EHOSTDOWN: a node is lost, or has fenced this worker, and no failover has followed.
- * - ENOTRECOVERABLE: so many nodes are lost that a shard has no copy left.
+ * - ENOTRECOVERABLE: a shard has no copy left within reach. Its nodes may only be cut off.
  * - ENOLINK: a node is lost, and the others cannot reach the store of their configuration.
  */
 struct uroce_txn;

@@ -6,6 +6,7 @@
 #include "bench/commands.h"
 #include "bench/measure/timing.h"
 #include "bench/txn/command.h"
+#include "bench/txn/store.h"
 
 #define MAX_ROUNDS 99
 /* Upper bounds on the new orders that a thread, and a terminal, can make in a second. */
@@ -76,7 +77,7 @@ static const struct cli_option options[] = {
 	{"plot", "FILE.svg", "compare, and draw", CLI_TEXT(plot)},
 	{"nodes", "N", "how many memory nodes (as many as the addresses, or the replicas)",
 	 CLI_NUMBER(client.conf.node_count, 1, UROCE_TXN_MAX_NODES)},
-	{"replicas", "N", "the copies of each record that a load makes, 1 to 3 (1)",
+	{"replicas", "N", "the copies of each record that a load makes, 1 to 3 (1; with --kill-node-after, 2)",
 	 CLI_NUMBER(replicas, 1, UROCE_TXN_MAX_REPLICAS)},
 	{"spares", "N", "how many more nodes wait to replace a lost one; theirs are the last addresses (0)",
 	 CLI_NUMBER(client.spare_count, 0, UROCE_TXN_MAX_SPARES)},
@@ -85,7 +86,7 @@ static const struct cli_option options[] = {
 	{"lease", "S", "the lease of its own nodes (5; with --kill-node-after, 1)",
 	 CLI_REAL(client.lease_seconds, 1, 86400)},
 	{"store", "WHERE", "their store: etcd's URLs, an SQLite file, or none (one in memory)",
-	 CLI_TEXT(client.store)},
+	 CLI_CUSTOM(client.store, txn_take_store)},
 	{"threads", "N", "the client's threads (1)", CLI_NUMBER(client.threads, 1, UROCE_MAX_LANES)},
 	{"inflight", "N", "the transactions in flight on each thread (16)",
 	 CLI_NUMBER(client.conf.inflight, 1, UROCE_TXN_MAX_INFLIGHT)},

@@ -38,7 +38,7 @@ static const struct cli_option options[] = {
 	{"lease", "S", "shut out a worker or a node that is silent for so long (5)",
 	 CLI_CUSTOM(conf, take_lease)},
 	{"store", "WHERE", "for failover: etcd's URLs, an SQLite file, or none (this machine's own)",
-	 CLI_TEXT(store)},
+	 CLI_CUSTOM(store, txn_take_store)},
 	{"loopback", NULL, "change lock words through a QP, even where the CPU could",
 	 CLI_FLAG(conf.loopback)},
 	{"delay", "US", "with --port: delay each frame sent",
@@ -59,9 +59,27 @@ static const struct cli_syntax syntax = {
 };
 /* clang-format on */
 
+static void
+log_change(const struct txn_server *server, uint32_t node, uint64_t *logged, uint64_t configuration)
+{
+	if (configuration > 1)
+		fprintf(stderr,
+			"uroce txn serve: port %u: the members have changed; this is configuration "
+			"%" PRIu64 "\n",
+			server->conf.port + node, configuration);
+	else if (configuration == 0)
+		fprintf(stderr,
+			"uroce txn serve: port %u: it has left its cluster, and dropped those "
+			"tables\n",
+			server->conf.port + node);
+	*logged = configuration;
+}
+
 static int
 serve(const struct txn_server *server, struct uroce_fabric *fabric, struct uroce_txn_node **nodes)
 {
+	uint64_t logged[MAX_NODES] = {0};
+
 	for (unsigned int idle = 0; !cli_stop;) {
 		bool worked = false;
 
@@ -75,6 +93,10 @@ serve(const struct txn_server *server, struct uroce_fabric *fabric, struct uroce
 			if (work < 0)
 				return -work;
 			worked |= work != 0;
+			if (!server->is_child &&
+			    uroce_txn_node_stats(nodes[i])->configuration != logged[i])
+				log_change(server, i, &logged[i],
+					   uroce_txn_node_stats(nodes[i])->configuration);
 		}
 		/*
 		 * Only the first node can wake the process, so it sleeps briefly if there are

@@ -110,6 +110,7 @@ call_owners(struct uroce_txn *txn, uint32_t mask, enum txn_owner_handler handler
 
 	for (uint32_t left = mask; left != 0; left &= left - 1) {
 		uint32_t owner = __builtin_ctz(left), count = 0;
+		const struct txn_peer *peer = uroce_txn_peer_of(worker, owner);
 
 		FOR_EACH_WANTED(entry, txn)
 		if (handler == TXN_ACQUIRE && owner_of(txn, entry) == owner)
@@ -117,7 +118,7 @@ call_owners(struct uroce_txn *txn, uint32_t mask, enum txn_owner_handler handler
 				txn_id_of(entry) << 1 | (mode_for(entry) == TXN_EXCLUSIVE);
 		waits[owner].reply = &answers[owner];
 		waits[owner].len = sizeof(*answers);
-		uroce_txn_start_call(uroce_txn_owner_client(worker, owner),
+		uroce_txn_start_call(peer != NULL ? peer->rpc : NULL,
 				     (struct uroce_rpc_call){handler, &header, worker->request,
 							     sizeof(header),
 							     count * sizeof(uint64_t)},
@@ -131,6 +132,11 @@ call_owners(struct uroce_txn *txn, uint32_t mask, enum txn_owner_handler handler
 		if (waits[owner].count != 0)
 			uroce_txn_await(worker, &waits[owner].count);
 		if (waits[owner].failure.error != 0) {
+			if (handler == TXN_ACQUIRE)
+				txn_set_aborted(txn, uroce_fail(EAGAIN,
+								"a worker that owns some of the "
+								"locks does not answer: %s",
+								waits[owner].failure.reason));
 			worker->owners->has_lost_locks |= txn_has_plan(worker, txn->more.plan);
 			txn->more.owners &= ~(1U << owner);
 		}
@@ -164,7 +170,7 @@ fetch(struct uroce_txn *txn)
 	if (txn->more.plan == 0 && !start(txn))
 		return;
 	if (!acquire(txn))
-		txn_conflict(txn, "a conflict: a record is locked, or its owner does not answer");
+		txn_conflict(txn, "a conflict: a record is locked");
 	if (!uroce_txn_check_session(txn))
 		return;
 	FOR_EACH_WANTED(entry, txn)

@@ -58,10 +58,17 @@ build_catalog(const struct uroce_txn_address *nodes, uint32_t node_count,
 	if (uroce_txn_take_addresses(nodes, node_count, catalog->nodes) != 0 ||
 	    uroce_txn_compute_layout(catalog, &layout) != 0)
 		return EINVAL;
-	return options->spare_count != 0
-		       ? uroce_txn_take_addresses(options->spares, options->spare_count,
-						  catalog->spares)
-		       : 0;
+	if (options->spare_count != 0 &&
+	    (options->spares == NULL ||
+	     uroce_txn_take_addresses(options->spares, options->spare_count, catalog->spares) != 0))
+		return uroce_fail(EINVAL,
+				  "a spare has no address, or too long a one, or is given twice");
+	for (uint32_t i = 0; i < node_count * options->spare_count; i++)
+		if (memcmp(&catalog->nodes[i % node_count], &catalog->spares[i / node_count],
+			   sizeof(*catalog->nodes)) == 0)
+			return uroce_fail(EINVAL, "node %u is given as a spare too",
+					  i % node_count);
+	return 0;
 }
 
 /* `origin` is NULL if the reply is empty. */
@@ -96,33 +103,54 @@ check_members(struct uroce_rpc_client **clients, const struct txn_catalog *catal
 	return error;
 }
 
+/* The spares come last, when no node of an earlier definition is left to recruit them again. */
+static int
+send_definition(struct uroce_fabric *fabric, struct uroce_rpc_client **clients,
+		struct txn_definition *definition)
+{
+	const struct txn_catalog *catalog = &definition->catalog;
+	int error = 0;
+
+	for (uint32_t i = 0; error == 0 && i < catalog->node_count + catalog->spare_count; i++) {
+		const struct txn_address *at = i < catalog->node_count
+						       ? &catalog->nodes[i]
+						       : &catalog->spares[i - catalog->node_count];
+
+		definition->is_spare = i >= catalog->node_count;
+		definition->self = definition->is_spare ? 0 : i;
+		if (clients[i] == NULL)
+			clients[i] = uroce_rpc_client_create(
+				fabric, &(struct uroce_rpc_client_conf){at->address, at->port,
+									.credits = 1});
+		error = call_node(clients[i], TXN_DEFINE, definition, sizeof(*definition), NULL);
+		if (error != 0 && definition->is_spare)
+			uroce_set_error(error, "spare %u: %s", i - catalog->node_count,
+					uroce_last_error());
+	}
+	return error;
+}
+
 int
 uroce_txn_define_with(struct uroce_fabric *fabric, const struct uroce_txn_address *nodes,
 		      uint32_t node_count, const struct uroce_txn_schema *schema,
 		      const struct uroce_txn_options *options)
 {
-	struct uroce_rpc_client *clients[UROCE_TXN_MAX_NODES] = {0};
+	struct uroce_rpc_client *clients[UROCE_TXN_MAX_NODES + UROCE_TXN_MAX_SPARES] = {0};
 	struct txn_definition definition = {.is_dry_run = true};
 	struct uroce_failure failure;
-	int error = build_catalog(nodes, node_count, schema, options, &definition.catalog);
+	int error = build_catalog(nodes, node_count, schema,
+				  options != NULL ? options : &(struct uroce_txn_options){0},
+				  &definition.catalog);
 
 	/* A dry run comes first, so that no node is emptied unless all accept the definition. */
-	for (; error == 0 && definition.self < node_count; definition.self++) {
-		const struct txn_address *at = &definition.catalog.nodes[definition.self];
-
-		clients[definition.self] = uroce_rpc_client_create(
-			fabric,
-			&(struct uroce_rpc_client_conf){at->address, at->port, .credits = 1});
-		error = call_node(clients[definition.self], TXN_DEFINE, &definition,
-				  sizeof(definition), NULL);
-	}
+	if (error == 0)
+		error = send_definition(fabric, clients, &definition);
 	definition.is_dry_run = false;
-	for (definition.self = 0; error == 0 && definition.self < node_count; definition.self++)
-		error = call_node(clients[definition.self], TXN_DEFINE, &definition,
-				  sizeof(definition), NULL);
+	if (error == 0)
+		error = send_definition(fabric, clients, &definition);
 	uroce_failure_keep(&failure,
 			   error != 0 ? error : check_members(clients, &definition.catalog));
-	for (uint32_t i = 0; i < UROCE_TXN_MAX_NODES; i++)
+	for (uint32_t i = 0; i < UROCE_DIM(clients); i++)
 		if (clients[i] != NULL)
 			uroce_rpc_client_destroy(clients[i]);
 	return uroce_failure_raise(&failure);
@@ -132,6 +160,5 @@ int
 uroce_txn_define(struct uroce_fabric *fabric, const struct uroce_txn_address *nodes,
 		 uint32_t node_count, const struct uroce_txn_schema *schema)
 {
-	return uroce_txn_define_with(fabric, nodes, node_count, schema,
-				     &(struct uroce_txn_options){0});
+	return uroce_txn_define_with(fabric, nodes, node_count, schema, NULL);
 }

@@ -217,9 +217,11 @@ suspect(struct uroce_txn_node *node)
 		failover->obstacle.error = 0;
 	for (uint32_t shard = 0; has_suspect && shard < node->catalog.node_count; shard++) {
 		if (txn_shard_of(&node->catalog, &next, shard).count == 0) {
-			uroce_failure_keep(
-				&failover->obstacle,
-				uroce_fail(ENOTRECOVERABLE, "shard %u has no copy left", shard));
+			uroce_failure_keep(&failover->obstacle,
+					   uroce_fail(ENOTRECOVERABLE,
+						      "shard %u has no copy left within reach: its "
+						      "nodes have ended, or are cut off",
+						      shard));
 			return;
 		}
 	}

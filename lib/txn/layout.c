@@ -6,7 +6,8 @@
 
 #define MAX_ROWS (UINT64_C(1) << 40)
 #define BUCKETS_IN_BLOCK 16
-#define MIN_LEAF_ITEMS 8
+#define MIN_LEAF_ITEMS 8 /* half as many in a table with versions */
+#define HALF_FAN_OUT 14
 #define MIN_TREE_NODES 256
 /* Leaves are at least about a quarter full, and a new node is looked for at random. */
 #define TREE_SPARE_FACTOR 6
@@ -49,22 +50,26 @@ check_table(const struct txn_catalog_table *table, uint32_t i)
 			EINVAL,
 			"table %u has %u versions: only a versioned table has any, and 2 to %d", i,
 			table->versions, UROCE_TXN_MAX_VERSIONS);
-	if (cells != 0 && (table->format != UROCE_TXN_CELLS || table->is_hashed ||
-			   table->is_ordered || cell_bytes != table->value_size))
+	if (cells != 0 &&
+	    (table->format != UROCE_TXN_CELLS || table->is_hashed || table->is_ordered))
 		return uroce_fail(EINVAL,
-				  "table %u has cells, so it must be an array in their format, and "
-				  "they must add up to its value",
-				  i);
+				  "table %u has cells, so it must be an array in their format", i);
+	if (cells != 0 && cell_bytes != table->value_size)
+		return uroce_fail(EINVAL,
+				  "the cells of table %u add up to %u bytes, and its value has %u",
+				  i, cell_bytes, table->value_size);
 	return 0;
 }
 
 static int
 check(const struct txn_catalog *catalog)
 {
-	if (catalog->node_count < 1 || catalog->node_count > UROCE_TXN_MAX_NODES ||
-	    catalog->spare_count > UROCE_TXN_MAX_SPARES)
-		return uroce_fail(EINVAL, "there are 1 to %d nodes, not %u; and up to %d spares",
-				  UROCE_TXN_MAX_NODES, catalog->node_count, UROCE_TXN_MAX_SPARES);
+	if (catalog->node_count < 1 || catalog->node_count > UROCE_TXN_MAX_NODES)
+		return uroce_fail(EINVAL, "there are 1 to %d nodes, not %u", UROCE_TXN_MAX_NODES,
+				  catalog->node_count);
+	if (catalog->spare_count > UROCE_TXN_MAX_SPARES)
+		return uroce_fail(EINVAL, "there are up to %d spares, not %u", UROCE_TXN_MAX_SPARES,
+				  catalog->spare_count);
 	if (catalog->replicas < 1 ||
 	    catalog->replicas > UROCE_MIN(UROCE_TXN_MAX_REPLICAS, catalog->node_count))
 		return uroce_fail(EINVAL,
@@ -116,8 +121,10 @@ add_table(const struct txn_catalog *catalog, uint32_t number, struct txn_layout 
 	if (table->is_ordered) {
 		uint32_t item = TXN_WORD + uroce_align_up(table->value_size, TXN_WORD);
 
-		array.value_size = UROCE_MAX(TXN_TREE_NODE_SIZE,
-					     sizeof(struct txn_tree_node) + MIN_LEAF_ITEMS * item);
+		array.value_size =
+			UROCE_MAX(TXN_TREE_NODE_SIZE,
+				  sizeof(struct txn_tree_node) +
+					  MIN_LEAF_ITEMS / (table->versions != 0 ? 2 : 1) * item);
 		array.rows = MIN_TREE_NODES +
 			     TREE_SPARE_FACTOR * table->rows /
 				     ((array.value_size - sizeof(struct txn_tree_node)) / item);
@@ -140,6 +147,23 @@ add_table(const struct txn_catalog *catalog, uint32_t number, struct txn_layout 
 	}
 }
 
+/* One insert may split a node on every level, and add a root. That has to fit in a transaction. */
+static int
+check_tree(const struct txn_array *array)
+{
+	size_t written = 3;
+
+	for (uint64_t nodes = array->rows; nodes > 1; nodes /= HALF_FAN_OUT)
+		written += 2;
+	if (written * (array->size + sizeof(struct txn_log_entry)) <=
+	    UROCE_TXN_MAX_WRITE_BYTES + TXN_MAX_INDEX_BYTES)
+		return 0;
+	return uroce_fail(EINVAL,
+			  "table %u would have tree nodes of %u bytes, too large to split in one "
+			  "transaction: give it fewer versions, or shorter values",
+			  array->table, array->size);
+}
+
 int
 uroce_txn_compute_layout(const struct txn_catalog *catalog, struct txn_layout *layout)
 {
@@ -149,6 +173,9 @@ uroce_txn_compute_layout(const struct txn_catalog *catalog, struct txn_layout *l
 	for (uint32_t i = 0; i < catalog->table_count; i++) {
 		add_table(catalog, i, layout);
 		layout->first_arrays[i + 1] = layout->array_count;
+		if (catalog->tables[i].is_ordered &&
+		    check_tree(&layout->arrays[layout->array_count - 1]) != 0)
+			return EINVAL;
 	}
 	return 0;
 }

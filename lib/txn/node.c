@@ -101,7 +101,9 @@ define(struct uroce_txn_node *node, struct uroce_rpc_request *request)
 	if (live_workers(node) != 0 || (node->membership_check != NULL && definition.is_dry_run))
 		return uroce_fail(EBUSY, "node %u still has %u workers, or is being defined",
 				  definition.self, live_workers(node));
-	if (error == 0 && !definition.is_dry_run)
+	if (error == 0 && !definition.is_dry_run && definition.is_spare)
+		uroce_txn_drop_tables(node);
+	else if (error == 0 && !definition.is_dry_run)
 		error = uroce_txn_make_tables(node, &definition.catalog, definition.self);
 	if (error == 0)
 		uroce_rpc_finish(request, 0);

@@ -41,39 +41,56 @@ handle_releases(void *worker, struct uroce_rpc_request **requests, unsigned int 
 		handle_locks(worker, requests[i], true);
 }
 
-struct uroce_rpc_client *
-uroce_txn_owner_client(struct uroce_txn_worker *worker, uint32_t owner)
+struct txn_peer *
+uroce_txn_peer_of(struct uroce_txn_worker *worker, uint32_t owner)
 {
 	struct txn_owners *owners = worker->owners;
-	struct uroce_service_route route =
-		txn_route_to(&owners->plan.owners[owner], worker->clients[worker->leader].route);
+	struct txn_peer *peer = owners->peer_of[owner];
+	struct uroce_service_route route;
 
-	if (owners->clients[owner] == NULL)
-		owners->clients[owner] = uroce_rpc_client_create(
-			worker->fabric,
-			&(struct uroce_rpc_client_conf){.route = &route,
-							.transport = UROCE_RPC_RC,
-							.credits = 2 * UROCE_TXN_MAX_INFLIGHT,
-							.timeout_ms = worker->stats.lease_ms,
-							.transfers = 1});
-	return owners->clients[owner];
+	if (peer != NULL)
+		return peer;
+	if ((peer = calloc(1, sizeof(*peer))) == NULL)
+		return uroce_fail_null(ENOMEM, "no memory for a client");
+	route = txn_route_to(&owners->plan.owners[owner], worker->clients[worker->leader].route);
+	*peer = (struct txn_peer){.at = owners->plan.owners[owner], .is_in_plan = true};
+	peer->rpc = uroce_rpc_client_create(
+		worker->fabric,
+		&(struct uroce_rpc_client_conf){.route = &route,
+						.transport = UROCE_RPC_RC,
+						.credits = 2 * UROCE_TXN_MAX_INFLIGHT,
+						.timeout_ms = worker->stats.lease_ms,
+						.transfers = 1});
+	if (peer->rpc == NULL) {
+		free(peer);
+		return NULL;
+	}
+	LIST_INSERT_HEAD(&owners->peers, peer, link);
+	return owners->peer_of[owner] = peer;
+}
+
+static void
+close_peer(struct txn_peer *peer)
+{
+	LIST_REMOVE(peer, link);
+	uroce_rpc_client_destroy(peer->rpc);
+	free(peer);
 }
 
 static void
 adopt(struct uroce_txn_worker *worker, const struct txn_plan *plan)
 {
 	struct txn_owners *owners = worker->owners;
-	struct uroce_rpc_client *kept[UROCE_TXN_MAX_OWNERS] = {0};
+	struct txn_peer *peer;
 
-	for (uint32_t i = 0; i < UROCE_TXN_MAX_OWNERS; i++) {
-		int index = txn_find_owner(plan, &owners->plan.owners[i]);
+	memset(owners->peer_of, 0, sizeof(owners->peer_of));
+	LIST_FOREACH(peer, &owners->peers, link) {
+		int index = peer->is_in_plan ? txn_find_owner(plan, &peer->at) : -1;
 
-		if (owners->clients[i] != NULL && index >= 0)
-			kept[index] = owners->clients[i];
-		else if (owners->clients[i] != NULL)
-			uroce_rpc_client_destroy(owners->clients[i]);
+		peer->is_in_plan = index >= 0;
+		if (index >= 0)
+			owners->peer_of[index] = peer;
 	}
-	memcpy(owners->clients, kept, sizeof(kept));
 	owners->plan = *plan;
 	owners->self = -1;
 	for (uint32_t i = 0; i < plan->owner_count; i++)
@@ -139,9 +156,7 @@ follow(void *arg)
 	while (!worker->has_given_up) {
 		uint64_t asked_ns = worker_now_ns(worker);
 
-		/* A call that was routed in the last session may still be waiting for its reply. */
-		if (worker->is_in_session &&
-		    (owners->session == worker->session || owners->users == 0))
+		if (worker->is_in_session)
 			ask_leader(worker);
 		do
 			uroce_txn_await(worker, NULL);
@@ -188,9 +203,13 @@ uroce_txn_poll_owners(struct uroce_txn_worker *worker)
 
 	uroce_txn_resume(worker, &owners->follower);
 	uroce_rpc_server_poll(owners->server);
-	for (uint32_t i = 0; i < owners->plan.owner_count; i++)
-		if (owners->clients[i] != NULL)
-			uroce_rpc_client_poll(owners->clients[i]);
+	for (struct txn_peer *peer = LIST_FIRST(&owners->peers), *next; peer != NULL; peer = next) {
+		next = LIST_NEXT(peer, link);
+		if (peer->is_in_plan || peer->routed_calls != 0)
+			uroce_rpc_client_poll(peer->rpc);
+		else
+			close_peer(peer);
+	}
 	uroce_txn_run_guests(worker);
 }
 
@@ -210,9 +229,10 @@ uroce_txn_close_owners(struct uroce_txn_worker *worker)
 {
 	struct txn_owners *owners = worker->owners;
 
-	for (uint32_t i = 0; i < UROCE_TXN_MAX_OWNERS; i++)
-		if (owners->clients[i] != NULL)
-			uroce_rpc_client_destroy(owners->clients[i]);
+	for (struct txn_peer *peer = LIST_FIRST(&owners->peers), *next; peer != NULL; peer = next) {
+		next = LIST_NEXT(peer, link);
+		close_peer(peer);
+	}
 	if (owners->server != NULL)
 		uroce_rpc_server_destroy(owners->server);
 	for (uint32_t i = 0; i < UROCE_TXN_MAX_INFLIGHT; i++)

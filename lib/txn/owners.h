@@ -27,16 +27,26 @@ struct txn_call_reply {
 	char bytes[UROCE_TXN_MAX_DATA]; /* the output, or the error's reason */
 };
 
+/* A client of another worker. Once that has left the plan, it lasts until its calls have ended. */
+struct txn_peer {
+	LIST_ENTRY(txn_peer) link;
+	struct txn_server_address at;
+	struct uroce_rpc_client *rpc;
+	uint32_t routed_calls;
+	bool is_in_plan;
+};
+
 struct txn_owners {
 	struct uroce_rpc_server *server;
 	struct fiber follower;
 	uint64_t session; /* that `plan` is of */
 	struct txn_plan plan;
 	int self; /* its index in the plan, or -1 */
-	struct uroce_rpc_client
-		*clients[UROCE_TXN_MAX_OWNERS]; /* each made when it is first needed */
+	LIST_HEAD(, txn_peer) peers;
+	struct txn_peer *peer_of[UROCE_TXN_MAX_OWNERS]; /* by index in the plan; each made when
+							   first needed */
 	struct txn_lock_table locks;
-	uint32_t users; /* of the plan: transactions, and calls that have been routed */
+	uint32_t users; /* the transactions that have started under the plan */
 	/* An owner has not answered, so what it holds for this worker is unknown until the next
 	 * plan. */
 	bool has_lost_locks;
@@ -76,7 +86,7 @@ void uroce_txn_poll_owners(struct uroce_txn_worker *worker);
 void uroce_txn_leave_plan(struct uroce_txn_worker *worker);
 void uroce_txn_close_owners(struct uroce_txn_worker *worker);
 /* Returns NULL on failure, with a reason. */
-struct uroce_rpc_client *uroce_txn_owner_client(struct uroce_txn_worker *worker, uint32_t owner);
+struct txn_peer *uroce_txn_peer_of(struct uroce_txn_worker *worker, uint32_t owner);
 
 /* routing.c. The first returns as uroce_txn_call() does, or EREMOTE if the call has not been run.
  */

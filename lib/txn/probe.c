@@ -197,6 +197,18 @@ judge(struct uroce_txn_worker *worker, const struct uroce_failure **obstacle)
 }
 
 static int
+give_up(const struct uroce_txn_worker *worker)
+{
+	FOR_EACH_MEMBER(node, worker)
+	if (status_of(worker, node) == NULL)
+		return uroce_fail(EHOSTDOWN,
+				  "a memory node is lost to this worker, and has not been "
+				  "replaced: node %u at %s does not answer",
+				  node, worker->config.members[node].at.address);
+	return uroce_fail(EHOSTDOWN, "the memory nodes have not finished their failover");
+}
+
+static int
 probe(struct uroce_txn_worker *worker)
 {
 	uint64_t start_ns = worker_now_ns(worker), asked_ns = 0, unobstructed_ns = start_ns;
@@ -217,9 +229,7 @@ probe(struct uroce_txn_worker *worker)
 					  obstacle->reason);
 		if (now_ns - start_ns >
 		    3 * lease_ns + PATIENCE_NS + (worker->session == 0 ? UROCE_SECOND : 0))
-			return uroce_fail(
-				EHOSTDOWN,
-				"a memory node does not answer, and has not been replaced");
+			return give_up(worker);
 		if (asked_ns != 0 && now_ns - asked_ns < PERIOD_NS)
 			continue;
 		asked_ns = now_ns;

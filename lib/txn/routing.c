@@ -33,20 +33,20 @@ uroce_txn_route_call(struct uroce_txn_worker *worker, uint32_t owner, void *data
 {
 	struct txn_owners *owners = worker->owners;
 	const struct txn_owner_header header = {owners->plan.number};
-	struct uroce_rpc_client *client = uroce_txn_owner_client(worker, owner);
+	struct txn_peer *peer = uroce_txn_peer_of(worker, owner);
 	struct txn_call_reply reply;
 	struct txn_wait wait = {1, .reply = &reply, len};
 
-	if (client == NULL ||
-	    uroce_rpc_start(client, &(struct uroce_rpc_call){TXN_RUN, &header, data, sizeof(header),
-							     len, .timeout_ms = UROCE_RPC_FOR_EVER,
-							     .done = on_reply, .arg = &wait}) != 0)
+	if (peer == NULL ||
+	    uroce_rpc_start(peer->rpc,
+			    &(struct uroce_rpc_call){TXN_RUN, &header, data, sizeof(header), len,
+						     .timeout_ms = UROCE_RPC_FOR_EVER,
+						     .done = on_reply, .arg = &wait}) != 0)
 		return EREMOTE;
-	/* The plan must last until the reply, or the owner could leave it and lose its client. */
-	owners->users++;
+	peer->routed_calls++;
 	worker->stats.round_trips++;
 	uroce_txn_await(worker, &wait.count);
-	owners->users--;
+	peer->routed_calls--;
 	if (wait.failure.error != 0)
 		return uroce_fail(ECONNRESET, "the worker that had the call is lost: %s",
 				  wait.failure.reason);
@@ -104,6 +104,9 @@ uroce_txn_run_guests(struct uroce_txn_worker *worker)
 {
 	struct txn_owners *owners = worker->owners;
 
+	/* The guests that have started may now wait for a failover. Those behind them need not. */
+	while (!worker->is_in_session && owners->started != owners->arrived)
+		run_guest(worker, owners->waiting[owners->started++ % TXN_WAITING_GUESTS]);
 	for (struct fiber *guest = owners->guests;
 	     guest < owners->guests + worker->txn_count - worker->conf.inflight; guest++) {
 		if (guest->body == NULL && owners->started != owners->arrived)

@@ -222,7 +222,8 @@ uroce_txn_keep_session(void *arg)
 		if (worker->config.number == 0)
 			break;
 	}
-	if (worker->session == 0 || error == ENOTRECOVERABLE || error == ENOLINK)
+	if (worker->session == 0 || error == ENOTRECOVERABLE || error == ENOLINK ||
+	    error == EHOSTDOWN)
 		uroce_failure_keep(&worker->lost, error);
 	if (worker->session != 0)
 		uroce_txn_close_clients(worker);

@@ -101,7 +101,8 @@ can_have(struct uroce_txn *txn, uint32_t table, uint64_t key, enum uroce_txn_int
 		return true;
 	if (intent == UROCE_TXN_TO_INSERT)
 		txn_set_aborted(txn, uroce_fail(ENOSPC,
-						"table %u is full: it has no room for key %" PRIu64,
+						"table %u has no room for key %" PRIu64
+						", which is outside its range",
 						table, key));
 	return false;
 }

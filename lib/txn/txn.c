@@ -154,9 +154,11 @@ uroce_txn_call(struct uroce_txn_worker *worker, enum uroce_txn_protocol protocol
 {
 	int error = EREMOTE;
 
-	if (worker->procedure == NULL || len > UROCE_TXN_MAX_DATA)
-		return uroce_fail(EINVAL, "a call needs a procedure, and at most %d bytes of data",
-				  UROCE_TXN_MAX_DATA);
+	if (worker->procedure == NULL)
+		return uroce_fail(EINVAL, "the worker has been given no procedure");
+	if (len > UROCE_TXN_MAX_DATA)
+		return uroce_fail(EINVAL, "a call has at most %d bytes of data, not %u",
+				  UROCE_TXN_MAX_DATA, len);
 	/* If the owner has no room for the call, it runs here after all. */
 	for (bool can_be_routed = true; error == EREMOTE; can_be_routed = false) {
 		struct uroce_txn *txn = uroce_txn_begin(worker, protocol);

@@ -36,7 +36,9 @@ enum txn_handler {
 struct txn_definition {
 	struct txn_catalog catalog;
 	uint32_t self;
-	uint32_t is_dry_run; /* only check that the definition would be accepted */
+	uint16_t is_spare; /* it only drops the tables that it may have, so that it can be recruited
+			    */
+	uint16_t is_dry_run; /* only check that the definition would be accepted */
 };
 
 struct txn_identity {

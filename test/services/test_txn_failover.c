@@ -310,8 +310,8 @@ replace_nodes_under_load(enum uroce_txn_protocol protocol)
 {
 	struct uroce_txn_worker *workers[2];
 
-	open_failover(protocol, 2, protocol);
-	start_node(SPARE);
+	rig_open((struct rig_conf){3, 2, protocol % 2, protocol, .protocol = protocol, true, true,
+				   true});
 	for (int i = 0; i < 2; i++)
 		workers[i] = WORKER(.inflight = 3, .sibling = i != 0 ? workers[0] : NULL);
 	bank_open(workers[0]);
@@ -344,6 +344,24 @@ Test(txn_failover, and_under_the_newer_protocols)
 {
 	for (int protocol = UROCE_TXN_MOTOR; protocol < ALL_PROTOCOLS; protocol++)
 		replace_nodes_under_load(protocol);
+}
+
+Test(txn_failover, a_spare_that_has_been_used_is_a_spare_again_in_the_next_definition)
+{
+	rig_open((struct rig_conf){3, 2, .has_failover = true, .has_spare = true});
+	for (uint32_t node = 0; node < 2; node++) {
+		struct uroce_txn_worker *worker = WORKER(0);
+
+		kill_node(node);
+		await_replicas(worker, 2);
+		destroy_worker(worker);
+		link_of_node(node)->cut = false;
+		start_node(node);
+		MUST(rig_define() == 0);
+	}
+	stop_node(SPARE);
+	ASSERT_FAILS(rig_define(), ECONNREFUSED, "spare 0");
+	cluster_close();
 }
 
 /* A node's program is paused, and its NIC goes on answering READs. */

@@ -78,6 +78,15 @@ Test(txn_protocols, options_that_do_not_fit_are_refused)
 	ASSERT_FAILS(define((struct uroce_txn_table){9, 513},
 			    (struct uroce_txn_table_options){.is_ordered = true}),
 		     EINVAL, "512");
+	ASSERT_FAILS(define((struct uroce_txn_table){20000, 512},
+			    (struct uroce_txn_table_options){UROCE_TXN_VERSIONED, true, 8}),
+		     EINVAL, "fewer versions");
+	MUST(define((struct uroce_txn_table){3000, 512},
+		    (struct uroce_txn_table_options){UROCE_TXN_VERSIONED, true}) == 0);
+	rig.protocol = UROCE_TXN_MOTOR;
+	for (struct uroce_txn_worker *worker = WORKER(0);
+	     uroce_txn_worker_stats(worker)->commits < 3000;)
+		set(worker, 0, uroce_txn_worker_stats(worker)->commits, 1);
 	cluster_close();
 }
 
@@ -207,8 +216,13 @@ Test(txn_protocols, crest_hands_a_hot_lock_on_and_aborts_with_its_giver)
 			uroce_txn_spawn(counter.worker, count, &counter);
 		for (int step = 0; uroce_txn_worker_poll(counter.worker) != 0; step++) {
 			cluster_step();
-			if (spoils && step % 200 == 0)
-				set(spoiler, ACCOUNTS, 1, step);
+			if (spoils && step % 200 == 0) {
+				struct uroce_txn *txn = uroce_txn_begin(spoiler, UROCE_TXN_CREST);
+
+				if (uroce_txn_insert(txn, ACCOUNTS, 1, NULL) == EEXIST)
+					uroce_txn_write(txn, ACCOUNTS, 1, NULL);
+				uroce_txn_commit(txn);
+			}
 		}
 		cr_assert(get(spoiler, ACCOUNTS, 0) == counter.commits &&
 				  (counter.aborts != 0) == spoils,

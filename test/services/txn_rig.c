@@ -58,8 +58,8 @@ stop_node(uint32_t index)
 	cluster.nodes[index] = NULL;
 }
 
-void
-rig_open(struct rig_conf conf)
+int
+rig_define(void)
 {
 	static const struct uroce_txn_table tables[] = {
 		[ACCOUNTS] = {ACCOUNT_COUNT, sizeof(int64_t)},
@@ -75,12 +75,22 @@ rig_open(struct rig_conf conf)
 	struct uroce_txn_table_options options[UROCE_DIM(tables)];
 
 	for (enum table i = 0; i < UROCE_DIM(tables); i++)
-		options[i] = (struct uroce_txn_table_options){formats[conf.protocol], i == TREE};
+		options[i] = (struct uroce_txn_table_options){formats[rig.protocol], i == TREE};
 	options[ROWS].cell_sizes[0] = options[ROWS].cell_sizes[1] =
-		conf.protocol == UROCE_TXN_CREST ? sizeof(int64_t) : 0;
+		rig.protocol == UROCE_TXN_CREST ? sizeof(int64_t) : 0;
+	stored.number = 0;
+	return uroce_txn_define_with(
+		cluster.fabrics[CLIENT], node_addresses, rig.nodes,
+		&(struct uroce_txn_schema){tables, rig.has_all_tables ? UROCE_DIM(tables) : TREE,
+					   rig.replicas},
+		&(struct uroce_txn_options){options, &node_addresses[SPARE], rig.has_spare});
+}
+
+void
+rig_open(struct rig_conf conf)
+{
 	conf.protocol = conf.protocol != 0 ? conf.protocol : UROCE_TXN_FORD;
 	node_addresses = conf.has_failover ? own_machines : shared_machines;
-	stored.number = 0;
 	rig = conf;
 	rig.lease_ms = conf.lease_ms != 0 ? conf.lease_ms : LEASE_MS;
 	cluster_open(conf.seed, 1024);
@@ -93,12 +103,9 @@ rig_open(struct rig_conf conf)
 		cluster.fabrics[i]->atomics = IBV_ATOMIC_GLOB;
 	for (uint32_t i = 0; i < conf.nodes; i++)
 		start_node(i);
-	MUST(uroce_txn_define_with(
-		     cluster.fabrics[CLIENT], node_addresses, conf.nodes,
-		     &(struct uroce_txn_schema){
-			     tables, conf.has_all_tables ? UROCE_DIM(tables) : TREE, conf.replicas},
-		     &(struct uroce_txn_options){options, &node_addresses[SPARE],
-						 conf.has_failover}) == 0);
+	if (conf.has_spare)
+		start_node(SPARE);
+	MUST(rig_define() == 0);
 }
 
 struct uroce_txn_worker *

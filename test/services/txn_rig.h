@@ -33,9 +33,9 @@ struct rig_conf {
 	/* The tables get its format, and get() and set() use it. 0 stands for UROCE_TXN_FORD. */
 	enum uroce_txn_protocol protocol;
 	bool has_all_tables;
-	/* Each node has a machine to itself, they share a store, and SPARE is named but not
-	 * started. */
+	/* Each node has a machine to itself, and they share a store. */
 	bool has_failover;
+	bool has_spare;
 	bool is_store_down; /* a test may change this */
 };
 
@@ -43,6 +43,7 @@ extern const struct uroce_txn_address *node_addresses;
 extern struct rig_conf rig;
 
 void rig_open(struct rig_conf conf);
+int rig_define(void);
 void start_node(uint32_t index);
 void stop_node(uint32_t index);
 struct uroce_sim_link *link_of_node(uint32_t index);

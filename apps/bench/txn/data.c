@@ -174,6 +174,10 @@ txn_load(struct txn_client *client, const struct txn_workload *workload,
 		return error;
 	if ((loading.worker = uroce_txn_worker_create(client->fabric, &conf)) == NULL)
 		return errno;
+	if (replicas > 1 && !client->has_own_nodes &&
+	    uroce_txn_worker_stats(loading.worker)->configuration == 0)
+		fputs("uroce txn: the nodes do not share a --store, so they have no failover\n",
+		      stderr);
 	loading.protocol = protocol_for(loading.worker);
 	for (int i = 0; error == 0 && i < LOADERS; i++)
 		error = uroce_txn_spawn(loading.worker, run_loader, &loading);

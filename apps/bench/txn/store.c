@@ -57,6 +57,17 @@ swap(struct txn_store *store, uint64_t generation, struct txn_config *config)
 	return EINPROGRESS;
 }
 
+void
+txn_take_store(struct cli_value value, void *target)
+{
+	if (*value.text == '\0' ||
+	    (strchr(value.text, ':') != NULL && strchr(value.text, '/') == NULL))
+		cli_usage_error("--store is a URL such as http://HOST:2379, a file's path, or "
+				"none; not '%s'",
+				value.text);
+	cli_take_text(value, target);
+}
+
 struct txn_store *
 txn_store_open(struct uroce_txn_node *node, const char *where)
 {

@@ -5,6 +5,7 @@
 #ifndef UROCE_BENCH_TXN_STORE_H
 #define UROCE_BENCH_TXN_STORE_H
 
+#include "common/options.h"
 #include "txn/store.h"
 
 /* A database in memory, which the nodes of one process share. */
@@ -17,6 +18,8 @@
  * in the user's runtime directory, which the node can do without. Exits on a failure.
  */
 struct txn_store *txn_store_open(struct uroce_txn_node *node, const char *where);
+/* Takes the value of --store, into a const char *. */
+cli_take_fn txn_take_store;
 /* After the node has been destroyed. `store` may be NULL. */
 void txn_store_close(struct txn_store *store);
 
