@@ -125,7 +125,7 @@ int
 txn_server_run(struct txn_server *server)
 {
 	struct uroce_txn_node *nodes[MAX_NODES] = {0};
-	struct txn_store *stores[MAX_NODES];
+	struct txn_store *stores[MAX_NODES] = {0};
 	struct uroce_txn_node_conf conf = server->conf;
 	struct uroce_fabric *fabric;
 	json_t *counters;

@@ -402,7 +402,7 @@ join(const struct tree *tree, const struct path *path, uint32_t right)
 	const struct txn_tree_node *first, *second;
 	struct txn_tree_node *joined;
 
-	if (!txn_is_active(tree->txn))
+	if (entries[0] == NULL || entries[1] == NULL || !txn_is_active(tree->txn))
 		return false;
 	first = node_in(entries[0]);
 	second = node_in(entries[1]);

@@ -10,10 +10,9 @@ static const char setup[] =
 	"PRAGMA synchronous = OFF;"
 	"CREATE TABLE IF NOT EXISTS configurations (generation UNIQUE, number, bytes)";
 static const char *const steps[] = {
-	"INSERT OR IGNORE INTO configurations SELECT ?1, ?2, ?3 WHERE ?2 = 1",
-	"UPDATE configurations SET number = ?2, bytes = ?3 WHERE generation = ?1 AND number = ?2 - "
-	"1",
-	"SELECT bytes FROM configurations WHERE generation = ?1",
+	"INSERT OR IGNORE INTO configurations SELECT ?1, ?2, ?3 WHERE ?2=1",
+	"UPDATE configurations SET number=?2, bytes=?3 WHERE generation=?1 AND number=?2-1",
+	"SELECT bytes FROM configurations WHERE generation=?1",
 };
 
 static int

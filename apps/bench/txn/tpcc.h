@@ -120,7 +120,7 @@ ordered_key(uint64_t prefix, uint32_t suffix)
 static inline uint32_t
 names_in_district(const struct uroce_txn_table *tables)
 {
-	return rows_in_district(tables, CUSTOMER) / 3;
+	return UROCE_MAX(rows_in_district(tables, CUSTOMER) / 3, 1u);
 }
 
 static inline uint64_t
