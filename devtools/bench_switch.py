@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""Three senders share a bottleneck in 'uroce switch', with and without DCQCN."""
+"""Three senders share a bottleneck in 'uroce switch', under each algorithm."""
 
 import json
 import os
@@ -10,7 +10,7 @@ BUILD = Path(__file__).resolve().parent.parent / "build"
 # The DCQCN paper's 40 Gb/s, twenty times slower: its rates are divided, and its timers multiplied.
 GBPS = 2
 SCALED = ("rpg_max_rate=2000 rpg_ai_rate=2 rpg_hai_rate=10 rpg_time_reset=1100 dce_tcp_rtt=1100"
-          " min_time_between_cnps=1000")
+          " min_time_between_cnps=1000 timely_step_mbps=2")
 
 
 def share(tuning: str, seconds: float, *options: str) -> tuple[list[list[float]], dict[str, int]]:
@@ -29,8 +29,10 @@ def share(tuning: str, seconds: float, *options: str) -> tuple[list[list[float]]
 
 
 def main() -> None:
-    for name in "dcqcn", "none":
-        senders, counters = share(f"cc={name} {SCALED}", 12, f"--gbps={GBPS}")
+    for name in "dcqcn", "timely", "swift", "none":
+        # Those that go by the delay get a switch that marks nothing.
+        marking = ["--kmin=63m", "--kmax=64m"] * (name in ("timely", "swift"))
+        senders, counters = share(f"cc={name} {SCALED}", 12, f"--gbps={GBPS}", *marking)
         rates = [sender[0] for sender in senders]
         print(f"{name:6} Gb/s {rates}, the slowest {min(rates) / max(rates):.0%} of the fastest;"
               f" {sum(sender[1] for sender in senders):.0f} CNPs, {counters['drops']} drops")

@@ -21,7 +21,8 @@ PURE_HEADERS = {
     "arpa/inet.h", "assert.h", "endian.h", "errno.h", "immintrin.h", "infiniband/verbs.h",
     "inttypes.h", "isa-l/crc.h", "stdalign.h", "stdarg.h", "stdatomic.h", "stdbool.h", "stddef.h",
     "stdint.h", "stdio.h", "stdlib.h", "string.h", "sys/queue.h", "arm_acle.h", "arm_neon.h",
-    "sys/auxv.h", "ctype.h",
+    "sys/auxv.h", "ctype.h", "math.h",
+    "cc/algorithms.h",  # generated, and only a list of names
 }
 # The impure functions that those headers do declare.
 IMPURE_CALL = re.compile(

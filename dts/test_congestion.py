@@ -4,12 +4,13 @@
 import contextlib
 import csv
 import json
+import re
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
-from support import ROOT, UROCE, output, run, tshark
+from support import ROOT, UROCE, output, run, tshark, with_bug
 
 pytestmark = pytest.mark.slow
 
@@ -54,6 +55,61 @@ def test_a_thousand_senders_all_get_through():
     assert sim("incast --senders 1000 --gbps 100 --pfc off --ms 100")["min_flow_gbps"] > 0.02
 
 
+@pytest.mark.parametrize("senders", [2, 3, 8, 19])
+def test_swift_keeps_the_link_full_and_the_queue_short_with_no_marks(senders):
+    result = sim(f"incast --cc swift --senders {senders} --ms 40")
+    assert result["gbps"] >= 39.5 and result["queue_p95_kb"] < 100 and result["fairness"] >= 0.98
+    assert result["cnps"] == 0
+
+
+def test_swift_carries_a_thousand_senders_without_pfc():
+    result = sim("incast --cc swift --senders 1000 --gbps 100 --pfc off --ms 200")
+    assert result["goodput_gbps"] >= 85 and result["min_flow_gbps"] >= result["goodput_gbps"] / 2000
+
+
+@pytest.mark.parametrize("options", ["--cc swift", "--cc timely", "--cc none --read_window 1"])
+def test_reads_are_held_back_by_their_requester(options):
+    common = "incast --read --pfc off --buffer 2m --ms 30"
+    result = sim(f"{common} {options}")
+    assert result["drops"] == 0 < sim(f"{common} --cc none")["drops"]
+    assert result["goodput_gbps"] > 25
+
+
+def by_algorithm(arguments, key):
+    return {row["cc"]: row[key] for row in sim(f"compare {arguments}")["rows"]}
+
+
+def test_pfc_alone_hurts_a_victim_and_each_algorithm_relieves_it():
+    rates = by_algorithm("victim --ms 30", "victim_gbps")
+    assert rates.pop("none") < 5 and len(rates) == 4 and min(rates.values()) > 15
+
+
+def test_swift_halves_the_tail_of_small_flows():
+    assert sim("mix --cc swift")["small_p99_us"] <= sim("mix")["small_p99_us"] / 2
+
+
+def test_an_allreduce_takes_its_bytes_time_and_longer_if_flows_share_a_spine():
+    ideal_ms = 2 * 7 * 2**20 * 8 / 37e6
+    alone, shared = [sim(f"allreduce --hosts 8 --size 8m --cc none --spines 1 --leaves {leaves}")
+                     ["allreduce_ms"] for leaves in (8, 2)]
+    assert 1 < alone / ideal_ms < 1.1 and 3.8 < shared / ideal_ms < 4.4
+    # With more spines, ECMP parts some of those flows.
+    assert sim("allreduce --hosts 8 --size 8m --cc none --leaves 2 --spines 16")[
+        "allreduce_ms"] < shared * 0.8
+
+
+def test_the_manuals_algorithm_compiles_and_is_compared(tmp_path):
+    example = re.search(r"```c\n(.*?)```", (ROOT / "doc/congestion.md").read_text(), re.S)[1]
+    # It takes timely's place, which spares a whole build.
+    program = with_bug("uroce", "lib/cc/timely.c", (ROOT / "lib/cc/timely.c").read_text(),
+                       example.replace("uroce_cc_halve", "uroce_cc_timely"), tmp_path)
+    text = output(program, "sim", "compare", "incast", "--ms", "10", "--halve_us", "60",
+                  "--plot", tmp_path / "a.svg", "--json")
+    queues = {row["cc"]: row["queue_p95_kb"] for row in json.loads(text)["rows"]}
+    assert queues["halve"] < queues["none"] / 2
+    assert "halve" in "".join(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
+
+
 def test_a_sender_that_outruns_us_is_slowed_by_our_own_cnps():
     result = sim("outrun")
     assert result["goodput_gbps"] >= 8 > sim("outrun --cc none")["goodput_gbps"]
@@ -88,7 +144,11 @@ def test_flows_that_join_and_leave_as_csv_and_svg_and_the_same_each_time(tmp_pat
     ("sim incast --kmin 1m", 2, "must be below --kmax"),
     ("sim incast --ms 1 --plot /nowhere/a.svg", 1, "cannot write /nowhere/a.svg"),
     ("sim", 2, "incast"),
-    ("serve --cc cubic", 2, "dcqcn, connectx, or none"),
+    ("serve --cc cubic", 2, "dcqcn, connectx, timely, swift, or none"),
+    ("serve --cc_class2 cubic", 2, "cc_class2 is dcqcn"),
+    ("sim compare --cc swift", 2, "not for compare"), ("sim compare loss", 2, "allreduce"),
+    ("sim mix --senders 3", 2, "not for mix"), ("sim incast --load 9%", 2, "not for incast"),
+    ("sim victim --leaves 1", 2, "at least 2"), ("sim mix --load 0", 2, "above 0"),
     ("switch --port memif:a", 2, "at least two"),
     ("switch --port memif:a --port local", 2, "memif:NAME or af_packet:INTERFACE"),
 ])
@@ -102,6 +162,13 @@ def test_the_live_switch_marks_and_each_sender_heeds_real_cnps():
     # A link that any machine can fill. How evenly it is shared is for './dev bench switch'.
     senders, counters = share(SCALED, 5, "--gbps=0.02", "--kmin=1", "--kmax=2")
     assert counters["marks"] > 0 and all(cnps > 0 for _, cnps, _ in senders)
+
+
+@pytest.mark.parametrize("name", ["timely", "swift"])
+def test_on_the_live_switch_the_delay_alone_holds_senders_back(name):
+    from bench_switch import share
+    senders, counters = share(f"cc={name}", 3, "--gbps=0.05", "--kmin=1", "--kmax=2")
+    assert counters["marks"] == 0 and sum(sender[0] for sender in senders) > 0
 
 
 @pytest.mark.programs

@@ -274,6 +274,35 @@ def test_perftest(ends, program, options):
     perftest(ends, f"{program} -m 1024", 100, options)
 
 
+@guest_only
+@pytest.mark.parametrize("operation", ["write", "read"])
+def test_swift_shares_a_bottleneck_towards_the_peer(lab, operation):
+    """Prints the two rates. The peer is emulated, so the link is slow and the target is long."""
+    with lab.host.scope():
+        switch = lab.host.start("uroce switch --port af_packet:wire0 --port memif:0 --port memif:1"
+                                " --gbps 0.01 --json")
+        switch.stderr.readline()
+        clients = []
+        for number in range(2):
+            socket = {"UROCE_SOCKET": str(lab.host.home / f"swift{number}")}
+            lab.host.serve(f"--port memif:{number} --ip 10.77.0.{10 + number}/24 --cc swift"
+                           " --swift_base_us 20000 --swift_step 1024", **socket)
+            command = f"ib_{operation}_bw -F -D 24 -f 6 -m 1024 -s 32768 -t 8 -p {18600 + number}"
+            device = f"-d {lab.peer.device} -x {lab.peer.gid_index('ipv4')}"
+            server = lab.peer.start(f"{command} {device}")
+            lab.peer.wait_for(server, command.split()[0])
+            clients.append((command, socket))
+        address = lab.peer.addresses["ipv4"]
+        runs = [lab.host.start(f"uroce run -- {command} -x 0 {address}", **socket)
+                for command, socket in clients]
+        rates = [float(re.search(r"^ 32768 +\d+ +\S+ +(\S+)", lab.host.finish(run), re.M)[1])
+                 for run in runs]
+        switch.terminate()
+        counters = json.loads(lab.host.finish(switch))
+    print("MB/s:", rates, counters)
+    assert min(rates) > 0 and counters["marks"] == 0 and counters["drops"] == 0
+
+
 @pytest.mark.parametrize("depth", [1, 3, 5, 16])
 def test_read_depths(ends, ours, depth):
     """Soft-RoCE rounds its depth up to a power of two, and sends that many READs at once."""

@@ -12,7 +12,7 @@ endforeach
 
 core_archive = static_library('uroce-core', core_sources,
         include_directories: includes,
-        dependencies: [verbs_headers, isal, threads])
+        dependencies: [verbs_headers, isal, threads, cc.find_library('m')])
 core = declare_dependency(
         link_with: core_archive,
         include_directories: includes,

@@ -411,7 +411,7 @@ talk_build(const char *format, ...)
 		.dest_qpn = script_value(item, "qpn", talk.qp->qp_num),
 		.psn = script_value(item, "psn", 0),
 		.qkey = script_value(item, "qkey", TALK_QKEY),
-		.src_qpn = TALK_PEER_QPN,
+		.src_qpn = script_value(item, "src", TALK_PEER_QPN),
 		.srqn = script_value(item, "srq", talk.srq != NULL ? talk.srq->handle : 0),
 		.rkey = script_value(item, "rkey", talk.mr != NULL ? talk.mr->rkey : 0),
 		.va = script_value(item, "va", TALK_IOVA + script_value(item, "at", 0)),

@@ -2,9 +2,12 @@
 
 /* DCQCN: the notification point, the reaction point, the pacer, and the switch that marks. */
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "captures.h"
 #include "device/context.h"
+#include "sim/experiment.h"
 #include "sim/network.h"
 #include "talk.h"
 #include "transport/qp_pvt.h"
@@ -35,28 +38,177 @@ Test(congestion, connected_roce_v2_is_ecn_capable_and_nothing_else_is)
 	}
 }
 
-static unsigned int round_trips;
+static struct uroce_cc_ack last_ack;
+static unsigned int losses[2];
 
 static void
-count_round_trip(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns,
-		 uint32_t took_ns)
+note_ack(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns,
+	 struct uroce_cc_ack ack)
 {
-	round_trips++;
+	last_ack = ack;
 }
 
-Test(congestion, an_algorithm_hears_of_round_trips_on_roce_v2_and_not_on_roce_v1)
+static void
+note_loss(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns,
+	  enum uroce_cc_loss loss)
 {
-	static const struct uroce_cc counting = {.on_round_trip = count_round_trip};
+	losses[loss]++;
+}
 
+static const struct uroce_cc listening = {"listening", .on_ack = note_ack, note_loss};
+
+static void
+start_with(const struct uroce_cc *cc, bool is_v1)
+{
+	talk_open(.addresses = is_v1 ? "fe80::1,v1" : NULL, .peer = is_v1 ? "fe80::2,v1" : NULL);
+	talk_transport()->tuning.cc = uroce_cc_algorithms[UROCE_CC_IS_timely] = cc;
+	talk_advance(IBV_QPS_RTS);
+}
+
+Test(congestion, an_algorithm_hears_of_acks_on_roce_v2_and_not_on_roce_v1)
+{
 	for (int v1 = 0; v1 < 2; v1++) {
-		talk_start(.addresses = v1 ? "fe80::1,v1" : NULL, .peer = v1 ? "fe80::2,v1" : NULL);
-		talk_transport()->tuning.cc = &counting;
-		round_trips = 0;
+		start_with(&listening, v1);
+		last_ack.packets = 0;
 		post("SEND");
 		expect("SEND_ONLY");
 		inject("ACK psn=0");
 		completes("1 SUCCESS");
-		cr_assert_eq(round_trips, v1 ? 0 : 1);
+		cr_assert_eq(last_ack.packets, v1 ? 0 : 1);
+		talk_close();
+	}
+}
+
+Test(congestion, a_delay_leaves_out_our_own_burst_and_is_unknown_after_we_were_descheduled)
+{
+	start_with(&listening, false);
+	talk_transport()->tuning.link_mbps = 1000;
+	post("WRITE len=%d quiet", 8 * TALK_MTU);
+	talk_skip();
+	wait_us(100);
+	inject("ACK psn=4");
+	cr_assert_eq(last_ack.packets, 5);
+	cr_assert_float_eq((double)last_ack.delay_ns, 100000 - (8 * (TALK_MTU + 58) + 16) * 8, 100,
+			   "%u", last_ack.delay_ns);
+	inject("ACK psn=7");
+	cr_assert(last_ack.packets == 3 && last_ack.delay_ns == 0);
+	post("WRITE quiet");
+	talk_skip();
+	wait_us(100);
+	uroce_transport_note_descheduled(talk_transport());
+	inject("ACK psn=8");
+	cr_assert(last_ack.packets == 1 && last_ack.delay_ns == 0);
+	talk_close();
+}
+
+Test(congestion, an_algorithm_hears_of_gaps_and_silences)
+{
+	start_with(&listening, false);
+	post("WRITE len=%d quiet", 8 * TALK_MTU);
+	talk_skip();
+	inject("NAK_SEQUENCE psn=2");
+	cr_assert(losses[UROCE_CC_GAP] == 1 && losses[UROCE_CC_SILENCE] == 0);
+	wait_us(10000);
+	cr_assert(losses[UROCE_CC_GAP] == 1 && losses[UROCE_CC_SILENCE] != 0);
+	talk_skip();
+	talk_close();
+}
+
+Test(congestion, each_traffic_class_can_have_its_own_algorithm)
+{
+	static const struct uroce_cc *const chosen[] = {&uroce_cc_timely, &uroce_cc_swift, NULL,
+							&uroce_cc_dcqcn};
+
+	for (unsigned int tc = 0; tc < UROCE_DIM(chosen); tc++) {
+		talk_open(.tuning = "cc=timely cc_class1=swift cc_class2=none cc_class3=dcqcn");
+		talk.attr.ah_attr.grh.traffic_class = tc << 5;
+		talk_advance(IBV_QPS_RTS);
+		cr_assert_eq(uroce_flow_cc(&uroce_qp_of(uroce_lane_find_qp(talk.host->device->lanes,
+									   talk.qp->qp_num))
+						    ->flow),
+			     chosen[tc]);
+		post("SEND quiet");
+		expect("SEND_ONLY");
+		cr_assert_eq(uroce_traffic_class(talk.sent.data + IP, true),
+			     tc << 5 | (tc == 3 ? UROCE_ECN_ECT0 : 0));
+		talk_close();
+	}
+}
+
+static void
+answer_part(uint32_t first_psn)
+{
+	for (uint32_t i = 0; i < 16; i++)
+		inject("READ_%s psn=%u len=%d",
+		       i == 0	 ? "FIRST"
+		       : i == 15 ? "LAST"
+				 : "MIDDLE",
+		       first_psn + i, TALK_MTU);
+}
+
+Test(congestion, a_long_read_is_asked_for_in_parts_that_keep_to_the_window)
+{
+	talk_open(.tuning = "read_window=1 max_inflight_kb=8");
+	talk.attr.max_rd_atomic = 16;
+	talk_advance(IBV_QPS_RTS);
+	post("READ len=%d", 32 * TALK_MTU + 5);
+	expect("READ_REQUEST psn=0 dma=4096; READ_REQUEST psn=16 dma=4096");
+	answer_part(0);
+	expect("READ_REQUEST psn=32 dma=5");
+	answer_part(16);
+	inject("READ_ONLY psn=32 len=5");
+	completes("1 SUCCESS");
+	talk_close();
+}
+
+Test(congestion, each_part_of_a_read_counts_towards_the_agreed_depth)
+{
+	talk_open(.tuning = "read_window=1");
+	talk.attr.max_rd_atomic = 16;
+	talk_advance(IBV_QPS_RTS);
+	post("READ len=%d quiet", 15 * 16 * TALK_MTU);
+	post("READ quiet; READ quiet");
+	cr_assert_eq(talk_skip(), 16);
+	answer_part(0);
+	expect("READ_REQUEST psn=241");
+	talk_close();
+}
+
+Test(congestion, a_marked_datagram_gets_a_cnp_for_its_own_sender)
+{
+	talk_start(.type = IBV_QPT_UD);
+	talk.peer.traffic_class = MARKED;
+	for (int sender = 7; sender <= 8; sender++) {
+		for (int again = 0; again < 2; again++) {
+			inject("SEND_ONLY src=%d", sender);
+			if (again == 0)
+				expect("CNP qpn=%d", sender);
+			expect(NOTHING);
+		}
+	}
+	talk_close();
+}
+
+Test(congestion, datagrams_heed_cnps_when_asked_to_and_under_algorithms_that_need_acks)
+{
+	static const char *const choices[] = {"ud_control=1", "cc=swift", ""};
+
+	for (size_t i = 0; i < UROCE_DIM(choices); i++) {
+		char text[96];
+
+		snprintf(text, sizeof(text), "%s rate_to_set_on_first_cnp=2 rpg_time_reset=1000000",
+			 choices[i]);
+		talk_start(.type = IBV_QPT_UD, .tuning = text);
+		post("SEND quiet");
+		expect("SEND_ONLY");
+		cr_assert_eq(uroce_traffic_class(talk.sent.data + IP, true),
+			     i < 2 ? UROCE_ECN_ECT0 : 0);
+		inject(CNP);
+		for (int sent = 0; sent < 40; sent++) {
+			post("SEND len=%d quiet", TALK_MTU);
+			wait_us(1);
+		}
+		cr_assert_eq(talk_skip() < 30, i < 2);
 		talk_close();
 	}
 }
@@ -118,6 +270,7 @@ start_flow(const char *text)
 	cr_assert_eq(uroce_tuning_parse(text, &tuning), 0, "%s", uroce_last_error());
 	tuning.link_mbps = 40000;
 	flow = (struct uroce_cc_flow){0};
+	uroce_flow_set_cc(&flow, tuning.cc);
 }
 
 static void
@@ -254,7 +407,11 @@ Test(congestion, a_bad_setting_is_refused_with_its_range)
 	refused(EINVAL, "rpg_gd is a whole number from 10 to 20, not '9'",
 		uroce_tuning_parse("rpg_gd=9", &tuning));
 	refused(EINVAL, "from 0 to 63, not '-1'", uroce_tuning_parse("cnp_dscp=-1", &tuning));
-	refused(EINVAL, "dcqcn, connectx, or none", uroce_tuning_parse("cc=reno", &tuning));
+	refused(EINVAL, "dcqcn, connectx, timely, swift, or none",
+		uroce_tuning_parse("cc=reno", &tuning));
+	refused(EINVAL, "cc_class3 is dcqcn,", uroce_tuning_parse("cc_class3=reno", &tuning));
+	refused(EINVAL, "'cc_class8' is not", uroce_tuning_parse("cc_class8=swift", &tuning));
+	refused(EINVAL, "from 1 to 1024, not '0'", uroce_tuning_parse("swift_beta=0", &tuning));
 	refused(EINVAL, "'g' is not a setting", uroce_tuning_parse("g=1", &tuning));
 	refused(EINVAL, "from 1 to rpg_max_rate",
 		uroce_tuning_parse("rpg_min_rate=9,rpg_max_rate=8", &tuning));
@@ -263,27 +420,83 @@ Test(congestion, a_bad_setting_is_refused_with_its_range)
 }
 
 static void
-halve_if_slow(struct uroce_cc_flow *paced, const struct uroce_tuning *settings, uint64_t now_ns,
-	      uint32_t took_ns)
+ack_after(uint32_t us, uint32_t packets)
 {
-	paced->rate = took_ns > 100 * UROCE_US ? uroce_tuning_max_rate(settings) / 2 : 0;
+	uroce_flow_add_rtt(&flow, us * UROCE_US);
+	tuning.cc->on_ack(&flow, &tuning, UROCE_SECOND,
+			  (struct uroce_cc_ack){packets, us * UROCE_US, true});
 }
 
-Test(congestion, another_algorithm_can_go_by_the_round_trip)
+Test(congestion, timely_follows_its_thresholds_and_the_gradient)
 {
-	struct uroce_cc by_delay = uroce_cc_dcqcn;
-	struct uroce_lane *lane;
+	double gbps = 40 * (1 - 0.8 * 0.5);
 
-	by_delay.on_round_trip = halve_if_slow;
+	start_flow("cc=timely timely_alpha=1024");
+	ack_after(1000, 1);
+	cr_assert_float_eq(flow.rate * 8, gbps, 0.01);
+	for (int i = 1; i <= 6; i++) {
+		ack_after(i % 2 != 0 ? 10 : 45, 1);
+		gbps += i <= 5 ? 0.04 : 0.2;
+		cr_assert_float_eq(flow.rate * 8, gbps, 0.01);
+	}
+	ack_after(50, 1);
+	gbps *= 1 - 0.8 * 5 / 20;
+	cr_assert_float_eq(flow.rate * 8, gbps, 0.01);
+	ack_after(50, 1);
+	cr_assert_float_eq(flow.rate * 8, gbps + 0.04, 0.01);
+}
+
+Test(congestion, swift_holds_its_target_and_paces_a_window_of_less_than_a_packet)
+{
+	start_flow("cc=swift swift_base_us=5 swift_range_us=0 swift_step=1024 swift_beta=819");
+	flow.window = 100;
+	flow.max_window = UROCE_MAX_WINDOW;
+	flow.frame_size = 1000;
+	for (int i = 0; i < 2; i++)
+		ack_after(15, 50);
+	cr_assert(flow.window == 101 && flow.rate == 0);
+	ack_after(25, 1);
+	cr_assert_eq(flow.window, (uint32_t)ceil(101 * (1 - 0.8 * 5 / 25)));
+	for (int i = 0; i < 8; i++)
+		ack_after(1000, 1);
+	cr_assert_eq(flow.window, 1);
+	cr_assert_float_eq(flow.rate * flow.srtt_ns, 1000 * 84.84 / 256, 1);
+}
+
+Test(congestion, a_pause_between_switches_holds_only_its_own_priority)
+{
+	for (uint8_t dscp = 18; dscp <= 26; dscp += 8) {
+		struct uroce_experiment_results results;
+
+		cr_assert_eq(uroce_experiment_run(
+				     &(struct uroce_experiment){
+					     8, 40, 1024, 4 * UROCE_MS, 4000, 4000, .dscp = 26,
+					     .tuning = "cc=none",
+					     .switch_conf = {1 << 20, .pfc = 1 << 2 | 1 << 3},
+					     .leaves = 2, 1, true, dscp},
+				     &results),
+			     0);
+		cr_assert(results.pauses != 0 && results.drops == 0 &&
+				  (dscp == 26 ? results.victim_gbps < 5 : results.victim_gbps > 25),
+			  "%g", results.victim_gbps);
+		free(results.flow_gbps);
+	}
+}
+
+Test(congestion, a_host_with_traffic_classes_is_paused_in_only_one)
+{
 	talk_start();
-	lane = &talk.host->device->lanes[0];
-	lane->transport.tuning.cc = &by_delay;
-	post("WRITE quiet");
-	talk_skip();
-	wait_us(200);
-	inject("ACK psn=0");
-	cr_assert_float_eq(uroce_qp_of(uroce_lane_find_qp(lane, talk.qp->qp_num))->flow.rate * 8,
-			   50, 1e-4);
+	struct uroce_qos *qos = &talk.host->device->lanes->core.qos;
+
+	talk.host->conf.qos.has_classes = true;
+	for (enum uroce_sim_event_type type = UROCE_SIM_PAUSE; type <= UROCE_SIM_RESUME; type++) {
+		uroce_sim_schedule(&talk.host->port, type, uroce_sim_now(talk.sim), NULL)
+			->priorities = 1 << 3;
+		wait_us(1);
+		cr_assert_eq(qos->classes[3].paused_until_ns > uroce_sim_now(talk.sim),
+			     type == UROCE_SIM_PAUSE);
+		cr_assert(qos->classes[2].paused_until_ns == 0 && talk.host->paused == 0);
+	}
 	talk_close();
 }
 

@@ -37,6 +37,7 @@ sources = files(
         'run/program.c',
         'run/watch.c',
         'serve/settings.c',
+        'sim/compare.c',
         'sim/report.c',
         'stat/json.c',
         'stat/nvme.c',

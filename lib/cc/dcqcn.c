@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* DCQCN's reaction point (Zhu et al., SIGCOMM 2015). "connectx" differs only in its settings. */
-#include <assert.h>
-
 #include "cc/cc.h"
 
 #define ONE 1024.0 /* the settings about alpha are fractions of this */
@@ -13,7 +11,7 @@
 #define STALE_TARGET 10
 #define STALE_TARGET_CUT 8
 
-struct __attribute__((may_alias)) dcqcn {
+UROCE_CC_STATE(dcqcn, {
 	float target;
 	float alpha; /* as of `alpha_ns` */
 	uint64_t alpha_ns;
@@ -21,9 +19,7 @@ struct __attribute__((may_alias)) dcqcn {
 	uint32_t bytes; /* since the last cut, or increase by bytes */
 	/* Increases since the last cut. */
 	uint32_t by_time, by_bytes;
-};
-
-static_assert(sizeof(struct dcqcn) <= sizeof(((struct uroce_cc_flow *)0)->state), "the state fits");
+});
 
 static double
 power(double base, uint64_t exponent)
@@ -39,7 +35,7 @@ power(double base, uint64_t exponent)
 static void
 increase(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning)
 {
-	struct dcqcn *state = (struct dcqcn *)flow->state;
+	struct dcqcn *state = state_of(flow);
 	uint32_t fewer = UROCE_MIN(state->by_time, state->by_bytes);
 	double most = uroce_tuning_max_rate(tuning), target = state->target;
 
@@ -59,7 +55,7 @@ increase(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning)
 static uint64_t
 on_time(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
 {
-	struct dcqcn *state = (struct dcqcn *)flow->state;
+	struct dcqcn *state = state_of(flow);
 	uint64_t next_ns;
 
 	while ((next_ns = state->cut_ns + (state->by_time + UINT64_C(1)) * tuning->rpg_time_reset *
@@ -74,7 +70,7 @@ on_time(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t 
 static void
 on_sent(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint32_t bytes)
 {
-	struct dcqcn *state = (struct dcqcn *)flow->state;
+	struct dcqcn *state = state_of(flow);
 	uint32_t period = tuning->rpg_byte_reset * BYTE_UNIT;
 
 	for (state->bytes += bytes; state->bytes >= period && flow->rate != 0;
@@ -87,7 +83,7 @@ on_sent(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint32_t 
 static void
 cut(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
 {
-	struct dcqcn *state = (struct dcqcn *)flow->state;
+	struct dcqcn *state = state_of(flow);
 	double left = 1 - state->alpha * ONE / (1 << tuning->rpg_gd);
 
 	if (tuning->clamp_tgt_rate || state->by_bytes != 0 ||
@@ -102,7 +98,7 @@ cut(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_
 static void
 on_cnp(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns)
 {
-	struct dcqcn *state = (struct dcqcn *)flow->state;
+	struct dcqcn *state = state_of(flow);
 	double kept = tuning->dce_tcp_g / ONE;
 
 	if (flow->rate != 0)
@@ -120,5 +116,5 @@ on_cnp(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t n
 	state->alpha_ns = now_ns;
 }
 
-const struct uroce_cc uroce_cc_dcqcn = {"dcqcn", on_cnp, NULL, on_sent, on_time};
-const struct uroce_cc uroce_cc_connectx = {"connectx", on_cnp, NULL, on_sent, on_time};
+const struct uroce_cc uroce_cc_dcqcn = {"dcqcn", on_cnp, .on_sent = on_sent, on_time};
+const struct uroce_cc uroce_cc_connectx = {"connectx", on_cnp, .on_sent = on_sent, on_time};

@@ -19,7 +19,9 @@ uroce_pacer_allowance(struct uroce_cc_flow *flow, const struct uroce_tuning *tun
 
 	flow->credit = UROCE_MIN(credit, UROCE_MAX(flow->rate * SLACK_NS, SLACK_BYTES));
 	flow->credited_ns = now_ns;
-	change_ns = tuning->cc->on_time(flow, tuning, now_ns);
+	change_ns = uroce_flow_cc(flow)->on_time != NULL
+			    ? uroce_flow_cc(flow)->on_time(flow, tuning, now_ns)
+			    : UINT64_MAX;
 	if (flow->rate == 0)
 		return UINT32_MAX;
 	if (flow->credit >= 0)
@@ -34,6 +36,6 @@ uroce_pacer_charge(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning
 	if (flow->rate == 0)
 		return;
 	flow->credit -= (float)bytes;
-	if (tuning->cc->on_sent != NULL)
-		tuning->cc->on_sent(flow, tuning, bytes);
+	if (uroce_flow_cc(flow)->on_sent != NULL)
+		uroce_flow_cc(flow)->on_sent(flow, tuning, bytes);
 }

@@ -13,7 +13,17 @@
 #define SEPARATORS " ,"
 #define USUAL_LINK_MBPS 100000
 
-static const struct uroce_cc *const algorithms[] = {&uroce_cc_dcqcn, &uroce_cc_connectx};
+#define CLASS_PREFIX "cc_class"
+
+enum {
+	AS_DEVICE,
+	NO_ALGORITHM,
+	FIRST_ALGORITHM
+};
+
+#define ADDRESS(name) &uroce_cc_##name,
+const struct uroce_cc *uroce_cc_algorithms[] = {UROCE_CC_ALGORITHMS(ADDRESS)};
+#undef ADDRESS
 
 static const struct setting {
 	const char *name;
@@ -32,39 +42,95 @@ field_of(struct uroce_tuning *tuning, const struct setting *setting)
 	return (uint32_t *)((char *)tuning + setting->offset);
 }
 
-int
-uroce_tuning_choose_cc(struct uroce_tuning *tuning, const char *name)
+/* Gives a value of `cc_of_class`. */
+static int
+find_algorithm(const char *setting, const char *name, uint8_t *found)
 {
 	char known[128] = "";
 
-	tuning->cc = NULL;
-	for (size_t i = 0; i < UROCE_DIM(algorithms); i++) {
-		if (strcmp(name, algorithms[i]->name) == 0)
-			tuning->cc = algorithms[i];
+	*found = NO_ALGORITHM;
+	for (int i = 0; i < UROCE_CC_COUNT; i++) {
+		if (strcmp(name, uroce_cc_algorithms[i]->name) == 0)
+			*found = FIRST_ALGORITHM + i;
 		snprintf(known + strlen(known), sizeof(known) - strlen(known), "%s, ",
-			 algorithms[i]->name);
+			 uroce_cc_algorithms[i]->name);
 	}
-	if (tuning->cc == NULL && strcmp(name, "none") != 0)
-		return uroce_fail(EINVAL, "cc is %sor none, not '%s'", known, name);
+	if (*found == NO_ALGORITHM && strcmp(name, "none") != 0)
+		return uroce_fail(EINVAL, "%s is %sor none, not '%s'", setting, known, name);
+	return 0;
+}
+
+static const struct uroce_cc *
+algorithm_at(unsigned int value)
+{
+	return value - FIRST_ALGORITHM < UROCE_CC_COUNT
+		       ? uroce_cc_algorithms[value - FIRST_ALGORITHM]
+		       : NULL;
+}
+
+int
+uroce_tuning_choose_cc(struct uroce_tuning *tuning, const char *name)
+{
+	uint8_t found;
+	int error = find_algorithm("cc", name, &found);
+
+	tuning->cc = algorithm_at(found);
+	return error;
+}
+
+const struct uroce_cc *
+uroce_tuning_cc_of(const struct uroce_tuning *tuning, unsigned int tc)
+{
+	return tuning->cc_of_class[tc] == AS_DEVICE ? tuning->cc
+						    : algorithm_at(tuning->cc_of_class[tc]);
+}
+
+void
+uroce_flow_set_cc(struct uroce_cc_flow *flow, const struct uroce_cc *cc)
+{
+	if (cc == uroce_flow_cc(flow))
+		return;
+	flow->algorithm = 0;
+	flow->rate = 0;
+	memset(flow->state, 0, sizeof(flow->state));
+	for (int i = 0; i < UROCE_CC_COUNT; i++)
+		if (uroce_cc_algorithms[i] == cc)
+			flow->algorithm = i + 1;
+}
+
+static int
+read_number(const char *name, const char *text, uint32_t least, uint32_t most, uint32_t *field)
+{
+	char *end;
+	unsigned long long value = strtoull(text, &end, 10);
+
+	if (!isdigit((unsigned char)*text) || *end != '\0' || value < least || value > most)
+		return uroce_fail(EINVAL, "%s is a whole number from %u to %u, not '%s'", name,
+				  least, most, text);
+	*field = value;
 	return 0;
 }
 
 static int
 set(struct uroce_tuning *tuning, const char *name, const char *text)
 {
-	for (const struct setting *setting = settings; setting < settings + UROCE_DIM(settings);
-	     setting++) {
-		char *end;
-		unsigned long long value = strtoull(text, &end, 10);
+	size_t len = strlen(CLASS_PREFIX);
 
-		if (strcmp(name, setting->name) != 0)
-			continue;
-		if (!isdigit((unsigned char)*text) || *end != '\0' || value < setting->least ||
-		    value > setting->most)
-			return uroce_fail(EINVAL, "%s is a whole number from %u to %u, not '%s'",
-					  name, setting->least, setting->most, text);
-		*field_of(tuning, setting) = value;
-		return 0;
+	if (strncmp(name, CLASS_PREFIX, len) == 0 && name[len] >= '0' &&
+	    name[len] < '0' + UROCE_CC_CLASSES && name[len + 1] == '\0')
+		return find_algorithm(name, text, &tuning->cc_of_class[name[len] - '0']);
+	for (const struct setting *setting = settings; setting < settings + UROCE_DIM(settings);
+	     setting++)
+		if (strcmp(name, setting->name) == 0)
+			return read_number(name, text, setting->least, setting->most,
+					   field_of(tuning, setting));
+	for (int i = 0; i < UROCE_CC_COUNT; i++) {
+		const struct uroce_cc_setting *own = uroce_cc_algorithms[i]->settings;
+
+		for (int at = 0; at < UROCE_CC_SETTINGS && own[at].name != NULL; at++)
+			if (strcmp(name, own[at].name) == 0)
+				return read_number(name, text, own[at].least, own[at].most,
+						   &tuning->own[i][at]);
 	}
 	return uroce_fail(EINVAL, "'%s' is not a setting; 'uroce sim settings' lists them", name);
 }
@@ -90,10 +156,17 @@ read_words(const char *text, struct uroce_tuning *tuning, bool only_cc)
 	return 0;
 }
 
-int
-uroce_tuning_parse(const char *text, struct uroce_tuning *tuning)
+static int
+parse(const char *text, struct uroce_tuning *tuning, bool in_memory)
 {
-	*tuning = (struct uroce_tuning){.cc = algorithms[0], .link_mbps = USUAL_LINK_MBPS};
+	*tuning = (struct uroce_tuning){.cc = uroce_cc_algorithms[0], .link_mbps = USUAL_LINK_MBPS};
+	for (int i = 0; i < UROCE_CC_COUNT; i++) {
+		const struct uroce_cc_setting *own = uroce_cc_algorithms[i]->settings;
+
+		for (int at = 0; at < UROCE_CC_SETTINGS; at++)
+			tuning->own[i][at] = in_memory && own[at].in_memory != 0 ? own[at].in_memory
+										 : own[at].usual;
+	}
 	if (read_words(text, tuning, true) != 0)
 		return EINVAL;
 	for (const struct setting *setting = settings; setting < settings + UROCE_DIM(settings);
@@ -105,4 +178,16 @@ uroce_tuning_parse(const char *text, struct uroce_tuning *tuning)
 		return uroce_fail(EINVAL, "rpg_min_rate is from 1 to rpg_max_rate, %u, not %u",
 				  tuning->rpg_max_rate, tuning->rpg_min_rate);
 	return 0;
+}
+
+int
+uroce_tuning_parse(const char *text, struct uroce_tuning *tuning)
+{
+	return parse(text, tuning, false);
+}
+
+int
+uroce_tuning_parse_in_memory(const char *text, struct uroce_tuning *tuning)
+{
+	return parse(text, tuning, true);
 }

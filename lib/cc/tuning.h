@@ -5,7 +5,19 @@
 #ifndef UROCE_CC_TUNING_H
 #define UROCE_CC_TUNING_H
 
+#include <stdbool.h>
 #include <stdint.h>
+
+#include "cc/algorithms.h" /* which the build makes from the list in meson.build */
+
+#define UROCE_CC_SETTINGS 8 /* of its own, that an algorithm can have */
+#define UROCE_CC_CLASSES 8
+
+#define UROCE_CC_NUMBER(name) UROCE_CC_IS_##name,
+enum {
+	UROCE_CC_ALGORITHMS(UROCE_CC_NUMBER) UROCE_CC_COUNT
+};
+#undef UROCE_CC_NUMBER
 
 /* Name, minimum, maximum, the default with dcqcn, the default with connectx, and meaning. */
 #define UROCE_SETTINGS(X) \
@@ -30,6 +42,8 @@
 	X(cnp_dscp, 0, 63, 48, 48, "the DSCP of CNPs") \
 	X(cnp_802p_prio, 0, 7, 6, 6, "their priority on a VLAN") \
 	X(max_inflight_kb, 0, 65536, 0, 0, "unacknowledged KiB on a QP; 0: by the round trip") \
+	X(read_window, 0, 1, 0, 0, "READs keep to the window; always so with timely and swift") \
+	X(ud_control, 0, 1, 0, 0, "datagrams heed CNPs; always so with timely and swift") \
 	X(selective_recovery, 0, 1, 1, 1, "resend only what is missing") \
 	X(held_packets, 0, 65536, 2048, 2048, "packets that an lcore holds after gaps") \
 	X(early_retry, 0, 2, 2, 2, "retry by the round trip: 0 never, 1 after a loss, 2 always") \
@@ -47,14 +61,20 @@ struct uroce_tuning {
 #define UROCE_SETTING_FIELD(name, ...) uint32_t name;
 	UROCE_SETTINGS(UROCE_SETTING_FIELD)
 #undef UROCE_SETTING_FIELD
+	/* For each traffic class: 0 for `cc`, 1 for none, or 2 plus an algorithm's number. */
+	uint8_t cc_of_class[UROCE_CC_CLASSES];
+	uint32_t own[UROCE_CC_COUNT][UROCE_CC_SETTINGS]; /* each algorithm's settings */
 };
 
 /*
  * Reads NAME=VALUE words, separated by spaces or commas. If a name is repeated, the last value
  * counts. `cc` names an algorithm or "none", and chooses the defaults of the other settings.
- * Returns 0, or EINVAL with a reason.
+ * `cc_class0` to `cc_class7` name another for one traffic class. Returns 0, or EINVAL with a
+ * reason.
  */
 int uroce_tuning_parse(const char *text, struct uroce_tuning *tuning);
+/* The same for a port that is not a network, where the algorithms have other defaults. */
+int uroce_tuning_parse_in_memory(const char *text, struct uroce_tuning *tuning);
 
 /* Sets only `cc`, by its name. Returns as above. */
 int uroce_tuning_choose_cc(struct uroce_tuning *tuning, const char *name);

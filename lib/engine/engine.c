@@ -71,7 +71,7 @@ read_tuning(const struct uroce_port *port, const struct uroce_engine_conf *conf,
 		     in_memory && !uroce_impairment_is_active(&impairment) ? "early_retry=1" : "",
 		     conf->tuning != NULL ? conf->tuning : "") < 0)
 		return uroce_fail(ENOMEM, "no memory for the settings");
-	error = uroce_tuning_parse(text, tuning);
+	error = (in_memory ? uroce_tuning_parse_in_memory : uroce_tuning_parse)(text, tuning);
 	free(text);
 	if (port->link_mbps != 0)
 		tuning->link_mbps = port->link_mbps;

@@ -11,13 +11,13 @@ sooner(const struct uroce_sim_event *a, const struct uroce_sim_event *b)
 	return a->at_ns != b->at_ns ? a->at_ns < b->at_ns : a->order < b->order;
 }
 
-void
-uroce_sim_schedule(struct uroce_sim_host *host, enum uroce_sim_event_type type, uint64_t at_ns,
+struct uroce_sim_event *
+uroce_sim_schedule(struct uroce_sim_port *port, enum uroce_sim_event_type type, uint64_t at_ns,
 		   struct uroce_sim_frame *frame)
 {
-	struct uroce_sim *sim = host->sim;
+	struct uroce_sim *sim = port->sim;
 	struct uroce_sim_event event = {
-		at_ns, (uint64_t)type << UROCE_SIM_SERIAL_BITS | sim->serial++, host, frame};
+		at_ns, (uint64_t)type << UROCE_SIM_SERIAL_BITS | sim->serial++, port, frame};
 	size_t hole = sim->event_count++;
 
 	if (hole == sim->event_capacity) {
@@ -29,6 +29,7 @@ uroce_sim_schedule(struct uroce_sim_host *host, enum uroce_sim_event_type type, 
 	for (; hole > 0 && sooner(&event, &sim->events[(hole - 1) / 2]); hole = (hole - 1) / 2)
 		sim->events[hole] = sim->events[(hole - 1) / 2];
 	sim->events[hole] = event;
+	return &sim->events[hole];
 }
 
 struct uroce_sim_event

@@ -8,4 +8,7 @@ sources = files(
         'run.c',
         'sim.c',
         'switch.c',
+        'testbed.c',
+        'topology.c',
+        'workloads.c',
 )

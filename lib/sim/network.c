@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Carries frames over the links and through the switch. A MAC address ends in its host's number. */
+/* Carries frames over the links and through the switches. A MAC address ends in its host's number.
+ */
 #include "sim/network.h"
 
 #include <stdlib.h>
@@ -8,14 +9,14 @@
 #include "wire/pause.h"
 
 static struct uroce_sim_frame *
-copy_of(const struct uroce_frame *frame, uint32_t ingress, uint64_t late_ns)
+copy_of(const struct uroce_frame *frame, struct uroce_sim_host *to, uint64_t late_ns)
 {
 	struct uroce_sim_frame *copy = malloc(offsetof(struct uroce_sim_frame, bytes) + frame->len);
 
 	if (copy == NULL)
 		abort();
-	copy->queued = (struct uroce_switch_frame){
-		.data = copy->bytes, .len = frame->len, .ingress = ingress};
+	copy->queued = (struct uroce_switch_frame){.data = copy->bytes, .len = frame->len};
+	copy->to = to;
 	copy->late_ns = late_ns;
 	memcpy(copy->bytes, frame->data, frame->len);
 	return copy;
@@ -24,21 +25,21 @@ copy_of(const struct uroce_frame *frame, uint32_t ingress, uint64_t late_ns)
 void
 uroce_sim_inject(struct uroce_sim_host *host, const struct uroce_frame *frame)
 {
-	uroce_sim_schedule(host, UROCE_SIM_ARRIVAL, host->sim->now_ns,
-			   copy_of(frame, host->index, 0));
+	uroce_sim_schedule(&host->port, UROCE_SIM_ARRIVAL, host->sim->now_ns,
+			   copy_of(frame, host, 0));
 }
 
 /* Reserves a link for one frame, as soon as it is free. Returns when the frame has been sent. */
 static uint64_t
-occupy(const struct uroce_sim_host *host, double *free_ns, uint32_t len)
+occupy(const struct uroce_sim_port *port, double *free_ns, uint32_t len)
 {
 	/*
 	 * The clock counts whole nanoseconds. `free_ns` keeps the fraction, so that back-to-back
 	 * frames gather no rounding error.
 	 */
-	if ((uint64_t)*free_ns < host->sim->now_ns)
-		*free_ns = (double)host->sim->now_ns;
-	*free_ns += uroce_wire_ns(len, host->conf.link.gbps);
+	if ((uint64_t)*free_ns < port->sim->now_ns)
+		*free_ns = (double)port->sim->now_ns;
+	*free_ns += uroce_wire_ns(len, port->link->gbps);
 	return (uint64_t)*free_ns;
 }
 
@@ -89,70 +90,77 @@ uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 		return;
 
 	capture_frame(from, frame, true);
-	switched_ns = occupy(from, &from->uplink_free_ns, frame->len) + from->conf.link.delay_ns;
+	switched_ns =
+		occupy(&from->port, &from->uplink_free_ns, frame->len) + from->conf.link.delay_ns;
 	fate = uroce_faults_apply(&from->conf.link.faults, &sim->rng, frame->data, frame->len);
 	if (is_lost_in_burst(from) || fate.lost || from->conf.link.cut) {
 		from->totals.lost++;
 		return;
 	}
-	for (uint32_t index = first; index < sim->sw.port_count && (to_all || index == first);
+	for (uint32_t index = first; index < sim->host_count && (to_all || index == first);
 	     index++) {
-		struct uroce_sim_host *to = uroce_sim_host_at(sim, index);
+		struct uroce_sim_host *to = sim->hosts[index];
 
 		if (to == from || to->conf.link.cut)
 			continue;
-		uroce_sim_schedule(
-			to, UROCE_SIM_SWITCHED, switched_ns,
-			copy_of(frame, from->index, fate.late ? reorder_delay(from) : 0));
+		uroce_sim_schedule(&from->port, UROCE_SIM_SWITCHED, switched_ns,
+				   copy_of(frame, to, fate.late ? reorder_delay(from) : 0));
 		if (fate.duplicated)
-			uroce_sim_schedule(to, UROCE_SIM_SWITCHED, switched_ns,
-					   copy_of(frame, from->index, reorder_delay(from)));
+			uroce_sim_schedule(&from->port, UROCE_SIM_SWITCHED, switched_ns,
+					   copy_of(frame, to, reorder_delay(from)));
 	}
 }
 
-/*
- * Tells a host when the switch pauses or resumes it. A host is modelled with one priority, so a
- * pause of any priority stops it.
- */
+/* Tells the other end of a link when the switch pauses or resumes it. */
 static void
-signal_pause(struct uroce_sim_host *host)
+signal_pause(struct uroce_sim_port *port)
 {
-	if (host->pause_sent != (host->port.paused != 0)) {
-		host->pause_sent = !host->pause_sent;
-		uroce_sim_schedule(host, host->pause_sent ? UROCE_SIM_PAUSE : UROCE_SIM_RESUME,
-				   host->sim->now_ns + host->conf.link.delay_ns, NULL);
-	}
+	uint8_t paused = port->queues.paused;
+
+	if (port->pauses_sent == paused)
+		return;
+	uroce_sim_schedule(port, paused & ~port->pauses_sent ? UROCE_SIM_PAUSE : UROCE_SIM_RESUME,
+			   port->sim->now_ns + port->link->delay_ns, NULL)
+		->priorities = paused ^ port->pauses_sent;
+	port->pauses_sent = paused;
 }
 
 static void
-feed_downlink(struct uroce_sim_host *to)
+feed_link(struct uroce_sim_port *out)
 {
-	struct uroce_sim *sim = to->sim;
 	struct uroce_sim_frame *frame =
-		(struct uroce_sim_frame *)uroce_switch_dequeue(&sim->sw, to->index);
+		(struct uroce_sim_frame *)uroce_switch_dequeue(out->sw, out->index);
 	uint64_t free_ns;
 
-	to->downlink_busy = frame != NULL;
+	out->is_busy = frame != NULL;
 	if (frame == NULL)
 		return;
-	signal_pause(uroce_sim_host_at(sim, frame->queued.ingress));
-	free_ns = occupy(to, &to->downlink_free_ns, frame->queued.len);
-	to->totals.downlink_ns += uroce_wire_ns(frame->queued.len, to->conf.link.gbps);
-	uroce_sim_schedule(to, UROCE_SIM_DOWNLINK_FREE, free_ns, NULL);
-	uroce_sim_schedule(to, UROCE_SIM_ARRIVAL, free_ns + to->conf.link.delay_ns + frame->late_ns,
+	signal_pause((struct uroce_sim_port *)out->sw->ports[frame->queued.ingress]);
+	free_ns = occupy(out, &out->free_ns, frame->queued.len);
+	uroce_sim_schedule(out, UROCE_SIM_PORT_FREE, free_ns, NULL);
+	if (out->host == NULL) {
+		uroce_sim_schedule(out->peer, UROCE_SIM_SWITCHED, free_ns + out->link->delay_ns,
+				   frame);
+		return;
+	}
+	out->host->totals.downlink_ns += uroce_wire_ns(frame->queued.len, out->link->gbps);
+	uroce_sim_schedule(out, UROCE_SIM_ARRIVAL, free_ns + out->link->delay_ns + frame->late_ns,
 			   frame);
 }
 
 static void
-switch_frame(struct uroce_sim_host *to, struct uroce_sim_frame *frame)
+switch_frame(struct uroce_sim_port *in, struct uroce_sim_frame *frame)
 {
-	if (!uroce_switch_enqueue(&to->sim->sw, to->index, &frame->queued)) {
+	struct uroce_sim_port *out = uroce_sim_route(in, frame);
+
+	frame->queued.ingress = in->index;
+	if (!uroce_switch_enqueue(in->sw, out->index, &frame->queued)) {
 		free(frame);
 		return;
 	}
-	signal_pause(uroce_sim_host_at(to->sim, frame->queued.ingress));
-	if (!to->downlink_busy)
-		feed_downlink(to);
+	signal_pause(in);
+	if (!out->is_busy)
+		feed_link(out);
 }
 
 static void
@@ -169,13 +177,33 @@ arrive(struct uroce_sim_host *host, struct uroce_sim_frame *frame)
 }
 
 static void
-receive_pause(struct uroce_sim_host *host, bool paused)
+pause_host(struct uroce_sim_host *host, uint8_t priorities, bool pauses)
 {
 	uint8_t bytes[UROCE_PAUSE_FRAME];
 
-	host->paused = paused;
-	uroce_pause_build(bytes, host->sim->sw.conf.pfc, paused ? UINT16_MAX : 0);
+	uroce_pause_build(bytes, priorities, pauses ? UINT16_MAX : 0);
 	capture_frame(host, &(struct uroce_frame){bytes, sizeof(bytes)}, false);
+	if (!host->conf.qos.has_classes) {
+		host->paused ^= priorities;
+		return;
+	}
+	for (uint32_t lane = 0; lane < host->device->conf.lanes; lane++)
+		host->device->lanes[lane]
+			.core.qos.classes[__builtin_ctz(priorities)]
+			.paused_until_ns = pauses ? UROCE_NEVER : 0;
+}
+
+/* The pauses and resumes of one priority alternate, so each flips its bit. */
+static void
+receive_pause(struct uroce_sim_port *from, uint8_t priorities, bool pauses)
+{
+	if (from->host != NULL) {
+		pause_host(from->host, priorities, pauses);
+		return;
+	}
+	from->peer->queues.held ^= priorities;
+	if (!from->peer->is_busy)
+		feed_link(from->peer);
 }
 
 bool
@@ -184,14 +212,14 @@ uroce_network_handle(const struct uroce_sim_event *event)
 	enum uroce_sim_event_type type = event->order >> UROCE_SIM_SERIAL_BITS;
 
 	if (type == UROCE_SIM_SWITCHED)
-		switch_frame(event->host, event->frame);
-	else if (type == UROCE_SIM_DOWNLINK_FREE)
-		feed_downlink(event->host);
+		switch_frame(event->port, event->frame);
+	else if (type == UROCE_SIM_PORT_FREE)
+		feed_link(event->port);
 	else if (type == UROCE_SIM_ARRIVAL)
-		arrive(event->host, event->frame);
+		arrive(event->port->host, event->frame);
 	else
-		receive_pause(event->host, type == UROCE_SIM_PAUSE);
-	return type == UROCE_SIM_ARRIVAL || type == UROCE_SIM_RESUME;
+		receive_pause(event->port, event->priorities, type == UROCE_SIM_PAUSE);
+	return type == UROCE_SIM_ARRIVAL || (type == UROCE_SIM_RESUME && event->port->host != NULL);
 }
 
 void
@@ -202,13 +230,15 @@ uroce_network_free(struct uroce_sim *sim)
 	while (sim->event_count != 0)
 		free(sim->events[--sim->event_count].frame);
 	free(sim->events);
-	for (uint32_t index = 0; index < sim->sw.port_count; index++) {
-		struct uroce_sim_host *host = uroce_sim_host_at(sim, index);
-
-		while ((frame = uroce_switch_dequeue(&sim->sw, index)) != NULL)
-			free(frame);
-		while ((frame = STAILQ_FIRST(&host->arrived)) != NULL) {
-			STAILQ_REMOVE_HEAD(&host->arrived, link);
+	for (struct uroce_switch *sw = sim->switches;
+	     sw < sim->switches + uroce_sim_switch_count(sim); sw++)
+		for (uint32_t index = 0; index < sw->port_count; index++)
+			for (sw->ports[index]->held = 0;
+			     (frame = uroce_switch_dequeue(sw, index)) != NULL;)
+				free(frame);
+	for (uint32_t index = 0; index < sim->host_count; index++) {
+		while ((frame = STAILQ_FIRST(&sim->hosts[index]->arrived)) != NULL) {
+			STAILQ_REMOVE_HEAD(&sim->hosts[index]->arrived, link);
 			free(frame);
 		}
 	}

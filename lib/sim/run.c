@@ -97,7 +97,7 @@ schedule_pass(struct uroce_sim_host *host)
 	}
 	pass_ns = UROCE_MAX(UROCE_MAX(pass_ns, host->next_pass_ns), host->sim->now_ns);
 	if (pass_ns < host->scheduled_ns)
-		uroce_sim_schedule(host, UROCE_SIM_PASS, host->scheduled_ns = pass_ns, NULL);
+		uroce_sim_schedule(&host->port, UROCE_SIM_PASS, host->scheduled_ns = pass_ns, NULL);
 }
 
 static void
@@ -136,22 +136,22 @@ run(struct uroce_sim *sim, uint64_t until_ns, bool only_first)
 	 * Programs may have posted work, or changed links, since the last call. They cannot do so
 	 * during this one.
 	 */
-	for (uint32_t index = 0; index < sim->sw.port_count; index++)
-		schedule_pass(uroce_sim_host_at(sim, index));
+	for (uint32_t index = 0; index < sim->host_count; index++)
+		schedule_pass(sim->hosts[index]);
 	while (sim->event_count != 0 && sim->events[0].at_ns <= until_ns) {
 		struct uroce_sim_event event = uroce_sim_pop_event(sim);
 		bool is_pass = event.order >> UROCE_SIM_SERIAL_BITS == UROCE_SIM_PASS;
 
-		if (is_pass && event.at_ns != event.host->scheduled_ns)
+		if (is_pass && event.at_ns != event.port->host->scheduled_ns)
 			continue;
 		handled = true;
 		sim->now_ns = event.at_ns;
 		if (only_first)
 			until_ns = sim->now_ns;
 		if (is_pass)
-			run_pass(event.host);
+			run_pass(event.port->host);
 		else if (uroce_network_handle(&event))
-			schedule_pass(event.host);
+			schedule_pass(event.port->host);
 	}
 	if (until_ns != UROCE_NEVER)
 		sim->now_ns = UROCE_MAX(sim->now_ns, until_ns);

@@ -18,7 +18,7 @@ uroce_sim_create(uint64_t seed)
 	/* The transport takes a time of 0 for "none". */
 	sim->now_ns = UROCE_SECOND;
 	sim->rng.state = seed;
-	sim->sw.rng = &sim->rng;
+	sim->topology.leaves = 1;
 	return sim;
 }
 
@@ -35,8 +35,8 @@ sim_resolve(void *arg, const struct uroce_address *source, const union ibv_gid *
 {
 	const struct uroce_sim *sim = arg;
 	memcpy(mac, (uint8_t[UROCE_MAC_LEN]){0x02}, UROCE_MAC_LEN);
-	for (uint32_t index = 0; index < sim->sw.port_count; index++) {
-		const struct uroce_device_conf *conf = &uroce_sim_host_at(sim, index)->device->conf;
+	for (uint32_t index = 0; index < sim->host_count; index++) {
+		const struct uroce_device_conf *conf = &sim->hosts[index]->device->conf;
 
 		for (uint32_t i = 0; i < conf->address_count; i++)
 			if (uroce_gid_equal(&conf->addresses[i].gid, dest))
@@ -58,30 +58,33 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 		.resolve = sim_resolve,
 		.arg = sim,
 	};
-	uint32_t index = sim->sw.port_count;
-	struct uroce_switch_port **ports;
-	struct uroce_sim_host *host;
+	uint32_t index = sim->host_count;
+	struct uroce_sim_host **hosts, *host;
 
+	if (conf->leaf >= sim->topology.leaves)
+		return uroce_fail_null(EINVAL, "there is no leaf %u", conf->leaf);
 	if (uroce_addresses_parse(conf->addresses, device.addresses, &device.address_count) != 0 ||
 	    uroce_tuning_parse(conf->tuning != NULL ? conf->tuning : "", &device.tuning) != 0)
 		return NULL;
 	if (conf->link.gbps > 0)
 		device.tuning.link_mbps = conf->link.gbps * 1000;
 	uroce_put32(device.mac + 2, index + 1);
-	ports = reallocarray(sim->sw.ports, index + 1, sizeof(struct uroce_switch_port *));
-	if (ports != NULL)
-		sim->sw.ports = ports;
-	host = ports != NULL ? malloc(sizeof(*host)) : NULL;
+	hosts = reallocarray(sim->hosts, index + 1, sizeof(struct uroce_sim_host *));
+	if (hosts != NULL)
+		sim->hosts = hosts;
+	host = hosts != NULL ? malloc(sizeof(*host)) : NULL;
 	if (host == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a host");
 	*host = (struct uroce_sim_host){
 		.sim = sim,
 		.device = uroce_device_create(&device),
-		.index = index,
 		.conf = *conf,
 		.scheduled_ns = UROCE_NEVER,
 	};
-	if (host->device == NULL) {
+	if (host->device == NULL ||
+	    uroce_sim_add_port(sim, conf->leaf, &host->port, &host->conf.link) != 0) {
+		if (host->device != NULL)
+			uroce_device_destroy(host->device);
 		free(host);
 		return NULL;
 	}
@@ -89,8 +92,7 @@ uroce_sim_add_host(struct uroce_sim *sim, const struct uroce_sim_host_conf *conf
 		uroce_lane_set_link(&host->device->lanes[i], true, device.mtu);
 	STAILQ_INIT(&host->arrived);
 	host->conf.burst = conf->burst != 0 ? UROCE_MIN(conf->burst, UROCE_BURST) : UROCE_BURST;
-	uroce_switch_port_init(&host->port);
-	ports[sim->sw.port_count++] = &host->port;
+	hosts[sim->host_count++] = host->port.host = host;
 	return host;
 }
 
@@ -116,11 +118,14 @@ void
 uroce_sim_destroy(struct uroce_sim *sim)
 {
 	uroce_network_free(sim);
-	for (uint32_t index = 0; index < sim->sw.port_count; index++) {
-		uroce_device_destroy(uroce_sim_host_at(sim, index)->device);
-		free(uroce_sim_host_at(sim, index));
+	for (uint32_t index = 0; index < sim->host_count; index++) {
+		uroce_device_destroy(sim->hosts[index]->device);
+		free(sim->hosts[index]);
 	}
-	free(sim->sw.ports);
+	for (uint32_t index = 0; index < uroce_sim_switch_count(sim); index++)
+		free(sim->switches[index].ports);
+	free(sim->trunks);
+	free(sim->hosts);
 	free(sim);
 }
 
@@ -143,15 +148,9 @@ uroce_sim_now(const struct uroce_sim *sim)
 	return sim->now_ns;
 }
 
-struct uroce_switch *
-uroce_sim_switch(struct uroce_sim *sim)
-{
-	return &sim->sw;
-}
-
 struct uroce_sim_totals
 uroce_sim_totals(struct uroce_sim_host *host)
 {
-	host->totals.queued = uroce_switch_depth(&host->port);
+	host->totals.queued = uroce_switch_depth(&host->port.queues);
 	return host->totals;
 }

@@ -2,8 +2,8 @@
 
 /*
  * A discrete-event simulator that runs real devices, and the programs on them, in virtual time.
- * Each host has a link to one switch. Everything random is drawn from one seed, so a seed replays a
- * run exactly.
+ * Each host has a link to one switch, and there may be more switches. Everything random is drawn
+ * from one seed, so a seed replays a run exactly.
  *
  * A program calls uroce.h on a context from uroce_sim_open(), and advances the time between calls
  * with uroce_sim_step() or uroce_sim_run().
@@ -16,6 +16,8 @@
 #include "sim/switch.h"
 
 #define UROCE_SIM_POISON 0xd5
+#define UROCE_SIM_MAX_LEAVES 16
+#define UROCE_SIM_MAX_SPINES 16
 
 struct uroce_sim;
 struct uroce_sim_host;
@@ -61,7 +63,17 @@ struct uroce_sim_host_conf {
 	bool restart_resumed_reads;
 	struct uroce_sim_link link;
 	struct uroce_sim_capture capture; /* zeroed for none */
+	/* With traffic classes, a pause stops only its own. Without, it stops all that the host
+	 * sends. */
 	struct uroce_qos_conf qos;
+	uint32_t leaf; /* the switch that it is on */
+};
+
+/* Each leaf has a link to each spine, of which only the rate and the delay count. One leaf needs no
+ * spine. */
+struct uroce_sim_topology {
+	uint32_t leaves, spines;
+	struct uroce_sim_link link;
 };
 
 struct uroce_sim_totals {
@@ -83,13 +95,18 @@ struct uroce_sim_host *uroce_sim_add_host(struct uroce_sim *sim,
 struct ibv_context *uroce_sim_open(struct uroce_sim_host *host, uint32_t lane,
 				   struct uroce_mem *mem);
 
+/* Before any host is added. Without this there is one switch. Returns 0, or an errno with a reason.
+ */
+int uroce_sim_set_topology(struct uroce_sim *sim, const struct uroce_sim_topology *topology);
+
 /* The caller must have closed all contexts. */
 void uroce_sim_destroy(struct uroce_sim *sim);
 
 struct uroce_sim_totals uroce_sim_totals(struct uroce_sim_host *host);
 
 /* The caller may change the switch's and a link's settings between steps. */
-struct uroce_switch *uroce_sim_switch(struct uroce_sim *sim);
+struct uroce_switch *uroce_sim_switch(struct uroce_sim *sim); /* the first of an array */
+uint32_t uroce_sim_switch_count(const struct uroce_sim *sim);
 struct uroce_sim_link *uroce_sim_link(struct uroce_sim_host *host);
 void uroce_sim_set_tap(struct uroce_sim *sim, uroce_sim_tap_fn *tap, void *arg);
 

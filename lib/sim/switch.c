@@ -97,8 +97,8 @@ uroce_switch_dequeue(struct uroce_switch *sw, uint32_t egress)
 	struct uroce_switch_frame *frame = NULL;
 	int priority = UROCE_PRIORITIES;
 
-	while (frame == NULL && priority > 0)
-		frame = STAILQ_FIRST(&out->queues[--priority]);
+	while (frame == NULL && priority-- > 0)
+		frame = out->held & 1 << priority ? NULL : STAILQ_FIRST(&out->queues[priority]);
 	if (frame == NULL)
 		return NULL;
 	STAILQ_REMOVE_HEAD(&out->queues[priority], link);

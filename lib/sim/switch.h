@@ -44,7 +44,9 @@ struct uroce_switch_port {
 	STAILQ_HEAD(, uroce_switch_frame) queues[UROCE_PRIORITIES];
 	uint64_t queued[UROCE_PRIORITIES];
 	uint64_t admitted[UROCE_PRIORITIES]; /* bytes that came in here, and are still queued */
-	uint8_t paused; /* a bit for each priority on which its link is paused */
+	uint8_t paused; /* a bit for each priority on which it has paused the other end of its link
+			 */
+	uint8_t held;	/* and for each on which that end has paused it. The caller sets this. */
 };
 
 struct uroce_switch {
@@ -64,7 +66,7 @@ void uroce_switch_port_init(struct uroce_switch_port *port);
  */
 bool uroce_switch_enqueue(struct uroce_switch *sw, uint32_t egress,
 			  struct uroce_switch_frame *frame);
-/* Returns the next frame for the port, highest priority first; or NULL. */
+/* Returns the next frame for the port, highest priority first, but not of a `held` one; or NULL. */
 struct uroce_switch_frame *uroce_switch_dequeue(struct uroce_switch *sw, uint32_t egress);
 
 uint64_t uroce_switch_depth(const struct uroce_switch_port *port);

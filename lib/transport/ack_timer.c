@@ -96,7 +96,7 @@ uroce_ack_timer_arm(struct uroce_qp *qp)
 }
 
 void
-uroce_ack_timer_on_send(struct uroce_qp *qp, uint32_t first_psn)
+uroce_ack_timer_on_send(struct uroce_qp *qp, uint32_t first_psn, uint32_t bytes)
 {
 	struct uroce_ack_timer *ack_timer = &qp->req.ack_timer;
 
@@ -108,13 +108,14 @@ uroce_ack_timer_on_send(struct uroce_qp *qp, uint32_t first_psn)
 	    !uroce_recovery_is_selective(qp->req.recovery.state)) {
 		ack_timer->timed_at_ns = uroce_qp_now(qp);
 		ack_timer->timed_psn = first_psn;
+		ack_timer->burst_words = bytes / sizeof(uint32_t);
 	}
 	if (!uroce_timer_running(&ack_timer->timer))
 		uroce_ack_timer_arm(qp);
 }
 
 void
-uroce_ack_timer_on_ack(struct uroce_qp *qp)
+uroce_ack_timer_on_ack(struct uroce_qp *qp, uint32_t packets)
 {
 	struct uroce_requester *req = &qp->req;
 	struct uroce_ack_timer *ack_timer = &req->ack_timer;
@@ -124,7 +125,9 @@ uroce_ack_timer_on_ack(struct uroce_qp *qp)
 		uint64_t rtt_ns = uroce_qp_now(qp) - ack_timer->timed_at_ns + 1;
 
 		ack_timer->timed_at_ns = 0;
-		uroce_congestion_on_rtt(qp, UROCE_MIN(rtt_ns, UROCE_SECOND));
+		uroce_congestion_on_progress(qp, packets, UROCE_MIN(rtt_ns, UROCE_SECOND));
+	} else if (uroce_unlikely(req->reports_all_acks)) {
+		uroce_congestion_on_progress(qp, packets, 0);
 	}
 	ack_timer->backoff = 0;
 	uroce_ack_timer_clear_timeout(ack_timer);

@@ -78,7 +78,8 @@ read_credits(struct uroce_qp *qp, uint8_t code, uint32_t msn)
 
 		if (request->first_psn != request->end_psn) {
 			req->credits -= (uroce_request_traits(request) & UROCE_WR_RECEIVED) != 0;
-			later--;
+			later -= UROCE_MIN(later,
+					   uroce_request_parts(qp, request, request->end_psn - 1));
 		}
 	}
 }
@@ -140,9 +141,10 @@ matches_request(const struct uroce_qp *qp, const struct uroce_request *request,
 	/* A resumed READ may start with First or Middle, so only its end is checked. */
 	if (psn + 1 == request->end_psn)
 		return last && pkt->hdr.payload_len == left;
-	/* The replay of a part of a READ ends in a Last of its own. */
+	/* A part of a READ, or its replay, ends in a Last of its own. */
 	return pkt->hdr.payload_len == uroce_qp_mtu(qp) &&
-	       (!last || uroce_qp_transport(qp)->tuning.selective_recovery);
+	       (!last || uroce_qp_transport(qp)->tuning.selective_recovery ||
+		qp->req.read_part != 0);
 }
 
 /*
@@ -355,8 +357,9 @@ uroce_completer_input_middles(struct uroce_qp *qp, const struct uroce_packet *pk
 
 	if (check_response(qp, pkt, psn, UROCE_OP_READ_RESPONSE, 0, &who, &spans, true) !=
 		    IBV_WC_SUCCESS ||
-	    uroce_psn_before(qp->req.next_psn, request->end_psn))
+	    !uroce_psn_before(psn, qp->req.next_psn))
 		return 0;
+	count = UROCE_MIN(count, qp->req.next_psn - psn - 1);
 	count = uroce_rx_copy_middles(
 		pkt, frames, UROCE_MIN(count, request->end_psn - psn - 1), psn, &qp->req.stream,
 		spans.span[0].addr + ((uint64_t)(psn - request->first_psn) << qp->mtu_shift));

@@ -270,17 +270,9 @@ uroce_qp_modify(struct uroce_core_qp *core, const struct ibv_qp_attr *attr, unsi
 		uroce_qp_classify(qp, path, attr->ah_attr.sl);
 		uroce_path_set_flow(&qp->path, attr->ah_attr.grh.flow_label, qp->core.qpn,
 				    qp->dest_qpn);
-		if (uroce_congestion_applies(qp))
-			uroce_path_set_class(&qp->path, uroce_path_class(path) | UROCE_ECN_ECT0);
+		uroce_congestion_choose(qp, &qp->path, attr->ah_attr.sl);
 	}
-	/*
-	 * An unreliable QP never waits for an ACK, so its window must only be larger than a burst.
-	 */
-	qp->flow.window =
-		uroce_qp_is_reliable(qp)
-			? uroce_window_full_size(&qp->flow, &uroce_qp_transport(qp)->tuning,
-						 qp->mtu_shift)
-			: UROCE_MAX_WINDOW;
+	uroce_congestion_on_modify(qp);
 	qp->drain_event = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && attr->en_sqd_async_notify;
 	enter(qp, next_state(qp, attr, mask));
 	uroce_transport_commit(uroce_qp_transport(qp));

@@ -42,7 +42,10 @@ struct uroce_requester {
 	uint32_t oldest_rd_atomic; /* the oldest READ or atomic that awaits a response */
 	uint32_t messages;	   /* admitted so far; the peer's MSN counts up to this */
 	int32_t credits;	   /* receives that the peer has posted, if `credit_limited` */
+	uint16_t read_part; /* a longer READ is asked for in parts of so many packets; or 0 */
 	uint8_t rd_atomic_pending; /* READs and atomics that await a response */
+	bool has_parts;		   /* some of those may have been asked for in parts */
+	bool reports_all_acks;	   /* to the QP's algorithm */
 	bool credit_limited;	   /* the peer uses end-to-end flow control */
 	struct uroce_recovery recovery;
 	struct uroce_stream stream;
@@ -143,7 +146,10 @@ struct uroce_qp {
 	struct uroce_responder resp;
 	struct uroce_cc_flow flow;
 	struct uroce_timer pace_timer;
-	uint64_t next_cnp_ns; /* no CNP is sent before this time */
+	union {
+		uint64_t next_cnp_ns; /* no CNP is sent before this time */
+		uint32_t cnp_qpn;     /* for UD: where the CNP that is due goes, by `path` */
+	};
 };
 
 #define uroce_qp_of(core_qp) UROCE_CONTAINER_OF(core_qp, struct uroce_qp, core)
@@ -221,6 +227,15 @@ static inline uint8_t
 uroce_request_traits(const struct uroce_request *request)
 {
 	return uroce_wr_kinds[request->opcode].traits;
+}
+
+/* How many messages the peer sees in that request, up to the one that has `psn`. */
+static inline uint32_t
+uroce_request_parts(const struct uroce_qp *qp, const struct uroce_request *request, uint32_t psn)
+{
+	return uroce_unlikely(qp->req.read_part != 0) && request->opcode == IBV_WR_RDMA_READ
+		       ? (psn - request->first_psn) / qp->req.read_part + 1
+		       : 1;
 }
 
 /* These are in the send ring, so they must be copied before they are checked. */

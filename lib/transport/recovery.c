@@ -115,7 +115,7 @@ uroce_recovery_on_ack(struct uroce_qp *qp, uint32_t packets)
 	struct uroce_recovery *recovery = &qp->req.recovery;
 	enum uroce_recovery_state left = recovery->state;
 
-	uroce_ack_timer_on_ack(qp);
+	uroce_ack_timer_on_ack(qp, packets);
 	if (uroce_unlikely(uroce_qp_transport(qp)->shared_window.in_force))
 		uroce_congestion_on_ack(qp, packets);
 	recovery->retries_left = qp->retry_cnt;
@@ -150,6 +150,7 @@ uroce_recovery_on_gap(struct uroce_qp *qp)
 	/* This also ignores the sequence NAK that Soft-RoCE sends after an RNR NAK. */
 	if (qp->req.recovery.state != UROCE_RECOVERY_OPEN)
 		return;
+	uroce_congestion_report_loss(qp, UROCE_CC_GAP);
 	if (uroce_recovery_may_be_selective(qp) && is_selective_worth_trying(&qp->req.recovery)) {
 		spend_retry(qp, selective_state(qp));
 	} else {
@@ -235,6 +236,7 @@ uroce_recovery_on_timer(struct uroce_qp *qp)
 	expiry = uroce_ack_timer_expire(qp);
 	if (expiry == UROCE_EXPIRY_EXTENDED)
 		return;
+	uroce_congestion_report_loss(qp, UROCE_CC_SILENCE);
 	uroce_congestion_shrink_window(qp);
 	if (expiry == UROCE_EXPIRY_TIMEOUT) {
 		UROCE_COUNT(qp, local_ack_timeout_err);

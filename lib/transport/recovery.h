@@ -67,8 +67,9 @@ struct uroce_ack_timer {
 	uint64_t lossy_until_ns;  /* after a loss, early retries come sooner until this time */
 	uint64_t timed_at_ns; /* when `timed_psn` was sent; 0 if no round trip is being measured */
 	uint32_t timed_psn;
-	uint8_t backoff;    /* expiries since the peer last acknowledged anything */
-	uint8_t extensions; /* times that the present timeout has been restarted */
+	uint16_t burst_words; /* that had to leave the port before an ACK for it could be sent */
+	uint8_t backoff;      /* expiries since the peer last acknowledged anything */
+	uint8_t extensions;   /* times that the present timeout has been restarted */
 };
 
 #define UROCE_MAX_BACKOFF 20
@@ -97,10 +98,14 @@ enum uroce_expiry {
 	UROCE_EXPIRY_TIMEOUT,  /* the local ACK timeout has passed */
 };
 
-/* Packets from `first_psn` on have been sent. Starts the timer, unless it is running. */
-void uroce_ack_timer_on_send(struct uroce_qp *qp, uint32_t first_psn);
-/* `unacked_psn` has advanced. Restarts the timer, or stops it if nothing is outstanding. */
-void uroce_ack_timer_on_ack(struct uroce_qp *qp);
+/*
+ * Packets from `first_psn` on have been sent, and end a burst of `bytes` so far. Starts the timer,
+ * unless it is running.
+ */
+void uroce_ack_timer_on_send(struct uroce_qp *qp, uint32_t first_psn, uint32_t bytes);
+/* `unacked_psn` has advanced by `packets`. Restarts the timer, or stops it if nothing is
+ * outstanding. */
+void uroce_ack_timer_on_ack(struct uroce_qp *qp, uint32_t packets);
 /* Sets the timer for the next early retry or the timeout, whichever comes first. */
 void uroce_ack_timer_arm(struct uroce_qp *qp);
 /* Says why the timer has fired, and backs it off. */

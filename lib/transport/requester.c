@@ -86,7 +86,8 @@ admit(struct uroce_qp *qp, struct work *work)
 		if (req->credit_limited && (traits & UROCE_WR_RECEIVED))
 			req->credits--;
 		req->end_psn += psns;
-		req->messages++;
+		req->messages += uroce_request_parts(qp, uroce_request_at(qp, req->admitted - 1),
+						     req->end_psn - 1);
 	}
 	return true;
 }
@@ -195,10 +196,11 @@ send_message(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_reques
 	return false;
 }
 
-/* Sends an atomic request, or a READ request that starts at the first missing response. */
+/* Sends an atomic request, or a READ request for the responses from `next_psn` to before `end_psn`.
+ */
 static void
 send_rd_atomic(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_request *request,
-	       const struct work *work)
+	       const struct work *work, uint32_t end_psn)
 {
 	struct uroce_requester *req = &qp->req;
 	struct uroce_headers hdr = headers_of(qp, &work->wqe, request->length, req->next_psn);
@@ -206,7 +208,8 @@ send_rd_atomic(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_requ
 	uint32_t offset = (req->next_psn - request->first_psn) << qp->mtu_shift;
 
 	hdr.va += offset;
-	hdr.dma_len -= offset;
+	hdr.dma_len = end_psn == request->end_psn ? hdr.dma_len - offset
+						  : (end_psn - hdr.psn) << qp->mtu_shift;
 	/* An empty READ needs no key, and Soft-RoCE ignores its duplicate unless the key is 0. */
 	if (request->opcode == UROCE_WR_FLUSH)
 		hdr.dma_len = work->wqe.flush_length;
@@ -214,7 +217,7 @@ send_rd_atomic(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_requ
 		hdr.rkey = 0;
 	/* A selective retransmit asks only for the responses before the first buffered one. */
 	if (uroce_unlikely(req->recovery.retransmit_due) && ooo != NULL &&
-	    uroce_psn_before(ooo->psn, request->end_psn) && uroce_psn_before(hdr.psn, ooo->psn))
+	    uroce_psn_before(ooo->psn, end_psn) && uroce_psn_before(hdr.psn, ooo->psn))
 		hdr.dma_len = (ooo->psn - hdr.psn) << qp->mtu_shift;
 	if (uroce_request_traits(request) & UROCE_WR_MASKED) {
 		struct uroce_wqe_masks masks;
@@ -225,7 +228,55 @@ send_rd_atomic(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_requ
 		hdr.compare_mask = masks.compare;
 	}
 	uroce_tx_add(tx, &qp->path, &hdr, &req->stream, &work->spans, 0);
-	advance(qp, request->end_psn);
+	advance(qp, end_psn);
+}
+
+/* The atomics and the parts of READs that have been asked for, and not wholly answered. */
+static uint32_t
+count_rd_atomic_messages(const struct uroce_qp *qp)
+{
+	const struct uroce_requester *req = &qp->req;
+	uint32_t count = 0;
+
+	for (uint32_t index = req->oldest_rd_atomic; (int32_t)(req->sending - index) >= 0;
+	     index++) {
+		const struct uroce_request *request = uroce_request_at(qp, index);
+		uint32_t from = uroce_psn_before(request->first_psn, req->unacked_psn)
+					? req->unacked_psn
+					: request->first_psn;
+		uint32_t end = index == req->sending ? req->next_psn : request->end_psn;
+
+		if ((uroce_request_traits(request) & UROCE_WR_RD_ATOMIC) &&
+		    uroce_psn_before(from, end))
+			count += uroce_request_parts(qp, request, end - 1) -
+				 uroce_request_parts(qp, request, from) + 1;
+	}
+	return count;
+}
+
+/*
+ * A responder sends a whole response at once, so to keep to its window a requester asks for a READ
+ * in parts. To the peer each is a READ of its own. Returns whether the last has been asked for.
+ */
+static bool
+send_in_parts(struct uroce_qp *qp, struct uroce_tx *tx, const struct uroce_request *request,
+	      const struct work *work)
+{
+	struct uroce_requester *req = &qp->req;
+
+	for (uint32_t count = count_rd_atomic_messages(qp);
+	     count < qp->max_rd_atomic && packet_budget(qp, tx) != 0; count++) {
+		uint32_t end_psn = request->first_psn +
+				   uroce_request_parts(qp, request, req->next_psn) * req->read_part;
+
+		if (!uroce_psn_before(end_psn, request->end_psn)) {
+			send_rd_atomic(qp, tx, request, work, request->end_psn);
+			return true;
+		}
+		req->has_parts = true;
+		send_rd_atomic(qp, tx, request, work, end_psn);
+	}
+	return false;
 }
 
 static bool
@@ -256,6 +307,9 @@ send_datagram(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_request *re
 		return false;
 	}
 	uroce_path_set_flow(&path, ah->flow_label, qp->core.qpn, hdr.dest_qpn);
+	if (uroce_unlikely(uroce_qp_transport(qp)->controls_datagrams) &&
+	    path.route == UROCE_ROUTE_WIRE)
+		uroce_congestion_choose(qp, &path, ah->service_level);
 	uroce_tx_add(tx, &path, &hdr, &qp->req.stream, &work->spans, 0);
 	advance(qp, request->end_psn);
 	return true;
@@ -283,7 +337,9 @@ send_next(struct uroce_qp *qp, struct uroce_tx *tx)
 		return send_datagram(qp, tx, request, &work);
 	if (!(uroce_request_traits(request) & UROCE_WR_RD_ATOMIC))
 		return send_message(qp, tx, request, &work);
-	send_rd_atomic(qp, tx, request, &work);
+	if (uroce_unlikely(req->read_part != 0))
+		return send_in_parts(qp, tx, request, &work);
+	send_rd_atomic(qp, tx, request, &work, request->end_psn);
 	return true;
 }
 
@@ -330,6 +386,10 @@ send_run(struct uroce_qp *qp, struct uroce_tx *tx, const enum uroce_tx_source so
 			if (!may_start_run(qp, &entry.wqe, entry.sge.length))
 				break;
 			traits = uroce_wr_kinds[entry.wqe.opcode].traits;
+			/* Each part of an earlier READ takes one of the peer's resources. */
+			if ((traits & UROCE_WR_RD_ATOMIC) && uroce_unlikely(req->has_parts) &&
+			    (req->has_parts = req->rd_atomic_pending != 0))
+				break;
 			who = uroce_wqe_accessor(qp, traits);
 			hdr = headers_of(qp, &entry.wqe, entry.sge.length, psn);
 			uroce_tx_run_start(&run, tx, shape, &qp->path, &hdr);
@@ -408,7 +468,7 @@ retransmit_one(struct uroce_qp *qp, struct uroce_tx *tx)
 	if (uroce_tx_room(tx) == 0) {
 		req->sending = sending;
 		req->next_psn = next_psn;
-		uroce_ack_timer_on_send(qp, req->unacked_psn);
+		uroce_ack_timer_on_send(qp, req->unacked_psn, tx->bytes);
 	}
 	tx->room = room;
 	req->recovery.retransmit_due = false;
@@ -441,7 +501,7 @@ uroce_requester_output(struct uroce_qp *qp, struct uroce_tx *tx)
 		req->unacked_psn = req->next_psn;
 		uroce_qp_mark_dirty(&qp->core);
 	} else if (req->next_psn != first_psn) {
-		uroce_ack_timer_on_send(qp, first_psn);
+		uroce_ack_timer_on_send(qp, first_psn, tx->bytes);
 	}
 	return has_more;
 }

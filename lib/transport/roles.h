@@ -109,11 +109,16 @@ void uroce_retire_commit(struct uroce_qp *qp);
 #define UROCE_MARK_ALL 65536
 #define UROCE_PACE_SHIFT 3 /* the pacing wheel gets a clock 8 times as fast, for ticks of 1 us */
 
-/* Whether congestion control is on, and can work on this QP. */
-bool uroce_congestion_applies(const struct uroce_qp *qp);
+/* Gives the QP the algorithm for a path, and makes the path ECN-capable if that heeds CNPs. */
+void uroce_congestion_choose(struct uroce_qp *qp, struct uroce_path *path, uint8_t service_level);
+/* After the QP's attributes have changed. */
+void uroce_congestion_on_modify(struct uroce_qp *qp);
 void uroce_congestion_on_packet(struct uroce_qp *qp, const struct uroce_packet *pkt);
 void uroce_congestion_on_cnp(struct uroce_qp *qp);
-void uroce_congestion_on_rtt(struct uroce_qp *qp, uint32_t rtt_ns);
+/* `packets` have been acknowledged. `rtt_ns` is 0 unless one of them was timed. */
+void uroce_congestion_on_progress(struct uroce_qp *qp, uint32_t packets, uint32_t rtt_ns);
+/* Tells the algorithm, if it wants to know. */
+void uroce_congestion_report_loss(struct uroce_qp *qp, enum uroce_cc_loss loss);
 /* The requester has spent a retry. */
 void uroce_congestion_on_loss(struct uroce_qp *qp);
 /* The peer has acknowledged packets, while the shared window is in force. */

@@ -11,6 +11,13 @@ uroce_transport_init(struct uroce_transport *transport, uint32_t port_mtu,
 {
 	uroce_core_lane_init(&transport->core, port_mtu);
 	transport->tuning = *tuning;
+	for (unsigned int tc = 0; tc < UROCE_CC_CLASSES; tc++) {
+		const struct uroce_cc *cc = uroce_tuning_cc_of(tuning, tc);
+
+		transport->has_cc |= cc != NULL;
+		transport->controls_datagrams |=
+			cc != NULL && (cc->on_cnp == NULL || tuning->ud_control);
+	}
 	transport->restart_resumed_reads = restart_resumed_reads;
 	STAILQ_INIT(&transport->control_packets);
 	return uroce_ooo_pool_init(&transport->ooo,

@@ -14,6 +14,8 @@
 #include "wire/packet.h"
 #include "wire/path.h"
 
+#define UROCE_CNP_SENDERS 256
+
 /* An address handle. The device creates it, and a UD requester reads it. */
 struct uroce_ah {
 	struct uroce_object object;
@@ -73,16 +75,19 @@ struct uroce_transport {
 	uint32_t marks_owed;   /* the sum of those shares since the last mark */
 	bool control_deferred; /* the control packets have already waited for one burst */
 	bool lossless; /* the wire loses nothing, so a silent peer has most likely lost its CPU */
-	bool wire_stalled;	    /* the peer on such a wire is taking no frames */
-	bool holds_peers;	    /* some of `peers` have no room */
-	bool restart_resumed_reads; /* answer a resumed READ with a First or Only packet */
-	uint64_t resumed_ns;	    /* when the lane, or its stalled peer, last resumed */
+	bool wire_stalled;		 /* the peer on such a wire is taking no frames */
+	bool has_cc, controls_datagrams; /* in some traffic class */
+	bool holds_peers;		 /* some of `peers` have no room */
+	bool restart_resumed_reads;	 /* answer a resumed READ with a First or Only packet */
+	uint64_t resumed_ns;		 /* when the lane, or its stalled peer, last resumed */
 	struct uroce_shared_window shared_window;
 	/* Called for each QP that is about to enter the error state. May be NULL. */
 	void (*on_failure)(void *owner, const struct uroce_core_qp *qp);
 	void *owner;
 	struct uroce_peers *peers; /* or NULL */
 	struct uroce_tuning tuning;
+	/* For the senders of datagrams, by a hash: no CNP goes to one before this time. */
+	uint64_t next_cnp_ns[UROCE_CNP_SENDERS];
 	struct uroce_ooo_pool ooo;
 	struct uroce_pending_wc pending_wcs[UROCE_BURST];
 	struct uroce_wheel pace_wheel; /* one timer for each QP that waits for its rate */

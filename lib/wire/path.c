@@ -2,6 +2,10 @@
 
 #include "wire/path.h"
 
+#include "wire/parse.h"
+
+#define REPLY_HOPS 64
+
 #define FIRST_SOURCE_PORT 0xc000
 #define SOURCE_PORT_BITS 14
 
@@ -89,6 +93,20 @@ uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf)
 	if (path->framing != UROCE_FRAMING_GRH)
 		uroce_put16(path->header + path->bth_at - UROCE_UDP_LEN + UROCE_UDP_DEST,
 			    UROCE_UDP_PORT);
+}
+
+void
+uroce_path_init_reply(struct uroce_path *path, const struct uroce_packet *pkt)
+{
+	const uint8_t *frame = pkt->network - pkt->network_at;
+	struct uroce_path_conf conf = {.source = {.vlan = pkt->vlan, pkt->framing},
+				       .hop_limit = REPLY_HOPS,
+				       .route = UROCE_ROUTE_WIRE};
+
+	uroce_packet_gids(pkt, &conf.dest, &conf.source.gid);
+	memcpy(conf.source_mac, frame, UROCE_MAC_LEN);
+	memcpy(conf.dest_mac, frame + UROCE_ETH_SOURCE, UROCE_MAC_LEN);
+	uroce_path_init(path, &conf);
 }
 
 uint16_t

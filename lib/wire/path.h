@@ -40,6 +40,9 @@ struct uroce_path_conf {
 
 void uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf);
 
+/* The way back to the sender of a packet that has come from the wire. */
+void uroce_path_init_reply(struct uroce_path *path, const struct uroce_packet *pkt);
+
 /* The UDP source port that Linux chooses: from the flow label, or from the QPs if that is 0. */
 uint16_t uroce_source_port(uint32_t flow_label, uint32_t local_qpn, uint32_t remote_qpn);
 void uroce_path_set_flow(struct uroce_path *path, uint32_t flow_label, uint32_t local_qpn,

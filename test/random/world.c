@@ -89,7 +89,8 @@ create_node(unsigned int index)
 	static alignas(8) uint8_t memories[MAX_NODES][NODE_MEMORY];
 	struct node *node = &world.nodes[index];
 	struct uroce_sim_host_conf conf = {.poison_buffers = true, .capture = {see_at_port}};
-	static const char *const algorithms[] = {"dcqcn", "connectx", "none"};
+	static const char *const algorithms[] = {
+		"dcqcn", "connectx", "none", "swift", "timely", "dcqcn read_window=1 ud_control=1"};
 	char addresses[128], tuning[256];
 	uint64_t draws[5];
 
@@ -107,9 +108,9 @@ create_node(unsigned int index)
 	snprintf(tuning, sizeof(tuning),
 		 "cc=%s selective_recovery=%d held_packets=%d early_retry=%d max_inflight_kb=%d "
 		 "rpg_min_rate=1000 fast_paths=%d",
-		 algorithms[draws[0] % 3], node->selective, draws[2] < 4 ? 4 * (int)draws[2] : 256,
-		 draws[3] < 3 ? (int)draws[3] : 2, draws[4] < 3 ? 1 << 2 * draws[4] : 0,
-		 !general_only);
+		 algorithms[draws[0] % UROCE_DIM(algorithms)], node->selective,
+		 draws[2] < 4 ? 4 * (int)draws[2] : 256, draws[3] < 3 ? (int)draws[3] : 2,
+		 draws[4] < 3 ? 1 << 2 * draws[4] : 0, !general_only);
 	conf.tuning = tuning;
 	conf.lanes = 1 + below(3);
 	conf.pass_ns = one_in(2) ? 0 : below(20 * UROCE_US);

@@ -75,6 +75,11 @@ static const struct comparison comparisons[] = {
 	 {FETCH, .faults.loss = 0.01}, {FETCH}},
 	{"64 KiB WRITE, DCQCN", "none", METRIC_GBPS, 0.97, {BULK}, {BULK, .tuning = "cc=none"}},
 	{"64 B WRITE, DCQCN", "none", METRIC_MOPS, 0.97, {SMALL}, {SMALL, .tuning = "cc=none"}},
+	{"64 KiB WRITE, timely", "DCQCN", METRIC_GBPS, 0.97, {BULK, .tuning = "cc=timely"}, {BULK}},
+	{"64 KiB WRITE, swift", "DCQCN", METRIC_GBPS, 0.97, {BULK, .tuning = "cc=swift"}, {BULK}},
+	{"64 KiB READ, swift", "DCQCN", METRIC_GBPS, 0.97, {FETCH, .tuning = "cc=swift"}, {FETCH}},
+	{"64 B WRITE, timely", "DCQCN", METRIC_MOPS, 0.97, {SMALL, .tuning = "cc=timely"}, {SMALL}},
+	{"64 B WRITE, swift", "DCQCN", METRIC_MOPS, 0.97, {SMALL, .tuning = "cc=swift"}, {SMALL}},
 	/* Waiting for the whole of that WRITE would make it a hundred thousand times slower. */
 	{"64 B SEND beside 1 GiB", "alone", METRIC_P50, 1000,
 	 {PING, .background = 1 << 30}, {PING}},

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "cc/cc.h"
 #include "common/cli.h"
 #include "common/plot.h"
 
@@ -35,8 +36,8 @@ write_csv(const char *path, const char *header, const double *x, size_t rows,
 	return fclose(out) == 0 ? 0 : errno;
 }
 
-static int
-conclude(const struct sim_output *output, int csv_error, int plot_error, bool verified)
+int
+sim_conclude(const struct sim_output *output, int csv_error, int plot_error, bool verified)
 {
 	if (csv_error != 0 || plot_error != 0)
 		return cli_failure("cannot write %s: %s",
@@ -75,62 +76,99 @@ write_files(const struct sim_output *output, const struct uroce_experiment *expe
 	rates[drawn] = (struct plot_line){"all together", total, true};
 	for (int at = 0; at < UROCE_SAMPLES; at++)
 		ms[at] = (double)experiment->duration_ns * (at + 1) / UROCE_SAMPLES / UROCE_MS;
-	return conclude(output,
-			output->csv != NULL ? write_csv(output->csv, header, ms, UROCE_SAMPLES,
-							columns, 2 + experiment->senders)
-					    : 0,
-			output->plot != NULL
-				? plot_write(&(struct plot){output->title, "simulated time, ms", ms,
-							    UROCE_SAMPLES, false, panels,
-							    UROCE_DIM(panels)},
-					     output->plot)
-				: 0,
-			results->verified);
+	return sim_conclude(output,
+			    output->csv != NULL ? write_csv(output->csv, header, ms, UROCE_SAMPLES,
+							    columns, 2 + experiment->senders)
+						: 0,
+			    output->plot != NULL
+				    ? plot_write(&(struct plot){output->title, "simulated time, ms",
+								ms, UROCE_SAMPLES, false, panels,
+								UROCE_DIM(panels)},
+						 output->plot)
+				    : 0,
+			    results->verified);
+}
+
+void
+sim_list_figures(const struct uroce_experiment *experiment,
+		 const struct uroce_experiment_results *results, struct sim_figure *figures)
+{
+	bool streams = experiment->hosts == 0, is_allreduce = experiment->allreduce_bytes != 0,
+	     is_mix = !streams && !is_allreduce;
+	const struct {
+		bool applies;
+		struct sim_figure figure;
+	} rows[] = {
+		{experiment->has_victim,
+		 {"victim_gbps", "Gb/s for the victim", results->victim_gbps, 2}},
+		{is_allreduce, {"allreduce_ms", "ms for the allreduce", results->allreduce_ms, 3}},
+		{is_mix, {"flows", "flows", (double)results->flows, 0}},
+		{is_mix,
+		 {"small_p50_us", "us for a flow of up to 10 KB, median", results->small_p50_us,
+		  1}},
+		{is_mix,
+		 {"small_p99_us", "us for such a flow, 99th percentile", results->small_p99_us, 1}},
+		{is_mix,
+		 {"large_p50_gbps", "Gb/s for a flow of 1 MB or more, median",
+		  results->large_p50_gbps, 2}},
+		{streams, {"gbps", "Gb/s on the bottleneck's wire", results->gbps, 2}},
+		{streams, {"goodput_gbps", "Gb/s of payload", results->goodput_gbps, 2}},
+		{streams,
+		 {"min_flow_gbps", "Gb/s for the slowest sender", results->min_flow_gbps, 3}},
+		{streams, {"fairness", "Jain's fairness", results->fairness, 4}},
+		{streams, {"queue_p95_kb", "KB queued, 95th percentile", results->queue_p95_kb, 1}},
+		{true, {"drops", "packets dropped by a full buffer", (double)results->drops, 0}},
+		{streams,
+		 {"lost", "lost to --loss, on the way to the receiver", (double)results->lost, 0}},
+		{streams, {"lost_back", "and on the way back", (double)results->lost_back, 0}},
+		{true, {"marks", "packets marked", (double)results->marks, 0}},
+		{true, {"cnps", "CNPs", (double)results->cnps, 0}},
+		{true, {"pauses", "PFC pauses", (double)results->pauses, 0}},
+		{true, {"retransmits", "packets sent again", (double)results->retransmits, 0}},
+		{true, {"naks", "NAKs heard", (double)results->naks, 0}},
+		{true, {"timeouts", "times that a timer resent", (double)results->timeouts, 0}},
+		{true, {"failed_qps", "QPs that failed", (double)results->failed_qps, 0}},
+	};
+
+	static_assert(UROCE_DIM(rows) < SIM_FIGURES, "all have room");
+	for (size_t i = 0; i < UROCE_DIM(rows); i++)
+		if (rows[i].applies)
+			*figures++ = rows[i].figure;
+	figures->key = NULL;
+}
+
+void
+sim_add_figures(json_t *object, const struct sim_figure *figures)
+{
+	for (; figures->key != NULL; figures++)
+		json_object_set_new(object, figures->key,
+				    figures->decimals != 0
+					    ? cli_json_real(figures->value)
+					    : json_integer((json_int_t)figures->value));
 }
 
 int
 sim_report(const struct sim_output *output, const struct uroce_experiment *experiment,
 	   const struct uroce_experiment_results *results)
 {
-	const struct {
-		const char *key, *label;
-		double value;
-		int decimals;
-	} rows[] = {
-		{"gbps", "Gb/s on the bottleneck's wire", results->gbps, 2},
-		{"goodput_gbps", "Gb/s of payload", results->goodput_gbps, 2},
-		{"min_flow_gbps", "Gb/s for the slowest sender", results->min_flow_gbps, 3},
-		{"fairness", "Jain's fairness", results->fairness, 4},
-		{"queue_p95_kb", "KB queued, 95th percentile", results->queue_p95_kb, 1},
-		{"drops", "packets dropped by a full buffer", (double)results->drops, 0},
-		{"lost", "lost to --loss, on the way to the receiver", (double)results->lost, 0},
-		{"lost_back", "and on the way back", (double)results->lost_back, 0},
-		{"marks", "packets marked", (double)results->marks, 0},
-		{"cnps", "CNPs", (double)results->cnps, 0},
-		{"pauses", "PFC pauses", (double)results->pauses, 0},
-		{"retransmits", "packets sent again", (double)results->retransmits, 0},
-		{"naks", "NAKs heard", (double)results->naks, 0},
-		{"timeouts", "times that a timer resent", (double)results->timeouts, 0},
-		{"failed_qps", "QPs that failed", (double)results->failed_qps, 0},
-	};
-	json_t *object = output->json ? json_pack("{si sb sb}", "senders", experiment->senders,
-						  "simulated", true, "verified", results->verified)
-				      : NULL;
+	struct sim_figure figures[SIM_FIGURES];
+	bool streams = experiment->hosts == 0;
 
-	if (object == NULL)
-		puts(output->title);
-	for (size_t i = 0; i < UROCE_DIM(rows); i++) {
-		if (object == NULL)
-			printf("%12.*f  %s\n", rows[i].decimals, rows[i].value, rows[i].label);
-		else
-			json_object_set_new(object, rows[i].key,
-					    rows[i].decimals != 0
-						    ? json_real(rows[i].value)
-						    : json_integer((json_int_t)rows[i].value));
-	}
-	if (object != NULL)
+	sim_list_figures(experiment, results, figures);
+	if (output->json) {
+		json_t *object = json_pack("{si sb sb}", streams ? "senders" : "hosts",
+					   streams ? experiment->senders : experiment->hosts,
+					   "simulated", true, "verified", results->verified);
+
+		sim_add_figures(object, figures);
 		cli_print_json(object);
-	return write_files(output, experiment, results);
+	} else {
+		puts(output->title);
+		for (const struct sim_figure *figure = figures; figure->key != NULL; figure++)
+			printf("%12.*f  %s\n", figure->decimals, figure->value, figure->label);
+	}
+	return streams ? write_files(output, experiment, results)
+		       : sim_conclude(output, 0, 0, results->verified);
 }
 
 static void
@@ -174,7 +212,7 @@ sim_report_sweep(const struct sim_output *output, const struct sweep *sweep)
 		lines[mode] = (struct plot_line){mode_names[mode], columns[mode], false};
 	for (int i = 0; i < SWEEP_LOSSES; i++)
 		percents[i] = 100 * sweep->losses[i];
-	return conclude(
+	return sim_conclude(
 		output,
 		output->csv != NULL
 			? write_csv(output->csv, "loss,selective,go_back_n,go_back_n_timeout",
@@ -188,14 +226,29 @@ sim_report_sweep(const struct sim_output *output, const struct sweep *sweep)
 		sweep->verified);
 }
 
+struct setting_row {
+	const char *name;
+	int min, max, dcqcn, connectx;
+	const char *help;
+};
+
+static void
+list_setting(json_t *object, const struct setting_row *row)
+{
+	if (object != NULL)
+		json_object_set_new(object, row->name,
+				    json_pack("{si si si si ss}", "dcqcn", row->dcqcn, "connectx",
+					      row->connectx, "min", row->min, "max", row->max,
+					      "meaning", row->help));
+	else
+		printf("%-30s %6d %8d %2d-%-9d %s\n", row->name, row->dcqcn, row->connectx,
+		       row->min, row->max, row->help);
+}
+
 void
 sim_list_settings(bool json)
 {
-	static const struct {
-		const char *name;
-		int min, max, dcqcn, connectx;
-		const char *help;
-	} rows[] = {
+	static const struct setting_row rows[] = {
 #define DESCRIBE(name, ...) {#name, __VA_ARGS__},
 		UROCE_SETTINGS(DESCRIBE)
 #undef DESCRIBE
@@ -204,16 +257,16 @@ sim_list_settings(bool json)
 
 	if (!json)
 		printf("%-30s %6s %8s %-13s\n", "setting", "dcqcn", "connectx", " range");
-	for (size_t i = 0; i < UROCE_DIM(rows); i++) {
-		if (json)
-			json_object_set_new(object, rows[i].name,
-					    json_pack("{si si si si ss}", "dcqcn", rows[i].dcqcn,
-						      "connectx", rows[i].connectx, "min",
-						      rows[i].min, "max", rows[i].max, "meaning",
-						      rows[i].help));
-		else
-			printf("%-30s %6d %8d %2d-%-9d %s\n", rows[i].name, rows[i].dcqcn,
-			       rows[i].connectx, rows[i].min, rows[i].max, rows[i].help);
+	for (size_t i = 0; i < UROCE_DIM(rows); i++)
+		list_setting(object, &rows[i]);
+	for (int i = 0; i < UROCE_CC_COUNT; i++) {
+		const struct uroce_cc_setting *own = uroce_cc_algorithms[i]->settings;
+
+		for (int at = 0; at < UROCE_CC_SETTINGS && own[at].name != NULL; at++)
+			list_setting(object,
+				     &(struct setting_row){own[at].name, (int)own[at].least,
+							   (int)own[at].most, (int)own[at].usual,
+							   (int)own[at].usual, own[at].help});
 	}
 	if (json)
 		cli_print_json(object);

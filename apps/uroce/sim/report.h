@@ -5,7 +5,24 @@
 #ifndef UROCE_SIM_REPORT_H
 #define UROCE_SIM_REPORT_H
 
+#include <jansson.h>
+
 #include "sim/experiment.h"
+
+#define SIM_FIGURES 24
+
+/* A list of them ends with one that has no key. */
+struct sim_figure {
+	const char *key, *label;
+	double value;
+	int decimals;
+};
+
+struct sim_trial {
+	const char *scenario;
+	char title[160];
+	struct uroce_experiment experiment;
+};
 
 struct sim_output {
 	bool json;
@@ -24,7 +41,21 @@ struct sweep {
 	bool verified;
 };
 
-/* Both return the exit status. */
+static inline int
+sim_run(const struct uroce_experiment *experiment, struct uroce_experiment_results *results)
+{
+	return (experiment->hosts != 0 ? uroce_workload_run : uroce_experiment_run)(experiment,
+										    results);
+}
+
+/* Gives those that the experiment has, in `figures`, which has room for SIM_FIGURES. */
+void sim_list_figures(const struct uroce_experiment *experiment,
+		      const struct uroce_experiment_results *results, struct sim_figure *figures);
+void sim_add_figures(json_t *object, const struct sim_figure *figures);
+
+/* These return the exit status. The first takes the errnos of writing the files. */
+int sim_conclude(const struct sim_output *output, int csv_error, int plot_error, bool verified);
+int sim_compare(const struct sim_output *output, const struct sim_trial *trials, size_t count);
 int sim_report(const struct sim_output *output, const struct uroce_experiment *experiment,
 	       const struct uroce_experiment_results *results);
 int sim_report_sweep(const struct sim_output *output, const struct sweep *sweep);
