@@ -278,15 +278,20 @@ def test_perftest(ends, program, options):
 @pytest.mark.parametrize("operation", ["write", "read"])
 def test_swift_shares_a_bottleneck_towards_the_peer(lab, operation):
     """Prints the two rates. The peer is emulated, so the link is slow and the target is long."""
-    with lab.host.scope():
-        switch = lab.host.start("uroce switch --port af_packet:wire0 --port memif:0 --port memif:1"
-                                " --gbps 0.01 --json")
+    with contextlib.ExitStack() as stack:
+        for number in range(2):
+            lab.host.sh(f"ip link add end{number} up type veth peer name to{number};"
+                        f"ip link set to{number} up")
+            stack.callback(lab.host.sh, f"ip link del end{number}")
+        stack.enter_context(lab.host.scope())
+        switch = lab.host.start("uroce switch --port af_packet:wire0 --port af_packet:to0"
+                                " --port af_packet:to1 --gbps 0.01 --json")
         switch.stderr.readline()
         clients = []
         for number in range(2):
             socket = {"UROCE_SOCKET": str(lab.host.home / f"swift{number}")}
-            lab.host.serve(f"--port memif:{number} --ip 10.77.0.{10 + number}/24 --cc swift"
-                           " --swift_base_us 20000 --swift_step 1024", **socket)
+            lab.host.serve(f"--port af_packet:end{number} --ip 10.77.0.{10 + number}/24"
+                           " --cc swift --swift_base_us 20000 --swift_step 1024", **socket)
             command = f"ib_{operation}_bw -F -D 24 -f 6 -m 1024 -s 32768 -t 8 -p {18600 + number}"
             device = f"-d {lab.peer.device} -x {lab.peer.gid_index('ipv4')}"
             server = lab.peer.start(f"{command} {device}")
