@@ -79,6 +79,17 @@ def by_algorithm(arguments, key):
     return {row["cc"]: row[key] for row in sim(f"compare {arguments}")["rows"]}
 
 
+@pytest.mark.parametrize("trip_us", [50, 200, 600])
+def test_each_algorithm_fills_a_long_idle_path(trip_us):
+    rates = by_algorithm(f"incast --senders 1 --gbps 10 --ms 50 --trip-us {trip_us}", "gbps")
+    assert len(rates) == 5 and min(rates.values()) > 9
+
+
+def test_a_choice_for_the_class_does_not_replace_the_algorithms_compared():
+    assert (by_algorithm("incast --ms 2 --cc_class3 swift", "queue_p95_kb") ==
+            by_algorithm("incast --ms 2", "queue_p95_kb"))
+
+
 def test_pfc_alone_hurts_a_victim_and_each_algorithm_relieves_it():
     rates = by_algorithm("victim --ms 30", "victim_gbps")
     assert rates.pop("none") < 5 and len(rates) == 4 and min(rates.values()) > 15
@@ -149,6 +160,9 @@ def test_flows_that_join_and_leave_as_csv_and_svg_and_the_same_each_time(tmp_pat
     ("sim compare --cc swift", 2, "not for compare"), ("sim compare loss", 2, "allreduce"),
     ("sim mix --senders 3", 2, "not for mix"), ("sim incast --load 9%", 2, "not for incast"),
     ("sim victim --leaves 1", 2, "at least 2"), ("sim mix --load 0", 2, "above 0"),
+    ("sim incast --spines 3", 2, "at least 2"),
+    ("sim allreduce --size 64k --loss 100%", 1, "QPs failed"),
+    ("sim mix --ms 1 --hosts 4 --loss 100%", 1, "QPs failed"),
     ("switch --port memif:a", 2, "at least two"),
     ("switch --port memif:a --port local", 2, "memif:NAME or af_packet:INTERFACE"),
 ])

@@ -277,7 +277,7 @@ def test_perftest(ends, program, options):
 @guest_only
 @pytest.mark.parametrize("operation", ["write", "read"])
 def test_swift_shares_a_bottleneck_towards_the_peer(lab, operation):
-    """Prints the two rates. The peer is emulated, so the link is slow and the target is long."""
+    """Prints the two rates. The peer is emulated, so the link is slow and every time is long."""
     with contextlib.ExitStack() as stack:
         for number in range(2):
             lab.host.sh(f"ip link add end{number} up type veth peer name to{number};"
@@ -291,8 +291,10 @@ def test_swift_shares_a_bottleneck_towards_the_peer(lab, operation):
         for number in range(2):
             socket = {"UROCE_SOCKET": str(lab.host.home / f"swift{number}")}
             lab.host.serve(f"--port af_packet:end{number} --ip 10.77.0.{10 + number}/24"
-                           " --cc swift --swift_base_us 20000 --swift_step 1024", **socket)
-            command = f"ib_{operation}_bw -F -D 24 -f 6 -m 1024 -s 32768 -t 8 -p {18600 + number}"
+                           " --cc swift --swift_base_us 20000 --swift_range_us 200000"
+                           " --swift_step 2048 --early_retry 0", **socket)
+            command = (f"ib_{operation}_bw -F -D 28 -f 8 -m 1024 -s 32768 -t 8 -u 20"
+                       f" -p {18600 + number}")
             device = f"-d {lab.peer.device} -x {lab.peer.gid_index('ipv4')}"
             server = lab.peer.start(f"{command} {device}")
             lab.peer.wait_for(server, command.split()[0])

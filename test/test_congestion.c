@@ -427,22 +427,26 @@ ack_after(uint32_t us, uint32_t packets)
 			  (struct uroce_cc_ack){packets, us * UROCE_US, true});
 }
 
+#define PATH_US 600
+
 Test(congestion, timely_follows_its_thresholds_and_the_gradient)
 {
 	double gbps = 40 * (1 - 0.8 * 0.5);
 
 	start_flow("cc=timely timely_alpha=1024");
-	ack_after(1000, 1);
+	ack_after(PATH_US, 1);
+	cr_assert_eq(flow.rate, 0);
+	ack_after(PATH_US + 1000, 1);
 	cr_assert_float_eq(flow.rate * 8, gbps, 0.01);
 	for (int i = 1; i <= 6; i++) {
-		ack_after(i % 2 != 0 ? 10 : 45, 1);
+		ack_after(PATH_US + (i % 2 != 0 ? 10 : 45), 1);
 		gbps += i <= 5 ? 0.04 : 0.2;
 		cr_assert_float_eq(flow.rate * 8, gbps, 0.01);
 	}
-	ack_after(50, 1);
+	ack_after(PATH_US + 50, 1);
 	gbps *= 1 - 0.8 * 5 / 20;
 	cr_assert_float_eq(flow.rate * 8, gbps, 0.01);
-	ack_after(50, 1);
+	ack_after(PATH_US + 50, 1);
 	cr_assert_float_eq(flow.rate * 8, gbps + 0.04, 0.01);
 }
 

@@ -296,6 +296,8 @@ prepare(struct arguments *args, enum scenario scenario, bool is_compared)
 	switch_check(&experiment->switch_conf);
 	if (scenario == VICTIM && experiment->leaves < 2)
 		cli_usage_error("a victim needs at least 2 --leaves");
+	if (!is_compared && experiment->leaves == 1 && cli_given("spines"))
+		cli_usage_error("--spines needs at least 2 --leaves");
 	if (experiment->load == 0 || args->size == 0)
 		cli_usage_error("--load and --size must be above 0");
 	experiment->victim_dscp = experiment->dscp;

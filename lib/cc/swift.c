@@ -23,8 +23,12 @@
 /* Below this the step shrinks with the window, or many small windows would overshoot together. */
 #define FULL_STEP_WINDOW 8
 #define SILENCES_BEFORE_RESET 5
-#define STEADY_SHARE \
-	8 /* delays that differ by less than the least divided by this count as equal */
+/* Delays that differ by less than the least divided by this count as equal. */
+#define STEADY_SHARE 8
+/* On a long path, after so many round trips with no queue, each one multiplies the window. */
+#define LONG_PATH_NS 40000
+#define EMPTY_TRIPS 4
+#define FAST_GROWTH 1.5F
 
 enum {
 	BASE_US,
@@ -37,7 +41,7 @@ enum {
 UROCE_CC_STATE(swift, {
 	float window; /* 0 until the first event */
 	uint32_t delay_ns, least_ns;
-	uint8_t silences; /* in a row */
+	uint8_t silences, empty_trips; /* in a row */
 	bool has_drained, has_lost;
 	uint64_t cut_ns;
 });
@@ -101,6 +105,20 @@ drain(struct uroce_cc_flow *flow, const uint32_t *settings, uint64_t now_ns, uin
 	return !state->has_drained;
 }
 
+/*
+ * The additive step would take thousands of round trips to fill a long, idle path. On a short one
+ * it is quick enough, and fairer than multiplying.
+ */
+static bool
+is_long_and_idle(struct swift *state, const uint32_t *settings, uint32_t delay_ns)
+{
+	if (delay_ns - state->least_ns >= settings[BASE_US] * UROCE_US / 2)
+		state->empty_trips = 0;
+	else if (state->empty_trips < EMPTY_TRIPS)
+		state->empty_trips++;
+	return state->empty_trips == EMPTY_TRIPS && state->least_ns > LONG_PATH_NS;
+}
+
 /* Only a new delay cuts the window, so that happens at most once in a round trip. */
 static void
 on_ack(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t now_ns,
@@ -118,9 +136,10 @@ on_ack(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t n
 		return;
 	state->delay_ns = ack.delay_ns != 0 ? ack.delay_ns : state->delay_ns;
 	excess_ns = state->delay_ns - target_ns(flow, settings);
-	/* A window that has not held the flow back has not been shown to be safe, unless it is
-	 * tiny. */
-	if (excess_ns < 0 && (ack.has_more || window < FULL_STEP_WINDOW))
+	/* Only a window that holds the flow back is shown to be safe, but a tiny one may grow. */
+	if (ack.delay_ns != 0 && is_long_and_idle(state, settings, ack.delay_ns) && ack.has_more)
+		set_window(flow, window * FAST_GROWTH);
+	else if (excess_ns < 0 && (ack.has_more || window < FULL_STEP_WINDOW))
 		set_window(flow, window + settings[STEP] / ONE * ack.packets *
 						  UROCE_MIN(window, 1) /
 						  UROCE_MAX(window, FULL_STEP_WINDOW));
@@ -136,6 +155,7 @@ on_loss(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t 
 	struct swift *state = state_of(flow);
 
 	state->has_lost = true;
+	state->empty_trips = 0;
 	state->silences += loss == UROCE_CC_SILENCE && state->silences < SILENCES_BEFORE_RESET;
 	if (state->silences == SILENCES_BEFORE_RESET)
 		set_window(flow, LEAST_WINDOW);

@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* TIMELY (Mittal et al., SIGCOMM 2015): a rate that follows the gradient of the delay. */
+/*
+ * TIMELY (Mittal et al., SIGCOMM 2015): a rate that follows the gradient of the delay. The paper's
+ * thresholds are on the whole round trip, which would stop a flow on a path longer than they are.
+ * Here they are on what exceeds the least delay.
+ */
 #include "cc/cc.h"
 
 #define ONE 1024.0F   /* the weights are fractions of this */
@@ -17,7 +21,7 @@ enum {
 
 UROCE_CC_STATE(timely, {
 	float difference_ns; /* between one delay and the next, smoothed */
-	uint32_t last_ns;
+	uint32_t last_ns, least_ns;
 	uint32_t increases;
 });
 
@@ -28,14 +32,17 @@ on_ack(struct uroce_cc_flow *flow, const struct uroce_tuning *tuning, uint64_t n
 	const uint32_t *settings = uroce_flow_settings(flow, tuning);
 	struct timely *state = state_of(flow);
 	float most = uroce_tuning_max_rate(tuning), rate = flow->rate != 0 ? flow->rate : most;
-	float delay = ack.delay_ns, beta = settings[BETA] / ONE, cut = 0;
+	float delay, beta = settings[BETA] / ONE, cut = 0;
 
 	if (ack.delay_ns == 0)
 		return;
-	if (state->last_ns != 0)
-		state->difference_ns +=
-			(delay - state->last_ns - state->difference_ns) * settings[ALPHA] / ONE;
+	if (state->last_ns == 0)
+		state->last_ns = state->least_ns = ack.delay_ns;
+	state->difference_ns += ((float)ack.delay_ns - state->last_ns - state->difference_ns) *
+				settings[ALPHA] / ONE;
 	state->last_ns = ack.delay_ns;
+	state->least_ns = UROCE_MIN(state->least_ns, ack.delay_ns);
+	delay = ack.delay_ns - state->least_ns;
 	if (delay > settings[HIGH_US] * UROCE_US)
 		cut = beta * (1 - settings[HIGH_US] * UROCE_US / delay);
 	else if (delay >= settings[LOW_US] * UROCE_US)
@@ -55,7 +62,7 @@ const struct uroce_cc uroce_cc_timely = {
 	.settings =
 		{
 			[LOW_US] = {"timely_low_us", 1, 1000000, 50, 1000,
-				    "below this delay the rate always rises"},
+				    "below this queueing the rate always rises"},
 			[HIGH_US] = {"timely_high_us", 1, 1000000, 500, 2000,
 				     "above it the rate always falls"},
 			[MIN_RTT_US] = {"timely_min_rtt_us", 1, 1000000, 20, 1000,

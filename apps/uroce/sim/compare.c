@@ -60,7 +60,9 @@ run_one(struct comparison *comparison, const struct sim_trial *trial, int algori
 	struct uroce_experiment_results results;
 	json_t *row;
 
-	snprintf(tuning, sizeof(tuning), "%s cc=%s", experiment.tuning, name_of(algorithm));
+	/* The choice for a class overrides the device's, so this overrides both. */
+	snprintf(tuning, sizeof(tuning), "%s cc=%s cc_class%u=%s", experiment.tuning,
+		 name_of(algorithm), experiment.dscp / 8, name_of(algorithm));
 	experiment.tuning = tuning;
 	if (sim_run(&experiment, &results) != 0)
 		exit(cli_failure("%s with %s: %s", trial->scenario, name_of(algorithm),

@@ -154,6 +154,9 @@ sim_report(const struct sim_output *output, const struct uroce_experiment *exper
 	struct sim_figure figures[SIM_FIGURES];
 	bool streams = experiment->hosts == 0;
 
+	if (!streams && results->failed_qps != 0)
+		return cli_failure("%" PRIu64 " QPs failed, so their flows have no times",
+				   results->failed_qps);
 	sim_list_figures(experiment, results, figures);
 	if (output->json) {
 		json_t *object = json_pack("{si sb sb}", streams ? "senders" : "hosts",
