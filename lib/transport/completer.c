@@ -331,9 +331,9 @@ input_run(struct uroce_qp *qp, const struct uroce_packet *first, const struct ur
 	return run.next - frames;
 }
 
-uint32_t
-uroce_completer_input_messages(struct uroce_qp *qp, const struct uroce_packet *pkt,
-			       const struct uroce_frame *frames, uint32_t count)
+static uint32_t
+input_messages(struct uroce_qp *qp, const struct uroce_packet *pkt,
+	       const struct uroce_frame *frames, uint32_t count)
 {
 	const uint16_t only = UROCE_F_FIRST | UROCE_F_LAST | UROCE_F_AETH;
 
@@ -343,6 +343,20 @@ uroce_completer_input_messages(struct uroce_qp *qp, const struct uroce_packet *p
 		return input_run(qp, pkt, frames, count, UROCE_OP_ATOMIC_ACK,
 				 only | UROCE_F_ATOMICACK);
 	return 0;
+}
+
+/* An algorithm that hears of every ACK hears of each response, as on the general path. */
+uint32_t
+uroce_completer_input_messages(struct uroce_qp *qp, const struct uroce_packet *pkt,
+			       const struct uroce_frame *frames, uint32_t count)
+{
+	uint32_t taken = 0;
+
+	if (uroce_likely(!qp->req.reports_all_acks))
+		return input_messages(qp, pkt, frames, count);
+	while (taken < count && input_messages(qp, pkt, frames + taken, 1) != 0)
+		taken++;
+	return taken;
 }
 
 /* The checks of the first Middle packet hold for all those before the READ's last. */
@@ -363,6 +377,8 @@ uroce_completer_input_middles(struct uroce_qp *qp, const struct uroce_packet *pk
 	count = uroce_rx_copy_middles(
 		pkt, frames, UROCE_MIN(count, request->end_psn - psn - 1), psn, &qp->req.stream,
 		spans.span[0].addr + ((uint64_t)(psn - request->first_psn) << qp->mtu_shift));
+	for (uint32_t i = 1; uroce_unlikely(qp->req.reports_all_acks) && i < count; i++)
+		advance_unacked(qp, psn + i);
 	advance_unacked(qp, psn + count);
 	return count;
 }
