@@ -13,6 +13,7 @@ from support import TIMEOUT, output, run, started, wait_until
 KERNEL = "linux-image-6.12-amd64"
 MODULES = ("virtio_pci virtio_net 9p 9pnet_virtio crc32_generic rdma_rxe rdma_ucm ib_uverbs 8021q"
            " pktgen tun e1000e vfio-pci vfio_iommu_type1 nvme-rdma nvmet-rdma crc32c_generic ext4"
+           " libcrc32c"
            ).split()
 DIRECTORIES = ("net lib crypto virt fs/9p fs/netfs fs/configfs drivers/virtio drivers/vfio"
                " drivers/infiniband drivers/net drivers/nvme fs/ext4 fs/jbd2 fs/mbcache.ko.xz"

@@ -6,6 +6,8 @@ executable('client', 'programs/client.c',
         dependencies: [core, dependency('libibverbs'), dependency('librdmacm')])
 executable('exchange', 'programs/exchange.c',
         dependencies: [dependency('libibverbs'), dependency('librdmacm')])
+executable('iwarp', 'programs/iwarp.c',
+        dependencies: [dependency('libibverbs'), dependency('librdmacm')])
 executable('forbid_io_uring', 'programs/forbid_io_uring.c')
 executable('senders', 'programs/senders.c', dependencies: engine)
 executable('flood', 'programs/flood.c', dependencies: engine)

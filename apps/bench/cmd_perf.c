@@ -9,6 +9,7 @@
 #include "bench/measure/measure.h"
 #include "common/cli.h"
 #include "common/fault_options.h"
+#include "common/network_option.h"
 #include "common/port_options.h"
 
 static const char *const operations[] = {"send", "write", "read", "cas", "faa", NULL};
@@ -40,6 +41,7 @@ static const struct cli_option options[] = {
 	 "atomics)", CLI_SIZE(load.size, UROCE_MAX_MESSAGE)},
 	{"transport", NULL, "the type of the QPs (rc)", CLI_CHOICE(load.transport, transports)},
 	{"wire", NULL, "what joins the two processes (memif)", CLI_CHOICE(load.wire, wires)},
+	{CLI_INCLUDE_ROWS(network_options)},
 	{"mtu", "N", "the path MTU: 256, 512, 1024, 2048 or 4096 (4096)", CLI_PATH_MTU(load.mtu)},
 	{"qps", "N", "how many QPs share the work (1)", CLI_NUMBER(load.qps, 1, UROCE_MAX_QP)},
 	{"idle-qps", "N", "how many further QPs are connected and silent (0)",
@@ -117,6 +119,21 @@ check_combination(const struct workload *load)
 }
 
 static void
+choose_iwarp(struct workload *load)
+{
+	static const char *const for_frames[] = {"wire",    "mtu",	 "port",    "ip",  "loss",
+						 "reorder", "duplicate", "corrupt", "pcap"};
+
+	for (size_t i = 0; i < UROCE_DIM(for_frames); i++)
+		if (cli_given(for_frames[i]))
+			cli_usage_error("iWARP runs on the kernel's TCP, so it takes no --%s",
+					for_frames[i]);
+	if (load->transport != TRANSPORT_RC)
+		cli_usage_error("iWARP has only --transport rc");
+	load->wire = WIRE_TCP;
+}
+
+static void
 print_json(const struct workload *load, const struct result *result)
 {
 	json_t *object = json_pack(
@@ -163,7 +180,9 @@ cmd_perf(int argc, char **argv)
 	is_remote = args.listens || args.peer != NULL;
 	if (args.listens && args.peer != NULL)
 		cli_usage_error("give --listen or --connect, not both");
-	if (is_remote && args.port.conf.port == NULL)
+	if (network_chosen() == UROCE_NETWORK_IWARP)
+		choose_iwarp(load);
+	else if (is_remote && args.port.conf.port == NULL)
 		cli_usage_error(
 			"one end alone needs a --port, such as af_packet:eth0 or memif:NAME");
 	if (!is_remote && (args.port.conf.port != NULL || args.port.conf.addresses != NULL))
@@ -172,7 +191,7 @@ cmd_perf(int argc, char **argv)
 		cli_usage_error(
 			"--wire joins two processes that it starts: with --listen or --connect, "
 			"use --port");
-	if (is_remote)
+	if (is_remote && load->wire != WIRE_TCP)
 		port_options_default_addresses(&args.port);
 	cli_expect_end(operands);
 	load->tuning = args.port.tuning.text;

@@ -76,7 +76,7 @@ static const struct cli_option options[] = {
 	 CLI_NUMBER(rounds, 1, MAX_ROUNDS)},
 	{"plot", "FILE.svg", "compare, and draw", CLI_TEXT(plot)},
 	{"nodes", "N", "how many memory nodes (as many as the addresses, or the replicas)",
-	 CLI_NUMBER(client.conf.node_count, 1, UROCE_TXN_MAX_NODES)},
+	 CLI_NUMBER(client.conf.node_count, 1, UROCE_TXN_MAX_NODES), .flags = CLI_FIRST_MATCH},
 	{"replicas", "N", "the copies of each record that a load makes, 1 to 3 (1; with --kill-node-after, 2)",
 	 CLI_NUMBER(replicas, 1, UROCE_TXN_MAX_REPLICAS)},
 	{"spares", "N", "how many more nodes wait to replace a lost one; theirs are the last addresses (0)",

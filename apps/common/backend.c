@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "common/autostart.h"
 #include "common/cli.h"
+#include "common/network_option.h"
 
 #define IDLE_POLLS 1000
 
@@ -15,6 +16,7 @@
 static const struct cli_option device_options[] = {
 	{"device", "NAME", "an RNIC of the system's libibverbs, such as mlx5_0", CLI_TEXT(device)},
 	{CLI_INCLUDE(port, port_options)},
+	{CLI_INCLUDE_ROWS(network_options)},
 	{0},
 };
 
@@ -67,6 +69,8 @@ backend_open(struct backend *backend, bool many_lanes)
 		cli_usage_error("--ip, --lcores, tuning and EAL options go with --port");
 	if (port->conf.port == NULL && (port->conf.loss != 0 || port->conf.delay_us != 0))
 		cli_usage_error("--loss and --delay go with --port");
+	if (network_chosen() == UROCE_NETWORK_IWARP && port->conf.port != NULL)
+		cli_usage_error("iWARP runs on the kernel's TCP, so it takes no --port");
 	backend->lane_count = 1;
 	if (port->conf.port != NULL)
 		error = start_engine(backend, many_lanes);

@@ -9,6 +9,7 @@ sources = files(
         'fault_options.c',
         'help.c',
         'kv_clients.c',
+        'network_option.c',
         'nvme_options.c',
         'option_list.c',
         'option_types.c',

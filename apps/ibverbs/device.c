@@ -27,8 +27,7 @@ name_devices(void)
 	for (unsigned int i = 0; i < UROCE_MAX_DEVICES; i++) {
 		struct ibv_device *device = &own_devices[i].ibv;
 
-		device->node_type = IBV_NODE_CA;
-		device->transport_type = IBV_TRANSPORT_IB;
+		uroce_device_set_network(device, UROCE_NETWORK_ROCE);
 		snprintf(device->name, sizeof(device->name), UROCE_DEVICE_PREFIX "%u", i);
 		snprintf(device->ibdev_path, sizeof(device->ibdev_path),
 			 UROCE_SYSFS_CLASS "/" UROCE_DEVICE_PREFIX "%u", i);
@@ -42,7 +41,7 @@ struct list {
 	struct ibv_device *devices[];
 };
 
-/* A name is written only if it changes, since other threads may be reading it. */
+/* A member is written only if it changes, since other threads may be reading it. */
 static void
 update_device(struct own_device *own, const struct uroce_device_identity *found)
 {
@@ -50,6 +49,9 @@ update_device(struct own_device *own, const struct uroce_device_identity *found)
 	char node[sizeof("uverbs4294967295")];
 
 	own->guid = found->guid;
+	if ((device->transport_type == IBV_TRANSPORT_IWARP) !=
+	    (found->offer.network == UROCE_NETWORK_IWARP))
+		uroce_device_set_network(device, found->offer.network);
 	snprintf(node, sizeof(node), "uverbs%u", found->offer.uverbs_index);
 	if (strcmp(node, device->dev_name) != 0) {
 		snprintf(device->dev_path, sizeof(device->dev_path), UROCE_SYSFS_VERBS "/%s", node);

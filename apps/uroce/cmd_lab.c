@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "common/network_option.h"
 #include "uroce/commands.h"
 #include "uroce/lab/lab.h"
 #include "uroce/run/run.h"
@@ -32,6 +33,7 @@ static const struct cli_option plan_options[] = {
 	 CLI_TEXT(pipeline)},
 	{"seed", "N", "the seed of the losses and the marks (1)",
 	 CLI_NUMBER(conf.lab_seed, 0, UINT32_MAX)},
+	{CLI_INCLUDE_ROWS(network_options)},
 	{CLI_INCLUDE(tuning, tuning_options)},
 	{.help = "Behind each link that 'uroce lab impair' gives a rate:\n",
 	 CLI_INCLUDE(conf.lab_switch, switch_queue_options)},
@@ -104,6 +106,10 @@ make_plan(const struct cli_syntax *syntax, int argc, char **argv, struct plan *p
 	serve_set_defaults(conf);
 	operands = cli_parse(syntax, argc, argv, plan);
 	switch_check(&conf->lab_switch);
+	conf->network = network_chosen();
+	if (conf->network == UROCE_NETWORK_IWARP &&
+	    (conf->port_count != 1 || plan->pipeline != NULL))
+		cli_usage_error("on iWARP a host has one device, and there is no pipeline");
 	for (unsigned int rail = 0; rail < conf->port_count; rail++) {
 		struct uroce_address head = uroce_lab_address(rail, UROCE_LAB_HEAD);
 

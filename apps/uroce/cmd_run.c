@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "common/autostart.h"
 #include "common/cli.h"
+#include "common/network_option.h"
 #include "common/options.h"
 #include "uroce/commands.h"
 #include "uroce/run/run.h"
@@ -43,6 +44,7 @@ static const struct cli_option options[] = {
 	{"loss", "P", "lose that share of the device's packets meanwhile, as 0.01 or 1%",
 	 CLI_PROBABILITY(loss)},
 	{"pcap", "FILE", "record the device's packets meanwhile", CLI_TEXT(pcap)},
+	{CLI_INCLUDE_ROWS(network_options)},
 	{0},
 };
 
@@ -62,7 +64,8 @@ static const struct cli_syntax syntax = {
 	.runs_program = true,
 	.example =
 		"uroce run -- ib_write_bw              # in one terminal\n"
-		"uroce run -- ib_write_bw localhost    # in another\n",
+		"uroce run -- ib_write_bw localhost    # in another\n"
+		"uroce run --network iwarp -- rping -s # for any host that TCP reaches\n",
 };
 /* clang-format on */
 
@@ -89,6 +92,8 @@ cmd_run(int argc, char **argv)
 		cli_usage_error("the program is missing");
 	if (cli_given("seed") && !args.is_strict)
 		cli_usage_error("--seed is for --strict");
+	if (args.is_strict && network_chosen() == UROCE_NETWORK_IWARP)
+		cli_usage_error("--strict imitates a ConnectX, which has no iWARP");
 	if (!pass_options(&args))
 		return cli_failure("out of memory");
 	/* The daemon empties the file, once it has agreed to write it. */

@@ -8,6 +8,7 @@
 
 #include "common/autostart.h"
 #include "common/cli.h"
+#include "common/network_option.h"
 #include "engine/engine.h"
 #include "uroce/commands.h"
 #include "uroce/serve/settings.h"
@@ -40,6 +41,7 @@ static const struct cli_option options[] = {
 	 CLI_NUMBER(conf.spin_us, 0, UINT32_MAX)},
 	{"exit-when-idle", NULL, "end a second after the last program has",
 	 CLI_FLAG(conf.exit_when_idle)},
+	{CLI_INCLUDE_ROWS(network_options)},
 	{0},
 };
 
@@ -122,6 +124,7 @@ cmd_serve(int argc, char **argv)
 	serve_set_defaults(conf);
 	cli_expect_end(cli_parse(&syntax, argc, argv, &settings));
 	serve_finish(&settings);
+	conf->network = network_chosen();
 	conf->eal_options = with_telemetry(settings.ports[0].eal,
 					   !conf->exit_when_idle && has_room_for_telemetry());
 	if (settings.pipeline != NULL && uroce_pipeline_read(settings.pipeline, &code) != 0)

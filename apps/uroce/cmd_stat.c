@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/cli.h"
+#include "common/network_option.h"
 #include "uroce/commands.h"
 #include "uroce/monitor_client.h"
 #include "uroce/nvme/report.h"
@@ -64,7 +65,8 @@ fetch(const struct request *request, int connection, struct monitor_reply *reply
 	snapshot = reply->memory;
 	if (reply->size < sizeof(*snapshot) ||
 	    reply->size < sizeof(*snapshot) + snapshot->qp_count * sizeof(*snapshot->qps) ||
-	    snapshot->lcore_count > UROCE_MAX_LANES || snapshot->address_count > UROCE_MAX_GIDS)
+	    snapshot->lcore_count > UROCE_MAX_LANES || snapshot->address_count > UROCE_MAX_GIDS ||
+	    snapshot->network >= UROCE_NETWORKS)
 		return uroce_fail(EPROTO, "the engine's answer makes no sense");
 	filter_qps(request, snapshot);
 	if (request->view.details && snapshot->qp_count == 0)
@@ -179,7 +181,8 @@ take_format(struct cli_value value, void *target)
 static const struct cli_option options[] = {
 	{CLI_INCLUDE(engine, monitor_options)},
 	{"qp", "N", "only that QP, with all its counters", CLI_CALL(take_qp)},
-	{"no-qps", NULL, "only the port and the lcores", CLI_FLAG(no_qps)},
+	{"no-qps", NULL, "only the port and the lcores", CLI_FLAG(no_qps), .flags = CLI_FIRST_MATCH},
+	{CLI_INCLUDE_ROWS(network_options)},
 	{"all", NULL, "show the counters that are 0 too", CLI_FLAG(view.all_counters)},
 	{"watch", NULL, "repeat the report, like top, until SIGINT", CLI_CALL(take_watch)},
 	{"count", "N", "print that many reports", CLI_NUMBER(count, 1, UINT32_MAX)},

@@ -197,8 +197,7 @@ uroce_cm_decode(const uint8_t mad[UROCE_MAD_LEN], struct uroce_cm_message *messa
 		message->params.ece_vendor |= (uint32_t)body[rep_vendor_at[i]] << 8 * i;
 	if (layouts[attribute].has_ip_header)
 		get_ip_header(body + layouts[attribute].private_at, message);
-	message->params.private_len =
-		UROCE_MIN(uroce_cm_max_private_data(attribute), UROCE_CM_MAX_PRIVATE);
+	message->params.private_len = uroce_cm_max_private_data(attribute);
 	memcpy(message->params.private_data, mad + private_at(attribute),
 	       message->params.private_len);
 	return true;

@@ -13,7 +13,7 @@
 #define UROCE_MAD_LEN 256
 #define UROCE_GSI_QPN 1
 #define UROCE_GSI_QKEY UINT32_C(0x80010000)
-#define UROCE_CM_MAX_PRIVATE 224
+#define UROCE_CM_MAX_PRIVATE 255 /* what librdmacm can pass, and iWARP can carry */
 
 enum uroce_cm_attribute {
 	UROCE_CM_REQ = 0x10,

@@ -45,6 +45,28 @@ on_wr_done(struct conn_wr *wr, enum ibv_wc_status status)
 }
 
 static void
+on_write_confirmed(struct conn_wr *wr, enum ibv_wc_status status)
+{
+	wr->sge.length = ((struct conn_request *)wr)->write_len;
+	on_wr_done(wr, status);
+}
+
+/* On iWARP a WRITE completes when TCP has it. A later READ's response shows that it was placed. */
+static void
+on_write_sent(struct conn_wr *wr, enum ibv_wc_status status)
+{
+	if (status != IBV_WC_SUCCESS) {
+		on_wr_done(wr, status);
+		return;
+	}
+	((struct conn_request *)wr)->write_len = wr->sge.length;
+	wr->sge.length = 0;
+	wr->wr.opcode = IBV_WR_RDMA_READ;
+	wr->done = on_write_confirmed;
+	conn_qp_enqueue(wr->qp, wr);
+}
+
+static void
 build_wr(struct conn_wr *wr, const struct conn_op *op)
 {
 	wr->done = on_wr_done;
@@ -119,6 +141,9 @@ uroce_conn_submit(struct conn *conn, struct conn_qp *qp)
 		STAILQ_REMOVE_HEAD(&conn->waiting, link);
 		next = (void *)STAILQ_FIRST(&conn->waiting);
 		request->wr.is_signalled = next != NULL && next->arg != request->arg;
+		if (request->wr.wr.opcode == IBV_WR_RDMA_WRITE &&
+		    fabric_is_iwarp(qp->group->fabric))
+			request->wr.done = on_write_sent;
 		conn_qp_enqueue(qp, &request->wr);
 	}
 }

@@ -36,6 +36,7 @@ struct conn_request {
 	struct conn *conn;
 	conn_done *done;
 	void *arg;
+	uint32_t write_len; /* on iWARP, while an empty READ confirms its WRITE */
 };
 
 struct conn {

@@ -81,10 +81,12 @@ uroce_conn_loopback_create(struct uroce_fabric *fabric, const struct ibv_ah_attr
 {
 	/* A failed QP and its successor may both have probes posted. */
 	const struct conn_group_conf conf = {.completions = max_ops + 2 * CONN_MAX_PROBES};
-	struct conn_loopback *loopback = calloc(1, sizeof(*loopback));
+	struct conn_loopback *loopback;
 	int error;
 
-	if (loopback == NULL)
+	if (fabric_is_iwarp(fabric))
+		return uroce_fail_null(EOPNOTSUPP, "on iWARP a QP cannot be connected to itself");
+	if ((loopback = calloc(1, sizeof(*loopback))) == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a connection");
 	loopback->ah_attr = *ah_attr;
 	loopback->silence_ms = silence_ms;

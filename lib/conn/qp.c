@@ -92,7 +92,7 @@ uroce_conn_qp_connect(struct conn_qp *qp, const struct ibv_ah_attr *ah_attr,
 
 	/* The QP must outlast the silence that the caller allows its peer. */
 	setup.retries.timeout = qp->timeout = uroce_conn_timeout_for(silence_ms);
-	return uroce_fabric_qp_to_rts(fabric, qp->ibv, &setup);
+	return fabric_is_iwarp(fabric) ? 0 : uroce_fabric_qp_to_rts(fabric, qp->ibv, &setup);
 }
 
 /*

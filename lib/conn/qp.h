@@ -136,7 +136,10 @@ struct conn_wr *uroce_conn_send_buffer_get(struct conn_group *group);
 struct conn_qp *uroce_conn_qp_create(struct conn_group *group, const struct conn_qp_conf *conf);
 /* Takes a UD QP to RTS. Returns 0, or an errno with a reason. */
 int uroce_conn_qp_start_ud(struct conn_qp *qp);
-/* Takes an RC QP to RTS. It will go on retrying while its peer is silent for `silence_ms`. */
+/*
+ * Takes an RC QP to RTS. It will go on retrying while its peer is silent for `silence_ms`. On iWARP
+ * it must be there already.
+ */
 int uroce_conn_qp_connect(struct conn_qp *qp, const struct ibv_ah_attr *ah_attr,
 			  const struct conn_params *peer, uint32_t silence_ms);
 /* The least timeout attribute with which a QP still retries after that much silence. */

@@ -16,8 +16,6 @@
 
 /* A key is the region's number in its table, followed by a byte that each bind of an MW changes. */
 #define UROCE_KEY_TAG_BITS 8
-#define UROCE_ACCESS_REMOTE \
-	(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 /* An addition to enum ibv_access_flags: the key may be an lkey. Every MR has it, and no MW. */
 #define UROCE_ACCESS_LOCAL (UINT32_C(1) << 31)
 #define UROCE_ACCESS_LOCAL_WRITE (UROCE_ACCESS_LOCAL | IBV_ACCESS_LOCAL_WRITE)

@@ -41,6 +41,9 @@ struct uroce_core_lane {
 		struct uroce_share own_share; /* that of the contexts that are no tenant's */
 		struct uroce_sched sched;     /* its first, and the only one without QoS */
 	};
+	/* Called for each QP that is about to enter the error state. May be NULL. */
+	void (*on_failure)(void *owner, const struct uroce_core_qp *qp);
+	void *owner;
 	struct uroce_qos qos;
 	struct uroce_wheel wheel; /* one timer for each QP that waits for its peer */
 };

@@ -9,6 +9,9 @@
 #include "core/keys.h"
 #include "core/rq.h"
 
+/* The room for the reason why a QP has failed. */
+#define UROCE_FAILURE_TEXT 200
+
 /* The first member of a transport's own QP. */
 struct uroce_core_qp {
 	struct uroce_object object; /* its users are the multicast groups that it has joined */

@@ -108,6 +108,9 @@ execute(struct uroce_client *client, struct uroce_admin_request *request)
 {
 	struct uroce_tenant_conf *tenant = &request->tenant;
 
+	if (client->daemon->conf->network == UROCE_NETWORK_IWARP &&
+	    (request->op == UROCE_ADMIN_LOAD || client->daemon->conf->lab_hosts == 0))
+		return uroce_fail(EOPNOTSUPP, "on iWARP there are no tenants, and no pipeline");
 	if (request->op == UROCE_ADMIN_LOAD)
 		return uroce_pipelines_load(client->daemon, request->device, &request->code);
 	if (request->op == UROCE_ADMIN_SET_LINK)

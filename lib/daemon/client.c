@@ -176,9 +176,11 @@ uroce_client_reply(struct uroce_client *client, int error, const struct uroce_fd
 
 	if (error == 0 && client->kind == UROCE_CLIENT_CONTEXT)
 		message.offer = (struct uroce_device_offer){
-			client->device->instance, client->handshake.device,
+			client->device->instance,
+			client->handshake.device,
 			client->tenant->device_count,
 			client->daemon->first_uverbs + client->handshake.device,
+			client->daemon->conf->network,
 			client->is_in_program};
 	if (error != 0)
 		snprintf(message.reason, sizeof(message.reason), "%s", uroce_last_error());
@@ -292,6 +294,28 @@ probe(void *arg)
 }
 
 static int
+check_network(const struct uroce_client *client)
+{
+	const struct uroce_handshake *handshake = &client->handshake;
+	uint32_t network = client->daemon->conf->network;
+
+	if (handshake->network < UROCE_NETWORKS && handshake->network != network)
+		return uroce_fail(EPROTONOSUPPORT,
+				  "the network of this daemon or lab is %s, and not %s: name "
+				  "another with UROCE_SOCKET",
+				  uroce_network_names[network],
+				  uroce_network_names[handshake->network]);
+	if (network != UROCE_NETWORK_IWARP)
+		return 0;
+	if (handshake->home == UROCE_HOME_DAEMON)
+		return uroce_fail(EOPNOTSUPP, "on iWARP the engine is always in the program");
+	if (handshake->kind == UROCE_HANDSHAKE_HOLD &&
+	    (handshake->loss > 0 || client->fds.count != 0))
+		return uroce_fail(EOPNOTSUPP, UROCE_NO_IWARP_FRAMES);
+	return 0;
+}
+
+static int
 check_handshake(struct uroce_client *client)
 {
 	const struct uroce_handshake *handshake = &client->handshake;
@@ -305,6 +329,8 @@ check_handshake(struct uroce_client *client)
 	    !(handshake->loss >= 0 && handshake->loss <= 1) ||
 	    client->fds.count > (handshake->kind == UROCE_HANDSHAKE_HOLD ? 2U : 1U))
 		return uroce_fail(EPROTO, "the greeting is malformed");
+	if (check_network(client) != 0)
+		return errno;
 	if (handshake->device >= client->tenant->device_count)
 		return uroce_fail(ENXIO, UROCE_NO_SUCH_DEVICE, handshake->device,
 				  client->tenant->device_count);

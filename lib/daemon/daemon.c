@@ -319,6 +319,18 @@ real_port(const struct uroce_daemon_conf *conf)
 	return "";
 }
 
+/* On iWARP the daemon only describes the device, and gathers the counters. */
+static int
+check_network(const struct uroce_daemon_conf *conf)
+{
+	if (conf->network != UROCE_NETWORK_IWARP ||
+	    (conf->port_count == 1 && *real_port(conf) == '\0' && conf->lcores == NULL &&
+	     conf->tenant_count == 0 && !conf->qos.has_classes && conf->pipeline == NULL))
+		return 0;
+	return uroce_fail(EINVAL, "iWARP runs on the kernel's TCP, so it takes no port, lcores, "
+				  "tenants, classes or pipeline");
+}
+
 int
 uroce_daemon_run(const struct uroce_daemon_conf *conf)
 {
@@ -330,7 +342,7 @@ uroce_daemon_run(const struct uroce_daemon_conf *conf)
 	int error;
 
 	daemon->conf = conf;
-	if ((error = uroce_socket_address(&address)) != 0 ||
+	if ((error = check_network(conf)) != 0 || (error = uroce_socket_address(&address)) != 0 ||
 	    (error = uroce_listener_open(&listener, &address, conf->group,
 					 conf->exit_when_idle && *real_port(conf) == '\0')) != 0 ||
 	    (error = start(&control, &listener)) != 0)

@@ -31,6 +31,7 @@ struct uroce_tenant_conf {
 };
 
 struct uroce_daemon_conf {
+	uint32_t network; /* enum uroce_network */
 	unsigned int port_count;
 	struct {
 		struct uroce_engine_conf engine; /* its lcores are ignored: it gets some of EAL's */

@@ -319,8 +319,8 @@ init_lcore(struct uroce_daemon_port *port, unsigned int index)
 	lcore->loop = &engine->lcores[index].loop;
 	lcore->wire = &engine->wires[index];
 	lcore->asleep = &port->status->asleep[index];
-	lane->transport.on_failure = log_failure;
-	lane->transport.owner = lcore;
+	lane->core.on_failure = log_failure;
+	lane->core.owner = lcore;
 	lane->core.isolates_contexts = true;
 	lane->pass_mad = pass_mad;
 	lane->pass_mad_arg = lcore;

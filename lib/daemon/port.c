@@ -83,6 +83,7 @@ uroce_port_start(struct uroce_daemon *daemon)
 	if ((error = create_engine(port)) != 0)
 		return error;
 	daemon->port_count++;
+	port->engine->device->conf.network = daemon->conf->network;
 	port->lcores = &daemon->lcores[daemon->lcore_count];
 	daemon->lcore_count += port->engine->lcore_count;
 	if (daemon->conf->lab_hosts == 0) {

@@ -82,7 +82,6 @@ void
 uroce_sysfs_write_device(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device)
 {
 	static const char *const constant[][2] = {
-		{"/node_type", "1: CA"},
 		{"/node_desc", "uroce, an RDMA NIC in software"},
 		{"/fw_ver", UROCE_VERSION},
 		{"/hca_type", "uroce"},
@@ -103,6 +102,9 @@ uroce_sysfs_write_device(struct uroce_sysfs *sysfs, const struct uroce_tenant_de
 	uroce_sysfs_write(sysfs, TEXT("%s/numa_node", parent_of(number).text), "-1\n");
 	for (size_t i = 0; i < UROCE_DIM(constant); i++)
 		uroce_sysfs_write(sysfs, IN(number, "%s", constant[i][0]), "%s\n", constant[i][1]);
+	uroce_sysfs_write(sysfs, IN(number, "/node_type"), "%s\n",
+			  device->tenant->daemon->conf->network == UROCE_NETWORK_IWARP ? "4: RNIC"
+										       : "1: CA");
 	uroce_sysfs_write(sysfs, IN(number, PORT "/cap_mask"), "0x%08x\n", IBV_PORT_IP_BASED_GIDS);
 	uroce_sysfs_write(sysfs, IN(number, "/node_guid"), "%s\n", in_fours(&guid).text);
 	uroce_sysfs_write(sysfs, IN(number, "/sys_image_guid"), "%s\n", in_fours(&guid).text);

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Creating, changing and destroying QPs. */
-#include "base/names.h"
 #include "device/xrc.h"
 
 static bool
@@ -25,10 +24,8 @@ find_parts(struct uroce_context *context, const struct uroce_command *command,
 	uint32_t type = command->qp.type;
 	struct uroce_srq *srq;
 
-	if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && receives(type))
-		return uroce_fail(
-			type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER ? EOPNOTSUPP : EINVAL,
-			"QP type %u (%s) is not supported", type, uroce_qp_type_name(type));
+	if (context->lane->qp_ops->check_type(type) != 0)
+		return errno;
 	if (command->qp.masked_atomics && type != IBV_QPT_RC)
 		return uroce_fail(EINVAL, "masked atomics need an RC QP");
 	if (!sends(type)) {
@@ -151,16 +148,17 @@ uroce_cmd_create_qp(struct uroce_context *context, const struct uroce_command *c
 		return uroce_fail(ENOMEM, "the limit of %u QPs in a context is reached",
 				  context->qp_count);
 	qp = uroce_object_create(context, UROCE_KIND_QP,
-				 uroce_qp_size + sizeof(struct uroce_device_qp));
+				 *lane->qp_ops->size + sizeof(struct uroce_device_qp));
 	if (qp == NULL)
 		return ENOMEM;
 	wanted.object = qp->object;
 	wanted.qpn = wanted.object.id << lane->lane_bits | lane->index;
 	*qp = wanted;
 	LIST_INSERT_HEAD(&context->qps, uroce_device_qp_of(qp), link);
+	uroce_device_qp_of(qp)->core = qp;
 	uroce_device_qp_of(qp)->owner = context;
 	use_others(context, qp, 1);
-	if (alloc_rings(context, qp, reply) != 0 || uroce_qp_init(qp) != 0 ||
+	if (alloc_rings(context, qp, reply) != 0 || lane->qp_ops->init(qp) != 0 ||
 	    (!sends(qp->type) && uroce_xrc_hold(context, qp, command) != 0)) {
 		uroce_object_destroy(context, UROCE_KIND_QP, qp);
 		return ENOMEM;
@@ -176,10 +174,10 @@ uroce_release_qp(struct uroce_context *context, void *object)
 	struct uroce_core_qp *qp = object;
 	struct uroce_device_qp *own = uroce_device_qp_of(qp);
 
-	context->arenas.process->had_traffic |= uroce_qp_has_had_traffic(qp);
+	context->arenas.process->had_traffic |= uroce_ops_of(qp)->has_had_traffic(qp);
 	uroce_groups_leave_all(context->lane, qp);
 	LIST_REMOVE(own, link);
-	uroce_qp_fini(qp);
+	uroce_ops_of(qp)->fini(qp);
 	use_others(context, qp, -1);
 	uroce_arenas_free_ring(&context->arenas, own->sq_block);
 	uroce_arenas_free_ring(&context->arenas, own->rq_block);
@@ -190,11 +188,12 @@ uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *c
 		    struct uroce_reply *reply)
 {
 	struct uroce_core_qp *qp = uroce_object_find(context, UROCE_KIND_QP, command->handle);
+	const struct uroce_qp_ops *ops = context->lane->qp_ops;
 	const struct ibv_qp_attr *attr = &command->modify.attr;
 	const struct uroce_quota *quota = context->arenas.process->quota;
 	unsigned int mask = command->modify.mask;
 	struct uroce_path path;
-	int error = qp != NULL ? uroce_qp_check_modify(qp, attr, mask) : EINVAL;
+	int error = qp != NULL ? ops->check_modify(qp, attr, mask) : EINVAL;
 
 	if (error != 0)
 		return error;
@@ -214,8 +213,8 @@ uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *c
 		error = uroce_route_of_command(context, &attr->ah_attr, &path);
 	}
 	if (error == 0)
-		error = uroce_qp_modify(qp, attr, mask, &path);
-	uroce_qp_query(qp, &reply->qp);
+		error = ops->modify(qp, attr, mask, &path);
+	ops->query(qp, &reply->qp);
 	return error;
 }
 
@@ -227,7 +226,7 @@ uroce_cmd_query_qp(struct uroce_context *context, const struct uroce_command *co
 
 	if (qp == NULL)
 		return EINVAL;
-	uroce_qp_query(qp, &reply->qp);
+	uroce_ops_of(qp)->query(qp, &reply->qp);
 	return 0;
 }
 
@@ -239,6 +238,6 @@ uroce_cmd_explain_qp(struct uroce_context *context, const struct uroce_command *
 
 	if (qp == NULL)
 		return EINVAL;
-	uroce_qp_explain(qp, reply->reason);
+	uroce_ops_of(qp)->explain(qp, reply->reason);
 	return 0;
 }

@@ -168,6 +168,16 @@ uroce_command_frees(const struct uroce_command *command)
 	       command->op == UROCE_CMD_UNSHARE || command->op == UROCE_CMD_RELEASE_XRC_FILE;
 }
 
+enum uroce_network {
+	UROCE_NETWORK_ROCE,
+	UROCE_NETWORK_IWARP,
+	UROCE_NETWORKS
+};
+
+#define UROCE_NO_IWARP_FRAMES \
+	"on iWARP the packets are the kernel's: capture them with tcpdump, and impair them with " \
+	"tc"
+
 struct uroce_port_info {
 	uint64_t guid; /* in network order */
 	uint32_t mtu;
@@ -178,6 +188,7 @@ struct uroce_port_info {
 	uint32_t interface; /* the kernel's, for the addresses that name none; or 0 */
 	uint32_t lane;	    /* the context's */
 	uint32_t number;    /* the device's: 1 for uroce1 */
+	uint8_t network;    /* enum uroce_network */
 	bool link_up;
 	bool atomics_global;  /* atomic against the CPU's too */
 	bool survives_faults; /* so a region may cover what is not mapped yet */

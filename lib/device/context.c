@@ -19,8 +19,7 @@ uroce_context_leave_lane(struct uroce_process *process, unsigned int most)
 	for (; most > 0 && !LIST_EMPTY(&context->xrc_holders); most--)
 		uroce_xrc_let_go(LIST_FIRST(&context->xrc_holders));
 	for (; most > 0 && !LIST_EMPTY(&context->qps); most--)
-		uroce_object_destroy(context, UROCE_KIND_QP,
-				     uroce_core_qp_of(LIST_FIRST(&context->qps)));
+		uroce_object_destroy(context, UROCE_KIND_QP, LIST_FIRST(&context->qps)->core);
 	if (!LIST_EMPTY(&context->qps) || !LIST_EMPTY(&context->xrc_holders))
 		return false;
 	uroce_xrc_leave_domains(context);
@@ -38,7 +37,7 @@ uroce_process_has_had_traffic(const struct uroce_process *process)
 
 	if (process->context != NULL)
 		LIST_FOREACH(qp, &process->context->qps, link)
-			if (uroce_qp_has_had_traffic(uroce_core_qp_of(qp)))
+			if (uroce_ops_of(qp->core)->has_had_traffic(qp->core))
 				return true;
 	return process->had_traffic;
 }

@@ -10,7 +10,6 @@
 
 #include "device/event_queue.h"
 #include "device/vf.h"
-#include "transport/qp.h"
 
 struct uroce_context {
 	struct uroce_ring doorbells;
@@ -36,8 +35,9 @@ struct uroce_context {
 	struct uroce_arenas arenas;
 };
 
-/* The device's part of a QP. It follows the transport's uroce_qp_size bytes, in one allocation. */
+/* The device's part of a QP. It follows the transport's part, in one allocation. */
 struct uroce_device_qp {
+	struct uroce_core_qp *core;
 	LIST_ENTRY(uroce_device_qp) link;
 	struct uroce_block *sq_block, *rq_block;
 	struct uroce_context *owner; /* whose list it is in */
@@ -45,16 +45,16 @@ struct uroce_device_qp {
 	LIST_HEAD(, uroce_xrc_holder) holders;
 };
 
+static inline const struct uroce_qp_ops *
+uroce_ops_of(const struct uroce_core_qp *qp)
+{
+	return UROCE_CONTAINER_OF(qp->lane, struct uroce_lane, core)->qp_ops;
+}
+
 static inline struct uroce_device_qp *
 uroce_device_qp_of(struct uroce_core_qp *qp)
 {
-	return (void *)((char *)qp + uroce_qp_size);
-}
-
-static inline struct uroce_core_qp *
-uroce_core_qp_of(struct uroce_device_qp *device_qp)
-{
-	return (void *)((char *)device_qp - uroce_qp_size);
+	return (void *)((char *)qp + *uroce_ops_of(qp)->size);
 }
 
 struct uroce_device_srq {

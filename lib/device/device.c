@@ -36,6 +36,7 @@ uroce_device_create(const struct uroce_device_conf *conf)
 
 		lane->device = device;
 		lane->index = i;
+		lane->qp_ops = &uroce_ib_qp_ops;
 		uroce_lane_set_addresses(lane, conf->addresses, conf->address_count);
 		STAILQ_INIT(&lane->postponed);
 		lane->lane_bits = __builtin_ctz(uroce_round_up_pow2(conf->lanes));

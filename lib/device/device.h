@@ -13,7 +13,7 @@
 
 #include "base/quota.h"
 #include "device/command.h"
-#include "transport/transport.h"
+#include "device/qp_ops.h"
 
 struct uroce_process;
 struct uroce_vf;
@@ -60,6 +60,7 @@ struct uroce_device_conf {
 	uint8_t mac[UROCE_MAC_LEN];
 	uint32_t mtu;		/* the largest path MTU, in bytes, until the link says otherwise */
 	uint8_t dscp, priority; /* for paths that ask for none */
+	uint8_t network;	/* enum uroce_network */
 	uint32_t lanes;
 	uint32_t lab_hosts; /* if it is one host's device in a lab, how many there are; else 0 */
 	bool faces_rnics;   /* the port is on a real network, so a peer may be hardware */
@@ -100,8 +101,9 @@ struct uroce_lane {
 	uint32_t index;
 	uint32_t lane_bits;
 	bool link_up;
-	uint64_t vfs;		/* a bit for the index of each */
-	struct uroce_table qps; /* by number, without the low bits that name the lane */
+	const struct uroce_qp_ops *qp_ops; /* InfiniBand's, unless tcp/tcp.h has taken it over */
+	uint64_t vfs;			   /* a bit for the index of each */
+	struct uroce_table qps;		   /* by number, without the low bits that name the lane */
 	struct uroce_qpn_blocks *qpn_blocks; /* NULL if it may use any number */
 	LIST_HEAD(, uroce_context) contexts;
 	LIST_HEAD(, uroce_group) groups;

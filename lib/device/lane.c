@@ -22,8 +22,8 @@ uroce_lane_is_ready_for(struct uroce_process *process)
 	return context->doorbells.index == context->doorbells.limit;
 }
 
-unsigned int
-uroce_context_poll_doorbells(struct uroce_context *context)
+static uroce_always_inline unsigned int
+take_doorbells(struct uroce_context *context, const struct uroce_qp_ops *ops)
 {
 	struct uroce_ring *doorbells = &context->doorbells;
 	uint32_t waiting = uroce_ring_count(doorbells), count = 0;
@@ -43,13 +43,28 @@ uroce_context_poll_doorbells(struct uroce_context *context)
 		qp = uroce_lane_find_qp(context->lane, doorbell & UROCE_24_BITS);
 		if (uroce_unlikely(qp == NULL || qp->context != &context->core))
 			continue;
-		uroce_qp_doorbell(qp, doorbell & UROCE_DOORBELL_RECEIVE);
+		ops->doorbell(qp, doorbell & UROCE_DOORBELL_RECEIVE);
 		if (uroce_unlikely(qp->state >= IBV_QPS_SQE))
 			cost += uroce_qp_posted(qp);
 	}
-	if (uroce_unlikely(!SLIST_EMPTY(&context->lane->core.dirty)))
-		uroce_transport_commit(&context->lane->transport);
+	ops->commit(&context->lane->core);
 	return count;
+}
+
+unsigned int
+uroce_context_poll_doorbells(struct uroce_context *context)
+{
+	return take_doorbells(context, context->lane->qp_ops);
+}
+
+/* A lane that passes frames has InfiniBand's transport, so its calls can be direct. */
+static __attribute__((noinline)) unsigned int
+poll_ib_doorbells(struct uroce_context *context)
+{
+	static const struct uroce_qp_ops ops = {.doorbell = uroce_qp_doorbell,
+						.commit = uroce_ib_commit};
+
+	return take_doorbells(context, &ops);
 }
 
 unsigned int
@@ -63,7 +78,7 @@ uroce_lane_advance(struct uroce_lane *lane, uint64_t now_ns)
 		work = uroce_lane_receive_postponed(lane);
 	LIST_FOREACH(context, &lane->contexts, link)
 		if (uroce_ring_count(&context->doorbells) != 0)
-			work += uroce_context_poll_doorbells(context);
+			work += poll_ib_doorbells(context);
 	return work;
 }
 

@@ -13,6 +13,7 @@ sources = files(
         'lane.c',
         'multicast.c',
         'object.c',
+        'qp_ops.c',
         'report.c',
         'route.c',
         'suspend.c',

@@ -28,7 +28,7 @@ uroce_qp_report(const struct uroce_core_qp *qp, struct uroce_qp_report *report)
 	report->state = qp->state;
 	report->sends = entries_in(qp->sq);
 	report->receives = qp->rq != NULL ? entries_in(qp->rq->ring) : 0;
-	uroce_qp_describe(qp, report);
+	context->lane->qp_ops->describe(qp, report);
 }
 
 unsigned int

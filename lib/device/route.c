@@ -43,6 +43,7 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	       addresses_of(context->lane, context->vf, &reply->port.address_count),
 	       sizeof(reply->port.addresses));
 	reply->port.number = conf->number;
+	reply->port.network = context->lane->device->conf.network;
 	reply->port.interface = conf->interface;
 	reply->port.has_all_loopback = conf->has_all_loopback;
 	reply->port.lane = context->lane->index;
@@ -243,6 +244,8 @@ uroce_cmd_create_ah(struct uroce_context *context, const struct uroce_command *c
 	struct uroce_ah *ah;
 	int error;
 
+	if (context->lane->qp_ops->check_type(IBV_QPT_UD) != 0)
+		return EOPNOTSUPP;
 	if (uroce_object_find(context, UROCE_KIND_PD, command->pd) == NULL)
 		return EINVAL;
 	error = uroce_route_of_command(context, &command->ah, &path);

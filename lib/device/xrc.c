@@ -153,7 +153,7 @@ uroce_xrc_find_holder(const struct uroce_context *context, struct uroce_core_qp 
 static void
 change_owner(struct uroce_device_qp *qp, struct uroce_context *owner)
 {
-	qp->owner->arenas.process->had_traffic |= uroce_qp_has_had_traffic(uroce_core_qp_of(qp));
+	qp->owner->arenas.process->had_traffic |= uroce_qp_has_had_traffic(qp->core);
 	qp->owner->qp_count--;
 	LIST_REMOVE(qp, link);
 	qp->owner = owner;

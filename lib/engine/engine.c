@@ -159,8 +159,8 @@ init_lcore(struct uroce_engine *engine, const struct uroce_engine_conf *conf, un
 	lcore->engine = engine;
 	lcore->id = id;
 	engine->by_id[id] = lcore;
-	lane->transport.on_failure = uroce_log_failure;
-	lane->transport.owner = lcore;
+	lane->core.on_failure = uroce_log_failure;
+	lane->core.owner = lcore;
 	uroce_collector_add(&engine->collector, &lcore->loop, id);
 	return 0;
 }

@@ -52,7 +52,10 @@ uroce_log_compose_report(struct uroce_engine_lcore *lcore, const struct uroce_qp
 		uroce_loop_counters(&lcore->loop)->lost_log_lines++;
 		return false;
 	}
-	if (!uroce_gid_is_unspecified(&report->dest))
+	/* iWARP does not tell the number of the peer's QP. */
+	if (!uroce_gid_is_unspecified(&report->dest) && report->dest_qpn == 0)
+		snprintf(peer, sizeof(peer), ", to %s", uroce_gid_text(&report->dest).text);
+	else if (!uroce_gid_is_unspecified(&report->dest))
 		snprintf(peer, sizeof(peer), ", to QP %#x at %s", report->dest_qpn,
 			 uroce_gid_text(&report->dest).text);
 	line->level = level_of(on_purpose);

@@ -9,6 +9,15 @@ uroce_fabric_cm_open(struct uroce_fabric *fabric)
 				     : uroce_fabric_cm_open_system(fabric);
 }
 
+struct ibv_ah_attr
+uroce_fabric_cm_path_to_peer(struct rdma_cm_id *id)
+{
+	struct uroce_cm_address peer = {0};
+
+	uroce_cma_parse_sockaddr(rdma_get_peer_addr(id), &peer);
+	return (struct ibv_ah_attr){.grh.dgid = peer.gid, .is_global = 1, .port_num = 1};
+}
+
 int
 uroce_fabric_cm_steps(struct fabric_cm *cm, struct rdma_cm_id *id,
 		      const struct rdma_conn_param *param, struct fabric_qp_steps *steps)

@@ -16,12 +16,13 @@
 struct fabric_cm {
 	const struct fabric_cm_ops *ops;
 	struct uroce_fabric *fabric;
-	int fd; /* readable when get_event() has something to do */
+	int fd;	       /* readable when get_event() has something to do */
+	uint16_t port; /* that it listens on */
 };
 
 /* Those that return int give 0, or an errno with a reason. */
 struct fabric_cm_ops {
-	/* On all of the device's addresses, in RDMA_PS_TCP, until close(). */
+	/* On all of the device's addresses, in RDMA_PS_TCP, until close(). 0 is any port. */
 	int (*listen)(struct fabric_cm *cm, uint16_t port);
 	/* One at a time: `param` must last until the id's first event. NULL, with a reason. */
 	struct rdma_cm_id *(*connect)(struct fabric_cm *cm, const char *address, uint16_t port,
@@ -49,6 +50,9 @@ struct fabric_qp_steps {
 struct fabric_cm *uroce_fabric_cm_open(struct uroce_fabric *fabric);
 struct fabric_cm *uroce_fabric_cm_open_own(struct uroce_fabric *fabric);
 struct fabric_cm *uroce_fabric_cm_open_system(struct uroce_fabric *fabric);
+
+/* An address vector that has only the peer's address. */
+struct ibv_ah_attr uroce_fabric_cm_path_to_peer(struct rdma_cm_id *id);
 
 /* After a CONNECT_REQUEST or CONNECT_RESPONSE. `param` gives the depths of READs. */
 int uroce_fabric_cm_steps(struct fabric_cm *cm, struct rdma_cm_id *id,

@@ -29,6 +29,14 @@ fabric_is_own(const struct uroce_fabric *fabric)
 	return fabric->ops->close_device == NULL;
 }
 
+/* There only RC exists, the connection manager connects it, and a WRITE completes unacknowledged.
+ */
+static inline bool
+fabric_is_iwarp(const struct uroce_fabric *fabric)
+{
+	return fabric->context->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
 /* Gives the failure of a verb a reason, which libibverbs does not. Returns its errno. */
 int uroce_fabric_fail(const struct uroce_fabric *fabric, int error, const char *doing);
 

@@ -29,6 +29,7 @@ listen_on(struct fabric_cm *cm, uint16_t port)
 
 	if (error == 0)
 		error = uroce_cma_bind_port(&own->listener, port);
+	cm->port = own->listener.route.local.port;
 	return error != 0 ? error : uroce_cma_listen(&own->listener, 0);
 }
 

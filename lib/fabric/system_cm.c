@@ -96,7 +96,9 @@ listen_on(struct fabric_cm *cm, uint16_t port)
 	struct system_cm *system = (struct system_cm *)cm;
 	int error = create_id(system, &system->listener);
 
-	return error != 0 ? error : uroce_system_listen(cm->fabric, system->listener, port);
+	if (error == 0 && (error = uroce_system_listen(cm->fabric, system->listener, port)) == 0)
+		cm->port = be16toh(rdma_get_src_port(system->listener));
+	return error;
 }
 
 static struct rdma_cm_id *

@@ -169,6 +169,7 @@ uroce_collect_tenant(struct uroce_collector *collector, unsigned int tenant,
 	const struct uroce_tenant_report *own = &snapshot->tenants[tenant];
 
 	collect(collector, tenant, snapshot);
+	snapshot->network = collector->lanes[0].loop->lane->device->conf.network;
 	if (tenant == 0)
 		return;
 	for (unsigned int i = 0; i < UROCE_MAX_TENANTS; i++)

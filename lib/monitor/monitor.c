@@ -155,6 +155,8 @@ start_capture(struct uroce_monitor *monitor, int socket, const struct scope *sco
 	uint64_t size = collector->lane_count * UROCE_CAPTURE_RING_BYTES;
 	void *memory;
 
+	if (collector->lanes[0].loop->lane->device->conf.network == UROCE_NETWORK_IWARP)
+		return uroce_fail(EOPNOTSUPP, UROCE_NO_IWARP_FRAMES);
 	if (scope->is_tenants && !scope->info.may_capture)
 		return uroce_fail(
 			EPERM, "a tenant cannot capture; the port's operator can, with --tenant %s",

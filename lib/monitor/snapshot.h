@@ -52,6 +52,7 @@ struct uroce_snapshot {
 	uint64_t time_ns; /* on CLOCK_MONOTONIC */
 	int32_t pid;
 	uint32_t number, device_count;
+	uint32_t network; /* enum uroce_network */
 	uint32_t link_up;
 	uint32_t mtu;
 	uint32_t address_count;

@@ -62,11 +62,13 @@ await_response(struct nvme_initiator *initiator, struct uroce_cma_event *event)
 	while ((error = initiator->cm->ops->get_event(initiator->cm, event)) == EAGAIN &&
 	       fabric->now_ns(fabric) < deadline_ns)
 		fabric->progress(fabric);
-	if (error != EAGAIN && (error != 0 || event->cm.event == RDMA_CM_EVENT_CONNECT_RESPONSE))
+	if (error != EAGAIN && (error != 0 || event->cm.event == RDMA_CM_EVENT_CONNECT_RESPONSE ||
+				event->cm.event == RDMA_CM_EVENT_ESTABLISHED))
 		return error;
 	if (error == EAGAIN || event->cm.event != RDMA_CM_EVENT_REJECTED)
 		return uroce_fail(ETIMEDOUT, "%s does not answer", conf->address);
-	if (event->cm.status != REJECTED_BY_CONSUMER)
+	if (fabric_is_iwarp(fabric) ? event->cm.param.conn.private_data_len < sizeof(rejection)
+				    : event->cm.status != REJECTED_BY_CONSUMER)
 		return uroce_fail(ECONNREFUSED, "no target listens on port %u of %s", conf->port,
 				  conf->address);
 	memcpy(&rejection, event->private_data, sizeof(rejection));
@@ -96,6 +98,7 @@ connect_queue(struct nvme_host_queue *queue, uint16_t id, uint16_t size)
 	if (queue->id == NULL)
 		return errno;
 	if ((error = await_response(initiator, &event)) != 0 ||
+	    fabric_is_iwarp(initiator->fabric) ||
 	    (error = uroce_fabric_cm_steps(cm, queue->id, &param, &steps)) != 0 ||
 	    (error = uroce_fabric_qp_take_steps(initiator->fabric, queue->qp->ibv, &steps)) != 0)
 		return error;

@@ -3,7 +3,7 @@
 /*
  * A context whose engine is in the program. It has two halves. Its queues and keys are on the
  * process's own lane. Its connections are in the daemon, which has the device's connection manager,
- * so each command goes to one half or the other.
+ * so each command goes to one half or the other. On iWARP the connections are on the lane too.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -147,7 +147,9 @@ execute_here(struct context *context, const struct uroce_command *command,
 	uroce_program_lock(engine);
 	/* What was posted or has arrived before the command is handled before it, as on an RNIC. */
 	catch_up(engine);
-	uroce_lane_execute(engine->lane, &context->process, command, reply);
+	if (engine->tcp == NULL ||
+	    !uroce_tcp_execute(engine->tcp, &context->process, command, reply))
+		uroce_lane_execute(engine->lane, &context->process, command, reply);
 	uroce_program_pass(engine);
 	uroce_program_publish_counters(engine);
 	uroce_program_unlock(engine);
@@ -220,12 +222,14 @@ change_groups(struct context *context, const struct uroce_command *command,
 }
 
 static bool
-is_for_daemon(const struct uroce_command *command)
+is_for_daemon(const struct uroce_program *engine, const struct uroce_command *command)
 {
-	return command->op == UROCE_CMD_CM || command->op == UROCE_CMD_QUERY_COUNTER ||
+	bool is_for_cm = command->op == UROCE_CMD_CM ||
+			 (command->op == UROCE_CMD_CREATE_CHANNEL && command->for_connections);
+
+	return (is_for_cm && engine->tcp == NULL) || command->op == UROCE_CMD_QUERY_COUNTER ||
 	       command->op == UROCE_CMD_CLAIM_XRC_FILE ||
 	       command->op == UROCE_CMD_RELEASE_XRC_FILE ||
-	       (command->op == UROCE_CMD_CREATE_CHANNEL && command->for_connections) ||
 	       ((command->op == UROCE_CMD_DESTROY || command->op == UROCE_CMD_FETCH_EVENTS) &&
 		(command->handle & IN_DAEMON));
 }
@@ -248,10 +252,10 @@ execute(struct uroce_backend *backend, const struct uroce_command *command,
 	if (engine->is_inherited || !uroce_ipc_backend_is_connected(context->daemon) ||
 	    engine->is_dead) {
 		if (!engine->is_inherited && uroce_command_frees(command) &&
-		    !is_for_daemon(command))
+		    !is_for_daemon(engine, command))
 			execute_here(context, command, reply);
 		uroce_ipc_backend_refuse(context->daemon, command, reply);
-	} else if (is_for_daemon(command)) {
+	} else if (is_for_daemon(engine, command)) {
 		/* A disconnect must not overtake the last message, nor a counter lag behind it. */
 		uroce_program_lock(engine);
 		catch_up(engine);

@@ -241,7 +241,9 @@ uroce_program_run_control(void *arg)
 	uroce_program_lock(engine);
 	LIST_FOREACH(socket, &engine->event_sockets, link)
 		uroce_program_end_socket(socket);
+	if (engine->tcp != NULL)
+		uroce_tcp_abandon(engine->tcp);
 	uroce_program_unlock(engine);
-	uroce_shm_wake(uroce_program_signal(engine), UROCE_SHM_WAKE_URGENT);
+	uroce_program_wake(engine);
 	return NULL;
 }

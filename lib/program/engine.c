@@ -93,6 +93,9 @@ create_lane(struct uroce_program *engine, const struct uroce_lane_notice *notice
 	uroce_shm_loop_init(&engine->shm, engine->lane, &impairment);
 	uroce_shm_wire_init(&engine->shm.wire, engine->lane, notice->value, &device_page->directory,
 			    engine->signals, &uroce_program_hooks);
+	if (conf.network == UROCE_NETWORK_IWARP &&
+	    (engine->tcp = uroce_tcp_open(engine->lane)) == NULL)
+		return errno;
 	uroce_program_watch_init(engine);
 	engine->quota = (struct uroce_quota){&engine->resources, notice->is_privileged};
 	for (unsigned int i = 0; i < UROCE_RESOURCES; i++)
@@ -150,7 +153,7 @@ stop_threads(struct uroce_program *engine)
 {
 	engine->stopping = true;
 	if (engine->has_progress_thread) {
-		uroce_shm_wake(uroce_program_signal(engine), UROCE_SHM_WAKE_URGENT);
+		uroce_program_wake(engine);
 		pthread_join(engine->progress_thread, NULL);
 	}
 	if (uroce_descriptor_is_ours(&engine->socket))
@@ -172,6 +175,8 @@ static void
 destroy(struct uroce_program *engine)
 {
 	stop_threads(engine);
+	if (engine->tcp != NULL)
+		uroce_tcp_close(engine->tcp);
 	if (engine->device != NULL) {
 		uroce_loop_set_capture(&engine->shm.loop, UROCE_CAPTURE_RING, NULL);
 		uroce_shm_wire_unlink_all(&engine->shm.wire);
@@ -242,7 +247,8 @@ flush(struct uroce_program *engine)
 		worked = uroce_program_pass(engine) != 0;
 		more = !engine->is_dead && uroce_program_now() < give_up_ns &&
 		       (uroce_loop_has_unsent(&engine->shm.loop) ||
-			uroce_shm_has_unsent(&engine->shm.wire));
+			uroce_shm_has_unsent(&engine->shm.wire) ||
+			(engine->tcp != NULL && uroce_tcp_is_closing(engine->tcp)));
 		uroce_program_publish_counters(engine);
 		uroce_program_unlock(engine);
 		if (more && !worked)
@@ -264,15 +270,26 @@ uroce_program_put(struct uroce_program *engine)
 	pthread_mutex_unlock(&engines_lock);
 }
 
+/* The child closes its copies of an iWARP lane's sockets, so their list must stand still. */
 static void
 before_fork(void)
 {
+	struct uroce_program *engine;
+
 	pthread_mutex_lock(&engines_lock);
+	LIST_FOREACH(engine, &engines, link)
+		if (engine->tcp != NULL)
+			uroce_program_lock(engine);
 }
 
 static void
 after_fork(void)
 {
+	struct uroce_program *engine;
+
+	LIST_FOREACH(engine, &engines, link)
+		if (engine->tcp != NULL)
+			uroce_program_unlock(engine);
 	pthread_mutex_unlock(&engines_lock);
 }
 
@@ -290,6 +307,8 @@ after_fork_in_child(void)
 		engine->is_inherited = true;
 		engine->is_dead = true;
 		close_descriptors(engine);
+		if (engine->tcp != NULL)
+			uroce_tcp_abandon(engine->tcp);
 		uroce_guard_close(engine->guard);
 	}
 	LIST_INIT(&engines);

@@ -2,7 +2,8 @@
 
 /*
  * The engine in a program: one lane of the daemon's device, which all of the process's contexts
- * share. The program's own calls run it, and a progress thread does when they do not.
+ * share. The program's own calls run it, and a progress thread does when they do not. On RoCE its
+ * frames pass through shared memory, and on iWARP its bytes pass through TCP.
  *
  *   engine.c    its start and end, with fork() and exit()
  *   context.c   a context on it, and its commands
@@ -22,6 +23,7 @@
 #include "program/guard.h"
 #include "program/protocol.h"
 #include "shm/wire_ops.h"
+#include "tcp/tcp.h"
 #include "verbs/descriptor.h"
 #include "verbs/ipc.h"
 
@@ -71,6 +73,7 @@ struct uroce_program {
 	uint32_t settings_version;
 	struct uroce_lane_settings settings;
 	struct uroce_shm_loop shm;
+	struct uroce_tcp *tcp; /* on iWARP, where `shm` stays idle; else NULL */
 
 	struct uroce_lane_page *page;
 	struct uroce_capture capture;
@@ -137,6 +140,8 @@ void uroce_program_unlock(struct uroce_program *engine);
 unsigned int uroce_program_pass(struct uroce_program *engine);
 /* With the lock: takes doorbells, and sends a few bursts. */
 void uroce_program_send(struct uroce_program *engine, uint64_t now_ns);
+/* Has the progress thread make a pass. */
+void uroce_program_wake(struct uroce_program *engine);
 /* With the lock: when a pass is next needed, if nothing arrives. */
 uint64_t uroce_program_deadline(const struct uroce_program *engine);
 /* A thread that spins calls this when it has found nothing to do. Returns the time lost by it. */

@@ -104,12 +104,23 @@ prepare_pass(struct uroce_program *engine)
 	return !atomic_load_explicit(&engine->is_dead, memory_order_relaxed);
 }
 
+static unsigned int
+send_burst(struct uroce_program *engine, uint64_t now_ns)
+{
+	return engine->tcp != NULL ? uroce_tcp_send(engine->tcp, now_ns)
+				   : uroce_shm_loop_send(&engine->shm, now_ns);
+}
+
 unsigned int
 uroce_program_pass(struct uroce_program *engine)
 {
 	uint64_t now_ns = uroce_program_now();
-	unsigned int work = prepare_pass(engine) ? uroce_shm_loop_pass(&engine->shm, now_ns) : 0;
+	unsigned int work;
 
+	if (!prepare_pass(engine))
+		return 0;
+	work = engine->tcp != NULL ? uroce_tcp_pass(engine->tcp, now_ns)
+				   : uroce_shm_loop_pass(&engine->shm, now_ns);
 	if (work == 0)
 		return 0;
 	self.next_yield_ns = 0;
@@ -127,7 +138,7 @@ uroce_program_send(struct uroce_program *engine, uint64_t now_ns)
 	if (!prepare_pass(engine))
 		return;
 	do
-		uroce_shm_loop_send(&engine->shm, bursts == 0 ? now_ns : uroce_program_now());
+		send_burst(engine, bursts == 0 ? now_ns : uroce_program_now());
 	while (uroce_lane_has_output(engine->lane) && ++bursts < BURSTS_IN_A_POST);
 }
 
@@ -141,6 +152,8 @@ uroce_program_deadline(const struct uroce_program *engine)
 	if (engine->has_deferred || uroce_loop_has_unsent(&engine->shm.loop) ||
 	    engine->shm.loop.impairment.reordered != NULL)
 		return 0;
+	if (engine->tcp != NULL)
+		return uroce_tcp_deadline(engine->tcp);
 	lane_ns = uroce_lane_deadline(engine->lane);
 	return UROCE_MIN(lane_ns, wire_ns);
 }
@@ -155,7 +168,8 @@ needs_thread(struct uroce_program *engine)
 	if (engine->thread_wakes_ns == 0 || (!engine->thread_sleeps && !is_armed))
 		return false;
 	if (!engine->thread_sleeps ||
-	    (!uroce_shm_is_listening(&engine->shm.wire) && !uroce_shm_listen(&engine->shm.wire)))
+	    (engine->tcp == NULL && !uroce_shm_is_listening(&engine->shm.wire) &&
+	     !uroce_shm_listen(&engine->shm.wire)))
 		return true;
 	due_ns = uroce_program_deadline(engine);
 	return due_ns == 0 || due_ns < engine->thread_wakes_ns - TIMER_SLACK_NS;
@@ -169,8 +183,7 @@ send_for_others(struct uroce_program *engine)
 
 	if (!atomic_exchange(&engine->pass_wanted, false) || !prepare_pass(engine))
 		return;
-	while (bursts < BURSTS_IN_A_POST &&
-	       uroce_shm_loop_send(&engine->shm, uroce_program_now()) != 0)
+	while (bursts < BURSTS_IN_A_POST && send_burst(engine, uroce_program_now()) != 0)
 		bursts++;
 	atomic_store_explicit(&engine->has_deferred, bursts == BURSTS_IN_A_POST,
 			      memory_order_relaxed);
@@ -203,6 +216,14 @@ unlock_once(struct uroce_program *engine)
 }
 
 void
+uroce_program_wake(struct uroce_program *engine)
+{
+	if (!uroce_shm_wake(uroce_program_signal(engine), UROCE_SHM_WAKE_URGENT) &&
+	    engine->tcp != NULL)
+		uroce_tcp_wake(engine->tcp);
+}
+
+void
 uroce_program_unlock(struct uroce_program *engine)
 {
 	bool wakes = unlock_once(engine);
@@ -217,7 +238,7 @@ uroce_program_unlock(struct uroce_program *engine)
 		wakes |= unlock_once(engine);
 	}
 	if (uroce_unlikely(wakes))
-		uroce_shm_wake(uroce_program_signal(engine), UROCE_SHM_WAKE_URGENT);
+		uroce_program_wake(engine);
 }
 
 bool

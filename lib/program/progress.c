@@ -6,7 +6,7 @@
  *   standing by  The program is polling. The thread only looks once a millisecond, or when a peer
  *                finds that its frames are not being taken.
  *   running      It makes passes, and spins for a while after the last one that had work.
- *   asleep       Every peer has been asked to signal it.
+ *   asleep       Every peer has been asked to signal it. On iWARP, it waits for the sockets.
  */
 #include "program/engine.h"
 
@@ -72,7 +72,11 @@ wait_until(struct progress *progress, uint32_t expected, bool sleeps, uint64_t u
 	engine->thread_sleeps = sleeps;
 	engine->thread_wakes_ns = until_ns;
 	uroce_program_unlock(engine);
-	if (!engine->stopping)
+	if (engine->stopping)
+		return;
+	if (sleeps && engine->tcp != NULL)
+		uroce_tcp_wait(engine->tcp, until_ns, uroce_program_now());
+	else
 		uroce_shm_wait(uroce_program_signal(engine), expected,
 			       UROCE_SHM_WAKE_URGENT | (sleeps ? UROCE_SHM_WAKE_SIGNAL : 0),
 			       until_ns);
@@ -89,7 +93,7 @@ sleep_if_idle(struct progress *progress)
 
 	until_ns = UROCE_MIN(until_ns, now_ns + UROCE_MIN(UROCE_MAX(silence_ns, SHORTEST_SLEEP_NS),
 							  LONGEST_SLEEP_NS));
-	if (until_ns > now_ns && uroce_shm_listen(&engine->shm.wire))
+	if (until_ns > now_ns && (engine->tcp != NULL || uroce_shm_listen(&engine->shm.wire)))
 		wait_until(progress, expected, true, until_ns);
 	else
 		uroce_program_unlock(engine);

@@ -95,7 +95,8 @@ static void
 log_failure(void *owner, const struct uroce_core_qp *qp)
 {
 	struct uroce_program *engine = owner;
-	struct uroce_lane_request request = {UROCE_REQUEST_LOG, uroce_qp_failed_on_purpose(qp)};
+	struct uroce_lane_request request = {UROCE_REQUEST_LOG,
+					     engine->lane->qp_ops->failed_on_purpose(qp)};
 
 	uroce_qp_report(qp, &request.failed);
 	if (!uroce_program_tell(engine, &request) && !request.value)
@@ -107,8 +108,8 @@ uroce_program_watch_init(struct uroce_program *engine)
 {
 	engine->capture.write = capture_burst;
 	uroce_shm_producer_init(&engine->capture_ring, engine->page->capture_ring);
-	engine->lane->transport.on_failure = log_failure;
-	engine->lane->transport.owner = engine;
+	engine->lane->core.on_failure = log_failure;
+	engine->lane->core.owner = engine;
 	uroce_program_apply_settings(engine);
 }
 

@@ -24,6 +24,9 @@ enum {
 #define UROCE_ACCESS_FLUSH_GLOBAL (1 << 8)
 #define UROCE_ACCESS_FLUSH_PERSISTENT (1 << 9)
 
+#define UROCE_ACCESS_REMOTE \
+	(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+
 /* Beside enum ibv_send_flags: the bind came through ibv_bind_mw(), for a window of type 1. */
 #define UROCE_SEND_BIND_TYPE_1 0x80
 

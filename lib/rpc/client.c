@@ -49,7 +49,7 @@ receive(struct uroce_rpc_client *client, bool *is_drained)
 	}
 	if (uroce_unlikely(got < 0 ||
 			   (count > 0 && uroce_rpc_repost_receives(queues, wcs, count) != 0)))
-		queues->ud_qp->failure = IBV_WC_GENERAL_ERR;
+		queues->cannot_receive = true;
 	*is_drained = got != 1;
 	return count;
 }
@@ -264,6 +264,8 @@ free_client(struct uroce_rpc_client *client)
 {
 	struct uroce_fabric *fabric = client->queues.fabric;
 
+	if (client->iwarp.cm != NULL)
+		client->iwarp.cm->ops->close(client->iwarp.cm);
 	uroce_rpc_queues_close(&client->queues);
 	if (client->old_ah != NULL)
 		fabric->ops->destroy_ah(client->old_ah);
@@ -287,6 +289,8 @@ uroce_rpc_client_create(struct uroce_fabric *fabric, const struct uroce_rpc_clie
 
 	if (apply_defaults(&whole) != 0)
 		return NULL;
+	if (fabric_is_iwarp(fabric) && whole.transport == UROCE_RPC_UD)
+		whole.transport = UROCE_RPC_RC;
 	client = calloc(1, sizeof(*client));
 	if (client == NULL)
 		return uroce_fail_null(ENOMEM, "no memory for a client");

@@ -5,6 +5,7 @@
 #ifndef UROCE_RPC_CLIENT_H
 #define UROCE_RPC_CLIENT_H
 
+#include "fabric/cm.h"
 #include "rpc/client_conn.h"
 #include "rpc/path.h"
 
@@ -96,6 +97,12 @@ struct uroce_rpc_client {
 	uint64_t chunks; /* a bit for each staging chunk in use */
 	struct uroce_pages ring;
 	struct uroce_lookup *lookup;
+	struct {
+		struct fabric_cm *cm; /* this outlasts the session */
+		struct rdma_cm_id *id;
+		struct rpc_connect request;
+		struct rdma_conn_param param;
+	} iwarp; /* in place of the look-up */
 	struct uroce_service_route route;
 	/*
 	 * The last session's address handle. It is kept until the UD QP has completed that many
@@ -116,6 +123,13 @@ void uroce_rpc_expire_calls(struct uroce_rpc_client *client);
  * ended.
  */
 void uroce_rpc_fail_calls(struct uroce_rpc_client *client);
+
+/* client_iwarp.c */
+/* Makes the session's RC QP if it has none, and starts to connect it. */
+int uroce_rpc_iwarp_connect(struct uroce_rpc_client *client);
+/* Returns 0 when it has connected, EAGAIN if there is no news, or an errno with a reason. */
+int uroce_rpc_iwarp_poll(struct uroce_rpc_client *client);
+void uroce_rpc_iwarp_disconnect(struct uroce_rpc_client *client);
 
 /* client_session.c */
 void uroce_rpc_tick_session(struct uroce_rpc_client *client, uint64_t last_poll_ns);

@@ -22,21 +22,28 @@ send_control(struct uroce_rpc_client *client, enum rpc_kind kind)
 			      sizeof(client->header));
 }
 
+static void
+end_lookup(struct uroce_rpc_client *client)
+{
+	if (client->lookup != NULL)
+		client->queues.fabric->ops->end_lookup(client->lookup);
+	client->lookup = NULL;
+}
+
 void
 uroce_rpc_close_client_session(struct uroce_rpc_client *client)
 {
 	if (client->state == CLIENT_OPEN)
 		send_control(client, RPC_CLOSE);
-	if (client->lookup != NULL)
-		client->queues.fabric->ops->end_lookup(client->lookup);
+	end_lookup(client);
 	if (client->paths[RPC_PATH_RC].qp != NULL)
 		uroce_conn_qp_close(client->paths[RPC_PATH_RC].qp);
+	uroce_rpc_iwarp_disconnect(client);
 	if (client->paths[RPC_PATH_UD].ah != NULL) {
 		client->old_ah = client->paths[RPC_PATH_UD].ah;
-		client->old_ah_last_wr = client->queues.ud_qp->queued_total;
+		client->old_ah_last_wr = rpc_datagrams_queued(&client->queues);
 	}
 	memset(client->paths, 0, sizeof(client->paths));
-	client->lookup = NULL;
 	client->state = CLIENT_CLOSED;
 	client->wanted_resources = client->resources = 0;
 	client->tick_ns = 0;
@@ -77,14 +84,17 @@ start_connecting(struct uroce_rpc_client *client)
 	static const uint8_t resources[] = {
 		[UROCE_RPC_RC] = RPC_HAS_RC_QP, [UROCE_RPC_WRITE] = RPC_HAS_RC_QP | RPC_HAS_RING};
 	struct uroce_fabric *fabric = client->queues.fabric;
-	struct ibv_ah *ah = fabric->ops->create_ah(fabric->pd, &client->route.path);
+	struct conn_qp *connected = client->paths[RPC_PATH_RC].qp; /* only on iWARP */
+	struct ibv_ah *ah = NULL;
 
-	if (ah == NULL)
+	if (connected == NULL &&
+	    (ah = fabric->ops->create_ah(fabric->pd, &client->route.path)) == NULL)
 		return uroce_fabric_fail(fabric, errno, "make an address handle");
-	client->paths[RPC_PATH_UD] = (struct rpc_path){client->queues.ud_qp, &client->header,
-						       .qp_num = client->route.qp_num, .ah = ah};
+	client->paths[RPC_PATH_UD] =
+		(struct rpc_path){connected != NULL ? connected : client->queues.ud_qp,
+				  &client->header, .qp_num = client->route.qp_num, .ah = ah};
 	client->paths[RPC_PATH_RC] =
-		(struct rpc_path){NULL, &client->header, .max_packet = RPC_MAX_PACKET};
+		(struct rpc_path){connected, &client->header, .max_packet = RPC_MAX_PACKET};
 	client->token = uroce_random64();
 	client->wanted_resources = resources[client->conf.transport] |
 				   (conn_has_waiting(&client->conn) ? RPC_HAS_RC_QP : 0);
@@ -94,6 +104,19 @@ start_connecting(struct uroce_rpc_client *client)
 	return 0;
 }
 
+/* Ends any look-up that is under way, and starts one. */
+static int
+look_up(struct uroce_rpc_client *client)
+{
+	struct uroce_fabric *fabric = client->queues.fabric;
+
+	if (fabric_is_iwarp(fabric))
+		return uroce_rpc_iwarp_connect(client);
+	end_lookup(client);
+	client->lookup = fabric->ops->resolve(fabric, client->address, client->conf.port);
+	return client->lookup != NULL ? 0 : errno;
+}
+
 static int
 start_resolving(struct uroce_rpc_client *client)
 {
@@ -101,10 +124,9 @@ start_resolving(struct uroce_rpc_client *client)
 
 	if (client->conf.one_session && client->stats.sessions != 0)
 		return uroce_fail(ECONNRESET, "the session has ended");
-	if (client->conf.route != NULL)
+	if (client->conf.route != NULL && !fabric_is_iwarp(fabric))
 		return start_connecting(client);
-	client->lookup = fabric->ops->resolve(fabric, client->address, client->conf.port);
-	if (client->lookup == NULL)
+	if (look_up(client) != 0)
 		return errno;
 	client->state = CLIENT_RESOLVING;
 	client_reset_silence(client);
@@ -174,7 +196,8 @@ static int
 poll_lookup(struct uroce_rpc_client *client)
 {
 	struct uroce_fabric *fabric = client->queues.fabric;
-	int error = fabric->ops->resolved(client->lookup, &client->route);
+	int error = fabric_is_iwarp(fabric) ? uroce_rpc_iwarp_poll(client)
+					    : fabric->ops->resolved(client->lookup, &client->route);
 
 	if (error == ECONNREFUSED)
 		return uroce_fail(error, "no server listens there");
@@ -182,13 +205,11 @@ poll_lookup(struct uroce_rpc_client *client)
 		return uroce_fail(EHOSTUNREACH, "nothing answers there");
 	if (error != 0 && error != ETIMEDOUT)
 		return error != EAGAIN ? error : 0;
-	fabric->ops->end_lookup(client->lookup);
-	client->lookup = NULL;
-	if (error == 0)
-		return start_connecting(client);
 	/* The connection manager has timed out, but a call may wait longer: ask again. */
-	client->lookup = fabric->ops->resolve(fabric, client->address, client->conf.port);
-	return client->lookup != NULL ? 0 : errno;
+	if (error != 0)
+		return look_up(client);
+	end_lookup(client);
+	return start_connecting(client);
 }
 
 static int
@@ -302,14 +323,16 @@ tick(struct uroce_rpc_client *client, uint64_t last_poll_ns)
 	if (rc_qp != NULL && rc_qp->failure != IBV_WC_SUCCESS)
 		return uroce_fail(ECONNRESET, "the connection has failed: %s",
 				  uroce_wc_status_str(rc_qp->failure));
-	if (client->queues.ud_qp->failure != IBV_WC_SUCCESS)
-		return uroce_fail(EIO, "the UD QP has failed: %s",
-				  uroce_wc_status_str(client->queues.ud_qp->failure));
+	if (uroce_rpc_queues_check(&client->queues) != 0)
+		return EIO;
+	if (client->iwarp.id != NULL && client->state != CLIENT_RESOLVING &&
+	    uroce_rpc_iwarp_poll(client) != EAGAIN)
+		return errno;
 	if ((may_have_expired(client, last_poll_ns) || needs_longer_qp_timeout(client)) &&
 	    is_replaceable(client))
 		uroce_rpc_close_client_session(client);
 	if (client->old_ah != NULL) {
-		if (client->queues.ud_qp->completed_total < client->old_ah_last_wr)
+		if (rpc_datagrams_completed(&client->queues) < client->old_ah_last_wr)
 			return 0;
 		client->queues.fabric->ops->destroy_ah(client->old_ah);
 		client->old_ah = NULL;

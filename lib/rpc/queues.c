@@ -87,6 +87,8 @@ uroce_rpc_queues_open(struct rpc_queues *queues, struct uroce_fabric *fabric,
 			       queues->channel, 0);
 	if (queues->recv_cq == NULL)
 		return uroce_fabric_fail(fabric, errno, "make a CQ");
+	if (fabric_is_iwarp(fabric))
+		return 0;
 	queues->ud_qp = uroce_conn_qp_create(
 		&queues->group, &(struct conn_qp_conf){IBV_QPT_UD, conf->ud_depth, queues->recv_cq,
 						       .recv_depth = receives});
@@ -94,6 +96,15 @@ uroce_rpc_queues_open(struct rpc_queues *queues, struct uroce_fabric *fabric,
 		return errno;
 	error = post_all_receives(queues, &queues->ud_buffers);
 	return error != 0 ? error : uroce_conn_qp_start_ud(queues->ud_qp);
+}
+
+int
+uroce_rpc_queues_check(const struct rpc_queues *queues)
+{
+	if (queues->ud_qp != NULL && queues->ud_qp->failure != IBV_WC_SUCCESS)
+		return uroce_fail(EIO, "the UD QP has failed: %s",
+				  uroce_wc_status_str(queues->ud_qp->failure));
+	return queues->cannot_receive ? uroce_fail(EIO, "the receive queues have failed") : 0;
 }
 
 static void

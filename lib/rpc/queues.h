@@ -37,8 +37,25 @@ struct rpc_queues {
 	struct ibv_cq *recv_cq;
 	struct ibv_srq *srq; /* made with the first RC QP */
 	struct rpc_recv_buffers ud_buffers, rc_buffers;
-	struct conn_qp *ud_qp;
+	struct conn_qp *ud_qp; /* NULL on iWARP */
+	bool cannot_receive;
 };
+
+/* An address handle must outlast the WRs that had been queued when it was last used. */
+static inline uint64_t
+rpc_datagrams_queued(const struct rpc_queues *queues)
+{
+	return queues->ud_qp != NULL ? queues->ud_qp->queued_total : 0;
+}
+
+static inline uint64_t
+rpc_datagrams_completed(const struct rpc_queues *queues)
+{
+	return queues->ud_qp != NULL ? queues->ud_qp->completed_total : 0;
+}
+
+/* Returns 0, or EIO with a reason if the queues can serve no session any more. */
+int uroce_rpc_queues_check(const struct rpc_queues *queues);
 
 /* Call uroce_rpc_queues_close() even if this fails. Closing completes no WR. */
 int uroce_rpc_queues_open(struct rpc_queues *queues, struct uroce_fabric *fabric,

@@ -175,7 +175,7 @@ handle_packet(struct uroce_rpc_server *server, const struct ibv_wc *wc)
 	}
 	if (!rpc_parse_header(&parser, &header))
 		return false;
-	if (uroce_unlikely(header.kind == RPC_HELLO) && datagram) {
+	if (uroce_unlikely(header.kind == RPC_HELLO) && (datagram || server->cm != NULL)) {
 		uroce_rpc_handle_hello(server, wc, &header, &parser);
 		return true;
 	}
@@ -200,19 +200,28 @@ handle_packet(struct uroce_rpc_server *server, const struct ibv_wc *wc)
 	return true;
 }
 
+uint32_t
+uroce_rpc_next_sibling(struct uroce_rpc_server *server)
+{
+	uint32_t qp_num;
+
+	if (server->conf.port == 0)
+		return server->qp_num;
+	while ((qp_num = server->sibling_qp_nums[server->next_sibling % UROCE_RPC_MAX_SIBLINGS]) ==
+	       0)
+		server->next_sibling++;
+	return qp_num;
+}
+
 static int
 serve_lookups(struct uroce_rpc_server *server)
 {
 	int error = 0;
 
 	for (int i = 0; error == 0 && i < LOOKUPS_PER_POLL; i++) {
-		uint32_t qp_num;
-
-		while ((qp_num = server->sibling_qp_nums[server->next_sibling]) == 0)
-			server->next_sibling = (server->next_sibling + 1) % UROCE_RPC_MAX_SIBLINGS;
-		error = server->queues.fabric->ops->answer(server->listener, qp_num);
-		server->next_sibling =
-			(server->next_sibling + (error == 0)) % UROCE_RPC_MAX_SIBLINGS;
+		error = server->queues.fabric->ops->answer(server->listener,
+							   uroce_rpc_next_sibling(server));
+		server->next_sibling += error == 0;
 	}
 	return error != EAGAIN ? error : 0;
 }
@@ -228,16 +237,16 @@ run_timers(struct uroce_rpc_server *server, bool drained)
 		share_window(server, server->active);
 		server->active = 0;
 		uroce_rpc_tick_sessions(server);
+		uroce_rpc_iwarp_tick(server);
 		if (drained)
 			uroce_conn_group_tick(&server->queues.group);
 	}
-	if (server->queues.ud_qp->failure != IBV_WC_SUCCESS)
-		return uroce_fail(EIO, "the UD QP has failed: %s",
-				  uroce_wc_status_str(server->queues.ud_qp->failure));
-	if (server->listener == NULL || now_ns < server->listen_ns)
+	if (uroce_rpc_queues_check(&server->queues) != 0)
+		return EIO;
+	if ((server->listener == NULL && server->cm == NULL) || now_ns < server->listen_ns)
 		return 0;
 	server->listen_ns = now_ns + LISTEN_NS;
-	return serve_lookups(server);
+	return server->cm != NULL ? uroce_rpc_iwarp_serve(server) : serve_lookups(server);
 }
 
 int
@@ -276,7 +285,8 @@ needs_ticks(const struct uroce_rpc_server *server)
 		    (server->sessions[i]->resources & RPC_HAS_RC_QP) &&
 		    server->sessions[i]->paths[RPC_PATH_RC].qp->failure != IBV_WC_SUCCESS)
 			return true;
-	return !LIST_EMPTY(&server->closed) || !LIST_EMPTY(&server->queues.group.closing);
+	return !LIST_EMPTY(&server->closed) || !LIST_EMPTY(&server->sessionless) ||
+	       !LIST_EMPTY(&server->queues.group.closing);
 }
 
 void
@@ -288,6 +298,8 @@ uroce_rpc_server_wait(struct uroce_rpc_server *server, int timeout_ms)
 	struct ibv_cq *cq;
 	void *unused;
 
+	if (server->cm != NULL)
+		fds[1].fd = server->cm->fd;
 	/* A completion that came before the CQs were armed raises no event, so poll once more. */
 	ibv_req_notify_cq(queues->recv_cq, 0);
 	ibv_req_notify_cq(queues->group.send_cq, 0);
@@ -335,6 +347,18 @@ replace_sibling(struct uroce_rpc_server *server, uint32_t old, uint32_t new)
 }
 
 static int
+start_listening(struct uroce_rpc_server *server, struct uroce_fabric *fabric)
+{
+	if (fabric_is_iwarp(fabric))
+		return uroce_rpc_iwarp_listen(server);
+	server->qp_num = server->queues.ud_qp->ibv->qp_num;
+	if (server->conf.port != 0 &&
+	    (server->listener = fabric->ops->listen(fabric, server->conf.port)) == NULL)
+		return errno;
+	return 0;
+}
+
+static int
 start(struct uroce_rpc_server *server, struct uroce_fabric *fabric)
 {
 	const struct uroce_rpc_server_conf *conf = &server->conf;
@@ -352,9 +376,9 @@ start(struct uroce_rpc_server *server, struct uroce_fabric *fabric)
 	server->identity = conf->sibling != NULL ? conf->sibling->identity : uroce_random64();
 	server->window = UROCE_RPC_MAX_CREDITS;
 	TAILQ_INIT(&server->pending);
-	if (conf->port != 0 && (server->listener = fabric->ops->listen(fabric, conf->port)) == NULL)
-		return errno;
-	if (!replace_sibling(server, 0, server->queues.ud_qp->ibv->qp_num))
+	if ((error = start_listening(server, fabric)) != 0)
+		return error;
+	if (!replace_sibling(server, 0, server->qp_num))
 		return uroce_fail(ENOMEM, "at most %d servers share a port",
 				  UROCE_RPC_MAX_SIBLINGS);
 	return 0;
@@ -386,7 +410,7 @@ struct uroce_rpc_server *
 uroce_rpc_server_create(struct uroce_fabric *fabric, const struct uroce_rpc_server_conf *conf)
 {
 	if ((conf->port != 0) == (conf->sibling != NULL) ||
-	    (conf->sibling != NULL && conf->sibling->listener == NULL))
+	    (conf->sibling != NULL && conf->sibling->conf.port == 0))
 		return uroce_fail_null(EINVAL,
 				       "a server needs a port, or else a sibling that has one");
 	return uroce_rpc_server_create_unlisted(fabric, conf);
@@ -395,8 +419,10 @@ uroce_rpc_server_create(struct uroce_fabric *fabric, const struct uroce_rpc_serv
 void
 uroce_rpc_server_destroy(struct uroce_rpc_server *server)
 {
-	if (server->queues.ud_qp != NULL)
-		replace_sibling(server, server->queues.ud_qp->ibv->qp_num, 0);
+	if (server->qp_num != 0)
+		replace_sibling(server, server->qp_num, 0);
+	if (server->cm != NULL)
+		uroce_rpc_iwarp_stop(server);
 	if (server->listener != NULL)
 		server->queues.fabric->ops->end_lookup(server->listener);
 	uroce_rpc_queues_close(&server->queues);

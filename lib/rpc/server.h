@@ -7,6 +7,7 @@
 
 #include <stdalign.h>
 
+#include "fabric/cm.h"
 #include "rpc/path.h"
 
 enum slot_state {
@@ -41,8 +42,18 @@ struct server_slot {
 	alignas(RPC_ALIGN) char inline_reply[64]; /* `small` points here, until it has to grow */
 };
 
+/* On iWARP. Its session, once it has one, has its QP too. */
+struct server_connection {
+	struct rdma_cm_id *id;
+	struct conn_qp *qp;
+	struct session *session;
+	uint32_t ticks;			    /* while it has none */
+	LIST_ENTRY(server_connection) link; /* likewise */
+};
+
 struct session {
 	struct uroce_rpc_server *server;
+	struct server_connection *connection; /* on iWARP, until the session is closed */
 	struct rpc_header header; /* for packets to the client, so it has the client's token */
 	uint64_t token;		  /* the server's own, for this session */
 	uint64_t id;		  /* what handlers see as `client` */
@@ -96,13 +107,29 @@ struct uroce_rpc_server {
 	uint64_t identity;
 	uint64_t listen_ns, tick_ns;
 	uint32_t busy_polls;
+	uint32_t qp_num; /* of a route to it */
 	struct uroce_lookup *listener;
+	struct fabric_cm *cm; /* on iWARP, in place of the listener */
+	LIST_HEAD(, server_connection) sessionless;
+	uint32_t connection_count;
 	uint32_t next_sibling;
-	/*
-	 * The UD QPs of this server and its siblings, whose threads write them. 0 is a free entry.
-	 */
+	/* Those of this server and its siblings, whose threads write them. 0 is a free entry. */
 	_Atomic uint32_t sibling_qp_nums[UROCE_RPC_MAX_SIBLINGS];
 };
+
+/* server.c */
+/* The `qp_num` of the server whose turn it is to get a client. */
+uint32_t uroce_rpc_next_sibling(struct uroce_rpc_server *server);
+
+/* server_iwarp.c */
+int uroce_rpc_iwarp_listen(struct uroce_rpc_server *server);
+int uroce_rpc_iwarp_serve(struct uroce_rpc_server *server);
+/* The connection of that QP, if it has no session; or NULL. */
+struct server_connection *uroce_rpc_iwarp_find(const struct uroce_rpc_server *server,
+					       uint32_t qp_num);
+void uroce_rpc_iwarp_close(struct uroce_rpc_server *server, struct server_connection *connection);
+void uroce_rpc_iwarp_tick(struct uroce_rpc_server *server);
+void uroce_rpc_iwarp_stop(struct uroce_rpc_server *server);
 
 /* server_sessions.c */
 void uroce_rpc_handle_hello(struct uroce_rpc_server *server, const struct ibv_wc *wc,

@@ -9,10 +9,45 @@
 /* Each of these replies costs an address handle, so their rate is limited. */
 #define SESSIONLESS_REPLIES_PER_TICK 256
 /*
- * A session's id is a counter of this many bits, below the UD QP's number. Siblings' ids thus
+ * A session's id is a counter of this many bits, below the server's `qp_num`. Siblings' ids thus
  * differ.
  */
 #define ID_BITS 40
+
+/* Gives the session the connection that its hello has come on, with its QP for both paths. */
+static int
+adopt_connection(struct session *session, const struct ibv_wc *wc)
+{
+	struct server_connection *connection = uroce_rpc_iwarp_find(session->server, wc->qp_num);
+
+	if (connection == NULL)
+		return uroce_fail(EHOSTUNREACH,
+				  "the hello's connection has a session, or has ended");
+	LIST_REMOVE(connection, link);
+	connection->session = session;
+	session->connection = connection;
+	session->ah_attr = uroce_fabric_cm_path_to_peer(connection->id);
+	session->paths[RPC_PATH_UD].qp = session->paths[RPC_PATH_RC].qp = connection->qp;
+	return 0;
+}
+
+static int
+find_way_back(struct session *session, const struct ibv_wc *wc)
+{
+	struct uroce_fabric *fabric = session->server->queues.fabric;
+	struct rpc_path *path = &session->paths[RPC_PATH_UD];
+
+	if (session->server->cm != NULL)
+		return adopt_connection(session, wc);
+	path->qp = session->server->queues.ud_qp;
+	path->qp_num = wc->src_qp;
+	if (fabric->ops->init_ah_from_wc(fabric->context, fabric->port, wc,
+					 (const struct ibv_grh *)(uintptr_t)wc->wr_id,
+					 &session->ah_attr) != 0 ||
+	    (path->ah = fabric->ops->try_create_ah(fabric->pd, &session->ah_attr)) == NULL)
+		return uroce_fail(EHOSTUNREACH, "the server has no way back to the client");
+	return 0;
+}
 
 /* A session with no slots serves only to send one reply. Returns NULL on failure, with a reason. */
 static struct session *
@@ -21,24 +56,18 @@ create_session(struct uroce_rpc_server *server, const struct ibv_wc *wc, uint64_
 {
 	struct session *session =
 		calloc(1, sizeof(*session) + slot_count * sizeof(*session->slots));
-	struct uroce_fabric *fabric = server->queues.fabric;
-	struct ibv_ah *ah = NULL;
 
 	if (session == NULL)
 		return uroce_fail_null(ENOMEM, "the server has no memory for another client");
-	if (fabric->ops->init_ah_from_wc(fabric->context, fabric->port, wc,
-					 (const struct ibv_grh *)(uintptr_t)wc->wr_id,
-					 &session->ah_attr) != 0 ||
-	    (ah = fabric->ops->try_create_ah(fabric->pd, &session->ah_attr)) == NULL) {
-		free(session);
-		return uroce_fail_null(EHOSTUNREACH, "the server has no way back to the client");
-	}
 	session->server = server;
 	session->header = (struct rpc_header){RPC_VERSION, RPC_MESSAGES, .token = client_token};
-	session->paths[RPC_PATH_UD] = (struct rpc_path){server->queues.ud_qp, &session->header,
-							.qp_num = wc->src_qp, .ah = ah};
+	session->paths[RPC_PATH_UD] = (struct rpc_path){NULL, &session->header};
 	session->paths[RPC_PATH_RC] =
 		(struct rpc_path){NULL, &session->header, .max_packet = RPC_MAX_PACKET};
+	if (find_way_back(session, wc) != 0) {
+		free(session);
+		return NULL;
+	}
 	TAILQ_INIT(&session->ready[RPC_PATH_UD]);
 	TAILQ_INIT(&session->ready[RPC_PATH_RC]);
 	session->slot_count = slot_count;
@@ -61,7 +90,8 @@ free_session(struct session *session)
 		uroce_rpc_free_slot(&session->slots[i]);
 	uroce_pages_unmap(fabric, &session->ring);
 	uroce_pages_unmap(fabric, &session->staging);
-	fabric->ops->destroy_ah(session->paths[RPC_PATH_UD].ah);
+	if (session->paths[RPC_PATH_UD].ah != NULL)
+		fabric->ops->destroy_ah(session->paths[RPC_PATH_UD].ah);
 	free(session);
 }
 
@@ -84,8 +114,11 @@ uroce_rpc_close_session(struct session *session)
 		TAILQ_REMOVE(&server->pending, session, pending_link);
 	if (session->paths[RPC_PATH_RC].qp != NULL)
 		uroce_conn_qp_close(session->paths[RPC_PATH_RC].qp);
+	if (session->connection != NULL)
+		uroce_rpc_iwarp_close(server, session->connection);
+	session->connection = NULL;
 	session->is_closed = true;
-	session->last_ud_wr = server->queues.ud_qp->queued_total;
+	session->last_ud_wr = rpc_datagrams_queued(&server->queues);
 	LIST_INSERT_HEAD(&server->closed, session, closed_link);
 	uroce_rpc_free_large_replies(session, true);
 	if (session->slot_count != 0 && server->conf.on_closed != NULL)
@@ -96,11 +129,13 @@ static void
 reply_without_session(struct uroce_rpc_server *server, const struct ibv_wc *wc, enum rpc_kind kind,
 		      const struct rpc_header *packet, uint32_t len)
 {
-	struct session *temporary = server->sessionless_replies++ < SESSIONLESS_REPLIES_PER_TICK
-					    ? create_session(server, wc, packet->token, 0)
-					    : NULL;
+	const struct server_connection *connection = uroce_rpc_iwarp_find(server, wc->qp_num);
+	struct session *temporary;
 
-	if (temporary != NULL) {
+	if (connection != NULL) {
+		rpc_path_send_control(&(struct rpc_path){connection->qp}, kind, packet, len);
+	} else if (server->sessionless_replies++ < SESSIONLESS_REPLIES_PER_TICK &&
+		   (temporary = create_session(server, wc, packet->token, 0)) != NULL) {
 		rpc_path_send_control(&temporary->paths[RPC_PATH_UD], kind, packet, len);
 		uroce_rpc_close_session(temporary);
 	}
@@ -161,7 +196,7 @@ find_or_open(struct uroce_rpc_server *server, const struct ibv_wc *wc,
 	server->stats.clients++;
 	session->header.session = index;
 	session->token = uroce_random64();
-	session->id = (uint64_t)server->queues.ud_qp->ibv->qp_num << ID_BITS | ++server->last_id;
+	session->id = (uint64_t)server->qp_num << ID_BITS | ++server->last_id;
 	session->paths[RPC_PATH_UD].max_packet = rpc_mtu_bytes(mtu);
 	return session;
 }
@@ -180,7 +215,7 @@ add_resources(struct session *session, const struct rpc_hello *hello)
 	struct conn_params peer = rpc_qp_params(params);
 
 	if ((missing & RPC_HAS_RC_QP) &&
-	    ((path->qp = uroce_rpc_create_rc_qp(queues)) == NULL ||
+	    ((path->qp == NULL && (path->qp = uroce_rpc_create_rc_qp(queues)) == NULL) ||
 	     uroce_conn_qp_connect(path->qp, &session->ah_attr, &peer, silence_ms) != 0))
 		return errno;
 	if (missing & RPC_HAS_RING) {
@@ -272,7 +307,7 @@ uroce_rpc_tick_sessions(struct uroce_rpc_server *server)
 	     session = next) {
 		next = LIST_NEXT(session, closed_link);
 		if (session->executing == 0 &&
-		    server->queues.ud_qp->completed_total >= session->last_ud_wr) {
+		    rpc_datagrams_completed(&server->queues) >= session->last_ud_wr) {
 			LIST_REMOVE(session, closed_link);
 			free_session(session);
 		}
@@ -322,7 +357,7 @@ uroce_rpc_server_gid_of(const struct uroce_rpc_server *server, uint64_t client)
 uint32_t
 uroce_rpc_server_qp_num(const struct uroce_rpc_server *server)
 {
-	return server->queues.ud_qp->ibv->qp_num;
+	return server->qp_num;
 }
 
 void

@@ -127,6 +127,17 @@ struct rpc_hello_reply {
 	struct rpc_remote_buffer staging;
 };
 
+/*
+ * iWARP has no UD. A client first connects the session's RC QP, and that carries all packets. The
+ * `qp_num` of a route is then the TCP port of its server. This is the private data of the client's
+ * request, and of a rejection, by which the listening server passes a client on to a sibling.
+ */
+struct rpc_connect {
+	uint8_t version;
+	uint8_t is_direct; /* the client wants this very server */
+	uint16_t port;	   /* in a rejection: the sibling's, or 0 if the server has no room */
+};
+
 #define RPC_OVERHEAD (sizeof(struct rpc_header) + sizeof(struct rpc_msg_header))
 
 static_assert(RPC_OVERHEAD == 40 && sizeof(struct rpc_hello) == 64, "wire sizes");

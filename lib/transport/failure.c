@@ -95,8 +95,8 @@ uroce_qp_note_failure(struct uroce_qp *qp, const struct uroce_qp_failure *failur
 				     uroce_verdict_reports[failure->code].syndrome ==
 					     UROCE_NAK_ACCESS);
 	}
-	if (transport->on_failure != NULL)
-		transport->on_failure(transport->owner, &qp->core);
+	if (transport->core.on_failure != NULL)
+		transport->core.on_failure(transport->core.owner, &qp->core);
 }
 
 bool

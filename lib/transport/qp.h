@@ -7,8 +7,6 @@
 
 #include "transport/transport.h"
 
-#define UROCE_FAILURE_TEXT 200
-
 /* What an operator is told about a QP. It holds no pointer, and no key except a refused one. */
 struct uroce_qp_report {
 	/* The device fills these in. */

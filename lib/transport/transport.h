@@ -81,9 +81,6 @@ struct uroce_transport {
 	bool restart_resumed_reads;	 /* answer a resumed READ with a First or Only packet */
 	uint64_t resumed_ns;		 /* when the lane, or its stalled peer, last resumed */
 	struct uroce_shared_window shared_window;
-	/* Called for each QP that is about to enter the error state. May be NULL. */
-	void (*on_failure)(void *owner, const struct uroce_core_qp *qp);
-	void *owner;
 	struct uroce_peers *peers; /* or NULL */
 	struct uroce_tuning tuning;
 	/* For the senders of datagrams, by a hash: no CNP goes to one before this time. */

@@ -3,8 +3,8 @@
 /*
  * The one client of the connection manager, named after Linux's CMA. The device exchanges the
  * messages (lib/cm). The client chooses addresses and connection parameters, interprets events,
- * and moves the QP at each step. uroce_connect() and uroce_accept(), the look-ups of lib/fabric and
- * the drop-in librdmacm (rdma_cm.h) are all built on it.
+ * and moves the QP at each step; on iWARP the device moves it. uroce_connect() and uroce_accept(),
+ * the look-ups of lib/fabric and the drop-in librdmacm (rdma_cm.h) are all built on it.
  *
  * An id is its caller's memory, and is for one thread at a time. Its events arrive on a channel of
  * its context, and no call here waits for one. Each call is the rdma_NAME(3) of the same name, but
@@ -91,6 +91,8 @@ int uroce_cma_disconnect(struct uroce_cma_id *id);
 /* cma_route.c: addresses. */
 
 int uroce_cma_parse_sockaddr(const struct sockaddr *sockaddr, struct uroce_cm_address *address);
+void uroce_cma_write_sockaddr(struct sockaddr_storage *storage,
+			      const struct uroce_cm_address *address);
 int uroce_cma_bind_addr(struct uroce_cma_id *id, const struct sockaddr *local);
 /* Binds to every address of both families. Port 0 asks for a free one. */
 int uroce_cma_bind_port(struct uroce_cma_id *id, uint16_t port);

@@ -15,9 +15,8 @@ enum fit {
 	FIT_OWN,   /* so has another port */
 };
 
-/* The source address of the kernel's route; zero if it has none. No packet is sent. */
-static union ibv_gid
-kernels_source(const union ibv_gid *dest)
+union ibv_gid
+uroce_cma_kernels_source(const union ibv_gid *dest)
 {
 	UROCE_NO_CANCEL;
 	struct uroce_cm_address source = {0};
@@ -62,7 +61,7 @@ uroce_cma_choose_device(struct uroce_cma_id *id, const union ibv_gid *gid)
 
 	if (!uroce_cma_has_choice(id))
 		return;
-	source = kernels_source(gid);
+	source = uroce_cma_kernels_source(gid);
 	for (uint32_t device = 0; device < first->cm_pd_count; device++) {
 		const struct uroce_port_info port =
 			uroce_current_port(first->cm_pds[device]->context);

@@ -101,11 +101,12 @@ process_outcome(struct uroce_cma_id *id, struct uroce_cma_event *event)
 	} else if (type != RDMA_CM_EVENT_ESTABLISHED) {
 		event->cm.status = info.status;
 	}
-	if (type == RDMA_CM_EVENT_REJECTED) {
+	if (type == RDMA_CM_EVENT_REJECTED && !uroce_is_iwarp(id->context)) {
 		memcpy(event->private_data, info.reject_data, sizeof(info.reject_data));
 		event->cm.param.conn.private_data_len = sizeof(info.reject_data);
-		uroce_cma_flush_qp(id);
 	}
+	if (type == RDMA_CM_EVENT_REJECTED)
+		uroce_cma_flush_qp(id);
 	return 0;
 }
 
@@ -124,7 +125,7 @@ uroce_cma_process_event(struct uroce_cma_id *id, const struct uroce_event *raw,
 		uroce_cma_finish_join(id, &event->cm);
 		return 0;
 	case RDMA_CM_EVENT_ESTABLISHED:
-		/* On the active side it reports a SIDR_REP, which has parameters. */
+		/* On the active side it reports a SIDR_REP or an MPA reply, with parameters. */
 		return id->passive ? 0 : process_outcome(id, event);
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
 	case RDMA_CM_EVENT_CONNECT_ERROR:

@@ -28,8 +28,8 @@ uroce_cma_has_choice(const struct uroce_cma_id *id)
 
 /* Sets `route.device` to the one that has that address, or else has the best route to it. */
 void uroce_cma_choose_device(struct uroce_cma_id *id, const union ibv_gid *gid);
-void uroce_cma_write_sockaddr(struct sockaddr_storage *storage,
-			      const struct uroce_cm_address *address);
+/* The source address of the kernel's route; zero if it has none. No packet is sent. */
+union ibv_gid uroce_cma_kernels_source(const union ibv_gid *dest);
 
 /* Brings the addresses, the device and the path that a program sees up to date with `route`. */
 void uroce_cma_publish_route(struct uroce_cma_id *id);

@@ -50,8 +50,16 @@ uroce_cma_init_qp_attr(const struct uroce_cma_id *id, struct ibv_qp_attr *attr, 
 {
 	enum ibv_qp_type type = id->cm.qp_type;
 	struct uroce_qp_setup setup;
-	int error = uroce_cma_qp_setup(id, attr->qp_state, &setup);
+	int error;
 
+	/* As on Linux, a program's steps change only the rights, and its step to RTS is empty. */
+	if (uroce_is_iwarp(id->context)) {
+		*mask = attr->qp_state != IBV_QPS_RTS ? IBV_QP_STATE | IBV_QP_ACCESS_FLAGS : 0;
+		*attr = (struct ibv_qp_attr){attr->qp_state,
+					     .qp_access_flags = UROCE_ACCESS_REMOTE};
+		return 0;
+	}
+	error = uroce_cma_qp_setup(id, attr->qp_state, &setup);
 	if (type != IBV_QPT_RC && type != IBV_QPT_UD && !uroce_is_xrc(type))
 		type = IBV_QPT_UC;
 	if (error == 0)
@@ -65,6 +73,8 @@ uroce_cma_advance_qp(struct uroce_cma_id *id, enum ibv_qp_state state)
 	struct ibv_qp *qp = id->cm.qp;
 	struct uroce_qp_setup setup;
 
+	if (uroce_is_iwarp(id->context))
+		state = IBV_QPS_INIT;
 	if (qp == NULL || qp->state >= state)
 		return 0;
 	if (uroce_cma_qp_setup(id, state, &setup) != 0)

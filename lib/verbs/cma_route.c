@@ -144,7 +144,12 @@ bind_to(struct uroce_cma_id *id, const struct uroce_cm_address *local)
 
 	if (!is_wildcard && !id->bound)
 		uroce_cma_choose_device(id, &local->gid);
-	if (!is_wildcard && (index = find_own(device_of(id), &local->gid)) < 0)
+	if (!is_wildcard)
+		index = find_own(device_of(id), &local->gid);
+	/* On iWARP the kernel decides, and it may have more addresses than the GID table holds. */
+	if (index < 0 && uroce_is_iwarp(id->context))
+		index = 0;
+	if (index < 0)
 		return uroce_fail(EADDRNOTAVAIL, "%s is not one of the device's addresses",
 				  uroce_gid_text(&local->gid).text);
 	id->route.local = *local;
@@ -189,11 +194,17 @@ set_mtu(struct uroce_cma_id *id)
 	return error;
 }
 
+/* `index` may be -1. On iWARP the source is the kernel's choice, unless that needs a scope. */
 static void
-set_source(struct uroce_cma_id *id, const struct uroce_port_info *port, int index)
+set_source(struct uroce_cma_id *id, const struct uroce_port_info *port, int index,
+	   const union ibv_gid *dest)
 {
-	id->route.gid_index = index;
-	if (uroce_gid_is_unspecified(&id->route.local.gid))
+	id->route.gid_index = UROCE_MAX(index, 0);
+	if (!uroce_gid_is_unspecified(&id->route.local.gid))
+		return;
+	if (uroce_is_iwarp(id->context) && !uroce_gid_is_link_local(dest))
+		id->route.local.gid = uroce_cma_kernels_source(dest);
+	else if (index >= 0)
 		id->route.local.gid = port->addresses[index].gid;
 }
 
@@ -207,13 +218,13 @@ uroce_cma_set_destination(struct uroce_cma_id *id, const char *address, uint16_t
 	if (uroce_address_parse(address, &dest) != 0)
 		return EINVAL;
 	index = find_source(&own, &dest.gid, &dest);
-	if (index < 0)
+	if (index < 0 && !uroce_is_iwarp(id->context))
 		return uroce_fail(ENETUNREACH,
 				  "the port has no address on the same kind of network as %s",
 				  uroce_gid_text(&dest.gid).text);
 	if ((error = set_mtu(id)) != 0 || (error = uroce_cma_bind_port(id, 0)) != 0)
 		return error;
-	set_source(id, &own, index);
+	set_source(id, &own, index, &dest.gid);
 	id->route.remote = (struct uroce_cm_address){dest.gid, port};
 	uroce_cma_publish_route(id);
 	return 0;
@@ -234,13 +245,10 @@ start_resolving(struct uroce_cma_id *id, struct uroce_cm_address remote, int tim
 	if (error != 0)
 		return error;
 	/* If the port has no address of that family, the device finds no way from GID 0 either. */
-	route->gid_index = 0;
-	if (index >= 0) {
-		set_source(id, &port, index);
-		/* As with sockets, the wildcard as a destination means this machine. */
-		if (uroce_gid_is_unspecified(&remote.gid))
-			remote.gid = route->local.gid;
-	}
+	set_source(id, &port, index, &remote.gid);
+	/* As with sockets, the wildcard as a destination means this machine. */
+	if (uroce_gid_is_unspecified(&remote.gid) && !uroce_gid_is_unspecified(&route->local.gid))
+		remote.gid = route->local.gid;
 	/* As Linux derives it, so that both ends choose the same UDP source port. */
 	route->params.flow_label = (31 * route->local.port + remote.port) & UROCE_FLOW_LABEL_MASK;
 	id->resolving = remote;
@@ -291,7 +299,8 @@ uroce_cma_finish_resolving(struct uroce_cma_id *id, int status)
 		id->route.remote = id->resolving;
 		uroce_cma_publish_route(id);
 	}
-	if (status != 0 && id->default_pd != NULL && uroce_context_conf(id->context)->logs_errors)
+	if (status != 0 && id->default_pd != NULL && !uroce_is_iwarp(id->context) &&
+	    uroce_context_conf(id->context)->logs_errors)
 		log_unresolved(id);
 }
 

@@ -62,7 +62,7 @@ expect_event(struct uroce_cma_id *id, enum rdma_cm_event_type wanted, int timeou
 		return error;
 	if (event.cm.event != RDMA_CM_EVENT_REJECTED)
 		return uroce_fail(ETIMEDOUT, "%s does not answer", uroce_gid_text(&peer->gid).text);
-	if (event.cm.status == UROCE_REJ_INVALID_SERVICE_ID)
+	if (event.cm.status == UROCE_REJ_INVALID_SERVICE_ID || event.cm.status == -ECONNREFUSED)
 		return uroce_fail(ECONNREFUSED, "nothing listens on port %u of %s", peer->port,
 				  uroce_gid_text(&peer->gid).text);
 	return uroce_fail(ECONNREFUSED, "%s refused the connection, with reason %d",
@@ -104,6 +104,12 @@ move_to_rts(const struct uroce_cma_id *id, struct ibv_qp *qp)
 {
 	struct uroce_qp_setup setup;
 
+	/* There the device moves it on from INIT. */
+	if (uroce_is_iwarp(qp->context))
+		return uroce_modify_qp(
+			qp,
+			&(struct ibv_qp_attr){IBV_QPS_INIT, .qp_access_flags = UROCE_ACCESS_REMOTE},
+			IBV_QP_STATE | IBV_QP_ACCESS_FLAGS);
 	if (uroce_cma_qp_setup(id, IBV_QPS_RTS, &setup) != 0)
 		return EINVAL;
 	setup.retries = UROCE_DEFAULT_RETRIES;
@@ -121,6 +127,9 @@ int
 uroce_connect(struct ibv_qp *qp, const char *address, uint16_t port)
 {
 	struct ibv_comp_channel *channel = channel_for(qp);
+	enum rdma_cm_event_type answer = uroce_is_iwarp(qp->context)
+						 ? RDMA_CM_EVENT_ESTABLISHED
+						 : RDMA_CM_EVENT_CONNECT_RESPONSE;
 	struct rdma_conn_param param = param_for(qp);
 	struct uroce_cma_id id;
 	int error;
@@ -129,8 +138,9 @@ uroce_connect(struct ibv_qp *qp, const char *address, uint16_t port)
 		return errno;
 	uroce_user_qp(qp)->cm_handle = id.handle;
 	if ((error = uroce_cma_set_destination(&id, address, port)) == 0 &&
+	    (!uroce_is_iwarp(qp->context) || (error = move_to_rts(&id, qp)) == 0) &&
 	    (error = uroce_cma_connect(&id, &param)) == 0 &&
-	    (error = expect_event(&id, RDMA_CM_EVENT_CONNECT_RESPONSE, FOR_EVER)) == 0 &&
+	    (error = expect_event(&id, answer, FOR_EVER)) == 0 &&
 	    (error = move_to_rts(&id, qp)) == 0)
 		error = uroce_cma_establish(&id);
 	if (error != 0)

@@ -124,8 +124,7 @@ uroce_open_backend(struct uroce_backend *backend)
 	user->port = reply.port;
 	user->is_unseen_by_memcheck =
 		uroce_has_memcheck && reply.port.survives_faults && backend->polled == NULL;
-	user->device =
-		(struct ibv_device){.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB};
+	uroce_device_set_network(&user->device, reply.port.network);
 	snprintf(user->device.name, sizeof(user->device.name), UROCE_DEVICE_PREFIX "%u",
 		 reply.port.number);
 	user->verbs.sz = sizeof(user->verbs);

@@ -91,6 +91,20 @@ uroce_context_conf(const struct ibv_context *context)
 }
 
 static inline bool
+uroce_is_iwarp(const struct ibv_context *context)
+{
+	return uroce_user_context(context)->port.network == UROCE_NETWORK_IWARP;
+}
+
+static inline void
+uroce_device_set_network(struct ibv_device *device, enum uroce_network network)
+{
+	device->node_type = network == UROCE_NETWORK_IWARP ? IBV_NODE_RNIC : IBV_NODE_CA;
+	device->transport_type =
+		network == UROCE_NETWORK_IWARP ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+}
+
+static inline bool
 uroce_is_closed(const struct ibv_context *context)
 {
 	return uroce_user_context(context)->backend == NULL;

@@ -88,6 +88,22 @@ uroce_device_number(const char *name, uint32_t *number)
 	return 0;
 }
 
+const char *const uroce_network_names[] = {"roce", "iwarp", NULL};
+
+int
+uroce_network_from_environment(uint32_t *network)
+{
+	const char *name = secure_getenv("UROCE_NETWORK");
+
+	*network = name != NULL && *name != '\0' ? 0 : UROCE_NETWORKS;
+	if (*network == UROCE_NETWORKS)
+		return 0;
+	for (; *network < UROCE_NETWORKS; ++*network)
+		if (strcasecmp(name, uroce_network_names[*network]) == 0)
+			return 0;
+	return uroce_fail(EINVAL, "UROCE_NETWORK is roce or iwarp, not '%s'", name);
+}
+
 int
 uroce_socket_address(struct sockaddr_un *address)
 {
@@ -95,8 +111,11 @@ uroce_socket_address(struct sockaddr_un *address)
 		   *directory = secure_getenv("XDG_RUNTIME_DIR");
 	char fallback[32];
 	struct stat status;
+	uint32_t network;
 	int len;
 
+	if (uroce_network_from_environment(&network) != 0)
+		return EINVAL;
 	*address = (struct sockaddr_un){.sun_family = AF_UNIX};
 	if (path != NULL && *path != '\0') {
 		len = snprintf(address->sun_path, sizeof(address->sun_path), "%s", path);
@@ -114,8 +133,8 @@ uroce_socket_address(struct sockaddr_un *address)
 						  "set UROCE_SOCKET",
 						  directory);
 		}
-		len = snprintf(address->sun_path, sizeof(address->sun_path), "%s/uroce.sock",
-			       directory);
+		len = snprintf(address->sun_path, sizeof(address->sun_path), "%s/uroce%s.sock",
+			       directory, network == UROCE_NETWORK_IWARP ? "-iwarp" : "");
 	}
 	if (len >= (int)sizeof(address->sun_path))
 		return uroce_fail(ENAMETOOLONG,

@@ -87,6 +87,7 @@ struct uroce_handshake {
 	uint64_t run;		 /* that the client is a part of; or 0 */
 	uint32_t wants_counters; /* for sysfs */
 	uint32_t device;	 /* its number */
+	uint32_t network;	 /* that the client asks for; UROCE_NETWORKS for any */
 };
 
 /* What the reply to a context's handshake says of its device. */
@@ -95,6 +96,7 @@ struct uroce_device_offer {
 	uint32_t number;
 	uint32_t device_count;
 	uint32_t uverbs_index;	/* its own is after those of the RNICs */
+	uint32_t network;	/* enum uroce_network */
 	uint32_t is_in_program; /* the context's engine is to be */
 };
 
@@ -137,7 +139,16 @@ void uroce_fds_close(struct uroce_fds *fds);
 /* Reads a name such as uroce1. Returns 0, or ENXIO with a reason. */
 int uroce_device_number(const char *name, uint32_t *number);
 
-/* $UROCE_SOCKET, or this user's default. Returns 0, or an errno with a reason. */
+/* The values of UROCE_NETWORK and of --network, and then NULL. */
+extern const char *const uroce_network_names[UROCE_NETWORKS + 1];
+
+/* Reads UROCE_NETWORK, and gives UROCE_NETWORKS if it is not set. Returns 0, or EINVAL. */
+int uroce_network_from_environment(uint32_t *network);
+
+/*
+ * $UROCE_SOCKET, or this user's default for the network of the environment. Returns 0, or an errno
+ * with a reason.
+ */
 int uroce_socket_address(struct sockaddr_un *address);
 
 #endif

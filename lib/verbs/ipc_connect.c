@@ -80,9 +80,12 @@ is_absent(int error)
 	return error == ENOENT || error == ECONNREFUSED || error == ECONNRESET || error == EPIPE;
 }
 
-/* If UROCE_SOCKET is not set and the user has no daemon, this tries the system's service. */
+/*
+ * If UROCE_SOCKET is not set and the user has no daemon, this tries the system's service. iWARP
+ * needs no privilege, and so no service.
+ */
 static int
-connect_to_daemon(int fd, const struct sockaddr_un *address)
+connect_to_daemon(int fd, const struct sockaddr_un *address, enum uroce_network network)
 {
 	static const struct sockaddr_un service = {AF_UNIX, SERVICE_SOCKET};
 	const char *named = secure_getenv("UROCE_SOCKET");
@@ -91,7 +94,8 @@ connect_to_daemon(int fd, const struct sockaddr_un *address)
 	if (connect(fd, (const void *)address, sizeof(*address)) == 0)
 		return 0;
 	error = errno;
-	if ((named != NULL && *named != '\0') || !is_absent(error))
+	if ((named != NULL && *named != '\0') || network == UROCE_NETWORK_IWARP ||
+	    !is_absent(error))
 		return error;
 	if (connect(fd, (const void *)&service, sizeof(service)) == 0)
 		return 0;
@@ -168,13 +172,15 @@ uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *giv
 {
 	struct uroce_handshake_reply reply = {0};
 	struct sockaddr_un address = {.sun_path = "the descriptor of 'uroce run'"};
-	int fd = connect_through_hold(), error = 0;
+	int fd, error = 0;
 
-	if (fd < 0) {
+	if (uroce_network_from_environment(&handshake->network) != 0)
+		return -1;
+	if ((fd = connect_through_hold()) < 0) {
 		if (uroce_socket_address(&address) != 0)
 			return -1;
 		fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-		error = fd >= 0 ? connect_to_daemon(fd, &address) : errno;
+		error = fd >= 0 ? connect_to_daemon(fd, &address, handshake->network) : errno;
 		if (error == 0 && handshake->kind == UROCE_HANDSHAKE_SYSFS && leads_to_self(fd))
 			error = EDEADLK;
 	}

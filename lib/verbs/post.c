@@ -163,6 +163,18 @@ write_target(const struct uroce_user_qp *qp, const struct ibv_send_wr *wr,
 	return 0;
 }
 
+/* On iWARP the device moves a QP to RTS by itself, so the program's side must ask. */
+static uroce_cold bool
+has_been_connected(struct uroce_user_qp *qp)
+{
+	struct ibv_qp_attr attr;
+
+	if (!uroce_is_iwarp(qp->ibv.context) ||
+	    uroce_query_qp(&qp->ibv, &attr, IBV_QP_STATE, &(struct ibv_qp_init_attr){0}) != 0)
+		return false;
+	return attr.qp_state >= IBV_QPS_RTS;
+}
+
 /* Fills the ring's next entry, and advances the index if the request is valid. */
 static uroce_always_inline int
 write_send(struct uroce_user_qp *qp, const struct ibv_send_wr *wr, unsigned int opcode,
@@ -172,7 +184,7 @@ write_send(struct uroce_user_qp *qp, const struct ibv_send_wr *wr, unsigned int 
 	struct uroce_send_wqe *wqe;
 	int error;
 
-	if (uroce_unlikely(qp->ibv.state < IBV_QPS_RTS))
+	if (uroce_unlikely(qp->ibv.state < IBV_QPS_RTS) && !has_been_connected(qp))
 		return uroce_fail(EINVAL, "the QP is in %s, and cannot send before RTS",
 				  uroce_qp_state_name(qp->ibv.state));
 	if (uroce_unlikely(!uroce_wr_allowed(opcode, qp->ibv.qp_type)))

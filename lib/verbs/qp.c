@@ -207,6 +207,13 @@ clean_cqs(const struct ibv_qp *qp)
 		uroce_cq_clean(qp->recv_cq, qp->qp_num);
 }
 
+static void
+learn_state(struct ibv_qp *qp, const struct ibv_qp_attr *attr)
+{
+	uroce_user_qp(qp)->no_rd_atomic = attr->max_rd_atomic == 0 && attr->qp_state != IBV_QPS_ERR;
+	qp->state = attr->qp_state;
+}
+
 int
 uroce_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
@@ -226,8 +233,7 @@ uroce_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 	}
 	if (error != 0)
 		return uroce_debug_result(qp->context, "ibv_modify_qp", error);
-	qp->state = reply.qp.qp_state;
-	uroce_user_qp(qp)->no_rd_atomic = reply.qp.max_rd_atomic == 0 && qp->state != IBV_QPS_ERR;
+	learn_state(qp, &reply.qp);
 	if (qp->state == IBV_QPS_RESET) {
 		uroce_qp_release_cq_space(uroce_user_qp(qp), reply.discarded);
 		clean_cqs(qp);
@@ -250,7 +256,7 @@ uroce_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 	*attr = reply.qp;
 	attr->cap = uroce_user_qp(qp)->cap;
 	if (attr_mask & IBV_QP_STATE)
-		qp->state = attr->qp_state;
+		learn_state(qp, attr);
 	*init_attr = (struct ibv_qp_init_attr){
 		.qp_context = qp->qp_context,
 		.send_cq = qp->send_cq,

@@ -63,6 +63,12 @@ uroce_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_pkeys = 1,
 		.phys_port_cnt = 1,
 	};
+	if (uroce_is_iwarp(context)) {
+		attr->device_cap_flags &= ~(IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC);
+		attr->max_mcast_grp = attr->max_mcast_qp_attach = attr->max_total_mcast_qp_attach =
+			0;
+		attr->max_ah = 0;
+	}
 	return 0;
 }
 
@@ -94,7 +100,8 @@ uroce_query_device_ex(struct ibv_context *context, const struct ibv_query_device
 			uroce_fail(EINVAL, "comp_mask %#x is unknown", input->comp_mask));
 	uroce_query_device(context, &whole.orig_attr);
 	whole.device_cap_flags_ex =
-		whole.orig_attr.device_cap_flags | CAN_FLUSH_GLOBAL | CAN_ATOMIC_WRITE;
+		whole.orig_attr.device_cap_flags |
+		(uroce_is_iwarp(context) ? 0 : CAN_FLUSH_GLOBAL | CAN_ATOMIC_WRITE);
 	if (uroce_user_context(context)->port.survives_faults)
 		whole.odp_caps.general_caps |= IBV_ODP_SUPPORT_IMPLICIT;
 	copy_sized(attr, size, &whole, sizeof(whole));
@@ -134,7 +141,7 @@ uroce_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_
 		.active_width = WIDTH_4X,
 		.active_speed = SPEED_EDR,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
-		.flags = IBV_QPF_GRH_REQUIRED,
+		.flags = uroce_is_iwarp(context) ? 0 : IBV_QPF_GRH_REQUIRED,
 	};
 	return 0;
 }

@@ -71,7 +71,9 @@ uroce_rdma_complete(struct rdma_cm_id *id, int error)
 	if (id->event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
 		return uroce_fail(ENODEV, UROCE_REASON_DAEMON_LOST);
 	/* A status is a negative errno, or the positive reason of a rejection. */
-	return id->event->status <= 0 ? -id->event->status : ECONNREFUSED;
+	return id->event->status <= 0 && id->event->event != RDMA_CM_EVENT_REJECTED
+		       ? -id->event->status
+		       : ECONNREFUSED;
 }
 
 int

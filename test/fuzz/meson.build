@@ -5,6 +5,7 @@ targets = {
         'cm': [core],
         'commands': [core],
         'shm': [core, declare_dependency(sources: files('../shm_lanes.c'))],
+        'iwarp': [core, declare_dependency(sources: files('../iwarp_pair.c'))],
         'rpc': [services],
         'nvme': [nvme],
         'config': [app_common, declare_dependency(

@@ -53,7 +53,8 @@ run_side(void *arg)
 					  [STACK_MEMCACHED] = memcached_side,
 					  [STACK_SINGLE_CORE] = single_core_side,
 					  [STACK_COPY] = copy_side,
-					  [STACK_NVME] = nvme_side};
+					  [STACK_NVME] = nvme_side,
+					  [STACK_POLLED_TCP] = tcp_side};
 	struct child *child = arg;
 	struct side *side = &child->side;
 

@@ -23,6 +23,7 @@ enum stack {
 	STACK_SINGLE_CORE, /* both engines on one core */
 	STACK_COPY,
 	STACK_NVME,
+	STACK_POLLED_TCP, /* for latency: it spins instead of sleeping in the kernel */
 };
 
 enum operation {
@@ -42,6 +43,7 @@ enum transport {
 enum wire {
 	WIRE_MEMIF,
 	WIRE_SHM,
+	WIRE_TCP, /* iWARP, on the engine in the program */
 };
 
 struct kv_load {

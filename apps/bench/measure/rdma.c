@@ -6,6 +6,8 @@
 #include "bench/measure/rdma.h"
 
 #include "base/limits.h"
+#include "common/autostart.h"
+#include "common/network_option.h"
 
 #define MAX_DEPTH 512
 #define DEFAULT_CHAIN 16
@@ -13,6 +15,9 @@
 #define ENGINE_BURST 32
 #define LATENCY_DEPTH 32
 #define PEER_TIMEOUT_SECONDS 10
+/* Below the kernel's ephemeral ones. */
+#define FIRST_TCP_PORT 18516
+#define TCP_PORTS 1000
 #define ACCESS_FLAGS \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
 	 IBV_ACCESS_REMOTE_ATOMIC)
@@ -76,6 +81,14 @@ rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf)
 		     "open a context");
 }
 
+void
+rdma_open_iwarp(struct rdma *rdma)
+{
+	network_choose(UROCE_NETWORK_IWARP);
+	side_require(autostart_attach(0, -1) >= 0 && (rdma->context = uroce_open_device()) != NULL,
+		     "open a context");
+}
+
 static void
 share_memory(struct rdma *rdma)
 {
@@ -123,6 +136,20 @@ create_flow(struct rdma *rdma, uint32_t index, struct uroce_endpoint *local)
 }
 
 static void
+connect_by_tcp(struct rdma *rdma, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++) {
+		struct ibv_qp *qp = rdma->flows[i].qp;
+
+		side_require(
+			(rdma->listener != NULL
+				 ? uroce_accept(rdma->listener, qp, SIDE_TIMEOUT_SECONDS * 1000)
+				 : uroce_connect(qp, rdma->peer, rdma->port)) == 0,
+			"connect a QP");
+	}
+}
+
+static void
 connect_flows(struct rdma *rdma)
 {
 	uint32_t count = rdma->qps + rdma->load->idle_qps + (rdma->load->background != 0);
@@ -141,6 +168,10 @@ connect_flows(struct rdma *rdma)
 		     "make a CQ");
 	for (uint32_t i = 0; i < count; i++)
 		create_flow(rdma, i, &local[i]);
+	if (rdma->engine == NULL) {
+		connect_by_tcp(rdma, count);
+		return;
+	}
 	side_exchange(rdma->side, local, remote, count * sizeof(*local));
 	for (uint32_t i = 0; i < count; i++) {
 		side_require(uroce_connect_qp(rdma->flows[i].qp, &local[i], &remote[i]) == 0,
@@ -155,7 +186,7 @@ connect_flows(struct rdma *rdma)
 
 /*
  * The transport times out only a side that waits for an ACK. This times out one that waits for a
- * message.
+ * message. TCP times out both.
  */
 static void
 check_peer_timeout(struct rdma *rdma)
@@ -174,9 +205,9 @@ rdma_poll(struct rdma *rdma, struct ibv_wc wcs[RDMA_POLL_BATCH])
 {
 	int count;
 
-	if (uroce_engine_poll(rdma->engine) != 0)
+	if (rdma_run_engine(rdma))
 		rdma->idle_since_ns = 0;
-	else if (uroce_unlikely((uint16_t)++rdma->idle_passes == 0))
+	else if (uroce_unlikely((uint16_t)++rdma->idle_passes == 0) && rdma->engine != NULL)
 		check_peer_timeout(rdma);
 	count = ibv_poll_cq(rdma->cq, RDMA_POLL_BATCH, wcs);
 	side_require(count >= 0, "poll the CQ");
@@ -231,6 +262,19 @@ rdma_post_receive(struct rdma *rdma, uint32_t flow, size_t offset)
 }
 
 void
+rdma_await_delivery(struct rdma *rdma)
+{
+	struct ibv_send_wr wr = {.opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED};
+	struct ibv_wc wcs[RDMA_POLL_BATCH];
+	uint32_t left = rdma->engine == NULL ? rdma->qps : 0;
+
+	for (uint32_t i = 0; i < left; i++)
+		rdma_post(rdma, i, &wr);
+	while (left != 0)
+		left -= rdma_poll(rdma, wcs);
+}
+
+void
 rdma_receive_message(struct rdma *rdma, void *bytes, size_t len)
 {
 	struct ibv_wc wcs[RDMA_POLL_BATCH];
@@ -262,8 +306,10 @@ rdma_run(struct rdma *rdma)
 void
 rdma_close_engine(struct rdma *rdma)
 {
+	if (rdma->listener != NULL)
+		uroce_close_listener(rdma->listener);
 	side_require(uroce_close_device(rdma->context) == 0 &&
-			     uroce_engine_destroy(rdma->engine) == 0,
+			     (rdma->engine == NULL || uroce_engine_destroy(rdma->engine) == 0),
 		     "finish");
 }
 
@@ -282,12 +328,28 @@ rdma_open_link(struct rdma *rdma)
 	side_await_link(side, link_is_up, rdma->context);
 }
 
+static void
+open_loopback(struct rdma *rdma)
+{
+	rdma_open_iwarp(rdma);
+	rdma->peer = "127.0.0.1";
+	if (rdma->side->role == ROLE_CLIENT) {
+		side_receive(rdma->side, &rdma->port, sizeof(rdma->port));
+		return;
+	}
+	for (rdma->port = FIRST_TCP_PORT;
+	     (rdma->listener = uroce_listen(rdma->context, rdma->port)) == NULL; rdma->port++)
+		side_require(errno == EADDRINUSE && rdma->port < FIRST_TCP_PORT + TCP_PORTS,
+			     "listen");
+	side_send(rdma->side, &rdma->port, sizeof(rdma->port));
+}
+
 void
 rdma_side(struct side *side)
 {
 	struct rdma rdma = {.side = side, .load = side->load};
 
-	rdma_open_link(&rdma);
+	(side->load->wire == WIRE_TCP ? open_loopback : rdma_open_link)(&rdma);
 	rdma_run(&rdma);
 	rdma_close_engine(&rdma);
 }

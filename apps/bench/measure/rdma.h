@@ -30,7 +30,11 @@ struct flow {
 struct rdma {
 	struct side *side;
 	const struct workload *load;
-	struct uroce_engine *engine;
+	struct uroce_engine *engine; /* NULL on iWARP, where polling a CQ runs the engine */
+	/* On iWARP: the server's listener, and where the client finds it. */
+	struct uroce_listener *listener;
+	const char *peer;
+	uint16_t port;
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_cq *cq;
@@ -76,10 +80,18 @@ rdma_uses_receives(const struct workload *load)
 
 /* A side opens its engine, runs the workload, and closes the engine. */
 void rdma_open_engine(struct rdma *rdma, struct uroce_engine_conf conf);
+void rdma_open_iwarp(struct rdma *rdma);
 void rdma_run(struct rdma *rdma);
 /* Starts DPDK, and calls rdma_open_engine() for the link that joins the two sides. */
 void rdma_open_link(struct rdma *rdma);
 void rdma_close_engine(struct rdma *rdma);
+
+/* Runs one pass of the engine. Returns whether it is known to have done any work. */
+static inline bool
+rdma_run_engine(const struct rdma *rdma)
+{
+	return rdma->engine != NULL && uroce_engine_poll(rdma->engine) != 0;
+}
 
 /* Runs one pass of the engine and returns its completions. A failed completion ends the process. */
 int rdma_poll(struct rdma *rdma, struct ibv_wc wcs[RDMA_POLL_BATCH]);
@@ -119,6 +131,9 @@ rdma_post(struct rdma *rdma, uint32_t flow, struct ibv_send_wr *wr)
 void rdma_post_receive(struct rdma *rdma, uint32_t flow, size_t offset);
 /* The same for up to RDMA_POLL_BATCH receives, as one chain. */
 void rdma_post_receives(struct rdma *rdma, uint32_t flow, const size_t *offsets, int count);
+
+/* On iWARP a request completes when TCP has it. This waits until the server has had them all. */
+void rdma_await_delivery(struct rdma *rdma);
 
 /* Keeps the engine running until the other side's control message has come, and reads that. */
 void rdma_receive_message(struct rdma *rdma, void *bytes, size_t len);

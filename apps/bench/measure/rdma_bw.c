@@ -187,6 +187,7 @@ rdma_bandwidth_client(struct rdma *rdma)
 	while (more) {
 		client->round_end = checks_each_pass ? client->round_end + rdma->slots : UINT64_MAX;
 		more = run_round(client);
+		rdma_await_delivery(rdma);
 		rdma->side->result->seconds = run_seconds(&client->run);
 		end_round(rdma, counts, more);
 	}
@@ -235,7 +236,8 @@ check_arrival(struct rdma *rdma, const struct ibv_wc *wc)
 	flow->oldest_slot = next_slot(rdma, flow->oldest_slot);
 }
 
-static void
+/* Returns whether any message had arrived. */
+static bool
 serve_once(struct rdma *rdma)
 {
 	struct ibv_wc wcs[RDMA_POLL_BATCH];
@@ -248,6 +250,7 @@ serve_once(struct rdma *rdma)
 			first = i + 1;
 		}
 	}
+	return count != 0;
 }
 
 /*
@@ -292,6 +295,9 @@ check_round(struct rdma *rdma, const uint64_t *counts)
 		drain(rdma);
 		return;
 	}
+	/* On iWARP a progress thread may have received messages that are yet to be polled. */
+	while (rdma->engine == NULL && serve_once(rdma))
+		;
 	for (uint32_t i = 0; i < rdma->qps; i++) {
 		if (load->op == OP_SEND)
 			rdma_expect(rdma, rdma->flows[i].completed == counts[i]);

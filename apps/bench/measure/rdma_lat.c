@@ -89,7 +89,7 @@ post(struct ping *ping, uint32_t index, uint32_t local_slot, uint32_t remote_slo
 			   rdma_offset(rdma, index, remote_slot));
 	while (uroce_unlikely(ibv_post_send(rdma->flows[index].qp, &ping->wr, &bad) != 0)) {
 		side_require(errno == ENOMEM, "post a request");
-		uroce_engine_poll(rdma->engine);
+		rdma_run_engine(rdma);
 	}
 }
 
@@ -172,7 +172,7 @@ rdma_latency_server(struct rdma *rdma)
 		if (!has_arrived(&ping, index, OUT_SLOT))
 			continue;
 		post(&ping, index, OUT_SLOT, BACK_SLOT);
-		uroce_engine_poll(rdma->engine);
+		rdma_run_engine(rdma);
 		if (receives)
 			rdma_post_receive(rdma, index, rdma_offset(rdma, index, OUT_SLOT));
 		rdma->flows[index].completed++;

@@ -48,7 +48,7 @@ has_completion(struct ibv_cq *cq, struct ibv_wc *wc)
 static void
 poll_engine(uint64_t since_ns)
 {
-	if (uroce_engine_poll(control.engine) == 0 &&
+	if ((control.engine == NULL || uroce_engine_poll(control.engine) == 0) &&
 	    clock_ns() - since_ns > SIDE_TIMEOUT_SECONDS * UROCE_SECOND)
 		launcher_fail("the other end has not answered for %d seconds",
 			      SIDE_TIMEOUT_SECONDS);
@@ -99,18 +99,18 @@ control_receive(void *bytes, size_t len)
 			post_receive(control.unread.wr_id);
 	}
 	/* Send the ACK now. It must not wait while this side fills or checks a large buffer. */
-	uroce_engine_poll(control.engine);
-	uroce_engine_poll(control.engine);
+	for (int pass = 0; control.engine != NULL && pass < 2; pass++)
+		uroce_engine_poll(control.engine);
 }
 
 static void
-connect_control_qp(struct side *side, struct ibv_context *context, const char *peer)
+connect_control_qp(struct rdma *rdma)
 {
 	static const struct side_control operations = {control_send, control_receive,
 						       control_has_message};
 	struct ibv_qp_init_attr attr = {.qp_type = IBV_QPT_RC, .cap = {1, CHUNKS, 1, 1, 0}};
+	struct ibv_context *context = rdma->context;
 	struct ibv_pd *pd = uroce_alloc_pd(context);
-	struct uroce_listener *listener;
 
 	attr.send_cq = control.sent = uroce_create_cq(context, 1, NULL, NULL, 0);
 	attr.recv_cq = control.received = uroce_create_cq(context, CHUNKS, NULL, NULL, 0);
@@ -118,17 +118,22 @@ connect_control_qp(struct side *side, struct ibv_context *context, const char *p
 			     (control.mr = uroce_reg_mr(pd, control.chunks, sizeof(control.chunks),
 							IBV_ACCESS_LOCAL_WRITE)) != NULL,
 		     "make a QP");
-	if (peer != NULL) {
-		side_require(uroce_connect(control.qp, peer, SERVICE_PORT) == 0, "connect");
+	if (rdma->peer != NULL) {
+		side_require(uroce_connect(control.qp, rdma->peer, rdma->port) == 0, "connect");
 	} else {
-		side_require((listener = uroce_listen(context, SERVICE_PORT)) != NULL, "listen");
+		side_require((rdma->listener = uroce_listen(context, rdma->port)) != NULL,
+			     "listen");
 		fputs("uroce perf: waiting for a client\n", stderr);
-		side_require(uroce_accept(listener, control.qp, -1) == 0, "accept");
-		uroce_close_listener(listener);
+		side_require(uroce_accept(rdma->listener, control.qp, -1) == 0, "accept");
+	}
+	/* On iWARP the flows connect through it too. */
+	if (rdma->listener != NULL && rdma->engine != NULL) {
+		uroce_close_listener(rdma->listener);
+		rdma->listener = NULL;
 	}
 	for (int i = 0; i < CHUNKS; i++)
 		post_receive(i);
-	side->control = &operations;
+	rdma->side->control = &operations;
 }
 
 /* The client sends its workload, and the server adopts it. */
@@ -189,6 +194,24 @@ exchange_results(struct side *side, struct result *theirs)
 	}
 }
 
+static void
+open_port(struct rdma *rdma, struct workload *load, const struct placement *place)
+{
+	struct uroce_engine_conf conf = place->port->conf;
+	struct ibv_port_attr port;
+
+	if (uroce_eal_init_for(conf.port, place->port->lcores, place->port->eal) != 0)
+		launcher_fail("%s", uroce_last_error());
+	conf.pcap = load->pcap;
+	rdma_open_engine(rdma, conf);
+	port_print_notice(rdma->engine);
+	side_require(uroce_query_port(rdma->context, 1, &port) == 0, "query the port");
+	if (place->fit_mtu)
+		load->mtu = 128 << port.active_mtu;
+	if (place->fit_mtu && load->transport == TRANSPORT_UD)
+		load->size = UROCE_MIN(load->size, load->mtu);
+}
+
 void
 measure_remote(struct workload *load, const struct placement *place, struct result *result)
 {
@@ -196,28 +219,20 @@ measure_remote(struct workload *load, const struct placement *place, struct resu
 	enum role role = place->peer != NULL ? ROLE_CLIENT : ROLE_SERVER;
 	/* The other side may be on this host, and on the same CPU. */
 	struct side side = {.role = role, .load = load, .result = &sides[role], .shares_cpu = true};
-	struct rdma rdma = {.side = &side, .load = load};
-	struct uroce_engine_conf conf = place->port->conf;
-	struct ibv_port_attr port;
+	struct rdma rdma = {.side = &side, .load = load, .peer = place->peer, .port = SERVICE_PORT};
 
-	if (uroce_eal_init_for(conf.port, place->port->lcores, place->port->eal) != 0)
-		launcher_fail("%s", uroce_last_error());
-	conf.pcap = load->pcap;
-	rdma_open_engine(&rdma, conf);
-	port_print_notice(rdma.engine);
-	side_require(uroce_query_port(rdma.context, 1, &port) == 0, "query the port");
-	if (place->fit_mtu)
-		load->mtu = 128 << port.active_mtu;
-	if (place->fit_mtu && load->transport == TRANSPORT_UD)
-		load->size = UROCE_MIN(load->size, load->mtu);
+	if (load->wire == WIRE_TCP)
+		rdma_open_iwarp(&rdma);
+	else
+		open_port(&rdma, load, place);
 	control.engine = rdma.engine;
-	connect_control_qp(&side, rdma.context, place->peer);
+	connect_control_qp(&rdma);
 	share_workload(&side, load);
 	rdma_run(&rdma);
 	exchange_results(&side, &sides[role == ROLE_CLIENT ? ROLE_SERVER : ROLE_CLIENT]);
 	/* On a lossy link the last ACK may have to be sent again. */
 	for (uint64_t until_ns = clock_ns() + (role == ROLE_CLIENT ? 600 * UROCE_MS : 0);
-	     clock_ns() < until_ns;)
+	     rdma.engine != NULL && clock_ns() < until_ns;)
 		uroce_engine_poll(rdma.engine);
 	rdma_close_engine(&rdma);
 	*result = measure_combine(load, sides);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* A baseline: kernel TCP over loopback, with blocking sockets and one write for each message. */
+/* A baseline: kernel TCP over loopback, with one write for each message. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -48,6 +48,26 @@ open_connection(struct side *side)
 	return must(accept(fd, NULL, NULL), "accept");
 }
 
+/* Reads one message. False at the end of the stream. */
+static bool
+receive_message(const struct tcp *tcp, uint8_t *bytes)
+{
+	const struct workload *load = tcp->side->load;
+	int flags = load->stack == STACK_POLLED_TCP ? MSG_DONTWAIT : MSG_WAITALL;
+
+	for (size_t done = 0; done < load->size;) {
+		ssize_t got = recv(tcp->data.socket, bytes + done, load->size - done, flags);
+
+		if (got == 0)
+			return false;
+		if (got < 0 && errno == EAGAIN)
+			side_idle(tcp->side);
+		else
+			done += must((int)got, "read");
+	}
+	return true;
+}
+
 static uint64_t
 round_trip(void *arg, uint64_t number)
 {
@@ -58,7 +78,8 @@ round_trip(void *arg, uint64_t number)
 	stamp_put(tcp->buffer, size, number);
 	start_ns = clock_ns();
 	side_send(&tcp->data, tcp->buffer, size);
-	side_receive(&tcp->data, tcp->buffer + size, size);
+	if (!receive_message(tcp, tcp->buffer + size))
+		launcher_fail("the other end has gone");
 	ns = clock_ns() - start_ns;
 	result_expect(tcp->side->result, memcmp(tcp->buffer, tcp->buffer + size, size) == 0);
 	return ns;
@@ -95,7 +116,7 @@ run_server(struct tcp *tcp)
 	int got;
 
 	if (load->latency) {
-		while (must((int)recv(fd, tcp->buffer, load->size, MSG_WAITALL), "read") != 0)
+		while (receive_message(tcp, tcp->buffer))
 			side_send(&tcp->data, tcp->buffer, load->size);
 		return;
 	}

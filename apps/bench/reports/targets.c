@@ -30,6 +30,7 @@ struct comparison {
 #define RING .stack = STACK_BARE_RING
 #define SHM .wire = WIRE_SHM
 #define TCP .stack = STACK_TCP
+#define IWARP .wire = WIRE_TCP
 #define MILLION 1000000
 #define GETS(batch) KV_WORKLOAD(MILLION, batch)
 #define MEMCACHED(count) \
@@ -52,6 +53,9 @@ static const struct comparison comparisons[] = {
 	{"shm, 64 B READs", "bare ring", METRIC_MOPS, 0.6, {WORKLOAD(OP_READ, 64), SHM}, {SMALL, RING}},
 	{"shm, fetch-and-adds", "bare ring", METRIC_MOPS, 0.6, {WORKLOAD(OP_FAA, 8), SHM}, {SMALL, RING}},
 	{"shm, 64 B SEND latency", "bare ring", METRIC_P50, 2, {PING, SHM}, {PING, RING}},
+	{"iwarp, 64 KiB WRITE", "kernel TCP", METRIC_GBPS, 0.8, {BULK, IWARP}, {BULK, TCP}},
+	{"iwarp, 64 B SEND latency", "polled TCP", METRIC_P50, 1.2,
+	 {PING, IWARP}, {PING, .stack = STACK_POLLED_TCP}},
 	{"64 KiB WRITE, sending", "memcpy, CRC", METRIC_REQUESTER_GBPS, 1.2,
 	 {BULK, .stack = STACK_SINGLE_CORE}, {BULK, .stack = STACK_COPY}},
 	{"64 KiB WRITE, receiving", "memcpy, CRC", METRIC_RESPONDER_GBPS, 1.2,

@@ -84,6 +84,7 @@ struct lab {
 	struct lab_state *state;
 	int state_fd;
 	int pid_namespace;
+	uint32_t network; /* enum uroce_network */
 	pid_t daemon;
 	int admin; /* its connection to the daemon */
 	struct lab_host hosts[UROCE_MAX_TENANTS];

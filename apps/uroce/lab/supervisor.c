@@ -174,6 +174,8 @@ execute(struct lab *lab, const struct lab_request *request)
 {
 	int error = 0;
 
+	if (request->op == LAB_IMPAIR && lab->network == UROCE_NETWORK_IWARP)
+		return uroce_fail(EOPNOTSUPP, UROCE_NO_IWARP_FRAMES);
 	if (request->op == LAB_CUT || request->op == LAB_IMPAIR || request->op == LAB_HEAL)
 		return lab_change_links(lab, request);
 	if (request->op != LAB_KILL && request->op != LAB_START)
@@ -242,6 +244,7 @@ open_state(struct lab *lab, const struct uroce_daemon_conf *conf)
 	    (lab->state = mmap(NULL, sizeof(*lab->state), PROT_READ | PROT_WRITE, MAP_SHARED,
 			       lab->state_fd, 0)) == MAP_FAILED)
 		return uroce_fail(errno, "cannot prepare the lab: %s", strerror(errno));
+	lab->network = conf->network;
 	lab->state->host_count = conf->lab_hosts;
 	lab->state->rail_count = conf->port_count;
 	lab->state->running = UINT64_C(1) << UROCE_LAB_HEAD;

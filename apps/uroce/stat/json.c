@@ -5,6 +5,7 @@
 #include "base/names.h"
 #include "common/cli.h"
 #include "uroce/stat/stat.h"
+#include "verbs/ipc.h"
 
 json_t *
 stat_counters_json(const struct uroce_counter_list *list, const void *counters)
@@ -92,7 +93,8 @@ stat_print_json(const struct stat_view *view)
 
 	for (uint32_t i = 0; i < view->now->lcore_count; i++)
 		json_array_append_new(lcores, lcore_json(&view->now->lcores[i]));
-	object = json_pack("{si so so so}", "pid", view->now->pid, "device",
+	object = json_pack("{si ss so so so}", "pid", view->now->pid, "network",
+			   uroce_network_names[view->now->network], "device",
 			   json_sprintf("uroce%u", view->now->number), "port", port_json(view),
 			   "lcores", lcores);
 	stat_add_sharing(view, object);

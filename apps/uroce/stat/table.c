@@ -54,9 +54,11 @@ print_port(const struct stat_view *view)
 	const struct uroce_snapshot *now = view->now, *before = view->before;
 	struct stat_rates rates = stat_port_rates(view);
 
-	printf("Port %s, in process %d: link %s, MTU %u, %s Gb/s out and %s in\n ",
-	       cli_escape(now->port).text, now->pid, now->link_up ? "up" : "down", now->mtu,
-	       stat_figure(rates.tx_gbps, 2).text, stat_figure(rates.rx_gbps, 2).text);
+	printf("%s %s, in process %d: link %s, MTU %u, %s Gb/s out and %s in\n ",
+	       now->network == UROCE_NETWORK_IWARP ? "iWARP," : "Port",
+	       now->network == UROCE_NETWORK_IWARP ? "on TCP" : cli_escape(now->port).text,
+	       now->pid, now->link_up ? "up" : "down", now->mtu, stat_figure(rates.tx_gbps, 2).text,
+	       stat_figure(rates.rx_gbps, 2).text);
 	for (uint32_t i = 0; i < now->address_count; i++)
 		printf(" %s", uroce_address_text(&now->addresses[i]).text);
 	if (now->device_count > 1)
