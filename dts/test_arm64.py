@@ -23,7 +23,8 @@ def make_sysroot(root, packages):
     (root / "usr/lib").mkdir(parents=True)
     (root / "lib").symlink_to("usr/lib")
     for package in packages:
-        if package.name.startswith(("lib", "zlib", "linux-libc", "ibverbs", "valgrind")):
+        if package.name.startswith(("lib", "zlib", "linux-libc", "ibverbs", "valgrind", "uuid",
+                                    "nettle", "comerr", "krb5")):
             debian.extract(package, root)
     for link in root.rglob("*"):
         if link.is_symlink() and os.readlink(link).startswith("/"):

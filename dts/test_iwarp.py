@@ -249,7 +249,7 @@ def test_the_services_run_on_it(iwarp):
     ("rping -s -C 5 -V -S 60000", "rping -c -C 5 -V -v -S 60000 -a 192.0.2.1", "rdma-ping-4"),
     ("rping -s -C 5 -V -q", "rping -c -C 5 -V -v -q -a 192.0.2.1", "rdma-ping-4"),
     ("ucmatose -c 20 -m", "ucmatose -c 20 -m -s 192.0.2.1", "return status 0"),
-    ("rstream -S 100000 -C 20 -T v", "rstream -S 100000 -C 20 -T v -s 192.0.2.1", "custom"),
+    ("rstream -S 100000 -C 20 -T v -T b", "rstream -S 100000 -C 20 -T v -s 192.0.2.1", "custom"),
     ("ib_send_bw -R -b -q 3", "ib_send_bw -R -b -q 3 192.0.2.1", "65536"),
     ("ib_read_lat -R -e", "ib_read_lat -R -e 192.0.2.1", "typical"),
     ("ib_atomic_bw -R", "ib_atomic_bw -R 192.0.2.1", "MsgRate")])

@@ -371,6 +371,16 @@ def test_mpirun_places_ranks_on_four_hosts(user, mpi):
 
 
 @pytest.mark.programs
+def test_libfabric_finds_the_hosts_address(user):
+    lab = Lab(user, "")
+    server = lab[1].start("fi_pingpong -p verbs -e msg -c -I 10")
+    wait_until(lambda: ":47592" in lab[1].run("ss -ltn"))
+    assert "=10" in lab[2].run("fi_pingpong -p verbs -e msg -c -I 10 198.18.0.1")
+    user.finish(server)
+    assert "127.0.0.1 is not one of" in lab[1].run("env UROCE_DEBUG=1 rping -s -a 127.0.0.1", 255)
+
+
+@pytest.mark.programs
 def test_ucx_uses_both_rails(user):
     lab = Lab(user, "--devices 2")
     options = "-t tag_bw -s 1048576 -n 50 -w 0"

@@ -153,7 +153,8 @@ def check_comparison(row):
     assert set(row) == {"name", "against", "unit", "uroce", "yardstick", "ratio", "ratio_min",
                         "ratio_max", "target", "met", "states"}
     is_latency = "latency" in row["name"] or "beside" in row["name"]
-    assert row["unit"] == ("us" if is_latency else "Gb/s" if "KiB" in row["name"] else "M/s")
+    is_bandwidth = "KiB" in row["name"] and row["against"] != "4 KiB WRITEs"
+    assert row["unit"] == ("us" if is_latency else "Gb/s" if is_bandwidth else "M/s")
     assert row["uroce"] > 0 and row["yardstick"] > 0 and row["target"] > 0
     assert row["ratio_min"] <= row["ratio"] <= row["ratio_max"]
     # A target is a ceiling on a latency, and a floor on a rate. The ratio is printed rounded.

@@ -161,7 +161,8 @@ connect_queue(struct nvme_request *request, uint64_t now_ns)
 	for (unsigned int i = 0; i < queue->target->subsystem_count; i++)
 		if (strncmp(queue->target->subsystems[i]->nqn, data->subnqn, NVME_NQN_SIZE) == 0)
 			subsystem = queue->target->subsystems[i];
-	if (subsystem == NULL && strncmp(data->subnqn, NVME_DISCOVERY_NQN, NVME_NQN_SIZE) != 0)
+	if (subsystem == NULL &&
+	    memcmp(data->subnqn, NVME_DISCOVERY_NQN, sizeof(NVME_DISCOVERY_NQN)) != 0)
 		return REFUSE_DATA(request, subnqn);
 	return queue->id == 0 ? connect_admin(request, subsystem, now_ns)
 			      : connect_io(request, subsystem);
@@ -201,12 +202,11 @@ access_property(struct nvme_request *request, struct nvme_controller *controller
 	const struct nvme_command *command = request->command;
 	uint32_t offset = command->property.offset;
 
-	if (command->property.is_wide != (offset == NVME_CAP))
+	if (command->property.is_wide != (offset == NVME_CAP) ||
+	    (command->fctype == NVME_PROPERTY_SET && offset != NVME_CC))
 		return NVME_INVALID_FIELD;
-	if (command->fctype == NVME_PROPERTY_SET && offset == NVME_CC)
+	if (command->fctype == NVME_PROPERTY_SET)
 		configure(request, controller, command->property.value);
-	else if (command->fctype == NVME_PROPERTY_SET)
-		return NVME_INVALID_FIELD;
 	else if (offset == NVME_CAP)
 		request->result = (NVME_MAX_QUEUE_SIZE - 1) | CAP_CONTIGUOUS_QUEUES |
 				  READY_TIMEOUT << 24 | CAP_NVM_COMMANDS;

@@ -68,6 +68,6 @@ void uroce_nvme_disk_execute(struct nvme_io *io);
 
 /* disk_queue.c. NULL, with a reason. A queue is closed when all its I/Os have completed. */
 struct nvme_disk_queue *uroce_nvme_disk_queue_open(void);
-void uroce_nvme_disk_queue_close(struct nvme_disk_queue *queue);
+void uroce_nvme_disk_queue_close(struct nvme_disk_queue *base);
 
 #endif

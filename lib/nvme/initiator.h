@@ -51,7 +51,7 @@ const struct nvme_id_controller *
 uroce_nvme_initiator_identity(const struct nvme_initiator *initiator);
 
 /* Queue 0 or 1 must have room: 31 calls, or NVME_INITIATOR_DEPTH. The next poll sends it. */
-void uroce_nvme_initiator_start(struct nvme_initiator *initiator, unsigned int queue,
+void uroce_nvme_initiator_start(struct nvme_initiator *initiator, unsigned int index,
 				struct nvme_call *call);
 /* Returns the calls completed; or a negative errno, with a reason, once the controller is lost. */
 int uroce_nvme_initiator_poll(struct nvme_initiator *initiator);

@@ -84,8 +84,8 @@ uroce_nvme_target_add(struct nvme_target *target, const struct nvme_namespace_co
 	if (namespace == NULL)
 		return uroce_fail(ENOMEM, "no memory for a namespace");
 	*namespace = (struct nvme_namespace){conf->disk};
-	if (conf->disk.block_size == 0)
-	namespace->disk.block_size = DEFAULT_BLOCK_SIZE;
+	namespace->disk.block_size =
+		conf->disk.block_size != 0 ? conf->disk.block_size : DEFAULT_BLOCK_SIZE;
 	if ((error = uroce_nvme_disk_open(&namespace->disk)) != 0) {
 		free(namespace);
 		return error;

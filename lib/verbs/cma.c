@@ -117,7 +117,8 @@ int
 uroce_cma_listen(struct uroce_cma_id *id, int backlog)
 {
 	const struct sockaddr_in any = {.sin_family = AF_INET};
-	int error = id->bound ? 0 : uroce_cma_bind_addr(id, (const struct sockaddr *)&any);
+	int error = id->bound ? uroce_cma_check_source(id)
+			      : uroce_cma_bind_addr(id, (const struct sockaddr *)&any);
 
 	return error != 0 ? error
 			  : uroce_cma_call(id, UROCE_CM_DO_LISTEN, UROCE_MAX(backlog, 0), NULL);

@@ -32,6 +32,11 @@ struct uroce_cma_id {
 	uint32_t handle;
 	uint32_t bind_flags; /* enum uroce_cm_bind_flags */
 	bool bound;
+	/*
+	 * Linux lets an id bind to a loopback address, and gives it no device. libfabric takes that
+	 * as its cue to use the devices' addresses. Only a RoCE port that has the address differs.
+	 */
+	bool bound_to_no_device;
 	bool passive;  /* it was made by a connection request */
 	bool has_peer; /* `peer` is known */
 
@@ -96,6 +101,8 @@ void uroce_cma_write_sockaddr(struct sockaddr_storage *storage,
 int uroce_cma_bind_addr(struct uroce_cma_id *id, const struct sockaddr *local);
 /* Binds to every address of both families. Port 0 asks for a free one. */
 int uroce_cma_bind_port(struct uroce_cma_id *id, uint16_t port);
+/* Fails if the id is bound to an address from which the device can neither listen nor connect. */
+int uroce_cma_check_source(const struct uroce_cma_id *id);
 int uroce_cma_resolve_addr(struct uroce_cma_id *id, const struct sockaddr *local,
 			   const struct sockaddr *remote, int timeout_ms);
 int uroce_cma_resolve_route(struct uroce_cma_id *id);

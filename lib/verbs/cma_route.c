@@ -59,7 +59,7 @@ uroce_cma_publish_route(struct uroce_cma_id *id)
 	struct rdma_addr *addr = &id->cm.route.addr;
 
 	uroce_cma_write_sockaddr(&addr->src_storage, &route->local);
-	if (uroce_gid_is_unspecified(&route->local.gid))
+	if (uroce_gid_is_unspecified(&route->local.gid) || id->bound_to_no_device)
 		return;
 	id->cm.verbs = device_of(id);
 	id->cm.port_num = 1;
@@ -135,23 +135,39 @@ find_own(struct ibv_context *context, const union ibv_gid *gid)
 }
 
 static int
+refuse_address(const union ibv_gid *gid)
+{
+	return uroce_fail(EADDRNOTAVAIL, "%s is not one of the device's addresses",
+			  uroce_gid_text(gid).text);
+}
+
+int
+uroce_cma_check_source(const struct uroce_cma_id *id)
+{
+	return id->bound_to_no_device && !uroce_is_iwarp(id->context)
+		       ? refuse_address(&id->route.local.gid)
+		       : 0;
+}
+
+static int
 bind_to(struct uroce_cma_id *id, const struct uroce_cm_address *local)
 {
 	struct uroce_cm_address before = id->route.local;
 	struct uroce_cm_info bound;
-	bool is_wildcard = uroce_gid_is_unspecified(&local->gid);
+	bool is_wildcard = uroce_gid_is_unspecified(&local->gid), has_no_device;
 	int index = 0, error;
 
 	if (!is_wildcard && !id->bound)
 		uroce_cma_choose_device(id, &local->gid);
 	if (!is_wildcard)
 		index = find_own(device_of(id), &local->gid);
+	has_no_device =
+		uroce_gid_is_loopback(&local->gid) && (index < 0 || uroce_is_iwarp(id->context));
 	/* On iWARP the kernel decides, and it may have more addresses than the GID table holds. */
-	if (index < 0 && uroce_is_iwarp(id->context))
+	if (index < 0 && (has_no_device || uroce_is_iwarp(id->context)))
 		index = 0;
 	if (index < 0)
-		return uroce_fail(EADDRNOTAVAIL, "%s is not one of the device's addresses",
-				  uroce_gid_text(&local->gid).text);
+		return refuse_address(&local->gid);
 	id->route.local = *local;
 	error = uroce_cma_call(
 		id, UROCE_CM_DO_BIND,
@@ -161,6 +177,7 @@ bind_to(struct uroce_cma_id *id, const struct uroce_cm_address *local)
 	id->route.local = error == 0 ? bound.local : before;
 	if (error == 0) {
 		id->bound = true;
+		id->bound_to_no_device = has_no_device;
 		id->route.gid_index = index;
 		uroce_cma_publish_route(id);
 	}
@@ -240,10 +257,11 @@ start_resolving(struct uroce_cma_id *id, struct uroce_cm_address remote, int tim
 			    ? find_source(&port, &remote.gid, NULL)
 			    : (int)route->gid_index;
 	struct uroce_cma_id with_destination;
-	int error = set_mtu(id);
+	int error;
 
-	if (error != 0)
+	if ((error = uroce_cma_check_source(id)) != 0 || (error = set_mtu(id)) != 0)
 		return error;
+	id->bound_to_no_device = false;
 	/* If the port has no address of that family, the device finds no way from GID 0 either. */
 	set_source(id, &port, index, &remote.gid);
 	/* As with sockets, the wildcard as a destination means this machine. */

@@ -81,6 +81,10 @@ uroce_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr
 		return NULL;
 	qp = create_object(context, sizeof(*qp) + (extended ? sizeof(*qp->batch) : 0), &command,
 			   &reply);
+	/* Programs take UC and UD for granted, and say only that the call failed. */
+	if (qp == NULL && errno == EOPNOTSUPP && uroce_is_iwarp(context) &&
+	    uroce_context_conf(context)->logs_errors && !uroce_is_debugging())
+		uroce_print_failure("ibv_create_qp");
 	if (qp == NULL)
 		return NULL;
 	qp->sq = uroce_map_ring(context, &reply.rings[0]);

@@ -31,9 +31,11 @@ take_disk(struct cli_value value, void *target)
 		cli_usage_error("a section has one file or memory: begin another [" SECTION
 				" NAME]");
 	namespace->has_disk = true;
-	if (strcmp(value.name, "file") == 0)
-	namespace->conf.disk.path = value.text;
-	else take_size(value, target);
+	if (strcmp(value.name, "file") == 0) {
+		namespace->conf.disk.path = value.text;
+	} else {
+		take_size(value, target);
+	}
 }
 
 static void
@@ -133,8 +135,9 @@ namespaces_take(struct cli_value value, void *target)
 	has_flags |= !value.is_from_file;
 	namespace = list->count != 0 ? &list->each[list->count - 1] : NULL;
 	if (namespace == NULL || (row->take == take_disk && namespace->has_disk) ||
-	    (value.is_from_file && namespace->section != NULL))
-	namespace = add_namespace(list, value.is_from_file);
+	    (value.is_from_file && namespace->section != NULL)) {
+		namespace = add_namespace(list, value.is_from_file);
+	}
 	value.option = row;
 	row->take(value, (char *)namespace + row->offset);
 }
