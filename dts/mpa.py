@@ -80,9 +80,15 @@ class Peer:
         assert self.read(4) == crc32c(head + rest)
         return rest[:length]
 
+    def read_message(self):
+        """Skips empty WRITEs, which an initiator repeats until it hears from us."""
+        while len(segment := self.read_segment()) == 14 and segment[1] & 15 == WRITE:
+            pass
+        return segment
+
     def read_terminate(self):
         """Returns its layer, type and code as one number, and what it quotes."""
-        segment = self.read_segment()
+        segment = self.read_message()
         assert segment[:18] == struct.pack(">BBIIII", 0x41, 0x40 | TERMINATE, 0, 2, 1, 0)
         assert self.socket.recv(1) == b""
         return int.from_bytes(segment[18:20], "big"), segment[22:]

@@ -4,13 +4,15 @@
 import contextlib
 import json
 import signal
+import socket
 import struct
+import subprocess
 
 import pytest
 
 import mpa
 from mpa import fpdu, read_request, tagged, untagged
-from support import output, read_line, started, wait_until
+from support import ROOT, output, read_line, started, wait_until
 from test_lab import Lab, user
 from test_nvme import serve
 
@@ -174,11 +176,54 @@ def test_an_atomic_is_sent_only_to_a_peer_that_has_them(iwarp):
             peer.read_setup(mpa.REQUEST)
             peer.send(mpa.setup(mpa.REPLY, data=bytes(16)))
             assert len(peer.read_segment()) == 14
-            assert peer.read_segment()[1] & 15 == (mpa.ATOMIC if options else mpa.READ_REQUEST)
+            assert peer.read_message()[1] & 15 == (mpa.ATOMIC if options else mpa.READ_REQUEST)
             if not options:
                 peer.send(tagged(mpa.READ_RESPONSE, 1, 0))
                 assert peer.read_terminate() == (0, b"")
         assert ("set UROCE_IWARP=rfc7306" in iwarp.finish(client, 2)) == (not options)
+
+
+def accept(listener):
+    peer = mpa.Peer(listener.accept()[0])
+    peer.read_setup(mpa.REQUEST)
+    peer.send(mpa.setup(mpa.REPLY, data=bytes(16)))
+    return peer
+
+
+def test_what_has_completed_arrives_though_its_sender_exits(iwarp):
+    listener, = mpa.sockets_in(iwarp)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    listener.bind(("127.0.0.1", PORT))
+    listener.listen()
+    iwarp.sh("sysctl -qw net.ipv4.tcp_wmem='4096 4000000 4000000'")
+    client = iwarp.start(f"uroce run -- iwarp {PORT} 127.0.0.1 leave")
+    peer, received = accept(listener), 0
+    assert read_line(client) == "completed"
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        client.wait(0.3)
+    # This would have a closed socket reset the connection.
+    peer.send(tagged(mpa.WRITE, 0, 0))
+    while received < 100 * 10000:
+        received += len(peer.read_segment()) - 14
+    iwarp.finish(client)
+
+
+def test_an_initiator_that_hears_nothing_repeats_its_first_message(iwarp):
+    listener, = mpa.sockets_in(iwarp)
+    listener.bind(("127.0.0.1", PORT))
+    listener.listen()
+    client = iwarp.start(f"uroce run -- iwarp {PORT} 127.0.0.1 short")
+    peer = accept(listener)
+    first = peer.read_segment()
+    while peer.read_segment() != first:
+        pass
+    peer.socket.close()
+    iwarp.finish(client, 1)
+
+
+def test_depths_that_a_request_leaves_to_the_programs_stay_so(iwarp):
+    start_server(iwarp)
+    assert connect(iwarp, mpa.ENHANCED, 2, b"\x3f\xff" * 2)[1] == b"\x3f\xff" * 2
 
 
 @slow
@@ -209,6 +254,7 @@ def test_what_iwarp_lacks_is_refused_with_the_cause(iwarp):
             ("uroce tenant add a --ip 10.0.0.1", 1, "there are no tenants"),
             ("uroce serve --port memif:a --ip 10.0.0.1", 2, "takes no port"),
             ("uroce kv serve --port local", 2, "takes no --port"),
+            *((f"uroce {name}", 2, "give --connect") for name in ["txn", "kv bench", "nvme bench"]),
             ("uroce perf send --transport ud", 2, "only --transport rc"),
             (f"env UROCE_IWARP=crc uroce run iwarp {PORT}", 1, "takes mpa1, markers and rfc7306")]:
         assert words in iwarp.run(command, status), command
@@ -286,6 +332,10 @@ def test_between_the_hosts_of_a_lab(user):
         assert words in lab[2].run(client)
         user.finish(process)
         assert lab.counter("rx_packets") > before + 100
+    output("mpicc.openmpi", "-x", "c", ROOT / "dts/programs/windows.mpi", "-x", "none",
+           "-o", user.home / "windows")
+    assert user.run("uroce lab run --network iwarp -- mpirun.openmpi --allow-run-as-root -n 2"
+                    " ./windows collectives").split() == ["right"] * 2
     store = lab[1].start("uroce kv serve")
     assert b"on port" in store.stderr.readline()
     lab[2].run("uroce kv put --connect 198.18.0.1 colour blue")

@@ -6,6 +6,7 @@
 #include "bench/commands.h"
 #include "bench/measure/dataset.h"
 #include "common/kv_clients.h"
+#include "common/network_option.h"
 #include "common/plot.h"
 
 #define LOAD_BYTES (64 << 20)
@@ -77,6 +78,8 @@ complete_load(struct bench *bench)
 	if (bench->clients.count == 0 &&
 	    (backend->device != NULL || backend->port.conf.port != NULL))
 		cli_usage_error("--port and --device go with --connect");
+	if (bench->clients.count == 0)
+		network_refuse_own_server();
 	if (most_batch * kv->inflight * load->size > MAX_BUFFERS)
 		cli_usage_error(
 			"over 1 GiB would be in flight: lower --size, --batch or --inflight");

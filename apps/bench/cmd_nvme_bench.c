@@ -4,6 +4,7 @@
 #include "bench/commands.h"
 #include "bench/measure/nvme.h"
 #include "common/backend.h"
+#include "common/network_option.h"
 #include "common/nvme_options.h"
 
 #define MAX_IO (8 << 20)
@@ -65,6 +66,8 @@ complete_load(struct bench *bench)
 
 	if (!is_own && (nvme->file != NULL || cli_given("wire") || load->faults.loss != 0))
 		cli_usage_error("--file, --wire and --loss are for its own target, not --connect");
+	if (is_own)
+		network_refuse_own_server();
 	if (is_own && (bench->backend.device != NULL || bench->backend.port.conf.port != NULL ||
 		       bench->host.nqn != NULL))
 		cli_usage_error("--port, --device and --nqn go with --connect");

@@ -7,6 +7,7 @@
 #include "bench/measure/timing.h"
 #include "bench/txn/command.h"
 #include "bench/txn/store.h"
+#include "common/network_option.h"
 
 #define MAX_ROUNDS 99
 /* Upper bounds on the new orders that a thread, and a terminal, can make in a second. */
@@ -162,6 +163,8 @@ complete(struct command *command)
 	    (client->backend.device != NULL || port->conf.port != NULL ||
 	     port->conf.addresses != NULL || command->only != ANY))
 		cli_usage_error("--port, --ip, --device and --only go with --connect");
+	if (command->address_count == 0)
+		network_refuse_own_server();
 	if (command->compare && (command->protocol != ANY || command->only != ANY))
 		cli_usage_error("--compare takes neither --protocol nor --only");
 	if (command->history != NULL && (command->compare || command->rounds > 1))

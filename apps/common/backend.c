@@ -62,6 +62,10 @@ backend_open(struct backend *backend, bool many_lanes)
 	const struct port_options *port = &backend->port;
 	int error = 0;
 
+	if (network_chosen() == UROCE_NETWORK_IWARP &&
+	    (port->conf.port != NULL || port->lcores != NULL))
+		cli_usage_error(
+			"iWARP runs on the kernel's TCP, so it takes no --port or --lcores");
 	if (backend->device != NULL && port->conf.port != NULL)
 		cli_usage_error("give --port or --device, not both");
 	if (port->conf.port == NULL && (port->conf.addresses != NULL || port->lcores != NULL ||
@@ -69,8 +73,6 @@ backend_open(struct backend *backend, bool many_lanes)
 		cli_usage_error("--ip, --lcores, tuning and EAL options go with --port");
 	if (port->conf.port == NULL && (port->conf.loss != 0 || port->conf.delay_us != 0))
 		cli_usage_error("--loss and --delay go with --port");
-	if (network_chosen() == UROCE_NETWORK_IWARP && port->conf.port != NULL)
-		cli_usage_error("iWARP runs on the kernel's TCP, so it takes no --port");
 	backend->lane_count = 1;
 	if (port->conf.port != NULL)
 		error = start_engine(backend, many_lanes);

@@ -23,6 +23,15 @@ network_chosen(void)
 	return network != UROCE_NETWORKS ? network : UROCE_NETWORK_ROCE;
 }
 
+void
+network_refuse_own_server(void)
+{
+	if (network_chosen() != UROCE_NETWORK_ROCE)
+		cli_usage_error("the server that this starts for itself speaks only RoCE: start "
+				"one with --network %s, and give --connect",
+				uroce_network_names[network_chosen()]);
+}
+
 static void
 take_network(struct cli_value value, void *target)
 {

@@ -14,5 +14,7 @@ extern const struct cli_option network_options[];
 void network_choose(enum uroce_network network);
 /* What the option or the variable has chosen, or else RoCE. Exits if the variable is wrong. */
 enum uroce_network network_chosen(void);
+/* For a benchmark that has no --connect. Exits unless the network is RoCE. */
+void network_refuse_own_server(void);
 
 #endif

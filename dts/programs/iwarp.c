@@ -276,6 +276,13 @@ drive(const char *port, const char *host, const char *scenario)
 							      : IBV_WR_RDMA_WRITE);
 		return;
 	}
+	if (strcmp(scenario, "leave") == 0) {
+		for (int i = 0; i < 100; i++)
+			REQUIRE(move(IBV_WR_RDMA_WRITE, 0, memory.sent, 10000) == IBV_WC_SUCCESS);
+		puts("completed");
+		fflush(stdout);
+		return;
+	}
 	if (strcmp(scenario, "extensions") == 0)
 		try_extensions();
 	else

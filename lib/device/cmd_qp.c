@@ -239,5 +239,6 @@ uroce_cmd_explain_qp(struct uroce_context *context, const struct uroce_command *
 	if (qp == NULL)
 		return EINVAL;
 	uroce_ops_of(qp)->explain(qp, reply->reason);
+	reply->key = uroce_ops_of(qp)->failed_on_purpose(qp);
 	return 0;
 }

@@ -199,7 +199,7 @@ struct uroce_reply {
 	int32_t error;
 	int32_t fd; /* OPEN, CREATE_CHANNEL: the events' socket. It becomes the program's. */
 	uint32_t handle;
-	uint32_t key;
+	uint32_t key;			  /* for EXPLAIN_QP, whether the QP has failed on purpose */
 	struct uroce_wr_counts discarded; /* of a QP that was reset or destroyed */
 	/* A QP's send and receive rings; a context's doorbells and events; any other's one ring. */
 	struct uroce_ring_place rings[2];

@@ -9,6 +9,7 @@
 #include "iwarp/qp_pvt.h"
 
 #define TYPE_MASK 0xff00
+#define MPA_LOCAL_FAILURE 5
 
 static const char *
 reason_of(uint16_t error)
@@ -30,7 +31,7 @@ reason_of(uint16_t error)
 		{UROCE_TERM_UNSPECIFIED, "a malformed message"},
 		{UROCE_TERM_DDP_LOCAL, "a buffer that cannot be written"},
 		{UROCE_TERM_TAGGED_BAD_STAG, "an unknown STag"},
-		{UROCE_TERM_TAGGED_BOUNDS, "a range outside the buffer"},
+		{UROCE_TERM_TAGGED_BOUNDS, "a range or a length that does not fit the buffer"},
 		{UROCE_TERM_TAGGED_OTHER_STREAM, "an STag of another PD or QP"},
 		{UROCE_TERM_TAGGED_WRAP, "a range that wraps around"},
 		{UROCE_TERM_TAGGED_VERSION, "an unknown version of DDP"},
@@ -41,6 +42,7 @@ reason_of(uint16_t error)
 		{UROCE_TERM_TOO_LONG, "a message too long for its buffer"},
 		{UROCE_TERM_UNTAGGED_VERSION, "an unknown version of DDP"},
 		{UROCE_TERM_MPA | UROCE_MPA_BAD_CRC, "a wrong CRC"},
+		{UROCE_TERM_MPA | MPA_LOCAL_FAILURE, "a local failure"},
 		{UROCE_TERM_BAD_LENGTH, "a wrong length or marker"},
 	};
 
@@ -189,10 +191,10 @@ uroce_iwarp_qp_explain(const struct uroce_core_qp *core, char text[UROCE_FAILURE
 	if (failure->cause == IWARP_STREAM_LOST)
 		snprintf(text, size, "its TCP connection was lost: %s", strerror(failure->code));
 	else if (failure->cause == IWARP_TERMINATED)
-		snprintf(text, size, "the peer sent Terminate %#06x, for %s", failure->code,
+		snprintf(text, size, "the peer sent Terminate 0x%04x, for %s", failure->code,
 			 reason_of(failure->code));
 	else if (failure->cause == IWARP_REFUSED)
-		snprintf(text, size, "it answered the peer's %s with Terminate %#06x, for %s",
+		snprintf(text, size, "it answered the peer's %s with Terminate 0x%04x, for %s",
 			 failure->opcode < UROCE_RDMAP_OPCODES
 				 ? uroce_rdmap_kinds[failure->opcode].name
 				 : "FPDU",

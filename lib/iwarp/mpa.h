@@ -75,6 +75,9 @@ void uroce_mpa_answer(const struct uroce_mpa_setup *request, struct uroce_mpa_se
 enum uroce_mpa_result uroce_mpa_settle(const struct uroce_mpa_setup *ours,
 				       const struct uroce_mpa_setup *theirs,
 				       struct uroce_mpa_terms *terms);
+/* Gives the reply the depths that were settled, where the request has asked for them. */
+void uroce_mpa_report_depths(const struct uroce_mpa_setup *request,
+			     const struct uroce_mpa_terms *terms, struct uroce_mpa_setup *reply);
 
 #define UROCE_MPA_LENGTH_LEN 2
 #define UROCE_MPA_CRC_LEN 4

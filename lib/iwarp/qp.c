@@ -114,6 +114,15 @@ uroce_iwarp_stop_awaiting(struct uroce_core_qp *core)
 	qp->llp->wake(qp->llp);
 }
 
+void
+uroce_iwarp_repeat_ready(struct uroce_core_qp *core)
+{
+	struct iwarp_qp *qp = iwarp_qp_of(core);
+
+	qp->req.owes_greeting = true;
+	qp->llp->wake(qp->llp);
+}
+
 int
 uroce_iwarp_qp_check_modify(const struct uroce_core_qp *core, const struct ibv_qp_attr *attr,
 			    unsigned int mask)

@@ -56,6 +56,8 @@ int uroce_iwarp_attach(struct uroce_core_qp *core, struct uroce_llp *llp,
 /* A responder sends nothing until an FPDU has come, or until the second of these is called. */
 bool uroce_iwarp_awaits_initiator(const struct uroce_core_qp *core);
 void uroce_iwarp_stop_awaiting(struct uroce_core_qp *core);
+/* Has an initiator send another empty WRITE. */
+void uroce_iwarp_repeat_ready(struct uroce_core_qp *core);
 
 /*
  * Takes the whole FPDUs at the start of the bytes, which it may change, and returns their length.

@@ -103,6 +103,14 @@ uroce_mpa_parse_setup(const uint8_t *bytes, uint32_t len, bool is_reply,
 	return UROCE_MPA_OK;
 }
 
+void
+uroce_mpa_report_depths(const struct uroce_mpa_setup *request, const struct uroce_mpa_terms *terms,
+			struct uroce_mpa_setup *reply)
+{
+	reply->ird = request->ord != DEPTH_MASK ? terms->ird : DEPTH_MASK;
+	reply->ord = request->ird != DEPTH_MASK ? terms->ord : DEPTH_MASK;
+}
+
 /* A WRITE is best: it needs neither a receive nor a response. */
 static uint8_t
 choose_rtr(uint8_t offered)

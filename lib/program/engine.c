@@ -18,6 +18,8 @@
 #define SIGNALS_BYTES (UROCE_SHM_LANES * sizeof(struct uroce_shm_signal))
 #define FLUSH_NAP_US 50
 #define FLUSH_LIMIT_NS UROCE_SECOND
+#define LINGER_NAP_US 1000
+#define LINGER_LIMIT_NS (30 * UROCE_SECOND) /* with no progress */
 
 static LIST_HEAD(, uroce_program) engines;
 static pthread_mutex_t engines_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -256,6 +258,31 @@ flush(struct uroce_program *engine)
 	}
 }
 
+/* On iWARP a request completes before its peer has it, so the sockets must outlast their bytes. */
+static void
+linger(struct uroce_program *engine)
+{
+	UROCE_NO_CANCEL;
+	uint64_t before = UINT64_MAX, give_up_ns = 0;
+
+	while (engine->tcp != NULL && !engine->is_dead) {
+		uint64_t owed;
+
+		uroce_program_lock(engine);
+		if (before == UINT64_MAX)
+			uroce_tcp_note_owed(engine->tcp);
+		uroce_program_pass(engine);
+		owed = uroce_tcp_owed(engine->tcp);
+		uroce_program_unlock(engine);
+		if (owed < before)
+			give_up_ns = uroce_program_now() + LINGER_LIMIT_NS;
+		if (owed == 0 || uroce_program_now() > give_up_ns)
+			return;
+		before = owed;
+		usleep(LINGER_NAP_US);
+	}
+}
+
 void
 uroce_program_put(struct uroce_program *engine)
 {
@@ -265,6 +292,7 @@ uroce_program_put(struct uroce_program *engine)
 	pthread_mutex_lock(&engines_lock);
 	if (--engine->users == 0) {
 		LIST_REMOVE(engine, link);
+		linger(engine);
 		destroy(engine);
 	}
 	pthread_mutex_unlock(&engines_lock);
@@ -342,6 +370,7 @@ flush_at_exit(void)
 		if (pthread_mutex_timedlock(&engine->lock, &limit) == 0) {
 			pthread_mutex_unlock(&engine->lock);
 			flush(engine);
+			linger(engine);
 		}
 		engine->lock_waiters--;
 	}

@@ -121,8 +121,13 @@ uroce_rpc_iwarp_tick(struct uroce_rpc_server *server)
 void
 uroce_rpc_iwarp_stop(struct uroce_rpc_server *server)
 {
-	while (!LIST_EMPTY(&server->sessionless))
-		uroce_rpc_iwarp_close(server, LIST_FIRST(&server->sessionless));
+	for (struct server_connection *connection = LIST_FIRST(&server->sessionless);
+	     connection != NULL;) {
+		struct server_connection *next = LIST_NEXT(connection, link);
+
+		uroce_rpc_iwarp_close(server, connection);
+		connection = next;
+	}
 	for (uint32_t i = 0; i < server->session_end; i++)
 		if (server->sessions[i] != NULL)
 			uroce_rpc_iwarp_close(server, server->sessions[i]->connection);

@@ -167,7 +167,8 @@ take_reply(struct tcp_id *id, const struct uroce_mpa_setup *reply)
 	uroce_tcp_learn_addresses(id);
 	if ((qp = find_qp(id, id->ours.qpn)) == NULL || uroce_tcp_attach(id, qp, &terms) != 0)
 		return errno;
-	uroce_timer_stop(&id->timer);
+	id->repeats_left = TCP_REPEATS;
+	tcp_start_timer(id, TCP_REPEAT_NS);
 	return 0;
 }
 
@@ -280,7 +281,7 @@ answer(struct tcp_id *id, struct uroce_mpa_setup *reply, struct uroce_mpa_terms 
 	uroce_mpa_parse_setup(id->setup, id->setup_len, false, &request, &(uint32_t){0});
 	uroce_mpa_answer(&request, reply);
 	uroce_mpa_settle(reply, &request, terms);
-	reply->ird = terms->ird;
+	uroce_mpa_report_depths(&request, terms, reply);
 	error = send_setup(id, reply);
 	return error == 0 ? 0 : uroce_fail(error, "cannot answer the request: %s", strerror(error));
 }

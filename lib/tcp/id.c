@@ -3,9 +3,6 @@
 /* An id's life, and its events. */
 #include "tcp/tcp_pvt.h"
 
-/* How long the peer has to read our last bytes. */
-#define ENDING_NS (5 * UROCE_SECOND)
-
 struct tcp_id *
 uroce_tcp_id_create(struct uroce_tcp *tcp, struct uroce_context *owner,
 		    struct uroce_device_channel *channel)
@@ -47,10 +44,11 @@ uroce_tcp_id_end(struct tcp_id *id, const uint8_t *bytes, uint32_t len)
 		id->tx->end += len;
 	}
 	for (enum tcp_queue queue = 0; queue < TCP_QUEUES; queue++)
-		tcp_dequeue(id, queue);
+		if (queue != TCP_UNACKNOWLEDGED)
+			tcp_dequeue(id, queue);
 	id->state = TCP_ENDING;
 	id->tcp->ending_count++;
-	tcp_start_timer(id, ENDING_NS);
+	tcp_start_timer(id, TCP_ENDING_NS);
 	tcp_enqueue(id, TCP_READABLE);
 }
 

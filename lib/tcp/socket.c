@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* Sockets, their options and their addresses. */
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 
 #include "tcp/tcp_pvt.h"
 #include "verbs/cma.h"
 #include "verbs/ipc.h"
 
 #define KEEPALIVE_SECONDS 5
+#define UNANSWERED_PROBES 3
 
 int
 uroce_tcp_fail_descriptor(const char *what)
@@ -130,7 +133,7 @@ uroce_tcp_set_options(const struct tcp_id *id, uint8_t traffic_class)
 	set_option(id, SOL_SOCKET, SO_KEEPALIVE, true);
 	set_option(id, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
 	set_option(id, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
-	set_option(id, IPPROTO_TCP, TCP_USER_TIMEOUT, TCP_SILENCE_SECONDS * 1000);
+	set_option(id, IPPROTO_TCP, TCP_KEEPCNT, TCP_SILENCE_SECONDS / KEEPALIVE_SECONDS - 1);
 	if (traffic_class != 0) {
 		set_option(id, IPPROTO_IP, IP_TOS, traffic_class);
 		set_option(id, IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
@@ -146,6 +149,31 @@ uroce_tcp_learn_addresses(struct tcp_id *id)
 		uroce_cma_parse_sockaddr((void *)&address, &id->info.local);
 	if (getpeername(id->socket.fd, (void *)&address, &(socklen_t){sizeof(address)}) == 0)
 		uroce_cma_parse_sockaddr((void *)&address, &id->info.remote);
+}
+
+uint32_t
+uroce_tcp_unacknowledged(const struct tcp_id *id)
+{
+	struct tcp_info info = {0};
+	int bytes = 0;
+
+	/* A socket that has been reset keeps its count. */
+	if (getsockopt(id->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}) ==
+		    0 &&
+	    info.tcpi_state != TCP_CLOSE)
+		ioctl(id->socket.fd, SIOCOUTQ, &bytes);
+	return bytes;
+}
+
+/* TCP_USER_TIMEOUT would also end a connection whose peer is only stopped, as by a debugger. */
+bool
+uroce_tcp_host_is_silent(const struct tcp_id *id)
+{
+	struct tcp_info info = {0};
+
+	getsockopt(id->socket.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+	return info.tcpi_last_ack_recv >= TCP_SILENCE_SECONDS * 1000 &&
+	       (info.tcpi_retransmits != 0 || info.tcpi_probes >= UNANSWERED_PROBES);
 }
 
 uint32_t

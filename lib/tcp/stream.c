@@ -90,6 +90,7 @@ fill(struct tcp_id *id)
 	got = recv(id->socket.fd, rx->bytes + rx->end, TCP_BUFFER_SIZE - rx->end, 0);
 	if (got > 0) {
 		rx->end += got;
+		id->repeats_left = 0;
 		if (rx->end == TCP_BUFFER_SIZE || id->has_hung_up)
 			tcp_enqueue(id, TCP_READABLE);
 	} else if (got == 0) {
@@ -101,6 +102,13 @@ fill(struct tcp_id *id)
 		uroce_iwarp_stream_ended(id->qp, errno);
 	}
 	return got > 0;
+}
+
+static void
+await_receive(struct tcp_id *id)
+{
+	id->receives_taken = id->qp->rq->ring.index;
+	tcp_start_timer(id, RECEIVE_WAIT_NS);
 }
 
 bool
@@ -124,7 +132,7 @@ uroce_tcp_receive(struct tcp_id *id)
 		return true;
 	if (uroce_unlikely(uroce_iwarp_awaits_receive(id->qp))) {
 		if (!was_waiting || taken != 0)
-			tcp_start_timer(id, RECEIVE_WAIT_NS);
+			await_receive(id);
 		tcp_enqueue(id, TCP_AWAITS_RECEIVE);
 	} else if (uroce_unlikely(was_waiting)) {
 		tcp_dequeue(id, TCP_AWAITS_RECEIVE);
@@ -149,6 +157,8 @@ drain(struct tcp_id *id)
 		tcp_enqueue(id, TCP_READABLE);
 	}
 	tx->start += UROCE_MAX(sent, 0);
+	id->sent += UROCE_MAX(sent, 0);
+	tcp_enqueue(id, TCP_UNACKNOWLEDGED);
 	id->is_blocked = tx->start != tx->end;
 	if (!id->is_blocked)
 		uroce_tcp_put_buffer(id->tcp, &id->tx);
@@ -177,18 +187,31 @@ uroce_tcp_transmit(struct tcp_id *id)
 	return has_bytes;
 }
 
+static void
+repeat_ready(struct tcp_id *id)
+{
+	id->repeats_left--;
+	tcp_start_timer(id, TCP_REPEAT_NS << 2 * (TCP_REPEATS - id->repeats_left));
+	uroce_iwarp_repeat_ready(id->qp);
+}
+
 void
 uroce_tcp_expire_stream(struct tcp_id *id)
 {
 	/* This process may have been stopped, so what was awaited may have come meanwhile. */
 	if (uroce_tcp_receive(id) && (id->qp == NULL || !uroce_iwarp_awaits_initiator(id->qp)))
 		return;
-	if (uroce_iwarp_awaits_receive(id->qp))
+	/* While other QPs take receives from its SRQ, its turn will come. */
+	if (uroce_iwarp_awaits_receive(id->qp) && id->receives_taken != id->qp->rq->ring.index)
+		await_receive(id);
+	else if (id->rx != NULL && uroce_iwarp_awaits_receive(id->qp))
 		uroce_iwarp_give_up_receive(id->qp, id->rx->bytes + id->rx->start);
 	else if (uroce_iwarp_awaits_initiator(id->qp) && id->is_peer_to_peer)
 		uroce_iwarp_stream_ended(id->qp, ETIMEDOUT);
 	else if (uroce_iwarp_awaits_initiator(id->qp))
 		uroce_iwarp_stop_awaiting(id->qp);
+	else if (id->repeats_left != 0)
+		repeat_ready(id);
 }
 
 /* Closing a socket that has unread bytes would reset it, and lose those that it has yet to send. */
@@ -204,5 +227,14 @@ uroce_tcp_advance_ending(struct tcp_id *id)
 	if (got > 0)
 		tcp_enqueue(id, TCP_READABLE);
 	else if (id->error != 0 || (got == 0 ? id->tx == NULL : errno != EAGAIN))
+		uroce_tcp_id_close(id);
+}
+
+void
+uroce_tcp_expire_ending(struct tcp_id *id)
+{
+	if (uroce_tcp_unacknowledged(id) != 0 && !uroce_tcp_host_is_silent(id))
+		tcp_start_timer(id, TCP_ENDING_NS);
+	else
 		uroce_tcp_id_close(id);
 }

@@ -21,6 +21,7 @@
 #define POLL_EVERY_NS (50 * UROCE_US)
 /* Posting a receive rings no doorbell, so a sleeping lane must look for it. */
 #define RECEIVE_LOOK_NS UROCE_MS
+#define CHECK_HOSTS_NS (2 * UROCE_SECOND)
 /* Connections that have sent no request yet may take this part of the process's descriptors. */
 #define STRANGERS_DIVISOR 4
 #define MAX_STRANGERS 4096
@@ -189,11 +190,29 @@ fire_timers(struct uroce_tcp *tcp)
 		if (id->state == TCP_CONNECTED)
 			uroce_tcp_expire_stream(id);
 		else if (id->state == TCP_ENDING)
-			uroce_tcp_id_close(id);
+			uroce_tcp_expire_ending(id);
 		else
 			uroce_tcp_expire_handshake(id);
 	}
 	return fired + (LIST_EMPTY(&lane->moderated) ? 0 : uroce_cq_expire_moderation(lane));
+}
+
+/* TCP's keepalive finds a dead host only while it has nothing to send. */
+static uroce_cold void
+check_hosts(struct uroce_tcp *tcp, uint64_t now_ns)
+{
+	struct tcp_id *id;
+
+	tcp->checked_ns = now_ns;
+	for (uint32_t left = tcp->queues[TCP_UNACKNOWLEDGED].count;
+	     left > 0 && (id = tcp_first(tcp, TCP_UNACKNOWLEDGED)) != NULL; left--) {
+		tcp_dequeue(id, TCP_UNACKNOWLEDGED);
+		if (uroce_tcp_unacknowledged(id) == 0)
+			continue;
+		tcp_enqueue(id, TCP_UNACKNOWLEDGED);
+		if (id->state == TCP_CONNECTED && uroce_tcp_host_is_silent(id))
+			uroce_iwarp_stream_ended(id->qp, ETIMEDOUT);
+	}
 }
 
 static unsigned int
@@ -226,6 +245,8 @@ uroce_tcp_pass(struct uroce_tcp *tcp, uint64_t now_ns)
 	find_readable(tcp, now_ns);
 	work += serve_queue(tcp, TCP_READABLE, serve_readable);
 	work += fire_timers(tcp);
+	if (uroce_unlikely(now_ns - tcp->checked_ns >= CHECK_HOSTS_NS))
+		check_hosts(tcp, now_ns);
 	return work + serve_queue(tcp, TCP_HAS_OUTPUT, uroce_tcp_transmit);
 }
 
@@ -240,6 +261,8 @@ uroce_tcp_deadline(const struct uroce_tcp *tcp)
 		return 0;
 	if (tcp->queues[TCP_AWAITS_RECEIVE].count != 0)
 		due_ns = UROCE_MIN(due_ns, lane->now_ns + RECEIVE_LOOK_NS);
+	if (tcp->queues[TCP_UNACKNOWLEDGED].count != 0)
+		due_ns = UROCE_MIN(due_ns, tcp->checked_ns + CHECK_HOSTS_NS);
 	return UROCE_MIN(due_ns, timer_ns);
 }
 
@@ -247,6 +270,29 @@ bool
 uroce_tcp_is_closing(const struct uroce_tcp *tcp)
 {
 	return tcp->ending_count != 0;
+}
+
+void
+uroce_tcp_note_owed(struct uroce_tcp *tcp)
+{
+	struct tcp_id *id;
+
+	UROCE_TABLE_FOREACH(id, &tcp->ids)
+		id->owed = id->sent;
+}
+
+uint64_t
+uroce_tcp_owed(const struct uroce_tcp *tcp)
+{
+	const struct tcp_id *id;
+	uint64_t total = 0;
+
+	TAILQ_FOREACH(id, &tcp->queues[TCP_UNACKNOWLEDGED].ids, links[TCP_UNACKNOWLEDGED]) {
+		uint64_t later = id->sent - id->owed, lacking = uroce_tcp_unacknowledged(id);
+
+		total += lacking - UROCE_MIN(lacking, later);
+	}
+	return total;
 }
 
 void

@@ -33,6 +33,13 @@ unsigned int uroce_tcp_send(struct uroce_tcp *tcp, uint64_t now_ns);
 uint64_t uroce_tcp_deadline(const struct uroce_tcp *tcp);
 /* Whether a connection that we have ended is still waiting for its peer to read the last bytes. */
 bool uroce_tcp_is_closing(const struct uroce_tcp *tcp);
+/*
+ * A socket that is closed is reset by the peer's next byte, and then loses what it has not sent.
+ * The second of these says how many of the bytes from before the first have yet to reach their
+ * peers.
+ */
+void uroce_tcp_note_owed(struct uroce_tcp *tcp);
+uint64_t uroce_tcp_owed(const struct uroce_tcp *tcp);
 
 /* As uroce_gsi_execute(). */
 bool uroce_tcp_execute(struct uroce_tcp *tcp, struct uroce_process *process,

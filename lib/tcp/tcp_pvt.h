@@ -15,6 +15,15 @@
 /* What one system call sends or receives. */
 #define TCP_BUFFER_SIZE (256 * 1024)
 
+/*
+ * Linux's siw starts to watch its socket only after it has sent its reply. It does not see the
+ * FPDUs that come before that until another follows, so an initiator that hears nothing sends some
+ * more.
+ */
+#define TCP_REPEAT_NS (100 * UROCE_MS)
+#define TCP_REPEATS 3
+/* How long a peer that has our last bytes is given to close too. */
+#define TCP_ENDING_NS (5 * UROCE_SECOND)
 /* For the peer's request, and then for its first FPDU. */
 #define TCP_HANDSHAKE_NS (10 * UROCE_SECOND)
 /* For the reply, which waits for the peer's program; and for any sign of life after that. */
@@ -37,8 +46,9 @@ enum tcp_queue {
 	TCP_READABLE, /* or it has a step of its handshake or its end to take */
 	TCP_HAS_OUTPUT,
 	TCP_AWAITS_RECEIVE,
-	TCP_STRANGERS, /* in TCP_AWAITING_REQUEST, the oldest first */
-	TCP_STREAMS,   /* in TCP_CONNECTED */
+	TCP_UNACKNOWLEDGED, /* its socket may have bytes that the peer lacks */
+	TCP_STRANGERS,	    /* in TCP_AWAITING_REQUEST, the oldest first */
+	TCP_STREAMS,	    /* in TCP_CONNECTED */
 	TCP_QUEUES
 };
 
@@ -58,6 +68,8 @@ struct tcp_id {
 	bool is_blocked;  /* until the socket can be written again */
 	bool has_hung_up; /* so reading goes on until the end, which brings no further event */
 	int error;	  /* of a send, which a later receive would not report again */
+	uint64_t sent;	  /* the bytes that the socket has taken */
+	uint64_t owed;	  /* how many of those the peer must have before the process ends */
 	uint8_t queues;	  /* a bit for each that it is in */
 	TAILQ_ENTRY(tcp_id) links[TCP_QUEUES];
 	struct tcp_buffer *rx, *tx;
@@ -71,6 +83,8 @@ struct tcp_id {
 	struct uroce_cm_info info;   /* with the peer's parameters */
 	struct uroce_cm_params ours; /* of a connection that we are making */
 	bool is_peer_to_peer;
+	uint8_t repeats_left;	 /* of an initiator's first FPDU, until it hears from its peer */
+	uint32_t receives_taken; /* from its queue, when it began to wait for one */
 	uint32_t setup_len;
 	uint8_t setup[UROCE_MPA_MAX_SETUP]; /* the peer's request or reply */
 };
@@ -79,6 +93,7 @@ struct uroce_tcp {
 	struct uroce_lane *lane;
 	struct uroce_descriptor epoll, wake;
 	uint64_t polled_ns;
+	uint64_t checked_ns; /* when those in TCP_UNACKNOWLEDGED were last looked at */
 	struct {
 		TAILQ_HEAD(, tcp_id) ids;
 		uint32_t count;
@@ -160,8 +175,9 @@ int uroce_tcp_attach(struct tcp_id *id, struct uroce_core_qp *qp,
 bool uroce_tcp_receive(struct tcp_id *id);
 bool uroce_tcp_transmit(struct tcp_id *id);
 void uroce_tcp_expire_stream(struct tcp_id *id);
-/* For TCP_ENDING. It may free the id. */
+/* For TCP_ENDING. Either may free the id. */
 void uroce_tcp_advance_ending(struct tcp_id *id);
+void uroce_tcp_expire_ending(struct tcp_id *id);
 
 /* socket.c */
 
@@ -174,6 +190,9 @@ int uroce_tcp_watch(struct tcp_id *id);
 void uroce_tcp_set_options(const struct tcp_id *id, uint8_t traffic_class);
 /* Asks the kernel for `info.local`, and for `info.remote` if there is one. */
 void uroce_tcp_learn_addresses(struct tcp_id *id);
+/* The bytes that the peer's kernel has yet to acknowledge, and still may. */
+uint32_t uroce_tcp_unacknowledged(const struct tcp_id *id);
+bool uroce_tcp_host_is_silent(const struct tcp_id *id);
 uint32_t uroce_tcp_mss(const struct tcp_id *id);
 /* The errno, with a reason, of a call that has failed to make a descriptor. */
 int uroce_tcp_fail_descriptor(const char *what);

@@ -2,6 +2,7 @@
 
 /* An id's addresses: binding, choosing the source, and resolving the destination. */
 #include "verbs/cma_pvt.h"
+#include "verbs/ipc.h"
 #include "verbs/log.h"
 #include "verbs/verbs.h"
 
@@ -263,7 +264,10 @@ start_resolving(struct uroce_cma_id *id, struct uroce_cm_address remote, int tim
 		return error;
 	id->bound_to_no_device = false;
 	/* If the port has no address of that family, the device finds no way from GID 0 either. */
+	errno = 0;
 	set_source(id, &port, index, &remote.gid);
+	if (errno == EMFILE)
+		return uroce_fail(EMFILE, UROCE_REASON_NO_DESCRIPTOR);
 	/* As with sockets, the wildcard as a destination means this machine. */
 	if (uroce_gid_is_unspecified(&remote.gid) && !uroce_gid_is_unspecified(&route->local.gid))
 		remote.gid = route->local.gid;

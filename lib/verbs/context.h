@@ -63,7 +63,8 @@ struct uroce_user_context {
 	struct uroce_table objects;  /* struct uroce_user_object, under the context's mutex */
 	pthread_cond_t acknowledged; /* signalled whenever the program acknowledges an event */
 	struct uroce_user_events *async;
-	atomic_bool fatal_reported;	     /* IBV_EVENT_DEVICE_FATAL is given only once */
+	_Atomic uint32_t explained_qpn; /* on iWARP, the latest QP whose failure was looked at */
+	atomic_bool fatal_reported;	/* IBV_EVENT_DEVICE_FATAL is given only once */
 	struct ibv_comp_channel *cm_channel; /* of uroce_connect() and uroce_accept(); or NULL */
 	struct ibv_xrcd *cm_xrcd;	     /* librdmacm's default, under its lock; or NULL */
 	/*

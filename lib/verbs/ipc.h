@@ -85,9 +85,9 @@ struct uroce_handshake {
 	uint64_t nonce_at;
 	uint64_t nonce;		 /* for a hold, it is the number of the new run */
 	uint64_t run;		 /* that the client is a part of; or 0 */
-	uint32_t wants_counters; /* for sysfs */
+	uint16_t wants_counters; /* for sysfs */
+	uint16_t network;	 /* that the client asks for; UROCE_NETWORKS for any */
 	uint32_t device;	 /* its number */
-	uint32_t network;	 /* that the client asks for; UROCE_NETWORKS for any */
 };
 
 /* What the reply to a context's handshake says of its device. */

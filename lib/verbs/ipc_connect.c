@@ -173,9 +173,11 @@ uroce_ipc_connect(struct uroce_handshake *handshake, const struct uroce_fds *giv
 	struct uroce_handshake_reply reply = {0};
 	struct sockaddr_un address = {.sun_path = "the descriptor of 'uroce run'"};
 	int fd, error = 0;
+	uint32_t network;
 
-	if (uroce_network_from_environment(&handshake->network) != 0)
+	if (uroce_network_from_environment(&network) != 0)
 		return -1;
+	handshake->network = network;
 	if ((fd = connect_through_hold()) < 0) {
 		if (uroce_socket_address(&address) != 0)
 			return -1;

@@ -40,11 +40,13 @@ uroce_log_qp_error(struct ibv_context *context, uint32_t qp_num)
 	struct uroce_reply reply;
 	int error = errno;
 
-	if (!uroce_context_conf(context)->logs_errors)
+	if (!uroce_context_conf(context)->logs_errors ||
+	    (uroce_is_iwarp(context) &&
+	     atomic_exchange(&uroce_user_context(context)->explained_qpn, qp_num) == qp_num))
 		return;
 	/* Not by uroce_call(), whose failure would replace this thread's reason. */
 	backend->call(backend, &command, &reply);
-	if (reply.error == 0 && *reply.reason != '\0')
+	if (reply.error == 0 && *reply.reason != '\0' && !(uroce_is_iwarp(context) && reply.key))
 		fprintf(stderr, "uroce: QP %#x is in error: %.*s\n", qp_num, UROCE_REASON_SIZE - 1,
 			reply.reason);
 	errno = error;

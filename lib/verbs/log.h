@@ -30,11 +30,15 @@ uroce_debug_result(const struct ibv_context *context, const char *call, int erro
 /* Prints why a QP is in the error state, if it is and the context logs errors. */
 void uroce_log_qp_error(struct ibv_context *context, uint32_t qp_num);
 
-/* Programs print at most a completion's status, which does not say what the cause was. */
+/*
+ * Programs print at most a completion's status, which does not say what the cause was. On iWARP the
+ * request at fault has mostly completed already, and a flush is all that they see.
+ */
 static inline void
 uroce_log_completion(struct ibv_context *context, const struct ibv_wc *wc)
 {
-	if (uroce_unlikely(wc->status != IBV_WC_SUCCESS) && wc->status != IBV_WC_WR_FLUSH_ERR)
+	if (uroce_unlikely(wc->status != IBV_WC_SUCCESS) &&
+	    (wc->status != IBV_WC_WR_FLUSH_ERR || uroce_is_iwarp(context)))
 		uroce_log_qp_error(context, wc->qp_num);
 }
 

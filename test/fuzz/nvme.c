@@ -101,9 +101,9 @@ send_capsule(struct input *in)
 }
 
 int
-LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct input in = {bytes, size};
+	struct input in = {data, size};
 
 	for (int i = 0; i < 2; i++)
 		REQUIRE(uroce_nvme_target_add(

@@ -8,6 +8,7 @@
 #include "base/limits.h"
 #include "common/autostart.h"
 #include "common/network_option.h"
+#include <signal.h>
 
 #define MAX_DEPTH 512
 #define DEFAULT_CHAIN 16
@@ -138,6 +139,12 @@ create_flow(struct rdma *rdma, uint32_t index, struct uroce_endpoint *local)
 static void
 connect_by_tcp(struct rdma *rdma, uint32_t count)
 {
+	sigset_t io, before;
+
+	/* The other side's next message raises it, which would end our wait for a connection. */
+	sigemptyset(&io);
+	sigaddset(&io, SIGIO);
+	pthread_sigmask(SIG_BLOCK, &io, &before);
 	for (uint32_t i = 0; i < count; i++) {
 		struct ibv_qp *qp = rdma->flows[i].qp;
 
@@ -147,6 +154,7 @@ connect_by_tcp(struct rdma *rdma, uint32_t count)
 				 : uroce_connect(qp, rdma->peer, rdma->port)) == 0,
 			"connect a QP");
 	}
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 static void

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/cli.h"
+#include "common/network_option.h"
 #include "common/paths.h"
 #include "uroce/run/run.h"
 #include "uroce_error.h"
@@ -27,6 +28,14 @@ static const char *const defaults[][2] = {
 	{"OMPI_MCA_opal_common_ucx_tls", "any"},
 	{"OMPI_MCA_opal_common_ucx_devices", "any"},
 	{"MPIR_CVAR_NOLOCAL", "1"},
+};
+
+/* UCX has no transport for iWARP, so there Open MPI goes through libfabric. These come first. */
+static const char *const iwarp_defaults[][2] = {
+	{"OMPI_MCA_pml", "cm"},
+	{"OMPI_MCA_mtl", "ofi"},
+	{"OMPI_MCA_mtl_ofi_provider_include", "verbs;ofi_rxm"},
+	{"OMPI_MCA_osc", "^sm,rdma,ucx"},
 };
 
 bool
@@ -66,6 +75,9 @@ run_set_environment(void)
 	 */
 	set = run_prepend("LD_LIBRARY_PATH", directory) && run_prepend("LD_PRELOAD", library) &&
 	      run_prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+	for (size_t i = 0;
+	     set && network_chosen() == UROCE_NETWORK_IWARP && i < UROCE_DIM(iwarp_defaults); i++)
+		set = setenv(iwarp_defaults[i][0], iwarp_defaults[i][1], false) == 0;
 	for (size_t i = 0; set && i < UROCE_DIM(defaults); i++)
 		set = setenv(defaults[i][0], defaults[i][1], false) == 0;
 	return set ? CLI_DONE : cli_failure("out of memory");
