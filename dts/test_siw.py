@@ -57,15 +57,20 @@ def test_programs(ends, network):
 
 @pytest.mark.parametrize("program", ["ib_write_bw", "ib_read_bw", "ib_send_bw", "ib_write_lat",
                                      "ib_read_lat", "ib_send_lat"])
-def test_perftest(ends, program):
+def test_perftest(lab, ends, program):
+    """Its client connects again without waiting for the server, which the guest is too slow for."""
     server, client = ends
     command = f"{program} -R -F -n 100"
-    assert "#bytes" in meet(server, client, command, f"{command} {server.addresses['ipv4']}")[0]
+    slowly = ("strace -f --seccomp-bpf -o /dev/null -e trace=connect"
+              " -e inject=connect:delay_enter=300ms") if client is lab.ours else ""
+    assert "#bytes" in meet(server, client, command,
+                            f"{slowly} {command} {server.addresses['ipv4']}")[0]
 
 
 @contextlib.contextmanager
-def serving(server):
-    process = server.machine.start(f"sh -c 'echo $$; exec {server.runner} iwarp {PORT}'")
+def serving(server, network):
+    command = f"{server.runner} iwarp {PORT} {server.addresses[network]}"
+    process = server.machine.start(f"sh -c 'echo $$; exec {command}'")
     pid = read_line(process)
     assert read_line(process) == "listening"
     try:
@@ -83,7 +88,7 @@ def test_every_operation_a_rejection_and_bad_keys(lab, ends, network):
         command = f"iwarp {PORT} {server.addresses[network]} {scenario}"
         return client.machine.finish(client.start(command), status), read_line(process)
 
-    with serving(server) as process:
+    with serving(server, network) as process:
         assert drive("lengths")[0] == "verified\n"
         assert drive("reject") == ("verified\n", "rejected")
         for scenario, layer in ("bad-write", 1), ("bad-read", 0):
@@ -100,7 +105,7 @@ def test_every_operation_a_rejection_and_bad_keys(lab, ends, network):
 
 
 def test_siw_takes_a_request_of_revision_1(lab):
-    with serving(lab.siw):
+    with serving(lab.siw, "ipv4"):
         assert lab.host.job(f"iwarp {PORT} {bare(PEER['ipv4'])} short",
                             UROCE_IWARP="mpa1") == "verified\n"
 

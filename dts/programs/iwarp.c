@@ -4,8 +4,8 @@
  * Both ends of the iWARP tests. It needs only libibverbs and librdmacm, so that it runs on any
  * stack, and each end compares what it is given with what should have come.
  *
- *   iwarp PORT                     serves connections, one after another, and prints how each ends
- *   iwarp PORT ADDRESS SCENARIO    lengths, short, extensions, reject, bad-write or bad-read
+ *   iwarp PORT [ADDRESS]           serves connections, one after another, and prints how each ends
+ *   iwarp PORT ADDRESS SCENARIO    lengths, short, extensions, leave, reject, bad-write or bad-read
  */
 #include <endian.h>
 #include <rdma/rdma_verbs.h>
@@ -165,9 +165,9 @@ serve_one(void)
 }
 
 static void
-serve(const char *port)
+serve(const char *port, const char *address)
 {
-	struct rdma_cm_id *listener = open_endpoint("::", port, RAI_PASSIVE);
+	struct rdma_cm_id *listener = open_endpoint(address, port, RAI_PASSIVE);
 
 	REQUIRE(rdma_listen(listener, 1) == 0 && puts("listening") >= 0);
 	for (;;) {
@@ -298,8 +298,8 @@ drive(const char *port, const char *host, const char *scenario)
 int
 main(int argc, char **argv)
 {
-	if (argc == 2)
-		serve(argv[1]);
+	if (argc == 2 || argc == 3)
+		serve(argv[1], argc == 3 ? argv[2] : "::");
 	if (argc != 4)
 		return 2;
 	drive(argv[1], argv[2], argv[3]);

@@ -50,7 +50,7 @@ place(struct iwarp_qp *qp, const struct uroce_spans *spans, uint32_t offset, con
 static void
 take_greeting(struct iwarp_qp *qp)
 {
-	qp->peer_has_extensions = qp->was_greeted = true;
+	qp->peer_has_extensions = qp->was_greeted = qp->llp->peer_is_uroce = true;
 	qp->req.owes_greeting |= !qp->has_greeted;
 	qp->has_greeted = true;
 	qp->llp->wake(qp->llp);

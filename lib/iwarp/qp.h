@@ -28,6 +28,7 @@ struct uroce_llp {
 
 	union ibv_gid peer;
 	uint32_t mss;
+	bool peer_is_uroce;	  /* the QP sets this */
 	bool peer_has_extensions; /* those of RFC 7306, as the user has said */
 };
 

@@ -9,6 +9,8 @@
  * messages in far larger batches than it would, so a program gets this long to post one.
  */
 #define RECEIVE_WAIT_NS (5 * UROCE_SECOND)
+/* Linux's siw fails a SEND that we have received, if we close before it has completed that. */
+#define END_DELAY_NS (50 * UROCE_MS)
 
 struct tcp_buffer *
 uroce_tcp_get_buffer(struct uroce_tcp *tcp)
@@ -54,6 +56,8 @@ on_end(struct uroce_llp *llp, const uint8_t *bytes, uint32_t len)
 
 	id->qp = NULL;
 	uroce_tcp_id_end(id, bytes, len);
+	if ((id->delays_end = len == 0 && !llp->peer_is_uroce))
+		tcp_start_timer(id, END_DELAY_NS);
 	uroce_tcp_raise(id, UROCE_CM_DISCONNECTED, 0);
 }
 
@@ -62,7 +66,7 @@ uroce_tcp_attach(struct tcp_id *id, struct uroce_core_qp *qp, const struct uroce
 {
 	int error;
 
-	id->llp = (struct uroce_llp){on_output, on_end, id->info.remote.gid, uroce_tcp_mss(id),
+	id->llp = (struct uroce_llp){on_output, on_end, id->info.remote.gid, uroce_tcp_mss(id), false,
 				     id->tcp->options.rfc7306};
 	error = uroce_iwarp_attach(qp, &id->llp, terms);
 	if (error != 0)
@@ -221,7 +225,7 @@ uroce_tcp_advance_ending(struct tcp_id *id)
 	ssize_t got;
 
 	uroce_tcp_put_buffer(id->tcp, &id->rx);
-	if (id->tx == NULL || drain(id))
+	if ((id->tx == NULL || drain(id)) && !id->delays_end)
 		shutdown(id->socket.fd, SHUT_WR);
 	got = recv(id->socket.fd, NULL, TCP_BUFFER_SIZE, MSG_TRUNC);
 	if (got > 0)
@@ -233,8 +237,11 @@ uroce_tcp_advance_ending(struct tcp_id *id)
 void
 uroce_tcp_expire_ending(struct tcp_id *id)
 {
-	if (uroce_tcp_unacknowledged(id) != 0 && !uroce_tcp_host_is_silent(id))
-		tcp_start_timer(id, TCP_ENDING_NS);
-	else
+	if (!id->delays_end && (uroce_tcp_unacknowledged(id) == 0 || uroce_tcp_host_is_silent(id))) {
 		uroce_tcp_id_close(id);
+		return;
+	}
+	id->delays_end = false;
+	tcp_enqueue(id, TCP_READABLE);
+	tcp_start_timer(id, TCP_ENDING_NS);
 }

@@ -66,6 +66,7 @@ struct tcp_id {
 	struct uroce_descriptor socket;
 	enum tcp_state state;
 	bool is_blocked;  /* until the socket can be written again */
+	bool delays_end;  /* in TCP_ENDING: it does not yet close its direction */
 	bool has_hung_up; /* so reading goes on until the end, which brings no further event */
 	int error;	  /* of a send, which a later receive would not report again */
 	uint64_t sent;	  /* the bytes that the socket has taken */
