@@ -132,8 +132,7 @@ def test_a_lossy_ping_pong_that_reuses_its_buffer_shows_no_protocol_error(tmp_pa
 
 @pytest.mark.skipif(not CAPTURES.is_dir(), reason="UROCE_CAPTURES names no directory")
 def test_public_captures_have_no_loss():
-    # Native InfiniBand is not RoCE.
-    paths = sorted({*CAPTURES.glob("*.pcap")} - {*CAPTURES.glob("native-*")})
+    paths = sorted(CAPTURES.glob("*.pcap"))
     for path in paths:
         report = analyze(path)
         assert report["roce_packets"] == sum(map(bool, tshark(path, ["infiniband.bth.psn"])))

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.arm64
 
 PACKAGES = ("libc6-dev libdpdk-dev libcriterion-dev libibverbs-dev librdmacm-dev libisal-dev"
             " libinih-dev libjansson-dev libpcap-dev libbpf-dev libelf-dev libxdp-dev libmnl-dev"
-            " liburing-dev uuid-dev libsqlite3-dev libcurl4-openssl-dev"
+            " liburing-dev libibumad-dev uuid-dev libsqlite3-dev libcurl4-openssl-dev"
             " libxxhash-dev zlib1g-dev libboost-context-dev valgrind").split()
 AARCH64_ELF = r"\x7fELF\x02\x01\x01" + r"\x00" * 9 + r"\x02\x00\xb7\x00"
 ANY_ABI_OR_PIE = r"\xff" * 7 + r"\x00" + r"\xff" * 8 + r"\xfe\xff\xff\xff"

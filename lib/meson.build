@@ -4,8 +4,8 @@
 
 # Everything that runs without DPDK.
 core_sources = []
-foreach directory : ['base', 'wire', 'ip', 'queue', 'core', 'cc', 'transport', 'iwarp', 'cm', 'device',
-        'verbs', 'loop', 'shm', 'tcp', 'host', 'program', 'monitor', 'sim']
+foreach directory : ['base', 'wire', 'ip', 'queue', 'core', 'cc', 'transport', 'iwarp', 'cm', 'subnet',
+        'mad', 'device', 'verbs', 'loop', 'shm', 'tcp', 'host', 'program', 'monitor', 'sim']
     subdir(directory)
     core_sources += sources
 endforeach

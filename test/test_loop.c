@@ -393,7 +393,7 @@ read_ring(struct uroce_capture_reader *reader, uint32_t snap)
 {
 	FILE *file = tmpfile();
 
-	uroce_pcapng_begin(file, snap);
+	uroce_pcapng_begin(file, false, snap);
 	while (uroce_capture_reader_next(reader, file))
 		continue;
 	uroce_pcapng_end(file, 0, uroce_capture_reader_missed(reader));
@@ -410,7 +410,7 @@ Test(loop, a_file_and_a_ring_capture_the_same_frames_before_the_faults)
 
 	start((struct uroce_loop_conf){.impairment.faults.loss = 0.05});
 	uroce_loop_set_capture(loop, UROCE_CAPTURE_FILE,
-			       uroce_capture_file_open(fdopen(dup(fileno(file)), "w")));
+			       uroce_capture_file_open(fdopen(dup(fileno(file)), "w"), false));
 	start_ring(&reader, &(struct uroce_capture_filter){128});
 	transfer_every_way();
 	frames = counters_of(0)->tx_packets + counters_of(0)->rx_packets;

@@ -180,6 +180,9 @@ cmd_perf(int argc, char **argv)
 	is_remote = args.listens || args.peer != NULL;
 	if (args.listens && args.peer != NULL)
 		cli_usage_error("give --listen or --connect, not both");
+	if (network_chosen() == UROCE_NETWORK_INFINIBAND)
+		cli_usage_error("this embeds its engine, which has no InfiniBand: use perftest "
+				"under 'uroce run'");
 	if (network_chosen() == UROCE_NETWORK_IWARP)
 		choose_iwarp(load);
 	else if (is_remote && args.port.conf.port == NULL)

@@ -66,6 +66,8 @@ backend_open(struct backend *backend, bool many_lanes)
 	    (port->conf.port != NULL || port->lcores != NULL))
 		cli_usage_error(
 			"iWARP runs on the kernel's TCP, so it takes no --port or --lcores");
+	if (network_chosen() == UROCE_NETWORK_INFINIBAND && port->conf.port != NULL)
+		cli_usage_error("InfiniBand is a link in software, so it takes no --port");
 	if (backend->device != NULL && port->conf.port != NULL)
 		cli_usage_error("give --port or --device, not both");
 	if (port->conf.port == NULL && (port->conf.addresses != NULL || port->lcores != NULL ||

@@ -38,10 +38,37 @@ take_network(struct cli_value value, void *target)
 	network_choose(cli_choice("--network", value.text, uroce_network_names));
 }
 
+static const char *const managers[] = {"builtin", "external", NULL};
+
+static void
+take_manager(struct cli_value value, void *target)
+{
+	if (setenv("UROCE_SM", managers[cli_choice("--sm", value.text, managers)], true) != 0)
+		exit(cli_failure("out of memory"));
+}
+
+bool
+network_has_external_sm(void)
+{
+	const char *name = getenv("UROCE_SM");
+
+	if (network_chosen() == UROCE_NETWORK_INFINIBAND)
+		return name != NULL && *name != '\0' && cli_choice("UROCE_SM", name, managers) != 0;
+	if (cli_given("sm"))
+		cli_usage_error("--sm goes with --network infiniband");
+	return false;
+}
+
 /* clang-format off */
 const struct cli_option network_options[] = {
-	{"network", "roce|iwarp", "the kind of network; iwarp runs on the kernel's TCP (roce)",
+	{"network", "roce|iwarp|infiniband", "the kind of network; iwarp runs on the kernel's TCP, and infiniband only among uroce's devices (roce)",
 	 CLI_CALL(take_network), .flags = CLI_FIRST_MATCH},
+	{0},
+};
+
+const struct cli_option manager_options[] = {
+	{"sm", "builtin|external", "on InfiniBand, whether ports wait for a subnet manager such as opensm (builtin)",
+	 CLI_CALL(take_manager)},
 	{0},
 };
 /* clang-format on */

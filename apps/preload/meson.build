@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 
-# The one library with code: both of rdma-core's, and the wrappers of libc.
+# The one library with code: rdma-core's three, and the wrappers of libc.
 preload = shared_library('uroce-preload', files(
         '../ibverbs/device.c',
         '../ibverbs/later.c',
@@ -19,6 +19,10 @@ preload = shared_library('uroce-preload', files(
         '../rsocket/socket.c',
         '../rsocket/stream.c',
         '../rsocket/transfer.c',
+        '../umad/daemon.c',
+        '../umad/devices.c',
+        '../umad/pairs.c',
+        '../umad/ports.c',
         'handlers.c',
         'loader.c',
         'paths.c',
@@ -27,6 +31,7 @@ preload = shared_library('uroce-preload', files(
         link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'liburoce-preload.map',
                 '-Wl,--exclude-libs=ALL', stays_loaded],
         link_depends: 'liburoce-preload.map',
-        dependencies: [core, dependency('librdmacm').partial_dependency(compile_args: true)],
+        dependencies: [core, dependency('librdmacm').partial_dependency(compile_args: true),
+                dependency('libibumad').partial_dependency(compile_args: true)],
         install: true,
         install_dir: private_directory / 'preload')

@@ -37,7 +37,8 @@ is_kernels(const char *path, const char *entry, char buffer[PATH_MAX])
 static bool
 is_in_view(const char *path, char buffer[PATH_MAX])
 {
-	static const char *const shared[] = {UROCE_SYSFS_CLASS, UROCE_SYSFS_VERBS, UROCE_DEV_NODES};
+	static const char *const shared[] = {UROCE_SYSFS_CLASS, UROCE_SYSFS_VERBS, UROCE_SYSFS_MAD,
+					     UROCE_DEV_NODES};
 
 	for (size_t i = 0; i < UROCE_DIM(shared); i++) {
 		const char *entry = skip(path, shared[i]);

@@ -30,7 +30,7 @@ static const struct cli_option options[] = {
 static const struct cli_syntax syntax = {
 	.usage = "uroce analyze FILE [OPTION...]\n",
 	.description =
-		"Reads a capture from any RoCE network, and says what is wrong and what to do about it.\n"
+		"Reads a capture from any RoCE or InfiniBand network, and says what is wrong and what to do.\n"
 		"FILE is pcap or pcapng, gzipped or not; or - for standard input. SIGINT ends the reading,\n"
 		"and prints the result so far.\n",
 	.options = options,

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "common/cli.h"
+#include "common/network_option.h"
 #include "loop/clock.h"
 #include "loop/pcap.h"
 #include "uroce/commands.h"
@@ -64,7 +66,8 @@ record(struct recording *recording)
 	/* The engine may end, and so may the reader of a pipe. */
 	struct pollfd ends[] = {{recording->connection, POLLIN, 0}, {fileno(recording->out), 0, 0}};
 
-	uroce_pcapng_begin(recording->out, recording->query.filter.snap);
+	uroce_pcapng_begin(recording->out, recording->reader.is_infiniband,
+			   recording->query.filter.snap);
 	while (!cli_stop && recording->written < recording->most)
 		if (!write_round(recording) &&
 		    (fflush(recording->out) != 0 || ferror(recording->out) ||
@@ -83,13 +86,24 @@ static int
 attach(struct recording *recording)
 {
 	struct monitor_reply answer;
+	bool is_infiniband;
 
 	recording->connection = monitor_connect(&recording->engine);
-	if (recording->connection < 0 || monitor_request(&recording->engine, recording->connection,
-							 &recording->query, &answer) != 0)
+	if (recording->connection < 0 ||
+	    monitor_request(&recording->engine, recording->connection,
+			    &(struct uroce_monitor_query){.topic = UROCE_TOPIC_COUNTERS},
+			    &answer) != 0)
+		return errno;
+	is_infiniband =
+		answer.size >= sizeof(struct uroce_snapshot) &&
+		((struct uroce_snapshot *)answer.memory)->network == UROCE_NETWORK_INFINIBAND;
+	munmap(answer.memory, answer.size);
+	if (monitor_request(&recording->engine, recording->connection, &recording->query,
+			    &answer) != 0)
 		return errno;
 	uroce_capture_reader_init(&recording->reader, answer.memory, answer.size,
 				  recording->query.filter.snap);
+	recording->reader.is_infiniband = is_infiniband;
 	return 0;
 }
 
@@ -107,6 +121,7 @@ take_qp(struct cli_value value, void *target)
 /* clang-format off */
 static const struct cli_option options[] = {
 	{CLI_INCLUDE(engine, monitor_options)},
+	{CLI_INCLUDE_ROWS(network_options)},
 	{"qp", "N", "only packets to and from that QP of the engine; up to 16 times",
 	 CLI_CUSTOM(query.filter, take_qp)},
 	{"snap", "N", "keep that many bytes of each frame; 128 holds the headers",
@@ -119,7 +134,7 @@ static const struct cli_option options[] = {
 static const struct cli_syntax syntax = {
 	.usage = "uroce capture [OPTION...] FILE\n",
 	.description =
-		"Records a running engine's RoCE packets as pcapng, until SIGINT. FILE is - for standard\n"
+		"Records a running engine's packets as pcapng, until SIGINT. FILE is - for standard\n"
 		"output. Frames that it cannot take in time are left out, and counted.\n",
 	.options = options,
 	.example = "uroce capture - | wireshark -k -i -\n",

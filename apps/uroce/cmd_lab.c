@@ -13,6 +13,7 @@
 #include "uroce/switch_options.h"
 
 #define DEFAULT_HOSTS 2
+#define DEFAULT_SWITCHES 2
 
 struct plan {
 	struct uroce_daemon_conf conf;
@@ -29,11 +30,14 @@ static const struct cli_option plan_options[] = {
 	 CLI_NUMBER(conf.lab_hosts, 1, LAB_MAX_HOSTS)},
 	{"devices", "K", "how many devices each has, each on a rail of its own (1)",
 	 CLI_NUMBER(conf.port_count, 1, UROCE_MAX_DEVICES)},
+	{"switches", "N", "on InfiniBand, how many switches, named s1 and up (2)",
+	 CLI_NUMBER(conf.switches, 1, UROCE_MAX_SWITCHES)},
 	{"pipeline", "FILE", "run that eBPF program on each frame between programs",
 	 CLI_TEXT(pipeline)},
 	{"seed", "N", "the seed of the losses and the marks (1)",
 	 CLI_NUMBER(conf.lab_seed, 0, UINT32_MAX)},
 	{CLI_INCLUDE_ROWS(network_options)},
+	{CLI_INCLUDE_ROWS(manager_options)},
 	{CLI_INCLUDE(tuning, tuning_options)},
 	{.help = "Behind each link that 'uroce lab impair' gives a rate:\n",
 	 CLI_INCLUDE(conf.lab_switch, switch_queue_options)},
@@ -107,6 +111,11 @@ make_plan(const struct cli_syntax *syntax, int argc, char **argv, struct plan *p
 	operands = cli_parse(syntax, argc, argv, plan);
 	switch_check(&conf->lab_switch);
 	conf->network = network_chosen();
+	conf->has_external_sm = network_has_external_sm();
+	if (conf->network != UROCE_NETWORK_INFINIBAND && conf->switches != 0)
+		cli_usage_error("--switches goes with --network infiniband");
+	if (conf->network == UROCE_NETWORK_INFINIBAND && conf->switches == 0)
+		conf->switches = DEFAULT_SWITCHES;
 	if (conf->network == UROCE_NETWORK_IWARP &&
 	    (conf->port_count != 1 || plan->pipeline != NULL))
 		cli_usage_error("on iWARP a host has one device, and there is no pipeline");

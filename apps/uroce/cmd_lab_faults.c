@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /* 'uroce lab': its subcommands that break and mend a running lab. */
+#include <ctype.h>
+
 #include "uroce/commands.h"
 #include "uroce/device_option.h"
 #include "uroce/lab/lab.h"
@@ -35,7 +37,8 @@ static const struct cli_syntax cut_syntax = {
 	.usage = "uroce lab cut [OPTION...] HOST [HOST]\n",
 	.description =
 		"Pulls a host's cable, so that its port goes down. With two hosts, only the packets between\n"
-		"them are lost, and no port notices. TCP is cut too. Each HOST may be a list, as h1,h2.\n",
+		"them are lost, and no port notices. TCP is cut too. Each HOST may be a list, as h1,h2.\n"
+		"On InfiniBand, 's1 s2' names both cables between two switches, and 's1/2' the one at a port.\n",
 	.options = link_options,
 	.example = "uroce lab cut h1,h2 h3\n",
 };
@@ -104,12 +107,57 @@ lab_ask(struct lab_request *request, struct uroce_fds *fds)
 	return CLI_DONE;
 }
 
+/* Reads "s1" or "s1/2". `*port` is 0 for the first form. */
+static unsigned int
+parse_switch(const char *name, unsigned int *port)
+{
+	unsigned int number = 0;
+	int len = 0;
+
+	*port = 0;
+	if (name == NULL || sscanf(name, "%*1[sS]%1u%n/%1u%n", &number, &len, port, &len) < 1 ||
+	    name[len] != '\0' || number < 1 || number > UROCE_MAX_SWITCHES ||
+	    *port > UROCE_MAX_TRUNK_PORT)
+		cli_usage_error("name two switches, as 's1 s2'; or a port that leads to another "
+				"switch, as 's1/2'");
+	return number - 1;
+}
+
+/* Returns the operands that follow. */
+static char **
+parse_trunks(char **operands, struct lab_request *request)
+{
+	unsigned int first, index = parse_switch(*operands++, &first), count = 1;
+
+	if (first == 0) {
+		unsigned int other = parse_switch(*operands++, &first);
+
+		if (other == index || first != 0)
+			parse_switch(NULL, &first);
+		first = uroce_trunk_port(index, other);
+		count = UROCE_TRUNKS_PER_PAIR;
+	}
+	for (unsigned int port = first; port < first + count; port++) {
+		unsigned int far_index = index, far_port = port;
+
+		uroce_cross_trunk(&far_index, &far_port);
+		request->trunks |= lab_trunk_bit(index, port) |
+				   (request->is_one_way ? 0 : lab_trunk_bit(far_index, far_port));
+	}
+	return operands;
+}
+
 static struct lab_request
 parse(const struct cli_syntax *syntax, enum lab_op op, int argc, char **argv)
 {
 	struct lab_request request = {.op = op, UROCE_ALL_DEVICES};
 	char **operands = cli_parse(syntax, argc, argv, &request);
 
+	if (op != LAB_KILL && op != LAB_START && *operands != NULL && tolower(**operands) == 's' &&
+	    isdigit((*operands)[1])) {
+		cli_expect_end(parse_trunks(operands, &request));
+		return request;
+	}
 	if (op != LAB_HEAL || *operands != NULL || request.is_one_way)
 		request.hosts = lab_parse_hosts(*operands++);
 	if (op != LAB_KILL && op != LAB_START && *operands != NULL)

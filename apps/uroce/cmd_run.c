@@ -45,6 +45,7 @@ static const struct cli_option options[] = {
 	 CLI_PROBABILITY(loss)},
 	{"pcap", "FILE", "record the device's packets meanwhile", CLI_TEXT(pcap)},
 	{CLI_INCLUDE_ROWS(network_options)},
+	{CLI_INCLUDE_ROWS(manager_options)},
 	{0},
 };
 
@@ -93,6 +94,7 @@ cmd_run(int argc, char **argv)
 		cli_usage_error("the program is missing");
 	if (cli_given("seed") && !args.is_strict)
 		cli_usage_error("--seed is for --strict");
+	network_has_external_sm();
 	if (args.is_strict && network_chosen() == UROCE_NETWORK_IWARP)
 		cli_usage_error("--strict imitates a ConnectX, which has no iWARP");
 	if (!pass_options(&args))

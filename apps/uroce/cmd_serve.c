@@ -42,6 +42,7 @@ static const struct cli_option options[] = {
 	{"exit-when-idle", NULL, "end a second after the last program has",
 	 CLI_FLAG(conf.exit_when_idle)},
 	{CLI_INCLUDE_ROWS(network_options)},
+	{CLI_INCLUDE_ROWS(manager_options)},
 	{0},
 };
 
@@ -125,6 +126,7 @@ cmd_serve(int argc, char **argv)
 	cli_expect_end(cli_parse(&syntax, argc, argv, &settings));
 	serve_finish(&settings);
 	conf->network = network_chosen();
+	conf->has_external_sm = network_has_external_sm();
 	conf->eal_options = with_telemetry(settings.ports[0].eal,
 					   !conf->exit_when_idle && has_room_for_telemetry());
 	if (settings.pipeline != NULL && uroce_pipeline_read(settings.pipeline, &code) != 0)

@@ -237,7 +237,7 @@ write_frame(void *arg, uint64_t time_ns, const struct uroce_frame *frame, bool o
 {
 	const struct arguments *args = arg;
 
-	uroce_pcapng_add(args->capture, time_ns, frame, UROCE_MIN(frame->len, args->snap),
+	uroce_pcapng_add(args->capture, false, time_ns, frame, UROCE_MIN(frame->len, args->snap),
 			 outbound);
 }
 
@@ -250,7 +250,7 @@ run_once(struct arguments *args)
 	if (args->pcap != NULL) {
 		if ((args->capture = fopen(args->pcap, "we")) == NULL)
 			return cli_failure("cannot write %s: %s", args->pcap, strerror(errno));
-		uroce_pcapng_begin(args->capture, args->snap);
+		uroce_pcapng_begin(args->capture, false, args->snap);
 		args->experiment.capture = (struct uroce_sim_capture){write_frame, args};
 	}
 	status = sim_run(&args->experiment, &results) != 0

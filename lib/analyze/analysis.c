@@ -189,15 +189,18 @@ describe(const struct uroce_analysis *analysis, struct uroce_flow *flow,
 		flow->first_frame = analysis->frames;
 		flow->first_ns = analysis->now_ns;
 		flow->framing = pkt->framing;
+		flow->is_infiniband = analysis->is_infiniband;
 		flow->vlan = pkt->vlan;
 	}
 	flow->last_ns = analysis->now_ns;
 	if (pkt->info->op == UROCE_OP_CNP)
 		return;
 	flow->service = pkt->info->service;
-	if (pkt->framing != UROCE_FRAMING_GRH)
+	if (uroce_framing_is_ip(pkt->framing))
 		flow->source_port =
 			uroce_get16(pkt->network + uroce_network_len(pkt->framing) - UROCE_UDP_LEN);
+	if (pkt->framing == UROCE_FRAMING_LRH)
+		return;
 	if (pkt->info->op != UROCE_OP_ACK || flow->priorities == 0)
 		flow->dscp =
 			uroce_traffic_class(pkt->network, pkt->framing == UROCE_FRAMING_IPV4) >> 2;
@@ -286,7 +289,9 @@ add_roce(struct uroce_analysis *analysis, struct uroce_dissection *dissection)
 
 	uroce_packet_gids(pkt, &key.source, &key.dest);
 	flow = uroce_hash_find(analysis, &key);
-	dissection->has_bad_icrc = uroce_dissection_is_whole(dissection) && !uroce_icrc_ok(pkt);
+	analysis->is_infiniband = dissection->is_infiniband;
+	dissection->has_bad_icrc = uroce_dissection_is_whole(dissection) &&
+				   (!uroce_icrc_ok(pkt) || dissection->has_bad_vcrc);
 	if (!uroce_dissection_is_whole(dissection)) {
 		uroce_count(analysis, NULL, UROCE_COUNT_UNCHECKED);
 	} else if (dissection->has_bad_icrc) {

@@ -132,6 +132,7 @@ struct uroce_flow {
 	/* An enum uroce_service, or UROCE_CNP while the flow has carried only CNPs. */
 	uint8_t service;
 	uint8_t framing, dscp;
+	bool is_infiniband;
 	uint8_t priorities; /* a bit for each priority that a switch may give its data */
 	/* `bytes` leaves out retransmitted payloads. */
 	uint64_t packets, bytes;
@@ -229,6 +230,7 @@ struct uroce_analysis {
 	uint64_t now_ns; /* of the latest frame */
 	uint64_t unknown_link_frames;
 	uint32_t unknown_link_type;
+	bool is_infiniband; /* the latest packet was of native InfiniBand */
 	/* The shortest length to which a frame was cut; 0 if none was. */
 	uint32_t min_snap_len;
 	struct uroce_evidence counters[UROCE_COUNT_KINDS];

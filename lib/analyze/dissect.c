@@ -3,6 +3,7 @@
 #include "analyze/dissect.h"
 
 #include "base/compiler.h"
+#include "wire/lrh.h"
 #include "wire/parse.h"
 #include "wire/pause.h"
 #include "wire/pcapng.h"
@@ -61,6 +62,24 @@ type_of_ip(const struct cursor *cursor)
 
 /* Each parse_ function consumes one header, and returns the EtherType of the next. */
 
+static uint16_t parse_lrh(struct cursor *cursor);
+
+static uint16_t
+parse_erf(struct cursor *cursor)
+{
+	const uint8_t *header = pull(cursor, ERF_HEADER_LEN),
+		      *more = header != NULL ? header + ERF_TYPE : NULL;
+
+	while (more != NULL && (*more & ERF_HAS_EXTENSION))
+		more = pull(cursor, ERF_EXTENSION_LEN);
+	if (more == NULL)
+		return NOTHING_MORE;
+	if ((header[ERF_TYPE] & ~ERF_HAS_EXTENSION) == ERF_TYPE_INFINIBAND)
+		return parse_lrh(cursor);
+	cursor->kind = UROCE_DISSECTED_UNKNOWN_LINK;
+	return NOTHING_MORE;
+}
+
 static uint16_t
 parse_link(struct cursor *cursor, uint32_t link_type)
 {
@@ -69,6 +88,10 @@ parse_link(struct cursor *cursor, uint32_t link_type)
 	switch (link_type) {
 	case PCAPNG_LINK_ETHERNET:
 		return ETHERNET;
+	case PCAPNG_LINK_ERF:
+		return parse_erf(cursor);
+	case PCAPNG_LINK_INFINIBAND:
+		return parse_lrh(cursor);
 	case PCAPNG_LINK_COOKED:
 		if ((header = pull(cursor, 16)) == NULL)
 			return NOTHING_MORE;
@@ -230,6 +253,26 @@ parse_ip(struct cursor *cursor, enum uroce_framing framing)
 	return next == NEXT_GRE && pull(cursor, head) != NULL ? parse_gre(cursor) : NOTHING_MORE;
 }
 
+/* A packet with a wrong VCRC counts as one with a wrong ICRC: its receiver drops either. */
+static uint16_t
+parse_lrh(struct cursor *cursor)
+{
+	const uint8_t *lrh = cursor->at;
+	uint32_t len;
+
+	if (cursor->left < UROCE_LRH_LEN || (lrh[1] & UROCE_LRH_NEXT_HEADER) < UROCE_LRH_NEXT_BTH)
+		return NOTHING_MORE;
+	len = uroce_lrh_packet_len(lrh);
+	cursor->dissection->is_infiniband = true;
+	cursor->dissection->has_bad_vcrc =
+		cursor->left >= len + UROCE_VCRC_LEN &&
+		!uroce_vcrc_ok(&(struct uroce_frame){(uint8_t *)lrh, len + UROCE_VCRC_LEN});
+	if (uroce_lrh_has_grh(lrh))
+		return pull(cursor, UROCE_LRH_LEN) != NULL ? UROCE_ETHERTYPE_ROCEV1 : NOTHING_MORE;
+	cursor->kind = parse_roce(cursor, UROCE_FRAMING_LRH, len);
+	return NOTHING_MORE;
+}
+
 static uint16_t
 parse_layer(struct cursor *cursor, uint16_t type)
 {
@@ -261,6 +304,7 @@ uroce_dissect(const struct uroce_captured *frame, struct uroce_dissection *disse
 	uint16_t type;
 
 	dissection->capture_point = dissection->paused = 0;
+	dissection->is_infiniband = dissection->has_bad_vcrc = false;
 	dissection->pkt = (struct uroce_packet){0};
 	add_capture_point(&cursor, frame->interface);
 	type = parse_link(&cursor, frame->link_type);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
-/* Finds the RoCE packet or pause in a captured frame, under its link layer and any tunnels. */
+/* Finds the RDMA packet or pause in a captured frame, under its link layer and any tunnels. */
 
 #ifndef UROCE_ANALYZE_DISSECT_H
 #define UROCE_ANALYZE_DISSECT_H
@@ -31,6 +31,7 @@ struct uroce_dissection {
 	uint16_t paused; /* a bit for each priority */
 	struct uroce_packet pkt;
 	uint32_t captured; /* how many of the packet's bytes are at `pkt.network` */
+	bool is_infiniband, has_bad_vcrc;
 	bool has_bad_icrc; /* set by the caller, which checks the ICRC */
 	/* A copy of a truncated packet, padded with zeros so that it can be parsed. */
 	uint8_t headers[128];

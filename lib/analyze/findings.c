@@ -527,6 +527,21 @@ static const struct rule {
 
 _Static_assert(UROCE_DIM(rules) <= UROCE_MAX_FINDINGS, "room for one of each");
 
+/* For the findings whose usual remedy is Ethernet's. */
+static const char *
+remedy_on_infiniband(const struct uroce_finding *finding)
+{
+	static const char *const kinds[] = {"loss", "no_answer", "cm_unanswered", "mtu",
+					    "reordering"};
+
+	for (size_t i = 0; i < UROCE_DIM(kinds); i++)
+		if (strcmp(finding->kind, kinds[i]) == 0)
+			return "Check the LIDs, the P_Keys and the MTU at both ends, the route "
+			       "between them (ibtracert), and the error counters on it "
+			       "(perfquery).";
+	return finding->remedy;
+}
+
 unsigned int
 uroce_analysis_findings(const struct uroce_analysis *analysis,
 			struct uroce_finding findings[UROCE_MAX_FINDINGS])
@@ -547,6 +562,8 @@ uroce_analysis_findings(const struct uroce_analysis *analysis,
 		}
 		if (rule->detect != NULL)
 			rule->detect(analysis, finding);
+		if (analysis->is_infiniband)
+			finding->remedy = remedy_on_infiniband(finding);
 		finding += finding->evidence.count != 0;
 	}
 	return finding - findings;

@@ -10,7 +10,7 @@
 /* Each QP has the first two lists, and so has its lcore. */
 #define UROCE_TRAFFIC_COUNTERS(X) \
 	X(rx_packets, "frames received") \
-	X(rx_bytes, "their bytes, from the Ethernet header to the ICRC") \
+	X(rx_bytes, "their bytes, from the link header to the ICRC") \
 	X(tx_packets, "frames built") \
 	X(tx_bytes, "their bytes") \
 	X(rx_write_requests, "WRITEs executed") \
@@ -80,7 +80,10 @@
 	X(drop_port_stalled, "frames to send while the port was down or stuck") \
 	X(drop_on_purpose, "frames lost because --loss, or a cut in a lab, asks for it") \
 	X(drop_by_pipeline, "frames that the pipeline's program dropped") \
-	X(drop_switch_full, "frames that found the buffer of a lab's switch full")
+	X(drop_switch_full, "frames that found the buffer of a lab's switch full") \
+	X(drop_bad_vcrc, "InfiniBand packets with a wrong VCRC") \
+	X(drop_no_route, "InfiniBand packets for an unknown LID, or for a port that is not " \
+			 "active")
 
 /* Each struct can also be read as an array, in the order of its list. */
 #define UROCE_COUNTER_FIELD(name, help) uint64_t name;

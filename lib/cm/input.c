@@ -51,7 +51,7 @@ is_from_peer_of(const struct incoming *in, const struct uroce_cm_id *id)
 {
 	const union ibv_gid *peer = &id->info.remote.gid, *sender = &in->message->source.gid;
 
-	return uroce_gid_equal(peer, sender) ||
+	return uroce_gid_equal(peer, sender) || in->message->is_from_this_host ||
 	       (uroce_gid_is_loopback(peer) && uroce_gid_is_loopback(sender));
 }
 

@@ -14,8 +14,13 @@
 #define IP_SOURCE_AT 4
 #define IP_DEST_AT 20
 #define IP_HEADER_LEN 36 /* at the start of a request's private data */
+#define REQ_LOCAL_LID_AT 52
+#define REQ_REMOTE_LID_AT 54
 #define REQ_LOCAL_GID_AT 56
 #define REQ_REMOTE_GID_AT 72
+#define REQ_HOP_LIMIT_AT 93
+#define REQ_SERVICE_LEVEL_AT 94
+#define REQ_SUBNET_LOCAL 0x08
 #define REJ_INFO_LEN_AT 9
 
 /* A field that is `bits` wide, and starts at bit `bit` (7 is the top) of the body's byte `at`. */
@@ -123,6 +128,9 @@ get_ip_header(const uint8_t *header, struct uroce_cm_message *message)
 		message->source.gid =
 			uroce_gid_from_ipv4(header + IP_SOURCE_AT + UROCE_GID_IPV4_AT);
 		message->dest.gid = uroce_gid_from_ipv4(header + IP_DEST_AT + UROCE_GID_IPV4_AT);
+	} else {
+		memcpy(&message->source.gid, header + IP_SOURCE_AT, sizeof(union ibv_gid));
+		memcpy(&message->dest.gid, header + IP_DEST_AT, sizeof(union ibv_gid));
 	}
 }
 
@@ -170,6 +178,22 @@ uroce_cm_encode(const struct uroce_cm_message *message, uint8_t mad[UROCE_MAD_LE
 		put_ip_header(body + layouts[attribute].private_at, message);
 	memcpy(mad + private_at(attribute), message->params.private_data,
 	       UROCE_MIN(message->params.private_len, uroce_cm_max_private_data(attribute)));
+}
+
+void
+uroce_cm_set_primary_path(uint8_t mad[UROCE_MAD_LEN], uint16_t local_lid, uint16_t remote_lid,
+			  const union ibv_gid *local, const union ibv_gid *remote)
+{
+	uint8_t *body = mad + HEADER_LEN;
+
+	if (uroce_get16(mad + ATTRIBUTE_AT) != UROCE_CM_REQ)
+		return;
+	uroce_put16(body + REQ_LOCAL_LID_AT, local_lid);
+	uroce_put16(body + REQ_REMOTE_LID_AT, remote_lid);
+	memcpy(body + REQ_LOCAL_GID_AT, local, sizeof(*local));
+	memcpy(body + REQ_REMOTE_GID_AT, remote, sizeof(*remote));
+	body[REQ_HOP_LIMIT_AT] = 0;
+	body[REQ_SERVICE_LEVEL_AT] |= REQ_SUBNET_LOCAL;
 }
 
 bool

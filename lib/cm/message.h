@@ -106,7 +106,8 @@ struct uroce_cm_message {
 	uint32_t max_retries;
 	uint32_t message_type; /* enum uroce_cm_message_type */
 	uint32_t reason;
-	uint32_t xrc_qpn; /* a REP for XRC names its QP in the field for an EE context */
+	bool is_from_this_host; /* by any of its addresses, whatever `source` says */
+	uint32_t xrc_qpn;	/* a REP for XRC names its QP in the field for an EE context */
 	struct uroce_cm_params params;
 };
 
@@ -115,8 +116,12 @@ uint32_t uroce_cm_max_private_data(enum uroce_cm_attribute attribute);
 
 void uroce_cm_encode(const struct uroce_cm_message *message, uint8_t mad[UROCE_MAD_LEN]);
 
+/* On InfiniBand a REQ names the ports, and not IP addresses. Other messages stay as they are. */
+void uroce_cm_set_primary_path(uint8_t mad[UROCE_MAD_LEN], uint16_t local_lid, uint16_t remote_lid,
+			       const union ibv_gid *local, const union ibv_gid *remote);
+
 /*
- * False if it is none of the messages above. The GIDs are those that an IPv4 request claims, and
+ * False if it is none of the messages above. The GIDs are those that a request claims, and
  * otherwise zero. The caller replaces them with the packet's.
  */
 bool uroce_cm_decode(const uint8_t mad[UROCE_MAD_LEN], struct uroce_cm_message *message);

@@ -94,12 +94,14 @@ set_link(struct uroce_daemon *daemon, const struct uroce_admin_request *request)
 	struct uroce_daemon_port *ports = ports_of(daemon, request->device, &count);
 	int error = ports != NULL ? 0 : ENXIO;
 
-	if (daemon->conf->lab_hosts == 0 || request->link.from > UROCE_LAB_ANY ||
+	if (daemon->conf->lab_hosts == 0 ||
+	    request->link.from > UROCE_LAB_ANY + daemon->conf->switches ||
 	    request->link.to > UROCE_LAB_ANY)
 		return uroce_fail(EINVAL, "the daemon has no such link");
 	for (unsigned int i = 0; error == 0 && i < count; i++)
-		error = uroce_lab_set_link(&ports[i], request->link.from, request->link.to,
-					   &request->link.conf);
+		error = (ports[i].subnet != NULL ? uroce_daemon_subnet_set_link
+						 : uroce_lab_set_link)(
+			&ports[i], request->link.from, request->link.to, &request->link.conf);
 	return error;
 }
 
@@ -108,9 +110,10 @@ execute(struct uroce_client *client, struct uroce_admin_request *request)
 {
 	struct uroce_tenant_conf *tenant = &request->tenant;
 
-	if (client->daemon->conf->network == UROCE_NETWORK_IWARP &&
+	if (client->daemon->conf->network != UROCE_NETWORK_ROCE &&
 	    (request->op == UROCE_ADMIN_LOAD || client->daemon->conf->lab_hosts == 0))
-		return uroce_fail(EOPNOTSUPP, "on iWARP there are no tenants, and no pipeline");
+		return uroce_fail(EOPNOTSUPP, "on %s there are no tenants, and no pipeline",
+				  uroce_network_names[client->daemon->conf->network]);
 	if (request->op == UROCE_ADMIN_LOAD)
 		return uroce_pipelines_load(client->daemon, request->device, &request->code);
 	if (request->op == UROCE_ADMIN_SET_LINK)

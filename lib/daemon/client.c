@@ -84,7 +84,7 @@ uroce_client_accept(struct uroce_tenant *tenant, int socket)
 						 .max_qp = UROCE_DAEMON_QPS,
 						 peer.pid,
 						 peer.uid};
-	client->wake_fd = client->mem.fd = -1;
+	client->wake_fd = client->mad_socket = client->mem.fd = -1;
 	client->prepared.socket = client->prepared.closed_socket = -1;
 	sem_init(&client->suspension.resumed, false, 0);
 	LIST_INSERT_HEAD(&daemon->clients, client, link);
@@ -149,6 +149,7 @@ free_client(struct uroce_client *client)
 		end_handshake(client, UROCE_CLIENT_HOLD);
 	uroce_hold_end(client);
 	uroce_lane_end(client);
+	uroce_umad_end(client);
 	uroce_xrc_files_release(client);
 	uroce_command_unshare_all(client);
 	uroce_background_close(&client->fds);
@@ -305,11 +306,10 @@ check_network(const struct uroce_client *client)
 				  "another with UROCE_SOCKET",
 				  uroce_network_names[network],
 				  uroce_network_names[handshake->network]);
-	if (network != UROCE_NETWORK_IWARP)
-		return 0;
-	if (handshake->home == UROCE_HOME_DAEMON)
-		return uroce_fail(EOPNOTSUPP, "on iWARP the engine is always in the program");
-	if (handshake->kind == UROCE_HANDSHAKE_HOLD &&
+	if (network != UROCE_NETWORK_ROCE && handshake->home == UROCE_HOME_DAEMON)
+		return uroce_fail(EOPNOTSUPP, "on %s the engine is always in the program",
+				  uroce_network_names[network]);
+	if (network == UROCE_NETWORK_IWARP && handshake->kind == UROCE_HANDSHAKE_HOLD &&
 	    (handshake->loss > 0 || client->fds.count != 0))
 		return uroce_fail(EOPNOTSUPP, UROCE_NO_IWARP_FRAMES);
 	return 0;
@@ -325,7 +325,7 @@ check_handshake(struct uroce_client *client)
 				  "the daemon is uroce %s, and the program's library is "
 				  "not: restart the daemon",
 				  UROCE_VERSION);
-	if (handshake->kind > UROCE_HANDSHAKE_ADMIN || handshake->home > UROCE_HOME_DAEMON ||
+	if (handshake->kind > UROCE_HANDSHAKE_UMAD || handshake->home > UROCE_HOME_DAEMON ||
 	    !(handshake->loss >= 0 && handshake->loss <= 1) ||
 	    client->fds.count > (handshake->kind == UROCE_HANDSHAKE_HOLD ? 2U : 1U))
 		return uroce_fail(EPROTO, "the greeting is malformed");
@@ -340,8 +340,10 @@ check_handshake(struct uroce_client *client)
 	if (handshake->home == UROCE_HOME_PROGRAM && !uroce_port_allows_lanes(client->port))
 		return uroce_fail(EOPNOTSUPP, UROCE_NO_LANES ": use '--engine daemon'");
 	return charge(client, handshake->kind == UROCE_HANDSHAKE_CONTEXT ? CONTEXT_DESCRIPTORS
-			      : handshake->kind == UROCE_HANDSHAKE_LANE	 ? LANE_DESCRIPTORS
-									 : 1);
+			      : handshake->kind == UROCE_HANDSHAKE_LANE ||
+					      handshake->kind == UROCE_HANDSHAKE_UMAD
+				      ? LANE_DESCRIPTORS
+				      : 1);
 }
 
 static int
@@ -404,6 +406,10 @@ serve_handshake(struct uroce_client *client)
 	if (error == 0 && client->handshake.kind == UROCE_HANDSHAKE_SYSFS) {
 		serve_sysfs(client);
 		return false;
+	}
+	if (error == 0 && client->handshake.kind == UROCE_HANDSHAKE_UMAD) {
+		end_handshake(client, UROCE_CLIENT_UMAD);
+		return uroce_umad_welcome(client);
 	}
 	if (error == 0)
 		error = admit(client);
@@ -508,7 +514,8 @@ uroce_client_serve(struct uroce_client *client)
 		return;
 	}
 	if ((client->kind == UROCE_CLIENT_HOLD && uroce_hold_serve(client)) ||
-	    (client->kind == UROCE_CLIENT_ADMIN && uroce_admin_serve(client)))
+	    (client->kind == UROCE_CLIENT_ADMIN && uroce_admin_serve(client)) ||
+	    (client->kind == UROCE_CLIENT_UMAD && uroce_umad_serve(client)))
 		return;
 	if (client->kind == UROCE_CLIENT_CONTEXT && !client->is_waiting &&
 	    uroce_message_receive(client->socket, &client->command, sizeof(client->command), NULL))

@@ -319,16 +319,19 @@ real_port(const struct uroce_daemon_conf *conf)
 	return "";
 }
 
-/* On iWARP the daemon only describes the device, and gathers the counters. */
+/* On the other two networks the daemon has no QPs of its own. */
 static int
 check_network(const struct uroce_daemon_conf *conf)
 {
-	if (conf->network != UROCE_NETWORK_IWARP ||
-	    (conf->port_count == 1 && *real_port(conf) == '\0' && conf->lcores == NULL &&
-	     conf->tenant_count == 0 && !conf->qos.has_classes && conf->pipeline == NULL))
+	if (conf->network == UROCE_NETWORK_ROCE ||
+	    ((conf->port_count == 1 || conf->lab_hosts != 0) && *real_port(conf) == '\0' &&
+	     conf->lcores == NULL && conf->tenant_count == 0 && !conf->qos.has_classes &&
+	     conf->pipeline == NULL))
 		return 0;
-	return uroce_fail(EINVAL, "iWARP runs on the kernel's TCP, so it takes no port, lcores, "
-				  "tenants, classes or pipeline");
+	return uroce_fail(EINVAL, "%s, so it takes no port, lcores, tenants, classes or pipeline",
+			  conf->network == UROCE_NETWORK_IWARP
+				  ? "iWARP runs on the kernel's TCP"
+				  : "InfiniBand is a link in software");
 }
 
 int

@@ -31,7 +31,9 @@ struct uroce_tenant_conf {
 };
 
 struct uroce_daemon_conf {
-	uint32_t network; /* enum uroce_network */
+	uint32_t network;      /* enum uroce_network */
+	unsigned int switches; /* on InfiniBand; 0 counts as 1 */
+	bool has_external_sm;  /* its ports wait for a subnet manager, such as opensm */
 	unsigned int port_count;
 	struct {
 		struct uroce_engine_conf engine; /* its lcores are ignored: it gets some of EAL's */

@@ -9,6 +9,7 @@
  *   tenant.c    who shares a port, each with a socket and a connection manager
  *   admin.h     what an operator changes while it runs
  *   lab.c       the switch between a lab's hosts
+ *   subnet.h    an InfiniBand subnet, and its MADs
  *   client.c    a connection's start and end
  *   command.c   a context's commands
  *   hold.c      what 'uroce run' asks for: --loss, --pcap, and whether there was traffic
@@ -45,6 +46,8 @@
  * many can be, since each keeps a thread and some mbufs.
  */
 #define UROCE_MAX_SUSPENDED 64
+/* On their way from the lcores to the control thread. */
+#define UROCE_MAX_MADS_WAITING 16384
 
 #define UROCE_NO_SUCH_DEVICE "there is no uroce%u: the daemon's devices number %u"
 
@@ -116,10 +119,11 @@ struct uroce_daemon_port {
 	struct uroce_daemon *daemon;
 	uint32_t number;
 	struct uroce_engine *engine;
-	struct uroce_lcore *lcores;	 /* its part of the daemon's */
-	struct uroce_lanes *lanes;	 /* NULL if no engine can ever be in a program */
-	struct uroce_lab *lab;		 /* or NULL */
-	struct uroce_pipeline *pipeline; /* or NULL */
+	struct uroce_lcore *lcores;	    /* its part of the daemon's */
+	struct uroce_lanes *lanes;	    /* NULL if no engine can ever be in a program */
+	struct uroce_lab *lab;		    /* or NULL */
+	struct uroce_daemon_subnet *subnet; /* on InfiniBand, in place of `lab`; else NULL */
+	struct uroce_pipeline *pipeline;    /* or NULL */
 	struct uroce_status_page *status;
 	int status_fd;
 	int address_watch; /* readable when the kernel's addresses have changed; or -1 */
@@ -231,6 +235,7 @@ struct uroce_client {
 	TAILQ_ENTRY(uroce_client) queue_link; /* in `handshaking` or `waiting` */
 	int socket;
 	int wake_fd;
+	int mad_socket; /* on which libibumad gets its messages; or -1 */
 	enum {
 		UROCE_CLIENT_HANDSHAKING,
 		UROCE_CLIENT_PROBING, /* a background thread is probing its memory */
@@ -240,6 +245,7 @@ struct uroce_client {
 		UROCE_CLIENT_CONTEXT,
 		UROCE_CLIENT_LANE,
 		UROCE_CLIENT_ADMIN,
+		UROCE_CLIENT_UMAD,
 	} kind;
 	const struct uroce_tenant *removing; /* it waits for that one's end; or NULL */
 	struct uroce_program_lane *lane;     /* for that kind */
@@ -321,6 +327,26 @@ void uroce_lab_set_stage(struct uroce_daemon_port *port, struct uroce_stage *sta
 /* Tells every lane which hosts it reaches directly, and whether its own link is up. */
 void uroce_lab_publish(struct uroce_daemon_port *port);
 uint64_t uroce_lab_deadline(const struct uroce_daemon_port *port);
+
+/* subnet.c: the same for InfiniBand. */
+
+int uroce_daemon_subnet_open(struct uroce_daemon_port *port);
+void uroce_daemon_subnet_close(struct uroce_daemon_port *port);
+int uroce_daemon_subnet_set_link(struct uroce_daemon_port *port, unsigned int from, unsigned int to,
+				 const struct uroce_lab_link *link);
+uint64_t uroce_daemon_subnet_deadline(const struct uroce_daemon_port *port);
+
+/* umad.c. The first two return false if the client is to be dropped. */
+
+bool uroce_umad_welcome(struct uroce_client *client);
+bool uroce_umad_serve(struct uroce_client *client);
+/* For any client that is ending. */
+void uroce_umad_end(struct uroce_client *client);
+/* Fires the timers of the tenant's agents. Returns when to call it again. */
+uint64_t uroce_umad_advance(const struct uroce_tenant *tenant);
+/* The `send_by_lid` of a tenant's GSI. */
+void uroce_umad_send_for_cm(void *tenant, uint32_t device, uint16_t dlid, uint8_t sl,
+			    const uint8_t bytes[UROCE_MAD_LEN]);
 
 /* client.c */
 

@@ -63,7 +63,9 @@ start_capture(struct uroce_client *client)
 		return uroce_fail(EINVAL, "--pcap needs a regular file that can be written");
 	file = uroce_write_behind_open(fds->fd[0], fds->count > 1 ? fds->fd[1] : -1);
 	fds->count = 0;
-	if (file == NULL || (daemon->capture = uroce_capture_file_open(file)) == NULL)
+	if (file == NULL ||
+	    (daemon->capture = uroce_capture_file_open(
+		     file, daemon->conf->network == UROCE_NETWORK_INFINIBAND)) == NULL)
 		return errno;
 	call_each_lcore(daemon, set_capture, daemon->capture);
 	daemon->capturing = client;

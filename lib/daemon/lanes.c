@@ -260,7 +260,7 @@ uroce_lane_admit(struct uroce_client *client)
 	struct uroce_program_lane *lane;
 
 	/* A context that is in its program already must be able to have its lane. */
-	if (lanes == NULL || (client->process.vf != NULL && client->port->lab == NULL))
+	if (lanes == NULL || (client->process.vf != NULL && client->daemon->conf->lab_hosts == 0))
 		return uroce_fail(EOPNOTSUPP, UROCE_NO_LANES);
 	if (uroce_quota_take(client->process.quota, UROCE_RES_LANES, 1) != 0)
 		return EUSERS;
@@ -343,6 +343,8 @@ leave_on_lcore(struct uroce_loop *loop, void *arg)
 	struct uroce_lanes *lanes = lane->client->port->lanes;
 
 	uroce_lanes_capture_all(lanes);
+	if (lanes->port->subnet != NULL)
+		uroce_subnet_settle_lane(lanes->port, lane);
 	LIST_REMOVE(lane, captured_link);
 	uroce_shm_unlink(&lanes->wire, lane->id);
 }

@@ -39,6 +39,11 @@ struct uroce_program_lane {
 	struct uroce_shm_cursor capture_ring;
 	int next_len; /* of the frame in `next`; 0 if there is none, and -1 if the ring is broken */
 	struct uroce_captured next;
+	/* On InfiniBand: how much of what its page counts has been added to the subnet's ports. */
+	struct {
+		struct uroce_shm_traffic sent_to[UROCE_MAX_TENANTS];
+		uint64_t bad_pkeys, bad_qkeys, errors;
+	} settled;
 };
 
 struct uroce_lanes {
@@ -82,6 +87,11 @@ void uroce_lane_end(struct uroce_client *client);
 
 /* Sets or clears the lane's bit among those that want multicast. Any thread may call. */
 void uroce_lanes_set_multicast(struct uroce_lanes *lanes, uint16_t id, bool wants);
+
+/* subnet.c */
+
+/* On the lcore: adds to the subnet's counters what the lane has sent past it, and dropped. */
+void uroce_subnet_settle_lane(struct uroce_daemon_port *port, struct uroce_program_lane *lane);
 
 /* lanes_watch.c */
 

@@ -16,7 +16,6 @@
 /* After a yield that takes longer than the first, the lcore does not yield for the second. */
 #define SLOW_YIELD_NS (300 * UROCE_US)
 #define NO_YIELDING_NS (250 * UROCE_MS)
-#define MAX_MADS_WAITING 16384
 
 struct mad_task {
 	struct uroce_task task;
@@ -44,7 +43,7 @@ pass_mad(void *arg, const struct uroce_vf *vf, const struct uroce_cm_message *me
 {
 	struct uroce_lcore *lcore = arg;
 	struct mad_task *mad =
-		lcore->daemon->mads_waiting < MAX_MADS_WAITING ? malloc(sizeof(*mad)) : NULL;
+		lcore->daemon->mads_waiting < UROCE_MAX_MADS_WAITING ? malloc(sizeof(*mad)) : NULL;
 
 	if (mad == NULL)
 		return false;
@@ -200,10 +199,12 @@ wake_up_time(const struct uroce_lcore *lcore)
 	uint64_t now = now_ns(lcore), until_ns = uroce_lane_deadline(loop->lane);
 	/* The longer the wire has been quiet, the longer the nap. */
 	uint64_t nap_ns = UROCE_MIN(SHORTEST_NAP_NS + (now - lcore->worked_ns) / 8, LONGEST_NAP_NS);
-	uint64_t others_ns[] = {uroce_pipeline_deadline(loop), uroce_lab_deadline(lcore->port),
-				lcore->port->lanes != NULL
-					? uroce_shm_deadline(&lcore->port->lanes->wire)
-					: UROCE_NEVER};
+	uint64_t others_ns[] = {
+		uroce_pipeline_deadline(loop),
+		lcore->port->subnet != NULL ? uroce_daemon_subnet_deadline(lcore->port)
+					    : uroce_lab_deadline(lcore->port),
+		lcore->port->lanes != NULL ? uroce_shm_deadline(&lcore->port->lanes->wire)
+					   : UROCE_NEVER};
 
 	for (size_t i = 0; i < UROCE_DIM(others_ns); i++)
 		until_ns = UROCE_MIN(until_ns, others_ns[i]);

@@ -92,6 +92,8 @@ uroce_port_start(struct uroce_daemon *daemon)
 	}
 	if ((error = uroce_addresses_start(port)) != 0 || (error = uroce_lanes_open(port)) != 0)
 		return error;
+	if (daemon->conf->network == UROCE_NETWORK_INFINIBAND)
+		return uroce_daemon_subnet_open(port);
 	return daemon->conf->lab_hosts != 0 ? uroce_lab_open(port) : 0;
 }
 
@@ -103,6 +105,7 @@ uroce_port_stop(struct uroce_daemon_port *port)
 	for (unsigned int i = 0; i < port->engine->lcore_count; i++)
 		port->engine->device->lanes[i].pass_mad = NULL;
 	uroce_lab_close(port);
+	uroce_daemon_subnet_close(port);
 	error = uroce_engine_destroy(port->engine);
 	uroce_pipeline_destroy(port->pipeline);
 	uroce_lanes_close(port);
@@ -121,8 +124,8 @@ uroce_port_call(struct uroce_daemon_port *port, uroce_call_fn *run, void *arg)
 bool
 uroce_port_allows_lanes(const struct uroce_daemon_port *port)
 {
-	return port->lanes != NULL &&
-	       (port->lab != NULL || (port->pipeline == NULL && port->vf_count == 0));
+	return port->lanes != NULL && (port->daemon->conf->lab_hosts != 0 ||
+				       (port->pipeline == NULL && port->vf_count == 0));
 }
 
 static void

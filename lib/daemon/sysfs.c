@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "daemon/lanes.h"
+#include "device/context.h"
 
 #define COUNTERS_EVERY_NS (100 * UROCE_MS)
 #define FILE_MODE (S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH)
@@ -185,7 +186,14 @@ update_device(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *devic
 	if (port->lab != NULL)
 		state.link_up =
 			!(port->lanes->page->settings.unplugged >> device->tenant->index & 1);
-	memcpy(state.addresses, device->conf->addresses, sizeof(state.addresses));
+	if (port->subnet != NULL) {
+		state.ib = device->conf->ib.port;
+		state.addresses[0] = (struct uroce_address){
+			uroce_ib_gid(&state.ib, uroce_device_guid(device->conf)),
+			.framing = UROCE_FRAMING_GRH};
+	} else {
+		memcpy(state.addresses, device->conf->addresses, sizeof(state.addresses));
+	}
 	if (!sysfs->is_shown)
 		uroce_sysfs_write_device(sysfs, device);
 	if (!sysfs->is_shown || memcmp((char *)&state, (char *)shown, sizeof(state)) != 0) {
@@ -223,6 +231,7 @@ uroce_sysfs_update(struct uroce_tenant *tenant, bool with_counters)
 	if (sysfs->error == 0 && !sysfs->is_shown) {
 		list_rnics(sysfs, UROCE_SYSFS_CLASS);
 		list_rnics(sysfs, UROCE_SYSFS_VERBS);
+		list_rnics(sysfs, UROCE_SYSFS_MAD);
 		list_rnics(sysfs, UROCE_DEV_NODES);
 	}
 	if (sysfs->error == 0 && (with_counters || !sysfs->is_shown))

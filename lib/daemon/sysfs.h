@@ -26,6 +26,7 @@ struct uroce_sysfs {
 			struct uroce_address addresses[UROCE_MAX_GIDS];
 			uint32_t address_count;
 			uint32_t link_up;
+			struct uroce_ib_port ib;
 		} shown;
 		struct uroce_snapshot *counted; /* or NULL */
 	} devices[UROCE_MAX_DEVICES];

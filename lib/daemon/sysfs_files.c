@@ -3,10 +3,12 @@
 /* The files of an RDMA device, in the forms of Linux's drivers/infiniband/core/sysfs.c. */
 #include "daemon/sysfs.h"
 #include "device/context.h"
+#include "mad/management.h"
 #include "verbs/context.h"
 
 #define PORT "/ports/1"
 #define USER_VERBS_ABI 6
+#define USER_MAD_ABI 5
 
 struct text {
 	char text[256];
@@ -78,6 +80,26 @@ write_verbs_node(struct uroce_sysfs *sysfs, uint32_t number, uint32_t index)
 	uroce_sysfs_link(sysfs, UROCE_DEV_NODES "/rdma_cm", "/dev/null");
 }
 
+/* These replace some of the files that an Ethernet port has. */
+static void
+write_infiniband_device(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device)
+{
+	uint32_t number = device->conf->number,
+		 index = device->tenant->daemon->first_uverbs + number;
+	char description[UROCE_ATTRIBUTE_LEN];
+
+	uroce_describe_node(description, false, device->tenant->index, number);
+	uroce_sysfs_write(sysfs, IN(number, "/node_desc"), "%s\n", description);
+	uroce_sysfs_write(sysfs, IN(number, PORT "/link_layer"), "InfiniBand\n");
+	uroce_sysfs_write(sysfs, UROCE_SYSFS_MAD "/abi_version", "%d\n", USER_MAD_ABI);
+	for (const char *const *kind = (const char *[]){"umad", "issm", NULL}; *kind != NULL;
+	     kind++) {
+		uroce_sysfs_write(sysfs, TEXT(UROCE_SYSFS_MAD "/%s%u/ibdev", *kind, index),
+				  UROCE_DEVICE_PREFIX "%u\n", number);
+		uroce_sysfs_write(sysfs, TEXT(UROCE_SYSFS_MAD "/%s%u/port", *kind, index), "1\n");
+	}
+}
+
 void
 uroce_sysfs_write_device(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device)
 {
@@ -110,6 +132,8 @@ uroce_sysfs_write_device(struct uroce_sysfs *sysfs, const struct uroce_tenant_de
 	uroce_sysfs_write(sysfs, IN(number, "/sys_image_guid"), "%s\n", in_fours(&guid).text);
 	link_in(sysfs, number, directory_of(number).text, UROCE_SYSFS_CLASS);
 	write_verbs_node(sysfs, number, device->tenant->daemon->first_uverbs + number);
+	if (device->port->subnet != NULL)
+		write_infiniband_device(sysfs, device);
 }
 
 /* Programs need some interface, so an address that the kernel does not know is shown as lo's. */
@@ -142,7 +166,33 @@ write_gid(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device, u
 	}
 	uroce_sysfs_write(sysfs, type.text, "%s\n",
 			  address->framing == UROCE_FRAMING_GRH ? "IB/RoCE v1" : "RoCE v2");
-	uroce_sysfs_write(sysfs, interface.text, "%s\n", interface_of(device, address).text);
+	if (device->port->subnet == NULL)
+		uroce_sysfs_write(sysfs, interface.text, "%s\n",
+				  interface_of(device, address).text);
+}
+
+static void
+write_infiniband_port(struct uroce_sysfs *sysfs, const struct uroce_tenant_device *device)
+{
+	static const char *const states[] = {[IBV_PORT_DOWN] = "DOWN", "INIT", "ARMED", "ACTIVE"};
+	static const char *const phys_states[] = {
+		[UROCE_PHYS_POLLING] = "Polling", "Disabled", [UROCE_PHYS_LINK_UP] = "LinkUp"};
+	uint32_t number = device->conf->number;
+	const struct uroce_ib_port *port = &sysfs->devices[number].shown.ib;
+
+	uroce_sysfs_write(sysfs, IN(number, PORT "/state"), "%u: %s\n", port->state,
+			  states[port->state]);
+	uroce_sysfs_write(sysfs, IN(number, PORT "/phys_state"), "%u: %s\n", port->phys_state,
+			  phys_states[port->phys_state]);
+	uroce_sysfs_write(sysfs, IN(number, PORT "/cap_mask"), "0x%08x\n", port->capabilities);
+	uroce_sysfs_write(sysfs, IN(number, PORT "/lid"), "0x%x\n", port->lid);
+	uroce_sysfs_write(sysfs, IN(number, PORT "/lid_mask_count"), "%u\n", port->lmc);
+	uroce_sysfs_write(sysfs, IN(number, PORT "/sm_lid"), "0x%x\n", port->sm_lid);
+	uroce_sysfs_write(sysfs, IN(number, PORT "/sm_sl"), "%u\n", port->sm_sl);
+	for (unsigned int i = 0; i < UROCE_PKEYS; i++)
+		uroce_sysfs_write(sysfs, IN(number, PORT "/pkeys/%u", i), "0x%04x\n",
+				  port->pkeys[i]);
+	write_gid(sysfs, device, 0);
 }
 
 void
@@ -154,6 +204,10 @@ uroce_sysfs_write_port(struct uroce_sysfs *sysfs, const struct uroce_tenant_devi
 		device, device->port->engine->port->netdev != NULL ? &UROCE_EMPTY_ADDRESS
 								   : &shown->addresses[0]);
 
+	if (device->port->subnet != NULL) {
+		write_infiniband_port(sysfs, device);
+		return;
+	}
 	uroce_sysfs_write(sysfs, IN(number, PORT "/state"), "%s\n",
 			  shown->link_up ? "4: ACTIVE" : "1: DOWN");
 	uroce_sysfs_write(sysfs, IN(number, PORT "/phys_state"), "%s\n",

@@ -8,7 +8,7 @@
 #include <ctype.h>
 #include <rte_ether.h>
 
-#include "daemon/lanes.h"
+#include "daemon/subnet.h"
 #include "host/random.h"
 #include "wire/lab.h"
 
@@ -34,7 +34,7 @@ check_addresses(const struct uroce_daemon_port *port, const struct uroce_vf_addr
 	     one++) {
 		const struct uroce_tenant_device *other = uroce_port_find_address(port, one);
 
-		if (one->framing >= UROCE_FRAMINGS || uroce_address_is_empty(one) ||
+		if (one->framing > UROCE_FRAMING_GRH || uroce_address_is_empty(one) ||
 		    uroce_gid_is_multicast(&one->gid) || uroce_gid_is_loopback(&one->gid))
 			return uroce_fail(EINVAL, "a tenant cannot have the address %s",
 					  uroce_gid_text(&one->gid).text);
@@ -80,14 +80,15 @@ describe(const struct uroce_tenant_device *device)
 {
 	const struct uroce_tenant *tenant = device->tenant;
 	const struct uroce_vf_addresses *own = &device->on_port.own;
-	struct uroce_tenant_info info = {
-		.serial = device->instance,
-		.number = device->conf->number,
-		.device_count = device->port->lab != NULL ? tenant->daemon->port_count : 1,
-		.weight = UROCE_MAX(tenant->conf.weight, 1),
-		.mbps = tenant->conf.mbps,
-		.may_capture = device->port->lab != NULL,
-		.address_count = own->count};
+	struct uroce_tenant_info info = {.serial = device->instance,
+					 .number = device->conf->number,
+					 .device_count = tenant->daemon->conf->lab_hosts != 0
+								 ? tenant->daemon->port_count
+								 : 1,
+					 .weight = UROCE_MAX(tenant->conf.weight, 1),
+					 .mbps = tenant->conf.mbps,
+					 .may_capture = tenant->daemon->conf->lab_hosts != 0,
+					 .address_count = own->count};
 
 	memcpy(info.name, tenant->conf.name, sizeof(info.name));
 	memcpy(info.mac, own->mac, sizeof(info.mac));
@@ -112,7 +113,8 @@ create_vf(struct uroce_tenant *tenant, struct uroce_tenant_device *device,
 		conf.addresses[i] = i < own->count ? own->addresses[i] : UROCE_EMPTY_ADDRESS;
 	conf.address_count = own->count;
 	conf.number = tenant->device_count;
-	conf.interface = port->lab != NULL ? conf.interface : if_nametoindex("lo");
+	conf.interface =
+		tenant->daemon->conf->lab_hosts != 0 ? conf.interface : if_nametoindex("lo");
 	conf.has_all_loopback = false;
 	conf.resolve = uroce_port_vf_resolve;
 	conf.arg = &device->on_port;
@@ -150,6 +152,8 @@ start_vf(struct uroce_tenant_device *device)
 	if (device->port->lanes != NULL)
 		uroce_lanes_clear_counters(device->port->lanes, device->tenant->index);
 	uroce_port_call(device->port, add_on_lcore, device);
+	if (device->port->subnet != NULL)
+		uroce_daemon_subnet_follow(device->port->subnet);
 	device->port->vf_count++;
 	describe(device);
 }
@@ -219,6 +223,10 @@ create(struct uroce_daemon *daemon, uint32_t index, const struct uroce_tenant_co
 		for (uint32_t i = 0; i < tenant->device_count; i++)
 			confs[i] = tenant->devices[i].conf;
 		tenant->gsi = uroce_gsi_create(confs, tenant->device_count);
+	}
+	if (tenant->gsi != NULL && daemon->conf->network == UROCE_NETWORK_INFINIBAND) {
+		tenant->gsi->send_by_lid = uroce_umad_send_for_cm;
+		tenant->gsi->owner = tenant;
 	}
 	if (tenant->gsi != NULL)
 		return tenant;
@@ -442,10 +450,11 @@ uroce_tenants_advance(struct uroce_daemon *daemon)
 
 	for (tenant = LIST_FIRST(&daemon->tenants); tenant != NULL; tenant = next) {
 		uint64_t sysfs_ns = uroce_sysfs_advance(tenant);
+		uint64_t mads_ns = uroce_umad_advance(tenant);
 		uint64_t cm_ns = uroce_wheel_deadline(&tenant->gsi->cm.wheel);
 
 		next = LIST_NEXT(tenant, link);
-		until_ns = UROCE_MIN(until_ns, UROCE_MIN(sysfs_ns, cm_ns));
+		until_ns = UROCE_MIN(UROCE_MIN(until_ns, mads_ns), UROCE_MIN(sysfs_ns, cm_ns));
 		if (tenant->is_closed && uroce_clients_drop(tenant))
 			until_ns = 0;
 		send_control_packets(tenant);

@@ -214,6 +214,9 @@ uroce_cmd_modify_qp(struct uroce_context *context, const struct uroce_command *c
 	}
 	if (error == 0)
 		error = ops->modify(qp, attr, mask, &path);
+	if (context->lane->device->conf.network == UROCE_NETWORK_INFINIBAND)
+		uroce_qp_set_pkey(
+			qp, context->lane->device->conf.ib.port.pkeys[uroce_qp_pkey_index(qp)]);
 	ops->query(qp, &reply->qp);
 	return error;
 }

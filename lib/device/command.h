@@ -15,7 +15,7 @@
 #include "cm/cm.h"
 #include "queue/entry.h"
 #include "queue/ring.h"
-#include "wire/gid.h"
+#include "wire/ib_port.h"
 
 #define UROCE_MAX_ARENAS 64
 
@@ -171,6 +171,7 @@ uroce_command_frees(const struct uroce_command *command)
 enum uroce_network {
 	UROCE_NETWORK_ROCE,
 	UROCE_NETWORK_IWARP,
+	UROCE_NETWORK_INFINIBAND,
 	UROCE_NETWORKS
 };
 
@@ -193,6 +194,7 @@ struct uroce_port_info {
 	bool atomics_global;  /* atomic against the CPU's too */
 	bool survives_faults; /* so a region may cover what is not mapped yet */
 	bool has_all_loopback;
+	struct uroce_ib_view ib; /* on InfiniBand, where `addresses` are only for the CM */
 };
 
 struct uroce_reply {

@@ -125,6 +125,13 @@ void uroce_context_follow_link(struct uroce_context *context);
  */
 int uroce_route_find_address(const struct uroce_address *table, uint32_t count,
 			     const struct uroce_address *address, bool exactly);
+/* On InfiniBand: whether the packet's P_Key matches the QP's entry in the port's table. */
+bool uroce_qp_is_in_partition(const struct uroce_core_qp *qp, const struct uroce_packet *pkt);
+/* Whether the port answers for that IP address. */
+bool uroce_route_is_own(const struct uroce_device_conf *conf, const union ibv_gid *gid);
+/* uroce_route_resolve() for InfiniBand. `path_conf` has what the two networks share. */
+int uroce_route_by_lid(const struct uroce_device_conf *conf, const struct ibv_ah_attr *attr,
+		       struct uroce_path_conf *path_conf, struct uroce_path *path);
 /* The path for an address vector of one of the context's commands. */
 int uroce_route_of_command(struct uroce_context *context, const struct ibv_ah_attr *attr,
 			   struct uroce_path *path);

@@ -54,9 +54,10 @@ struct uroce_device_conf {
 	/* If these change, they belong to the thread that resolves paths. Each lane has a copy. */
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	uint32_t address_count;
-	uint32_t number;       /* among the devices that its programs see: 1 for uroce1 */
-	uint32_t interface;    /* as in struct uroce_port_info */
-	bool has_all_loopback; /* 127.0.0.1 answers for all of 127.0.0.0/8 */
+	struct uroce_ib_view ib; /* on InfiniBand. It belongs to that thread too */
+	uint32_t number;	 /* among the devices that its programs see: 1 for uroce1 */
+	uint32_t interface;	 /* as in struct uroce_port_info */
+	bool has_all_loopback;	 /* 127.0.0.1 answers for all of 127.0.0.0/8 */
 	uint8_t mac[UROCE_MAC_LEN];
 	uint32_t mtu;		/* the largest path MTU, in bytes, until the link says otherwise */
 	uint8_t dscp, priority; /* for paths that ask for none */
@@ -168,11 +169,28 @@ uroce_lane_expire(struct uroce_lane *lane)
 void uroce_lane_receive(struct uroce_lane *lane, const struct uroce_frame *frames,
 			unsigned int count);
 
+/* Likewise for InfiniBand's packets, with their VCRCs. No context of the lane may be suspended. */
+void uroce_lane_receive_infiniband(struct uroce_lane *lane, const struct uroce_frame *frames,
+				   unsigned int count);
+
 /* As uroce_transport_output(). Each buffer holds UROCE_MAX_FRAME bytes. */
 static inline unsigned int
 uroce_lane_transmit(struct uroce_lane *lane, struct uroce_frame *frames, unsigned int room)
 {
 	return uroce_transport_output(&lane->transport, frames, room);
+}
+
+/* Likewise, with a VCRC on each. */
+static inline unsigned int
+uroce_lane_transmit_infiniband(struct uroce_lane *lane, struct uroce_frame *frames,
+			       unsigned int room)
+{
+	unsigned int count = uroce_lane_transmit(lane, frames, room);
+
+	for (unsigned int i = 0; i < count; i++)
+		if (uroce_likely(frames[i].len != 0))
+			uroce_vcrc_append(&frames[i]);
+	return count;
 }
 
 static inline bool
@@ -198,6 +216,9 @@ void uroce_lane_set_link(struct uroce_lane *lane, bool up, uint32_t mtu);
 /* Likewise, if the GID table has changed. `addresses` has UROCE_MAX_GIDS entries. */
 void uroce_lane_set_addresses(struct uroce_lane *lane, const struct uroce_address *addresses,
 			      uint32_t count);
+
+/* Likewise, after the `ib` of the device's configuration has been set. */
+void uroce_lane_follow_subnet(struct uroce_lane *lane, const struct uroce_ib_port *before);
 
 /* No copy is outstanding between calls, so memory that this deregisters is never touched again. */
 void uroce_lane_execute(struct uroce_lane *lane, struct uroce_process *process,

@@ -25,6 +25,24 @@ resolve(struct uroce_cm *cm, const struct uroce_cm_path *to)
 	return find_path(cm, to, &(struct uroce_path){0});
 }
 
+/* The ports' GUIDs differ as their hosts' addresses do, in the last byte. */
+static void
+send_on_subnet(struct uroce_gsi *gsi, const struct uroce_cm_path *to, const struct uroce_path *path,
+	       const uint8_t mad[UROCE_MAD_LEN])
+{
+	const struct uroce_device_conf *conf = gsi->devices[to->device].conf;
+	union ibv_gid own = uroce_ib_gid(&conf->ib.port, uroce_device_guid(conf)), peer = own;
+	uint8_t copy[UROCE_MAD_LEN];
+
+	if (conf->lab_hosts != 0)
+		peer.raw[sizeof(peer) - 1] = to->dest.raw[sizeof(peer) - 1];
+	memcpy(copy, mad, sizeof(copy));
+	uroce_cm_set_primary_path(copy, uroce_lrh_slid(path->header), uroce_lrh_dlid(path->header),
+				  &own, &peer);
+	gsi->send_by_lid(gsi->owner, to->device, uroce_lrh_dlid(path->header), to->service_level,
+			 copy);
+}
+
 static void
 send_mad(struct uroce_cm *cm, const struct uroce_cm_path *to, const uint8_t mad[UROCE_MAD_LEN])
 {
@@ -43,6 +61,10 @@ send_mad(struct uroce_cm *cm, const struct uroce_cm_path *to, const uint8_t mad[
 	/* A message that cannot be sent is like one that is lost: it will be resent. */
 	if (find_path(cm, to, &path) != 0)
 		return;
+	if (gsi->send_by_lid != NULL) {
+		send_on_subnet(gsi, to, &path, mad);
+		return;
+	}
 	uroce_path_set_flow(&path, 0, UROCE_GSI_QPN, UROCE_GSI_QPN);
 	control = uroce_control_packet_create(&path, &hdr, mad);
 	if (control != NULL)
@@ -208,6 +230,34 @@ uroce_gsi_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 	} else {
 		counters->drop_no_buffer++;
 	}
+}
+
+/*
+ * In a lab the LID says which host has sent it. Elsewhere there is one host, and only a request
+ * says which of its addresses are meant.
+ */
+bool
+uroce_gsi_input_by_lid(struct uroce_gsi *gsi, uint32_t device, uint16_t slid,
+		       const uint8_t mad[UROCE_MAD_LEN])
+{
+	const struct uroce_device_conf *conf = gsi->devices[device].conf;
+	struct uroce_cm_message message;
+	unsigned int host = 0;
+
+	while (host <= conf->lab_hosts && conf->ib.lids[host] != slid)
+		host++;
+	if (host > conf->lab_hosts || !uroce_cm_decode(mad, &message))
+		return false;
+	message.device = device;
+	if (conf->lab_hosts != 0) {
+		message.source.gid = uroce_lab_address(conf->number, host).gid;
+		message.dest.gid = conf->addresses[0].gid;
+	} else if (uroce_gid_is_unspecified(&message.source.gid)) {
+		message.source.gid = conf->addresses[0].gid;
+		message.is_from_this_host = true;
+	}
+	uroce_cm_input(&gsi->cm, &message);
+	return true;
 }
 
 /* Destroys the context's ids on `channel`, or all of them if that is NULL. */

@@ -24,6 +24,10 @@ struct uroce_gsi {
 		STAILQ_HEAD(, uroce_control_packet) control_packets;
 	} devices[UROCE_MAX_DEVICES];
 	uint32_t lost_events;
+	/* On InfiniBand, where QP 1 has other classes too, messages leave through this. */
+	void (*send_by_lid)(void *owner, uint32_t device, uint16_t dlid, uint8_t sl,
+			    const uint8_t mad[UROCE_MAD_LEN]);
+	void *owner;
 };
 
 /* Each of `confs` must outlast the GSI. On failure: NULL, with a reason. */
@@ -36,6 +40,10 @@ uroce_gsi_set_mtu(struct uroce_gsi *gsi, uint32_t device, uint32_t port_mtu)
 {
 	gsi->cm.mtus[device] = IBV_MTU_256 + __builtin_ctz(port_mtu / 256);
 }
+
+/* On InfiniBand: takes a message that has come from that LID. False if it is not a valid one. */
+bool uroce_gsi_input_by_lid(struct uroce_gsi *gsi, uint32_t device, uint16_t slid,
+			    const uint8_t mad[UROCE_MAD_LEN]);
 
 /* Sets the time for later calls. Fires timers, and returns how many. */
 unsigned int uroce_gsi_advance(struct uroce_gsi *gsi, uint64_t now_ns);

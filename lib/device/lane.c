@@ -134,7 +134,7 @@ count_malformed(struct uroce_counters *counters, enum uroce_parse_result result)
  * batch may be suspended inside either call. That postpones the frames from `rx_next` on, and sets
  * `rx_end` to NULL.
  */
-static void
+static uroce_always_inline void
 give_to_qp(struct uroce_lane *lane, struct uroce_core_qp *qp, struct uroce_packet *pkt)
 {
 	const struct uroce_frame *later;
@@ -251,4 +251,81 @@ uroce_lane_receive(struct uroce_lane *lane, const struct uroce_frame *frames, un
 		uroce_lane_input(lane, frames, count);
 	else
 		uroce_lane_postpone(lane, &lane->postponed, frames, count);
+}
+
+bool
+uroce_qp_is_in_partition(const struct uroce_core_qp *qp, const struct uroce_packet *pkt)
+{
+	const struct uroce_lane *lane = uroce_context_of_qp(qp)->lane;
+
+	return uroce_pkeys_match(pkt->pkey,
+				 lane->device->conf.ib.port.pkeys[uroce_qp_pkey_index(qp)]);
+}
+
+/* QP 0 and QP 1 are not on a lane: see mad/management.h. */
+static void
+receive_infiniband_run(struct uroce_lane *lane)
+{
+	const struct uroce_frame *frame = lane->rx_next++;
+	struct uroce_counters *counters = &lane->core.counters;
+	struct uroce_packet pkt;
+	enum uroce_parse_result result = uroce_parse_infiniband(frame->data, frame->len, &pkt);
+	struct uroce_core_qp *qp;
+
+	if (uroce_unlikely(result != UROCE_PARSE_OK)) {
+		count_malformed(counters, result);
+		return;
+	}
+	qp = uroce_lane_find_qp(lane, pkt.hdr.dest_qpn);
+	if (uroce_unlikely(!uroce_icrc_ok(&pkt)))
+		counters->rx_icrc_encapsulated++;
+	else if (pkt.hdr.dest_qpn == UROCE_MULTICAST_QPN)
+		uroce_groups_input(lane, &pkt);
+	else if (uroce_unlikely(qp == NULL))
+		counters->drop_no_qp++;
+	else if (uroce_unlikely(!uroce_qp_is_in_partition(qp, &pkt)))
+		counters->drop_bad_pkey++;
+	else if (uroce_likely(!qp->is_shared))
+		give_to_qp(lane, qp, &pkt);
+	else
+		give_to_shared_qp(lane, qp, &pkt);
+}
+
+static bool
+passes_link_layer(struct uroce_lane *lane, const struct uroce_frame *frame)
+{
+	const struct uroce_ib_port *port = &lane->device->conf.ib.port;
+	uint16_t dlid;
+
+	if (uroce_unlikely(!uroce_vcrc_ok(frame))) {
+		lane->core.counters.drop_bad_vcrc++;
+		return false;
+	}
+	dlid = uroce_lrh_dlid(frame->data);
+	if (uroce_likely(port->state >= IBV_PORT_ARMED) &&
+	    (uroce_ib_port_has_lid(port, dlid) || uroce_lid_is_multicast(dlid)))
+		return true;
+	lane->core.counters.drop_no_route++;
+	return false;
+}
+
+void
+uroce_lane_receive_infiniband(struct uroce_lane *lane, const struct uroce_frame *frames,
+			      unsigned int count)
+{
+	struct uroce_counters *counters = &lane->core.counters;
+
+	counters->rx_packets += count;
+	for (unsigned int i = 0; i < count; i++)
+		counters->rx_bytes += frames[i].len - UROCE_MIN(frames[i].len, UROCE_VCRC_LEN);
+	/* Each turn takes the frames up to one that the link layer drops, and skips that. */
+	for (unsigned int end = 0; end < count; end++) {
+		lane->rx_next = frames + end;
+		while (end < count && passes_link_layer(lane, &frames[end]))
+			end++;
+		lane->rx_end = frames + end;
+		while (lane->rx_next != lane->rx_end)
+			receive_infiniband_run(lane);
+	}
+	uroce_transport_commit(&lane->transport);
 }

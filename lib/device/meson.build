@@ -10,6 +10,7 @@ sources = files(
         'device.c',
         'event_queue.c',
         'gsi.c',
+        'infiniband.c',
         'lane.c',
         'multicast.c',
         'object.c',

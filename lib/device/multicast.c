@@ -156,6 +156,9 @@ uroce_groups_input(struct uroce_lane *lane, const struct uroce_packet *pkt)
 			i++;
 			if (member->context->suspended)
 				lane->core.counters.drop_no_buffer++;
+			else if (uroce_is_behind_lrh(pkt->network_at) &&
+				 !uroce_qp_is_in_partition(member, pkt))
+				lane->core.counters.drop_bad_pkey++;
 			else
 				uroce_qp_input(member, pkt);
 		}

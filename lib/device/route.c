@@ -44,6 +44,7 @@ uroce_cmd_query_port(struct uroce_context *context, const struct uroce_command *
 	       sizeof(reply->port.addresses));
 	reply->port.number = conf->number;
 	reply->port.network = context->lane->device->conf.network;
+	reply->port.ib = conf->ib;
 	reply->port.interface = conf->interface;
 	reply->port.has_all_loopback = conf->has_all_loopback;
 	reply->port.lane = context->lane->index;
@@ -121,6 +122,16 @@ leads_here(const struct uroce_device_conf *conf, struct uroce_path_conf *path)
 	return true;
 }
 
+bool
+uroce_route_is_own(const struct uroce_device_conf *conf, const union ibv_gid *gid)
+{
+	return leads_here(conf,
+			  &(struct uroce_path_conf){.source.framing = uroce_gid_is_ipv4(gid)
+									      ? UROCE_FRAMING_IPV4
+									      : UROCE_FRAMING_IPV6,
+						    .dest = *gid});
+}
+
 /* The MAC address to use if the destination is on this port; or NULL. */
 static const uint8_t *
 find_on_port(const struct uroce_device_conf *conf, struct uroce_path_conf *path)
@@ -158,9 +169,6 @@ check_destination(const struct uroce_device_conf *conf, const struct ibv_ah_attr
 		return uroce_fail(
 			EINVAL,
 			"RoCE has no LIDs: set is_global, and give the peer's GID in grh.dgid");
-	if (attr->port_num != 1)
-		return uroce_fail(EINVAL, "ah_attr.port_num is %u, but the only port is 1",
-				  attr->port_num);
 	if (attr->grh.sgid_index >= conf->address_count)
 		return uroce_fail(EINVAL, "GID index %u is empty: the port has 0 to %u",
 				  attr->grh.sgid_index, conf->address_count - 1);
@@ -193,10 +201,15 @@ uroce_route_resolve(const struct uroce_device_conf *conf, const struct ibv_ah_at
 		.priority = attr->sl != 0 ? attr->sl : conf->priority,
 		.route = UROCE_ROUTE_WIRE,
 	};
-	int error = check_destination(conf, attr);
 	const uint8_t *mac;
+	int error;
 
-	if (error != 0)
+	if (attr->port_num != 1)
+		return uroce_fail(EINVAL, "ah_attr.port_num is %u, but the only port is 1",
+				  attr->port_num);
+	if (conf->network == UROCE_NETWORK_INFINIBAND)
+		return uroce_route_by_lid(conf, attr, &path_conf, path);
+	if ((error = check_destination(conf, attr)) != 0)
 		return error;
 	path_conf.source = conf->addresses[attr->grh.sgid_index];
 	memcpy(path_conf.source_mac, conf->mac, UROCE_MAC_LEN);

@@ -14,7 +14,7 @@
 #include "device/device.h"
 
 struct uroce_vf {
-	struct uroce_device_conf conf; /* does not change */
+	struct uroce_device_conf conf; /* only its `ib` changes */
 	uint32_t index;		       /* from 1, and below UROCE_MAX_TENANTS */
 	struct uroce_rate_limit limit;
 	void *owner;

@@ -172,7 +172,7 @@ start_capture(struct uroce_engine *engine, const char *path)
 
 	if (file == NULL)
 		return uroce_fail(errno, "cannot write %s: %s", path, strerror(errno));
-	engine->pcap = uroce_capture_file_open(file);
+	engine->pcap = uroce_capture_file_open(file, false);
 	if (engine->pcap == NULL)
 		return errno;
 	for (unsigned int i = 0; i < engine->lcore_count; i++)

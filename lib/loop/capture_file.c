@@ -12,6 +12,7 @@
 struct capture_file {
 	struct uroce_capture capture;
 	FILE *out;
+	bool is_infiniband;
 	int error; /* of the first write that failed */
 };
 
@@ -36,7 +37,7 @@ write_burst(struct uroce_capture *capture, const struct uroce_capture_burst *bur
 	if (burst->relayed != NULL && burst->relayed->missed != 0 && file->error == 0)
 		file->error = ENOBUFS;
 	for (unsigned int i = 0; i < burst->count; i++)
-		uroce_pcap_add(file->out, time_ns,
+		uroce_pcap_add(file->out, file->is_infiniband, time_ns,
 			       &(struct uroce_frame){burst->frames[i].data, burst->full_lens[i]},
 			       burst->frames[i].len);
 	flush(file);
@@ -44,7 +45,7 @@ write_burst(struct uroce_capture *capture, const struct uroce_capture_burst *bur
 }
 
 struct uroce_capture *
-uroce_capture_file_open(FILE *out)
+uroce_capture_file_open(FILE *out, bool is_infiniband)
 {
 	struct capture_file *file = malloc(sizeof(*file));
 
@@ -52,8 +53,8 @@ uroce_capture_file_open(FILE *out)
 		fclose(out);
 		return uroce_fail_null(ENOMEM, "no memory for a capture");
 	}
-	*file = (struct capture_file){{write_burst}, out};
-	uroce_pcap_begin(out);
+	*file = (struct capture_file){{write_burst}, out, is_infiniband};
+	uroce_pcap_begin(out, is_infiniband);
 	flush(file);
 	return &file->capture;
 }

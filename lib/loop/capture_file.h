@@ -13,7 +13,7 @@
 #include "loop/capture.h"
 
 /* Takes ownership of `out`, even if it fails. Returns NULL with a reason if it does. */
-struct uroce_capture *uroce_capture_file_open(FILE *out);
+struct uroce_capture *uroce_capture_file_open(FILE *out, bool is_infiniband);
 
 /* No loop uses the capture any more. Returns 0, or the errno of a failed write, with a reason. */
 int uroce_capture_file_close(struct uroce_capture *capture);

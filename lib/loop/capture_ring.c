@@ -60,6 +60,20 @@ is_sent_by(const struct uroce_lane *lane, uint32_t qpn, const struct uroce_packe
 	return qp != NULL && uroce_qp_is_connected_to(qp, &dest, pkt->hdr.dest_qpn);
 }
 
+static bool
+is_of_tenant(const struct uroce_capture_filter *filter, const struct uroce_device_conf *conf,
+	     const struct uroce_frame *frame)
+{
+	uint16_t lid = conf->ib.lids[filter->host % UROCE_MAX_TENANTS];
+
+	if (frame->len < UROCE_ETH_LEN)
+		return false;
+	if (conf->network == UROCE_NETWORK_INFINIBAND)
+		return uroce_lrh_slid(frame->data) == lid || uroce_lrh_dlid(frame->data) == lid;
+	return memcmp(frame->data, filter->mac, UROCE_MAC_LEN) == 0 ||
+	       memcmp(frame->data + UROCE_ETH_SOURCE, filter->mac, UROCE_MAC_LEN) == 0;
+}
+
 bool
 uroce_capture_filter_passes(const struct uroce_capture_filter *filter,
 			    const struct uroce_lane *lane, const struct uroce_frame *frame,
@@ -68,16 +82,15 @@ uroce_capture_filter_passes(const struct uroce_capture_filter *filter,
 	/* A frame from one of this device's QPs to another is captured only as it is sent. */
 	bool is_for_us =
 		!outbound || (frame->route & UROCE_ROUTE_LOCAL) || lane->transport.peers != NULL;
+	const struct uroce_device_conf *conf = &lane->device->conf;
 	struct uroce_packet pkt;
 
-	if (filter->has_mac &&
-	    (frame->len < UROCE_ETH_LEN ||
-	     (memcmp(frame->data, filter->mac, UROCE_MAC_LEN) != 0 &&
-	      memcmp(frame->data + UROCE_ETH_SOURCE, filter->mac, UROCE_MAC_LEN) != 0)))
+	if (filter->has_mac && !is_of_tenant(filter, conf, frame))
 		return false;
 	if (filter->qp_count == 0)
 		return true;
-	if (uroce_parse(frame->data, frame->len, &pkt) != UROCE_PARSE_OK)
+	if ((conf->network == UROCE_NETWORK_INFINIBAND ? uroce_parse_infiniband : uroce_parse)(
+		    frame->data, frame->len, &pkt) != UROCE_PARSE_OK)
 		return false;
 	for (uint32_t i = 0; i < filter->qp_count; i++)
 		if ((is_for_us && pkt.hdr.dest_qpn == filter->qpns[i]) ||
@@ -191,8 +204,9 @@ uroce_capture_reader_next(struct uroce_capture_reader *reader, FILE *out)
 	if (oldest == NULL)
 		return false;
 	entry = first_entry(oldest);
-	uroce_pcapng_add(out, entry->time_ns, &(struct uroce_frame){entry->data, entry->full_len},
-			 entry->captured, entry->outbound);
+	uroce_pcapng_add(out, reader->is_infiniband, entry->time_ns,
+			 &(struct uroce_frame){entry->data, entry->full_len}, entry->captured,
+			 entry->outbound);
 	oldest->index++;
 	uroce_ring_release(oldest);
 	return true;

@@ -24,6 +24,7 @@ struct uroce_capture_filter {
 	uint32_t qpns[UROCE_CAPTURE_QPS];
 	/* The monitor sets these, to keep only the frames from or to one tenant. */
 	bool has_mac;
+	uint8_t host; /* on InfiniBand, in place of `mac` */
 	uint8_t mac[UROCE_MAC_LEN];
 };
 
@@ -44,6 +45,7 @@ void uroce_capture_ring_close(struct uroce_capture *capture);
 /* The reading side, which merges the lanes' rings by time. */
 
 struct uroce_capture_reader {
+	bool is_infiniband; /* the caller sets this, after uroce_capture_reader_init() */
 	uint8_t *memory;
 	unsigned int ring_count;
 	struct uroce_ring rings[UROCE_MAX_LANES];

@@ -5,36 +5,7 @@
 #ifndef UROCE_LOOP_FAULTS_H
 #define UROCE_LOOP_FAULTS_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-/* SplitMix64: any seed is good, and the same seed gives the same numbers. */
-struct uroce_rng {
-	uint64_t state;
-};
-
-static inline uint64_t
-uroce_rng_next(struct uroce_rng *rng)
-{
-	uint64_t z = rng->state += UINT64_C(0x9e3779b97f4a7c15);
-
-	z = (z ^ z >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-	z = (z ^ z >> 27) * UINT64_C(0x94d049bb133111eb);
-	return z ^ z >> 31;
-}
-
-/* `bound` is not 0. */
-static inline uint64_t
-uroce_rng_below(struct uroce_rng *rng, uint64_t bound)
-{
-	return uroce_rng_next(rng) % bound;
-}
-
-static inline bool
-uroce_rng_chance(struct uroce_rng *rng, double probability)
-{
-	return probability > 0 && (double)(uroce_rng_next(rng) >> 11) * 0x1p-53 < probability;
-}
+#include "base/rng.h"
 
 /* The probability of each fault. Every frame draws for each of them, independently. */
 struct uroce_faults {

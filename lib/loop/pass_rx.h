@@ -21,7 +21,9 @@ uroce_pass_input(struct uroce_loop *loop, const struct uroce_wire_ops *ops,
 	}
 	if (ops->rx_fill != NULL && loop->is_network)
 		uroce_transport_set_rx_fill(&loop->lane->transport, ops->rx_fill(buffers[0]));
-	if (uroce_likely(burst.count != 0))
+	if (ops->is_infiniband)
+		uroce_lane_receive_infiniband(loop->lane, burst.frames, burst.count);
+	else if (uroce_likely(burst.count != 0))
 		uroce_lane_receive(loop->lane, burst.frames, burst.count);
 	ops->release(loop->wire, buffers, count, &burst);
 }

@@ -48,7 +48,11 @@ uroce_pass_build(struct uroce_loop *loop, const struct uroce_wire_ops *ops,
 	room = ops->lend(loop->wire, &frames);
 	if (uroce_unlikely(room == 0))
 		return 0;
-	return ops->claim(loop->wire, uroce_lane_transmit(loop->lane, frames, room), buffers);
+	return ops->claim(loop->wire,
+			  ops->is_infiniband
+				  ? uroce_lane_transmit_infiniband(loop->lane, frames, room)
+				  : uroce_lane_transmit(loop->lane, frames, room),
+			  buffers);
 }
 
 /* Sends each frame to the wire, back into this device, or both. */

@@ -13,25 +13,54 @@
 #define PCAP_MAGIC_NANOSECONDS 0xa1b23c4d
 #define NANOSECONDS 9 /* pcapng's resolution, as a negative power of ten */
 
+static uint16_t
+link_type(bool is_infiniband)
+{
+	return is_infiniband ? PCAPNG_LINK_ERF : PCAPNG_LINK_ETHERNET;
+}
+
+/* Writes what comes before a frame, and returns its length. */
+static uint32_t
+make_prefix(uint8_t erf[ERF_HEADER_LEN], bool is_infiniband, uint64_t time_ns, uint32_t captured,
+	    uint32_t len)
+{
+	uint64_t time = htole64(time_ns / UROCE_SECOND << 32 |
+				(time_ns % UROCE_SECOND << 32) / UROCE_SECOND);
+
+	if (!is_infiniband)
+		return 0;
+	memset(erf, 0, ERF_HEADER_LEN);
+	memcpy(erf, &time, sizeof(time));
+	erf[ERF_TYPE] = ERF_TYPE_INFINIBAND;
+	erf[ERF_FLAGS] = ERF_VARYING_LENGTH;
+	uroce_put16(erf + ERF_RECORD_LENGTH, ERF_HEADER_LEN + captured);
+	uroce_put16(erf + ERF_WIRE_LENGTH, len);
+	return ERF_HEADER_LEN;
+}
+
 void
-uroce_pcap_begin(FILE *out)
+uroce_pcap_begin(FILE *out, bool is_infiniband)
 {
 	const struct {
 		uint32_t magic;
 		uint16_t major, minor;
 		uint32_t reserved[2], snap, link_type;
-	} header = {PCAP_MAGIC_NANOSECONDS, 2, 4, {0}, UINT16_MAX, PCAPNG_LINK_ETHERNET};
+	} header = {PCAP_MAGIC_NANOSECONDS, 2, 4, {0}, UINT16_MAX, link_type(is_infiniband)};
 
 	fwrite(&header, sizeof(header), 1, out);
 }
 
 void
-uroce_pcap_add(FILE *out, uint64_t time_ns, const struct uroce_frame *frame, uint32_t captured)
+uroce_pcap_add(FILE *out, bool is_infiniband, uint64_t time_ns, const struct uroce_frame *frame,
+	       uint32_t captured)
 {
-	const uint32_t header[] = {time_ns / UROCE_SECOND, time_ns % UROCE_SECOND, captured,
-				   frame->len};
+	uint8_t erf[ERF_HEADER_LEN];
+	uint32_t prefix = make_prefix(erf, is_infiniband, time_ns, captured, frame->len);
+	const uint32_t header[] = {time_ns / UROCE_SECOND, time_ns % UROCE_SECOND,
+				   prefix + captured, prefix + frame->len};
 
 	fwrite(header, sizeof(header), 1, out);
+	fwrite(erf, 1, prefix, out);
 	fwrite(frame->data, captured, 1, out);
 }
 
@@ -70,7 +99,7 @@ put(FILE *out, uint32_t type, struct block *block)
 }
 
 void
-uroce_pcapng_begin(FILE *out, uint32_t snap)
+uroce_pcapng_begin(FILE *out, bool is_infiniband, uint32_t snap)
 {
 	static const char program[] = "uroce " UROCE_VERSION, interface[] = "uroce0";
 	struct block block = {0};
@@ -82,23 +111,27 @@ uroce_pcapng_begin(FILE *out, uint32_t snap)
 	put(out, PCAPNG_SECTION, &block);
 
 	block.len = 0;
-	ADD(&block, uint16_t, PCAPNG_LINK_ETHERNET, 0);
-	ADD(&block, uint32_t, snap);
+	ADD(&block, uint16_t, link_type(is_infiniband), 0);
+	ADD(&block, uint32_t, snap + (is_infiniband ? ERF_HEADER_LEN : 0));
 	add_option(&block, PCAPNG_INTERFACE_NAME, interface, strlen(interface));
 	add_option(&block, PCAPNG_INTERFACE_RESOLUTION, &(uint8_t){NANOSECONDS}, 1);
 	put(out, PCAPNG_INTERFACE, &block);
 }
 
 void
-uroce_pcapng_add(FILE *out, uint64_t time_ns, const struct uroce_frame *frame, uint32_t captured,
-		 bool outbound)
+uroce_pcapng_add(FILE *out, bool is_infiniband, uint64_t time_ns, const struct uroce_frame *frame,
+		 uint32_t captured, bool outbound)
 {
 	uint32_t direction = outbound ? PCAPNG_OUTBOUND : PCAPNG_INBOUND;
+	uint8_t erf[ERF_HEADER_LEN];
 	struct block block;
+	uint32_t prefix;
 
 	captured = UROCE_MIN(captured, UROCE_MAX_FRAME);
+	prefix = make_prefix(erf, is_infiniband, time_ns, captured, frame->len);
 	block.len = 0;
-	ADD(&block, uint32_t, 0, time_ns >> 32, time_ns, captured, frame->len);
+	ADD(&block, uint32_t, 0, time_ns >> 32, time_ns, prefix + captured, prefix + frame->len);
+	add(&block, erf, prefix);
 	add(&block, frame->data, captured);
 	add_option(&block, PCAPNG_PACKET_FLAGS, &direction, sizeof(direction));
 	put(out, PCAPNG_PACKET, &block);

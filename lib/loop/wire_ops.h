@@ -113,6 +113,8 @@ struct uroce_wire_ops {
 				unsigned int count);
 	/* As receive(), but from another lane of this device. */
 	unsigned int (*from_lane)(void *wire, unsigned int lane, struct uroce_buffer **buffers);
+
+	bool is_infiniband; /* its frames start with an LRH, and end with a VCRC */
 };
 
 #endif

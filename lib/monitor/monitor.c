@@ -164,6 +164,7 @@ start_capture(struct uroce_monitor *monitor, int socket, const struct scope *sco
 	if (!uroce_is_operator(scope->uid))
 		return uroce_fail(EPERM, UROCE_NOT_AN_OPERATOR);
 	filter->has_mac = scope->tenant != 0;
+	filter->host = scope->tenant;
 	memcpy(filter->mac, scope->info.mac, UROCE_MAC_LEN);
 	if (monitor->capturing >= 0)
 		return uroce_fail(EBUSY,

@@ -95,6 +95,8 @@ create_lane(struct uroce_program *engine, const struct uroce_lane_notice *notice
 	uroce_shm_loop_init(&engine->shm, engine->lane, &impairment);
 	uroce_shm_wire_init(&engine->shm.wire, engine->lane, notice->value, &device_page->directory,
 			    engine->signals, &uroce_program_hooks);
+	if (conf.network == UROCE_NETWORK_INFINIBAND)
+		engine->shm.wire.sent_to = engine->page->sent_to;
 	if (conf.network == UROCE_NETWORK_IWARP &&
 	    (engine->tcp = uroce_tcp_open(engine->lane)) == NULL)
 		return errno;

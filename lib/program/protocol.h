@@ -23,6 +23,7 @@ struct uroce_lane_settings {
 	uint32_t address_count;
 	struct uroce_address addresses[UROCE_MAX_GIDS];
 	uint64_t unplugged; /* in a lab: a bit for each host whose link is down */
+	struct uroce_ib_port ib_ports[UROCE_MAX_TENANTS]; /* on InfiniBand, by host */
 };
 
 /* One for each port of the daemon, which alone can write it. */
@@ -50,6 +51,7 @@ struct uroce_lane_page {
 	/* These two are at most a few milliseconds old, while the program runs. */
 	struct uroce_counters counters;
 	uint32_t qp_count;
+	struct uroce_shm_traffic sent_to[UROCE_MAX_TENANTS]; /* on InfiniBand */
 	/* The answer to UROCE_NOTICE_REPORT. The lane stores that notice's value last. */
 	_Atomic uint32_t reported;
 	uint32_t report_count;

@@ -69,6 +69,20 @@ follow_lab(struct uroce_program *engine)
 	lane->transport.lossless = *wire->switched == 0;
 }
 
+static void
+follow_subnet(struct uroce_program *engine)
+{
+	const struct uroce_shm_wire *wire = &engine->shm.wire;
+	const struct uroce_ib_port *ports = engine->settings.ib_ports;
+	struct uroce_device_conf *conf = &engine->device->conf;
+	const struct uroce_ib_port before = conf->ib.port;
+
+	uroce_ib_view_init(&conf->ib, ports, wire->directory->hosts[wire->id],
+			   conf->lab_hosts != 0);
+	uroce_lane_follow_subnet(engine->lane, &before);
+	engine->lane->transport.lossless = *wire->switched == 0;
+}
+
 void
 uroce_program_apply_settings(struct uroce_program *engine)
 {
@@ -79,9 +93,11 @@ uroce_program_apply_settings(struct uroce_program *engine)
 	engine->settings_version = engine->device_page->settings_version;
 	*settings = engine->device_page->settings;
 	settings->filter.qp_count = UROCE_MIN(settings->filter.qp_count, UROCE_CAPTURE_QPS);
-	if (conf->lab_hosts != 0) {
+	if (conf->network == UROCE_NETWORK_INFINIBAND)
+		follow_subnet(engine);
+	else if (conf->lab_hosts != 0)
 		follow_lab(engine);
-	} else {
+	if (conf->lab_hosts == 0) {
 		conf->address_count = UROCE_MIN(settings->address_count, UROCE_MAX_GIDS);
 		memcpy(conf->addresses, settings->addresses, sizeof(conf->addresses));
 		uroce_lane_set_addresses(engine->lane, conf->addresses, conf->address_count);

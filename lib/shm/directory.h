@@ -30,6 +30,8 @@ struct uroce_shm_directory {
 	_Atomic uint8_t hosts[UROCE_SHM_LANES]; /* that each lane is on */
 	/* For each host, a bit for each one that it reaches only through the switch. */
 	_Atomic uint64_t switched[UROCE_MAX_TENANTS];
+	/* On InfiniBand, a packet also goes that way unless it has the LID of its QP's host. */
+	_Atomic uint16_t lids[UROCE_MAX_TENANTS];
 };
 
 static inline uint16_t

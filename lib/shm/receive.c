@@ -16,11 +16,11 @@
  * Whether the frame's sender has the QP that the frame claims to come from. A frame that the lane
  * would refuse anyway passes, so that it is counted for its true fault.
  */
-static bool
+static uroce_always_inline bool
 is_genuine(const struct uroce_shm_wire *wire, const struct uroce_shm_peer *peer,
-	   const struct uroce_frame *frame)
+	   const struct uroce_frame *frame, bool is_infiniband)
 {
-	const uint8_t *bth = uroce_shm_bth(frame), *deth;
+	const uint8_t *bth = is_infiniband ? uroce_lrh_bth(frame) : uroce_shm_bth(frame), *deth;
 	const struct uroce_core_qp *qp;
 
 	if (uroce_unlikely(bth == NULL))
@@ -39,9 +39,9 @@ is_genuine(const struct uroce_shm_wire *wire, const struct uroce_shm_peer *peer,
 }
 
 /* May destroy the peer. */
-static unsigned int
+static uroce_always_inline unsigned int
 receive_from(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, struct uroce_frame *frames,
-	     unsigned int room)
+	     unsigned int room, bool is_infiniband)
 {
 	struct uroce_counters *counters = &wire->lane->core.counters;
 	unsigned int count = 0;
@@ -54,7 +54,7 @@ receive_from(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, struct ur
 	while (room-- > 0 &&
 	       (len = uroce_shm_get(&peer->rx, frames[count].data, UROCE_MAX_FRAME)) > 0) {
 		frames[count].len = len;
-		if (uroce_likely(is_genuine(wire, peer, &frames[count])) ||
+		if (uroce_likely(is_genuine(wire, peer, &frames[count], is_infiniband)) ||
 		    (peer->id == UROCE_SHM_DAEMON && wire->directory->has_switch)) {
 			count++;
 		} else {
@@ -149,7 +149,11 @@ uroce_shm_receive(struct uroce_shm_wire *wire, struct uroce_frame *frames, unsig
 	for (peer = TAILQ_FIRST(&wire->polled); peer != NULL && count < room; peer = next) {
 		next = peer != last ? TAILQ_NEXT(peer, rx_link) : NULL;
 		if (uroce_shm_has_record(&peer->rx))
-			count += receive_from(wire, peer, frames + count, room - count);
+			count += uroce_unlikely(wire->is_infiniband)
+					 ? receive_from(wire, peer, frames + count, room - count,
+							true)
+					 : receive_from(wire, peer, frames + count, room - count,
+							false);
 		else if (uroce_unlikely(peer->has_gone))
 			uroce_shm_peer_destroy(wire, peer);
 	}

@@ -278,7 +278,7 @@ destination(struct uroce_shm_wire *wire, uint16_t id)
 	return peer->has_gone ? NULL : peer;
 }
 
-static void
+static uroce_always_inline void
 put(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer, const struct uroce_frame *frame)
 {
 	if (uroce_unlikely(peer->waiting_count != 0 || peer->memory == NULL ||
@@ -323,7 +323,7 @@ next_hop(const struct uroce_shm_wire *wire, uint32_t qpn)
 	return owner;
 }
 
-static bool
+static inline bool
 is_one_sided(uint8_t opcode)
 {
 	uint8_t op = uroce_opcodes[opcode].op;
@@ -331,14 +331,27 @@ is_one_sided(uint8_t opcode)
 	return op >= UROCE_OP_WRITE && op <= UROCE_OP_ATOMIC_WRITE;
 }
 
-void
-uroce_shm_send(struct uroce_shm_wire *wire, const struct uroce_frame *frames, unsigned int count)
+static uroce_always_inline uint16_t
+next_hop_by_lid(struct uroce_shm_wire *wire, const struct uroce_frame *frame, uint16_t id)
+{
+	unsigned int host = wire->directory->hosts[id] % UROCE_MAX_TENANTS;
+
+	if (id == UROCE_SHM_DAEMON || uroce_lrh_dlid(frame->data) != wire->directory->lids[host])
+		return UROCE_SHM_DAEMON;
+	wire->sent_to[host].packets++;
+	wire->sent_to[host].bytes += frame->len - UROCE_VCRC_LEN;
+	return id;
+}
+
+static uroce_always_inline void
+send_frames(struct uroce_shm_wire *wire, const struct uroce_frame *frames, unsigned int count,
+	    bool is_infiniband)
 {
 	struct uroce_shm_peer *peer = NULL;
 	uint64_t patience_ns = PATIENCE_NS;
 
 	for (const struct uroce_frame *frame = frames; frame < frames + count; frame++) {
-		const uint8_t *bth = uroce_shm_bth(frame);
+		const uint8_t *bth = is_infiniband ? uroce_lrh_bth(frame) : uroce_shm_bth(frame);
 		/* Only a frame that was corrupted on purpose can lack a BTH. */
 		uint32_t qpn = bth != NULL ? uroce_get32(bth + UROCE_BTH_QPN) & UROCE_24_BITS : 0;
 		uint16_t id = next_hop(wire, qpn);
@@ -347,6 +360,8 @@ uroce_shm_send(struct uroce_shm_wire *wire, const struct uroce_frame *frames, un
 			send_multicast(wire, frame);
 			continue;
 		}
+		if (is_infiniband)
+			id = next_hop_by_lid(wire, frame, id);
 		if (peer == NULL || peer->id != id) {
 			if (peer != NULL)
 				publish(wire, peer, patience_ns);
@@ -363,6 +378,15 @@ uroce_shm_send(struct uroce_shm_wire *wire, const struct uroce_frame *frames, un
 	}
 	if (peer != NULL)
 		publish(wire, peer, patience_ns);
+}
+
+void
+uroce_shm_send(struct uroce_shm_wire *wire, const struct uroce_frame *frames, unsigned int count)
+{
+	if (uroce_unlikely(wire->is_infiniband))
+		send_frames(wire, frames, count, true);
+	else
+		send_frames(wire, frames, count, false);
 }
 
 bool

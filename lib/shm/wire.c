@@ -28,6 +28,7 @@ uroce_shm_wire_init(struct uroce_shm_wire *wire, struct uroce_lane *lane, uint16
 		.hooks = hooks,
 		.switched =
 			id != UROCE_SHM_DAEMON ? &directory->switched[directory->hosts[id]] : &none,
+		.is_infiniband = lane->device->conf.network == UROCE_NETWORK_INFINIBAND,
 		.id = id,
 		.untaken_due_ns = UROCE_NEVER,
 	};

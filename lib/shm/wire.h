@@ -34,6 +34,11 @@ struct uroce_shm_hooks {
 	void (*wake_daemon)(struct uroce_shm_wire *wire);
 };
 
+/* What has gone straight to a host, which the ports on its way must count all the same. */
+struct uroce_shm_traffic {
+	uint64_t packets, bytes;
+};
+
 TAILQ_HEAD(uroce_shm_peers, uroce_shm_peer);
 
 struct uroce_shm_wire {
@@ -42,7 +47,9 @@ struct uroce_shm_wire {
 	const struct uroce_shm_directory *directory;
 	struct uroce_shm_signal *signals;
 	const struct uroce_shm_hooks *hooks;
-	const _Atomic uint64_t *switched; /* our host's word in the directory */
+	const _Atomic uint64_t *switched;  /* our host's word in the directory */
+	struct uroce_shm_traffic *sent_to; /* by host. Only a program's lane on InfiniBand has it */
+	bool is_infiniband;
 	uint16_t id;
 	uint16_t destinations; /* the peers that have been sent to */
 	uint32_t signal_seen;  /* our signal's word, when the quiet peers were last looked at */

@@ -159,26 +159,50 @@ wire_release(void *wire, struct uroce_buffer **buffers, unsigned int count,
 	wire_discard(wire, buffers, count);
 }
 
-static const struct uroce_wire_ops ops = {
-	.poll_link = wire_poll_link,
-	.frame = wire_frame,
-	.full_len = wire_full_len,
-	.copy = wire_copy,
-	.discard = wire_discard,
-	.lend = wire_lend,
-	.claim = wire_claim,
-	.transmit = wire_transmit,
-	.receive = wire_receive,
-	.read = wire_read,
-	.release = wire_release,
-};
+#define OPERATIONS \
+	.poll_link = wire_poll_link, .frame = wire_frame, .full_len = wire_full_len, \
+	.copy = wire_copy, .discard = wire_discard, .lend = wire_lend, .claim = wire_claim, \
+	.transmit = wire_transmit, .receive = wire_receive, .read = wire_read, \
+	.release = wire_release
+
+static const struct uroce_wire_ops ethernet_ops = {OPERATIONS};
+static const struct uroce_wire_ops infiniband_ops = {OPERATIONS, .is_infiniband = true};
+
+static unsigned int
+pass_ethernet(struct uroce_shm_loop *shm, uint64_t now_ns)
+{
+	return uroce_loop_pass(&shm->loop, &ethernet_ops, now_ns);
+}
+
+static unsigned int
+send_ethernet(struct uroce_shm_loop *shm, uint64_t now_ns)
+{
+	return uroce_pass_send(&shm->loop, &ethernet_ops, now_ns);
+}
+
+static unsigned int
+pass_infiniband(struct uroce_shm_loop *shm, uint64_t now_ns)
+{
+	return uroce_loop_pass(&shm->loop, &infiniband_ops, now_ns);
+}
+
+static unsigned int
+send_infiniband(struct uroce_shm_loop *shm, uint64_t now_ns)
+{
+	return uroce_pass_send(&shm->loop, &infiniband_ops, now_ns);
+}
 
 void
 uroce_shm_loop_init(struct uroce_shm_loop *shm, struct uroce_lane *lane,
 		    const struct uroce_impairment_conf *impairment)
 {
-	uroce_loop_init(&shm->loop,
-			&(struct uroce_loop_conf){lane, &ops, shm, .impairment = *impairment});
+	bool is_infiniband = lane->device->conf.network == UROCE_NETWORK_INFINIBAND;
+
+	shm->pass = is_infiniband ? pass_infiniband : pass_ethernet;
+	shm->send = is_infiniband ? send_infiniband : send_ethernet;
+	uroce_loop_init(&shm->loop, &(struct uroce_loop_conf){
+					    lane, is_infiniband ? &infiniband_ops : &ethernet_ops,
+					    shm, .impairment = *impairment});
 	uroce_lane_set_link(lane, true, lane->core.port_mtu);
 	shm->tx = shm->rx = (struct uroce_shm_burst){.used = UROCE_BURST};
 	shm->free = NULL;
@@ -194,16 +218,4 @@ uroce_shm_loop_fini(struct uroce_shm_loop *shm)
 		free(buffer_of(&shm->rx.frames[i]));
 	while (shm->free != NULL)
 		free(take_buffer(shm));
-}
-
-unsigned int
-uroce_shm_loop_pass(struct uroce_shm_loop *shm, uint64_t now_ns)
-{
-	return uroce_loop_pass(&shm->loop, &ops, now_ns);
-}
-
-unsigned int
-uroce_shm_loop_send(struct uroce_shm_loop *shm, uint64_t now_ns)
-{
-	return uroce_pass_send(&shm->loop, &ops, now_ns);
 }

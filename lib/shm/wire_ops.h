@@ -19,6 +19,9 @@ struct uroce_shm_burst {
 
 struct uroce_shm_loop {
 	struct uroce_loop loop;
+	/* The two functions below, as they are compiled for the lane's link layer. */
+	unsigned int (*pass)(struct uroce_shm_loop *shm, uint64_t now_ns);
+	unsigned int (*send)(struct uroce_shm_loop *shm, uint64_t now_ns);
 	struct uroce_shm_burst tx, rx;
 	struct uroce_buffer *free; /* a stack, so that the buffers in the cache are used first */
 	struct uroce_shm_wire wire;
@@ -30,7 +33,16 @@ void uroce_shm_loop_init(struct uroce_shm_loop *shm, struct uroce_lane *lane,
 void uroce_shm_loop_fini(struct uroce_shm_loop *shm);
 
 /* As uroce_loop_pass() and uroce_loop_flush(). */
-unsigned int uroce_shm_loop_pass(struct uroce_shm_loop *shm, uint64_t now_ns);
-unsigned int uroce_shm_loop_send(struct uroce_shm_loop *shm, uint64_t now_ns);
+static inline unsigned int
+uroce_shm_loop_pass(struct uroce_shm_loop *shm, uint64_t now_ns)
+{
+	return shm->pass(shm, now_ns);
+}
+
+static inline unsigned int
+uroce_shm_loop_send(struct uroce_shm_loop *shm, uint64_t now_ns)
+{
+	return shm->send(shm, now_ns);
+}
 
 #endif

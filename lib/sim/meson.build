@@ -7,6 +7,7 @@ sources = files(
         'network.c',
         'run.c',
         'sim.c',
+        'subnet.c',
         'switch.c',
         'testbed.c',
         'topology.c',

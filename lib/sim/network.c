@@ -90,6 +90,10 @@ uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame)
 		return;
 
 	capture_frame(from, frame, true);
+	if (sim->subnet != NULL) {
+		uroce_sim_subnet_send(from, frame);
+		return;
+	}
 	switched_ns =
 		occupy(&from->port, &from->uplink_free_ns, frame->len) + from->conf.link.delay_ns;
 	fate = uroce_faults_apply(&from->conf.link.faults, &sim->rng, frame->data, frame->len);
@@ -215,6 +219,8 @@ uroce_network_handle(const struct uroce_sim_event *event)
 		switch_frame(event->port, event->frame);
 	else if (type == UROCE_SIM_PORT_FREE)
 		feed_link(event->port);
+	else if (type == UROCE_SIM_SUBNET)
+		uroce_sim_subnet_advance(event->port->sim);
 	else if (type == UROCE_SIM_ARRIVAL)
 		arrive(event->port->host, event->frame);
 	else

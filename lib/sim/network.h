@@ -24,7 +24,8 @@ enum uroce_sim_event_type {
 	UROCE_SIM_ARRIVAL, /* at its host */
 	UROCE_SIM_PAUSE,   /* has reached the other end of its link */
 	UROCE_SIM_RESUME,
-	UROCE_SIM_PASS, /* of its host */
+	UROCE_SIM_SUBNET, /* a packet moves in it. The port is the first host's */
+	UROCE_SIM_PASS,	  /* of its host */
 };
 
 struct uroce_sim_event {
@@ -74,7 +75,8 @@ struct uroce_sim {
 	/* The leaves, and then the spines. Port s of a leaf leads to spine s, and port l of a spine
 	 * to leaf l. */
 	struct uroce_switch switches[UROCE_SIM_MAX_LEAVES + UROCE_SIM_MAX_SPINES];
-	struct uroce_sim_port *trunks; /* all those ports */
+	struct uroce_sim_port *trunks;	 /* all those ports */
+	struct uroce_sim_subnet *subnet; /* in place of those, on InfiniBand; or NULL */
 	struct uroce_sim_host **hosts;
 	uint32_t host_count;
 	uroce_sim_tap_fn *tap;
@@ -107,6 +109,11 @@ void uroce_network_send(struct uroce_sim_host *from, struct uroce_frame *frame);
 
 /* Handles any event but a pass. Returns whether the port's host may now have work to do. */
 bool uroce_network_handle(const struct uroce_sim_event *event);
+
+/* subnet.c. The first is as uroce_network_send(). The second follows it, and each of its events. */
+void uroce_sim_subnet_send(struct uroce_sim_host *from, const struct uroce_frame *frame);
+void uroce_sim_subnet_advance(struct uroce_sim *sim);
+void uroce_sim_subnet_free(struct uroce_sim *sim);
 
 /* Frees the frames that are in flight. */
 void uroce_network_free(struct uroce_sim *sim);

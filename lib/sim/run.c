@@ -47,7 +47,9 @@ receive(struct uroce_sim_host *host)
 			uroce_transport_set_rx_fill(&lane->transport,
 						    (double)host->arrived_count /
 							    host->conf.rx_ring_size);
-		if (own != 0)
+		if (host->sim->subnet != NULL)
+			uroce_lane_receive_infiniband(lane, frames, own);
+		else if (own != 0)
 			uroce_lane_receive(lane, frames, own);
 	}
 	for (unsigned int i = 0; i < count; i++)
@@ -65,7 +67,8 @@ transmit(struct uroce_sim_host *host, struct uroce_lane *lane)
 		frames[i].data = host->sim->buffers[i];
 	for (unsigned int i = 0; host->conf.poison_buffers && i < UROCE_BURST; i++)
 		memset(frames[i].data, UROCE_SIM_POISON, POISONED_LEN);
-	count = uroce_lane_transmit(lane, frames, burst_length(host, host->conf.burst));
+	count = (host->sim->subnet != NULL ? uroce_lane_transmit_infiniband : uroce_lane_transmit)(
+		lane, frames, burst_length(host, host->conf.burst));
 	for (unsigned int i = 0; i < count; i++)
 		if (frames[i].len != 0)
 			uroce_network_send(host, &frames[i]);
@@ -138,6 +141,8 @@ run(struct uroce_sim *sim, uint64_t until_ns, bool only_first)
 	 */
 	for (uint32_t index = 0; index < sim->host_count; index++)
 		schedule_pass(sim->hosts[index]);
+	if (sim->subnet != NULL)
+		uroce_sim_subnet_advance(sim);
 	while (sim->event_count != 0 && sim->events[0].at_ns <= until_ns) {
 		struct uroce_sim_event event = uroce_sim_pop_event(sim);
 		bool is_pass = event.order >> UROCE_SIM_SERIAL_BITS == UROCE_SIM_PASS;

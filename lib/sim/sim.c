@@ -117,6 +117,7 @@ uroce_sim_open(struct uroce_sim_host *host, uint32_t lane, struct uroce_mem *mem
 void
 uroce_sim_destroy(struct uroce_sim *sim)
 {
+	uroce_sim_subnet_free(sim);
 	uroce_network_free(sim);
 	for (uint32_t index = 0; index < sim->host_count; index++) {
 		uroce_device_destroy(sim->hosts[index]->device);

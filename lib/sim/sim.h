@@ -13,6 +13,7 @@
 #define UROCE_SIM_SIM_H
 
 #include "device/device.h"
+#include "mad/management.h"
 #include "sim/switch.h"
 
 #define UROCE_SIM_POISON 0xd5
@@ -98,6 +99,14 @@ struct ibv_context *uroce_sim_open(struct uroce_sim_host *host, uint32_t lane,
 /* Before any host is added. Without this there is one switch. Returns 0, or an errno with a reason.
  */
 int uroce_sim_set_topology(struct uroce_sim *sim, const struct uroce_sim_topology *topology);
+
+/*
+ * Or, once all hosts have been added, each with one lane: makes them InfiniBand's, on a subnet with
+ * that many switches and its own manager. Of a host's link only the rate and the delay count, and
+ * each trunk is like the first host's link. There is no connection manager. Returns NULL, with a
+ * reason.
+ */
+struct uroce_subnet *uroce_sim_make_subnet(struct uroce_sim *sim, uint32_t switches);
 
 /* The caller must have closed all contexts. */
 void uroce_sim_destroy(struct uroce_sim *sim);

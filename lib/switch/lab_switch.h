@@ -14,23 +14,12 @@
 
 #include "loop/pipeline.h"
 #include "sim/switch.h"
+#include "subnet/subnet.h"
 
 /* In place of a host: the link is that of the other host, to or from all of the rest. */
 #define UROCE_LAB_ANY UROCE_MAX_TENANTS
-
-/* Zeroed, it is perfect. */
-struct uroce_lab_link {
-	uint32_t is_cut;
-	uint32_t delay_us;
-	double loss;
-	double gbps; /* 0 for no limit */
-};
-
-static inline bool
-uroce_lab_link_is_perfect(const struct uroce_lab_link *link)
-{
-	return !link->is_cut && link->delay_us == 0 && link->loss == 0 && link->gbps == 0;
-}
+/* On InfiniBand, a link may also lead from this plus a switch's index, by the port `to`. */
+#define UROCE_LAB_FIRST_SWITCH (UROCE_LAB_ANY + 1)
 
 struct uroce_lab_frame {
 	struct uroce_switch_frame queued; /* has its length */

@@ -53,7 +53,7 @@ uroce_congestion_choose(struct uroce_qp *qp, struct uroce_path *path, uint8_t se
 		cc = &uroce_cc_dcqcn;
 	else if (qp->service == UROCE_UD && !tuning->ud_control)
 		cc = NULL;
-	if (path->framing == UROCE_FRAMING_GRH)
+	if (!uroce_framing_is_ip(path->framing))
 		cc = NULL;
 	/* A UD QP has one rate for all its peers, whichever class their datagrams are of. */
 	if (qp->service != UROCE_UD || cc != NULL)
@@ -118,7 +118,7 @@ on_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt)
 		&transport->next_cnp_ns[(address * 31 + pkt->hdr.src_qpn) % UROCE_CNP_SENDERS];
 	uint8_t route = qp->path.route;
 
-	if (!transport->has_cc || pkt->framing == UROCE_FRAMING_GRH || is_multicast ||
+	if (!transport->has_cc || !uroce_framing_is_ip(pkt->framing) || is_multicast ||
 	    (uroce_traffic_class(pkt->network, is_ipv4) & UROCE_ECN_BITS) == 0 ||
 	    !take_mark(qp, pkt) || qp->cnp_due || uroce_qp_now(qp) < *next_ns)
 		return;

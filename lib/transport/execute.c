@@ -349,7 +349,7 @@ uroce_execute(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	return verdict;
 }
 
-/* A datagram's buffer starts with 40 bytes that end in its network header. */
+/* A datagram's buffer starts with 40 bytes that end in its IP header or GRH, if it has one. */
 enum uroce_verdict
 uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt)
 {
@@ -378,12 +378,19 @@ uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	if (uroce_unlikely(verdict != UROCE_RESP_OK))
 		return verdict;
 	uroce_mem_scatter(&resp->stream, psn, &spans, 0, zeros, header_at, false);
-	uroce_mem_scatter(&resp->stream, psn, &spans, header_at, pkt->network, GRH_LEN - header_at,
-			  len == 0);
+	if (uroce_likely(pkt->framing != UROCE_FRAMING_LRH))
+		uroce_mem_scatter(&resp->stream, psn, &spans, header_at, pkt->network,
+				  GRH_LEN - header_at, len == 0);
 	uroce_mem_scatter(&resp->stream, psn, &spans, GRH_LEN, pkt->payload, len, true);
 	wc = finish_receive(qp, pkt, GRH_LEN + len);
-	wc->wc_flags |= IBV_WC_GRH;
 	wc->src_qp = pkt->hdr.src_qpn;
+	if (uroce_unlikely(uroce_is_behind_lrh(pkt->network_at))) {
+		wc->wc_flags |= pkt->framing == UROCE_FRAMING_GRH ? IBV_WC_GRH : 0;
+		wc->slid = uroce_lrh_slid(pkt->network - pkt->network_at);
+		wc->sl = pkt->priority;
+		return UROCE_RESP_OK;
+	}
+	wc->wc_flags |= IBV_WC_GRH;
 	/* RoCE has no LIDs, and a reply must know the VLAN. */
 	wc->slid = pkt->vlan;
 	wc->sl = packet_types[pkt->framing];

@@ -293,6 +293,8 @@ bool
 uroce_qp_is_connected_to(const struct uroce_core_qp *core, const union ibv_gid *gid, uint32_t qpn)
 {
 	const struct uroce_qp *qp = uroce_qp_of(core);
+	const union ibv_gid of_lid = uroce_gid_from_lid(qp->stats->ah_attr.dlid);
 
-	return qp->dest_qpn == qpn && uroce_gid_equal(&qp->stats->ah_attr.grh.dgid, gid);
+	return qp->dest_qpn == qpn && (uroce_gid_equal(&qp->stats->ah_attr.grh.dgid, gid) ||
+				       uroce_gid_equal(&of_lid, gid));
 }

@@ -55,6 +55,10 @@ void uroce_qp_describe(const struct uroce_core_qp *core, struct uroce_qp_report 
 /* Whether it has ever sent or received a packet. */
 bool uroce_qp_has_had_traffic(const struct uroce_core_qp *core);
 
+/* The port has the table of P_Keys, so after each change its owner sets the one to send. */
+uint16_t uroce_qp_pkey_index(const struct uroce_core_qp *core);
+void uroce_qp_set_pkey(struct uroce_core_qp *core, uint16_t pkey);
+
 /* The number of the QP that it is connected to; 0 if there is none. */
 uint32_t uroce_qp_dest_qpn(const struct uroce_core_qp *core);
 

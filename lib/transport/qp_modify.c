@@ -135,7 +135,7 @@ check_values(const struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned
 		unsigned int attribute;
 		uint32_t value, min, max;
 	} ranges[] = {
-		{IBV_QP_PKEY_INDEX, attr->pkey_index, 0, 0},
+		{IBV_QP_PKEY_INDEX, attr->pkey_index, 0, uroce_qp_transport(qp)->last_pkey_index},
 		{IBV_QP_PORT, attr->port_num, 1, 1},
 		{IBV_QP_PATH_MTU, attr->path_mtu, IBV_MTU_256, IBV_MTU_4096},
 		{IBV_QP_TIMEOUT, attr->timeout, 0, 31},
@@ -204,6 +204,8 @@ set_attributes(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned int
 
 	if (mask & IBV_QP_ACCESS_FLAGS)
 		qp->access = attr->qp_access_flags;
+	if (mask & IBV_QP_PKEY_INDEX)
+		qp->stats->pkey_index = attr->pkey_index;
 	if (mask & IBV_QP_QKEY)
 		qp->qkey = attr->qkey;
 	if (mask & IBV_QP_PATH_MTU)
@@ -279,6 +281,18 @@ uroce_qp_modify(struct uroce_core_qp *core, const struct ibv_qp_attr *attr, unsi
 	return 0;
 }
 
+uint16_t
+uroce_qp_pkey_index(const struct uroce_core_qp *core)
+{
+	return uroce_qp_of(core)->stats->pkey_index;
+}
+
+void
+uroce_qp_set_pkey(struct uroce_core_qp *core, uint16_t pkey)
+{
+	uroce_path_set_pkey(&uroce_qp_of(core)->path, pkey);
+}
+
 void
 uroce_qp_query(const struct uroce_core_qp *core, struct ibv_qp_attr *attr)
 {
@@ -289,6 +303,7 @@ uroce_qp_query(const struct uroce_core_qp *core, struct ibv_qp_attr *attr)
 		.cur_qp_state = qp->core.state,
 		.path_mtu = qp->mtu_shift - MTU_SHIFT_BASE,
 		.qkey = qp->qkey,
+		.pkey_index = qp->stats->pkey_index,
 		.rq_psn = qp->resp.expected_psn & UROCE_PSN_MASK,
 		.sq_psn = qp->req.high_psn & UROCE_PSN_MASK,
 		.dest_qp_num = uroce_qp_dest_qpn(core),

@@ -306,7 +306,10 @@ send_datagram(struct uroce_qp *qp, struct uroce_tx *tx, struct uroce_request *re
 		uroce_requester_wake(qp);
 		return false;
 	}
-	uroce_path_set_flow(&path, ah->flow_label, qp->core.qpn, hdr.dest_qpn);
+	if (uroce_unlikely(uroce_is_behind_lrh(path.network_at)))
+		path.bth_word = qp->path.bth_word;
+	else
+		uroce_path_set_flow(&path, ah->flow_label, qp->core.qpn, hdr.dest_qpn);
 	if (uroce_unlikely(uroce_qp_transport(qp)->controls_datagrams) &&
 	    path.route == UROCE_ROUTE_WIRE)
 		uroce_congestion_choose(qp, &path, ah->service_level);

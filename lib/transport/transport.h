@@ -75,7 +75,8 @@ struct uroce_transport {
 	uint32_t marks_owed;   /* the sum of those shares since the last mark */
 	bool control_deferred; /* the control packets have already waited for one burst */
 	bool lossless; /* the wire loses nothing, so a silent peer has most likely lost its CPU */
-	bool wire_stalled;		 /* the peer on such a wire is taking no frames */
+	bool wire_stalled; /* the peer on such a wire is taking no frames */
+	uint8_t last_pkey_index;
 	bool has_cc, controls_datagrams; /* in some traffic class */
 	bool holds_peers;		 /* some of `peers` have no room */
 	bool restart_resumed_reads;	 /* answer a resumed READ with a First or Only packet */

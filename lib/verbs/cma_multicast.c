@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * Multicast groups. On RoCE a group's GID is its IP address, so a join sends no message. No IGMP or
- * MLD is sent either.
+ * Multicast groups. A group's GID follows from its IP address, and on InfiniBand its LID is one
+ * that reaches every port. So a join sends no message. No IGMP or MLD is sent either.
  */
 #include "verbs/cma_pvt.h"
 
@@ -13,6 +13,20 @@ struct uroce_cma_group {
 	bool reported; /* its event has been taken */
 	bool send_only;
 };
+
+/* On InfiniBand, an IPv4 group has the GID that RFC 4391 gives it. */
+static union ibv_gid
+gid_of_group(const struct uroce_cma_id *id, union ibv_gid ip)
+{
+	static const uint8_t link_local_ipv4[UROCE_GID_IPV4_AT] = {0xff, 0x12, 0x40,
+								   0x1b, 0xff, 0xff};
+
+	if (uroce_is_infiniband(id->context) && uroce_gid_is_ipv4(&ip)) {
+		memcpy(ip.raw, link_local_ipv4, sizeof(link_local_ipv4));
+		ip.raw[UROCE_GID_IPV4_AT] &= 0x0f;
+	}
+	return ip;
+}
 
 int
 uroce_cma_join_multicast(struct uroce_cma_id *id, const struct rdma_cm_join_mc_attr_ex *attr,
@@ -30,7 +44,7 @@ uroce_cma_join_multicast(struct uroce_cma_id *id, const struct rdma_cm_join_mc_a
 	if (group == NULL)
 		return uroce_fail(ENOMEM, "no memory for a group");
 	*group = (struct uroce_cma_group){
-		.gid = address.gid,
+		.gid = gid_of_group(id, address.gid),
 		.context = context,
 		.send_only = (attr->comp_mask & RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) &&
 			     attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER,
@@ -71,6 +85,7 @@ uroce_cma_leave_multicast(struct uroce_cma_id *id, const struct sockaddr *addres
 
 	if (error != 0)
 		return error;
+	wanted.gid = gid_of_group(id, wanted.gid);
 	LIST_FOREACH(group, &id->groups, link) {
 		if (uroce_gid_equal(&group->gid, &wanted.gid)) {
 			if (id->cm.qp != NULL && group->reported && !group->send_only)

@@ -53,6 +53,23 @@ device_of(const struct uroce_cma_id *id)
 	return uroce_cma_has_choice(id) ? pd_of(id)->context : id->context;
 }
 
+/* In a lab, the ports' GUIDs differ as their hosts' addresses do, in the last byte. */
+static void
+publish_ports(struct uroce_cma_id *id)
+{
+	const struct uroce_port_info port = uroce_current_port(device_of(id));
+	struct ibv_sa_path_rec *path = &id->path_rec;
+
+	path->slid = htobe16(port.ib.port.lid);
+	path->dlid = htobe16(uroce_ib_lid_of(&port.ib, &id->route.remote.gid));
+	path->sgid = path->dgid = uroce_ib_gid(&port.ib.port, port.guid);
+	if (path->dlid != path->slid)
+		path->dgid.raw[sizeof(path->dgid) - 1] =
+			id->route.remote.gid.raw[sizeof(path->dgid) - 1];
+	id->cm.route.addr.addr.ibaddr.sgid = path->sgid;
+	id->cm.route.addr.addr.ibaddr.dgid = path->dgid;
+}
+
 void
 uroce_cma_publish_route(struct uroce_cma_id *id)
 {
@@ -79,6 +96,8 @@ uroce_cma_publish_route(struct uroce_cma_id *id)
 						.numb_path = 1,
 						.pkey = UROCE_PKEY_DEFAULT,
 						.mtu = route->params.mtu};
+	if (uroce_is_infiniband(id->context))
+		publish_ports(id);
 	id->cm.route.path_rec = &id->path_rec;
 	id->cm.route.num_paths = 1;
 }
@@ -86,7 +105,7 @@ uroce_cma_publish_route(struct uroce_cma_id *id)
 struct ibv_ah_attr
 uroce_cma_ah_attr(const struct uroce_cma_id *id, const union ibv_gid *dest)
 {
-	return (struct ibv_ah_attr){
+	struct ibv_ah_attr attr = {
 		.grh = {.dgid = *dest,
 			.flow_label = id->route.params.flow_label,
 			.sgid_index = id->route.gid_index,
@@ -96,6 +115,15 @@ uroce_cma_ah_attr(const struct uroce_cma_id *id, const union ibv_gid *dest)
 		.is_global = 1,
 		.port_num = 1,
 	};
+
+	if (uroce_is_infiniband(id->context)) {
+		const struct uroce_ib_view view = uroce_current_port(device_of(id)).ib;
+
+		attr.dlid = uroce_ib_lid_of(&view, dest);
+		attr.is_global = attr.dlid == 0 || uroce_gid_is_multicast(dest);
+		attr.grh.sgid_index = 0;
+	}
+	return attr;
 }
 
 /*
@@ -306,8 +334,11 @@ static void
 log_unresolved(const struct uroce_cma_id *id)
 {
 	struct ibv_ah_attr attr = uroce_cma_ah_attr(id, &id->resolving.gid);
-	struct ibv_ah *ah = uroce_try_create_ah(pd_of(id), &attr);
+	struct ibv_ah *ah;
 
+	attr.dlid = 0;
+	attr.is_global = 1;
+	ah = uroce_try_create_ah(pd_of(id), &attr);
 	if (ah != NULL)
 		uroce_destroy_ah(ah);
 	else

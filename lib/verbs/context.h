@@ -92,6 +92,12 @@ uroce_context_conf(const struct ibv_context *context)
 }
 
 static inline bool
+uroce_is_infiniband(const struct ibv_context *context)
+{
+	return uroce_user_context(context)->port.network == UROCE_NETWORK_INFINIBAND;
+}
+
+static inline bool
 uroce_is_iwarp(const struct ibv_context *context)
 {
 	return uroce_user_context(context)->port.network == UROCE_NETWORK_IWARP;

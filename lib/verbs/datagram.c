@@ -33,6 +33,18 @@ uroce_try_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	return create_ah(pd, attr, true);
 }
 
+static void
+reply_by_lid(const struct ibv_wc *wc, const struct ibv_grh *grh, struct ibv_ah_attr *attr)
+{
+	attr->dlid = wc->slid;
+	attr->sl = wc->sl;
+	attr->is_global = (wc->wc_flags & IBV_WC_GRH) != 0;
+	if (attr->is_global)
+		attr->grh = (struct ibv_global_route){
+			grh->sgid, be32toh(grh->version_tclass_flow) & UROCE_FLOW_LABEL_MASK,
+			.traffic_class = uroce_traffic_class((const uint8_t *)grh, false)};
+}
+
 int
 uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struct ibv_wc *wc,
 		      const struct ibv_grh *grh, struct ibv_ah_attr *attr)
@@ -43,7 +55,10 @@ uroce_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, const struc
 	union ibv_gid own;
 
 	*attr = (struct ibv_ah_attr){.is_global = 1, .port_num = port_num};
-
+	if (uroce_is_infiniband(context)) {
+		reply_by_lid(wc, grh, attr);
+		return 0;
+	}
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return uroce_fail(EINVAL, "the completion is not a datagram's");
 	if (header[0] >> 4 == 6) {

@@ -88,7 +88,7 @@ uroce_device_number(const char *name, uint32_t *number)
 	return 0;
 }
 
-const char *const uroce_network_names[] = {"roce", "iwarp", NULL};
+const char *const uroce_network_names[] = {"roce", "iwarp", "infiniband", NULL};
 
 int
 uroce_network_from_environment(uint32_t *network)
@@ -101,7 +101,7 @@ uroce_network_from_environment(uint32_t *network)
 	for (; *network < UROCE_NETWORKS; ++*network)
 		if (strcasecmp(name, uroce_network_names[*network]) == 0)
 			return 0;
-	return uroce_fail(EINVAL, "UROCE_NETWORK is roce or iwarp, not '%s'", name);
+	return uroce_fail(EINVAL, "UROCE_NETWORK is roce, iwarp or infiniband, not '%s'", name);
 }
 
 int
@@ -133,8 +133,10 @@ uroce_socket_address(struct sockaddr_un *address)
 						  "set UROCE_SOCKET",
 						  directory);
 		}
-		len = snprintf(address->sun_path, sizeof(address->sun_path), "%s/uroce%s.sock",
-			       directory, network == UROCE_NETWORK_IWARP ? "-iwarp" : "");
+		len = snprintf(address->sun_path, sizeof(address->sun_path), "%s/uroce%s%s.sock",
+			       directory, uroce_network_has_own_socket(network) ? "-" : "",
+			       uroce_network_has_own_socket(network) ? uroce_network_names[network]
+								     : "");
 	}
 	if (len >= (int)sizeof(address->sun_path))
 		return uroce_fail(ENAMETOOLONG,

@@ -32,6 +32,8 @@ enum uroce_handshake_kind {
 	UROCE_HANDSHAKE_SYSFS,
 	/* After the reply, it carries the requests of daemon/admin.h. */
 	UROCE_HANDSHAKE_ADMIN,
+	/* After the reply, it speaks the protocol of mad/umad.h. */
+	UROCE_HANDSHAKE_UMAD,
 };
 
 /* A device's name is this and its number. */
@@ -41,6 +43,7 @@ enum uroce_handshake_kind {
 #define UROCE_SYSFS_SUFFIX ".files"
 #define UROCE_SYSFS_CLASS "/sys/class/infiniband"
 #define UROCE_SYSFS_VERBS "/sys/class/infiniband_verbs"
+#define UROCE_SYSFS_MAD "/sys/class/infiniband_mad"
 #define UROCE_SYSFS_DEVICE "/sys/devices/platform/uroce"
 #define UROCE_DEV_NODES "/dev/infiniband"
 
@@ -144,6 +147,13 @@ extern const char *const uroce_network_names[UROCE_NETWORKS + 1];
 
 /* Reads UROCE_NETWORK, and gives UROCE_NETWORKS if it is not set. Returns 0, or EINVAL. */
 int uroce_network_from_environment(uint32_t *network);
+
+/* The plain socket, and the system's service, are RoCE's. */
+static inline bool
+uroce_network_has_own_socket(uint32_t network)
+{
+	return network != UROCE_NETWORK_ROCE && network != UROCE_NETWORKS;
+}
 
 /*
  * $UROCE_SOCKET, or this user's default for the network of the environment. Returns 0, or an errno

@@ -94,7 +94,7 @@ connect_to_daemon(int fd, const struct sockaddr_un *address, enum uroce_network 
 	if (connect(fd, (const void *)address, sizeof(*address)) == 0)
 		return 0;
 	error = errno;
-	if ((named != NULL && *named != '\0') || network == UROCE_NETWORK_IWARP ||
+	if ((named != NULL && *named != '\0') || uroce_network_has_own_socket(network) ||
 	    !is_absent(error))
 		return error;
 	if (connect(fd, (const void *)&service, sizeof(service)) == 0)

@@ -9,11 +9,10 @@
 #include "verbs/strict.h"
 #include "verbs/verbs.h"
 
-#define PHYS_STATE_DISABLED 3
-#define PHYS_STATE_LINK_UP 5
 /* UROCE_PORT_MBPS, as four lanes of 25 Gb/s. */
 #define WIDTH_4X 2
 #define SPEED_EDR 32
+#define EIGHT_VLS 4
 
 /* Linux's IB_UVERBS_DEVICE_FLUSH_GLOBAL and _ATOMIC_WRITE. */
 #define CAN_FLUSH_GLOBAL (UINT64_C(1) << 38)
@@ -60,7 +59,7 @@ uroce_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_srq = UROCE_MAX_OBJECTS,
 		.max_srq_wr = UROCE_MAX_WR,
 		.max_srq_sge = UROCE_MAX_SGE,
-		.max_pkeys = 1,
+		.max_pkeys = uroce_is_infiniband(context) ? UROCE_PKEYS : 1,
 		.phys_port_cnt = 1,
 	};
 	if (uroce_is_iwarp(context)) {
@@ -116,6 +115,31 @@ check_port(uint8_t port_num)
 		       : uroce_fail(EINVAL, "there is no port %u; the only one is 1", port_num);
 }
 
+static void
+describe_infiniband(struct ibv_context *context, const struct uroce_ib_port *port,
+		    struct ibv_port_attr *attr)
+{
+	uint64_t bad_pkeys = 0, bad_qkeys = 0;
+
+	uroce_query_counter(context, "drop_bad_pkey", &bad_pkeys);
+	uroce_query_counter(context, "drop_bad_qkey", &bad_qkeys);
+	attr->bad_pkey_cntr = UROCE_MIN(bad_pkeys, UINT16_MAX);
+	attr->qkey_viol_cntr = UROCE_MIN(bad_qkeys, UINT16_MAX);
+	attr->state = port->state;
+	attr->phys_state = port->phys_state;
+	attr->gid_tbl_len = 1;
+	attr->port_cap_flags = port->capabilities;
+	attr->pkey_tbl_len = UROCE_PKEYS;
+	attr->lid = port->lid;
+	attr->sm_lid = port->sm_lid;
+	attr->lmc = port->lmc;
+	attr->max_vl_num = EIGHT_VLS;
+	attr->sm_sl = port->sm_sl;
+	attr->subnet_timeout = port->subnet_timeout;
+	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
+	attr->flags = 0;
+}
+
 int
 uroce_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr)
 {
@@ -129,7 +153,7 @@ uroce_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_
 		return error;
 	*attr = (struct ibv_port_attr){
 		.state = reply.port.link_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
-		.phys_state = reply.port.link_up ? PHYS_STATE_LINK_UP : PHYS_STATE_DISABLED,
+		.phys_state = reply.port.link_up ? UROCE_PHYS_LINK_UP : UROCE_PHYS_DISABLED,
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = IBV_MTU_256 + __builtin_ctz(reply.port.mtu / 256),
 		.gid_tbl_len = UROCE_MAX_GIDS,
@@ -143,6 +167,8 @@ uroce_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = uroce_is_iwarp(context) ? 0 : IBV_QPF_GRH_REQUIRED,
 	};
+	if (uroce_is_infiniband(context))
+		describe_infiniband(context, &reply.port.ib.port, attr);
 	return 0;
 }
 
@@ -158,6 +184,21 @@ uroce_query_port_ex(struct ibv_context *context, uint8_t port_num, struct ibv_po
 	return uroce_debug_result(context, "ibv_query_port", error);
 }
 
+/* The port, with its GID table for `addresses`. On InfiniBand that has no IP address. */
+static struct uroce_port_info
+port_with_gids(struct ibv_context *context)
+{
+	struct uroce_port_info port = uroce_current_port(context);
+
+	if (uroce_is_infiniband(context)) {
+		memset(port.addresses, 0, sizeof(port.addresses));
+		port.addresses[0].gid = uroce_ib_gid(&port.ib.port, port.guid);
+		port.address_count = 1;
+		port.interface = 0;
+	}
+	return port;
+}
+
 int
 uroce_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
@@ -166,7 +207,7 @@ uroce_query_gid(struct ibv_context *context, uint8_t port_num, int index, union 
 	if (index < 0 || index >= UROCE_MAX_GIDS)
 		return uroce_fail(EINVAL, "GID index %d is outside 0 to %d", index,
 				  UROCE_MAX_GIDS - 1);
-	*gid = uroce_current_port(context).addresses[index].gid;
+	*gid = port_with_gids(context).addresses[index].gid;
 	return 0;
 }
 
@@ -179,8 +220,9 @@ gid_entry(const struct uroce_port_info *port, uint32_t index)
 		.gid = address->gid,
 		.gid_index = index,
 		.port_num = 1,
-		.gid_type = address->framing == UROCE_FRAMING_GRH ? IBV_GID_TYPE_ROCE_V1
-								  : IBV_GID_TYPE_ROCE_V2,
+		.gid_type = port->network == UROCE_NETWORK_INFINIBAND ? IBV_GID_TYPE_IB
+			    : address->framing == UROCE_FRAMING_GRH   ? IBV_GID_TYPE_ROCE_V1
+								      : IBV_GID_TYPE_ROCE_V2,
 		.ndev_ifindex = address->interface != 0 ? address->interface : port->interface,
 	};
 }
@@ -195,7 +237,7 @@ uroce_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_
 	    gid_index >= UROCE_MAX_GIDS)
 		return uroce_fail(EINVAL, "there is no GID %u on port %u, or the flags are not 0",
 				  gid_index, port_num);
-	port = uroce_current_port(context);
+	port = port_with_gids(context);
 	if (uroce_address_is_empty(&port.addresses[gid_index]))
 		return uroce_fail(ENODATA, "GID %u is empty", gid_index);
 	*entry = gid_entry(&port, gid_index);
@@ -206,7 +248,7 @@ int
 uroce_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 		      size_t max_entries, uint32_t flags, size_t entry_size, size_t *count)
 {
-	const struct uroce_port_info port = uroce_current_port(context);
+	const struct uroce_port_info port = port_with_gids(context);
 
 	if (flags != 0 || entry_size < sizeof(*entries))
 		return uroce_fail(EINVAL, "the flags are not 0, or an entry is too short");
@@ -225,6 +267,13 @@ uroce_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries
 int
 uroce_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
+	if (uroce_is_infiniband(context)) {
+		if (port_num != 1 || index < 0 || index >= UROCE_PKEYS)
+			return uroce_fail(EINVAL, "the P_Keys are numbers 0 to %d of port 1",
+					  UROCE_PKEYS - 1);
+		*pkey = htobe16(uroce_current_port(context).ib.port.pkeys[index]);
+		return 0;
+	}
 	if (port_num != 1 || index != 0)
 		return uroce_fail(EINVAL, "the only P_Key is number 0 of port 1");
 	*pkey = UROCE_PKEY_DEFAULT;
@@ -234,6 +283,14 @@ uroce_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be1
 int
 uroce_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey, int *index)
 {
+	if (port_num == 1 && uroce_is_infiniband(context)) {
+		const struct uroce_ib_port port = uroce_current_port(context).ib.port;
+
+		for (*index = 0; *index < UROCE_PKEYS; ++*index)
+			if (port.pkeys[*index] == be16toh(pkey))
+				return 0;
+		return uroce_fail(ENOENT, "the port does not have P_Key %#x", be16toh(pkey));
+	}
 	if (port_num != 1 || pkey != UROCE_PKEY_DEFAULT)
 		return uroce_fail(ENOENT, "the only P_Key is 0xffff, on port 1");
 	*index = 0;

@@ -31,10 +31,16 @@ uroce_build_network(uint8_t *frame, const struct uroce_path *path, uint32_t tran
 		return;
 	}
 	memcpy(frame, path->header, sizeof(path->header));
-	uroce_put16(network + UROCE_IPV6_LENGTH,
-		    framing == UROCE_FRAMING_GRH ? transport_len : udp_len);
-	if (framing == UROCE_FRAMING_IPV6)
+	if (framing == UROCE_FRAMING_IPV6) {
+		uroce_put16(network + UROCE_IPV6_LENGTH, udp_len);
 		uroce_put16(network + UROCE_IPV6_LEN + UROCE_UDP_LENGTH, udp_len);
+		return;
+	}
+	if (framing == UROCE_FRAMING_GRH)
+		uroce_put16(network + UROCE_IPV6_LENGTH, transport_len);
+	if (uroce_is_behind_lrh(path->network_at))
+		uroce_put16(frame + UROCE_LRH_LENGTH,
+			    (path->bth_at + transport_len) / sizeof(uint32_t));
 }
 
 static uroce_always_inline void
@@ -79,11 +85,10 @@ uroce_build_common(uint8_t *frame, const struct uroce_path *path, const struct u
 	uint32_t pad = -hdr->payload_len & 3, bth_at = path->bth_at;
 	uint32_t transport_len =
 		uroce_opcodes[hdr->opcode].header_len + hdr->payload_len + pad + UROCE_ICRC_LEN;
-	uint32_t flags = UROCE_BTH_MIGRATED | pad << UROCE_BTH_PAD_SHIFT |
-			 (hdr->solicited ? UROCE_BTH_SOLICITED : 0);
+	uint32_t flags = pad << UROCE_BTH_PAD_SHIFT | (hdr->solicited ? UROCE_BTH_SOLICITED : 0);
 
 	uroce_build_network(frame, path, transport_len);
-	uroce_put32(frame + bth_at, (uint32_t)hdr->opcode << 24 | flags << 16 | UROCE_PKEY_DEFAULT);
+	uroce_put32(frame + bth_at, (uint32_t)hdr->opcode << 24 | flags << 16 | path->bth_word);
 	uroce_put32(frame + bth_at + UROCE_BTH_QPN, hdr->dest_qpn & UROCE_24_BITS);
 	return bth_at + transport_len;
 }

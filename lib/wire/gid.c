@@ -114,9 +114,13 @@ uroce_gid_multicast_mac(const union ibv_gid *gid, uint8_t mac[UROCE_MAC_LEN])
 struct uroce_gid_text
 uroce_gid_text(const union ibv_gid *gid)
 {
+	uint16_t lid = uroce_get16(gid->raw + sizeof(*gid) - sizeof(lid));
+	const union ibv_gid of_lid = uroce_gid_from_lid(lid);
 	struct uroce_gid_text out;
 
-	if (uroce_gid_is_ipv4(gid))
+	if (uroce_gid_equal(gid, &of_lid))
+		snprintf(out.text, sizeof(out.text), "LID %u", lid);
+	else if (uroce_gid_is_ipv4(gid))
 		inet_ntop(AF_INET, gid->raw + UROCE_GID_IPV4_AT, out.text, sizeof(out.text));
 	else
 		inet_ntop(AF_INET6, gid->raw, out.text, sizeof(out.text));

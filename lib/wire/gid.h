@@ -44,6 +44,13 @@ uroce_gid_from_ipv4(const uint8_t *ip)
 	return gid;
 }
 
+/* Stands for a LID in reports. It is in 100::/64, which RFC 6666 keeps from every network. */
+static inline union ibv_gid
+uroce_gid_from_lid(uint16_t lid)
+{
+	return (union ibv_gid){.raw = {0x01, [14] = lid >> 8, [15] = lid & UINT8_MAX}};
+}
+
 static inline bool
 uroce_gid_equal(const union ibv_gid *a, const union ibv_gid *b)
 {

@@ -14,14 +14,22 @@
 enum uroce_framing {
 	UROCE_FRAMING_IPV4, /* RoCEv2 */
 	UROCE_FRAMING_IPV6, /* RoCEv2 */
-	UROCE_FRAMING_GRH,  /* RoCEv1 */
+	UROCE_FRAMING_GRH,  /* RoCEv1, or InfiniBand's global packet */
+	UROCE_FRAMING_LRH,  /* InfiniBand's local packet. Its LRH counts as its network header */
 	UROCE_FRAMINGS
 };
+
+static inline bool
+uroce_framing_is_ip(enum uroce_framing framing)
+{
+	return framing <= UROCE_FRAMING_IPV6;
+}
 
 enum {
 	UROCE_MAC_LEN = 6,
 	UROCE_ETH_LEN = 14,
 	UROCE_VLAN_LEN = 4,
+	UROCE_LRH_LEN = 8,
 	UROCE_IPV4_LEN = 20,
 	UROCE_IPV6_LEN = 40, /* a GRH has the same shape */
 	UROCE_UDP_LEN = 8,
@@ -37,6 +45,7 @@ enum {
 	UROCE_IMMDT_LEN = 4,
 	UROCE_IETH_LEN = 4,
 	UROCE_ICRC_LEN = 4,
+	UROCE_VCRC_LEN = 2,
 	/* The most that an IP packet adds to its payload; Linux reserves as much. */
 	UROCE_LINK_OVERHEAD = 96,
 	UROCE_MAX_FRAME = UROCE_ETH_LEN + UROCE_VLAN_LEN + UROCE_LINK_OVERHEAD + 4096,
@@ -98,13 +107,25 @@ enum {
 #define UROCE_24_BITS UINT32_C(0xffffff)
 #define UROCE_MULTICAST_QPN UROCE_24_BITS
 
-/* From the start of the IP header or GRH to the BTH. */
+/* From the start of the network header to the BTH. */
 static inline uint32_t
 uroce_network_len(enum uroce_framing framing)
 {
-	if (framing == UROCE_FRAMING_IPV4)
-		return UROCE_IPV4_LEN + UROCE_UDP_LEN;
-	return framing == UROCE_FRAMING_IPV6 ? UROCE_IPV6_LEN + UROCE_UDP_LEN : UROCE_IPV6_LEN;
+	static const uint8_t lens[UROCE_FRAMINGS] = {
+		[UROCE_FRAMING_IPV4] = UROCE_IPV4_LEN + UROCE_UDP_LEN,
+		[UROCE_FRAMING_IPV6] = UROCE_IPV6_LEN + UROCE_UDP_LEN,
+		[UROCE_FRAMING_GRH] = UROCE_IPV6_LEN,
+		[UROCE_FRAMING_LRH] = UROCE_LRH_LEN,
+	};
+
+	return lens[framing];
+}
+
+/* Whether a frame whose network header is at that offset starts with an LRH, and not Ethernet's. */
+static inline bool
+uroce_is_behind_lrh(uint32_t network_at)
+{
+	return network_at <= UROCE_LRH_LEN;
 }
 
 /*

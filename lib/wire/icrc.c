@@ -2,23 +2,34 @@
 
 #include <isa-l/crc.h>
 
+#include "base/compiler.h"
 #include "wire/icrc_pvt.h"
 
-#define POLYNOMIAL UINT32_C(0xedb88320)
+#define ICRC_POLYNOMIAL UINT32_C(0xedb88320)
+/* Read as 32 bits, it is the VCRC's times x^16, and so suits the ICRC's arithmetic. */
+#define VCRC_POLYNOMIAL UINT32_C(0xd008)
+/* The ICRC's register after the eight leading bytes of ones. */
+#define AFTER_ONES UINT32_C(0xdebb20e3)
 
 #define ONES8(at) [at] = 0xff
 #define ONES16(at) ONES8(at), ONES8((at) + 1)
+#define VIRTUAL_LANE [0] = 0xf0
 #define CLASS_FLOW_AND_HOPS [0] = 0x0f, ONES8(1), ONES16(2), ONES8(UROCE_IPV6_HOPS)
 /* The BTH's byte of FECN, BECN and reserved bits, which precedes the QP number. */
 #define BTH(at) ONES8((at) + UROCE_BTH_QPN)
 #define UDP_AND_BTH(at) ONES16((at) + UROCE_UDP_CHECKSUM), BTH((at) + UROCE_UDP_LEN)
 
-const uint8_t uroce_icrc_masks[UROCE_FRAMINGS][UROCE_ICRC_MASK_LEN] = {
-	[UROCE_FRAMING_IPV4] = {ONES8(UROCE_IPV4_TOS), ONES8(UROCE_IPV4_TTL),
-				ONES16(UROCE_IPV4_CHECKSUM), UDP_AND_BTH(UROCE_IPV4_LEN)},
-	[UROCE_FRAMING_IPV6] = {CLASS_FLOW_AND_HOPS, UDP_AND_BTH(UROCE_IPV6_LEN)},
-	[UROCE_FRAMING_GRH] = {CLASS_FLOW_AND_HOPS, BTH(UROCE_IPV6_LEN)},
+struct uroce_crc_start uroce_icrc_starts[UROCE_FRAMINGS] = {
+	[UROCE_FRAMING_IPV4] = {{ONES8(UROCE_IPV4_TOS), ONES8(UROCE_IPV4_TTL),
+				 ONES16(UROCE_IPV4_CHECKSUM), UDP_AND_BTH(UROCE_IPV4_LEN)},
+				{AFTER_ONES}},
+	[UROCE_FRAMING_IPV6] = {{CLASS_FLOW_AND_HOPS, UDP_AND_BTH(UROCE_IPV6_LEN)}, {AFTER_ONES}},
+	[UROCE_FRAMING_GRH] = {{CLASS_FLOW_AND_HOPS, BTH(UROCE_IPV6_LEN)}, {AFTER_ONES}},
+	[UROCE_FRAMING_LRH] = {{VIRTUAL_LANE, BTH(UROCE_LRH_LEN)}, {UINT32_MAX}},
 };
+struct uroce_crc_start uroce_vcrc_start = {.seeds = {UINT16_MAX}};
+
+static uint16_t vcrc_of_byte[UINT8_MAX + 1];
 
 static bool
 portable_usable(void)
@@ -34,9 +45,9 @@ portable_compute(const uint8_t *network, uint32_t len, enum uroce_framing framin
 	uint32_t crc;
 
 	for (uint32_t i = 0; i < masked_len; i++)
-		masked[i] = network[i] | uroce_icrc_masks[framing][i];
+		masked[i] = network[i] | uroce_icrc_starts[framing].mask[i];
 	/* ISA-L inverts the register on the way in and on the way out. */
-	crc = crc32_gzip_refl(~UROCE_ICRC_SEED, masked, masked_len);
+	crc = crc32_gzip_refl(~uroce_icrc_starts[framing].seeds[0], masked, masked_len);
 	return crc32_gzip_refl(crc, network + masked_len, len - masked_len);
 }
 
@@ -78,6 +89,16 @@ uroce_icrc_check_each(const struct uroce_frame *frames, unsigned int count, uint
 	return valid;
 }
 
+uint16_t
+uroce_vcrc_by_table(const uint8_t *lrh, uint32_t len)
+{
+	uint16_t crc = UINT16_MAX;
+
+	for (uint32_t i = 0; i < len; i++)
+		crc = crc >> 8 ^ vcrc_of_byte[(crc ^ lrh[i]) & UINT8_MAX];
+	return ~crc;
+}
+
 const struct uroce_icrc_kernel uroce_icrc_portable = {"portable", portable_usable, portable_compute,
 						      portable_append, UROCE_ICRC_ONE_BY_ONE};
 
@@ -92,30 +113,33 @@ const struct uroce_icrc_kernel *const uroce_icrc_kernels[] = {
 };
 
 struct uroce_icrc_kernel uroce_icrc;
-uint64_t uroce_icrc_weights[2][(UROCE_ICRC_WEIGHED + 64) / 8];
-
-uint32_t uroce_icrc_seeds[UROCE_ICRC_WEIGHED / 4 + 1];
+struct uroce_crc_weights uroce_icrc_weights, uroce_vcrc_weights;
 
 static uint32_t
-times_x_to_the_32(uint32_t value)
+times_x_to_the(int power, uint32_t value, uint32_t polynomial)
 {
-	for (int bit = 0; bit < 32; bit++)
-		value = value >> 1 ^ (value & 1 ? POLYNOMIAL : 0);
+	for (int bit = 0; bit < power; bit++)
+		value = value >> 1 ^ (value & 1 ? polynomial : 0);
 	return value;
 }
 
 /* The weight of eight bytes that start `left` bytes from the end is x^(8 * left - 32). */
 static void
-fill_weights(void)
+fill_weights(struct uroce_crc_weights *weights, uint32_t polynomial)
 {
-	uint32_t power = UINT32_C(1) << 31, seed = UROCE_ICRC_SEED;
+	uint32_t power = UINT32_C(1) << 31;
 
 	for (size_t left = 4; left <= UROCE_ICRC_WEIGHED; left += 4) {
-		uroce_icrc_weights[left / 4 % 2][(UROCE_ICRC_WEIGHED - left) / 8] = (uint64_t)power
-										    << 1;
-		power = times_x_to_the_32(power);
-		uroce_icrc_seeds[left / 4] = seed = times_x_to_the_32(seed);
+		weights->rows[left / 4 % 2][(UROCE_ICRC_WEIGHED - left) / 8] = (uint64_t)power << 1;
+		power = times_x_to_the(32, power, polynomial);
 	}
+}
+
+static void
+fill_seeds(struct uroce_crc_start *start, uint32_t polynomial)
+{
+	for (size_t i = 1; i < UROCE_DIM(start->seeds); i++)
+		start->seeds[i] = times_x_to_the(32, start->seeds[i - 1], polynomial);
 }
 
 __attribute__((constructor)) static void
@@ -123,7 +147,13 @@ choose_kernel(void)
 {
 	const struct uroce_icrc_kernel *const *kernel = uroce_icrc_kernels;
 
-	fill_weights();
+	fill_weights(&uroce_icrc_weights, ICRC_POLYNOMIAL);
+	fill_weights(&uroce_vcrc_weights, VCRC_POLYNOMIAL);
+	for (enum uroce_framing framing = 0; framing < UROCE_FRAMINGS; framing++)
+		fill_seeds(&uroce_icrc_starts[framing], ICRC_POLYNOMIAL);
+	fill_seeds(&uroce_vcrc_start, VCRC_POLYNOMIAL);
+	for (uint32_t byte = 0; byte <= UINT8_MAX; byte++)
+		vcrc_of_byte[byte] = times_x_to_the(8, byte, VCRC_POLYNOMIAL);
 	while (!(*kernel)->usable())
 		kernel++;
 	uroce_icrc = **kernel;

@@ -2,7 +2,8 @@
 
 /*
  * The invariant CRC: Ethernet's CRC-32 over eight bytes of ones and then the packet from its
- * network header to its pad, with the fields that a router may change read as ones.
+ * network header to its pad, with the fields that a router may change read as ones. An
+ * InfiniBand packet with no GRH has its LRH in place of the eight bytes.
  */
 
 #ifndef UROCE_WIRE_ICRC_H
@@ -47,6 +48,8 @@ struct uroce_icrc_kernel {
 			      uint32_t network_at, uint32_t len, enum uroce_framing framing);
 	unsigned int (*check_many)(const struct uroce_frame *frames, unsigned int count,
 				   uint32_t network_at, uint32_t len, enum uroce_framing framing);
+	/* InfiniBand's variant CRC, over a whole packet of 16 bytes or more, in words of four. */
+	uint16_t (*vcrc)(const uint8_t *lrh, uint32_t len);
 };
 
 /* All the implementations, fastest first. The list ends with the portable one, and then NULL. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 
 /*
- * The ICRC by carry-less multiplication, written once for any vector width, on x86-64 and arm64.
+ * Both CRCs by carry-less multiplication, written once for any vector width, on x86-64 and arm64.
  *
  * A CRC is linear. Each 8 bytes of a packet contribute their product with a power of x that depends
  * only on their distance from the end. That power is called their weight here, and to weigh bytes
@@ -31,16 +31,46 @@
 #define low_times_low(a, b) vreinterpretq_u64_p128(vmull_p64((a)[0], (b)[0]))
 #endif
 
-/* x^(D+32) and x^(D-32), for the D bits of four vectors: bit-reflected, and shifted left by one. */
+/* What depends on the polynomial, P. Each is bit-reflected. */
+struct crc {
+	BLOCK fold; /* x^(D+32) and x^(D-32), for the D bits of four vectors, shifted left by one */
+	BLOCK polynomial;
+	BLOCK reciprocal; /* x^95 / P */
+	const struct uroce_crc_weights *weights;
+};
+
 #if VECTOR_BITS == 128
-#define FOLD_4_VECTORS ((BLOCK){0x154442bd4, 0x1c6e41596})
+#define ICRC_FOLD \
+	{ \
+		0x154442bd4, 0x1c6e41596 \
+	}
+#define VCRC_FOLD \
+	{ \
+		0x9c2, 0x64b0 \
+	}
 #elif VECTOR_BITS == 256
-#define FOLD_4_VECTORS ((BLOCK){0x1e88ef372, 0x14a7fe880})
+#define ICRC_FOLD \
+	{ \
+		0x1e88ef372, 0x14a7fe880 \
+	}
+#define VCRC_FOLD \
+	{ \
+		0x1d730, 0x16c36 \
+	}
 #else
-#define FOLD_4_VECTORS ((BLOCK){0x11542778a, 0x1322d1430})
+#define ICRC_FOLD \
+	{ \
+		0x11542778a, 0x1322d1430 \
+	}
+#define VCRC_FOLD \
+	{ \
+		0x846c, 0x1210a \
+	}
 #endif
-#define POLYNOMIAL ((BLOCK){0x1db710641})
-#define RECIPROCAL ((BLOCK){(long long)0xb4e5b025f7011641}) /* x^95 / P */
+
+static const struct crc icrc = {
+	ICRC_FOLD, {0x1db710641}, {(long long)0xb4e5b025f7011641}, &uroce_icrc_weights};
+static const struct crc vcrc = {VCRC_FOLD, {0x1a011}, {0x7b347a25b4b0b111}, &uroce_vcrc_weights};
 
 #define STEP sizeof(VECTOR)
 
@@ -62,10 +92,11 @@ struct head_weights {
 };
 
 static uroce_always_inline TARGET struct head_weights
-head_weights_for(size_t len, size_t after, enum uroce_framing framing)
+head_weights_for(const struct crc *crc, const struct uroce_crc_start *start, size_t len,
+		 size_t after)
 {
-	const uint8_t *mask = uroce_icrc_masks[framing],
-		      *weights = uroce_icrc_weights_for(len + after);
+	const uint8_t *mask = start->mask,
+		      *weights = uroce_crc_weights_for(crc->weights, len + after);
 	size_t last = (len - 1) & -STEP;
 
 	return (struct head_weights){mask,
@@ -74,7 +105,7 @@ head_weights_for(size_t len, size_t after, enum uroce_framing framing)
 				     len - last,
 				     vector_load(mask + last),
 				     vector_load(weights + last),
-				     {0, uroce_icrc_seeds[(len + after) / 4]}};
+				     {0, start->seeds[(len + after) / 4]}};
 }
 
 /* The sum has 96 bits. */
@@ -124,16 +155,17 @@ take_vector(const uint8_t *data, size_t at, struct fused_copy copy)
 static uroce_always_inline TARGET BLOCK
 weigh_before_bulk(const uint8_t *data, size_t len, enum uroce_framing framing)
 {
-	struct head_weights head = head_weights_for(len, 8, framing);
+	struct head_weights head = head_weights_for(&icrc, &uroce_icrc_starts[framing], len, 8);
 
 	return weigh_head(data, &head);
 }
 
 static uroce_always_inline TARGET BLOCK
-weigh_bulk(BLOCK head, const uint8_t *data, size_t len, struct fused_copy copy)
+weigh_bulk(const struct crc *crc, BLOCK head, const uint8_t *data, size_t len,
+	   struct fused_copy copy)
 {
-	const uint8_t *weights = uroce_icrc_weights_for(4 * STEP);
-	VECTOR by = vector_broadcast(FOLD_4_VECTORS);
+	const uint8_t *weights = uroce_crc_weights_for(crc->weights, 4 * STEP);
+	VECTOR by = vector_broadcast(crc->fold);
 	VECTOR a = take_vector(data, 0, copy) ^ vector_widen(head);
 	VECTOR b = take_vector(data, STEP, copy);
 	VECTOR c = take_vector(data, 2 * STEP, copy);
@@ -151,11 +183,11 @@ weigh_bulk(BLOCK head, const uint8_t *data, size_t len, struct fused_copy copy)
 
 /* Barrett's reduction, from 96 bits to the 32 of the CRC. */
 static uroce_always_inline TARGET uint32_t
-reduce(BLOCK sum)
+reduce(const struct crc *crc, BLOCK sum)
 {
-	BLOCK quotient = low_times_low(sum, RECIPROCAL);
+	BLOCK quotient = low_times_low(sum, crc->reciprocal);
 
-	return ~(uint32_t)(sum ^ low_times_low(quotient, POLYNOMIAL))[1];
+	return ~(uint32_t)(sum ^ low_times_low(quotient, crc->polynomial))[1];
 }
 
 static TARGET uint32_t
@@ -166,12 +198,14 @@ compute(const uint8_t *network, uint32_t len, enum uroce_framing framing)
 	if (uroce_unlikely(len % 4 != 0))
 		return uroce_icrc_portable.compute(network, len, framing);
 	if (len < UROCE_ICRC_MASK_LEN) {
-		struct head_weights head = head_weights_for(len, 0, framing);
+		struct head_weights head =
+			head_weights_for(&icrc, &uroce_icrc_starts[framing], len, 0);
 
-		return reduce(weigh_head(network, &head));
+		return reduce(&icrc, weigh_head(network, &head));
 	}
 	bulk_len = (len - uroce_network_len(framing) - UROCE_BTH_LEN) & ~(UROCE_ICRC_STRIDE - 1);
-	return reduce(weigh_bulk(weigh_before_bulk(network, len - bulk_len, framing),
+	return reduce(&icrc,
+		      weigh_bulk(&icrc, weigh_before_bulk(network, len - bulk_len, framing),
 				 network + len - bulk_len, bulk_len, (struct fused_copy){NO_COPY}));
 }
 
@@ -179,9 +213,9 @@ static TARGET uint32_t
 compute_and_copy(const uint8_t *network, uint32_t len, enum uroce_framing framing, uint8_t *to,
 		 const uint8_t *from, uint32_t count)
 {
-	return reduce(weigh_bulk(weigh_before_bulk(network, len - count, framing),
-				 network + len - count, count,
-				 (struct fused_copy){COPY_OTHER, to, from}));
+	return reduce(&icrc, weigh_bulk(&icrc, weigh_before_bulk(network, len - count, framing),
+					network + len - count, count,
+					(struct fused_copy){COPY_OTHER, to, from}));
 }
 
 /* These two functions look the weights up once, for all the frames. */
@@ -195,10 +229,10 @@ generate_many(const struct uroce_frame *frames, unsigned int count, uint32_t net
 		uroce_icrc_generate_each(frames, count, network_at, len, framing);
 		return;
 	}
-	head = head_weights_for(len, 0, framing);
+	head = head_weights_for(&icrc, &uroce_icrc_starts[framing], len, 0);
 	for (const struct uroce_frame *frame = frames; frame < frames + count; frame++)
 		uroce_icrc_store(frame->data + network_at + len,
-				 reduce(weigh_head(frame->data + network_at, &head)));
+				 reduce(&icrc, weigh_head(frame->data + network_at, &head)));
 }
 
 static TARGET unsigned int
@@ -210,10 +244,10 @@ check_many(const struct uroce_frame *frames, unsigned int count, uint32_t networ
 
 	if (len >= UROCE_ICRC_MASK_LEN)
 		return uroce_icrc_check_each(frames, count, network_at, len, framing);
-	head = head_weights_for(len, 0, framing);
+	head = head_weights_for(&icrc, &uroce_icrc_starts[framing], len, 0);
 	while (frame < frames + count &&
 	       uroce_icrc_load(frame->data + network_at + len) ==
-		       reduce(weigh_head(frame->data + network_at, &head)))
+		       reduce(&icrc, weigh_head(frame->data + network_at, &head)))
 		frame++;
 	return frame - frames;
 }
@@ -224,8 +258,24 @@ append(uint8_t *network, uint32_t len, enum uroce_framing framing, const uint8_t
 {
 	if (uroce_unlikely(len % 4 != 0))
 		return uroce_icrc_portable.append(network, len, framing, payload, payload_len);
-	return reduce(weigh_bulk(weigh_before_bulk(network, len, framing), payload, payload_len,
-				 (struct fused_copy){COPY_INPUT, network + len}));
+	return reduce(&icrc,
+		      weigh_bulk(&icrc, weigh_before_bulk(network, len, framing), payload,
+				 payload_len, (struct fused_copy){COPY_INPUT, network + len}));
+}
+
+static TARGET uint16_t
+compute_vcrc(const uint8_t *lrh, uint32_t len)
+{
+	/* The head keeps at least a block, since its last load may reach back that far. */
+	uint32_t bulk_len = (len - sizeof(BLOCK)) & ~(UROCE_ICRC_STRIDE - 1);
+	struct head_weights head =
+		head_weights_for(&vcrc, &uroce_vcrc_start, len - bulk_len, bulk_len != 0 ? 8 : 0);
+	BLOCK sum = weigh_head(lrh, &head);
+
+	if (bulk_len != 0)
+		sum = weigh_bulk(&vcrc, sum, lrh + len - bulk_len, bulk_len,
+				 (struct fused_copy){NO_COPY});
+	return (uint16_t)reduce(&vcrc, sum);
 }
 
 #endif

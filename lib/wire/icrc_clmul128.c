@@ -35,5 +35,6 @@ usable(void)
 	return __builtin_cpu_supports("sse4.1") && __builtin_cpu_supports("pclmul");
 }
 
-const struct uroce_icrc_kernel uroce_icrc_clmul128 = {
-	"clmul128", usable, compute, append, compute_and_copy, generate_many, check_many};
+const struct uroce_icrc_kernel uroce_icrc_clmul128 = {"clmul128", usable,	    compute,
+						      append,	  compute_and_copy, generate_many,
+						      check_many, compute_vcrc};

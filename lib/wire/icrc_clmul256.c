@@ -27,5 +27,6 @@ usable(void)
 	return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq");
 }
 
-const struct uroce_icrc_kernel uroce_icrc_clmul256 = {
-	"clmul256", usable, compute, append, compute_and_copy, generate_many, check_many};
+const struct uroce_icrc_kernel uroce_icrc_clmul256 = {"clmul256", usable,	    compute,
+						      append,	  compute_and_copy, generate_many,
+						      check_many, compute_vcrc};

@@ -31,5 +31,6 @@ usable(void)
 	return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("vpclmulqdq");
 }
 
-const struct uroce_icrc_kernel uroce_icrc_clmul512 = {
-	"clmul512", usable, compute, append, compute_and_copy, generate_many, check_many};
+const struct uroce_icrc_kernel uroce_icrc_clmul512 = {"clmul512", usable,	    compute,
+						      append,	  compute_and_copy, generate_many,
+						      check_many, compute_vcrc};

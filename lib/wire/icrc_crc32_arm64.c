@@ -34,9 +34,10 @@ load(const uint8_t *at)
 
 /* The masks are zero past the BTH. */
 static uroce_always_inline TARGET uint32_t
-fold_head(const uint8_t *data, uint32_t len, const uint8_t *mask)
+fold_head(const uint8_t *data, uint32_t len, enum uroce_framing framing)
 {
-	uint32_t crc = UROCE_ICRC_SEED, at = 0;
+	const uint8_t *mask = uroce_icrc_starts[framing].mask;
+	uint32_t crc = uroce_icrc_starts[framing].seeds[0], at = 0;
 
 	for (; at + sizeof(uint64_t) <= len; at += sizeof(uint64_t))
 		crc = __crc32d(crc, load(data + at) | load(mask + at));
@@ -69,16 +70,16 @@ compute(const uint8_t *network, uint32_t len, enum uroce_framing framing)
 	uint32_t masked_len = uroce_network_len(framing) + UROCE_BTH_LEN;
 	uint32_t head_len = masked_len + (len - masked_len) % (2 * sizeof(uint64_t));
 
-	return ~fold_bulk(fold_head(network, head_len, uroce_icrc_masks[framing]),
-			  network + head_len, len - head_len, NULL, false);
+	return ~fold_bulk(fold_head(network, head_len, framing), network + head_len, len - head_len,
+			  NULL, false);
 }
 
 static TARGET uint32_t
 append(uint8_t *network, uint32_t len, enum uroce_framing framing, const uint8_t *payload,
        uint32_t payload_len)
 {
-	return ~fold_bulk(fold_head(network, len, uroce_icrc_masks[framing]), payload, payload_len,
-			  network + len, true);
+	return ~fold_bulk(fold_head(network, len, framing), payload, payload_len, network + len,
+			  true);
 }
 
 const struct uroce_icrc_kernel uroce_icrc_crc32 = {"crc32", usable, compute, append,

@@ -47,5 +47,6 @@ usable(void)
 	return getauxval(AT_HWCAP) & HWCAP_PMULL;
 }
 
-const struct uroce_icrc_kernel uroce_icrc_pmull = {
-	"pmull", usable, compute, append, compute_and_copy, generate_many, check_many};
+const struct uroce_icrc_kernel uroce_icrc_pmull = {"pmull",    usable,		 compute,
+						   append,     compute_and_copy, generate_many,
+						   check_many, compute_vcrc};

@@ -11,7 +11,7 @@
 #include "wire/headers.h"
 #include "wire/opcode.h"
 
-/* An Ethernet frame, without its FCS. */
+/* An Ethernet frame, without its FCS; or an InfiniBand packet. */
 struct uroce_frame {
 	uint8_t *data;
 	uint32_t len;
@@ -50,18 +50,18 @@ struct uroce_headers {
 struct uroce_packet {
 	struct uroce_headers hdr;
 	const struct uroce_opcode_info *info;
-	const uint8_t *network; /* the IP header or GRH */
+	const uint8_t *network; /* the IP header or GRH; or the LRH, if it has neither */
 	const uint8_t *payload;
 	uint32_t covered_len; /* from `network` to the ICRC */
 	uint16_t vlan;	      /* 0 when untagged */
 	uint16_t pkey;
-	uint8_t priority;
+	uint8_t priority; /* the VLAN tag's, or the service level */
 	uint8_t framing;
 	uint8_t network_at;
 	bool congested; /* its ECN field says Congestion Experienced */
 };
 
-/* From the Ethernet header to the ICRC. */
+/* From the link header to the ICRC. */
 static inline uint32_t
 uroce_packet_frame_len(const struct uroce_packet *pkt)
 {

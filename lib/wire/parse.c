@@ -4,6 +4,7 @@
 
 #include "base/compiler.h"
 #include "wire/gid.h"
+#include "wire/lrh.h"
 #include "wire/predict.h"
 
 /* Lengths come from the headers, never from the frame: Ethernet pads short ones. */
@@ -137,7 +138,41 @@ uroce_parse(const uint8_t *frame, uint32_t frame_len, struct uroce_packet *pkt)
 enum uroce_parse_result
 uroce_parse_transport(struct uroce_packet *pkt, uint32_t len)
 {
-	return parse_transport(pkt, len);
+	enum uroce_parse_result result = parse_transport(pkt, len);
+
+	pkt->congested =
+		pkt->framing != UROCE_FRAMING_LRH && result == UROCE_PARSE_OK && pkt->congested;
+	return result;
+}
+
+enum uroce_parse_result
+uroce_parse_infiniband(const uint8_t *frame, uint32_t frame_len, struct uroce_packet *pkt)
+{
+	uint32_t len = frame_len - UROCE_VCRC_LEN, global_len = 0;
+	enum uroce_parse_result result;
+
+	if (frame_len < UROCE_LRH_LEN || uroce_lrh_packet_len(frame) > len)
+		return UROCE_PARSE_TRUNCATED;
+	if (uroce_lrh_packet_len(frame) != len)
+		return UROCE_PARSE_BAD_LENGTH;
+	if (frame[0] & UROCE_LRH_VERSION)
+		return UROCE_PARSE_BAD_VERSION;
+	if ((frame[1] & UROCE_LRH_NEXT_HEADER) < UROCE_LRH_NEXT_BTH)
+		return UROCE_PARSE_NOT_ROCE;
+	pkt->vlan = 0;
+	pkt->priority = uroce_lrh_sl(frame);
+	pkt->framing = uroce_lrh_has_grh(frame) ? UROCE_FRAMING_GRH : UROCE_FRAMING_LRH;
+	pkt->network_at = uroce_lrh_has_grh(frame) ? UROCE_LRH_LEN : 0;
+	pkt->network = frame + pkt->network_at;
+	len -= pkt->network_at;
+	if (pkt->framing == UROCE_FRAMING_GRH) {
+		if ((result = parse_ipv6(pkt->network, len, UROCE_NEXT_BTH, &global_len)) !=
+		    UROCE_PARSE_OK)
+			return result;
+		if (global_len != len)
+			return UROCE_PARSE_BAD_LENGTH;
+	}
+	return uroce_parse_transport(pkt, len);
 }
 
 bool
@@ -155,6 +190,9 @@ uroce_packet_gids(const struct uroce_packet *pkt, union ibv_gid *source, union i
 	if (pkt->framing == UROCE_FRAMING_IPV4) {
 		*source = uroce_gid_from_ipv4(pkt->network + UROCE_IPV4_SOURCE);
 		*dest = uroce_gid_from_ipv4(pkt->network + UROCE_IPV4_DEST);
+	} else if (pkt->framing == UROCE_FRAMING_LRH) {
+		*source = uroce_gid_from_lid(uroce_lrh_slid(pkt->network));
+		*dest = uroce_gid_from_lid(uroce_lrh_dlid(pkt->network));
 	} else {
 		memcpy(source, pkt->network + UROCE_IPV6_SOURCE, sizeof(*source));
 		memcpy(dest, pkt->network + UROCE_IPV6_DEST, sizeof(*dest));

@@ -22,6 +22,10 @@ enum uroce_parse_result {
 /* Reads nothing past `len`. The ICRC is left to uroce_icrc_ok(). */
 enum uroce_parse_result uroce_parse(const uint8_t *frame, uint32_t len, struct uroce_packet *pkt);
 
+/* The same for a packet that starts with an LRH. `len` counts its VCRC, which is not checked. */
+enum uroce_parse_result uroce_parse_infiniband(const uint8_t *frame, uint32_t len,
+					       struct uroce_packet *pkt);
+
 /*
  * The second half of uroce_parse(), for a caller that has set `network` and `framing` itself. `len`
  * counts from `network` to the end of the ICRC. Only the headers are read.
@@ -31,6 +35,7 @@ enum uroce_parse_result uroce_parse_transport(struct uroce_packet *pkt, uint32_t
 /* Whether a frame is meant as RoCE, valid or not. Other frames belong to an IP stack. */
 bool uroce_is_roce(const uint8_t *frame, uint32_t len);
 
+/* A packet that has only LIDs gives uroce_gid_from_lid() of them. */
 void uroce_packet_gids(const struct uroce_packet *pkt, union ibv_gid *source, union ibv_gid *dest);
 
 #endif

@@ -44,6 +44,8 @@ uroce_path_set_priority(struct uroce_path *path, uint8_t priority)
 uint8_t
 uroce_path_class(const struct uroce_path *path)
 {
+	if (path->framing == UROCE_FRAMING_LRH)
+		return 0;
 	return uroce_traffic_class(path->header + path->network_at,
 				   path->framing == UROCE_FRAMING_IPV4);
 }
@@ -73,6 +75,7 @@ uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf)
 		.route = conf->route,
 		.vlan = conf->source.vlan,
 	};
+	uroce_path_set_pkey(path, UROCE_PKEY_DEFAULT);
 	memcpy(path->header, conf->dest_mac, UROCE_MAC_LEN);
 	memcpy(path->header + UROCE_ETH_SOURCE, conf->source_mac, UROCE_MAC_LEN);
 	if (path->vlan != 0) {
@@ -93,6 +96,27 @@ uroce_path_init(struct uroce_path *path, const struct uroce_path_conf *conf)
 	if (path->framing != UROCE_FRAMING_GRH)
 		uroce_put16(path->header + path->bth_at - UROCE_UDP_LEN + UROCE_UDP_DEST,
 			    UROCE_UDP_PORT);
+}
+
+void
+uroce_path_init_infiniband(struct uroce_path *path, const struct uroce_path_conf *conf,
+			   uint16_t slid, uint16_t dlid, uint8_t vl)
+{
+	bool is_global = conf->source.framing == UROCE_FRAMING_GRH;
+
+	*path = (struct uroce_path){
+		.header = {vl << 4, conf->priority << 4 |
+					    (is_global ? UROCE_LRH_NEXT_GRH : UROCE_LRH_NEXT_BTH)},
+		.network_at = is_global ? UROCE_LRH_LEN : 0,
+		.framing = conf->source.framing,
+		.route = conf->route,
+	};
+	path->bth_at = path->network_at + uroce_network_len(path->framing);
+	uroce_path_set_pkey(path, UROCE_PKEY_DEFAULT);
+	uroce_put16(path->header + UROCE_LRH_DLID, dlid);
+	uroce_put16(path->header + UROCE_LRH_SLID, slid);
+	if (is_global)
+		init_ipv6(path->header + UROCE_LRH_LEN, conf);
 }
 
 void
@@ -126,7 +150,7 @@ void
 uroce_path_set_flow(struct uroce_path *path, uint32_t flow_label, uint32_t local_qpn,
 		    uint32_t remote_qpn)
 {
-	if (path->framing != UROCE_FRAMING_GRH)
+	if (uroce_framing_is_ip(path->framing))
 		uroce_put16(path->header + path->bth_at - UROCE_UDP_LEN,
 			    uroce_source_port(flow_label, local_qpn, remote_qpn));
 }

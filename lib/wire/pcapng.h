@@ -38,9 +38,25 @@ enum pcapng_link_type {
 	PCAPNG_LINK_RAW = 101,
 	PCAPNG_LINK_LOOP = 108,
 	PCAPNG_LINK_COOKED = 113,
+	PCAPNG_LINK_ERF = 197,
 	PCAPNG_LINK_IPV4 = 228,
 	PCAPNG_LINK_IPV6 = 229,
+	PCAPNG_LINK_INFINIBAND = 247, /* which Wireshark 4.0 does not read */
 	PCAPNG_LINK_COOKED2 = 276,
 };
+
+/* A record of the extensible record format starts with its time, as little-endian 32.32 seconds. */
+enum erf_header {
+	ERF_TYPE = 8,
+	ERF_FLAGS = 9,
+	ERF_RECORD_LENGTH = 10,
+	ERF_WIRE_LENGTH = 14,
+	ERF_HEADER_LEN = 16,
+	ERF_EXTENSION_LEN = 8,
+};
+
+#define ERF_TYPE_INFINIBAND 21
+#define ERF_HAS_EXTENSION 0x80 /* in the type, and in each extension's first byte */
+#define ERF_VARYING_LENGTH 0x04
 
 #endif

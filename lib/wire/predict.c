@@ -30,7 +30,10 @@ ipv4_matches(const uint8_t *old, const uint8_t *new)
 		       uroce_get16(new + UROCE_IPV4_ID) + uroce_get16(new + UROCE_IPV4_CHECKSUM);
 }
 
-/* The comparisons start one word before the network header, to cover the EtherType and VLAN tag. */
+/*
+ * The comparisons start one word before the network header, to cover the EtherType and VLAN tag, or
+ * the LRH before a GRH.
+ */
 unsigned int
 uroce_count_predicted(const struct uroce_packet *pkt, const struct uroce_frame *frames,
 		      unsigned int count)
@@ -45,8 +48,8 @@ uroce_count_predicted(const struct uroce_packet *pkt, const struct uroce_frame *
 			matched++;
 	else
 		while (matched < count && frames[matched].len >= len &&
-		       differences(pkt->network, frames[matched].data + pkt->network_at, -WORD,
-				   end) == 0)
+		       differences(pkt->network, frames[matched].data + pkt->network_at,
+				   pkt->framing == UROCE_FRAMING_LRH ? 0 : -WORD, end) == 0)
 			matched++;
 	return matched;
 }

@@ -37,9 +37,11 @@ next_flow(void *arg, size_t index)
 			  flow->entry.key.number, "partner",
 			  flow->partner != NULL ? json_integer(flow->partner->index) : json_null(),
 			  "type", analyze_service_name(flow), "roce_version",
-			  flow->framing == UROCE_FRAMING_GRH ? 1 : 2, "vlan",
-			  number_or_null(flow->vlan, flow->vlan != 0), "dscp", flow->dscp, "mtu",
-			  number_or_null(flow->mtu, flow->mtu != 0), "first_frame",
+			  flow->is_infiniband		       ? 0
+			  : flow->framing == UROCE_FRAMING_GRH ? 1
+							       : 2,
+			  "vlan", number_or_null(flow->vlan, flow->vlan != 0), "dscp", flow->dscp,
+			  "mtu", number_or_null(flow->mtu, flow->mtu != 0), "first_frame",
 			  (json_int_t)flow->first_frame, "packets", (json_int_t)flow->packets,
 			  "bytes", (json_int_t)flow->bytes, "goodput_gbps",
 			  cli_json_real(analyze_goodput_gbps(flow)), "waited_ms",

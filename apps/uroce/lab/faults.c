@@ -93,6 +93,30 @@ change(struct uroce_lab_link *link, const struct lab_request *request)
 	return true;
 }
 
+static int
+change_trunks(struct lab *lab, unsigned int rail, const struct lab_request *request)
+{
+	unsigned int switches = lab->state->switch_count;
+	bool means_all = request->hosts == 0 && request->trunks == 0;
+	int error = 0;
+
+	for (unsigned int index = 0; index < switches; index++) {
+		for (unsigned int port = 1;
+		     error == 0 && port <= UROCE_TRUNKS_PER_PAIR * (switches - 1); port++) {
+			struct uroce_lab_link *link = &lab->state->trunks[rail][index][port];
+
+			if ((means_all || (request->trunks & lab_trunk_bit(index, port))) &&
+			    change(link, request))
+				error = uroce_admin_call(
+					lab->admin, &(struct uroce_admin_request){
+							    UROCE_ADMIN_SET_LINK, rail,
+							    .link = {UROCE_LAB_FIRST_SWITCH + index,
+								     port, *link}});
+		}
+	}
+	return error;
+}
+
 int
 lab_change_links(struct lab *lab, const struct lab_request *request)
 {
@@ -102,7 +126,9 @@ lab_change_links(struct lab *lab, const struct lab_request *request)
 	for (unsigned int rail = 0; rail < state->rail_count; rail++) {
 		if (request->device != UROCE_ALL_DEVICES && request->device != rail)
 			continue;
-		for (unsigned int from = 0; from <= UROCE_LAB_ANY; from++)
+		if (error == 0)
+			error = change_trunks(lab, rail, request);
+		for (unsigned int from = 0; request->trunks == 0 && from <= UROCE_LAB_ANY; from++)
 			for (unsigned int to = 0; error == 0 && to <= UROCE_LAB_ANY; to++)
 				if (is_meant(request, from, to) &&
 				    change(&state->links[rail][from][to], request))

@@ -58,16 +58,20 @@ struct lab_request {
 	uint32_t device;   /* or UROCE_ALL_DEVICES */
 	uint64_t hosts;	   /* empty only to heal everything */
 	uint64_t others;   /* if not empty, only the links between the two sets are meant */
+	uint32_t trunks;   /* in place of those two: a set of lab_trunk_bit() */
 	bool is_one_way;   /* only from `hosts` */
 	uint32_t impaired; /* enum lab_impairment */
 	struct uroce_lab_link link;
 };
 
 struct lab_state {
-	uint32_t host_count, rail_count;
+	uint32_t host_count, rail_count, switch_count;
 	uint64_t running;
 	/* As the user has set them. */
 	struct uroce_lab_link links[UROCE_MAX_DEVICES][UROCE_LAB_ANY + 1][UROCE_LAB_ANY + 1];
+	/* By the switch and the port that they lead away from. */
+	struct uroce_lab_link trunks[UROCE_MAX_DEVICES][UROCE_MAX_SWITCHES]
+				    [UROCE_MAX_TRUNK_PORT + 1];
 };
 
 struct lab_host {
@@ -94,6 +98,13 @@ static inline bool
 lab_has(uint64_t hosts, unsigned int host)
 {
 	return hosts >> host & 1;
+}
+
+/* For the direction of a trunk that leads away from that port of the switch with that index. */
+static inline uint32_t
+lab_trunk_bit(unsigned int index, unsigned int port)
+{
+	return UINT32_C(1) << (index * (UROCE_MAX_TRUNK_PORT + 1) + port);
 }
 
 /* All that return int give 0, or an errno with a reason, unless they say otherwise. */

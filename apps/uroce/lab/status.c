@@ -5,17 +5,40 @@
 
 #include "uroce/lab/lab.h"
 
-typedef void fault_fn(void *arg, unsigned int rail, unsigned int from, unsigned int to,
+/* An end is NULL for all of the other hosts. */
+typedef void fault_fn(void *arg, unsigned int rail, const char *from, const char *to,
 		      const struct uroce_lab_link *link);
+
+static void
+visit_trunk(const struct lab_state *state, unsigned int rail, unsigned int index, unsigned int port,
+	    fault_fn *visit, void *arg)
+{
+	const struct uroce_lab_link *link = &state->trunks[rail][index][port];
+	struct cli_text from, to;
+
+	snprintf(from.text, sizeof(from.text), "s%u/%u", index + 1, port);
+	uroce_cross_trunk(&index, &port);
+	snprintf(to.text, sizeof(to.text), "s%u/%u", index + 1, port);
+	if (!uroce_lab_link_is_perfect(link))
+		visit(arg, rail, from.text, to.text, link);
+}
 
 static void
 visit_faults(const struct lab_state *state, fault_fn *visit, void *arg)
 {
-	for (unsigned int rail = 0; rail < state->rail_count; rail++)
+	for (unsigned int rail = 0; rail < state->rail_count; rail++) {
+		for (unsigned int index = 0; index < state->switch_count; index++)
+			for (unsigned int port = 1; port <= UROCE_MAX_TRUNK_PORT; port++)
+				visit_trunk(state, rail, index, port, visit, arg);
 		for (unsigned int from = 0; from <= UROCE_LAB_ANY; from++)
 			for (unsigned int to = 0; to <= UROCE_LAB_ANY; to++)
 				if (!uroce_lab_link_is_perfect(&state->links[rail][from][to]))
-					visit(arg, rail, from, to, &state->links[rail][from][to]);
+					visit(arg, rail,
+					      from != UROCE_LAB_ANY ? lab_host_name(from).text
+								    : NULL,
+					      to != UROCE_LAB_ANY ? lab_host_name(to).text : NULL,
+					      &state->links[rail][from][to]);
+	}
 }
 
 static struct uroce_gid_text
@@ -27,12 +50,11 @@ address_of(unsigned int rail, unsigned int host)
 }
 
 static void
-print_fault(void *arg, unsigned int rail, unsigned int from, unsigned int to,
+print_fault(void *arg, unsigned int rail, const char *from, const char *to,
 	    const struct uroce_lab_link *link)
 {
-	printf("uroce%u, from %s to %s:%s", rail,
-	       from != UROCE_LAB_ANY ? lab_host_name(from).text : "all",
-	       to != UROCE_LAB_ANY ? lab_host_name(to).text : "all", link->is_cut ? " cut" : "");
+	printf("uroce%u, from %s to %s:%s", rail, from != NULL ? from : "all",
+	       to != NULL ? to : "all", link->is_cut ? " cut" : "");
 	if (link->loss != 0)
 		printf(" loss %g%%", 100 * link->loss);
 	if (link->delay_us != 0)
@@ -55,21 +77,15 @@ lab_print_status(const struct lab_state *state)
 	visit_faults(state, print_fault, NULL);
 }
 
-static json_t *
-end_json(unsigned int host)
-{
-	return host != UROCE_LAB_ANY ? json_string(lab_host_name(host).text) : json_null();
-}
-
 static void
-add_fault(void *faults, unsigned int rail, unsigned int from, unsigned int to,
+add_fault(void *faults, unsigned int rail, const char *from, const char *to,
 	  const struct uroce_lab_link *link)
 {
-	json_array_append_new(
-		faults, json_pack("{so so so sb sf si so}", "device", json_sprintf("uroce%u", rail),
-				  "from", end_json(from), "to", end_json(to), "cut", link->is_cut,
-				  "loss", link->loss, "delay_us", link->delay_us, "gbps",
-				  cli_json_real(link->gbps != 0 ? link->gbps : NAN)));
+	json_array_append_new(faults, json_pack("{so ss? ss? sb sf si so}", "device",
+						json_sprintf("uroce%u", rail), "from", from, "to",
+						to, "cut", link->is_cut, "loss", link->loss,
+						"delay_us", link->delay_us, "gbps",
+						cli_json_real(link->gbps != 0 ? link->gbps : NAN)));
 }
 
 void

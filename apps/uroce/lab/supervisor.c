@@ -141,6 +141,24 @@ kill_host(struct lab *lab, unsigned int host)
 }
 
 static int
+check_trunks(const struct lab_state *state, uint32_t trunks)
+{
+	for (unsigned int index = 0; index < state->switch_count; index++)
+		for (unsigned int port = 1;
+		     port <= UROCE_TRUNKS_PER_PAIR * (state->switch_count - 1); port++)
+			trunks &= ~lab_trunk_bit(index, port);
+	if (trunks == 0)
+		return 0;
+	if (state->switch_count < 2)
+		return uroce_fail(ENOENT, "only a lab on InfiniBand with two switches or more has "
+					  "cables between switches");
+	return uroce_fail(ENOENT,
+			  "there is no such cable: the lab has s1 to s%u, which are joined by "
+			  "their ports 1 to %u",
+			  state->switch_count, UROCE_TRUNKS_PER_PAIR * (state->switch_count - 1));
+}
+
+static int
 check_request(const struct lab_state *state, const struct lab_request *request)
 {
 	uint64_t named = request->hosts | request->others;
@@ -166,7 +184,7 @@ check_request(const struct lab_state *state, const struct lab_request *request)
 				  __builtin_ctzll(stopped));
 	if (request->op == LAB_START && running != 0)
 		return uroce_fail(EALREADY, "h%d is running already", __builtin_ctzll(running));
-	return 0;
+	return check_trunks(state, request->trunks);
 }
 
 static int
@@ -246,6 +264,7 @@ open_state(struct lab *lab, const struct uroce_daemon_conf *conf)
 		return uroce_fail(errno, "cannot prepare the lab: %s", strerror(errno));
 	lab->network = conf->network;
 	lab->state->host_count = conf->lab_hosts;
+	lab->state->switch_count = conf->switches;
 	lab->state->rail_count = conf->port_count;
 	lab->state->running = UINT64_C(1) << UROCE_LAB_HEAD;
 	return 0;

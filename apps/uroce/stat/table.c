@@ -55,7 +55,9 @@ print_port(const struct stat_view *view)
 	struct stat_rates rates = stat_port_rates(view);
 
 	printf("%s %s, in process %d: link %s, MTU %u, %s Gb/s out and %s in\n ",
-	       now->network == UROCE_NETWORK_IWARP ? "iWARP," : "Port",
+	       now->network == UROCE_NETWORK_IWARP	  ? "iWARP,"
+	       : now->network == UROCE_NETWORK_INFINIBAND ? "InfiniBand port"
+							  : "Port",
 	       now->network == UROCE_NETWORK_IWARP ? "on TCP" : cli_escape(now->port).text,
 	       now->pid, now->link_up ? "up" : "down", now->mtu, stat_figure(rates.tx_gbps, 2).text,
 	       stat_figure(rates.rx_gbps, 2).text);
