@@ -54,6 +54,9 @@ def pair(server: list[str], client: list[str], port: int) -> str:
 
 def on_uroce(engine: str) -> list[str]:
     """The engine "earlier" is the daemon of the build that --earlier names."""
+    if engine == "infiniband":
+        return ["env", f"UROCE_SOCKET={os.environ['UROCE_SOCKET']}.{engine}", UROCE, "run",
+                "--network", engine, "--"]
     if engine == "earlier":
         return ["env", f"UROCE_SOCKET={os.environ['UROCE_SOCKET']}.earlier",
                 os.environ["EARLIER_UROCE"], "run", "--"]
@@ -118,7 +121,7 @@ def distance() -> float:
 
 
 def latency(tool: str, engine: str = "", one_cpu: bool = False) -> Callable[[], float]:
-    count = 5000 if one_cpu or engine else 50000
+    count = 5000 if one_cpu or engine not in ("", "infiniband") else 50000
     return partial(perftest, f"{tool} -s 64 -n {count}", 4, engine, one_cpu)
 
 
@@ -149,6 +152,10 @@ ROWS = [
     Row("ib_write_bw, 64 KiB", "Gb/s", bandwidth("ib_write_bw"), "daemon",
         bandwidth("ib_write_bw", "daemon"), 1),
     Row("ib_write_bw, 64 B", "M/s", rate(), "bare ring", partial(ring, "rate"), 0.5),
+    Row("InfiniBand, ib_send_lat, 64 B", "us", latency("ib_send_lat", "infiniband"), "RoCE",
+        latency("ib_send_lat"), 1.25),
+    Row("InfiniBand, ib_write_bw", "Gb/s", bandwidth("ib_write_bw", "infiniband"), "RoCE",
+        bandwidth("ib_write_bw"), 0.75),
     Row("UCX tag_lat, 64 B", "us", partial(ucx, True, *TAG_LAT), "UCX on TCP",
         partial(ucx, False, *TAG_LAT), 0.25),
     Row("UCX tag_bw, 64 KiB", "Gb/s", partial(ucx, True, *TAG_BW), "UCX on TCP",

@@ -17,7 +17,8 @@ HOME = Path("build/fuzz")
 # For each target: how many inputs a short run tries, and their maximum length.
 TARGETS = {"packets": (10000, 1024), "cm": (10000, 1024), "commands": (4000, 1024),
            "shm": (3000, 1024), "rpc": (1500, 1024), "config": (50000, 1024),
-           "analyze": (10000, 4096), "nvme": (20000, 512), "iwarp": (10000, 512)}
+           "analyze": (10000, 4096), "nvme": (20000, 512), "iwarp": (10000, 512),
+           "mad": (10000, 512)}
 
 
 def block(kind: int, body: bytes) -> bytes:

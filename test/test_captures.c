@@ -4,7 +4,8 @@
 #include <criterion/criterion.h>
 
 #include "captures.h"
-#include "wire/icrc.h"
+#include "wire/lrh.h"
+#include "wire/pcapng.h"
 
 static unsigned int
 count_roce_frames(const char *name)
@@ -52,4 +53,22 @@ Test(captures, every_roce_frame_parses_and_has_a_good_icrc, .timeout = 60)
 	for (size_t i = 0; i < sizeof(files) / sizeof(files[0]); i++)
 		cr_assert_eq(count_roce_frames(files[i].name), files[i].frames, "%s",
 			     files[i].name);
+}
+
+Test(captures, every_infiniband_packet_parses_and_has_both_crcs, .timeout = 60)
+{
+	unsigned int count = 0, global = 0;
+
+	for (const struct uroce_frame *record;
+	     (record = captured("native-infiniband-erf", count + 1)) != NULL; count++) {
+		const struct uroce_frame frame = {record->data + ERF_HEADER_LEN,
+						  uroce_get16(record->data + ERF_WIRE_LENGTH)};
+		struct uroce_packet pkt;
+
+		cr_assert_eq(uroce_parse_infiniband(frame.data, frame.len, &pkt), UROCE_PARSE_OK,
+			     "packet %u", count + 1);
+		cr_assert(uroce_icrc_ok(&pkt) && uroce_vcrc_ok(&frame), "packet %u", count + 1);
+		global += pkt.framing == UROCE_FRAMING_GRH;
+	}
+	cr_assert(count == 43 && global == 6);
 }

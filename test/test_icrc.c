@@ -27,6 +27,8 @@ add_byte(uint32_t crc, uint8_t byte)
 static uint8_t
 variant_bits(enum uroce_framing framing, size_t at)
 {
+	if (framing == UROCE_FRAMING_LRH)
+		return at == 0 ? 0xf0 : at == 12 ? 0xff : 0;
 	if (framing == UROCE_FRAMING_IPV4)
 		return at == 1 || at == 8 || at == 10 || at == 11 || at == 26 || at == 27 ||
 				       at == 32
@@ -45,7 +47,7 @@ prepare(enum uroce_framing framing, uint8_t data[LONGEST], uint32_t expected[LON
 	struct uroce_rng rng = {framing};
 	uint32_t crc = UINT32_MAX;
 
-	for (int i = 0; i < 8; i++)
+	for (int i = 0; framing != UROCE_FRAMING_LRH && i < 8; i++)
 		crc = add_byte(crc, 0xff);
 	for (size_t at = 0; at < LONGEST; at++) {
 		expected[at] = ~crc;
@@ -95,6 +97,27 @@ check_lengths(const struct uroce_icrc_kernel *kernel, enum uroce_framing framing
 Test(icrc, every_length_and_alignment)
 {
 	for_each_kernel(check_lengths);
+}
+
+static void
+check_vcrc(const struct uroce_icrc_kernel *kernel, enum uroce_framing framing, const uint8_t *data,
+	   const uint32_t *expected)
+{
+	uint16_t crc = UINT16_MAX;
+
+	for (uint32_t len = 0; len < LONGEST; len++) {
+		if (len >= 16 && len % 4 == 0)
+			cr_assert_eq(kernel->vcrc(data, len), (uint16_t)~crc, "%s, length %u",
+				     kernel->name, len);
+		crc ^= data[len];
+		for (int bit = 0; bit < 8; bit++)
+			crc = crc >> 1 ^ (crc & 1 ? 0xd008 : 0);
+	}
+}
+
+Test(icrc, the_vcrc_at_every_length)
+{
+	for_each_kernel(check_vcrc);
 }
 
 static void

@@ -3,6 +3,7 @@
 targets = {
         'packets': [core],
         'cm': [core],
+        'mad': [core],
         'commands': [core],
         'shm': [core, declare_dependency(sources: files('../shm_lanes.c'))],
         'iwarp': [core, declare_dependency(sources: files('../iwarp_pair.c'))],
