@@ -11,13 +11,14 @@ done
 # What pkg-config calls each library, on any distribution.
 declare -A MODULES=(
 	[libdpdk-dev]='libdpdk >= 22.11' [libibverbs-dev]=libibverbs [librdmacm-dev]=librdmacm
+	[libibumad-dev]=libibumad
 	[libisal-dev]=libisal [libinih-dev]=inih [libjansson-dev]=jansson [libpcap-dev]=libpcap
 	[libbpf-dev]=libbpf [libelf-dev]=libelf [libxdp-dev]=libxdp [libmnl-dev]=libmnl
 	[liburing-dev]=liburing [uuid-dev]=uuid [libsqlite3-dev]=sqlite3 [libcurl4-openssl-dev]=libcurl
 	[libxxhash-dev]=libxxhash [zlib1g-dev]=zlib [libcriterion-dev]=criterion [valgrind]=valgrind
 )
 # The packages that a vendor may have built its own of.
-VENDORS='dpdk|librte|rdma-core|ibverbs|rdmacm|mlnx|doca'
+VENDORS='dpdk|librte|rdma-core|ibverbs|rdmacm|ibumad|mlnx|doca'
 
 is_installed() {
 	dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
