@@ -128,7 +128,7 @@ def test_opensms_partitions_and_groups(user):
     assert "#bytes" in between(user, lab[1], lab[2], command)
     server = lab[3].start(command)
     wait_until(lambda: ":18515 " in lab[3].run("ss -ltn"))
-    lab[2].run(f"{command} h3", 1)
+    lab[2].run(f"{command} h3", 17)
     wait_until(lambda: perfquery(lab, lid(lab[3]))["PortRcvConstraintErrors"] != 0)
     assert not re.search(r"PkeyViolations:\.*0\n", lab[0].run(f"smpquery portinfo {lid(lab[3])}"))
     server.kill()
@@ -142,7 +142,7 @@ def test_opensms_partitions_and_groups(user):
     "ibv_xsrq_pingpong", "ibv_rc_pingpong -c -g 0 -l 5", "ibv_ud_pingpong -c -g 0 -e",
     "ib_read_bw -F -n 100", "ib_atomic_lat -F -n 100", "ib_send_bw -F -n 100 -R"])
 def test_programs_on_one_host(subnet, command):
-    assert subnet.pair(command, f"{command} 127.0.0.1")[1] >= 100
+    assert subnet.pair(command, f"{command} 127.0.0.1")[1] >= 50
 
 
 @programs

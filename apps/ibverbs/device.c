@@ -34,13 +34,6 @@ name_devices(void)
 	}
 }
 
-/* What ibv_get_device_list() returns is `devices`. */
-struct list {
-	/* rdma-core's own list, which keeps its devices alive; or NULL. */
-	struct ibv_device **rnics;
-	struct ibv_device *devices[];
-};
-
 /* A member is written only if it changes, since other threads may be reading it. */
 static void
 update_device(struct own_device *own, const struct uroce_device_identity *found)
@@ -77,38 +70,42 @@ find_own_devices(struct ibv_device **devices)
 	return (int)count;
 }
 
+/*
+ * After the NULL that ends the list comes rdma-core's own list, which keeps its devices alive.
+ * Nothing may come before the list, since programs such as qperf give it to free().
+ */
 struct ibv_device **
 ibv_get_device_list(int *num_devices)
 {
 	int rnic_count = 0, count = 0;
 	struct ibv_device **rnics = rnic_load() ? RNIC(ibv_get_device_list)(&rnic_count) : NULL;
-	struct list *list =
-		calloc(1, sizeof(*list) + (UROCE_MAX_DEVICES + rnic_count + 1) * sizeof(void *));
+	struct ibv_device **list = calloc(UROCE_MAX_DEVICES + rnic_count + 2, sizeof(void *));
 
 	if (list != NULL) {
-		list->rnics = rnics;
-		count = find_own_devices(list->devices);
+		count = find_own_devices(list);
 		for (int i = 0; i < rnic_count; i++)
-			list->devices[count++] = rnics[i];
+			list[count++] = rnics[i];
+		list[count + 1] = (void *)rnics;
 	} else if (rnics != NULL) {
 		RNIC(ibv_free_device_list)(rnics);
 	}
 	if (num_devices != NULL)
 		*num_devices = count;
-	return list != NULL ? list->devices : NULL;
+	return list;
 }
 
 void
 ibv_free_device_list(struct ibv_device **list)
 {
-	struct list *own;
+	int count = 0;
 
 	if (list == NULL)
 		return;
-	own = UROCE_CONTAINER_OF(list, struct list, devices);
-	if (own->rnics != NULL)
-		RNIC(ibv_free_device_list)(own->rnics);
-	free(own);
+	while (list[count] != NULL)
+		count++;
+	if (list[count + 1] != NULL)
+		RNIC(ibv_free_device_list)((void *)list[count + 1]);
+	free(list);
 }
 
 const char *
