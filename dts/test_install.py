@@ -150,7 +150,8 @@ def test_bash_completion(prefix, tmp_path, line, offered):
 def test_the_clients_build_and_run_with_no_dpdk(host):
     modules, build = host.home / "modules", host.home / "build"
     modules.mkdir()
-    for name in "libibverbs librdmacm libisal libxxhash libnl-3.0 libnl-route-3.0".split():
+    for name in ("libibverbs librdmacm libibumad libisal libxxhash libnl-3.0"
+                 " libnl-route-3.0").split():
         shutil.copy(output("pkg-config", "--path", name).strip(), modules)
     env = {**os.environ, "PKG_CONFIG_LIBDIR": str(modules), "PKG_CONFIG_PATH": ""}
     assert "libdpdk" in run("meson", "setup", host.home / "whole", ROOT, env=env).stdout

@@ -66,8 +66,8 @@ uroce_tcp_attach(struct tcp_id *id, struct uroce_core_qp *qp, const struct uroce
 {
 	int error;
 
-	id->llp = (struct uroce_llp){on_output, on_end, id->info.remote.gid, uroce_tcp_mss(id), false,
-				     id->tcp->options.rfc7306};
+	id->llp = (struct uroce_llp){on_output,		on_end, id->info.remote.gid,
+				     uroce_tcp_mss(id), false,	id->tcp->options.rfc7306};
 	error = uroce_iwarp_attach(qp, &id->llp, terms);
 	if (error != 0)
 		return error;
@@ -237,7 +237,8 @@ uroce_tcp_advance_ending(struct tcp_id *id)
 void
 uroce_tcp_expire_ending(struct tcp_id *id)
 {
-	if (!id->delays_end && (uroce_tcp_unacknowledged(id) == 0 || uroce_tcp_host_is_silent(id))) {
+	if (!id->delays_end &&
+	    (uroce_tcp_unacknowledged(id) == 0 || uroce_tcp_host_is_silent(id))) {
 		uroce_tcp_id_close(id);
 		return;
 	}
