@@ -86,20 +86,24 @@ def test_every_operation_a_rejection_and_bad_keys(lab, ends, network):
 
     def drive(scenario, status=0):
         command = f"iwarp {PORT} {server.addresses[network]} {scenario}"
-        return client.machine.finish(client.start(command), status), read_line(process)
+        text = client.machine.finish(client.start(command), status)
+        while (outcome := read_line(process)).startswith("uroce:"):
+            pass
+        return text, outcome
 
     with serving(server, network) as process:
         assert drive("lengths")[0] == "verified\n"
         assert drive("reject") == ("verified\n", "rejected")
+        # These are DDP's error 0x1100 and RDMAP's 0x0100. siw exchanges their first two digits.
         for scenario, layer in ("bad-write", 1), ("bad-read", 0):
             lab.siw.machine.run("dmesg -c")
             text, outcome = drive(scenario)
             assert outcome.endswith("the target is blank")
             if client is lab.ours:
-                assert f"the peer sent Terminate 0x{layer}100, for an unknown STag" in text
+                assert f"the peer sent Terminate 0x1{layer}00" in text
             else:
                 log = client.machine.run("dmesg")
-                assert f"got TERMINATE. layer {layer}, type 1, code 0" in log
+                assert f"got TERMINATE. layer 1, type {layer}, code 0" in log
         if client is lab.ours:
             assert "needs RFC 7306" in drive("extensions", 2)[0]
 

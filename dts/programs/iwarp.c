@@ -74,14 +74,15 @@ perform(struct ibv_send_wr wr, void *bytes, uint32_t len)
 static enum ibv_wc_status
 move(enum ibv_wr_opcode opcode, unsigned int flags, void *bytes, uint32_t len)
 {
-	return perform(
-		(struct ibv_send_wr){.opcode = opcode,
-				     .send_flags = flags,
-				     .imm_data = opcode == IBV_WR_SEND_WITH_INV
-							 ? be32toh(grant.window)
-							 : htobe32(len),
-				     .wr.rdma = {be64toh(grant.target), be32toh(grant.rkey)}},
-		bytes, len);
+	struct ibv_send_wr wr = {.opcode = opcode,
+				 .send_flags = flags,
+				 .imm_data = htobe32(len),
+				 .wr.rdma = {be64toh(grant.target), be32toh(grant.rkey)}};
+
+	/* siw's library takes the key to invalidate from where a WRITE has its key. */
+	if (opcode == IBV_WR_SEND_WITH_INV)
+		wr.invalidate_rkey = wr.wr.rdma.rkey = be32toh(grant.window);
+	return perform(wr, bytes, len);
 }
 
 static struct ibv_wc
@@ -183,8 +184,7 @@ try_length(uint32_t len, enum ibv_wr_opcode last, unsigned int flags)
 	fill(memory.sent, len, 2);
 	if (last != IBV_WR_RDMA_WRITE_WITH_IMM) {
 		REQUIRE(move(IBV_WR_RDMA_WRITE, 0, memory.sent, len) == IBV_WC_SUCCESS);
-		/* Linux's siw sends long messages from where they lie, even after their completion.
-		 */
+		/* siw sends long messages from where they lie, even after their completion. */
 		REQUIRE(move(IBV_WR_RDMA_READ, 0, memory.received, 0) == IBV_WC_SUCCESS);
 		fill(memory.sent, len, 1);
 	}
@@ -243,6 +243,8 @@ try_bad_key(enum ibv_wr_opcode opcode)
 {
 	struct ibv_async_event event;
 
+	/* Linux 6.12's kernel fails with a BUG if a connection's first messages are bad. */
+	REQUIRE(move(IBV_WR_RDMA_READ, 0, memory.received, 0) == IBV_WC_SUCCESS);
 	grant.rkey ^= htobe32(0x550000);
 	fill(memory.sent, 33, 2);
 	printf("%s\n", ibv_wc_status_str(move(opcode, 0, memory.sent, 33)));
@@ -265,6 +267,7 @@ drive(const char *port, const char *host, const char *scenario)
 	if (strcmp(scenario, "reject") == 0) {
 		REQUIRE(rdma_connect(id, &param) != 0 &&
 			id->event->event == RDMA_CM_EVENT_REJECTED &&
+			id->event->param.conn.private_data != NULL &&
 			strcmp(id->event->param.conn.private_data, "not today") == 0);
 		return;
 	}

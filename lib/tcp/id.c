@@ -3,6 +3,12 @@
 /* An id's life, and its events. */
 #include "tcp/tcp_pvt.h"
 
+/*
+ * Linux's siw acts on the end of a stream before what came just ahead of it. It would lose a
+ * rejection's private data, or fail a SEND that we have received.
+ */
+#define END_DELAY_NS (50 * UROCE_MS)
+
 struct tcp_id *
 uroce_tcp_id_create(struct uroce_tcp *tcp, struct uroce_context *owner,
 		    struct uroce_device_channel *channel)
@@ -48,7 +54,8 @@ uroce_tcp_id_end(struct tcp_id *id, const uint8_t *bytes, uint32_t len)
 			tcp_dequeue(id, queue);
 	id->state = TCP_ENDING;
 	id->tcp->ending_count++;
-	tcp_start_timer(id, TCP_ENDING_NS);
+	id->delays_end = !id->llp.peer_is_uroce;
+	tcp_start_timer(id, id->delays_end ? END_DELAY_NS : TCP_ENDING_NS);
 	tcp_enqueue(id, TCP_READABLE);
 }
 

@@ -9,8 +9,6 @@
  * messages in far larger batches than it would, so a program gets this long to post one.
  */
 #define RECEIVE_WAIT_NS (5 * UROCE_SECOND)
-/* Linux's siw fails a SEND that we have received, if we close before it has completed that. */
-#define END_DELAY_NS (50 * UROCE_MS)
 
 struct tcp_buffer *
 uroce_tcp_get_buffer(struct uroce_tcp *tcp)
@@ -56,8 +54,6 @@ on_end(struct uroce_llp *llp, const uint8_t *bytes, uint32_t len)
 
 	id->qp = NULL;
 	uroce_tcp_id_end(id, bytes, len);
-	if ((id->delays_end = len == 0 && !llp->peer_is_uroce))
-		tcp_start_timer(id, END_DELAY_NS);
 	uroce_tcp_raise(id, UROCE_CM_DISCONNECTED, 0);
 }
 
