@@ -171,6 +171,36 @@ def test_programs_between_hosts(user):
 
 
 @programs
+def test_a_slow_cable_holds_its_senders_back(user):
+    """They would have 400 MB in flight, which is more than the daemon would keep for them."""
+    lab = Lab(user, "--network infiniband")
+    lab("impair h1 --gbps 2")
+    assert "#bytes" in between(user, lab[1], lab[2], "ib_write_bw -F -c UC -q 64 -n 100")
+    counters = perfquery(lab, 2)
+    assert counters["PortXmitPkts"] >= 64 * 100 * 16 and counters["PortXmitDiscards"] == 0
+
+
+@programs
+def test_programs_hear_what_a_subnet_manager_changes(user):
+    lab = Lab(user, "--network infiniband --sm external")
+    watcher = lab[1].start("stdbuf -oL ibv_asyncwatch")
+    assert "async event FD" in read_line(watcher)
+    (user.home / "partitions").write_text("Default=0x7fff : ALL=full;\nblue=0x0001 : ALL=full;\n")
+    start_opensm(user, lab, "-P partitions")
+    events = set()
+    while "IBV_EVENT_PORT_ACTIVE" not in events:
+        events.add(read_line(watcher).split()[1])
+    assert {f"IBV_EVENT_{name}_CHANGE" for name in ("LID", "SM", "PKEY")} <= events
+
+
+@programs
+def test_the_built_in_manager_keeps_its_subnet(subnet):
+    subnet.run("uroce run -- ibportstate -D 0 1 lid 77")
+    assert "Base lid: 1\n" in subnet.run("uroce run -- ibstat")
+    assert "has another --sm" in subnet.run("uroce run --sm external true", 1)
+
+
+@programs
 @pytest.mark.parametrize("mpi", ["openmpi", "mpich"])
 def test_mpi_across_hosts(user, mpi):
     output(f"mpicc.{mpi}", "-x", "c", ROOT / "dts/programs/windows.mpi", "-x", "none",

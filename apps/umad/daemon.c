@@ -50,7 +50,8 @@ drop_in_umad_result(int error)
 {
 	if (error == 0)
 		return 0;
-	if (error == EBUSY || error == EPERM || uroce_is_debugging())
+	/* A program reports a wrong argument well enough, but cannot know the other causes. */
+	if ((error != EINVAL && error != ENODEV) || uroce_is_debugging())
 		uroce_print_failure("libibumad");
 	errno = error;
 	return -error;

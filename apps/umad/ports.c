@@ -14,6 +14,8 @@
 #include "umad.h"
 #include "verbs/cancel.h"
 
+#define MS_BETWEEN_ERRORS 1000
+
 struct port {
 	LIST_ENTRY(port) link;
 	int connection, mads;
@@ -281,5 +283,10 @@ umad_recv(int portid, void *umad, int *length, int timeout_ms)
 	pthread_mutex_lock(&ports_lock);
 	result = take_message(portid, umad, length);
 	pthread_mutex_unlock(&ports_lock);
-	return result;
+	if (result != -EIO)
+		return result;
+	/* opensm logs the error and calls again at once, which would fill its disk. */
+	poll(NULL, 0,
+	     timeout_ms < 0 ? MS_BETWEEN_ERRORS : UROCE_MIN(timeout_ms, MS_BETWEEN_ERRORS));
+	return drop_in_umad_result(uroce_fail(EIO, "the daemon has ended"));
 }

@@ -82,6 +82,15 @@ pass_options(const struct arguments *args)
 	       (!args->is_strict || setenv("UROCE_STRICT", seed, true) == 0);
 }
 
+static bool
+has_other_sm(void)
+{
+	struct uroce_device_identity found;
+
+	return uroce_ipc_identify(0, &found) == 0 &&
+	       found.offer.has_external_sm != network_has_external_sm();
+}
+
 int
 cmd_run(int argc, char **argv)
 {
@@ -111,6 +120,9 @@ cmd_run(int argc, char **argv)
 	    uroce_ipc_identify(0, &(struct uroce_device_identity){0}) != 0 &&
 	    (errno == EOPNOTSUPP || errno == EINVAL))
 		return cli_failure("%s", uroce_last_error());
+	if (getenv("UROCE_SM") != NULL && has_other_sm())
+		return cli_failure("the daemon that is running has another --sm. Wait until it has "
+				   "ended, or set UROCE_SOCKET to start a second one");
 	if (run_set_environment() != CLI_DONE)
 		return CLI_FAILED;
 	if (!run_check_program(*program))

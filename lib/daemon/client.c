@@ -176,13 +176,14 @@ uroce_client_reply(struct uroce_client *client, int error, const struct uroce_fd
 	struct uroce_handshake_reply message = {error};
 
 	if (error == 0 && client->kind == UROCE_CLIENT_CONTEXT)
-		message.offer = (struct uroce_device_offer){
-			client->device->instance,
-			client->handshake.device,
-			client->tenant->device_count,
-			client->daemon->first_uverbs + client->handshake.device,
-			client->daemon->conf->network,
-			client->is_in_program};
+		message.offer = (struct uroce_device_offer){client->device->instance,
+							    client->handshake.device,
+							    client->tenant->device_count,
+							    client->daemon->first_uverbs +
+								    client->handshake.device,
+							    client->daemon->conf->network,
+							    client->is_in_program,
+							    client->daemon->conf->has_external_sm};
 	if (error != 0)
 		snprintf(message.reason, sizeof(message.reason), "%s", uroce_last_error());
 	return uroce_message_send(client->socket, &message, sizeof(message),

@@ -7,6 +7,7 @@
 #include "device/context.h"
 #include "loop/clock.h"
 
+#define HOST_QUEUE_BYTES (64 * 1024)
 #define SENT_AT_ONCE (4 * UROCE_BURST)
 
 struct mad_task {
@@ -247,12 +248,25 @@ admit(struct uroce_daemon_subnet *subnet, const struct uroce_frame *frame)
 		host++;
 	/* Only QP 0 may use the management VL, and a program has no QP 0. */
 	if (host == model->host_count || uroce_lrh_vl(frame->data) == UROCE_MANAGEMENT_VL) {
+		if (host != model->host_count)
+			port_of(subnet, host)->counters[UROCE_XMIT_DISCARDS]++;
 		model->counters->drop_no_route++;
 		return;
 	}
 	if (uroce_lid_is_multicast(uroce_lrh_dlid(frame->data)))
 		deliver_to_groups(subnet, host, frame);
 	uroce_subnet_send(&model->hosts[host], frame);
+}
+
+/* A host that has no credits takes no more from its programs, and their full rings stop the QPs. */
+static uint64_t
+find_backed_up_hosts(const struct uroce_daemon_subnet *subnet)
+{
+	uint64_t hosts = 0;
+
+	for (unsigned int host = 0; host < subnet->management.subnet.host_count; host++)
+		hosts |= (uint64_t)(port_of(subnet, host)->queued_bytes > HOST_QUEUE_BYTES) << host;
+	return hosts;
 }
 
 /* The daemon's own lane has no QPs, so it is never given a packet. */
@@ -267,6 +281,7 @@ poll_link(struct uroce_local_link *link)
 
 	uroce_subnet_advance(&subnet->management.subnet, now_ns);
 	if (uroce_shm_poll(wire)) {
+		wire->paused_hosts = find_backed_up_hosts(subnet);
 		for (unsigned int i = 0; i < UROCE_BURST; i++)
 			frames[i].data = subnet->buffers[i];
 		for (unsigned int i = 0, count = uroce_shm_receive(wire, frames, UROCE_BURST);

@@ -83,6 +83,7 @@ uroce_lane_follow_subnet(struct uroce_lane *lane, const struct uroce_ib_port *be
 	struct uroce_context *context;
 
 	lane->transport.last_pkey_index = UROCE_PKEYS - 1;
+	lane->transport.path_bits = (1 << now->lmc) - 1;
 	for (size_t i = 0; i < UROCE_DIM(events); i++)
 		LIST_FOREACH(context, &lane->contexts, link)
 			if (events[i].has_happened)

@@ -165,10 +165,6 @@ check_destination(const struct uroce_device_conf *conf, const struct ibv_ah_attr
 	const union ibv_gid *dest = &attr->grh.dgid;
 	const struct uroce_address *source;
 
-	if (!attr->is_global)
-		return uroce_fail(
-			EINVAL,
-			"RoCE has no LIDs: set is_global, and give the peer's GID in grh.dgid");
 	if (attr->grh.sgid_index >= conf->address_count)
 		return uroce_fail(EINVAL, "GID index %u is empty: the port has 0 to %u",
 				  attr->grh.sgid_index, conf->address_count - 1);
@@ -204,6 +200,10 @@ uroce_route_resolve(const struct uroce_device_conf *conf, const struct ibv_ah_at
 	const uint8_t *mac;
 	int error;
 
+	if (conf->network != UROCE_NETWORK_INFINIBAND && !attr->is_global)
+		return uroce_fail(
+			EINVAL,
+			"RoCE has no LIDs: set is_global, and give the peer's GID in grh.dgid");
 	if (attr->port_num != 1)
 		return uroce_fail(EINVAL, "ah_attr.port_num is %u, but the only port is 1",
 				  attr->port_num);

@@ -213,6 +213,8 @@ serve(struct uroce_subnet_port *in, struct uroce_mad *mad)
 							  : UROCE_MAD_BAD_ATTRIBUTE;
 	if (request.to_train != NULL)
 		train(request.to_train);
+	if (request.is_set && management->has_own_manager)
+		uroce_manager_sweep(&management->subnet);
 	if (request.is_set)
 		CALL_HOOK(management, publish);
 	uroce_mad_respond(bytes, status);

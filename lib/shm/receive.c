@@ -139,6 +139,15 @@ uroce_shm_poll(struct uroce_shm_wire *wire)
 	return false;
 }
 
+static unsigned int
+receive_infiniband(struct uroce_shm_wire *wire, struct uroce_shm_peer *peer,
+		   struct uroce_frame *frames, unsigned int room)
+{
+	if (wire->paused_hosts >> wire->directory->hosts[peer->id] % UROCE_MAX_TENANTS & 1)
+		return 0;
+	return receive_from(wire, peer, frames, room, true);
+}
+
 unsigned int
 uroce_shm_receive(struct uroce_shm_wire *wire, struct uroce_frame *frames, unsigned int room)
 {
@@ -150,8 +159,8 @@ uroce_shm_receive(struct uroce_shm_wire *wire, struct uroce_frame *frames, unsig
 		next = peer != last ? TAILQ_NEXT(peer, rx_link) : NULL;
 		if (uroce_shm_has_record(&peer->rx))
 			count += uroce_unlikely(wire->is_infiniband)
-					 ? receive_from(wire, peer, frames + count, room - count,
-							true)
+					 ? receive_infiniband(wire, peer, frames + count,
+							      room - count)
 					 : receive_from(wire, peer, frames + count, room - count,
 							false);
 		else if (uroce_unlikely(peer->has_gone))

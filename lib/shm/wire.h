@@ -49,6 +49,7 @@ struct uroce_shm_wire {
 	const struct uroce_shm_hooks *hooks;
 	const _Atomic uint64_t *switched;  /* our host's word in the directory */
 	struct uroce_shm_traffic *sent_to; /* by host. Only a program's lane on InfiniBand has it */
+	uint64_t paused_hosts; /* on InfiniBand, the switch leaves their frames in the rings */
 	bool is_infiniband;
 	uint16_t id;
 	uint16_t destinations; /* the peers that have been sent to */

@@ -142,6 +142,7 @@ uroce_link_enqueue(struct uroce_subnet_port *port, struct uroce_subnet_packet *p
 	}
 	STAILQ_INSERT_TAIL(&port->lanes[vl].queue, packet, link);
 	port->queued |= 1 << vl;
+	port->queued_bytes += packet->len;
 	reschedule(port);
 }
 
@@ -180,6 +181,7 @@ transmit(struct uroce_subnet_port *port, unsigned int vl)
 	struct uroce_subnet_packet *packet = take_first(&lane->queue);
 	uint64_t now_ns = port->node->subnet->now_ns;
 
+	port->queued_bytes -= packet->len;
 	if (STAILQ_EMPTY(&lane->queue))
 		port->queued &= ~(1 << vl);
 	if (vl != UROCE_MANAGEMENT_VL)
@@ -329,7 +331,7 @@ void
 uroce_link_reset(struct uroce_subnet_port *port)
 {
 	disown_packets(port);
-	port->queued = 0;
+	port->queued = port->queued_bytes = 0;
 	for (struct uroce_virtual_lane *lane = port->lanes; lane < port->lanes + UROCE_VLS;
 	     lane++) {
 		drop_all(port, &lane->queue);

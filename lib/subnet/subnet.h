@@ -87,6 +87,7 @@ struct uroce_subnet_port {
 	uint16_t queued;  /* a bit for each VL that has packets to send */
 	uint16_t stalled; /* a bit for each whose packets the host does not take */
 	uint8_t last_vl;
+	uint32_t queued_bytes;
 	struct uroce_subnet_packets on_cable, untaken;
 	double free_ns;	 /* when the latest packet will have left */
 	uint64_t due_ns; /* it is in the subnet's `busy` unless this is UROCE_NEVER */

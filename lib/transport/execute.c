@@ -387,6 +387,8 @@ uroce_execute_datagram(struct uroce_qp *qp, const struct uroce_packet *pkt)
 	if (uroce_unlikely(uroce_is_behind_lrh(pkt->network_at))) {
 		wc->wc_flags |= pkt->framing == UROCE_FRAMING_GRH ? IBV_WC_GRH : 0;
 		wc->slid = uroce_lrh_slid(pkt->network - pkt->network_at);
+		wc->dlid_path_bits = uroce_lrh_dlid(pkt->network - pkt->network_at) &
+				     uroce_qp_transport(qp)->path_bits;
 		wc->sl = pkt->priority;
 		return UROCE_RESP_OK;
 	}

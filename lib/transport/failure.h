@@ -86,7 +86,6 @@ struct uroce_qp_stats {
 	UROCE_ERROR_COUNTERS(UROCE_SHORT_COUNTER_FIELD)
 	struct uroce_qp_failure failure;
 	struct ibv_ah_attr ah_attr;
-	uint16_t pkey_index;
 };
 
 /* Describes a request that the responder refuses. `pkt` is NULL if it is no longer at hand. */

@@ -205,7 +205,7 @@ set_attributes(struct uroce_qp *qp, const struct ibv_qp_attr *attr, unsigned int
 	if (mask & IBV_QP_ACCESS_FLAGS)
 		qp->access = attr->qp_access_flags;
 	if (mask & IBV_QP_PKEY_INDEX)
-		qp->stats->pkey_index = attr->pkey_index;
+		qp->pkey_index = attr->pkey_index;
 	if (mask & IBV_QP_QKEY)
 		qp->qkey = attr->qkey;
 	if (mask & IBV_QP_PATH_MTU)
@@ -284,7 +284,7 @@ uroce_qp_modify(struct uroce_core_qp *core, const struct ibv_qp_attr *attr, unsi
 uint16_t
 uroce_qp_pkey_index(const struct uroce_core_qp *core)
 {
-	return uroce_qp_of(core)->stats->pkey_index;
+	return uroce_qp_of(core)->pkey_index;
 }
 
 void
@@ -303,7 +303,7 @@ uroce_qp_query(const struct uroce_core_qp *core, struct ibv_qp_attr *attr)
 		.cur_qp_state = qp->core.state,
 		.path_mtu = qp->mtu_shift - MTU_SHIFT_BASE,
 		.qkey = qp->qkey,
-		.pkey_index = qp->stats->pkey_index,
+		.pkey_index = qp->pkey_index,
 		.rq_psn = qp->resp.expected_psn & UROCE_PSN_MASK,
 		.sq_psn = qp->req.high_psn & UROCE_PSN_MASK,
 		.dest_qp_num = uroce_qp_dest_qpn(core),

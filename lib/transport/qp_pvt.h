@@ -133,13 +133,14 @@ struct uroce_qp {
 	uint8_t min_rnr_timer;
 	uint8_t max_rd_atomic;
 	uint8_t max_dest_rd_atomic;
+	uint8_t pkey_index;
 	bool marked; /* a packet has been marked as congested since the last CNP */
 	bool cnp_due;
-	uint8_t waiting_role;  /* enum uroce_role: it has waited for the pacer, and sends next */
-	bool established : 1;  /* a packet has arrived since RTR */
-	bool last_wqe_due : 1; /* IBV_EVENT_QP_LAST_WQE_REACHED is to follow the flush */
-	bool draining : 1;     /* in SQD, with requests still outstanding */
-	bool drain_event : 1;  /* the program wants IBV_EVENT_SQ_DRAINED */
+	uint8_t waiting_role : 2; /* enum uroce_role: it has waited for the pacer, and sends next */
+	bool established : 1;	  /* a packet has arrived since RTR */
+	bool last_wqe_due : 1;	  /* IBV_EVENT_QP_LAST_WQE_REACHED is to follow the flush */
+	bool draining : 1;	  /* in SQD, with requests still outstanding */
+	bool drain_event : 1;	  /* the program wants IBV_EVENT_SQ_DRAINED */
 
 	struct uroce_path path;
 	struct uroce_requester req;

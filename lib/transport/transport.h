@@ -77,6 +77,7 @@ struct uroce_transport {
 	bool lossless; /* the wire loses nothing, so a silent peer has most likely lost its CPU */
 	bool wire_stalled; /* the peer on such a wire is taking no frames */
 	uint8_t last_pkey_index;
+	uint8_t path_bits;		 /* the bits of a LID that the port's LMC leaves free */
 	bool has_cc, controls_datagrams; /* in some traffic class */
 	bool holds_peers;		 /* some of `peers` have no room */
 	bool restart_resumed_reads;	 /* answer a resumed READ with a First or Only packet */

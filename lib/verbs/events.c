@@ -67,7 +67,9 @@ static bool
 names_no_object(enum ibv_event_type type)
 {
 	return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR ||
-	       type == IBV_EVENT_GID_CHANGE || type == IBV_EVENT_DEVICE_FATAL;
+	       type == IBV_EVENT_GID_CHANGE || type == IBV_EVENT_LID_CHANGE ||
+	       type == IBV_EVENT_SM_CHANGE || type == IBV_EVENT_PKEY_CHANGE ||
+	       type == IBV_EVENT_DEVICE_FATAL;
 }
 
 struct taken {

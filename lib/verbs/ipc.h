@@ -100,7 +100,8 @@ struct uroce_device_offer {
 	uint32_t device_count;
 	uint32_t uverbs_index;	/* its own is after those of the RNICs */
 	uint32_t network;	/* enum uroce_network */
-	uint32_t is_in_program; /* the context's engine is to be */
+	uint16_t is_in_program; /* the context's engine is to be */
+	uint16_t has_external_sm;
 };
 
 /* For a context, it passes an eventfd that wakes the daemon, and then the status page. */
