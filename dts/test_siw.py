@@ -32,6 +32,7 @@ def lab(operator_host):
             rdma link add siw0 type siw netdev eth1""")
         host.sh(f"ip address add {OURS['ipv4']} dev wire0;"
                 f"ip address add {OURS['ipv6']} dev wire0 nodad")
+        machine.run(f"until ping -c 1 {bare(OURS['ipv6'])}; do sleep 0.1; done")
         here = guest.Machine(stack, [*host.enter, "env", "-i", *map("=".join, host.env.items()),
                                      "sh"])
         daemon = host.serve()
@@ -87,6 +88,9 @@ def test_every_operation_a_rejection_and_bad_keys(lab, ends, network):
     def drive(scenario, status=0):
         command = f"iwarp {PORT} {server.addresses[network]} {scenario}"
         text = client.machine.finish(client.start(command), status)
+        # siw does not flush its receives when it refuses a READ, so its server goes on waiting.
+        if server is lab.siw and scenario == "bad-read":
+            return text, None
         while (outcome := read_line(process)).startswith("uroce:"):
             pass
         return text, outcome
@@ -94,18 +98,18 @@ def test_every_operation_a_rejection_and_bad_keys(lab, ends, network):
     with serving(server, network) as process:
         assert drive("lengths")[0] == "verified\n"
         assert drive("reject") == ("verified\n", "rejected")
+        if client is lab.ours:
+            assert "needs RFC 7306" in drive("extensions", 2)[0]
         # These are DDP's error 0x1100 and RDMAP's 0x0100. siw exchanges their first two digits.
         for scenario, layer in ("bad-write", 1), ("bad-read", 0):
             lab.siw.machine.run("dmesg -c")
             text, outcome = drive(scenario)
-            assert outcome.endswith("the target is blank")
+            assert outcome is None or outcome.endswith("the target is blank")
             if client is lab.ours:
                 assert f"the peer sent Terminate 0x1{layer}00" in text
             else:
                 log = client.machine.run("dmesg")
                 assert f"got TERMINATE. layer 1, type {layer}, code 0" in log
-        if client is lab.ours:
-            assert "needs RFC 7306" in drive("extensions", 2)[0]
 
 
 def test_siw_takes_a_request_of_revision_1(lab):
