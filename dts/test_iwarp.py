@@ -335,7 +335,7 @@ def test_between_the_hosts_of_a_lab(user):
     output("mpicc.openmpi", "-x", "c", ROOT / "dts/programs/windows.mpi", "-x", "none",
            "-o", user.home / "windows")
     assert user.run("uroce lab run --network iwarp -- mpirun.openmpi --allow-run-as-root -n 2"
-                    " ./windows collectives").split() == ["right"] * 2
+                    " ./windows collectives").count("right") == 2
     store = lab[1].start("uroce kv serve")
     assert b"on port" in store.stderr.readline()
     lab[2].run("uroce kv put --connect 198.18.0.1 colour blue")

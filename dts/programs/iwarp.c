@@ -85,6 +85,13 @@ move(enum ibv_wr_opcode opcode, unsigned int flags, void *bytes, uint32_t len)
 	return perform(wr, bytes, len);
 }
 
+/* It reads a byte, since siw may answer an empty READ with the length of its previous message. */
+static void
+await_placement(void)
+{
+	REQUIRE(move(IBV_WR_RDMA_READ, 0, memory.received, 1) == IBV_WC_SUCCESS);
+}
+
 static struct ibv_wc
 take_receive(void)
 {
@@ -185,7 +192,7 @@ try_length(uint32_t len, enum ibv_wr_opcode last, unsigned int flags)
 	if (last != IBV_WR_RDMA_WRITE_WITH_IMM) {
 		REQUIRE(move(IBV_WR_RDMA_WRITE, 0, memory.sent, len) == IBV_WC_SUCCESS);
 		/* siw sends long messages from where they lie, even after their completion. */
-		REQUIRE(move(IBV_WR_RDMA_READ, 0, memory.received, 0) == IBV_WC_SUCCESS);
+		await_placement();
 		fill(memory.sent, len, 1);
 	}
 	REQUIRE(move(last, flags, memory.sent, len) == IBV_WC_SUCCESS);
@@ -273,7 +280,7 @@ drive(const char *port, const char *host, const char *scenario)
 		id->event->param.conn.private_data_len == sizeof(grant));
 	memcpy(&grant, id->event->param.conn.private_data, sizeof(grant));
 	/* Linux 6.12's kernel fails with a BUG if a connection's first messages end it. */
-	REQUIRE(move(IBV_WR_RDMA_READ, 0, memory.received, 0) == IBV_WC_SUCCESS);
+	await_placement();
 	if (strncmp(scenario, "bad-", strlen("bad-")) == 0) {
 		try_bad_key(strcmp(scenario, "bad-read") == 0 ? IBV_WR_RDMA_READ
 							      : IBV_WR_RDMA_WRITE);
@@ -294,7 +301,7 @@ drive(const char *port, const char *host, const char *scenario)
 		try_length(5, IBV_WR_SEND_WITH_INV, 0);
 		try_length(6, IBV_WR_SEND_WITH_INV, IBV_SEND_SOLICITED);
 	}
-	REQUIRE(move(IBV_WR_RDMA_READ, 0, memory.received, 0) == IBV_WC_SUCCESS);
+	await_placement();
 	rdma_disconnect(id);
 }
 
