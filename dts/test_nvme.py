@@ -154,6 +154,7 @@ def test_bad_options_name_the_cause_and_change_no_file(served):
             ("--memory 1m --size 1t", 2, "has its size already"),
             ("--file a.img --uuid 1", 2, "not a UUID"),
             ("--file a.img --allow-host a,b", 2, "not one NQN"),
+            ("--file a.img --nqn \u00a0a", 2, "not one NQN"),
             ("--nqn a --memory 1m --nqn b --memory 1m", 2, "two NQNs"),
             ("--file a.img --read-only --file a.img --read-only", 1, "one file or UUID"),
             ("--file a.img", 1, "4420")]:

@@ -72,8 +72,9 @@ def guarded_inih(tmp_path_factory):
 @pytest.mark.parametrize("content, status, words", [
     (b"#" * 198 + b"\n", 0, ""),
     (b"#" * 300 + b"\n", 2, "a.ini:1: a line is at most 197 bytes"),
+    (b"# comment\r" * 30, 2, "a.ini:1: lines end in LF or CRLF"),
     ("port = local\n".encode("utf-32-le"), 2, "a.ini:1: the file is not UTF-8"),
-], ids=["full", "longer", "utf-32"])
+], ids=["full", "longer", "cr", "utf-32"])
 def test_a_line_is_read_within_its_buffer(tmp_path, guarded_inih, content, status, words):
     (tmp_path / "a.ini").write_bytes(content)
     done = run(UROCE, "doctor", "--config", "a.ini", cwd=tmp_path,

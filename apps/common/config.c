@@ -94,11 +94,11 @@ read_line(char *line, int size, void *arg)
 	locate(reading, ++reading->line);
 	if (has_nul(line, size) || (uint8_t)line[0] >= 0xfe)
 		cli_usage_error("the file is not UTF-8 text: save it as that");
-	if (strchr(line, '\n') == NULL && !feof(reading->file))
-		cli_usage_error("a line is at most %d bytes", size - 3);
 	if (strchr(line, '\r') != NULL &&
 	    strchr(line, '\r')[1 + strspn(strchr(line, '\r') + 1, "\r\n")] != '\0')
 		cli_usage_error("lines end in LF or CRLF, not in CR alone");
+	if (strchr(line, '\n') == NULL && !feof(reading->file))
+		cli_usage_error("a line is at most %d bytes", size - 3);
 	indent = strspn(line, " \t");
 	memmove(line, line + indent, strlen(line + indent) + 1);
 	for (char *at = strchr(line, '#'); at != NULL; at = strchr(at + 1, '#'))

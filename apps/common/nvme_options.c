@@ -12,7 +12,7 @@ nvme_take_nqn(struct cli_value value, void *target)
 {
 	if (*value.text == '\0' || strlen(value.text) > NVME_NQN_MAX_LEN)
 		cli_usage_error("an NQN has 1 to %d bytes", NVME_NQN_MAX_LEN);
-	if (strpbrk(value.text, ", ") != NULL ||
+	if (strpbrk(value.text, ", ") != NULL || strstr(value.text, "\u00a0") != NULL ||
 	    strcmp(cli_escape(value.text).text, value.text) != 0)
 		cli_usage_error(
 			"'%s' is not one NQN: it has a comma, a space or a byte that is not text",
