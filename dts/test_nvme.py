@@ -77,6 +77,8 @@ def test_queues_are_spread_over_lcores(host):
     near = host.sibling()
     wait_until(lambda: near.stat()["port"]["link_up"])
     benches = [near.start(f"{BENCH} --connect 10.0.0.1 --seconds 100") for _ in range(2)]
+    wait_until(lambda: [qp["counters"]["rx_packets"] != 0 for qp in near.stat()["qps"]
+                        if qp["type"] == "RC"] == [True] * 4)
     wait_until(lambda: [lcore["qps"] for lcore in host.stat(f"--pid {target.pid}")["lcores"]]
                in ([3, 1], [4, 1]))
     host.stop(target)

@@ -61,7 +61,7 @@ static const struct cli_syntax syntax = {
 		"  FI_PROVIDER=verbs       MPIR_CVAR_NOLOCAL=1\n"
 		"  OMPI_MCA_pml=^ob1       OMPI_MCA_opal_common_ucx_tls=any\n"
 		"  OMPI_MCA_osc=^sm,rdma   OMPI_MCA_opal_common_ucx_devices=any\n"
-		"On iWARP it has Open MPI use libfabric instead, with OMPI_MCA_pml=cm.\n",
+		"On iWARP it has Open MPI use libfabric instead, by setting OMPI_MCA_pml to cm.\n",
 	.options = options,
 	.runs_program = true,
 	.example =

@@ -250,6 +250,8 @@ try_bad_key(enum ibv_wr_opcode opcode)
 {
 	struct ibv_async_event event;
 
+	/* Linux 6.12's kernel fails with a BUG if a connection's first messages end it. */
+	await_placement();
 	grant.rkey ^= htobe32(0x550000);
 	fill(memory.sent, 33, 2);
 	printf("%s\n", ibv_wc_status_str(move(opcode, 0, memory.sent, 33)));
@@ -279,8 +281,6 @@ drive(const char *port, const char *host, const char *scenario)
 	REQUIRE(rdma_connect(id, &param) == 0 &&
 		id->event->param.conn.private_data_len == sizeof(grant));
 	memcpy(&grant, id->event->param.conn.private_data, sizeof(grant));
-	/* Linux 6.12's kernel fails with a BUG if a connection's first messages end it. */
-	await_placement();
 	if (strncmp(scenario, "bad-", strlen("bad-")) == 0) {
 		try_bad_key(strcmp(scenario, "bad-read") == 0 ? IBV_WR_RDMA_READ
 							      : IBV_WR_RDMA_WRITE);

@@ -260,6 +260,7 @@ earliest(const struct mad_transfers *transfers, uint64_t due_ns)
 	const struct mad_transfer *transfer;
 
 	LIST_FOREACH(transfer, &transfers->list, link)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow LIST_REMOVE() */
 		due_ns = UROCE_MIN(due_ns, transfer->due_ns);
 	return due_ns;
 }

@@ -77,9 +77,11 @@ uroce_switch_forward(struct uroce_subnet_port *in, struct uroce_subnet_packet *p
 	struct uroce_subnet_port *out = look_up(in->node, dlid);
 
 	/* Bad tables can make a loop. On hardware a packet's lifetime ends it. */
-	if (++packet->hops > UROCE_MAX_SWITCHES)
+	if (++packet->hops > UROCE_MAX_SWITCHES) {
 		uroce_packet_drop(in, packet, UROCE_RCV_SWITCH_RELAY_ERRORS);
-	else if (dlid == UROCE_PERMISSIVE_LID ||
+		return;
+	}
+	if (dlid == UROCE_PERMISSIVE_LID ||
 		 uroce_ib_port_has_lid(&in->node->ports[0].ib, dlid))
 		uroce_link_deliver(in, packet);
 	else if (uroce_lid_is_multicast(dlid))
