@@ -53,8 +53,8 @@ def pair(server: list[str], client: list[str], port: int) -> str:
 
 
 def on_uroce(engine: str) -> list[str]:
-    """The engine "earlier" is the daemon of the build that --earlier names."""
-    if engine == "infiniband":
+    """An engine may be a network's name. "earlier" is the daemon of the build that --earlier names."""
+    if engine in ("infiniband", "iwarp"):
         return ["env", f"UROCE_SOCKET={os.environ['UROCE_SOCKET']}.{engine}", UROCE, "run",
                 "--network", engine, "--"]
     if engine == "earlier":
@@ -67,7 +67,7 @@ def perftest(arguments: str, column: int, engine: str = "", one_cpu: bool = Fals
     """On one CPU, the two programs and their daemon are all on that one."""
     socket = f"UROCE_SOCKET={os.environ['UROCE_SOCKET']}.one"
     command = [*(["env", socket, *ONE_CPU] if one_cpu else []), *on_uroce(engine),
-               *arguments.split(), "-F"]
+               *arguments.split(), "-F", *(["-R"] if engine == "iwarp" else [])]
     rows = re.findall(r"^ \d+ .*", pair(command, command + ["127.0.0.1"], 18515), re.M)
     return float(rows[-1].split()[column])
 
@@ -121,7 +121,7 @@ def distance() -> float:
 
 
 def latency(tool: str, engine: str = "", one_cpu: bool = False) -> Callable[[], float]:
-    count = 5000 if one_cpu or engine not in ("", "infiniband") else 50000
+    count = 5000 if one_cpu or engine not in ("", "infiniband", "iwarp") else 50000
     return partial(perftest, f"{tool} -s 64 -n {count}", 4, engine, one_cpu)
 
 
@@ -152,10 +152,14 @@ ROWS = [
     Row("ib_write_bw, 64 KiB", "Gb/s", bandwidth("ib_write_bw"), "daemon",
         bandwidth("ib_write_bw", "daemon"), 1),
     Row("ib_write_bw, 64 B", "M/s", rate(), "bare ring", partial(ring, "rate"), 0.5),
-    Row("InfiniBand, ib_send_lat, 64 B", "us", latency("ib_send_lat", "infiniband"), "RoCE",
+    Row("network InfiniBand, ib_send_lat", "us", latency("ib_send_lat", "infiniband"), "RoCE",
         latency("ib_send_lat"), 1.25),
-    Row("InfiniBand, ib_write_bw", "Gb/s", bandwidth("ib_write_bw", "infiniband"), "RoCE",
+    Row("network InfiniBand, ib_write_bw", "Gb/s", bandwidth("ib_write_bw", "infiniband"), "RoCE",
         bandwidth("ib_write_bw"), 0.75),
+    Row("network iWARP, ib_send_lat", "us", latency("ib_send_lat", "iwarp"), "kernel TCP",
+        TCP_LATENCY, 1.2),
+    Row("network iWARP, ib_write_bw", "Gb/s", bandwidth("ib_write_bw", "iwarp"), "kernel TCP",
+        partial(qperf, "65536", "tcp_bw", 8e-9), 0.8),
     Row("UCX tag_lat, 64 B", "us", partial(ucx, True, *TAG_LAT), "UCX on TCP",
         partial(ucx, False, *TAG_LAT), 0.25),
     Row("UCX tag_bw, 64 KiB", "Gb/s", partial(ucx, True, *TAG_BW), "UCX on TCP",
@@ -213,7 +217,7 @@ def report(row: Row, pairs: int) -> None:
                         for which in (True, False)]
         is_time = row.unit == "us"
         met = ours / theirs <= row.target if is_time else ours / theirs >= row.target
-        print(f"{row.name:30} {row.against:10} {name:4}"
+        print(f"{row.name:31} {row.against:10} {name:4}"
               f" {statistics.median(run.line_ns for run in runs):4.0f} {len(runs):4}"
               f" {ours:7.2f} {theirs:7.2f} {row.unit:4} {ours / theirs:6.2f}"
               f"  {'<=' if is_time else '>='} {row.target:<4} {'met' if met else 'MISSED'}",
@@ -264,7 +268,7 @@ def main() -> None:
             report_idle("program", *on_uroce(""), "ibv_rc_pingpong", "-g", "0")
         if arguments.only in "256 ranks":
             report_ranks()
-        print(f"{'':30} {'against':10} {'cores, ns':>9} {'runs':>4} {'uroce':>7} {'theirs':>7}"
+        print(f"{'':31} {'against':10} {'cores, ns':>9} {'runs':>4} {'uroce':>7} {'theirs':>7}"
               f" {'':4} {'ratio':>6}  target")
         # This keeps one daemon up for all the runs.
         with subprocess.Popen([*on_uroce(""), "cat"], stdin=subprocess.PIPE):

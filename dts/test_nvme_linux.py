@@ -27,7 +27,7 @@ def where(network="ipv4"):
 
 @contextlib.contextmanager
 def attached(lab, options="", disks="--file disk.img --size 64m", loss=None):
-    """Gives the guest's shell. Its /dev/nvme0n1 is the first of those disks.
+    """Gives the guest's shell. If there is one disk, it is /dev/nvme0n1.
 
     The target has an engine of its own; or with `loss`, it runs on a daemon that loses packets.
     """
@@ -52,6 +52,11 @@ def attached(lab, options="", disks="--file disk.img --size 64m", loss=None):
 def test_nvme_cli_sees_what_was_configured(lab):
     more = "--memory 1m --block-size 4k --read-only --memory 1m --nqn nqn.hidden --allow-host other"
     with attached(lab, more) as run:
+        # Linux scans the namespaces in parallel, so either may get the first name.
+        run("until [ -b /dev/nvme0n2 ]; do sleep 0.1; done")
+        disk, other = sorted(["nvme0n1", "nvme0n2"],
+                             key=lambda name: run(f"cat /sys/block/{name}/nsid"))
+
         def query(command):
             return json.loads(run(f"nvme {command} -o json"))
 
@@ -66,23 +71,23 @@ def test_nvme_cli_sees_what_was_configured(lab):
         identity = query("id-ctrl /dev/nvme0")
         assert (identity["mn"].strip(), identity["nn"], identity["subnqn"]) == ("uroce", 2,
                                                                                 "nqn.disk")
-        assert run("cd /sys/block; cat nvme0n1/size nvme0n2/ro nvme0n2/queue/logical_block_size"
-                   " nvme0n1/queue/fua").split() == ["131072", "1", "4096", "1"]
+        assert run(f"cd /sys/block; cat {disk}/size {other}/ro {other}/queue/logical_block_size"
+                   f" {disk}/queue/fua").split() == ["131072", "1", "4096", "1"]
         report, = lab.host.stat(f"--pid {lab.target.pid}")["nvme"]
-        assert run("cat /sys/block/nvme0n1/uuid").strip() == report["namespaces"][0]["uuid"]
-        run("yes | dd of=/dev/nvme0n1 bs=64k count=16 iflag=fullblock oflag=direct,dsync;"
-            " nvme write-zeroes /dev/nvme0n1 -s 1 -c 1; blkdiscard -o 8192 -l 4096 /dev/nvme0n1")
+        assert run(f"cat /sys/block/{disk}/uuid").strip() == report["namespaces"][0]["uuid"]
+        run(f"yes | dd of=/dev/{disk} bs=64k count=16 iflag=fullblock oflag=direct,dsync;"
+            f" nvme write-zeroes /dev/{disk} -s 1 -c 1; blkdiscard -o 8192 -l 4096 /dev/{disk}")
         expected = bytearray(b"y\n" * (1 << 19) + bytes(63 << 20))
         expected[512:1536], expected[8192:12288] = bytes(1024), bytes(4096)
         assert (lab.host.home / "disk.img").read_bytes() == expected
-        assert "LBA Out of Range" in run("! nvme read /dev/nvme0n1 -s 131072 -z 512")
+        assert "LBA Out of Range" in run(f"! nvme read /dev/{disk} -s 131072 -z 512")
         health = query("smart-log /dev/nvme0")
         assert [int(health[key]) for key in ("host_write_commands", "data_units_written")] == [16,
                                                                                                3]
         assert query("error-log /dev/nvme0")["errors"][0]["lba"] == 131072
         run("set -e; nvme fw-log /dev/nvme0; nvme effects-log /dev/nvme0; nvme list;"
             " nvme get-feature /dev/nvme0 -f 7; nvme reset /dev/nvme0;"
-            " dd if=/dev/nvme0n1 of=/dev/null count=1 iflag=direct")
+            f" dd if=/dev/{disk} of=/dev/null count=1 iflag=direct")
 
 
 @pytest.mark.parametrize("loss", [None, "1%"])
