@@ -40,6 +40,7 @@ def emulate():
     site.write_text(f"[constants]\nsysroot = '{root}'\n")
     if not (build / "build.ninja").exists():
         subprocess.run(["meson", "setup", build, ROOT, "-Dtests=true", "-Dwerror=true",
+                        "-Ddebug=false",
                         "--cross-file", ROOT / "config/arm64-bluefield.ini", "--cross-file", site],
                        check=True)
     subprocess.run(["ninja", "-C", build], check=True)
