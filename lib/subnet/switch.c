@@ -81,8 +81,7 @@ uroce_switch_forward(struct uroce_subnet_port *in, struct uroce_subnet_packet *p
 		uroce_packet_drop(in, packet, UROCE_RCV_SWITCH_RELAY_ERRORS);
 		return;
 	}
-	if (dlid == UROCE_PERMISSIVE_LID ||
-		 uroce_ib_port_has_lid(&in->node->ports[0].ib, dlid))
+	if (dlid == UROCE_PERMISSIVE_LID || uroce_ib_port_has_lid(&in->node->ports[0].ib, dlid))
 		uroce_link_deliver(in, packet);
 	else if (uroce_lid_is_multicast(dlid))
 		replicate(in, packet);
