@@ -53,7 +53,7 @@ def pair(server: list[str], client: list[str], port: int) -> str:
 
 
 def on_uroce(engine: str) -> list[str]:
-    """An engine may be a network's name. "earlier" is the daemon of the build that --earlier names."""
+    """An engine may be a network's name. "earlier" is the daemon of the build in --earlier."""
     if engine in ("infiniband", "iwarp"):
         return ["env", f"UROCE_SOCKET={os.environ['UROCE_SOCKET']}.{engine}", UROCE, "run",
                 "--network", engine, "--"]
