@@ -22,6 +22,10 @@ AS_NOBODY = as_user(65534)
 # Where the transport runs on a local port, unless a test's 'engine' mark says.
 ENGINE = os.environ.get("UROCE_ENGINE", "")
 
+# A script starts its background jobs with these ignored, which our programs would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
