@@ -91,10 +91,14 @@ extract(Elf *elf, const char *path, struct uroce_pipeline_code *code)
 	return 0;
 }
 
-/* The verifier's lines start with the name of one of its functions, as "evaluate: ". */
+/*
+ * The verifier's lines start with the name of one of its functions, as "evaluate: ". DPDK 24.11
+ * puts "BPF: " before that.
+ */
 static int
-quote_verifier(const char *path, const char *log)
+quote_verifier(const char *path, const char *line)
 {
+	const char *log = line + (strncmp(line, "BPF: ", 5) == 0 ? 5 : 0);
 	int len = (int)strcspn(log, "\n");
 	const char *colon = memrchr(log, ':', len);
 	const char *start = memmem(log, len, ": ", 2);
