@@ -16,8 +16,9 @@ from support import BUILD, ROOT, output, wait_until
 
 pytestmark = [pytest.mark.roots, pytest.mark.skipif(os.geteuid() != 0, reason="chroot needs root")]
 
+# The root is moved to /, since a process in a plain chroot may make no user namespace for a lab.
 ENTER = ('mount --bind "$0" "$0"; mount -t proc proc "$0/proc"; mount --rbind /dev "$0/dev";'
-         ' mount --rbind /sys "$0/sys"; exec chroot "$0" "$@"')
+         ' mount --rbind /sys "$0/sys"; cd "$0"; mount --move . /; exec chroot . "$@"')
 
 
 class Root:
