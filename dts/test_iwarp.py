@@ -195,7 +195,7 @@ def test_what_has_completed_arrives_though_its_sender_exits(iwarp):
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     listener.bind(("127.0.0.1", PORT))
     listener.listen()
-    iwarp.sh("sysctl -qw net.ipv4.tcp_wmem='4096 4000000 4000000'")
+    iwarp.sh("echo 4096 4000000 4000000 > /proc/sys/net/ipv4/tcp_wmem")
     client = iwarp.start(f"uroce run -- iwarp {PORT} 127.0.0.1 leave")
     peer, received = accept(listener), 0
     assert read_line(client) == "completed"
