@@ -50,7 +50,7 @@ void cli_eof_on_stop(int fd);
 extern volatile sig_atomic_t cli_stop;
 
 struct cli_text {
-	char text[24];
+	char text[32];
 };
 
 /* "64 KiB", or "100 B". */
