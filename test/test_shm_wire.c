@@ -276,6 +276,21 @@ resident_bytes(uint8_t *ring)
 	return bytes;
 }
 
+/* qemu-user accepts MADV_REMOVE, and does nothing. */
+static bool
+system_removes_pages(void)
+{
+	uint8_t *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	bool is_removed;
+
+	cr_assert_neq(page, MAP_FAILED);
+	*page = 1;
+	cr_assert_eq(madvise(page, 1, MADV_REMOVE), 0);
+	is_removed = *page == 0;
+	munmap(page, 1);
+	return is_removed;
+}
+
 Test(shm_wire, a_ring_gives_its_memory_back_once_the_lane_has_many_peers)
 {
 	struct uroce_shm_wire *wire = &shm_world.lanes[1].shm.wire;
@@ -291,6 +306,8 @@ Test(shm_wire, a_ring_gives_its_memory_back_once_the_lane_has_many_peers)
 	shm_run(0);
 	cr_assert(shm_completions(1, IBV_WC_SUCCESS) == 2 && has_arrived(2, SHM_MEMORY));
 	uroce_shm_trim(wire);
+	if (!system_removes_pages())
+		cr_skip_test("this system ignores MADV_REMOVE");
 	cr_assert_leq(resident_bytes(shm_ring(1, 2)),
 		      uroce_align_up(UROCE_SHM_MIN_RING_BYTES, sysconf(_SC_PAGESIZE)));
 }
