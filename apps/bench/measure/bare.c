@@ -33,8 +33,12 @@ run_client(struct bare *bare)
 	if (side->load->latency) {
 		time_round_trips(side->load, side->result, 2, round_trip, bare);
 	} else {
-		for (; run_continues(&run, sent, clock_ns()); sent += BARE_BURST)
+		/* A large message is many bursts, and even the shortest run sends a whole one. */
+		while (run_continues(&run, sent, clock_ns()) ||
+		       sent * bare->payload_len < side->load->size) {
 			bare->send(bare, NULL, BARE_BURST);
+			sent += BARE_BURST;
+		}
 		side->result->seconds = run_seconds(&run);
 		side->result->messages = sent * bare->payload_len / side->load->size;
 	}
