@@ -159,8 +159,8 @@ def test_programs_between_hosts(user):
         wait_until(lambda: "rdma-ping-19" in lab[4].run(
             "sh -c 'rping -c -C 20 -V -v -S 60000 -a h3 | cut -c-30'"))
         user.finish(server)
+    lab("heal")  # a lost query is not sent again
     assert perfquery(lab, 3)["PortRcvErrors"] + perfquery(lab, "6 4")["PortRcvErrors"] != 0
-    lab("heal")
     members = [lab[number].start(f"stdbuf -oL mckey -C 5 -m 239.1.1.1 -b 198.18.0.{number}")
                for number in (1, 2, 3)]
     for member in members:
