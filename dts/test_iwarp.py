@@ -3,10 +3,12 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -219,6 +221,35 @@ def test_an_initiator_that_hears_nothing_repeats_its_first_message(iwarp):
         pass
     peer.socket.close()
     iwarp.finish(client, 1)
+
+
+def refusals(host):
+    """How many TCP connections have failed in the host's namespace."""
+    lines = Path(f"/proc/{host.pid}/net/snmp").read_text().splitlines()
+    names, figures = (line.split() for line in lines if line.startswith("Tcp:"))
+    return int(figures[names.index("AttemptFails")])
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+def test_a_listener_may_come_just_after_its_client(iwarp, address):
+    command, tries = f"uroce run -- iwarp {PORT} {address} short", 7
+    assert "rdma_connect" in iwarp.run(command, 1)
+    assert refusals(iwarp) == tries
+
+    def stop_between_tries():
+        before, client = refusals(iwarp), iwarp.start(command)
+        wait_until(lambda: refusals(iwarp) > before)
+        os.killpg(client.pid, signal.SIGSTOP)
+        if refusals(iwarp) < before + tries - 1:
+            return client
+        os.killpg(client.pid, signal.SIGKILL)
+        client.wait()
+
+    # A busy machine may leave the client time for all its tries.
+    client = next(filter(None, (stop_between_tries() for _ in range(100))))
+    start_server(iwarp)
+    os.killpg(client.pid, signal.SIGCONT)
+    assert iwarp.finish(client) == "verified\n"
 
 
 def test_depths_that_a_request_leaves_to_the_programs_stay_so(iwarp):

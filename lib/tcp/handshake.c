@@ -13,6 +13,13 @@
  * the initiator has surely read the reply.
  */
 #define INITIATOR_FIRST_NS UROCE_SECOND
+/*
+ * Programs such as perftest start to connect and to listen at the same moment. On hardware the
+ * listener is ready first, because resolving a route takes time. So TCP's first few refusals are
+ * not reported, and the connection is soon tried again.
+ */
+#define NO_LISTENER_RETRIES 6
+#define NO_LISTENER_NS (17 * UROCE_MS)
 
 static struct uroce_mpa_setup
 setup_of(const struct tcp_id *id, const struct uroce_cm_params *params)
@@ -103,6 +110,11 @@ fail_to_connect(struct tcp_id *id, int error)
 {
 	enum uroce_cm_event type = UROCE_CM_CONNECT_ERROR;
 
+	if (error == ECONNREFUSED && id->refusals++ < NO_LISTENER_RETRIES) {
+		id->state = TCP_REFUSED;
+		tcp_start_timer(id, NO_LISTENER_NS);
+		return;
+	}
 	if (error == ECONNREFUSED || error == ECONNRESET)
 		type = UROCE_CM_REJECTED;
 	else if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH)
@@ -110,6 +122,20 @@ fail_to_connect(struct tcp_id *id, int error)
 	uroce_tcp_raise(id, type, -error);
 	if (id->state != TCP_ENDING)
 		uroce_tcp_id_close(id);
+}
+
+static void
+start_connecting(struct tcp_id *id)
+{
+	int error = uroce_tcp_start_connecting(id);
+
+	if (error != 0) {
+		fail_to_connect(id, error);
+		return;
+	}
+	id->state = TCP_CONNECTING;
+	tcp_start_timer(id, TCP_SILENCE_SECONDS * UROCE_SECOND);
+	tcp_enqueue(id, TCP_READABLE);
 }
 
 int
@@ -123,15 +149,12 @@ uroce_tcp_connect(struct tcp_id *id, const struct uroce_cm_info *route)
 		return EINVAL;
 	id->ours = route->params;
 	id->info.remote = route->remote;
-	id->state = TCP_CONNECTING;
+	id->info.gid_index = route->gid_index;
 	uroce_tcp_set_options(id, route->params.traffic_class);
-	if ((error = uroce_tcp_start_connecting(id, route)) != 0 ||
-	    (error = uroce_tcp_watch(id)) != 0) {
+	if ((error = uroce_tcp_watch(id)) != 0)
 		fail_to_connect(id, error);
-		return 0;
-	}
-	tcp_start_timer(id, TCP_SILENCE_SECONDS * UROCE_SECOND);
-	tcp_enqueue(id, TCP_READABLE);
+	else
+		start_connecting(id);
 	return 0;
 }
 
@@ -336,9 +359,9 @@ uroce_tcp_advance_handshake(struct tcp_id *id)
 		accept_sockets(id);
 	} else if (id->state == TCP_AWAITING_REQUEST) {
 		await_request(id);
-	} else if (id->state != TCP_REQUESTED) {
+	} else if (id->state == TCP_CONNECTING || id->state == TCP_AWAITING_REPLY) {
 		advance_initiator(id);
-	} else if (id->has_hung_up) {
+	} else if (id->state == TCP_REQUESTED && id->has_hung_up) {
 		id->error = ECONNRESET;
 		uroce_tcp_id_close(id);
 	}
@@ -347,10 +370,14 @@ uroce_tcp_advance_handshake(struct tcp_id *id)
 void
 uroce_tcp_expire_handshake(struct tcp_id *id)
 {
-	if (id->state == TCP_LISTENING)
+	if (id->state == TCP_LISTENING) {
 		accept_sockets(id);
-	else if (id->state != TCP_AWAITING_REQUEST)
+	} else if (id->state == TCP_REFUSED) {
+		uroce_tcp_reset_socket(id);
+		start_connecting(id);
+	} else if (id->state != TCP_AWAITING_REQUEST) {
 		fail_to_connect(id, ETIMEDOUT);
-	else if (await_request(id))
+	} else if (await_request(id)) {
 		uroce_tcp_id_close(id);
+	}
 }

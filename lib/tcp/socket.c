@@ -104,14 +104,28 @@ uroce_tcp_bind(struct tcp_id *id, const struct uroce_cm_info *route, uint32_t bi
 }
 
 int
-uroce_tcp_start_connecting(struct tcp_id *id, const struct uroce_cm_info *route)
+uroce_tcp_start_connecting(struct tcp_id *id)
 {
-	struct sockaddr_storage address = sockaddr_of(id, &route->remote, route->gid_index);
+	struct sockaddr_storage address = sockaddr_of(id, &id->info.remote, id->info.gid_index);
 
 	return connect(id->socket.fd, (void *)&address, sizeof(address)) == 0 ||
 			       errno == EINPROGRESS
 		       ? 0
 		       : errno;
+}
+
+void
+uroce_tcp_reset_socket(struct tcp_id *id)
+{
+	struct sockaddr_storage local = sockaddr_of(id, &id->info.local, id->info.gid_index);
+
+	(void)connect(id->socket.fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr));
+	/*
+	 * The kernel has taken back the port if it chose it, but the program may have been told it.
+	 * If the bind fails, the socket still has its port, or will be given another.
+	 */
+	(void)bind(id->socket.fd, (void *)&local, sizeof(local));
+	id->has_hung_up = false;
 }
 
 int

@@ -33,6 +33,7 @@ enum tcp_state {
 	TCP_IDLE, /* it has a socket once it is bound */
 	TCP_LISTENING,
 	TCP_CONNECTING,
+	TCP_REFUSED, /* nobody listened, and it will try again */
 	TCP_AWAITING_REPLY,
 	TCP_AWAITING_REQUEST, /* no program knows of it yet */
 	TCP_REQUESTED,	      /* the program has yet to accept or reject it */
@@ -84,6 +85,7 @@ struct tcp_id {
 	struct uroce_cm_info info;   /* with the peer's parameters */
 	struct uroce_cm_params ours; /* of a connection that we are making */
 	bool is_peer_to_peer;
+	uint8_t refusals;
 	uint8_t repeats_left;	 /* of an initiator's first FPDU, until it hears from its peer */
 	uint32_t receives_taken; /* from its queue, when it began to wait for one */
 	uint32_t setup_len;
@@ -183,8 +185,10 @@ void uroce_tcp_expire_ending(struct tcp_id *id);
 /* socket.c */
 
 int uroce_tcp_bind(struct tcp_id *id, const struct uroce_cm_info *route, uint32_t bind_flags);
-/* Starts to connect a bound socket. Returns the kernel's errno, with no reason. */
-int uroce_tcp_start_connecting(struct tcp_id *id, const struct uroce_cm_info *route);
+/* Starts to connect a bound socket to `info.remote`. Returns the kernel's errno, with no reason. */
+int uroce_tcp_start_connecting(struct tcp_id *id);
+/* Makes a socket that has failed to connect ready for another try. */
+void uroce_tcp_reset_socket(struct tcp_id *id);
 /* Has the socket's changes reported from now on. */
 int uroce_tcp_watch(struct tcp_id *id);
 /* For a listener, whose connections inherit them, or before connecting. */
