@@ -4,6 +4,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -19,6 +20,8 @@ BENCH = "apps/uroce-bench"
 # In seconds. Only a hang takes this long, since no test measures speed.
 TIMEOUT = 240
 IS_ROOT = os.geteuid() == 0
+# In MPI_Finalize, Open MPI flushes its windows' QPs though their peers may have been destroyed.
+LAST_FLUSH = r"uroce: QP \w+ is in error: its WRITE of 0 bytes .*: the peer did not answer.*"
 
 
 def as_user(uid):
@@ -112,7 +115,7 @@ def check_mpi(host, compiler, launcher, **env):
     for job in "collectives", "allocated", "given":
         before = host.packets()
         text = host.job(f"{launcher} -n 4 ./windows {job}", **env)
-        assert "".join(text.split()) == "right" * 4, text
+        assert "".join(re.sub(LAST_FLUSH, "", text).split()) == "right" * 4, text
         assert host.packets() - before >= 4 * 800000 // 4096
 
 
