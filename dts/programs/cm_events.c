@@ -74,7 +74,10 @@ destroy_odd_ids(void)
 	return 0;
 }
 
-/* Each id has `types` unread. Those of the even ids must all come, and in order. */
+/*
+ * Each id has `types` unread. Those of the even ids must all come, and in order. On a slow machine
+ * an early id's time-wait may have ended among them.
+ */
 static void
 read_while_destroying(const enum rdma_cm_event_type *types, int type_count)
 {
@@ -85,7 +88,8 @@ read_while_destroying(const enum rdma_cm_event_type *types, int type_count)
 		struct rdma_cm_event *event;
 
 		REQUIRE(rdma_get_cm_event(channel, &event) == 0);
-		if ((intptr_t)event->id->context % 2 == 0) {
+		if ((intptr_t)event->id->context % 2 == 0 &&
+		    event->event != RDMA_CM_EVENT_TIMEWAIT_EXIT) {
 			REQUIRE((intptr_t)event->id->context == taken / type_count * 2);
 			REQUIRE(event->event == types[taken++ % type_count]);
 		}
