@@ -351,6 +351,9 @@ struct uroce_txn_worker *uroce_txn_worker_create(struct uroce_fabric *fabric,
  * Leaves the nodes, and destroys the worker. Fibers that have not ended are dropped. If a
  * transaction is unfinished, the nodes recover the worker as if it had died.
  *
+ * A worker that has run aura first serves the others until they no longer need it. If one of them
+ * is not being polled, that takes half a lease.
+ *
  * @param worker
  *   The worker.
  * @par Threads

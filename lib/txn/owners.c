@@ -7,7 +7,6 @@
 
 #define PERIOD_NS (2 * UROCE_MS)
 #define DRAINING_PERIOD_NS (50 * UROCE_US)
-#define LEAVE_NS (500 * UROCE_MS)
 #define SERVER_MEMORY (16 << 20)
 
 static void
@@ -111,6 +110,17 @@ on_plan(void *arg, int error, const void *reply, uint32_t len)
 	uroce_txn_end_wait(wait, error, reply, len);
 }
 
+static uint32_t
+called_owners(const struct txn_owners *owners)
+{
+	uint32_t called = 0;
+
+	for (uint32_t i = 0; i < owners->plan.owner_count; i++)
+		if (owners->peer_of[i] != NULL && owners->peer_of[i]->routed_calls != 0)
+			called |= UINT32_C(1) << i;
+	return called;
+}
+
 static void
 ask_leader(struct uroce_txn_worker *worker)
 {
@@ -123,6 +133,7 @@ ask_leader(struct uroce_txn_worker *worker)
 	request->id = worker->id;
 	request->number = owners->session == session ? owners->plan.number : 0;
 	request->qp_num = uroce_rpc_server_qp_num(owners->server);
+	request->called = called_owners(owners);
 	request->is_drained = owners->plan.is_draining && owners->users == 0;
 	request->is_leaving = owners->is_leaving;
 	request->has_lost_locks = owners->has_lost_locks;
@@ -213,14 +224,18 @@ uroce_txn_poll_owners(struct uroce_txn_worker *worker)
 	uroce_txn_run_guests(worker);
 }
 
+/*
+ * To go sooner would leave the others waiting a whole lease for a lock or a reply. The limit is
+ * less than a lease, because this thread may have other workers, which it is not polling meanwhile.
+ */
 void
 uroce_txn_leave_plan(struct uroce_txn_worker *worker)
 {
-	uint64_t give_up_ns = worker_now_ns(worker) + LEAVE_NS;
+	struct txn_owners *owners = worker->owners;
+	uint64_t give_up_ns = worker_now_ns(worker) + worker->stats.lease_ms * UROCE_MS / 2;
 
-	worker->owners->is_leaving = true;
-	while (txn_has_plan(worker, worker->owners->plan.number) &&
-	       worker_now_ns(worker) < give_up_ns)
+	owners->is_leaving = true;
+	while (txn_has_plan(worker, owners->plan.number) && worker_now_ns(worker) < give_up_ns)
 		uroce_txn_await(worker, NULL);
 }
 

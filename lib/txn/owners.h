@@ -82,7 +82,7 @@ txn_can_start_under_plan(const struct uroce_txn_worker *worker)
 /* owners.c. The first returns 0, or an errno with a reason. */
 int uroce_txn_open_owners(struct uroce_txn_worker *worker);
 void uroce_txn_poll_owners(struct uroce_txn_worker *worker);
-/* Serves until a plan without this worker has started, or for a short while. */
+/* Serves until a plan without this worker has started, or for half a lease. */
 void uroce_txn_leave_plan(struct uroce_txn_worker *worker);
 void uroce_txn_close_owners(struct uroce_txn_worker *worker);
 /* Returns NULL on failure, with a reason. */

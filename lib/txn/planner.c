@@ -17,6 +17,7 @@ struct txn_planner {
 	struct planner_member {
 		struct txn_server_address owner;
 		uint64_t drained; /* the plan under which it has no transaction left */
+		uint32_t called;  /* as in its latest request */
 		bool is_leaving;
 	} members[UROCE_TXN_MAX_OWNERS];
 	uint8_t next_owners[TXN_GROUPS]; /* for the plan's own owners */
@@ -89,15 +90,27 @@ improve(struct txn_planner *planner, uint8_t *owners)
 				      owners, planner->plan.owner_count);
 }
 
-/* A member that is not in the plan has never had a transaction under it. */
+/*
+ * A member that is not in the plan has never had a transaction under it. A call may outlast a plan,
+ * unless the owner that has it is leaving: that one goes as soon as the next plan starts.
+ */
 static bool
 is_drained(const struct txn_planner *planner)
 {
-	for (uint32_t i = 0; i < planner->count; i++)
-		if (planner->members[i].drained != planner->plan.number &&
-		    txn_find_owner(&planner->plan, &planner->members[i].owner) >= 0)
+	uint32_t called = 0, leaving = 0;
+
+	for (uint32_t i = 0; i < planner->count; i++) {
+		const struct planner_member *member = &planner->members[i];
+		int index = txn_find_owner(&planner->plan, &member->owner);
+
+		if (index < 0)
+			continue;
+		if (member->drained != planner->plan.number)
 			return false;
-	return true;
+		called |= member->called;
+		leaving |= (uint32_t)member->is_leaving << index;
+	}
+	return (called & leaving) == 0;
 }
 
 static void
@@ -134,6 +147,7 @@ uroce_txn_serve_plan(struct uroce_txn_node *node, struct uroce_rpc_request *requ
 		return errno;
 	planner = node->planner;
 	take_samples(planner, &asked);
+	member->called = asked.called;
 	member->drained = asked.is_drained ? asked.number : 0;
 	planner->plan.is_draining |= (asked.is_leaving && !member->is_leaving) ||
 				     (asked.has_lost_locks && asked.number == planner->plan.number);

@@ -116,9 +116,12 @@ struct txn_plan_request {
 	struct txn_worker_id id;
 	uint64_t number; /* of the plan that the worker has */
 	uint32_t qp_num;
+	uint32_t called; /* a bit for each of that plan's owners that has a call of this worker */
 	uint8_t is_drained, is_leaving, has_lost_locks, sample_count;
 	struct txn_sample samples[24];
 };
+
+static_assert(UROCE_TXN_MAX_OWNERS <= 32, "an owner needs a bit of `called`");
 
 /* To a worker that has this number already, only the members before `owners` are sent. */
 struct txn_plan {

@@ -237,7 +237,7 @@ Test(txn_protocols, crest_hands_a_hot_lock_on_and_aborts_with_its_giver)
 static struct {
 	struct uroce_txn_worker *workers[3];
 	struct uroce_rng rng;
-	uint64_t era, commits;
+	uint64_t era, commits, lost_calls;
 	bool has_ended;
 } club;
 
@@ -259,12 +259,15 @@ call_clubs(void *worker)
 {
 	while (!club.has_ended) {
 		uint64_t number = uroce_rng_below(&club.rng, 6), keys[3];
+		int error;
 
 		/* A group is 7 or 8 rows, and these start 125 rows, or 16 groups, apart. */
 		for (uint64_t i = 0; i < 3; i++)
 			keys[i] = (i * 5 + (number + club.era * i) % 6) * 125 +
 				  (i + 3 * club.era) * 16 + uroce_rng_below(&club.rng, 7);
-		club.commits += uroce_txn_call(worker, UROCE_TXN_AURA, keys, sizeof(keys)) == 0;
+		error = uroce_txn_call(worker, UROCE_TXN_AURA, keys, sizeof(keys));
+		club.commits += error == 0;
+		club.lost_calls += error == ECONNRESET;
 		uroce_txn_yield(worker);
 	}
 }
@@ -317,4 +320,58 @@ Test(txn_protocols, aura_learns_cohorts_and_again_when_they_change_or_an_owner_d
 	cr_assert(lock_requests_over(500, 2) < 0.05);
 	resume_worker(club.workers[2]);
 	cluster_close();
+}
+
+static int
+poll_those_that_stay(void)
+{
+	uroce_txn_worker_poll(club.workers[0]);
+	uroce_txn_worker_poll(club.workers[1]);
+	return 0;
+}
+
+/* An owner is destroyed in the middle of the others' calls, none of which may be lost. */
+static void
+leave_club(int seed, double loss, uint64_t step_ns)
+{
+	rig_open((struct rig_conf){2, 2, .seed = seed, .lease_ms = 20000,
+				   .protocol = UROCE_TXN_AURA});
+	cluster.step_ns = 100 * UROCE_US;
+	club.rng.state = seed;
+	club.has_ended = false;
+	for (int i = 0; i < 3; i++)
+		uroce_txn_set_procedure(club.workers[i] = WORKER(.inflight = 2), visit_club, NULL);
+	uroce_txn_call(club.workers[2], UROCE_TXN_AURA, (uint64_t[3]){1, 2, 3},
+		       sizeof(uint64_t[3]));
+	for (int i = 0; i < 4; i++)
+		uroce_txn_spawn(club.workers[i % 2], call_clubs, club.workers[i % 2]);
+	RUN_UNTIL(uroce_txn_worker_stats(club.workers[2])->commits > 20);
+
+	cluster_set_faults((struct uroce_faults){.loss = loss});
+	cluster.step_ns = step_ns;
+	cluster_run_ms(20);
+	cluster.poll_more = poll_those_that_stay;
+	destroy_worker(club.workers[2]);
+	cluster.poll_more = NULL;
+	club.has_ended = true;
+	for (int i = 0; i < 2; i++)
+		RUN_UNTIL(uroce_txn_worker_poll(club.workers[i]) == 0);
+	cr_assert_eq(club.lost_calls, 0, "seed %d", seed);
+
+	cluster_set_faults((struct uroce_faults){0});
+	cluster.step_ns = 10 * UROCE_MS;
+	destroy_worker(club.workers[0]);
+	cluster_close();
+}
+
+Test(txn_protocols, an_owner_that_leaves_waits_for_slow_transactions)
+{
+	for (int seed = 1; seed <= 5; seed++)
+		leave_club(seed, 0, 200 * UROCE_MS);
+}
+
+Test(txn_protocols, an_owner_that_leaves_waits_for_calls_and_replies_that_are_resent)
+{
+	for (int seed = 1; seed <= 40; seed++)
+		leave_club(seed, 0.25, 100 * UROCE_US);
 }
