@@ -84,17 +84,26 @@ def race(sandbox, tmp_path, where, workload, program=UROCE, protocol="mixed"):
     options = f"--nodes 2 --replicas 2 --workload {workload} --contention high"
     options += f" --protocol {protocol}"
     txn(f"{options} {sites[3]} --only load --orders 99999", env=sandbox.env)
-    histories = [tmp_path / str(number) for number in range(3)]
-    clients = [start_client(sandbox,
-                            f"{options} {site} --seconds 2 --inflight 4 --seed {path.name}"
-                            f" --history {path}" + " --plain-atomics" * (path.name == "0"),
-                            program) for site, path in zip(sites, histories)]
-    results = [json.loads(client.communicate(timeout=TIMEOUT)[0]) for client in clients]
-    lines = [len(path.read_text().splitlines()) for path in histories]
-    commits = [result["commits"] for result in results]
-    # In aura a commit is logged by the process that has run it.
-    assert min(commits) > 0 and (sum(lines) == sum(commits) if protocol == "aura"
-                                 else lines == commits)
+
+    def run_clients(paths):
+        clients = [start_client(sandbox,
+                                f"{options} {site} --seconds 2 --inflight 4 --seed {path.name}"
+                                f" --history {path}" + " --plain-atomics" * (path == paths[0]),
+                                program) for site, path in zip(sites, paths)]
+        results = [json.loads(client.communicate(timeout=TIMEOUT)[0]) for client in clients]
+        lines = [len(path.read_text().splitlines()) for path in paths]
+        commits = [result["commits"] for result in results]
+        # In aura a commit is logged by the process that has run it.
+        assert sum(lines) == sum(commits) if protocol == "aura" else lines == commits
+        return commits
+
+    # A lock whose holder waits for a QP's timeout can keep a client out for a whole run.
+    histories = []
+    for first in range(0, 15, 3):
+        histories += [tmp_path / str(first + number) for number in range(3)]
+        if min(commits := run_clients(histories[first:])) > 0:
+            break
+    assert min(commits) > 0
     if program == UROCE:
         assert txn(f"{options} {sites[4]} --only check", env=sandbox.env)["consistent"] is True
     return histories
