@@ -137,3 +137,53 @@ Test(pauses, a_qp_may_go_while_it_waits_for_a_stalled_wire)
 	expect("WRITE_ONLY psn=0");
 	talk_close();
 }
+
+static bool peer_is_late;
+
+static bool
+is_late(struct uroce_peers *peers, uint32_t qpn)
+{
+	return peer_is_late;
+}
+
+Test(pauses, a_late_peer_puts_an_early_retry_off_only_until_it_has_caught_up)
+{
+	talk_open(.tuning = "early_retry=2");
+	talk.attr.timeout = 20;
+	talk_advance(IBV_QPS_RTS);
+	talk_transport()->peers = &(struct uroce_peers){.is_late = is_late};
+	peer_is_late = true;
+	post("SEND");
+	expect("psn=0");
+	wait_us(100000);
+	expect(NOTHING);
+	peer_is_late = false;
+	wait_us(8100);
+	expect("psn=0");
+	talk_transport()->peers = NULL;
+	talk_close();
+}
+
+Test(pauses, a_loss_on_one_qp_allows_the_early_retries_of_another_for_a_second)
+{
+	for (int is_recent = 0; is_recent < 2; is_recent++) {
+		struct ibv_qp *first;
+
+		talk_open(.tuning = "early_retry=1");
+		talk.attr.timeout = 20;
+		talk_advance(IBV_QPS_RTS);
+		post("SEND");
+		inject("NAK_SEQUENCE psn=0");
+		inject("ACK psn=0");
+		completes("1 SUCCESS");
+		wait_us(is_recent ? 900000 : 1100000);
+		talk_skip();
+		first = talk.qp;
+		talk_add_qp(talk.cq);
+		post("SEND");
+		wait_us(8100);
+		expect(is_recent ? "psn=0; psn=0" : "psn=0");
+		cr_assert_eq(uroce_destroy_qp(first), 0);
+		talk_close();
+	}
+}

@@ -25,6 +25,7 @@
 #define MIN_LOSSY_WAIT_NS (100 * UROCE_US)
 #define MIN_LOSS_FREE_WAIT_NS UROCE_MS
 #define UNMEASURED_WAIT_NS (8 * UROCE_MS)
+#define LATE_PEER_WAIT_NS (8 * UROCE_MS)
 /* The peer may have a packet to send to each of our other QPs before it comes to this one. */
 #define MIN_WAIT_FOR_EACH_QP_NS (10 * UROCE_US)
 
@@ -43,7 +44,10 @@ early_wait_ns(const struct uroce_qp *qp)
 	uint64_t srtt_ns = qp->flow.srtt_ns;
 
 	if (uroce_likely(uroce_qp_now(qp) >= qp->req.ack_timer.lossy_until_ns) || srtt_ns == 0) {
-		if (when != UROCE_EARLY_ALWAYS)
+		/* One QP's loss shows that the wire can lose the packets of the others. */
+		if (when == UROCE_EARLY_NEVER ||
+		    (when == UROCE_EARLY_AFTER_LOSS &&
+		     uroce_qp_now(qp) >= uroce_qp_transport(qp)->lossy_until_ns))
 			return 0;
 		return srtt_ns != 0 ? UROCE_MAX(MIN_LOSS_FREE_WAIT_NS, 4 * srtt_ns)
 				    : UNMEASURED_WAIT_NS;
@@ -146,10 +150,14 @@ extend(struct uroce_qp *qp)
 	struct uroce_peers *peers = uroce_qp_transport(qp)->peers;
 
 	if (uroce_qp_is_blocked(qp) || (peers != NULL && peers->is_late(peers, qp->dest_qpn))) {
-		ack_timer->timeout_at_ns = now_ns + timeout_ns(qp);
+		uint64_t wait_ns = timeout_ns(qp);
+
+		ack_timer->timeout_at_ns = now_ns + wait_ns;
 		ack_timer->extensions = 0;
-		uroce_timer_start(&qp->core.lane->wheel, &ack_timer->timer,
-				  ack_timer->timeout_at_ns);
+		/* A packet may have been lost as well, so an early retry is only put off. */
+		if (early_wait_ns(qp) != 0)
+			wait_ns = UROCE_MIN(wait_ns, LATE_PEER_WAIT_NS);
+		uroce_timer_start(&qp->core.lane->wheel, &ack_timer->timer, now_ns + wait_ns);
 		return true;
 	}
 	if (now_ns < ack_timer->timeout_at_ns || ack_timer->extensions == MAX_EXTENSIONS ||
