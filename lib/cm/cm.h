@@ -22,6 +22,12 @@
 
 #define UROCE_CM_MAX_IDS 65536
 #define UROCE_CM_MAX_CONTEXT_IDS (UROCE_CM_MAX_IDS / 4)
+/*
+ * Programs such as perftest start to connect and to listen at the same moment. On hardware the
+ * listener is ready first, because resolving a route takes time. So a request that finds no
+ * listener is soon made again, this many times, before the rejection is reported.
+ */
+#define UROCE_CM_NO_LISTENER_RETRIES 6
 #define UROCE_CM_BUCKETS 4093
 #define UROCE_CM_REJ_PRIVATE_LEN 148
 #define UROCE_CM_PS_UDP 0x0111 /* RDMA_PS_UDP */

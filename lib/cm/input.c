@@ -3,7 +3,6 @@
 /* The messages that come from a peer. */
 #include "cm/cm_pvt.h"
 
-#define NO_LISTENER_RETRIES 6
 #define NO_LISTENER_TIMEOUT 12	/* 17 ms */
 #define LONGEST_PEER_TIMEOUT 22 /* 17 s, as a ConnectX asks */
 
@@ -199,13 +198,8 @@ handle_rej(const struct incoming *in, struct uroce_cm_id *id)
 	if (id == NULL || id->state < UROCE_CM_REQ_SENT || id->state > UROCE_CM_CONNECTED ||
 	    (id->was_connected && in->message->message_type != UROCE_CM_ABOUT_OTHER))
 		return;
-	/*
-	 * Programs such as perftest start to connect and to listen at the same moment. On hardware
-	 * the listener is ready first, because resolving a route takes time. So the first few REJs
-	 * for want of a listener are ignored, and the REQ is soon resent.
-	 */
 	if (id->state == UROCE_CM_REQ_SENT && in->message->reason == UROCE_REJ_INVALID_SERVICE_ID &&
-	    id->no_listener_rejects++ < NO_LISTENER_RETRIES) {
+	    id->no_listener_rejects++ < UROCE_CM_NO_LISTENER_RETRIES) {
 		uroce_cm_start_timer(in->cm, id, NO_LISTENER_TIMEOUT);
 		return;
 	}

@@ -13,12 +13,6 @@
  * the initiator has surely read the reply.
  */
 #define INITIATOR_FIRST_NS UROCE_SECOND
-/*
- * Programs such as perftest start to connect and to listen at the same moment. On hardware the
- * listener is ready first, because resolving a route takes time. So TCP's first few refusals are
- * not reported, and the connection is soon tried again.
- */
-#define NO_LISTENER_RETRIES 6
 #define NO_LISTENER_NS (17 * UROCE_MS)
 
 static struct uroce_mpa_setup
@@ -110,7 +104,7 @@ fail_to_connect(struct tcp_id *id, int error)
 {
 	enum uroce_cm_event type = UROCE_CM_CONNECT_ERROR;
 
-	if (error == ECONNREFUSED && id->refusals++ < NO_LISTENER_RETRIES) {
+	if (error == ECONNREFUSED && id->refusals++ < UROCE_CM_NO_LISTENER_RETRIES) {
 		id->state = TCP_REFUSED;
 		tcp_start_timer(id, NO_LISTENER_NS);
 		return;
