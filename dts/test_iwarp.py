@@ -224,7 +224,7 @@ def test_an_initiator_that_hears_nothing_repeats_its_first_message(iwarp):
 
 
 def refusals(host):
-    """How many TCP connections have failed in the host's namespace."""
+    """How many TCP connections have failed in the host's namespace. nstat is too slow to poll."""
     lines = Path(f"/proc/{host.pid}/net/snmp").read_text().splitlines()
     names, figures = (line.split() for line in lines if line.startswith("Tcp:"))
     return int(figures[names.index("AttemptFails")])
