@@ -129,11 +129,13 @@ def join(near, far, name, network):
     wait_until(lambda: all("state UP" in host.sh(f"ip link show {name}") for host in (near, far)))
 
 
-def with_bug(program, path, old, new, directory):
-    """Builds `program` again, with one change in a copy of one source file."""
+def with_bug(program, path, old, new, directory, *more):
+    """Builds `program` again from a changed copy of one source file. `more` are (old, new) too."""
     source = (ROOT / path).read_text()
-    assert source.count(old) == 1
-    (directory / "planted.c").write_text(source.replace(old, new))
+    for right, wrong in (old, new), *more:
+        assert source.count(right) == 1
+        source = source.replace(right, wrong)
+    (directory / "planted.c").write_text(source)
     command = next(shlex.split(entry["command"])
                    for entry in json.loads((BUILD / "compile_commands.json").read_text())
                    if entry["file"].endswith(path))

@@ -231,8 +231,11 @@ def test_a_killed_node_loses_no_commit(options):
 
 
 def test_the_ledger_notices_a_backup_that_was_not_written(tmp_path):
+    """The log must leave it out too, or recovery would write each terminal's last row again."""
+    is_logged = "node_of(txn, entry, rank) == node"
     program = with_bug(BENCH, "lib/txn/phases.c", "add_write(txn, entry, rank, true);",
-                       "if (entry->array < 2) add_write(txn, entry, rank, true);", tmp_path)
+                       "if (entry->array < 2) add_write(txn, entry, rank, true);", tmp_path,
+                       (is_logged, f"{is_logged} && (rank == 0 || entry->array < 2)"))
     assert txn("--kill-node-after 0.5 --seconds 2.5", program, status=1)["lost_commits"] > 0
 
 
