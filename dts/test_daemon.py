@@ -66,6 +66,19 @@ def test_run_starts_daemons_until_the_sockets_lock_is_free(host):
     assert "uroce0" in host.finish(process)
 
 
+def test_serve_waits_for_the_lock_of_a_daemon_that_is_ending(host):
+    path = host.socket.with_suffix(".lock")
+    with path.open("w") as lock:
+        path.chmod(0o666)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        daemon = host.start("uroce serve")
+        # It has found the lock held once it sleeps, or has exited.
+        wait_until(lambda: re.search(r"\(uroce\) [SZ]",
+                                     Path(f"/proc/{daemon.pid}/stat").read_text()))
+    assert "uroce0 is on" in daemon.stderr.readline().decode()
+    host.stop(daemon)
+
+
 def test_the_exit_status_and_signals_are_the_programs_own(host):
     host.run("uroce run -- sh -c 'exit 42'", 42)
     assert "No such file" in host.run("uroce run -- no-such-program", 127)

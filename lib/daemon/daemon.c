@@ -18,6 +18,9 @@
 #define IDLE_EXIT_NS UROCE_SECOND
 /* How long a daemon that is shutting down waits for suspended contexts. */
 #define SHUTDOWN_WAIT_NS UROCE_SECOND
+/* A daemon that has been killed keeps its socket's lock until the kernel has freed its memory. */
+#define LOCK_TRIES 40
+#define LOCK_RETRY_US 50000
 #define EVENTS_AT_ONCE 32
 /* So many of the connection manager's ids take about a megabyte. */
 #define IDS_FREED_PER_TRIM 1024
@@ -334,6 +337,22 @@ check_network(const struct uroce_daemon_conf *conf)
 				  : "InfiniBand is a link in software");
 }
 
+/* One that 'uroce run' has started does not wait for the lock, since any daemon will serve that. */
+static int
+open_listener(struct uroce_listener *listener, const struct sockaddr_un *address,
+	      const struct uroce_daemon_conf *conf)
+{
+	bool is_on_demand = conf->exit_when_idle && *real_port(conf) == '\0';
+
+	for (int tries = 1;; tries++) {
+		int error = uroce_listener_open(listener, address, conf->group, is_on_demand);
+
+		if (error != EADDRINUSE || is_on_demand || tries == LOCK_TRIES)
+			return error;
+		usleep(LOCK_RETRY_US);
+	}
+}
+
 int
 uroce_daemon_run(const struct uroce_daemon_conf *conf)
 {
@@ -346,8 +365,7 @@ uroce_daemon_run(const struct uroce_daemon_conf *conf)
 
 	daemon->conf = conf;
 	if ((error = check_network(conf)) != 0 || (error = uroce_socket_address(&address)) != 0 ||
-	    (error = uroce_listener_open(&listener, &address, conf->group,
-					 conf->exit_when_idle && *real_port(conf) == '\0')) != 0 ||
+	    (error = open_listener(&listener, &address, conf)) != 0 ||
 	    (error = start(&control, &listener)) != 0)
 		return error;
 	uroce_listener_set_port(&listener, real_port(conf));
