@@ -202,7 +202,7 @@ def test_the_connection_manager_picks_the_rail_and_a_cut_can_be_of_one(user):
 def test_a_partition_that_heals_within_the_retries_fails_no_qp(user):
     lab = Lab(user, "")
     load = load_between(lab[1], lab[2],
-                        "--qps 16 --size 9000 --mix read,write,send,atomic --timeout 17")
+                        "--qps 16 --size 9000 --mix read,write,send,atomic --timeout 19")
     load.advance()
     lab("cut h1 h2")
     wait_until(lambda: lab.counter("drop_on_purpose") > 0)

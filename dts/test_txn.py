@@ -28,6 +28,10 @@ def check_history(*paths):
     return run(sys.executable, ROOT / "devtools/check_history.py", *paths).stdout
 
 
+def has_cycle(*arguments):
+    return check_history(*arguments).startswith("a cycle")
+
+
 def start_client(sandbox, options, program=UROCE):
     return sandbox.stack.enter_context(started(
         program, "txn", "--only", "run", "--json", *options.split(), env=sandbox.env))
@@ -67,7 +71,8 @@ def test_a_delay_is_added_each_way():
     assert txn("--delay 300 --workload tpcc --warehouses 1 --inflight 1")["p50_us"] >= 1200
 
 
-def race(sandbox, tmp_path, where, workload, program=UROCE, protocol="mixed"):
+def race(sandbox, tmp_path, where, workload, program=UROCE, protocol="mixed",
+         is_enough=lambda histories: True):
     """Three client processes, on links that lose packets. Returns their histories."""
     if where == "embedded":
         ports = [f"--port memif:txn{os.getpid()}.{number}" for number in range(6)]
@@ -97,13 +102,15 @@ def race(sandbox, tmp_path, where, workload, program=UROCE, protocol="mixed"):
         assert sum(lines) == sum(commits) if protocol == "aura" else lines == commits
         return commits
 
-    # A lock whose holder waits for a QP's timeout can keep a client out for a whole run.
-    histories = []
-    for first in range(0, 15, 3):
+    # A lock whose holder waits for a QP's timeout can keep a client out for a whole run. And a
+    # slow machine may need several runs to meet an anomaly.
+    histories, have_raced = [], False
+    for first in range(0, 30, 3):
         histories += [tmp_path / str(first + number) for number in range(3)]
-        if min(commits := run_clients(histories[first:])) > 0:
+        have_raced |= min(run_clients(histories[first:])) > 0
+        if have_raced and is_enough(histories):
             break
-    assert min(commits) > 0
+    assert have_raced
     if program == UROCE:
         assert txn(f"{options} {sites[4]} --only check", env=sandbox.env)["consistent"] is True
     return histories
@@ -122,7 +129,8 @@ def test_histories_of_several_processes_have_no_cycle(sandbox, tmp_path, where, 
     ("aura", "tpcc", "daemon")])
 @pytest.mark.alone
 def test_nor_have_those_of_the_newer_protocols(sandbox, tmp_path, protocol, workload, where):
-    histories = race(sandbox, tmp_path, where, workload, protocol=protocol)
+    histories = race(sandbox, tmp_path, where, workload, protocol=protocol,
+                     is_enough=lambda paths: protocol != "snapshot" or has_cycle(*paths))
     if protocol == "snapshot":
         assert check_history("--snapshot", *histories) == "no cycle\n"
     assert check_history(*histories).startswith("a cycle" if protocol == "snapshot" else "no cycle")
@@ -138,9 +146,10 @@ def test_nor_have_those_of_the_newer_protocols(sandbox, tmp_path, protocol, work
 def test_with_a_planted_fault_they_have(sandbox, tmp_path, protocol, path, right, wrong):
     program = with_bug(BENCH, f"lib/txn/{path}", right, wrong, tmp_path)
     workload = "smallbank" if protocol in ("motor", "crest") else "scan"
-    histories = race(sandbox, tmp_path, "embedded", workload, program, protocol)
     isolation = ["--snapshot"] * (protocol == "snapshot")
-    assert check_history(*isolation, *histories).startswith("a cycle")
+    histories = race(sandbox, tmp_path, "embedded", workload, program, protocol,
+                     lambda paths: has_cycle(*isolation, *paths))
+    assert has_cycle(*isolation, *histories)
 
 
 @pytest.mark.parametrize("lines, is_allowed", [
@@ -152,12 +161,12 @@ def test_snapshots_allow_write_skew_and_no_other_cycle(tmp_path, lines, is_allow
     assert (check_history("--snapshot", tmp_path / "history") == "no cycle\n") == is_allowed
 
 
-@pytest.mark.parametrize("lines, has_cycle", [
+@pytest.mark.parametrize("lines, is_cycle", [
     ("w:0:1:1 r:0:2:1\nw:0:2:1 r:0:1:1", True), ("w:0:1:1 r:0:2:1\nw:0:2:1 r:0:1:2", False),
     ("w:0:1:1\nw:0:1:1", True), ("w:0:1:1 w:1:1:1\nr:0:1:2 r:1:1:1", True)])
-def test_the_history_check(tmp_path, lines, has_cycle):
+def test_the_history_check(tmp_path, lines, is_cycle):
     (tmp_path / "history").write_text(lines)
-    assert check_history(tmp_path / "history").startswith("a cycle" if has_cycle else "no cycle")
+    assert check_history(tmp_path / "history").startswith("a cycle" if is_cycle else "no cycle")
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +179,13 @@ def forgetful_uroce(tmp_path_factory):
 
 @pytest.mark.parametrize("workload", ["smallbank", "tpcc", "scan", "tatp", "analytics", "hotspot"])
 def test_each_workload_notices_a_lost_write(forgetful_uroce, workload):
-    assert txn(f"--workload {workload}", forgetful_uroce, status=1)["consistent"] is False
+    # On a busy machine, a short run may end before its first lost write.
+    for seconds in 0.1, 1, 5:
+        done = run(forgetful_uroce, "txn", "--json", *SMALL.split(), "--workload", workload,
+                   "--seconds", seconds)
+        if done.returncode != 0:
+            break
+    assert done.returncode == 1 and json.loads(done.stdout)["consistent"] is False, done.stderr
 
 
 def start_busy_client(sandbox, options, tmp_path):
