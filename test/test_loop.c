@@ -302,6 +302,24 @@ Test(loop, a_network_has_other_traffic_and_loses_frames_on_the_way_in_too)
 	finish();
 }
 
+Test(loop, loss_that_is_asked_for_later_allows_early_retries)
+{
+	uint64_t start_ns;
+
+	start((struct uroce_loop_conf){0});
+	nodes[0].loops[0].lane->transport.tuning.early_retry = UROCE_EARLY_AFTER_LOSS;
+	uroce_impairment_set_loss(&nodes[0].loops[0], 1);
+	post(IBV_WR_RDMA_WRITE);
+	run_for(5 * UROCE_MS);
+	cr_assert(counters_of(0)->drop_on_purpose != 0 && counters_of(1)->rx_packets == 0);
+	uroce_impairment_set_loss(&nodes[0].loops[0], 1e-9);
+	start_ns = now_ns;
+	await_transfer();
+	/* The QP's timeout is 67 ms. */
+	cr_assert_lt(now_ns - start_ns, 30 * UROCE_MS);
+	finish();
+}
+
 Test(loop, frames_between_qps_of_one_device_stay_off_the_wire)
 {
 	start_with(1, &nodes[0].loops[0], (struct uroce_loop_conf){.is_isolated = true});

@@ -41,6 +41,13 @@ uroce_impairment_fini(struct uroce_loop *loop)
 void
 uroce_impairment_set_loss(struct uroce_loop *loop, double loss)
 {
+	struct uroce_transport *transport = &loop->lane->transport;
+
+	/* Early retries need not wait for a first loss, which could take a whole timeout to find. */
+	if (loss > 0)
+		transport->lossy_until_ns = UROCE_NEVER;
+	else if (transport->lossy_until_ns == UROCE_NEVER)
+		transport->lossy_until_ns = 0;
 	loop->impairment.conf.faults.loss = loss;
 	loop->impaired = uroce_impairment_is_active(&loop->impairment.conf);
 }

@@ -77,7 +77,8 @@ spend_retry(struct uroce_qp *qp, enum uroce_recovery_state state)
 	req->recovery.retries_left--;
 	uroce_ack_timer_clear_timeout(&req->ack_timer);
 	req->ack_timer.lossy_until_ns = uroce_qp_now(qp) + LOSSY_NS;
-	uroce_qp_transport(qp)->lossy_until_ns = req->ack_timer.lossy_until_ns;
+	uroce_qp_transport(qp)->lossy_until_ns =
+		UROCE_MAX(uroce_qp_transport(qp)->lossy_until_ns, req->ack_timer.lossy_until_ns);
 	uroce_congestion_on_loss(qp);
 	enter(qp, state);
 }

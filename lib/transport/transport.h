@@ -81,7 +81,7 @@ struct uroce_transport {
 	bool has_cc, controls_datagrams; /* in some traffic class */
 	bool holds_peers;		 /* some of `peers` have no room */
 	bool restart_resumed_reads;	 /* answer a resumed READ with a First or Only packet */
-	uint64_t lossy_until_ns;	 /* a second after the latest loss on any of its QPs */
+	uint64_t lossy_until_ns;	 /* the latest of its QPs'; UROCE_NEVER under --loss */
 	uint64_t resumed_ns;		 /* when the lane, or its stalled peer, last resumed */
 	struct uroce_shared_window shared_window;
 	struct uroce_peers *peers; /* or NULL */
