@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 """'uroce txn', as a user runs it; and that its checks can fail."""
 
+import functools
 import json
 import os
 import signal
@@ -24,6 +25,7 @@ def txn(options, program=UROCE, status=0, **more):
     return json.loads(done.stdout) if done.stdout else done.stderr
 
 
+@functools.cache
 def check_history(*paths):
     return run(sys.executable, ROOT / "devtools/check_history.py", *paths).stdout
 
