@@ -43,8 +43,7 @@ uroce_impairment_set_loss(struct uroce_loop *loop, double loss)
 {
 	struct uroce_transport *transport = &loop->lane->transport;
 
-	/* Early retries need not wait for a first loss, which could take a whole timeout to find.
-	 */
+	/* Retry early from the start: a first loss could take a whole timeout to find. */
 	if (loss > 0)
 		transport->lossy_until_ns = UROCE_NEVER;
 	else if (transport->lossy_until_ns == UROCE_NEVER)
