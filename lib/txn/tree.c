@@ -431,17 +431,22 @@ join(const struct tree *tree, const struct path *path, uint32_t right)
 	return true;
 }
 
-/* Tries the sibling with the longer common prefix first, to keep what choose_split() has parted. */
+/*
+ * Tries the sibling with the longer common prefix first, to keep what choose_split() has parted. If
+ * the other's is much shorter, it is not tried at all: the head of one queue would then share a
+ * leaf with the tail of the queue before it.
+ */
 static bool
 join_a_sibling(const struct tree *tree, const struct path *path, const struct txn_tree_node *node)
 {
 	bool has_left = path->position != 0, has_right = path->position + 1 < path->parent->count;
-	bool prefers_right = has_right && (!has_left || __builtin_ctzll(node->high + 1) <=
-								__builtin_ctzll(node->low));
+	int lead; /* of the right sibling's common prefix over the left one's, in bits */
 
-	return (prefers_right && join(tree, path, path->position + 1)) ||
-	       (has_left && join(tree, path, path->position)) ||
-	       (has_right && !prefers_right && join(tree, path, path->position + 1));
+	if (!has_left || !has_right)
+		return (has_left || has_right) && join(tree, path, path->position + has_right);
+	lead = __builtin_ctzll(node->low) - __builtin_ctzll(node->high + 1);
+	return join(tree, path, path->position + (lead >= 0)) ||
+	       (abs(lead) < MIDDLE_BIAS && join(tree, path, path->position + (lead < 0)));
 }
 
 static void

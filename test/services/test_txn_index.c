@@ -139,6 +139,31 @@ Test(txn_index, a_scan_keeps_phantoms_out_and_ignores_distant_keys)
 	cluster_close();
 }
 
+Test(txn_index, the_head_of_a_queue_keeps_out_of_the_leaf_of_the_queue_before)
+{
+	rig_open((struct rig_conf){1, .has_all_tables = true});
+	struct uroce_txn_worker *worker = WORKER(0), *other = WORKER(0);
+	uint64_t tails[] = {0, UINT64_C(1) << 32}, head = tails[1];
+
+	while (tails[0] < 100)
+		for (int queue = 0; queue < 2; queue++)
+			set(worker, TREE, tails[queue]++, 1);
+	/* The first queue grows slowly, so that its last leaf is met at every fullness. */
+	for (int i = 0; i < 1000; i++) {
+		struct uroce_txn *txn = uroce_txn_begin(worker, UROCE_TXN_FORD);
+
+		MUST(uroce_txn_delete(txn, TREE, head++) == 0 && uroce_txn_commit(txn) == 0);
+		set(worker, TREE, tails[1]++, 1);
+		if (i % 20 == 0)
+			set(worker, TREE, tails[0]++, 1);
+		txn = uroce_txn_begin(worker, UROCE_TXN_FORD);
+		MUST(uroce_txn_write(txn, TREE, head, NULL) == 0);
+		cr_assert(get(other, TREE, tails[0] - 1) == 1);
+		MUST(uroce_txn_abort(txn) == 0);
+	}
+	cluster_close();
+}
+
 Test(txn_index, a_cached_path_costs_one_round_trip_and_a_long_scan_few)
 {
 	rig_open((struct rig_conf){2, .has_all_tables = true});
