@@ -65,10 +65,8 @@ run_bodies(struct fcontext_transfer transfer)
 }
 
 void
-uroce_fiber_resume(struct fiber *fiber)
+uroce_fiber_switch_to(struct fiber *fiber)
 {
-	if (fiber->body == NULL || (fiber->awaited != NULL && *fiber->awaited != 0))
-		return;
 	START_SWITCH(&fiber->resumer_fake_stack, fiber->stack, STACK_SIZE);
 	fiber->suspended = jump_fcontext(fiber->suspended, fiber).from;
 	FINISH_SWITCH(fiber->resumer_fake_stack, NULL, NULL);

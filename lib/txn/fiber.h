@@ -23,15 +23,24 @@ struct fiber {
 
 /* Gives a body to a fiber that has none, and a stack if it needs one. Returns 0 or ENOMEM. */
 int uroce_fiber_start(struct fiber *fiber, void (*body)(void *arg), void *arg);
-/*
- * Runs the fiber until it yields or returns. Does nothing if it has no body, or is still waiting.
- */
-void uroce_fiber_resume(struct fiber *fiber);
+/* Only for uroce_fiber_resume(). */
+void uroce_fiber_switch_to(struct fiber *fiber);
 /*
  * Called by the fiber. It is not run again until `*awaited` is 0; with NULL, until the next resume.
  */
 void uroce_fiber_yield(struct fiber *fiber, const unsigned int *awaited);
 /* Frees the stack. A body that has yielded is dropped where it is. */
 void uroce_fiber_free(struct fiber *fiber);
+
+/*
+ * Runs the fiber until it yields or returns. Does nothing if it has no body, or is still waiting.
+ * That is the usual case, and so takes no call.
+ */
+static inline void
+uroce_fiber_resume(struct fiber *fiber)
+{
+	if (fiber->body != NULL && (fiber->awaited == NULL || *fiber->awaited == 0))
+		uroce_fiber_switch_to(fiber);
+}
 
 #endif

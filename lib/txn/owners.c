@@ -212,7 +212,7 @@ uroce_txn_poll_owners(struct uroce_txn_worker *worker)
 {
 	struct txn_owners *owners = worker->owners;
 
-	uroce_txn_resume(worker, &owners->follower);
+	txn_resume(worker, &owners->follower);
 	uroce_rpc_server_poll(owners->server);
 	for (struct txn_peer *peer = LIST_FIRST(&owners->peers), *next; peer != NULL; peer = next) {
 		next = LIST_NEXT(peer, link);

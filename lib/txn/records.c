@@ -74,16 +74,6 @@ uroce_txn_want_record(struct uroce_txn *txn, uint32_t array, uint64_t row,
 }
 
 bool
-uroce_txn_fetch_wanted(struct uroce_txn *txn)
-{
-	if (txn->now.wanted != 0 && uroce_txn_enter_session(txn))
-		txn->protocol->fetch(txn);
-	while (txn->now.wanted != 0)
-		txn->wanted[--txn->now.wanted]->is_wanted = false;
-	return txn_is_active(txn);
-}
-
-bool
 uroce_txn_change_record(struct uroce_txn *txn, struct txn_entry *entry, bool is_present)
 {
 	const struct txn_array *array = txn_array_of(txn, entry);

@@ -111,7 +111,7 @@ uroce_txn_run_guests(struct uroce_txn_worker *worker)
 	     guest < owners->guests + worker->txn_count - worker->conf.inflight; guest++) {
 		if (guest->body == NULL && owners->started != owners->arrived)
 			uroce_fiber_start(guest, serve_guests, worker);
-		uroce_txn_resume(worker, guest);
+		txn_resume(worker, guest);
 	}
 }
 

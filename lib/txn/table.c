@@ -154,10 +154,21 @@ want_key(struct uroce_txn *txn, uint32_t table, uint64_t number, enum uroce_txn_
 	return txn_is_active(txn) ? key : NULL;
 }
 
+/* Makes the wanted records ready. Returns whether the transaction is still active. */
+static bool
+fetch_wanted(struct uroce_txn *txn)
+{
+	if (txn->now.wanted != 0 && uroce_txn_enter_session(txn))
+		txn->protocol->fetch(txn);
+	while (txn->now.wanted != 0)
+		txn->wanted[--txn->now.wanted]->is_wanted = false;
+	return txn_is_active(txn);
+}
+
 bool
 uroce_txn_fetch_all(struct uroce_txn *txn)
 {
-	while (uroce_txn_fetch_wanted(txn) && txn->now.pending_keys != 0) {
+	while (fetch_wanted(txn) && txn->now.pending_keys != 0) {
 		uint32_t count = txn->now.pending_keys;
 
 		txn->now.pending_keys = 0;
@@ -203,7 +214,7 @@ store(uint8_t *to, const uint8_t *value, uint32_t at, uint32_t size)
 }
 
 /* These two return whether the key was present. They act only if that suits the action. */
-static bool
+static uroce_always_inline bool
 act_on_row(struct uroce_txn *txn, uint32_t table, uint64_t row, enum action action, uint8_t *value)
 {
 	struct txn_entry *cells[UROCE_TXN_MAX_CELLS];
@@ -260,15 +271,16 @@ act_on_key(struct uroce_txn *txn, uint32_t table, uint64_t number, enum action a
 	return action != INSERT;
 }
 
-static bool
+static uroce_always_inline bool
 act(struct uroce_txn *txn, uint32_t table, uint64_t key, enum action action, const void *value)
 {
 	return check_table(txn, table) && can_have(txn, table, key, intents[action]) &&
-	       (index_of(txn, table) != NULL ? act_on_key : act_on_row)(txn, table, key, action,
-									(uint8_t *)value);
+	       (index_of(txn, table) != NULL
+			? act_on_key(txn, table, key, action, (uint8_t *)value)
+			: act_on_row(txn, table, key, action, (uint8_t *)value));
 }
 
-static int
+static uroce_always_inline int
 act_and_explain(struct uroce_txn *txn, uint32_t table, uint64_t key, enum action action,
 		const void *value)
 {

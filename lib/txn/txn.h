@@ -268,8 +268,6 @@ txn_find_record(const struct uroce_txn *txn, uint32_t array, uint64_t row)
  * aborted. */
 struct txn_entry *uroce_txn_want_record(struct uroce_txn *txn, uint32_t array, uint64_t row,
 					enum uroce_txn_intent intent);
-/* Makes the wanted records ready. Returns whether the transaction is still active. */
-bool uroce_txn_fetch_wanted(struct uroce_txn *txn);
 /* Before a ready record's `value` is changed. Returns false if that has aborted the transaction. */
 bool uroce_txn_change_record(struct uroce_txn *txn, struct txn_entry *entry, bool is_present);
 

@@ -181,13 +181,6 @@ uroce_txn_yield(struct uroce_txn_worker *worker)
 }
 
 void
-uroce_txn_resume(struct uroce_txn_worker *worker, struct fiber *fiber)
-{
-	uroce_fiber_resume(worker->running = fiber);
-	worker->running = NULL;
-}
-
-void
 uroce_txn_start_call(struct uroce_rpc_client *client, struct uroce_rpc_call call,
 		     struct txn_wait *wait)
 {
@@ -222,13 +215,13 @@ uroce_txn_worker_poll(struct uroce_txn_worker *worker)
 		if (worker->config.number != 0 && worker->is_in_session)
 			uroce_txn_renew_leases(worker);
 		poll_clients(worker);
-		uroce_txn_resume(worker, &worker->keeper);
+		txn_resume(worker, &worker->keeper);
 		if (worker->owners != NULL)
 			uroce_txn_poll_owners(worker);
 	}
 	for (uint32_t i = 0; i < worker->conf.inflight; i++) {
 		if (!is_inside)
-			uroce_txn_resume(worker, &worker->fibers[i]);
+			txn_resume(worker, &worker->fibers[i]);
 		alive += worker->fibers[i].body != NULL;
 	}
 	/* Send what the fibers have just started, all together. */

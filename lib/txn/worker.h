@@ -106,6 +106,13 @@ worker_now_ns(const struct uroce_txn_worker *worker)
 	return worker->fabric->now_ns(worker->fabric);
 }
 
+static inline void
+txn_resume(struct uroce_txn_worker *worker, struct fiber *fiber)
+{
+	uroce_fiber_resume(worker->running = fiber);
+	worker->running = NULL;
+}
+
 /* A route to that server, like `model` in all else. */
 static inline struct uroce_service_route
 txn_route_to(const struct txn_server_address *server, struct uroce_service_route model)
@@ -121,7 +128,6 @@ int uroce_txn_take_addresses(const struct uroce_txn_address *nodes, uint32_t cou
 
 /* worker.c. Lets the other fibers run until `*awaited` is 0; with NULL, for one poll. */
 void uroce_txn_await(struct uroce_txn_worker *worker, const unsigned int *awaited);
-void uroce_txn_resume(struct uroce_txn_worker *worker, struct fiber *fiber);
 /* Starts a call that ends `wait`, whose `reply` and `len` are set. If it cannot, it ends `wait`
  * now. */
 void uroce_txn_start_call(struct uroce_rpc_client *client, struct uroce_rpc_call call,
