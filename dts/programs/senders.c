@@ -3,7 +3,8 @@
 /*
  * senders NAME SECONDS TUNING: three engines that start one after another, and write to a fourth.
  * They are on memif:NAME1 to NAME3 and memif:NAME0, for a switch to join. Prints, for the last half
- * of the time, a line for each: Gb/s, CNPs heeded, and packets sent again.
+ * of the time, a line for each: Gb/s, CNPs heeded, and packets sent again. That half lasts until at
+ * least one WRITE has completed in it, because a busy machine can make the rates very low.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -110,6 +111,15 @@ tend(struct node *node, bool counting)
 		REQUIRE(ibv_post_send(node->qp, &wr, &bad) == 0);
 }
 
+static bool
+has_counted(void)
+{
+	for (int i = 1; i <= SENDERS; i++)
+		if (nodes[i].counted != 0)
+			return true;
+	return false;
+}
+
 int
 main(int argc, char **argv)
 {
@@ -122,7 +132,8 @@ main(int argc, char **argv)
 		open_node(i, argv[1], argv[3]);
 	for (int i = 1; i <= SENDERS; i++)
 		connect_sender(&nodes[i]);
-	for (start = seconds(); (now = (seconds() - start) / duration) < 1; poll_all())
+	start = seconds();
+	for (; (now = (seconds() - start) / duration) < 1 || !has_counted(); poll_all())
 		for (int i = 1; i <= SENDERS && now > 0.1 * (i - 1); i++)
 			tend(&nodes[i], now > 0.5);
 	for (int i = 1; i <= SENDERS; i++) {
@@ -132,8 +143,8 @@ main(int argc, char **argv)
 		REQUIRE(uroce_query_counter(nodes[i].pd->context, "rp_cnp_handled", &cnps) == 0 &&
 			uroce_query_counter(nodes[i].pd->context, "retransmits", &retransmits) ==
 				0);
-		printf("%.3f %llu %llu\n",
-		       (double)nodes[i].counted * MESSAGE * 8 / (duration / 2) / 1e9,
+		printf("%.3g %llu %llu\n",
+		       (double)nodes[i].counted * MESSAGE * 8 / ((now - 0.5) * duration) / 1e9,
 		       (unsigned long long)cnps, (unsigned long long)retransmits);
 	}
 	return 0;
