@@ -181,9 +181,10 @@ def test_the_live_switch_marks_and_each_sender_heeds_real_cnps():
 @pytest.mark.parametrize("name", ["timely", "swift"])
 def test_senders_that_go_by_the_delay_get_through_a_full_live_switch_unmarked(name):
     from bench_switch import share
-    # The program fails unless WRITEs complete, with the right bytes, and no QP fails.
+    # The program itself checks the bytes, and that no QP fails.
     senders, counters = share(f"cc={name}", 3, "--gbps=0.05", "--kmin=1", "--kmax=2")
     assert counters["marks"] == 0 < counters["drops"] and all(cnps == 0 for _, cnps, _ in senders)
+    assert sum(sender[0] for sender in senders) > 0
 
 
 @pytest.mark.programs
